@@ -1,0 +1,55 @@
+/* What each dtype is, and how to widen its elements. */
+#ifndef RD_DTYPE_H
+#define RD_DTYPE_H
+
+#include "base/error.h"
+#include "ringdump/reader.h"
+
+enum rd_family { RD_FAMILY_OPAQUE, RD_FAMILY_UNSIGNED, RD_FAMILY_SIGNED, RD_FAMILY_FLOAT, RD_FAMILY_COMPLEX };
+
+struct rd_dtype_info {
+    const char *name; /* safetensors' name, for all but C128. */
+    uint8_t bits;
+    uint8_t family;
+};
+
+#define RD_DTYPE_END (RD_C128 + 1)
+#define RD_KIND_END (RD_KIND_WORKSPACE + 1)
+extern const struct rd_dtype_info rd_dtypes[RD_DTYPE_END];
+extern const char *const rd_kind_names[RD_KIND_END + 1]; /* Ends with NULL. */
+
+static inline bool rd_dtype_known(uint64_t dtype)
+{
+    return dtype >= RD_BOOL && dtype < RD_DTYPE_END;
+}
+
+/* The size and natural alignment of an element; 1 for the dtypes narrower than a byte. */
+static inline uint32_t rd_dtype_bytes(uint32_t dtype)
+{
+    return (rd_dtypes[dtype].bits + 7u) / 8;
+}
+
+/* The packed size of a tensor. -EINVAL for a negative dimension, -EOVERFLOW past 2^60 bytes (in which an empty
+ * dimension counts as 1, as other readers multiply it last), -EDOM if the elements do not fill whole bytes. */
+static inline int rd_shape_bytes(uint32_t dtype, const int64_t *shape, uint32_t ndim, uint64_t *nbytes)
+{
+    int64_t bits = rd_dtypes[dtype].bits;
+    bool empty = false;
+    for (uint32_t i = 0; i < ndim; i++) {
+        if (shape[i] < 0)
+            return -EINVAL;
+        if (!shape[i])
+            empty = true;
+        else if (__builtin_mul_overflow(bits, shape[i], &bits))
+            return -EOVERFLOW;
+    }
+    *nbytes = empty ? 0 : (uint64_t)bits / 8;
+    return !empty && bits % 8 ? -EDOM : 0;
+}
+
+/* Widen one element of any family but opaque and complex. `element` need not be aligned. */
+union rd_number rd_dtype_widen(uint32_t dtype, const void *element);
+
+const char *rd_device_name(uint32_t device);
+
+#endif

@@ -1,0 +1,83 @@
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *rd_version(void)
+{
+    return RD_VERSION;
+}
+
+void rd_error_set(struct rd_error *err, int code, bool explain, const char *format, ...)
+{
+    if (!err)
+        return;
+    int saved = errno;
+    char whole[4 * RD_MAX_NAME_BYTES], reason[128];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(whole, sizeof(whole) - sizeof(reason), format, args);
+    va_end(args);
+    size_t length = strlen(whole);
+    if (explain)
+        length += (size_t)snprintf(whole + length, sizeof(reason), ": %s", strerror_r(-code, reason, sizeof(reason)));
+
+    /* A long path or name gives up its middle, between characters: the cause comes last. */
+    size_t half = sizeof(err->message) / 2 - 4;
+    if (length >= sizeof(err->message)) {
+        size_t head = half, tail = length - half;
+        while (head && (whole[head] & 0xc0) == 0x80)
+            head--;
+        while ((whole[tail] & 0xc0) == 0x80)
+            tail++;
+        memset(whole + head, '.', 3);
+        memmove(whole + head + 3, whole + tail, length - tail + 1);
+        length = strlen(whole);
+    }
+    memcpy(err->message, whole, length + 1);
+    err->code = code;
+    errno = saved;
+}
+
+int rd_check_struct(const void *object, size_t known, const char *what, struct rd_error *err)
+{
+    if (!object)
+        return rd_fail_null(err, what);
+    uint32_t size = *(const uint32_t *)object;
+    if (size < known || size > 4096)
+        return rd_fail(err, -EINVAL, "%s.size is %u: set it to the size of the struct", what, size);
+    for (size_t i = known; i < size; i++)
+        if (((const unsigned char *)object)[i])
+            return rd_fail(err, -E2BIG, "%s sets a field that ringdump " RD_VERSION " does not know", what);
+    return 0;
+}
+
+int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err)
+{
+    if (!text)
+        return rd_fail_null(err, what);
+    if (strnlen(text, limit + 1) > limit)
+        return rd_fail(err, -ENAMETOOLONG, "%s is longer than %zu bytes", what, limit);
+    json_t *checked = json_string(text);
+    json_decref(checked);
+    return checked ? 0 : rd_fail(err, -EILSEQ, "%s is not valid UTF-8", what);
+}
+
+bool rd_grow(void *array, size_t *capacity, size_t count, size_t item_bytes)
+{
+    if (count <= *capacity)
+        return true;
+    size_t wanted = rd_max(count, 2 * *capacity + 8);
+    void *items;
+    memcpy(&items, array, sizeof(items));
+    items = reallocarray(items, wanted, item_bytes);
+    if (!items)
+        return false;
+    memset((char *)items + *capacity * item_bytes, 0, (wanted - *capacity) * item_bytes);
+    memcpy(array, &items, sizeof(items));
+    *capacity = wanted;
+    return true;
+}

@@ -1,0 +1,348 @@
+/* The producer's side: check a tensor, capture it, and publish its job. Any thread.
+ *
+ * The order is reserve, copy, claim, publish, so that nothing waits while it holds an unpublished slot. A record that
+ * cannot be queued goes into the ledger. */
+#include <string.h>
+
+#include "core/dumper.h"
+#include "stats/stats.h"
+
+#define TENSOR_FLAGS (RD_TENSOR_AT | RD_TENSOR_RECOMPUTED)
+
+/* One dump call. `job` is filled as far as its shape, which goes straight from the tensor into the slot. */
+struct capture {
+    struct rd_wait wait; /* First, so that the wait's callbacks can find the rest. */
+    const struct rd_tensor *tensor;
+    struct rd_view view;
+    struct rd_job job;
+    struct rd_slot *slot;
+    uint64_t position, reserve_bytes;
+};
+
+static bool try_reserve(struct rd_wait *wait)
+{
+    struct capture *c = (struct capture *)wait;
+    return rd_arena_reserve(&c->job.lane->arena, c->reserve_bytes, &c->job.lease);
+}
+
+static uint64_t arena_progress(struct rd_wait *wait)
+{
+    return rd_peek(&((struct capture *)wait)->job.lane->arena.tail);
+}
+
+static bool try_claim(struct rd_wait *wait)
+{
+    struct capture *c = (struct capture *)wait;
+    return (c->slot = rd_ring_claim(&wait->dumper->ring, &c->position));
+}
+
+static uint64_t ring_progress(struct rd_wait *wait)
+{
+    return rd_ring_head(&wait->dumper->ring);
+}
+
+static bool try_large_turn(struct rd_wait *wait)
+{
+    uint64_t turn = rd_peek(&wait->dumper->large_turn); /* TURN: pairs with the writer's release of it. */
+    return turn % 2 == 0 && atomic_compare_exchange_strong_explicit(&wait->dumper->large_turn, &turn, turn + 1,
+                                                                    memory_order_acquire, memory_order_relaxed);
+}
+
+static uint64_t large_progress(struct rd_wait *wait)
+{
+    return rd_peek(&wait->dumper->large_turn);
+}
+
+static inline int obtain(struct capture *c, bool (*attempt)(struct rd_wait *), uint64_t (*progress)(struct rd_wait *),
+                         _Atomic uint64_t *stuck_at)
+{
+    if (attempt(&c->wait))
+        return 0;
+    c->wait.attempt = attempt;
+    c->wait.progress = progress;
+    c->wait.stuck_at = stuck_at;
+    return rd_wait_for_room(&c->wait);
+}
+
+/* Record a drop for a wait that ended with `rc`, and explain it. */
+static int drop(struct capture *c, int rc, struct rd_error *err)
+{
+    struct rd_dumper *d = c->wait.dumper;
+    const char *cause = rc == -EINTR          ? "the wait for room was interrupted"
+                        : rc != -EAGAIN       ? "dumping had failed"
+                        : c->wait.patience_ns ? "there was no room within block_timeout"
+                                              : "there was no room, and on_full is drop";
+    rd_ledger_loss(d, c->job.tap, RD_EVENT_DROP, c->job.facts.step, cause);
+    if (rc != -EINTR && rc != -EAGAIN)
+        return rd_dumper_failure(d, err);
+    return rd_fail(err, rc, "%s was dropped: %s", c->job.tap->entry.name, cause);
+}
+
+/* A device may still be writing to the range, so only the writer can free it, after the fence. */
+static void abandon_lease(struct rd_job *job)
+{
+    struct rd_lane *lane = job->lane;
+    if (!lane->tickets) {
+        rd_arena_free(&lane->arena, &job->lease);
+        return;
+    }
+    struct rd_ticket *ticket = &lane->tickets[job->lease.ticket];
+    ticket->lease = job->lease;
+    ticket->next = rd_peek(&lane->orphans);
+    while (!atomic_compare_exchange_weak_explicit(&lane->orphans, &ticket->next, ticket, memory_order_release,
+                                                  memory_order_relaxed)) /* ORPHAN: pairs with the writer's exchange. */
+        continue;
+}
+
+/* Whether this job crosses a watermark. Waking the writer for each one would cost thirty times the push. */
+static bool crosses_watermark(const struct capture *c)
+{
+    struct rd_dumper *d = c->wait.dumper;
+    const struct rd_job *job = &c->job;
+    uint64_t before = job->facts.handling & RD_JOB_BORROWED ? rd_bump(&d->borrowed_bytes, job->nbytes)
+                      : job->facts.handling & RD_JOB_LEASED ? job->lease.offset_bytes
+                                                            : 0;
+    return !(~c->position & d->ring.mask / 8) ||
+           (before ^ (before + rd_round_up(job->nbytes, RD_ARENA_GRAIN))) >= d->wake_bytes;
+}
+
+static int publish(struct capture *c, struct rd_error *err)
+{
+    struct rd_dumper *d = c->wait.dumper;
+    uint32_t handling = c->job.facts.handling;
+    int rc = obtain(c, try_claim, ring_progress, &d->ring_stuck_at);
+    if (rc < 0) {
+        if (handling & RD_JOB_LEASED)
+            abandon_lease(&c->job);
+        return drop(c, rc, err);
+    }
+    struct rd_job *job = &((struct rd_job_slot *)c->slot)->job;
+    memcpy(job, &c->job, offsetof(struct rd_job, shape));
+    for (uint32_t i = 0; i < c->tensor->ndim; i++)
+        job->shape[i] = c->tensor->shape[i];
+    if (handling & RD_JOB_TRAILING)
+        job->stats = c->job.stats;
+    rd_ring_publish(c->slot, c->position);
+
+    const char *next = (const char *)rd_ring_slot(&d->ring, c->position + 2);
+    __builtin_prefetch(next, 1);
+    __builtin_prefetch(next + 64, 1);
+    if (crosses_watermark(c))
+        rd_wake_writer(d);
+    return 0;
+}
+
+/* Queue job.nbytes from `first_byte` on: through the arena, or for a borrowed tensor with only a ticket and a fence. */
+static int lease_and_publish(struct capture *c, uint64_t first_byte, struct rd_error *err)
+{
+    struct rd_job *job = &c->job;
+    struct rd_lane *lane = job->lane;
+    struct rd_device *device = lane->device;
+    c->reserve_bytes = job->facts.handling & RD_JOB_BORROWED ? 0 : job->nbytes;
+    int rc = obtain(c, try_reserve, arena_progress, &lane->stuck_at);
+    if (rc < 0)
+        return drop(c, rc, err);
+    job->facts.handling |= RD_JOB_LEASED;
+    struct rd_error problem;
+    if (c->reserve_bytes)
+        rc = device->ops->capture(device, &c->view, first_byte, job->nbytes, job->lease.offset_bytes, job->stream,
+                                  &problem);
+    if (rc == 0 && lane->tickets)
+        rc = device->ops->record(device, &lane->tickets[job->lease.ticket].fence, job->stream, &problem);
+    if (rc == 0)
+        return publish(c, err);
+    /* The lease is kept for good, as nothing tells when the device is done with it. */
+    rd_ledger_loss(c->wait.dumper, job->tap, RD_EVENT_DROP, job->facts.step, "its device failed");
+    rd_dumper_fail(c->wait.dumper, &problem);
+    return rd_fail_with(err, &problem);
+}
+
+static int snapshot_in_pieces(struct capture *c, struct rd_error *err)
+{
+    struct rd_dumper *d = c->wait.dumper;
+    c->wait.patience_ns = rd_peek(&d->large_patience_ns);
+    int rc = obtain(c, try_large_turn, large_progress, &d->large_stuck_at);
+    if (rc < 0)
+        return drop(c, rc, err);
+    c->job.facts.handling |= RD_JOB_PIECE;
+    c->job.source.record_bytes = c->view.nbytes;
+    uint64_t pieces = 0, piece_bytes = d->wake_bytes;
+    for (; pieces * piece_bytes < c->view.nbytes; pieces++) {
+        c->job.source.record_offset = pieces * piece_bytes;
+        c->job.nbytes = rd_min(piece_bytes, c->view.nbytes - pieces * piece_bytes);
+        rc = rd_dumper_failure(d, NULL);
+        rc = rc < 0 ? drop(c, rc, err) : lease_and_publish(c, pieces * piece_bytes, err);
+        if (rc < 0) {
+            rd_poke(&d->large_aborted, pieces + 1);
+            break;
+        }
+    }
+    rd_wake_writer(d);
+    return rc;
+}
+
+/* Statistics alone need no copy of host memory: they are computed here, on the source. */
+static int summarise(struct capture *c, struct rd_error *err)
+{
+    const struct rd_view *v = &c->view;
+    const struct rd_kernels *kernels = rd_kernels();
+    alignas(64) unsigned char packed[16 * RD_KIB];
+    struct rd_tally tally;
+    rd_tally_begin(&tally, c->job.facts.dtype);
+    if (!v->ndim && v->nbytes)
+        rd_tally_add(&tally, kernels, (const char *)v->base + v->offset_bytes, v->nbytes);
+    for (uint64_t at = 0; v->ndim && at < v->nbytes; at += sizeof(packed)) {
+        size_t nbytes = rd_min(sizeof(packed), v->nbytes - at);
+        rd_view_pack(v, at, nbytes, packed);
+        rd_tally_add(&tally, kernels, packed, nbytes);
+    }
+    rd_tally_end(&tally, &c->job.stats);
+    c->job.facts.handling = RD_JOB_SUMMED;
+    c->job.nbytes = 0;
+    return publish(c, err);
+}
+
+/* The step is read after the counter, so a thread that lags behind rd_step cannot turn the counter back. */
+static void number_call(struct rd_tap *tap, struct rd_facts *facts)
+{
+    uint64_t calls = atomic_load_explicit(&tap->calls, memory_order_acquire), next;
+    do {
+        facts->step = rd_peek(&tap->dumper->step);
+        facts->call = calls >> 32 == (uint32_t)facts->step ? (uint32_t)calls : 0;
+        next = (uint64_t)facts->step << 32 | (uint32_t)(facts->call + 1);
+    } while (
+        !atomic_compare_exchange_weak_explicit(&tap->calls, &calls, next, memory_order_acq_rel, memory_order_acquire));
+}
+
+static int check_tensor(struct rd_dumper *d, const struct rd_tensor *t, struct rd_error *err)
+{
+    int rc = t && t->size == sizeof(*t) ? 0 : rd_check_struct(t, sizeof(*t), "tensor", err);
+    if (rc < 0)
+        return rc;
+    if (t->flags & ~TENSOR_FLAGS)
+        return rd_fail(err, -EINVAL, "tensor.flags has an unknown bit");
+    if (t->flags & RD_TENSOR_AT && t->step < 0)
+        return rd_fail(err, -EINVAL, "step %" PRId64 " is negative", t->step);
+    if (t->device >= RD_DEVICE_END || t->device_index > UINT16_MAX)
+        return rd_fail(err, -EINVAL, "there is no device of type %u and index %u", t->device, t->device_index);
+    if (t->attributes > rd_peek(&d->attribute_count))
+        return rd_fail(err, -EINVAL, "tensor.attributes is not from rd_attributes_get on this dumper");
+    return 0;
+}
+
+static int find_lane(struct capture *c, struct rd_error *err)
+{
+    const struct rd_tensor *t = c->tensor;
+    struct rd_dumper *d = c->wait.dumper;
+    struct rd_job *job = &c->job;
+    if (t->device == RD_DEVICE_HOST && (job->lane = atomic_load_explicit(&d->host_lane, memory_order_acquire)))
+        return 0;
+    struct rd_error problem;
+    int rc = rd_lane_get(d, &(struct rd_place){t->device, t->device_index, t->stream}, &job->lane, &problem);
+    if (rc == 0)
+        rc = job->lane->device->ops->admit(job->lane->device, &c->view, t->stream, &problem);
+    if (rc == -ENOTSUP)
+        rd_ledger_loss(d, job->tap, RD_EVENT_SKIP, job->facts.step, problem.message);
+    else if (rc < 0 && rc != -EINVAL)
+        rd_ledger_loss(d, job->tap, RD_EVENT_DROP, job->facts.step, "its device could not be used");
+    return rc < 0 ? rd_fail(err, rc, "%s cannot be dumped: %s", job->tap->entry.name, problem.message) : 0;
+}
+
+static int route(struct capture *c, bool borrow, struct rd_error *err)
+{
+    struct rd_job *job = &c->job;
+    bool on_host = c->tensor->device == RD_DEVICE_HOST;
+    if (on_host && !(job->facts.bits & RD_HAS_PAYLOAD) && (!borrow || c->view.ndim))
+        return summarise(c, err);
+    if (!c->view.nbytes)
+        return publish(c, err);
+    /* Strided memory is snapshotted. On a device that copy is only queued, so the release must still wait. */
+    if (borrow)
+        job->facts.handling |= !c->view.ndim ? RD_JOB_BORROWED | RD_JOB_RELEASE : on_host ? 0 : RD_JOB_RELEASE;
+    if (on_host && job->facts.handling & RD_JOB_BORROWED)
+        return publish(c, err);
+    int rc = find_lane(c, err);
+    if (rc < 0)
+        return rc;
+    if (job->facts.handling & RD_JOB_BORROWED || c->view.nbytes <= c->wait.dumper->large_bytes)
+        return lease_and_publish(c, 0, err);
+    return snapshot_in_pieces(c, err);
+}
+
+static int dump(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *), void *arg, struct rd_error *err)
+{
+    if (!tap)
+        return rd_fail_null(err, "tap");
+    struct rd_dumper *d = tap->dumper;
+    int rc = rd_dumper_check(d, err);
+    if (rc < 0 || (rc = rd_dumper_failure(d, err)) < 0 || (rc = check_tensor(d, t, err)) < 0)
+        return rc;
+    uint32_t verdict = rd_peek(&tap->verdict);
+    bool elsewhen = t->flags & RD_TENSOR_AT && t->step != rd_peek(&d->step);
+    if (!(verdict & RD_TAP_ON) || !(elsewhen ? rd_steer_wants_step(d, t->step) : rd_peek(&d->step_on))) {
+        if (release)
+            release(arg);
+        return 0;
+    }
+    struct capture c;
+    if ((rc = rd_view_init(&c.view, t, err)) < 0)
+        return rc;
+    c.wait.dumper = d;
+    c.wait.patience_ns = rd_peek(&d->patience_ns);
+    c.tensor = t;
+    c.job.tap = tap;
+    c.job.lane = NULL;
+    c.job.stream = t->stream;
+    c.job.lease = (struct rd_lease){0};
+    c.job.nbytes = c.view.nbytes;
+    c.job.facts = (struct rd_facts){
+        .step = t->step,
+        .time_ns = rd_now_ns() - d->start_ns,
+        .call = t->call,
+        .attributes = t->attributes,
+        .task_id = t->task_id,
+        .stream_id = t->stream_id,
+        .device_index = (uint16_t)t->device_index,
+        .device = (uint8_t)t->device,
+        .dtype = (uint8_t)t->dtype,
+        .ndim = (uint8_t)t->ndim,
+        .bits =
+            (t->flags & RD_TENSOR_RECOMPUTED ? RD_HAS_RECOMPUTED : 0) | (verdict & RD_TAP_PAYLOAD ? RD_HAS_PAYLOAD : 0),
+        .handling = verdict & RD_TAP_STATS ? RD_JOB_TALLY : 0,
+    };
+    if (!(t->flags & RD_TENSOR_AT))
+        number_call(tap, &c.job.facts);
+    c.job.source = (struct rd_source){.base = t->data, .offset = t->offset_bytes, .release = release, .arg = arg};
+    rc = route(&c, release, err);
+    if (rc == 0 && release && !(c.job.facts.handling & RD_JOB_RELEASE))
+        release(arg);
+    return rc;
+}
+
+int rd_dump(struct rd_tap *tap, const struct rd_tensor *t, struct rd_error *err)
+{
+    if (tap && !rd_peek(&tap->verdict))
+        return 0;
+    if (tap && t && !rd_peek(&tap->dumper->step_on) && !(t->flags & RD_TENSOR_AT))
+        return 0;
+    return dump(tap, t, NULL, NULL, err);
+}
+
+int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *arg), void *arg,
+                     struct rd_error *err)
+{
+    return release ? dump(tap, t, release, arg, err) : rd_fail_null(err, "release");
+}
+
+int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
+{
+    int rc = tap ? rd_dumper_check(tap->dumper, err) : rd_fail_null(err, "tap");
+    if (rc < 0 || (rc = rd_check_text(reason, RD_MAX_NAME_BYTES, "the reason", err)) < 0)
+        return rc;
+    if (rd_peek(&tap->verdict) & RD_TAP_ON && rd_peek(&tap->dumper->step_on)) {
+        struct rd_facts facts;
+        number_call(tap, &facts);
+        rd_ledger_loss(tap->dumper, tap, RD_EVENT_SKIP, facts.step, reason);
+    }
+    return 0;
+}

@@ -1,0 +1,188 @@
+/* A dumper's life: open, flush, counters and close. */
+#include "core/dumper.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "core/writer.h"
+#include "format/run.h"
+#include "policy/rank.h"
+
+_Static_assert(sizeof(struct rd_job_slot) == 320, "docs/config.md gives this size");
+_Static_assert(sizeof(struct rd_source) <= sizeof(struct rd_stats), "a job's trailing fields are copied as `stats`");
+
+static void destroy(struct rd_dumper *d)
+{
+    rd_writer_stop(d);
+    rd_ledger_drain(d, NULL);
+    rd_registry_free(d);
+    rd_config_destroy(d->config);
+    rd_pool_unmap(d->ring.slots, d->fixed.ring_slots * sizeof(struct rd_job_slot));
+    rd_folder_unlock(d->lock);
+    rd_fd_close(d->folder);
+    rd_fd_close(d->wake_fd);
+    free(d->path);
+    free(d);
+}
+
+static int open_folder(struct rd_dumper *d, const char *path, uint32_t *last_segment, struct rd_error *err)
+{
+    uint32_t rank, world_size, last_attachment;
+    int rc = rd_rank_find(&d->config->settings, &rank, &world_size, err);
+    if (rc < 0)
+        return rc;
+    d->identity.rank = rank;
+    if (asprintf(&d->path, "%s/%s", path, rd_file_name(RD_FILE_RANK, rank).text) < 0) {
+        d->path = NULL;
+        return rd_fail_memory(err);
+    }
+    if (d->fixed.io == RD_USE_NULL)
+        return 0;
+    if ((rc = rd_make_folders(d->path, d->file_mode | (d->file_mode & 0444) >> 2)) < 0)
+        return rd_fail_os(err, rc, "create the folder %s", d->path);
+    if ((d->folder = rd_fd_keep(open(d->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC))) < 0)
+        return rd_fail_os(err, d->folder, "open the folder %s", d->path);
+    if ((d->lock = rd_folder_lock(d->folder, d->file_mode)) == -EBUSY)
+        return rd_fail(err, -EBUSY, "%s already has a writer: give each process its own rank, or its own run", d->path);
+    if (d->lock < 0)
+        return rd_fail_os(err, d->lock, "take the lock in %s", d->path);
+    if ((rc = rd_recover_rank(path, rank, d->folder, NULL, &d->identity, last_segment, err)) < 0)
+        return rc;
+    d->identity.world_size = world_size;
+    if ((rc = rd_folder_last(d->folder, RD_FILE_ATTACHMENT, &last_attachment)) < 0)
+        return rd_fail_os(err, rc, "list %s", d->path);
+    rd_poke(&d->last_attachment, last_attachment);
+    return 0;
+}
+
+static int open_ring(struct rd_dumper *d, struct rd_error *err)
+{
+    struct rd_settings *fixed = &d->fixed;
+    fixed->ring_slots = (uint64_t)1 << (64 - __builtin_clzll(fixed->ring_slots - 1));
+    fixed->arena_size = fixed->arena_size / RD_IO_ALIGN * RD_IO_ALIGN;
+    d->large_bytes = fixed->arena_size / 4;
+    d->wake_bytes = rd_min(4 * RD_MIB, (uint64_t)1 << (63 - __builtin_clzll(fixed->arena_size / 8)));
+    rd_poke(&d->ring_stuck_at, UINT64_MAX);
+    rd_poke(&d->large_stuck_at, UINT64_MAX);
+    void *slots = rd_pool_map(fixed->ring_slots * sizeof(struct rd_job_slot), false);
+    if (slots)
+        rd_ring_init(&d->ring, slots, sizeof(struct rd_job_slot), fixed->ring_slots, 0);
+    d->tap_ids = json_object();
+    d->attribute_ids = json_object();
+    if (!slots || !d->tap_ids || !d->attribute_ids)
+        return rd_fail_memory(err);
+    d->wake_fd = rd_fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    return d->wake_fd < 0 ? rd_fail_os(err, d->wake_fd, "create an eventfd") : 0;
+}
+
+static int start(struct rd_dumper *d, const char *path, const struct rd_config *config, struct rd_error *err)
+{
+    uint32_t last_segment = 0;
+    int rc = rd_config_copy(&d->config, config, err);
+    if (rc < 0)
+        return rc;
+    if (!path || !*path)
+        return rd_fail(err, -EINVAL, "the run's path is %s", path ? "empty" : "NULL");
+    d->fixed = d->config->settings;
+    d->file_mode = (mode_t)d->fixed.file_mode;
+    if ((rc = open_ring(d, err)) < 0 || (rc = open_folder(d, path, &last_segment, err)) < 0)
+        return rc;
+    d->start_ns = rd_now_ns();
+    d->identity.start_ns = rd_clock_ns(CLOCK_REALTIME);
+    rd_steer_begin(d);
+    return rd_writer_start(d, last_segment, err);
+}
+
+int rd_open(struct rd_dumper **dumper, const char *path, const struct rd_config *config, struct rd_error *err)
+{
+    if (!dumper)
+        return rd_fail_null(err, "dumper");
+    *dumper = NULL;
+    struct rd_dumper *d = aligned_alloc(alignof(struct rd_dumper), sizeof(*d));
+    if (!d)
+        return rd_fail_memory(err);
+    rd_fork_watch();
+    *d = (struct rd_dumper){
+        .fork_count = rd_peek(&rd_fork_count),
+        .ledger.lock = PTHREAD_MUTEX_INITIALIZER,
+        .lane_lock = PTHREAD_MUTEX_INITIALIZER,
+        .registry_lock = PTHREAD_MUTEX_INITIALIZER,
+        .wake_fd = -1,
+        .folder = -1,
+        .lock = -1,
+    };
+    int rc = start(d, path, config, err);
+    if (rc < 0)
+        destroy(d);
+    else
+        *dumper = d;
+    return rc;
+}
+
+static int explain_wait(int rc, const char *what, struct rd_error *err)
+{
+    return rd_fail(err, rc, rc == -EINTR ? "%s was interrupted" : "%s timed out: the disk or a device stream is behind",
+                   what);
+}
+
+/* Another thread may be half way through recording it. */
+static int report_failure(struct rd_dumper *d, struct rd_error *err)
+{
+    while (rd_peek(&d->failed) == 1)
+        sched_yield();
+    return rd_dumper_failure(d, err);
+}
+
+int rd_flush(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
+{
+    int rc = rd_dumper_check(d, err);
+    if (rc < 0)
+        return rc;
+    /* WANT: pairs with the writer's acquire. */
+    uint32_t flush = atomic_fetch_add_explicit(&d->flushes_wanted, 1, memory_order_release) + 1;
+    rc = rd_wait_for_count(d, &d->flushes_done, flush, rd_deadline_ns(timeout_ms));
+    return rc < 0 ? explain_wait(rc, "the flush", err) : report_failure(d, err);
+}
+
+int rd_close(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
+{
+    int rc = d ? rd_dumper_check(d, err) : 0;
+    if (!d || rc < 0)
+        return rc;
+    atomic_store_explicit(&d->closing, 1, memory_order_release); /* WANT */
+    rc = rd_wait_for_count(d, &d->closed, 1, rd_deadline_ns(timeout_ms));
+    if (rc < 0)
+        return explain_wait(rc, "closing", err);
+    rc = report_failure(d, err);
+    destroy(d);
+    return rc;
+}
+
+int rd_counters_get(struct rd_dumper *d, struct rd_counters *counters, struct rd_error *err)
+{
+    int rc = rd_dumper_check(d, err);
+    if (rc < 0)
+        return rc;
+    if (!counters || counters->size < sizeof(*counters))
+        return rd_check_struct(counters, sizeof(*counters), "counters", err);
+    struct rd_writer *w = d->writer;
+    *counters = (struct rd_counters){
+        .size = counters->size,
+        .rank = d->identity.rank,
+        .attempt = d->identity.attempt,
+        .ring_high_water = (uint32_t)rd_peek(&w->ring_high_water),
+        .records = rd_peek(&w->records),
+        .bytes = rd_peek(&w->bytes),
+        .dropped = rd_peek(&d->ledger.dropped),
+        .skipped = rd_peek(&d->ledger.skipped),
+        .blocked_ns = rd_peek(&d->blocked_ns),
+        .arena_high_water_bytes = rd_peek(&w->arena_high_water),
+        .staging_high_water_bytes = rd_peek(&w->staging_high_water),
+        .io_path = rd_sink_path_name(rd_peek(&w->sink.path)),
+    };
+    return 0;
+}

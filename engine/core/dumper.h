@@ -1,0 +1,226 @@
+/* What producers and the writer share. The writer's own state is in writer.h. */
+#ifndef RD_DUMPER_H
+#define RD_DUMPER_H
+
+#include "arena.h"
+#include "device/device.h"
+#include "format/index.h"
+#include "policy/config.h"
+#include "ring.h"
+
+#define RD_MAX_LANES 64
+#define RD_COPY_FENCES 16
+#define RD_ATTACHMENT_SHARE 8 /* Attachments are never evicted, so they may take only an eighth of the quota. */
+
+enum rd_verdict_bits {
+    RD_TAP_ON = 0x1,
+    RD_TAP_PAYLOAD = 0x2,
+    RD_TAP_STATS = 0x4,
+};
+
+struct rd_tap {
+    _Atomic uint32_t verdict; /* For the current config. */
+    uint32_t defined_in;      /* The writer's: the last index file that names this tap. */
+    struct rd_dumper *dumper;
+    struct rd_tap_entry entry;
+    char *stem; /* Of its keys. */
+    uint32_t stem_bytes, text_bytes;
+    size_t last_loss[2]; /* The ledger's: where its last drop and its last skip are. */
+    alignas(
+        64) _Atomic uint64_t calls; /* The step's low half, then the calls in it. The writer never reads this line. */
+};
+
+struct rd_attributes {
+    char *json;
+    uint32_t defined_in;
+};
+
+/* What goes with an arena ticket on a device. */
+struct rd_ticket {
+    void *fence;
+    struct rd_lease lease; /* These two serve only a snapshot that was dropped after its copy was queued. */
+    struct rd_ticket *next;
+};
+
+/* A device in use, with its arena. */
+struct rd_lane {
+    struct rd_arena arena;
+    struct rd_device *device;
+    struct rd_ticket *tickets;
+    _Atomic(struct rd_ticket *) orphans; /* Dropped snapshots, whose room the writer frees once their fence fires. */
+    _Atomic uint64_t stuck_at;           /* The arena's tail when a wait for it last timed out. */
+
+    /* The writer's. Fetches go in batches, numbered from 1, each followed by a fence. */
+    alignas(64) struct rd_ticket *waiting_orphans;
+    void *copy_fences[RD_COPY_FENCES];
+    uint64_t batches_issued, batches_done;
+    uint64_t failed_batch; /* This one and all after it are lost; 0 for none. */
+};
+
+enum rd_job_bits {
+    RD_JOB_LEASED = 0x1,   /* It holds `lease`. */
+    RD_JOB_BORROWED = 0x2, /* The bytes are at source.base, not in the arena. */
+    RD_JOB_PIECE = 0x4,    /* It is a part of the one large snapshot under way. */
+    RD_JOB_TALLY = 0x8,    /* The writer is to compute statistics. */
+    RD_JOB_SUMMED = 0x10,  /* It has no bytes, only `stats`. */
+    RD_JOB_RELEASE = 0x20, /* source.release is to run when the record's last job ends. */
+    RD_JOB_TRAILING = RD_JOB_PIECE | RD_JOB_SUMMED | RD_JOB_RELEASE, /* It uses the fields after the shape. */
+};
+
+struct rd_source {
+    const void *base;
+    uint64_t offset;
+    void (*release)(void *arg);
+    void *arg;
+    uint64_t record_offset, record_bytes; /* For a piece. */
+};
+
+/* A descriptor in the ring. A snapshot of up to four dimensions touches two cache lines of its slot. */
+struct rd_job {
+    struct rd_tap *tap;
+    struct rd_lane *lane; /* NULL for host memory outside the arena. */
+    void *stream;
+    struct rd_lease lease;
+    uint64_t nbytes;
+    struct rd_facts facts;
+    int64_t shape[RD_MAX_DIMS];
+    union {
+        struct rd_source source;
+        struct rd_stats stats;
+    };
+};
+
+struct rd_job_slot {
+    alignas(64) struct rd_slot slot;
+    struct rd_job job;
+};
+
+/* Events on their way to the index. They go around the ring, as a full ring is the very thing that they report. */
+struct rd_note {
+    struct rd_event event;
+    struct rd_tap *tap;
+    char *owned;   /* The event's texts, unless they are static. */
+    uint32_t file; /* The writer's: the index file that it went to. */
+};
+
+struct rd_ledger {
+    pthread_mutex_t lock;
+    struct rd_note *notes;
+    size_t count, capacity;
+    _Atomic bool pending;
+    _Atomic uint64_t dropped, skipped;
+};
+
+enum rd_writer_mood { RD_WRITER_RUNNING, RD_WRITER_WANTED, RD_WRITER_ASLEEP };
+
+struct rd_dumper {
+    /* Read by every dump, and seldom written. */
+    _Atomic int64_t step;
+    _Atomic bool step_on;
+    _Atomic int failed; /* 0; 1 while `failure` is being filled; then 2. */
+    uint32_t fork_count;
+    uint64_t start_ns;            /* On the monotonic clock. */
+    uint64_t large_bytes;         /* A snapshot above this goes in pieces. */
+    uint64_t wake_bytes;          /* A power of two: the writer is woken once for this many. */
+    _Atomic uint64_t patience_ns; /* How long a dump waits for room. */
+    _Atomic uint64_t large_patience_ns;
+    _Atomic(struct rd_lane *) host_lane;
+    _Atomic(struct rd_lane *) lanes[RD_MAX_LANES];
+    int (*interrupted)(void *arg);
+    void *interrupted_arg;
+
+    struct rd_ring ring;
+
+    RD_OWN_LINE _Atomic uint32_t mood;
+    _Atomic uint64_t borrowed_bytes;
+    int wake_fd;
+
+    RD_OWN_LINE _Atomic uint32_t room; /* A futex that grows whenever the writer frees something. */
+    _Atomic uint32_t waiters;
+    _Atomic uint64_t ring_stuck_at, large_stuck_at;
+    _Atomic uint64_t blocked_ns;
+    _Atomic uint64_t large_turn;    /* Odd from a large snapshot's start until the writer is done with it. */
+    _Atomic uint64_t large_aborted; /* 1 + the pieces that were queued before it was given up. */
+
+    RD_OWN_LINE _Atomic uint32_t flushes_wanted, flushes_done; /* The second is a futex. */
+    _Atomic uint32_t closing, closed;                          /* So is `closed`. */
+    struct rd_error failure;
+    struct rd_ledger ledger;
+
+    pthread_mutex_t lane_lock;     /* Held while a device is opened. */
+    pthread_mutex_t registry_lock; /* Guards the taps, the attributes and the config. */
+    json_t *tap_ids, *attribute_ids;
+    struct rd_tap **taps; /* By id, from 1. */
+    struct rd_attributes *attributes;
+    size_t tap_count, tap_capacity, attribute_capacity;
+    _Atomic size_t attribute_count; /* A dump checks its id against this, without the lock. */
+    struct rd_config *config;
+
+    /* Fixed at open. */
+    struct rd_settings fixed; /* Only its numbers are valid. */
+    struct rd_index_header identity;
+    char *path; /* The rank's folder. */
+    int folder, lock;
+    mode_t file_mode;
+    unsigned char *staging;
+    uint64_t staging_bytes;
+    _Atomic uint32_t last_attachment;
+    _Atomic uint64_t attachment_bytes;
+    struct rd_writer *writer;
+};
+
+/* Refuse a NULL dumper, and one that was opened before a fork. */
+static inline int rd_dumper_check(const struct rd_dumper *d, struct rd_error *err)
+{
+    if (!d)
+        return rd_fail_null(err, "dumper");
+    if (d->fork_count != rd_peek(&rd_fork_count))
+        return rd_fail(err, -ECHILD, "this dumper was opened before a fork: a child process must open its own");
+    return 0;
+}
+
+/* The first background failure, if any. FAILURE: pairs with the release in rd_dumper_fail. */
+static inline int rd_dumper_failure(struct rd_dumper *d, struct rd_error *err)
+{
+    return atomic_load_explicit(&d->failed, memory_order_acquire) == 2 ? rd_fail_with(err, &d->failure) : 0;
+}
+
+/* wait.c. Any thread. */
+void rd_dumper_fail(struct rd_dumper *d, const struct rd_error *failure);
+void rd_wake_writer(struct rd_dumper *d);
+void rd_announce_room(struct rd_dumper *d);
+
+struct rd_wait {
+    bool (*attempt)(struct rd_wait *wait);
+    struct rd_dumper *dumper;
+    uint64_t patience_ns;
+    uint64_t (*progress)(struct rd_wait *wait); /* Changes whenever there may be more room. */
+    _Atomic uint64_t *stuck_at;
+};
+/* Try until it works. -EAGAIN if patience ran out, now or earlier with no progress since; -EINTR; or the failure. */
+int rd_wait_for_room(struct rd_wait *wait);
+/* Wait until the counter reaches `target`. -ETIMEDOUT or -EINTR. */
+int rd_wait_for_count(struct rd_dumper *d, _Atomic uint32_t *counter, uint32_t target, uint64_t deadline_ns);
+
+/* lane.c. Find a place's lane, opening the device at its first use. */
+int rd_lane_get(struct rd_dumper *d, const struct rd_place *place, struct rd_lane **lane, struct rd_error *err);
+void rd_lanes_close(struct rd_dumper *d);
+
+/* ledger.c. Any thread. `cause` is static text for a drop, and is copied for a skip. */
+void rd_ledger_loss(struct rd_dumper *d, struct rd_tap *tap, enum rd_event_type type, int64_t step, const char *cause);
+/* The event's texts are copied, and its time is set. */
+void rd_ledger_post(struct rd_dumper *d, struct rd_tap *tap, struct rd_event event);
+/* Post an event that is only a message, at the current step. */
+void rd_ledger_say(struct rd_dumper *d, enum rd_event_type type, const char *message);
+/* Hand every note to `take`, which may keep its texts by clearing `owned`. */
+void rd_ledger_drain(struct rd_dumper *d, void (*take)(struct rd_writer *w, struct rd_note *note));
+
+/* tap.c */
+void rd_registry_free(struct rd_dumper *d);
+
+/* steer.c. The first two need the registry lock. */
+void rd_steer_tap(struct rd_dumper *d, struct rd_tap *tap);
+void rd_steer_begin(struct rd_dumper *d);
+bool rd_steer_wants_step(struct rd_dumper *d, int64_t step);
+
+#endif

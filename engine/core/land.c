@@ -1,0 +1,119 @@
+/* Landing pieces, in the order that they were placed: copy host bytes to staging, sum them, and index them. */
+#include <string.h>
+
+#include "core/writer.h"
+
+/* An extent fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
+#define EXTENT_BYTES ((uint32_t)256 * 1024)
+#define STREAM_BYTES 2048
+
+/* Whether the batch has ended, well or not. */
+static bool arrived(struct rd_writer *w, struct rd_lane *lane, uint64_t batch)
+{
+    while (lane->batches_done < batch) {
+        struct rd_error problem;
+        void *fence = lane->copy_fences[lane->batches_done % RD_COPY_FENCES];
+        int fired = fence ? lane->device->ops->query(lane->device, fence, &problem) : 1;
+        if (!fired)
+            return false;
+        lane->batches_done++;
+        if (fired < 0) {
+            if (!lane->failed_batch || lane->failed_batch > lane->batches_done)
+                lane->failed_batch = lane->batches_done;
+            rd_dumper_fail(w->dumper, &problem);
+        }
+    }
+    return true;
+}
+
+static void land_bytes(struct rd_writer *w, const struct rd_piece *piece)
+{
+    const struct rd_job *job = &piece->work->job;
+    struct rd_block *block = piece->block;
+    unsigned char *staged = block->io.data + piece->block_offset;
+    const unsigned char *bytes = staged;
+    if (!piece->batch && piece->nbytes)
+        bytes = (const unsigned char *)rd_job_base(job) + rd_job_offset(job) + piece->job_offset;
+    uint32_t at = 0;
+    do {
+        uint32_t nbytes = rd_min(piece->nbytes - at, EXTENT_BYTES);
+        if (job->facts.handling & RD_JOB_TALLY)
+            rd_tally_add(&piece->spool->tally, w->kernels, bytes + at, nbytes);
+        if (bytes != staged && nbytes >= STREAM_BYTES)
+            w->kernels->stream(staged + at, bytes + at, nbytes);
+        else if (bytes != staged)
+            memcpy(staged + at, bytes + at, nbytes);
+        if (block->segment)
+            rd_journal_extent(w,
+                              &(struct rd_extent){
+                                  .seq = piece->work->seq,
+                                  .step = job->facts.step,
+                                  .file_offset = block->io.offset + piece->block_offset + at,
+                                  .record_offset = rd_job_record_offset(job) + piece->job_offset + at,
+                                  .checksum = w->kernels->checksum(bytes + at, nbytes),
+                                  .segment = block->segment->number,
+                                  .nbytes = nbytes,
+                              },
+                              block->serial);
+        at += nbytes;
+    } while (at < piece->nbytes);
+}
+
+static void land_record(struct rd_writer *w, const struct rd_piece *piece)
+{
+    struct rd_job *job = &piece->work->job;
+    struct rd_stats stats;
+    struct rd_record_entry entry = {piece->work->seq, job->tap->entry.id, job->facts, job->shape, NULL};
+    if (job->facts.handling & RD_JOB_SUMMED)
+        entry.stats = &job->stats;
+    else if (job->facts.handling & RD_JOB_TALLY)
+        rd_tally_end(&piece->spool->tally, entry.stats = &stats);
+    struct rd_segment *segment = piece->block ? piece->block->segment : NULL;
+    if (segment) { /* Only now, so that the header never names bytes that did not come. */
+        segment->promised_bytes -= rd_header_entry_bound(job->tap->stem_bytes, job->facts.ndim);
+        rd_header_add(&segment->header, job->tap->stem, &entry, piece->spool->record_at, rd_job_record_bytes(job));
+    }
+    rd_journal_record(w, job->tap, &entry, segment ? rd_job_record_bytes(job) : 0);
+}
+
+static void land(struct rd_writer *w, const struct rd_piece *piece)
+{
+    struct rd_work *work = piece->work;
+    const struct rd_job *job = &work->job;
+    if (!work->loss && w->broken)
+        work->loss = "dumping had failed";
+    if (piece->batch && job->lane->failed_batch && piece->batch >= job->lane->failed_batch)
+        work->loss = "its device failed";
+    if (!work->loss && !(job->facts.handling & RD_JOB_SUMMED)) {
+        if (!piece->job_offset && !rd_job_record_offset(job)) {
+            rd_tally_begin(&piece->spool->tally, job->facts.dtype);
+            piece->spool->record_at = piece->block ? piece->block->io.offset + piece->block_offset : 0;
+        }
+        if (piece->block)
+            land_bytes(w, piece);
+        else if (job->nbytes) /* Borrowed host memory, of which only statistics are wanted. */
+            rd_tally_add(&piece->spool->tally, w->kernels, (const char *)rd_job_base(job) + rd_job_offset(job),
+                         job->nbytes);
+    }
+    if (!work->loss && piece->last && rd_job_ends_record(job))
+        land_record(w, piece);
+    if (piece->block)
+        piece->block->pieces--;
+    if (piece->last)
+        rd_intake_finish(w, work);
+}
+
+bool rd_land(struct rd_writer *w)
+{
+    uint64_t before = w->pieces_landed;
+    while (w->pieces_landed < w->pieces_placed) {
+        const struct rd_piece *piece = &w->pieces[w->pieces_landed % RD_MAX_PIECES];
+        if (piece->batch && !arrived(w, piece->work->job.lane, piece->batch))
+            break;
+        land(w, piece);
+        w->pieces_landed++;
+        if (piece->block && piece->block->state == RD_BLOCK_CLOSED && !piece->block->pieces)
+            break; /* Send it before more is done. */
+    }
+    return w->pieces_landed != before;
+}

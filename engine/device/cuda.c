@@ -1,0 +1,258 @@
+/* NVIDIA GPUs, through the driver API and each device's primary context, which is the one that the runtime API and
+ * the frameworks use. A base is a CUdeviceptr. Every call leaves the thread's own context current. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "device/cuda_api.h"
+#include "device/device.h"
+
+#define PACK_BLOCK 256
+#define PACK_MAX_BLOCKS 16384
+
+struct cuda {
+    struct rd_device device;
+    int handle;
+    void *context, *module, *pack;
+    void *pinned; /* The staging pool, if this device was the one to register it. */
+};
+
+static struct rd_cuda cu;
+static struct rd_error load_error;
+
+static int check(int status, const char *what, struct rd_error *err)
+{
+    if (!status)
+        return 0;
+    const char *name = NULL;
+    cu.GetErrorName(status, &name);
+    return rd_fail(err, status == RD_CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO, "%s failed with %s (%d)", what,
+                   name ? name : "a CUDA error", status);
+}
+
+static void load(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        rd_error_set(&load_error, -ENODEV, false, "no CUDA driver: %s", dlerror());
+        return;
+    }
+    cu.GetProcAddress = (int (*)(const char *, void **, int, uint64_t))dlsym(library, "cuGetProcAddress");
+    bool whole = cu.GetProcAddress;
+#define FIND(name, ...)                                                                                               \
+    whole = whole &&                                                                                                  \
+            !cu.GetProcAddress("cu" #name, (void **)&cu.name, RD_CU_VERSION, RD_CU_GET_PROC_ADDRESS_LEGACY_STREAM) && \
+            cu.name;
+    RD_CU_FUNCTIONS(FIND)
+    if (!whole)
+        rd_error_set(&load_error, -ENODEV, false, "libcuda.so.1 is a stub, or older than CUDA 11.3");
+    else if (check(cu.Init(0), "cuInit", &load_error) < 0)
+        load_error.code = -ENODEV;
+}
+
+const struct rd_cuda *rd_cuda_load(struct rd_error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (load_error.code)
+        rd_fail_with(err, &load_error);
+    return load_error.code ? NULL : &cu;
+}
+
+/* What `enter` changed on this thread. In the default capture mode, an event query or an allocation would ruin a
+ * graph that another thread is capturing, so those calls are made `relaxed`. */
+struct visit {
+    void *context;
+    int mode;
+    bool moved, relaxed;
+};
+
+static struct visit enter(struct rd_device *device, bool relaxed)
+{
+    struct cuda *c = (struct cuda *)device;
+    struct visit visit = {.mode = RD_CU_STREAM_CAPTURE_MODE_RELAXED, .relaxed = relaxed};
+    cu.CtxGetCurrent(&visit.context);
+    visit.moved = visit.context != c->context;
+    if (visit.moved)
+        cu.CtxSetCurrent(c->context);
+    if (relaxed)
+        cu.ThreadExchangeStreamCaptureMode(&visit.mode);
+    return visit;
+}
+
+static void leave(struct visit visit)
+{
+    if (visit.relaxed)
+        cu.ThreadExchangeStreamCaptureMode(&visit.mode);
+    if (visit.moved)
+        cu.CtxSetCurrent(visit.context);
+}
+
+static int cuda_describe(char *text, size_t size, struct rd_error *err)
+{
+    if (!rd_cuda_load(err))
+        return -ENODEV;
+    char name[128];
+    int count, handle, status = cu.DeviceGetCount(&count);
+    if (!status && !(status = cu.DeviceGet(&handle, 0)) && !(status = cu.DeviceGetName(name, sizeof(name), handle)))
+        snprintf(text, size, "%d x %s", count, name);
+    return check(status, "listing the CUDA devices", err);
+}
+
+static int cuda_identify(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err)
+{
+    id->device = place->index;
+    return 0;
+}
+
+static void cuda_close(struct rd_device *device)
+{
+    struct cuda *c = (struct cuda *)device;
+    struct visit visit = enter(device, true);
+    if (device->copy_stream) {
+        cu.StreamSynchronize(device->copy_stream);
+        cu.StreamDestroy(device->copy_stream);
+    }
+    if (c->pinned)
+        cu.MemHostUnregister(c->pinned);
+    if (device->arena)
+        cu.MemFree((uintptr_t)device->arena);
+    if (c->module)
+        cu.ModuleUnload(c->module);
+    leave(visit);
+    cu.DevicePrimaryCtxRelease(c->handle);
+    free(c);
+}
+
+/* The kernel is loaded here because loading one later can wait for the whole device. */
+static int equip(struct cuda *c, const struct rd_device_setup *setup, struct rd_error *err)
+{
+    int rc = check(cu.StreamCreate(&c->device.copy_stream, RD_CU_STREAM_NON_BLOCKING), "cuStreamCreate", err);
+    if (rc < 0)
+        return rc;
+    int status = cu.MemHostRegister(setup->staging, setup->staging_bytes, RD_CU_MEMHOSTREGISTER_PORTABLE);
+    if (!status)
+        c->pinned = setup->staging;
+    else if (status != RD_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+        return check(status, "pinning the staging pool (try a lower staging_size)", err);
+    if (!setup->arena_bytes)
+        return 0;
+    uint64_t arena = 0;
+    rc = check(cu.MemAlloc(&arena, setup->arena_bytes), "allocating the arena (try a lower arena_size)", err);
+    c->device.arena = (void *)arena;
+    if (rc == 0)
+        rc = check(cu.ModuleLoadData(&c->module, rd_kernels_ptx), "loading the kernels", err);
+    return rc < 0 ? rc : check(cu.ModuleGetFunction(&c->pack, c->module, "rd_pack"), "finding the pack kernel", err);
+}
+
+static int cuda_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
+{
+    int handle;
+    if (!rd_cuda_load(err))
+        return -ENODEV;
+    if (cu.DeviceGet(&handle, (int)setup->place.index))
+        return rd_fail(err, -ENODEV, "there is no CUDA device %u", setup->place.index);
+    struct cuda *c = calloc(1, sizeof(*c));
+    if (!c)
+        return rd_fail_memory(err);
+    *c = (struct cuda){.device = {.ops = &rd_cuda_ops, .id.device = setup->place.index}, .handle = handle};
+    int rc = check(cu.DevicePrimaryCtxRetain(&c->context, handle), "cuDevicePrimaryCtxRetain", err);
+    if (rc < 0) {
+        free(c);
+        return rc;
+    }
+    struct visit visit = enter(&c->device, true);
+    rc = equip(c, setup, err);
+    leave(visit);
+    if (rc < 0)
+        cuda_close(&c->device);
+    else
+        *out = &c->device;
+    return rc;
+}
+
+/* A bad pointer would fault in the caller's stream, and that error sticks to its context. */
+static int cuda_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
+{
+    struct visit visit = enter(device, false);
+    int capturing = 0, status = cu.StreamIsCapturing(stream, &capturing);
+    uint64_t first = (uintptr_t)view->base + view->offset_bytes;
+    unsigned type;
+    int rc = check(status, "cuStreamIsCapturing", err);
+    if (capturing || status == RD_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        rc = rd_fail(err, -ENOTSUP, "its stream is being captured into a CUDA graph");
+    else if (rc == 0 &&
+             (cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, first + (uint64_t)view->low_bytes) ||
+              cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                     first + (uint64_t)view->end_bytes - 1)))
+        rc = rd_fail(err, -EINVAL, "the tensor reaches outside CUDA memory");
+    leave(visit);
+    return rc;
+}
+
+static int cuda_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
+                        uint64_t arena_offset, void *stream, struct rd_error *err)
+{
+    uint64_t base = (uintptr_t)view->base, arena = (uintptr_t)device->arena;
+    struct visit visit = enter(device, false);
+    int status;
+    if (view->ndim) {
+        struct rd_pack_plan plan;
+        rd_view_plan(view, base, first_byte, nbytes, arena_offset, &plan);
+        unsigned blocks = (unsigned)rd_min((plan.count + PACK_BLOCK - 1) / PACK_BLOCK, PACK_MAX_BLOCKS);
+        status = cu.LaunchKernel(((struct cuda *)device)->pack, blocks, 1, 1, PACK_BLOCK, 1, 1, 0, stream,
+                                 (void *[]){&base, &arena, &plan}, NULL);
+    } else {
+        status = cu.MemcpyDtoDAsync(arena + arena_offset, base + view->offset_bytes + first_byte, nbytes, stream);
+    }
+    leave(visit);
+    return check(status, "copying into the arena", err);
+}
+
+static int cuda_record(struct rd_device *device, void **fence, void *stream, struct rd_error *err)
+{
+    struct visit visit = enter(device, false);
+    int status = *fence ? 0 : cu.EventCreate(fence, RD_CU_EVENT_DISABLE_TIMING);
+    if (!status)
+        status = cu.EventRecord(*fence, stream);
+    leave(visit);
+    return check(status, "recording an event", err);
+}
+
+static int cuda_query(struct rd_device *device, void *fence, struct rd_error *err)
+{
+    struct visit visit = enter(device, true);
+    int status = cu.EventQuery(fence);
+    leave(visit);
+    return status == RD_CUDA_ERROR_NOT_READY ? 0 : status ? check(status, "work on the GPU", err) : 1;
+}
+
+static void cuda_destroy(struct rd_device *device, void *fence)
+{
+    struct visit visit = enter(device, true);
+    cu.EventDestroy(fence);
+    leave(visit);
+}
+
+static int cuda_fetch(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
+                      struct rd_error *err)
+{
+    struct visit visit = enter(device, false);
+    int status = cu.MemcpyDtoHAsync(to, (uintptr_t)base + offset, nbytes, device->copy_stream);
+    leave(visit);
+    return check(status, "copying to the host", err);
+}
+
+const struct rd_device_ops rd_cuda_ops = {
+    .describe = cuda_describe,
+    .identify = cuda_identify,
+    .open = cuda_open,
+    .close = cuda_close,
+    .admit = cuda_admit,
+    .capture = cuda_capture,
+    .record = cuda_record,
+    .query = cuda_query,
+    .destroy = cuda_destroy,
+    .fetch = cuda_fetch,
+};

@@ -1,0 +1,74 @@
+/* Host memory as a device. A capture is done when it returns. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/os.h"
+#include "device/device.h"
+#include "stats/stats.h"
+
+/* From this size on, a snapshot goes past the cache, and so leaves the caller's working set in it. */
+#define STREAM_BYTES (32 * RD_KIB)
+
+struct host {
+    struct rd_device device;
+    uint64_t arena_bytes;
+    const struct rd_kernels *kernels;
+};
+
+static int host_describe(char *text, size_t size, struct rd_error *err)
+{
+    snprintf(text, size, "%s kernels", rd_kernels()->name);
+    return 0;
+}
+
+static int host_identify(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err)
+{
+    return 0;
+}
+
+static int host_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
+{
+    struct host *host = calloc(1, sizeof(*host));
+    if (!host)
+        return rd_fail_memory(err);
+    *host = (struct host){.device.ops = &rd_host_ops, .arena_bytes = setup->arena_bytes, .kernels = rd_kernels()};
+    if (setup->arena_bytes && !(host->device.arena = rd_pool_map(setup->arena_bytes, true))) {
+        free(host);
+        return rd_fail(err, -ENOMEM, "no memory for a host arena of %" PRIu64 " bytes: try a lower arena_size",
+                       setup->arena_bytes);
+    }
+    *out = &host->device;
+    return 0;
+}
+
+static void host_close(struct rd_device *device)
+{
+    rd_pool_unmap(device->arena, ((struct host *)device)->arena_bytes);
+    free(device);
+}
+
+static int host_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
+{
+    return 0;
+}
+
+static int host_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
+                        uint64_t arena_offset, void *stream, struct rd_error *err)
+{
+    char *to = (char *)device->arena + arena_offset;
+    if (!view->ndim && nbytes >= STREAM_BYTES)
+        ((struct host *)device)
+            ->kernels->stream(to, (const char *)view->base + view->offset_bytes + first_byte, nbytes);
+    else
+        rd_view_pack(view, first_byte, nbytes, to);
+    return 0;
+}
+
+const struct rd_device_ops rd_host_ops = {
+    .describe = host_describe,
+    .identify = host_identify,
+    .open = host_open,
+    .close = host_close,
+    .admit = host_admit,
+    .capture = host_capture,
+};

@@ -1,0 +1,358 @@
+/* Walking records in execution order.
+ *
+ * Entries lie in the order that they were written, which a slow stream or a late payload makes differ from seq. So
+ * files are loaded one by one, and an entry waits until no file still to come can hold a lower seq. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "format/run.h"
+
+struct rd_loaded {
+    struct rd_index index;
+    struct rd_index_file *file;
+    struct rd_loaded *next;
+    bool needed;
+};
+
+struct rd_item {
+    uint64_t seq;
+    struct rd_loaded *loaded;
+    uint32_t offset; /* Of the entry's body. */
+    uint16_t nbytes;
+    uint8_t type;
+};
+
+static struct rd_entry item_entry(const struct rd_item *item)
+{
+    const unsigned char *at = item->loaded->index.bytes + item->offset;
+    return (struct rd_entry){.at = at, .end = at + item->nbytes, .type = item->type};
+}
+
+static int by_seq(const void *left, const void *right)
+{
+    const struct rd_item *a = left, *b = right;
+    uint64_t a_place = (uint64_t)a->loaded->file->header.number << 32 | a->offset;
+    uint64_t b_place = (uint64_t)b->loaded->file->header.number << 32 | b->offset;
+    return a->seq != b->seq ? (a->seq > b->seq) - (a->seq < b->seq) : (a_place > b_place) - (a_place < b_place);
+}
+
+static int by_step(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+static bool overlaps(const struct rd_summary *s, int64_t first, int64_t last)
+{
+    return s->first_step <= last && s->last_step >= first && s->first_step <= s->last_step;
+}
+
+static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, size_t i)
+{
+    const struct rd_index_file *file = &rank->files[i];
+    const struct rd_index_file *next = i + 1 < rank->file_count ? file + 1 : file; /* May finish a record of ours. */
+    return file->header.version && file->header.number >= c->first_file &&
+           rd_filter_wants_file(&c->filter, rank, file) &&
+           overlaps(&file->summary, c->filter.first_step, c->filter.last_step) &&
+           (!(c->filter.flags & RD_FILTER_SEQ) || file->summary.first_seq <= c->filter.seq) &&
+           (!(c->filter.flags & RD_FILTER_NEW) || file->seen_bytes < file->nbytes || next->seen_bytes < next->nbytes);
+}
+
+static int collect_steps(struct rd_cursor *c, const struct rd_index *index, int64_t first, int64_t last)
+{
+    for (size_t i = 0; i < index->frame_count; i++) {
+        struct rd_entry entries = index->frames[i];
+        for (struct rd_entry e; rd_get_entry(&entries, &e);) {
+            if (e.type != RD_ENTRY_RECORD)
+                continue;
+            rd_get_number(&e, INT64_MAX);
+            int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
+            if (step < first || step > last || (c->repeated_count && c->repeated_steps[c->repeated_count - 1] == step))
+                continue;
+            if (!rd_grow(&c->repeated_steps, &c->repeated_capacity, c->repeated_count + 1, sizeof(step)))
+                return -ENOMEM;
+            c->repeated_steps[c->repeated_count++] = step;
+        }
+    }
+    return 0;
+}
+
+/* Find which steps of the attempt that begins at file `from` a later attempt has too. */
+static int find_repeats(struct rd_cursor *c, struct rd_rank *rank, size_t from, struct rd_error *err)
+{
+    c->repeated_count = 0;
+    if (c->filter.flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS))
+        return 0;
+    int64_t first = INT64_MAX, last = -1;
+    for (size_t i = from; i < rank->file_count; i++) {
+        struct rd_index_file *file = &rank->files[i];
+        struct rd_index index;
+        if (file->header.attempt == rank->files[from].header.attempt) {
+            first = rd_max(c->filter.first_step, rd_min(first, file->summary.first_step));
+            last = rd_min(c->filter.last_step, rd_max(last, file->summary.last_step));
+            continue;
+        }
+        int rc = overlaps(&file->summary, first, last) ? rd_run_load(c->payload.run, rank, file, &index, err) : 0;
+        if (rc > 0) {
+            rc = collect_steps(c, &index, first, last) < 0 ? rd_fail_memory(err) : 0;
+            rd_index_free(&index);
+        }
+        if (rc < 0)
+            return rc;
+    }
+    if (c->repeated_count)
+        qsort(c->repeated_steps, c->repeated_count, sizeof(int64_t), by_step);
+    return 0;
+}
+
+/* Whether to keep an entry that belongs to a record. Extents have no tap, and are kept in case. */
+static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entry e, uint64_t *seq)
+{
+    const struct rd_filter *f = &c->filter;
+    bool seen = (uint64_t)(e.at - l->index.bytes) < l->file->seen_bytes;
+    *seq = rd_get_number(&e, INT64_MAX);
+    int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
+    if (step < f->first_step || step > f->last_step || (f->flags & RD_FILTER_SEQ && *seq != f->seq) ||
+        (c->repeated_count && bsearch(&step, c->repeated_steps, c->repeated_count, sizeof(step), by_step)))
+        return false;
+    if (e.type != RD_ENTRY_RECORD)
+        return true;
+    const struct rd_tap_entry *tap = rd_index_tap(&l->index, rd_get_number(&e, RD_MAX_IDS));
+    if (!tap)
+        rd_run_mark_damaged(c->payload.run, l->file);
+    return tap && !(f->flags & RD_FILTER_NEW && seen) && rd_filter_wants_tap(f, tap);
+}
+
+static int add_items(struct rd_cursor *c, struct rd_loaded *l, struct rd_error *err)
+{
+    bool sorted = true;
+    for (size_t i = 0; i < l->index.frame_count; i++) {
+        struct rd_entry entries = l->index.frames[i];
+        for (struct rd_entry e; rd_get_entry(&entries, &e);) {
+            uint64_t seq;
+            if (e.type != RD_ENTRY_RECORD && e.type != RD_ENTRY_EXTENT && e.type != RD_ENTRY_VOID) {
+                int rc = rd_index_define(&l->index, e, err);
+                if (rc < 0)
+                    return rc;
+            } else if (wants_entry(c, l, e, &seq)) {
+                if (c->item_count == c->item_capacity &&
+                    !rd_grow(&c->items, &c->item_capacity, c->item_count + 1, sizeof(*c->items)))
+                    return rd_fail_memory(err);
+                sorted = sorted && (!c->item_count || c->items[c->item_count - 1].seq <= seq);
+                c->items[c->item_count++] = (struct rd_item){seq, l, (uint32_t)(e.at - l->index.bytes),
+                                                             (uint16_t)(e.end - e.at), (uint8_t)e.type};
+            }
+        }
+        if (entries.bad)
+            rd_run_mark_damaged(c->payload.run, l->file);
+    }
+    if (!sorted)
+        qsort(c->items, c->item_count, sizeof(*c->items), by_seq);
+    return 0;
+}
+
+/* Forget the items that were returned, and the files that no other item is in. */
+static void compact(struct rd_cursor *c)
+{
+    c->item_count -= c->next_item;
+    if (c->item_count)
+        memmove(c->items, c->items + c->next_item, c->item_count * sizeof(*c->items));
+    c->next_item = 0;
+    for (size_t i = 0; i < c->item_count; i++)
+        c->items[i].loaded->needed = true;
+    for (struct rd_loaded **link = &c->loaded, *l; (l = *link);) {
+        if (l->needed) {
+            l->needed = false;
+            link = &l->next;
+        } else {
+            *link = l->next;
+            rd_index_free(&l->index);
+            free(l);
+        }
+    }
+}
+
+static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struct rd_error *err)
+{
+    struct rd_index_file *file = &rank->files[at];
+    int rc = 0;
+    if (c->payload.rank != rank) {
+        rd_payload_close(&c->payload);
+        c->payload.rank = rank;
+        c->safe_seq = UINT64_MAX;
+    }
+    if (c->safe_seq == UINT64_MAX) /* A new attempt begins. */
+        rc = find_repeats(c, rank, at, err);
+    c->safe_seq = UINT64_MAX;
+    for (size_t i = at + 1; i < rank->file_count; i++)
+        if (rank->files[i].header.attempt == file->header.attempt && wants_file(c, rank, i))
+            c->safe_seq = rd_min(c->safe_seq, rank->files[i].summary.first_seq);
+    if (rc < 0)
+        return rc;
+    struct rd_loaded *l = calloc(1, sizeof(*l));
+    if (!l)
+        return rd_fail_memory(err);
+    *l = (struct rd_loaded){.file = file, .next = c->loaded};
+    c->loaded = l;
+    rc = rd_run_load(c->payload.run, rank, file, &l->index, err);
+    return rc > 0 ? add_items(c, l, err) : rc;
+}
+
+/* 1 if another file was loaded, 0 at the end. */
+static int advance(struct rd_cursor *c, struct rd_error *err)
+{
+    compact(c);
+    for (struct rd_run *run = c->payload.run; c->next_rank < run->rank_count; c->next_rank++, c->next_file = 0) {
+        struct rd_rank *rank = &run->ranks[c->next_rank];
+        while (c->next_file < rank->file_count) {
+            if (wants_file(c, rank, c->next_file++)) {
+                int rc = load_file(c, rank, c->next_file - 1, err);
+                return rc < 0 ? rc : 1;
+            }
+        }
+    }
+    return 0;
+}
+
+static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool *expects_payload)
+{
+    struct rd_record *r = &c->record;
+    const struct rd_index *index = &item->loaded->index;
+    struct rd_record_entry entry = {.shape = r->shape, .stats = &c->stats};
+    if (!rd_get_record(item_entry(item), &entry, &r->nbytes))
+        return false;
+    const struct rd_facts *f = &entry.facts;
+    const struct rd_tap_entry *tap = rd_index_tap(index, entry.tap);
+    r->rank = c->payload.rank->number;
+    r->attempt = index->file.header.attempt;
+    r->step = f->step;
+    r->seq = entry.seq;
+    r->model = tap->model;
+    r->op_type = tap->op_type;
+    r->name = tap->name;
+    r->kind = tap->kind;
+    r->index = tap->index;
+    r->call = f->call;
+    r->flags = f->bits & RD_HAS_RECOMPUTED ? RD_TENSOR_RECOMPUTED : 0;
+    r->dtype = f->dtype;
+    r->ndim = f->ndim;
+    r->time_ns = index->file.header.start_ns + f->time_ns;
+    r->device = f->device;
+    r->device_index = f->device_index;
+    r->task_id = f->task_id;
+    r->stream_id = f->stream_id;
+    r->attributes = f->attributes && f->attributes < index->attribute_count ? index->attributes[f->attributes] : NULL;
+    r->stats = entry.stats;
+    *expects_payload = f->bits & RD_HAS_PAYLOAD;
+    return r->attributes || !f->attributes;
+}
+
+/* What became of the payload. A live writer indexes only what it has written; after a crash, only a checksum can
+ * tell whether a write that no commit covers reached the disk. */
+static int judge_payload(struct rd_cursor *c, bool expected, bool committed, struct rd_error *err)
+{
+    struct rd_payload_reader *p = &c->payload;
+    if (!p->extent_count && !expected)
+        return RD_PAYLOAD_STATS_ONLY;
+    if (c->voided)
+        return RD_PAYLOAD_LOST;
+    uint64_t covered = 0;
+    bool whole = p->extent_count;
+    for (size_t i = 0; i < p->extent_count; covered += p->extents[i++].nbytes)
+        whole = whole && p->extents[i].record_offset == covered && p->extents[i].segment == p->extents[0].segment &&
+                p->extents[i].file_offset == p->extents[0].file_offset + covered;
+    if (p->extent_count ? p->extents[0].segment <= p->rank->evicted_segments : p->rank->evicted_indexes > 0)
+        return RD_PAYLOAD_EVICTED;
+    bool suspect = !committed && !p->rank->live;
+    if (!whole || covered != c->record.nbytes)
+        return !expected ? RD_PAYLOAD_STATS_ONLY : suspect ? RD_PAYLOAD_LOST : RD_PAYLOAD_DAMAGED;
+    int rc = rd_payload_open(p, p->extents[0].segment);
+    if (rc == -ENOENT && p->extents[0].segment <= p->rank->evicted_segments)
+        return RD_PAYLOAD_EVICTED;
+    for (size_t i = 0; i < p->extent_count && suspect && rc >= 0; i++)
+        rc = rd_payload_extent(p, &p->extents[i], NULL);
+    if (rc == -ENOENT || rc == -EBADMSG)
+        return suspect ? RD_PAYLOAD_LOST : RD_PAYLOAD_DAMAGED;
+    if (rc < 0)
+        return rd_fail_os(err, rc, "read %s/%s", p->run->path,
+                          rd_file_path(p->rank->number, RD_FILE_SEALED, p->extents[0].segment).text);
+    return RD_PAYLOAD_PRESENT;
+}
+
+/* Put together the items of the next seq. 0 if they make no record, as an aborted tensor's extents do not. */
+static int take_record(struct rd_cursor *c, struct rd_error *err)
+{
+    struct rd_payload_reader *p = &c->payload;
+    size_t first = c->next_item;
+    bool found = false, expected = false, committed = true;
+    for (; c->next_item < c->item_count && c->items[c->next_item].seq == c->items[first].seq; c->next_item++) {
+        const struct rd_item *item = &c->items[c->next_item];
+        if (item->type == RD_ENTRY_RECORD && !(found = decode_record(c, item, &expected)))
+            rd_run_mark_damaged(p->run, item->loaded->file);
+    }
+    p->extent_count = 0;
+    c->voided = false;
+    for (const struct rd_item *item = c->items + first; found && item < c->items + c->next_item; item++) {
+        committed = committed && item->offset < item->loaded->index.committed_bytes;
+        c->voided |= item->type == RD_ENTRY_VOID;
+        if (item->type != RD_ENTRY_EXTENT)
+            continue;
+        if (p->extent_count == p->extent_capacity &&
+            !rd_grow(&p->extents, &p->extent_capacity, p->extent_count + 1, sizeof(*p->extents)))
+            return rd_fail_memory(err);
+        p->extent_count += rd_get_extent(item_entry(item), &p->extents[p->extent_count]);
+    }
+    int state = found ? judge_payload(c, expected, committed, err) : 0;
+    c->record.payload = (uint32_t)state;
+    return state < 0 ? state : found;
+}
+
+int rd_cursor_next(struct rd_cursor *c, const struct rd_record **record, struct rd_error *err)
+{
+    if (!c || !record)
+        return rd_fail_null(err, c ? "record" : "cursor");
+    c->at_record = false;
+    *record = NULL;
+    for (;;) {
+        bool ready = c->next_item < c->item_count && c->items[c->next_item].seq < c->safe_seq;
+        int rc = ready ? take_record(c, err) : advance(c, err);
+        if (rc < 0 || (!ready && !rc))
+            return rc;
+        if (ready && rc) {
+            c->at_record = true;
+            *record = &c->record;
+            return 1;
+        }
+    }
+}
+
+int rd_cursor_open(struct rd_cursor **cursor, struct rd_run *run, const struct rd_filter *filter, struct rd_error *err)
+{
+    if (!cursor || !run)
+        return rd_fail_null(err, cursor ? "run" : "cursor");
+    *cursor = NULL;
+    struct rd_cursor *c = calloc(1, sizeof(*c));
+    if (!c)
+        return rd_fail_memory(err);
+    c->payload = (struct rd_payload_reader){.run = run, .fd = -ENOENT};
+    int rc = rd_filter_copy(&c->filter, filter, err);
+    if (rc < 0)
+        free(c);
+    else
+        *cursor = c;
+    return rc;
+}
+
+void rd_cursor_close(struct rd_cursor *c)
+{
+    if (!c)
+        return;
+    c->next_item = c->item_count;
+    compact(c);
+    rd_payload_close(&c->payload);
+    rd_filter_free(&c->filter);
+    free(c->payload.extents);
+    free(c->payload.scratch);
+    free(c->items);
+    free(c->repeated_steps);
+    free(c);
+}

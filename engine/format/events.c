@@ -1,0 +1,175 @@
+/* Reading events, and the attachments that some of them name. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "format/run.h"
+#include "stats/stats.h"
+
+struct found_event {
+    uint32_t rank;
+    const struct rd_index_header *header;
+    const struct rd_tap_entry *tap; /* Or NULL. */
+    struct rd_event event;
+};
+
+struct walk {
+    struct rd_filter filter;
+    int (*visit)(struct walk *walk, const struct found_event *found, struct rd_error *err);
+    int (*each)(const char *json, void *arg);
+    void *arg;
+    const char *name; /* Of the attachment that is wanted, */
+    bool seen;
+    struct found_event attachment; /* and its latest event. */
+};
+
+static int walk_file(struct walk *w, uint32_t rank, const struct rd_index_file *file, struct rd_index *index,
+                     struct rd_error *err)
+{
+    const struct rd_filter *f = &w->filter;
+    struct found_event found = {.rank = rank, .header = &file->header};
+    int rc = 0;
+    for (size_t i = 0; i < index->frame_count && rc == 0; i++) {
+        struct rd_entry entries = index->frames[i];
+        for (struct rd_entry e; rc == 0 && rd_get_entry(&entries, &e);) {
+            rc = rd_index_define(index, e, err);
+            if (e.type != RD_ENTRY_EVENT || !rd_get_event(e, &found.event) ||
+                (f->flags & RD_FILTER_NEW && (uint64_t)(e.at - index->bytes) < file->seen_bytes))
+                continue;
+            found.tap = rd_index_tap(index, found.event.tap);
+            if (found.event.first_step <= f->last_step && found.event.last_step >= f->first_step &&
+                (!found.tap || rd_filter_wants_tap(f, found.tap)))
+                rc = w->visit(w, &found, err);
+        }
+    }
+    return rc;
+}
+
+static int walk_run(struct rd_run *run, const struct rd_filter *filter, struct walk *w, struct rd_error *err)
+{
+    int rc = run ? rd_filter_copy(&w->filter, filter, err) : rd_fail_null(err, "run");
+    if (rc < 0)
+        return rc;
+    for (struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count && rc == 0; rank++) {
+        for (struct rd_index_file *file = rank->files; file < rank->files + rank->file_count && rc == 0; file++) {
+            struct rd_index index;
+            if (file->summary.events && rd_filter_wants_file(&w->filter, rank, file) &&
+                (rc = rd_run_load(run, rank, file, &index, err)) > 0) {
+                rc = walk_file(w, rank->number, file, &index, err);
+                rd_index_free(&index);
+            }
+        }
+    }
+    rd_filter_free(&w->filter);
+    return rc;
+}
+
+static json_t *particulars(const struct found_event *found)
+{
+    const struct rd_event *e = &found->event;
+    if (e->type == RD_EVENT_ATTACHMENT)
+        return json_pack("{ss ss sI ss}", "name", e->text, "media_type", e->detail, "nbytes", (json_int_t)e->nbytes,
+                         "file", rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)e->file).text);
+    if (e->type == RD_EVENT_PAYLOAD_EVICTION || e->type == RD_EVENT_INDEX_EVICTION) {
+        enum rd_file_type type = e->type == RD_EVENT_INDEX_EVICTION ? RD_FILE_INDEX : RD_FILE_SEALED;
+        return json_pack("{ss sI ss}", "message", e->text, "nbytes", (json_int_t)e->nbytes, "file",
+                         rd_file_path(found->rank, type, (uint32_t)e->file).text);
+    }
+    return json_pack("{ss sI ss*}", "message", e->text, "count", (json_int_t)e->count, "detail",
+                     *e->detail ? e->detail : NULL);
+}
+
+static int print_event(struct walk *w, const struct found_event *found, struct rd_error *err)
+{
+    static const char *const types[RD_EVENT_END] = {"unknown",  "drop",     "skip",    "error", "attachment",
+                                                    "eviction", "eviction", "trigger", "note",  "warning"};
+    const struct rd_event *e = &found->event;
+    const struct rd_tap_entry *tap = found->tap;
+    json_t *object = json_pack("{ss sI sI sI sI sI}", "event", types[e->type < RD_EVENT_END ? e->type : 0], "rank",
+                               (json_int_t)found->rank, "attempt", (json_int_t)found->header->attempt, "first_step",
+                               (json_int_t)e->first_step, "last_step", (json_int_t)e->last_step, "time_ns",
+                               (json_int_t)(found->header->start_ns + e->time_ns));
+    int failed = json_object_update_new(object, particulars(found));
+    if (tap)
+        failed |=
+            json_object_update_new(object, json_pack("{ss ss ss? sI}", "model", tap->model, "name", tap->name, "kind",
+                                                     rd_kind_name(tap->kind), "index", (json_int_t)tap->index));
+    char *json;
+    int rc = rd_json_finish(object, &json, err);
+    if (rc == 0)
+        rc = failed ? rd_fail_memory(err) : w->each(json, w->arg);
+    free(json);
+    return rc;
+}
+
+int rd_run_events(struct rd_run *run, const struct rd_filter *filter, int (*each)(const char *json, void *arg),
+                  void *arg, struct rd_error *err)
+{
+    struct walk w = {.visit = print_event, .each = each, .arg = arg};
+    return each ? walk_run(run, filter, &w, err) : rd_fail_null(err, "each");
+}
+
+static int read_attachment(struct rd_run *run, const struct found_event *found, void **data, size_t *nbytes,
+                           struct rd_error *err)
+{
+    const struct rd_event *e = &found->event;
+    struct rd_name path = rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)e->file);
+    char *bytes = NULL;
+    int rc = rd_read_file(run->fd, path.text, rd_min(e->nbytes, RD_MAX_ATTACHMENT_BYTES), &bytes, nbytes);
+    if (rc == -EFBIG || rc == -ENOENT ||
+        (rc == 0 && (*nbytes != e->nbytes || rd_kernels()->checksum(bytes, *nbytes) != e->checksum))) {
+        free(bytes);
+        return rd_fail(err, -EBADMSG, "the attachment %s is %s", path.text, rc == -ENOENT ? "missing" : "damaged");
+    }
+    *data = bytes;
+    return rc < 0 ? rd_fail_os(err, rc, "read %s/%s", run->path, path.text) : 0;
+}
+
+static int match_attachment(struct walk *w, const struct found_event *found, struct rd_error *err)
+{
+    if (found->event.type == RD_EVENT_ATTACHMENT && !strcmp(found->event.text, w->name) &&
+        (!w->seen || found->rank == w->attachment.rank)) {
+        w->attachment = *found;
+        w->seen = true;
+    }
+    return 0;
+}
+
+int rd_run_attachment(struct rd_run *run, const struct rd_filter *filter, const char *name, void **data, size_t *nbytes,
+                      struct rd_error *err)
+{
+    if (!name || !data || !nbytes)
+        return rd_fail_null(err, name ? "data or nbytes" : "name");
+    *data = NULL;
+    struct walk w = {.visit = match_attachment, .name = name};
+    int rc = walk_run(run, filter, &w, err);
+    if (rc == 0 && !w.seen)
+        return rd_fail(err, -ENOENT, "the run has no attachment named %s", name);
+    return rc < 0 ? rc : read_attachment(run, &w.attachment, data, nbytes, err);
+}
+
+struct attachment_check {
+    struct rd_run *run;
+    void (*complain)(const char *message, void *arg);
+    void *arg;
+};
+
+static int check_attachment(struct walk *w, const struct found_event *found, struct rd_error *err)
+{
+    struct attachment_check *check = w->arg;
+    struct rd_error problem;
+    void *data = NULL;
+    size_t nbytes;
+    int rc =
+        found->event.type == RD_EVENT_ATTACHMENT ? read_attachment(check->run, found, &data, &nbytes, &problem) : 0;
+    free(data);
+    if (rc == -EBADMSG)
+        check->complain(problem.message, check->arg);
+    return rc < 0 && rc != -EBADMSG ? rd_fail_with(err, &problem) : 0;
+}
+
+int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
+                             struct rd_error *err)
+{
+    struct attachment_check check = {run, complain, arg};
+    return walk_run(run, NULL, &(struct walk){.visit = check_attachment, .arg = &check}, err);
+}

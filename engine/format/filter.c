@@ -1,0 +1,58 @@
+/* What a reader's filter lets through. */
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "format/run.h"
+
+#define KNOWN_FLAGS (2 * RD_FILTER_NEW - 1)
+
+static bool copy_text(const char **to, const char *from)
+{
+    *to = from ? strdup(from) : NULL;
+    return *to || !from;
+}
+
+int rd_filter_copy(struct rd_filter *to, const struct rd_filter *from, struct rd_error *err)
+{
+    *to = (struct rd_filter){.size = sizeof(*to)};
+    int rc = from ? rd_check_struct(from, sizeof(*from), "filter", err) : 0;
+    if (rc < 0)
+        return rc;
+    if (from && from->flags & ~KNOWN_FLAGS)
+        return rd_fail(err, -EINVAL, "filter.flags has an unknown bit");
+    if (from) {
+        *to = *from;
+        bool named = copy_text(&to->name, from->name), matched = copy_text(&to->glob, from->glob);
+        if (!copy_text(&to->model, from->model) || !named || !matched) {
+            rd_filter_free(to);
+            return rd_fail_memory(err);
+        }
+    }
+    if (!(to->flags & RD_FILTER_STEPS)) {
+        to->first_step = 0;
+        to->last_step = INT64_MAX;
+    }
+    return 0;
+}
+
+void rd_filter_free(struct rd_filter *filter)
+{
+    free((void *)filter->name);
+    free((void *)filter->glob);
+    free((void *)filter->model);
+    filter->name = filter->glob = filter->model = NULL;
+}
+
+bool rd_filter_wants_tap(const struct rd_filter *f, const struct rd_tap_entry *tap)
+{
+    return (!f->kinds || f->kinds >> tap->kind & 1) && (!f->name || !strcmp(f->name, tap->name)) &&
+           (!f->model || !strcmp(f->model, tap->model)) &&
+           (!f->glob || !strcmp(f->glob, tap->name) || !fnmatch(f->glob, tap->name, 0));
+}
+
+bool rd_filter_wants_file(const struct rd_filter *f, const struct rd_rank *rank, const struct rd_index_file *file)
+{
+    return (!(f->flags & RD_FILTER_RANK) || f->rank == rank->number) &&
+           (!(f->flags & RD_FILTER_ATTEMPT) || f->attempt == file->header.attempt);
+}

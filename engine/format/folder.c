@@ -1,0 +1,128 @@
+#include "format/folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LOCK_NAME "lock"
+#define LOCK_PATIENCE_NS (2 * RD_SECOND)
+
+struct rd_name rd_file_name(enum rd_file_type type, uint32_t number)
+{
+    static const char *const endings[] = {"index", "safetensors", "partial", "attachment"};
+    struct rd_name name;
+    if (type == RD_FILE_RANK)
+        snprintf(name.text, sizeof(name.text), "rank-%05u", number);
+    else
+        snprintf(name.text, sizeof(name.text), "%06u.%s", number, endings[type]);
+    return name;
+}
+
+struct rd_name rd_file_path(uint32_t rank, enum rd_file_type type, uint32_t number)
+{
+    struct rd_name path;
+    snprintf(path.text, sizeof(path.text), "%.15s/%.31s", rd_file_name(RD_FILE_RANK, rank).text,
+             rd_file_name(type, number).text);
+    return path;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const uint32_t *)a > *(const uint32_t *)b) - (*(const uint32_t *)a < *(const uint32_t *)b);
+}
+
+int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct rd_numbers *numbers)
+{
+    *numbers = (struct rd_numbers){0};
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    int rc = folder ? 0 : rd_negative(-errno);
+    size_t capacity = 0;
+    while (folder && rc == 0) {
+        errno = 0;
+        struct dirent *entry = readdir(folder);
+        if (!entry) {
+            rc = -errno;
+            break;
+        }
+        uint32_t number = (uint32_t)strtoul(entry->d_name + strcspn(entry->d_name, "0123456789"), NULL, 10);
+        if (strcmp(entry->d_name, rd_file_name(type, number).text) != 0)
+            continue;
+        if (rd_grow(&numbers->items, &capacity, numbers->count + 1, sizeof(number)))
+            numbers->items[numbers->count++] = number;
+        else
+            rc = -ENOMEM;
+    }
+    if (folder)
+        closedir(folder);
+    else if (fd >= 0)
+        close(fd);
+    if (rc < 0) {
+        free(numbers->items);
+        *numbers = (struct rd_numbers){0};
+    } else if (numbers->count) {
+        qsort(numbers->items, numbers->count, sizeof(uint32_t), by_value);
+    }
+    return rc;
+}
+
+int rd_folder_last(int folder, enum rd_file_type type, uint32_t *number)
+{
+    struct rd_numbers numbers;
+    int rc = rd_folder_list(folder, ".", type, &numbers);
+    *number = numbers.count ? numbers.items[numbers.count - 1] : 0;
+    free(numbers.items);
+    return rc;
+}
+
+int rd_folder_create(int folder, const char *name, mode_t mode)
+{
+    int fd = rd_fd_keep(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (fd >= 0)
+        fchmod(fd, mode); /* Whatever the umask. */
+    return fd;
+}
+
+int rd_folder_lock(int folder, mode_t mode)
+{
+    rd_fork_watch();
+    int fd = rd_folder_create(folder, LOCK_NAME, mode);
+    if (fd == -EEXIST)
+        fd = rd_fd_keep(openat(folder, LOCK_NAME, O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    uint64_t deadline = rd_now_ns() + LOCK_PATIENCE_NS;
+    while (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0) {
+        int rc = errno == EAGAIN || errno == EACCES ? -EBUSY : rd_negative(-errno);
+        if (rc != -EBUSY || rd_now_ns() > deadline) {
+            rd_fd_close(fd);
+            return rc;
+        }
+        rd_sleep_ns(5 * RD_MS);
+    }
+    return fd;
+}
+
+void rd_folder_unlock(int lock)
+{
+    if (lock >= 0) /* Closing is not enough: a ring that is being torn down still has the file. */
+        fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+    rd_fd_close(lock);
+}
+
+bool rd_folder_locked(int run, uint32_t rank)
+{
+    struct rd_name path;
+    snprintf(path.text, sizeof(path.text), "%.15s/" LOCK_NAME, rd_file_name(RD_FILE_RANK, rank).text);
+    int fd = openat(run, path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    struct flock probe = {.l_type = F_RDLCK};
+    bool locked = fcntl(fd, F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
+    close(fd);
+    return locked;
+}

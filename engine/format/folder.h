@@ -1,0 +1,39 @@
+/* The names in a run, and the lock of a rank's folder. */
+#ifndef RD_FOLDER_H
+#define RD_FOLDER_H
+
+#include "base/os.h"
+
+#define RD_MAX_RANK 9999999
+
+enum rd_file_type { RD_FILE_INDEX, RD_FILE_SEALED, RD_FILE_PARTIAL, RD_FILE_ATTACHMENT, RD_FILE_RANK };
+
+struct rd_name {
+    char text[48];
+};
+
+/* "000001.index" or "rank-00000"; and "rank-00000/000001.index". */
+struct rd_name rd_file_name(enum rd_file_type type, uint32_t number);
+struct rd_name rd_file_path(uint32_t rank, enum rd_file_type type, uint32_t number);
+
+struct rd_numbers {
+    uint32_t *items; /* Ascending; the caller frees it. */
+    size_t count;
+};
+
+/* The numbers of all files of a type in folder `name` under `parent`. */
+int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct rd_numbers *numbers);
+/* The highest of them, or 0. */
+int rd_folder_last(int folder, enum rd_file_type type, uint32_t *number);
+
+/* Create a file that must not exist, with exactly this mode. Returns a descriptor for rd_fd_close. */
+int rd_folder_create(int folder, const char *name, mode_t mode);
+
+/* Take a rank folder's lock, and return its descriptor. A killed writer's lock lasts until its I/O has ended, so this
+ * waits a little before it gives -EBUSY. */
+int rd_folder_lock(int folder, mode_t mode);
+void rd_folder_unlock(int lock);
+/* Whether a rank has a writer. This takes no lock, so it cannot disturb one. */
+bool rd_folder_locked(int run, uint32_t rank);
+
+#endif

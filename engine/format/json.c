@@ -1,0 +1,121 @@
+/* Records and run status as JSON. It is all ASCII, so that no name can steer a terminal. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "format/run.h"
+#include "format/segment.h"
+
+#define DUMP_FLAGS (JSON_ENSURE_ASCII | JSON_ENCODE_ANY)
+
+int rd_json_finish(json_t *report, char **json, struct rd_error *err)
+{
+    *json = json_dumps(report, DUMP_FLAGS);
+    json_decref(report);
+    return *json ? 0 : rd_fail_memory(err);
+}
+
+json_t *rd_status_json(const struct rd_status *s)
+{
+    bool steps = s->first_step <= s->last_step;
+    return json_pack("{sb sI sI sI so so si si si si si si}", "complete", s->complete, "records",
+                     (json_int_t)s->records, "dropped", (json_int_t)s->dropped, "skipped", (json_int_t)s->skipped,
+                     "first_step", steps ? json_integer(s->first_step) : json_null(), "last_step",
+                     steps ? json_integer(s->last_step) : json_null(), "ranks", s->ranks, "missing_ranks",
+                     s->missing_ranks, "live_ranks", s->live_ranks, "cut_attempts", s->cut_attempts, "damaged_files",
+                     s->damaged_files, "evicted_files", s->evicted_files);
+}
+
+const char *rd_payload_name(uint32_t payload)
+{
+    static const char *const names[] = {"present", "stats_only", "evicted", "lost", "damaged"};
+    return names[payload];
+}
+
+/* The line is printed piece by piece, since Jansson's integers stop at 2^63 and a U64 maximum need not. */
+static bool put(FILE *out, const char *key, json_t *value)
+{
+    fprintf(out, ", \"%s\": ", key);
+    bool written = json_dumpf(value, out, DUMP_FLAGS) == 0;
+    json_decref(value);
+    return written;
+}
+
+static bool put_real(FILE *out, const char *key, bool exists, double value)
+{
+    return put(out, key, exists && value - value == 0 ? json_real(value) : json_null());
+}
+
+static bool put_extreme(FILE *out, const char *key, const struct rd_record *r, union rd_number value)
+{
+    uint32_t family = rd_dtypes[r->dtype].family;
+    if (family == RD_FAMILY_FLOAT || !r->stats->finite)
+        return put_real(out, key, r->stats->finite, value.f);
+    if (family == RD_FAMILY_SIGNED)
+        return put(out, key, json_integer(value.i));
+    return fprintf(out, ", \"%s\": %" PRIu64, key, value.u) > 0;
+}
+
+static bool put_stats(FILE *out, const struct rd_record *r)
+{
+    const struct rd_stats *s = r->stats;
+    bool ok = fprintf(out, ", \"stats\": {\"hash\": \"%016" PRIx64 "\"", s->hash) > 0;
+    if (s->numeric) {
+        ok = ok && put_extreme(out, "min", r, s->min) && put_extreme(out, "max", r, s->max) &&
+             put_real(out, "mean", s->finite, s->mean) && put_real(out, "l2", true, s->l2);
+        fprintf(out, ", \"nan\": %" PRIu64 ", \"pos_inf\": %" PRIu64 ", \"neg_inf\": %" PRIu64 ", \"zeros\": %" PRIu64,
+                s->nan, s->pos_inf, s->neg_inf, s->zeros);
+    }
+    fputc('}', out);
+    return ok;
+}
+
+static bool put_record(FILE *out, const struct rd_cursor *c)
+{
+    const struct rd_record *r = &c->record;
+    const char *kind = rd_kind_name(r->kind) ? rd_kind_name(r->kind) : "unknown";
+    fprintf(out, "{\"rank\": %u, \"attempt\": %u, \"step\": %" PRId64 ", \"seq\": %" PRIu64, r->rank, r->attempt,
+            r->step, r->seq);
+    bool ok = put(out, "model", json_string(r->model)) && put(out, "name", json_string(r->name)) &&
+              put(out, "op_type", json_string(r->op_type));
+    fprintf(out, ", \"kind\": \"%s\", \"index\": %u, \"call\": %u, \"dtype\": \"%s\", \"shape\": [", kind, r->index,
+            r->call, rd_dtypes[r->dtype].name);
+    for (uint32_t i = 0; i < r->ndim; i++)
+        fprintf(out, "%s%" PRId64, i ? ", " : "", r->shape[i]);
+    fprintf(out, "], \"nbytes\": %" PRIu64 ", \"has_data\": %s, \"payload\": \"%s\"", r->nbytes,
+            r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", rd_payload_name(r->payload));
+    if (r->payload == RD_PAYLOAD_PRESENT) {
+        const struct rd_payload_reader *p = &c->payload;
+        fprintf(out, ", \"file\": \"%s\"",
+                rd_file_path(r->rank, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, p->extents[0].segment).text);
+        ok = ok && put(out, "key", json_sprintf("%" PRId64 "/%s:%s#%" PRIu64, r->step, r->name, kind, r->seq));
+    }
+    fprintf(out, ", \"time_ns\": %" PRIu64 ", \"device\": \"%s\", \"device_index\": %u, \"stream_id\": %u", r->time_ns,
+            rd_device_name(r->device), r->device_index, r->stream_id);
+    fprintf(out, ", \"task_id\": %u, \"recomputed\": %s", r->task_id,
+            r->flags & RD_TENSOR_RECOMPUTED ? "true" : "false");
+    if (r->attributes)
+        ok = ok && put(out, "attributes", json_loads(r->attributes, 0, NULL));
+    if (r->stats)
+        ok = ok && put_stats(out, r);
+    fputc('}', out);
+    return ok && !ferror(out);
+}
+
+int rd_cursor_json(struct rd_cursor *c, char **json, struct rd_error *err)
+{
+    if (!c || !json)
+        return rd_fail_null(err, c ? "json" : "cursor");
+    *json = NULL;
+    if (!c->at_record)
+        return rd_fail(err, -EINVAL, "the cursor is not at a record");
+    size_t nbytes;
+    FILE *out = open_memstream(json, &nbytes);
+    if (!out)
+        return rd_fail_memory(err);
+    bool ok = put_record(out, c);
+    if (fclose(out) == 0 && ok && *json)
+        return 0;
+    free(*json);
+    *json = NULL;
+    return rd_fail_memory(err);
+}

@@ -1,0 +1,135 @@
+/* Reading payload. No byte reaches the caller as good before its extent's checksum has passed. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "format/run.h"
+#include "stats/stats.h"
+
+void rd_payload_close(struct rd_payload_reader *p)
+{
+    if (p->fd >= 0)
+        close(p->fd);
+    p->fd = -ENOENT;
+    p->segment = 0;
+}
+
+int rd_payload_open(struct rd_payload_reader *p, uint32_t segment)
+{
+    if (segment == p->segment)
+        return p->fd;
+    rd_payload_close(p);
+    p->segment = segment;
+    for (int tries = 0; tries < 3 && p->fd == -ENOENT; tries++) { /* It may be sealed between two tries. */
+        p->sealed = tries != 1;
+        struct rd_name path = rd_file_path(p->rank->number, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, segment);
+        p->fd = openat(p->run->fd, path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (p->fd < 0)
+            p->fd = rd_negative(-errno);
+    }
+    if (p->fd == -ENOENT)
+        rd_run_evicted(p->run, p->rank, RD_FILE_SEALED, segment);
+    else if (p->fd >= 0 && !p->sealed) /* Reading ahead of a live writer would cache blocks that it has yet to fill. */
+        posix_fadvise(p->fd, 0, 0, p->rank->live ? POSIX_FADV_RANDOM : POSIX_FADV_NORMAL);
+    return p->fd;
+}
+
+int rd_payload_extent(struct rd_payload_reader *p, const struct rd_extent *extent, void *to)
+{
+    int fd = rd_payload_open(p, extent->segment);
+    if (fd < 0)
+        return fd;
+    if (extent->codec)
+        return -ENOTSUP;
+    if (!to && !rd_grow(&p->scratch, &p->scratch_bytes, extent->nbytes + 1, 1))
+        return -ENOMEM;
+    to = to ? to : p->scratch;
+    for (int tries = 0; tries < 2; tries++) {
+        int rc = rd_read_all(fd, to, extent->nbytes, extent->file_offset);
+        if (rc < 0)
+            return rc == -ENODATA ? -EBADMSG : rc;
+        if (rd_kernels()->checksum(to, extent->nbytes) == extent->checksum)
+            return 0;
+        /* A page that was read while a direct write to it was in flight can be stale in the cache. */
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    }
+    return -EBADMSG;
+}
+
+static int check_readable(struct rd_cursor *c, const void *buffer, size_t count, struct rd_error *err)
+{
+    static const char *const reasons[] = {
+        [RD_PAYLOAD_STATS_ONLY] = "only its statistics were dumped",
+        [RD_PAYLOAD_EVICTED] = "it was evicted to keep within the disk quota",
+        [RD_PAYLOAD_LOST] = "it was lost in a crash, before it was flushed",
+        [RD_PAYLOAD_DAMAGED] = "its segment, or a part of its index, is missing",
+    };
+    if (!c || (!buffer && count))
+        return rd_fail_null(err, c ? "buffer" : "cursor");
+    if (!c->at_record)
+        return rd_fail(err, -EINVAL, "the cursor is not at a record");
+    const struct rd_record *r = &c->record;
+    if (r->payload == RD_PAYLOAD_PRESENT)
+        return 0;
+    return rd_fail(err, r->payload == RD_PAYLOAD_DAMAGED ? -EBADMSG : -ENODATA,
+                   "%s at step %" PRId64 " has no payload: %s", r->name, r->step, reasons[r->payload]);
+}
+
+int rd_cursor_read(struct rd_cursor *c, uint64_t offset, void *buffer, size_t nbytes, struct rd_error *err)
+{
+    int rc = check_readable(c, buffer, nbytes, err);
+    if (rc < 0)
+        return rc;
+    const struct rd_record *r = &c->record;
+    struct rd_payload_reader *p = &c->payload;
+    if (offset > r->nbytes || nbytes > r->nbytes - offset)
+        return rd_fail(err, -ERANGE, "the read goes past the %" PRIu64 " bytes of %s", r->nbytes, r->name);
+    size_t at = 0;
+    for (size_t end = p->extent_count; at + 1 < end;) {
+        size_t middle = (at + end) / 2;
+        *(p->extents[middle].record_offset <= offset ? &at : &end) = middle;
+    }
+    for (unsigned char *out = buffer; nbytes; at++) {
+        const struct rd_extent *e = &p->extents[at];
+        size_t skip = offset - e->record_offset, take = rd_min(nbytes, e->nbytes - skip);
+        rc = rd_payload_extent(p, e, take == e->nbytes ? out : NULL);
+        if (rc < 0) {
+            struct rd_name path = rd_file_path(r->rank, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, e->segment);
+            if (rc != -EBADMSG)
+                return rd_fail_os(err, rc, "read %s/%s", p->run->path, path.text);
+            return rd_fail(err, rc,
+                           "%s at step %" PRId64 " is damaged: the %u bytes at %" PRIu64 " of %s fail their checksum",
+                           r->name, r->step, e->nbytes, e->file_offset, path.text);
+        }
+        if (take != e->nbytes)
+            memcpy(out, p->scratch + skip, take);
+        out += take;
+        offset += take;
+        nbytes -= take;
+    }
+    return 0;
+}
+
+int rd_cursor_values(struct rd_cursor *c, uint64_t first, union rd_number *values, size_t count, struct rd_error *err)
+{
+    int rc = check_readable(c, values, count, err);
+    if (rc < 0)
+        return rc;
+    uint32_t dtype = c->record.dtype;
+    if (rd_dtypes[dtype].family == RD_FAMILY_OPAQUE)
+        return rd_fail(err, -ENOTSUP, "%s values are packed in a way that their producer defines",
+                       rd_dtypes[dtype].name);
+    uint64_t size = rd_dtype_bytes(dtype), elements = c->record.nbytes / size;
+    if (first > elements || count > elements - first)
+        return rd_fail(err, -ERANGE, "the read goes past the %" PRIu64 " elements of %s", elements, c->record.name);
+    rc = rd_cursor_read(c, first * size, values, count * size, err);
+    if (rd_dtypes[dtype].family == RD_FAMILY_COMPLEX) {
+        dtype = dtype == RD_C64 ? RD_F32 : RD_F64;
+        count *= 2;
+        size /= 2;
+    }
+    while (rc == 0 && count--) /* In place, so from the back. */
+        values[count] = rd_dtype_widen(dtype, (unsigned char *)values + count * size);
+    return rc;
+}

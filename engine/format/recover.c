@@ -1,0 +1,272 @@
+/* Sealing what a crashed writer left.
+ *
+ * Segments are sealed first, from the records whose checksums pass; then the index files are ended, in order. Each
+ * step can be done again, so a recovery that is itself cut short loses nothing. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "format/run.h"
+#include "format/segment.h"
+
+struct survivor {
+    struct rd_record_entry entry;
+    int64_t shape[RD_MAX_DIMS];
+    uint64_t file_offset, nbytes;
+    uint32_t segment;
+    char *stem;
+};
+
+struct casualty {
+    uint64_t seq;
+    int64_t step;
+};
+
+struct recovery {
+    struct rd_run *run;
+    struct rd_rank *rank;
+    int folder;
+    struct rd_numbers partials;
+    struct survivor *survivors;
+    size_t survivor_count, survivor_capacity;
+    struct casualty *casualties;
+    size_t casualty_count, casualty_capacity;
+    size_t sealed, ended;
+};
+
+static int note_record(struct recovery *v, const struct rd_cursor *c)
+{
+    const struct rd_record *r = &c->record;
+    if (r->payload == RD_PAYLOAD_LOST && !c->voided) {
+        if (!rd_grow(&v->casualties, &v->casualty_capacity, v->casualty_count + 1, sizeof(*v->casualties)))
+            return -ENOMEM;
+        v->casualties[v->casualty_count++] = (struct casualty){r->seq, r->step};
+    } else if (r->payload == RD_PAYLOAD_PRESENT && !c->payload.sealed) {
+        if (!rd_grow(&v->survivors, &v->survivor_capacity, v->survivor_count + 1, sizeof(*v->survivors)))
+            return -ENOMEM;
+        struct survivor *s = &v->survivors[v->survivor_count++];
+        *s = (struct survivor){
+            .entry = {.seq = r->seq, .facts = {.step = r->step, .dtype = (uint8_t)r->dtype, .ndim = (uint8_t)r->ndim}},
+            .file_offset = c->payload.extents[0].file_offset,
+            .nbytes = r->nbytes,
+            .segment = c->payload.extents[0].segment,
+            .stem = rd_key_stem(r->name, r->kind),
+        };
+        memcpy(s->shape, r->shape, sizeof(s->shape));
+        return s->stem ? 0 : -ENOMEM;
+    }
+    return 0;
+}
+
+/* Only the index files that are unended, or that name an unsealed segment, are read. */
+static int survey(struct recovery *v, struct rd_error *err)
+{
+    const struct rd_index_file *file = v->rank->files, *end = file + v->rank->file_count;
+    while (file < end && file->summary.ending &&
+           (!v->partials.count || file->summary.last_segment < v->partials.items[0]))
+        file++;
+    if (file == end)
+        return 0;
+    struct rd_cursor *c;
+    const struct rd_record *record;
+    int rc = rd_cursor_open(&c, v->run, &(struct rd_filter){sizeof(struct rd_filter), RD_FILTER_ALL_ATTEMPTS}, err);
+    if (rc == 0) /* A record's first extents may be one file earlier. */
+        c->first_file = file->header.number - (file->header.number > 0);
+    while (rc >= 0 && (rc = rd_cursor_next(c, &record, err)) > 0)
+        rc = note_record(v, c) < 0 ? rd_fail_memory(err) : 0;
+    rd_cursor_close(c);
+    return rc;
+}
+
+static int by_place(const void *left, const void *right)
+{
+    const struct survivor *a = left, *b = right;
+    if (a->file_offset != b->file_offset)
+        return a->file_offset > b->file_offset ? 1 : -1;
+    return (a->nbytes > b->nbytes) - (a->nbytes < b->nbytes);
+}
+
+static int build_header(struct recovery *v, uint32_t number, struct rd_header *header)
+{
+    uint64_t payload_at = UINT64_MAX, bound = RD_HEADER_FIXED_BYTES;
+    struct survivor *end = v->survivors + v->survivor_count;
+    for (struct survivor *s = v->survivors; s < end; s++) {
+        payload_at = s->segment == number ? rd_min(payload_at, s->file_offset) : payload_at;
+        bound += s->segment == number ? rd_header_entry_bound(strlen(s->stem), s->entry.facts.ndim) : 0;
+    }
+    /* The first records may be lost, so this can be later than the writer's header ended. It keeps their alignment. */
+    uint64_t capacity = rd_min(payload_at, 16 * RD_MIB) / 16 * 16;
+    char *text = malloc(payload_at == UINT64_MAX ? bound : rd_max(bound, capacity));
+    if (!text)
+        return -ENOMEM;
+    rd_header_begin(header, text, capacity);
+    for (struct survivor *s = v->survivors; s < end; s++) {
+        s->entry.shape = s->shape;
+        if (s->segment == number && s->file_offset < header->end_offset)
+            return -EBADMSG;
+        if (s->segment == number)
+            rd_header_add(header, s->stem, &s->entry, s->file_offset, s->nbytes);
+    }
+    return header->used < capacity ? 0 : -EBADMSG;
+}
+
+static int seal_partial(struct recovery *v, uint32_t number, struct rd_error *err)
+{
+    struct rd_name name = rd_file_name(RD_FILE_PARTIAL, number);
+    struct rd_header header = {0};
+    int fd = rd_fd_keep(openat(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    int rc = fd < 0 ? fd : build_header(v, number, &header);
+    /* Sealing cuts off what no record names. Where the index is damaged, that could be someone's only copy. */
+    bool leave = rc == -EBADMSG || (rc == 0 && v->run->status.damaged_files);
+    if (leave)
+        rc = fdatasync(fd) < 0 ? -errno : 0;
+    else if (rc == 0)
+        rc = rd_segment_seal(v->folder, fd, number, &header);
+    v->sealed += !leave;
+    free(header.text);
+    rd_fd_close(fd);
+    return rc < 0 ? rd_fail_os(err, rc, "seal %s/%s", v->run->path,
+                               rd_file_path(v->rank->number, RD_FILE_PARTIAL, number).text)
+                  : 0;
+}
+
+static int append_casualties(struct recovery *v, struct rd_index_tail *tail)
+{
+    unsigned char frame[4096];
+    int rc = 0;
+    for (size_t i = 0; i < v->casualty_count && rc == 0;) {
+        unsigned char *out = frame + RD_FRAME_HEADER_BYTES;
+        for (; i < v->casualty_count && out + 32 < frame + sizeof(frame); i++)
+            out = rd_put_numbers(out, RD_ENTRY_VOID, v->casualties[i].seq, (uint64_t)v->casualties[i].step);
+        rc = rd_index_append(tail, frame, out);
+    }
+    return rc;
+}
+
+/* `fresh` stands in for a header that never reached the disk. */
+static int end_index(struct recovery *v, struct rd_index_file *file, struct rd_index_header *fresh,
+                     struct rd_error *err)
+{
+    struct rd_name name = rd_file_name(RD_FILE_INDEX, file->header.number);
+    struct rd_index_tail tail = {
+        .fd = rd_fd_keep(openat(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)),
+        .number = file->header.number,
+        .nbytes = file->nbytes,
+        .summary = file->summary,
+    };
+    int rc = tail.fd < 0 ? tail.fd : ftruncate(tail.fd, (off_t)tail.nbytes) < 0 ? -errno : 0;
+    if (rc == 0 && !file->header.version) {
+        fresh->number = file->header.number;
+        rd_index_header_finish(fresh);
+        file->header = *fresh;
+        rc = rd_write_all(tail.fd, fresh, sizeof(*fresh), 0);
+    }
+    if (rc == 0 && !v->ended++) /* Into the first, before any end entry vouches for their payload. */
+        rc = append_casualties(v, &tail);
+    if (rc == 0)
+        rc = rd_index_end(&tail, RD_RECOVERED);
+    rd_fd_close(tail.fd);
+    return rc < 0 ? rd_fail_os(err, rc, "recover %s/%s", v->run->path,
+                               rd_file_path(v->rank->number, RD_FILE_INDEX, tail.number).text)
+                  : 0;
+}
+
+static int end_indexes(struct recovery *v, struct rd_index_header *next, uint32_t *last_segment, struct rd_error *err)
+{
+    *next = (struct rd_index_header){.rank = v->rank->number, .number = 1};
+    if (getrandom(next->run_id, sizeof(next->run_id), 0) < 0)
+        return rd_fail_errno(err, "make a run id");
+    size_t first = v->rank->file_count; /* Unended files before an ended one are damage, which is left as it is. */
+    while (first && !v->rank->files[first - 1].summary.ending)
+        first--;
+    for (size_t i = 0; i < v->rank->file_count; i++) {
+        struct rd_index_file *file = &v->rank->files[i];
+        int rc = i >= first && (file->header.version || !file->damaged) ? end_index(v, file, next, err) : 0;
+        if (rc < 0)
+            return rc;
+        if (file->header.version) {
+            memcpy(next->run_id, file->header.run_id, sizeof(next->run_id));
+            next->attempt = file->header.attempt + 1;
+        }
+        next->number = file->header.number + 1;
+        *last_segment = (uint32_t)rd_max(*last_segment, file->summary.last_segment);
+    }
+    return 0;
+}
+
+static int recover(struct recovery *v, struct rd_index_header *next, uint32_t *last_segment, struct rd_error *err)
+{
+    int rc = rd_folder_last(v->folder, RD_FILE_SEALED, last_segment);
+    if (rc < 0 || (rc = rd_folder_list(v->folder, ".", RD_FILE_PARTIAL, &v->partials)) < 0)
+        return rd_fail_os(err, rc, "list %s/%s", v->run->path, rd_file_name(RD_FILE_RANK, v->rank->number).text);
+    rc = survey(v, err);
+    if (v->survivor_count)
+        qsort(v->survivors, v->survivor_count, sizeof(*v->survivors), by_place);
+    for (size_t i = 0; i < v->partials.count && rc == 0; i++) {
+        *last_segment = rd_max(*last_segment, v->partials.items[i]);
+        rc = seal_partial(v, v->partials.items[i], err);
+    }
+    *last_segment = (uint32_t)rd_max(*last_segment, v->rank->evicted_segments);
+    if (rc == 0 && v->rank->file_count && fsync(v->folder) < 0)
+        rc = rd_fail_errno(err, "sync %s", v->run->path);
+    return rc < 0 ? rc : end_indexes(v, next, last_segment, err);
+}
+
+int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report, struct rd_index_header *next,
+                    uint32_t *last_segment, struct rd_error *err)
+{
+    struct recovery v = {.folder = folder};
+    int rc = rd_run_open_rank(&v.run, path, rank, err);
+    if (rc < 0)
+        return rc;
+    v.rank = &v.run->ranks[0];
+    rc = recover(&v, next, last_segment, err);
+    if (report && (v.sealed || v.ended))
+        json_array_append_new(report, json_pack("{sI sI sI sI sI}", "rank", (json_int_t)rank, "segments",
+                                                (json_int_t)v.sealed, "index_files", (json_int_t)v.ended, "records",
+                                                (json_int_t)v.survivor_count, "lost", (json_int_t)v.casualty_count));
+    for (size_t i = 0; i < v.survivor_count; i++)
+        free(v.survivors[i].stem);
+    free(v.survivors);
+    free(v.casualties);
+    free(v.partials.items);
+    rd_run_close(v.run);
+    return rc;
+}
+
+static int lock_and_recover(struct rd_run *run, uint32_t rank, json_t *report, struct rd_error *err)
+{
+    struct rd_name name = rd_file_name(RD_FILE_RANK, rank);
+    struct rd_index_header next;
+    uint32_t last_segment;
+    int folder = rd_fd_keep(openat(run->fd, name.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int lock = folder < 0 ? folder : rd_folder_lock(folder, 0600);
+    int rc = lock >= 0        ? rd_recover_rank(run->path, rank, folder, report, &next, &last_segment, err)
+             : lock == -EBUSY ? rd_fail(err, lock, "%s/%s has a live writer", run->path, name.text)
+                              : rd_fail_os(err, lock, "lock %s/%s", run->path, name.text);
+    rd_folder_unlock(lock);
+    rd_fd_close(folder);
+    return rc;
+}
+
+int rd_recover(const char *path, char **json, struct rd_error *err)
+{
+    if (!json)
+        return rd_fail_null(err, "json");
+    *json = NULL;
+    struct rd_run *run;
+    int rc = rd_run_open(&run, path, err);
+    if (rc < 0)
+        return rc;
+    json_t *ranks = json_array();
+    for (size_t i = 0; i < run->rank_count && rc == 0; i++)
+        rc = lock_and_recover(run, run->ranks[i].number, ranks, err);
+    if (rc == 0 && (rc = rd_run_refresh(run, err)) == 0)
+        rc =
+            rd_json_finish(json_pack("{sO so}", "recovered", ranks, "status", rd_status_json(&run->status)), json, err);
+    json_decref(ranks);
+    rd_run_close(run);
+    return rc;
+}

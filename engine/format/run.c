@@ -1,0 +1,229 @@
+/* Opening a run: its ranks, the ends of their index files, and what those say about missing records. */
+#include "format/run.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Files end in order, so an unended one before an ended one was cut short later. */
+static void judge_files(struct rd_rank *rank)
+{
+    bool later_ended = false;
+    for (size_t i = rank->file_count; i--;) {
+        struct rd_index_file *file = &rank->files[i];
+        file->damaged |= later_ended && !file->summary.ending && !rank->live;
+        later_ended |= file->summary.ending != RD_UNENDED;
+        rank->evicted_segments = rd_max(rank->evicted_segments, file->summary.evicted_segments);
+        rank->evicted_indexes = rd_max(rank->evicted_indexes, file->summary.evicted_indexes);
+    }
+    uint64_t expected = rank->evicted_indexes + 1;
+    for (size_t i = 0; i < rank->file_count; i++) {
+        uint64_t number = rank->files[i].header.number;
+        rank->missing_files += number > expected ? (uint32_t)(number - expected) : 0;
+        expected = rd_max(expected, number + 1);
+    }
+    if (!rank->live && rank->file_count && rank->files[rank->file_count - 1].summary.ending == RD_ROLLED)
+        rank->missing_files++;
+}
+
+static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
+{
+    struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
+    struct rd_numbers numbers;
+    rank->live = !locked_by_caller && rd_folder_locked(run->fd, rank->number);
+    int rc = rd_folder_list(run->fd, name.text, RD_FILE_INDEX, &numbers);
+    if (rc < 0)
+        return rd_fail_os(err, rc, "list %s/%s", run->path, name.text);
+    rank->files = calloc(numbers.count + 1, sizeof(*rank->files));
+    rc = rank->files ? 0 : rd_fail_memory(err);
+    for (size_t i = 0; i < numbers.count && rc == 0; i++) {
+        rc = rd_index_peek(run, rank->number, numbers.items[i], &rank->files[rank->file_count], err);
+        rank->file_count += rc == 0;
+        if (rc == -ENOENT) /* Evicted just now, or else a gap. */
+            rc = 0;
+    }
+    free(numbers.items);
+    if (rc < 0)
+        return rc;
+    rank->live = rank->live || (!locked_by_caller && rd_folder_locked(run->fd, rank->number));
+    judge_files(rank);
+    return 0;
+}
+
+static void count_rank(struct rd_status *status, const struct rd_rank *rank)
+{
+    status->live_ranks += rank->live;
+    status->damaged_files += rank->missing_files;
+    status->evicted_files += (uint32_t)rank->evicted_indexes;
+    status->missing_ranks += !rank->file_count && !rank->live;
+    bool cut = false;
+    for (size_t i = 0; i < rank->file_count; i++) {
+        const struct rd_summary *s = &rank->files[i].summary;
+        status->records += s->records;
+        status->dropped += s->dropped;
+        status->skipped += s->skipped;
+        status->first_step = rd_min(status->first_step, s->first_step);
+        status->last_step = rd_max(status->last_step, s->last_step);
+        status->damaged_files += rank->files[i].damaged;
+        cut |= s->errors || s->ending == RD_RECOVERED || (!s->ending && !rank->live);
+        const struct rd_index_header *next = i + 1 < rank->file_count ? &rank->files[i + 1].header : NULL;
+        if (!next || (next->version && next->attempt != rank->files[i].header.attempt)) {
+            status->cut_attempts += cut;
+            cut = false;
+        }
+    }
+}
+
+static void count_run(struct rd_run *run)
+{
+    struct rd_status *s = &run->status;
+    *s = (struct rd_status){.first_step = INT64_MAX, .last_step = -1, .ranks = (uint32_t)run->rank_count};
+    uint32_t world_size = 0;
+    for (size_t r = 0; r < run->rank_count; r++) {
+        count_rank(s, &run->ranks[r]);
+        for (size_t i = 0; i < run->ranks[r].file_count; i++)
+            world_size = rd_max(world_size, run->ranks[r].files[i].header.world_size);
+    }
+    s->missing_ranks += world_size;
+    for (size_t r = 0; r < run->rank_count; r++)
+        s->missing_ranks -= run->ranks[r].number < world_size;
+    s->complete = !(s->dropped || s->skipped || s->missing_ranks || s->live_ranks || s->cut_attempts ||
+                    s->damaged_files || s->evicted_files);
+}
+
+static void free_ranks(struct rd_rank *ranks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        free(ranks[i].files);
+    free(ranks);
+}
+
+static void keep_seen(struct rd_rank *now, const struct rd_run *before)
+{
+    for (size_t r = 0; r < before->rank_count; r++) {
+        const struct rd_rank *old = &before->ranks[r];
+        for (size_t i = 0, j = 0; old->number == now->number && i < now->file_count && j < old->file_count;) {
+            uint32_t new_number = now->files[i].header.number, old_number = old->files[j].header.number;
+            if (new_number == old_number)
+                now->files[i].seen_bytes = old->files[j].nbytes;
+            i += new_number <= old_number;
+            j += old_number <= new_number;
+        }
+    }
+}
+
+static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
+{
+    struct rd_numbers numbers = {0};
+    int rc = only ? 0 : rd_folder_list(run->fd, ".", RD_FILE_RANK, &numbers);
+    if (rc < 0)
+        return rd_fail_os(err, rc, "list %s", run->path);
+    size_t count = only ? 1 : numbers.count;
+    if (!count)
+        return rd_fail(err, -ENOENT, "%s is not a run: it holds no folder such as rank-00000", run->path);
+    struct rd_rank *ranks = calloc(count, sizeof(*ranks));
+    rc = ranks ? 0 : rd_fail_memory(err);
+    for (size_t i = 0; i < count && rc == 0; i++) {
+        ranks[i].number = only ? *only : numbers.items[i];
+        rc = scan_rank(run, &ranks[i], only, err);
+        keep_seen(&ranks[i], run);
+    }
+    free(numbers.items);
+    if (rc < 0) {
+        free_ranks(ranks, ranks ? count : 0);
+        return rc;
+    }
+    free_ranks(run->ranks, run->rank_count);
+    run->ranks = ranks;
+    run->rank_count = count;
+    count_run(run);
+    return 0;
+}
+
+static int open_run(struct rd_run **out, const char *path, const uint32_t *only, struct rd_error *err)
+{
+    if (!out || !path)
+        return rd_fail_null(err, out ? "path" : "run");
+    *out = NULL;
+    struct rd_run *run = calloc(1, sizeof(*run));
+    if (!run)
+        return rd_fail_memory(err);
+    run->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int rc = run->fd < 0 ? rd_fail_errno(err, "open the run %s", path) : 0;
+    if (rc == 0)
+        rc = (run->path = strdup(path)) ? scan(run, only, err) : rd_fail_memory(err);
+    if (rc < 0)
+        rd_run_close(run);
+    else
+        *out = run;
+    return rc;
+}
+
+int rd_run_open(struct rd_run **run, const char *path, struct rd_error *err)
+{
+    return open_run(run, path, NULL, err);
+}
+
+int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err)
+{
+    return open_run(run, path, &rank, err);
+}
+
+int rd_run_refresh(struct rd_run *run, struct rd_error *err)
+{
+    return run ? scan(run, NULL, err) : rd_fail_null(err, "run");
+}
+
+void rd_run_close(struct rd_run *run)
+{
+    if (!run)
+        return;
+    if (run->fd >= 0)
+        close(run->fd);
+    free_ranks(run->ranks, run->rank_count);
+    free(run->path);
+    free(run);
+}
+
+const struct rd_status *rd_run_status(const struct rd_run *run)
+{
+    return run ? &run->status : NULL;
+}
+
+void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file)
+{
+    run->status.damaged_files += !file->damaged;
+    run->status.complete = 0;
+    file->damaged = true;
+}
+
+bool rd_run_evicted(struct rd_run *run, struct rd_rank *rank, enum rd_file_type type, uint32_t number)
+{
+    const uint64_t *mark = type == RD_FILE_INDEX ? &rank->evicted_indexes : &rank->evicted_segments;
+    if (number > *mark) { /* A writer logs an eviction before it unlinks, so it may have done so since we looked. */
+        struct rd_rank now = {.number = rank->number};
+        if (scan_rank(run, &now, true, NULL) == 0) {
+            rank->evicted_indexes = rd_max(rank->evicted_indexes, now.evicted_indexes);
+            rank->evicted_segments = rd_max(rank->evicted_segments, now.evicted_segments);
+        }
+        free(now.files);
+    }
+    return number <= *mark;
+}
+
+int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file, struct rd_index *index,
+                struct rd_error *err)
+{
+    if (!file->header.version)
+        return 0;
+    int rc = rd_index_load(run, rank->number, file->header.number, file->nbytes, index, err);
+    if (rc == -ENOENT && rd_run_evicted(run, rank, RD_FILE_INDEX, file->header.number)) {
+        run->status.evicted_files++;
+        run->status.complete = 0;
+        return 0;
+    }
+    if (rc == -ENOENT || (rc == 0 && (index->file.damaged || index->file.nbytes < file->nbytes)))
+        rd_run_mark_damaged(run, file);
+    return rc == -ENOENT ? 0 : rc < 0 ? rc : 1;
+}

@@ -1,0 +1,126 @@
+/* The reader's insides: a run's index files, one of them in memory, and the cursor. */
+#ifndef RD_RUN_H
+#define RD_RUN_H
+
+#include <jansson.h>
+
+#include "format/folder.h"
+#include "format/index.h"
+
+struct rd_index_file {
+    struct rd_index_header header; /* All zero but `number` if it is not valid. */
+    struct rd_summary summary;
+    uint64_t nbytes;     /* Up to the crash tail, when the run was opened. Cursors read no further. */
+    uint64_t seen_bytes; /* The same, before the last refresh. */
+    bool damaged;
+};
+
+struct rd_rank {
+    uint32_t number;
+    bool live;
+    struct rd_index_file *files;
+    size_t file_count;
+    uint64_t evicted_segments, evicted_indexes;
+    uint32_t missing_files; /* Gaps in the numbers that no eviction explains. */
+};
+
+struct rd_run {
+    char *path;
+    int fd;
+    struct rd_rank *ranks;
+    size_t rank_count;
+    struct rd_status status;
+};
+
+/* Open one rank alone, whose lock the caller holds. */
+int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err);
+void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file);
+/* Whether the quota has removed a file. For a live rank this looks at the index again. */
+bool rd_run_evicted(struct rd_run *run, struct rd_rank *rank, enum rd_file_type type, uint32_t number);
+
+/* An index file in memory. */
+struct rd_index {
+    struct rd_index_file file;
+    unsigned char *bytes;
+    struct rd_entry *frames;
+    size_t frame_count;
+    uint64_t committed_bytes;  /* Payload that is named before this offset is durable. */
+    struct rd_tap_entry *taps; /* By id, once rd_index_define has run; `name` is NULL for an id that is not here. */
+    size_t tap_count;
+    const char **attributes;
+    size_t attribute_count;
+};
+
+/* Read a file's header and end entry only. If it has none, read it all. */
+int rd_index_peek(struct rd_run *run, uint32_t rank, uint32_t number, struct rd_index_file *file, struct rd_error *err);
+int rd_index_load(struct rd_run *run, uint32_t rank, uint32_t number, uint64_t limit_bytes, struct rd_index *index,
+                  struct rd_error *err);
+/* Take in a tap or attributes entry, and refuse one that must be understood. Other entries are left alone. */
+int rd_index_define(struct rd_index *index, struct rd_entry entry, struct rd_error *err);
+void rd_index_free(struct rd_index *index);
+/* Load one of a run's files as the run saw it. 0 if it has gone or has no header, else 1. */
+int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file, struct rd_index *index,
+                struct rd_error *err);
+
+static inline const struct rd_tap_entry *rd_index_tap(const struct rd_index *index, uint64_t id)
+{
+    return id < index->tap_count && index->taps[id].name ? &index->taps[id] : NULL;
+}
+
+/* A checked copy of a caller's filter, with every range filled in. */
+int rd_filter_copy(struct rd_filter *to, const struct rd_filter *from, struct rd_error *err);
+void rd_filter_free(struct rd_filter *filter);
+bool rd_filter_wants_tap(const struct rd_filter *filter, const struct rd_tap_entry *tap);
+bool rd_filter_wants_file(const struct rd_filter *filter, const struct rd_rank *rank, const struct rd_index_file *file);
+
+/* The payload of the record that a cursor is at. */
+struct rd_payload_reader {
+    struct rd_run *run;
+    struct rd_rank *rank;
+    struct rd_extent *extents; /* In the record's order. */
+    size_t extent_count, extent_capacity;
+    uint32_t segment; /* The one that `fd` is for; fd is a negative errno if it could not be opened. */
+    int fd;
+    bool sealed;
+    unsigned char *scratch;
+    size_t scratch_bytes;
+};
+
+/* Open a segment under whichever name it has. Returns the descriptor, which stays the reader's. */
+int rd_payload_open(struct rd_payload_reader *reader, uint32_t segment);
+/* Read an extent and check it. With `to` NULL it goes to the scratch buffer. -EBADMSG if it is wrong or cut short. */
+int rd_payload_extent(struct rd_payload_reader *reader, const struct rd_extent *extent, void *to);
+void rd_payload_close(struct rd_payload_reader *reader);
+
+struct rd_cursor {
+    struct rd_record record;
+    struct rd_stats stats;
+    struct rd_payload_reader payload;
+    bool at_record;
+    bool voided;         /* Recovery has marked the payload as lost. */
+    uint32_t first_file; /* Index files before this number are passed over. */
+
+    struct rd_filter filter;
+    size_t next_rank, next_file;
+    struct rd_item *items; /* Entries of this attempt that are loaded and not yet returned, by seq. */
+    size_t item_count, item_capacity, next_item;
+    uint64_t safe_seq; /* No file still to be loaded has a seq below this. */
+    struct rd_loaded *loaded;
+    int64_t *repeated_steps; /* Steps that a later attempt has too, ascending. */
+    size_t repeated_count, repeated_capacity;
+};
+
+/* Seal what a crashed writer left in a rank whose lock the caller holds, and add it to `report`, if any.
+ * `next` gets the run id, attempt and number for the next index file, and *last_segment the highest ever named. */
+int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report, struct rd_index_header *next,
+                    uint32_t *last_segment, struct rd_error *err);
+
+int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
+                             struct rd_error *err);
+
+/* Turn a report into the text that public calls return, and release it. */
+int rd_json_finish(json_t *report, char **json, struct rd_error *err);
+json_t *rd_status_json(const struct rd_status *status);
+const char *rd_payload_name(uint32_t payload);
+
+#endif

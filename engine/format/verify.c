@@ -1,0 +1,150 @@
+/* Checking every checksum of a run: index frames, payload, segment headers and attachments. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "format/run.h"
+#include "format/segment.h"
+
+#define MAX_LISTED 100
+
+struct check {
+    struct rd_run *run;
+    const struct rd_progress *progress;
+    json_t *problems;
+    uint64_t problem_count, records, bytes, segments;
+    uint64_t payloads[RD_PAYLOAD_DAMAGED + 1];
+};
+
+static void complain(const char *message, void *arg)
+{
+    struct check *check = arg;
+    if (check->problem_count++ < MAX_LISTED)
+        json_array_append_new(check->problems, json_string(message));
+}
+
+static void complain_of_file(struct check *check, struct rd_name path, const char *trouble)
+{
+    struct rd_error problem;
+    rd_error_set(&problem, -EBADMSG, false, "%s: %s", path.text, trouble);
+    complain(problem.message, check);
+}
+
+static int check_record(struct check *check, struct rd_cursor *c, struct rd_error *err)
+{
+    const struct rd_record *r = &c->record;
+    struct rd_payload_reader *p = &c->payload;
+    struct rd_error problem;
+    uint32_t state = r->payload;
+    int rc = state == RD_PAYLOAD_DAMAGED ? rd_cursor_read(c, 0, NULL, 0, &problem) : 0;
+    for (size_t i = 0; state == RD_PAYLOAD_PRESENT && i < p->extent_count && rc == 0; i++) {
+        rc = rd_payload_extent(p, &p->extents[i], NULL);
+        if (rc < 0 && rc != -ENOMEM) /* Once more, for the words. */
+            rc = rd_cursor_read(c, p->extents[i].record_offset, p->scratch, p->extents[i].nbytes, &problem);
+        else if (rc < 0)
+            return rd_fail_memory(err);
+        check->bytes += p->extents[i].nbytes;
+    }
+    if (rc < 0 && rc != -EBADMSG && rc != -EIO)
+        return rd_fail_with(err, &problem);
+    if (rc < 0)
+        complain(problem.message, check);
+    check->payloads[rc < 0 ? RD_PAYLOAD_DAMAGED : state]++;
+    const struct rd_progress *progress = check->progress;
+    if (progress && progress->report(check->records, check->run->status.records, progress->arg))
+        return rd_fail(err, -ECANCELED, "stopped");
+    check->records++;
+    return 0;
+}
+
+static int check_records(struct check *check, struct rd_error *err)
+{
+    struct rd_cursor *c;
+    const struct rd_record *record;
+    struct rd_filter all = {.size = sizeof(all), .flags = RD_FILTER_ALL_ATTEMPTS};
+    int rc = rd_cursor_open(&c, check->run, &all, err);
+    while (rc >= 0 && (rc = rd_cursor_next(c, &record, err)) > 0)
+        rc = check_record(check, c, err);
+    rd_cursor_close(c);
+    return rc;
+}
+
+static int check_segments(struct check *check, const struct rd_rank *rank, struct rd_error *err)
+{
+    struct rd_run *run = check->run;
+    struct rd_numbers numbers;
+    struct rd_name path = rd_file_name(RD_FILE_RANK, rank->number);
+    int rc = rd_folder_list(run->fd, path.text, RD_FILE_SEALED, &numbers);
+    for (size_t i = 0; i < numbers.count && rc == 0; i++) {
+        path = rd_file_path(rank->number, RD_FILE_SEALED, numbers.items[i]);
+        int fd = openat(run->fd, path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        rc = fd >= 0 ? rd_segment_check(fd) : errno == ENOENT ? 0 : -errno;
+        if (fd >= 0)
+            close(fd);
+        if (rc == -EBADMSG) {
+            complain_of_file(check, path, "its header or its size is wrong");
+            rc = 0;
+        }
+        check->segments++;
+    }
+    free(numbers.items);
+    return rc < 0 ? rd_fail_os(err, rc, "read %s/%s", run->path, path.text) : 0;
+}
+
+static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_error *err)
+{
+    if (rank->missing_files)
+        complain_of_file(check, rd_file_name(RD_FILE_RANK, rank->number), "an index file is missing");
+    for (struct rd_index_file *file = rank->files; file < rank->files + rank->file_count; file++) {
+        struct rd_index index;
+        bool unread = file->summary.first_step > file->summary.last_step; /* The cursor had no need of it. */
+        int rc = unread ? rd_run_load(check->run, rank, file, &index, err) : 0;
+        if (rc < 0)
+            return rc;
+        if (rc > 0)
+            rd_index_free(&index);
+        if (file->damaged)
+            complain_of_file(check, rd_file_path(rank->number, RD_FILE_INDEX, file->header.number),
+                             "a part of it is damaged, so records may be missing");
+    }
+    return 0;
+}
+
+int rd_verify(const char *path, const struct rd_progress *progress, char **json, struct rd_error *err)
+{
+    if (!json)
+        return rd_fail_null(err, "json");
+    *json = NULL;
+    struct check check = {.progress = progress};
+    int rc = rd_run_open(&check.run, path, err);
+    if (rc < 0)
+        return rc;
+    check.problems = json_array();
+    rc = check_records(&check, err);
+    for (size_t i = 0; i < check.run->rank_count && rc == 0; i++)
+        if ((rc = check_segments(&check, &check.run->ranks[i], err)) == 0)
+            rc = check_indexes(&check, &check.run->ranks[i], err);
+    if (rc == 0)
+        rc = rd_run_check_attachments(check.run, complain, &check, err);
+
+    json_t *payloads = json_object();
+    for (uint32_t state = 0; state < rd_countof(check.payloads); state++)
+        json_object_set_new(payloads, rd_payload_name(state), json_integer((json_int_t)check.payloads[state]));
+    bool whole = check.run->status.complete && !check.payloads[RD_PAYLOAD_LOST] && !check.payloads[RD_PAYLOAD_EVICTED];
+    int verdict = check.problem_count ? RD_FOUND : whole ? RD_CLEAN : RD_INCOMPLETE;
+    json_t *report =
+        json_pack("{ss sI sI sI so sI so so}", "verdict",
+                  verdict == RD_FOUND ? "damaged"
+                  : whole             ? "clean"
+                                      : "incomplete",
+                  "records", (json_int_t)check.records, "bytes", (json_int_t)check.bytes, "segments",
+                  (json_int_t)check.segments, "payloads", payloads, "problem_count", (json_int_t)check.problem_count,
+                  "problems", check.problems, "status", rd_status_json(&check.run->status));
+    rd_run_close(check.run);
+    if (rc < 0) {
+        json_decref(report);
+        return rc;
+    }
+    rc = rd_json_finish(report, json, err);
+    return rc < 0 ? rc : verdict;
+}

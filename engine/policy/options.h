@@ -1,0 +1,68 @@
+/* The options of the `ringdump` object. One table drives the JSON, rd_config_set, Python's keywords and the doc. */
+#ifndef RD_OPTIONS_H
+#define RD_OPTIONS_H
+
+#include <jansson.h>
+
+#include "base/os.h"
+
+#define RD_UNSET UINT64_MAX
+#define RD_MAX_RANGES 1024
+
+struct rd_range {
+    int64_t first, last;
+};
+
+struct rd_ranges { /* None means all. */
+    struct rd_range *items;
+    size_t count;
+};
+
+enum rd_on_full { RD_FULL_BLOCK, RD_FULL_DROP };
+enum rd_data { RD_DATA_TENSOR, RD_DATA_STATS };
+enum rd_io_choice { RD_USE_AUTO, RD_USE_UNREGISTERED, RD_USE_PWRITE, RD_USE_BUFFERED, RD_USE_NULL };
+
+struct rd_settings {
+    uint64_t arena_size, staging_size, ring_slots, segment_size;
+    uint64_t on_full, block_timeout_ns;
+    uint64_t rank, file_mode, io;
+    uint64_t max_disk, min_free;
+
+    uint64_t data, stats, kinds, every;
+    json_t *include, *exclude; /* Arrays of patterns. */
+    struct rd_ranges steps, ranks;
+};
+
+enum rd_option_type {
+    RD_OPTION_SIZE,
+    RD_OPTION_COUNT,
+    RD_OPTION_DURATION,
+    RD_OPTION_MODE,
+    RD_OPTION_SWITCH,
+    RD_OPTION_CHOICE,
+    RD_OPTION_CHOICES,
+    RD_OPTION_PATTERNS,
+    RD_OPTION_RANGES,
+};
+
+struct rd_option {
+    const char *name;
+    enum rd_option_type type;
+    bool live; /* It can change while the dumper runs. */
+    size_t offset;
+    const char *fallback; /* As a user would write it; NULL for unset. */
+    uint64_t least, most;
+    const char *const *choices; /* Ends with NULL. */
+    const char *help;
+};
+
+extern const struct rd_option rd_options[]; /* Ends with a NULL name. */
+
+/* Fill settings from an object, which may be NULL. Unknown keys go to `warnings`; null is the same as no key.
+ * Free the settings even after a failure. */
+int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err);
+void rd_settings_free(struct rd_settings *settings);
+/* The option of this name, or else NULL and the nearest name. */
+const struct rd_option *rd_option_find(const char *name, const char **nearest);
+
+#endif

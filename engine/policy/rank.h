@@ -1,0 +1,11 @@
+/* Which rank this process is. */
+#ifndef RD_RANK_H
+#define RD_RANK_H
+
+#include "policy/options.h"
+
+/* From the option, else from a launcher's variables. `world_size` is how many ranks a reader should expect in the run,
+ * or 0 if that is not known. */
+int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *world_size, struct rd_error *err);
+
+#endif

@@ -1,0 +1,123 @@
+/* What all sinks share (files, short writes, the fall back from O_DIRECT), and the two that need no more than that. */
+#include "sink/sink.h"
+
+#include <assert.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+void rd_sink_finish(struct rd_sink *sink, struct rd_io *io, int result)
+{
+    io->result = result;
+    sink->finished[sink->finished_count++] = io;
+}
+
+struct rd_io *rd_sink_take_finished(struct rd_sink *sink, bool wait)
+{
+    return sink->finished_count ? sink->finished[--sink->finished_count] : NULL;
+}
+
+static void pwrite_submit(struct rd_sink *sink, struct rd_io *io)
+{
+    ssize_t moved =
+        pwrite(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes, (off_t)(io->offset + io->done_bytes));
+    rd_sink_finish(sink, io, moved < 0 ? -errno : (int)moved);
+}
+
+static void null_submit(struct rd_sink *sink, struct rd_io *io)
+{
+    rd_sink_finish(sink, io, (int)io->nbytes);
+}
+
+static void close_nothing(struct rd_sink *sink)
+{
+}
+
+static const struct rd_sink_ops pwrite_ops = {pwrite_submit, rd_sink_take_finished, close_nothing};
+static const struct rd_sink_ops null_ops = {null_submit, rd_sink_take_finished, close_nothing};
+
+void rd_sink_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
+{
+    *sink = (struct rd_sink){.ops = wanted & RD_IO_NULL ? &null_ops : &pwrite_ops};
+    rd_poke(&sink->path, wanted & (RD_IO_DIRECT | RD_IO_NULL));
+    if ((wanted & (RD_IO_URING | RD_IO_NULL)) == RD_IO_URING)
+        sink->uring_refusal = rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
+}
+
+void rd_sink_close(struct rd_sink *sink)
+{
+    assert(!sink->in_flight);
+    if (sink->ops)
+        sink->ops->close(sink);
+    sink->ops = NULL;
+}
+
+static void give_up_direct(struct rd_sink *sink, int fd, int refusal)
+{
+    fcntl(fd, F_SETFL, 0);
+    sink->direct_refusal = refusal;
+    atomic_fetch_and_explicit(&sink->path, ~RD_IO_DIRECT, memory_order_relaxed);
+}
+
+void rd_sink_adopt(struct rd_sink *sink, int fd)
+{
+    if (rd_peek(&sink->path) & RD_IO_DIRECT && fcntl(fd, F_SETFL, O_DIRECT) < 0)
+        give_up_direct(sink, fd, -errno);
+}
+
+int rd_sink_reserve(struct rd_sink *sink, int fd, uint64_t size_bytes, uint64_t wanted_bytes)
+{
+    if (rd_peek(&sink->path) & RD_IO_NULL)
+        return 0;
+    int rc;
+    do
+        rc = fallocate(fd, 0, (off_t)size_bytes, (off_t)(wanted_bytes - size_bytes)) < 0 ? -errno : 0;
+    while (rc == -EINTR);
+    if (rc == 0 || rc == -EOPNOTSUPP)
+        return 0;
+    return ftruncate(fd, (off_t)size_bytes) < 0 ? rd_negative(-errno) : rc; /* ext4 keeps what it got. */
+}
+
+void rd_sink_submit(struct rd_sink *sink, struct rd_io *io)
+{
+    assert(sink->in_flight < RD_IO_DEPTH);
+    io->done_bytes = 0;
+    io->retried = false;
+    sink->in_flight++;
+    sink->ops->submit(sink, io);
+}
+
+struct rd_io *rd_sink_reap(struct rd_sink *sink, bool wait)
+{
+    for (struct rd_io *io; sink->in_flight && (io = sink->ops->reap(sink, wait));) {
+        bool again = io->result == -EINTR;
+        if (io->result > 0) {
+            io->done_bytes += (uint32_t)io->result;
+            again = io->done_bytes < io->nbytes;
+        } else if ((io->result == -EINVAL || io->result == -EFAULT) && !io->retried) {
+            /* Some file systems refuse O_DIRECT only now; so does any, for the rest of an unaligned short write. */
+            give_up_direct(sink, io->fd, io->result);
+            again = io->retried = true;
+        }
+        if (again) {
+            sink->ops->submit(sink, io);
+            continue;
+        }
+        io->result = io->result > 0 ? 0 : rd_negative(io->result);
+        sink->in_flight--;
+        return io;
+    }
+    return NULL;
+}
+
+const char *rd_sink_path_name(uint32_t path)
+{
+    static const char *const names[RD_IO_ALL + 1] = {
+        [0] = "pwrite, buffered",
+        [RD_IO_DIRECT] = "pwrite, O_DIRECT",
+        [RD_IO_URING] = "io_uring, unregistered buffers, buffered",
+        [RD_IO_URING | RD_IO_DIRECT] = "io_uring, unregistered buffers, O_DIRECT",
+        [RD_IO_URING | RD_IO_REGISTERED] = "io_uring, registered buffers, buffered",
+        [RD_IO_ALL] = "io_uring, registered buffers, O_DIRECT",
+    };
+    return path & RD_IO_NULL ? "null sink" : names[path];
+}

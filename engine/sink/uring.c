@@ -1,0 +1,97 @@
+/* The io_uring sink. */
+#include <liburing.h>
+#include <stdlib.h>
+
+#include "sink/sink.h"
+
+struct rd_uring {
+    struct io_uring ring;
+    int failure; /* Once a submission has failed, the queue is never entered again, so it cannot start late. */
+};
+
+static void uring_submit(struct rd_sink *sink, struct rd_io *io)
+{
+    struct rd_uring *u = sink->uring;
+    if (!u->failure) {
+        struct io_uring_sqe *sqe = io_uring_get_sqe(&u->ring);
+        void *data = io->data + io->done_bytes;
+        unsigned left = io->nbytes - io->done_bytes;
+        if (rd_peek(&sink->path) & RD_IO_REGISTERED)
+            io_uring_prep_write_fixed(sqe, io->fd, data, left, io->offset + io->done_bytes, 0);
+        else
+            io_uring_prep_write(sqe, io->fd, data, left, io->offset + io->done_bytes);
+        io_uring_sqe_set_data(sqe, io);
+        int rc;
+        while ((rc = io_uring_submit(&u->ring)) == -EINTR || rc == -EAGAIN || rc == 0)
+            rd_sleep_ns(RD_MS);
+        u->failure = rd_min(rc, 0);
+    }
+    if (u->failure)
+        rd_sink_finish(sink, io, u->failure);
+}
+
+static struct rd_io *uring_reap(struct rd_sink *sink, bool wait)
+{
+    struct rd_uring *u = sink->uring;
+    struct io_uring_cqe *cqe;
+    if (sink->finished_count)
+        return rd_sink_take_finished(sink, false);
+    while (io_uring_peek_cqe(&u->ring, &cqe) < 0) {
+        if (!wait)
+            return NULL;
+        if (io_uring_wait_cqe(&u->ring, &cqe) < 0)
+            rd_sleep_ns(RD_MS);
+    }
+    struct rd_io *io = io_uring_cqe_get_data(cqe);
+    io->result = cqe->res;
+    io_uring_cqe_seen(&u->ring, cqe);
+    return io;
+}
+
+static void uring_close(struct rd_sink *sink)
+{
+    struct io_uring *ring = &sink->uring->ring;
+    if (rd_peek(&sink->path) & RD_IO_REGISTERED)
+        io_uring_unregister_buffers(ring); /* Teardown is asynchronous, and would hold the memlock budget a while. */
+    rd_fd_forget(ring->ring_fd);
+    io_uring_queue_exit(ring);
+    free(sink->uring);
+    sink->uring = NULL;
+}
+
+static const struct rd_sink_ops uring_ops = {uring_submit, uring_reap, uring_close};
+
+int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
+{
+    struct rd_uring *u = calloc(1, sizeof(*u));
+    int rc = u ? io_uring_queue_init(RD_IO_DEPTH, &u->ring, 0) : -ENOMEM;
+    if (rc < 0) {
+        free(u);
+        return rc;
+    }
+    rc = u->ring.features & IORING_FEAT_RW_CUR_POS ? 0 : -ENOSYS; /* It came with plain writes, in Linux 5.6. */
+    if (rc == 0 && event_fd >= 0)
+        rc = io_uring_register_eventfd(&u->ring, event_fd);
+    if (rc < 0) {
+        io_uring_queue_exit(&u->ring);
+        free(u);
+        return rc;
+    }
+    io_uring_ring_dontfork(&u->ring);
+    rd_fd_keep(u->ring.ring_fd);
+    uint32_t path = rd_peek(&sink->path) | RD_IO_URING;
+    if (wanted & RD_IO_REGISTERED) {
+        sink->register_refusal = io_uring_register_buffers(&u->ring, &(struct iovec){staging, staging_bytes}, 1);
+        path |= sink->register_refusal ? 0 : RD_IO_REGISTERED;
+    }
+    rd_poke(&sink->path, path);
+    sink->uring = u;
+    sink->ops = &uring_ops;
+    return 0;
+}
+
+void rd_sink_hold(struct rd_sink *sink, int fd)
+{
+    if (sink->uring) /* A pwrite ends before its process does. */
+        io_uring_register_files(&sink->uring->ring, &fd, 1);
+}

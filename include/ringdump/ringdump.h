@@ -1,0 +1,191 @@
+/* Write runs: dump tensors from host or device memory, step after step.
+ *
+ * Conventions, for every ringdump header:
+ * - A call returns 0 (or a count) on success and a negative errno on failure. It then fills `err`, which may be NULL.
+ * - A struct that begins with `size` starts from { .size = sizeof(struct ...) }, and zero picks a default. Non-zero
+ *   bytes that this version does not know give -E2BIG.
+ * - Text is UTF-8. Text returned through `char **` is the caller's, to free().
+ * - A timeout below zero waits without limit. The library never prints. */
+#ifndef RINGDUMP_H
+#define RINGDUMP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RD_API __attribute__((visibility("default")))
+#define RD_VERSION "0.1.0"
+#define RD_MAX_DIMS 16
+
+struct rd_error {
+    int code;           /* The negative errno that the call returned. */
+    char message[1020]; /* What failed, and what to try. */
+};
+
+/* The values of these three enums are stored in runs. */
+enum rd_dtype {
+    RD_BOOL = 1,
+    RD_U8,
+    RD_I8,
+    RD_U16,
+    RD_I16,
+    RD_U32,
+    RD_I32,
+    RD_U64,
+    RD_I64,
+    RD_F16,
+    RD_BF16,
+    RD_F32,
+    RD_F64,
+    RD_F8_E5M2,
+    RD_F8_E4M3, /* e4m3fn: no infinities. */
+    RD_F8_E8M0,
+    RD_F8_E5M2FNUZ,
+    RD_F8_E4M3FNUZ,
+    RD_F4, /* F4 and F6 tensors count elements, are contiguous, and fill whole bytes. */
+    RD_F6_E2M3,
+    RD_F6_E3M2,
+    RD_C64,
+    RD_C128,
+};
+
+enum rd_kind {
+    RD_KIND_TENSOR,
+    RD_KIND_INPUT,
+    RD_KIND_OUTPUT,
+    RD_KIND_GRAD_INPUT,
+    RD_KIND_GRAD_OUTPUT,
+    RD_KIND_PARAM,
+    RD_KIND_PARAM_GRAD,
+    RD_KIND_WORKSPACE,
+};
+
+enum rd_device_type { RD_DEVICE_HOST, RD_DEVICE_CUDA, RD_DEVICE_OPENCL };
+
+/* The version of the library in use, as RD_VERSION is the header's. */
+RD_API const char *rd_version(void);
+/* "F32", "grad_output" and so on; NULL for a value that this version does not know. */
+RD_API const char *rd_dtype_name(uint32_t dtype);
+RD_API const char *rd_kind_name(uint32_t kind);
+
+/* Configs. One thread at a time uses each; docs/config.md lists the options. */
+struct rd_config;
+RD_API int rd_config_create(struct rd_config **config, struct rd_error *err);
+/* Set one option from text, as in rd_config_set(c, "arena_size", "2GiB", &err). A failure changes nothing. */
+RD_API int rd_config_set(struct rd_config *config, const char *option, const char *value, struct rd_error *err);
+RD_API void rd_config_destroy(struct rd_config *config);
+
+/* Open this rank's folder of the run at `path`, creating it if need be. A folder that was written before is
+ * recovered, and gets a new attempt. `config` is copied, and may be NULL. -EBUSY: the rank has a writer already.
+ * A dumper belongs to its process: in a forked child every call on it gives -ECHILD. */
+struct rd_dumper;
+RD_API int rd_open(struct rd_dumper **dumper, const char *path, const struct rd_config *config, struct rd_error *err);
+
+/* A tap is a place that tensors come from. Each text is at most 4096 bytes. */
+struct rd_tap_info {
+    uint32_t size;
+    uint32_t kind; /* enum rd_kind */
+    const char *name;
+    const char *model;   /* Optional. */
+    const char *op_type; /* Optional. */
+    uint32_t index;      /* Position among an op's inputs or outputs. */
+    uint32_t flags;      /* None yet. */
+};
+
+/* Find or make a tap; it lives until close. Any thread. This takes a lock and may allocate, so keep the result. */
+struct rd_tap;
+RD_API int rd_tap_get(struct rd_dumper *dumper, const struct rd_tap_info *info, struct rd_tap **tap,
+                      struct rd_error *err);
+
+#define RD_TENSOR_AT 0x1u         /* Use `step` and `call` as given, rather than the current step and next call. */
+#define RD_TENSOR_RECOMPUTED 0x2u /* Mark the record as a recomputation, as under activation checkpointing. */
+
+struct rd_tensor {
+    uint32_t size;
+    uint32_t flags;
+    const void *data;       /* A host pointer, a CUdeviceptr or a cl_mem. NULL only if the tensor is empty. */
+    uint64_t offset_bytes;  /* From `data` to the first element. */
+    const int64_t *shape;   /* `ndim` sizes. */
+    const int64_t *strides; /* In elements, of any sign; NULL for row-major. */
+    uint32_t ndim;          /* 0 for a scalar. */
+    uint32_t dtype;         /* enum rd_dtype */
+    uint32_t device;        /* enum rd_device_type */
+    uint32_t device_index;  /* The CUDA ordinal. */
+    void *stream;           /* The CUstream or cl_command_queue whose earlier work produces the data. */
+    int64_t step;
+    uint32_t call;
+    uint32_t attributes; /* From rd_attributes_get(), or 0. */
+    uint32_t task_id;    /* A runtime's own ids, stored with the record. */
+    uint32_t stream_id;
+};
+
+/* Dump a snapshot. On return the copy is made (host) or queued on `stream` (device), so the caller may overwrite or
+ * free the data in that stream's order. 0 means queued, not yet durable.
+ * -EAGAIN: there was no room, so the record is dropped and the run says so. After a background failure, every call
+ * returns that failure.
+ * Threads: any. It takes no lock and allocates nothing, except at a device's first use and to count a drop. It waits
+ * only for room, up to `block_timeout`; a tensor over a quarter of the arena goes in pieces, and waits under either
+ * `on_full` policy. */
+RD_API int rd_dump(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_error *err);
+
+/* Dump without the copy. On 0, leave the data alive and unchanged until release(arg) runs: exactly once, even if the
+ * record is lost later, on the writer thread or within this call. It must not call ringdump. On an error it never
+ * runs. Strided data is snapshotted instead. */
+RD_API int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *tensor, void (*release)(void *arg), void *arg,
+                            struct rd_error *err);
+
+/* Record that a tensor of this tap could not be dumped at the current step, and why. Any thread. */
+RD_API int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err);
+
+/* Intern a JSON object of at most 16 KiB, for rd_tensor.attributes. docs/format.md names the keys in use. */
+RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_t *attributes, struct rd_error *err);
+
+/* Begin a step (0 or more). A new dumper is at step 0. Any thread; never waits for the writer. */
+RD_API int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err);
+
+/* Store a named blob or text of at most 2 GiB with the run, such as the model's graph. `media_type` may be NULL.
+ * It is written within the call, and durable after the next flush. Any thread. */
+RD_API int rd_attach(struct rd_dumper *dumper, const char *name, const char *media_type, const void *data,
+                     size_t nbytes, struct rd_error *err);
+
+/* Wait until every dump that returned before this call is durable and released. Any thread.
+ * Returns the first background failure, or -ETIMEDOUT. Drops are no failure: see the counters. */
+RD_API int rd_flush(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err);
+
+/* Flush, seal and free; NULL is harmless. No other call on this dumper or its taps may run beside or after it.
+ * On -ETIMEDOUT or -EINTR the dumper lives on, still closing: call again, or leave it. */
+RD_API int rd_close(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err);
+
+/* Set a function that a dump, flush or close calls on its own thread before it waits, and every 50 ms while it does.
+ * A non-zero result ends the wait with -EINTR; a dump is then dropped. Set it before other threads use the dumper. */
+RD_API int rd_on_wait(struct rd_dumper *dumper, int (*interrupted)(void *arg), void *arg, struct rd_error *err);
+
+struct rd_counters {
+    uint32_t size;
+    uint32_t rank;
+    uint32_t attempt;
+    uint32_t ring_high_water; /* In slots. */
+    uint64_t records;         /* Written so far. After a flush, that is all that were not dropped or skipped. */
+    uint64_t bytes;           /* Their payload. */
+    uint64_t dropped;
+    uint64_t skipped;
+    uint64_t blocked_ns; /* Time that producers waited for room, summed. */
+    uint64_t arena_high_water_bytes;
+    uint64_t staging_high_water_bytes;
+    const char *io_path; /* Static text, such as "io_uring, registered buffers, O_DIRECT". */
+};
+
+/* Fill `counters`, whose `size` the caller sets. Any thread. */
+RD_API int rd_counters_get(struct rd_dumper *dumper, struct rd_counters *counters, struct rd_error *err);
+
+/* Report as JSON what this machine offers for dumping into `folder`, and what to do about each lack. It measures the
+ * disk by writing for about a second, and removes what it wrote. */
+RD_API int rd_doctor(const char *folder, char **json, struct rd_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
