@@ -1,0 +1,89 @@
+# make deps | all | demo | test | bench | lint | install | gpu-check. Everything is built into $(BUILD).
+BUILD ?= build
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+BINDIR ?= $(PREFIX)/bin
+CFLAGS ?= -O2 -g
+BENCH_DIR ?= $(BUILD)
+
+VERSION := $(shell sed -n 's/.*define RD_VERSION "\(.*\)"/\1/p' include/ringdump/ringdump.h)
+SONAME := libringdump.so.0
+ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+
+# Callbacks often ignore a parameter, and structs are filled from their first few members on purpose.
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
+	-Wno-missing-field-initializers -Wno-missing-braces $(if $(WERROR),-Werror)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -Iring -Iengine -Ibench -fopenmp-simd
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(SANITIZE)
+LIBS := -luring -ljansson -lm -ldl -pthread
+# Programs get jemalloc. The library never does: no packaged build of it survives dlopen.
+ALLOCATOR := $(if $(SANITIZE),,-Wl,--push-state,--no-as-needed -ljemalloc -Wl,--pop-state)
+LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(ALLOCATOR) $(LIBS)
+
+KERNELS_x86_64 := avx512 avx2
+KERNELS_aarch64 := neon
+FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512
+FLAGS_avx2 := -mavx2 -mfma -mf16c
+ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c)) \
+	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+.PHONY: all library deps demo bench install clean ptx
+all: library $(BUILD)/ringdump $(BUILD)/ringdump-bench
+library: $(BUILD)/libringdump.a $(BUILD)/libringdump.so
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
+$(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
+$(BUILD)/obj/engine/device/device.o: engine/device/kernels.cl engine/device/kernels.ptx
+
+$(BUILD)/libringdump.a: $(call objects,$(ENGINE))
+	rm -f $@ && $(AR) rcs $@ $^
+$(BUILD)/libringdump.so: $(call objects,$(ENGINE)) engine/ringdump.map
+	$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=engine/ringdump.map,-z,nodelete \
+		-o $(BUILD)/$(SONAME) $(filter %.o,$^) $(LIBS)
+	ln -sf $(SONAME) $@
+$(BUILD)/ringdump: $(call objects,$(wildcard cli/*.c)) $(BUILD)/libringdump.a
+	$(LINK)
+$(BUILD)/ringdump-bench: $(call objects,$(wildcard bench/*.c)) $(BUILD)/libringdump.a
+	$(LINK)
+
+# The PTX is kept in the repository, so that building needs no clang. `make lint` checks that it is current.
+ptx:
+	{ echo "// From kernels.cl by \`make ptx\`. Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)"; \
+	  clang -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 -S -o - \
+		engine/device/kernels.cl; } > $(BUILD)/kernels.ptx
+	mv $(BUILD)/kernels.ptx engine/device/kernels.ptx
+
+deps:
+	scripts/install-deps
+
+demo: all
+	$(BUILD)/ringdump-bench demo --dir $(BUILD)
+
+bench: all
+	$(BUILD)/ringdump-bench all --dir $(BENCH_DIR)
+
+install: library $(BUILD)/ringdump
+	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(INCLUDEDIR)/ringdump"
+	install -m 755 $(BUILD)/ringdump "$(DESTDIR)$(BINDIR)"
+	install -m 644 include/ringdump/*.h "$(DESTDIR)$(INCLUDEDIR)/ringdump"
+	install -m 644 $(BUILD)/libringdump.a "$(DESTDIR)$(LIBDIR)"
+	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(LIBDIR)/libringdump.so.$(VERSION)"
+	ln -sf libringdump.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
+	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libringdump.so"
+	sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|' engine/ringdump.pc.in \
+		> "$(DESTDIR)$(LIBDIR)/pkgconfig/ringdump.pc"
+	$(if $(DESTDIR),,-ldconfig 2>/dev/null)
+
+clean:
+	rm -rf $(BUILD)
+
+# With -j, `make deps demo` must still install before it compiles.
+ifneq ($(filter deps,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
+-include tests/tests.mk
+-include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)

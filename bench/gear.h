@@ -1,0 +1,45 @@
+/* A caller's view of a device: streams, memory, uploads. The benchmarks and the conformance suite share it.
+ * Any failure after a successful open ends the program. */
+#ifndef RD_GEAR_H
+#define RD_GEAR_H
+
+#include <stdbool.h>
+
+#include "device/cuda_api.h"
+#include "device/opencl_api.h"
+#include "ringdump/ringdump.h"
+
+struct gear {
+    uint32_t type;
+    const struct rd_opencl *cl;
+    const struct rd_cuda *cu;
+    void *context, *device;
+    void *stream;
+};
+
+/* False, with the reason, if there is no such device here. */
+bool gear_open(struct gear *gear, uint32_t type, struct rd_error *err);
+void gear_close(struct gear *gear);
+void gear_check(int status, const char *what);
+
+void *gear_stream(struct gear *gear);
+void gear_stream_free(struct gear *gear, void *stream);
+void gear_sync(struct gear *gear, void *stream);
+void *gear_alloc(struct gear *gear, size_t nbytes);
+void gear_free(struct gear *gear, void *memory);
+/* Done when it returns. */
+void gear_upload(struct gear *gear, void *memory, size_t offset, const void *from, size_t nbytes);
+
+static inline struct rd_tensor gear_tensor(const struct gear *gear, const void *memory, uint32_t dtype,
+                                           const int64_t *shape, uint32_t ndim)
+{
+    return (struct rd_tensor){.size = sizeof(struct rd_tensor),
+                              .data = memory,
+                              .shape = shape,
+                              .ndim = ndim,
+                              .dtype = dtype,
+                              .device = gear->type,
+                              .stream = gear->stream};
+}
+
+#endif

@@ -1,0 +1,68 @@
+/* The `ringdump` command: arguments and printing, over the public headers. */
+#ifndef RD_CLI_H
+#define RD_CLI_H
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "ringdump/reader.h"
+
+enum exit_status { EXIT_CLEAN = RD_CLEAN, EXIT_FOUND = RD_FOUND, EXIT_TROUBLE = 2, EXIT_INCOMPLETE = RD_INCOMPLETE };
+
+struct arguments {
+    char **operands;
+    struct rd_filter filter;
+    bool json, csv, follow, events;
+    int64_t index, call; /* -1 for any. */
+    int64_t values;
+};
+
+/* The whole command. The Python package's `ringdump` calls it too. */
+int cli_main(int argc, char **argv);
+
+int cli_ls(struct arguments *args);
+int cli_stats(struct arguments *args);
+int cli_show(struct arguments *args);
+int cli_verify(struct arguments *args);
+int cli_recover(struct arguments *args);
+int cli_doctor(struct arguments *args);
+int cli_check_config(struct arguments *args);
+
+/* print.c */
+#define SHORT_TEXT 384
+struct text {
+    char text[SHORT_TEXT];
+};
+__attribute__((format(printf, 1, 2))) struct text textf(const char *format, ...);
+struct text size_text(uint64_t nbytes);
+struct text shape_text(const struct rd_record *record);
+struct text number_text(uint32_t dtype, union rd_number number, int digits);
+
+/* Print text with whatever could steer a terminal escaped. `out` may be NULL. Returns its width. */
+size_t print_text(FILE *out, const char *text);
+__attribute__((format(printf, 2, 3))) void print_line(FILE *out, const char *format, ...);
+/* Print an error, and return EXIT_TROUBLE. */
+int print_error(const char *message);
+/* Say why records may be missing, a line for each reason. */
+void print_gaps(FILE *out, const struct rd_status *status);
+/* A progress line on stderr, if that is a terminal; else NULL. */
+const struct rd_progress *progress_begin(const char *doing);
+void progress_end(void);
+
+/* table.c. Rows stream out in batches, so a column can widen later but never narrows. */
+#define MAX_COLUMNS 24
+struct table {
+    const char *const *headings; /* Ends with NULL. One that begins with '>' is for numbers, and aligns right. */
+    bool csv, headed;
+    size_t widths[MAX_COLUMNS];
+    json_t *rows;
+};
+void table_add(struct table *table, const char *const *cells);
+void table_flush(struct table *table);
+
+#define get_text(object, key) json_string_value(json_object_get(object, key))
+#define get_count(object, key) ((uint64_t)json_integer_value(json_object_get(object, key)))
+
+#endif

@@ -1,0 +1,139 @@
+/* Text for people: numbers, names that are safe for a terminal, errors and progress. */
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+#include <wchar.h>
+#include <wctype.h>
+
+#include "cli.h"
+
+struct text textf(const char *format, ...)
+{
+    struct text result;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(result.text, sizeof(result.text), format, args);
+    va_end(args);
+    return result;
+}
+
+struct text size_text(uint64_t nbytes)
+{
+    int power = nbytes ? (63 - __builtin_clzll(nbytes)) / 10 : 0;
+    return power ? textf("%.1f %ciB", (double)nbytes / (double)((uint64_t)1 << 10 * power), " KMGTPE"[power])
+                 : textf("%" PRIu64 " B", nbytes);
+}
+
+struct text shape_text(const struct rd_record *r)
+{
+    struct text shape = textf("%s", "");
+    for (uint32_t i = 0; i < r->ndim; i++)
+        shape = textf("%s%s%" PRId64, shape.text, i ? ", " : "", r->shape[i]);
+    return textf("[%s]", shape.text);
+}
+
+struct text number_text(uint32_t dtype, union rd_number number, int digits)
+{
+    char family = rd_dtype_name(dtype)[0];
+    if (family == 'I')
+        return textf("%" PRId64, number.i);
+    if (family == 'U' || dtype == RD_BOOL)
+        return textf("%" PRIu64, number.u);
+    return number.f != number.f ? textf("nan") : textf("%.*g", digits, number.f);
+}
+
+size_t print_text(FILE *out, const char *text)
+{
+    size_t width = 0;
+    for (const char *end = text + strlen(text); text < end;) {
+        wchar_t c = 0;
+        int length = (int)mbrtowc(&c, text, (size_t)(end - text), &(mbstate_t){0});
+        bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+        if (length > 0 && iswprint((wint_t)c) && !reorders) {
+            if (out)
+                fwrite(text, 1, (size_t)length, out);
+            width += (size_t)wcwidth(c);
+            text += length;
+        } else {
+            if (out)
+                fprintf(out, "\\x%02x", (unsigned char)*text);
+            width += 4;
+            text++;
+        }
+    }
+    return width;
+}
+
+void print_line(FILE *out, const char *format, ...)
+{
+    char *line;
+    va_list args;
+    va_start(args, format);
+    if (vasprintf(&line, format, args) >= 0) {
+        print_text(out, line);
+        free(line);
+    }
+    va_end(args);
+    fputc('\n', out);
+}
+
+int print_error(const char *message)
+{
+    fflush(stdout);
+    print_line(stderr, "ringdump: %s", message);
+    return EXIT_TROUBLE;
+}
+
+void print_gaps(FILE *out, const struct rd_status *s)
+{
+    const struct {
+        uint64_t count;
+        const char *what;
+    } gaps[] = {
+        {s->dropped, "records dropped (`ringdump ls --events` says which, and why)"},
+        {s->skipped, "records skipped (`ringdump ls --events` says which, and why)"},
+        {s->missing_ranks, "ranks with no dump here (if that is meant, set the option `ranks`)"},
+        {s->live_ranks, "ranks still being written"},
+        {s->cut_attempts, "attempts cut short by a crash or a failure, so that their last records may be missing"},
+        {s->damaged_files, "index files damaged or missing"},
+        {s->evicted_files, "index files evicted to keep within max_disk"},
+    };
+    fflush(stdout);
+    for (size_t i = 0; i < sizeof(gaps) / sizeof(gaps[0]); i++)
+        if (gaps[i].count)
+            fprintf(out, "incomplete: %s: %" PRIu64 "\n", gaps[i].what, gaps[i].count);
+}
+
+static struct {
+    const char *doing;
+    time_t shown;
+    bool visible;
+} meter;
+
+static int show_progress(uint64_t done, uint64_t total, void *arg)
+{
+    time_t now = time(NULL);
+    if (now != meter.shown && total) {
+        fprintf(stderr, "\r%s: %3d%%", meter.doing, (int)(100.0 * (double)done / (double)total));
+        meter.shown = now;
+        meter.visible = true;
+    }
+    return 0;
+}
+
+const struct rd_progress *progress_begin(const char *doing)
+{
+    static const struct rd_progress progress = {show_progress, NULL};
+    meter.doing = doing;
+    meter.shown = time(NULL);
+    return isatty(STDERR_FILENO) ? &progress : NULL;
+}
+
+void progress_end(void)
+{
+    if (meter.visible)
+        fputs("\r\033[K", stderr);
+    meter.visible = false;
+}

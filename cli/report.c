@@ -1,0 +1,102 @@
+/* The commands that print one report from the library: `verify`, `recover` and `doctor`. */
+#include <stdlib.h>
+
+#include "cli.h"
+
+static int report(const struct arguments *args, int rc, char *json, const struct rd_error *err,
+                  void (*describe)(json_t *report))
+{
+    if (rc < 0)
+        return print_error(err->message);
+    json_t *parsed = args->json ? NULL : json_loads(json, 0, NULL);
+    if (parsed)
+        describe(parsed);
+    else
+        puts(json);
+    json_decref(parsed);
+    free(json);
+    return rc;
+}
+
+static void describe_status(json_t *report)
+{
+    json_t *s = json_object_get(report, "status");
+    print_gaps(stdout, &(struct rd_status){
+                           .dropped = get_count(s, "dropped"),
+                           .skipped = get_count(s, "skipped"),
+                           .missing_ranks = (uint32_t)get_count(s, "missing_ranks"),
+                           .live_ranks = (uint32_t)get_count(s, "live_ranks"),
+                           .cut_attempts = (uint32_t)get_count(s, "cut_attempts"),
+                           .damaged_files = (uint32_t)get_count(s, "damaged_files"),
+                           .evicted_files = (uint32_t)get_count(s, "evicted_files"),
+                       });
+}
+
+static void describe_verify(json_t *report)
+{
+    json_t *problems = json_object_get(report, "problems"), *payloads = json_object_get(report, "payloads");
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        print_line(stdout, "damage: %s", json_string_value(json_array_get(problems, i)));
+    if (get_count(report, "problem_count") > json_array_size(problems))
+        printf("damage: and %" PRIu64 " more\n", get_count(report, "problem_count") - json_array_size(problems));
+    describe_status(report);
+    if (get_count(payloads, "lost"))
+        printf("incomplete: payloads lost in a crash: %" PRIu64 "\n", get_count(payloads, "lost"));
+    if (get_count(payloads, "evicted"))
+        printf("incomplete: payloads evicted to keep within max_disk: %" PRIu64 "\n", get_count(payloads, "evicted"));
+    printf("%s: checked %" PRIu64 " records and %s of payload; sealed segments: %" PRIu64 "\n",
+           get_text(report, "verdict"), get_count(report, "records"), size_text(get_count(report, "bytes")).text,
+           get_count(report, "segments"));
+}
+
+int cli_verify(struct arguments *args)
+{
+    char *json;
+    struct rd_error err;
+    int rc = rd_verify(args->operands[0], progress_begin("verifying"), &json, &err);
+    progress_end();
+    return report(args, rc, json, &err, describe_verify);
+}
+
+static void describe_recover(json_t *report)
+{
+    json_t *ranks = json_object_get(report, "recovered");
+    for (size_t i = 0; i < json_array_size(ranks); i++) {
+        json_t *r = json_array_get(ranks, i);
+        printf("rank %" PRIu64 ": segments sealed: %" PRIu64 ", with %" PRIu64
+               " records; unflushed payloads lost: %" PRIu64 "\n",
+               get_count(r, "rank"), get_count(r, "segments"), get_count(r, "records"), get_count(r, "lost"));
+    }
+    if (!json_array_size(ranks))
+        puts("nothing to recover");
+    describe_status(report);
+}
+
+int cli_recover(struct arguments *args)
+{
+    char *json;
+    struct rd_error err;
+    int rc = rd_recover(args->operands[0], &json, &err);
+    return report(args, rc, json, &err, describe_recover);
+}
+
+static void describe_doctor(json_t *report)
+{
+    json_t *checks = json_object_get(report, "checks");
+    for (size_t i = 0; i < json_array_size(checks); i++) {
+        json_t *check = json_array_get(checks, i);
+        const char *advice = get_text(check, "advice");
+        print_line(stdout, "%-9s %-4s %s", get_text(check, "name"), advice ? "no" : "ok", get_text(check, "finding"));
+        if (advice)
+            printf("%15s%s\n", "", advice);
+    }
+    printf("I/O path: %s\n", get_text(report, "io_path"));
+}
+
+int cli_doctor(struct arguments *args)
+{
+    char *json;
+    struct rd_error err;
+    int rc = rd_doctor(args->operands[0], &json, &err);
+    return report(args, rc, json, &err, describe_doctor);
+}
