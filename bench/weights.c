@@ -51,8 +51,7 @@ int weights_parse(struct weights *weights, const unsigned char *file, size_t nby
         return rd_fail_memory(err);
     const char *name;
     json_t *entry;
-    json_object_foreach(weights->header, name, entry)
-    {
+    json_object_foreach (weights->header, name, entry) {
         struct rd_error problem;
         struct weight *w = &weights->items[weights->count++];
         w->name = name;

@@ -241,9 +241,10 @@ int rd_file_write(const char *path, const struct rd_buffer *buffer, struct rd_er
     int rc = path ? check_buffer(buffer, err) : rd_fail_null(err, "path");
     if (rc <= 0 || (rc = open_file(&f, path, buffer, err)) < 0)
         return rc;
-    if (append(f, buffer, NULL) < 0) /* Half a file would pass for a whole one. */
-        unlink(path);
-    return rd_file_close(&f, err);
+    append(f, buffer, NULL); /* Close gives its failure again. */
+    if ((rc = rd_file_close(&f, err)) < 0)
+        unlink(path); /* Half a file would pass for a whole one. */
+    return rc;
 }
 
 int rd_file_write_text(const char *path, const char *text, struct rd_error *err)

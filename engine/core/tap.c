@@ -38,7 +38,8 @@ static int add_tap(struct rd_dumper *d, const struct rd_tap_info *info, const ch
     const char *name = memcpy(tap + 1, key, key_bytes), *model = strchr(name, 0) + 1;
     *tap = (struct rd_tap){
         .dumper = d,
-        .entry = {id, info->kind, info->index, .name = name, .model = model, .op_type = strchr(model, 0) + 1},
+        .entry = {id, info->kind, info->index, info->flags, .name = name, .model = model,
+                  .op_type = strchr(model, 0) + 1},
         .stem = stem,
         .stem_bytes = (uint32_t)strlen(stem),
         .text_bytes = (uint32_t)key_bytes,

@@ -60,6 +60,7 @@ bool rd_get_tap(struct rd_entry e, struct rd_tap_entry *tap)
     tap->id = (uint32_t)rd_get_number(&e, RD_MAX_IDS);
     tap->kind = (uint32_t)rd_get_number(&e, 63);
     tap->index = get_u32(&e);
+    tap->flags = get_u32(&e);
     tap->model = get_text(&e, RD_MAX_NAME_BYTES);
     tap->op_type = get_text(&e, RD_MAX_NAME_BYTES);
     tap->name = get_text(&e, RD_MAX_NAME_BYTES);

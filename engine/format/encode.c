@@ -37,7 +37,7 @@ static unsigned char *finish(unsigned char *start, enum rd_entry_type type, unsi
 
 unsigned char *rd_put_tap(unsigned char *out, const struct rd_tap_entry *tap)
 {
-    unsigned char *at = number(number(number(out + 2, tap->id), tap->kind), tap->index);
+    unsigned char *at = number(number(number(number(out + 2, tap->id), tap->kind), tap->index), tap->flags);
     return finish(out, RD_ENTRY_TAP, text(text(text(at, tap->model), tap->op_type), tap->name));
 }
 

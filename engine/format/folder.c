@@ -109,7 +109,7 @@ int rd_folder_lock(int folder, mode_t mode)
 
 void rd_folder_unlock(int lock)
 {
-    if (lock >= 0) /* Closing is not enough: a ring that is being torn down still has the file. */
+    if (lock >= 0) /* Closing is not enough: a child may have been forked with it a moment ago. */
         fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
     rd_fd_close(lock);
 }

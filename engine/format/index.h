@@ -69,7 +69,7 @@ struct rd_record_entry {
 };
 
 struct rd_tap_entry {
-    uint32_t id, kind, index;
+    uint32_t id, kind, index, flags;
     const char *model, *op_type, *name;
 };
 

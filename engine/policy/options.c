@@ -106,8 +106,9 @@ int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warn
         return rd_fail(err, -EINVAL, "ringdump: must be an object");
     const char *key, *nearest;
     json_t *value;
-    json_object_foreach(object, key, value) if (!rd_option_find(key, &nearest))
-        rd_warn_unknown(warnings, "ringdump", key, nearest);
+    json_object_foreach (object, key, value)
+        if (!rd_option_find(key, &nearest))
+            rd_warn_unknown(warnings, "ringdump", key, nearest);
     int rc = 0;
     for (const struct rd_option *option = rd_options; option->name && rc == 0; option++) {
         value = json_object_get(object, option->name);

@@ -51,8 +51,9 @@ static struct rd_io *uring_reap(struct rd_sink *sink, bool wait)
 static void uring_close(struct rd_sink *sink)
 {
     struct io_uring *ring = &sink->uring->ring;
-    if (rd_peek(&sink->path) & RD_IO_REGISTERED)
-        io_uring_unregister_buffers(ring); /* Teardown is asynchronous, and would hold the memlock budget a while. */
+    /* Teardown is asynchronous, and would hold the memlock budget and the file system for a while. */
+    io_uring_unregister_buffers(ring);
+    io_uring_unregister_files(ring);
     rd_fd_forget(ring->ring_fd);
     io_uring_queue_exit(ring);
     free(sink->uring);

@@ -265,33 +265,33 @@ static void scan_f8(struct rd_tally *t, const unsigned char *data, size_t nbytes
 }
 
 /* Plain loops, which the compiler vectorises. `accept` may refuse what came out, and leave the data to the caller. */
-#define DEFINE_LOOP(name, type, wide, member, read, accept)                                                    \
-    static bool name(struct rd_tally *t, const unsigned char *data, size_t nbytes)                             \
-    {                                                                                                          \
-        typedef type unaligned __attribute__((aligned(1), may_alias));                                         \
-        const unaligned *elements = (const unaligned *)data;                                                   \
-        type x = elements[0], min = (read), max = min;                                                         \
-        wide sum = 0, squares = 0;                                                                             \
-        uint32_t zeros = 0;                                                                                    \
-        _Pragma("omp simd private(x) reduction(+ : sum, squares, zeros) reduction(min : min) reduction(max : " \
-                "max)") for (size_t i = 0; i < nbytes / sizeof(type); i++)                                     \
-        {                                                                                                      \
-            x = elements[i];                                                                                   \
-            x = (read);                                                                                        \
-            min = x < min ? x : min;                                                                           \
-            max = x > max ? x : max;                                                                           \
-            zeros += x == 0;                                                                                   \
-            sum += (wide)x;                                                                                    \
-            squares += (wide)x * (wide)x;                                                                      \
-        }                                                                                                      \
-        if (!(accept))                                                                                         \
-            return false;                                                                                      \
-        t->min.member = rd_min(t->min.member, min);                                                            \
-        t->max.member = rd_max(t->max.member, max);                                                            \
-        t->zeros += zeros;                                                                                     \
-        t->sum += sum;                                                                                         \
-        t->squares += squares;                                                                                 \
-        return true;                                                                                           \
+#define VECTORISE _Pragma("omp simd private(x) reduction(+:sum,squares,zeros) reduction(min:min) reduction(max:max)")
+#define DEFINE_LOOP(name, type, wide, member, read, accept)                        \
+    static bool name(struct rd_tally *t, const unsigned char *data, size_t nbytes) \
+    {                                                                              \
+        typedef type unaligned __attribute__((aligned(1), may_alias));             \
+        const unaligned *elements = (const unaligned *)data;                       \
+        type x = elements[0], min = (read), max = min;                             \
+        wide sum = 0, squares = 0;                                                 \
+        uint32_t zeros = 0;                                                        \
+        VECTORISE                                                                  \
+        for (size_t i = 0; i < nbytes / sizeof(type); i++) {                       \
+            x = elements[i];                                                       \
+            x = (read);                                                            \
+            min = x < min ? x : min;                                               \
+            max = x > max ? x : max;                                               \
+            zeros += x == 0;                                                       \
+            sum += (wide)x;                                                        \
+            squares += (wide)x * (wide)x;                                          \
+        }                                                                          \
+        if (!(accept))                                                             \
+            return false;                                                          \
+        t->min.member = rd_min(t->min.member, min);                                \
+        t->max.member = rd_max(t->max.member, max);                                \
+        t->zeros += zeros;                                                         \
+        t->sum += sum;                                                             \
+        t->squares += squares;                                                     \
+        return true;                                                               \
     }
 DEFINE_LOOP(loop_bool, uint8_t, uint32_t, u, x != 0, true)
 DEFINE_LOOP(loop_u8, uint8_t, uint32_t, u, x, true) /* 32 bits hold the squares of LOOP_BYTES. */

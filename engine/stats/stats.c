@@ -109,7 +109,8 @@ void rd_tally_end(const struct rd_tally *t, struct rd_stats *stats)
         stats->min.f += 0.0;
         stats->max.f += 0.0;
     }
-    stats->mean = (double)(t->sum / stats->finite);
+    long double mean = t->sum / stats->finite;
+    stats->mean = fabsl(mean) > DBL_MAX ? copysign(DBL_MAX, (double)mean) : (double)mean;
     long double l2 = sqrtl(t->squares);
     stats->l2 = l2 > DBL_MAX ? DBL_MAX : (double)l2;
 }

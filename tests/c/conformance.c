@@ -1,0 +1,384 @@
+/* What every device must do. The loop index of each test is the device's type. */
+#include "device/device.h"
+#include "work.h"
+
+#define WORDS 4096
+
+static struct gear g;
+static uint32_t words[WORDS];
+
+static void open_gear(int type)
+{
+    expect(gear_open(&g, (uint32_t)type, &err));
+}
+
+static void *upload(const void *data, size_t nbytes)
+{
+    void *memory = gear_alloc(&g, nbytes);
+    gear_upload(&g, memory, 0, data, nbytes);
+    return memory;
+}
+
+static struct rd_tensor word_tensor(void *memory, void *stream)
+{
+    static const int64_t shape[] = {WORDS};
+    struct rd_tensor t = gear_tensor(&g, memory, RD_U32, shape, 1);
+    t.stream = stream;
+    return t;
+}
+
+static void expect_words(struct reading *r, uint32_t value)
+{
+    for (int i = 0; i < WORDS; i++)
+        words[i] = value;
+    expect(read_next(r));
+    expect_payload(r, words, sizeof(words));
+}
+
+static void finish(struct rd_dumper *d, int verdict)
+{
+    ok(rd_close(d, -1, &err));
+    expect_verdict(verdict);
+    expect_sealed();
+}
+
+START_TEST(a_dump_holds_the_fill_of_a_slow_kernel_though_it_is_overwritten_and_freed)
+{
+    open_gear(_i);
+    struct rd_dumper *d = open_run();
+    for (uint32_t step = 0; step < 3; step++) { /* After the first, the device is open and nothing else waits. */
+        void *memory = upload(words, sizeof(words));
+        struct rd_tensor t = word_tensor(memory, g.stream);
+        slow_fill(&g, g.stream, memory, 7 + step, WORDS);
+        ok(rd_dump(tap_of(d, "x"), &t, &err));
+        fill(&g, g.stream, memory, 99, WORDS);
+        gear_free(&g, memory);
+    }
+    finish(d, RD_CLEAN);
+    struct reading r = read_run(NULL);
+    for (uint32_t step = 0; step < 3; step++) {
+        expect_words(&r, 7 + step);
+        expect(r.record->device == g.type && r.record->call == step);
+    }
+    expect(!read_next(&r));
+}
+
+START_TEST(every_dtype_comes_back_with_scalars_and_empty_tensors)
+{
+    open_gear(_i);
+    static const int64_t shapes[][2] = {{3, 44}, {1, 4}, {5, 0}, {0}};
+    unsigned char data[3 * 44 * 16];
+    fill_pattern(data, sizeof(data), 1);
+    void *memory = upload(data, sizeof(data));
+    struct rd_dumper *d = open_run();
+    for (uint32_t dtype = RD_BOOL; dtype < RD_DTYPE_END; dtype++) {
+        for (size_t i = 0; i < (rd_dtypes[dtype].bits < 8 ? 3 : 4); i++) {
+            struct rd_tensor t = gear_tensor(&g, i == 2 ? NULL : memory, dtype, shapes[i], i == 3 ? 0 : 2);
+            ok(rd_dump(tap_of(d, rd_dtype_name(dtype)), &t, &err));
+        }
+    }
+    finish(d, RD_CLEAN);
+    size_t count = 0;
+    for (struct reading r = read_run(NULL); read_next(&r); count++) {
+        const struct rd_record *record = r.record;
+        expect(!strcmp(record->name, rd_dtype_name(record->dtype)) && record->ndim == (record->call == 3 ? 0 : 2));
+        expect(!memcmp(record->shape, shapes[record->call], record->ndim * sizeof(int64_t)) && record->stats);
+        expect_payload(&r, data, (size_t)(int[]){132, 4, 0, 1}[record->call] * rd_dtypes[record->dtype].bits / 8);
+    }
+    ck_assert_uint_eq(count, 4 * RD_C128 - 3);
+    gear_free(&g, memory);
+}
+
+#define POOL_BYTES (1 << 20)
+
+struct strided {
+    struct rd_tensor tensor;
+    int64_t shape[5], strides[5];
+    unsigned char *packed;
+    size_t nbytes;
+};
+
+/* A random view into the middle of the pool, and its bytes by the plainest of loops. */
+static void make_strided(struct strided *s, const unsigned char *pool, void *memory, uint64_t *random)
+{
+    uint32_t dtype = (uint32_t[]){RD_U8, RD_BF16, RD_F32, RD_I64, RD_C128}[next_random(random) % 5];
+    size_t size = rd_dtype_bytes(dtype), count = 1;
+    s->tensor = gear_tensor(&g, memory, dtype, s->shape, 1 + (uint32_t)(next_random(random) % 5));
+    s->tensor.strides = s->strides;
+    s->tensor.offset_bytes = POOL_BYTES / 2 + next_random(random) % 3 * size;
+    int64_t dense = 1;
+    for (uint32_t d = s->tensor.ndim; d--; dense *= s->shape[d]) {
+        s->shape[d] = 1 + (int64_t)(next_random(random) % (s->tensor.ndim < 3 ? 70 : 6));
+        s->strides[d] = next_random(random) % 2 ? dense : (int64_t)(next_random(random) % 129) - 64;
+        count *= (size_t)s->shape[d];
+    }
+    s->packed = malloc(s->nbytes = count * size);
+    for (size_t i = 0; i < count; i++) {
+        int64_t at = 0, rest = (int64_t)i;
+        for (uint32_t d = s->tensor.ndim; d--; rest /= s->shape[d])
+            at += rest % s->shape[d] * s->strides[d];
+        memcpy(s->packed + i * size, pool + s->tensor.offset_bytes + at * (int64_t)size, size);
+    }
+}
+
+static void count_release(void *count)
+{
+    ++*(_Atomic int *)count;
+}
+
+/* The arena is so small that many of them go in pieces. */
+START_TEST(any_strides_are_packed_whether_snapshotted_or_borrowed)
+{
+    open_gear(_i);
+    static unsigned char pool[POOL_BYTES];
+    static struct strided views[300];
+    fill_pattern(pool, sizeof(pool), 2);
+    void *memory = upload(pool, sizeof(pool));
+    struct rd_dumper *d = open_run("arena_size", "64KiB");
+    struct rd_tap *tap = tap_of(d, "view");
+    _Atomic int released = 0;
+    uint64_t random = 3;
+    for (size_t i = 0; i < rd_countof(views); i++) {
+        make_strided(&views[i], pool, memory, &random);
+        ok(i % 3 ? rd_dump(tap, &views[i].tensor, &err)
+                 : rd_dump_borrowed(tap, &views[i].tensor, count_release, &released, &err));
+    }
+    ok(rd_flush(d, -1, &err));
+    ck_assert_int_eq(released, rd_countof(views) / 3);
+    finish(d, RD_CLEAN);
+    struct reading r = read_run(NULL);
+    for (size_t i = 0; i < rd_countof(views); i++) {
+        expect(read_next(&r));
+        expect_payload(&r, views[i].packed, views[i].nbytes);
+        free(views[i].packed);
+    }
+    expect(!read_next(&r));
+    gear_free(&g, memory);
+}
+
+START_TEST(a_tensor_larger_than_the_arena_goes_through)
+{
+    open_gear(_i);
+    static unsigned char data[5 * RD_MIB + 12];
+    fill_pattern(data, sizeof(data), 4);
+    void *memory = upload(data, sizeof(data));
+    struct rd_dumper *d = open_run("segment_size", "1MiB");
+    struct rd_tensor t = gear_tensor(&g, memory, RD_F32, &(int64_t){sizeof(data) / 4}, 1);
+    _Atomic int released = 0;
+    ok(dump_pattern(tap_of(d, "before"), 3, 0));
+    ok(rd_dump_borrowed(tap_of(d, "large"), &t, count_release, &released, &err));
+    ok(rd_flush(d, -1, &err));
+    ok(rd_dump(tap_of(d, "large"), &t, &err));
+    fill(&g, g.stream, memory, 0, sizeof(data) / 4);
+    ok(dump_pattern(tap_of(d, "after"), 3, 0));
+    finish(d, RD_CLEAN);
+    for (struct reading r = read_run(FILTER(.name = "large")); read_next(&r);)
+        expect_payload(&r, data, sizeof(data));
+    expect(released == 1 && count_records(NULL) == 4);
+    gear_free(&g, memory);
+}
+
+struct producer {
+    pthread_t thread;
+    struct rd_tap *tap;
+    int dropped;
+};
+#define ROUNDS 200
+
+static void *produce(void *arg)
+{
+    struct producer *p = arg;
+    if (g.cu)
+        g.cu->CtxSetCurrent(g.context);
+    void *stream = gear_stream(&g), *memory = gear_alloc(&g, sizeof(words));
+    struct rd_tensor t = word_tensor(memory, stream);
+    for (uint32_t round = 0; round < ROUNDS; round++) {
+        fill(&g, stream, memory, round, WORDS);
+        int rc = rd_dump(p->tap, &t, &err);
+        expect(rc == 0 || rc == -EAGAIN);
+        p->dropped += rc != 0;
+    }
+    gear_stream_free(&g, stream);
+    gear_free(&g, memory);
+    return NULL;
+}
+
+static void run_producers(const char *on_full, bool may_drop)
+{
+    struct rd_dumper *d = open_run("on_full", on_full, "arena_size", "256KiB", "ring_slots", "8");
+    struct producer producers[4] = {0};
+    for (int i = 0; i < 4; i++) {
+        producers[i].tap = tap_of(d, (char[]){(char)('0' + i), 0});
+        pthread_create(&producers[i].thread, NULL, produce, &producers[i]);
+    }
+    uint64_t dropped = 0, count = 0, seq = 0;
+    for (int i = 0; i < 4; i++) {
+        pthread_join(producers[i].thread, NULL);
+        dropped += (uint64_t)producers[i].dropped;
+    }
+    expect(counters_of(d).dropped == dropped && (may_drop || !dropped));
+    finish(d, dropped ? RD_INCOMPLETE : RD_CLEAN);
+    for (struct reading r = read_run(NULL); read_next(&r); count++) {
+        for (int i = 0; i < WORDS; i++)
+            words[i] = r.record->call;
+        expect_payload(&r, words, sizeof(words));
+        expect(r.record->seq == seq++);
+    }
+    expect(count + dropped == (uint64_t)4 * ROUNDS && run_status().dropped == dropped);
+}
+
+START_TEST(threads_with_their_own_streams_block_and_lose_nothing)
+{
+    open_gear(_i);
+    run_producers("block", false);
+}
+
+START_TEST(threads_with_their_own_streams_drop_and_the_run_counts_it)
+{
+    open_gear(_i);
+    run_producers("drop", true);
+}
+
+START_TEST(a_buffer_goes_to_a_named_file_after_the_work_that_makes_it)
+{
+    open_gear(_i);
+    void *memory = upload(words, sizeof(words));
+    slow_fill(&g, g.stream, memory, 0x64636261, WORDS);
+    struct rd_buffer buffer = {sizeof(buffer), .data = memory,   .offset_bytes = 1,
+                               .nbytes = 6,    .device = g.type, .stream = g.stream};
+    ok(rd_file_write("raw", &buffer, &err));
+    char *text;
+    ok(rd_read_file(AT_FDCWD, "raw", 100, &text, &(size_t){0}));
+    ck_assert_str_eq(text, "bcdabc");
+    free(text);
+    gear_free(&g, memory);
+}
+
+START_TEST(a_stalled_stream_holds_up_neither_the_host_nor_another_stream)
+{
+    open_gear(_i);
+    struct rd_dumper *d = open_run();
+    void *slow = gear_stream(&g), *first = upload(words, sizeof(words)), *second = upload(words, sizeof(words));
+    struct rd_tensor stalled = word_tensor(first, slow), quick = word_tensor(second, g.stream);
+    struct gate gate;
+    _Atomic int released = 0;
+    ok(rd_dump(tap_of(d, "warm"), &quick, &err));
+    ok(rd_flush(d, -1, &err));
+    gate_close(&g, slow, &gate);
+    fill(&g, slow, first, 1, WORDS);
+    ok(rd_dump(tap_of(d, "stalled"), &stalled, &err));
+    ok(rd_dump_borrowed(tap_of(d, "stalled"), &stalled, count_release, &released, &err));
+    fill(&g, g.stream, second, 2, WORDS);
+    ok(rd_dump(tap_of(d, "quick"), &quick, &err));
+    while (!count_records(FILTER(.name = "quick")))
+        rd_sleep_ns(RD_MS);
+    fails(rd_flush(d, 50, &err), ETIMEDOUT, "timed out");
+    fails(rd_close(d, 50, &err), ETIMEDOUT, "timed out");
+    expect(!released && !count_records(FILTER(.name = "stalled")));
+    gate_open(&g, &gate);
+    finish(d, RD_CLEAN);
+    struct reading r = read_run(NULL); /* In the order of the calls, not of the file. */
+    for (int i = 0; i < 4; i++)
+        expect_words(&r, (uint32_t[]){0, 1, 1, 2}[i]);
+    expect(!read_next(&r) && released == 1);
+}
+
+/* The ring fills before the arena does, so some snapshots are dropped with their copy still queued. */
+START_TEST(room_that_a_dropped_snapshot_had_is_not_reused_before_its_copy_ends)
+{
+    open_gear(_i);
+    struct rd_dumper *d = open_run("on_full", "drop", "ring_slots", "4");
+    void *slow = gear_stream(&g), *memory = upload(words, sizeof(words));
+    struct rd_tensor t = word_tensor(memory, slow);
+    struct gate gate;
+    ok(rd_dump(tap_of(d, "x"), &t, &err));
+    for (uint32_t round = 0; round < 20; round++) {
+        ok(rd_flush(d, -1, &err));
+        gate_close(&g, slow, &gate);
+        for (uint32_t i = 0; i < 12; i++) {
+            dump_pattern(tap_of(d, "host"), 8, 0);
+            fill(&g, slow, memory, 1 + 12 * round + i, WORDS);
+            int rc = rd_dump(tap_of(d, "x"), &t, &err);
+            expect(rc == 0 || rc == -EAGAIN);
+        }
+        gate_open(&g, &gate);
+        gear_sync(&g, slow);
+    }
+    ok(rd_flush(d, -1, &err));
+    fill(&g, slow, memory, 241, WORDS);
+    while (t.flags = RD_TENSOR_AT, t.call = 241, rd_dump(tap_of(d, "x"), &t, &err) == -EAGAIN) /* All room returns. */
+        rd_sleep_ns(RD_MS);
+    finish(d, RD_INCOMPLETE);
+    for (struct reading r = read_run(FILTER(.name = "x")); read_next(&r);) {
+        for (int i = 0; i < WORDS; i++)
+            words[i] = r.record->call;
+        expect_payload(&r, words, sizeof(words));
+    }
+}
+
+START_TEST(a_large_snapshot_that_times_out_leaves_only_a_drop)
+{
+    open_gear(_i);
+    static unsigned char data[3 * RD_MIB];
+    fill_pattern(data, sizeof(data), 0);
+    struct rd_dumper *d = open_run("block_timeout", "300ms");
+    struct rd_tensor t = gear_tensor(&g, upload(data, sizeof(data)), RD_U8, &(int64_t){sizeof(data)}, 1);
+    struct gate gate;
+    ok(rd_dump(tap_of(d, "large"), &t, &err));
+    ok(rd_flush(d, -1, &err));
+    gate_close(&g, g.stream, &gate);
+    fails(rd_dump(tap_of(d, "large"), &t, &err), EAGAIN, "block_timeout");
+    gate_open(&g, &gate);
+    ok(rd_flush(d, -1, &err));
+    ok(rd_dump(tap_of(d, "large"), &t, &err));
+    expect(counters_of(d).blocked_ns >= 300 * RD_MS);
+    finish(d, RD_INCOMPLETE);
+    expect(check_patterns() == 2 && count_events("drop", "block_timeout") == 1);
+}
+
+START_TEST(memory_that_is_not_the_devices_is_refused)
+{
+    open_gear(_i);
+    struct rd_dumper *d = open_run();
+    struct rd_tensor t = word_tensor(upload(words, sizeof(words)), g.stream);
+    t.offset_bytes = (uint64_t)1 << 45;
+    fails(rd_dump(tap_of(d, "x"), &t, &err), EINVAL, "reaches outside");
+    ok(rd_file_write("none", &(struct rd_buffer){sizeof(struct rd_buffer), .device = g.type, .stream = g.stream},
+                     &err));
+    expect(file_size("none") < 0);
+    finish(d, RD_CLEAN);
+}
+
+/* In a child, since a runtime that has started does not survive Check's forks. */
+static void probe(void *type)
+{
+    _exit(!gear_open(&g, *(uint32_t *)type, &err));
+}
+
+void conformance_tests(Suite *suite)
+{
+    for (uint32_t type = 0; type < RD_DEVICE_END; type++) {
+        const char *lack = in_child(probe, &type) ? "there is no such device here" : NULL;
+#ifdef __SANITIZE_THREAD__
+        lack = type == RD_DEVICE_HOST ? NULL : "TSan cannot see into its runtime";
+#endif
+        TCase *tc = add_case(suite, rd_device_name(type), lack);
+        const TTest *tests[] = {
+            a_dump_holds_the_fill_of_a_slow_kernel_though_it_is_overwritten_and_freed,
+            every_dtype_comes_back_with_scalars_and_empty_tensors,
+            any_strides_are_packed_whether_snapshotted_or_borrowed,
+            a_tensor_larger_than_the_arena_goes_through,
+            threads_with_their_own_streams_block_and_lose_nothing,
+            threads_with_their_own_streams_drop_and_the_run_counts_it,
+            a_buffer_goes_to_a_named_file_after_the_work_that_makes_it,
+            NULL, /* The rest need streams. */
+            a_stalled_stream_holds_up_neither_the_host_nor_another_stream,
+            room_that_a_dropped_snapshot_had_is_not_reused_before_its_copy_ends,
+            a_large_snapshot_that_times_out_leaves_only_a_drop,
+            memory_that_is_not_the_devices_is_refused,
+        };
+        for (size_t i = 0; tc && i < rd_countof(tests) && (tests[i] || type != RD_DEVICE_HOST); i++)
+            if (tests[i])
+                tcase_add_loop_test(tc, tests[i], (int)type, (int)type + 1);
+    }
+}

@@ -1,0 +1,71 @@
+/* Runs the C tests. CK_RUN_CASE=name picks one case. */
+#include <ftw.h>
+
+#include "support.h"
+
+static char root[4096];
+static int skipped;
+
+static void enter_folder(void)
+{
+    char path[4200];
+    snprintf(path, sizeof(path), "%s/XXXXXX", root);
+    expect(mkdtemp(path) && chdir(path) == 0);
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    remove(path);
+    return 0;
+}
+
+static void leave_folder(void)
+{
+    nftw(".", remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+TCase *add_case(Suite *suite, const char *name, const char *lack)
+{
+    const char *only = getenv("CK_RUN_CASE");
+    if (lack && (!only || !strcmp(only, name))) {
+        printf("SKIP %s: %s\n", name, lack);
+        skipped++;
+    }
+    if (lack)
+        return NULL;
+    TCase *tc = tcase_create(name);
+    tcase_set_timeout(tc, 180);
+    tcase_add_checked_fixture(tc, enter_folder, leave_folder);
+    suite_add_tcase(suite, tc);
+    return tc;
+}
+
+/* PoCL and its LLVM keep what they allocate, and synchronise in ways that TSan cannot see. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpocl\nleak:libLLVM\nleak:libclang\nleak:libOpenCL\nleak:libhwloc\n";
+}
+
+int main(void)
+{
+    const char *tmp = getenv("TMPDIR");
+    snprintf(root, sizeof(root), "%s/ringdump-test-XXXXXX", tmp ? tmp : "/var/tmp"); /* /tmp may be tmpfs. */
+    if (!mkdtemp(root) || chmod(root, 0755) < 0) {
+        perror(root);
+        return 2;
+    }
+    Suite *suite = suite_create("ringdump");
+    void (*const groups[])(Suite *) = {ring_tests,   conformance_tests, dumper_tests,
+                                       reader_tests, rig_tests,         file_tests};
+    for (size_t i = 0; i < rd_countof(groups); i++)
+        groups[i](suite);
+    fflush(stdout);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner), run = srunner_ntests_run(runner);
+    srunner_free(runner);
+    nftw(root, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    printf("%d passed, %d failed, %d skipped\n", run - failed, failed, skipped);
+    return failed || !(run + skipped);
+}

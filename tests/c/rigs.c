@@ -1,0 +1,253 @@
+/* The I/O path and its fallbacks, each against a real refusal; and disks that fill, freeze or lose power.
+ * A test mounts its own image, in a mount namespace of its own. */
+#include <linux/filter.h>
+#include <linux/fs.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include "sink/sink.h"
+#include "support.h"
+
+static bool private_mounts(void)
+{
+    return unshare(CLONE_NEWNS) == 0 && system("mount --make-rprivate /") == 0;
+}
+
+/* Detaching a loop device that is mounted only marks it, so it goes when the test's namespace does. */
+static void mount_image(int sector_bytes)
+{
+    char command[256];
+    snprintf(command, sizeof(command),
+             "mkdir -p run && loop=$(losetup -f --show -b %d image) && "
+             "{ mount $loop run; status=$?; losetup -d $loop; exit $status; }",
+             sector_bytes);
+    expect(system(command) == 0);
+}
+
+static void make_disk(int sector_bytes)
+{
+    expect(private_mounts() && system("truncate -s 64M image && mkfs.ext4 -q -m 0 -b 4096 image") == 0);
+    mount_image(sector_bytes);
+}
+
+/* The calls that stop a file system must never meet any but the test's own. */
+static int open_own_disk(void)
+{
+    struct stat disk, image, backing;
+    char path[128], *name;
+    int fd = open("run", O_RDONLY | O_DIRECTORY);
+    expect(fstat(fd, &disk) == 0 && stat("image", &image) == 0 && disk.st_dev != image.st_dev);
+    snprintf(path, sizeof(path), "/sys/dev/block/%u:%u/loop/backing_file", major(disk.st_dev), minor(disk.st_dev));
+    FILE *file = fopen(path, "r");
+    expect(file && fscanf(file, "%m[^\n]", &name) == 1 && stat(name, &backing) == 0);
+    expect(backing.st_dev == image.st_dev && backing.st_ino == image.st_ino);
+    fclose(file);
+    free(name);
+    return fd;
+}
+
+static void expect_path(const char *words)
+{
+    struct rd_dumper *d = open_run("segment_size", "1MiB");
+    uint64_t random = 1;
+    for (uint32_t i = 0; i < 100; i++) {
+        ok(dump_pattern(tap_of(d, "x"), next_random(&random) % (i % 10 ? 50000 : 500000), i));
+        if (i % 17 == 0)
+            ok(rd_flush(d, -1, &err));
+    }
+    const char *path = counters_of(d).io_path;
+    ck_assert_msg(strstr(path, words), "the path is %s", path);
+    ok(rd_close(d, -1, &err));
+    expect(check_patterns() == 100);
+    expect_verdict(RD_CLEAN);
+    expect_sealed();
+}
+
+START_TEST(the_fast_path_is_taken)
+{
+    expect_path("io_uring, registered buffers, O_DIRECT");
+}
+
+START_TEST(without_io_uring_it_is_pwrite)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SYS_io_uring_setup, 0, 2),
+        BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, SYS_io_uring_register, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    expect(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    expect(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){rd_countof(rules), rules}) == 0);
+    expect_path("pwrite, O_DIRECT");
+}
+
+START_TEST(with_little_memlock_buffers_are_unregistered)
+{
+    expect(chmod(".", 0777) == 0 && setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * RD_KIB, 64 * RD_KIB}) == 0);
+    expect(geteuid() || seteuid(65534) == 0);
+    expect_path("io_uring, unregistered buffers, O_DIRECT");
+    expect(seteuid(getuid()) == 0);
+}
+
+START_TEST(without_o_direct_writes_are_buffered)
+{
+    expect(private_mounts() && system("mkdir run && mount -t ramfs none run") == 0);
+    expect_path(", buffered");
+}
+
+START_TEST(sectors_of_4_kib_stay_direct)
+{
+    make_disk(4096);
+    expect_path("O_DIRECT");
+}
+
+/* Dump until it fails, and check that all that was flushed is there and that the run owns up to the rest. */
+static void expect_failure_of(struct rd_dumper *d, size_t nbytes, int code, const char *words)
+{
+    uint32_t flushed = 0;
+    int rc = 0;
+    for (uint32_t i = 1; rc == 0; i++)
+        if ((rc = dump_pattern(tap_of(d, "x"), nbytes, i)) == 0 && i % 8 == 0 && (rc = rd_flush(d, -1, &err)) == 0)
+            flushed = i;
+    fails(rc, code, words);
+    fails(rd_close(d, -1, &err), code, words);
+    expect(flushed > 0 && check_patterns() >= flushed);
+    expect_verdict(RD_INCOMPLETE);
+}
+
+START_TEST(a_full_disk_is_named_and_some_room_is_left)
+{
+    make_disk(512);
+    expect_failure_of(open_run(), 100000, ENOSPC, "no space left");
+    expect_sealed();
+    expect(count_events("error", "no space left") == 1 && system("head -c 1M /dev/zero > run/other") == 0);
+}
+
+START_TEST(a_disk_that_fills_to_its_last_block_loses_nothing_flushed)
+{
+    make_disk(512);
+    struct rd_dumper *d = open_run("min_free", "0");
+    for (uint32_t i = 0; i < 8; i++)
+        ok(dump_pattern(tap_of(d, "x"), 100, 0));
+    ok(rd_flush(d, -1, &err));
+    expect(system("cat /dev/zero > run/other 2> /dev/null") != 0);
+    expect_failure_of(d, 100, ENOSPC, "o space left");
+    expect(unlink("run/other") == 0);
+    size_t before = check_patterns();
+    recover();
+    expect_sealed();
+    expect(check_patterns() == before);
+}
+
+/* The limit comes after the preallocation, so a write meets it: short if it is aligned, EINVAL if not. */
+START_TEST(a_file_size_limit_is_named)
+{
+    struct rd_dumper *d = open_run("segment_size", "8MiB");
+    ok(dump_pattern(tap_of(d, "x"), 1, 0));
+    ok(rd_flush(d, -1, &err));
+    expect(setrlimit(RLIMIT_FSIZE, &(struct rlimit){3 * RD_MIB + (rlim_t)_i, RLIM_INFINITY}) == 0);
+    expect_failure_of(d, 100000, EFBIG, "File too large");
+    size_t before = check_patterns();
+    recover();
+    expect_sealed();
+    expect(check_patterns() == before && count_events("error", "File too large") == 1 && run_status().dropped > 0);
+}
+
+static int give_up(void *calls)
+{
+    return ++*(int *)calls > 2;
+}
+
+START_TEST(a_frozen_disk_costs_one_timeout_and_then_only_drops)
+{
+    make_disk(512);
+    struct rd_dumper *d = open_run("block_timeout", "400ms");
+    struct rd_tap *tap = tap_of(d, "x");
+    int disk = open_own_disk(), alive[2], calls = 0;
+    ok(dump_pattern(tap, 100000, 0));
+    ok(rd_flush(d, -1, &err));
+    expect(pipe(alive) == 0);
+    if (!fork()) { /* It thaws the disk when the pipe closes, even if the test dies. */
+        setsid();
+        close(alive[1]);
+        _exit(read(alive[0], &(char){0}, 1) < 0 || ioctl(disk, FITHAW, 0) < 0);
+    }
+    expect(ioctl(disk, FIFREEZE, 0) == 0);
+    uint64_t dropped = 0, sent = 1;
+    for (; dropped < 1; sent++)
+        dropped += dump_pattern(tap, 100000, 0) == -EAGAIN;
+    uint64_t blocked_ns = counters_of(d).blocked_ns;
+    for (; dropped < 50; sent++, dropped++)
+        fails(dump_pattern(tap, 100000, 0), EAGAIN, "block_timeout");
+    expect(blocked_ns >= 400 * RD_MS && counters_of(d).blocked_ns == blocked_ns);
+    fails(rd_flush(d, 10, &err), ETIMEDOUT, "timed out");
+    ok(rd_on_wait(d, give_up, &calls, &err));
+    fails(rd_flush(d, -1, &err), EINTR, "interrupted");
+    ok(rd_on_wait(d, NULL, NULL, &err));
+    close(alive[1]);
+    ok(rd_close(d, -1, &err));
+    expect(check_patterns() == sent - dropped && count_events("drop", "block_timeout") == dropped);
+}
+
+START_TEST(what_was_flushed_survives_a_power_cut)
+{
+    make_disk(512);
+    struct rd_dumper *d = open_run("segment_size", "1MiB");
+    uint32_t flushed = 40 + 13 * (uint32_t)_i;
+    for (uint32_t i = 1; i <= flushed + 30; i++) {
+        ok(dump_pattern(tap_of(d, "x"), 30011, i));
+        if (i == flushed)
+            ok(rd_flush(d, -1, &err));
+    }
+    int disk = open_own_disk();
+    expect(ioctl(disk, _IOR('X', 125, uint32_t), &(uint32_t){2}) == 0); /* Shut down, without flushing the log. */
+    close(disk);
+    expect(rd_close(d, -1, &err) < 0 && system("umount run") == 0);
+    mount_image(512);
+    for (int pass = 0; pass < 2; pass++, recover(), expect_sealed()) {
+        expect(check_patterns() >= flushed && count_records(FILTER(.flags = RD_FILTER_SEQ, .seq = flushed - 1)) == 1);
+        expect_verdict(RD_INCOMPLETE);
+    }
+}
+
+static void probe_mounts(void *arg)
+{
+    _exit(!private_mounts() || system("losetup -f > /dev/null && command -v mkfs.ext4 > /dev/null") != 0);
+}
+
+static const char *lack_of_fast_path(void)
+{
+    char path[4200];
+    snprintf(path, sizeof(path), "%s", getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp");
+    int fd = open(path, O_TMPFILE | O_WRONLY | O_DIRECT, 0600);
+    long ring = syscall(SYS_io_uring_setup, 1, (char[256]){0});
+    close(fd);
+    close((int)ring);
+    return fd < 0 ? "no O_DIRECT in the temporary folder" : ring < 0 ? "no io_uring" : NULL;
+}
+
+void rig_tests(Suite *suite)
+{
+    TCase *tc = add_case(suite, "fallbacks", lack_of_fast_path());
+    if (tc) {
+        tcase_add_test(tc, the_fast_path_is_taken);
+        tcase_add_test(tc, without_io_uring_it_is_pwrite);
+        tcase_add_test(tc, with_little_memlock_buffers_are_unregistered);
+        tcase_add_loop_test(tc, a_file_size_limit_is_named, 0, 2);
+    }
+    if ((tc = add_case(suite, "disks", in_child(probe_mounts, NULL) ? "mounting a loop device needs root" : NULL))) {
+        tcase_add_test(tc, without_o_direct_writes_are_buffered);
+        tcase_add_test(tc, sectors_of_4_kib_stay_direct);
+        tcase_add_test(tc, a_full_disk_is_named_and_some_room_is_left);
+        tcase_add_test(tc, a_disk_that_fills_to_its_last_block_loses_nothing_flushed);
+        tcase_add_test(tc, a_frozen_disk_costs_one_timeout_and_then_only_drops);
+        tcase_add_loop_test(tc, what_was_flushed_survives_a_power_cut, 0, 3);
+    }
+}

@@ -1,0 +1,262 @@
+#include "support.h"
+
+#include <glob.h>
+
+#include "stats/stats.h"
+
+_Thread_local struct rd_error err;
+
+void expect_failure(int rc, int code, const char *words, const char *file, int line)
+{
+    if (rc != code || err.code != code || !strstr(err.message, words))
+        ck_abort_msg("%s:%d: got %d \"%s\", not %d \"%s\"", file, line, rc, rc < 0 ? err.message : "", code, words);
+}
+
+struct rd_dumper *open_with(const char *const *options)
+{
+    struct rd_config *config;
+    struct rd_dumper *d;
+    ok(rd_config_create(&config, &err));
+    for (; *options; options += 2)
+        ok(rd_config_set(config, options[0], options[1], &err));
+    ok(rd_open(&d, "run", config, &err));
+    rd_config_destroy(config);
+    return d;
+}
+
+struct rd_tap *tap_of(struct rd_dumper *d, const char *name)
+{
+    struct rd_tap *tap;
+    ok(rd_tap_get(d, &(struct rd_tap_info){sizeof(struct rd_tap_info), .name = name}, &tap, &err));
+    return tap;
+}
+
+struct rd_counters counters_of(struct rd_dumper *d)
+{
+    struct rd_counters counters = {sizeof(counters)};
+    ok(rd_counters_get(d, &counters, &err));
+    return counters;
+}
+
+uint64_t next_random(uint64_t *state)
+{
+    uint64_t x = *state += 0x9e3779b97f4a7c15u;
+    x = (x ^ x >> 31) * 0xd6e8feb86659fd93u;
+    return x ^ x >> 32;
+}
+
+void fill_pattern(void *data, size_t nbytes, uint64_t seed)
+{
+    seed = next_random(&seed);
+    for (size_t at = 0; at < nbytes; at += 8)
+        memcpy((char *)data + at, &(uint64_t){next_random(&seed)}, rd_min(nbytes - at, 8));
+}
+
+int dump_pattern(struct rd_tap *tap, size_t nbytes, uint32_t seed)
+{
+    void *data = malloc(nbytes + 1);
+    fill_pattern(data, nbytes, seed);
+    int rc = rd_dump(tap,
+                     &(struct rd_tensor){sizeof(struct rd_tensor), .data = data, .shape = &(int64_t){(int64_t)nbytes},
+                                         .ndim = 1, .dtype = RD_U8, .task_id = seed},
+                     &err);
+    free(data);
+    return rc;
+}
+
+struct reading read_run(const struct rd_filter *filter)
+{
+    struct reading r = {0};
+    ok(rd_run_open(&r.run, "run", &err));
+    ok(rd_cursor_open(&r.cursor, r.run, filter, &err));
+    return r;
+}
+
+void read_close(struct reading *r)
+{
+    rd_cursor_close(r->cursor);
+    rd_run_close(r->run);
+    *r = (struct reading){0};
+}
+
+bool read_next(struct reading *r)
+{
+    ok(rd_cursor_next(r->cursor, &r->record, &err));
+    if (!r->record)
+        read_close(r);
+    return r->record;
+}
+
+void expect_payload(struct reading *r, const void *data, size_t nbytes)
+{
+    void *stored = malloc(nbytes + 1);
+    expect(r->record->nbytes == nbytes);
+    ok(rd_cursor_read(r->cursor, 0, stored, nbytes, &err));
+    if (nbytes && memcmp(stored, data, nbytes) != 0)
+        ck_abort_msg("%s, seq %" PRIu64 ", holds the wrong bytes", r->record->name, r->record->seq);
+    struct rd_tally tally;
+    struct rd_stats stats;
+    rd_tally_begin(&tally, r->record->dtype);
+    rd_tally_add(&tally, rd_kernels(), stored, nbytes);
+    rd_tally_end(&tally, &stats);
+    const struct rd_stats *s = r->record->stats;
+    expect(!s || (s->hash == stats.hash && s->min.u == stats.min.u && s->max.u == stats.max.u && s->nan == stats.nan &&
+                  s->finite == stats.finite && s->zeros == stats.zeros));
+    free(stored);
+}
+
+size_t check_patterns(void)
+{
+    size_t count = 0;
+    for (struct reading r = read_run(FILTER(.flags = RD_FILTER_ALL_ATTEMPTS)); read_next(&r);) {
+        expect(r.record->payload != RD_PAYLOAD_DAMAGED);
+        if (r.record->payload != RD_PAYLOAD_PRESENT)
+            continue;
+        void *expected = malloc(r.record->nbytes + 1);
+        fill_pattern(expected, r.record->nbytes, r.record->task_id);
+        expect_payload(&r, expected, r.record->nbytes);
+        free(expected);
+        count++;
+    }
+    return count;
+}
+
+size_t count_records(const struct rd_filter *filter)
+{
+    size_t count = 0;
+    for (struct reading r = read_run(filter); read_next(&r);)
+        count++;
+    return count;
+}
+
+struct rd_status run_status(void)
+{
+    struct rd_run *run;
+    ok(rd_run_open(&run, "run", &err));
+    struct rd_status status = *rd_run_status(run);
+    rd_run_close(run);
+    return status;
+}
+
+static int keep_event(const char *json, void *events)
+{
+    return json_array_append_new(events, json_loads(json, 0, NULL));
+}
+
+json_t *run_events(const char *type)
+{
+    struct rd_run *run;
+    json_t *events = json_array();
+    ok(rd_run_open(&run, "run", &err));
+    ok(rd_run_events(run, NULL, keep_event, events, &err));
+    rd_run_close(run);
+    for (size_t i = json_array_size(events); i--;)
+        if (strcmp(json_string_value(json_object_get(json_array_get(events, i), "event")), type) != 0)
+            json_array_remove(events, i);
+    return events;
+}
+
+uint64_t count_events(const char *type, const char *words)
+{
+    json_t *events = run_events(type), *event;
+    uint64_t total = 0;
+    size_t i;
+    json_array_foreach (events, i, event) {
+        json_t *count = json_object_get(event, "count");
+        if (strstr(json_string_value(json_object_get(event, "message")), words))
+            total += count ? (uint64_t)json_integer_value(count) : 1;
+    }
+    json_decref(events);
+    return total;
+}
+
+void expect_verdict(int verdict)
+{
+    char *json;
+    int rc = rd_verify("run", NULL, &json, &err);
+    if (rc != verdict)
+        ck_abort_msg("verify gave %d, not %d: %.900s", rc, verdict, rc < 0 ? err.message : json);
+    free(json);
+}
+
+static void expect_safetensors(const char *path)
+{
+    uint64_t length;
+    int fd = open(path, O_RDONLY);
+    ok(rd_read_all(fd, &length, 8, 0));
+    char *text = malloc(length);
+    ok(rd_read_all(fd, text, length, 8));
+    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL), *entry, *shape;
+    expect(json_object_del(header, "__metadata__") == 0);
+    json_int_t at = 0, begin, end;
+    const char *key, *name;
+    json_object_foreach (header, key, entry) {
+        expect(json_unpack(entry, "{ss so s[II!]!}", "dtype", &name, "shape", &shape, "data_offsets", &begin, &end) ==
+               0);
+        uint32_t dtype = RD_BOOL;
+        while (strcmp(rd_dtype_name(dtype), name) != 0)
+            dtype++;
+        json_int_t bits = rd_dtypes[dtype].bits;
+        for (size_t i = 0; i < json_array_size(shape); i++)
+            bits *= json_integer_value(json_array_get(shape, i));
+        expect(dtype != RD_C128 && begin == at && (end - begin) * 8 == bits);
+        expect((8 + length + (uint64_t)begin) % rd_dtype_bytes(dtype) == 0);
+        at = end;
+    }
+    expect(file_size(path) == (off_t)(8 + length) + at);
+    json_decref(header);
+    free(text);
+    close(fd);
+}
+
+void expect_sealed(void)
+{
+    glob_t found;
+    expect(glob("run/*/*.partial", 0, NULL, &found) == GLOB_NOMATCH);
+    if (glob("run/*/*.safetensors", 0, NULL, &found) == 0) {
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            expect_safetensors(found.gl_pathv[i]);
+        globfree(&found);
+    }
+}
+
+void recover(void)
+{
+    char *json;
+    ok(rd_recover("run", &json, &err));
+    free(json);
+}
+
+void write_file(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "w");
+    expect(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+void flip_byte(const char *path, off_t offset)
+{
+    unsigned char byte;
+    int fd = open(path, O_RDWR);
+    expect(pread(fd, &byte, 1, offset) == 1);
+    byte ^= 0x10;
+    expect(pwrite(fd, &byte, 1, offset) == 1);
+    close(fd);
+}
+
+off_t file_size(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) < 0 ? -1 : status.st_size;
+}
+
+int in_child(void (*run)(void *arg), void *arg)
+{
+    int status;
+    pid_t child = fork();
+    if (!child) {
+        run(arg);
+        _exit(0);
+    }
+    expect(waitpid(child, &status, 0) == child);
+    return status;
+}

@@ -1,0 +1,89 @@
+/* What the C tests share. Check runs each test in a process of its own, in a fresh working folder. */
+#ifndef RD_TEST_SUPPORT_H
+#define RD_TEST_SUPPORT_H
+
+#include <check.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/dtype.h"
+#include "base/os.h"
+#include "ringdump/file.h"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
+extern _Thread_local struct rd_error err;
+
+/* Unlike ck_assert, these cost nothing when they pass, and are safe on any thread. */
+#define expect(...) ((__VA_ARGS__) ? (void)0 : ck_abort_msg("%s", #__VA_ARGS__))
+#define ok(call) ((call) >= 0 ? (void)0 : ck_abort_msg("%s: %s", #call, err.message))
+#define fails(call, code, words) expect_failure(call, -(code), words, __FILE__, __LINE__)
+void expect_failure(int rc, int code, const char *words, const char *file, int line);
+
+/* Add a case, or report it as skipped if `lack` says what is missing. */
+TCase *add_case(Suite *suite, const char *name, const char *lack);
+void ring_tests(Suite *suite);
+void conformance_tests(Suite *suite);
+void dumper_tests(Suite *suite);
+void reader_tests(Suite *suite);
+void rig_tests(Suite *suite);
+void file_tests(Suite *suite);
+void config_tests(Suite *suite);
+void select_tests(Suite *suite);
+void global_tests(Suite *suite);
+void quota_tests(Suite *suite);
+
+/* Open "run" with small pools, and with these pairs of option and value. */
+#define open_run(...) \
+    open_with((const char *[32]){"arena_size", "1MiB", "staging_size", "512KiB", "ring_slots", "256", __VA_ARGS__})
+struct rd_dumper *open_with(const char *const *options);
+struct rd_tap *tap_of(struct rd_dumper *d, const char *name);
+struct rd_counters counters_of(struct rd_dumper *d);
+
+uint64_t next_random(uint64_t *state);
+void fill_pattern(void *data, size_t nbytes, uint64_t seed);
+/* Dump a U8 tensor of the pattern of this seed, which its task_id keeps for the check. */
+int dump_pattern(struct rd_tap *tap, size_t nbytes, uint32_t seed);
+/* Check every payload of "run" that is present against its pattern. Returns how many there are. */
+size_t check_patterns(void);
+
+struct reading {
+    struct rd_run *run;
+    struct rd_cursor *cursor;
+    const struct rd_record *record;
+};
+struct reading read_run(const struct rd_filter *filter);
+/* Closes the reading at its end. */
+bool read_next(struct reading *r);
+void read_close(struct reading *r);
+/* The current record holds exactly these bytes, and its statistics are theirs. */
+void expect_payload(struct reading *r, const void *data, size_t nbytes);
+size_t count_records(const struct rd_filter *filter);
+#define FILTER(...) (&(struct rd_filter){.size = sizeof(struct rd_filter), __VA_ARGS__})
+struct rd_status run_status(void);
+/* The events of this type, as a JSON array; and the sum of their counts. */
+json_t *run_events(const char *type);
+uint64_t count_events(const char *type, const char *words);
+
+void expect_verdict(int verdict);
+/* Every sealed segment obeys the safetensors rules, and none is left partial. */
+void expect_sealed(void);
+void recover(void);
+
+void write_file(const char *path, const char *text);
+void flip_byte(const char *path, off_t offset);
+off_t file_size(const char *path);
+/* Run a function in a child process, and return its wait status. */
+int in_child(void (*run)(void *arg), void *arg);
+
+#endif

@@ -1,0 +1,83 @@
+#include "work.h"
+
+#include <dlfcn.h>
+
+static const char slow_cl[] = "__kernel void slow(__global uint *out, uint value, uint count) {"
+                              "  volatile uint spin = 0;"
+                              "  while (spin < 20000000) spin++;"
+                              "  for (uint i = 0; i < count; i++) out[i] = value;"
+                              "}";
+
+static const char slow_ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n"
+                               ".visible .entry slow(.param .u64 out, .param .u32 value, .param .u32 count) {\n"
+                               "  .reg .pred %p; .reg .u32 %v, %n; .reg .u64 %at, %until, %now;\n"
+                               "  mov.u64 %until, %globaltimer; add.u64 %until, %until, 100000000;\n"
+                               "SPIN: mov.u64 %now, %globaltimer; setp.lt.u64 %p, %now, %until; @%p bra SPIN;\n"
+                               "  ld.param.u64 %at, [out]; ld.param.u32 %v, [value]; ld.param.u32 %n, [count];\n"
+                               "FILL: st.u32 [%at], %v; add.u64 %at, %at, 4; sub.u32 %n, %n, 1;\n"
+                               "  setp.ne.u32 %p, %n, 0; @%p bra FILL;\n"
+                               "  ret;\n}\n";
+
+static void *find(struct gear *g, const char *name)
+{
+    void *function = g->cl ? dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), name) : NULL;
+    if (g->cu)
+        g->cu->GetProcAddress(name, &function, RD_CU_VERSION, RD_CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+    expect(function);
+    return function;
+}
+
+void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count)
+{
+    void *program, *kernel;
+    int32_t status;
+    if (g->cu) {
+        expect(!g->cu->ModuleLoadData(&program, slow_ptx) && !g->cu->ModuleGetFunction(&kernel, program, "slow"));
+        expect(!g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&memory, &value, &count}, NULL));
+    } else if (g->cl) {
+        program = g->cl->CreateProgramWithSource(g->context, 1, (const char *[]){slow_cl}, NULL, &status);
+        expect(!status && !g->cl->BuildProgram(program, 1, &g->device, "", NULL, NULL));
+        kernel = g->cl->CreateKernel(program, "slow", &status);
+        expect(!status && !g->cl->SetKernelArg(kernel, 0, sizeof(memory), &memory) &&
+               !g->cl->SetKernelArg(kernel, 1, 4, &value) && !g->cl->SetKernelArg(kernel, 2, 4, &count));
+        expect(!g->cl->EnqueueNDRangeKernel(stream, kernel, 1, NULL, &(size_t){1}, NULL, 0, NULL, NULL));
+    } else {
+        fill(g, stream, memory, value, count);
+    }
+}
+
+void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count)
+{
+    if (g->cu)
+        expect(!((int (*)(void *, unsigned, size_t, void *))find(g, "cuMemsetD32Async"))(memory, value, count, stream));
+    else if (g->cl)
+        expect(!g->cl->EnqueueFillBuffer(stream, memory, &value, 4, 0, (size_t)4 * count, 0, NULL, NULL));
+    else
+        for (uint32_t i = 0; i < count; i++)
+            ((uint32_t *)memory)[i] = value;
+}
+
+static void wait_at_gate(void *gate)
+{
+    while (!((struct gate *)gate)->open)
+        rd_sleep_ns(RD_MS);
+}
+
+void gate_close(struct gear *g, void *stream, struct gate *gate)
+{
+    int32_t status;
+    gate->open = false;
+    if (g->cu) {
+        expect(!((int (*)(void *, void (*)(void *), void *))find(g, "cuLaunchHostFunc"))(stream, wait_at_gate, gate));
+        return;
+    }
+    gate->event = ((void *(*)(void *, int32_t *))find(g, "clCreateUserEvent"))(g->context, &status);
+    expect(!status && !g->cl->EnqueueBarrierWithWaitList(stream, 1, &gate->event, NULL));
+}
+
+void gate_open(struct gear *g, struct gate *gate)
+{
+    gate->open = true;
+    if (g->cl)
+        expect(!((int32_t(*)(void *, int32_t))find(g, "clSetUserEventStatus"))(gate->event, 0));
+}

@@ -1,0 +1,20 @@
+/* Work that a caller queues on a device's stream. On the host each is done at once. */
+#ifndef RD_TEST_WORK_H
+#define RD_TEST_WORK_H
+
+#include "gear.h"
+#include "support.h"
+
+/* A kernel that spins for a tenth of a second or so, and then fills `count` words. */
+void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
+void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
+
+/* Holds up all that is queued after it, until it is opened. */
+struct gate {
+    void *event;
+    _Atomic bool open;
+};
+void gate_close(struct gear *g, void *stream, struct gate *gate);
+void gate_open(struct gear *g, struct gate *gate);
+
+#endif

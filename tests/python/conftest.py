@@ -1,0 +1,44 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RINGDUMP_BUILD", ROOT / "build"))
+
+
+def run_program(program, *args, status=0, env=None):
+    done = subprocess.run(
+        [BUILD / program, *map(str, args)], capture_output=True, text=True, env={**os.environ, **(env or {})}
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def cli(*args, **options):
+    return run_program("ringdump", *args, **options)
+
+
+def cli_json(*args, **options):
+    return [json.loads(line) for line in cli(*args, "--json", **options).stdout.splitlines()]
+
+
+def replay(source, run, *args, steps=2, **options):
+    return run_program("ringdump-bench", "replay", source, "--out", run, "--steps", steps, *args, **options)
+
+
+@pytest.fixture(autouse=True)
+def in_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    except OSError as error:
+        pytest.skip(f"distilgpt2 cannot be downloaded: {error}")

@@ -1,0 +1,73 @@
+# Tests and lint. `make test` runs them all, and sums their results on its last line.
+CUDA_HOME ?= /usr/local/cuda
+ARM_CC ?= aarch64-linux-gnu-gcc
+VENV ?= $(BUILD)/venv
+C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
+	python/src/*.[ch] tests/*.c tests/*.cpp tests/c/*.[ch])
+SUITES := c kernels neon model declarations install asan tsan python
+
+.PHONY: test lint format gpu-check gpu-kit $(SUITES:%=test-%)
+test:
+	@tests/tally $(MAKE) -s --no-print-directory -k $(SUITES:%=test-%)
+
+$(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) bench/gear.c) $(BUILD)/libringdump.a
+	$(LINK) $$(pkg-config --libs check)
+test-c: $(BUILD)/test-c
+	$<
+
+test-asan: FLAGS = -fsanitize=address,undefined -fno-sanitize-recover=all
+test-tsan: FLAGS = -fsanitize=thread
+test-asan test-tsan: test-%:
+	$(MAKE) BUILD=$(BUILD)/$* CFLAGS="-O1 -g" SANITIZE="$(FLAGS)" $(BUILD)/$*/test-c
+	TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" LSAN_OPTIONS=print_suppressions=0 setarch -R $(BUILD)/$*/test-c
+
+$(BUILD)/test-kernels: $(call objects,tests/kernels.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
+	$(CC) $(LDFLAGS) -o $@ $^ -lm
+test-kernels: $(BUILD)/test-kernels
+	$<
+test-neon:
+	if command -v $(ARM_CC) qemu-aarch64 | grep -c . | grep -q 2; then \
+		$(MAKE) BUILD=$(BUILD)/arm CC=$(ARM_CC) LDFLAGS=-static $(BUILD)/arm/test-kernels && \
+		qemu-aarch64 $(BUILD)/arm/test-kernels quick; \
+	else echo "SKIP neon: no $(ARM_CC) or qemu-aarch64"; echo "0 passed, 0 failed, 1 skipped"; fi
+
+$(BUILD)/test-model: tests/model.cpp $(wildcard ring/*.h)
+	$(CXX) -std=c++11 -O1 -w -U_FORTIFY_SOURCE -Iring -o $@ $<
+test-model: $(BUILD)/test-model
+	$<
+
+test-declarations:
+	$(CXX) -std=c++17 -Iengine -isystem $(CUDA_HOME)/include -o $(BUILD)/$@ tests/declarations.cpp && $(BUILD)/$@
+	if [ -x $(CUDA_HOME)/bin/ptxas ]; then \
+		$(CUDA_HOME)/bin/ptxas -arch=sm_90 engine/device/kernels.ptx -o /dev/null && echo "1 passed, 0 failed"; \
+	else echo "SKIP ptx: no ptxas"; echo "0 passed, 0 failed, 1 skipped"; fi
+
+test-install: all
+	MAKE="$(MAKE)" tests/install $(abspath $(BUILD))
+
+$(VENV)/ready: tests/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install -q -r $<
+	touch $@
+test-python: all $(VENV)/ready
+	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
+
+lint: $(VENV)/ready
+	clang-format --dry-run -Werror $(C_FILES)
+	grep -q "Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)" engine/device/kernels.ptx || \
+		{ echo "kernels.ptx is stale: run make ptx"; false; }
+	printf '%s\n' $(filter %.c,$(C_FILES)) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+
+format: $(VENV)/ready
+	clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format .
+
+# The kit runs on a machine that has a GPU driver and nothing else: build it here, and copy the folder there.
+gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump
+	mkdir -p $(BUILD)/gpu-kit && cp $^ $(BUILD)/gpu-kit && cp tests/gpu-check $(BUILD)/gpu-kit/run
+	ldd $^ | awk '/liburing|libjansson|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(BUILD)/gpu-kit
+gpu-check:
+	if pkg-config --exists liburing jansson check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
+	$(BUILD)/gpu-kit/run
