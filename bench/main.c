@@ -9,7 +9,7 @@
 static const char usage[] =
     "Usage: ringdump-bench replay FILE.safetensors --out RUN --steps N [--device D] [--config FILE] [--json]\n"
     "       ringdump-bench demo [--dir DIR] [--device D]\n"
-    "       ringdump-bench all|disk|ring|snapshot|memory [--dir DIR] [--rounds N] [--mib N] [--device D]\n\n"
+    "       ringdump-bench all|disk|ring|snapshot|memory|select|stats [--dir DIR] [--rounds N] [--mib N]\n\n"
     "replay loads a file's tensors onto a device (host, opencl or cuda), and dumps each at steps 0 to N-1.\n"
     "demo dumps from the best device here, and verifies the run. The rest measure ringdump beside its peers:\n"
     "medians of --rounds rotated rounds (15), each writing --mib (2048) under --dir (the working folder).\n";
@@ -21,6 +21,7 @@ static const struct {
 } parts[] = {
     {"replay", bench_replay, false}, {"demo", bench_demo, false},        {"disk", bench_disk, true},
     {"ring", bench_ring, true},      {"snapshot", bench_snapshot, true}, {"memory", bench_memory, true},
+    {"select", bench_select, true},  {"stats", bench_stats, true},
 };
 
 static int64_t number(const char *flag, int64_t least, int64_t most)

@@ -44,7 +44,7 @@ void bench_snapshot(const struct bench *b)
     uint64_t allocated = 0;
     size_t rounds = (size_t)b->rounds;
     for (uint64_t nbytes = 256; nbytes <= 16 * RD_MIB; nbytes *= 16) {
-        double times[2][MAX_ROUNDS], allowed[MAX_ROUNDS];
+        double times[2][MAX_ROUNDS] = {0}, allowed[MAX_ROUNDS];
         for (size_t run = 0; run < 2 * rounds; run++) {
             bool peer = (run + run / 2) % 2;
             must(rd_flush(d, -1, &bench_error));

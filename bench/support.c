@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <ftw.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -38,11 +39,23 @@ const char *fmt(const char *format, ...)
     return text;
 }
 
+static void print_warning(const char *message, void *arg)
+{
+    fputs("ringdump-bench: warning: ", stderr);
+    for (; *message; message++)
+        fputc(iscntrl((unsigned char)*message) ? '?' : *message, stderr);
+    fputc('\n', stderr);
+}
+
 struct rd_dumper *open_dumper(const char *path, const char *config_file, const char *const *options)
 {
     struct rd_config *config;
     struct rd_dumper *d;
     must(rd_config_create(&config, &bench_error));
+    must(rd_config_on_warning(config, config_file || getenv("RINGDUMP_CONFIG") ? print_warning : NULL, NULL,
+                              &bench_error));
+    if (config_file)
+        must(rd_config_load(config, config_file, &bench_error));
     for (; options && *options; options += 2)
         must(rd_config_set(config, options[0], options[1], &bench_error));
     must(rd_open(&d, path, config, &bench_error));

@@ -43,6 +43,7 @@ static const struct command commands[] = {
     {"verify", "RUN", "jh", "Check every checksum, and say whether anything is missing", cli_verify},
     {"recover", "RUN", "jh", "Seal what a crashed writer left", cli_recover},
     {"doctor", "DIR", "jh", "Test io_uring, O_DIRECT, memlock, devices and the disk's speed in a folder", cli_doctor},
+    {"check-config", "FILE", "jh", "Say what a config will dump, or where and why it is invalid", cli_check_config},
     {NULL},
 };
 

@@ -1,4 +1,5 @@
-/* The commands that print one report from the library: `verify`, `recover` and `doctor`. */
+/* The commands that print one report from the library: `verify`, `recover`, `doctor` and `check-config`. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "cli.h"
@@ -18,6 +19,12 @@ static int report(const struct arguments *args, int rc, char *json, const struct
     return rc;
 }
 
+static void print_lines(const char *prefix, json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        print_line(stdout, "%s%s", prefix, json_string_value(json_array_get(texts, i)));
+}
+
 static void describe_status(json_t *report)
 {
     json_t *s = json_object_get(report, "status");
@@ -35,8 +42,8 @@ static void describe_status(json_t *report)
 static void describe_verify(json_t *report)
 {
     json_t *problems = json_object_get(report, "problems"), *payloads = json_object_get(report, "payloads");
-    for (size_t i = 0; i < json_array_size(problems); i++)
-        print_line(stdout, "damage: %s", json_string_value(json_array_get(problems, i)));
+    print_lines("the writer said: ", json_object_get(report, "warnings"));
+    print_lines("damage: ", problems);
     if (get_count(report, "problem_count") > json_array_size(problems))
         printf("damage: and %" PRIu64 " more\n", get_count(report, "problem_count") - json_array_size(problems));
     describe_status(report);
@@ -99,4 +106,32 @@ int cli_doctor(struct arguments *args)
     struct rd_error err;
     int rc = rd_doctor(args->operands[0], &json, &err);
     return report(args, rc, json, &err, describe_doctor);
+}
+
+static void describe_config(json_t *report)
+{
+    print_lines("", json_object_get(report, "description"));
+    print_lines("warning: ", json_object_get(report, "warnings"));
+}
+
+int cli_check_config(struct arguments *args)
+{
+    struct rd_config *config;
+    struct rd_error err;
+    char *json = NULL;
+    int rc = rd_config_create(&config, &err);
+    if (rc == 0 && (rc = rd_config_load(config, args->operands[0], &err)) == 0)
+        rc = rd_config_describe(config, &json, &err);
+    rd_config_destroy(config);
+    if (rc != -EINVAL)
+        return report(args, rc, json, &err, describe_config);
+    json_t *message = json_string(err.message); /* 100009 is CANN's code for an invalid config. */
+    json_t *verdict =
+        json_pack("{sb si so}", "valid", false, "code", 100009, "error", message ? message : json_string("invalid"));
+    if (args->json && json_dumpf(verdict, stdout, JSON_ENSURE_ASCII) == 0)
+        putchar('\n');
+    else
+        print_line(stdout, "invalid: %s", err.message);
+    json_decref(verdict);
+    return EXIT_FOUND;
 }

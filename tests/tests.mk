@@ -4,6 +4,7 @@ ARM_CC ?= aarch64-linux-gnu-gcc
 VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	python/src/*.[ch] tests/*.c tests/*.cpp tests/c/*.[ch])
+export RINGDUMP_MANUAL := $(CURDIR)/docs/config.md
 SUITES := c kernels neon model declarations install asan tsan python
 
 .PHONY: test lint format gpu-check gpu-kit $(SUITES:%=test-%)
@@ -26,7 +27,7 @@ $(BUILD)/test-kernels: $(call objects,tests/kernels.c engine/base/dtype.c $(filt
 test-kernels: $(BUILD)/test-kernels
 	$<
 test-neon:
-	if command -v $(ARM_CC) qemu-aarch64 | grep -c . | grep -q 2; then \
+	if command -v $(ARM_CC) > /dev/null && command -v qemu-aarch64 > /dev/null; then \
 		$(MAKE) BUILD=$(BUILD)/arm CC=$(ARM_CC) LDFLAGS=-static $(BUILD)/arm/test-kernels && \
 		qemu-aarch64 $(BUILD)/arm/test-kernels quick; \
 	else echo "SKIP neon: no $(ARM_CC) or qemu-aarch64"; echo "0 passed, 0 failed, 1 skipped"; fi

@@ -216,7 +216,9 @@ static void number_call(struct rd_tap *tap, struct rd_facts *facts)
 
 static int check_tensor(struct rd_dumper *d, const struct rd_tensor *t, struct rd_error *err)
 {
-    int rc = t && t->size == sizeof(*t) ? 0 : rd_check_struct(t, sizeof(*t), "tensor", err);
+    if (!t)
+        return rd_fail_null(err, "tensor");
+    int rc = t->size == sizeof(*t) ? 0 : rd_check_struct(t, sizeof(*t), "tensor", err);
     if (rc < 0)
         return rc;
     if (t->flags & ~TENSOR_FLAGS)
@@ -269,7 +271,24 @@ static int route(struct capture *c, bool borrow, struct rd_error *err)
     return snapshot_in_pieces(c, err);
 }
 
-static int dump(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *), void *arg, struct rd_error *err)
+/* Gradients and recomputations come out of order, so they do not move the ranges. */
+static inline bool selected(struct rd_tap *tap, uint32_t verdict, const struct rd_tensor *t)
+{
+    int64_t current = rd_peek(&tap->dumper->step), step = t && t->flags & RD_TENSOR_AT ? t->step : current;
+    if (step == current && !(verdict & RD_TAP_MOVES_RANGES))
+        return verdict & RD_TAP_ON && rd_peek(&tap->dumper->step_on);
+    uint32_t kind = tap->entry.kind;
+    bool late = kind == RD_KIND_GRAD_INPUT || kind == RD_KIND_GRAD_OUTPUT || kind == RD_KIND_PARAM_GRAD;
+    return verdict && rd_steer_wants(tap, step, !t || (step == current && !late && !(t->flags & RD_TENSOR_RECOMPUTED)));
+}
+
+int rd_tap_selected(struct rd_tap *tap)
+{
+    return tap && rd_dumper_check(tap->dumper, NULL) == 0 && selected(tap, rd_peek(&tap->verdict), NULL);
+}
+
+__attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *),
+                                          void *arg, struct rd_error *err)
 {
     if (!tap)
         return rd_fail_null(err, "tap");
@@ -278,8 +297,7 @@ static int dump(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(v
     if (rc < 0 || (rc = rd_dumper_failure(d, err)) < 0 || (rc = check_tensor(d, t, err)) < 0)
         return rc;
     uint32_t verdict = rd_peek(&tap->verdict);
-    bool elsewhen = t->flags & RD_TENSOR_AT && t->step != rd_peek(&d->step);
-    if (!(verdict & RD_TAP_ON) || !(elsewhen ? rd_steer_wants_step(d, t->step) : rd_peek(&d->step_on))) {
+    if (!selected(tap, verdict, t)) {
         if (release)
             release(arg);
         return 0;
@@ -339,7 +357,7 @@ int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
     int rc = tap ? rd_dumper_check(tap->dumper, err) : rd_fail_null(err, "tap");
     if (rc < 0 || (rc = rd_check_text(reason, RD_MAX_NAME_BYTES, "the reason", err)) < 0)
         return rc;
-    if (rd_peek(&tap->verdict) & RD_TAP_ON && rd_peek(&tap->dumper->step_on)) {
+    if (rd_tap_selected(tap)) {
         struct rd_facts facts;
         number_call(tap, &facts);
         rd_ledger_loss(tap->dumper, tap, RD_EVENT_SKIP, facts.step, reason);

@@ -7,8 +7,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "device/device.h"
-#include "format/run.h"
 #include "sink/sink.h"
 
 #define BLOCK_BYTES (4 * RD_MIB)

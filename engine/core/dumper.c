@@ -21,11 +21,15 @@ static void destroy(struct rd_dumper *d)
     rd_ledger_drain(d, NULL);
     rd_registry_free(d);
     rd_config_destroy(d->config);
+    rd_config_destroy(d->pending);
+    json_decref(d->ranges.states);
+    json_decref(d->ranges.inside);
     rd_pool_unmap(d->ring.slots, d->fixed.ring_slots * sizeof(struct rd_job_slot));
     rd_folder_unlock(d->lock);
     rd_fd_close(d->folder);
     rd_fd_close(d->wake_fd);
     free(d->path);
+    free(d->run_path);
     free(d);
 }
 
@@ -36,7 +40,7 @@ static int open_folder(struct rd_dumper *d, const char *path, uint32_t *last_seg
     if (rc < 0)
         return rc;
     d->identity.rank = rank;
-    if (asprintf(&d->path, "%s/%s", path, rd_file_name(RD_FILE_RANK, rank).text) < 0) {
+    if (!(d->run_path = strdup(path)) || asprintf(&d->path, "%s/%s", path, rd_file_name(RD_FILE_RANK, rank).text) < 0) {
         d->path = NULL;
         return rd_fail_memory(err);
     }
@@ -73,7 +77,9 @@ static int open_ring(struct rd_dumper *d, struct rd_error *err)
         rd_ring_init(&d->ring, slots, sizeof(struct rd_job_slot), fixed->ring_slots, 0);
     d->tap_ids = json_object();
     d->attribute_ids = json_object();
-    if (!slots || !d->tap_ids || !d->attribute_ids)
+    d->op_ids = json_object();
+    d->ranges = (struct rd_range_walk){json_object(), json_object()};
+    if (!slots || !d->tap_ids || !d->attribute_ids || !d->op_ids || !d->ranges.states || !d->ranges.inside)
         return rd_fail_memory(err);
     d->wake_fd = rd_fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     return d->wake_fd < 0 ? rd_fail_os(err, d->wake_fd, "create an eventfd") : 0;
@@ -82,19 +88,22 @@ static int open_ring(struct rd_dumper *d, struct rd_error *err)
 static int start(struct rd_dumper *d, const char *path, const struct rd_config *config, struct rd_error *err)
 {
     uint32_t last_segment = 0;
-    int rc = rd_config_copy(&d->config, config, err);
+    int rc = rd_config_for_dumper(&d->config, config, err);
     if (rc < 0)
         return rc;
+    path = path ? path : rd_config_folder(d->config);
     if (!path || !*path)
-        return rd_fail(err, -EINVAL, "the run's path is %s", path ? "empty" : "NULL");
-    d->fixed = d->config->settings;
+        return rd_fail(err, -EINVAL,
+                       path ? "the run's path is empty" : "there is no path for the run, and no dump_path");
+    d->fixed = d->as_opened = d->config->settings;
     d->file_mode = (mode_t)d->fixed.file_mode;
     if ((rc = open_ring(d, err)) < 0 || (rc = open_folder(d, path, &last_segment, err)) < 0)
         return rc;
     d->start_ns = rd_now_ns();
     d->identity.start_ns = rd_clock_ns(CLOCK_REALTIME);
-    rd_steer_begin(d);
-    return rd_writer_start(d, last_segment, err);
+    if ((rc = rd_writer_start(d, last_segment, err)) == 0)
+        rd_steer_begin(d);
+    return rc;
 }
 
 int rd_open(struct rd_dumper **dumper, const char *path, const struct rd_config *config, struct rd_error *err)
@@ -148,15 +157,20 @@ int rd_flush(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
     return rc < 0 ? explain_wait(rc, "the flush", err) : report_failure(d, err);
 }
 
+int rd_dumper_finish(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
+{
+    if (!rd_peek(&d->closing))
+        rd_steer_end(d);
+    atomic_store_explicit(&d->closing, 1, memory_order_release); /* WANT */
+    int rc = rd_wait_for_count(d, &d->closed, 1, rd_deadline_ns(timeout_ms));
+    return rc < 0 ? explain_wait(rc, "closing", err) : 0;
+}
+
 int rd_close(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
 {
     int rc = d ? rd_dumper_check(d, err) : 0;
-    if (!d || rc < 0)
+    if (!d || rc < 0 || (rc = rd_dumper_finish(d, timeout_ms, err)) < 0)
         return rc;
-    atomic_store_explicit(&d->closing, 1, memory_order_release); /* WANT */
-    rc = rd_wait_for_count(d, &d->closed, 1, rd_deadline_ns(timeout_ms));
-    if (rc < 0)
-        return explain_wait(rc, "closing", err);
     rc = report_failure(d, err);
     destroy(d);
     return rc;

@@ -5,18 +5,12 @@
 #include "arena.h"
 #include "device/device.h"
 #include "format/index.h"
-#include "policy/config.h"
+#include "policy/select.h"
 #include "ring.h"
 
 #define RD_MAX_LANES 64
 #define RD_COPY_FENCES 16
 #define RD_ATTACHMENT_SHARE 8 /* Attachments are never evicted, so they may take only an eighth of the quota. */
-
-enum rd_verdict_bits {
-    RD_TAP_ON = 0x1,
-    RD_TAP_PAYLOAD = 0x2,
-    RD_TAP_STATS = 0x4,
-};
 
 struct rd_tap {
     _Atomic uint32_t verdict; /* For the current config. */
@@ -28,6 +22,13 @@ struct rd_tap {
     size_t last_loss[2]; /* The ledger's: where its last drop and its last skip are. */
     alignas(
         64) _Atomic uint64_t calls; /* The step's low half, then the calls in it. The writer never reads this line. */
+};
+
+struct rd_op {
+    _Atomic uint32_t verdict; /* Of all its taps together. */
+    uint32_t counts[3];       /* Inputs, outputs and workspaces. */
+    struct rd_dumper *dumper;
+    struct rd_tap *taps[];
 };
 
 struct rd_attributes {
@@ -154,12 +155,18 @@ struct rd_dumper {
     struct rd_attributes *attributes;
     size_t tap_count, tap_capacity, attribute_capacity;
     _Atomic size_t attribute_count; /* A dump checks its id against this, without the lock. */
-    struct rd_config *config;
+    json_t *op_ids;
+    struct rd_op **ops;
+    size_t op_count, op_capacity;
+    struct rd_config *config, *pending;
+    struct rd_range_walk ranges;
+    uint64_t step_head; /* The ring's head when the step began. */
+    bool any_tap_selected, silenced;
 
     /* Fixed at open. */
-    struct rd_settings fixed; /* Only its numbers are valid. */
+    struct rd_settings as_opened, fixed; /* Only their numbers are valid. The second has them rounded. */
     struct rd_index_header identity;
-    char *path; /* The rank's folder. */
+    char *run_path, *path; /* The run's folder, and the rank's. */
     int folder, lock;
     mode_t file_mode;
     unsigned char *staging;
@@ -218,9 +225,20 @@ void rd_ledger_drain(struct rd_dumper *d, void (*take)(struct rd_writer *w, stru
 /* tap.c */
 void rd_registry_free(struct rd_dumper *d);
 
+/* dumper.c. The first half of rd_close, which frees nothing. */
+int rd_dumper_finish(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err);
+
 /* steer.c. The first two need the registry lock. */
 void rd_steer_tap(struct rd_dumper *d, struct rd_tap *tap);
+void rd_steer_op(struct rd_op *op);
 void rd_steer_begin(struct rd_dumper *d);
-bool rd_steer_wants_step(struct rd_dumper *d, int64_t step);
+int rd_steer_change(struct rd_dumper *d, const struct rd_config *config, bool now, struct rd_error *err);
+/* Select nothing, until the next change. */
+void rd_steer_silence(struct rd_dumper *d);
+/* The slow way to a verdict: for another step than the current one, or under ranges. `runs` is as in rd_select_range.
+ */
+bool rd_steer_wants(struct rd_tap *tap, int64_t step, bool runs);
+/* Warn of what matched nothing. */
+void rd_steer_end(struct rd_dumper *d);
 
 #endif

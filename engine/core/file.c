@@ -215,12 +215,8 @@ int rd_file_dump(struct rd_file *f, const struct rd_buffer *buffer, struct rd_er
     return append(f, buffer, err);
 }
 
-int rd_file_close(struct rd_file **file, struct rd_error *err)
+static int finish(struct rd_file *f, struct rd_error *err)
 {
-    struct rd_file *f = file ? *file : NULL;
-    int rc = f ? check_owner(f, err) : 0;
-    if (!f || rc < 0)
-        return rc;
     /* The last part goes through the page cache, so that the file needs no padding to be cut off. */
     uint64_t rest = f->nbytes % BLOCK_BYTES, at = f->nbytes - rest;
     if (!f->failure.code)
@@ -229,10 +225,19 @@ int rd_file_close(struct rd_file **file, struct rd_error *err)
                             : rd_write_all(f->fd, f->staging + at % (BLOCKS * BLOCK_BYTES), rest, at));
     if (fdatasync(f->fd) < 0 || fsync(f->folder) < 0)
         note_failure(f, -errno);
-    rc = f->failure.code ? rd_fail_with(err, &f->failure) : 0;
+    int rc = f->failure.code ? rd_fail_with(err, &f->failure) : 0;
     destroy(f);
-    *file = NULL;
     return rc;
+}
+
+int rd_file_close(struct rd_file **file, struct rd_error *err)
+{
+    struct rd_file *f = file ? *file : NULL;
+    int rc = f ? check_owner(f, err) : 0;
+    if (!f || rc < 0)
+        return rc;
+    *file = NULL;
+    return finish(f, err);
 }
 
 int rd_file_write(const char *path, const struct rd_buffer *buffer, struct rd_error *err)
@@ -241,8 +246,8 @@ int rd_file_write(const char *path, const struct rd_buffer *buffer, struct rd_er
     int rc = path ? check_buffer(buffer, err) : rd_fail_null(err, "path");
     if (rc <= 0 || (rc = open_file(&f, path, buffer, err)) < 0)
         return rc;
-    append(f, buffer, NULL); /* Close gives its failure again. */
-    if ((rc = rd_file_close(&f, err)) < 0)
+    append(f, buffer, NULL); /* Its failure sticks. */
+    if ((rc = finish(f, err)) < 0)
         unlink(path); /* Half a file would pass for a whole one. */
     return rc;
 }
@@ -256,5 +261,5 @@ int rd_file_write_text(const char *path, const char *text, struct rd_error *err)
         return rd_file_write(path, &(struct rd_buffer){sizeof(struct rd_buffer), .data = text, .nbytes = strlen(text)},
                              err);
     int rc = rd_file_open(&f, path, err); /* An empty message has an empty text form. */
-    return rc < 0 ? rc : rd_file_close(&f, err);
+    return rc < 0 ? rc : finish(f, err);
 }

@@ -69,10 +69,8 @@ static void land_record(struct rd_writer *w, const struct rd_piece *piece)
     else if (job->facts.handling & RD_JOB_TALLY)
         rd_tally_end(&piece->spool->tally, entry.stats = &stats);
     struct rd_segment *segment = piece->block ? piece->block->segment : NULL;
-    if (segment) { /* Only now, so that the header never names bytes that did not come. */
-        segment->promised_bytes -= rd_header_entry_bound(job->tap->stem_bytes, job->facts.ndim);
+    if (segment) /* Only now, so that the header never names bytes that did not come. */
         rd_header_add(&segment->header, job->tap->stem, &entry, piece->spool->record_at, rd_job_record_bytes(job));
-    }
     rd_journal_record(w, job->tap, &entry, segment ? rd_job_record_bytes(job) : 0);
 }
 

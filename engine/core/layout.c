@@ -14,7 +14,8 @@ static void issue_fetch(struct rd_writer *w)
 {
     struct rd_fetch *f = &w->fetch;
     struct rd_error problem;
-    if (f->nbytes && f->lane->device->ops->fetch(f->lane->device, f->to, f->base, f->offset, f->nbytes, &problem) < 0)
+    if (f->lane && f->nbytes &&
+        f->lane->device->ops->fetch(f->lane->device, f->to, f->base, f->offset, f->nbytes, &problem) < 0)
         fail_batch(w, f->lane, &problem);
     f->nbytes = 0;
 }

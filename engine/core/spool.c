@@ -6,21 +6,11 @@
 
 #define LEAST_HEADER_BYTES (16 * RD_KIB)
 
-static uint64_t header_for(uint64_t entry_bytes)
-{
-    return rd_round_up(rd_header_needs(&(struct rd_header){.used = RD_HEADER_FIXED_BYTES + entry_bytes}), RD_IO_ALIGN);
-}
-
-static uint64_t header_used(const struct rd_segment *s)
-{
-    return s->header.used + s->promised_bytes;
-}
-
 static bool fits(const struct rd_spool *spool, uint64_t nbytes, uint64_t entry_bytes)
 {
     const struct rd_segment *s = spool->segment;
     return rd_round_up(spool->offset, 16) + nbytes <= s->capacity_bytes &&
-           rd_header_needs(&(struct rd_header){.used = header_used(s) + entry_bytes}) <= s->header.capacity;
+           RD_HEADER_FIXED_BYTES + s->promised_bytes + entry_bytes <= s->header.capacity;
 }
 
 /* At a new step, a segment that is half used and would not hold another like the last ends early. */
@@ -29,12 +19,11 @@ static bool ends_at_step(struct rd_writer *w, struct rd_spool *spool, int64_t st
     const struct rd_segment *s = spool->segment;
     if (step <= w->step)
         return false;
-    uint64_t nbytes = spool->offset - w->step_offset,
-             entry_bytes = header_used(s) - rd_min(header_used(s), w->step_header);
+    uint64_t nbytes = spool->offset - w->step_offset, entry_bytes = s->promised_bytes - w->step_header;
     w->step = step;
     w->step_offset = spool->offset;
-    w->step_header = header_used(s);
-    return (spool->offset > s->capacity_bytes / 2 || header_used(s) > s->header.capacity / 2) &&
+    w->step_header = s->promised_bytes;
+    return (spool->offset > s->capacity_bytes / 2 || s->promised_bytes > s->header.capacity / 2) &&
            !fits(spool, nbytes, entry_bytes + entry_bytes / 8);
 }
 
@@ -44,8 +33,8 @@ void rd_spool_retire(struct rd_writer *w, struct rd_spool *spool)
     if (spool->block)
         rd_block_close(spool);
     if (s && spool == &w->spools[RD_SPOOL_MAIN]) { /* The next header is sized for records like these. */
-        double share = (double)header_used(s) / (double)(spool->offset - s->header.capacity + header_used(s));
-        w->header_bytes = (uint64_t)(share * 1.4 * (double)w->segment_bytes);
+        double share = (double)s->promised_bytes / (double)(spool->offset - s->header.capacity + s->promised_bytes);
+        w->header_bytes = (uint64_t)(share * 1.1 * (double)w->segment_bytes);
     }
     if (s)
         s->state = RD_SEGMENT_RETIRED;
@@ -95,7 +84,8 @@ static int open_segment(struct rd_writer *w, struct rd_spool *spool, struct rd_w
     if (s == w->segments + RD_MAX_SEGMENTS)
         return 0;
     bool alone = spool == &w->spools[RD_SPOOL_LARGE];
-    uint64_t header = header_for(entry_bytes), payload = rd_round_up(rd_job_record_bytes(&work->job), RD_IO_ALIGN);
+    uint64_t header = rd_round_up(RD_HEADER_FIXED_BYTES + entry_bytes, RD_IO_ALIGN),
+             payload = rd_round_up(rd_job_record_bytes(&work->job), RD_IO_ALIGN);
     if (!alone) {
         uint64_t guess =
             rd_min(rd_max(w->header_bytes, LEAST_HEADER_BYTES), rd_min(RD_HEADER_POOL_BYTES, w->segment_bytes * 3 / 4));
@@ -127,8 +117,11 @@ static int open_segment(struct rd_writer *w, struct rd_spool *spool, struct rd_w
 
 int rd_spool_begin(struct rd_writer *w, struct rd_spool *spool, struct rd_work *work)
 {
-    const struct rd_job *job = &work->job;
-    uint64_t entry_bytes = rd_header_entry_bound(job->tap->stem_bytes, job->facts.ndim);
+    struct rd_job *job = &work->job;
+    uint64_t entry_bytes =
+        rd_header_entry_bound(job->tap->stem_bytes, &(struct rd_record_entry){work->seq, 0, job->facts, job->shape},
+                              rd_max(spool->offset, RD_HEADER_POOL_BYTES) + rd_job_record_bytes(job),
+                              spool->offset & (rd_dtype_bytes(job->facts.dtype) - 1));
     if (spool->segment && (ends_at_step(w, spool, job->facts.step) || !fits(spool, job->nbytes, entry_bytes)))
         rd_spool_retire(w, spool);
     int rc = spool->segment ? 1 : open_segment(w, spool, work, entry_bytes);

@@ -17,7 +17,7 @@ static int check_info(const struct rd_tap_info *info, struct rd_error *err)
         return rd_fail(err, -EINVAL, "the name is empty");
     if (info->kind >= RD_KIND_END)
         return rd_fail(err, -EINVAL, "kind %u is none of enum rd_kind", info->kind);
-    return info->flags ? rd_fail(err, -EINVAL, "info.flags has an unknown bit") : 0;
+    return info->flags & ~(RD_TAP_KERNEL | RD_TAP_BY_NAME) ? rd_fail(err, -EINVAL, "info.flags has an unknown bit") : 0;
 }
 
 /* `key` holds the name, the model and the op type, each with its NUL, and then the numbers. */
@@ -112,7 +112,11 @@ void rd_registry_free(struct rd_dumper *d)
     }
     for (size_t id = 1; id <= d->attribute_count; id++)
         free(d->attributes[id].json);
+    for (size_t i = 0; i < d->op_count; i++)
+        free(d->ops[i]);
+    free((void *)d->ops);
     free((void *)d->taps);
+    json_decref(d->op_ids);
     free(d->attributes);
     json_decref(d->tap_ids);
     json_decref(d->attribute_ids);

@@ -65,7 +65,7 @@ struct rd_segment {
     uint32_t number;
     uint32_t holds; /* Blocks that are not yet written. */
     uint64_t capacity_bytes;
-    uint64_t promised_bytes; /* Header room for records that are placed and not yet landed. */
+    uint64_t promised_bytes; /* Header room for the records that are placed. */
     struct rd_header header;
     char *pool;
     bool broken; /* A write was lost, so its header cannot be trusted, and it is left for recovery. */

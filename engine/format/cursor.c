@@ -231,6 +231,7 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     r->name = tap->name;
     r->kind = tap->kind;
     r->index = tap->index;
+    r->tap_flags = tap->flags;
     r->call = f->call;
     r->flags = f->bits & RD_HAS_RECOMPUTED ? RD_TENSOR_RECOMPUTED : 0;
     r->dtype = f->dtype;

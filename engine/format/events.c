@@ -84,10 +84,11 @@ static int print_event(struct walk *w, const struct found_event *found, struct r
                                                     "eviction", "eviction", "trigger", "note",  "warning"};
     const struct rd_event *e = &found->event;
     const struct rd_tap_entry *tap = found->tap;
-    json_t *object = json_pack("{ss sI sI sI sI sI}", "event", types[e->type < RD_EVENT_END ? e->type : 0], "rank",
-                               (json_int_t)found->rank, "attempt", (json_int_t)found->header->attempt, "first_step",
-                               (json_int_t)e->first_step, "last_step", (json_int_t)e->last_step, "time_ns",
-                               (json_int_t)(found->header->start_ns + e->time_ns));
+    uint64_t time_ns = found->header->start_ns + e->time_ns;
+    json_t *object =
+        json_pack("{ss sI sI sI sI sI}", "event", types[e->type < RD_EVENT_END ? e->type : 0], "rank",
+                  (json_int_t)found->rank, "attempt", (json_int_t)found->header->attempt, "first_step",
+                  (json_int_t)e->first_step, "last_step", (json_int_t)e->last_step, "time_ns", (json_int_t)time_ns);
     int failed = json_object_update_new(object, particulars(found));
     if (tap)
         failed |=

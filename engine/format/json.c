@@ -1,18 +1,8 @@
-/* Records and run status as JSON. It is all ASCII, so that no name can steer a terminal. */
+/* Records and run status as JSON. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "format/run.h"
-#include "format/segment.h"
-
-#define DUMP_FLAGS (JSON_ENSURE_ASCII | JSON_ENCODE_ANY)
-
-int rd_json_finish(json_t *report, char **json, struct rd_error *err)
-{
-    *json = json_dumps(report, DUMP_FLAGS);
-    json_decref(report);
-    return *json ? 0 : rd_fail_memory(err);
-}
 
 json_t *rd_status_json(const struct rd_status *s)
 {
@@ -35,7 +25,7 @@ const char *rd_payload_name(uint32_t payload)
 static bool put(FILE *out, const char *key, json_t *value)
 {
     fprintf(out, ", \"%s\": ", key);
-    bool written = json_dumpf(value, out, DUMP_FLAGS) == 0;
+    bool written = json_dumpf(value, out, RD_JSON_FLAGS) == 0;
     json_decref(value);
     return written;
 }
@@ -93,6 +83,7 @@ static bool put_record(FILE *out, const struct rd_cursor *c)
             rd_device_name(r->device), r->device_index, r->stream_id);
     fprintf(out, ", \"task_id\": %u, \"recomputed\": %s", r->task_id,
             r->flags & RD_TENSOR_RECOMPUTED ? "true" : "false");
+    fprintf(out, ", \"level\": \"%s\"", r->tap_flags & RD_TAP_KERNEL ? "kernel" : "op");
     if (r->attributes)
         ok = ok && put(out, "attributes", json_loads(r->attributes, 0, NULL));
     if (r->stats)

@@ -94,7 +94,8 @@ static int build_header(struct recovery *v, uint32_t number, struct rd_header *h
     struct survivor *end = v->survivors + v->survivor_count;
     for (struct survivor *s = v->survivors; s < end; s++) {
         payload_at = s->segment == number ? rd_min(payload_at, s->file_offset) : payload_at;
-        bound += s->segment == number ? rd_header_entry_bound(strlen(s->stem), s->entry.facts.ndim) : 0;
+        s->entry.shape = s->shape;
+        bound += s->segment == number ? rd_header_entry_bound(strlen(s->stem), &s->entry, UINT64_MAX, true) : 0;
     }
     /* The first records may be lost, so this can be later than the writer's header ended. It keeps their alignment. */
     uint64_t capacity = rd_min(payload_at, 16 * RD_MIB) / 16 * 16;
@@ -103,7 +104,6 @@ static int build_header(struct recovery *v, uint32_t number, struct rd_header *h
         return -ENOMEM;
     rd_header_begin(header, text, capacity);
     for (struct survivor *s = v->survivors; s < end; s++) {
-        s->entry.shape = s->shape;
         if (s->segment == number && s->file_offset < header->end_offset)
             return -EBADMSG;
         if (s->segment == number)

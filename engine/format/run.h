@@ -2,8 +2,7 @@
 #ifndef RD_RUN_H
 #define RD_RUN_H
 
-#include <jansson.h>
-
+#include "base/json.h"
 #include "format/folder.h"
 #include "format/index.h"
 
@@ -118,8 +117,6 @@ int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report,
 int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
                              struct rd_error *err);
 
-/* Turn a report into the text that public calls return, and release it. */
-int rd_json_finish(json_t *report, char **json, struct rd_error *err);
 json_t *rd_status_json(const struct rd_status *status);
 const char *rd_payload_name(uint32_t payload);
 

@@ -55,6 +55,21 @@ void rd_header_begin(struct rd_header *header, char *text, uint64_t capacity)
     *header = (struct rd_header){.text = text, .capacity = capacity, .used = ENTRIES_AT, .end_offset = capacity};
 }
 
+static uint64_t most_digits(uint64_t value)
+{
+    return (uint64_t)(64 - __builtin_clzll(value | 1)) * 1234 / 4096 + 1;
+}
+
+uint64_t rd_header_entry_bound(size_t stem_bytes, const struct rd_record_entry *record, uint64_t file_bytes,
+                               bool after_gap)
+{
+    uint64_t common = 52 + most_digits(record->seq) + 2 * most_digits(file_bytes);
+    uint64_t bound = common + 12 + stem_bytes + most_digits((uint64_t)record->facts.step);
+    for (uint32_t i = 0; i < record->facts.ndim; i++)
+        bound += 1 + most_digits((uint64_t)record->shape[i]);
+    return bound + (after_gap ? common + most_digits(file_bytes) : 0);
+}
+
 bool rd_header_empty(const struct rd_header *header)
 {
     return header->used == ENTRIES_AT;

@@ -18,17 +18,10 @@ struct rd_header {
 /* The part of a record's key that comes from its tap, as in a JSON string: /name:kind. The caller frees it. */
 char *rd_key_stem(const char *name, uint32_t kind);
 
-/* No entry takes more than this, with the filler before it. */
-static inline uint64_t rd_header_entry_bound(size_t stem_bytes, uint32_t ndim)
-{
-    return stem_bytes + 21 * (uint64_t)ndim + 280;
-}
-
-/* What a header of these entries needs. It has slack, so that recovery can put fillers in the place of lost ones. */
-static inline uint64_t rd_header_needs(const struct rd_header *header)
-{
-    return header->used + header->used / 8 + 512;
-}
+/* The most that a record's entry takes in a file of this size, with a filler before it if `after_gap`. The filler that
+ * stands in for a lost record takes no more. */
+uint64_t rd_header_entry_bound(size_t stem_bytes, const struct rd_record_entry *record, uint64_t file_bytes,
+                               bool after_gap);
 
 bool rd_header_empty(const struct rd_header *header);
 void rd_header_begin(struct rd_header *header, char *text, uint64_t capacity);

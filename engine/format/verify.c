@@ -1,6 +1,7 @@
 /* Checking every checksum of a run: index frames, payload, segment headers and attachments. */
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "format/run.h"
@@ -110,6 +111,16 @@ static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_er
     return 0;
 }
 
+static int keep_warning(const char *json, void *warnings)
+{
+    json_t *event = json_loads(json, 0, NULL);
+    const char *type = json_string_value(json_object_get(event, "event"));
+    if (type && (!strcmp(type, "warning") || !strcmp(type, "error")) && json_array_size(warnings) < MAX_LISTED)
+        json_array_append(warnings, json_object_get(event, "message"));
+    json_decref(event);
+    return 0;
+}
+
 int rd_verify(const char *path, const struct rd_progress *progress, char **json, struct rd_error *err)
 {
     if (!json)
@@ -127,19 +138,21 @@ int rd_verify(const char *path, const struct rd_progress *progress, char **json,
     if (rc == 0)
         rc = rd_run_check_attachments(check.run, complain, &check, err);
 
-    json_t *payloads = json_object();
+    json_t *payloads = json_object(), *warnings = json_array();
+    if (rc == 0)
+        rc = rd_run_events(check.run, NULL, keep_warning, warnings, err);
     for (uint32_t state = 0; state < rd_countof(check.payloads); state++)
         json_object_set_new(payloads, rd_payload_name(state), json_integer((json_int_t)check.payloads[state]));
     bool whole = check.run->status.complete && !check.payloads[RD_PAYLOAD_LOST] && !check.payloads[RD_PAYLOAD_EVICTED];
     int verdict = check.problem_count ? RD_FOUND : whole ? RD_CLEAN : RD_INCOMPLETE;
     json_t *report =
-        json_pack("{ss sI sI sI so sI so so}", "verdict",
+        json_pack("{ss sI sI sI so sI so so so}", "verdict",
                   verdict == RD_FOUND ? "damaged"
                   : whole             ? "clean"
                                       : "incomplete",
                   "records", (json_int_t)check.records, "bytes", (json_int_t)check.bytes, "segments",
                   (json_int_t)check.segments, "payloads", payloads, "problem_count", (json_int_t)check.problem_count,
-                  "problems", check.problems, "status", rd_status_json(&check.run->status));
+                  "problems", check.problems, "warnings", warnings, "status", rd_status_json(&check.run->status));
     rd_run_close(check.run);
     if (rc < 0) {
         json_decref(report);

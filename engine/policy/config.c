@@ -1,58 +1,285 @@
 #include "policy/config.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "policy/values.h"
 
 static void clear(struct rd_config *config)
 {
+    json_decref(config->layers);
     json_decref(config->document);
     json_decref(config->warnings);
     rd_settings_free(&config->settings);
+    free(config->acl.steps.items);
 }
 
-/* Make `document` the config's own, if it is valid. Either way the reference is taken. */
-static int adopt(struct rd_config *config, json_t *document, struct rd_error *err)
+/* Other top-level keys are somebody else's, unless they look like ours gone astray. */
+static void warn_of_strays(json_t *document, json_t *warnings)
 {
-    struct rd_config next = {.document = document, .warnings = json_array()};
-    int rc = document && next.warnings
-                 ? rd_settings_parse(&next.settings, json_object_get(document, "ringdump"), next.warnings, err)
-                 : rd_fail_memory(err);
+    const char *key, *nearest;
+    json_t *value;
+    json_object_foreach (document, key, value) {
+        nearest = rd_nearest(key, (const char *[]){"dump", "ringdump", NULL});
+        if (strcmp(key, nearest) != 0 && rd_edit_distance(key, nearest) <= 2)
+            rd_warn_unknown(warnings, "", key, nearest);
+        else if (!strncmp(key, "dump_", 5) || rd_option_find(key, &nearest))
+            rd_warn(warnings, "%s: ignored here; it belongs inside \"%s\"", key,
+                    strncmp(key, "dump_", 5) ? "ringdump" : "dump");
+    }
+}
+
+static int merge(struct rd_config *config, json_t *document, struct rd_error *err)
+{
+    json_t *dump = json_object_get(document, "dump"), *options = json_object_get(document, "ringdump");
+    warn_of_strays(document, config->warnings);
+    if (options && !json_is_object(options))
+        return rd_fail(err, -EINVAL, "ringdump: must be an object");
+    int failed = options ? json_object_update(json_object_get(config->document, "ringdump"), options) : 0;
+    /* A document with neither object dumps nothing, as in acl.json. One with ours alone selects everything. */
+    if (!options || (dump && (!json_is_object(dump) || json_object_size(dump))))
+        failed |= json_object_set_new(config->document, "dump", dump ? json_incref(dump) : json_object());
+    return failed ? rd_fail_memory(err) : 0;
+}
+
+bool rd_config_dumps(const struct rd_config *config)
+{
+    const struct rd_acl *acl = &config->acl;
+    return !acl->present ||
+           (acl->status && (json_array_size(acl->list) || acl->op_switch || acl->debug || acl->scene != RD_SCENE_NONE));
+}
+
+static void warn_of_no_effect(struct rd_config *config)
+{
+    const struct rd_acl *acl = &config->acl;
+    if (!rd_config_dumps(config))
+        rd_warn(config->warnings, "this config dumps nothing: %s",
+                acl->status ? "it has no dump_list entry, no switch that is on and no scene" : "dump_status is off");
+    else if (config->settings.include && !json_array_size(config->settings.include))
+        rd_warn(config->warnings, "this config dumps nothing: ringdump.include is empty");
+    else if (acl->debug || acl->scene != RD_SCENE_NONE)
+        rd_warn(config->warnings, "%s has no effect on any device in this version, so this config dumps nothing",
+                acl->debug ? "dump_debug" : "dump_scene");
+    if (config->settings.io == RD_USE_NULL)
+        rd_warn(config->warnings, "ringdump.io is null, so nothing is stored");
+}
+
+/* Make `layers` the config's own, if together they are valid. Either way the reference is taken. */
+static int adopt(struct rd_config *config, json_t *layers, struct rd_error *err)
+{
+    struct rd_config next = {layers, json_pack("{s{}}", "ringdump"), json_array(), .warn = config->warn,
+                             .warn_arg = config->warn_arg};
+    int rc = layers && next.document && next.warnings ? 0 : rd_fail_memory(err);
+    for (size_t i = 0; i < json_array_size(layers) && rc == 0; i++)
+        rc = merge(&next, json_object_get(json_array_get(layers, i), "document"), err);
+    if (rc == 0)
+        rc = rd_acl_parse(&next.acl, json_object_get(next.document, "dump"), next.warnings, err);
+    if (rc == 0)
+        rc = rd_settings_parse(&next.settings, json_object_get(next.document, "ringdump"), next.warnings, err);
+    if (rc == 0)
+        warn_of_no_effect(&next);
     clear(rc < 0 ? &next : config);
+    next.has_environment = config->has_environment;
     if (rc == 0)
         *config = next;
     return rc;
 }
 
-int rd_config_copy(struct rd_config **copy, const struct rd_config *config, struct rd_error *err)
+static int add_layer(struct rd_config *config, json_t *layer, struct rd_error *err)
 {
-    *copy = calloc(1, sizeof(**copy));
-    int rc = *copy ? adopt(*copy, config ? json_deep_copy(config->document) : json_object(), err) : rd_fail_memory(err);
-    if (rc < 0) {
-        free(*copy);
-        *copy = NULL;
-    }
+    json_t *layers = json_copy(config->layers);
+    if (json_array_append_new(layers, layer) == 0)
+        return adopt(config, layers, err);
+    json_decref(layers);
+    return rd_fail_memory(err);
+}
+
+static bool too_deep(json_t *value, int room)
+{
+    bool deep = !room && (json_is_array(value) || json_is_object(value));
+    const char *key;
+    json_t *child;
+    size_t i;
+    json_array_foreach (value, i, child)
+        deep = deep || too_deep(child, room - 1);
+    json_object_foreach (value, key, child)
+        deep = deep || too_deep(child, room - 1);
+    return deep;
+}
+
+static int parse(const char *text, size_t nbytes, json_t **document, struct rd_error *err)
+{
+    if (nbytes > RD_MAX_CONFIG_BYTES)
+        return rd_fail(err, -EINVAL, "the config is larger than 4 MiB");
+    size_t mark = nbytes >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+    json_error_t syntax;
+    *document = json_loadb(text + mark, nbytes - mark, JSON_REJECT_DUPLICATES, &syntax);
+    if (!*document && json_error_code(&syntax) == json_error_out_of_memory)
+        return rd_fail_memory(err);
+    if (!*document)
+        return rd_fail(err, -EINVAL, "line %d, column %d: %s (a config is plain JSON, in UTF-8)", syntax.line,
+                       syntax.column, syntax.text);
+    bool object = json_is_object(*document);
+    if (object && !too_deep(*document, RD_MAX_CONFIG_DEPTH))
+        return 0;
+    json_decref(*document);
+    *document = NULL;
+    return rd_fail(err, -EINVAL,
+                   object ? "the config is nested more than 32 deep" : "the config must be a JSON object");
+}
+
+int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, struct rd_error *err)
+{
+    json_t *document;
+    int rc = config && json ? parse(json, nbytes, &document, err) : rd_fail_null(err, config ? "json" : "config");
+    return rc < 0 ? rc : add_layer(config, json_pack("{so}", "document", document), err);
+}
+
+/* Changes with every edit or replacement of a file. */
+static json_int_t stamp_of(const char *path)
+{
+    struct stat s;
+    if (stat(path, &s) < 0)
+        return 0;
+    uint64_t changed = (uint64_t)s.st_ctim.tv_sec * RD_SECOND + (uint64_t)s.st_ctim.tv_nsec;
+    return (json_int_t)(changed + ((uint64_t)s.st_size << 40) + (s.st_ino << 20));
+}
+
+static int read_layer(const char *path, json_t **layer, struct rd_error *err)
+{
+    char *text;
+    size_t nbytes;
+    json_t *document;
+    json_int_t stamp = stamp_of(path);
+    int rc = rd_read_file(AT_FDCWD, path, RD_MAX_CONFIG_BYTES, &text, &nbytes);
+    if (rc == -EFBIG)
+        return parse("", RD_MAX_CONFIG_BYTES + 1, &document, err);
+    if (rc < 0)
+        return rc == -ESPIPE ? rd_fail(err, rc, "not a regular file") : rd_fail_os(err, rc, "cannot be read");
+    rc = parse(text, nbytes, &document, err);
+    free(text);
+    if (rc == 0)
+        *layer = json_pack("{so so sI}", "document", document, "path", json_string_nocheck(path), "stamp", stamp);
     return rc;
 }
 
-int rd_config_create(struct rd_config **config, struct rd_error *err)
+int rd_config_load(struct rd_config *config, const char *path, struct rd_error *err)
 {
-    return config ? rd_config_copy(config, NULL, err) : rd_fail_null(err, "config");
+    if (!config || !path)
+        return rd_fail_null(err, config ? "path" : "config");
+    /* Absolute, as the job may change its folder; but not resolved, as a link may be pointed elsewhere. */
+    char *folder = *path == '/' ? NULL : getcwd(NULL, 0), *absolute;
+    int rc = asprintf(&absolute, "%s%s%s", folder ? folder : "", folder ? "/" : "", path);
+    free(folder);
+    if (rc < 0)
+        return rd_fail_memory(err);
+    struct rd_error problem;
+    json_t *layer = NULL;
+    rc = read_layer(absolute, &layer, &problem);
+    free(absolute);
+    if (rc == 0)
+        rc = add_layer(config, layer, &problem);
+    return rc < 0 ? rd_fail(err, rc, "%s: %s", path, problem.message) : 0;
 }
 
 int rd_config_set(struct rd_config *config, const char *option, const char *value, struct rd_error *err)
 {
     const char *nearest;
     int rc = config ? rd_check_text(option, RD_MAX_NAME_BYTES, "option", err) : rd_fail_null(err, "config");
-    if (rc < 0 || (rc = rd_check_text(value, RD_MIB, "value", err)) < 0)
+    if (rc < 0 || (rc = rd_check_text(value, RD_MAX_CONFIG_BYTES, "value", err)) < 0)
         return rc;
     if (!rd_option_find(option, &nearest))
-        return rd_fail(err, -EINVAL, "there is no option %s; the nearest is %s", option, nearest);
-    json_t *document = json_deep_copy(config->document), *change = json_pack("{s{ss}}", "ringdump", option, value);
-    rc = json_object_update_recursive(document, change);
-    json_decref(change);
-    if (rc == 0)
-        return adopt(config, document, err);
-    json_decref(document);
-    return rd_fail_memory(err);
+        return rd_fail(err, -ENOENT, "there is no option %s; the nearest is %s", option, nearest);
+    json_t *list = *value == '[' ? json_loads(value, 0, NULL) : NULL;
+    return add_layer(config, json_pack("{s{s{so}}}", "document", "ringdump", option, list ? list : json_string(value)),
+                     err);
+}
+
+int rd_config_on_warning(struct rd_config *config, void (*warn)(const char *message, void *arg), void *arg,
+                         struct rd_error *err)
+{
+    if (!config)
+        return rd_fail_null(err, "config");
+    config->warn = warn;
+    config->warn_arg = arg;
+    return 0;
+}
+
+static int create(struct rd_config **config, const struct rd_config *like, json_t *layers, struct rd_error *err)
+{
+    if (!(*config = calloc(1, sizeof(**config)))) {
+        json_decref(layers);
+        return rd_fail_memory(err);
+    }
+    if (like)
+        rd_config_on_warning(*config, like->warn, like->warn_arg, NULL);
+    int rc = adopt(*config, layers, err);
+    if (rc < 0) {
+        free(*config);
+        *config = NULL;
+    }
+    return rc;
+}
+
+int rd_config_create(struct rd_config **config, struct rd_error *err)
+{
+    return config ? create(config, NULL, json_array(), err) : rd_fail_null(err, "config");
+}
+
+int rd_config_for_dumper(struct rd_config **copy, const struct rd_config *config, struct rd_error *err)
+{
+    const char *path = secure_getenv("RINGDUMP_CONFIG");
+    struct rd_error problem;
+    int rc = create(copy, config, config ? json_deep_copy(config->layers) : json_array(), err);
+    if (rc < 0)
+        return rc;
+    (*copy)->has_environment = true;
+    if (!path || !*path || (config && config->has_environment) || (rc = rd_config_load(*copy, path, &problem)) == 0)
+        return 0;
+    rd_config_destroy(*copy);
+    *copy = NULL;
+    return rd_fail(err, rc, "RINGDUMP_CONFIG: %s", problem.message);
+}
+
+int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct rd_error *err)
+{
+    json_t *layer;
+    size_t i;
+    json_array_foreach (config->layers, i, layer) {
+        const char *path = json_string_value(json_object_get(layer, "path"));
+        json_t *seen = json_object_get(layer, "stamp");
+        json_int_t stamp = path ? stamp_of(path) : 0;
+        if (stamp == json_integer_value(seen))
+            continue;
+        json_integer_set(seen, stamp);
+        struct rd_error problem;
+        json_t *fresh = NULL;
+        int rc = read_layer(path, &fresh, &problem);
+        if (rc == 0) {
+            json_t *layers = json_deep_copy(config->layers);
+            rc = json_array_set_new(layers, i, fresh) < 0 ? rd_fail_memory(&problem)
+                                                          : create(edited, config, json_incref(layers), &problem);
+            json_decref(layers);
+        }
+        return rc < 0 ? rd_fail(err, rc, "the edit is ignored, and the old config stays: %s: %s", path, problem.message)
+                      : 1;
+    }
+    return 0;
+}
+
+const char *rd_config_folder(const struct rd_config *config)
+{
+    if (!rd_acl_exception_scene(&config->acl))
+        return rd_acl_folder(&config->acl);
+    const char *choices[] = {secure_getenv("ASCEND_DUMP_PATH"), secure_getenv("ASCEND_WORK_PATH"),
+                             rd_acl_folder(&config->acl)};
+    for (size_t i = 0; i < rd_countof(choices); i++)
+        if (choices[i] && *choices[i])
+            return choices[i];
+    return ".";
 }
 
 void rd_config_destroy(struct rd_config *config)

@@ -1,16 +1,30 @@
-/* A config: its JSON document, and what that says. It is always valid, as every change is made to a copy. */
+/* A config: its layers, and what they say together. It is always valid, as every change is made to a copy. */
 #ifndef RD_CONFIG_H
 #define RD_CONFIG_H
 
-#include "policy/options.h"
+#include "policy/acl.h"
+
+#define RD_MAX_CONFIG_BYTES (4 * RD_MIB)
+#define RD_MAX_CONFIG_DEPTH 32
 
 struct rd_config {
-    json_t *document;
+    json_t *layers;   /* Each has a "document", and if that came from a file, its "path" and "stamp". */
+    json_t *document; /* All of them merged: a later `dump` replaces an earlier one, and so does each option. */
     json_t *warnings; /* An array of texts. */
     struct rd_settings settings;
+    struct rd_acl acl;
+    void (*warn)(const char *message, void *arg);
+    void *warn_arg;
+    bool has_environment; /* RINGDUMP_CONFIG is among the layers already. */
 };
 
-/* A config that shares nothing with `config`, or the default one for NULL. */
-int rd_config_copy(struct rd_config **copy, const struct rd_config *config, struct rd_error *err);
+/* What a dumper runs on: a copy of `config`, or of the default for NULL, under the file that RINGDUMP_CONFIG names. */
+int rd_config_for_dumper(struct rd_config **copy, const struct rd_config *config, struct rd_error *err);
+/* If a file of the config has changed, 1 and the new config; or its fault, which is given only once. Else 0. */
+int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct rd_error *err);
+/* Whether the config can select any tensor. */
+bool rd_config_dumps(const struct rd_config *config);
+/* Where its run goes if the program names no place; or NULL. */
+const char *rd_config_folder(const struct rd_config *config);
 
 #endif

@@ -102,8 +102,6 @@ static int parse_option(const struct rd_option *option, json_t *value, struct rd
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err)
 {
     *settings = (struct rd_settings){0};
-    if (object && !json_is_object(object))
-        return rd_fail(err, -EINVAL, "ringdump: must be an object");
     const char *key, *nearest;
     json_t *value;
     json_object_foreach (object, key, value)

@@ -58,7 +58,7 @@ struct rd_option {
 
 extern const struct rd_option rd_options[]; /* Ends with a NULL name. */
 
-/* Fill settings from an object, which may be NULL. Unknown keys go to `warnings`; null is the same as no key.
+/* Fill settings from an object. Unknown keys go to `warnings`; null is the same as no key.
  * Free the settings even after a failure. */
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err);
 void rd_settings_free(struct rd_settings *settings);

@@ -81,7 +81,8 @@ struct rd_record {
     uint64_t seq; /* Execution order within the rank and attempt. */
     const char *model, *op_type, *name;
     uint32_t kind, index, call;
-    uint32_t flags; /* RD_TENSOR_RECOMPUTED */
+    uint32_t flags;     /* RD_TENSOR_RECOMPUTED */
+    uint32_t tap_flags; /* RD_TAP_ bits */
     uint32_t dtype, ndim;
     int64_t shape[RD_MAX_DIMS];
     uint64_t nbytes;

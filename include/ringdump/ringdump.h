@@ -74,15 +74,34 @@ RD_API const char *rd_kind_name(uint32_t kind);
 /* Configs. One thread at a time uses each; docs/config.md lists the options. */
 struct rd_config;
 RD_API int rd_config_create(struct rd_config **config, struct rd_error *err);
-/* Set one option from text, as in rd_config_set(c, "arena_size", "2GiB", &err). A failure changes nothing. */
+/* Each of the next three adds to the config, over what it had; a failure changes nothing. -EINVAL is an invalid config.
+ * Set one option, as in rd_config_set(c, "arena_size", "2GiB", &err). A list is a JSON array. -ENOENT: no such option.
+ */
 RD_API int rd_config_set(struct rd_config *config, const char *option, const char *value, struct rd_error *err);
+/* Take a JSON document with a `dump` object, a `ringdump` object, or both. */
+RD_API int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, struct rd_error *err);
+/* The same from a file. A dumper looks at the file again at each step, and takes in any edit. */
+RD_API int rd_config_load(struct rd_config *config, const char *path, struct rd_error *err);
+/* Have a dumper call `warn` for an unknown key, an invalid edit, a selector that matched nothing and the like. It runs
+ * within rd_open, rd_step and rd_close. Warnings are recorded in the run in any case. */
+RD_API int rd_config_on_warning(struct rd_config *config, void (*warn)(const char *message, void *arg), void *arg,
+                                struct rd_error *err);
+/* Say as JSON what the config will dump, with its warnings. */
+RD_API int rd_config_describe(const struct rd_config *config, char **json, struct rd_error *err);
 RD_API void rd_config_destroy(struct rd_config *config);
 
 /* Open this rank's folder of the run at `path`, creating it if need be. A folder that was written before is
- * recovered, and gets a new attempt. `config` is copied, and may be NULL. -EBUSY: the rank has a writer already.
+ * recovered, and gets a new attempt. `config` is copied, and may be NULL; the file that RINGDUMP_CONFIG names goes over
+ * it. With a NULL path, the run goes to the dump_path. -EBUSY: the rank has a writer already.
  * A dumper belongs to its process: in a forked child every call on it gives -ECHILD. */
 struct rd_dumper;
 RD_API int rd_open(struct rd_dumper **dumper, const char *path, const struct rd_config *config, struct rd_error *err);
+
+/* Replace the config, from the next rd_step on. Any thread. Options of memory and disk keep their first values. */
+RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *config, struct rd_error *err);
+
+#define RD_TAP_KERNEL 0x1u  /* For dump_level: this is a kernel, not an op. */
+#define RD_TAP_BY_NAME 0x2u /* Selected only where `include` or `layer` names it, as suits a module made of others. */
 
 /* A tap is a place that tensors come from. Each text is at most 4096 bytes. */
 struct rd_tap_info {
@@ -92,13 +111,16 @@ struct rd_tap_info {
     const char *model;   /* Optional. */
     const char *op_type; /* Optional. */
     uint32_t index;      /* Position among an op's inputs or outputs. */
-    uint32_t flags;      /* None yet. */
+    uint32_t flags;      /* RD_TAP_ bits */
 };
 
 /* Find or make a tap; it lives until close. Any thread. This takes a lock and may allocate, so keep the result. */
 struct rd_tap;
 RD_API int rd_tap_get(struct rd_dumper *dumper, const struct rd_tap_info *info, struct rd_tap **tap,
                       struct rd_error *err);
+
+/* 1 if a dump to this tap would be taken now, else 0: for tensors that cost something to get. Any thread. */
+RD_API int rd_tap_selected(struct rd_tap *tap);
 
 #define RD_TENSOR_AT 0x1u         /* Use `step` and `call` as given, rather than the current step and next call. */
 #define RD_TENSOR_RECOMPUTED 0x2u /* Mark the record as a recomputation, as under activation checkpointing. */
@@ -123,12 +145,12 @@ struct rd_tensor {
 };
 
 /* Dump a snapshot. On return the copy is made (host) or queued on `stream` (device), so the caller may overwrite or
- * free the data in that stream's order. 0 means queued, not yet durable.
+ * free the data in that stream's order. 0 means queued (not yet durable), or not selected.
  * -EAGAIN: there was no room, so the record is dropped and the run says so. After a background failure, every call
  * returns that failure.
- * Threads: any. It takes no lock and allocates nothing, except at a device's first use and to count a drop. It waits
- * only for room, up to `block_timeout`; a tensor over a quarter of the arena goes in pieces, and waits under either
- * `on_full` policy. */
+ * Threads: any. It takes no lock and allocates nothing, except at a device's first use, to count a drop, for a step
+ * other than the current one, and under opname_range. It waits only for room, up to `block_timeout`; a tensor over a
+ * quarter of the arena goes in pieces, and waits under either `on_full` policy. */
 RD_API int rd_dump(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_error *err);
 
 /* Dump without the copy. On 0, leave the data alive and unchanged until release(arg) runs: exactly once, even if the
@@ -137,13 +159,41 @@ RD_API int rd_dump(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd
 RD_API int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *tensor, void (*release)(void *arg), void *arg,
                             struct rd_error *err);
 
+/* An op is a tap for each of its inputs, outputs and workspaces. */
+struct rd_op_info {
+    uint32_t size;
+    uint32_t flags; /* RD_TAP_ bits */
+    const char *name;
+    const char *model; /* NULL for an op that is called outside any model. */
+    const char *op_type;
+    uint32_t input_count, output_count, workspace_count;
+    uint32_t reserved;
+};
+
+/* Find or make an op, as rd_tap_get does a tap. */
+struct rd_op;
+RD_API int rd_op_get(struct rd_dumper *dumper, const struct rd_op_info *info, struct rd_op **op, struct rd_error *err);
+
+/* An array that is NULL is left out, so an op that overwrites its inputs can dump them in a call before its launch. A
+ * tensor with dtype 0 is an optional one that is absent. */
+struct rd_op_call {
+    uint32_t size;
+    uint32_t flags; /* None yet. */
+    const struct rd_tensor *inputs, *outputs, *workspaces;
+    uint32_t task_id, stream_id;
+};
+
+/* rd_dump each of the op's tensors that the config selects at the current step. Returns the first error. */
+RD_API int rd_dump_op(struct rd_op *op, const struct rd_op_call *call, struct rd_error *err);
+
 /* Record that a tensor of this tap could not be dumped at the current step, and why. Any thread. */
 RD_API int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err);
 
 /* Intern a JSON object of at most 16 KiB, for rd_tensor.attributes. docs/format.md names the keys in use. */
 RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_t *attributes, struct rd_error *err);
 
-/* Begin a step (0 or more). A new dumper is at step 0. Any thread; never waits for the writer. */
+/* Begin a step (0 or more). A new dumper is at step 0. A new config takes effect here. Any thread; never waits for the
+ * writer. */
 RD_API int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err);
 
 /* Store a named blob or text of at most 2 GiB with the run, such as the model's graph. `media_type` may be NULL.

@@ -191,7 +191,7 @@ START_TEST(bad_input_is_named_and_harms_nothing)
     fails(rd_attributes_get(d, "[1]", &(uint32_t){0}, &err), EINVAL, "JSON object");
     fails(rd_step(d, -1, &err), EINVAL, "negative");
     fails(rd_flush(NULL, 0, &err), EINVAL, "dumper is NULL");
-    fails(rd_open(&none, NULL, NULL, &err), EINVAL, "path is NULL");
+    fails(rd_open(&none, NULL, NULL, &err), EINVAL, "no path");
     fails(rd_open(&none, "run/rank-00000/lock/below", NULL, &err), ENOTDIR, "Not a directory");
     ok(dump_pattern(tap_of(d, memset(name + 1, 1, 4096)), 5, 0));
     expect(rd_close(d, -1, &err) == 0 && rd_close(NULL, 0, NULL) == 0 && check_patterns() == 2);
@@ -204,6 +204,7 @@ START_TEST(an_unwritable_folder_is_named)
     struct rd_dumper *d;
     expect(chmod(".", 0755) == 0 && mkdir("run", 0555) == 0 && (geteuid() || seteuid(65534) == 0));
     fails(rd_open(&d, "run", NULL, &err), EACCES, "create the folder run/rank-00000: Permission denied");
+    expect(seteuid(getuid()) == 0);
 }
 
 static void use_after_fork(void *d)

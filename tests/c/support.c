@@ -24,6 +24,21 @@ struct rd_dumper *open_with(const char *const *options)
     return d;
 }
 
+const char *requote(const char *json)
+{
+    static _Thread_local char text[2048];
+    snprintf(text, sizeof(text), "%s", json);
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    return text;
+}
+
+int parse_config(struct rd_config **config, const char *json)
+{
+    ok(rd_config_create(config, &err));
+    return rd_config_parse(*config, requote(json), strlen(json), &err);
+}
+
 struct rd_tap *tap_of(struct rd_dumper *d, const char *name)
 {
     struct rd_tap *tap;

@@ -47,6 +47,10 @@ void quota_tests(Suite *suite);
 #define open_run(...) \
     open_with((const char *[32]){"arena_size", "1MiB", "staging_size", "512KiB", "ring_slots", "256", __VA_ARGS__})
 struct rd_dumper *open_with(const char *const *options);
+/* Static to the thread: the text with each ' turned into ". */
+const char *requote(const char *json);
+/* A new config, which is there even if the JSON is refused. */
+int parse_config(struct rd_config **config, const char *json);
 struct rd_tap *tap_of(struct rd_dumper *d, const char *name);
 struct rd_counters counters_of(struct rd_dumper *d);
 

@@ -1,0 +1,34 @@
+/* What a config selects. A tensor must pass both the `dump` object, if there is one, and the `ringdump` object.
+ * These run when a tap is made or the config changes, and the tap keeps the result. */
+#ifndef RD_SELECT_H
+#define RD_SELECT_H
+
+#include "format/index.h"
+#include "policy/config.h"
+
+enum rd_verdict_bits {
+    RD_TAP_ON = 0x1,
+    RD_TAP_IF_IN_RANGE = 0x2,
+    RD_TAP_MOVES_RANGES = 0x4, /* Its model has ranges, so they must see it run even if it is not dumped. */
+    RD_TAP_PAYLOAD = 0x8,
+    RD_TAP_STATS = 0x10,
+};
+
+uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap);
+bool rd_select_step(const struct rd_config *config, int64_t step);
+
+/* Where execution is in each opname_range. Forget `states` at each step, and all of it with the config. */
+struct rd_range_walk {
+    json_t *states; /* For each range by number, whether it is open, or has met its end op. */
+    json_t *inside; /* The ops that were in a range when they last ran. */
+};
+
+/* Whether the tap's op is in a range. With `runs`, the op is running now; else it is asked about afterwards. */
+bool rd_select_range(const struct rd_config *config, struct rd_range_walk *walk, const struct rd_tap_entry *tap,
+                     bool runs);
+
+/* Warn of each selector that none of the taps matches. */
+void rd_select_unmatched(const struct rd_config *config, const struct rd_tap_entry *const *taps, size_t count,
+                         json_t *warnings);
+
+#endif
