@@ -50,6 +50,13 @@ $(BUILD)/ringdump: $(call objects,$(wildcard cli/*.c)) $(BUILD)/libringdump.a
 $(BUILD)/ringdump-bench: $(call objects,$(wildcard bench/*.c)) $(BUILD)/libringdump.a
 	$(LINK)
 
+# The Python extension, for setup.py. It has the engine and the command inside, and exports neither.
+PYTHON_INCLUDE ?= $(shell python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+$(BUILD)/obj/python/%.o: TUNING = -Icli -isystem "$(PYTHON_INCLUDE)"
+$(BUILD)/_core.abi3.so: $(call objects,$(wildcard python/src/*.c) $(filter-out cli/main.c,$(wildcard cli/*.c))) \
+		$(BUILD)/libringdump.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL,-z,nodelete -o $@ $^ $(LIBS)
+
 # The PTX is kept in the repository, so that building needs no clang. `make lint` checks that it is current.
 ptx:
 	{ echo "// From kernels.cl by \`make ptx\`. Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)"; \

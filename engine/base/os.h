@@ -21,6 +21,16 @@
 #define rd_poke(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
 #define rd_bump(object, value) atomic_fetch_add_explicit(object, value, memory_order_relaxed)
 
+/* Ask for a cache line that is about to be written. On x86 the builtin would only ask to read it. */
+static inline void rd_prefetch_to_write(const void *address)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline uint64_t rd_round_up(uint64_t value, uint64_t power_of_two)
 {
     return (value + power_of_two - 1) & ~(power_of_two - 1);

@@ -125,8 +125,8 @@ static int publish(struct capture *c, struct rd_error *err)
     rd_ring_publish(c->slot, c->position);
 
     const char *next = (const char *)rd_ring_slot(&d->ring, c->position + 2);
-    __builtin_prefetch(next, 1);
-    __builtin_prefetch(next + 64, 1);
+    rd_prefetch_to_write(next);
+    rd_prefetch_to_write(next + 64);
     if (crosses_watermark(c))
         rd_wake_writer(d);
     return 0;
@@ -282,6 +282,11 @@ static inline bool selected(struct rd_tap *tap, uint32_t verdict, const struct r
     return verdict && rd_steer_wants(tap, step, !t || (step == current && !late && !(t->flags & RD_TENSOR_RECOMPUTED)));
 }
 
+int rd_tap_enabled(struct rd_tap *tap)
+{
+    return tap && rd_peek(&tap->verdict);
+}
+
 int rd_tap_selected(struct rd_tap *tap)
 {
     return tap && rd_dumper_check(tap->dumper, NULL) == 0 && selected(tap, rd_peek(&tap->verdict), NULL);
@@ -339,11 +344,11 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
 
 int rd_dump(struct rd_tap *tap, const struct rd_tensor *t, struct rd_error *err)
 {
-    if (tap && !rd_peek(&tap->verdict))
-        return 0;
-    if (tap && t && !rd_peek(&tap->dumper->step_on) && !(t->flags & RD_TENSOR_AT))
-        return 0;
-    return dump(tap, t, NULL, NULL, err);
+    if (__builtin_expect(!tap || !t, 0))
+        return dump(tap, t, NULL, NULL, err);
+    /* One branch, which a dump that is left out does not take. */
+    uint32_t in_play = (uint32_t)rd_peek(&tap->dumper->step_on) | (t->flags & RD_TENSOR_AT);
+    return __builtin_expect(rd_peek(&tap->verdict) & -in_play, 0) ? dump(tap, t, NULL, NULL, err) : 0;
 }
 
 int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *arg), void *arg,

@@ -59,10 +59,8 @@ static int reserve(struct rd_writer *w, struct rd_segment *s, uint64_t needed, u
 static int create(struct rd_writer *w, struct rd_segment *s, uint64_t needed, uint64_t wanted, struct rd_error *err)
 {
     struct rd_dumper *d = w->dumper;
-    if (!s->pool && !(s->pool = rd_pool_map(RD_HEADER_POOL_BYTES, false)))
-        return rd_fail_memory(err);
     struct rd_name name = rd_file_name(RD_FILE_PARTIAL, ++w->last_segment);
-    *s = (struct rd_segment){.number = w->last_segment, .pool = s->pool, .fd = -1, .capacity_bytes = wanted};
+    *s = (struct rd_segment){.number = w->last_segment, .fd = -1, .capacity_bytes = wanted};
     if (d->folder < 0)
         return 0;
     if ((s->fd = rd_folder_create(d->folder, name.text, d->file_mode)) < 0)
@@ -104,7 +102,7 @@ static int open_segment(struct rd_writer *w, struct rd_spool *spool, struct rd_w
         return -1;
     }
     s->state = RD_SEGMENT_OPEN;
-    rd_header_begin(&s->header, s->pool, header);
+    rd_header_begin(&s->header, w->headers + (size_t)(s - w->segments) * RD_HEADER_POOL_BYTES, header);
     spool->segment = s;
     spool->offset = header;
     if (!alone) {

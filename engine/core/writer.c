@@ -198,7 +198,8 @@ static int open_staging(struct rd_writer *w, struct rd_error *err)
     d->staging = rd_pool_map(d->staging_bytes, true);
     w->blocks = calloc((size_t)w->block_count, sizeof(*w->blocks));
     w->intake.pool = rd_pool_map(d->fixed.ring_slots * sizeof(struct rd_work), false);
-    if (!d->staging || !w->blocks || !w->intake.pool)
+    w->headers = rd_pool_map(RD_MAX_SEGMENTS * RD_HEADER_POOL_BYTES, true);
+    if (!d->staging || !w->blocks || !w->intake.pool || !w->headers)
         return rd_fail(err, -ENOMEM, "no memory for %" PRIu64 " bytes of staging: try a lower staging_size",
                        d->staging_bytes);
     for (int i = 0; i < w->block_count; i++)
@@ -240,8 +241,7 @@ void rd_writer_stop(struct rd_dumper *d)
     rd_sink_close(&w->sink);
     rd_journal_free(w);
     rd_space_free(w);
-    for (int i = 0; i < RD_MAX_SEGMENTS; i++)
-        rd_pool_unmap(w->segments[i].pool, RD_HEADER_POOL_BYTES);
+    rd_pool_unmap(w->headers, RD_MAX_SEGMENTS * RD_HEADER_POOL_BYTES);
     rd_pool_unmap(w->intake.pool, d->fixed.ring_slots * sizeof(struct rd_work));
     rd_pool_unmap(d->staging, d->staging_bytes);
     free(w->blocks);

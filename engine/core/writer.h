@@ -17,7 +17,7 @@
 #define RD_MAX_PIECES 512
 #define RD_MAX_SEGMENTS 4
 #define RD_MAX_FRAMES 48
-#define RD_HEADER_POOL_BYTES (6 * RD_MIB)
+#define RD_HEADER_POOL_BYTES (4 * RD_MIB)
 /* The writer looks at the ring every tick, and keeps nothing for longer than it lingers. So a record reaches the
  * kernel well within 100 ms. */
 #define RD_TICK_NS (25 * RD_MS)
@@ -67,7 +67,6 @@ struct rd_segment {
     uint64_t capacity_bytes;
     uint64_t promised_bytes; /* Header room for the records that are placed. */
     struct rd_header header;
-    char *pool;
     bool broken; /* A write was lost, so its header cannot be trusted, and it is left for recovery. */
 };
 
@@ -171,6 +170,7 @@ struct rd_writer {
 
     struct rd_spool spools[RD_SPOOL_COUNT];
     struct rd_segment segments[RD_MAX_SEGMENTS];
+    char *headers; /* Room for a header for each of them. */
     uint32_t last_segment;
     uint64_t segment_bytes, header_bytes; /* For the next one. */
     int64_t step;                         /* Of the last record in the main spool; and what that step has taken. */

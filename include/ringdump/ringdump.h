@@ -121,6 +121,8 @@ RD_API int rd_tap_get(struct rd_dumper *dumper, const struct rd_tap_info *info, 
 
 /* 1 if a dump to this tap would be taken now, else 0: for tensors that cost something to get. Any thread. */
 RD_API int rd_tap_selected(struct rd_tap *tap);
+/* 0 if the current config has no use for this tap at any step, else 1. Any thread. */
+RD_API int rd_tap_enabled(struct rd_tap *tap);
 
 #define RD_TENSOR_AT 0x1u         /* Use `step` and `call` as given, rather than the current step and next call. */
 #define RD_TENSOR_RECOMPUTED 0x2u /* Mark the record as a recomputation, as under activation checkpointing. */
