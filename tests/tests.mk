@@ -7,7 +7,7 @@ C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.
 export RINGDUMP_MANUAL := $(CURDIR)/docs/config.md
 SUITES := c kernels neon model declarations install asan tsan python
 
-.PHONY: test lint format gpu-check gpu-kit $(SUITES:%=test-%)
+.PHONY: test lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
 test:
 	@tests/tally $(MAKE) -s --no-print-directory -k $(SUITES:%=test-%)
 
@@ -48,10 +48,20 @@ test-install: all
 
 $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install -q -r $<
+	$(VENV)/bin/pip install -q --no-compile -r $<
 	touch $@
-test-python: all $(VENV)/ready
+# One wheel for Python 3.10 and later, with liburing and Jansson inside. It is built from the source distribution.
+wheel: $(VENV)/ready
+	rm -rf $(BUILD)/wheel dist/ringdump-*.whl
+	$(VENV)/bin/python -m build --outdir $(BUILD)/wheel > $(BUILD)/wheel.log 2>&1 || { cat $(BUILD)/wheel.log; false; }
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --strip -w dist $(BUILD)/wheel/*.whl 2>&1 | tail -n 1
+install-wheel: wheel
+	$(VENV)/bin/pip install -q --force-reinstall --no-deps dist/ringdump-*.whl
+test-python: all install-wheel
 	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
+
+bench-python: install-wheel
+	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
 
 lint: $(VENV)/ready
 	clang-format --dry-run -Werror $(C_FILES)
@@ -60,6 +70,7 @@ lint: $(VENV)/ready
 	printf '%s\n' $(filter %.c,$(C_FILES)) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
 
 format: $(VENV)/ready
 	clang-format -i $(C_FILES)

@@ -1,0 +1,24 @@
+"""Dump any tensor at every step for about the cost of copying it.
+
+d = ringdump.attach(model, "runs/a")    # in the training script
+run = ringdump.open("runs/a")           # anywhere, even while it runs
+x = run.get("lm_head", step=7, kind="output")
+"""
+
+from ringdump._core import VERSION as __version__
+from ringdump._dumper import Dumper, DumpWarning, Summary, Ticket
+from ringdump._model import attach, tap
+from ringdump._reader import MissingRecordError, Run, open
+
+__all__ = [
+    "DumpWarning",
+    "Dumper",
+    "MissingRecordError",
+    "Run",
+    "Summary",
+    "Ticket",
+    "__version__",
+    "attach",
+    "open",
+    "tap",
+]

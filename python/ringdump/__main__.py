@@ -1,0 +1,18 @@
+"""The `ringdump` command."""
+
+import os
+import signal
+import sys
+
+from ringdump import _core
+
+
+def main() -> int:
+    # The command runs in C, where Python's handlers would never get a turn.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    return _core.main([os.fsencode(argument) for argument in sys.argv])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,315 @@
+"""The Dumper: lifetimes, exceptions and warnings over the C engine."""
+
+import atexit
+import json
+import operator
+import os
+import sys
+import time
+import warnings
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from ringdump import _core
+from ringdump._sources import Source, source_of
+
+StrPath: TypeAlias = "str | os.PathLike[str]"
+Config: TypeAlias = "StrPath | Mapping[str, Any] | None"
+
+_EXIT_PATIENCE_SECONDS = 120.0
+
+
+class DumpWarning(UserWarning):
+    """Something was not dumped, or not as the config meant it."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A dumper's counters. `never_fired` lists, as "name:kind", the selected taps of a model that no tensor reached."""
+
+    written: int
+    bytes: int
+    dropped: int
+    skipped: int
+    blocked_seconds: float
+    never_fired: list[str]
+    io_path: str
+    rank: int
+    attempt: int
+    ring_high_water: int
+    arena_high_water_bytes: int
+    staging_high_water_bytes: int
+
+
+class Ticket:
+    """Tells when a borrowed tensor may be changed again."""
+
+    def __init__(self) -> None:
+        self._core: _core.Ticket | None = None
+        self._source: Source | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._core is None or self._core.done()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait until it is done, for at most `timeout` seconds. Returns `done`."""
+        start = time.monotonic()
+        while not self.done and (timeout is None or time.monotonic() - start < timeout):
+            time.sleep(0.0005)
+        return self.done
+
+
+class Hooks(Protocol):
+    def widen(self) -> None: ...
+    def remove(self) -> None: ...
+    def never_fired(self) -> list[str]: ...
+
+
+def warn(message: str) -> None:
+    frame, level = sys._getframe(1), 2
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").split(".")[0] in ("ringdump", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), DumpWarning, stacklevel=level)
+
+
+def kind_number(kind: str) -> int:
+    if kind not in _core.KINDS:
+        raise ValueError(f"{kind!r} is not one of the kinds {', '.join(_core.KINDS)}")
+    return _core.KINDS[kind]
+
+
+def count(value: Any, what: str, limit: int = 2**63) -> int:
+    number = operator.index(value)
+    if not 0 <= number < limit:
+        raise ValueError(f"{what} must be from 0 to {limit - 1}, not {number}")
+    return number
+
+
+def _option_text(option: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return f"{value:f}"
+    if option == "file_mode" and isinstance(value, int):
+        return f"{value:o}"
+    if isinstance(value, range) and value.step == 1 and value:
+        return f"{value[0]}-{value[-1]}"
+    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else list(item))
+
+
+def _layers(config: Config, options: Mapping[str, Any]) -> list[tuple[str | None, bytes]]:
+    layers: list[tuple[str | None, bytes]] = []
+    if isinstance(config, Mapping):
+        layers.append((None, json.dumps(dict(config), default=os.fspath).encode()))
+    elif config is not None:
+        layers.append(("", os.fsencode(config)))
+    return layers + [(key, _option_text(key, value).encode()) for key, value in options.items() if value is not None]
+
+
+def _milliseconds(timeout: float | None) -> int:
+    return -1 if timeout is None or timeout > 1e9 else max(0, round(timeout * 1000))
+
+
+class Dumper:
+    """Writes this rank's part of the run at `path`, or else at the config's `dump_path`.
+
+    `config` is a JSON file, whose edits take effect at the next step, or a dict of the same form. Keywords are options of
+    its `ringdump` object, such as `include="*.mlp"`, `steps="0|5-10"`, `data="stats"` or `max_disk="200GiB"`.
+    Any thread may use a dumper. One that is still open when Python exits is closed then.
+    """
+
+    def __init__(self, path: "StrPath | None" = None, *, config: Config = None, **options: Any) -> None:
+        self._step = 0
+        self._stepped_by_hand = False
+        self._taps: dict[tuple[str, str, int, str], _core.Tap] = {}
+        self._loans: deque[Ticket] = deque()
+        self._pending_warnings: list[str] = []
+        self._complaints: set[str] = set()
+        self._hooks: Hooks | None = None
+        self._never_fired: list[str] = []
+        folder = None if path is None else os.fsencode(path)
+        self._core = _core.Dumper(folder, _layers(config, options), self._pending_warnings, self._put, self._complain)
+        open_dumpers.append(self)
+        if sys.modules.get("torch") is not None:
+            import ringdump._torch.ops  # noqa: F401  So that a compiled model can call ringdump.tap.
+        self._tidy()
+
+    def step(self, step: int | None = None) -> int:
+        """Begin a step, and return its number. By default it is the next, or 0 if nothing has happened yet."""
+        self._stepped_by_hand = True
+        return self._begin(step)
+
+    def dump(
+        self,
+        name: str,
+        tensor: object,
+        *,
+        kind: str = "tensor",
+        index: int = 0,
+        model: str = "",
+        step: int | None = None,
+        call: int | None = None,
+    ) -> bool:
+        """Dump a NumPy array, a number, or a DLPack tensor (torch, JAX, CuPy), as it is now. It may be changed at once.
+
+        `step` and `call` place a tensor that comes late. Returns False if it was dropped for lack of room.
+        Raises TypeError or ValueError for what cannot be dumped, and OSError once writing has failed.
+        """
+        tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
+        if step is None and call is None:
+            return tap.dump(tensor, -1, 0)
+        return tap.dump(tensor, self._step if step is None else count(step, "step"), count(call or 0, "call", 2**32))
+
+    def borrow(self, name: str, tensor: object, *, kind: str = "tensor", index: int = 0, model: str = "") -> Ticket:
+        """Dump without the copy. Until the ticket is done, the tensor must not be changed, nor its storage resized."""
+        ticket = Ticket()
+        self._put(self._tap(name, kind, index, model), tensor, -1, 0, None, ticket)
+        self._tidy()
+        return ticket
+
+    def attach(self, name: str, data: Any, media_type: str | None = None) -> None:
+        """Store a text, bytes or a protobuf message (in its text form) with the run."""
+        if hasattr(data, "SerializeToString"):
+            from google.protobuf import text_format
+
+            data, media_type = text_format.MessageToString(data), media_type or "text/x-protobuf"
+        if isinstance(data, str):
+            data, media_type = data.encode(), media_type or "text/plain"
+        self._core.attach(name, media_type or "application/octet-stream", bytes(memoryview(data)))
+
+    def reconfigure(self, config: Config = None, **options: Any) -> None:
+        """Replace the config and the options, from the next step on."""
+        self._core.reconfigure(_layers(config, options))
+        if self._hooks is not None:
+            self._hooks.widen()
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until every dump so far is durable. Raises TimeoutError after `timeout` seconds."""
+        self._core.flush(_milliseconds(timeout))
+        self._tidy()
+
+    def summary(self) -> Summary:
+        """The counters so far, or as they were at close."""
+        never_fired = self._never_fired if self._hooks is None else self._hooks.never_fired()
+        return Summary(never_fired=never_fired, **self._core.counters())
+
+    def close(self, timeout: float | None = None) -> Summary:
+        """Remove any hooks, flush and seal. It can be called again, and must be after a TimeoutError."""
+        if self._core.closed():
+            return self.summary()
+        if self._hooks is not None:
+            self._never_fired = self._hooks.never_fired()
+            self._hooks.remove()
+            self._hooks = None
+        try:
+            self._core.close(_milliseconds(timeout))
+        finally:
+            if self._core.closed() and self in open_dumpers:
+                open_dumpers.remove(self)
+        summary = self.summary()
+        self._tidy()
+        if summary.dropped or summary.skipped:
+            warn(
+                f"{summary.dropped} records were dropped and {summary.skipped} skipped: see `ringdump ls RUN --events`"
+            )
+        if summary.never_fired and not summary.written:
+            warn("no hook fired: the model was not called, or was compiled before attach")
+        return summary
+
+    def __enter__(self) -> "Dumper":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __deepcopy__(self, memo: object) -> "Dumper":
+        return self
+
+    def _begin(self, step: int | None) -> int:
+        number = self._step + self._core.touched() if step is None else count(step, "step")
+        self._core.step(number)
+        self._step = number
+        self._tidy()
+        return number
+
+    def _tap(self, name: str, kind: str, index: int, model: str) -> _core.Tap:
+        key = (name, kind, index, model)
+        if key not in self._taps:
+            self._taps[key] = self._core.tap(name, model, "", kind_number(kind), count(index, "index", 2**32), 0, 0)
+        return self._taps[key]
+
+    def _put(
+        self,
+        tap: _core.Tap,
+        tensor: Any,
+        step: int,
+        call: int,
+        shape: tuple[int, ...] | None,
+        ticket: Ticket | None = None,
+    ) -> bool:
+        if step < 0 and not tap.selected() and not self._core.closed():
+            return True
+        try:
+            source = source_of(tensor if shape is None else tensor.reshape(shape))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"the tensor cannot be dumped: {error}") from None
+        attributes = self._core.attributes(json.dumps(source.attributes)) if source.attributes else 0
+        if ticket is None and not source.foreign_stream:
+            return tap.put(source.memory, step, call, attributes, source.stream, None)
+        ticket = ticket or Ticket()
+        ticket._source, ticket._core = source, _core.Ticket()
+        self._loans.append(ticket)  # Before the call, so that no exception can free what the writer holds.
+        try:
+            queued = tap.put(source.memory, step, call, attributes, source.stream, ticket._core)
+        except Exception:
+            ticket._core = None
+            raise
+        if not queued:
+            ticket._core = None
+        return queued
+
+    def _complain(self, tap: _core.Tap | None, error: Exception) -> None:
+        """What a hook met. The engine has recorded an OSError already; anything else becomes a skip."""
+        message = str(error).partition("\n")[0][:500] or type(error).__name__
+        if tap is not None and not isinstance(error, OSError):
+            tap.skip(message)
+        key = str(error.errno) if isinstance(error, OSError) else message
+        if key not in self._complaints:
+            self._complaints.add(key)
+            warn(f"training goes on, but {message}")
+
+    def _tidy(self) -> None:
+        try:
+            while self._loans and self._loans[0].done:
+                ticket = self._loans.popleft()
+                if ticket.done:
+                    ticket._source = None
+                else:  # Another thread took the one that we looked at.
+                    self._loans.appendleft(ticket)
+            while self._pending_warnings:
+                warn(self._pending_warnings.pop(0))
+        except IndexError:  # Or the last one.
+            pass
+
+
+open_dumpers: list[Dumper] = []  # The last is the one that ringdump.tap uses.
+
+
+@atexit.register
+def _close_all() -> None:
+    for dumper in open_dumpers[::-1]:
+        try:
+            dumper.close(_EXIT_PATIENCE_SECONDS)
+        except OSError as error:
+            warn(str(error))
+
+
+def _disown_all() -> None:
+    while open_dumpers:
+        open_dumpers.pop()._core.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

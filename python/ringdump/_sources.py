@@ -1,0 +1,88 @@
+"""From any tensor to memory that holds its logical value. Plain torch tensors never come here: C sees to them."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ringdump import _core
+
+# NumPy, ml_dtypes and torch agree on these names.
+DTYPE_NAMES = {
+    "BOOL": "bool",
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "C128": "complex128",
+    "F8_E4M3": "float8_e4m3fn",
+    **{f"F8_{name}": f"float8_{name.lower()}" for name in ("E5M2", "E5M2FNUZ", "E4M3FNUZ")},
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_NUMBERS = {name: _core.DTYPES[ours] for ours, name in DTYPE_NAMES.items()}
+_numbers_by_dtype: dict[object, int | None] = {}  # A dtype's name takes microseconds to get.
+
+_CUDA_DEVICES = (2, 13)
+_LEGACY_STREAM = 1
+
+
+@dataclass
+class Source:
+    """What `Tap.put` takes, and the object that keeps its memory alive."""
+
+    memory: object
+    owner: object = None
+    attributes: dict[str, Any] | None = None
+    stream: int | None = None
+    foreign_stream: bool = False  # The owner may free the memory without regard to `stream`.
+
+
+def _from_numpy(array: Any) -> Source:
+    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError("it is a masked array: dump its filled() values, or its data and its mask")
+    array = np.asarray(array)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    dtype, size = array.dtype, array.itemsize
+    if dtype not in _numbers_by_dtype:
+        if dtype.kind not in "biufc" and dtype.type.__module__ != "ml_dtypes":
+            raise TypeError(f"its dtype {dtype} is not numeric")
+        _numbers_by_dtype[dtype] = _NUMBERS.get(dtype.name)
+    number = _numbers_by_dtype[dtype]
+    if number is None:  # Such as longdouble or int4. The reader gives it back as it was.
+        raw = _from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8).reshape(*array.shape, size))
+        raw.attributes = {"numpy_dtype": dtype.name}
+        return raw
+    if any(stride % size for stride in array.strides):
+        array = array.copy()
+    return Source((array.ctypes.data, number, array.shape, tuple(s // size for s in array.strides)), array)
+
+
+def from_dlpack(tensor: Any, stream: int | None = None) -> Source:
+    if _core.has_exchange(type(tensor)):
+        return Source(tensor, tensor)
+    if tensor.__dlpack_device__()[0] not in _CUDA_DEVICES:
+        return Source(tensor.__dlpack__(), tensor)
+    if stream is None:  # CuPy and its like name their current stream. JAX has none that we could join.
+        stream = getattr(tensor, "__cuda_array_interface__", {}).get("stream")
+    chosen = stream or _LEGACY_STREAM
+    return Source(tensor.__dlpack__(stream=chosen), tensor, stream=chosen, foreign_stream=stream is None)
+
+
+def source_of(tensor: Any) -> Source:
+    """Raises TypeError or ValueError, saying what it is, for what cannot be dumped."""
+    if isinstance(tensor, np.ndarray | np.generic | int | float | complex):
+        return _from_numpy(tensor)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(tensor, torch.Tensor):
+        from ringdump._torch.tensors import from_torch
+
+        return from_torch(tensor)
+    if not hasattr(tensor, "__dlpack__"):
+        raise TypeError(f"a {type(tensor).__name__} is neither a NumPy array nor a DLPack tensor")
+    try:
+        return from_dlpack(tensor)
+    except (BufferError, RuntimeError) as error:
+        raise ValueError(f"it cannot be exported: {error}") from error

@@ -1,0 +1,220 @@
+"""The hook on one side of one module: its inputs or its outputs, and their gradients.
+
+Gradients come from hooks on the tensors, since a module's backward hook fails with in-place ops and misses nested
+outputs. They arrive late and in reverse, so their step and call are bound in the forward pass.
+"""
+
+import json
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from ringdump import _core
+from ringdump._torch import ops
+from ringdump._torch.ops import in_backward_id
+from ringdump._torch.tensors import flatten
+
+if TYPE_CHECKING:
+    from ringdump._torch.model import Attachment
+
+_next_node_number = torch._C._autograd._get_sequence_nr
+
+
+def _inert(*arguments: object) -> None:
+    pass
+
+
+class Hook:
+    """A copy of a model, such as an EMA's or a saved one, gets hooks that do nothing."""
+
+    def __deepcopy__(self, memo: object) -> Callable[..., None]:
+        return _inert
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (None, "__init__")  # It takes any arguments, and loading it needs no ringdump.
+
+
+def _hook_unless_overwritten(view: Tensor, base: Tensor, take: Callable[[Tensor], None]) -> None:
+    """An in-place op on a view cuts the view out of the graph. Its gradient is then its part of the base's."""
+    probe = view.detach()
+    probe.data = view.new_empty(0)  # It keeps the version counter, and lets the storage go.
+    version, layout = view._version, (base.shape, base.stride())
+    geometry = (view.shape, view.stride(), view.storage_offset() - base.storage_offset())
+
+    def on_view(gradient: Tensor) -> None:
+        if probe._version == version:
+            take(gradient)
+
+    def on_base(gradient: Tensor | None) -> None:
+        if probe._version != version and gradient is not None:
+            take(gradient.new_empty_strided(*layout).copy_(gradient).as_strided(*geometry))
+
+    view.register_hook(on_view)
+    base.register_hook(on_base)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _made_in_this_graph() -> bool:
+    """Of the caller's `tensor`. A checkpoint is traced as a subgraph, and Dynamo cannot hook one of its arguments."""
+    graph = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output
+    return graph.current_tx.symbolic_locals["tensor"].as_proxy().tracer is graph.current_tracer
+
+
+def _hook_traced(tensor: Tensor, ticket: Tensor, index: int) -> None:
+    def take(gradient: Tensor) -> Tensor:
+        torch.ops.ringdump.gradient(gradient, ticket, index)
+        return gradient
+
+    if _made_in_this_graph():
+        tensor.register_hook(take)
+    else:
+        torch.ops.ringdump.gradient(None, ticket, index)
+
+
+class ModuleHook(Hook):
+    def __init__(self, attachment: "Attachment", name: str, op_type: str, side: str, flags: int) -> None:
+        self.attachment, self.dumper = attachment, attachment.dumper
+        self.name, self.op_type, self.flags = name, op_type, flags
+        self.kinds = [kind if kind in attachment.capture else None for kind in (side, f"grad_{side}")]
+        self.wants_gradients = self.kinds[1] is not None
+        self.id = ops.register(self)
+        self.step, self.call = -1, 0
+        # Forwards that ran without autograd, which a reentrant checkpoint will run again: (node number, step, call).
+        self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=256)
+        self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
+        self.paths: dict[int, str] = {}
+        self.value_tap, self.gradient_tap = self.taps_at(0, "")
+
+    def taps_at(self, index: int, path: str) -> list[_core.Tap | None]:
+        taps = self.taps.get((index, path))
+        if taps is None:
+            core, model = self.dumper._core, self.attachment.model_name
+            attributes = core.attributes(json.dumps({"path": path[:1000]})) if path else 0
+            taps = self.taps[index, path] = [
+                core.tap(self.name, model, self.op_type, _core.KINDS[kind], index, self.flags, attributes)
+                if kind
+                else None
+                for kind in self.kinds
+            ]
+        return taps
+
+    def place_forward(self, grad_enabled: bool) -> tuple[int, int]:
+        step = self.dumper._step
+        self.call = self.call + 1 if step == self.step else 0
+        self.step = step
+        if not grad_enabled and self.wants_gradients:
+            self.awaiting.append((_next_node_number(), step, self.call))
+        return step, self.call
+
+    def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
+        """The forward that this repeats, if gradients flow through the repeat: the first after the running node was made."""
+        node = torch._C._current_autograd_node()
+        found = next((entry for entry in self.awaiting if node is not None and entry[0] > node._sequence_nr()), None)
+        if found is None:
+            return None
+        self.awaiting.remove(found)
+        if not grad_enabled:  # An inner checkpoint, which will run once more.
+            self.awaiting.append((_next_node_number(), *found[1:]))
+        return found[1:]
+
+    def run(self, value: Any, inputs: Any) -> None:
+        if self.attachment.paused:
+            return
+        if in_backward_id() != -1:
+            place = self.place_recomputation(torch.is_grad_enabled())
+            for index, (path, tensor) in enumerate(flatten(value) if place else ()):
+                tap = self.taps_at(index, path)[1]
+                if place and tap is not None and tensor.requires_grad:
+                    self.hook_gradient(tap, *place, tensor, inputs)
+            return
+        step, call = self.place_forward(torch.is_grad_enabled())
+        if type(value) is Tensor:
+            self.take(self.value_tap, self.gradient_tap, step, call, value, inputs)
+            return
+        for index, (path, tensor) in enumerate(flatten(value)):
+            value_tap, gradient_tap = self.taps_at(index, path)
+            self.take(value_tap, gradient_tap, step, call, tensor, inputs)
+
+    def take(
+        self,
+        value_tap: _core.Tap | None,
+        gradient_tap: _core.Tap | None,
+        step: int,
+        call: int,
+        tensor: Tensor,
+        inputs: Any,
+    ) -> None:
+        if value_tap is not None and value_tap.selected():
+            value_tap.hook(step, call, None, tensor)
+        if gradient_tap is not None and gradient_tap.selected() and tensor.requires_grad:
+            self.hook_gradient(gradient_tap, step, call, tensor, inputs)
+
+    def hook_gradient(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs: Any) -> None:
+        base = tensor._base
+        if not torch.is_grad_enabled():  # A module that hands back its input, inside a reentrant checkpoint.
+            return
+        if tensor.is_leaf:
+            self.attachment.hook_leaf(tensor, partial(tap.hook, step, call, None))
+        elif base is None or base.is_leaf or base.dtype != tensor.dtype or type(base) is not Tensor:
+            tensor.register_hook(partial(tap.hook, step, call, None))
+        elif _made_within(tensor, base, inputs):
+            base.register_hook(partial(tap.hook, step, call, tensor.shape))
+        else:
+            _hook_unless_overwritten(tensor, base, partial(tap.hook, step, call, None))
+
+    def trace(self, value: Any) -> None:
+        found = flatten(value)
+        paths = "\n".join([path for path, _ in found])
+        ticket = torch.ops.ringdump.values([t.detach() for _, t in found], self.id, paths, torch.is_grad_enabled())
+        for index, (_, tensor) in enumerate(found):
+            if self.wants_gradients and tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
+                _hook_traced(tensor, ticket, index)
+
+    def run_compiled(self, tensors: list[Tensor], paths: list[str], grad_enabled: bool) -> tuple[int, int] | None:
+        if self.attachment.paused:
+            return None
+        self.paths.update(enumerate(paths))
+        if in_backward_id() != -1:
+            return self.place_recomputation(grad_enabled)
+        step, call = self.place_forward(grad_enabled)
+        for index, tensor in enumerate(tensors):
+            value_tap, gradient_tap = self.taps_at(index, paths[index])
+            self.take(value_tap, gradient_tap, step, call, tensor, None)
+        return step, call
+
+    def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
+        tap = None if self.attachment.paused else self.taps_at(index, self.paths[index])[1]
+        if tap is not None and gradient is not None:
+            tap.hook(step, call, None, gradient)
+        elif tap is not None and in_backward_id() == -1 and tap.selected():
+            self.dumper._complain(tap, TypeError("torch.compile cannot hook the gradient of a checkpoint's argument"))
+
+
+def _made_within(view: Tensor, base: Tensor, inputs: Any) -> bool:
+    """Whether a module made `base` and returns all of it reshaped, as Linear does. Then the two have one gradient."""
+    if type(inputs) is not tuple or len(inputs) != 1 or type(inputs[0]) is not Tensor:
+        return False
+    fresh = inputs[0] is not base and inputs[0]._base is not base
+    return fresh and view.numel() == base.numel() and view.is_contiguous() and base.is_contiguous()
+
+
+class OutputHook(ModuleHook):
+    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], output: Any) -> None:
+        if is_compiling():
+            self.trace(output)
+        else:
+            self.run(output, None if self.flags else args)
+
+
+class InputHook(ModuleHook):
+    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        value = args[0] if len(args) == 1 and not kwargs else {**dict(enumerate(args)), **kwargs}
+        if is_compiling():
+            self.trace(value)
+        else:
+            self.run(value, None)

@@ -1,0 +1,72 @@
+"""torch tensors whose memory is not simply their value, and the tensors within a module's nested outputs."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ringdump import _core
+from ringdump._sources import Source, from_dlpack
+
+_core.trust(torch.Tensor, torch.nn.Parameter)
+
+
+def _shard(tensor: Any) -> dict[str, Any]:
+    from torch.distributed.tensor import Replicate, Shard
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    shard: dict[str, Any] = {"shape": list(tensor.shape), "placements": [repr(p) for p in tensor.placements]}
+    if all(type(placement) in (Shard, Replicate) for placement in tensor.placements):
+        offset = compute_local_shape_and_global_offset(tensor.shape, tensor.device_mesh, tensor.placements)[1]
+        shard["offset"] = list(offset)
+    return shard
+
+
+def _check(tensor: torch.Tensor) -> None:
+    if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+        raise ValueError("it is a meta or fake tensor, which has no values")
+    if tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided:
+        what = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else str(tensor.layout)
+        raise TypeError(f"it is {what.removeprefix('torch.')}, not dense")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TypeError("it is inside vmap or another torch.func transform")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"it is a {type(tensor).__name__}, whose memory is not its value")
+    if tensor.numel() and not tensor._is_zerotensor():
+        last = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
+        if tensor.untyped_storage().nbytes() <= last * tensor.element_size():
+            raise ValueError("its storage has been freed")
+
+
+def from_torch(tensor: Any) -> Source:
+    if isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
+        source = from_torch(tensor._local_tensor)
+        source.attributes = {"shard": _shard(tensor)}
+        return source
+    if type(tensor).__name__ == "AsyncCollectiveTensor":
+        return from_torch(tensor.wait())
+    _check(tensor)
+    tensor = tensor.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    if tensor.dtype == torch.complex32:
+        tensor = tensor.to(torch.complex64)
+    if tensor.dtype == getattr(torch, "float4_e2m1fn_x2", None):
+        tensor = torch.atleast_1d(tensor.view(torch.uint8)).contiguous().view(tensor.dtype)
+    return from_dlpack(tensor, torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None)
+
+
+def flatten(value: Any, path: str = "") -> list[tuple[str, torch.Tensor]]:
+    """The tensors in tuples, lists, dicts and dataclasses, in order, each with its path, such as "logits" or "1.0"."""
+    if isinstance(value, torch.Tensor):
+        return [(path, value)]
+    items: list[tuple[Any, Any]] = []
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    elif isinstance(value, (tuple, list)):
+        items = list(enumerate(value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    return [found for key, item in items for found in flatten(item, f"{path}.{key}" if path else f"{key}")]

@@ -1,0 +1,116 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import ranks
+import torch
+from conftest import ROOT, cli
+
+import ringdump
+
+
+def test_ddp_and_fsdp_under_torchrun():
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    done = subprocess.run(
+        [*launcher, ranks.__file__], capture_output=True, text=True, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    model = ranks.make_model()
+    (model(torch.cat([ranks.batch(0), ranks.batch(1)])).sum() / 2).backward()
+    for path in ["ddp-False", "ddp-True", "fsdp-False", "fsdp-True"]:
+        cli("verify", path)
+        run = ringdump.open(path)
+        assert {r["model"] for r in run.records()} == {"Sequential"}
+        assert len(run.records()) == 2 * 2 * (3 + 4 + 4)
+        for name, parameter in model.named_parameters():
+            assert run.get(name, 1, kind="param", framework="torch").equal(parameter)
+            torch.testing.assert_close(run.get(name, 1, kind="param_grad", framework="torch"), parameter.grad)
+        assert run.get("2", 1, rank=1, framework="torch").equal(model(ranks.batch(1)))
+        with pytest.raises(ValueError, match="choose rank="):
+            run.get("2", 1)
+    assert [r["shape"] for r in run.records(step=0, name="2.weight", kind="param_grad")] == [[1, 5], [0, 5]]
+    shutil.rmtree("fsdp-True/rank-00001")
+    with pytest.raises(ringdump.MissingRecordError, match=r"a shard of 0\.weight is missing"):
+        run.get("0.weight", kind="param_grad")
+
+
+def calls(name, kind):
+    return [(r["step"], r["call"]) for r in ringdump.open("run").records(name=name, kind=kind)]
+
+
+def test_the_hugging_face_trainer():
+    import transformers
+
+    from ringdump.transformers import DumpCallback
+
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=2))
+    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 8
+    arguments = transformers.TrainingArguments(
+        "out",
+        max_steps=2,
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=2,
+        gradient_checkpointing=True,
+        eval_strategy="steps",
+        eval_steps=1,
+        save_strategy="no",
+        report_to=[],
+        use_cpu=True,
+        disable_tqdm=True,
+    )
+    callback = DumpCallback("run")
+    transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data, callbacks=[callback]).train()
+    for kind in ("output", "grad_output"):
+        assert calls("transformer.h.0.mlp.c_fc", kind) == [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert callback.summary.written == ringdump.open("run").status()["records"]
+    cli("verify", "run")
+
+
+def test_lightning():
+    import lightning
+
+    from ringdump.lightning import DumpCallback
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, batch):
+            return self.layer(batch).sum()
+
+        def validation_step(self, batch):
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    data = torch.utils.data.DataLoader(torch.ones(2, 2))
+    callback = DumpCallback("run", capture=["output", "param", "param_grad"])
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    lightning.Trainer(max_epochs=2, accelerator="cpu", callbacks=[callback], **quiet).fit(Module(), data, data)
+    for name, kind in [("layer", "output"), ("layer.bias", "param"), ("layer.bias", "param_grad")]:
+        assert calls(name, kind) == [(step, 0) for step in range(4)]
+    cli("verify", "run")
+
+
+def test_the_example_fine_tunes_distilgpt2(distilgpt2):
+    command = [sys.executable, ROOT / "examples/finetune.py", "run", "--model", distilgpt2]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "equal to what the model returned: True" in done.stdout, done.stderr[-3000:]
+    cli("verify", "run")
+    shutil.rmtree("run")
