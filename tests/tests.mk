@@ -3,18 +3,24 @@ CUDA_HOME ?= /usr/local/cuda
 ARM_CC ?= aarch64-linux-gnu-gcc
 VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
-	python/src/*.[ch] tests/*.c tests/*.cpp tests/c/*.[ch])
+	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
 export RINGDUMP_MANUAL := $(CURDIR)/docs/config.md
-SUITES := c kernels neon model declarations install asan tsan python
+SUITES := c cuda-double kernels neon model declarations install asan tsan
 
-.PHONY: test lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
+.PHONY: test test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
 test:
-	@tests/tally $(MAKE) -s --no-print-directory -k $(SUITES:%=test-%)
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-python $(SUITES:%=test-%)
 
 $(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) bench/gear.c) $(BUILD)/libringdump.a
 	$(LINK) $$(pkg-config --libs check)
 test-c: $(BUILD)/test-c
 	$<
+
+$(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c engine/base/os.c)
+	mkdir -p $(@D) && $(CC) -shared -o $@ $^ -pthread
+test-cuda-double: $(BUILD)/test-c $(BUILD)/doubles/libcuda.so.1
+	echo "The CUDA back end against a test double, which proves nothing about hardware:"
+	LD_LIBRARY_PATH=$(abspath $(BUILD))/doubles CK_RUN_CASE=cuda $<
 
 test-asan: FLAGS = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-tsan: FLAGS = -fsanitize=thread

@@ -9,6 +9,7 @@
 #include "ringdump/ringdump.h"
 
 #define RD_MAX_NAME_BYTES 4096
+#define RD_NOT_TEXT "\xff" /* No UTF-8 has this byte, so it can join names into a key. */
 
 #define rd_min(a, b) ((a) < (b) ? (a) : (b))
 #define rd_max(a, b) ((a) > (b) ? (a) : (b))

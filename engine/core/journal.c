@@ -257,6 +257,8 @@ void rd_journal_checkpoint(struct rd_writer *w, enum rd_ending ending)
         for (const struct rd_segment *s = w->segments; s < w->segments + RD_MAX_SEGMENTS; s++)
             if (s->state == RD_SEGMENT_OPEN || s->state == RD_SEGMENT_RETIRED) /* The others are ahead of us. */
                 c->fds[c->fd_count++] = s->fd;
+        if (rd_peek(&w->dumper->failed) && !c->tail.summary.errors) /* There may have been no room for the event. */
+            c->tail.summary.errors = 1;
         j->checked_bytes = j->tail.nbytes;
         j->checkpoints++;
         j->ending_files += ending != RD_UNENDED;

@@ -24,13 +24,13 @@ static int make_taps(struct rd_op *op, const struct rd_op_info *info, struct rd_
 /* Its first tap and its counts identify an op. */
 static struct rd_op *intern(struct rd_dumper *d, struct rd_op *op)
 {
-    uint32_t key[] = {op->taps[0]->entry.id, op->counts[0], op->counts[1], op->counts[2]};
-    json_t *known = json_object_getn(d->op_ids, (const char *)key, sizeof(key));
+    char key[48];
+    snprintf(key, sizeof(key), "%u %u %u %u", op->taps[0]->entry.id, op->counts[0], op->counts[1], op->counts[2]);
+    json_t *known = json_object_get(d->op_ids, key);
     if (known)
         return d->ops[json_integer_value(known)];
     if (!rd_grow(&d->ops, &d->op_capacity, d->op_count + 1, sizeof(op)) ||
-        json_object_setn_new_nocheck(d->op_ids, (const char *)key, sizeof(key), json_integer((json_int_t)d->op_count)) <
-            0)
+        json_object_set_new(d->op_ids, key, json_integer((json_int_t)d->op_count)) < 0)
         return NULL;
     rd_steer_op(op);
     return d->ops[d->op_count++] = op;

@@ -20,26 +20,27 @@ static int check_info(const struct rd_tap_info *info, struct rd_error *err)
     return info->flags & ~(RD_TAP_KERNEL | RD_TAP_BY_NAME) ? rd_fail(err, -EINVAL, "info.flags has an unknown bit") : 0;
 }
 
-/* `key` holds the name, the model and the op type, each with its NUL, and then the numbers. */
+/* `key` holds the name, the model and the op type, each followed by RD_NOT_TEXT, and then the numbers. */
 static int add_tap(struct rd_dumper *d, const struct rd_tap_info *info, const char *key, size_t key_bytes,
                    struct rd_error *err)
 {
     if (d->tap_count == RD_MAX_IDS)
         return rd_fail(err, -EMFILE, "a dumper has at most %u taps: keep the step out of the names", RD_MAX_IDS);
     uint32_t id = (uint32_t)d->tap_count + 1;
-    struct rd_tap *tap = aligned_alloc(alignof(struct rd_tap), rd_round_up(sizeof(*tap) + key_bytes, 64));
+    struct rd_tap *tap = aligned_alloc(alignof(struct rd_tap), rd_round_up(sizeof(*tap) + key_bytes + 1, 64));
     char *stem = rd_key_stem(info->name, info->kind);
     if (!tap || !stem || !rd_grow(&d->taps, &d->tap_capacity, id + 1, sizeof(struct rd_tap *)) ||
-        json_object_setn_new_nocheck(d->tap_ids, key, key_bytes, json_integer(id)) < 0) {
+        json_object_set_new_nocheck(d->tap_ids, key, json_integer(id)) < 0) {
         free(tap);
         free(stem);
         return rd_fail_memory(err);
     }
-    const char *name = memcpy(tap + 1, key, key_bytes), *model = strchr(name, 0) + 1;
+    char *texts = memcpy(tap + 1, key, key_bytes + 1);
+    const char *name = strsep(&texts, RD_NOT_TEXT), *model = strsep(&texts, RD_NOT_TEXT);
+    const char *op_type = strsep(&texts, RD_NOT_TEXT);
     *tap = (struct rd_tap){
         .dumper = d,
-        .entry = {id, info->kind, info->index, info->flags, .name = name, .model = model,
-                  .op_type = strchr(model, 0) + 1},
+        .entry = {id, info->kind, info->index, info->flags, .name = name, .model = model, .op_type = op_type},
         .stem = stem,
         .stem_bytes = (uint32_t)strlen(stem),
         .text_bytes = (uint32_t)key_bytes,
@@ -55,11 +56,11 @@ int rd_tap_get(struct rd_dumper *d, const struct rd_tap_info *info, struct rd_ta
     if (rc < 0 || (rc = check_info(info, err)) < 0)
         return rc;
     char key[3 * RD_MAX_NAME_BYTES + 64];
-    size_t key_bytes =
-        (size_t)snprintf(key, sizeof(key), "%s%c%s%c%s%c%u %u %u", info->name, 0, info->model ? info->model : "", 0,
-                         info->op_type ? info->op_type : "", 0, info->kind, info->index, info->flags);
+    size_t key_bytes = (size_t)snprintf(key, sizeof(key), "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%u %u %u",
+                                        info->name, info->model ? info->model : "", info->op_type ? info->op_type : "",
+                                        info->kind, info->index, info->flags);
     pthread_mutex_lock(&d->registry_lock);
-    int id = (int)json_integer_value(json_object_getn(d->tap_ids, key, key_bytes));
+    int id = (int)json_integer_value(json_object_get(d->tap_ids, key));
     if (!id)
         id = add_tap(d, info, key, key_bytes, err);
     *tap = id > 0 ? d->taps[id] : NULL;

@@ -7,7 +7,7 @@
 #include "stats/stats.h"
 
 /* From this size on, a snapshot goes past the cache, and so leaves the caller's working set in it. */
-#define STREAM_BYTES (2 * RD_KIB)
+#define STREAM_BYTES (16 * RD_KIB)
 
 struct host {
     struct rd_device device;
@@ -63,7 +63,7 @@ static int host_capture(struct rd_device *device, const struct rd_view *view, ui
         rd_view_pack(view, first_byte, nbytes, to);
     /* The next atomic operation waits for a small copy's stores, so have the lines of the next ones ready. */
     for (uint64_t at = 0; at < nbytes && nbytes < STREAM_BYTES; at += 64)
-        rd_prefetch_to_write(to + STREAM_BYTES + at);
+        rd_prefetch_to_write(to + rd_max(nbytes, 2 * RD_KIB) + at);
     return 0;
 }
 

@@ -127,9 +127,10 @@ bool rd_select_range(const struct rd_config *config, struct rd_range_walk *walk,
                      bool runs)
 {
     char key[2 * RD_MAX_NAME_BYTES + 2], number[48];
-    size_t key_bytes = (size_t)snprintf(key, sizeof(key), "%s%c%s", tap->model, 0, tap->name), i, j;
+    size_t i, j;
+    snprintf(key, sizeof(key), "%s" RD_NOT_TEXT "%s", tap->model, tap->name);
     if (!runs)
-        return json_is_true(json_object_getn(walk->inside, key, key_bytes));
+        return json_is_true(json_object_get(walk->inside, key));
     bool inside = false;
     json_t *entry, *range;
     json_array_foreach (config->acl.list, i, entry) {
@@ -139,7 +140,7 @@ bool rd_select_range(const struct rd_config *config, struct rd_range_walk *walk,
                 equals(text_at(entry, "model_name"), tap->model) && walk_range(walk->states, number, range, tap->name);
         }
     }
-    json_object_setn_new_nocheck(walk->inside, key, key_bytes, json_boolean(inside));
+    json_object_set_new_nocheck(walk->inside, key, json_boolean(inside));
     return inside;
 }
 

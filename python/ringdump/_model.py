@@ -22,9 +22,9 @@ def attach(
 ) -> Dumper:
     """Open a Dumper, and hook it to a model. Close it to remove the hooks.
 
-    `capture` picks from input, output, grad_input, grad_output, param and param_grad. Leaf modules are dumped, and so is
-    any module that `include` (or a `layer` of the config) names. Until `step()` is called, each call of the model is a
-    step. The other arguments are the Dumper's. Attach before `torch.compile`.
+    `capture` picks from input, output, grad_input, grad_output, param and param_grad. Leaf modules are dumped, and so
+    is any module that `include` (or a `layer` of the config) names. Until `step()` is called, each call of the model is
+    a step. The other arguments are the Dumper's. Attach before `torch.compile`.
     """
     from ringdump._torch.model import attach_hooks
 

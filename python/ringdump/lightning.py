@@ -12,7 +12,7 @@ __all__ = ["DumpCallback"]
 class DumpCallback(TrainingDump, Callback):
     """`Trainer(callbacks=[DumpCallback("runs/a")])`, with the arguments of `ringdump.attach`.
 
-    Steps are the Trainer's `global_step`. While it trains, `dumper` is the Dumper; afterwards, `summary` is its Summary.
+    Steps are the Trainer's `global_step`. `dumper` is the Dumper, and after training `summary` is its Summary.
     """
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:

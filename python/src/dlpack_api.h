@@ -4,13 +4,24 @@
 
 #include <stdint.h>
 
-#define DL_CONSTANTS(X)                                                                                      \
-    X(CPU, 1)                                                                                                \
-    X(CUDA, 2) X(CUDAHost, 3) X(CUDAManaged, 13) X(Int, 0) X(UInt, 1) X(Float, 2) X(Bfloat, 4) X(Complex, 5) \
-        X(Bool, 6) X(Float8_e4m3fn, 10) X(Float8_e4m3fnuz, 11) X(Float8_e5m2, 12) X(Float8_e5m2fnuz, 13)     \
-            X(Float8_e8m0fnu, 14) X(Float4_e2m1fn, 17)
-#define DL_CONSTANT(name, value) DL_##name = (value),
-enum { DL_CONSTANTS(DL_CONSTANT) };
+enum {
+    DL_CPU = 1,
+    DL_CUDA = 2,
+    DL_CUDAHost = 3,
+    DL_CUDAManaged = 13,
+    DL_Int = 0,
+    DL_UInt = 1,
+    DL_Float = 2,
+    DL_Bfloat = 4,
+    DL_Complex = 5,
+    DL_Bool = 6,
+    DL_Float8_e4m3fn = 10,
+    DL_Float8_e4m3fnuz = 11,
+    DL_Float8_e5m2 = 12,
+    DL_Float8_e5m2fnuz = 13,
+    DL_Float8_e8m0fnu = 14,
+    DL_Float4_e2m1fn = 17,
+};
 
 struct dl_tensor {
     void *data;

@@ -349,6 +349,24 @@ START_TEST(memory_that_is_not_the_devices_is_refused)
     finish(d, RD_CLEAN);
 }
 
+START_TEST(a_captured_stream_is_a_skip_and_draining_does_not_ruin_its_graph)
+{
+    open_gear(RD_DEVICE_CUDA);
+    struct rd_dumper *d = open_run();
+    void *captured = gear_stream(&g), *memory = upload(words, sizeof(words));
+    struct rd_tensor inside = word_tensor(memory, captured), outside = word_tensor(memory, g.stream);
+    slow_fill(&g, g.stream, memory, 5, WORDS);
+    ok(rd_dump(tap_of(d, "outside"), &outside, &err));
+    capture_graph(&g, captured, true);
+    fails(rd_dump(tap_of(d, "inside"), &inside, &err), ENOTSUP, "CUDA graph");
+    ok(rd_flush(d, -1, &err));
+    capture_graph(&g, captured, false);
+    finish(d, RD_INCOMPLETE);
+    struct reading r = read_run(NULL);
+    expect_words(&r, 5);
+    expect(!read_next(&r) && count_events("skip", "CUDA graph") == 1);
+}
+
 /* In a child, since a runtime that has started does not survive Check's forks. */
 static void probe(void *type)
 {
@@ -380,5 +398,7 @@ void conformance_tests(Suite *suite)
         for (size_t i = 0; tc && i < rd_countof(tests) && (tests[i] || type != RD_DEVICE_HOST); i++)
             if (tests[i])
                 tcase_add_loop_test(tc, tests[i], (int)type, (int)type + 1);
+        if (tc && type == RD_DEVICE_CUDA)
+            tcase_add_test(tc, a_captured_stream_is_a_skip_and_draining_does_not_ruin_its_graph);
     }
 }

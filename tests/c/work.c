@@ -57,6 +57,14 @@ void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t c
             ((uint32_t *)memory)[i] = value;
 }
 
+void capture_graph(struct gear *g, void *stream, bool begin)
+{
+    if (begin)
+        expect(!((int (*)(void *, int))find(g, "cuStreamBeginCapture"))(stream, 0));
+    else
+        expect(!((int (*)(void *, void **))find(g, "cuStreamEndCapture"))(stream, &(void *){NULL}));
+}
+
 static void wait_at_gate(void *gate)
 {
     while (!((struct gate *)gate)->open)

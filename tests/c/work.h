@@ -9,6 +9,9 @@
 void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
 void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
 
+/* Begin or end capturing a CUDA stream into a graph, in the mode that other threads can ruin. */
+void capture_graph(struct gear *g, void *stream, bool begin);
+
 /* Holds up all that is queued after it, until it is opened. */
 struct gate {
     void *event;

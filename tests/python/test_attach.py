@@ -196,6 +196,14 @@ def test_accumulation_and_a_backward_that_comes_a_step_late():
     }
 
 
+def test_the_first_forward_is_step_0_whatever_was_dumped_before():
+    model = nn.ReLU()
+    with ringdump.attach(model, "run", capture="output", **SMALL) as d:
+        d.dump("seed", 7)
+        model(torch.ones(1)), model(torch.ones(1))
+    assert [(r["step"], r["name"]) for r in ringdump.open("run").records()] == [(0, "seed"), (0, "ReLU"), (1, "ReLU")]
+
+
 def test_autocast_and_a_step_that_the_scaler_skips():
     model = Net()
     optimizer, scaler = (

@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -298,8 +299,9 @@ def test_our_dlpack_declarations_match_the_real_header():
     pairs += [
         ("dl_exchange", "DLPackExchangeAPI", "view=dltensor_from_py_object_no_sync current_stream=current_work_stream")
     ]
-    source = '#include <ATen/dlpack.h>\n#include "dlpack_api.h"\n#define SAME(n, v) _Static_assert(kDL##n == v, #n);\n'
-    source += "DL_CONSTANTS(SAME)\n"
+    source = '#include <ATen/dlpack.h>\n#include "dlpack_api.h"\n'
+    for name in re.findall(r"DL_(\w+) =", (ROOT / "python/src/dlpack_api.h").read_text()):
+        source += f'_Static_assert((int)kDL{name} == (int)DL_{name}, "{name}");\n'
     for ours, theirs, fields in pairs:
         for a, b in (field.split("=") for field in fields.split()):
             source += f'_Static_assert(offsetof(struct {ours}, {a}) == offsetof({theirs}, {b}), "{a}");\n'

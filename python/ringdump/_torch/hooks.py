@@ -5,7 +5,7 @@ outputs. They arrive late and in reverse, so their step and call are bound in th
 """
 
 import json
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -39,6 +39,19 @@ class Hook:
         return getattr, (None, "__init__")  # It takes any arguments, and loading it needs no ringdump.
 
 
+class _Take(partial[None]):
+    __torch_unserializable__ = True  # Else torch.save of a hooked tensor would warn.
+
+
+def _hook_result(tensor: Tensor, take: _Take) -> None:
+    """Tensor.register_hook for a tensor that is no leaf, without the handle, which is most of its cost."""
+    if tensor._backward_hooks is None and type(tensor) is Tensor:
+        tensor._backward_hooks = OrderedDict({-1: take})
+        tensor.grad_fn._register_hook_dict(tensor)
+    else:
+        tensor.register_hook(take)
+
+
 def _hook_unless_overwritten(view: Tensor, base: Tensor, take: Callable[[Tensor], None]) -> None:
     """An in-place op on a view cuts the view out of the graph. Its gradient is then its part of the base's."""
     probe = view.detach()
@@ -54,8 +67,8 @@ def _hook_unless_overwritten(view: Tensor, base: Tensor, take: Callable[[Tensor]
         if probe._version != version and gradient is not None:
             take(gradient.new_empty_strided(*layout).copy_(gradient).as_strided(*geometry))
 
-    view.register_hook(on_view)
-    base.register_hook(on_base)
+    _hook_result(view, _Take(on_view))
+    _hook_result(base, _Take(on_base))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -112,7 +125,7 @@ class ModuleHook(Hook):
         return step, self.call
 
     def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
-        """The forward that this repeats, if gradients flow through the repeat: the first after the running node was made."""
+        """The forward that this repeats, if gradients flow through it: the first since the running node was made."""
         node = torch._C._current_autograd_node()
         found = next((entry for entry in self.awaiting if node is not None and entry[0] > node._sequence_nr()), None)
         if found is None:
@@ -161,9 +174,9 @@ class ModuleHook(Hook):
         if tensor.is_leaf:
             self.attachment.hook_leaf(tensor, partial(tap.hook, step, call, None))
         elif base is None or base.is_leaf or base.dtype != tensor.dtype or type(base) is not Tensor:
-            tensor.register_hook(partial(tap.hook, step, call, None))
+            _hook_result(tensor, _Take(tap.hook, step, call, None))
         elif _made_within(tensor, base, inputs):
-            base.register_hook(partial(tap.hook, step, call, tensor.shape))
+            _hook_result(base, _Take(tap.hook, step, call, tensor.shape))
         else:
             _hook_unless_overwritten(tensor, base, partial(tap.hook, step, call, None))
 
@@ -213,7 +226,7 @@ class OutputHook(ModuleHook):
 
 class InputHook(ModuleHook):
     def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        value = args[0] if len(args) == 1 and not kwargs else {**dict(enumerate(args)), **kwargs}
+        value = args[0] if len(args) == 1 and not kwargs else {str(i): arg for i, arg in enumerate(args)} | kwargs
         if is_compiling():
             self.trace(value)
         else:

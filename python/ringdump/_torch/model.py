@@ -100,7 +100,7 @@ class _Leave(Hook):
 
 
 class Attachment:
-    def __init__(self, model: nn.Module, dumper: Dumper, capture: set[str], model_name: str, everything: bool) -> None:
+    def __init__(self, dumper: Dumper, capture: set[str], model_name: str) -> None:
         self.dumper, self.capture, self.model_name = dumper, capture, model_name
         self.paused = False
         self.step = -1
@@ -113,13 +113,14 @@ class Attachment:
         self.reduces = torch.distributed.is_available() and torch.distributed.is_initialized()
         self.leave_handle: RemovableHandle | None = None
 
+    def hook(self, model: nn.Module, everything: bool) -> None:
         modules = list(_walk(model, "", set()))
         tree = [{"name": name, "type": _class_name(module)} for name, module in modules]
-        dumper.attach("modules", json.dumps(tree), "application/json")
+        self.dumper.attach("modules", json.dumps(tree), "application/json")
         self.add_parameters(modules)
         self.add_modules(modules, everything)
         self.handles.append(model.register_forward_pre_hook(_Enter(self), prepend=True))
-        if self.reduces and "param_grad" in capture:
+        if self.reduces and "param_grad" in self.capture:
             self.leave_handle = model.register_forward_hook(_Leave(self))
             self.handles.append(self.leave_handle)
         self.rehook_parameters()
@@ -178,7 +179,7 @@ class Attachment:
         if open_dumpers[-1] is not dumper:
             open_dumpers.sort(key=lambda other: other is dumper)
         if not dumper._stepped_by_hand:
-            dumper._begin(None)
+            dumper._begin(None if self.step >= 0 else dumper._step)
         if self.step == dumper._step:
             return
         self.step = dumper._step
@@ -240,16 +241,17 @@ def attach_hooks(
         raise ValueError(f"capture has {sorted(unknown)}, but its kinds are {', '.join(KINDS)}")
     if _was_compiled(model):
         warn(
-            "THE MODEL WAS COMPILED BEFORE ATTACH. Code that has run compiled ignores new hooks, and will DUMP NOTHING. "
+            "THE MODEL WAS COMPILED BEFORE ATTACH. Code that has run compiled ignores new hooks and DUMPS NOTHING. "
             "Attach before torch.compile, or call torch.compiler.reset() now."
         )
     model = _unwrap(model)
     dumper = Dumper(path, config=config, **options)
+    attachment = Attachment(dumper, kinds, model_name or _class_name(model))
     try:
         # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
-        everything = config is not None or bool(os.environ.get("RINGDUMP_CONFIG"))
-        attachment = Attachment(model, dumper, kinds, model_name or _class_name(model), everything)
+        attachment.hook(model, everything=config is not None or bool(os.environ.get("RINGDUMP_CONFIG")))
     except BaseException:
+        attachment.remove()
         dumper.close()
         raise
     dumper._hooks = attachment

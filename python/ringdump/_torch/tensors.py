@@ -41,7 +41,8 @@ def _check(tensor: torch.Tensor) -> None:
 
 
 def from_torch(tensor: Any) -> Source:
-    if isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
+    distributed = sys.modules.get("torch.distributed.tensor")
+    if distributed is not None and isinstance(tensor, distributed.DTensor):
         source = from_torch(tensor._local_tensor)
         source.attributes = {"shard": _shard(tensor)}
         return source
