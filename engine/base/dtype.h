@@ -23,6 +23,11 @@ static inline bool rd_dtype_known(uint64_t dtype)
     return dtype >= RD_BOOL && dtype < RD_DTYPE_END;
 }
 
+static inline bool rd_kind_gradient(uint32_t kind)
+{
+    return kind == RD_KIND_GRAD_INPUT || kind == RD_KIND_GRAD_OUTPUT || kind == RD_KIND_PARAM_GRAD;
+}
+
 /* The size and natural alignment of an element; 1 for the dtypes narrower than a byte. */
 static inline uint32_t rd_dtype_bytes(uint32_t dtype)
 {

@@ -144,16 +144,18 @@ static int lease_and_publish(struct capture *c, uint64_t first_byte, struct rd_e
         return drop(c, rc, err);
     job->facts.handling |= RD_JOB_LEASED;
     struct rd_error problem;
+    void **fence = lane->tickets ? &lane->tickets[job->lease.ticket].fence : NULL;
     if (c->reserve_bytes)
         rc = device->ops->capture(device, &c->view, first_byte, job->nbytes, job->lease.offset_bytes, job->stream,
-                                  &problem);
-    if (rc == 0 && lane->tickets)
-        rc = device->ops->record(device, &lane->tickets[job->lease.ticket].fence, job->stream, &problem);
+                                  fence, &problem);
+    else if (fence)
+        rc = device->ops->record(device, fence, job->stream, &problem);
     if (rc == 0)
         return publish(c, err);
     /* The lease is kept for good, as nothing tells when the device is done with it. */
     rd_ledger_loss(c->wait.dumper, job->tap, RD_EVENT_DROP, job->facts.step, "its device failed");
     rd_dumper_fail(c->wait.dumper, &problem);
+    rd_alarm_device(c->wait.dumper, job->tap, &job->facts);
     return rd_fail_with(err, &problem);
 }
 
@@ -197,7 +199,7 @@ static int summarise(struct capture *c, struct rd_error *err)
         rd_tally_add(&tally, kernels, packed, nbytes);
     }
     rd_tally_end(&tally, &c->job.stats);
-    c->job.facts.handling = RD_JOB_SUMMED;
+    c->job.facts.handling ^= RD_JOB_TALLY | RD_JOB_SUMMED;
     c->job.nbytes = 0;
     return publish(c, err);
 }
@@ -247,6 +249,10 @@ static int find_lane(struct capture *c, struct rd_error *err)
         rd_ledger_loss(d, job->tap, RD_EVENT_SKIP, job->facts.step, problem.message);
     else if (rc < 0 && rc != -EINVAL)
         rd_ledger_loss(d, job->tap, RD_EVENT_DROP, job->facts.step, "its device could not be used");
+    if (rc == -EIO && job->lane) { /* It was open, so this is a sticky error. */
+        rd_dumper_fail(d, &problem);
+        rd_alarm_device(d, job->tap, &job->facts);
+    }
     return rc < 0 ? rd_fail(err, rc, "%s cannot be dumped: %s", job->tap->entry.name, problem.message) : 0;
 }
 
@@ -254,7 +260,8 @@ static int route(struct capture *c, bool borrow, struct rd_error *err)
 {
     struct rd_job *job = &c->job;
     bool on_host = c->tensor->device == RD_DEVICE_HOST;
-    if (on_host && !(job->facts.bits & RD_HAS_PAYLOAD) && (!borrow || c->view.ndim))
+    bool keeps_bytes = job->facts.bits & RD_HAS_PAYLOAD || job->facts.handling & RD_TAP_HOLD;
+    if (on_host && !keeps_bytes && (!borrow || c->view.ndim))
         return summarise(c, err);
     if (!c->view.nbytes)
         return publish(c, err);
@@ -275,10 +282,11 @@ static int route(struct capture *c, bool borrow, struct rd_error *err)
 static inline bool selected(struct rd_tap *tap, uint32_t verdict, const struct rd_tensor *t)
 {
     int64_t current = rd_peek(&tap->dumper->step), step = t && t->flags & RD_TENSOR_AT ? t->step : current;
+    if (verdict & RD_TAP_LABEL)
+        return true;
     if (step == current && !(verdict & RD_TAP_MOVES_RANGES))
         return verdict & RD_TAP_ON && rd_peek(&tap->dumper->step_on);
-    uint32_t kind = tap->entry.kind;
-    bool late = kind == RD_KIND_GRAD_INPUT || kind == RD_KIND_GRAD_OUTPUT || kind == RD_KIND_PARAM_GRAD;
+    bool late = rd_kind_gradient(tap->entry.kind);
     return verdict && rd_steer_wants(tap, step, !t || (step == current && !late && !(t->flags & RD_TENSOR_RECOMPUTED)));
 }
 
@@ -331,7 +339,7 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
         .ndim = (uint8_t)t->ndim,
         .bits =
             (t->flags & RD_TENSOR_RECOMPUTED ? RD_HAS_RECOMPUTED : 0) | (verdict & RD_TAP_PAYLOAD ? RD_HAS_PAYLOAD : 0),
-        .handling = verdict & RD_TAP_STATS ? RD_JOB_TALLY : 0,
+        .handling = (uint16_t)((verdict & RD_TAP_FOR_WRITER) | (verdict & RD_TAP_STATS ? RD_JOB_TALLY : 0)),
     };
     if (!(t->flags & RD_TENSOR_AT))
         number_call(tap, &c.job.facts);
@@ -348,7 +356,7 @@ int rd_dump(struct rd_tap *tap, const struct rd_tensor *t, struct rd_error *err)
         return dump(tap, t, NULL, NULL, err);
     /* One branch, which a dump that is left out does not take. */
     uint32_t in_play = (uint32_t)rd_peek(&tap->dumper->step_on) | (t->flags & RD_TENSOR_AT);
-    return __builtin_expect(rd_peek(&tap->verdict) & -in_play, 0) ? dump(tap, t, NULL, NULL, err) : 0;
+    return __builtin_expect(rd_peek(&tap->verdict) & (-in_play | RD_TAP_LABEL), 0) ? dump(tap, t, NULL, NULL, err) : 0;
 }
 
 int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *arg), void *arg,

@@ -17,7 +17,9 @@ _Static_assert(sizeof(struct rd_source) <= sizeof(struct rd_stats), "a job's tra
 
 static void destroy(struct rd_dumper *d)
 {
+    rd_signals_leave(d);
     rd_writer_stop(d);
+    rd_alarms_free(rd_peek(&d->alarms));
     rd_ledger_drain(d, NULL);
     rd_registry_free(d);
     rd_config_destroy(d->config);
@@ -72,6 +74,7 @@ static int open_ring(struct rd_dumper *d, struct rd_error *err)
     d->wake_bytes = rd_min(4 * RD_MIB, (uint64_t)1 << (63 - __builtin_clzll(fixed->arena_size / 8)));
     rd_poke(&d->ring_stuck_at, UINT64_MAX);
     rd_poke(&d->large_stuck_at, UINT64_MAX);
+    rd_poke(&d->drain_stuck_at, UINT64_MAX);
     void *slots = rd_pool_map(fixed->ring_slots * sizeof(struct rd_job_slot), false);
     if (slots)
         rd_ring_init(&d->ring, slots, sizeof(struct rd_job_slot), fixed->ring_slots, 0);
@@ -101,7 +104,7 @@ static int start(struct rd_dumper *d, const char *path, const struct rd_config *
         return rc;
     d->start_ns = rd_now_ns();
     d->identity.start_ns = rd_clock_ns(CLOCK_REALTIME);
-    if ((rc = rd_writer_start(d, last_segment, err)) == 0)
+    if ((rc = rd_signals_listen(d, err)) == 0 && (rc = rd_writer_start(d, last_segment, err)) == 0)
         rd_steer_begin(d);
     return rc;
 }
@@ -143,7 +146,8 @@ static int report_failure(struct rd_dumper *d, struct rd_error *err)
 {
     while (rd_peek(&d->failed) == 1)
         sched_yield();
-    return rd_dumper_failure(d, err);
+    int rc = rd_dumper_failure(d, err);
+    return rc < 0 ? rc : rd_alarm_raise(d, err);
 }
 
 int rd_flush(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
@@ -197,6 +201,7 @@ int rd_counters_get(struct rd_dumper *d, struct rd_counters *counters, struct rd
         .arena_high_water_bytes = rd_peek(&w->arena_high_water),
         .staging_high_water_bytes = rd_peek(&w->staging_high_water),
         .io_path = rd_sink_path_name(rd_peek(&w->sink.path)),
+        .triggers = rd_peek(&d->triggers),
     };
     return 0;
 }

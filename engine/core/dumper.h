@@ -7,10 +7,21 @@
 #include "format/index.h"
 #include "policy/select.h"
 #include "ring.h"
+#include "ringdump/global.h"
 
 #define RD_MAX_LANES 64
 #define RD_COPY_FENCES 16
 #define RD_ATTACHMENT_SHARE 8 /* Attachments are never evicted, so they may take only an eighth of the quota. */
+
+/* The writer's memory of a tap's values. */
+struct rd_history {
+    double average; /* Of the trigger_stat. */
+    uint32_t samples;
+    bool seen_without_neg_inf;
+    bool watching; /* `hash` is of its latest output, which has not been seen to change. */
+    uint64_t hash, seq;
+    int64_t step;
+};
 
 struct rd_tap {
     _Atomic uint32_t verdict; /* For the current config. */
@@ -19,9 +30,11 @@ struct rd_tap {
     struct rd_tap_entry entry;
     char *stem; /* Of its keys. */
     uint32_t stem_bytes, text_bytes;
-    size_t last_loss[2]; /* The ledger's: where its last drop and its last skip are. */
-    alignas(
-        64) _Atomic uint64_t calls; /* The step's low half, then the calls in it. The writer never reads this line. */
+    size_t last_loss[2];            /* The ledger's: where its last drop and its last skip are. */
+    struct rd_tap *watched, *after; /* If it is the one's memory, dumped again after the other's op. */
+    /* The step's low half, then the calls in it. The writer never reads this line. */
+    alignas(64) _Atomic uint64_t calls;
+    alignas(64) struct rd_history history;
 };
 
 struct rd_op {
@@ -65,6 +78,9 @@ enum rd_job_bits {
     RD_JOB_TALLY = 0x8,    /* The writer is to compute statistics. */
     RD_JOB_SUMMED = 0x10,  /* It has no bytes, only `stats`. */
     RD_JOB_RELEASE = 0x20, /* source.release is to run when the record's last job ends. */
+    /* The bits of RD_TAP_FOR_WRITER come here. */
+    RD_JOB_SAVED = 0x1000,                                           /* It comes from the recorder, */
+    RD_JOB_LATE = 0x2000,                                            /* and its record is in the index already. */
     RD_JOB_TRAILING = RD_JOB_PIECE | RD_JOB_SUMMED | RD_JOB_RELEASE, /* It uses the fields after the shape. */
 };
 
@@ -112,6 +128,33 @@ struct rd_ledger {
     _Atomic uint64_t dropped, skipped;
 };
 
+#define RD_STACK_FRAMES 48
+
+enum rd_alarm_type { RD_ALARM_TRIGGER, RD_ALARM_OP, RD_ALARM_TASK, RD_ALARM_DEVICE };
+
+/* A failure on its way to the writer. */
+struct rd_alarm {
+    struct rd_alarm *next;
+    enum rd_alarm_type type;
+    struct rd_tap *tap;
+    int64_t step;
+    uint32_t call;     /* For a device's error. */
+    uint64_t when_ns;  /* On the monotonic clock. */
+    uint64_t position; /* The writer's: the ring's head when it took this. */
+    struct rd_device_exception exception;
+    int frame_count;
+    void *frames[RD_STACK_FRAMES];
+    char *stack; /* Or NULL. */
+    struct rd_error cause;
+};
+
+/* The output of a watched op, as rd_dump_op last saw it. */
+struct rd_watch {
+    struct rd_tap *tap;
+    struct rd_tensor tensor;
+    int64_t shape[RD_MAX_DIMS], strides[RD_MAX_DIMS];
+};
+
 enum rd_writer_mood { RD_WRITER_RUNNING, RD_WRITER_WANTED, RD_WRITER_ASLEEP };
 
 struct rd_dumper {
@@ -138,15 +181,24 @@ struct rd_dumper {
 
     RD_OWN_LINE _Atomic uint32_t room; /* A futex that grows whenever the writer frees something. */
     _Atomic uint32_t waiters;
-    _Atomic uint64_t ring_stuck_at, large_stuck_at;
+    _Atomic uint64_t ring_stuck_at, large_stuck_at, drain_stuck_at;
     _Atomic uint64_t blocked_ns;
     _Atomic uint64_t large_turn;    /* Odd from a large snapshot's start until the writer is done with it. */
     _Atomic uint64_t large_aborted; /* 1 + the pieces that were queued before it was given up. */
 
     RD_OWN_LINE _Atomic uint32_t flushes_wanted, flushes_done; /* The second is a futex. */
+    _Atomic uint32_t drains_wanted, drains_done;               /* The same, for a flush that stops short of the disk. */
     _Atomic uint32_t closing, closed;                          /* So is `closed`. */
     struct rd_error failure;
     struct rd_ledger ledger;
+
+    _Atomic(struct rd_alarm *) alarms; /* Newest first. */
+    _Atomic uint64_t triggers, max_triggers;
+    _Atomic uint32_t armed, rules_version;
+    _Atomic int trigger_signal, fatal_signal; /* One that has come. */
+    _Atomic bool raises, has_scaler, device_failed;
+    _Atomic bool raise_pending; /* While it is set, `raised` is not the writer's to change. */
+    struct rd_error raised;
 
     pthread_mutex_t lane_lock;     /* Held while a device is opened. */
     pthread_mutex_t registry_lock; /* Guards the taps, the attributes and the config. */
@@ -160,6 +212,8 @@ struct rd_dumper {
     size_t op_count, op_capacity;
     struct rd_config *config, *pending;
     struct rd_range_walk ranges;
+    struct rd_watch *watches; /* Of this step. */
+    size_t watch_count, watch_capacity;
     uint64_t step_head; /* The ring's head when the step began. */
     bool any_tap_selected, silenced;
 
@@ -217,10 +271,39 @@ void rd_lanes_close(struct rd_dumper *d);
 void rd_ledger_loss(struct rd_dumper *d, struct rd_tap *tap, enum rd_event_type type, int64_t step, const char *cause);
 /* The event's texts are copied, and its time is set. */
 void rd_ledger_post(struct rd_dumper *d, struct rd_tap *tap, struct rd_event event);
+/* Post an event of one step. Texts are shortened, and made UTF-8, where need be. `detail` may be NULL. */
+void rd_ledger_tell(struct rd_dumper *d, enum rd_event_type type, struct rd_tap *tap, int64_t step, const char *message,
+                    char *detail);
 /* Post an event that is only a message, at the current step. */
 void rd_ledger_say(struct rd_dumper *d, enum rd_event_type type, const char *message);
 /* Hand every note to `take`, which may keep its texts by clearing `owned`. */
 void rd_ledger_drain(struct rd_dumper *d, void (*take)(struct rd_writer *w, struct rd_note *note));
+
+/* alarm.c. Any thread. */
+bool rd_alarm_count_trigger(struct rd_dumper *d);
+/* A record is lost to an error on its device, which has been given to rd_dumper_fail. */
+void rd_alarm_device(struct rd_dumper *d, struct rd_tap *tap, const struct rd_facts *facts);
+/* -EDOM, once, if the writer has met a value that is to raise. The second waits for the writer first. */
+int rd_alarm_raise(struct rd_dumper *d, struct rd_error *err);
+int rd_alarm_await(struct rd_dumper *d, struct rd_error *err);
+void rd_alarms_free(struct rd_alarm *alarm);
+
+/* exceptions.c. Any thread. */
+extern _Atomic uint64_t rd_exception_count;
+/* `quietly` is for one that no dumper need act on. */
+void rd_exceptions_add(const struct rd_device_exception *exception, bool quietly);
+/* Fill an alarm from an exception that is to be acted on. */
+bool rd_exceptions_alarm(uint64_t number, struct rd_alarm *alarm);
+/* From now on, take call stacks. */
+void rd_exceptions_want_stacks(void);
+int rd_exceptions_stack(void **frames);
+
+/* signals.c */
+int rd_signals_listen(struct rd_dumper *d, struct rd_error *err);
+void rd_signals_leave(struct rd_dumper *d);
+
+/* watch.c. What the watcher scene adds to a call of an op. */
+int rd_watch_op(struct rd_op *op, const struct rd_op_call *call, struct rd_error *err);
 
 /* tap.c */
 void rd_registry_free(struct rd_dumper *d);

@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/dumper.h"
-#include "format/folder.h"
+#include "core/writer.h"
 #include "policy/values.h"
 
 #define MAX_MODULES 64
@@ -39,6 +38,7 @@ static void drain_at_exit(void)
             if (rd_dumper_finish(state.dumpers[i], EXIT_PATIENCE_MS, NULL) == 0) {
                 rd_folder_unlock(state.dumpers[i]->lock);
                 state.dumpers[i]->lock = -1;
+                rd_writer_join(state.dumpers[i]);
             }
         }
     }
@@ -124,10 +124,10 @@ static int read_config(struct rd_config **merged, uint64_t switches, const char 
 
 static int enable(uint64_t switches, const char *json, size_t nbytes, struct rd_error *err)
 {
-    struct rd_config *config;
+    struct rd_config *config = NULL;
     int rc = read_config(&config, switches, json, nbytes, err);
-    if (rc < 0)
-        return rc;
+    if (!config)
+        return rd_negative(rc);
     char *copy = json ? strndup(json, nbytes) : json_dumps(config->document, 0);
     const char *folder = rd_config_folder(config);
     if (!copy)
@@ -140,7 +140,7 @@ static int enable(uint64_t switches, const char *json, size_t nbytes, struct rd_
         rd_steer_silence(state.current);
     rd_config_destroy(rc < 0 ? config : state.config);
     free(rc < 0 ? copy : state.json);
-    if (rc < 0)
+    if (rc < 0 || !copy)
         return rc;
     state.config = config;
     state.json = copy;

@@ -5,6 +5,8 @@
 
 #define DRAIN_BATCH 256
 
+const char rd_device_loss[] = "its device failed";
+
 static void push(struct rd_queue *queue, struct rd_work *work)
 {
     work->next = NULL;
@@ -70,6 +72,7 @@ bool rd_intake_drain(struct rd_writer *w)
         work->placed_bytes = 0;
         work->loss = NULL;
         work->begun = false;
+        work->held = NULL;
         w->flush_works += work->position < w->flush_position;
         push(queue_for(in, &work->job), work);
     }
@@ -105,7 +108,7 @@ static bool poll_queue(struct rd_writer *w, struct rd_queue *queue)
         if (!fired)
             break;
         queue->first = work->next;
-        work->loss = fired < 0 ? "its device failed" : NULL;
+        work->loss = fired < 0 ? rd_device_loss : NULL;
         push(&w->intake.ready, work);
     }
     return moved;
@@ -126,6 +129,7 @@ bool rd_intake_poll(struct rd_writer *w)
 static void end_large(struct rd_writer *w)
 {
     rd_spool_retire(w, &w->spools[RD_SPOOL_LARGE]);
+    rd_recorder_end_large(w);
     w->intake.large_pieces = 0;
     w->intake.large_loss = NULL;
     w->intake.freed = true;
@@ -141,6 +145,12 @@ void rd_intake_finish(struct rd_writer *w, struct rd_work *work)
     bool ends_record = rd_job_ends_record(job);
     if (work->loss && ends_record)
         rd_ledger_loss(w->dumper, job->tap, RD_EVENT_DROP, job->facts.step, work->loss);
+    if (work->loss == rd_device_loss)
+        rd_alarm_device(w->dumper, job->tap, &job->facts);
+    if (work->held)
+        rd_recorder_finish(w, work);
+    if (handling & RD_JOB_SAVED)
+        return;
     if (handling & RD_JOB_LEASED)
         rd_arena_free(&job->lane->arena, &job->lease);
     if (handling & RD_JOB_RELEASE && ends_record)

@@ -26,52 +26,66 @@ static bool arrived(struct rd_writer *w, struct rd_lane *lane, uint64_t batch)
     return true;
 }
 
+/* Host memory that is not to be written has no block, and is one piece whatever its size. */
 static void land_bytes(struct rd_writer *w, const struct rd_piece *piece)
 {
-    const struct rd_job *job = &piece->work->job;
+    const struct rd_work *work = piece->work;
+    const struct rd_job *job = &work->job;
     struct rd_block *block = piece->block;
-    unsigned char *staged = block->io.data + piece->block_offset;
-    const unsigned char *bytes = staged;
-    if (!piece->batch && piece->nbytes)
-        bytes = (const unsigned char *)rd_job_base(job) + rd_job_offset(job) + piece->job_offset;
-    uint32_t at = 0;
+    uint64_t total = block ? piece->nbytes : job->nbytes, record_offset = rd_job_record_offset(job) + piece->job_offset;
+    unsigned char *to = block ? block->io.data + piece->block_offset : NULL;
+    const unsigned char *bytes = block && (piece->batch || !total)
+                                     ? to
+                                     : (const unsigned char *)rd_job_base(job) + rd_job_offset(job) + piece->job_offset;
+    if (work->held && job->facts.handling & RD_TAP_HOLD)
+        to = rd_held_bytes(work->held) + record_offset;
+    bool copies = to && to != bytes;
+    uint64_t at = 0;
     do {
-        uint32_t nbytes = rd_min(piece->nbytes - at, EXTENT_BYTES);
+        uint32_t nbytes = (uint32_t)rd_min(total - at, EXTENT_BYTES);
         if (job->facts.handling & RD_JOB_TALLY)
             rd_tally_add(&piece->spool->tally, w->kernels, bytes + at, nbytes);
-        if (bytes != staged && nbytes >= STREAM_BYTES)
-            w->kernels->stream(staged + at, bytes + at, nbytes);
-        else if (bytes != staged)
-            memcpy(staged + at, bytes + at, nbytes);
-        if (block->segment)
+        if (copies && nbytes >= STREAM_BYTES)
+            w->kernels->stream(to + at, bytes + at, nbytes);
+        else if (copies)
+            memcpy(to + at, bytes + at, nbytes);
+        if (block && block->segment)
             rd_journal_extent(w,
                               &(struct rd_extent){
-                                  .seq = piece->work->seq,
+                                  .seq = work->seq,
                                   .step = job->facts.step,
                                   .file_offset = block->io.offset + piece->block_offset + at,
-                                  .record_offset = rd_job_record_offset(job) + piece->job_offset + at,
+                                  .record_offset = record_offset + at,
                                   .checksum = w->kernels->checksum(bytes + at, nbytes),
                                   .segment = block->segment->number,
                                   .nbytes = nbytes,
                               },
                               block->serial);
         at += nbytes;
-    } while (at < piece->nbytes);
+    } while (at < total);
 }
 
 static void land_record(struct rd_writer *w, const struct rd_piece *piece)
 {
     struct rd_job *job = &piece->work->job;
+    uint32_t handling = job->facts.handling;
     struct rd_stats stats;
     struct rd_record_entry entry = {piece->work->seq, job->tap->entry.id, job->facts, job->shape, NULL};
-    if (job->facts.handling & RD_JOB_SUMMED)
+    if (handling & RD_JOB_SUMMED)
         entry.stats = &job->stats;
-    else if (job->facts.handling & RD_JOB_TALLY)
+    else if (handling & RD_JOB_TALLY)
         rd_tally_end(&piece->spool->tally, entry.stats = &stats);
     struct rd_segment *segment = piece->block ? piece->block->segment : NULL;
     if (segment) /* Only now, so that the header never names bytes that did not come. */
         rd_header_add(&segment->header, job->tap->stem, &entry, piece->spool->record_at, rd_job_record_bytes(job));
-    rd_journal_record(w, job->tap, &entry, segment ? rd_job_record_bytes(job) : 0);
+    if (handling & RD_JOB_LATE)
+        w->journal.open->bytes += job->nbytes;
+    else if (!(handling & (RD_TAP_QUIET | RD_TAP_LABEL)))
+        rd_journal_record(w, job->tap, &entry, segment ? rd_job_record_bytes(job) : 0);
+    if (handling & RD_TAP_HOLD)
+        rd_recorder_landed(w, piece->work);
+    if (handling & RD_TAP_FOR_WRITER && entry.stats)
+        rd_triggers_judge(w, piece->work, entry.stats);
 }
 
 static void land(struct rd_writer *w, const struct rd_piece *piece)
@@ -81,17 +95,14 @@ static void land(struct rd_writer *w, const struct rd_piece *piece)
     if (!work->loss && w->broken)
         work->loss = "dumping had failed";
     if (piece->batch && job->lane->failed_batch && piece->batch >= job->lane->failed_batch)
-        work->loss = "its device failed";
+        work->loss = rd_device_loss;
     if (!work->loss && !(job->facts.handling & RD_JOB_SUMMED)) {
         if (!piece->job_offset && !rd_job_record_offset(job)) {
             rd_tally_begin(&piece->spool->tally, job->facts.dtype);
             piece->spool->record_at = piece->block ? piece->block->io.offset + piece->block_offset : 0;
         }
-        if (piece->block)
+        if (piece->block || job->nbytes)
             land_bytes(w, piece);
-        else if (job->nbytes) /* Borrowed host memory, of which only statistics are wanted. */
-            rd_tally_add(&piece->spool->tally, w->kernels, (const char *)rd_job_base(job) + rd_job_offset(job),
-                         job->nbytes);
     }
     if (!work->loss && piece->last && rd_job_ends_record(job))
         land_record(w, piece);

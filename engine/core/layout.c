@@ -102,6 +102,8 @@ static bool place(struct rd_writer *w, struct rd_work *work)
         work->loss = w->intake.large_loss;
     if (!work->loss && !work->begun && payload && !rd_job_record_offset(job) && !rd_spool_begin(w, spool, work))
         return false;
+    if (!work->loss && !work->begun && job->facts.handling & RD_TAP_HOLD && !rd_recorder_admit(w, work))
+        return false;
     work->begun = true;
     if (work->loss && large)
         w->intake.large_loss = work->loss;

@@ -57,16 +57,33 @@ void rd_ledger_post(struct rd_dumper *d, struct rd_tap *tap, struct rd_event eve
     pthread_mutex_unlock(&d->ledger.lock);
 }
 
-void rd_ledger_say(struct rd_dumper *d, enum rd_event_type type, const char *message)
+static void make_text(char *text, size_t limit)
+{
+    size_t length = strnlen(text, limit);
+    while (length && (text[length] & 0xc0) == 0x80)
+        length--;
+    text[length] = 0;
+    bool valid = rd_check_text(text, limit, "", NULL) == 0;
+    for (; *text && !valid; text++) /* A path in it need not be UTF-8. */
+        *text = (char)(*text & 0x80 ? '?' : *text);
+}
+
+void rd_ledger_tell(struct rd_dumper *d, enum rd_event_type type, struct rd_tap *tap, int64_t step, const char *message,
+                    char *detail)
 {
     struct rd_error shortened;
     rd_error_set(&shortened, 0, false, "%s", message);
-    bool text = rd_check_text(shortened.message, sizeof(shortened.message), "", NULL) == 0;
-    for (char *c = shortened.message; *c && !text; c++) /* A path in it need not be UTF-8. */
-        *c = (char)(*c & 0x80 ? '?' : *c);
-    int64_t step = rd_peek(&d->step);
-    rd_ledger_post(
-        d, NULL, (struct rd_event){type, .first_step = step, .last_step = step, .count = 1, .text = shortened.message});
+    make_text(shortened.message, sizeof(shortened.message) - 1);
+    if (detail)
+        make_text(detail, RD_MAX_ATTRIBUTES_BYTES);
+    rd_ledger_post(d, tap,
+                   (struct rd_event){type, .first_step = step, .last_step = step, .count = 1, .text = shortened.message,
+                                     .detail = detail});
+}
+
+void rd_ledger_say(struct rd_dumper *d, enum rd_event_type type, const char *message)
+{
+    rd_ledger_tell(d, type, NULL, rd_peek(&d->step), message, NULL);
 }
 
 void rd_ledger_drain(struct rd_dumper *d, void (*take)(struct rd_writer *w, struct rd_note *note))

@@ -85,7 +85,7 @@ __attribute__((noinline)) static int dump_op(struct rd_op *op, const struct rd_o
             first = first ? first : rc;
         }
     }
-    return first;
+    return !first && rd_peek(&op->verdict) & (RD_TAP_WATCHES | RD_TAP_WATCHED) ? rd_watch_op(op, call, err) : first;
 }
 
 int rd_dump_op(struct rd_op *op, const struct rd_op_call *call, struct rd_error *err)

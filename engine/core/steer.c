@@ -8,9 +8,10 @@
 
 void rd_steer_tap(struct rd_dumper *d, struct rd_tap *tap)
 {
-    uint32_t verdict = d->silenced ? 0 : rd_select_tap(d->config, d->identity.rank, &tap->entry);
+    uint32_t verdict =
+        d->silenced ? 0 : rd_select_tap(d->config, d->identity.rank, &(tap->watched ? tap->watched : tap)->entry);
     rd_poke(&tap->verdict, verdict);
-    d->any_tap_selected |= verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE);
+    d->any_tap_selected |= verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE) && !(verdict & RD_TAP_LABEL);
 }
 
 void rd_steer_op(struct rd_op *op)
@@ -23,6 +24,13 @@ void rd_steer_op(struct rd_op *op)
 
 static void judge_all(struct rd_dumper *d)
 {
+    const struct rd_rules *rules = &d->config->rules;
+    rd_poke(&d->armed, d->silenced ? 0 : rules->armed);
+    rd_poke(&d->raises, rules->on_nonfinite == RD_NONFINITE_RAISE);
+    rd_poke(&d->max_triggers, d->config->settings.max_triggers);
+    rd_bump(&d->rules_version, 1);
+    if (rules->scene == RD_SCENE_DETAIL)
+        rd_exceptions_want_stacks();
     for (size_t id = 1; id <= d->tap_count; id++)
         rd_steer_tap(d, d->taps[id]);
     for (size_t i = 0; i < d->op_count; i++)
@@ -42,6 +50,7 @@ static void begin_step(struct rd_dumper *d, int64_t step)
     rd_poke(&d->step, step);
     rd_poke(&d->step_on, rd_select_step(d->config, step));
     json_object_clear(d->ranges.states);
+    d->watch_count = 0;
 }
 
 static void apply(struct rd_dumper *d, json_t *warnings)
@@ -123,7 +132,7 @@ int rd_step(struct rd_dumper *d, int64_t step, struct rd_error *err)
     report(d, warnings);
     if (dumped)
         rd_wake_writer(d);
-    return 0;
+    return rd_peek(&d->raises) ? rd_alarm_await(d, err) : 0;
 }
 
 int rd_steer_change(struct rd_dumper *d, const struct rd_config *config, bool now, struct rd_error *err)
@@ -172,7 +181,8 @@ void rd_steer_end(struct rd_dumper *d)
     if (entries && d->tap_count && rd_ranges_hold(&d->config->settings.ranks, d->identity.rank)) {
         rd_select_unmatched(d->config, entries, d->tap_count, warnings);
         bool lost = rd_peek(&d->ledger.dropped) || rd_peek(&d->ledger.skipped);
-        if (!rd_ring_head(&d->ring) && !lost && rd_config_dumps(d->config))
+        if (!rd_ring_head(&d->ring) && !lost && rd_config_dumps(d->config) &&
+            !(d->config->rules.armed & RD_ARMED_EXCEPTION))
             rd_warn(warnings, d->any_tap_selected
                                   ? "nothing was dumped: no selected tensor came at a selected step"
                                   : "nothing was dumped: the config selected none of the program's tensors");

@@ -17,7 +17,9 @@ static int check_info(const struct rd_tap_info *info, struct rd_error *err)
         return rd_fail(err, -EINVAL, "the name is empty");
     if (info->kind >= RD_KIND_END)
         return rd_fail(err, -EINVAL, "kind %u is none of enum rd_kind", info->kind);
-    return info->flags & ~(RD_TAP_KERNEL | RD_TAP_BY_NAME) ? rd_fail(err, -EINVAL, "info.flags has an unknown bit") : 0;
+    return info->flags & ~(RD_TAP_KERNEL | RD_TAP_BY_NAME | RD_TAP_SCALER)
+               ? rd_fail(err, -EINVAL, "info.flags has an unknown bit")
+               : 0;
 }
 
 /* `key` holds the name, the model and the op type, each followed by RD_NOT_TEXT, and then the numbers. */
@@ -46,6 +48,8 @@ static int add_tap(struct rd_dumper *d, const struct rd_tap_info *info, const ch
         .text_bytes = (uint32_t)key_bytes,
     };
     d->taps[++d->tap_count] = tap;
+    if (info->flags & RD_TAP_SCALER)
+        rd_poke(&d->has_scaler, true);
     rd_steer_tap(d, tap);
     return (int)id;
 }
@@ -116,6 +120,7 @@ void rd_registry_free(struct rd_dumper *d)
     for (size_t i = 0; i < d->op_count; i++)
         free(d->ops[i]);
     free((void *)d->ops);
+    free(d->watches);
     free((void *)d->taps);
     json_decref(d->op_ids);
     free(d->attributes);

@@ -60,12 +60,38 @@ static bool cut(struct rd_writer *w)
     return true;
 }
 
-static void begin_flush(struct rd_writer *w, uint32_t flush, bool final)
+static bool begin_flush(struct rd_writer *w)
 {
+    struct rd_dumper *d = w->dumper;
+    /* WANT: pairs with the callers' releases, so we see every dump and alarm that came before them. */
+    w->final = atomic_load_explicit(&d->closing, memory_order_acquire);
+    uint32_t flush = atomic_load_explicit(&d->flushes_wanted, memory_order_acquire);
+    uint32_t drain = atomic_load_explicit(&d->drains_wanted, memory_order_acquire);
+    w->durable = w->final || flush != w->flush || w->flush_wanted;
+    if (!w->durable && drain == w->drain)
+        return false;
+    rd_triggers_poll(w);
+    w->flush_wanted &= !w->durable;
     w->flush = flush;
-    w->final = final;
-    w->flush_position = rd_ring_head(&w->dumper->ring);
+    w->drain = drain;
+    w->flush_position = rd_ring_head(&d->ring);
     w->flush_works = w->intake.live;
+    return true;
+}
+
+static bool end_drain(struct rd_writer *w)
+{
+    struct rd_dumper *d = w->dumper;
+    if (d->ring.tail < w->flush_position || w->flush_works)
+        return false;
+    rd_triggers_poll(w); /* For a device's error that the drain has met. */
+    rd_failures_report(w, w->final || rd_peek(&d->device_failed) ? UINT64_MAX : w->flush_position);
+    if (w->final)
+        rd_triggers_conclude(w);
+    w->flush_saves = w->recorder.saves_wanted;
+    atomic_store_explicit(&d->drains_done, w->drain, memory_order_release); /* DONE */
+    rd_futex_wake(&d->drains_done);
+    return true;
 }
 
 /* Whether the flush may leave its phase. Producers go on meanwhile, so each phase waits only for what came before. */
@@ -74,17 +100,12 @@ static bool pass_phase(struct rd_writer *w)
     struct rd_dumper *d = w->dumper;
     struct rd_journal *j = &w->journal;
     switch (w->phase) {
-    case RD_FLUSH_IDLE: {
-        /* WANT: pairs with the callers' releases, so the ring's head covers every dump that returned before them. */
-        bool final = atomic_load_explicit(&d->closing, memory_order_acquire);
-        uint32_t wanted = atomic_load_explicit(&d->flushes_wanted, memory_order_acquire);
-        if (wanted == w->flush && !final)
-            return false;
-        begin_flush(w, wanted, final);
-        return true;
-    }
+    case RD_FLUSH_IDLE:
+        return begin_flush(w);
     case RD_FLUSH_DRAIN:
-        if (d->ring.tail < w->flush_position || w->flush_works)
+        return end_drain(w);
+    case RD_FLUSH_SAVE:
+        if (w->recorder.saves_done < w->flush_saves)
             return false;
         for (int i = 0; i < RD_SPOOL_COUNT && w->final; i++)
             rd_spool_retire(w, &w->spools[i]);
@@ -100,7 +121,7 @@ static bool pass_phase(struct rd_writer *w)
         if (j->frames_gone < w->flush_frames)
             return false;
         if (w->final && !w->failure_logged && rd_peek(&d->failed)) { /* The run must say so before it ends. */
-            w->phase = RD_FLUSH_DRAIN;
+            w->phase = RD_FLUSH_SAVE;
             return true;
         }
         w->commit_wanted = false;
@@ -125,7 +146,8 @@ static bool advance_flush(struct rd_writer *w)
     }
     if (!pass_phase(w))
         return false;
-    w->phase = w->phase == RD_FLUSH_SYNC && !w->final ? RD_FLUSH_IDLE : w->phase + 1;
+    bool over = w->phase == (w->durable ? RD_FLUSH_SYNC : RD_FLUSH_DRAIN) && !w->final;
+    w->phase = over ? RD_FLUSH_IDLE : w->phase + 1;
     return true;
 }
 
@@ -161,12 +183,15 @@ static void *run(void *arg)
         w->now_ns = rd_now_ns();
         bool busy = rd_keeper_reap(&w->keeper, w);
         bool backlog = w->intake.ready.first;
+        rd_triggers_poll(w);
         busy |= rd_intake_drain(w);
         busy |= rd_intake_poll(w);
+        busy |= rd_recorder_feed(w);
         bool moved = rd_layout_place(w);
         moved |= rd_land(w);
         /* A trickle is no reason to stay up: polling the slot that a producer is filling slows it down. */
-        busy |= moved && (backlog || w->intake.live || w->phase != RD_FLUSH_IDLE);
+        busy |= moved && (backlog || w->recorder.saves_done < w->recorder.saves_wanted || w->intake.live ||
+                          w->phase != RD_FLUSH_IDLE);
         rd_intake_reclaim(w);
         busy |= cut(w);
         busy |= rd_blocks_write(w);
@@ -220,6 +245,11 @@ int rd_writer_start(struct rd_dumper *d, uint32_t last_segment, struct rd_error 
     w->segment_bytes = rd_min(d->fixed.segment_size, d->fixed.max_disk / 8) / RD_IO_ALIGN * RD_IO_ALIGN;
     w->header_bytes = w->segment_bytes / 4096;
     w->journal.tail.fd = -1;
+    w->recorder.missed_step = -1;
+    w->triggers = (struct rd_triggers){.exceptions_seen = rd_peek(&rd_exception_count),
+                                       .raised_step = -1,
+                                       .unsynced_step = INT64_MAX,
+                                       .scaled_step = -1};
     int rc = open_staging(w, err);
     if (rc < 0 || (rc = rd_space_open(w, err)) < 0 || (rc = rd_journal_open(w, err)) < 0)
         return rc;
@@ -230,17 +260,25 @@ int rd_writer_start(struct rd_dumper *d, uint32_t last_segment, struct rd_error 
     return rc < 0 ? rd_fail_os(err, rc, "start the writer's threads") : 0;
 }
 
+void rd_writer_join(struct rd_dumper *d)
+{
+    if (d->writer->started)
+        pthread_join(d->writer->thread, NULL);
+    d->writer->started = false;
+}
+
 void rd_writer_stop(struct rd_dumper *d)
 {
     struct rd_writer *w = d->writer;
     if (!w)
         return;
-    if (w->started)
-        pthread_join(w->thread, NULL);
+    rd_writer_join(d);
     rd_lanes_close(d); /* They have the staging pinned. */
     rd_sink_close(&w->sink);
     rd_journal_free(w);
     rd_space_free(w);
+    rd_recorder_free(w);
+    rd_alarms_free(w->triggers.waiting);
     rd_pool_unmap(w->headers, RD_MAX_SEGMENTS * RD_HEADER_POOL_BYTES);
     rd_pool_unmap(w->intake.pool, d->fixed.ring_slots * sizeof(struct rd_work));
     rd_pool_unmap(d->staging, d->staging_bytes);

@@ -2,7 +2,9 @@
  *
  * A job becomes a work item (intake.c), which waits for its fence. It is laid out as pieces of staging blocks
  * (layout.c) within a segment (spool.c). Once a piece's bytes are on the host it is summed and indexed (land.c). Full
- * blocks go to the sink (staging.c), and index frames follow the blocks that they name (journal.c). */
+ * blocks go to the sink (staging.c), and index frames follow the blocks that they name (journal.c).
+ * A payload that is only to be kept lands in the recorder (recorder.c), from where a trigger (trigger.c) or an
+ * exception (failure.c) sends it through again. */
 #ifndef RD_WRITER_H
 #define RD_WRITER_H
 
@@ -17,6 +19,7 @@
 #define RD_MAX_PIECES 512
 #define RD_MAX_SEGMENTS 4
 #define RD_MAX_FRAMES 48
+#define RD_MAX_WANTS 16
 #define RD_HEADER_POOL_BYTES (4 * RD_MIB)
 /* The writer looks at the ring every tick, and keeps nothing for longer than it lingers. So a record reaches the
  * kernel well within 100 ms. */
@@ -30,8 +33,11 @@ struct rd_work {
     uint64_t placed_bytes;
     const char *loss; /* Why it is lost, or NULL. */
     bool begun;
+    struct rd_held *held; /* Its place in the recorder, or NULL. */
     struct rd_job job;
 };
+
+extern const char rd_device_loss[]; /* A work's `loss`, if its device failed. */
 
 struct rd_queue {
     struct rd_work *first, *last;
@@ -158,7 +164,67 @@ struct rd_space {
     int index_fd;
 };
 
-enum rd_flush_phase { RD_FLUSH_IDLE, RD_FLUSH_DRAIN, RD_FLUSH_CUT, RD_FLUSH_WRITE, RD_FLUSH_SYNC, RD_FLUSH_END };
+enum rd_held_state { RD_HELD_FILLING, RD_HELD_KEPT, RD_HELD_SAVING, RD_HELD_SPENT };
+
+/* A record in the recorder's pool. Its bytes follow it. */
+struct rd_held {
+    struct rd_held *older, *newer, *next_to_save;
+    struct rd_tap *tap;
+    uint64_t seq, nbytes;
+    int64_t high_step; /* No record up to this one has a later step. */
+    enum rd_held_state state;
+    struct rd_facts facts;
+    int64_t shape[];
+};
+
+/* Records to save, whether they are kept now or land later. */
+struct rd_want {
+    int64_t first_step, last_step;
+    const struct rd_tap *op; /* Only those of this tap's op in this call; or NULL for all. */
+    uint32_t call;           /* UINT32_MAX for any. */
+};
+
+struct rd_recorder {
+    unsigned char *pool;
+    struct rd_held *oldest, *newest;
+    struct rd_held *large; /* Of the large snapshot under way. */
+    int64_t landed_step;   /* The highest so far. */
+    int64_t missed_step;   /* The highest of which a payload has found no room, or has had to go; or -1. */
+    bool missed_lately;    /* It is that of a step which was to be saved. */
+    struct rd_want wants[2][RD_MAX_WANTS]; /* The latest for whole steps, and for ops. */
+    uint64_t want_counts[2];
+    struct rd_held *first_to_save, *last_to_save;
+    struct rd_work *works;
+    uint64_t saves_wanted, saves_begun, saves_done;
+};
+
+struct rd_triggers {
+    struct rd_rules rules;
+    uint32_t rules_version;
+    uint64_t exceptions_seen;
+    struct rd_alarm *waiting; /* Exceptions, until the records before them have landed. */
+    bool refused;             /* The run has said that max_triggers are used up. */
+    int64_t raised_step;
+    int64_t unsynced_step; /* Of the last trigger, until a later step has begun; else INT64_MAX. */
+
+    /* What a gradient would have fired, until the loss scaler has had its word. */
+    struct rd_tap *suspect;
+    int64_t suspect_step;
+    bool suspect_nonfinite;
+    struct rd_error suspect_cause;
+    int64_t scaled_step; /* Of its last word, or -1. */
+    int skips_in_a_row;
+};
+
+enum rd_flush_phase {
+    RD_FLUSH_IDLE,
+    RD_FLUSH_DRAIN,
+    RD_FLUSH_SAVE,
+    RD_FLUSH_CUT,
+    RD_FLUSH_WRITE,
+    RD_FLUSH_SYNC,
+    RD_FLUSH_END
+};
 
 struct rd_writer {
     struct rd_dumper *dumper;
@@ -190,6 +256,8 @@ struct rd_writer {
     struct rd_journal journal;
     struct rd_space space;
     struct rd_keeper keeper;
+    struct rd_recorder recorder;
+    struct rd_triggers triggers;
 
     bool refusing; /* The disk has failed, so new records are dropped. */
     bool broken;   /* A write was lost as well. */
@@ -198,9 +266,10 @@ struct rd_writer {
     bool commit_wanted;
 
     enum rd_flush_phase phase;
-    uint32_t flush;
-    bool final;
-    uint64_t flush_position, flush_works, flush_frames, flush_tasks;
+    uint32_t flush, drain;
+    bool final, durable;
+    bool flush_wanted; /* By the writer itself. */
+    uint64_t flush_position, flush_works, flush_saves, flush_frames, flush_tasks;
 
     _Atomic uint64_t records, bytes, ring_high_water, arena_high_water, staging_high_water;
 };
@@ -240,6 +309,7 @@ static inline uint64_t rd_job_offset(const struct rd_job *job)
 
 /* writer.c. Start and stop are for the thread that opens and closes; stop also undoes a failed start. */
 int rd_writer_start(struct rd_dumper *d, uint32_t last_segment, struct rd_error *err);
+void rd_writer_join(struct rd_dumper *d);
 void rd_writer_stop(struct rd_dumper *d);
 /* Stop taking records, since the disk has no room for them; or, with `lost_write`, has lost some. */
 void rd_writer_fail(struct rd_writer *w, const struct rd_error *failure, bool lost_write);
@@ -253,6 +323,37 @@ void rd_intake_reclaim(struct rd_writer *w);
 /* layout.c and land.c */
 bool rd_layout_place(struct rd_writer *w);
 bool rd_land(struct rd_writer *w);
+
+/* recorder.c. Admit gives a work that is to be kept its place, or none if it cannot fit; false means to try later. */
+bool rd_recorder_admit(struct rd_writer *w, struct rd_work *work);
+void rd_recorder_landed(struct rd_writer *w, struct rd_work *work);
+/* A work that was to be kept, or was being saved, has ended. */
+void rd_recorder_finish(struct rd_writer *w, struct rd_work *work);
+void rd_recorder_end_large(struct rd_writer *w);
+void rd_recorder_save(struct rd_writer *w, struct rd_want want);
+/* Whether a trigger has asked for this step already. */
+bool rd_recorder_covers(const struct rd_writer *w, int64_t step);
+bool rd_recorder_matches(const struct rd_want *want, const struct rd_held *held);
+bool rd_recorder_feed(struct rd_writer *w);
+void rd_recorder_free(struct rd_writer *w);
+
+static inline unsigned char *rd_held_bytes(struct rd_held *held)
+{
+    return (unsigned char *)held + rd_round_up(sizeof(*held) + held->facts.ndim * sizeof(int64_t), 64);
+}
+
+/* trigger.c */
+const struct rd_rules *rd_triggers_rules(struct rd_writer *w);
+void rd_triggers_judge(struct rd_writer *w, const struct rd_work *work, const struct rd_stats *stats);
+/* Fire, unless this step has fired already. With `counted`, only while max_triggers allows. */
+void rd_triggers_fire(struct rd_writer *w, struct rd_tap *tap, int64_t step, const char *cause, bool counted);
+/* The scaler will have no word on what waits for it. */
+void rd_triggers_conclude(struct rd_writer *w);
+/* Take in alarms, signals and exceptions. */
+void rd_triggers_poll(struct rd_writer *w);
+
+/* failure.c. Act on the exceptions that came before this position in the ring, or that have waited too long. */
+void rd_failures_report(struct rd_writer *w, uint64_t position);
 
 /* spool.c. Begin gives 1 when the record has its place, 0 to try later, or -1 with work->loss set. */
 int rd_spool_begin(struct rd_writer *w, struct rd_spool *spool, struct rd_work *work);

@@ -191,8 +191,14 @@ static int cuda_admit(struct rd_device *device, const struct rd_view *view, void
     return rc;
 }
 
+static int mark(void **fence, void *stream)
+{
+    int status = *fence ? 0 : cu.EventCreate(fence, RD_CU_EVENT_DISABLE_TIMING);
+    return status ? status : cu.EventRecord(*fence, stream);
+}
+
 static int cuda_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                        uint64_t arena_offset, void *stream, struct rd_error *err)
+                        uint64_t arena_offset, void *stream, void **fence, struct rd_error *err)
 {
     uint64_t base = (uintptr_t)view->base, arena = (uintptr_t)device->arena;
     struct visit visit = enter(device, false);
@@ -206,6 +212,7 @@ static int cuda_capture(struct rd_device *device, const struct rd_view *view, ui
     } else {
         status = cu.MemcpyDtoDAsync(arena + arena_offset, base + view->offset_bytes + first_byte, nbytes, stream);
     }
+    status = status ? status : mark(fence, stream);
     leave(visit);
     return check(status, "copying into the arena", err);
 }
@@ -213,9 +220,7 @@ static int cuda_capture(struct rd_device *device, const struct rd_view *view, ui
 static int cuda_record(struct rd_device *device, void **fence, void *stream, struct rd_error *err)
 {
     struct visit visit = enter(device, false);
-    int status = *fence ? 0 : cu.EventCreate(fence, RD_CU_EVENT_DISABLE_TIMING);
-    if (!status)
-        status = cu.EventRecord(*fence, stream);
+    int status = mark(fence, stream);
     leave(visit);
     return check(status, "recording an event", err);
 }

@@ -41,9 +41,9 @@ struct rd_device_ops {
     void (*close)(struct rd_device *device);
     /* Refuse memory that is not this device's (-EINVAL), and a stream that is being captured (-ENOTSUP). */
     int (*admit)(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err);
-    /* Pack a range of the view into the arena, in the stream's order. */
+    /* Pack a range of the view into the arena, in the stream's order, and record the fence after it. */
     int (*capture)(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                   uint64_t arena_offset, void *stream, struct rd_error *err);
+                   uint64_t arena_offset, void *stream, void **fence, struct rd_error *err);
 
     /* The rest are NULL for the host, whose memory is always ready and in reach. */
     int (*record)(struct rd_device *device, void **fence, void *stream, struct rd_error *err);

@@ -53,7 +53,7 @@ static int host_admit(struct rd_device *device, const struct rd_view *view, void
 }
 
 static int host_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                        uint64_t arena_offset, void *stream, struct rd_error *err)
+                        uint64_t arena_offset, void *stream, void **fence, struct rd_error *err)
 {
     char *to = (char *)device->arena + arena_offset;
     if (!view->ndim && nbytes >= STREAM_BYTES)

@@ -155,7 +155,7 @@ static int build_pack(struct opencl *o, struct rd_error *err)
 }
 
 static int pack(struct opencl *o, const struct rd_view *view, const struct rd_pack_plan *plan, void *queue,
-                struct rd_error *err)
+                void **event, struct rd_error *err)
 {
     size_t threads = (rd_min(plan->count, PACK_MAX_THREADS) + PACK_GROUP - 1) / PACK_GROUP * PACK_GROUP;
     pthread_mutex_lock(&o->pack_lock);
@@ -164,29 +164,51 @@ static int pack(struct opencl *o, const struct rd_view *view, const struct rd_pa
         int32_t status = cl.SetKernelArg(o->pack, 0, sizeof(void *), &view->base);
         if (!status && !(status = cl.SetKernelArg(o->pack, 1, sizeof(void *), &o->device.arena)) &&
             !(status = cl.SetKernelArg(o->pack, 2, sizeof(*plan), plan)))
-            status = cl.EnqueueNDRangeKernel(queue, o->pack, 1, NULL, &threads, &(size_t){PACK_GROUP}, 0, NULL, NULL);
+            status = cl.EnqueueNDRangeKernel(queue, o->pack, 1, NULL, &threads, &(size_t){PACK_GROUP}, 0, NULL, event);
         rc = check(status, "launching the pack kernel", err);
     }
     pthread_mutex_unlock(&o->pack_lock);
     return rc;
 }
 
-static int opencl_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                          uint64_t arena_offset, void *queue, struct rd_error *err)
+/* An out-of-order queue gets a barrier on each side of our work, so that it acts as an in-order one. */
+static int order(void *queue, struct rd_error *err)
 {
     uint64_t properties = 0;
     int32_t status = cl.GetCommandQueueInfo(queue, RD_CL_QUEUE_PROPERTIES, sizeof(properties), &properties, NULL);
     if (!status && properties & RD_CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
         status = cl.EnqueueBarrierWithWaitList(queue, 0, NULL, NULL);
-    if (!status && view->ndim) {
+    return check(status, "ordering the queue", err);
+}
+
+static int begin_work(void *queue, void **fence, struct rd_error *err)
+{
+    if (*fence)
+        cl.ReleaseEvent(*fence);
+    *fence = NULL;
+    return order(queue, err);
+}
+
+static int end_work(int rc, void *queue, struct rd_error *err)
+{
+    return rc < 0 || (rc = order(queue, err)) < 0 ? rc : check(cl.Flush(queue), "clFlush", err);
+}
+
+/* The fence is the copy's own event, so it fails if the copy does. */
+static int opencl_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
+                          uint64_t arena_offset, void *queue, void **fence, struct rd_error *err)
+{
+    int rc = begin_work(queue, fence, err);
+    if (rc == 0 && view->ndim) {
         struct rd_pack_plan plan;
         rd_view_plan(view, 0, first_byte, nbytes, arena_offset, &plan);
-        return pack((struct opencl *)device, view, &plan, queue, err);
+        rc = pack((struct opencl *)device, view, &plan, queue, fence, err);
+    } else if (rc == 0) {
+        rc = check(cl.EnqueueCopyBuffer(queue, (void *)view->base, device->arena, view->offset_bytes + first_byte,
+                                        arena_offset, nbytes, 0, NULL, fence),
+                   "copying into the arena", err);
     }
-    if (!status)
-        status = cl.EnqueueCopyBuffer(queue, (void *)view->base, device->arena, view->offset_bytes + first_byte,
-                                      arena_offset, nbytes, 0, NULL, NULL);
-    return check(status, "copying into the arena", err);
+    return end_work(rc, queue, err);
 }
 
 static void opencl_destroy(struct rd_device *device, void *fence)

@@ -80,8 +80,9 @@ static json_t *particulars(const struct found_event *found)
 
 static int print_event(struct walk *w, const struct found_event *found, struct rd_error *err)
 {
-    static const char *const types[RD_EVENT_END] = {"unknown",  "drop",     "skip",    "error", "attachment",
-                                                    "eviction", "eviction", "trigger", "note",  "warning"};
+    static const char *const types[RD_EVENT_END] = {"unknown",   "drop",     "skip",       "error", "attachment",
+                                                    "eviction",  "eviction", "trigger",    "note",  "warning",
+                                                    "exception", "change",   "scaler_skip"};
     const struct rd_event *e = &found->event;
     const struct rd_tap_entry *tap = found->tap;
     uint64_t time_ns = found->header->start_ns + e->time_ns;

@@ -56,8 +56,8 @@ struct rd_facts {
     uint32_t call, attributes, task_id, stream_id;
     uint16_t device_index;
     uint8_t device, dtype, ndim;
-    uint8_t bits;     /* RD_HAS_RECOMPUTED and RD_HAS_PAYLOAD; the codec sees to the others. */
-    uint8_t handling; /* Not stored: for the pipeline's own use. */
+    uint8_t bits;      /* RD_HAS_RECOMPUTED and RD_HAS_PAYLOAD; the codec sees to the others. */
+    uint16_t handling; /* Not stored: for the pipeline's own use. */
 };
 
 struct rd_record_entry {
@@ -92,6 +92,9 @@ enum rd_event_type {
     RD_EVENT_TRIGGER,
     RD_EVENT_NOTE,
     RD_EVENT_WARNING,
+    RD_EVENT_EXCEPTION,
+    RD_EVENT_CHANGE,
+    RD_EVENT_SCALER_SKIP,
     RD_EVENT_END,
 };
 

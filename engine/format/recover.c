@@ -60,6 +60,18 @@ static int note_record(struct recovery *v, const struct rd_cursor *c)
     return 0;
 }
 
+/* A record may be in any earlier file that has its step, since the flight recorder writes payload late. */
+static uint32_t first_file_needed(const struct rd_rank *rank, const struct rd_index_file *unfinished)
+{
+    int64_t step = INT64_MAX;
+    for (const struct rd_index_file *file = unfinished; file < rank->files + rank->file_count; file++)
+        step = rd_min(step, file->summary.first_step);
+    const struct rd_index_file *file = rank->files;
+    while (file < unfinished && (file->header.attempt != unfinished->header.attempt || file->summary.last_step < step))
+        file++;
+    return file->header.number;
+}
+
 /* Only the index files that are unended, or that name an unsealed segment, are read. */
 static int survey(struct recovery *v, struct rd_error *err)
 {
@@ -72,8 +84,8 @@ static int survey(struct recovery *v, struct rd_error *err)
     struct rd_cursor *c;
     const struct rd_record *record;
     int rc = rd_cursor_open(&c, v->run, &(struct rd_filter){sizeof(struct rd_filter), RD_FILTER_ALL_ATTEMPTS}, err);
-    if (rc == 0) /* A record's first extents may be one file earlier. */
-        c->first_file = file->header.number - (file->header.number > 0);
+    if (rc == 0)
+        c->first_file = first_file_needed(v->rank, file);
     while (rc >= 0 && (rc = rd_cursor_next(c, &record, err)) > 0)
         rc = note_record(v, c) < 0 ? rd_fail_memory(err) : 0;
     rd_cursor_close(c);

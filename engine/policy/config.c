@@ -1,6 +1,7 @@
 #include "policy/config.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -52,6 +53,31 @@ bool rd_config_dumps(const struct rd_config *config)
            (acl->status && (json_array_size(acl->list) || acl->op_switch || acl->debug || acl->scene != RD_SCENE_NONE));
 }
 
+/* With statistics alone, a trigger would have nothing to save. So asking for one arms the recorder. */
+static void work_out_rules(struct rd_config *config)
+{
+    const struct rd_settings *s = &config->settings;
+    const struct rd_acl *acl = &config->acl;
+    struct rd_rules *r = &config->rules;
+    bool keeps = s->keep_last != RD_UNSET;
+    *r = (struct rd_rules){
+        .scene = acl->scene,
+        .on_nonfinite = s->on_nonfinite != RD_UNSET ? s->on_nonfinite
+                        : keeps                     ? RD_NONFINITE_DUMP
+                                                    : RD_NONFINITE_IGNORE,
+        .stat = s->trigger_stat,
+        .keep_last = keeps ? (int64_t)s->keep_last : 0,
+        .above = s->trigger_above,
+        .jump = s->trigger_jump,
+    };
+    r->judges = r->on_nonfinite != RD_NONFINITE_IGNORE || !isnan(r->above) || !isnan(r->jump);
+    keeps |= rd_config_stats_only(config) && (r->judges || s->trigger_signal);
+    if (rd_config_dumps(config))
+        r->armed = (keeps ? RD_ARMED_RECORDER : 0) | (acl->debug ? RD_ARMED_OVERFLOW : 0) |
+                   (rd_acl_exception_scene(acl) ? RD_ARMED_EXCEPTION : 0) |
+                   (acl->scene == RD_SCENE_WATCHER ? RD_ARMED_WATCHER : 0);
+}
+
 static void warn_of_no_effect(struct rd_config *config)
 {
     const struct rd_acl *acl = &config->acl;
@@ -60,9 +86,8 @@ static void warn_of_no_effect(struct rd_config *config)
                 acl->status ? "it has no dump_list entry, no switch that is on and no scene" : "dump_status is off");
     else if (config->settings.include && !json_array_size(config->settings.include))
         rd_warn(config->warnings, "this config dumps nothing: ringdump.include is empty");
-    else if (acl->debug || acl->scene != RD_SCENE_NONE)
-        rd_warn(config->warnings, "%s has no effect on any device in this version, so this config dumps nothing",
-                acl->debug ? "dump_debug" : "dump_scene");
+    if (config->settings.trigger_names && !config->rules.judges)
+        rd_warn(config->warnings, "ringdump.trigger_names has no effect, as no value is a trigger");
     if (config->settings.io == RD_USE_NULL)
         rd_warn(config->warnings, "ringdump.io is null, so nothing is stored");
 }
@@ -79,8 +104,10 @@ static int adopt(struct rd_config *config, json_t *layers, struct rd_error *err)
         rc = rd_acl_parse(&next.acl, json_object_get(next.document, "dump"), next.warnings, err);
     if (rc == 0)
         rc = rd_settings_parse(&next.settings, json_object_get(next.document, "ringdump"), next.warnings, err);
-    if (rc == 0)
+    if (rc == 0) {
+        work_out_rules(&next);
         warn_of_no_effect(&next);
+    }
     clear(rc < 0 ? &next : config);
     next.has_environment = config->has_environment;
     if (rc == 0)
@@ -142,10 +169,11 @@ int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, s
 static json_int_t stamp_of(const char *path)
 {
     struct stat s;
-    if (stat(path, &s) < 0)
+    if (!path || stat(path, &s) < 0)
         return 0;
     uint64_t changed = (uint64_t)s.st_ctim.tv_sec * RD_SECOND + (uint64_t)s.st_ctim.tv_nsec;
-    return (json_int_t)(changed + ((uint64_t)s.st_size << 40) + (s.st_ino << 20));
+    changed += ((uint64_t)s.st_size << 40) + (s.st_ino << 20);
+    return (json_int_t)changed;
 }
 
 static int read_layer(const char *path, json_t **layer, struct rd_error *err)
@@ -251,7 +279,7 @@ int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct
     json_array_foreach (config->layers, i, layer) {
         const char *path = json_string_value(json_object_get(layer, "path"));
         json_t *seen = json_object_get(layer, "stamp");
-        json_int_t stamp = path ? stamp_of(path) : 0;
+        json_int_t stamp = stamp_of(path);
         if (stamp == json_integer_value(seen))
             continue;
         json_integer_set(seen, stamp);

@@ -7,12 +7,22 @@
 #define RD_MAX_CONFIG_BYTES (4 * RD_MIB)
 #define RD_MAX_CONFIG_DEPTH 32
 
+/* What a config says of catching failures, with its defaults worked out. */
+struct rd_rules {
+    uint32_t armed; /* RD_ARMED_ bits */
+    bool judges;    /* Values can trigger. */
+    uint64_t scene, on_nonfinite, stat;
+    int64_t keep_last;
+    double above, jump;
+};
+
 struct rd_config {
     json_t *layers;   /* Each has a "document", and if that came from a file, its "path" and "stamp". */
     json_t *document; /* All of them merged: a later `dump` replaces an earlier one, and so does each option. */
     json_t *warnings; /* An array of texts. */
     struct rd_settings settings;
     struct rd_acl acl;
+    struct rd_rules rules;
     void (*warn)(const char *message, void *arg);
     void *warn_arg;
     bool has_environment; /* RINGDUMP_CONFIG is among the layers already. */
@@ -24,6 +34,10 @@ int rd_config_for_dumper(struct rd_config **copy, const struct rd_config *config
 int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct rd_error *err);
 /* Whether the config can select any tensor. */
 bool rd_config_dumps(const struct rd_config *config);
+static inline bool rd_config_stats_only(const struct rd_config *config)
+{
+    return config->settings.data == RD_DATA_STATS || config->acl.data == RD_DATA_STATS;
+}
 /* Where its run goes if the program names no place; or NULL. */
 const char *rd_config_folder(const struct rd_config *config);
 

@@ -1,4 +1,5 @@
 /* What a config will dump, in words. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,15 +55,46 @@ static void say_acl(FILE *out, const struct rd_acl *acl)
     static const char *const modes[] = {"outputs", "inputs", "inputs, outputs and workspaces"};
     static const char *const levels[] = {"ops and kernels", "ops", "kernels"};
     if (acl->scene != RD_SCENE_NONE)
-        fprintf(out, "Scene: %s.%c", rd_scene_names[acl->scene], 0);
+        fprintf(out, "Scene: %s, which dumps %s%s.%c", rd_scene_names[acl->scene],
+                acl->scene == RD_SCENE_WATCHER ? "the watched ops' outputs again after each op below"
+                                               : "the tensors of an op that fails",
+                acl->scene == RD_SCENE_DETAIL ? ", and the host's call stack (but no on-core state)" : "", 0);
     if (acl->debug)
-        fprintf(out, "Scene: overflow.%c", 0);
+        fprintf(out, "Scene: overflow, which dumps the inputs and outputs of each op whose output is not finite.%c", 0);
     if (acl->debug || rd_acl_exception_scene(acl))
         return;
     fprintf(out, "Dumps the %s of %s.%c", modes[acl->mode], levels[acl->level], 0);
     for (size_t i = 0; i < json_array_size(acl->list); i++)
         say_entry(out, json_array_get(acl->list, i));
     fprintf(out, "Ops outside any model are %s.%c", acl->op_switch ? "dumped too" : "left out", 0);
+}
+
+static void say_triggers(FILE *out, const struct rd_config *config)
+{
+    const struct rd_settings *s = &config->settings;
+    const struct rd_rules *r = &config->rules;
+    if (r->armed & RD_ARMED_RECORDER)
+        fprintf(out,
+                "Keeps the tensors of the current step and %" PRId64
+                " before it, in %s of memory, for a trigger to save.%c",
+                r->keep_last, rd_amount_text(RD_OPTION_SIZE, s->keep_size).text, 0);
+    if (r->armed & RD_ARMED_RECORDER || r->judges || s->trigger_signal) {
+        fprintf(out, "Triggers, at most %" PRIu64 ": a call", s->max_triggers);
+        if (s->trigger_signal)
+            fprintf(out, "; %s", rd_trigger_signal_names[s->trigger_signal]);
+        if (r->on_nonfinite)
+            fprintf(out, "; a NaN or an infinity%s",
+                    r->on_nonfinite == RD_NONFINITE_RAISE ? ", which also raises" : "");
+        if (!isnan(r->above))
+            fprintf(out, "; %s over %g", rd_trigger_stat_names[r->stat], r->above);
+        if (!isnan(r->jump))
+            fprintf(out, "; %s over %g times its recent average", rd_trigger_stat_names[r->stat], r->jump);
+        say_texts(out, "; of values, only those of ", s->trigger_names);
+        fprintf(out, ".%c", 0);
+    }
+    if (s->fatal_signals)
+        fprintf(out, "A fatal signal waits up to %s for the disk.%c",
+                rd_amount_text(RD_OPTION_DURATION, s->signal_timeout_ns).text, 0);
 }
 
 /* Each sentence ends with a NUL, since a name may hold any other byte. */
@@ -87,11 +119,13 @@ static void say(FILE *out, const struct rd_config *config)
     fprintf(out, ".%cRanks: %s", 0, s->ranks.count ? "" : "all");
     say_ranges(out, "", &s->ranks);
     fprintf(out, ".%cStores %s.%c", 0,
-            s->data == RD_DATA_STATS || acl->data == RD_DATA_STATS
+            config->rules.armed & RD_ARMED_RECORDER ||
+                    (rd_config_stats_only(config) && !acl->debug && !rd_acl_exception_scene(acl))
                 ? "statistics only (all of them, as they take one pass)"
             : s->stats ? "tensors with their statistics"
                        : "tensors without statistics",
             0);
+    say_triggers(out, config);
     const char *folder = rd_config_folder(config);
     fprintf(out, "Folder: %s", folder ? folder : "the one that the program names");
     if (s->max_disk != RD_UNSET)

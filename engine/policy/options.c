@@ -12,6 +12,9 @@
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define HUGE_SIZE ((uint64_t)1 << 60)
 
+const char *const rd_trigger_stat_names[] = {"absmax", "l2", "mean", NULL};
+const char *const rd_trigger_signal_names[] = {"none", "SIGUSR1", "SIGUSR2", NULL};
+
 const struct rd_option rd_options[] = {
     {"include", RD_OPTION_PATTERNS, true, AT(include), .help = "Dump only names that match one of these patterns."},
     {"exclude", RD_OPTION_PATTERNS, true, AT(exclude), .help = "Leave out names that match one of these patterns."},
@@ -23,6 +26,28 @@ const struct rd_option rd_options[] = {
     {"data", RD_OPTION_CHOICE, true, AT(data), "tensor", .choices = CHOICES("tensor", "stats"),
      .help = "Store each tensor, or only its statistics."},
     {"stats", RD_OPTION_SWITCH, true, AT(stats), "true", .help = "Compute statistics for stored tensors too."},
+    {"keep_last", RD_OPTION_COUNT, true, AT(keep_last), NULL, 0, 1000000,
+     .help = "Arm the flight recorder: write statistics, and keep the tensors of this step and so many before it in "
+             "memory until a trigger."},
+    {"keep_size", RD_OPTION_SIZE, false, AT(keep_size), "1GiB", 64 * RD_KIB, 1024 * RD_GIB,
+     .help = "Host memory for the tensors that the flight recorder, overflow and exception dumps keep."},
+    {"on_nonfinite", RD_OPTION_CHOICE, true, AT(on_nonfinite), .choices = CHOICES("ignore", "dump", "raise"),
+     .help =
+         "Whether a NaN or an infinity is a trigger, and then an error too. Unset, it is dump if keep_last is set."},
+    {"trigger_stat", RD_OPTION_CHOICE, true, AT(trigger_stat), "absmax", .choices = rd_trigger_stat_names,
+     .help = "The statistic that the next two look at, without its sign."},
+    {"trigger_above", RD_OPTION_REAL, true, AT(trigger_above), .help = "Trigger when it is over this."},
+    {"trigger_jump", RD_OPTION_REAL, true, AT(trigger_jump), NULL, 1,
+     .help = "Trigger when it is over this many times its recent average for that tensor."},
+    {"trigger_names", RD_OPTION_PATTERNS, true, AT(trigger_names),
+     .help = "Only the values of names that match one of these patterns can trigger."},
+    {"trigger_signal", RD_OPTION_CHOICE, false, AT(trigger_signal), "none", .choices = rd_trigger_signal_names,
+     .help = "Trigger on this signal."},
+    {"max_triggers", RD_OPTION_COUNT, true, AT(max_triggers), "1", 0, INT64_MAX, .help = "How many triggers may fire."},
+    {"fatal_signals", RD_OPTION_SWITCH, false, AT(fatal_signals), "false",
+     .help = "On SIGSEGV, SIGBUS, SIGABRT and SIGTERM, save what is queued or kept before the signal goes on."},
+    {"signal_timeout", RD_OPTION_DURATION, false, AT(signal_timeout_ns), "10s", 0, 3600 * RD_SECOND,
+     .help = "The longest that this holds up a signal."},
     {"on_full", RD_OPTION_CHOICE, true, AT(on_full), "block", .choices = CHOICES("block", "drop"),
      .help = "What a dump does when the disk is behind. Every drop is recorded in the run."},
     {"block_timeout", RD_OPTION_DURATION, true, AT(block_timeout_ns), "30s", 0, 86400 * RD_SECOND,
@@ -87,9 +112,11 @@ static int parse_option(const struct rd_option *option, json_t *value, struct rd
     default:
         break;
     }
-    *(uint64_t *)member = RD_UNSET;
+    memset(member, 0xff, sizeof(uint64_t)); /* RD_UNSET, or a NaN. */
     if (!value)
         return 0;
+    if (option->type == RD_OPTION_REAL)
+        return rd_value_real(value, (double)option->least, place, member, err);
     if (option->type == RD_OPTION_SWITCH)
         return rd_value_switch(value, place, member, err);
     if (option->type == RD_OPTION_CHOICE)
@@ -122,6 +149,7 @@ void rd_settings_free(struct rd_settings *settings)
 {
     json_decref(settings->include);
     json_decref(settings->exclude);
+    json_decref(settings->trigger_names);
     free(settings->steps.items);
     free(settings->ranks.items);
     *settings = (struct rd_settings){0};

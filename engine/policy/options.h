@@ -22,6 +22,10 @@ enum rd_on_full { RD_FULL_BLOCK, RD_FULL_DROP };
 enum rd_data { RD_DATA_TENSOR, RD_DATA_STATS };
 enum rd_io_choice { RD_USE_AUTO, RD_USE_UNREGISTERED, RD_USE_PWRITE, RD_USE_BUFFERED, RD_USE_NULL };
 
+enum rd_on_nonfinite { RD_NONFINITE_IGNORE, RD_NONFINITE_DUMP, RD_NONFINITE_RAISE };
+enum rd_trigger_stat { RD_STAT_ABSMAX, RD_STAT_L2, RD_STAT_MEAN };
+extern const char *const rd_trigger_stat_names[], *const rd_trigger_signal_names[];
+
 struct rd_settings {
     uint64_t arena_size, staging_size, ring_slots, segment_size;
     uint64_t on_full, block_timeout_ns;
@@ -31,6 +35,11 @@ struct rd_settings {
     uint64_t data, stats, kinds, every;
     json_t *include, *exclude; /* Arrays of patterns. */
     struct rd_ranges steps, ranks;
+
+    uint64_t keep_last, keep_size, max_triggers, on_nonfinite, trigger_stat;
+    double trigger_above, trigger_jump; /* NaN if unset. */
+    json_t *trigger_names;
+    uint64_t trigger_signal, fatal_signals, signal_timeout_ns;
 };
 
 enum rd_option_type {
@@ -38,6 +47,7 @@ enum rd_option_type {
     RD_OPTION_COUNT,
     RD_OPTION_DURATION,
     RD_OPTION_MODE,
+    RD_OPTION_REAL,
     RD_OPTION_SWITCH,
     RD_OPTION_CHOICE,
     RD_OPTION_CHOICES,

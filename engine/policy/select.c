@@ -62,8 +62,6 @@ static bool mode_allows(const struct rd_acl *acl, const struct rd_tap_entry *tap
 
 static uint32_t select_by_list(const struct rd_acl *acl, const struct rd_tap_entry *tap, bool *named)
 {
-    if (!acl->status || acl->debug || acl->scene != RD_SCENE_NONE)
-        return 0;
     /* The op switch takes in every op outside a model, unless an entry with an empty model_name narrows them. */
     bool outside = !*tap->model, narrowed = false, banned = false;
     uint32_t verdict = 0;
@@ -89,19 +87,72 @@ static uint32_t select_by_list(const struct rd_acl *acl, const struct rd_tap_ent
     return banned || !mode_allows(acl, tap) ? verdict & RD_TAP_MOVES_RANGES : verdict;
 }
 
+static bool is_layer(json_t *entry, const struct rd_tap_entry *tap)
+{
+    json_t *layer = json_object_get(entry, "layer");
+    return json_array_size(layer) ? any_of(layer, equals, tap) : !(tap->flags & RD_TAP_BY_NAME);
+}
+
+static bool is_watched(json_t *entry, const struct rd_tap_entry *tap)
+{
+    return (tap->kind == RD_KIND_OUTPUT || tap->kind == RD_KIND_PARAM || tap->kind == RD_KIND_TENSOR) &&
+           any_of(json_object_get(entry, "watcher_nodes"), equals, tap);
+}
+
+bool rd_select_watch(const struct rd_config *config, const struct rd_tap_entry *after,
+                     const struct rd_tap_entry *watched)
+{
+    for (size_t i = 0; i < json_array_size(config->acl.list); i++)
+        if (is_layer(json_array_get(config->acl.list, i), after) &&
+            is_watched(json_array_get(config->acl.list, i), watched))
+            return !equals(after->name, watched->name) || !equals(after->model, watched->model);
+    return false;
+}
+
+static uint32_t select_by_scene(const struct rd_acl *acl, const struct rd_tap_entry *tap, bool *named)
+{
+    uint32_t kind = tap->kind, verdict = 0;
+    if (acl->scene != RD_SCENE_WATCHER) {
+        bool result = kind == RD_KIND_OUTPUT || kind == RD_KIND_TENSOR;
+        bool kept = result || kind == RD_KIND_INPUT || (kind == RD_KIND_WORKSPACE && !acl->debug);
+        return kept ? RD_TAP_ON | RD_TAP_HOLD | RD_TAP_QUIET | (acl->debug && result ? RD_TAP_OVERFLOW : 0) : 0;
+    }
+    for (size_t i = 0; i < json_array_size(acl->list); i++) {
+        verdict |= is_watched(json_array_get(acl->list, i), tap) ? RD_TAP_ON | RD_TAP_WATCHED : 0;
+        verdict |= is_layer(json_array_get(acl->list, i), tap) && kind != RD_KIND_PARAM ? RD_TAP_WATCHES : 0;
+    }
+    *named = true;
+    return verdict;
+}
+
+static uint32_t handling_of(const struct rd_config *config, const struct rd_tap_entry *tap, uint32_t verdict)
+{
+    const struct rd_settings *s = &config->settings;
+    if (config->rules.judges && (!s->trigger_names || any_of(s->trigger_names, matches, tap)))
+        verdict |= RD_TAP_JUDGE;
+    if (config->rules.armed & RD_ARMED_RECORDER) /* It writes statistics always. */
+        return (verdict & ~(uint32_t)RD_TAP_QUIET) | RD_TAP_HOLD | RD_TAP_STATS;
+    if (verdict & RD_TAP_HOLD || rd_config_stats_only(config))
+        return verdict | RD_TAP_STATS;
+    return verdict | RD_TAP_PAYLOAD | (s->stats || verdict & RD_TAP_FOR_WRITER ? RD_TAP_STATS : 0);
+}
+
 uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap)
 {
     const struct rd_settings *s = &config->settings;
-    if (!rd_ranges_hold(&s->ranks, rank))
+    const struct rd_acl *acl = &config->acl;
+    if (!rd_ranges_hold(&s->ranks, rank) || (acl->present && !acl->status))
         return 0;
+    if (tap->flags & RD_TAP_SCALER)
+        return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_LABEL : 0;
     bool named = s->include || !(tap->flags & RD_TAP_BY_NAME);
-    uint32_t verdict = config->acl.present ? select_by_list(&config->acl, tap, &named) : RD_TAP_ON;
+    uint32_t verdict = !acl->present                               ? RD_TAP_ON
+                       : acl->debug || acl->scene != RD_SCENE_NONE ? select_by_scene(acl, tap, &named)
+                                                                   : select_by_list(acl, tap, &named);
     if (!named || !(verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE)) || !(s->kinds >> tap->kind & 1) ||
         (s->include && !any_of(s->include, matches, tap)) || any_of(s->exclude, matches, tap))
-        return verdict & RD_TAP_MOVES_RANGES;
-    if (s->data == RD_DATA_STATS || config->acl.data == RD_DATA_STATS)
-        return verdict | RD_TAP_STATS;
-    return verdict | RD_TAP_PAYLOAD | (s->stats ? RD_TAP_STATS : 0);
+        return verdict & (RD_TAP_MOVES_RANGES | RD_TAP_WATCHES);
+    return handling_of(config, tap, verdict);
 }
 
 bool rd_select_step(const struct rd_config *config, int64_t step)
@@ -190,7 +241,9 @@ void rd_select_unmatched(const struct rd_config *config, const struct rd_tap_ent
 {
     const size_t name = offsetof(struct rd_tap_entry, name);
     struct audit a = {taps, count, warnings, .place = "ringdump"};
-    json_t *entry = json_pack("{sO* sO*}", "include", config->settings.include, "exclude", config->settings.exclude);
+    json_t *entry = json_pack("{sO* sO* sO*}", "include", config->settings.include, "exclude", config->settings.exclude,
+                              "trigger_names", config->settings.trigger_names);
+    audit_list(&a, entry, "trigger_names", NULL, name, matches);
     audit_list(&a, entry, "include", NULL, name, matches);
     audit_list(&a, entry, "exclude", NULL, name, matches);
     json_decref(entry);

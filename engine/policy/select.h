@@ -12,9 +12,22 @@ enum rd_verdict_bits {
     RD_TAP_MOVES_RANGES = 0x4, /* Its model has ranges, so they must see it run even if it is not dumped. */
     RD_TAP_PAYLOAD = 0x8,
     RD_TAP_STATS = 0x10,
+    RD_TAP_WATCHES = 0x20, /* Watched memory is dumped again after its op. */
+
+    /* These go with each of its records to the writer. */
+    RD_TAP_HOLD = 0x40,      /* The payload goes to the recorder. */
+    RD_TAP_QUIET = 0x80,     /* Not even the record is written, unless it is saved from there. */
+    RD_TAP_JUDGE = 0x100,    /* Its values can trigger. */
+    RD_TAP_OVERFLOW = 0x200, /* A value that is not finite saves its op. */
+    RD_TAP_WATCHED = 0x400,
+    RD_TAP_LABEL = 0x800, /* It is a loss scaler's word, at any step. */
+    RD_TAP_FOR_WRITER = 0xfc0,
 };
 
 uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap);
+/* Whether an entry of the watcher scene pairs these two. */
+bool rd_select_watch(const struct rd_config *config, const struct rd_tap_entry *after,
+                     const struct rd_tap_entry *watched);
 bool rd_select_step(const struct rd_config *config, int64_t step);
 
 /* Where execution is in each opname_range. Forget `states` at each step, and all of it with the config. */

@@ -81,6 +81,17 @@ struct rd_amount_text rd_amount_text(enum rd_option_type type, uint64_t amount)
     return result;
 }
 
+int rd_value_real(json_t *value, double least, const char *place, double *real, struct rd_error *err)
+{
+    json_t *number = json_is_string(value)
+                         ? json_loads(json_string_value(value), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL)
+                         : json_incref(value);
+    *real = json_number_value(number);
+    bool valid = json_is_number(number) && *real >= least;
+    json_decref(number);
+    return valid ? 0 : rd_fail(err, -EINVAL, "%s: must be a number, %g or more", place, least);
+}
+
 int rd_value_mode(json_t *value, const char *place, uint64_t *mode, struct rd_error *err)
 {
     const char *text = json_string_value(value);

@@ -7,6 +7,7 @@
 
 /* A size ("1.5GiB", "200 GB", 4096), a duration ("500ms", 30) or a count. */
 int rd_value_amount(json_t *value, enum rd_option_type type, const char *place, uint64_t *amount, struct rd_error *err);
+int rd_value_real(json_t *value, double least, const char *place, double *real, struct rd_error *err);
 int rd_value_mode(json_t *value, const char *place, uint64_t *mode, struct rd_error *err);
 int rd_value_switch(json_t *value, const char *place, uint64_t *on, struct rd_error *err);
 /* Choices match in any letter case, and with spaces around them. */

@@ -53,6 +53,25 @@ void rd_tally_end(const struct rd_tally *tally, struct rd_stats *stats);
 /* For the kernels: add elements one by one, leaving the hash and the length alone. */
 void rd_tally_elements(struct rd_tally *tally, const unsigned char *data, size_t nbytes);
 
+static inline bool rd_stats_nonfinite(const struct rd_stats *s)
+{
+    return s->nan || s->pos_inf || s->neg_inf;
+}
+
+/* Whether a record's -inf looks meant, as an attention mask's is: it has nothing but zeros beside it, or its tap has
+ * always had some. */
+static inline bool rd_stats_masked(const struct rd_stats *s, uint32_t kind, bool seen_without)
+{
+    return !s->nan && !s->pos_inf && !rd_kind_gradient(kind) && (!seen_without || (s->finite && s->zeros == s->finite));
+}
+
+/* An extreme as a double. */
+static inline double rd_number_real(uint32_t dtype, union rd_number number)
+{
+    uint32_t family = rd_dtypes[dtype].family;
+    return family == RD_FAMILY_SIGNED ? (double)number.i : family == RD_FAMILY_UNSIGNED ? (double)number.u : number.f;
+}
+
 static inline bool rd_dtype_numeric(uint32_t dtype)
 {
     return rd_dtypes[dtype].family != RD_FAMILY_OPAQUE && rd_dtypes[dtype].family != RD_FAMILY_COMPLEX;

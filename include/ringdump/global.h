@@ -43,6 +43,20 @@ typedef int (*rd_switch_callback)(uint64_t switches, const char *json, size_t nb
 RD_API int rd_global_register(uint32_t module, rd_switch_callback enable, rd_switch_callback disable,
                               struct rd_error *err);
 
+/* A device exception, as a runtime reports it. */
+struct rd_device_exception {
+    uint32_t size;
+    uint32_t device_index, stream_id, task_id, thread_id, code;
+};
+
+/* Add to the process's list of exceptions. Every dumper with an exception scene or a flight recorder then saves the
+ * latest op that had this device, stream and task; a flush waits for that. It allocates nothing, so it suits a
+ * runtime's callback. An error that a dumper meets on a device is added too. */
+RD_API int rd_global_exception_add(const struct rd_device_exception *exception, struct rd_error *err);
+/* Get exception `number`, from 0; the caller sets `size`. 1, or 0 past the last. The list keeps the first 512 and the
+ * latest 512, and gives -ENOENT for one in between. */
+RD_API int rd_global_exception_get(uint64_t number, struct rd_device_exception *exception, struct rd_error *err);
+
 /* Disable, then close every global dumper and forget the modules. No tap of them may be in use. */
 RD_API int rd_global_close(struct rd_error *err);
 

@@ -103,6 +103,10 @@ RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *conf
 #define RD_TAP_KERNEL 0x1u  /* For dump_level: this is a kernel, not an op. */
 #define RD_TAP_BY_NAME 0x2u /* Selected only where `include` or `layer` names it, as suits a module made of others. */
 
+/* The tap is told, after each optimizer step, whether a loss scaler skipped it: dump a number that is not 0 if so.
+ * That labels the steps, and makes no record. Once such a tap exists, a trigger from a gradient waits for its word. */
+#define RD_TAP_SCALER 0x4u
+
 /* A tap is a place that tensors come from. Each text is at most 4096 bytes. */
 struct rd_tap_info {
     uint32_t size;
@@ -194,9 +198,30 @@ RD_API int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
 /* Intern a JSON object of at most 16 KiB, for rd_tensor.attributes. docs/format.md names the keys in use. */
 RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_t *attributes, struct rd_error *err);
 
-/* Begin a step (0 or more). A new dumper is at step 0. A new config takes effect here. Any thread; never waits for the
- * writer. */
+/* Begin a step (0 or more). A new dumper is at step 0. A new config takes effect here. Any thread.
+ * It never waits, unless `on_nonfinite` is raise. Then it waits for the statistics so far, and gives -EDOM once a NaN's
+ * tensors are durable. The step begins all the same. Flush and close give that too, if they come first. */
 RD_API int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err);
+
+/* Catching failures; docs/failures.md explains each way. These calls are safe on any thread, and do not wait for the
+ * disk: what they save becomes durable in the background, and a flush waits for it. */
+#define RD_ARMED_RECORDER 0x1u
+#define RD_ARMED_OVERFLOW 0x2u
+#define RD_ARMED_EXCEPTION 0x4u
+#define RD_ARMED_WATCHER 0x8u
+/* The RD_ARMED_ bits of the current config. */
+RD_API uint32_t rd_armed(struct rd_dumper *dumper);
+
+/* Save what the flight recorder holds, and the rest of this step. 1, or 0 if `max_triggers` are used up. */
+RD_API int rd_trigger(struct rd_dumper *dumper, const char *cause, struct rd_error *err);
+
+/* Report that this tap's op has failed, which saves the tensors of its latest call. `stack` stands for the host's call
+ * stack, and may be NULL. For a failure that is known only by stream and task, see rd_global_exception_add. */
+RD_API int rd_exception(struct rd_tap *tap, const char *message, const char *stack, struct rd_error *err);
+
+/* In the watcher scene, dump the memory of `watched` again, as it is after the op of `after`; otherwise do nothing.
+ * rd_dump_op does this itself, so a watched op's outputs must stay allocated until the step ends. It takes a lock. */
+RD_API int rd_watch(struct rd_tap *after, struct rd_tap *watched, const struct rd_tensor *tensor, struct rd_error *err);
 
 /* Store a named blob or text of at most 2 GiB with the run, such as the model's graph. `media_type` may be NULL.
  * It is written within the call, and durable after the next flush. Any thread. */
@@ -228,6 +253,7 @@ struct rd_counters {
     uint64_t arena_high_water_bytes;
     uint64_t staging_high_water_bytes;
     const char *io_path; /* Static text, such as "io_uring, registered buffers, O_DIRECT". */
+    uint64_t triggers;
 };
 
 /* Fill `counters`, whose `size` the caller sets. Any thread. */

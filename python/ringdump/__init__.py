@@ -6,6 +6,7 @@ x = run.get("lm_head", step=7, kind="output")
 """
 
 from ringdump._core import VERSION as __version__
+from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, DumpWarning, Summary, Ticket
 from ringdump._model import attach, tap
 from ringdump._reader import MissingRecordError, Run, open
@@ -14,6 +15,7 @@ __all__ = [
     "DumpWarning",
     "Dumper",
     "MissingRecordError",
+    "NonFiniteError",
     "Run",
     "Summary",
     "Ticket",

@@ -1,22 +1,22 @@
 """The Dumper: lifetimes, exceptions and warnings over the C engine."""
 
 import atexit
+import functools
 import json
 import operator
 import os
 import sys
+import threading
 import time
+import traceback
 import warnings
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from ringdump import _core
+from ringdump._options import Config, StrPath, layers_of
 from ringdump._sources import Source, source_of
-
-StrPath: TypeAlias = "str | os.PathLike[str]"
-Config: TypeAlias = "StrPath | Mapping[str, Any] | None"
 
 _EXIT_PATIENCE_SECONDS = 120.0
 
@@ -33,6 +33,7 @@ class Summary:
     bytes: int
     dropped: int
     skipped: int
+    triggers: int
     blocked_seconds: float
     never_fired: list[str]
     io_path: str
@@ -88,25 +89,12 @@ def count(value: Any, what: str, limit: int = 2**63) -> int:
     return number
 
 
-def _option_text(option: str, value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float):
-        return f"{value:f}"
-    if option == "file_mode" and isinstance(value, int):
-        return f"{value:o}"
-    if isinstance(value, range) and value.step == 1 and value:
-        return f"{value[0]}-{value[-1]}"
-    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else list(item))
+def c_text(text: str) -> bytes:
+    return text.encode(errors="backslashreplace").replace(b"\0", b"\\0")
 
 
-def _layers(config: Config, options: Mapping[str, Any]) -> list[tuple[str | None, bytes]]:
-    layers: list[tuple[str | None, bytes]] = []
-    if isinstance(config, Mapping):
-        layers.append((None, json.dumps(dict(config), default=os.fspath).encode()))
-    elif config is not None:
-        layers.append(("", os.fsencode(config)))
-    return layers + [(key, _option_text(key, value).encode()) for key, value in options.items() if value is not None]
+def exception_text(error: BaseException) -> bytes:
+    return c_text(traceback.format_exception_only(error)[0].strip())
 
 
 def _milliseconds(timeout: float | None) -> int:
@@ -130,15 +118,23 @@ class Dumper:
         self._complaints: set[str] = set()
         self._hooks: Hooks | None = None
         self._never_fired: list[str] = []
+        self._mark = os.urandom(8)
+        self._is_news(getattr(sys, "last_value", None))
+        self._scaler_tap: _core.Tap | None = None
         folder = None if path is None else os.fsencode(path)
-        self._core = _core.Dumper(folder, _layers(config, options), self._pending_warnings, self._put, self._complain)
+        self._core = _core.Dumper(folder, layers_of(config, options), self._pending_warnings, self._put, self._complain)
         open_dumpers.append(self)
+        if self._core.armed() & _core.ARMED_RECORDER:
+            _hook_threads()
         if sys.modules.get("torch") is not None:
             import ringdump._torch.ops  # noqa: F401  So that a compiled model can call ringdump.tap.
         self._tidy()
 
     def step(self, step: int | None = None) -> int:
-        """Begin a step, and return its number. By default it is the next, or 0 if nothing has happened yet."""
+        """Begin a step, and return its number. By default it is the next, or 0 if nothing has happened yet.
+
+        With `on_nonfinite="raise"`, it raises NonFiniteError for the step before, once that step's tensors are durable.
+        """
         self._stepped_by_hand = True
         return self._begin(step)
 
@@ -180,9 +176,20 @@ class Dumper:
             data, media_type = data.encode(), media_type or "text/plain"
         self._core.attach(name, media_type or "application/octet-stream", bytes(memoryview(data)))
 
+    def trigger(self, cause: str = "a call") -> bool:
+        """Save what the flight recorder holds, and the rest of this step. Returns False if `max_triggers` are used up."""
+        return self._core.trigger(c_text(cause))
+
+    def scaler_skipped(self, skipped: object) -> None:
+        """After each optimizer step, tell whether a loss scaler skipped it: a bool, or a tensor that is not 0 if so.
+
+        Its gradients then fire no trigger. Call it with False before the first step too. `attach` sees to a GradScaler.
+        """
+        self._scaler().hook(-1, 0, None, skipped)
+
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
-        self._core.reconfigure(_layers(config, options))
+        self._core.reconfigure(layers_of(config, options))
         if self._hooks is not None:
             self._hooks.widen()
 
@@ -200,6 +207,8 @@ class Dumper:
         """Remove any hooks, flush and seal. It can be called again, and must be after a TimeoutError."""
         if self._core.closed():
             return self.summary()
+        self._trigger_for(sys.exc_info()[1])
+        armed = self._core.armed()
         if self._hooks is not None:
             self._never_fired = self._hooks.never_fired()
             self._hooks.remove()
@@ -215,7 +224,7 @@ class Dumper:
             warn(
                 f"{summary.dropped} records were dropped and {summary.skipped} skipped: see `ringdump ls RUN --events`"
             )
-        if summary.never_fired and not summary.written:
+        if summary.never_fired and not summary.written and not armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION):
             warn("no hook fired: the model was not called, or was compiled before attach")
         return summary
 
@@ -230,10 +239,26 @@ class Dumper:
 
     def _begin(self, step: int | None) -> int:
         number = self._step + self._core.touched() if step is None else count(step, "step")
-        self._core.step(number)
         self._step = number
+        self._core.step(number)
         self._tidy()
         return number
+
+    def _is_news(self, error: BaseException | None) -> bool:
+        """Whether this is a failure that the dumper has not met yet, on its way up through modules and blocks."""
+        if not isinstance(error, Exception) or isinstance(error, _core.NonFiniteError):
+            return False
+        marks = vars(error).setdefault("_ringdump_marks", [])
+        marks.append(self._mark)
+        return bool(marks.count(self._mark) == 1)
+
+    def _trigger_for(self, error: BaseException | None) -> None:
+        if error is not None and self._core.armed() & _core.ARMED_RECORDER and self._is_news(error):
+            self._core.trigger(b"an uncaught " + exception_text(error))
+
+    def _scaler(self) -> _core.Tap:
+        self._scaler_tap = self._scaler_tap or self._core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
+        return self._scaler_tap
 
     def _tap(self, name: str, kind: str, index: int, model: str) -> _core.Tap:
         key = (name, kind, index, model)
@@ -302,9 +327,22 @@ open_dumpers: list[Dumper] = []  # The last is the one that ringdump.tap uses.
 def _close_all() -> None:
     for dumper in open_dumpers[::-1]:
         try:
+            dumper._trigger_for(getattr(sys, "last_value", None))
             dumper.close(_EXIT_PATIENCE_SECONDS)
-        except OSError as error:
+        except (OSError, _core.NonFiniteError) as error:
             warn(str(error))
+
+
+@functools.cache
+def _hook_threads() -> None:
+    earlier = threading.excepthook
+
+    def on_uncaught(arguments: threading.ExceptHookArgs) -> None:
+        for dumper in open_dumpers[:]:
+            dumper._trigger_for(arguments.exc_value)
+        earlier(arguments)
+
+    threading.excepthook = on_uncaught
 
 
 def _disown_all() -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ringdump._dumper import Config, Dumper, StrPath, open_dumpers
+from ringdump._dumper import Dumper, open_dumpers
+from ringdump._options import Config, StrPath
 
 if TYPE_CHECKING:
     import torch

@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ringdump import _core
-from ringdump._dumper import StrPath, count, kind_number, warn
+from ringdump._dumper import count, kind_number, warn
+from ringdump._options import StrPath
 from ringdump._sources import DTYPE_NAMES
 
 Record: TypeAlias = dict[str, Any]

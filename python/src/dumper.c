@@ -192,6 +192,22 @@ static PyObject *dumper_attach(struct dumper *self, PyObject *args)
     return finish(self, rd_attach(self->dumper, name, media_type, data, (size_t)nbytes, &err), &err);
 }
 
+static PyObject *dumper_trigger(struct dumper *self, PyObject *args)
+{
+    const char *cause;
+    struct rd_error err;
+    if (!PyArg_ParseTuple(args, "y", &cause) || !dumper_enter(self, false))
+        return NULL;
+    int rc = rd_trigger(self->dumper, cause, &err);
+    dumper_leave(self);
+    return rc < 0 ? raise_error(&err) : PyBool_FromLong(rc);
+}
+
+static PyObject *dumper_armed(struct dumper *self, PyObject *unused)
+{
+    return PyLong_FromUnsignedLong(self->closing ? 0 : rd_armed(self->dumper));
+}
+
 static PyObject *dumper_flush(struct dumper *self, PyObject *args)
 {
     long long timeout_ms;
@@ -229,8 +245,8 @@ static PyObject *dumper_close(struct dumper *self, PyObject *args)
     int rc = self->flushed ? 0 : rd_flush(dumper, timeout_ms, &err);
     rd_counters_get(dumper, &counters, NULL);
     bool flushed = rc != -ETIMEDOUT && rc != -EINTR;
-    if (flushed)
-        rc = rd_close(dumper, timeout_ms, &err);
+    int closed = flushed ? rd_close(dumper, timeout_ms, &err) : rc;
+    rc = closed < 0 || rc != -EDOM ? closed : rc; /* That one is given only once. */
     PyObject *result = finish(self, rc, &err);
     self->last = counters;
     self->flushed = flushed;
@@ -244,11 +260,11 @@ static PyObject *dumper_counters(struct dumper *self, PyObject *unused)
     c->size = sizeof(*c);
     if (self->dumper)
         rd_counters_get(self->dumper, c, NULL);
-    return Py_BuildValue("{sI sI sK sK sK sK sd sI sK sK ss}", "rank", c->rank, "attempt", c->attempt, "written",
+    return Py_BuildValue("{sI sI sK sK sK sK sd sI sK sK ss sK}", "rank", c->rank, "attempt", c->attempt, "written",
                          c->records, "bytes", c->bytes, "dropped", c->dropped, "skipped", c->skipped, "blocked_seconds",
                          (double)c->blocked_ns / 1e9, "ring_high_water", c->ring_high_water, "arena_high_water_bytes",
                          c->arena_high_water_bytes, "staging_high_water_bytes", c->staging_high_water_bytes, "io_path",
-                         c->io_path ? c->io_path : "");
+                         c->io_path ? c->io_path : "", "triggers", c->triggers);
 }
 
 static PyObject *dumper_touched(struct dumper *self, PyObject *unused)
@@ -273,7 +289,8 @@ static PyMethodDef methods[] = {
     {"attach", FUNCTION(dumper_attach), METH_VARARGS},  {"flush", FUNCTION(dumper_flush), METH_VARARGS},
     {"close", FUNCTION(dumper_close), METH_VARARGS},    {"counters", FUNCTION(dumper_counters), METH_NOARGS},
     {"touched", FUNCTION(dumper_touched), METH_NOARGS}, {"closed", FUNCTION(dumper_closed), METH_NOARGS},
-    {"disown", FUNCTION(dumper_disown), METH_NOARGS},   {NULL},
+    {"disown", FUNCTION(dumper_disown), METH_NOARGS},   {"trigger", FUNCTION(dumper_trigger), METH_VARARGS},
+    {"armed", FUNCTION(dumper_armed), METH_NOARGS},     {NULL},
 };
 static PyType_Slot slots[] = {{Py_tp_new, dumper_new}, {Py_tp_methods, methods}, {Py_tp_dealloc, dumper_free}, {0}};
 PyType_Spec dumper_spec = {"ringdump._core.Dumper", sizeof(struct dumper), 0, 0, slots};

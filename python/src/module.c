@@ -4,17 +4,18 @@
 #include "cli.h"
 
 PyTypeObject *tap_type, *ticket_type;
+static PyObject *nonfinite_error;
 
 PyObject *raise_error(const struct rd_error *err)
 {
     if (PyErr_Occurred())
         return NULL;
     int code = -err->code;
-    bool input = code == EINVAL || code == EOVERFLOW || code == EILSEQ || code == ENAMETOOLONG;
+    bool input = code == EDOM || code == EINVAL || code == EOVERFLOW || code == EILSEQ || code == ENAMETOOLONG;
     PyObject *text = PyUnicode_DecodeFSDefault(err->message);
     PyObject *value = input || !text ? Py_XNewRef(text) : Py_BuildValue("iO", code, text);
     if (value)
-        PyErr_SetObject(input ? PyExc_ValueError : PyExc_OSError, value);
+        PyErr_SetObject(code == EDOM ? nonfinite_error : input ? PyExc_ValueError : PyExc_OSError, value);
     Py_XDECREF(text);
     Py_XDECREF(value);
     return NULL;
@@ -65,6 +66,17 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
     return type && PyModule_AddType(module, type) == 0 ? type : NULL;
 }
 
+static bool add_constants(PyObject *module)
+{
+#define ADD(name) (PyModule_AddIntConstant(module, #name, RD_##name) == 0)
+    nonfinite_error = PyErr_NewExceptionWithDoc("ringdump.NonFiniteError",
+                                                "A dumped tensor held a NaN or an infinity, and on_nonfinite is raise.",
+                                                PyExc_FloatingPointError, NULL);
+    return nonfinite_error && PyModule_AddObjectRef(module, "NonFiniteError", nonfinite_error) == 0 &&
+           ADD(TAP_BY_NAME) && ADD(TAP_SCALER) && ADD(ARMED_RECORDER) && ADD(ARMED_OVERFLOW) && ADD(ARMED_EXCEPTION) &&
+           ADD(ARMED_WATCHER);
+}
+
 static PyMethodDef functions[] = {
     {"main", run_command, METH_O},
     {"trust", trust_types, METH_VARARGS},
@@ -80,8 +92,7 @@ PyMODINIT_FUNC PyInit__core(void)
     if (module && add_type(module, &dumper_spec) && add_type(module, &cursor_spec) &&
         (tap_type = add_type(module, &tap_spec)) && (ticket_type = add_type(module, &ticket_spec)) &&
         add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) && add_names(module, "KINDS", rd_kind_name, 0) &&
-        PyModule_AddIntConstant(module, "TAP_BY_NAME", RD_TAP_BY_NAME) == 0 &&
-        PyModule_AddStringConstant(module, "VERSION", rd_version()) == 0)
+        add_constants(module) && PyModule_AddStringConstant(module, "VERSION", rd_version()) == 0)
         return module;
     Py_XDECREF(module);
     return NULL;

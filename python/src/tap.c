@@ -9,8 +9,9 @@ static void release_ticket(void *ticket)
     atomic_store_explicit(&((struct ticket *)ticket)->done, true, memory_order_release);
 }
 
-/* True, False for a drop, or an exception. A negative step means the current one, and its next call. */
-static PyObject *submit(struct tap *self, struct rd_tensor *t, long long step, long long call, PyObject *ticket)
+/* True, False for a drop, or an exception. A negative step means the current one, and its next call.
+ * `how` is NULL, a ticket to borrow with, or the tap after which this one is watched. */
+static PyObject *submit(struct tap *self, struct rd_tensor *t, long long step, long long call, PyObject *how)
 {
     int64_t elements = 1;
     for (uint32_t i = 0; i < t->ndim; i++)
@@ -23,7 +24,9 @@ static PyObject *submit(struct tap *self, struct rd_tensor *t, long long step, l
     if (!dumper_enter(self->owner, elements >= LONG_COPY_ELEMENTS || !self->fired || t->device != RD_DEVICE_HOST))
         return NULL;
     struct rd_error err;
-    int rc = ticket ? rd_dump_borrowed(self->tap, t, release_ticket, ticket, &err) : rd_dump(self->tap, t, &err);
+    int rc = !how                        ? rd_dump(self->tap, t, &err)
+             : Py_IS_TYPE(how, tap_type) ? rd_watch(((struct tap *)how)->tap, self->tap, t, &err)
+                                         : rd_dump_borrowed(self->tap, t, release_ticket, how, &err);
     dumper_leave(self->owner);
     self->fired = true;
     return rc == 0 || rc == -EAGAIN ? PyBool_FromLong(rc == 0) : raise_error(&err);
@@ -75,20 +78,19 @@ static PyObject *tap_hook(struct tap *self, PyObject *const *args, Py_ssize_t co
     return result ? Py_NewRef(Py_None) : NULL;
 }
 
-/* put(source, step, call, attributes, stream, ticket): dump what Python has checked. */
+/* put(source, step, call, attributes, stream, how): dump what Python has checked. */
 static PyObject *tap_put(struct tap *self, PyObject *args)
 {
-    PyObject *source, *stream, *ticket;
+    PyObject *source, *stream, *how;
     long long step, call;
     unsigned attributes;
     struct described d;
-    if (!PyArg_ParseTuple(args, "OLLIOO", &source, &step, &call, &attributes, &stream, &ticket) ||
-        !describe(source, &d))
+    if (!PyArg_ParseTuple(args, "OLLIOO", &source, &step, &call, &attributes, &stream, &how) || !describe(source, &d))
         return NULL;
     if (stream != Py_None && !(d.tensor.stream = PyLong_AsVoidPtr(stream)) && PyErr_Occurred())
         return NULL;
     d.tensor.attributes = attributes ? attributes : self->attributes;
-    return submit(self, &d.tensor, step, call, Py_IS_TYPE(ticket, ticket_type) ? ticket : NULL);
+    return submit(self, &d.tensor, step, call, Py_IS_TYPE(how, ticket_type) || Py_IS_TYPE(how, tap_type) ? how : NULL);
 }
 
 static PyObject *tap_skip(struct tap *self, PyObject *args)
@@ -99,6 +101,15 @@ static PyObject *tap_skip(struct tap *self, PyObject *args)
         return NULL;
     self->fired = true;
     return !usable(self) || rd_skip(self->tap, reason, &err) == 0 ? Py_NewRef(Py_None) : raise_error(&err);
+}
+
+static PyObject *tap_exception(struct tap *self, PyObject *args)
+{
+    const char *message, *stack;
+    struct rd_error err;
+    if (!PyArg_ParseTuple(args, "yy", &message, &stack))
+        return NULL;
+    return !usable(self) || rd_exception(self->tap, message, stack, &err) == 0 ? Py_NewRef(Py_None) : raise_error(&err);
 }
 
 static PyObject *tap_selected(struct tap *self, PyObject *unused)
@@ -123,10 +134,15 @@ static void tap_free(struct tap *self)
 }
 
 static PyMethodDef tap_methods[] = {
-    {"dump", FUNCTION(tap_dump), METH_FASTCALL},       {"hook", FUNCTION(tap_hook), METH_FASTCALL},
-    {"put", FUNCTION(tap_put), METH_VARARGS},          {"skip", FUNCTION(tap_skip), METH_VARARGS},
-    {"selected", FUNCTION(tap_selected), METH_NOARGS}, {"enabled", FUNCTION(tap_enabled), METH_NOARGS},
-    {"fired", FUNCTION(tap_fired), METH_NOARGS},       {NULL},
+    {"dump", FUNCTION(tap_dump), METH_FASTCALL},
+    {"hook", FUNCTION(tap_hook), METH_FASTCALL},
+    {"put", FUNCTION(tap_put), METH_VARARGS},
+    {"skip", FUNCTION(tap_skip), METH_VARARGS},
+    {"selected", FUNCTION(tap_selected), METH_NOARGS},
+    {"enabled", FUNCTION(tap_enabled), METH_NOARGS},
+    {"fired", FUNCTION(tap_fired), METH_NOARGS},
+    {"exception", FUNCTION(tap_exception), METH_VARARGS},
+    {NULL},
 };
 static PyType_Slot tap_slots[] = {{Py_tp_methods, tap_methods}, {Py_tp_dealloc, tap_free}, {0}};
 PyType_Spec tap_spec = {"ringdump._core.Tap", sizeof(struct tap), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION, tap_slots};

@@ -254,6 +254,57 @@ START_TEST(a_buffer_goes_to_a_named_file_after_the_work_that_makes_it)
     gear_free(&g, memory);
 }
 
+START_TEST(the_recorder_saves_small_and_large_tensors_as_they_were)
+{
+    open_gear(_i);
+    static uint32_t many[100000];
+    struct rd_dumper *d = open_run("keep_last", "1");
+    void *memory = gear_alloc(&g, sizeof(many));
+    struct rd_tensor small = word_tensor(memory, g.stream),
+                     large = gear_tensor(&g, memory, RD_U32, &(int64_t){rd_countof(many)}, 1);
+    for (uint32_t step = 0; step < 4; step++) {
+        ok(rd_step(d, step, &err));
+        fill(&g, g.stream, memory, step, rd_countof(many));
+        ok(rd_dump(tap_of(d, "small"), &small, &err));
+        ok(rd_dump(tap_of(d, "large"), &large, &err));
+        expect(step != 2 || rd_trigger(d, "asked", &err) == 1);
+    }
+    finish(d, RD_CLEAN);
+    expect_listing("0: small~ large~ 1: small large 2: small large 3: small~ large~");
+    for (struct reading r = read_run(FILTER(.flags = RD_FILTER_STEPS, .first_step = 1, .last_step = 2));
+         read_next(&r);) {
+        for (size_t i = 0; i < rd_countof(many); i++)
+            many[i] = (uint32_t)r.record->step;
+        expect_payload(&r, many, r.record->nbytes);
+    }
+    gear_free(&g, memory);
+}
+
+/* The op "b" writes one word past its own output, into that of "a". */
+START_TEST(the_watcher_names_the_op_that_wrote_out_of_bounds)
+{
+    open_gear(_i);
+    struct rd_dumper *d = open_scene("'dump_scene': 'watcher', 'dump_list': [{'watcher_nodes': ['a']}]");
+    void *memory = gear_alloc(&g, 2 * sizeof(words));
+    struct rd_tensor own = word_tensor(memory, g.stream), neighbour = own;
+    neighbour.offset_bytes = sizeof(words);
+    for (uint32_t step = 0; step < 2; step++) {
+        ok(rd_step(d, step, &err));
+        for (uint32_t i = 0; i < 4; i++) {
+            struct rd_op *op;
+            ok(rd_op_get(
+                d, &(struct rd_op_info){sizeof(struct rd_op_info), 0, (char[]){"axbc"[i], 0}, "m", .output_count = 1},
+                &op, &err));
+            fill(&g, g.stream, memory, 10 * step + i, !i ? 2 * WORDS : i == 2 && step == 1 ? WORDS + 1 : WORDS);
+            ok(rd_dump_op(op, &(struct rd_op_call){sizeof(struct rd_op_call), .outputs = i ? &own : &neighbour}, &err));
+        }
+    }
+    finish(d, RD_CLEAN);
+    expect_listing("0: a x_To_a b_To_a c_To_a 1: a x_To_a b_To_a c_To_a");
+    expect(count_events("change", "") == 1 && count_events("change", "a changed after b") == 1);
+    gear_free(&g, memory);
+}
+
 START_TEST(a_stalled_stream_holds_up_neither_the_host_nor_another_stream)
 {
     open_gear(_i);
@@ -367,20 +418,10 @@ START_TEST(a_captured_stream_is_a_skip_and_draining_does_not_ruin_its_graph)
     expect(!read_next(&r) && count_events("skip", "CUDA graph") == 1);
 }
 
-/* In a child, since a runtime that has started does not survive Check's forks. */
-static void probe(void *type)
-{
-    _exit(!gear_open(&g, *(uint32_t *)type, &err));
-}
-
 void conformance_tests(Suite *suite)
 {
     for (uint32_t type = 0; type < RD_DEVICE_END; type++) {
-        const char *lack = in_child(probe, &type) ? "there is no such device here" : NULL;
-#ifdef __SANITIZE_THREAD__
-        lack = type == RD_DEVICE_HOST ? NULL : "TSan cannot see into its runtime";
-#endif
-        TCase *tc = add_case(suite, rd_device_name(type), lack);
+        TCase *tc = add_case(suite, rd_device_name(type), lack_of_device(type));
         const TTest *tests[] = {
             a_dump_holds_the_fill_of_a_slow_kernel_though_it_is_overwritten_and_freed,
             every_dtype_comes_back_with_scalars_and_empty_tensors,
@@ -389,6 +430,8 @@ void conformance_tests(Suite *suite)
             threads_with_their_own_streams_block_and_lose_nothing,
             threads_with_their_own_streams_drop_and_the_run_counts_it,
             a_buffer_goes_to_a_named_file_after_the_work_that_makes_it,
+            the_recorder_saves_small_and_large_tensors_as_they_were,
+            the_watcher_names_the_op_that_wrote_out_of_bounds,
             NULL, /* The rest need streams. */
             a_stalled_stream_holds_up_neither_the_host_nor_another_stream,
             room_that_a_dropped_snapshot_had_is_not_reused_before_its_copy_ends,

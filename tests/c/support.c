@@ -39,6 +39,21 @@ int parse_config(struct rd_config **config, const char *json)
     return rd_config_parse(*config, requote(json), strlen(json), &err);
 }
 
+struct rd_dumper *open_scene(const char *members)
+{
+    char json[1024];
+    struct rd_config *config;
+    struct rd_dumper *d;
+    snprintf(json, sizeof(json),
+             "{'ringdump': {'arena_size': '1MiB', 'staging_size': '256KiB', 'keep_size': '1MiB'}, 'dump': "
+             "{'dump_path': 'run', %s}}",
+             members);
+    ok(parse_config(&config, json));
+    ok(rd_open(&d, NULL, config, &err));
+    rd_config_destroy(config);
+    return d;
+}
+
 struct rd_tap *tap_of(struct rd_dumper *d, const char *name)
 {
     struct rd_tap *tap;
@@ -183,6 +198,24 @@ uint64_t count_events(const char *type, const char *words)
     }
     json_decref(events);
     return total;
+}
+
+void expect_listing(const char *expected)
+{
+    char listing[2048] = "";
+    int64_t step = -1;
+    for (struct reading r = read_run(NULL); read_next(&r); step = r.record->step) {
+        const struct rd_record *x = r.record;
+        expect(strlen(listing) < sizeof(listing) - 64);
+        if (x->step != step)
+            snprintf(strchr(listing, 0), 16, "%s%d:", *listing ? " " : "", (int)x->step);
+        snprintf(strchr(listing, 0), 40, " %s%s%s", x->name,
+                 x->kind == RD_KIND_INPUT       ? "<"
+                 : x->kind == RD_KIND_WORKSPACE ? "w"
+                                                : "",
+                 x->payload == RD_PAYLOAD_PRESENT ? "" : "~");
+    }
+    ck_assert_str_eq(listing, expected);
 }
 
 void expect_verdict(int verdict)

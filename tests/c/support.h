@@ -42,6 +42,9 @@ void config_tests(Suite *suite);
 void select_tests(Suite *suite);
 void global_tests(Suite *suite);
 void quota_tests(Suite *suite);
+void recorder_tests(Suite *suite);
+void scene_tests(Suite *suite);
+void signal_tests(Suite *suite);
 
 /* Open "run" with small pools, and with these pairs of option and value. */
 #define open_run(...) \
@@ -51,6 +54,8 @@ struct rd_dumper *open_with(const char *const *options);
 const char *requote(const char *json);
 /* A new config, which is there even if the JSON is refused. */
 int parse_config(struct rd_config **config, const char *json);
+/* Open "run" with small pools, and with these members of a `dump` object. */
+struct rd_dumper *open_scene(const char *members);
 struct rd_tap *tap_of(struct rd_dumper *d, const char *name);
 struct rd_counters counters_of(struct rd_dumper *d);
 
@@ -79,6 +84,8 @@ struct rd_status run_status(void);
 json_t *run_events(const char *type);
 uint64_t count_events(const char *type, const char *words);
 
+/* The records as "0: a b~ 1: c<": each step, and its names. < is an input, w a workspace, and ~ has no payload. */
+void expect_listing(const char *expected);
 void expect_verdict(int verdict);
 /* Every sealed segment obeys the safetensors rules, and none is left partial. */
 void expect_sealed(void);

@@ -18,6 +18,21 @@ static const char slow_ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n"
                                "  setp.ne.u32 %p, %n, 0; @%p bra FILL;\n"
                                "  ret;\n}\n";
 
+/* In a child, since a runtime that has started does not survive Check's forks. */
+static void probe(void *type)
+{
+    _exit(!gear_open(&(struct gear){0}, *(uint32_t *)type, &err));
+}
+
+const char *lack_of_device(uint32_t type)
+{
+#ifdef __SANITIZE_THREAD__
+    if (type != RD_DEVICE_HOST)
+        return "TSan cannot see into its runtime";
+#endif
+    return in_child(probe, &type) ? "there is no such device here" : NULL;
+}
+
 static void *find(struct gear *g, const char *name)
 {
     void *function = g->cl ? dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), name) : NULL;
@@ -80,7 +95,8 @@ void gate_close(struct gear *g, void *stream, struct gate *gate)
         return;
     }
     gate->event = ((void *(*)(void *, int32_t *))find(g, "clCreateUserEvent"))(g->context, &status);
-    expect(!status && !g->cl->EnqueueBarrierWithWaitList(stream, 1, &gate->event, NULL));
+    /* The barrier's event is kept, since PoCL 3.1 crashes on failing one that no one holds. */
+    expect(!status && !g->cl->EnqueueBarrierWithWaitList(stream, 1, &gate->event, &(void *){NULL}));
 }
 
 void gate_open(struct gear *g, struct gate *gate)
@@ -88,4 +104,9 @@ void gate_open(struct gear *g, struct gate *gate)
     gate->open = true;
     if (g->cl)
         expect(!((int32_t(*)(void *, int32_t))find(g, "clSetUserEventStatus"))(gate->event, 0));
+}
+
+void gate_fail(struct gear *g, struct gate *gate)
+{
+    expect(!((int32_t(*)(void *, int32_t))find(g, "clSetUserEventStatus"))(gate->event, -5));
 }

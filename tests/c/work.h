@@ -5,6 +5,9 @@
 #include "gear.h"
 #include "support.h"
 
+/* Why the tests cannot use a device, or NULL. */
+const char *lack_of_device(uint32_t type);
+
 /* A kernel that spins for a tenth of a second or so, and then fills `count` words. */
 void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
 void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
@@ -18,6 +21,8 @@ struct gate {
     _Atomic bool open;
 };
 void gate_close(struct gear *g, void *stream, struct gate *gate);
+/* OpenCL only: fail all that waits at it. */
+void gate_fail(struct gear *g, struct gate *gate);
 void gate_open(struct gear *g, struct gate *gate);
 
 #endif

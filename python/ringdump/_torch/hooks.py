@@ -90,10 +90,12 @@ def _hook_traced(tensor: Tensor, ticket: Tensor, index: int) -> None:
 
 
 class ModuleHook(Hook):
-    def __init__(self, attachment: "Attachment", name: str, op_type: str, side: str, flags: int) -> None:
+    def __init__(
+        self, attachment: "Attachment", name: str, op_type: str, side: str, flags: int, capture: set[str]
+    ) -> None:
         self.attachment, self.dumper = attachment, attachment.dumper
         self.name, self.op_type, self.flags = name, op_type, flags
-        self.kinds = [kind if kind in attachment.capture else None for kind in (side, f"grad_{side}")]
+        self.kinds = [kind if kind in capture else None for kind in (side, f"grad_{side}")]
         self.wants_gradients = self.kinds[1] is not None
         self.id = ops.register(self)
         self.step, self.call = -1, 0
@@ -191,6 +193,8 @@ class ModuleHook(Hook):
     def run_compiled(self, tensors: list[Tensor], paths: list[str], grad_enabled: bool) -> tuple[int, int] | None:
         if self.attachment.paused:
             return None
+        if self.attachment.armed & _core.ARMED_WATCHER:
+            self.dumper._complain(None, TypeError("the watcher sees nothing of compiled modules"))
         self.paths.update(enumerate(paths))
         if in_backward_id() != -1:
             return self.place_recomputation(grad_enabled)
@@ -224,9 +228,13 @@ class OutputHook(ModuleHook):
             self.run(output, None if self.flags else args)
 
 
+def arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if len(args) == 1 and not kwargs else {str(i): arg for i, arg in enumerate(args)} | kwargs
+
+
 class InputHook(ModuleHook):
     def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        value = args[0] if len(args) == 1 and not kwargs else {str(i): arg for i, arg in enumerate(args)} | kwargs
+        value = arguments_of(args, kwargs)
         if is_compiling():
             self.trace(value)
         else:

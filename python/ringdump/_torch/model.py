@@ -12,8 +12,10 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core
-from ringdump._dumper import Config, Dumper, StrPath, open_dumpers, warn
-from ringdump._torch import ops
+from ringdump._dumper import Dumper, open_dumpers, warn
+from ringdump._options import Config, StrPath
+from ringdump._torch import ops, scaler
+from ringdump._torch.failures import FailureHook, WatchHook
 from ringdump._torch.hooks import Hook, InputHook, ModuleHook, OutputHook
 from ringdump._torch.parameters import Parameter
 from ringdump._torch.tensors import flatten
@@ -104,6 +106,10 @@ class Attachment:
         self.dumper, self.capture, self.model_name = dumper, capture, model_name
         self.paused = False
         self.step = -1
+        self.armed = 0
+        self.modules: list[tuple[str, nn.Module]] = []
+        self.scene_hooks: set[type[ModuleHook]] = set()
+        self.watched: dict[_core.Tap, torch.Tensor] = {}
         self.handles: list[RemovableHandle] = []
         self.leaf_handles: list[RemovableHandle] = []
         self.hooks: list[ModuleHook] = []
@@ -114,40 +120,59 @@ class Attachment:
         self.leave_handle: RemovableHandle | None = None
 
     def hook(self, model: nn.Module, everything: bool) -> None:
-        modules = list(_walk(model, "", set()))
-        tree = [{"name": name, "type": _class_name(module)} for name, module in modules]
+        self.modules = list(_walk(model, "", set()))
+        tree = [{"name": name, "type": _class_name(module)} for name, module in self.modules]
         self.dumper.attach("modules", json.dumps(tree), "application/json")
-        self.add_parameters(modules)
-        self.add_modules(modules, everything)
+        self.add_kinds(self.capture, everything)
+        self.arm()
         self.handles.append(model.register_forward_pre_hook(_Enter(self), prepend=True))
         if self.reduces and "param_grad" in self.capture:
             self.leave_handle = model.register_forward_hook(_Leave(self))
             self.handles.append(self.leave_handle)
         self.rehook_parameters()
+        scaler.listen(self.dumper)
 
-    def add_parameters(self, modules: list[tuple[str, nn.Module]]) -> None:
+    def callable_modules(self) -> Iterator[tuple[nn.Module, str, str, int]]:
+        """Each with its op's name, type and flags."""
+        leaves = [module for _, module in self.modules if _is_leaf(module)]
+        hidden = {id(inner) for module in leaves for inner in module.modules() if inner is not module}
+        for name, module in self.modules:
+            if id(module) not in hidden and type(module).forward is not nn.Module.forward:
+                flags = 0 if _is_leaf(module) else _core.TAP_BY_NAME
+                yield module, name or _class_name(module), _class_name(module), flags
+
+    def add_kinds(self, kinds: set[str], everything: bool) -> None:
         known: dict[int, Parameter] = {}
-        for name, module in modules if self.capture & {"param", "param_grad"} else []:
+        for name, module in self.modules if kinds & {"param", "param_grad"} else []:
             for attribute, value in module.named_parameters(recurse=False, remove_duplicate=False):
                 if id(value) not in known:
-                    known[id(value)] = Parameter(self, module, attribute)
+                    known[id(value)] = Parameter(self, module, attribute, kinds)
                 known[id(value)].add_name(f"{name}.{attribute}" if name else attribute, _class_name(module))
-        self.parameters = list(known.values())
-
-    def add_modules(self, modules: list[tuple[str, nn.Module]], everything: bool) -> None:
-        hidden = {
-            id(inner) for _, module in modules if _is_leaf(module) for inner in module.modules() if inner is not module
-        }
-        for name, module in modules:
-            if id(module) in hidden or type(module).forward is nn.Module.forward:
-                continue
-            flags = 0 if _is_leaf(module) else _core.TAP_BY_NAME
+        self.parameters += known.values()
+        for module, name, op_type, flags in self.callable_modules():
             for side, hook_type in (("input", InputHook), ("output", OutputHook)):
-                if self.capture & {side, f"grad_{side}"}:
-                    self.spare.append(
-                        (module, hook_type(self, name or _class_name(module), _class_name(module), side, flags))
-                    )
+                if kinds & {side, f"grad_{side}"}:
+                    self.spare.append((module, hook_type(self, name, op_type, side, flags, kinds)))
         self.install(lambda hook: everything or any(tap and tap.enabled() for tap in hook.taps_at(0, "")))
+
+    def arm(self) -> None:
+        """Add what the config's scene needs, whatever `capture` says."""
+        self.armed = armed = self.dumper._core.armed()
+        needed = {"input", "output"} if armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION) else set()
+        needed |= {"output", "param"} if armed & _core.ARMED_WATCHER else set()
+        if missing := needed - self.capture:
+            self.capture = self.capture | missing
+            self.add_kinds(missing, everything=True)
+        for hook_type, side, bits in (
+            (FailureHook, "input", _core.ARMED_EXCEPTION | _core.ARMED_RECORDER),
+            (WatchHook, "output", _core.ARMED_WATCHER),
+        ):
+            if armed & bits and hook_type not in self.scene_hooks:
+                self.scene_hooks.add(hook_type)
+                for module, name, op_type, flags in self.callable_modules():
+                    hook = hook_type(self, name, op_type, side, flags, {side})
+                    always = hook_type is FailureHook
+                    self.handles.append(module.register_forward_hook(hook, with_kwargs=True, always_call=always))
 
     def install(self, wanted: Callable[[ModuleHook], bool]) -> None:
         spare, self.spare = self.spare, []
@@ -183,6 +208,9 @@ class Attachment:
         if self.step == dumper._step:
             return
         self.step = dumper._step
+        self.watched.clear()
+        if self.armed != dumper._core.armed():
+            self.arm()
         while self.leaf_handles:
             self.leaf_handles.pop().remove()
         self.rehook_parameters()
@@ -204,8 +232,8 @@ class Attachment:
         self.leaf_handles.append(handle)
 
     def never_fired(self) -> list[str]:
-        silent = []
-        for hook in self.hooks:
+        silent: list[str] = []
+        for hook in self.hooks if not self.armed & _core.ARMED_WATCHER else []:
             for side, kind in enumerate(hook.kinds):
                 taps = [tap for pair in hook.taps.values() if (tap := pair[side]) is not None]
                 silent += [f"{hook.name}:{kind}"] if _is_silent(taps) else []
@@ -219,7 +247,8 @@ class Attachment:
             handle.remove()
         for parameter in self.parameters:
             parameter.unhook()
-        self.hooks, self.spare, self.parameters = [], [], []
+        self.hooks, self.spare, self.parameters, self.modules, self.watched = [], [], [], [], {}
+        scaler.leave(self.dumper)
 
 
 def _is_silent(taps: list[_core.Tap]) -> bool:

@@ -14,12 +14,10 @@ if TYPE_CHECKING:
 class Parameter:
     """One parameter. A tied one has several names, and goes by the first that the config selects."""
 
-    def __init__(self, attachment: "Attachment", module: torch.nn.Module, attribute: str) -> None:
+    def __init__(self, attachment: "Attachment", module: torch.nn.Module, attribute: str, capture: set[str]) -> None:
         self.attachment, self.module, self.attribute = attachment, module, attribute
         self.names: list[str] = []
-        self.taps: dict[str, list[_core.Tap]] = {
-            kind: [] for kind in ("param", "param_grad") if kind in attachment.capture
-        }
+        self.taps: dict[str, list[_core.Tap]] = {kind: [] for kind in ("param", "param_grad") if kind in capture}
         self.hooked: torch.Tensor | None = None
         self.handle: RemovableHandle | None = None
 
@@ -34,9 +32,11 @@ class Parameter:
         return self.module._parameters.get(self.attribute)
 
     def dump(self, kind: str, tensor: torch.Tensor | None) -> None:
-        for tap in self.taps[kind]:
+        for tap in self.taps.get(kind, ()):
             if tap.selected():
                 tap.hook(-1, 0, None, tensor)
+                if kind == "param" and tensor is not None and self.attachment.armed & _core.ARMED_WATCHER:
+                    self.attachment.watched[tap] = tensor
                 return
 
     def on_accumulated(self, parameter: torch.Tensor) -> None:
@@ -47,7 +47,7 @@ class Parameter:
         parameter = self.current()
         if parameter is self.hooked or parameter is None or torch.nn.parameter.is_lazy(parameter):
             return
-        if parameter.requires_grad and parameter.is_leaf:
+        if parameter.requires_grad and parameter.is_leaf and "param_grad" in self.taps:
             self.unhook()
             self.hooked, self.handle = parameter, parameter.register_post_accumulate_grad_hook(self.on_accumulated)
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-from ringdump._dumper import Dumper, StrPath, Summary, warn
+from ringdump._dumper import Dumper, Summary, warn
 from ringdump._model import attach
+from ringdump._options import StrPath
 from ringdump._torch.model import Attachment
 
 

@@ -1,0 +1,34 @@
+"""From a config and keywords to the layers of text that the engine takes."""
+
+import json
+import os
+import signal
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+StrPath: TypeAlias = "str | os.PathLike[str]"
+Config: TypeAlias = "StrPath | Mapping[str, Any] | None"
+
+
+def _option_text(option: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return f"{Decimal(str(value)):f}"
+    if isinstance(value, signal.Signals):
+        return value.name
+    if option == "file_mode" and isinstance(value, int):
+        return f"{value:o}"
+    if isinstance(value, range) and value.step == 1 and value:
+        return f"{value[0]}-{value[-1]}"
+    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else list(item))
+
+
+def layers_of(config: Config, options: Mapping[str, Any]) -> list[tuple[str | None, bytes]]:
+    layers: list[tuple[str | None, bytes]] = []
+    if isinstance(config, Mapping):
+        layers.append((None, json.dumps(dict(config), default=os.fspath).encode()))
+    elif config is not None:
+        layers.append(("", os.fsencode(config)))
+    return layers + [(key, _option_text(key, value).encode()) for key, value in options.items() if value is not None]

@@ -1,0 +1,54 @@
+"""Hearing from every GradScaler which steps it skipped, with no wait for the device.
+
+A scaler has no hooks, and an optimizer's do not fire on a skipped step. So while a model is attached, two of the
+scaler's methods are wrapped.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ringdump._dumper import Dumper
+
+_listeners: list[Dumper] = []
+_originals: dict[tuple[type, str], Any] = {}
+
+
+def _on_scale(scaler: Any, dumper: Dumper) -> None:
+    dumper._scaler()
+
+
+def _on_update(scaler: Any, dumper: Dumper) -> None:
+    found = [t for state in scaler._per_optimizer_states.values() for t in state["found_inf_per_device"].values()]
+    if found:
+        dumper.scaler_skipped(sum((t.to(found[0].device, non_blocking=True) for t in found[1:]), found[0]))
+
+
+def _wrap(method: Any, tell: Callable[[Any, Dumper], None]) -> Any:
+    @functools.wraps(method)
+    def wrapper(scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        for dumper in _listeners if not torch.compiler.is_compiling() and scaler.is_enabled() else ():
+            if not dumper._core.closed():
+                tell(scaler, dumper)
+        return method(scaler, *args, **kwargs)
+
+    return wrapper
+
+
+def listen(dumper: Dumper) -> None:
+    _listeners.append(dumper)
+    for cls in (torch.amp.GradScaler, *torch.amp.GradScaler.__subclasses__()):
+        for name, tell in (("scale", _on_scale), ("update", _on_update)):
+            if name in vars(cls) and (cls, name) not in _originals:
+                _originals[cls, name] = vars(cls)[name]
+                setattr(cls, name, _wrap(vars(cls)[name], tell))
+
+
+def leave(dumper: Dumper) -> None:
+    if dumper in _listeners:
+        _listeners.remove(dumper)
+    while _originals and not _listeners:
+        (cls, name), method = _originals.popitem()
+        setattr(cls, name, method)
