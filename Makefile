@@ -14,9 +14,9 @@ ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 # Callbacks often ignore a parameter, and structs are filled from their first few members on purpose.
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
 	-Wno-missing-field-initializers -Wno-missing-braces $(if $(WERROR),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -Iring -Iengine -Ibench -fopenmp-simd
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -Iring -Iengine -Ibench -isystem $(BUILD)/generated -fopenmp-simd
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(SANITIZE)
-LIBS := -luring -ljansson -lm -ldl -pthread
+LIBS := -luring -ljansson -lprotobuf-c -lm -ldl -pthread
 # Programs get jemalloc. The library never does: no packaged build of it survives dlopen.
 ALLOCATOR := $(if $(SANITIZE),,-Wl,--push-state,--no-as-needed -ljemalloc -Wl,--pop-state)
 LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(ALLOCATOR) $(LIBS)
@@ -38,10 +38,19 @@ $(BUILD)/obj/%.o: %.c
 	$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
 $(BUILD)/obj/engine/device/device.o: engine/device/kernels.cl engine/device/kernels.ptx
+$(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 
-$(BUILD)/libringdump.a: $(call objects,$(ENGINE))
+PROTO := $(BUILD)/generated/ascend.pb-c
+$(PROTO).c: engine/exchange/ascend.proto
+	@mkdir -p $(@D)
+	protoc-c -Iengine/exchange --c_out=$(@D) $<
+$(PROTO).o: $(PROTO).c
+	$(COMPILE) -w -c $< -o $@
+$(call objects,$(wildcard engine/exchange/*.c)): $(PROTO).c
+
+$(BUILD)/libringdump.a: $(call objects,$(ENGINE)) $(PROTO).o
 	rm -f $@ && $(AR) rcs $@ $^
-$(BUILD)/libringdump.so: $(call objects,$(ENGINE)) engine/ringdump.map
+$(BUILD)/libringdump.so: $(call objects,$(ENGINE)) $(PROTO).o engine/ringdump.map
 	$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=engine/ringdump.map,-z,nodelete \
 		-o $(BUILD)/$(SONAME) $(filter %.o,$^) $(LIBS)
 	ln -sf $(SONAME) $@

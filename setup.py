@@ -14,11 +14,12 @@ from setuptools.command.build_ext import build_ext
 class BuildWithMake(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if not shutil.which("pkg-config") or subprocess.call(
-            ["pkg-config", "--exists", "liburing", "jansson", "libxxhash"]
+            ["pkg-config", "--exists", "liburing", "jansson", "libxxhash", "libprotobuf-c"]
         ):
             raise SystemExit(
-                "Building ringdump needs a C compiler and three libraries. On Debian or Ubuntu:\n"
+                "Building ringdump needs a C compiler and four libraries. On Debian or Ubuntu:\n"
                 "    sudo apt-get install gcc make pkg-config python3-dev liburing-dev libjansson-dev libxxhash-dev"
+                " libprotobuf-c-dev protobuf-c-compiler"
             )
         built = Path(self.build_temp, "_core.abi3.so")
         variables = [f"BUILD={self.build_temp}", f"PYTHON_INCLUDE={sysconfig.get_path('include')}"]

@@ -28,6 +28,19 @@ void bench_snapshot(const struct bench *b);
 void bench_memory(const struct bench *b);
 void bench_select(const struct bench *b);
 void bench_stats(const struct bench *b);
+void bench_recorder(const struct bench *b);
+void bench_answers(const struct bench *b);
+void bench_index(const struct bench *b);
+
+struct fio {
+    uint64_t block_bytes;
+    int depth;
+    bool huge_pages, reads;
+};
+/* In bytes a second. */
+double run_fio(const struct bench *b, const char *path, struct fio job);
+/* The block size and depth that write fastest here, on huge pages. */
+struct fio best_fio(const struct bench *b);
 
 extern struct rd_error bench_error;
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
@@ -45,6 +58,12 @@ const char *scratch_path(const struct bench *b, const char *name);
 /* Values from -1 to 1, on huge pages that are already touched. */
 float *random_floats(size_t nbytes);
 double seconds(void);
+/* A line of /proc/self/status, such as "VmRSS:". */
+double status_mib(const char *key);
+/* Start VmHWM afresh, and return it. */
+double reset_peak_mib(void);
+/* Of the files in a folder and below it. */
+uint64_t size_of_files(const char *folder, const char *suffix);
 /* This one sorts `values`. */
 double quantile(double *values, size_t count, double share);
 double median(const double *values, size_t count);

@@ -1,11 +1,8 @@
 /* Sustained speed to the disk, beside fio and beside GraphEngine's way. Each timing ends after the last sync. */
 #include <fcntl.h>
-#include <jansson.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "bench.h"
@@ -17,42 +14,30 @@ struct source {
     struct gear gear;
     const float *host;
     void *memory;
+    char *target;
+    struct fio best;
 };
 
-static double run_fio(const struct bench *b, const struct source *source, uint64_t huge_pages)
+static double run_peer(const struct bench *b, const struct source *source, uint64_t best)
 {
-    char report[4200];
-    snprintf(report, sizeof(report), "%s", scratch_path(b, "fio.json"));
-    const char *path = scratch_path(b, "data");
-    const char *argv[] = {"fio",
-                          "--name=peer",
-                          fmt("--filename=%s", path),
-                          fmt("--size=%" PRIu64, b->run_bytes),
-                          "--rw=write",
-                          "--bs=4M",
-                          "--iodepth=8",
-                          "--ioengine=io_uring",
-                          "--direct=1",
-                          "--fixedbufs",
-                          "--end_fsync=1",
-                          "--output-format=json",
-                          fmt("--output=%s", report),
-                          NULL};
-    char *environment[] = {huge_pages ? "GLIBC_TUNABLES=glibc.malloc.hugetlb=1" : NULL, NULL};
-    pid_t child;
-    int status;
-    if (posix_spawnp(&child, "fio", NULL, NULL, (char **)argv, environment) || waitpid(child, &status, 0) < 0 || status)
-        die("fio did not run: `make deps` installs it, and it needs io_uring and 32 MiB of memlock");
-    json_t *result = json_load_file(report, 0, NULL);
-    json_t *job = json_array_get(json_object_get(result, "jobs"), 0);
-    double speed = json_number_value(json_object_get(json_object_get(job, "write"), "bw_bytes"));
-    json_decref(result);
-    return speed;
+    return run_fio(b, scratch_path(b, "data"), best ? source->best : (struct fio){4 * RD_MIB, 8});
 }
+
+/* Neither end is in the cache. */
+static double run_memcpy(const struct bench *b, const struct source *source, uint64_t nbytes)
+{
+    double start = seconds();
+    for (uint64_t at = 0; at < b->run_bytes; at += nbytes)
+        memcpy(source->target + at % SOURCE_BYTES, (const char *)source->host + at % SOURCE_BYTES, nbytes);
+    return (double)b->run_bytes / (seconds() - start);
+}
+
+static double index_bytes_each; /* In the last run of the smallest records. */
 
 static double dump_to(const struct bench *b, const struct source *source, uint64_t nbytes, const char *io)
 {
-    struct rd_dumper *d = open_dumper(scratch_path(b, "data"), NULL, (const char *[]){"io", io, NULL});
+    const char *path = scratch_path(b, "data");
+    struct rd_dumper *d = open_dumper(path, NULL, (const char *[]){"io", io, NULL});
     struct rd_tap *taps[TAPS];
     for (int i = 0; i < TAPS; i++)
         taps[i] = named_tap(d, fmt("model.layers.%d.mlp", i));
@@ -68,7 +53,10 @@ static double dump_to(const struct bench *b, const struct source *source, uint64
         must(rd_dump(taps[i % TAPS], &t, &bench_error));
     }
     must(rd_close(d, -1, &bench_error));
-    return (double)(count * nbytes) / (seconds() - start);
+    double speed = (double)(count * nbytes) / (seconds() - start);
+    if (nbytes == 256)
+        index_bytes_each = (double)size_of_files(path, ".index") / (double)count;
+    return speed;
 }
 
 static double run_ringdump(const struct bench *b, const struct source *source, uint64_t nbytes)
@@ -103,50 +91,67 @@ static double run_file_each(const struct bench *b, const struct source *source, 
     return (double)(count * nbytes) / (seconds() - start);
 }
 
+enum run { FIO, FIO_BEST, FILE_EACH, MEMCPY, NULL_SINK, B256, K4, K256, M1, M16, RUN_END };
+
+static const struct {
+    double (*run)(const struct bench *b, const struct source *source, uint64_t argument);
+    uint64_t argument;
+    const char *name;
+} runs[RUN_END] = {
+    {run_peer, false, "fio"},
+    {run_peer, true, "fio at its best"},
+    {run_file_each, 4 * RD_KIB, "a file each"},
+    {run_memcpy, RD_MIB, "memcpy"},
+    {run_null_sink, RD_MIB, "null sink, 1 MiB tensors"},
+    {run_ringdump, 256, "sustained, 256-byte tensors"},
+    {run_ringdump, 4 * RD_KIB, "sustained, 4 KiB tensors"},
+    {run_ringdump, 256 * RD_KIB, "sustained, 256 KiB tensors"},
+    {run_ringdump, RD_MIB, "sustained, 1 MiB tensors"},
+    {run_ringdump, 16 * RD_MIB, "sustained, 16 MiB tensors"},
+};
+
+static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
+{
+    static const struct {
+        enum run ours, peer;
+        double target;
+    } pairs[] = {{K4, FIO, 0.8},  {K4, FIO_BEST, 0.85}, {K4, FILE_EACH, 10}, {K256, FIO, 0.95},
+                 {M1, FIO, 0.95}, {M1, FIO_BEST, 0.95}, {M16, FIO, 0.95},    {NULL_SINK, MEMCPY, 0.6}};
+    for (size_t i = 0; i < rd_countof(pairs); i++) {
+        const double *ours = speeds[pairs[i].ours], *peer = speeds[pairs[i].peer];
+        double ratio = median_ratio(ours, peer, rounds);
+        print_result(runs[pairs[i].ours].name, fmt("%.2f GB/s", median(ours, rounds) / 1e9),
+                     fmt("%.2f GB/s %s", median(peer, rounds) / 1e9, runs[pairs[i].peer].name), fmt("%.2f", ratio),
+                     fmt("at least %g", pairs[i].target), ratio >= pairs[i].target);
+    }
+    double millions = median(speeds[B256], rounds) / 256 / 1e6;
+    print_result(runs[B256].name, fmt("%.2f M/s", millions), "", "", "at least 2", millions >= 2);
+    print_result("index for each of those", fmt("%.1f bytes", index_bytes_each), "", "", "under 100",
+                 index_bytes_each < 100);
+}
+
 void bench_disk(const struct bench *b)
 {
-    enum { FIO, FIO_HUGE, FILE_EACH, NULL_SINK, SMALL, SIZES = SMALL };
-    static const struct {
-        double (*run)(const struct bench *b, const struct source *source, uint64_t argument);
-        uint64_t argument;
-    } runs[] = {
-        {run_fio, false},
-        {run_fio, true},
-        {run_file_each, 4 * RD_KIB},
-        {run_null_sink, RD_MIB},
-        {run_ringdump, 4 * RD_KIB},
-        {run_ringdump, 256 * RD_KIB},
-        {run_ringdump, RD_MIB},
-        {run_ringdump, 16 * RD_MIB},
-    };
-    struct source source = {.host = random_floats(SOURCE_BYTES)};
+    struct source source = {
+        .host = random_floats(SOURCE_BYTES), .target = rd_pool_map(SOURCE_BYTES, true), .best = best_fio(b)};
     open_device(&source.gear, b->device);
     source.memory = b->device > RD_DEVICE_HOST ? gear_alloc(&source.gear, SOURCE_BYTES) : (void *)source.host;
     if (b->device > RD_DEVICE_HOST)
         gear_upload(&source.gear, source.memory, 0, source.host, SOURCE_BYTES);
-    double speeds[rd_countof(runs)][MAX_ROUNDS];
+    double speeds[RUN_END][MAX_ROUNDS];
     size_t rounds = (size_t)b->rounds;
     for (size_t round = 0; round <= rounds; round++) { /* The first warms both sides, and is overwritten. */
-        for (size_t turn = 0; turn < rd_countof(runs); turn++) {
-            size_t i = (round + (round % 2 ? turn : rd_countof(runs) - 1 - turn)) % rd_countof(runs);
+        for (size_t turn = 0; turn < RUN_END; turn++) {
+            size_t i = (round + (round % 2 ? turn : RUN_END - 1 - turn)) % RUN_END;
             scratch_path(b, "data");
             sync();
             speeds[i][round % rounds] = runs[i].run(b, &source, runs[i].argument);
         }
     }
-    for (size_t i = SIZES; i < rd_countof(runs); i++) {
-        const char *names[] = {"fio", "fio on huge pages", "a file each"};
-        const double targets[] = {i == SMALL ? 0.8 : 0.95, 0, 10};
-        for (size_t peer = FIO; peer <= (i == SMALL ? FILE_EACH : FIO_HUGE); peer++) {
-            double ratio = median_ratio(speeds[i], speeds[peer], rounds);
-            print_result(fmt("sustained, %" PRIu64 " KiB tensors", runs[i].argument / RD_KIB),
-                         fmt("%.2f GB/s", median(speeds[i], rounds) / 1e9),
-                         fmt("%.2f GB/s %s", median(speeds[peer], rounds) / 1e9, names[peer]), fmt("%.2f", ratio),
-                         targets[peer] ? fmt("at least %g", targets[peer]) : "", ratio >= targets[peer]);
-        }
-    }
-    print_result("null sink, 1024 KiB tensors", fmt("%.2f GB/s", median(speeds[NULL_SINK], rounds) / 1e9), "", "", "",
-                 true);
+    print_speeds(speeds, rounds);
+    printf("(fio was at its best with %" PRIu64 " MiB x %d, on huge pages)\n", source.best.block_bytes / RD_MIB,
+           source.best.depth);
     scratch_path(b, "data");
     rd_pool_unmap((void *)source.host, SOURCE_BYTES);
+    rd_pool_unmap(source.target, SOURCE_BYTES);
 }

@@ -9,9 +9,12 @@
 static const char usage[] =
     "Usage: ringdump-bench replay FILE.safetensors --out RUN --steps N [--device D] [--config FILE] [--json]\n"
     "       ringdump-bench demo [--dir DIR] [--device D]\n"
-    "       ringdump-bench all|disk|ring|snapshot|memory|select|stats [--dir DIR] [--rounds N] [--mib N]\n\n"
+    "       ringdump-bench index --out RUN --steps N\n"
+    "       ringdump-bench all|disk|ring|snapshot|memory|select|stats|recorder|answers [--dir DIR] [--rounds N] [--mib "
+    "N]\n\n"
     "replay loads a file's tensors onto a device (host, opencl or cuda), and dumps each at steps 0 to N-1.\n"
-    "demo dumps from the best device here, and verifies the run. The rest measure ringdump beside its peers:\n"
+    "demo dumps from the best device here, and verifies the run. index writes statistics of 1,000 taps, with one\n"
+    "spike and one NaN. The rest measure ringdump beside its peers, as\n"
     "medians of --rounds rotated rounds (15), each writing --mib (2048) under --dir (the working folder).\n";
 
 static const struct {
@@ -19,9 +22,10 @@ static const struct {
     void (*run)(const struct bench *b);
     bool measures;
 } parts[] = {
-    {"replay", bench_replay, false}, {"demo", bench_demo, false},        {"disk", bench_disk, true},
-    {"ring", bench_ring, true},      {"snapshot", bench_snapshot, true}, {"memory", bench_memory, true},
-    {"select", bench_select, true},  {"stats", bench_stats, true},
+    {"replay", bench_replay, false},  {"demo", bench_demo, false},        {"disk", bench_disk, true},
+    {"ring", bench_ring, true},       {"snapshot", bench_snapshot, true}, {"memory", bench_memory, true},
+    {"select", bench_select, true},   {"stats", bench_stats, true},       {"recorder", bench_recorder, true},
+    {"answers", bench_answers, true}, {"index", bench_index, false},
 };
 
 static int64_t number(const char *flag, int64_t least, int64_t most)

@@ -65,23 +65,10 @@ void bench_snapshot(const struct bench *b)
     rd_pool_unmap(target, POOL_BYTES);
 }
 
-static double resident_mib(void)
-{
-    char line[128];
-    double kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (status && fgets(line, sizeof(line), status))
-        if (!strncmp(line, "VmRSS:", 6))
-            kib = strtod(line + 6, NULL);
-    if (status)
-        fclose(status);
-    return kib / 1024;
-}
-
 void bench_memory(const struct bench *b)
 {
     const float *source = random_floats(RD_MIB);
-    double before = resident_mib() + (double)DEFAULT_POOLS_BYTES / RD_MIB, extra[2] = {0};
+    double before = status_mib("VmRSS:") + (double)DEFAULT_POOLS_BYTES / RD_MIB, extra[2] = {0};
     struct rd_dumper *d = open_dumper(scratch_path(b, "data"), NULL, NULL);
     struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
     int64_t elements, steps = (int64_t)(b->run_bytes / RD_MIB / 4);
@@ -93,7 +80,7 @@ void bench_memory(const struct bench *b)
             must(rd_dump(tap, &t, &bench_error));
         }
         if (step % 32 == 0)
-            extra[step >= steps] = rd_max(extra[step >= steps], resident_mib() - before);
+            extra[step >= steps] = rd_max(extra[step >= steps], status_mib("VmRSS:") - before);
     }
     print_result("peak memory beyond the pools", fmt("%.1f MiB", extra[0]), "", "", "at most 32", extra[0] <= 32);
     print_result("the same, ten times as long", fmt("%.1f MiB", extra[1]), "", "", "at most 32", extra[1] <= 32);
@@ -103,5 +90,29 @@ void bench_memory(const struct bench *b)
     double idle = 100.0 * (double)(rd_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu) / (double)(rd_now_ns() - start);
     print_result("idle CPU, of one core", fmt("%.2f%%", idle), "", "", "under 0.5", idle < 0.5);
     must(rd_close(d, -1, &bench_error));
+    scratch_path(b, "data");
+}
+
+/* A step of 16 tensors of 64 KiB. The pool holds a few dozen steps, so it wraps thousands of times. */
+void bench_recorder(const struct bench *b)
+{
+    enum { STEPS = 100000, TENSORS = 16, BYTES = 65536, KEEP_MIB = 64 };
+    const float *source = random_floats(RD_MIB);
+    double before = reset_peak_mib() + (double)DEFAULT_POOLS_BYTES / RD_MIB + KEEP_MIB;
+    const char *path = scratch_path(b, "data");
+    struct rd_dumper *d = open_dumper(path, NULL, (const char *[]){"keep_last", "2", "keep_size", "64MiB", NULL});
+    struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
+    struct rd_tensor t = {sizeof(t), .data = source, .shape = (int64_t[]){BYTES / 4}, .ndim = 1, .dtype = RD_F32};
+    for (int64_t step = 0; step < STEPS; step++) {
+        must(rd_step(d, step, &bench_error));
+        for (t.offset_bytes = 0; t.offset_bytes < (uint64_t)TENSORS * BYTES; t.offset_bytes += BYTES)
+            must(rd_dump(tap, &t, &bench_error));
+    }
+    must(rd_close(d, -1, &bench_error));
+    double share = 100.0 * (double)size_of_files(path, "") / STEPS / TENSORS / BYTES,
+           extra = status_mib("VmHWM:") - before;
+    print_result("armed recorder, bytes written", fmt("%.2f%%", share), "of a full dump's", "", "under 1", share < 1);
+    print_result("its memory beyond the pools", fmt("%.1f MiB", extra), "in 100,000 steps", "", "at most 32",
+                 extra <= 32);
     scratch_path(b, "data");
 }

@@ -126,6 +126,47 @@ double seconds(void)
     return (double)rd_now_ns() / 1e9;
 }
 
+double status_mib(const char *key)
+{
+    char line[128];
+    double kib = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (status && fgets(line, sizeof(line), status))
+        if (!strncmp(line, key, strlen(key)))
+            kib = strtod(line + strlen(key), NULL);
+    if (status)
+        fclose(status);
+    return kib / 1024;
+}
+
+double reset_peak_mib(void)
+{
+    FILE *control = fopen("/proc/self/clear_refs", "w");
+    if (!control || fputs("5", control) < 0 || fclose(control))
+        die("reset the peak of memory: %s", strerror(errno));
+    return status_mib("VmHWM:");
+}
+
+static struct {
+    const char *suffix;
+    uint64_t nbytes;
+} sizing;
+
+static int add_size(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    if (type == FTW_F && !strcmp(strchr(path, 0) - strlen(sizing.suffix), sizing.suffix))
+        sizing.nbytes += (uint64_t)status->st_size;
+    return 0;
+}
+
+uint64_t size_of_files(const char *folder, const char *suffix)
+{
+    sizing.suffix = suffix;
+    sizing.nbytes = 0;
+    nftw(folder, add_size, 16, FTW_PHYS);
+    return sizing.nbytes;
+}
+
 static int by_value(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);

@@ -140,7 +140,13 @@ class AsyncSave(Clone):
 
 Method = Callable[[tuple[int, ...], Path], Job]
 FLOOR, OURS, STATS, IDLE = "clone-only hooks", "ringdump", "ringdump, statistics only", "ringdump, step not selected"
-QUICK: dict[str, Method] = {"no dump": Job, FLOOR: Clone, OURS: Ringdump}
+ARMED = "ringdump, armed recorder"
+QUICK: dict[str, Method] = {
+    "no dump": Job,
+    FLOOR: Clone,
+    OURS: Ringdump,
+    ARMED: partial(Ringdump, keep_last=2, keep_size="320MiB"),
+}
 SLOW: dict[str, Method] = {"thread + safetensors": SafetensorsThread, "torch.save": TorchSave, "async_save": AsyncSave}
 LIGHT: dict[str, Method] = {
     "no dump": Job,
@@ -198,7 +204,8 @@ def bench_model(size: tuple[int, ...], folder: Path, rounds: int, steps: int, la
     for name, value in found.items():
         report(f"{name} / no dump", value, {STATS: 1.03, IDLE: 1.01}.get(name) if larger else None)
     report(f"{OURS} / {FLOOR}", ratio(quick, OURS, FLOOR), 1.03)
-    del found[IDLE]
+    report(f"{ARMED} / {OURS}", ratio(quick, ARMED, OURS), 1)
+    del found[IDLE], found[ARMED]
     return found
 
 

@@ -17,6 +17,8 @@ struct arguments {
     bool json, csv, follow, events;
     int64_t index, call; /* -1 for any. */
     int64_t values;
+    const char *output, *format, *names_file;
+    struct rd_diff_options diff;
 };
 
 /* The whole command. The Python package's `ringdump` calls it too. */
@@ -29,6 +31,11 @@ int cli_verify(struct arguments *args);
 int cli_recover(struct arguments *args);
 int cli_doctor(struct arguments *args);
 int cli_check_config(struct arguments *args);
+int cli_nan(struct arguments *args);
+int cli_diff(struct arguments *args);
+int cli_report(struct arguments *args);
+int cli_export(struct arguments *args);
+int cli_import(struct arguments *args);
 
 /* print.c */
 #define SHORT_TEXT 384
@@ -47,6 +54,10 @@ __attribute__((format(printf, 2, 3))) void print_line(FILE *out, const char *for
 int print_error(const char *message);
 /* Say why records may be missing, a line for each reason. */
 void print_gaps(FILE *out, const struct rd_status *status);
+void print_lines(const char *prefix, json_t *texts);
+/* Print a call's JSON as it is or in words, or its error. Returns the exit status. */
+int print_report(const struct arguments *args, int rc, char *json, const struct rd_error *err,
+                 void (*describe)(json_t *report));
 /* A progress line on stderr, if that is a terminal; else NULL. */
 const struct rd_progress *progress_begin(const char *doing);
 void progress_end(void);

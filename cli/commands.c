@@ -8,7 +8,7 @@
 #include "cli.h"
 
 struct flag {
-    int letter; /* Only for the tables here: flags have no short form. */
+    int letter; /* For the tables here. Only -h and -o are short forms too. */
     const char *name, *value, *help;
 };
 
@@ -24,6 +24,12 @@ static const struct flag flags[] = {
     {'v', "values", "N", "how many values to print (default 32)"},
     {'e', "events", NULL, "list events (drops, skips, errors, attachments) instead"},
     {'f', "follow", NULL, "go on printing until the run's writers have gone"},
+    {'x', "exact", NULL, "any changed bit is a difference; this needs only statistics"},
+    {'N', "noise", "RUN_C", "judge each record against this healthy run's error"},
+    {'t', "tolerance", "X", "the relative L2 error to allow (default: by dtype)"},
+    {'M', "names", "FILE", "a JSON object from names in the first run to those in the second"},
+    {'F', "format", "FORMAT", "npy, safetensors or ascend (required)"},
+    {'o', "output", "PATH", "where to write, also as -o (required)"},
     {'c', "csv", NULL, "print CSV"},
     {'j', "json", NULL, "print JSON, an object a line"},
     {'h', "help", NULL, "print this"},
@@ -40,6 +46,11 @@ static const struct command commands[] = {
     {"show", "RUN NAME", "skmrailvjh", "Print a record's shape, statistics and values (default: its last step)",
      cli_show},
     {"stats", "RUN", "snkmrafcjh", "List each record's statistics", cli_stats},
+    {"nan", "RUN", "snkmrajh", "Find the first NaN or infinity, and where it arose", cli_nan},
+    {"diff", "RUN_A RUN_B", "snkmraxNtMjh", "Find where two runs first differ", cli_diff},
+    {"report", "RUN [RUN_B]", "snkmraxNtMojh", "Write one HTML page on a run, or on how two differ", cli_report},
+    {"export", "RUN", "snkmraFojh", "Write records as npy files, safetensors files or an Ascend tree", cli_export},
+    {"import", "ASCEND_DIR", "ojh", "Make a run from an Ascend dump tree", cli_import},
     {"verify", "RUN", "jh", "Check every checksum, and say whether anything is missing", cli_verify},
     {"recover", "RUN", "jh", "Seal what a crashed writer left", cli_recover},
     {"doctor", "DIR", "jh", "Test io_uring, O_DIRECT, memlock, devices and the disk's speed in a folder", cli_doctor},
@@ -51,7 +62,7 @@ static void print_overview(FILE *out)
 {
     fputs("Usage: ringdump COMMAND ...\n\nRead and check the tensors that a program dumped with ringdump.\n\n", out);
     for (const struct command *c = commands; c->name; c++)
-        fprintf(out, "  %-18s %s\n", textf("%s %s", c->name, c->operands).text, c->summary);
+        fprintf(out, "  %-19s %s\n", textf("%s %s", c->name, c->operands).text, c->summary);
     fputs("\n`ringdump COMMAND --help` lists a command's flags; `ringdump --version` prints the version.\n"
           "Exit status: 0 clean; 1 something found; 2 could not run; 3 nothing found, but records are missing.\n",
           out);
@@ -114,6 +125,8 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     args->follow |= letter == 'f';
     args->csv |= letter == 'c';
     args->json |= letter == 'j';
+    args->diff.flags |= letter == 'x' ? RD_DIFF_EXACT : 0;
+    char *end;
     switch (letter) {
     case 's':
         return read_steps(value, filter);
@@ -132,6 +145,17 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         return read_whole(value, UINT32_MAX, &args->index);
     case 'l':
         return read_whole(value, UINT32_MAX, &args->call);
+    case 't':
+        args->diff.tolerance = strtod(value, &end);
+        return !*end && args->diff.tolerance > 0;
+    case 'N':
+        return (args->diff.noise = value);
+    case 'M':
+        return (args->names_file = value);
+    case 'F':
+        return (args->format = value);
+    case 'o':
+        return (args->output = value);
     case 'v':
         return read_whole(value, 1 << 24, &args->values);
     default:
@@ -150,9 +174,11 @@ static int run_command(const struct command *command, int argc, char **argv)
     for (size_t i = 0, used = 0; i < FLAG_COUNT; i++)
         if (strchr(command->letters, flags[i].letter))
             options[used++] = (struct option){flags[i].name, flags[i].value != NULL, NULL, flags[i].letter};
-    struct arguments args = {.filter.size = sizeof(args.filter), .index = -1, .call = -1, .values = 32};
+    struct arguments args = {
+        .filter.size = sizeof(args.filter), .index = -1, .call = -1, .values = 32, .diff.size = sizeof(args.diff)};
     optind = 0;
-    for (int letter, which = 0; (letter = getopt_long(argc, argv, ":h", options, &which)) != -1;) {
+    for (int letter, which = 0;
+         (letter = getopt_long(argc, argv, strchr(command->letters, 'o') ? ":ho:" : ":h", options, &which)) != -1;) {
         if (letter == 'h') {
             print_help(command);
             return EXIT_CLEAN;
@@ -164,8 +190,12 @@ static int run_command(const struct command *command, int argc, char **argv)
             return misuse(command, textf("--%s cannot be \"%s\"", options[which].name, optarg));
     }
     int wanted = 1 + (strchr(command->operands, ' ') != NULL);
-    if (argc - optind != wanted)
+    if (argc - optind > wanted || argc - optind < wanted - (strchr(command->operands, '[') != NULL))
         return misuse(command, textf("%s takes %s", command->name, command->operands));
+    if (strchr(command->letters, 'F') && !args.format)
+        return misuse(command, textf("%s needs --format npy, safetensors or ascend", command->name));
+    if (strchr(command->letters, 'o') && !args.output)
+        return misuse(command, textf("%s needs -o, to say where to write", command->name));
     if (args.csv && args.json)
         return misuse(command, textf("choose one of --csv and --json"));
     args.operands = argv + optind;

@@ -137,3 +137,25 @@ void progress_end(void)
         fputs("\r\033[K", stderr);
     meter.visible = false;
 }
+
+int print_report(const struct arguments *args, int rc, char *json, const struct rd_error *err,
+                 void (*describe)(json_t *report))
+{
+    progress_end();
+    if (rc < 0)
+        return print_error(err->message);
+    json_t *parsed = args->json ? NULL : json_loads(json, 0, NULL);
+    if (parsed)
+        describe(parsed);
+    else
+        puts(json);
+    json_decref(parsed);
+    free(json);
+    return rc;
+}
+
+void print_lines(const char *prefix, json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        print_line(stdout, "%s%s", prefix, json_string_value(json_array_get(texts, i)));
+}

@@ -56,7 +56,7 @@ $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install -q --no-compile -r $<
 	touch $@
-# One wheel for Python 3.10 and later, with liburing and Jansson inside. It is built from the source distribution.
+# One wheel for Python 3.10 and later, with its C libraries inside. It is built from the source distribution.
 wheel: $(VENV)/ready
 	rm -rf $(BUILD)/wheel dist/ringdump-*.whl
 	$(VENV)/bin/python -m build --outdir $(BUILD)/wheel > $(BUILD)/wheel.log 2>&1 || { cat $(BUILD)/wheel.log; false; }
@@ -69,7 +69,7 @@ test-python: all install-wheel
 bench-python: install-wheel
 	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
 
-lint: $(VENV)/ready
+lint: $(VENV)/ready $(PROTO).c
 	clang-format --dry-run -Werror $(C_FILES)
 	grep -q "Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)" engine/device/kernels.ptx || \
 		{ echo "kernels.ptx is stale: run make ptx"; false; }
@@ -85,7 +85,7 @@ format: $(VENV)/ready
 # The kit runs on a machine that has a GPU driver and nothing else: build it here, and copy the folder there.
 gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump
 	mkdir -p $(BUILD)/gpu-kit && cp $^ $(BUILD)/gpu-kit && cp tests/gpu-check $(BUILD)/gpu-kit/run
-	ldd $^ | awk '/liburing|libjansson|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(BUILD)/gpu-kit
+	ldd $^ | awk '/liburing|libjansson|libprotobuf-c|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(BUILD)/gpu-kit
 gpu-check:
 	if pkg-config --exists liburing jansson check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
 	$(BUILD)/gpu-kit/run

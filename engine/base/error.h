@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdbool.h>
 
 #include "ringdump/ringdump.h"
@@ -14,6 +15,11 @@
 #define rd_min(a, b) ((a) < (b) ? (a) : (b))
 #define rd_max(a, b) ((a) > (b) ? (a) : (b))
 #define rd_countof(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Define `const char symbol[]` as the text of a file. */
+#define RD_EMBED(symbol, path)                                                                              \
+    __asm__(".pushsection .rodata\n.global " #symbol "\n.hidden " #symbol "\n" #symbol ":\n.incbin \"" path \
+            "\"\n.byte 0\n.popsection")
 
 __attribute__((cold, format(printf, 4, 5))) void rd_error_set(struct rd_error *err, int code, bool explain,
                                                               const char *format, ...);

@@ -328,7 +328,7 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
     c.job.nbytes = c.view.nbytes;
     c.job.facts = (struct rd_facts){
         .step = t->step,
-        .time_ns = rd_now_ns() - d->start_ns,
+        .time_ns = d->given_ns ? d->given_ns - d->identity.start_ns : rd_now_ns() - d->start_ns,
         .call = t->call,
         .attributes = t->attributes,
         .task_id = t->task_id,

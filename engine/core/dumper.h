@@ -164,6 +164,7 @@ struct rd_dumper {
     _Atomic int failed; /* 0; 1 while `failure` is being filled; then 2. */
     uint32_t fork_count;
     uint64_t start_ns;            /* On the monotonic clock. */
+    uint64_t given_ns;            /* For an import, the next records' time since 1970; else 0. */
     uint64_t large_bytes;         /* A snapshot above this goes in pieces. */
     uint64_t wake_bytes;          /* A power of two: the writer is woken once for this many. */
     _Atomic uint64_t patience_ns; /* How long a dump waits for room. */

@@ -60,15 +60,19 @@ static void apply(struct rd_dumper *d, json_t *warnings)
     rd_poke(&d->large_patience_ns, s->block_timeout_ns);
     judge_all(d);
     json_object_clear(d->ranges.inside);
+    char *chosen = json_dumps(json_object_get(json_object_get(d->config->document, "dump"), "dump_stats"), 0);
+    if (chosen) /* An export to Ascend's files shows only these. */
+        rd_ledger_tell(d, RD_EVENT_NOTE, NULL, rd_peek(&d->step), "dump_stats", chosen);
+    free(chosen);
     json_array_extend(warnings, d->config->warnings);
     const char *folder = rd_config_folder(d->config);
     if (folder && strcmp(folder, d->run_path) != 0 && d->config->acl.path)
-        rd_warn(warnings, "dump_path has no effect: this dumper's folder was fixed when the program opened it");
+        rd_say(warnings, "dump_path has no effect: this dumper's folder was fixed when the program opened it");
     for (const struct rd_option *option = rd_options; option->name; option++)
         if (!option->live && json_object_get(json_object_get(d->config->document, "ringdump"), option->name) &&
             memcmp((const char *)s + option->offset, (const char *)&d->as_opened + option->offset, sizeof(uint64_t)) !=
                 0)
-            rd_warn(warnings, "ringdump.%s cannot change while the dumper runs", option->name);
+            rd_say(warnings, "ringdump.%s cannot change while the dumper runs", option->name);
 }
 
 /* Called with the lock held, which it releases. */
@@ -183,9 +187,9 @@ void rd_steer_end(struct rd_dumper *d)
         bool lost = rd_peek(&d->ledger.dropped) || rd_peek(&d->ledger.skipped);
         if (!rd_ring_head(&d->ring) && !lost && rd_config_dumps(d->config) &&
             !(d->config->rules.armed & RD_ARMED_EXCEPTION))
-            rd_warn(warnings, d->any_tap_selected
-                                  ? "nothing was dumped: no selected tensor came at a selected step"
-                                  : "nothing was dumped: the config selected none of the program's tensors");
+            rd_say(warnings, d->any_tap_selected
+                                 ? "nothing was dumped: no selected tensor came at a selected step"
+                                 : "nothing was dumped: the config selected none of the program's tensors");
     }
     free((void *)entries);
     report(d, warnings);

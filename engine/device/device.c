@@ -1,11 +1,8 @@
 /* The list of back ends, and the kernels that they share. */
 #include "device/device.h"
 
-#define EMBED(symbol, path)                                                                                 \
-    __asm__(".pushsection .rodata\n.global " #symbol "\n.hidden " #symbol "\n" #symbol ":\n.incbin \"" path \
-            "\"\n.byte 0\n.popsection")
-EMBED(rd_kernels_cl, "engine/device/kernels.cl");
-EMBED(rd_kernels_ptx, "engine/device/kernels.ptx");
+RD_EMBED(rd_kernels_cl, "engine/device/kernels.cl");
+RD_EMBED(rd_kernels_ptx, "engine/device/kernels.ptx");
 
 const struct rd_device_ops *rd_device_ops(uint32_t type)
 {

@@ -222,6 +222,8 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
         return false;
     const struct rd_facts *f = &entry.facts;
     const struct rd_tap_entry *tap = rd_index_tap(index, entry.tap);
+    c->tap_id = entry.tap;
+    c->attributes_id = f->attributes;
     r->rank = c->payload.rank->number;
     r->attempt = index->file.header.attempt;
     r->step = f->step;
@@ -349,10 +351,8 @@ void rd_cursor_close(struct rd_cursor *c)
         return;
     c->next_item = c->item_count;
     compact(c);
-    rd_payload_close(&c->payload);
+    rd_payload_free(&c->payload);
     rd_filter_free(&c->filter);
-    free(c->payload.extents);
-    free(c->payload.scratch);
     free(c->items);
     free(c->repeated_steps);
     free(c);

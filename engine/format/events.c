@@ -16,6 +16,7 @@ struct walk {
     struct rd_filter filter;
     int (*visit)(struct walk *walk, const struct found_event *found, struct rd_error *err);
     int (*each)(const char *json, void *arg);
+    int (*each_object)(json_t *event, void *arg);
     void *arg;
     const char *name; /* Of the attachment that is wanted, */
     bool seen;
@@ -95,6 +96,11 @@ static int print_event(struct walk *w, const struct found_event *found, struct r
         failed |=
             json_object_update_new(object, json_pack("{ss ss ss? sI}", "model", tap->model, "name", tap->name, "kind",
                                                      rd_kind_name(tap->kind), "index", (json_int_t)tap->index));
+    if (w->each_object) {
+        int rc = failed ? rd_fail_memory(err) : w->each_object(object, w->arg);
+        json_decref(object);
+        return rc;
+    }
     char *json;
     int rc = rd_json_finish(object, &json, err);
     if (rc == 0)
@@ -108,6 +114,12 @@ int rd_run_events(struct rd_run *run, const struct rd_filter *filter, int (*each
 {
     struct walk w = {.visit = print_event, .each = each, .arg = arg};
     return each ? walk_run(run, filter, &w, err) : rd_fail_null(err, "each");
+}
+
+int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
+                         void *arg, struct rd_error *err)
+{
+    return walk_run(run, filter, &(struct walk){.visit = print_event, .each_object = each, .arg = arg}, err);
 }
 
 static int read_attachment(struct rd_run *run, const struct found_event *found, void **data, size_t *nbytes,

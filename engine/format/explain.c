@@ -5,15 +5,13 @@
 #include "base/text.h"
 #include "format/run.h"
 
-static int explain_loss(const char *json, void *arg)
+static int explain_loss(json_t *event, void *arg)
 {
-    json_t *event = json_loads(json, 0, NULL);
     const char *type = "", *message = "", *name = "a record";
     json_unpack(event, "{ss s?s s?s}", "event", &type, "message", &message, "name", &name);
     bool lost = !strcmp(type, "drop") || !strcmp(type, "skip");
     if (lost)
         rd_error_set(arg, -ENODATA, false, "%s was %s: %s", name, *type == 'd' ? "dropped" : "skipped", message);
-    json_decref(event);
     return lost;
 }
 
@@ -51,7 +49,7 @@ static int survey_names(struct rd_run *run, const char *name, struct survey *s, 
 
 int rd_run_explain(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err)
 {
-    int rc = rd_run_events(run, filter, explain_loss, err, err);
+    int rc = rd_run_event_objects(run, filter, explain_loss, err, err);
     if (rc)
         return rc < 0 ? rc : -ENODATA;
     if (!filter || !filter->name)

@@ -59,9 +59,8 @@ static bool put_stats(FILE *out, const struct rd_record *r)
     return ok;
 }
 
-static bool put_record(FILE *out, const struct rd_cursor *c)
+static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, bool sealed)
 {
-    const struct rd_record *r = &c->record;
     const char *kind = rd_kind_name(r->kind) ? rd_kind_name(r->kind) : "unknown";
     fprintf(out, "{\"rank\": %u, \"attempt\": %u, \"step\": %" PRId64 ", \"seq\": %" PRIu64, r->rank, r->attempt,
             r->step, r->seq);
@@ -74,9 +73,9 @@ static bool put_record(FILE *out, const struct rd_cursor *c)
     fprintf(out, "], \"nbytes\": %" PRIu64 ", \"has_data\": %s, \"payload\": \"%s\"", r->nbytes,
             r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", rd_payload_name(r->payload));
     if (r->payload == RD_PAYLOAD_PRESENT) {
-        const struct rd_payload_reader *p = &c->payload;
+
         fprintf(out, ", \"file\": \"%s\"",
-                rd_file_path(r->rank, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, p->extents[0].segment).text);
+                rd_file_path(r->rank, sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, segment).text);
         ok = ok && put(out, "key", json_sprintf("%" PRId64 "/%s:%s#%" PRIu64, r->step, r->name, kind, r->seq));
     }
     fprintf(out, ", \"time_ns\": %" PRIu64 ", \"device\": \"%s\", \"device_index\": %u, \"stream_id\": %u", r->time_ns,
@@ -92,6 +91,43 @@ static bool put_record(FILE *out, const struct rd_cursor *c)
     return ok && !ferror(out);
 }
 
+static char *record_text(const struct rd_record *r, uint32_t segment, bool sealed)
+{
+    char *json = NULL;
+    size_t nbytes;
+    FILE *out = open_memstream(&json, &nbytes);
+    bool ok = out && put_record(out, r, segment, sealed);
+    if (out && fclose(out) == 0 && ok)
+        return json;
+    free(json);
+    return NULL;
+}
+
+json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed)
+{
+    struct rd_record r = *record;
+    struct rd_stats hash_only;
+    if (r.stats && r.dtype == RD_U64 && r.stats->max.u > INT64_MAX) {
+        hash_only = (struct rd_stats){.hash = r.stats->hash};
+        r.stats = &hash_only;
+    }
+    r.time_ns &= INT64_MAX;
+    char *json = record_text(&r, segment, sealed);
+    json_t *object = json ? json_loads(json, 0, NULL) : NULL;
+    free(json);
+    return object;
+}
+
+static uint32_t segment_of(const struct rd_cursor *c)
+{
+    return c->payload.extent_count ? c->payload.extents[0].segment : 0;
+}
+
+json_t *rd_cursor_object(const struct rd_cursor *c)
+{
+    return rd_record_object(&c->record, segment_of(c), c->payload.sealed);
+}
+
 int rd_cursor_json(struct rd_cursor *c, char **json, struct rd_error *err)
 {
     if (!c || !json)
@@ -99,14 +135,5 @@ int rd_cursor_json(struct rd_cursor *c, char **json, struct rd_error *err)
     *json = NULL;
     if (!c->at_record)
         return rd_fail(err, -EINVAL, "the cursor is not at a record");
-    size_t nbytes;
-    FILE *out = open_memstream(json, &nbytes);
-    if (!out)
-        return rd_fail_memory(err);
-    bool ok = put_record(out, c);
-    if (fclose(out) == 0 && ok && *json)
-        return 0;
-    free(*json);
-    *json = NULL;
-    return rd_fail_memory(err);
+    return (*json = record_text(&c->record, segment_of(c), c->payload.sealed)) ? 0 : rd_fail_memory(err);
 }

@@ -57,6 +57,16 @@ int rd_payload_extent(struct rd_payload_reader *p, const struct rd_extent *exten
     return -EBADMSG;
 }
 
+int rd_payload_explain(const struct rd_payload_reader *p, const struct rd_extent *e, const char *name, int rc,
+                       struct rd_error *err)
+{
+    struct rd_name path = rd_file_path(p->rank->number, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, e->segment);
+    if (rc != -EBADMSG)
+        return rd_fail_os(err, rc, "read %s/%s", p->run->path, path.text);
+    return rd_fail(err, rc, "%s at step %" PRId64 " is damaged: the %u bytes at %" PRIu64 " of %s fail their checksum",
+                   name, e->step, e->nbytes, e->file_offset, path.text);
+}
+
 static int check_readable(struct rd_cursor *c, const void *buffer, size_t count, struct rd_error *err)
 {
     static const char *const reasons[] = {
@@ -94,14 +104,8 @@ int rd_cursor_read(struct rd_cursor *c, uint64_t offset, void *buffer, size_t nb
         const struct rd_extent *e = &p->extents[at];
         size_t skip = offset - e->record_offset, take = rd_min(nbytes, e->nbytes - skip);
         rc = rd_payload_extent(p, e, take == e->nbytes ? out : NULL);
-        if (rc < 0) {
-            struct rd_name path = rd_file_path(r->rank, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, e->segment);
-            if (rc != -EBADMSG)
-                return rd_fail_os(err, rc, "read %s/%s", p->run->path, path.text);
-            return rd_fail(err, rc,
-                           "%s at step %" PRId64 " is damaged: the %u bytes at %" PRIu64 " of %s fail their checksum",
-                           r->name, r->step, e->nbytes, e->file_offset, path.text);
-        }
+        if (rc < 0)
+            return rd_payload_explain(p, e, r->name, rc, err);
         if (take != e->nbytes)
             memcpy(out, p->scratch + skip, take);
         out += take;

@@ -83,18 +83,27 @@ struct rd_payload_reader {
     bool sealed;
     unsigned char *scratch;
     size_t scratch_bytes;
+    struct rd_ahead *ahead; /* Made by the first rd_payload_view. */
 };
 
 /* Open a segment under whichever name it has. Returns the descriptor, which stays the reader's. */
 int rd_payload_open(struct rd_payload_reader *reader, uint32_t segment);
 /* Read an extent and check it. With `to` NULL it goes to the scratch buffer. -EBADMSG if it is wrong or cut short. */
 int rd_payload_extent(struct rd_payload_reader *reader, const struct rd_extent *extent, void *to);
+/* The same at the disk's speed, for a caller that goes through much of a run in order. *bytes lasts until the next
+ * read. */
+int rd_payload_view(struct rd_payload_reader *reader, const struct rd_extent *extent, const unsigned char **bytes);
+/* Put the failure of one of those into words. */
+int rd_payload_explain(const struct rd_payload_reader *reader, const struct rd_extent *extent, const char *name, int rc,
+                       struct rd_error *err);
 void rd_payload_close(struct rd_payload_reader *reader);
+void rd_payload_free(struct rd_payload_reader *reader);
 
 struct rd_cursor {
     struct rd_record record;
     struct rd_stats stats;
     struct rd_payload_reader payload;
+    uint32_t tap_id, attributes_id; /* They mean the same throughout an attempt. */
     bool at_record;
     bool voided;         /* Recovery has marked the payload as lost. */
     uint32_t first_file; /* Index files before this number are passed over. */
@@ -117,6 +126,19 @@ int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report,
 int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
                              struct rd_error *err);
 
+/* As rd_cursor_json has it. `segment` holds its payload, if that is present. */
+json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed);
+json_t *rd_cursor_object(const struct rd_cursor *cursor);
+/* Every event that passes the filter, as rd_run_events has it. */
+int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
+                         void *arg, struct rd_error *err);
+/* Tell `progress`, if any. -ECANCELED if it says to stop. */
+static inline int rd_progress_tell(const struct rd_progress *progress, uint64_t done, uint64_t total,
+                                   struct rd_error *err)
+{
+    return progress && progress->report(rd_min(done, total), total, progress->arg) ? rd_fail(err, -ECANCELED, "stopped")
+                                                                                   : 0;
+}
 json_t *rd_status_json(const struct rd_status *status);
 const char *rd_payload_name(uint32_t payload);
 

@@ -39,11 +39,9 @@ static int check_record(struct check *check, struct rd_cursor *c, struct rd_erro
     uint32_t state = r->payload;
     int rc = state == RD_PAYLOAD_DAMAGED ? rd_cursor_read(c, 0, NULL, 0, &problem) : 0;
     for (size_t i = 0; state == RD_PAYLOAD_PRESENT && i < p->extent_count && rc == 0; i++) {
-        rc = rd_payload_extent(p, &p->extents[i], NULL);
-        if (rc < 0 && rc != -ENOMEM) /* Once more, for the words. */
-            rc = rd_cursor_read(c, p->extents[i].record_offset, p->scratch, p->extents[i].nbytes, &problem);
-        else if (rc < 0)
-            return rd_fail_memory(err);
+        const unsigned char *bytes;
+        if ((rc = rd_payload_view(p, &p->extents[i], &bytes)) < 0)
+            rc = rd_payload_explain(p, &p->extents[i], r->name, rc, &problem);
         check->bytes += p->extents[i].nbytes;
     }
     if (rc < 0 && rc != -EBADMSG && rc != -EIO)
@@ -51,11 +49,7 @@ static int check_record(struct check *check, struct rd_cursor *c, struct rd_erro
     if (rc < 0)
         complain(problem.message, check);
     check->payloads[rc < 0 ? RD_PAYLOAD_DAMAGED : state]++;
-    const struct rd_progress *progress = check->progress;
-    if (progress && progress->report(check->records, check->run->status.records, progress->arg))
-        return rd_fail(err, -ECANCELED, "stopped");
-    check->records++;
-    return 0;
+    return rd_progress_tell(check->progress, check->records++, check->run->status.records, err);
 }
 
 static int check_records(struct check *check, struct rd_error *err)
@@ -111,13 +105,11 @@ static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_er
     return 0;
 }
 
-static int keep_warning(const char *json, void *warnings)
+static int keep_warning(json_t *event, void *warnings)
 {
-    json_t *event = json_loads(json, 0, NULL);
     const char *type = json_string_value(json_object_get(event, "event"));
     if (type && (!strcmp(type, "warning") || !strcmp(type, "error")) && json_array_size(warnings) < MAX_LISTED)
         json_array_append(warnings, json_object_get(event, "message"));
-    json_decref(event);
     return 0;
 }
 
@@ -140,7 +132,7 @@ int rd_verify(const char *path, const struct rd_progress *progress, char **json,
 
     json_t *payloads = json_object(), *warnings = json_array();
     if (rc == 0)
-        rc = rd_run_events(check.run, NULL, keep_warning, warnings, err);
+        rc = rd_run_event_objects(check.run, NULL, keep_warning, warnings, err);
     for (uint32_t state = 0; state < rd_countof(check.payloads); state++)
         json_object_set_new(payloads, rd_payload_name(state), json_integer((json_int_t)check.payloads[state]));
     bool whole = check.run->status.complete && !check.payloads[RD_PAYLOAD_LOST] && !check.payloads[RD_PAYLOAD_EVICTED];

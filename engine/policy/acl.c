@@ -9,6 +9,7 @@
 #define MAX_PATH_BYTES 512
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+const char *const rd_acl_stat_names[] = {"Max", "Min", "Avg", "Nan", "Negative Inf", "Positive Inf", "L2norm", NULL};
 const char *const rd_scene_names[] = {"watcher",           "lite_exception",      "aic_err_brief_dump",
                                       "aic_err_norm_dump", "aic_err_detail_dump", NULL};
 
@@ -92,7 +93,7 @@ static int check_blacklisted(json_t *entry, struct place place, json_t *warnings
         (rc = check_names(positions, member(place, "pos"), err)) < 0)
         return rc;
     if (!json_array_size(positions))
-        rd_warn(warnings, "%s: lists no pos, so it leaves nothing out", place.text);
+        rd_say(warnings, "%s: lists no pos, so it leaves nothing out", place.text);
     for (size_t i = 0; i < json_array_size(positions); i++)
         if (!rd_acl_position(json_string_value(json_array_get(positions, i)), &(uint32_t){0}, &(uint32_t){0}))
             return invalid(item(member(place, "pos"), i), "must be a position such as \"input0\" or \"output1\"");
@@ -181,8 +182,7 @@ static int parse_choices(struct rd_acl *acl, json_t *dump, struct rd_error *err)
     json_t *stats = json_object_get(dump, "dump_stats");
     if (rc < 0 || !stats || (rc = check_list(stats, (struct place){"dump_stats"}, err)) < 0)
         return rc;
-    rc = rd_value_choices(stats, WORDS("Max", "Min", "Avg", "Nan", "Negative Inf", "Positive Inf", "L2norm"),
-                          "dump_stats", &acl->stats, err);
+    rc = rd_value_choices(stats, rd_acl_stat_names, "dump_stats", &acl->stats, err);
     return rc == 0 && acl->data != RD_DATA_STATS ? rd_fail(err, -EINVAL, "dump_stats: needs dump_data \"stats\"") : rc;
 }
 
@@ -199,7 +199,7 @@ static int parse_path_and_steps(struct rd_acl *acl, json_t *dump, json_t *warnin
     if (steps && !json_is_string(steps) && !json_is_integer(steps))
         return rd_fail(err, -EINVAL, "dump_step: must be a string such as \"0|5-10\", or a whole number");
     if (exception && (steps || json_array_size(acl->list)))
-        rd_warn(warnings, "dump_step and dump_list have no effect in an exception scene");
+        rd_say(warnings, "dump_step and dump_list have no effect in an exception scene");
     bool every_step = !steps || exception || (json_is_string(steps) && !json_string_length(steps));
     return every_step ? 0 : rd_value_ranges(steps, "dump_step", &acl->steps, err);
 }

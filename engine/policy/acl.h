@@ -8,7 +8,7 @@ enum rd_acl_mode { RD_MODE_OUTPUT, RD_MODE_INPUT, RD_MODE_ALL };
 enum rd_acl_level { RD_LEVEL_ALL, RD_LEVEL_OP, RD_LEVEL_KERNEL };
 enum rd_acl_scene { RD_SCENE_WATCHER, RD_SCENE_LITE, RD_SCENE_BRIEF, RD_SCENE_NORM, RD_SCENE_DETAIL, RD_SCENE_NONE };
 
-extern const char *const rd_scene_names[];
+extern const char *const rd_scene_names[], *const rd_acl_stat_names[];
 
 struct rd_acl {
     bool present;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "policy/values.h"
 
 static void clear(struct rd_config *config)
@@ -28,8 +29,8 @@ static void warn_of_strays(json_t *document, json_t *warnings)
         if (strcmp(key, nearest) != 0 && rd_edit_distance(key, nearest) <= 2)
             rd_warn_unknown(warnings, "", key, nearest);
         else if (!strncmp(key, "dump_", 5) || rd_option_find(key, &nearest))
-            rd_warn(warnings, "%s: ignored here; it belongs inside \"%s\"", key,
-                    strncmp(key, "dump_", 5) ? "ringdump" : "dump");
+            rd_say(warnings, "%s: ignored here; it belongs inside \"%s\"", key,
+                   strncmp(key, "dump_", 5) ? "ringdump" : "dump");
     }
 }
 
@@ -82,14 +83,14 @@ static void warn_of_no_effect(struct rd_config *config)
 {
     const struct rd_acl *acl = &config->acl;
     if (!rd_config_dumps(config))
-        rd_warn(config->warnings, "this config dumps nothing: %s",
-                acl->status ? "it has no dump_list entry, no switch that is on and no scene" : "dump_status is off");
+        rd_say(config->warnings, "this config dumps nothing: %s",
+               acl->status ? "it has no dump_list entry, no switch that is on and no scene" : "dump_status is off");
     else if (config->settings.include && !json_array_size(config->settings.include))
-        rd_warn(config->warnings, "this config dumps nothing: ringdump.include is empty");
+        rd_say(config->warnings, "this config dumps nothing: ringdump.include is empty");
     if (config->settings.trigger_names && !config->rules.judges)
-        rd_warn(config->warnings, "ringdump.trigger_names has no effect, as no value is a trigger");
+        rd_say(config->warnings, "ringdump.trigger_names has no effect, as no value is a trigger");
     if (config->settings.io == RD_USE_NULL)
-        rd_warn(config->warnings, "ringdump.io is null, so nothing is stored");
+        rd_say(config->warnings, "ringdump.io is null, so nothing is stored");
 }
 
 /* Make `layers` the config's own, if together they are valid. Either way the reference is taken. */
@@ -141,9 +142,9 @@ static int parse(const char *text, size_t nbytes, json_t **document, struct rd_e
 {
     if (nbytes > RD_MAX_CONFIG_BYTES)
         return rd_fail(err, -EINVAL, "the config is larger than 4 MiB");
-    size_t mark = nbytes >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+
     json_error_t syntax;
-    *document = json_loadb(text + mark, nbytes - mark, JSON_REJECT_DUPLICATES, &syntax);
+    *document = rd_json_parse(text, nbytes, &syntax);
     if (!*document && json_error_code(&syntax) == json_error_out_of_memory)
         return rd_fail_memory(err);
     if (!*document)

@@ -8,8 +8,6 @@
 #include "policy/config.h"
 #include "policy/values.h"
 
-#define text_at(object, key) json_string_value(json_object_get(object, key))
-
 static void say_texts(FILE *out, const char *before, json_t *texts)
 {
     for (size_t i = 0; i < json_array_size(texts); i++)
@@ -27,7 +25,7 @@ static void say_ranges(FILE *out, const char *before, const struct rd_ranges *ra
 
 static void say_entry(FILE *out, json_t *entry)
 {
-    const char *model = text_at(entry, "model_name");
+    const char *model = rd_json_text(entry, "model_name");
     json_t *layer = json_object_get(entry, "layer"), *ranges = json_object_get(entry, "opname_range"), *item;
     size_t i;
     fprintf(out, "%s%s: %s",
@@ -37,14 +35,14 @@ static void say_entry(FILE *out, json_t *entry)
             model ? model : "", json_array_size(layer) || json_array_size(ranges) ? "" : "every op");
     say_texts(out, "the ops ", layer);
     json_array_foreach (ranges, i, item)
-        fprintf(out, "%sthe ops from %s to %s", i || json_array_size(layer) ? ", and " : "", text_at(item, "begin"),
-                text_at(item, "end"));
+        fprintf(out, "%sthe ops from %s to %s", i || json_array_size(layer) ? ", and " : "",
+                rd_json_text(item, "begin"), rd_json_text(item, "end"));
     say_texts(out, ", watching ", json_object_get(entry, "watcher_nodes"));
     for (int by_name = 0; by_name < 2; by_name++) {
         json_array_foreach (json_object_get(entry, by_name ? "opname_blacklist" : "optype_blacklist"), i, item) {
             say_texts(out, "; but not ", json_object_get(item, "pos"));
             if (json_array_size(json_object_get(item, "pos")))
-                fprintf(out, " of %s %s", by_name ? "the op" : "ops of type", text_at(item, "name"));
+                fprintf(out, " of %s %s", by_name ? "the op" : "ops of type", rd_json_text(item, "name"));
         }
     }
     fprintf(out, ".%c", 0);

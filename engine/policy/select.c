@@ -4,9 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "policy/values.h"
-
-#define text_at(object, key) json_string_value(json_object_get(object, key))
 
 static bool matches(const char *pattern, const char *name)
 {
@@ -40,7 +39,8 @@ static bool blacklisted(json_t *blacklist, const char *name, const struct rd_tap
     json_t *entry, *position;
     size_t i, j;
     json_array_foreach (blacklist, i, entry) {
-        json_array_foreach (equals(text_at(entry, "name"), name) ? json_object_get(entry, "pos") : NULL, j, position) {
+        json_array_foreach (equals(rd_json_text(entry, "name"), name) ? json_object_get(entry, "pos") : NULL, j,
+                            position) {
             uint32_t kind, index;
             if (rd_acl_position(json_string_value(position), &kind, &index) && kind == tap->kind && index == tap->index)
                 return true;
@@ -68,7 +68,7 @@ static uint32_t select_by_list(const struct rd_acl *acl, const struct rd_tap_ent
     json_t *entry;
     size_t i;
     json_array_foreach (acl->list, i, entry) {
-        const char *model = text_at(entry, "model_name");
+        const char *model = rd_json_text(entry, "model_name");
         json_t *layer = json_object_get(entry, "layer");
         bool ranges = json_array_size(json_object_get(entry, "opname_range"));
         if (model && !equals(model, tap->model))
@@ -165,8 +165,8 @@ bool rd_select_step(const struct rd_config *config, int64_t step)
 static bool walk_range(json_t *states, const char *number, json_t *range, const char *name)
 {
     json_t *state = json_object_get(states, number);
-    bool at_end = equals(text_at(range, "end"), name);
-    bool open = json_is_true(state) || (state && at_end) || equals(text_at(range, "begin"), name);
+    bool at_end = equals(rd_json_text(range, "end"), name);
+    bool open = json_is_true(state) || (state && at_end) || equals(rd_json_text(range, "begin"), name);
     if (open)
         json_object_set_new(states, number, json_boolean(!at_end));
     else
@@ -187,8 +187,8 @@ bool rd_select_range(const struct rd_config *config, struct rd_range_walk *walk,
     json_array_foreach (config->acl.list, i, entry) {
         json_array_foreach (json_object_get(entry, "opname_range"), j, range) {
             snprintf(number, sizeof(number), "%zu %zu", i, j);
-            inside |=
-                equals(text_at(entry, "model_name"), tap->model) && walk_range(walk->states, number, range, tap->name);
+            inside |= equals(rd_json_text(entry, "model_name"), tap->model) &&
+                      walk_range(walk->states, number, range, tap->name);
         }
     }
     json_object_set_new_nocheck(walk->inside, key, json_boolean(inside));
@@ -223,8 +223,8 @@ static void audit(struct audit *a, const char *key, const char *selector, size_t
         }
     }
     if (selector)
-        rd_warn(a->warnings, "%s.%s: \"%s\" matched nothing%s%s", a->place, key, selector,
-                nearest ? "; the nearest is " : "", nearest ? nearest : "");
+        rd_say(a->warnings, "%s.%s: \"%s\" matched nothing%s%s", a->place, key, selector,
+               nearest ? "; the nearest is " : "", nearest ? nearest : "");
 }
 
 static void audit_list(struct audit *a, json_t *parent, const char *key, const char *member, size_t field,
@@ -233,7 +233,7 @@ static void audit_list(struct audit *a, json_t *parent, const char *key, const c
     json_t *item;
     size_t i;
     json_array_foreach (json_object_get(parent, key), i, item)
-        audit(a, key, member ? text_at(item, member) : json_string_value(item), field, test);
+        audit(a, key, member ? rd_json_text(item, member) : json_string_value(item), field, test);
 }
 
 void rd_select_unmatched(const struct rd_config *config, const struct rd_tap_entry *const *taps, size_t count,
@@ -252,8 +252,8 @@ void rd_select_unmatched(const struct rd_config *config, const struct rd_tap_ent
                         entry) {
         snprintf(a.place, sizeof(a.place), "dump_list[%zu]", i);
         a.model = NULL;
-        audit(&a, "model_name", text_at(entry, "model_name"), offsetof(struct rd_tap_entry, model), equals);
-        a.model = text_at(entry, "model_name");
+        audit(&a, "model_name", rd_json_text(entry, "model_name"), offsetof(struct rd_tap_entry, model), equals);
+        a.model = rd_json_text(entry, "model_name");
         audit_list(&a, entry, "layer", NULL, name, equals);
         audit_list(&a, entry, "watcher_nodes", NULL, name, equals);
         audit_list(&a, entry, "opname_range", "begin", name, equals);

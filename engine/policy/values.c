@@ -1,7 +1,6 @@
 #include "policy/values.h"
 
 #include <ctype.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -233,16 +232,8 @@ bool rd_ranges_hold(const struct rd_ranges *ranges, int64_t value)
     return !ranges->count;
 }
 
-void rd_warn(json_t *warnings, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    json_array_append_new(warnings, json_vsprintf(format, args));
-    va_end(args);
-}
-
 void rd_warn_unknown(json_t *warnings, const char *place, const char *key, const char *nearest)
 {
-    rd_warn(warnings, "%s%s%s: unknown key, ignored; the nearest known one is %s", place, *place ? "." : "", key,
-            nearest);
+    rd_say(warnings, "%s%s%s: unknown key, ignored; the nearest known one is %s", place, *place ? "." : "", key,
+           nearest);
 }

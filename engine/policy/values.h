@@ -2,6 +2,7 @@
 #ifndef RD_VALUES_H
 #define RD_VALUES_H
 
+#include "base/json.h"
 #include "base/text.h"
 #include "policy/options.h"
 
@@ -27,7 +28,6 @@ struct rd_amount_text {
 };
 struct rd_amount_text rd_amount_text(enum rd_option_type type, uint64_t amount);
 
-__attribute__((format(printf, 2, 3))) void rd_warn(json_t *warnings, const char *format, ...);
 void rd_warn_unknown(json_t *warnings, const char *place, const char *key, const char *nearest);
 
 #endif

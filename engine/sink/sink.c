@@ -18,8 +18,9 @@ struct rd_io *rd_sink_take_finished(struct rd_sink *sink, bool wait)
 
 static void pwrite_submit(struct rd_sink *sink, struct rd_io *io)
 {
-    ssize_t moved =
-        pwrite(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes, (off_t)(io->offset + io->done_bytes));
+    ssize_t moved = io->reads ? pread(io->fd, io->data, io->nbytes, (off_t)io->offset)
+                              : pwrite(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes,
+                                       (off_t)(io->offset + io->done_bytes));
     rd_sink_finish(sink, io, moved < 0 ? -errno : (int)moved);
 }
 
@@ -92,7 +93,7 @@ struct rd_io *rd_sink_reap(struct rd_sink *sink, bool wait)
         bool again = io->result == -EINTR;
         if (io->result > 0) {
             io->done_bytes += (uint32_t)io->result;
-            again = io->done_bytes < io->nbytes;
+            again = io->done_bytes < io->nbytes && !io->reads;
         } else if ((io->result == -EINVAL || io->result == -EFAULT) && !io->retried) {
             /* Some file systems refuse O_DIRECT only now; so does any, for the rest of an unaligned short write. */
             give_up_direct(sink, io->fd, io->result);

@@ -1,5 +1,5 @@
-/* Writes staging memory to files: through io_uring from registered buffers with O_DIRECT, where it can. Each of the
- * three can be refused, and each falls back alone. One thread at a time uses a sink. */
+/* Writes staging memory to files, or reads them into it: through io_uring from registered buffers with O_DIRECT, where
+ * it can. Each of the three can be refused, and each falls back alone. One thread at a time uses a sink. */
 #ifndef RD_SINK_H
 #define RD_SINK_H
 
@@ -24,6 +24,7 @@ struct rd_io {
     int result; /* Once reaped: 0 or a negative errno. */
     uint32_t done_bytes;
     bool retried;
+    bool reads; /* From the file. It may end short, at `done_bytes`. */
 };
 
 struct rd_sink {

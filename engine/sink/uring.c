@@ -16,7 +16,9 @@ static void uring_submit(struct rd_sink *sink, struct rd_io *io)
         struct io_uring_sqe *sqe = io_uring_get_sqe(&u->ring);
         void *data = io->data + io->done_bytes;
         unsigned left = io->nbytes - io->done_bytes;
-        if (rd_peek(&sink->path) & RD_IO_REGISTERED)
+        if (io->reads)
+            io_uring_prep_read(sqe, io->fd, data, left, io->offset);
+        else if (rd_peek(&sink->path) & RD_IO_REGISTERED)
             io_uring_prep_write_fixed(sqe, io->fd, data, left, io->offset + io->done_bytes, 0);
         else
             io_uring_prep_write(sqe, io->fd, data, left, io->offset + io->done_bytes);

@@ -340,4 +340,6 @@ static uint64_t checksum(const void *data, size_t nbytes)
     return XXH3_64bits(data, nbytes);
 }
 
-const struct rd_kernels KERNELS = {.name = KERNELS_NAME, .checksum = checksum, .scan = scan, .stream = stream};
+#include "stats/gaps.h"
+
+const struct rd_kernels KERNELS = {KERNELS_NAME, checksum, scan, stream, widen, gap, spread};

@@ -27,6 +27,12 @@ struct rd_tally {
     uint32_t dtype;
 };
 
+/* How two stretches of values differ. */
+struct rd_gap {
+    double error2, a2, b2; /* Sums of squares. */
+    double largest;        /* Of the errors. */
+};
+
 /* The code that is compiled once for each instruction set. */
 struct rd_kernels {
     const char *name;
@@ -35,6 +41,13 @@ struct rd_kernels {
     size_t (*scan)(struct rd_tally *tally, const unsigned char *data, size_t nbytes);
     /* Copy past the cache, for bytes that this core will not read again. Ordered like plain stores. */
     void (*stream)(void *to, const void *from, size_t nbytes);
+
+    /* For comparing runs. `widen` takes any numeric dtype. */
+    void (*widen)(uint32_t dtype, const void *data, size_t count, double *values);
+    struct rd_gap (*gap)(const double *a, const double *b, size_t count);
+    /* Add each element's squares to its channel's. They begin at channel `first`, and wrap at `channels`. */
+    void (*spread)(const double *a, const double *b, size_t count, size_t first, size_t channels, double *error2,
+                   double *a2);
 };
 
 /* The sets that this processor runs, best first, ending with NULL. */

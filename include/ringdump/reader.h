@@ -138,6 +138,39 @@ RD_API int rd_verify(const char *path, const struct rd_progress *progress, char 
 /* Seal what crashed writers left, and report it in *json. Ranks with a live writer give -EBUSY. */
 RD_API int rd_recover(const char *path, char **json, struct rd_error *err);
 
+/* Answers; docs/answers.md explains them and their JSON. Each streams its runs, and returns a verdict. `filter`,
+ * `options` and `progress` may be NULL. */
+
+/* Find the first record that is not finite. */
+RD_API int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+                  struct rd_error *err);
+
+#define RD_DIFF_EXACT 0x1u
+
+struct rd_diff_options {
+    uint32_t size;
+    uint32_t flags;
+    const char *noise; /* The path of a healthy run, whose error against `a` sets each record's tolerance. */
+    const char *names; /* A JSON object from names or patterns in `a` to those in `b`. */
+    double tolerance;  /* Of the relative L2 error; 0 picks one by the runs' dtypes. */
+};
+
+/* Find where run `b` first parts from run `a`. */
+RD_API int rd_diff(const char *a, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
+                   const struct rd_progress *progress, char **json, struct rd_error *err);
+
+/* Write a page of HTML on run `a`, and on how `b` differs unless that is NULL. */
+RD_API int rd_report(const char *a, const char *b, const char *page, const struct rd_filter *filter,
+                     const struct rd_diff_options *options, const struct rd_progress *progress, char **json,
+                     struct rd_error *err);
+
+/* Write records into `folder` as "npy", "safetensors" or "ascend". It overwrites nothing. */
+RD_API int rd_export(const char *path, const char *format, const char *folder, const struct rd_filter *filter,
+                     const struct rd_progress *progress, char **json, struct rd_error *err);
+/* Make a new run from a tree of Ascend dump files. A damaged file is named, and the rest are imported. */
+RD_API int rd_import(const char *folder, const char *path, const struct rd_progress *progress, char **json,
+                     struct rd_error *err);
+
 #ifdef __cplusplus
 }
 #endif

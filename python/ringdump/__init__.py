@@ -5,6 +5,7 @@ run = ringdump.open("runs/a")           # anywhere, even while it runs
 x = run.get("lm_head", step=7, kind="output")
 """
 
+from ringdump._answers import diff, export, import_ascend, nan, report
 from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, DumpWarning, Summary, Ticket
@@ -21,6 +22,11 @@ __all__ = [
     "Ticket",
     "__version__",
     "attach",
+    "diff",
+    "export",
+    "import_ascend",
+    "nan",
     "open",
+    "report",
     "tap",
 ]

@@ -12,6 +12,17 @@ DTYPES: dict[str, int]
 KINDS: dict[str, int]
 
 def main(argv: list[bytes], /) -> int: ...
+def answer(
+    command: str,
+    query: tuple[Any, ...],
+    other: bytes | None,
+    output: bytes | None,
+    exact: bool,
+    noise: bytes | None,
+    names: str | None,
+    tolerance: float,
+    /,
+) -> str: ...
 def trust(tensor: type, parameter: type, /) -> None: ...
 def has_exchange(cls: type, /) -> bool: ...
 

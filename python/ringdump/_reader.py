@@ -1,7 +1,6 @@
 """Reading runs."""
 
 import errno
-import io
 import json
 import math
 import os
@@ -10,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ringdump import _core
+from ringdump import _core, _tables
 from ringdump._dumper import count, kind_number, warn
 from ringdump._options import StrPath
 from ringdump._sources import DTYPE_NAMES
@@ -30,6 +29,28 @@ class MissingRecordError(KeyError):
 
 def _any(value: int | None, what: str, limit: int = 2**32) -> int:
     return -1 if value is None else count(value, what, limit)
+
+
+def query(
+    path: StrPath,
+    *,
+    step: Steps = None,
+    name: str | None = None,
+    glob: str | None = None,
+    kind: Kinds = None,
+    model: str | None = None,
+    rank: int | None = None,
+    attempt: Attempt = None,
+    seq: int = -1,
+) -> tuple[Any, ...]:
+    """A run and a filter, as the extension takes them."""
+    if isinstance(step, range):
+        first, last = (max(0, min(step[0], step[-1])), max(step[0], step[-1])) if step else (1, 0)
+    else:
+        first = last = _any(step, "step", 2**63)
+    kinds = sum({1 << kind_number(one) for one in ([kind] if isinstance(kind, str) else kind or [])})
+    which = -2 if attempt == "all" else _any(attempt, "attempt")
+    return (os.fsencode(path), first, last, _any(rank, "rank"), which, seq, name, glob, model, kinds)
 
 
 def _numpy_dtype(name: str) -> Any:
@@ -61,6 +82,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"ringdump.open({self.path!r})"
+
+    def __fspath__(self) -> str:
+        return self.path
 
     def status(self) -> dict[str, Any]:
         """Counts of records, drops, skips and crashed attempts; and `complete`, if nothing may be missing."""
@@ -94,28 +118,19 @@ class Run:
         attempt: Attempt = None,
     ) -> Any:
         """The same as a `pyarrow.Table`, for pandas, Polars or DuckDB, with a column for each statistic."""
-        import pyarrow as pa
-        import pyarrow.json
-
-        numbers = ["rank", "attempt", "step", "seq", "index", "call", "nbytes", "time_ns"]
-        texts = ["model", "name", "op_type", "kind", "dtype", "payload", "file", "key", "device"]
-        stats = [(key, pa.float64()) for key in ("min", "max", "mean", "l2")]
-        stats += [(key, pa.int64()) for key in ("nan", "pos_inf", "neg_inf", "zeros")] + [("hash", pa.string())]
-        fields = [(key, pa.int64()) for key in numbers] + [(key, pa.string()) for key in texts]
-        schema = pa.schema(
-            [*fields, ("shape", pa.list_(pa.int64())), ("has_data", pa.bool_()), ("stats", pa.struct(stats))]
-        )
         cursor = self._cursor(step=step, glob=name, kind=kind, model=model, rank=rank, attempt=attempt)
-        text = io.BytesIO()
-        text.writelines(f"{line}\n".encode() for line in self._lines(cursor, step))
-        options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-        table = (
-            pyarrow.json.read_json(pa.BufferReader(text.getbuffer()), parse_options=options)
-            if text.tell()
-            else schema.empty_table()
-        )
-        table = table.flatten()
-        return table.rename_columns([column.removeprefix("stats.") for column in table.column_names])
+        return _tables.table(self._lines(cursor, step))
+
+    def to_parquet(self, path: StrPath, **filters: Any) -> None:
+        """Write `table(**filters)` to a Parquet file, in bounded memory."""
+        _tables.write_parquet(self._filtered(**filters), path)
+
+    def to_tensorboard(self, folder: StrPath, **filters: Any) -> None:
+        """Write the statistics of `records(**filters)` as scalars, a TensorBoard run for each rank.
+
+        This needs the `tensorboard` package.
+        """
+        _tables.write_tensorboard(self._filtered(**filters), folder)
 
     def events(self, *, rank: int | None = None, attempt: Attempt = None) -> list[dict[str, Any]]:
         """Drops, skips, errors, warnings, evictions and attachments, of every attempt unless one is named."""
@@ -165,27 +180,11 @@ class Run:
         )
         return _to_torch(array, found[0]) if framework == "torch" else array
 
-    def _cursor(
-        self,
-        *,
-        step: Steps = None,
-        name: str | None = None,
-        glob: str | None = None,
-        kind: Kinds = None,
-        model: str | None = None,
-        rank: int | None = None,
-        attempt: Attempt = None,
-        seq: int = -1,
-    ) -> _core.Cursor:
-        if isinstance(step, range):
-            first, last = (max(0, min(step[0], step[-1])), max(step[0], step[-1])) if step else (1, 0)
-        else:
-            first = last = _any(step, "step", 2**63)
-        kinds = sum({1 << kind_number(one) for one in ([kind] if isinstance(kind, str) else kind or [])})
-        which = -2 if attempt == "all" else _any(attempt, "attempt")
-        return _core.Cursor(
-            (os.fsencode(self.path), first, last, _any(rank, "rank"), which, seq, name, glob, model, kinds)
-        )
+    def _cursor(self, **filters: Any) -> _core.Cursor:
+        return _core.Cursor(query(self.path, **filters))
+
+    def _filtered(self, *, name: str | None = None, step: Steps = None, **filters: Any) -> Iterator[str]:
+        return self._lines(self._cursor(glob=name, step=step, **filters), step)
 
     def _lines(self, cursor: _core.Cursor, step: Steps) -> Iterator[str]:
         if isinstance(step, range) and abs(step.step) > 1:

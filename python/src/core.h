@@ -61,6 +61,15 @@ bool reshape(struct described *d, PyObject *shape);
 PyObject *trust_types(PyObject *module, PyObject *args);
 PyObject *has_exchange(PyObject *module, PyObject *type);
 
+struct query {
+    const char *path;
+    struct rd_filter filter;
+};
+
+/* A converter for "O&". The query points into the tuple. */
+int parse_query(PyObject *tuple, void *out);
+PyObject *answer(PyObject *module, PyObject *args);
+
 #define FUNCTION(function) ((PyCFunction)(void (*)(void))(function))
 
 #endif

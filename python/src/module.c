@@ -79,6 +79,7 @@ static bool add_constants(PyObject *module)
 
 static PyMethodDef functions[] = {
     {"main", run_command, METH_O},
+    {"answer", answer, METH_VARARGS},
     {"trust", trust_types, METH_VARARGS},
     {"has_exchange", has_exchange, METH_O},
     {NULL},

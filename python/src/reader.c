@@ -1,11 +1,6 @@
 /* Reading runs. A cursor opens the run for itself, so each query sees what a live writer has added. */
 #include "core.h"
 
-struct query {
-    const char *path;
-    struct rd_filter filter;
-};
-
 struct cursor {
     PyObject_HEAD struct rd_run *run;
     struct rd_cursor *cursor;
@@ -23,7 +18,7 @@ struct cursor {
 
 /* (path, first step, last step, rank, attempt, seq, name, glob, model, kinds): -1 or None for any, and for the attempt,
  * -2 for all. */
-static int parse_query(PyObject *tuple, void *out)
+int parse_query(PyObject *tuple, void *out)
 {
     struct query *q = out;
     long long first, last, rank, attempt, seq;

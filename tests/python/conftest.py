@@ -29,6 +29,23 @@ def replay(source, run, *args, steps=2, **options):
     return run_program("ringdump-bench", "replay", source, "--out", run, "--steps", steps, *args, **options)
 
 
+def write_run(path, steps, **options):
+    """Each step is a dict of tensors."""
+    import ringdump
+
+    with ringdump.Dumper(path, arena_size="8MiB", staging_size="1MiB", **options) as d:
+        for step, tensors in enumerate(steps):
+            d.step(step)
+            for name, tensor in tensors.items():
+                d.dump(name, tensor)
+
+
+def flip_payload_byte(run):
+    segment = Path(run, "rank-00000/000001.safetensors")
+    content = segment.read_bytes()
+    segment.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+
+
 @pytest.fixture(autouse=True)
 def in_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

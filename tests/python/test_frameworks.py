@@ -11,6 +11,25 @@ from conftest import ROOT, cli
 import ringdump
 
 
+def compare_with_one_process():
+    for path, change in [("one", 0), ("changed", 1)]:
+        model = ranks.make_model()
+        model[0].weight.data[4, 2] += change
+        with ringdump.attach(model, path, capture=["output", "param", "param_grad"]):
+            for _ in range(2):
+                model.zero_grad()
+                (model(torch.cat([ranks.batch(0), ranks.batch(1)])).sum() / 2).backward()
+    for other in ("fsdp-True", "ddp-True"):
+        for pair in (("one", other), (other, "one")):
+            cli("diff", *pair, "--kind", "param", "--kind", "param_grad")
+            cli("diff", *pair, "--kind", "param", "--exact")
+            assert "depends on the number of ranks" in cli("diff", *pair, status=3).stdout
+    cli("diff", "fsdp-True", "ddp-True")
+    cli("diff", "fsdp-True", "fsdp-False", "--exact")
+    first = ringdump.diff("changed", "fsdp-True")["first"]
+    assert (first["name"], first["difference"]["position"]) == ("0.weight", [4, 2])
+
+
 def test_ddp_and_fsdp_under_torchrun():
     launcher = [
         sys.executable,
@@ -38,7 +57,9 @@ def test_ddp_and_fsdp_under_torchrun():
         with pytest.raises(ValueError, match="choose rank="):
             run.get("2", 1)
     assert [r["shape"] for r in run.records(step=0, name="2.weight", kind="param_grad")] == [[1, 5], [0, 5]]
+    compare_with_one_process()
     shutil.rmtree("fsdp-True/rank-00001")
+    assert ringdump.diff("one", "fsdp-True", kind="param")["verdict"] == "incomplete"
     with pytest.raises(ringdump.MissingRecordError, match=r"a shard of 0\.weight is missing"):
         run.get("0.weight", kind="param_grad")
 

@@ -1,29 +1,7 @@
-/* The commands that print one report from the library: `verify`, `recover`, `doctor` and `check-config`. */
+/* The commands that check something: `verify`, `recover`, `doctor` and `check-config`. */
 #include <errno.h>
-#include <stdlib.h>
 
 #include "cli.h"
-
-static int report(const struct arguments *args, int rc, char *json, const struct rd_error *err,
-                  void (*describe)(json_t *report))
-{
-    if (rc < 0)
-        return print_error(err->message);
-    json_t *parsed = args->json ? NULL : json_loads(json, 0, NULL);
-    if (parsed)
-        describe(parsed);
-    else
-        puts(json);
-    json_decref(parsed);
-    free(json);
-    return rc;
-}
-
-static void print_lines(const char *prefix, json_t *texts)
-{
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        print_line(stdout, "%s%s", prefix, json_string_value(json_array_get(texts, i)));
-}
 
 static void describe_status(json_t *report)
 {
@@ -61,8 +39,7 @@ int cli_verify(struct arguments *args)
     char *json;
     struct rd_error err;
     int rc = rd_verify(args->operands[0], progress_begin("verifying"), &json, &err);
-    progress_end();
-    return report(args, rc, json, &err, describe_verify);
+    return print_report(args, rc, json, &err, describe_verify);
 }
 
 static void describe_recover(json_t *report)
@@ -84,7 +61,7 @@ int cli_recover(struct arguments *args)
     char *json;
     struct rd_error err;
     int rc = rd_recover(args->operands[0], &json, &err);
-    return report(args, rc, json, &err, describe_recover);
+    return print_report(args, rc, json, &err, describe_recover);
 }
 
 static void describe_doctor(json_t *report)
@@ -105,7 +82,7 @@ int cli_doctor(struct arguments *args)
     char *json;
     struct rd_error err;
     int rc = rd_doctor(args->operands[0], &json, &err);
-    return report(args, rc, json, &err, describe_doctor);
+    return print_report(args, rc, json, &err, describe_doctor);
 }
 
 static void describe_config(json_t *report)
@@ -124,7 +101,7 @@ int cli_check_config(struct arguments *args)
         rc = rd_config_describe(config, &json, &err);
     rd_config_destroy(config);
     if (rc != -EINVAL)
-        return report(args, rc, json, &err, describe_config);
+        return print_report(args, rc, json, &err, describe_config);
     json_t *message = json_string(err.message); /* 100009 is CANN's code for an invalid config. */
     json_t *verdict =
         json_pack("{sb si so}", "valid", false, "code", 100009, "error", message ? message : json_string("invalid"));

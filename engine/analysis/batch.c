@@ -1,0 +1,234 @@
+#include "analysis/batch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BUDGET_BYTES (48 * RD_MIB) /* For all of a sweep's batches; their arrays may be twice that. */
+#define MOST_PARTS (1u << 16)
+
+struct window {
+    int64_t first_step, last_step;
+    uint32_t part, parts;
+};
+
+int rd_sweep_open(struct rd_sweep *s, const char *path, const struct rd_filter *filter, struct rd_error *err)
+{
+    struct rd_batch *b = &s->batches[s->count++];
+    b->payload.fd = -ENOENT;
+    int rc = rd_filter_copy(&b->filter, filter, err);
+    if (rc < 0 || (rc = rd_run_open(&b->run, path, err)) < 0)
+        return rc;
+    b->payload.run = b->run;
+    s->total += b->run->status.records;
+    return 0;
+}
+
+void rd_sweep_free(struct rd_sweep *s)
+{
+    for (struct rd_batch *b = s->batches; b < s->batches + s->count; b++) {
+        rd_payload_free(&b->payload);
+        rd_filter_free(&b->filter);
+        rd_catalog_free(&b->catalog);
+        rd_run_close(b->run);
+        free(b->records);
+        free(b->shapes);
+        free(b->extents);
+        free(b->keys);
+    }
+}
+
+static uint64_t weight_of(const struct rd_batch *b)
+{
+    return b->count * sizeof(*b->records) + b->shape_count * sizeof(*b->shapes) + b->extent_count * sizeof(*b->extents);
+}
+
+static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uint32_t ordinal)
+{
+    const struct rd_record *r = &c->record;
+    size_t extents = r->payload == RD_PAYLOAD_PRESENT ? c->payload.extent_count : 0;
+    if ((b->count == b->capacity && !rd_grow(&b->records, &b->capacity, b->count + 1, sizeof(*b->records))) ||
+        (b->shape_count + r->ndim >= b->shape_capacity &&
+         !rd_grow(&b->shapes, &b->shape_capacity, b->shape_count + r->ndim + 1, sizeof(*b->shapes))) ||
+        (extents && !rd_grow(&b->extents, &b->extent_capacity, b->extent_count + extents, sizeof(*b->extents))))
+        return -ENOMEM;
+    struct rd_kept *k = &b->records[b->count++];
+    k->step = r->step;
+    k->key = b->keys[tap];
+    k->call = r->call;
+    k->tap = tap;
+    k->rank = r->rank;
+    k->attempt = r->attempt;
+    k->ordinal = ordinal;
+    k->next = RD_NONE;
+    k->shape_at = (uint32_t)b->shape_count;
+    k->extent_at = (uint32_t)b->extent_count;
+    k->extent_count = (uint32_t)extents;
+    k->dtype = (uint8_t)r->dtype;
+    k->ndim = (uint8_t)r->ndim;
+    k->payload = (uint8_t)r->payload;
+    k->device = (uint8_t)r->device;
+    k->flags = (uint8_t)r->flags;
+    k->has_stats = r->stats;
+    k->sealed = c->payload.sealed;
+    k->device_index = (uint16_t)r->device_index;
+    k->task_id = r->task_id;
+    k->stream_id = r->stream_id;
+    k->seq = r->seq;
+    k->time_ns = r->time_ns;
+    k->nbytes = r->nbytes;
+    k->attributes = r->attributes ? rd_catalog_attributes(&b->catalog, c) : NULL;
+    k->stats = c->stats;
+    for (uint32_t i = 0; i < r->ndim; i++)
+        b->shapes[b->shape_count++] = r->shape[i];
+    for (size_t i = 0; i < extents; i++)
+        b->extents[b->extent_count++] = c->payload.extents[i];
+    return r->attributes && !k->attributes ? -ENOMEM : 0;
+}
+
+static int add_key(struct rd_sweep *s, struct rd_batch *b)
+{
+    int key = s->key_of(s, (int)(b - s->batches), &b->catalog.taps[b->key_count]);
+    if (key < 0 || !rd_grow(&b->keys, &b->key_capacity, b->key_count + 1, sizeof(*b->keys)))
+        return -ENOMEM;
+    b->keys[b->key_count++] = (uint32_t)key;
+    return 0;
+}
+
+/* 1 if the window's records weigh more than `room`. */
+static int load(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room, struct rd_error *err)
+{
+    struct rd_filter filter = b->filter;
+    filter.flags |= RD_FILTER_STEPS;
+    filter.first_step = w.first_step;
+    filter.last_step = w.last_step;
+    b->count = b->shape_count = b->extent_count = 0;
+    b->viewed = NULL;
+    struct rd_cursor *c;
+    const struct rd_record *r;
+    int64_t step = -1;
+    uint32_t rank = 0, ordinal = 0;
+    int rc = rd_cursor_open(&c, b->run, &filter, err);
+    for (; rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0 && weight_of(b) <= room; ordinal++) {
+        if (r->step > step || r->rank != rank) {
+            step = r->step;
+            rank = r->rank;
+            ordinal = 0;
+        }
+        int tap = rd_catalog_tap(&b->catalog, c);
+        if (tap < 0 || ((size_t)tap == b->key_count && add_key(s, b) < 0) ||
+            (((b->keys[tap] * 40503u + r->call) & (w.parts - 1)) == w.part && keep(b, c, (uint32_t)tap, ordinal) < 0))
+            rc = rd_fail_memory(err);
+    }
+    rd_cursor_close(c);
+    return rc;
+}
+
+static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *err)
+{
+    bool one_step = w.first_step == w.last_step;
+    uint64_t budget = one_step && (!s->splits_steps || w.parts == MOST_PARTS) ? UINT64_MAX : BUDGET_BYTES, weight = 0;
+    int rc = 0;
+    for (struct rd_batch *b = s->batches; b < s->batches + s->count && rc == 0; weight += weight_of(b++))
+        rc = load(s, b, w, budget - rd_min(weight, budget), err);
+    if (rc > 0) {
+        struct window first = w, second = w;
+        if (one_step) {
+            first.parts = second.parts = 2 * w.parts;
+            second.part += w.parts;
+        } else {
+            s->span = (w.last_step - w.first_step) / 2 + 1;
+            first.last_step = w.first_step + s->span - 1;
+            second.first_step = first.last_step + 1;
+        }
+        return (rc = sweep_window(s, first, err)) ? rc : sweep_window(s, second, err);
+    }
+    if (weight < BUDGET_BYTES / 3 && w.parts == 1 && w.last_step - w.first_step + 1 >= s->span)
+        s->span += rd_min(s->span, INT64_MAX / 2 - s->span);
+    if (rc < 0 || (rc = s->visit(s, err)))
+        return rc;
+    for (int i = 0; i < s->count; i++)
+        s->done += s->batches[i].count;
+    return rd_progress_tell(s->progress, s->done, s->total, err);
+}
+
+int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
+{
+    int64_t first = INT64_MAX, last = -1;
+    for (const struct rd_batch *b = s->batches; b < s->batches + s->count; b++) {
+        first = rd_min(first, rd_max(b->filter.first_step, rd_max(b->run->status.first_step, 0)));
+        last = rd_max(last, rd_min(b->filter.last_step, b->run->status.last_step));
+    }
+    double share = (double)BUDGET_BYTES / 2 / ((double)sizeof(struct rd_kept) + 64) / ((double)s->total + 1);
+    if (!s->span)
+        s->span = (int64_t)rd_max(1, rd_min(share * ((double)last - (double)first), 1e9));
+    for (int rc; first <= last;) {
+        struct window w = {first, first + rd_min(s->span - 1, last - first), 0, 1};
+        if ((rc = sweep_window(s, w, err)) || w.last_step == last)
+            return rc;
+        first = w.last_step + 1;
+    }
+    return 0;
+}
+
+json_t *rd_kept_object(const struct rd_batch *b, const struct rd_kept *k)
+{
+    const struct rd_tap_entry *tap = rd_kept_tap(b, k);
+    struct rd_record r = {.rank = k->rank,
+                          .attempt = k->attempt,
+                          .step = k->step,
+                          .seq = k->seq,
+                          .model = tap->model,
+                          .op_type = tap->op_type,
+                          .name = tap->name,
+                          .kind = tap->kind,
+                          .index = tap->index,
+                          .call = k->call,
+                          .flags = k->flags,
+                          .tap_flags = tap->flags,
+                          .dtype = k->dtype,
+                          .ndim = k->ndim,
+                          .nbytes = k->nbytes,
+                          .time_ns = k->time_ns,
+                          .device = k->device,
+                          .device_index = k->device_index,
+                          .task_id = k->task_id,
+                          .stream_id = k->stream_id,
+                          .attributes = k->attributes,
+                          .stats = k->has_stats ? &k->stats : NULL,
+                          .payload = k->payload};
+    memcpy(r.shape, rd_kept_shape(b, k), k->ndim * sizeof(int64_t));
+    return rd_record_object(&r, k->extent_count ? b->extents[k->extent_at].segment : 0, k->sealed);
+}
+
+static int read_extent(struct rd_batch *b, const struct rd_kept *k, uint64_t offset, struct rd_error *err)
+{
+    const struct rd_extent *e = b->extents + k->extent_at;
+    for (size_t count = k->extent_count; count > 1; count -= count / 2)
+        e += e[count / 2].record_offset <= offset ? count / 2 : 0;
+    struct rd_payload_reader *p = &b->payload;
+    if (!p->rank || p->rank->number != k->rank) {
+        rd_payload_close(p);
+        for (p->rank = b->run->ranks; p->rank->number != k->rank;)
+            p->rank++;
+    }
+    b->viewed = NULL;
+    int rc = e->nbytes % rd_dtype_bytes(k->dtype) ? -EBADMSG : rd_payload_view(p, e, &b->view);
+    if (rc < 0)
+        return rd_payload_explain(p, e, rd_kept_tap(b, k)->name, rc, err);
+    b->viewed = e;
+    return 0;
+}
+
+int rd_kept_view(struct rd_batch *b, const struct rd_kept *k, uint64_t offset, const unsigned char **bytes,
+                 uint64_t *nbytes, struct rd_error *err)
+{
+    const struct rd_extent *e = b->viewed, *first = b->extents + k->extent_at;
+    int rc = e && e >= first && e < first + k->extent_count && offset - e->record_offset < e->nbytes
+                 ? 0
+                 : read_extent(b, k, offset, err);
+    if (rc < 0)
+        return rc;
+    *bytes = b->view + (offset - b->viewed->record_offset);
+    *nbytes = b->viewed->nbytes - (offset - b->viewed->record_offset);
+    return 0;
+}

@@ -1,0 +1,75 @@
+/* Records in memory, a few steps at a time, for the analyses that must see a step whole. A sweep takes several runs
+ * through the same steps together, and sizes its batches so that memory stays bounded. */
+#ifndef RD_BATCH_H
+#define RD_BATCH_H
+
+#include "analysis/catalog.h"
+
+#define RD_NONE UINT32_MAX
+
+struct rd_kept {
+    int64_t step;
+    uint32_t key, call; /* `key` is what the sweep's key_of made of its tap. */
+    uint32_t tap, rank, attempt;
+    uint32_t ordinal; /* How many of its rank's records came before it in the step. */
+    uint32_t next;    /* The visitor's, to chain records with. */
+    uint32_t shape_at, extent_at, extent_count;
+    uint8_t dtype, ndim, payload, device, flags;
+    bool has_stats, sealed;
+    uint16_t device_index;
+    uint32_t task_id, stream_id;
+    uint64_t seq, time_ns, nbytes;
+    const char *attributes;
+    struct rd_stats stats;
+};
+
+struct rd_batch {
+    struct rd_run *run;
+    struct rd_filter filter;
+    struct rd_catalog catalog;
+    struct rd_kept *records; /* By rank, attempt and seq. */
+    int64_t *shapes;
+    struct rd_extent *extents;
+    uint32_t *keys; /* By tap. */
+    size_t count, shape_count, extent_count, key_count;
+    size_t capacity, shape_capacity, extent_capacity, key_capacity;
+    struct rd_payload_reader payload;
+    const struct rd_extent *viewed; /* The extent that was read last, and its bytes. */
+    const unsigned char *view;
+};
+
+struct rd_sweep {
+    struct rd_batch batches[3];
+    int count;
+    bool splits_steps; /* A step that is too large may come in parts, each with all the records of some keys and calls.
+                        */
+    int (*key_of)(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap); /* 0 or more, or -ENOMEM. */
+    int (*visit)(struct rd_sweep *sweep, struct rd_error *err); /* Anything but 0 ends the sweep, and is returned. */
+    const struct rd_progress *progress;
+    uint64_t done, total; /* In records. */
+    int64_t span;         /* In steps, for the next batch. */
+};
+
+/* Add a run to the sweep. Free the sweep even after a failure. */
+int rd_sweep_open(struct rd_sweep *sweep, const char *path, const struct rd_filter *filter, struct rd_error *err);
+/* Go through the steps of each batch's filter. */
+int rd_sweep_run(struct rd_sweep *sweep, struct rd_error *err);
+void rd_sweep_free(struct rd_sweep *sweep);
+
+static inline const int64_t *rd_kept_shape(const struct rd_batch *batch, const struct rd_kept *kept)
+{
+    return batch->shapes + kept->shape_at;
+}
+
+static inline const struct rd_tap_entry *rd_kept_tap(const struct rd_batch *batch, const struct rd_kept *kept)
+{
+    return &batch->catalog.taps[kept->tap];
+}
+
+json_t *rd_kept_object(const struct rd_batch *batch, const struct rd_kept *kept);
+/* The checked bytes of a present payload from `offset` on: at least an element. They last until the batch's next read.
+ */
+int rd_kept_view(struct rd_batch *batch, const struct rd_kept *kept, uint64_t offset, const unsigned char **bytes,
+                 uint64_t *nbytes, struct rd_error *err);
+
+#endif

@@ -1,0 +1,86 @@
+#include "analysis/catalog.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+int rd_number_key(json_t *ids, const char *format, ...)
+{
+    char key[3 * RD_MAX_NAME_BYTES + 128];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(key, sizeof(key), format, args);
+    va_end(args);
+    json_t *known = json_object_get(ids, key);
+    int number = known ? (int)json_integer_value(known) : (int)json_object_size(ids);
+    return known || json_object_set_new_nocheck(ids, key, json_integer(number)) == 0 ? number : -ENOMEM;
+}
+
+static const char *keep_text(struct rd_catalog *catalog, const char *text)
+{
+    if (!json_object_get(catalog->texts, text) && json_object_set_nocheck(catalog->texts, text, json_null()) < 0)
+        return NULL;
+    return json_object_iter_key(json_object_iter_at(catalog->texts, text));
+}
+
+int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
+{
+    const struct rd_record *r = &c->record;
+    if (!catalog->ids) {
+        catalog->ids = json_object();
+        catalog->texts = json_object();
+    }
+    if (catalog->rank != r->rank || catalog->attempt != r->attempt) {
+        for (size_t i = 0; i < catalog->local_tap_count; i++)
+            catalog->local_taps[i] = 0;
+        for (size_t i = 0; i < catalog->local_attribute_count; i++)
+            catalog->local_attributes[i] = NULL;
+        catalog->rank = r->rank;
+        catalog->attempt = r->attempt;
+    }
+    int number = rd_number_key(catalog->ids, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%u %u", r->model,
+                               r->name, r->op_type, r->kind, r->index);
+    if (number < 0 || !rd_grow(&catalog->taps, &catalog->capacity, (size_t)number + 1, sizeof(*catalog->taps)) ||
+        !rd_grow(&catalog->local_taps, &catalog->local_tap_count, c->tap_id + 1, sizeof(uint32_t)))
+        return -ENOMEM;
+    struct rd_tap_entry *tap = &catalog->taps[number];
+    *tap = (struct rd_tap_entry){(uint32_t)number,
+                                 r->kind,
+                                 r->index,
+                                 r->tap_flags,
+                                 keep_text(catalog, r->model),
+                                 keep_text(catalog, r->op_type),
+                                 keep_text(catalog, r->name)};
+    catalog->count = json_object_size(catalog->ids);
+    catalog->local_taps[c->tap_id] = (uint32_t)number + 1;
+    return tap->model && tap->op_type && tap->name ? number : -ENOMEM;
+}
+
+const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *c)
+{
+    if (!rd_grow(&catalog->local_attributes, &catalog->local_attribute_count, c->attributes_id + 1, sizeof(char *)))
+        return NULL;
+    const char **known = &catalog->local_attributes[c->attributes_id];
+    return *known ? *known : (*known = keep_text(catalog, c->record.attributes));
+}
+
+void rd_catalog_free(struct rd_catalog *catalog)
+{
+    free(catalog->taps);
+    free(catalog->local_taps);
+    free((void *)catalog->local_attributes);
+    json_decref(catalog->ids);
+    json_decref(catalog->texts);
+}
+
+struct rd_label rd_label_of(json_t *record)
+{
+    struct rd_label label = {""};
+    const char *name = rd_json_text(record, "name"), *kind = rd_json_text(record, "kind");
+    json_int_t index = rd_json_int(record, "index"), call = rd_json_int(record, "call");
+    if (name && kind)
+        snprintf(label.text, sizeof(label.text), "%s (%s%s%.0lld%s%.0lld)", name, kind, index ? " " : "", index,
+                 call ? ", call " : "", call);
+    return label;
+}

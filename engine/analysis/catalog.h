@@ -1,0 +1,39 @@
+/* A run's taps and attribute sets, numbered across its ranks and attempts, so that analyses can keep arrays by tap. */
+#ifndef RD_CATALOG_H
+#define RD_CATALOG_H
+
+#include "format/run.h"
+
+struct rd_catalog {
+    struct rd_tap_entry *taps; /* Their texts last as long as the catalog. */
+    size_t count, capacity;
+    json_t *ids, *texts;
+    uint32_t rank, attempt; /* Of the ids that these two translate: */
+    uint32_t *local_taps;   /* 1 + the tap's number here, or 0; */
+    const char **local_attributes;
+    size_t local_tap_count, local_attribute_count;
+};
+
+int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *cursor);
+
+/* The number of the cursor's tap, or -ENOMEM. A new one gets the next. */
+static inline int rd_catalog_tap(struct rd_catalog *catalog, const struct rd_cursor *c)
+{
+    bool known = catalog->rank == c->record.rank && catalog->attempt == c->record.attempt &&
+                 c->tap_id < catalog->local_tap_count && catalog->local_taps[c->tap_id];
+    return known ? (int)catalog->local_taps[c->tap_id] - 1 : rd_catalog_add(catalog, c);
+}
+
+/* After that: a lasting copy of the cursor's attributes, which it must have. NULL for lack of memory. */
+const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *cursor);
+/* The number of a key among those that `ids` has been asked for, from 0; or -ENOMEM. */
+__attribute__((format(printf, 2, 3))) int rd_number_key(json_t *ids, const char *format, ...);
+void rd_catalog_free(struct rd_catalog *catalog);
+
+/* A record's name and kind for a sentence, with its index and call unless they are 0. */
+struct rd_label {
+    char text[RD_MAX_NAME_BYTES + 96];
+};
+struct rd_label rd_label_of(json_t *record);
+
+#endif

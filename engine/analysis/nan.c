@@ -1,0 +1,437 @@
+/* The first record that is not finite: on each rank, and then among the ranks. One pass over the index. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/answers.h"
+#include "stats/stats.h"
+
+#define BEFORE 5
+#define RECENT 64 /* Good records that are remembered, to find a gradient's module among. */
+#define MOST_LISTED 100
+
+struct tap_state {
+    bool seen_without_neg_inf, listed;
+    int64_t masked_step; /* 1 + the first step at which its -inf was taken for a mask's. */
+};
+
+struct good {
+    uint32_t tap, attempt;
+    int64_t step;
+    uint64_t seq;
+};
+
+/* The first bad record of a rank. */
+struct finding {
+    json_t *record, *element;
+    int64_t step;
+    uint32_t rank, tap, ordinal, opening_tap; /* The last is the first tap of its step. */
+    uint64_t time_ns;
+    struct good recent[RECENT];
+    uint64_t recent_count;
+};
+
+struct hunt {
+    struct rd_run *run;
+    struct rd_catalog catalog;
+    struct tap_state *taps;
+    size_t tap_capacity;
+    struct skip {
+        int64_t attempt, first_step, last_step;
+    } * skips; /* Of this rank, by attempt and step. */
+    size_t skip_count, skip_capacity;
+    int64_t spoiled_step; /* A skipped step in which a gradient was bad. */
+    struct finding now, best;
+    struct finding doubt; /* -inf that one step alone cannot tell from a mask's. */
+    json_t *ranks, *masks;
+    uint64_t records, bad, unchecked, scaled, masked, skipped_steps;
+};
+
+static int keep_skip(json_t *event, void *arg)
+{
+    struct hunt *h = arg;
+    if (strcmp(rd_json_text(event, "event"), "scaler_skip") != 0)
+        return 0;
+    if (!rd_grow(&h->skips, &h->skip_capacity, h->skip_count + 1, sizeof(*h->skips)))
+        return -ENOMEM;
+    h->skips[h->skip_count++] =
+        (struct skip){rd_json_int(event, "attempt"), rd_json_int(event, "first_step"), rd_json_int(event, "last_step")};
+    return 0;
+}
+
+static int by_skip(const void *record, const void *item)
+{
+    const struct rd_record *r = record;
+    const struct skip *s = item;
+    if (r->attempt != s->attempt)
+        return r->attempt < s->attempt ? -1 : 1;
+    return r->step < s->first_step ? -1 : r->step > s->last_step;
+}
+
+static uint32_t real_dtype(uint32_t dtype)
+{
+    return dtype == RD_C64 ? RD_F32 : dtype == RD_C128 ? RD_F64 : dtype;
+}
+
+/* For a record without them. False if its payload cannot be read. */
+static bool compute_stats(struct rd_cursor *c, struct rd_stats *stats)
+{
+    struct rd_tally tally;
+    const unsigned char *bytes;
+    rd_tally_begin(&tally, real_dtype(c->record.dtype));
+    for (size_t i = 0; i < c->payload.extent_count && c->record.payload == RD_PAYLOAD_PRESENT; i++) {
+        const struct rd_extent *e = &c->payload.extents[i];
+        if (e->nbytes % rd_dtype_bytes(tally.dtype) || rd_payload_view(&c->payload, e, &bytes) < 0)
+            return false;
+        rd_tally_add(&tally, rd_kernels(), bytes, e->nbytes);
+    }
+    rd_tally_end(&tally, stats);
+    return c->record.payload == RD_PAYLOAD_PRESENT;
+}
+
+static json_t *element_at(const struct rd_record *r, uint64_t number, double value)
+{
+    json_t *position = json_array();
+    number /= real_dtype(r->dtype) == r->dtype ? 1 : 2;
+    for (uint32_t d = r->ndim; d--; number /= (uint64_t)r->shape[d])
+        json_array_insert_new(position, 0, json_integer((json_int_t)(number % (uint64_t)r->shape[d])));
+    return json_pack("{so ss}", "position", position, "value", isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+}
+
+static json_t *find_element(struct rd_cursor *c, bool neg_inf_counts)
+{
+    uint32_t dtype = real_dtype(c->record.dtype), size = rd_dtype_bytes(dtype);
+    const unsigned char *bytes;
+    for (size_t i = 0; i < c->payload.extent_count && c->record.payload == RD_PAYLOAD_PRESENT; i++) {
+        const struct rd_extent *e = &c->payload.extents[i];
+        if (rd_payload_view(&c->payload, e, &bytes) < 0)
+            break;
+        for (uint32_t at = 0; at + size <= e->nbytes; at += size) {
+            double value = rd_dtype_widen(dtype, bytes + at).f;
+            if (!isfinite(value) && (neg_inf_counts || value != -INFINITY))
+                return element_at(&c->record, (e->record_offset + at) / size, value);
+        }
+    }
+    return json_null();
+}
+
+static void clear(struct finding *f)
+{
+    json_decref(f->record);
+    json_decref(f->element);
+    f->record = f->element = NULL;
+}
+
+static void note(struct finding *f, struct rd_cursor *c, uint32_t tap, const struct rd_stats *stats,
+                 bool neg_inf_counts)
+{
+    struct rd_record r = c->record;
+    r.stats = r.stats ? r.stats : stats;
+    f->record = rd_record_object(&r, c->payload.extent_count ? c->payload.extents[0].segment : 0, c->payload.sealed);
+    json_object_set_new(json_object_get(f->record, "stats"), "nan", json_integer((json_int_t)stats->nan));
+    json_object_set_new(json_object_get(f->record, "stats"), "pos_inf", json_integer((json_int_t)stats->pos_inf));
+    json_object_set_new(json_object_get(f->record, "stats"), "neg_inf", json_integer((json_int_t)stats->neg_inf));
+    f->element = find_element(c, neg_inf_counts);
+    f->tap = tap;
+    f->rank = r.rank;
+    f->step = r.step;
+    f->time_ns = r.time_ns;
+}
+
+static bool is_mask(struct hunt *h, struct rd_cursor *c, uint32_t tap, const struct rd_stats *s)
+{
+    struct tap_state *state = &h->taps[tap];
+    const struct rd_record *r = &c->record;
+    if (!rd_stats_masked(s, r->kind, state->seen_without_neg_inf))
+        return false;
+    bool sure = (s->finite && s->zeros == s->finite) || (state->masked_step && state->masked_step - 1 != r->step);
+    if (!state->masked_step)
+        state->masked_step = r->step + (r->step < INT64_MAX);
+    if (sure && h->doubt.record && h->doubt.tap == tap)
+        clear(&h->doubt);
+    if (!sure && !state->listed && !h->doubt.record && !h->now.record) {
+        h->doubt = h->now;
+        note(&h->doubt, c, tap, s, true);
+    }
+    if (!state->listed && json_array_size(h->masks) < MOST_LISTED)
+        json_array_append_new(h->masks, json_string(r->name));
+    state->listed = true;
+    h->masked++;
+    return true;
+}
+
+static bool is_scaled(struct hunt *h, const struct rd_record *r)
+{
+    bool follows = r->kind == RD_KIND_TENSOR && r->step == h->spoiled_step; /* As a gradient's norm does. */
+    if (!(rd_kind_gradient(r->kind) || follows) || !h->skip_count ||
+        !bsearch(r, h->skips, h->skip_count, sizeof(*h->skips), by_skip))
+        return false;
+    h->skipped_steps += r->step != h->spoiled_step;
+    h->spoiled_step = r->step;
+    h->scaled++;
+    return true;
+}
+
+static void examine(struct hunt *h, struct rd_cursor *c, uint32_t tap)
+{
+    const struct rd_record *r = &c->record;
+    const struct rd_stats *s = r->stats;
+    struct rd_stats computed;
+    struct finding *f = &h->now;
+    if (rd_dtypes[real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
+        s = NULL;
+    } else if (!s || !s->numeric) {
+        if (!compute_stats(c, &computed)) {
+            h->unchecked++;
+            return;
+        }
+        s = &computed;
+    }
+    if (!s || !rd_stats_nonfinite(s)) {
+        h->taps[tap].seen_without_neg_inf |= s != NULL;
+        if (!f->record)
+            f->recent[f->recent_count++ % RECENT] = (struct good){tap, r->attempt, r->step, r->seq};
+    } else if (!is_mask(h, c, tap, s) && !is_scaled(h, r)) {
+        h->bad++;
+        if (!f->record)
+            note(f, c, tap, s, !h->taps[tap].masked_step || !(s->nan || s->pos_inf));
+    }
+}
+
+/* Ranks that run the same program compare by their place in it, as clocks and speeds differ. Others go by the clock. */
+static bool comes_before(const struct finding *a, const struct finding *b)
+{
+    if (a->step != b->step)
+        return a->step < b->step;
+    return a->opening_tap == b->opening_tap ? a->ordinal < b->ordinal : a->time_ns < b->time_ns;
+}
+
+static void end_rank(struct hunt *h)
+{
+    struct finding *f = &h->now;
+    if (f->record)
+        json_array_append_new(h->ranks,
+                              json_pack("{sI sI ss ss}", "rank", (json_int_t)f->rank, "step", (json_int_t)f->step,
+                                        "name", h->catalog.taps[f->tap].name, "kind", rd_json_text(f->record, "kind")));
+    if (f->record && (!h->best.record || comes_before(f, &h->best))) {
+        clear(&h->best);
+        h->best = *f;
+    } else {
+        clear(f);
+    }
+    *f = (struct finding){0};
+}
+
+static int hunt_rank(struct hunt *h, const struct rd_filter *filter, const struct rd_progress *progress,
+                     struct rd_error *err)
+{
+    struct rd_filter events = {sizeof(events), RD_FILTER_RANK, .rank = filter->rank};
+    struct rd_cursor *c = NULL;
+    const struct rd_record *r;
+    int64_t step = h->spoiled_step = -1;
+    h->skip_count = 0;
+    int rc = rd_run_event_objects(h->run, &events, keep_skip, h, err);
+    rc = rc == -ENOMEM ? rd_fail_memory(err) : rc < 0 ? rc : rd_cursor_open(&c, h->run, filter, err);
+    while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
+        int tap = rd_catalog_tap(&h->catalog, c);
+        if (tap < 0 || ((size_t)tap >= h->tap_capacity &&
+                        !rd_grow(&h->taps, &h->tap_capacity, (size_t)tap + 1, sizeof(*h->taps)))) {
+            rc = rd_fail_memory(err);
+            break;
+        }
+        if (!h->now.record) {
+            h->now.ordinal = r->step > step ? 0 : h->now.ordinal + 1;
+            h->now.opening_tap = r->step > step ? (uint32_t)tap : h->now.opening_tap;
+            step = rd_max(step, r->step);
+        }
+        examine(h, c, (uint32_t)tap);
+        if (++h->records % 4096 == 0)
+            rc = rd_progress_tell(progress, h->records, h->run->status.records, err);
+    }
+    rd_cursor_close(c);
+    end_rank(h);
+    return rc;
+}
+
+static const struct good *recent(const struct finding *f, uint64_t back)
+{
+    return back < rd_min(f->recent_count, RECENT) ? &f->recent[(f->recent_count - 1 - back) % RECENT] : NULL;
+}
+
+static json_t *records_before(struct hunt *h, const struct finding *f)
+{
+    json_t *list = json_array();
+    const struct good *g;
+    for (uint64_t back = 0; back < BEFORE && (g = recent(f, back)); back++) {
+        struct rd_filter one = {sizeof(one), RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_ATTEMPT | RD_FILTER_SEQ,
+                                g->step,     g->step,
+                                f->rank,     g->attempt,
+                                g->seq};
+        struct rd_cursor *c;
+        const struct rd_record *r;
+        if (rd_cursor_open(&c, h->run, &one, NULL) == 0 && rd_cursor_next(c, &r, NULL) > 0)
+            json_array_insert_new(list, 0, rd_cursor_object(c));
+        rd_cursor_close(c);
+    }
+    return list;
+}
+
+/* The tap of the last good record of this step that has one of these kinds. */
+static const struct rd_tap_entry *last_good(const struct hunt *h, const struct finding *f, uint32_t kind,
+                                            uint32_t or_kind)
+{
+    const struct good *g;
+    for (uint64_t back = 0; (g = recent(f, back)) && g->step == f->step; back++)
+        if (h->catalog.taps[g->tap].kind == kind || h->catalog.taps[g->tap].kind == or_kind)
+            return &h->catalog.taps[g->tap];
+    return NULL;
+}
+
+/* The first bad record is not always where the fault is: an op's input, or its output's gradient, is made elsewhere.
+ * Returns the name of the op that is most to be suspected. */
+static json_t *blame(const struct hunt *h, const struct finding *f, json_t *summary)
+{
+    const struct rd_tap_entry *tap = &h->catalog.taps[f->tap], *before;
+    const char *name = tap->name, *dot = strrchr(name, '.');
+    switch (tap->kind) {
+    case RD_KIND_PARAM:
+        rd_say(summary, "The parameter was bad before the step used it: look at the optimizer, or at what loaded it.");
+        break;
+    case RD_KIND_PARAM_GRAD:
+        rd_say(summary, "It arose in the backward of the module that owns it, or in the reduction across ranks.");
+        return json_stringn(name, dot ? (size_t)(dot - name) : strlen(name));
+    case RD_KIND_GRAD_INPUT:
+        rd_say(summary, "It arose in the backward of %s, or of another op that uses the same input.", name);
+        break;
+    case RD_KIND_GRAD_OUTPUT:
+        if (!(before = last_good(h, f, RD_KIND_GRAD_OUTPUT, RD_KIND_GRAD_OUTPUT))) {
+            rd_say(summary, "It arose in the backward of the loss, or of an op between that and %s.", name);
+            break;
+        }
+        rd_say(summary, "It arose in the backward of %s, or between that and %s.", before->name, name);
+        return json_string(before->name);
+    case RD_KIND_INPUT:
+        before = last_good(h, f, RD_KIND_OUTPUT, RD_KIND_TENSOR);
+        rd_say(summary, "It was bad when it reached %s, so it arose %s%s.", name,
+               before ? "after " : "before any op that was dumped", before ? before->name : "");
+        break;
+    default:
+        before = last_good(h, f, RD_KIND_INPUT, RD_KIND_OUTPUT);
+        if (before && before->kind == RD_KIND_INPUT && !strcmp(before->name, name))
+            rd_say(summary, "It arose in %s, whose inputs were finite.", name);
+        else if (before)
+            rd_say(summary, "It arose in %s, or between %s and it.", name, before->name);
+    }
+    return json_string(name);
+}
+
+static void tell_first(struct hunt *h, const struct finding *f, json_t *answer, json_t *summary)
+{
+    json_t *stats = json_object_get(f->record, "stats");
+    rd_say(summary,
+           "The first non-finite record is %s, at step %" PRId64 " on rank %u: %lld NaN, %lld +inf and %lld -inf.",
+           rd_label_of(f->record).text, f->step, f->rank, rd_json_int(stats, "nan"), rd_json_int(stats, "pos_inf"),
+           rd_json_int(stats, "neg_inf"));
+    char *position = json_dumps(json_object_get(f->element, "position"), 0);
+    if (position)
+        rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(f->element, "value"), position);
+    free(position);
+    json_object_update_new(answer, json_pack("{sO sO so so}", "first", f->record, "element", f->element, "source",
+                                             blame(h, f, summary), "before", records_before(h, f)));
+    if (h->bad > 1)
+        rd_say(summary,
+               "%" PRIu64
+               " more records are not finite, on %zu of %zu ranks. They come later, so they may be its victims.",
+               h->bad - 1, json_array_size(h->ranks), h->run->rank_count);
+}
+
+void rd_say_gaps(json_t *sentences, const struct rd_run *run)
+{
+    const struct rd_status *s = &run->status;
+    if (!s->complete)
+        rd_say(sentences, "Records may be missing from %s: %s.", run->path,
+               s->damaged_files           ? "its index is damaged"
+               : s->dropped || s->skipped ? "some were dropped or skipped"
+               : s->missing_ranks         ? "a rank has no dump"
+               : s->cut_attempts          ? "it was cut short"
+               : s->live_ranks            ? "it is still being written"
+                                          : "max_disk has evicted some");
+}
+
+static int conclude(struct hunt *h, json_t **answer)
+{
+    const struct finding *f = h->best.record ? &h->best : &h->doubt;
+    if (f->record && f == &h->doubt) {
+        h->bad = 1;
+        h->masked--;
+    }
+    int verdict = f->record                                                ? RD_FOUND
+                  : h->run->status.complete && h->records && !h->unchecked ? RD_CLEAN
+                                                                           : RD_INCOMPLETE;
+    json_t *summary = json_array();
+    *answer = json_pack("{ss sn sn sn s[] sO sI sI sI s{sI sI sO} so so}", "verdict",
+                        verdict == RD_FOUND   ? "nonfinite"
+                        : verdict == RD_CLEAN ? "finite"
+                                              : "incomplete",
+                        "first", "element", "source", "before", "ranks", h->ranks, "records", (json_int_t)h->records,
+                        "nonfinite", (json_int_t)h->bad, "unchecked", (json_int_t)h->unchecked, "set_aside", "scaler",
+                        (json_int_t)h->scaled, "masks", (json_int_t)h->masked, "mask_names", h->masks, "summary",
+                        summary, "status", rd_status_json(&h->run->status));
+    if (!*answer)
+        return -ENOMEM;
+    if (f->record)
+        tell_first(h, f, *answer, summary);
+    else
+        rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
+               h->records - h->unchecked - h->scaled - h->masked);
+    if (h->scaled)
+        rd_say(summary, "Set aside: %" PRIu64 " gradients of %" PRIu64 " steps that a loss scaler skipped.", h->scaled,
+               h->skipped_steps);
+    if (h->masked)
+        rd_say(summary, "Set aside: %" PRIu64 " records whose -inf looks like a mask's, first in %s.", h->masked,
+               json_string_value(json_array_get(h->masks, 0)));
+    if (h->unchecked)
+        rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.", h->unchecked);
+    rd_say_gaps(summary, h->run);
+    return verdict;
+}
+
+int rd_nan_answer(const char *path, const struct rd_filter *given, const struct rd_progress *progress, json_t **answer,
+                  struct rd_error *err)
+{
+    struct hunt h = {.ranks = json_array(), .masks = json_array()};
+    struct rd_filter filter;
+    *answer = NULL;
+    int rc = rd_filter_copy(&filter, given, err);
+    if (rc == 0)
+        rc = rd_run_open(&h.run, path, err);
+    for (size_t i = 0; rc == 0 && i < h.run->rank_count; i++) {
+        struct rd_filter one = filter;
+        one.flags |= RD_FILTER_RANK;
+        one.rank = h.run->ranks[i].number;
+        if (!(filter.flags & RD_FILTER_RANK) || filter.rank == one.rank)
+            rc = hunt_rank(&h, &one, progress, err);
+    }
+    if (rc == 0 && (rc = conclude(&h, answer)) < 0)
+        rc = rd_fail_memory(err);
+    clear(&h.best);
+    clear(&h.doubt);
+    json_decref(h.ranks);
+    json_decref(h.masks);
+    free(h.taps);
+    free(h.skips);
+    rd_catalog_free(&h.catalog);
+    rd_filter_free(&filter);
+    rd_run_close(h.run);
+    return rc;
+}
+
+int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+           struct rd_error *err)
+{
+    if (!json)
+        return rd_fail_null(err, "json");
+    json_t *answer;
+    int verdict = rd_nan_answer(path, filter, progress, &answer, err);
+    return rd_answer_finish(verdict, answer, json, err);
+}

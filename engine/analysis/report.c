@@ -1,0 +1,335 @@
+/* The report: a run as a grid of taps by steps, inside one page (report.html).
+ *
+ * A long run has several steps to a column. A cell keeps the extremes of its records, over ranks and calls too, so
+ * that thinning hides no NaN and no spike. */
+#include <fcntl.h>
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "analysis/answers.h"
+#include "stats/stats.h"
+
+#define MOST_CELLS 180000
+#define MOST_COLUMNS 500
+#define MOST_ROWS 20000
+#define MOST_EVENTS 300
+#define DATA_MARK "@DATA@"
+
+RD_EMBED(rd_report_page, "engine/analysis/report.html");
+extern const char rd_report_page[];
+
+enum cell_bits { HAS_RECORD = 1, HAS_NUMBERS = 2, NONFINITE = 4, MASKED = 8, LOST = 16, HAS_ERROR = 32, DIFFERS = 64 };
+enum column_bits { MARK_LOSS = 1, MARK_TRIGGER = 2, MARK_SCALER = 4 };
+
+/* As the page reads it. Its size is a multiple of 3, so that base 64 needs no padding. */
+struct __attribute__((packed)) cell {
+    float absmax, l2, least_l2, mean, error;
+    uint32_t peak, bad; /* Strides from the column's first step: to its absmax, and to its first bad record. */
+    uint8_t zeros;      /* Their share, of 255. */
+    uint8_t bits;
+};
+
+struct report {
+    struct rd_diff_listener listener; /* First, so that it can find the rest. */
+    struct rd_run *run;
+    struct rd_catalog catalog;
+    json_t *row_ids, *rows, *events;
+    struct tap_state {
+        uint32_t row; /* From 1. */
+        bool seen_without_neg_inf;
+    } * taps;
+    size_t tap_capacity;
+    int64_t first_step, last_step, stride, width; /* Steps are `stride` apart, and a column has `width` of them. */
+    size_t columns;
+    struct cell *cells;
+    uint8_t marks[MOST_COLUMNS];
+    uint64_t event_count;
+    struct rd_error *err;
+};
+
+/* The row's number, or an error. One that has no cells yet is added, and else -ENOENT. */
+static int row_of(struct report *r, const char *model, const char *name, const char *kind, json_int_t index)
+{
+    int row = rd_number_key(r->row_ids, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s %lld", model, name, kind, index);
+    if (row >= 0 && (size_t)row >= json_array_size(r->rows)) {
+        if (r->cells)
+            return -ENOENT;
+        if (row == MOST_ROWS)
+            return rd_fail(r->err, -E2BIG, "a report holds at most %d taps: choose some by name or kind", MOST_ROWS);
+        if (json_array_append_new(
+                r->rows, json_pack("{ss ss ss sI}", "model", model, "name", name, "kind", kind, "index", index)) < 0)
+            row = -ENOMEM;
+    }
+    return row < 0 ? rd_fail_memory(r->err) : row;
+}
+
+static const char *kind_text(uint32_t kind)
+{
+    return rd_kind_name(kind) ? rd_kind_name(kind) : "unknown";
+}
+
+static void see_step(struct report *r, int64_t step)
+{
+    if (r->first_step > r->last_step)
+        r->first_step = r->last_step = step;
+    for (int64_t gap = llabs(step - r->first_step), rest; gap && r->stride != 1; gap = rest) {
+        rest = r->stride % gap;
+        r->stride = gap;
+    }
+    r->first_step = rd_min(r->first_step, step);
+    r->last_step = rd_max(r->last_step, step);
+}
+
+static size_t column_of(const struct report *r, int64_t step)
+{
+    return (size_t)((rd_max(r->first_step, rd_min(step, r->last_step)) - r->first_step) / r->stride / r->width);
+}
+
+static struct cell *cell_at(struct report *r, size_t row, int64_t step, uint32_t *offset)
+{
+    *offset = (uint32_t)rd_min((uint64_t)((step - r->first_step) / r->stride % r->width), UINT32_MAX);
+    return &r->cells[row * r->columns + column_of(r, step)];
+}
+
+static float narrowed(double value)
+{
+    return (float)rd_max(-FLT_MAX, rd_min(value, FLT_MAX));
+}
+
+static void mark_bad(struct cell *cell, uint32_t offset, uint8_t bit)
+{
+    cell->bad = cell->bits & (NONFINITE | DIFFERS) ? rd_min(cell->bad, offset) : offset;
+    cell->bits |= bit;
+}
+
+static void add_record(struct report *r, struct tap_state *tap, const struct rd_record *record)
+{
+    const struct rd_stats *s = record->stats;
+    uint32_t offset;
+    struct cell *cell = cell_at(r, tap->row - 1, record->step, &offset);
+    cell->bits |= HAS_RECORD;
+    if (!s || !s->numeric)
+        return;
+    if (!rd_stats_nonfinite(s))
+        tap->seen_without_neg_inf = true;
+    else if (rd_stats_masked(s, record->kind, tap->seen_without_neg_inf))
+        cell->bits |= MASKED;
+    else
+        mark_bad(cell, offset, NONFINITE);
+    if (!s->finite)
+        return;
+    float absmax =
+        narrowed(rd_max(fabs(rd_number_real(record->dtype, s->min)), fabs(rd_number_real(record->dtype, s->max))));
+    float l2 = narrowed(s->l2), mean = narrowed(s->mean);
+    bool first = !(cell->bits & HAS_NUMBERS);
+    if (first || absmax > cell->absmax) {
+        cell->absmax = absmax;
+        cell->peak = offset;
+    }
+    cell->l2 = rd_max(cell->l2, l2);
+    cell->least_l2 = first ? l2 : rd_min(cell->least_l2, l2);
+    cell->mean = fabsf(mean) > fabsf(cell->mean) ? mean : cell->mean;
+    cell->zeros = (uint8_t)rd_max(cell->zeros, 255.0 * (double)s->zeros / (double)s->finite);
+    cell->bits |= HAS_NUMBERS;
+}
+
+static int add_tap(struct report *r, struct rd_cursor *c, size_t tap)
+{
+    const struct rd_record *record = &c->record;
+    if (!rd_grow(&r->taps, &r->tap_capacity, tap + 1, sizeof(*r->taps)))
+        return rd_fail_memory(r->err);
+    int row = row_of(r, record->model, record->name, kind_text(record->kind), record->index);
+    if (row < 0)
+        return row;
+    json_t *first = rd_cursor_object(c);
+    json_object_update_new(
+        json_array_get(r->rows, (size_t)row),
+        json_pack("{sO sO}", "dtype", json_object_get(first, "dtype"), "shape", json_object_get(first, "shape")));
+    json_decref(first);
+    r->taps[tap].row = (uint32_t)row + 1;
+    return 0;
+}
+
+/* The first pass finds the rows and the steps, and the second fills the cells. */
+static int pass_records(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+{
+    struct rd_cursor *c;
+    const struct rd_record *record;
+    uint64_t total = r->run->status.records, done = r->cells ? total : 0;
+    int64_t step = -1;
+    int rc = rd_cursor_open(&c, r->run, filter, r->err);
+    while (rc >= 0 && (rc = rd_cursor_next(c, &record, r->err)) > 0) {
+        int tap = rd_catalog_tap(&r->catalog, c);
+        rc = tap < 0                                               ? rd_fail_memory(r->err)
+             : (size_t)tap >= r->tap_capacity || !r->taps[tap].row ? add_tap(r, c, (size_t)tap)
+                                                                   : 0;
+        if (rc == 0 && r->cells)
+            add_record(r, &r->taps[tap], record);
+        else if (rc == 0 && record->step != step)
+            see_step(r, step = record->step);
+        if (rc == 0 && ++done % 4096 == 0)
+            rc = rd_progress_tell(progress, done, 2 * total, r->err);
+    }
+    rd_cursor_close(c);
+    return rc;
+}
+
+/* In the same two passes. */
+static int pass_event(json_t *event, void *arg)
+{
+    struct report *r = arg;
+    const char *type = rd_json_text(event, "event"), *kind = rd_json_text(event, "kind");
+    bool loss = !strcmp(type, "drop") || !strcmp(type, "skip");
+    uint8_t mark = loss || !strcmp(type, "error")                                                      ? MARK_LOSS
+                   : !strcmp(type, "scaler_skip")                                                      ? MARK_SCALER
+                   : !strcmp(type, "trigger") || !strcmp(type, "exception") || !strcmp(type, "change") ? MARK_TRIGGER
+                                                                                                       : 0;
+    int64_t first = rd_json_int(event, "first_step"), last = rd_json_int(event, "last_step");
+    int row = loss && kind ? row_of(r, rd_json_text(event, "model"), rd_json_text(event, "name"), kind,
+                                    rd_json_int(event, "index"))
+                           : -ENOENT;
+    if (!r->cells && loss) {
+        see_step(r, first);
+        see_step(r, last);
+    }
+    if (!r->cells || (!mark && strcmp(type, "warning") != 0))
+        return row == -ENOENT ? 0 : rd_min(row, 0);
+    for (size_t column = column_of(r, first); column <= column_of(r, last); column++) {
+        r->marks[column] |= mark;
+        if (row >= 0)
+            r->cells[(size_t)row * r->columns + column].bits |= LOST;
+    }
+    json_object_del(event, "detail");
+    if (r->event_count++ < MOST_EVENTS ||
+        (mark == MARK_TRIGGER && json_array_size(r->events) < (size_t)2 * MOST_EVENTS))
+        json_array_append(r->events, event);
+    return 0;
+}
+
+static void hear(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,
+                 bool differs)
+{
+    struct report *r = (struct report *)listener;
+    int row = row_of(r, tap->model, tap->name, kind_text(tap->kind), tap->index);
+    if (row < 0 || step < r->first_step || step > r->last_step) /* A live run has gone on since. */
+        return;
+    uint32_t offset;
+    struct cell *cell = cell_at(r, (size_t)row, step, &offset);
+    if (differs)
+        mark_bad(cell, offset, DIFFERS);
+    if (!isnan(error)) {
+        cell->error = rd_max(cell->error, narrowed(error));
+        cell->bits |= HAS_ERROR;
+    }
+}
+
+static int fill_grid(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+{
+    int rc = pass_records(r, filter, progress);
+    if (rc < 0 || (rc = rd_run_event_objects(r->run, filter, pass_event, r, r->err)) < 0)
+        return rc;
+    size_t rows = json_array_size(r->rows);
+    if (!rows)
+        return rd_fail(r->err, -ENOENT, "no record of %s matches", r->run->path);
+    r->stride = rd_max(r->stride, 1);
+    r->width = (r->last_step - r->first_step) / r->stride / (int64_t)rd_min(MOST_COLUMNS, MOST_CELLS / rows) + 1;
+    r->columns = column_of(r, r->last_step) + 1;
+    if (!(r->cells = calloc(rows * r->columns, sizeof(*r->cells))))
+        return rd_fail_memory(r->err);
+    return (rc = pass_records(r, filter, progress)) < 0 ? rc
+                                                        : rd_run_event_objects(r->run, filter, pass_event, r, r->err);
+}
+
+static void put_base64(FILE *out, const unsigned char *bytes, size_t nbytes)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    for (size_t at = 0; at < nbytes; at += 3)
+        for (int shift = 18; shift >= 0; shift -= 6)
+            putc_unlocked(digits[(bytes[at] << 16 | bytes[at + 1] << 8 | bytes[at + 2]) >> shift & 63], out);
+}
+
+/* With no "<" in it, no name can end the script element that holds the data. */
+static int put_json(const char *text, size_t nbytes, void *out)
+{
+    for (size_t i = 0; i < nbytes; i++)
+        fputs(text[i] == '<' ? "\\u003c" : (char[]){text[i], 0}, out);
+    return 0;
+}
+
+static int write_page(struct report *r, const char *page, json_t *answer)
+{
+    json_t *marks = json_array(), *paths = json_array();
+    for (size_t i = 0; i < r->columns; i++)
+        json_array_append_new(marks, json_integer(r->marks[i]));
+    rd_say(paths, "%s", r->run->path);
+    json_t *data = json_pack("{sO so sO sO sI so sI sI sI sI}", "answer", answer, "paths", paths, "rows", r->rows,
+                             "events", r->events, "event_count", (json_int_t)r->event_count, "marks", marks,
+                             "first_step", (json_int_t)r->first_step, "last_step", (json_int_t)r->last_step, "stride",
+                             (json_int_t)r->stride, "width", (json_int_t)r->width);
+    int fd = data ? open(page, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
+    FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
+    const char *mark = strstr(rd_report_page, DATA_MARK);
+    bool written = out && fprintf(out, "%.*s[", (int)(mark - rd_report_page), rd_report_page) > 0 &&
+                   json_dump_callback(data, put_json, out, RD_JSON_FLAGS | JSON_COMPACT) == 0;
+    if (written) {
+        fputs(",\"", out);
+        put_base64(out, (unsigned char *)r->cells, json_array_size(r->rows) * r->columns * sizeof(*r->cells));
+        written = fprintf(out, "\"]%s", mark + strlen(DATA_MARK)) > 0 && !ferror(out);
+    }
+    int rc = out && fclose(out) == 0 && written ? 0 : rd_fail_errno(r->err, "write %s", page);
+    if (!out)
+        rd_fd_close(fd);
+    json_decref(data);
+    return rc;
+}
+
+/* The verdict of both answers: the page has the NaN hunt of A, and with a second run the diff too. */
+static int ask(struct report *r, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
+               const struct rd_progress *progress, json_t **answer)
+{
+    json_t *nan = NULL, *diff = NULL, *summary = json_array();
+    int found = rd_nan_answer(r->run->path, filter, progress, &nan, r->err);
+    int differs =
+        b && found >= 0 ? rd_diff_answer(r->run->path, b, filter, options, progress, &r->listener, &diff, r->err) : 0;
+    json_array_extend(summary, json_object_get(diff, "summary"));
+    json_array_extend(summary, json_object_get(nan, "summary"));
+    *answer = json_pack("{sO so so? so}", "verdict",
+                        json_object_get(diff && (differs == RD_FOUND || found != RD_FOUND) ? diff : nan, "verdict"),
+                        "nan", nan, "diff", diff, "summary", summary);
+    if (found < 0 || differs < 0)
+        return rd_min(found, differs);
+    return !*answer                                   ? rd_fail_memory(r->err)
+           : found == RD_FOUND || differs == RD_FOUND ? RD_FOUND
+                                                      : rd_max(found, differs);
+}
+
+int rd_report(const char *a, const char *b, const char *page, const struct rd_filter *filter,
+              const struct rd_diff_options *options, const struct rd_progress *progress, char **json,
+              struct rd_error *err)
+{
+    if (!page || !json)
+        return rd_fail_null(err, page ? "json" : "page");
+    *json = NULL;
+    if (!b && options && (options->flags || options->noise || options->names || options->tolerance))
+        return rd_fail(err, -EINVAL, "the options of a diff need a second run");
+    struct report r = {
+        {hear}, .row_ids = json_object(), .rows = json_array(), .events = json_array(), .last_step = -1, .err = err};
+    json_t *answer = NULL;
+    int rc = rd_run_open(&r.run, a, err);
+    if (rc == 0 && (rc = fill_grid(&r, filter, progress)) == 0 &&
+        (rc = ask(&r, b, filter, options, progress, &answer)) >= 0) {
+        int written = write_page(&r, page, answer);
+        rc = written < 0 ? written : rc;
+    }
+    rd_run_close(r.run);
+    rd_catalog_free(&r.catalog);
+    json_decref(r.row_ids);
+    json_decref(r.rows);
+    json_decref(r.events);
+    free(r.taps);
+    free(r.cells);
+    return rd_answer_finish(rc, answer, json, err);
+}

@@ -1,0 +1,28 @@
+#include "base/json.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void rd_say(json_t *sentences, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    if (length < 0)
+        return;
+    json_t *sentence = json_string(text);
+    for (int i = 0; i < length && !sentence; i++)
+        text[i] = (char)(text[i] & 0x80 ? '?' : text[i]);
+    json_array_append_new(sentences, sentence ? sentence : json_string(text));
+    free(text);
+}
+
+json_t *rd_json_parse(const char *text, size_t nbytes, json_error_t *syntax)
+{
+    size_t mark = nbytes >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+    return json_loadb(text + mark, nbytes - mark, JSON_REJECT_DUPLICATES, syntax);
+}

@@ -1,0 +1,170 @@
+/* Finding the dump files of an Ascend tree, from any level of it, and what their paths say:
+ *
+ *     START/DEVICE/MODEL/MODEL_ID/STEP/TYPE.NAME.TASK.STREAM.TIME      or START/DEVICE/TYPE.NAME.TASK.STREAM.TIME */
+#include <fcntl.h>
+#include <fts.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "exchange/ascend.h"
+#include "format/run.h"
+
+#define START_DIGITS 14
+
+struct lister {
+    struct rd_ascend_tree *tree;
+    char *mapped_folder; /* The last one whose mapping.csv was read, */
+    json_t *mapping;     /* and what that says. */
+};
+
+static bool is_number(const char *text)
+{
+    return *text && !text[strspn(text, "0123456789")];
+}
+
+static uint64_t number_up_to(const char *text, uint64_t most)
+{
+    uint64_t number = is_number(text) ? strtoull(text, NULL, 10) : 0;
+    return number <= most ? number : 0;
+}
+
+/* Cut the last part off a text, and return it. */
+static char *cut_last(char *text, char separator)
+{
+    char *last = strrchr(text, separator);
+    if (!last)
+        return strchr(text, 0);
+    *last = 0;
+    return last + 1;
+}
+
+/* What a name that is a number stands for, by its folder's mapping.csv; or the name. */
+static const char *unmap(struct lister *l, const char *folder, const char *name)
+{
+    if (is_number(name) && (!l->mapped_folder || strcmp(l->mapped_folder, folder) != 0)) {
+        char path[PATH_MAX + 16], *text = NULL;
+        size_t nbytes;
+        free(l->mapped_folder);
+        l->mapped_folder = strdup(folder);
+        json_object_clear(l->mapping);
+        snprintf(path, sizeof(path), "%s/mapping.csv", folder);
+        rd_read_file(AT_FDCWD, path, 256 * RD_MIB, &text, &nbytes);
+        for (char *rest = text, *line; (line = strsep(&rest, "\r\n"));) {
+            char *number = strsep(&line, ",");
+            if (line) /* Past a byte order mark. */
+                json_object_set_new(l->mapping, number + strcspn(number, "0123456789"), json_string(line));
+        }
+        free(text);
+    }
+    const char *mapped = is_number(name) ? rd_json_text(l->mapping, name) : NULL;
+    return mapped ? mapped : name;
+}
+
+static void read_name(char *name, struct rd_ascend_entry *e)
+{
+    const char *numbers[3];
+    for (int i = 3; i--;)
+        numbers[i] = strchr(name, '.') != strrchr(name, '.') ? cut_last(name, '.') : "";
+    e->task_id = (uint32_t)number_up_to(numbers[0], UINT32_MAX);
+    e->stream_id = (uint32_t)number_up_to(numbers[1], UINT32_MAX);
+    e->time_us = number_up_to(numbers[2], INT64_MAX / 1000);
+    char *dot = strchr(name, '.');
+    e->op_type = strndup(name, dot ? (size_t)(dot - name) : 0);
+    e->op_name = strdup(dot ? dot + 1 : name);
+}
+
+static void read_folders(struct lister *l, char *path, struct rd_ascend_entry *e)
+{
+    const char *device = cut_last(path, '/'), *start = cut_last(path, '/'), *model = "";
+    if (is_number(device) && is_number(start) && strlen(start) != START_DIGITS) {
+        e->step = (int64_t)number_up_to(device, INT64_MAX);
+        model = cut_last(path, '/');
+        model = unmap(l, path, model);
+        device = cut_last(path, '/');
+        start = cut_last(path, '/');
+    }
+    e->model = strdup(model);
+    e->device = (uint32_t)number_up_to(device, UINT16_MAX);
+    e->start = strlen(start) == START_DIGITS ? number_up_to(start, UINT64_MAX) : 0;
+}
+
+static bool looks_dumped(const char *name)
+{
+    return *name != '.' && is_number(strchr(name, '.') ? strrchr(name, '.') + 1 : name);
+}
+
+static int add_file(struct lister *l, const char *whole)
+{
+    struct rd_ascend_tree *tree = l->tree;
+    char path[PATH_MAX], name[3 * RD_MAX_NAME_BYTES];
+    size_t length = (size_t)snprintf(path, sizeof(path), "%s", whole);
+    bool statistics = length > 4 && length < sizeof(path) && !strcmp(path + length - 4, ".csv");
+    if (statistics)
+        path[length - 4] = 0;
+    if (statistics && (!strcmp(strrchr(path, '/'), "/mapping") || access(path, F_OK) == 0))
+        return 0;
+    const char *last = cut_last(path, '/');
+    struct rd_ascend_file file = {-1};
+    bool sound = !statistics && rd_ascend_open(&file, whole, NULL) == 0;
+    uint64_t time_us = sound && file.header->time_us <= INT64_MAX / 1000 ? file.header->time_us : 0;
+    rd_ascend_close(&file);
+    if (!sound && !looks_dumped(last)) {
+        tree->others++;
+        return 0;
+    }
+    if (!rd_grow(&tree->entries, &tree->capacity, tree->count + 1, sizeof(*tree->entries)))
+        return -ENOMEM;
+    struct rd_ascend_entry *e = &tree->entries[tree->count++];
+    *e = (struct rd_ascend_entry){strdup(whole), .statistics = statistics};
+    snprintf(name, sizeof(name), "%s", unmap(l, path, last));
+    read_name(name, e);
+    read_folders(l, path, e);
+    e->time_us = time_us ? time_us : e->time_us;
+    return e->path && e->model && e->op_type && e->op_name ? 0 : -ENOMEM;
+}
+
+static int by_order(const void *left, const void *right)
+{
+    const struct rd_ascend_entry *a = left, *b = right;
+    const uint64_t x[] = {a->device, a->start, (uint64_t)a->step, a->time_us, a->task_id},
+                   y[] = {b->device, b->start, (uint64_t)b->step, b->time_us, b->task_id};
+    for (size_t i = 0; i < rd_countof(x); i++)
+        if (x[i] != y[i])
+            return x[i] < y[i] ? -1 : 1;
+    return strcmp(a->path, b->path);
+}
+
+int rd_ascend_list(struct rd_ascend_tree *tree, const char *folder, const struct rd_progress *progress,
+                   struct rd_error *err)
+{
+    char root[PATH_MAX];
+    FTS *walk = realpath(folder, root) ? fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL) : NULL;
+    if (!walk)
+        return rd_fail_errno(err, "open %s", folder);
+    struct lister l = {tree, .mapping = json_object()};
+    int rc = 0;
+    for (FTSENT *found; rc == 0 && (found = fts_read(walk));) {
+        if (found->fts_info == FTS_DNR || found->fts_info == FTS_ERR || found->fts_info == FTS_NS)
+            rc = rd_fail_os(err, -found->fts_errno, "list %s", found->fts_path);
+        else if (found->fts_info == FTS_F || found->fts_info == FTS_SLNONE)
+            rc = add_file(&l, found->fts_path) < 0 ? rd_fail_memory(err) : rd_progress_tell(progress, 0, 1, err);
+    }
+    fts_close(walk);
+    free(l.mapped_folder);
+    json_decref(l.mapping);
+    if (rc == 0 && tree->count)
+        qsort(tree->entries, tree->count, sizeof(*tree->entries), by_order);
+    return rc;
+}
+
+void rd_ascend_tree_free(struct rd_ascend_tree *tree)
+{
+    for (size_t i = 0; i < tree->count; i++) {
+        free(tree->entries[i].path);
+        free(tree->entries[i].model);
+        free(tree->entries[i].op_type);
+        free(tree->entries[i].op_name);
+    }
+    free(tree->entries);
+}

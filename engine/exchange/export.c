@@ -1,0 +1,214 @@
+#include "exchange/export.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "analysis/answers.h"
+#include "stats/stats.h"
+
+#define MOST_LISTED 100
+
+static int fill_file(struct rd_export *e, const char *path, rd_export_fill fill, void *arg, struct rd_error *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno == EEXIST ? rd_fail(err, -EEXIST, "%s exists, and an export overwrites nothing", path)
+                               : rd_fail_errno(err, "create %s", path);
+    FILE *out = fdopen(fd, "w");
+    int rc = out ? fill(e, out, arg, err) : rd_fail_memory(err);
+    if (rc == 0 && (fflush(out) != 0 || ferror(out)))
+        rc = rd_fail_errno(err, "write %s", path);
+    if ((out ? fclose(out) : close(fd)) != 0 && rc == 0)
+        rc = rd_fail_errno(err, "write %s", path);
+    if (rc)
+        unlink(path);
+    return rc;
+}
+
+int rd_export_file(struct rd_export *e, const char *folder, const char *name, rd_export_fill fill, void *arg,
+                   struct rd_error *err)
+{
+    char path[PATH_MAX];
+    if ((size_t)snprintf(path, sizeof(path), "%s/%s/%s", e->root, folder, name) >= sizeof(path))
+        return rd_fail(err, -ENAMETOOLONG, "the path of %s under %s is too long", name, e->root);
+    char *slash = strrchr(path, '/');
+    *slash = 0;
+    int rc = access(path, F_OK) == 0 ? 0 : rd_make_folders(path, 0700);
+    if (rc < 0)
+        return rd_fail_os(err, rc, "create the folder %s", path);
+    *slash = '/';
+    while ((rc = fill_file(e, path, fill, arg, err)) == RD_EXPORT_AGAIN)
+        continue;
+    e->files += rc == 0;
+    return rc < 0 ? rc : rd_progress_tell(e->sweep.progress, e->records, e->sweep.total, err);
+}
+
+static void write_widened(uint32_t dtype, const unsigned char *bytes, uint64_t nbytes, FILE *out)
+{
+    double wide[1024];
+    float narrow[rd_countof(wide)];
+    for (size_t size = rd_dtype_bytes(dtype), count; nbytes; nbytes -= count * size, bytes += count * size) {
+        count = rd_min(nbytes / size, rd_countof(wide));
+        rd_kernels()->widen(dtype, bytes, count, wide);
+        for (size_t i = 0; i < count; i++)
+            narrow[i] = (float)wide[i];
+        fwrite(narrow, sizeof(float), count, out);
+    }
+}
+
+int rd_export_payload(struct rd_export *e, struct rd_kept *k, bool widened, FILE *out, struct rd_error *err)
+{
+    const unsigned char *bytes;
+    struct rd_error problem;
+    for (uint64_t at = 0, nbytes; at < k->nbytes && !ferror(out); at += nbytes) {
+        int rc = rd_kept_view(e->batch, k, at, &bytes, &nbytes, &problem);
+        if (rc == -EBADMSG || rc == -ENOENT || rc == -EIO) {
+            k->payload = RD_PAYLOAD_DAMAGED;
+            if (json_array_size(e->problems) < MOST_LISTED)
+                rd_say(e->problems, "%s", problem.message);
+            return RD_EXPORT_AGAIN;
+        }
+        if (rc < 0)
+            return rd_fail_with(err, &problem);
+        if (widened)
+            write_widened(k->dtype, bytes, nbytes, out);
+        else
+            fwrite(bytes, 1, nbytes, out);
+    }
+    return 0;
+}
+
+void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_EXPORT_NAME_BYTES])
+{
+    const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
+    const char *kind = tap->kind == RD_KIND_TENSOR ? "" : rd_kind_name(tap->kind) ? rd_kind_name(tap->kind) : "unknown";
+    int length = snprintf(name, RD_EXPORT_NAME_BYTES, "%s%s%s%s%.0u%s%.0u", tap->name, *kind ? "." : "", kind,
+                          tap->index ? "." : "", tap->index, k->call ? ".call" : "", k->call);
+    for (uint64_t seq = k->seq; json_object_get(e->names, name) || !strcmp(name, "__metadata__"); seq++)
+        snprintf(name + length, 32, ".seq%" PRIu64, seq);
+    json_object_set_new(e->names, name, json_null());
+}
+
+struct rd_name rd_export_step_name(const struct rd_export *e)
+{
+    struct rd_name name;
+    bool several = (e->batch->filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
+    snprintf(name.text, sizeof(name.text), several ? "step-%06" PRId64 ".attempt-%u" : "step-%06" PRId64,
+             e->step[0]->step, e->step[0]->attempt);
+    return name;
+}
+
+json_t *rd_export_object(struct rd_export *e, const struct rd_kept *k, const char *key, const char *value)
+{
+    json_t *object = rd_kept_object(e->batch, k);
+    json_object_del(object, "file");
+    json_object_del(object, "key");
+    if (k->payload == RD_PAYLOAD_PRESENT)
+        json_object_set_new(object, key, json_string(value));
+    return object;
+}
+
+static int by_step(const void *left, const void *right)
+{
+    const struct rd_kept *a = left, *b = right;
+    if (a->attempt != b->attempt)
+        return a->attempt < b->attempt ? -1 : 1;
+    return a->step != b->step ? (a->step < b->step ? -1 : 1) : (a->seq > b->seq) - (a->seq < b->seq);
+}
+
+static int visit(struct rd_sweep *sweep, struct rd_error *err)
+{
+    struct rd_export *e = (struct rd_export *)sweep;
+    struct rd_batch *b = e->batch;
+    if (!rd_grow(&e->step, &e->capacity, b->count, sizeof(*e->step)))
+        return rd_fail_memory(err);
+    if (b->count)
+        qsort(b->records, b->count, sizeof(*b->records), by_step);
+    int rc = 0;
+    for (size_t first = 0; first < b->count && rc == 0; first += e->count) {
+        struct rd_kept *k = &b->records[first];
+        for (e->count = 0;
+             first + e->count < b->count && k[e->count].step == k->step && k[e->count].attempt == k->attempt;
+             e->count++)
+            e->step[e->count] = &k[e->count];
+        json_object_clear(e->names);
+        rc = e->format->write_step(e, err);
+        for (size_t i = 0; i < e->count; i++)
+            e->damaged += k[i].payload == RD_PAYLOAD_DAMAGED;
+    }
+    return rc;
+}
+
+static int no_key(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap)
+{
+    return 0;
+}
+
+static int write_ranks(struct rd_export *e, struct rd_error *err)
+{
+    struct rd_filter *filter = &e->batch->filter;
+    bool chosen = filter->flags & RD_FILTER_RANK;
+    int rc = e->format->begin ? e->format->begin(e, err) : 0;
+    for (size_t i = 0; i < (chosen ? 1 : e->batch->run->rank_count) && rc == 0; i++) {
+        filter->flags |= RD_FILTER_RANK;
+        filter->rank = chosen ? filter->rank : e->batch->run->ranks[i].number;
+        rc = rd_sweep_run(&e->sweep, err);
+    }
+    int root = rc == 0 && e->files ? open(e->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (root >= 0 && syncfs(root) < 0)
+        rc = rd_fail_errno(err, "sync %s", e->root);
+    rd_fd_close(root);
+    return rc == 0 && !e->sweep.done ? rd_fail(err, -ENOENT, "no record of %s matches", e->batch->run->path) : rc;
+}
+
+static int conclude(const struct rd_export *e, json_t **answer)
+{
+    json_t *summary = json_array();
+    rd_say(summary, "Wrote %" PRIu64 " records to %s; files: %" PRIu64 ".", e->records, e->root, e->files);
+    if (e->left_out)
+        rd_say(summary,
+               "%" PRIu64
+               " records were left out, for lack of a payload that this format can hold (see `ringdump ls`).",
+               e->left_out);
+    if (e->damaged)
+        rd_say(summary, "%" PRIu64 " payloads are damaged (see `ringdump verify`).", e->damaged);
+    rd_say_gaps(summary, e->batch->run);
+    int verdict = e->damaged ? RD_FOUND : e->left_out || !e->batch->run->status.complete ? RD_INCOMPLETE : RD_CLEAN;
+    *answer = json_pack("{ss sI sI sI sI sO so so}", "verdict",
+                        e->damaged ? "damaged"
+                        : verdict  ? "incomplete"
+                                   : "clean",
+                        "records", (json_int_t)e->records, "files", (json_int_t)e->files, "left_out",
+                        (json_int_t)e->left_out, "problem_count", (json_int_t)e->damaged, "problems", e->problems,
+                        "summary", summary, "status", rd_status_json(&e->batch->run->status));
+    return verdict;
+}
+
+int rd_export(const char *path, const char *format, const char *folder, const struct rd_filter *filter,
+              const struct rd_progress *progress, char **json, struct rd_error *err)
+{
+    static const struct rd_export_format *const formats[] = {&rd_npy_format, &rd_safetensors_format, &rd_ascend_format};
+    if (!format || !folder || !json)
+        return rd_fail_null(err, !format ? "format" : folder ? "json" : "folder");
+    struct rd_export e = {{.key_of = no_key, .visit = visit, .progress = progress},
+                          .root = folder,
+                          .names = json_object(),
+                          .problems = json_array()};
+    e.batch = e.sweep.batches;
+    for (size_t i = 0; i < rd_countof(formats); i++)
+        e.format = strcasecmp(format, formats[i]->name) ? e.format : formats[i];
+    json_t *answer = NULL;
+    int rc = !e.format  ? rd_fail(err, -EINVAL, "the format must be npy, safetensors or ascend, not \"%s\"", format)
+             : !*folder ? rd_fail(err, -EINVAL, "the folder's path is empty")
+                        : rd_sweep_open(&e.sweep, path, filter, err);
+    if (rc == 0 && (rc = write_ranks(&e, err)) == 0)
+        rc = conclude(&e, &answer);
+    rd_sweep_free(&e.sweep);
+    json_decref(e.names);
+    json_decref(e.problems);
+    free((void *)e.step);
+    return rd_answer_finish(rc, answer, json, err);
+}

@@ -1,0 +1,90 @@
+"""The command's answers, as the dicts that it prints with --json. Each has a `verdict`, and a `summary` in sentences.
+
+A run is a path or a `Run`. The filters are those of `Run.records`.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ringdump import _core
+from ringdump._options import StrPath
+from ringdump._reader import query
+
+
+def _path(path: StrPath | None) -> bytes | None:
+    return None if path is None else os.fsencode(path)
+
+
+def _ask(
+    command: str,
+    run: StrPath,
+    filters: dict[str, Any],
+    other: StrPath | None = None,
+    output: StrPath | None = None,
+    exact: bool = False,
+    noise: StrPath | None = None,
+    names: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+) -> dict[str, Any]:
+    if unknown := filters.keys() - {"step", "name", "kind", "model", "rank", "attempt"}:
+        raise TypeError(f"{command}() has no argument {min(unknown)!r}")
+    if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
+        raise ValueError(f"{command}() takes a range of steps that leaves none out")
+    if tolerance == 0:
+        raise ValueError("a tolerance is above 0: for none, use exact=True")
+    asked = query(run, glob=filters.pop("name", None), **filters)
+    mapping = None if names is None else json.dumps(dict(names))
+    text = _core.answer(command, asked, _path(other), _path(output), exact, _path(noise), mapping, tolerance or 0)
+    return dict(json.loads(text))
+
+
+def nan(run: StrPath, **filters: Any) -> dict[str, Any]:
+    """Find the first NaN or infinity: `first` is its record or None, and `source` the op to suspect."""
+    return _ask("nan", run, filters)
+
+
+def diff(
+    a: StrPath,
+    b: StrPath,
+    *,
+    exact: bool = False,
+    noise: StrPath | None = None,
+    names: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+    **filters: Any,
+) -> dict[str, Any]:
+    """Find where run `b` first parts from run `a`: `first` is that record or None.
+
+    `noise` is a healthy run, whose error against `a` sets each record's tolerance. `names` maps names or patterns of
+    `a` to those of `b`. Only the verdicts "identical" and "close" say that all was compared.
+    """
+    return _ask("diff", a, filters, b, None, exact, noise, names, tolerance)
+
+
+def report(
+    a: StrPath,
+    b: StrPath | None = None,
+    *,
+    output: StrPath,
+    exact: bool = False,
+    noise: StrPath | None = None,
+    names: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+    **filters: Any,
+) -> dict[str, Any]:
+    """Write one HTML page on run `a`, and on how `b` differs from it."""
+    return _ask("report", a, filters, b, output, exact, noise, names, tolerance)
+
+
+def export(
+    run: StrPath, output: StrPath, *, format: Literal["npy", "safetensors", "ascend"], **filters: Any
+) -> dict[str, Any]:
+    """Write records into the folder `output`. Nothing there is overwritten."""
+    return _ask("export", run, filters, format, output)
+
+
+def import_ascend(folder: StrPath, output: StrPath) -> dict[str, Any]:
+    """Make the new run `output` from an Ascend dump tree. Damaged files are named in `problems`."""
+    return _ask("import", folder, {}, None, output)

@@ -1,0 +1,72 @@
+"""Records, given as lines of JSON, in other tools' forms: Arrow, Parquet and TensorBoard."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import Any
+
+from ringdump._options import StrPath
+
+_BATCH_ROWS = 65536
+_REALS = ("min", "max", "mean", "l2")
+_COUNTS = ("nan", "pos_inf", "neg_inf", "zeros")
+
+
+def _batches(lines: Iterator[str]) -> Iterator[Any]:
+    """At least one, which may be empty."""
+    import pyarrow as pa
+    import pyarrow.json
+
+    numbers = ["rank", "attempt", "step", "seq", "index", "call", "nbytes", "time_ns"]
+    texts = ["model", "name", "op_type", "kind", "dtype", "payload", "file", "key", "device"]
+    stats = [(key, pa.float64()) for key in _REALS] + [(key, pa.int64()) for key in _COUNTS] + [("hash", pa.string())]
+    fields = [(key, pa.int64()) for key in numbers] + [(key, pa.string()) for key in texts]
+    schema = pa.schema(
+        [*fields, ("shape", pa.list_(pa.int64())), ("has_data", pa.bool_()), ("stats", pa.struct(stats))]
+    )
+    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    rows = _BATCH_ROWS
+    while rows == _BATCH_ROWS:
+        text = "\n".join(islice(lines, _BATCH_ROWS)).encode()
+        nested = pyarrow.json.read_json(pa.BufferReader(text), parse_options=options) if text else schema.empty_table()
+        flat, rows = nested.flatten(), len(nested)
+        yield flat.rename_columns([column.removeprefix("stats.") for column in flat.column_names])
+
+
+def table(lines: Iterator[str]) -> Any:
+    import pyarrow as pa
+
+    return pa.concat_tables(_batches(lines))
+
+
+def write_parquet(lines: Iterator[str], path: StrPath) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    batches = _batches(lines)
+    first = next(batches)
+    with open(path, "wb") as file, ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for batch in batches:
+            writer.write_table(batch)
+
+
+def write_tensorboard(lines: Iterator[str], folder: StrPath) -> None:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    rank = None
+    with ExitStack() as stack:
+        for record in map(json.loads, lines):
+            if record["rank"] != rank:
+                rank = record["rank"]
+                stack.close()
+                writer = stack.enter_context(closing(EventFileWriter(os.path.join(folder, f"rank-{rank:05}"), 1000)))
+            places = "".join(f".{word}{record[word]}" for word in ("index", "call") if record[word])
+            stem = "/".join(filter(None, (record["model"], record["name"], record["kind"] + places)))
+            event = Event(step=record["step"], wall_time=record["time_ns"] / 1e9)
+            for key in (*_REALS, *_COUNTS):
+                if (value := record.get("stats", {}).get(key)) is not None:
+                    event.summary.value.add(tag=f"{stem}/{key}", simple_value=value)
+            writer.add_event(event)

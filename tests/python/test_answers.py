@@ -1,0 +1,178 @@
+"""`nan` and `diff` on runs made by hand, where the right answer is known."""
+
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+from conftest import cli, cli_json, flip_payload_byte, write_run
+
+import ringdump
+
+GOOD = np.arange(1, 7, dtype="f4").reshape(2, 3)
+
+
+def spoiled(value, at=(1, 2)):
+    x = GOOD.copy()
+    x[at] = value
+    return x
+
+
+def where(record):
+    return record["rank"], record["step"], record["name"]
+
+
+@pytest.mark.parametrize("options", [{}, {"data": "stats"}, {"stats": False}])
+def test_nan_finds_the_source_among_its_victims(options):
+    write_run(
+        "run", [{"z": GOOD, "m": GOOD, "a": GOOD}, {"z": GOOD, "m": spoiled(np.nan), "a": GOOD * np.nan}], **options
+    )
+    [answer] = cli_json("nan", "run", status=1)
+    assert answer == ringdump.nan(ringdump.open("run"))
+    assert (where(answer["first"]), answer["source"], answer["nonfinite"]) == ((0, 1, "m"), "m", 2)
+    assert answer["first"]["stats"]["nan"] == 1
+    assert answer["element"] == (None if "data" in options else {"position": [1, 2], "value": "nan"})
+    assert [r["name"] for r in answer["before"]] == ["z", "m", "a", "z"]
+    assert "first non-finite record is m (tensor), at step 1 on rank 0" in cli("nan", "run", status=1).stdout
+    assert cli_json("nan", "run", "--step", "0")[0]["first"] is None
+
+
+def test_nan_goes_by_the_place_in_the_program_not_by_the_rank_or_the_clock():
+    for rank, bad in enumerate(["c", "b", "c"]):
+        write_run("run", [{name: spoiled(np.inf) if name >= bad else GOOD for name in "abc"}], rank=rank)
+    answer = ringdump.nan("run")
+    assert where(answer["first"]) == (1, 0, "b")
+    assert [(r["rank"], r["name"]) for r in answer["ranks"]] == [(0, "c"), (1, "b"), (2, "c")]
+
+
+def test_nan_sets_masks_aside_but_not_a_new_negative_infinity():
+    steps = [{"mask": np.array([0, -np.inf]), "scores": spoiled(-np.inf), "x": GOOD} for _ in range(3)]
+    write_run("masked", steps)
+    assert ringdump.nan("masked")["verdict"] == "finite"
+    assert ringdump.nan("masked")["set_aside"]["mask_names"] == ["mask", "scores"]
+    steps[2]["x"] = spoiled(-np.inf)
+    write_run("bad", steps)
+    assert where(ringdump.nan("bad")["first"]) == (0, 2, "x")
+
+
+def test_nan_looks_inside_complex_tensors():
+    write_run("run", [{"c": np.array([1, complex(0, np.nan)], "c8")}])
+    assert ringdump.nan("run")["element"]["position"] == [1]
+
+
+def test_missing_records_never_give_a_clean_answer():
+    for name in "ab":
+        write_run(name, [{"x": GOOD}], rank=0)
+        write_run(name, [{"x": GOOD}], rank=1)
+    assert cli_json("diff", "a", "b", "--exact")[0]["verdict"] == "identical"
+    for command in (["nan", "a"], ["diff", "a", "b"]):
+        assert cli_json(*command, "--name", "y", status=3)[0]["first"] is None
+    write_run("b", [{"x": GOOD}, {"x": GOOD, "y": GOOD}], rank=1)
+    [answer] = cli_json("diff", "a", "b", status=3)
+    assert [(u["run"], u["name"], u["count"]) for u in answer["unmatched"]] == [("b", "x", 1), ("b", "y", 1)]
+    assert "only in B" in cli("diff", "a", "b", status=3).stdout
+    shutil.copytree("a", "cut")
+    with open("cut/rank-00001/000001.index", "r+b") as index:
+        index.truncate(index.seek(0, 2) - 5)
+    assert "cut short" in cli("nan", "cut", status=3).stdout
+    cli("diff", "a", "cut", "--exact", status=3)
+
+
+def test_diff_measures_as_numpy_does():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(300, 700)).astype("f4")
+    b = a.astype(ml_dtypes.bfloat16)
+    b[:, 41] *= 2
+    write_run("a", [{"same": a, "x": a}])
+    write_run("b", [{"x": b, "same": a}])
+    first = ringdump.diff("a", "b")["first"]
+    x, y = a.astype("f8"), b.astype("f8")
+    measured = first["difference"]
+    assert (first["name"], measured["reason"], measured["channel"]) == ("x", "channel", 41)
+    assert measured["relative_l2"] == pytest.approx(np.linalg.norm(x - y) / np.linalg.norm(x))
+    assert measured["cosine"] == pytest.approx((x * y).sum() / np.linalg.norm(x) / np.linalg.norm(y))
+    assert measured["max_abs"] == abs(x - y).max()
+    assert tuple(measured["position"]) == np.unravel_index(abs(x - y).argmax(), x.shape)
+    assert "The worst channel is 41" in cli("diff", "a", "b", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "reason"),
+    [
+        (GOOD, GOOD.reshape(3, 2), "shape"),
+        (GOOD, spoiled(np.nan), "nonfinite"),
+        (spoiled(np.inf), spoiled(-np.inf), "nonfinite"),
+        (GOOD * 1e-30, GOOD * 0, "values"),
+        (GOOD * 0, GOOD * 1e-30, "values"),
+        (np.array([1e200, 1]), np.array([2e200, 1]), "values"),
+        (np.array([1e-200, 0]), np.array([2e-200, 0]), "values"),
+        (np.array([2**62]), np.array([2**62 + 1]), "values"),
+        (np.array([1 + 1j]), np.array([1 - 1j]), "values"),
+        (np.array([1, 2], "i4"), np.array([1, 2], "i8"), None),
+        (spoiled(np.nan), spoiled(np.nan).astype("f2"), None),
+        (GOOD, spoiled(6.00001), None),
+        (np.float32(0), np.float32(-0.0), None),
+        (np.zeros((0, 3), "f4"), np.zeros((0, 3), "f2"), None),
+    ],
+)
+def test_what_counts_as_a_difference(a, b, reason):
+    write_run("a", [{"x": a}])
+    write_run("b", [{"x": b}])
+    [answer] = cli_json("diff", "a", "b", status=int(bool(reason)))
+    assert (answer["first"] and answer["first"]["difference"]["reason"]) == reason
+    cli("diff", "a", "b", status=int(bool(reason)))
+    cli("diff", "a", "b", "--exact", status=1)
+
+
+def test_an_exact_diff_needs_only_hashes_and_another_says_what_it_could_not_compare():
+    write_run("a", [{"x": GOOD}, {"x": GOOD}], data="stats")
+    write_run("b", [{"x": GOOD}, {"x": GOOD[::-1]}], data="stats")
+    assert where(cli_json("diff", "a", "b", "--exact", status=1)[0]["first"]) == (0, 1, "x")
+    assert "try --exact" in cli("diff", "a", "b", status=3).stdout
+
+
+def test_a_damaged_payload_is_not_compared():
+    write_run("a", [{"x": GOOD}])
+    write_run("b", [{"x": spoiled(6.00001)}])
+    flip_payload_byte("b")
+    assert "damaged" in cli("diff", "a", "b", status=3).stdout
+
+
+def test_noise_sets_each_records_tolerance():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=5000).astype("f4")
+
+    def near(error):
+        return (x * (1 + error * rng.normal(size=x.shape))).astype("f4")
+
+    write_run("a", [{"rough": x, "fine": x}])
+    write_run("healthy", [{"rough": near(0.2), "fine": near(1e-2)}])
+    write_run("b", [{"rough": near(0.2), "fine": near(1.8e-2)}])
+    [answer] = cli_json("diff", "a", "b", "--noise", "healthy", status=1)
+    assert (answer["first"]["name"], answer["counts"]["different"]) == ("fine", 1)
+    assert ringdump.diff("a", "b", tolerance=0.3)["verdict"] == "close"
+    assert "neither" in cli("diff", "a", "b", "--exact", "--noise", "healthy", status=2).stderr
+
+
+def test_a_name_map(tmp_path):
+    write_run("a", [{"h.0.mlp": GOOD, "h.1.mlp": GOOD, "head": GOOD}])
+    write_run("b", [{"layers.0.ffn": GOOD, "layers.1.ffn": GOOD + 1, "out": GOOD}])
+    (tmp_path / "map").write_bytes(b'\xef\xbb\xbf{"h.*.mlp": "layers.*.ffn",\r\n "head": "out", "typo": "x"}\r\n')
+    [answer] = cli_json("diff", "a", "b", "--names", "map", status=1)
+    assert (answer["first"]["other"]["name"], answer["counts"]["identical"]) == ("layers.1.ffn", 2)
+    assert any('"typo" matched nothing' in sentence for sentence in answer["summary"])
+    assert ringdump.diff("a", "b", names={"head": "out"}, name="head")["verdict"] == "identical"
+    (tmp_path / "map").write_text('{"a": "b",\n}')
+    assert "line 2" in cli("diff", "a", "b", "--names", "map", status=2).stderr
+    assert "No such file" in cli("diff", "a", "b", "--names", "none", status=2).stderr
+
+
+def test_misuse_is_explained():
+    write_run("a", [{"x": GOOD}])
+    assert "needs -o" in cli("report", "a", status=2).stderr
+    assert "needs --format" in cli("export", "a", "-o", "x", status=2).stderr
+    assert "second run" in cli("report", "a", "--exact", "-o", "x", status=2).stderr
+    with pytest.raises(FileNotFoundError):
+        ringdump.diff("a", "none")
+    with pytest.raises(TypeError, match="steps"):
+        ringdump.nan("a", steps=1)
