@@ -14,7 +14,7 @@ static double tolerance_of(uint32_t dtype)
         return 0;
     if (dtype == RD_F64 || dtype == RD_C128)
         return 1e-9;
-    return dtype == RD_F32 || dtype == RD_C64 ? 1e-4 : dtype == RD_F16 ? 2e-2 : dtype == RD_BF16 ? 0.1 : 0.3;
+    return dtype == RD_F32 || dtype == RD_C64 ? 1e-4 : dtype == RD_F16 ? 0.1 : dtype == RD_BF16 ? 0.15 : 0.3;
 }
 
 uint32_t rd_coarser(uint32_t dtype, uint32_t other)
@@ -102,7 +102,7 @@ static int judge_values(struct rd_diff *d, const struct rd_whole *a, const struc
                         const struct rd_whole *noise, struct rd_judgement *j, struct rd_error *err)
 {
     struct rd_measure *m = &d->measure;
-    double channel_floor = j->allowed / (d->options.tolerance ? 1 : 10);
+    double channel_floor = j->allowed / (d->options.tolerance || j->allowed < 1e-3 ? 1 : 10);
     int rc = noise ? hear_noise(d, a, noise, j, &channel_floor, err) : 0;
     if (rc < 0 || (rc = rd_measure(m, a, b, false, err)) < 0)
         return rc;

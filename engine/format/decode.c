@@ -4,38 +4,11 @@
 #include "format/index.h"
 #include "stats/stats.h"
 
-uint64_t rd_get_long_number(struct rd_entry *e, uint64_t limit)
-{
-    uint64_t value = 0;
-    for (int shift = 0; e->at < e->end && shift < 64; shift += 7) {
-        unsigned char byte = *e->at++;
-        value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80) {
-            if (value > limit)
-                break;
-            return value;
-        }
-    }
-    e->bad = true;
-    return 0;
-}
+#define get_u32(e) ((uint32_t)rd_get_number(e, UINT32_MAX))
+#define get_u64(e) rd_get_number(e, UINT64_MAX)
+#define get_i64(e) ((int64_t)rd_get_number(e, INT64_MAX))
 
-static uint32_t get_u32(struct rd_entry *e)
-{
-    return (uint32_t)rd_get_number(e, UINT32_MAX);
-}
-
-static uint64_t get_u64(struct rd_entry *e)
-{
-    return rd_get_number(e, UINT64_MAX);
-}
-
-static int64_t get_i64(struct rd_entry *e)
-{
-    return (int64_t)rd_get_number(e, INT64_MAX);
-}
-
-static void get_word(struct rd_entry *e, void *value)
+static inline void get_word(struct rd_entry *e, void *value)
 {
     e->bad |= e->end - e->at < 8;
     if (!e->bad) {
@@ -76,7 +49,8 @@ bool rd_get_attributes(struct rd_entry e, uint32_t *id, const char **json)
 
 static bool get_stats(struct rd_entry *e, uint32_t bits, uint64_t elements, struct rd_stats *s)
 {
-    *s = (struct rd_stats){.numeric = (bits & RD_HAS_NUMBERS) != 0};
+    *s = rd_no_stats;
+    s->numeric = (bits & RD_HAS_NUMBERS) != 0;
     if (!(bits & RD_HAS_HASH) || get_u32(e) != RD_HASH_ALGORITHM)
         return false;
     get_word(e, &s->hash);

@@ -150,13 +150,22 @@ struct rd_entry {
     bool bad;
 };
 
-uint64_t rd_get_long_number(struct rd_entry *entry, uint64_t limit);
-
-static inline uint64_t rd_get_number(struct rd_entry *entry, uint64_t limit)
+/* It is all inline, so that a caller's entry can stay in registers. */
+static inline __attribute__((always_inline)) uint64_t rd_get_number(struct rd_entry *e, uint64_t limit)
 {
-    if (entry->at < entry->end && *entry->at < 0x80 && *entry->at <= limit)
-        return *entry->at++;
-    return rd_get_long_number(entry, limit);
+    if (__builtin_expect(e->at < e->end && *e->at < 0x80 && *e->at <= limit, 1))
+        return *e->at++;
+    uint64_t value = 0;
+    for (int shift = 0; e->at < e->end && shift < 64; shift += 7) {
+        unsigned char byte = *e->at++;
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80 && value <= limit)
+            return value;
+        if (byte < 0x80)
+            break;
+    }
+    e->bad = true;
+    return 0;
 }
 
 /* Split the next entry off `rest`. False at its end, or with rest->bad if it is malformed. */

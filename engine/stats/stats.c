@@ -7,6 +7,8 @@
 
 extern const struct rd_kernels rd_kernels_avx512, rd_kernels_avx2, rd_kernels_neon, rd_kernels_portable;
 
+const struct rd_stats rd_no_stats;
+
 const struct rd_kernels *const *rd_kernels_available(void)
 {
 #if defined(__x86_64__)

@@ -27,6 +27,9 @@ struct rd_tally {
     uint32_t dtype;
 };
 
+/* Copying this is quicker than an initialiser, for which GCC uses a string instruction. */
+extern const struct rd_stats rd_no_stats;
+
 /* How two stretches of values differ. */
 struct rd_gap {
     double error2, a2, b2; /* Sums of squares. */
