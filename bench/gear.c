@@ -1,8 +1,11 @@
 #include "gear.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/error.h"
 
 void gear_check(int status, const char *what)
 {
@@ -12,9 +15,17 @@ void gear_check(int status, const char *what)
     }
 }
 
-bool gear_open(struct gear *g, uint32_t type, struct rd_error *err)
+void gear_enter(struct gear *g)
 {
-    *g = (struct gear){.type = type};
+    gear_check(g->cu    ? g->cu->CtxSetCurrent(g->context)
+               : g->acl ? g->acl->SetCurrentContext(g->context)
+                        : 0,
+               "entering the context");
+}
+
+bool gear_open_at(struct gear *g, uint32_t type, uint32_t index, struct rd_error *err)
+{
+    *g = (struct gear){type, index};
     int status = 0;
     if (type == RD_DEVICE_OPENCL) {
         if (!(g->device = rd_opencl_default_device(err)))
@@ -25,10 +36,19 @@ bool gear_open(struct gear *g, uint32_t type, struct rd_error *err)
         int handle;
         if (!(g->cu = rd_cuda_load(err)))
             return false;
-        if (!(status = g->cu->DeviceGet(&handle, 0)) && !(status = g->cu->DevicePrimaryCtxRetain(&g->context, handle)))
-            status = g->cu->CtxSetCurrent(g->context);
+        if (g->cu->DeviceGet(&handle, (int)index))
+            return !rd_fail(err, -ENODEV, "there is no CUDA device %u", index);
+        status = g->cu->DevicePrimaryCtxRetain(&g->context, handle);
+    } else if (type == RD_DEVICE_ASCEND) {
+        if (!(g->acl = rd_acl_load(err)))
+            return false;
+        int (*set_device)(uint32_t) = (int (*)(uint32_t))dlsym(g->acl->library, "aclrtSetDevice");
+        if (!set_device || set_device(index))
+            return !rd_fail(err, -ENODEV, "there is no Ascend device %u", index);
+        status = g->acl->GetCurrentContext(&g->context);
     }
     gear_check(status, "opening the device");
+    gear_enter(g);
     g->stream = gear_stream(g);
     return true;
 }
@@ -43,7 +63,9 @@ void gear_close(struct gear *g)
 void *gear_stream(struct gear *g)
 {
     void *stream = NULL;
-    int status = g->cu ? g->cu->StreamCreate(&stream, RD_CU_STREAM_NON_BLOCKING) : 0;
+    int status = g->cu    ? g->cu->StreamCreate(&stream, RD_CU_STREAM_NON_BLOCKING)
+                 : g->acl ? g->acl->CreateStream(&stream)
+                          : 0;
     if (g->cl)
         stream = g->cl->CreateCommandQueue(g->context, g->device, 0, &status);
     gear_check(status, "creating a stream");
@@ -52,15 +74,20 @@ void *gear_stream(struct gear *g)
 
 void gear_sync(struct gear *g, void *stream)
 {
-    gear_check(g->cl ? g->cl->Finish(stream) : g->cu ? g->cu->StreamSynchronize(stream) : 0, "waiting for a stream");
+    gear_check(g->cl    ? g->cl->Finish(stream)
+               : g->cu  ? g->cu->StreamSynchronize(stream)
+               : g->acl ? g->acl->SynchronizeStream(stream)
+                        : 0,
+               "waiting for a stream");
 }
 
 void gear_stream_free(struct gear *g, void *stream)
 {
     gear_sync(g, stream);
-    gear_check(g->cl   ? g->cl->ReleaseCommandQueue(stream)
-               : g->cu ? g->cu->StreamDestroy(stream)
-                       : 0,
+    gear_check(g->cl    ? g->cl->ReleaseCommandQueue(stream)
+               : g->cu  ? g->cu->StreamDestroy(stream)
+               : g->acl ? g->acl->DestroyStream(stream)
+                        : 0,
                "freeing a stream");
 }
 
@@ -71,9 +98,11 @@ void *gear_alloc(struct gear *g, size_t nbytes)
     nbytes += !nbytes;
     if (g->cu)
         status = g->cu->MemAlloc(&address, nbytes);
-    void *memory = g->cu   ? (void *)address
-                   : g->cl ? g->cl->CreateBuffer(g->context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status)
-                           : malloc(nbytes);
+    if (g->acl)
+        status = g->acl->Malloc((void **)&address, nbytes, 0);
+    void *memory = g->cu || g->acl ? (void *)address
+                   : g->cl         ? g->cl->CreateBuffer(g->context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status)
+                                   : malloc(nbytes);
     gear_check(status ? status : !memory, "allocating device memory");
     return memory;
 }
@@ -83,6 +112,8 @@ void gear_free(struct gear *g, void *memory)
     if (g->cl || g->cu)
         gear_check(g->cl ? g->cl->ReleaseMemObject(memory) : g->cu->MemFree((uintptr_t)memory),
                    "freeing device memory");
+    else if (g->acl)
+        gear_check(g->acl->Free(memory), "freeing device memory");
     else
         free(memory);
 }
@@ -95,7 +126,15 @@ void gear_upload(struct gear *g, void *memory, size_t offset, const void *from, 
         gear_check(g->cl->EnqueueWriteBuffer(g->stream, memory, 0, offset, nbytes, from, 0, NULL, NULL), "uploading");
     else if (g->cu)
         gear_check(g->cu->MemcpyHtoDAsync((uintptr_t)memory + offset, from, nbytes, g->stream), "uploading");
-    else
+    else if (!g->acl)
         memcpy((char *)memory + offset, from, nbytes);
+    void *pinned = NULL;
+    if (g->acl)
+        gear_check(g->acl->MallocHost(&pinned, nbytes) ||
+                       g->acl->MemcpyAsync((char *)memory + offset, nbytes, memcpy(pinned, from, nbytes), nbytes,
+                                           RD_ACL_TO_DEVICE, g->stream),
+                   "uploading");
     gear_sync(g, g->stream);
+    if (pinned)
+        g->acl->FreeHost(pinned);
 }

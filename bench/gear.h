@@ -5,12 +5,14 @@
 
 #include <stdbool.h>
 
+#include "device/ascend_api.h"
 #include "device/cuda_api.h"
 #include "device/opencl_api.h"
 #include "ringdump/ringdump.h"
 
 struct gear {
-    uint32_t type;
+    uint32_t type, index;
+    const struct rd_acl_runtime *acl;
     const struct rd_opencl *cl;
     const struct rd_cuda *cu;
     void *context, *device;
@@ -18,7 +20,10 @@ struct gear {
 };
 
 /* False, with the reason, if there is no such device here. */
-bool gear_open(struct gear *gear, uint32_t type, struct rd_error *err);
+bool gear_open_at(struct gear *gear, uint32_t type, uint32_t index, struct rd_error *err);
+#define gear_open(gear, type, err) gear_open_at(gear, type, 0, err)
+/* Make its context this thread's, as the open does. */
+void gear_enter(struct gear *gear);
 void gear_close(struct gear *gear);
 void gear_check(int status, const char *what);
 
@@ -39,6 +44,7 @@ static inline struct rd_tensor gear_tensor(const struct gear *gear, const void *
                               .ndim = ndim,
                               .dtype = dtype,
                               .device = gear->type,
+                              .device_index = gear->index,
                               .stream = gear->stream};
 }
 

@@ -5,7 +5,7 @@ VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
 export RINGDUMP_MANUAL := $(CURDIR)/docs/config.md
-SUITES := c cuda-double kernels neon model declarations install asan tsan
+SUITES := c cuda-double ascend-double kernels neon model declarations install asan tsan
 
 .PHONY: test test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
 test:
@@ -16,11 +16,15 @@ $(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) bench/gear.c) $(BUILD)/l
 test-c: $(BUILD)/test-c
 	$<
 
-$(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c engine/base/os.c)
-	mkdir -p $(@D) && $(CC) -shared -o $@ $^ -pthread
-test-cuda-double: $(BUILD)/test-c $(BUILD)/doubles/libcuda.so.1
-	echo "The CUDA back end against a test double, which proves nothing about hardware:"
-	LD_LIBRARY_PATH=$(abspath $(BUILD))/doubles CK_RUN_CASE=cuda $<
+DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
+$(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c) $(DOUBLE)
+$(BUILD)/doubles/libacl_rt.so: $(call objects,tests/doubles/ascend.c) $(DOUBLE)
+DOUBLES := $(BUILD)/doubles/libcuda.so.1 $(BUILD)/doubles/libacl_rt.so
+$(DOUBLES):
+	mkdir -p $(@D) && $(CC) -shared -o $@ $^ -lm -pthread
+test-cuda-double test-ascend-double: test-%-double: $(BUILD)/test-c $(DOUBLES)
+	echo "The $* back end against a test double, which proves nothing about hardware:"
+	LD_LIBRARY_PATH=$(abspath $(BUILD))/doubles CK_RUN_CASE=$* $<
 
 test-asan: FLAGS = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-tsan: FLAGS = -fsanitize=thread
@@ -63,7 +67,7 @@ wheel: $(VENV)/ready
 	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --strip -w dist $(BUILD)/wheel/*.whl 2>&1 | tail -n 1
 install-wheel: wheel
 	$(VENV)/bin/pip install -q --force-reinstall --no-deps dist/ringdump-*.whl
-test-python: all install-wheel
+test-python: all install-wheel $(DOUBLES)
 	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
 
 bench-python: install-wheel

@@ -30,7 +30,7 @@ const char *rd_kind_name(uint32_t kind)
 
 const char *rd_device_name(uint32_t device)
 {
-    static const char *const names[] = {"host", "cuda", "opencl"};
+    static const char *const names[] = {"host", "cuda", "opencl", "ascend"};
     return device < rd_countof(names) ? names[device] : "unknown";
 }
 

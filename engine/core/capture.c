@@ -17,6 +17,7 @@ struct capture {
     struct rd_job job;
     struct rd_slot *slot;
     uint64_t position, reserve_bytes;
+    uint32_t groups; /* To sum it with on its device, or 0. */
 };
 
 static bool try_reserve(struct rd_wait *wait)
@@ -146,8 +147,11 @@ static int lease_and_publish(struct capture *c, uint64_t first_byte, struct rd_e
     struct rd_error problem;
     void **fence = lane->tickets ? &lane->tickets[job->lease.ticket].fence : NULL;
     if (c->reserve_bytes)
-        rc = device->ops->capture(device, &c->view, first_byte, job->nbytes, job->lease.offset_bytes, job->stream,
-                                  fence, &problem);
+        rc = device->ops->capture(device,
+                                  &(struct rd_capture){&c->view, first_byte, c->groups ? c->view.nbytes : job->nbytes,
+                                                       device->arena, job->lease.offset_bytes, job->stream, fence,
+                                                       c->groups, job->facts.dtype},
+                                  &problem);
     else if (fence)
         rc = device->ops->record(device, fence, job->stream, &problem);
     if (rc == 0)
@@ -205,7 +209,7 @@ static int summarise(struct capture *c, struct rd_error *err)
 }
 
 /* The step is read after the counter, so a thread that lags behind rd_step cannot turn the counter back. */
-static void number_call(struct rd_tap *tap, struct rd_facts *facts)
+void rd_number_call(struct rd_tap *tap, struct rd_facts *facts)
 {
     uint64_t calls = atomic_load_explicit(&tap->calls, memory_order_acquire), next;
     do {
@@ -245,6 +249,9 @@ static int find_lane(struct capture *c, struct rd_error *err)
     int rc = rd_lane_get(d, &(struct rd_place){t->device, t->device_index, t->stream}, &job->lane, &problem);
     if (rc == 0)
         rc = job->lane->device->ops->admit(job->lane->device, &c->view, t->stream, &problem);
+    if (rc == RD_STREAM_CAPTURED)
+        rc = rd_fail(&problem, -ENOTSUP,
+                     "its stream is being captured into a CUDA graph that the dumper was not told of");
     if (rc == -ENOTSUP)
         rd_ledger_loss(d, job->tap, RD_EVENT_SKIP, job->facts.step, problem.message);
     else if (rc < 0 && rc != -EINVAL)
@@ -273,7 +280,12 @@ static int route(struct capture *c, bool borrow, struct rd_error *err)
     int rc = find_lane(c, err);
     if (rc < 0)
         return rc;
-    if (job->facts.handling & RD_JOB_BORROWED || c->view.nbytes <= c->wait.dumper->large_bytes)
+    if (!keeps_bytes && job->lane->device->sums && !(job->facts.handling & RD_JOB_PARTIALS)) {
+        c->groups = rd_sum_groups(c->view.nbytes, c->wait.dumper->large_bytes);
+        job->nbytes = c->groups * sizeof(struct rd_partial);
+        job->facts.handling = (job->facts.handling & (uint16_t)~RD_JOB_BORROWED) | RD_JOB_PARTIALS;
+    }
+    if (job->facts.handling & RD_JOB_BORROWED || job->nbytes <= c->wait.dumper->large_bytes)
         return lease_and_publish(c, 0, err);
     return snapshot_in_pieces(c, err);
 }
@@ -300,8 +312,39 @@ int rd_tap_selected(struct rd_tap *tap)
     return tap && rd_dumper_check(tap->dumper, NULL) == 0 && selected(tap, rd_peek(&tap->verdict), NULL);
 }
 
+/* While a graph is being captured: 1 if the dump has joined it, or is not selected after all. */
+__attribute__((cold)) static int divert(struct rd_tap *tap, const struct rd_tensor *t, const struct rd_view *view,
+                                        uint32_t verdict, struct rd_error *err)
+{
+    struct rd_dumper *d = tap->dumper;
+    struct rd_error problem;
+    int64_t step = t->flags & RD_TENSOR_AT ? t->step : rd_peek(&d->step);
+    pthread_mutex_lock(&d->registry_lock);
+    struct rd_graph *graph = rd_peek(&d->graph);
+    int rc = graph ? rd_graph_take(graph, tap, t, view, !(verdict & (RD_TAP_PAYLOAD | RD_TAP_HOLD)), &problem) : 0;
+    bool wanted = verdict & RD_TAP_LABEL || rd_select_step(d->config, step);
+    pthread_mutex_unlock(&d->registry_lock);
+    if (rc < 0 && rc != -EINVAL)
+        rd_ledger_loss(d, tap, RD_EVENT_SKIP, step, problem.message);
+    return rc < 0 ? rd_fail(err, rc, "%s cannot be dumped: %s", tap->entry.name, problem.message) : rc || !wanted;
+}
+
+static int take_summed(struct capture *c, uint64_t nbytes, struct rd_error *err)
+{
+    static const char reason[] = "its CUDA graph was captured when only statistics were wanted";
+    struct rd_job *job = &c->job;
+    if (job->facts.bits & RD_HAS_PAYLOAD || job->facts.handling & RD_TAP_HOLD) {
+        rd_ledger_loss(c->wait.dumper, job->tap, RD_EVENT_SKIP, job->facts.step, reason);
+        return rd_fail(err, -ENOTSUP, "%s cannot be dumped: %s", job->tap->entry.name, reason);
+    }
+    c->view.nbytes = job->nbytes = nbytes;
+    c->view.end_bytes = (int64_t)nbytes;
+    job->facts.handling |= RD_JOB_PARTIALS;
+    return route(c, false, err);
+}
+
 __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *),
-                                          void *arg, struct rd_error *err)
+                                          void *arg, uint64_t summed_bytes, struct rd_error *err)
 {
     if (!tap)
         return rd_fail_null(err, "tap");
@@ -318,6 +361,12 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
     struct capture c;
     if ((rc = rd_view_init(&c.view, t, err)) < 0)
         return rc;
+    if (rd_peek(&d->graph) && (rc = divert(tap, t, &c.view, verdict, err))) {
+        if (rc > 0 && release)
+            release(arg);
+        return rd_min(rc, 0);
+    }
+    c.groups = 0;
     c.wait.dumper = d;
     c.wait.patience_ns = rd_peek(&d->patience_ns);
     c.tensor = t;
@@ -342,9 +391,9 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
         .handling = (uint16_t)((verdict & RD_TAP_FOR_WRITER) | (verdict & RD_TAP_STATS ? RD_JOB_TALLY : 0)),
     };
     if (!(t->flags & RD_TENSOR_AT))
-        number_call(tap, &c.job.facts);
+        rd_number_call(tap, &c.job.facts);
     c.job.source = (struct rd_source){.base = t->data, .offset = t->offset_bytes, .release = release, .arg = arg};
-    rc = route(&c, release, err);
+    rc = summed_bytes ? take_summed(&c, summed_bytes, err) : route(&c, release, err);
     if (rc == 0 && release && !(c.job.facts.handling & RD_JOB_RELEASE))
         release(arg);
     return rc;
@@ -353,16 +402,22 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
 int rd_dump(struct rd_tap *tap, const struct rd_tensor *t, struct rd_error *err)
 {
     if (__builtin_expect(!tap || !t, 0))
-        return dump(tap, t, NULL, NULL, err);
+        return dump(tap, t, NULL, NULL, 0, err);
     /* One branch, which a dump that is left out does not take. */
     uint32_t in_play = (uint32_t)rd_peek(&tap->dumper->step_on) | (t->flags & RD_TENSOR_AT);
-    return __builtin_expect(rd_peek(&tap->verdict) & (-in_play | RD_TAP_LABEL), 0) ? dump(tap, t, NULL, NULL, err) : 0;
+    return __builtin_expect(rd_peek(&tap->verdict) & (-in_play | RD_TAP_LABEL), 0) ? dump(tap, t, NULL, NULL, 0, err)
+                                                                                   : 0;
 }
 
 int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *arg), void *arg,
                      struct rd_error *err)
 {
-    return release ? dump(tap, t, release, arg, err) : rd_fail_null(err, "release");
+    return release ? dump(tap, t, release, arg, 0, err) : rd_fail_null(err, "release");
+}
+
+int rd_dump_slot(struct rd_tap *tap, const struct rd_tensor *t, uint64_t summed_bytes, struct rd_error *err)
+{
+    return dump(tap, t, NULL, NULL, summed_bytes, err);
 }
 
 int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
@@ -372,7 +427,7 @@ int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
         return rc;
     if (rd_tap_selected(tap)) {
         struct rd_facts facts;
-        number_call(tap, &facts);
+        rd_number_call(tap, &facts);
         rd_ledger_loss(tap->dumper, tap, RD_EVENT_SKIP, facts.step, reason);
     }
     return 0;

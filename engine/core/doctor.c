@@ -70,6 +70,7 @@ static void check_devices(json_t *checks)
 {
     static const char *const advice[RD_DEVICE_END] = {
         [RD_DEVICE_CUDA] = "Only needed for CUDA tensors: install NVIDIA's driver.",
+        [RD_DEVICE_ASCEND] = "Only needed for Ascend tensors: put CANN's libraries on the library path.",
         [RD_DEVICE_OPENCL] =
             "Only needed for OpenCL buffers: install the vendor's ICD, or pocl-opencl-icd for the CPU.",
     };

@@ -202,6 +202,8 @@ int rd_counters_get(struct rd_dumper *d, struct rd_counters *counters, struct rd
         .staging_high_water_bytes = rd_peek(&w->staging_high_water),
         .io_path = rd_sink_path_name(rd_peek(&w->sink.path)),
         .triggers = rd_peek(&d->triggers),
+        .fetched_bytes = rd_peek(&w->fetched_bytes),
+        .pinned_records = rd_peek(&w->pinned_records),
     };
     return 0;
 }

@@ -79,8 +79,9 @@ enum rd_job_bits {
     RD_JOB_SUMMED = 0x10,  /* It has no bytes, only `stats`. */
     RD_JOB_RELEASE = 0x20, /* source.release is to run when the record's last job ends. */
     /* The bits of RD_TAP_FOR_WRITER come here. */
-    RD_JOB_SAVED = 0x1000,                                           /* It comes from the recorder, */
-    RD_JOB_LATE = 0x2000,                                            /* and its record is in the index already. */
+    RD_JOB_SAVED = 0x1000,    /* It comes from the recorder, */
+    RD_JOB_LATE = 0x2000,     /* and its record is in the index already. */
+    RD_JOB_PARTIALS = 0x4000, /* Its bytes are a device's partial statistics of the tensor. */
     RD_JOB_TRAILING = RD_JOB_PIECE | RD_JOB_SUMMED | RD_JOB_RELEASE, /* It uses the fields after the shape. */
 };
 
@@ -169,6 +170,7 @@ struct rd_dumper {
     uint64_t wake_bytes;          /* A power of two: the writer is woken once for this many. */
     _Atomic uint64_t patience_ns; /* How long a dump waits for room. */
     _Atomic uint64_t large_patience_ns;
+    _Atomic(struct rd_graph *) graph; /* That is being captured. The registry lock guards its use. */
     _Atomic(struct rd_lane *) host_lane;
     _Atomic(struct rd_lane *) lanes[RD_MAX_LANES];
     int (*interrupted)(void *arg);
@@ -264,6 +266,15 @@ int rd_wait_for_room(struct rd_wait *wait);
 /* Wait until the counter reaches `target`. -ETIMEDOUT or -EINTR. */
 int rd_wait_for_count(struct rd_dumper *d, _Atomic uint32_t *counter, uint32_t target, uint64_t deadline_ns);
 
+/* capture.c. Give a record the current step, and its tap's next call in that. */
+void rd_number_call(struct rd_tap *tap, struct rd_facts *facts);
+/* Dump a graph's slot. With `summed_bytes`, it holds that much of partial statistics in place of the tensor. */
+int rd_dump_slot(struct rd_tap *tap, const struct rd_tensor *tensor, uint64_t summed_bytes, struct rd_error *err);
+
+/* graph.c. Under the registry lock: 1 if the dump is from a captured stream, and has joined the graph. */
+int rd_graph_take(struct rd_graph *graph, struct rd_tap *tap, const struct rd_tensor *tensor,
+                  const struct rd_view *view, bool sums, struct rd_error *err);
+
 /* lane.c. Find a place's lane, opening the device at its first use. */
 int rd_lane_get(struct rd_dumper *d, const struct rd_place *place, struct rd_lane **lane, struct rd_error *err);
 void rd_lanes_close(struct rd_dumper *d);
@@ -317,6 +328,8 @@ void rd_steer_tap(struct rd_dumper *d, struct rd_tap *tap);
 void rd_steer_op(struct rd_op *op);
 void rd_steer_begin(struct rd_dumper *d);
 int rd_steer_change(struct rd_dumper *d, const struct rd_config *config, bool now, struct rd_error *err);
+/* Change the graph that is being captured, if it is `from`. While there is one, every step counts as selected. */
+bool rd_steer_graph(struct rd_dumper *d, struct rd_graph *from, struct rd_graph *to);
 /* Select nothing, until the next change. */
 void rd_steer_silence(struct rd_dumper *d);
 /* The slow way to a verdict: for another step than the current one, or under ranges. `runs` is as in rd_select_range.

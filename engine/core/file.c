@@ -96,6 +96,8 @@ static int prepare(struct rd_file *f, const struct rd_buffer *b, struct rd_error
         return rc;
     struct rd_view view = {b->data, b->offset_bytes, b->nbytes, .end_bytes = (int64_t)b->nbytes};
     rc = ops->admit(f->device, &view, b->stream, err);
+    if (rc == RD_STREAM_CAPTURED)
+        return rd_fail(err, -ENOTSUP, "the buffer's stream is being captured into a CUDA graph");
     return rc < 0 ? rc : await(f, b->stream, err);
 }
 

@@ -26,6 +26,17 @@ static bool arrived(struct rd_writer *w, struct rd_lane *lane, uint64_t batch)
     return true;
 }
 
+static void merge_partials(struct rd_spool *spool, const unsigned char *bytes, uint64_t offset, size_t nbytes)
+{
+    for (size_t at = 0, take; at < nbytes; at += take) {
+        size_t have = (offset + at) % sizeof(spool->partial);
+        take = rd_min(sizeof(spool->partial) - have, nbytes - at);
+        memcpy((char *)&spool->partial + have, bytes + at, take);
+        if (have + take == sizeof(spool->partial))
+            rd_tally_merge(&spool->tally, &spool->partial);
+    }
+}
+
 /* Host memory that is not to be written has no block, and is one piece whatever its size. */
 static void land_bytes(struct rd_writer *w, const struct rd_piece *piece)
 {
@@ -43,7 +54,9 @@ static void land_bytes(struct rd_writer *w, const struct rd_piece *piece)
     uint64_t at = 0;
     do {
         uint32_t nbytes = (uint32_t)rd_min(total - at, EXTENT_BYTES);
-        if (job->facts.handling & RD_JOB_TALLY)
+        if (job->facts.handling & RD_JOB_PARTIALS)
+            merge_partials(piece->spool, bytes + at, record_offset + at, nbytes);
+        else if (job->facts.handling & RD_JOB_TALLY)
             rd_tally_add(&piece->spool->tally, w->kernels, bytes + at, nbytes);
         if (copies && nbytes >= STREAM_BYTES)
             w->kernels->stream(to + at, bytes + at, nbytes);
@@ -71,6 +84,11 @@ static void land_record(struct rd_writer *w, const struct rd_piece *piece)
     uint32_t handling = job->facts.handling;
     struct rd_stats stats;
     struct rd_record_entry entry = {piece->work->seq, job->tap->entry.id, job->facts, job->shape, NULL};
+    uint64_t nbytes;
+    if (handling & RD_JOB_PARTIALS && rd_shape_bytes(job->facts.dtype, job->shape, job->facts.ndim, &nbytes) == 0)
+        rd_tally_merged(&piece->spool->tally, nbytes);
+    if (job->lane && job->lane->tickets && !rd_job_remote(job))
+        rd_bump(&w->pinned_records, 1);
     if (handling & RD_JOB_SUMMED)
         entry.stats = &job->stats;
     else if (handling & RD_JOB_TALLY)

@@ -20,6 +20,11 @@ static void close_lane(struct rd_dumper *d, struct rd_lane *lane)
     free(lane);
 }
 
+static void hear_exception(const struct rd_device_exception *exception)
+{
+    rd_exceptions_add(exception, false);
+}
+
 static int open_lane(struct rd_dumper *d, const struct rd_device_ops *ops, const struct rd_place *place,
                      struct rd_lane **out, struct rd_error *err)
 {
@@ -31,13 +36,19 @@ static int open_lane(struct rd_dumper *d, const struct rd_device_ops *ops, const
     uint32_t tickets = (uint32_t)d->fixed.ring_slots;
     lane->arena.marks = calloc(tickets, sizeof(*lane->arena.marks));
     lane->tickets = ops->record ? calloc(tickets, sizeof(*lane->tickets)) : NULL;
-    struct rd_device_setup setup = {*place, d->fixed.arena_size, d->staging, d->staging_bytes};
+    struct rd_device_setup setup = {
+        *place,        d->fixed.arena_size, d->staging, d->staging_bytes, true, d->fixed.arena == RD_ARENA_PINNED,
+        hear_exception};
     int rc = lane->arena.marks && (lane->tickets || !ops->record) ? ops->open(&lane->device, &setup, err)
                                                                   : rd_fail_memory(err);
     if (rc < 0) {
         close_lane(d, lane);
         return rc;
     }
+    if (lane->device->host_arena && !setup.pinned)
+        rd_ledger_say(
+            d, RD_EVENT_WARNING,
+            "a device has no room for arena_size, so its snapshots go straight to pinned memory, which is slower");
     rd_arena_init(&lane->arena, setup.arena_bytes, lane->arena.marks, tickets, 0);
     *out = lane;
     return 0;

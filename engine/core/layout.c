@@ -17,6 +17,7 @@ static void issue_fetch(struct rd_writer *w)
     if (f->lane && f->nbytes &&
         f->lane->device->ops->fetch(f->lane->device, f->to, f->base, f->offset, f->nbytes, &problem) < 0)
         fail_batch(w, f->lane, &problem);
+    rd_bump(&w->fetched_bytes, f->nbytes);
     f->nbytes = 0;
 }
 
@@ -62,7 +63,7 @@ static bool take_room(struct rd_writer *w, struct rd_piece *piece)
 {
     struct rd_spool *spool = piece->spool;
     const struct rd_job *job = &piece->work->job;
-    bool remote = job->lane && job->lane->tickets;
+    bool remote = rd_job_remote(job);
     if (remote && job->lane->batches_issued - job->lane->batches_done >= RD_COPY_FENCES)
         return false;
     for (uint64_t padding = 1; padding;) {
@@ -110,7 +111,7 @@ static bool place(struct rd_writer *w, struct rd_work *work)
 
     struct rd_piece *piece = &w->pieces[w->pieces_placed % RD_MAX_PIECES];
     *piece = (struct rd_piece){.work = work, .spool = spool, .job_offset = work->placed_bytes, .last = true};
-    if (!work->loss && (payload || (job->lane && job->lane->tickets))) {
+    if (!work->loss && (payload || rd_job_remote(job))) {
         if (!take_room(w, piece))
             return false;
         work->placed_bytes += piece->nbytes;

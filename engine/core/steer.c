@@ -48,9 +48,21 @@ void rd_steer_silence(struct rd_dumper *d)
 static void begin_step(struct rd_dumper *d, int64_t step)
 {
     rd_poke(&d->step, step);
-    rd_poke(&d->step_on, rd_select_step(d->config, step));
+    rd_poke(&d->step_on, rd_peek(&d->graph) || rd_select_step(d->config, step));
     json_object_clear(d->ranges.states);
     d->watch_count = 0;
+}
+
+bool rd_steer_graph(struct rd_dumper *d, struct rd_graph *from, struct rd_graph *to)
+{
+    pthread_mutex_lock(&d->registry_lock);
+    bool changes = rd_peek(&d->graph) == from;
+    if (changes) {
+        rd_poke(&d->graph, to);
+        rd_poke(&d->step_on, to || rd_select_step(d->config, rd_peek(&d->step)));
+    }
+    pthread_mutex_unlock(&d->registry_lock);
+    return changes;
 }
 
 static void apply(struct rd_dumper *d, json_t *warnings)
@@ -168,7 +180,7 @@ bool rd_steer_wants(struct rd_tap *tap, int64_t step, bool runs)
     struct rd_dumper *d = tap->dumper;
     pthread_mutex_lock(&d->registry_lock);
     uint32_t verdict = rd_peek(&tap->verdict);
-    bool wanted = rd_select_step(d->config, step);
+    bool wanted = rd_peek(&d->graph) || rd_select_step(d->config, step);
     bool in_range =
         wanted && verdict & RD_TAP_MOVES_RANGES && rd_select_range(d->config, &d->ranges, &tap->entry, runs);
     pthread_mutex_unlock(&d->registry_lock);

@@ -179,6 +179,7 @@ static void *run(void *arg)
 {
     struct rd_writer *w = arg;
     prctl(PR_SET_TIMERSLACK, 5000);
+    rd_thread_is_ours = true;
     for (uint64_t busy_ns = 0; w->phase != RD_FLUSH_END;) {
         w->now_ns = rd_now_ns();
         bool busy = rd_keeper_reap(&w->keeper, w);

@@ -94,6 +94,7 @@ struct rd_spool {
     struct rd_block *block;
     uint64_t offset;                 /* In the file, of the next byte. */
     struct rd_tally tally;           /* Of the record that is landing, */
+    struct rd_partial partial;       /* with a result that two blocks share, */
     uint64_t record_at;              /* and where it begins. */
     unsigned char tail[RD_IO_ALIGN]; /* The last sector, if it was written before it was full. */
 };
@@ -271,7 +272,8 @@ struct rd_writer {
     bool flush_wanted; /* By the writer itself. */
     uint64_t flush_position, flush_works, flush_saves, flush_frames, flush_tasks;
 
-    _Atomic uint64_t records, bytes, ring_high_water, arena_high_water, staging_high_water;
+    _Atomic uint64_t records, bytes, fetched_bytes, pinned_records, ring_high_water, arena_high_water,
+        staging_high_water;
 };
 
 static inline void rd_raise(_Atomic uint64_t *high_water, uint64_t value)
@@ -297,7 +299,15 @@ static inline bool rd_job_ends_record(const struct rd_job *job)
 
 static inline const void *rd_job_base(const struct rd_job *job)
 {
-    return job->facts.handling & RD_JOB_BORROWED ? job->source.base : job->lane->device->arena;
+    if (job->facts.handling & RD_JOB_BORROWED)
+        return job->source.base;
+    return job->lane->device->host_arena ? job->lane->device->host_arena : job->lane->device->arena;
+}
+
+/* Whether its bytes must be fetched from a device. */
+static inline bool rd_job_remote(const struct rd_job *job)
+{
+    return job->lane && job->lane->tickets && (job->facts.handling & RD_JOB_BORROWED || !job->lane->device->host_arena);
 }
 
 static inline uint64_t rd_job_offset(const struct rd_job *job)

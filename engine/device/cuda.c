@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os.h"
 #include "device/cuda_api.h"
 #include "device/device.h"
 
@@ -14,7 +15,8 @@
 struct cuda {
     struct rd_device device;
     int handle;
-    void *context, *module, *pack;
+    void *context, *module, *pack, *sum;
+    uint64_t arena_bytes;
     void *pinned; /* The staging pool, if this device was the one to register it. */
 };
 
@@ -72,6 +74,12 @@ static struct visit enter(struct rd_device *device, bool relaxed)
 {
     struct cuda *c = (struct cuda *)device;
     struct visit visit = {.mode = RD_CU_STREAM_CAPTURE_MODE_RELAXED, .relaxed = relaxed};
+    static _Thread_local void *settled; /* Our own thread stays in the last context that it entered, and relaxed. */
+    if (rd_thread_is_ours) {
+        if (settled != c->context && !cu.CtxSetCurrent(c->context) && !cu.ThreadExchangeStreamCaptureMode(&visit.mode))
+            settled = c->context;
+        return (struct visit){0};
+    }
     cu.CtxGetCurrent(&visit.context);
     visit.moved = visit.context != c->context;
     if (visit.moved)
@@ -116,8 +124,11 @@ static void cuda_close(struct rd_device *device)
     }
     if (c->pinned)
         cu.MemHostUnregister(c->pinned);
-    if (device->arena)
+    if (device->host_arena)
+        cu.MemHostUnregister(device->host_arena);
+    else if (device->arena)
         cu.MemFree((uintptr_t)device->arena);
+    rd_pool_unmap(device->host_arena, c->arena_bytes);
     if (c->module)
         cu.ModuleUnload(c->module);
     leave(visit);
@@ -125,25 +136,38 @@ static void cuda_close(struct rd_device *device)
     free(c);
 }
 
-/* The kernel is loaded here because loading one later can wait for the whole device. */
+/* Where the device has no room, its copies and kernels write across the bus. */
+static int open_arena(struct cuda *c, const struct rd_device_setup *setup, struct rd_error *err)
+{
+    uint64_t arena = 0;
+    c->arena_bytes = setup->arena_bytes;
+    int status = setup->pinned ? RD_CUDA_ERROR_OUT_OF_MEMORY : cu.MemAlloc(&arena, c->arena_bytes);
+    void *host = status == RD_CUDA_ERROR_OUT_OF_MEMORY ? rd_pool_map(c->arena_bytes, true) : NULL;
+    if (host && (status = cu.MemHostRegister(host, c->arena_bytes, RD_CU_MEMHOSTREGISTER_DEVICEMAP)))
+        rd_pool_unmap(host, c->arena_bytes);
+    else if (host)
+        status = cu.MemHostGetDevicePointer(&arena, c->device.host_arena = host, 0);
+    c->device.arena = (void *)arena;
+    return check(status, "allocating the arena (try a lower arena_size)", err);
+}
+
+/* The kernels are loaded here because loading one later can wait for the whole device. */
 static int equip(struct cuda *c, const struct rd_device_setup *setup, struct rd_error *err)
 {
-    int rc = check(cu.StreamCreate(&c->device.copy_stream, RD_CU_STREAM_NON_BLOCKING), "cuStreamCreate", err);
-    if (rc < 0)
+    int status = setup->captures ? cu.ModuleLoadData(&c->module, rd_kernels_ptx) : 0;
+    if (c->module && !(status = cu.ModuleGetFunction(&c->pack, c->module, "rd_pack")))
+        status = cu.ModuleGetFunction(&c->sum, c->module, "rd_sum");
+    c->device.sums = c->sum;
+    int rc = check(status, "loading the kernels", err);
+    if (rc < 0 || !setup->staging ||
+        (rc = check(cu.StreamCreate(&c->device.copy_stream, RD_CU_STREAM_NON_BLOCKING), "cuStreamCreate", err)) < 0)
         return rc;
-    int status = cu.MemHostRegister(setup->staging, setup->staging_bytes, RD_CU_MEMHOSTREGISTER_PORTABLE);
+    status = cu.MemHostRegister(setup->staging, setup->staging_bytes, RD_CU_MEMHOSTREGISTER_PORTABLE);
     if (!status)
         c->pinned = setup->staging;
     else if (status != RD_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
         return check(status, "pinning the staging pool (try a lower staging_size)", err);
-    if (!setup->arena_bytes)
-        return 0;
-    uint64_t arena = 0;
-    rc = check(cu.MemAlloc(&arena, setup->arena_bytes), "allocating the arena (try a lower arena_size)", err);
-    c->device.arena = (void *)arena;
-    if (rc == 0)
-        rc = check(cu.ModuleLoadData(&c->module, rd_kernels_ptx), "loading the kernels", err);
-    return rc < 0 ? rc : check(cu.ModuleGetFunction(&c->pack, c->module, "rd_pack"), "finding the pack kernel", err);
+    return setup->arena_bytes ? open_arena(c, setup, err) : 0;
 }
 
 static int cuda_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -180,15 +204,15 @@ static int cuda_admit(struct rd_device *device, const struct rd_view *view, void
     uint64_t first = (uintptr_t)view->base + view->offset_bytes;
     unsigned type;
     int rc = check(status, "cuStreamIsCapturing", err);
-    if (capturing || status == RD_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
-        rc = rd_fail(err, -ENOTSUP, "its stream is being captured into a CUDA graph");
-    else if (rc == 0 &&
+    if (status == RD_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        rc = rd_fail(err, -ENOTSUP, "the default stream cannot be used while a CUDA graph is being captured");
+    else if (rc == 0 && view->nbytes &&
              (cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, first + (uint64_t)view->low_bytes) ||
               cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                      first + (uint64_t)view->end_bytes - 1)))
         rc = rd_fail(err, -EINVAL, "the tensor reaches outside CUDA memory");
     leave(visit);
-    return rc;
+    return rc == 0 && capturing ? RD_STREAM_CAPTURED : rc;
 }
 
 static int mark(void **fence, void *stream)
@@ -197,22 +221,24 @@ static int mark(void **fence, void *stream)
     return status ? status : cu.EventRecord(*fence, stream);
 }
 
-static int cuda_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                        uint64_t arena_offset, void *stream, void **fence, struct rd_error *err)
+static int cuda_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
-    uint64_t base = (uintptr_t)view->base, arena = (uintptr_t)device->arena;
+    struct cuda *cuda = (struct cuda *)device;
+    uint64_t base = (uintptr_t)c->view->base, to = (uintptr_t)c->to;
     struct visit visit = enter(device, false);
     int status;
-    if (view->ndim) {
+    if (c->view->ndim || c->groups) {
         struct rd_pack_plan plan;
-        rd_view_plan(view, base, first_byte, nbytes, arena_offset, &plan);
-        unsigned blocks = (unsigned)rd_min((plan.count + PACK_BLOCK - 1) / PACK_BLOCK, PACK_MAX_BLOCKS);
-        status = cu.LaunchKernel(((struct cuda *)device)->pack, blocks, 1, 1, PACK_BLOCK, 1, 1, 0, stream,
-                                 (void *[]){&base, &arena, &plan}, NULL);
+        rd_capture_plan(c, base, &plan);
+        unsigned blocks =
+            c->groups ? c->groups : (unsigned)rd_min((plan.count + PACK_BLOCK - 1) / PACK_BLOCK, PACK_MAX_BLOCKS);
+        status =
+            cu.LaunchKernel(c->groups ? cuda->sum : cuda->pack, blocks, 1, 1, c->groups ? RD_SUM_GROUP : PACK_BLOCK, 1,
+                            1, 0, c->stream, (void *[]){&base, &to, &plan}, NULL);
     } else {
-        status = cu.MemcpyDtoDAsync(arena + arena_offset, base + view->offset_bytes + first_byte, nbytes, stream);
+        status = cu.MemcpyAsync(to + c->to_bytes, base + c->view->offset_bytes + c->first_byte, c->nbytes, c->stream);
     }
-    status = status ? status : mark(fence, stream);
+    status = status || !c->fence ? status : mark(c->fence, c->stream);
     leave(visit);
     return check(status, "copying into the arena", err);
 }
@@ -249,6 +275,23 @@ static int cuda_fetch(struct rd_device *device, void *to, const void *base, uint
     return check(status, "copying to the host", err);
 }
 
+static int cuda_allocate(struct rd_device *device, void **base, uint64_t nbytes, struct rd_error *err)
+{
+    uint64_t address = 0;
+    struct visit visit = enter(device, true);
+    int status = cu.MemAlloc(&address, nbytes);
+    leave(visit);
+    *base = status ? NULL : (void *)address;
+    return check(status, "allocating its place in a CUDA graph", err);
+}
+
+static void cuda_release(struct rd_device *device, void *base)
+{
+    struct visit visit = enter(device, true);
+    cu.MemFree((uintptr_t)base);
+    leave(visit);
+}
+
 const struct rd_device_ops rd_cuda_ops = {
     .describe = cuda_describe,
     .identify = cuda_identify,
@@ -260,4 +303,6 @@ const struct rd_device_ops rd_cuda_ops = {
     .query = cuda_query,
     .destroy = cuda_destroy,
     .fetch = cuda_fetch,
+    .allocate = cuda_allocate,
+    .release = cuda_release,
 };

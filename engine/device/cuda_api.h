@@ -18,6 +18,7 @@
     X(CU_STREAM_NON_BLOCKING, 1)                      \
     X(CU_EVENT_DISABLE_TIMING, 2)                     \
     X(CU_MEMHOSTREGISTER_PORTABLE, 1)                 \
+    X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)              \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)
 
@@ -37,7 +38,8 @@
     X(MemFree, uint64_t)                                                                                           \
     X(MemHostRegister, void *, size_t, unsigned)                                                                   \
     X(MemHostUnregister, void *)                                                                                   \
-    X(MemcpyDtoDAsync, uint64_t, uint64_t, size_t, void *)                                                         \
+    X(MemHostGetDevicePointer, uint64_t *, void *, unsigned)                                                       \
+    X(MemcpyAsync, uint64_t, uint64_t, size_t, void *)                                                             \
     X(MemcpyDtoHAsync, void *, uint64_t, size_t, void *)                                                           \
     X(MemcpyHtoDAsync, uint64_t, const void *, size_t, void *)                                                     \
     X(StreamCreate, void **, unsigned)                                                                             \

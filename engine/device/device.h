@@ -6,6 +6,8 @@
 #define RD_DEVICE_H
 
 #include "device/view.h"
+#include "ringdump/global.h"
+#include "stats/partial.h"
 
 /* Where a tensor lives, as its caller gave it. */
 struct rd_place {
@@ -22,16 +24,34 @@ struct rd_device_id {
 struct rd_device_setup {
     struct rd_place place;
     uint64_t arena_bytes; /* 0 for none. */
-    void *staging;        /* Host memory that fetches will go to, to be pinned. */
+    void *staging;        /* Host memory that fetches will go to, to be pinned; or NULL. */
     uint64_t staging_bytes;
+    bool captures; /* It will be asked to. */
+    bool pinned;   /* Put the arena in pinned host memory, without trying the device's. */
+    void (*on_exception)(const struct rd_device_exception *exception); /* For a runtime that reports them. */
 };
 
 struct rd_device { /* A back end's state begins with this. */
     const struct rd_device_ops *ops;
     struct rd_device_id id;
     void *arena;       /* A base, like rd_tensor.data. */
+    void *host_arena;  /* The same as the host sees it, if it is in pinned memory. */
     void *copy_stream; /* Fetches run on it. */
+    bool sums;         /* It has the statistics kernel. */
 };
+
+/* Work for a stream: pack a range of a view, or with `groups` sum all of it into so many struct rd_partial. */
+struct rd_capture {
+    const struct rd_view *view;
+    uint64_t first_byte, nbytes;
+    void *to; /* The arena, or from `allocate`. */
+    uint64_t to_bytes;
+    void *stream;
+    void **fence; /* To record after it; NULL for the host, and within a graph. */
+    uint32_t groups, dtype;
+};
+
+#define RD_STREAM_CAPTURED 1
 
 struct rd_device_ops {
     /* Any thread. */
@@ -39,11 +59,10 @@ struct rd_device_ops {
     int (*identify)(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err);
     int (*open)(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err);
     void (*close)(struct rd_device *device);
-    /* Refuse memory that is not this device's (-EINVAL), and a stream that is being captured (-ENOTSUP). */
+    /* Refuse memory that is not this device's (-EINVAL), or that it cannot capture (-ENOTSUP). Or RD_STREAM_CAPTURED.
+     */
     int (*admit)(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err);
-    /* Pack a range of the view into the arena, in the stream's order, and record the fence after it. */
-    int (*capture)(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                   uint64_t arena_offset, void *stream, void **fence, struct rd_error *err);
+    int (*capture)(struct rd_device *device, const struct rd_capture *capture, struct rd_error *err);
 
     /* The rest are NULL for the host, whose memory is always ready and in reach. */
     int (*record)(struct rd_device *device, void **fence, void *stream, struct rd_error *err);
@@ -52,12 +71,22 @@ struct rd_device_ops {
     /* Queue a copy to staging on the copy stream. One thread at a time. A fence recorded after it fails if it did. */
     int (*fetch)(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
                  struct rd_error *err);
+
+    /* Only where there are graphs. */
+    int (*allocate)(struct rd_device *device, void **base, uint64_t nbytes, struct rd_error *err);
+    void (*release)(struct rd_device *device, void *base);
 };
 
-extern const struct rd_device_ops rd_host_ops, rd_cuda_ops, rd_opencl_ops;
+/* Set on the writer, where a back end need not put a runtime's state back as it was. */
+extern _Thread_local bool rd_thread_is_ours;
+extern const struct rd_device_ops rd_host_ops, rd_cuda_ops, rd_opencl_ops, rd_ascend_ops;
 extern const char rd_kernels_cl[], rd_kernels_ptx[];
 
-#define RD_DEVICE_END (RD_DEVICE_OPENCL + 1)
+#define RD_DEVICE_END (RD_DEVICE_ASCEND + 1)
+
+/* Plan a capture for the kernels, with the widest unit that every address allows. `base_address` is the view's base
+ * where that is an address, else 0. Both `first_byte` and `to_bytes` are multiples of 16. */
+void rd_capture_plan(const struct rd_capture *capture, uint64_t base_address, struct rd_pack_plan *plan);
 
 /* Find the back end of a place, and which of its devices the place is on. */
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,

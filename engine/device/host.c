@@ -52,10 +52,11 @@ static int host_admit(struct rd_device *device, const struct rd_view *view, void
     return 0;
 }
 
-static int host_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                        uint64_t arena_offset, void *stream, void **fence, struct rd_error *err)
+static int host_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
-    char *to = (char *)device->arena + arena_offset;
+    const struct rd_view *view = c->view;
+    uint64_t first_byte = c->first_byte, nbytes = c->nbytes;
+    char *to = (char *)c->to + c->to_bytes;
     if (!view->ndim && nbytes >= STREAM_BYTES)
         ((struct host *)device)
             ->kernels->stream(to, (const char *)view->base + view->offset_bytes + first_byte, nbytes);

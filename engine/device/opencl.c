@@ -11,8 +11,8 @@
 
 struct opencl {
     struct rd_device device;
-    pthread_mutex_t pack_lock; /* A kernel's arguments are shared state. */
-    void *pack;
+    pthread_mutex_t kernel_lock; /* A kernel's arguments are shared state. */
+    void *pack, *sum;
     void *last_fetch;
 };
 
@@ -89,10 +89,23 @@ static void opencl_close(struct rd_device *device)
         cl.ReleaseEvent(o->last_fetch);
     if (o->pack)
         cl.ReleaseKernel(o->pack);
+    if (o->sum)
+        cl.ReleaseKernel(o->sum);
     if (device->arena)
         cl.ReleaseMemObject(device->arena);
-    pthread_mutex_destroy(&o->pack_lock);
+    pthread_mutex_destroy(&o->kernel_lock);
     free(o);
+}
+
+/* The statistics kernel needs doubles and subnormal floats. Without them, the writer does its work. */
+static bool can_sum(void *device)
+{
+    uint64_t single = 0, wide = 0;
+    size_t group = 0;
+    cl.GetDeviceInfo(device, RD_CL_DEVICE_SINGLE_FP_CONFIG, sizeof(single), &single, NULL);
+    cl.GetDeviceInfo(device, RD_CL_DEVICE_DOUBLE_FP_CONFIG, sizeof(wide), &wide, NULL);
+    cl.GetDeviceInfo(device, RD_CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(group), &group, NULL);
+    return single & wide & RD_CL_FP_DENORM && group >= RD_SUM_GROUP;
 }
 
 static int opencl_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -102,12 +115,13 @@ static int opencl_open(struct rd_device **out, const struct rd_device_setup *set
         return rd_fail_memory(err);
     struct rd_device *device = &o->device;
     device->ops = &rd_opencl_ops;
-    pthread_mutex_init(&o->pack_lock, NULL);
+    pthread_mutex_init(&o->kernel_lock, NULL);
     int32_t status = 0;
     int rc = opencl_identify(&setup->place, &device->id, err);
     void *context = (void *)device->id.context;
     if (rc == 0) {
         device->copy_stream = cl.CreateCommandQueue(context, (void *)device->id.device, 0, &status);
+        device->sums = can_sum((void *)device->id.device);
         rc = check(status, "clCreateCommandQueue", err);
     }
     if (rc == 0 && setup->arena_bytes) {
@@ -140,8 +154,8 @@ static int opencl_admit(struct rd_device *device, const struct rd_view *view, vo
     return 0;
 }
 
-/* Building takes a second or so, so it waits for the first strided tensor. */
-static int build_pack(struct opencl *o, struct rd_error *err)
+/* Building takes a second or so, so it waits for the first tensor that needs a kernel. */
+static int build(struct opencl *o, struct rd_error *err)
 {
     int32_t status;
     void *device = (void *)o->device.id.device;
@@ -149,25 +163,30 @@ static int build_pack(struct opencl *o, struct rd_error *err)
         cl.CreateProgramWithSource((void *)o->device.id.context, 1, (const char *[]){rd_kernels_cl}, NULL, &status);
     if (!status && !(status = cl.BuildProgram(program, 1, &device, "", NULL, NULL)))
         o->pack = cl.CreateKernel(program, "rd_pack", &status);
+    if (!status && o->device.sums)
+        o->sum = cl.CreateKernel(program, "rd_sum", &status);
     if (program)
         cl.ReleaseProgram(program);
-    return check(status, "building the pack kernel", err);
+    return check(status, "building the kernels", err);
 }
 
-static int pack(struct opencl *o, const struct rd_view *view, const struct rd_pack_plan *plan, void *queue,
-                void **event, struct rd_error *err)
+static int launch(struct opencl *o, const struct rd_capture *c, struct rd_error *err)
 {
-    size_t threads = (rd_min(plan->count, PACK_MAX_THREADS) + PACK_GROUP - 1) / PACK_GROUP * PACK_GROUP;
-    pthread_mutex_lock(&o->pack_lock);
-    int rc = o->pack ? 0 : build_pack(o, err);
+    struct rd_pack_plan plan;
+    rd_capture_plan(c, 0, &plan);
+    size_t group = c->groups ? RD_SUM_GROUP : PACK_GROUP;
+    size_t threads = group * (c->groups ? c->groups : (rd_min(plan.count, PACK_MAX_THREADS) + group - 1) / group);
+    pthread_mutex_lock(&o->kernel_lock);
+    int rc = o->pack ? 0 : build(o, err);
     if (rc == 0) {
-        int32_t status = cl.SetKernelArg(o->pack, 0, sizeof(void *), &view->base);
-        if (!status && !(status = cl.SetKernelArg(o->pack, 1, sizeof(void *), &o->device.arena)) &&
-            !(status = cl.SetKernelArg(o->pack, 2, sizeof(*plan), plan)))
-            status = cl.EnqueueNDRangeKernel(queue, o->pack, 1, NULL, &threads, &(size_t){PACK_GROUP}, 0, NULL, event);
-        rc = check(status, "launching the pack kernel", err);
+        void *kernel = c->groups ? o->sum : o->pack;
+        int32_t status = cl.SetKernelArg(kernel, 0, sizeof(void *), &c->view->base);
+        if (!status && !(status = cl.SetKernelArg(kernel, 1, sizeof(void *), &c->to)) &&
+            !(status = cl.SetKernelArg(kernel, 2, sizeof(plan), &plan)))
+            status = cl.EnqueueNDRangeKernel(c->stream, kernel, 1, NULL, &threads, &group, 0, NULL, c->fence);
+        rc = check(status, "launching a kernel", err);
     }
-    pthread_mutex_unlock(&o->pack_lock);
+    pthread_mutex_unlock(&o->kernel_lock);
     return rc;
 }
 
@@ -195,20 +214,16 @@ static int end_work(int rc, void *queue, struct rd_error *err)
 }
 
 /* The fence is the copy's own event, so it fails if the copy does. */
-static int opencl_capture(struct rd_device *device, const struct rd_view *view, uint64_t first_byte, uint64_t nbytes,
-                          uint64_t arena_offset, void *queue, void **fence, struct rd_error *err)
+static int opencl_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
-    int rc = begin_work(queue, fence, err);
-    if (rc == 0 && view->ndim) {
-        struct rd_pack_plan plan;
-        rd_view_plan(view, 0, first_byte, nbytes, arena_offset, &plan);
-        rc = pack((struct opencl *)device, view, &plan, queue, fence, err);
-    } else if (rc == 0) {
-        rc = check(cl.EnqueueCopyBuffer(queue, (void *)view->base, device->arena, view->offset_bytes + first_byte,
-                                        arena_offset, nbytes, 0, NULL, fence),
+    int rc = begin_work(c->stream, c->fence, err);
+    if (rc == 0 && (c->view->ndim || c->groups))
+        rc = launch((struct opencl *)device, c, err);
+    else if (rc == 0)
+        rc = check(cl.EnqueueCopyBuffer(c->stream, (void *)c->view->base, c->to, c->view->offset_bytes + c->first_byte,
+                                        c->to_bytes, c->nbytes, 0, NULL, c->fence),
                    "copying into the arena", err);
-    }
-    return end_work(rc, queue, err);
+    return end_work(rc, c->stream, err);
 }
 
 static void opencl_destroy(struct rd_device *device, void *fence)

@@ -9,6 +9,10 @@
 #define RD_CL_CONSTANTS(X)                    \
     X(DEVICE_TYPE_ALL, 0xffffffff)            \
     X(DEVICE_NAME, 0x102b)                    \
+    X(DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)     \
+    X(DEVICE_SINGLE_FP_CONFIG, 0x101b)        \
+    X(DEVICE_DOUBLE_FP_CONFIG, 0x1032)        \
+    X(FP_DENORM, 1)                           \
     X(QUEUE_CONTEXT, 0x1090)                  \
     X(QUEUE_DEVICE, 0x1091)                   \
     X(QUEUE_PROPERTIES, 0x1093)               \

@@ -115,27 +115,3 @@ void rd_view_pack(const struct rd_view *v, uint64_t first_byte, uint64_t nbytes,
             index[d] = 0;
     }
 }
-
-void rd_view_plan(const struct rd_view *v, uint64_t base_address, uint64_t first_byte, uint64_t nbytes,
-                  uint64_t to_bytes, struct rd_pack_plan *plan)
-{
-    /* The innermost run of contiguous bytes becomes a dimension of its own, counted in units. */
-    uint32_t outer = v->ndim;
-    uint64_t run_bytes = outer ? v->element_bytes : v->nbytes;
-    if (outer && v->strides_bytes[outer - 1] == v->element_bytes)
-        run_bytes *= (uint64_t)v->shape[--outer];
-    uint64_t low_bits = 16 | run_bytes | nbytes | (base_address + v->offset_bytes);
-    *plan = (struct rd_pack_plan){.from_bytes = v->offset_bytes, .to_bytes = to_bytes, .ndim = outer};
-    for (uint32_t d = 0; d < outer; d++) {
-        plan->shape[d] = (uint64_t)v->shape[d];
-        plan->strides_bytes[d] = v->strides_bytes[d];
-        low_bits |= (uint64_t)v->strides_bytes[d];
-    }
-    plan->unit_bytes = (uint32_t)(low_bits & -low_bits);
-    if (run_bytes > plan->unit_bytes || !outer) {
-        plan->shape[plan->ndim] = run_bytes / plan->unit_bytes;
-        plan->strides_bytes[plan->ndim++] = plan->unit_bytes;
-    }
-    plan->first = first_byte / plan->unit_bytes;
-    plan->count = nbytes / plan->unit_bytes;
-}

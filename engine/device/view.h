@@ -19,7 +19,7 @@ int rd_view_init(struct rd_view *view, const struct rd_tensor *tensor, struct rd
 /* Copy a range of whole elements of a host view, in packed order. */
 void rd_view_pack(const struct rd_view *view, uint64_t first_byte, uint64_t nbytes, void *to);
 
-/* The arguments of the pack kernel, laid out as in kernels.cl. It moves units of up to 16 bytes. */
+/* The arguments of the kernels, laid out as in kernels.cl. They read units of up to 16 bytes. */
 struct rd_pack_plan {
     uint64_t from_bytes, to_bytes;
     uint64_t first, count;
@@ -27,11 +27,7 @@ struct rd_pack_plan {
     uint32_t ndim;
     uint64_t shape[RD_MAX_DIMS + 1];
     int64_t strides_bytes[RD_MAX_DIMS + 1];
+    uint32_t dtype, element_bytes;
 };
-
-/* Plan the same on a device, with the widest unit that every address allows. `base_address` is the view's base where
- * that is an address, else 0. Both `first_byte` and `to_bytes` are multiples of 16. */
-void rd_view_plan(const struct rd_view *view, uint64_t base_address, uint64_t first_byte, uint64_t nbytes,
-                  uint64_t to_bytes, struct rd_pack_plan *plan);
 
 #endif

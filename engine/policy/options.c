@@ -59,6 +59,9 @@ const struct rd_option rd_options[] = {
      .help = "Disk space to leave free. Unset, it is 2% of the disk, from 2MiB to 1GiB."},
     {"arena_size", RD_OPTION_SIZE, false, AT(arena_size), "256MiB", 64 * RD_KIB, 64 * RD_GIB,
      .help = "Memory for snapshots, on each device in use. Make it hold one step's tensors."},
+    {"arena", RD_OPTION_CHOICE, false, AT(arena), "auto", .choices = CHOICES("auto", "pinned"),
+     .help = "Where the arena of a CUDA or Ascend device is: on the device if it has room, or always in pinned host "
+             "memory."},
     {"staging_size", RD_OPTION_SIZE, false, AT(staging_size), "48MiB", 256 * RD_KIB, RD_GIB,
      .help = "Pinned host memory that writes go out from."},
     {"ring_slots", RD_OPTION_COUNT, false, AT(ring_slots), "16384", 2, 1 << 22,

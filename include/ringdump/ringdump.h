@@ -63,7 +63,7 @@ enum rd_kind {
     RD_KIND_WORKSPACE,
 };
 
-enum rd_device_type { RD_DEVICE_HOST, RD_DEVICE_CUDA, RD_DEVICE_OPENCL };
+enum rd_device_type { RD_DEVICE_HOST, RD_DEVICE_CUDA, RD_DEVICE_OPENCL, RD_DEVICE_ASCEND };
 
 /* The version of the library in use, as RD_VERSION is the header's. */
 RD_API const char *rd_version(void);
@@ -134,15 +134,15 @@ RD_API int rd_tap_enabled(struct rd_tap *tap);
 struct rd_tensor {
     uint32_t size;
     uint32_t flags;
-    const void *data;       /* A host pointer, a CUdeviceptr or a cl_mem. NULL only if the tensor is empty. */
+    const void *data;       /* A host or device pointer, or a cl_mem. NULL only if the tensor is empty. */
     uint64_t offset_bytes;  /* From `data` to the first element. */
     const int64_t *shape;   /* `ndim` sizes. */
     const int64_t *strides; /* In elements, of any sign; NULL for row-major. */
     uint32_t ndim;          /* 0 for a scalar. */
     uint32_t dtype;         /* enum rd_dtype */
     uint32_t device;        /* enum rd_device_type */
-    uint32_t device_index;  /* The CUDA ordinal. */
-    void *stream;           /* The CUstream or cl_command_queue whose earlier work produces the data. */
+    uint32_t device_index;  /* The CUDA ordinal. For other devices it is only stored. */
+    void *stream;           /* The stream or command queue whose earlier work produces the data. */
     int64_t step;
     uint32_t call;
     uint32_t attributes; /* From rd_attributes_get(), or 0. */
@@ -191,6 +191,18 @@ struct rd_op_call {
 
 /* rd_dump each of the op's tensors that the config selects at the current step. Returns the first error. */
 RD_API int rd_dump_op(struct rd_op *op, const struct rd_op_call *call, struct rd_error *err);
+
+/* CUDA graphs. Between begin and end, a dump from a stream that is being captured joins the graph, at any step; at
+ * other times it is refused with -ENOTSUP, and recorded as a skip. A dumper serves one capture at a time, on one
+ * device, and must not be closed during it. Each captured tensor takes device memory of its own. */
+struct rd_graph;
+RD_API int rd_graph_begin(struct rd_dumper *dumper, struct rd_graph **graph, struct rd_error *err);
+RD_API int rd_graph_end(struct rd_graph *graph, struct rd_error *err);
+/* Call this after each launch, with its stream, to rd_dump what it made at the current step. Returns the first error.
+ */
+RD_API int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err);
+/* Only once the CUDA graph will not be launched again, which may be after the dumper has closed. */
+RD_API void rd_graph_destroy(struct rd_graph *graph);
 
 /* Record that a tensor of this tap could not be dumped at the current step, and why. Any thread. */
 RD_API int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err);
@@ -254,6 +266,8 @@ struct rd_counters {
     uint64_t staging_high_water_bytes;
     const char *io_path; /* Static text, such as "io_uring, registered buffers, O_DIRECT". */
     uint64_t triggers;
+    uint64_t fetched_bytes;  /* From devices to the host. */
+    uint64_t pinned_records; /* Snapshots that went straight to pinned memory, as their device has no arena. */
 };
 
 /* Fill `counters`, whose `size` the caller sets. Any thread. */

@@ -127,14 +127,13 @@ static void count_release(void *count)
 }
 
 /* The arena is so small that many of them go in pieces. */
-START_TEST(any_strides_are_packed_whether_snapshotted_or_borrowed)
+static void dump_strided(const char *data)
 {
-    open_gear(_i);
     static unsigned char pool[POOL_BYTES];
     static struct strided views[300];
     fill_pattern(pool, sizeof(pool), 2);
     void *memory = upload(pool, sizeof(pool));
-    struct rd_dumper *d = open_run("arena_size", "64KiB");
+    struct rd_dumper *d = open_run("arena_size", "64KiB", "data", data);
     struct rd_tap *tap = tap_of(d, "view");
     _Atomic int released = 0;
     uint64_t random = 3;
@@ -149,11 +148,25 @@ START_TEST(any_strides_are_packed_whether_snapshotted_or_borrowed)
     struct reading r = read_run(NULL);
     for (size_t i = 0; i < rd_countof(views); i++) {
         expect(read_next(&r));
-        expect_payload(&r, views[i].packed, views[i].nbytes);
+        if (*data == 't')
+            expect_payload(&r, views[i].packed, views[i].nbytes);
+        expect_stats(r.record, views[i].packed);
         free(views[i].packed);
     }
     expect(!read_next(&r));
     gear_free(&g, memory);
+}
+
+START_TEST(any_strides_are_packed_whether_snapshotted_or_borrowed)
+{
+    open_gear(_i);
+    dump_strided("tensor");
+}
+
+START_TEST(any_strides_give_the_statistics_of_the_packed_bytes)
+{
+    open_gear(_i);
+    dump_strided("stats");
 }
 
 START_TEST(a_tensor_larger_than_the_arena_goes_through)
@@ -188,8 +201,7 @@ struct producer {
 static void *produce(void *arg)
 {
     struct producer *p = arg;
-    if (g.cu)
-        g.cu->CtxSetCurrent(g.context);
+    gear_enter(&g);
     void *stream = gear_stream(&g), *memory = gear_alloc(&g, sizeof(words));
     struct rd_tensor t = word_tensor(memory, stream);
     for (uint32_t round = 0; round < ROUNDS; round++) {
@@ -400,24 +412,6 @@ START_TEST(memory_that_is_not_the_devices_is_refused)
     finish(d, RD_CLEAN);
 }
 
-START_TEST(a_captured_stream_is_a_skip_and_draining_does_not_ruin_its_graph)
-{
-    open_gear(RD_DEVICE_CUDA);
-    struct rd_dumper *d = open_run();
-    void *captured = gear_stream(&g), *memory = upload(words, sizeof(words));
-    struct rd_tensor inside = word_tensor(memory, captured), outside = word_tensor(memory, g.stream);
-    slow_fill(&g, g.stream, memory, 5, WORDS);
-    ok(rd_dump(tap_of(d, "outside"), &outside, &err));
-    capture_graph(&g, captured, true);
-    fails(rd_dump(tap_of(d, "inside"), &inside, &err), ENOTSUP, "CUDA graph");
-    ok(rd_flush(d, -1, &err));
-    capture_graph(&g, captured, false);
-    finish(d, RD_INCOMPLETE);
-    struct reading r = read_run(NULL);
-    expect_words(&r, 5);
-    expect(!read_next(&r) && count_events("skip", "CUDA graph") == 1);
-}
-
 void conformance_tests(Suite *suite)
 {
     for (uint32_t type = 0; type < RD_DEVICE_END; type++) {
@@ -426,6 +420,7 @@ void conformance_tests(Suite *suite)
             a_dump_holds_the_fill_of_a_slow_kernel_though_it_is_overwritten_and_freed,
             every_dtype_comes_back_with_scalars_and_empty_tensors,
             any_strides_are_packed_whether_snapshotted_or_borrowed,
+            any_strides_give_the_statistics_of_the_packed_bytes,
             a_tensor_larger_than_the_arena_goes_through,
             threads_with_their_own_streams_block_and_lose_nothing,
             threads_with_their_own_streams_drop_and_the_run_counts_it,
@@ -436,12 +431,12 @@ void conformance_tests(Suite *suite)
             a_stalled_stream_holds_up_neither_the_host_nor_another_stream,
             room_that_a_dropped_snapshot_had_is_not_reused_before_its_copy_ends,
             a_large_snapshot_that_times_out_leaves_only_a_drop,
-            memory_that_is_not_the_devices_is_refused,
+            type == RD_DEVICE_ASCEND ? NULL : memory_that_is_not_the_devices_is_refused, /* It cannot tell. */
         };
         for (size_t i = 0; tc && i < rd_countof(tests) && (tests[i] || type != RD_DEVICE_HOST); i++)
             if (tests[i])
                 tcase_add_loop_test(tc, tests[i], (int)type, (int)type + 1);
-        if (tc && type == RD_DEVICE_CUDA)
-            tcase_add_test(tc, a_captured_stream_is_a_skip_and_draining_does_not_ruin_its_graph);
+        if (tc && type != RD_DEVICE_HOST)
+            accelerator_tests(suite, tc, type);
     }
 }

@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <glob.h>
+#include <math.h>
 
 #include "stats/stats.h"
 
@@ -117,6 +118,21 @@ bool read_next(struct reading *r)
     return r->record;
 }
 
+void expect_stats(const struct rd_record *r, const void *data)
+{
+    struct rd_tally tally;
+    struct rd_stats s;
+    rd_tally_begin(&tally, r->dtype);
+    rd_tally_add(&tally, rd_kernels(), data, r->nbytes);
+    rd_tally_end(&tally, &s);
+    const struct rd_stats *got = r->stats;
+    bool exact = got->hash == s.hash && got->min.u == s.min.u && got->max.u == s.max.u && got->nan == s.nan &&
+                 got->pos_inf == s.pos_inf && got->neg_inf == s.neg_inf && got->zeros == s.zeros;
+    if (!exact || fabs(got->l2 - s.l2) > 2e-6 * s.l2 || fabs(got->mean - s.mean) > 2e-6 * s.l2 / sqrt((double)s.finite))
+        ck_abort_msg("%s of %" PRIu64 " bytes, call %u: %s; l2 %g, not %g", rd_dtype_name(r->dtype), r->nbytes, r->call,
+                     exact ? "sums" : "counts, extremes or hash", got->l2, s.l2);
+}
+
 void expect_payload(struct reading *r, const void *data, size_t nbytes)
 {
     void *stored = malloc(nbytes + 1);
@@ -124,14 +140,8 @@ void expect_payload(struct reading *r, const void *data, size_t nbytes)
     ok(rd_cursor_read(r->cursor, 0, stored, nbytes, &err));
     if (nbytes && memcmp(stored, data, nbytes) != 0)
         ck_abort_msg("%s, seq %" PRIu64 ", holds the wrong bytes", r->record->name, r->record->seq);
-    struct rd_tally tally;
-    struct rd_stats stats;
-    rd_tally_begin(&tally, r->record->dtype);
-    rd_tally_add(&tally, rd_kernels(), stored, nbytes);
-    rd_tally_end(&tally, &stats);
-    const struct rd_stats *s = r->record->stats;
-    expect(!s || (s->hash == stats.hash && s->min.u == stats.min.u && s->max.u == stats.max.u && s->nan == stats.nan &&
-                  s->finite == stats.finite && s->zeros == stats.zeros));
+    if (r->record->stats)
+        expect_stats(r->record, stored);
     free(stored);
 }
 

@@ -34,6 +34,7 @@ void expect_failure(int rc, int code, const char *words, const char *file, int l
 TCase *add_case(Suite *suite, const char *name, const char *lack);
 void ring_tests(Suite *suite);
 void conformance_tests(Suite *suite);
+void accelerator_tests(Suite *suite, TCase *tc, uint32_t type);
 void dumper_tests(Suite *suite);
 void reader_tests(Suite *suite);
 void rig_tests(Suite *suite);
@@ -77,6 +78,7 @@ bool read_next(struct reading *r);
 void read_close(struct reading *r);
 /* The current record holds exactly these bytes, and its statistics are theirs. */
 void expect_payload(struct reading *r, const void *data, size_t nbytes);
+void expect_stats(const struct rd_record *record, const void *data);
 size_t count_records(const struct rd_filter *filter);
 #define FILTER(...) (&(struct rd_filter){.size = sizeof(struct rd_filter), __VA_ARGS__})
 struct rd_status run_status(void);

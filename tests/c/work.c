@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "device/device.h"
+
 static const char slow_cl[] = "__kernel void slow(__global uint *out, uint value, uint count) {"
                               "  volatile uint spin = 0;"
                               "  while (spin < 20000000) spin++;"
@@ -21,7 +23,8 @@ static const char slow_ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n"
 /* In a child, since a runtime that has started does not survive Check's forks. */
 static void probe(void *type)
 {
-    _exit(!gear_open(&(struct gear){0}, *(uint32_t *)type, &err));
+    _exit(!gear_open(&(struct gear){0}, *(uint32_t *)type, &err) ||
+          (*(uint32_t *)type == RD_DEVICE_ASCEND && !is_double(RD_DEVICE_ASCEND)));
 }
 
 const char *lack_of_device(uint32_t type)
@@ -30,14 +33,42 @@ const char *lack_of_device(uint32_t type)
     if (type != RD_DEVICE_HOST)
         return "TSan cannot see into its runtime";
 #endif
-    return in_child(probe, &type) ? "there is no such device here" : NULL;
+    if (in_child(probe, &type))
+        return type == RD_DEVICE_ASCEND ? "its tests run only on the double" : "there is no such device here";
+    return NULL;
+}
+
+static void probe_second(void *type)
+{
+    _exit(!gear_open_at(&(struct gear){0}, *(uint32_t *)type, 1, &err));
+}
+
+bool has_second_device(uint32_t type)
+{
+    return !in_child(probe_second, &type);
+}
+
+bool is_double(uint32_t type)
+{
+    char text[256];
+    if (type == RD_DEVICE_ASCEND)
+        return dlsym(rd_acl_load(NULL)->library, "double_launch");
+    return rd_device_ops(type)->describe(text, sizeof(text), NULL) == 0 && strstr(text, "test double");
+}
+
+static void launch_on_double(struct gear *g, const char *kernel, void *stream, void *memory, uint32_t value,
+                             uint32_t count, void (*function)(void *))
+{
+    int (*launch)(const char *, void *, void *, uint32_t, uint32_t, void (*)(void *));
+    *(void **)&launch = dlsym(g->acl->library, "double_launch");
+    expect(!launch(kernel, stream, memory, value, count, function));
 }
 
 static void *find(struct gear *g, const char *name)
 {
     void *function = g->cl ? dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), name) : NULL;
     if (g->cu)
-        g->cu->GetProcAddress(name, &function, RD_CU_VERSION, RD_CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+        g->cu->GetProcAddress(name, &function, 11040, RD_CU_GET_PROC_ADDRESS_LEGACY_STREAM);
     expect(function);
     return function;
 }
@@ -56,6 +87,8 @@ void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint3
         expect(!status && !g->cl->SetKernelArg(kernel, 0, sizeof(memory), &memory) &&
                !g->cl->SetKernelArg(kernel, 1, 4, &value) && !g->cl->SetKernelArg(kernel, 2, 4, &count));
         expect(!g->cl->EnqueueNDRangeKernel(stream, kernel, 1, NULL, &(size_t){1}, NULL, 0, NULL, NULL));
+    } else if (g->acl) {
+        launch_on_double(g, "slow", stream, memory, value, count, NULL);
     } else {
         fill(g, stream, memory, value, count);
     }
@@ -67,17 +100,41 @@ void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t c
         expect(!((int (*)(void *, unsigned, size_t, void *))find(g, "cuMemsetD32Async"))(memory, value, count, stream));
     else if (g->cl)
         expect(!g->cl->EnqueueFillBuffer(stream, memory, &value, 4, 0, (size_t)4 * count, 0, NULL, NULL));
+    else if (g->acl)
+        launch_on_double(g, "fill", stream, memory, value, count, NULL);
     else
         for (uint32_t i = 0; i < count; i++)
             ((uint32_t *)memory)[i] = value;
 }
 
-void capture_graph(struct gear *g, void *stream, bool begin)
+void fault(struct gear *g, void *stream)
 {
-    if (begin)
-        expect(!((int (*)(void *, int))find(g, "cuStreamBeginCapture"))(stream, 0));
+    static const char ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n.visible .entry fault() { trap; }\n";
+    void *module, *kernel;
+    if (g->acl)
+        launch_on_double(g, "fault", stream, NULL, 0, 0, NULL);
     else
-        expect(!((int (*)(void *, void **))find(g, "cuStreamEndCapture"))(stream, &(void *){NULL}));
+        expect(!g->cu->ModuleLoadData(&module, ptx) && !g->cu->ModuleGetFunction(&kernel, module, "fault") &&
+               !g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+}
+
+void capture_begin(struct gear *g, void *stream)
+{
+    expect(!((int (*)(void *, int))find(g, "cuStreamBeginCapture"))(stream, 0));
+}
+
+void *capture_end(struct gear *g, void *stream)
+{
+    void *graph, *launchable;
+    expect(!((int (*)(void *, void **))find(g, "cuStreamEndCapture"))(stream, &graph));
+    expect(
+        !((int (*)(void **, void *, unsigned long long))find(g, "cuGraphInstantiateWithFlags"))(&launchable, graph, 0));
+    return launchable;
+}
+
+void launch_graph(struct gear *g, void *graph, void *stream)
+{
+    expect(!((int (*)(void *, void *))find(g, "cuGraphLaunch"))(graph, stream));
 }
 
 static void wait_at_gate(void *gate)
@@ -90,6 +147,10 @@ void gate_close(struct gear *g, void *stream, struct gate *gate)
 {
     int32_t status;
     gate->open = false;
+    if (g->acl) {
+        launch_on_double(g, "call", stream, gate, 0, 0, wait_at_gate);
+        return;
+    }
     if (g->cu) {
         expect(!((int (*)(void *, void (*)(void *), void *))find(g, "cuLaunchHostFunc"))(stream, wait_at_gate, gate));
         return;

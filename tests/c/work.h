@@ -8,12 +8,21 @@
 /* Why the tests cannot use a device, or NULL. */
 const char *lack_of_device(uint32_t type);
 
+bool has_second_device(uint32_t type);
+/* Only where its runtime is loaded. */
+bool is_double(uint32_t type);
+
 /* A kernel that spins for a tenth of a second or so, and then fills `count` words. */
 void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
 void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);
 
-/* Begin or end capturing a CUDA stream into a graph, in the mode that other threads can ruin. */
-void capture_graph(struct gear *g, void *stream, bool begin);
+/* Not for OpenCL: a kernel whose error sticks. */
+void fault(struct gear *g, void *stream);
+
+/* Capture a CUDA stream, in the mode that other threads can ruin. The end gives a graph to launch. */
+void capture_begin(struct gear *g, void *stream);
+void *capture_end(struct gear *g, void *stream);
+void launch_graph(struct gear *g, void *graph, void *stream);
 
 /* Holds up all that is queued after it, until it is opened. */
 struct gate {

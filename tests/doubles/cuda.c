@@ -1,171 +1,77 @@
-/* A stand-in for libcuda.so.1, so that the CUDA back end's logic runs without a GPU. It proves nothing about hardware.
- * Each stream is a thread, device pointers cannot be dereferenced, and any misuse that it can see aborts. */
-#include <assert.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/os.h"
+/* A stand-in for libcuda.so.1. It runs no PTX: it knows the kernels by name, and does what they are meant to. */
 #include "device/cuda_api.h"
-#include "device/view.h"
+#include "runtime.h"
+#include "stats/partial.h"
 
-#define DEVICE_BIT ((uint64_t)1 << 60)
 #define INVALID_VALUE 1
 #define NOT_FOUND 500
+#define LAUNCH_FAILED 719
 
-struct task {
-    struct task *next;
-    void (*run)(struct task *task);
-    char *to;
-    const char *from;
-    uint64_t count, value;
-    void (*function)(void *);
-    struct rd_pack_plan plan;
-};
-
-struct stream {
-    pthread_t thread;
-    struct task *first, *last;
-    uint64_t queued, done;
-    bool capturing;
-    struct stream *next;
-};
-
-struct event {
-    struct stream *stream;
-    uint64_t after;
-};
-
-struct range {
-    char *start;
-    size_t nbytes;
-    bool pinned;
-    struct range *next;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct stream *streams;
-static struct range *ranges;
-static _Atomic int retained, captures;
-static char primary;
-static _Thread_local void *current;
+static _Atomic int captures;
 static _Thread_local int capture_mode;
 
-static void need_context(void)
-{
-    assert(current == &primary && retained > 0);
-}
-
 /* A call that, in the default mode, ruins a capture that is under way on any thread. */
-static void unsafe_in_capture(void)
+static int unsafe_in_capture(void)
 {
-    need_context();
     assert(!captures || capture_mode == RD_CU_STREAM_CAPTURE_MODE_RELAXED);
+    return enter();
 }
 
-static bool within(const char *start, size_t nbytes, bool pinned)
-{
-    pthread_mutex_lock(&lock);
-    struct range *r = ranges;
-    while (r && !(r->pinned == pinned && start >= r->start && start + nbytes <= r->start + r->nbytes))
-        r = r->next;
-    pthread_mutex_unlock(&lock);
-    return r;
-}
-
-static char *reach(uint64_t address, size_t nbytes)
-{
-    assert(address & DEVICE_BIT && within((char *)(address ^ DEVICE_BIT), nbytes, false));
-    return (char *)(address ^ DEVICE_BIT);
-}
-
-static void add_range(void *start, size_t nbytes, bool pinned)
-{
-    struct range *r = malloc(sizeof(*r));
-    pthread_mutex_lock(&lock);
-    *r = (struct range){start, nbytes, pinned, ranges};
-    ranges = r;
-    pthread_mutex_unlock(&lock);
-}
-
-static void remove_range(void *start)
-{
-    pthread_mutex_lock(&lock);
-    struct range **link = &ranges, *r;
-    while ((r = *link) && r->start != start)
-        link = &r->next;
-    assert(r);
-    *link = r->next;
-    pthread_mutex_unlock(&lock);
-    free(r);
-}
-
-static void *serve(void *arg)
-{
-    struct stream *s = arg;
-    pthread_mutex_lock(&lock);
-    for (;;) {
-        while (!s->first)
-            pthread_cond_wait(&changed, &lock);
-        struct task *task = s->first;
-        s->first = task->next;
-        pthread_mutex_unlock(&lock);
-        rd_sleep_ns(20000); /* So that nothing is done by the time its call returns. */
-        task->run(task);
-        free(task);
-        pthread_mutex_lock(&lock);
-        s->done++;
-        pthread_cond_broadcast(&changed);
-    }
-    return NULL;
-}
-
-static int enqueue(struct stream *s, struct task task)
-{
-    need_context();
-    assert(s && !s->capturing);
-    struct task *copy = memcpy(malloc(sizeof(task)), &task, sizeof(task));
-    pthread_mutex_lock(&lock);
-    *(s->first ? &s->last->next : &s->first) = copy;
-    s->last = copy;
-    s->queued++;
-    pthread_cond_broadcast(&changed);
-    pthread_mutex_unlock(&lock);
-    return 0;
-}
-
-static void run_copy(struct task *t)
-{
-    memcpy(t->to, t->from, t->count);
-}
-
-static void run_fill(struct task *t)
-{
-    for (uint64_t i = 0; i < t->count; i++)
-        memcpy(t->to + 4 * i, &t->value, 4);
-}
-
-static void run_slow_fill(struct task *t)
-{
-    rd_sleep_ns(100 * RD_MS);
-    run_fill(t);
-}
-
-static void run_function(struct task *t)
-{
-    t->function(t->to);
-}
-
-static void run_pack(struct task *t)
+static void gather(const struct task *t, char *to)
 {
     const struct rd_pack_plan *p = &t->plan;
+    assert(*t->held); /* Its module is still loaded. */
     for (uint64_t i = 0; i < p->count; i++) {
         uint64_t from = (uintptr_t)t->from + p->from_bytes, rest = p->first + i;
         for (uint32_t d = p->ndim; d--; rest /= p->shape[d])
             from += rest % p->shape[d] * (uint64_t)p->strides_bytes[d];
         assert(from % p->unit_bytes == 0);
-        memcpy(t->to + i * p->unit_bytes, reach(from, p->unit_bytes), p->unit_bytes);
+        memcpy(to + i * p->unit_bytes, reach(from, p->unit_bytes), p->unit_bytes);
     }
+}
+
+static void run_pack(struct task *t)
+{
+    gather(t, reach((uintptr_t)t->to, t->plan.count * t->plan.unit_bytes));
+}
+
+static int64_t order_of(uint32_t dtype, union rd_number x)
+{
+    uint32_t family = rd_dtypes[dtype].family;
+    return family == RD_FAMILY_UNSIGNED           ? x.i ^ INT64_MIN
+           : family == RD_FAMILY_FLOAT && x.i < 0 ? x.i ^ INT64_MAX
+                                                  : x.i;
+}
+
+/* The last group gets it all. */
+static void run_sum(struct task *t)
+{
+    struct rd_partial *out = (struct rd_partial *)reach((uintptr_t)t->to, t->count * sizeof(*out));
+    uint64_t nbytes = t->plan.count * t->plan.unit_bytes;
+    char *packed = malloc(nbytes);
+    struct rd_tally tally;
+    struct rd_stats s;
+    gather(t, packed);
+    rd_tally_begin(&tally, t->plan.dtype);
+    rd_tally_add(&tally, rd_kernels(), packed, nbytes);
+    rd_tally_end(&tally, &s);
+    free(packed);
+    for (uint64_t i = 1; i < t->count; i++)
+        *out++ = (struct rd_partial){.low = INT64_MAX, .high = INT64_MIN};
+    *out = (struct rd_partial){.low = order_of(tally.dtype, tally.min),
+                               order_of(tally.dtype, tally.max),
+                               s.hash - nbytes,
+                               (uint32_t)s.nan,
+                               (uint32_t)s.pos_inf,
+                               (uint32_t)s.neg_inf,
+                               (uint32_t)s.zeros};
+    bool large = tally.squares > 0x1p800L, small = tally.squares < 0x1p-800L;
+    *(large ? &out->large_sum : &out->sum) = (double)(tally.sum * (large ? 0x1p-600L : 1));
+    *(large   ? &out->large_squares
+      : small ? &out->small_squares
+              : &out->squares) = (double)(tally.squares * (large   ? 0x1p-1200L
+                                                           : small ? 0x1p1200L
+                                                                   : 1));
 }
 
 static int Init(unsigned flags)
@@ -181,14 +87,14 @@ static int GetErrorName(int error, const char **name)
 
 static int DeviceGetCount(int *count)
 {
-    *count = 1;
+    *count = DEVICES;
     return 0;
 }
 
 static int DeviceGet(int *device, int ordinal)
 {
-    *device = 0;
-    return ordinal ? INVALID_VALUE : 0;
+    *device = ordinal;
+    return ordinal < DEVICES ? 0 : INVALID_VALUE;
 }
 
 static int DeviceGetName(char *name, int size, int device)
@@ -199,14 +105,14 @@ static int DeviceGetName(char *name, int size, int device)
 
 static int DevicePrimaryCtxRetain(void **context, int device)
 {
-    *context = &primary;
-    retained++;
+    *context = &contexts[device];
+    contexts[device].retained++;
     return 0;
 }
 
 static int DevicePrimaryCtxRelease(int device)
 {
-    return retained-- > 0 ? 0 : INVALID_VALUE;
+    return contexts[device].retained-- > 0 ? 0 : INVALID_VALUE;
 }
 
 static int CtxGetCurrent(void **context)
@@ -237,35 +143,20 @@ static int PointerGetAttribute(void *value, int attribute, uint64_t address)
 
 static int StreamSynchronize(void *stream)
 {
-    struct stream *s = stream;
     unsafe_in_capture();
-    pthread_mutex_lock(&lock);
-    for (uint64_t queued = s->queued; s->done < queued;)
-        pthread_cond_wait(&changed, &lock);
-    pthread_mutex_unlock(&lock);
-    return 0;
+    return stream_sync(stream);
 }
 
 static int MemAlloc(uint64_t *address, size_t nbytes)
 {
-    unsafe_in_capture();
-    void *memory = aligned_alloc(256, rd_round_up(nbytes, 256));
-    add_range(memory, nbytes, false);
-    *address = (uintptr_t)memory | DEVICE_BIT;
-    return 0;
+    int error = unsafe_in_capture();
+    return error ? error : (*address = device_alloc(nbytes)) ? 0 : RD_CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static int MemFree(uint64_t address)
 {
-    pthread_mutex_lock(&lock);
-    struct stream *all = streams;
-    pthread_mutex_unlock(&lock);
-    for (; all; all = all->next)
-        StreamSynchronize(all);
-    char *memory = reach(address, 0);
-    remove_range(memory);
-    free(memory);
-    return 0;
+    device_free(address);
+    return unsafe_in_capture();
 }
 
 static int MemHostRegister(void *start, size_t nbytes, unsigned flags)
@@ -279,146 +170,162 @@ static int MemHostRegister(void *start, size_t nbytes, unsigned flags)
 
 static int MemHostUnregister(void *start)
 {
-    unsafe_in_capture();
     remove_range(start);
-    return 0;
+    return unsafe_in_capture();
 }
 
-static int MemcpyDtoDAsync(uint64_t to, uint64_t from, size_t nbytes, void *stream)
+static int MemHostGetDevicePointer(uint64_t *address, void *host, unsigned flags)
 {
-    return enqueue(stream, (struct task){NULL, run_copy, reach(to, nbytes), reach(from, nbytes), nbytes});
+    assert(within(host, 1, true) && !flags);
+    *address = (uintptr_t)host | DEVICE_BIT;
+    return enter();
+}
+
+static int MemcpyAsync(uint64_t to, uint64_t from, size_t nbytes, void *stream)
+{
+    return enqueue(stream, (struct task){run_copy, reach(to, nbytes), reach(from, nbytes), nbytes});
 }
 
 static int MemcpyDtoHAsync(void *to, uint64_t from, size_t nbytes, void *stream)
 {
     assert(within(to, nbytes, true)); /* The real one would wait instead. */
-    return enqueue(stream, (struct task){NULL, run_copy, to, reach(from, nbytes), nbytes});
+    return enqueue(stream, (struct task){run_copy, to, reach(from, nbytes), nbytes});
 }
 
 static int MemcpyHtoDAsync(uint64_t to, const void *from, size_t nbytes, void *stream)
 {
-    return enqueue(stream, (struct task){NULL, run_copy, reach(to, nbytes), from, nbytes});
+    return enqueue(stream, (struct task){run_copy, reach(to, nbytes), from, nbytes});
 }
 
 static int MemsetD32Async(uint64_t to, unsigned value, size_t count, void *stream)
 {
-    return enqueue(stream, (struct task){NULL, run_fill, reach(to, 4 * count), NULL, count, value});
+    return enqueue(stream, (struct task){run_fill, reach(to, 4 * count), NULL, count, value});
 }
 
 static int LaunchHostFunc(void *stream, void (*function)(void *), void *arg)
 {
-    return enqueue(stream, (struct task){NULL, run_function, arg, .function = function});
+    return enqueue(stream, (struct task){run_function, arg, .function = function});
 }
 
 static int StreamCreate(void **stream, unsigned flags)
 {
-    need_context();
     assert(flags == RD_CU_STREAM_NON_BLOCKING);
-    struct stream *s = *stream = calloc(1, sizeof(*s));
-    pthread_mutex_lock(&lock);
-    s->next = streams;
-    streams = s;
-    pthread_mutex_unlock(&lock);
-    return pthread_create(&s->thread, NULL, serve, s);
+    *stream = stream_create();
+    return 0;
 }
 
 static int StreamDestroy(void *stream)
 {
-    need_context();
-    return 0;
+    return enter();
 }
 
 static int StreamIsCapturing(void *stream, int *status)
 {
-    need_context();
-    *status = ((struct stream *)stream)->capturing;
-    return 0;
+    *status = ((struct stream *)stream)->capture != NULL;
+    return enter();
 }
 
 static int StreamBeginCapture(struct stream *s, int mode)
 {
-    s->capturing = true;
+    s->capture = calloc(1, sizeof(*s->capture));
     captures++;
     return 0;
 }
 
 static int StreamEndCapture(struct stream *s, void **graph)
 {
-    s->capturing = false;
+    *graph = s->capture;
+    s->capture = NULL;
     captures--;
     return 0;
 }
 
+static int GraphInstantiateWithFlags(void **launchable, void *graph, unsigned long long flags)
+{
+    *launchable = graph;
+    return 0;
+}
+
+static int GraphLaunch(struct graph *graph, void *stream)
+{
+    for (int i = 0; i < graph->count; i++)
+        enqueue(stream, graph->tasks[i]);
+    return enter();
+}
+
 static int EventCreate(void **event, unsigned flags)
 {
-    need_context();
-    *event = calloc(1, sizeof(struct event));
+    *event = event_create();
     return 0;
 }
 
 static int EventDestroy(void *event)
 {
-    need_context();
     free(event);
-    return 0;
+    return enter();
 }
 
 static int EventRecord(void *event, void *stream)
 {
-    struct stream *s = stream;
-    need_context();
-    assert(!s->capturing);
-    pthread_mutex_lock(&lock);
-    *(struct event *)event = (struct event){s, s->queued};
-    pthread_mutex_unlock(&lock);
-    return 0;
+    return event_record(event, stream);
 }
 
 static int EventQuery(void *event)
 {
-    struct event *e = event;
+    int fired;
     unsafe_in_capture();
-    assert(e->stream); /* The real one would call it complete. */
-    pthread_mutex_lock(&lock);
-    bool fired = e->stream->done >= e->after;
-    pthread_mutex_unlock(&lock);
-    return fired ? 0 : RD_CUDA_ERROR_NOT_READY;
+    int error = event_query(event, &fired);
+    return error ? error : fired ? 0 : RD_CUDA_ERROR_NOT_READY;
 }
+
+struct module {
+    bool loaded;
+    const char *ptx;
+    struct context *context;
+};
+
+struct function {
+    struct module *module;
+    const char *name;
+};
 
 static int ModuleLoadData(void **module, const void *ptx)
 {
-    unsafe_in_capture();
-    *module = (void *)ptx;
-    return 0;
+    *module = memcpy(malloc(sizeof(struct module)), &(struct module){true, ptx, current}, sizeof(struct module));
+    return unsafe_in_capture();
 }
 
 static int ModuleUnload(void *module)
 {
-    unsafe_in_capture();
-    return 0;
+    ((struct module *)module)->loaded = false;
+    return unsafe_in_capture();
 }
 
 static int ModuleGetFunction(void **function, void *module, const char *name)
 {
-    *function = strstr(module, name);
-    return *function ? 0 : NOT_FOUND;
+    *function = memcpy(malloc(sizeof(struct function)), &(struct function){module, name}, sizeof(struct function));
+    return strstr(((struct module *)module)->ptx, name) ? 0 : NOT_FOUND;
 }
 
 static int LaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                         unsigned depth, unsigned shared, void *stream, void **args, void **extra)
 {
-    assert(x && y && z && width * height * depth <= 1024);
+    const struct function *f = function;
+    assert(x && y * z * height * depth == 1 && width <= 1024 && f->module->context == current);
+    if (!strcmp(f->name, "fault"))
+        return enqueue(stream, (struct task){run_fault, .value = LAUNCH_FAILED});
     uint64_t first = *(uint64_t *)args[0];
-    if (!strncmp(function, "slow", 4))
-        return enqueue(stream, (struct task){NULL, run_slow_fill, reach(first, 4), NULL, *(uint32_t *)args[2],
-                                             *(uint32_t *)args[1]});
+    if (!strcmp(f->name, "slow"))
+        return enqueue(stream,
+                       (struct task){run_slow_fill, reach(first, 4), NULL, *(uint32_t *)args[2], *(uint32_t *)args[1]});
     const struct rd_pack_plan *plan = args[2];
-    char *to = reach(*(uint64_t *)args[1] + plan->to_bytes, plan->count * plan->unit_bytes);
-    return enqueue(stream, (struct task){NULL, run_pack, to, (char *)first, .plan = *plan});
+    bool sums = !strcmp(f->name, "rd_sum");
+    assert(!sums || width == RD_SUM_GROUP);
+    return enqueue(stream, (struct task){sums ? run_sum : run_pack, *(char **)args[1] + plan->to_bytes, (char *)first,
+                                         x, .held = &f->module->loaded, .plan = *plan});
 }
 
-__attribute__((visibility("default"))) int cuGetProcAddress(const char *name, void **function, int version,
-                                                            uint64_t flags);
+EXPORT int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags);
 int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)
 {
 #define OFFER(ours, ...) *function = strcmp(name, "cu" #ours) ? *function : (void *)(int (*)(__VA_ARGS__)){ours};
@@ -429,5 +336,7 @@ int cuGetProcAddress(const char *name, void **function, int version, uint64_t fl
     OFFER(LaunchHostFunc, void *, void (*)(void *), void *)
     OFFER(StreamBeginCapture, struct stream *, int)
     OFFER(StreamEndCapture, struct stream *, void **)
+    OFFER(GraphInstantiateWithFlags, void **, void *, unsigned long long)
+    OFFER(GraphLaunch, struct graph *, void *)
     return *function ? 0 : NOT_FOUND;
 }

@@ -1,0 +1,316 @@
+/* Huawei's Ascend NPUs. Experimental: this has run only against a test double. A base is a device pointer, and a device
+ * is the context that is current at the dump.
+ *
+ * There are no kernels here, and copies must be aligned. So a tensor that is strided or misaligned takes a detour: all
+ * the memory that it spans goes to the host in the caller's stream, and the writer packs it. Likewise a fetch that is
+ * misaligned lands in a bounce buffer, and is moved when its fence is seen to fire. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/os.h"
+#include "device/ascend_api.h"
+#include "device/device.h"
+
+#define MOST_SPAN_BYTES (64 * RD_MIB)
+#define MOST_DETOUR_BYTES RD_GIB
+#define MOST_MOVES 1024 /* More than can be in flight. */
+
+struct ascend {
+    struct rd_device device;
+    void *registered; /* The staging pool, if that could be pinned. */
+    _Atomic uint64_t detour_bytes;
+    char *bounce;
+    uint64_t bounce_bytes, bounce_at;
+    struct move {
+        void *to;
+        const void *from;
+        uint64_t nbytes;
+    } moves[MOST_MOVES];
+    uint64_t moves_begun, moves_done;
+};
+
+struct fence {
+    void *event;
+    uint64_t moves; /* Those before it, if it is on the copy stream. */
+    char *detour;   /* Pinned: the packed bytes, then the span. */
+    uint64_t detour_bytes, first_byte, nbytes, to_bytes;
+    struct rd_view view; /* Of the span. */
+};
+
+static struct rd_acl_runtime acl;
+static struct rd_error load_error;
+static void (*_Atomic on_exception)(const struct rd_device_exception *exception);
+
+static void hear_exception(void *info)
+{
+    void (*listener)(const struct rd_device_exception *) = on_exception;
+    listener(&(struct rd_device_exception){sizeof(struct rd_device_exception), acl.DeviceId(info), acl.StreamId(info),
+                                           acl.TaskId(info), acl.ThreadId(info), acl.ErrorCode(info)});
+}
+
+static void load(void)
+{
+    if (!(acl.library = dlopen("libacl_rt.so", RTLD_NOW | RTLD_LOCAL)))
+        acl.library = dlopen("libascendcl.so", RTLD_NOW | RTLD_LOCAL);
+    bool whole = acl.library;
+#define SEEK(name, ...) (acl.name = (int (*)(__VA_ARGS__))dlsym(acl.library, "aclrt" #name))
+#define NEED(name, ...) whole = whole && SEEK(name, __VA_ARGS__);
+    RD_ACL_FUNCTIONS(NEED)
+    if (!whole) {
+        rd_error_set(&load_error, -ENODEV, false, "no Ascend runtime: %s", dlerror());
+        return;
+    }
+#define WANT(name, ...) SEEK(name, __VA_ARGS__);
+#define GETTER(name) \
+    whole = whole && (acl.name = (uint32_t(*)(const void *))dlsym(acl.library, "aclrtGet" #name "FromExceptionInfo"));
+    RD_ACL_NEWER_FUNCTIONS(WANT)
+    RD_ACL_EXCEPTION_FIELDS(GETTER)
+    if (!whole)
+        acl.ExceptionInfoCallbackRegister = NULL;
+}
+
+const struct rd_acl_runtime *rd_acl_load(struct rd_error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (load_error.code)
+        rd_fail_with(err, &load_error);
+    return load_error.code ? NULL : &acl;
+}
+
+static int check(int status, const char *what, struct rd_error *err)
+{
+    return status ? rd_fail(err, -EIO, "%s failed with Ascend error %d", what, status) : 0;
+}
+
+/* Returns the context to go back to, or NULL: a thread cannot go back to having none. */
+static void *enter(const struct rd_device *device)
+{
+    void *before = NULL;
+    if (acl.GetCurrentContext(&before) == 0 && before == (void *)device->id.context)
+        return NULL;
+    acl.SetCurrentContext((void *)device->id.context);
+    return before;
+}
+
+static void leave(void *before)
+{
+    if (before)
+        acl.SetCurrentContext(before);
+}
+
+static int ascend_describe(char *text, size_t size, struct rd_error *err)
+{
+    snprintf(text, size, "the runtime loads; this back end is experimental");
+    return rd_acl_load(err) ? 0 : -ENODEV;
+}
+
+static int ascend_identify(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err)
+{
+    if (!rd_acl_load(err))
+        return -ENODEV;
+    return acl.GetCurrentContext((void **)&id->context) || !id->context
+               ? rd_fail(err, -EINVAL, "this thread has no current Ascend context")
+               : 0;
+}
+
+static void ascend_close(struct rd_device *device)
+{
+    struct ascend *a = (struct ascend *)device;
+    void *before = enter(device);
+    if (device->copy_stream) {
+        acl.SynchronizeStream(device->copy_stream);
+        acl.DestroyStream(device->copy_stream);
+    }
+    if (a->registered)
+        acl.HostUnregister(a->registered);
+    if (a->bounce)
+        acl.FreeHost(a->bounce);
+    if (device->arena)
+        (device->host_arena ? acl.FreeHost : acl.Free)(device->arena);
+    leave(before);
+    free(a);
+}
+
+static int ascend_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
+{
+    struct ascend *a = calloc(1, sizeof(*a));
+    if (!a)
+        return rd_fail_memory(err);
+    struct rd_device *device = &a->device;
+    device->ops = &rd_ascend_ops;
+    int rc = ascend_identify(&setup->place, &device->id, err);
+    if (rc < 0) {
+        free(a);
+        return rc;
+    }
+    a->bounce_bytes = 2 * setup->staging_bytes + (uint64_t)MOST_MOVES * 2 * RD_ACL_ALIGN;
+    if (acl.HostRegisterV2 && acl.HostUnregister &&
+        acl.HostRegisterV2(setup->staging, setup->staging_bytes, RD_ACL_HOST_PINNED) == 0)
+        a->registered = setup->staging;
+    rc = check(acl.CreateStream(&device->copy_stream), "aclrtCreateStream", err);
+    if (rc == 0 && setup->arena_bytes && (setup->pinned || acl.Malloc(&device->arena, setup->arena_bytes, 0))) {
+        rc = check(acl.MallocHost(&device->host_arena, setup->arena_bytes),
+                   "allocating the arena (try a lower arena_size)", err);
+        device->arena = rc < 0 ? NULL : device->host_arena;
+    }
+    if (rc < 0) {
+        ascend_close(device);
+        return rc;
+    }
+    if (setup->on_exception && acl.ExceptionInfoCallbackRegister &&
+        !atomic_exchange(&on_exception, setup->on_exception))
+        acl.ExceptionInfoCallbackRegister(hear_exception);
+    *out = device;
+    return 0;
+}
+
+static int ascend_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
+{
+    if (view->ndim && (uint64_t)(view->end_bytes - view->low_bytes) > MOST_SPAN_BYTES)
+        return rd_fail(err, -ENOTSUP, "it is strided over more than 64 MiB of Ascend memory: make it contiguous");
+    if (view->ndim && rd_peek(&((struct ascend *)device)->detour_bytes) > MOST_DETOUR_BYTES)
+        return rd_fail(err, -ENOTSUP, "over 1 GiB of strided Ascend tensors wait to be packed: make it contiguous");
+    return 0;
+}
+
+static struct fence *fence_at(void **fence)
+{
+    return *fence ? *fence : (*fence = calloc(1, sizeof(struct fence)));
+}
+
+static int ascend_record(struct rd_device *device, void **fence, void *stream, struct rd_error *err)
+{
+    struct fence *f = fence_at(fence);
+    if (!f)
+        return rd_fail_memory(err);
+    f->moves = stream == device->copy_stream ? ((struct ascend *)device)->moves_begun : 0;
+    void *before = enter(device);
+    int status = f->event ? 0 : acl.CreateEventExWithFlag(&f->event, RD_ACL_EVENT_SYNC);
+    status = status ? status : acl.RecordEvent(f->event, stream);
+    leave(before);
+    return check(status, "recording an event", err);
+}
+
+static int begin_detour(struct ascend *a, struct fence *f, const struct rd_capture *c)
+{
+    const struct rd_view *v = c->view;
+    uintptr_t first = (uintptr_t)v->base + v->offset_bytes + (v->ndim ? 0 : c->first_byte);
+    uintptr_t low = (first + (uintptr_t)v->low_bytes) / RD_ACL_ALIGN * RD_ACL_ALIGN;
+    uint64_t span_bytes = first + (v->ndim ? (uint64_t)v->end_bytes : c->nbytes) - low,
+             packed_bytes = rd_round_up(c->nbytes, RD_ACL_ALIGN);
+    int status = acl.MallocHost((void **)&f->detour, packed_bytes + span_bytes);
+    if (status)
+        return status;
+    rd_bump(&a->detour_bytes, f->detour_bytes = packed_bytes + span_bytes);
+    f->view = *v;
+    f->view.base = f->detour + packed_bytes;
+    f->view.offset_bytes = first - low;
+    f->first_byte = v->ndim ? c->first_byte : 0;
+    f->nbytes = c->nbytes;
+    f->to_bytes = c->to_bytes;
+    return acl.MemcpyAsync(f->detour + packed_bytes, span_bytes, (void *)low, span_bytes, RD_ACL_TO_HOST, c->stream);
+}
+
+static void end_detour(struct ascend *a, struct fence *f)
+{
+    acl.FreeHost(f->detour);
+    rd_bump(&a->detour_bytes, -f->detour_bytes);
+    f->detour = NULL;
+}
+
+static int finish_detour(struct ascend *a, struct fence *f)
+{
+    struct rd_device *device = &a->device;
+    char *to = (char *)device->arena + f->to_bytes;
+    rd_view_pack(&f->view, f->first_byte, f->nbytes, device->host_arena ? to : f->detour);
+    int status = device->host_arena
+                     ? 0
+                     : acl.MemcpyAsync(to, f->nbytes, f->detour, f->nbytes, RD_ACL_TO_DEVICE, device->copy_stream);
+    status = status || device->host_arena ? status : acl.SynchronizeStream(device->copy_stream);
+    end_detour(a, f);
+    return status;
+}
+
+static int ascend_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
+{
+    const char *from = (const char *)c->view->base + c->view->offset_bytes + c->first_byte;
+    struct fence *f = fence_at(c->fence);
+    if (!f)
+        return rd_fail_memory(err);
+    int status = c->view->ndim || (uintptr_t)from % RD_ACL_ALIGN
+                     ? begin_detour((struct ascend *)device, f, c)
+                     : acl.MemcpyAsync((char *)c->to + c->to_bytes, c->nbytes, from, c->nbytes,
+                                       device->host_arena ? RD_ACL_TO_HOST : RD_ACL_WITHIN_DEVICE, c->stream);
+    return status ? check(status, "copying into the arena", err) : ascend_record(device, c->fence, c->stream, err);
+}
+
+static int ascend_query(struct rd_device *device, void *fence, struct rd_error *err)
+{
+    struct ascend *a = (struct ascend *)device;
+    struct fence *f = fence;
+    void *before = enter(device);
+    int fired = 0, status = acl.QueryEventStatus(f->event, &fired);
+    if (!status && fired && f->detour)
+        status = finish_detour(a, f);
+    leave(before);
+    for (; !status && fired && a->moves_done < f->moves; a->moves_done++) {
+        const struct move *m = &a->moves[a->moves_done % MOST_MOVES];
+        memcpy(m->to, m->from, m->nbytes);
+    }
+    return status ? check(status, "work on the NPU", err) : fired != 0;
+}
+
+static void ascend_destroy(struct rd_device *device, void *fence)
+{
+    struct fence *f = fence;
+    void *before = enter(device);
+    if (f->detour)
+        end_detour((struct ascend *)device, f);
+    if (f->event)
+        acl.DestroyEvent(f->event);
+    leave(before);
+    free(f);
+}
+
+/* What is in flight fits the staging pool, so a circle of twice that never overtakes itself. */
+static int bounce(struct ascend *a, void *to, const char *from, uint64_t nbytes)
+{
+    int status = a->bounce ? 0 : acl.MallocHost((void **)&a->bounce, a->bounce_bytes);
+    if (status)
+        return status;
+    uint64_t lead = (uintptr_t)from % RD_ACL_ALIGN, room = rd_round_up(lead + nbytes, RD_ACL_ALIGN);
+    a->bounce_at = a->bounce_at + room > a->bounce_bytes ? 0 : a->bounce_at;
+    char *landing = a->bounce + a->bounce_at;
+    a->bounce_at += room;
+    a->moves[a->moves_begun++ % MOST_MOVES] = (struct move){to, landing + lead, nbytes};
+    return acl.MemcpyAsync(landing, room, from - lead, lead + nbytes, RD_ACL_TO_HOST, a->device.copy_stream);
+}
+
+static int ascend_fetch(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
+                        struct rd_error *err)
+{
+    struct ascend *a = (struct ascend *)device;
+    const char *from = (const char *)base + offset;
+    void *before = enter(device);
+    int status = a->registered && ((uintptr_t)from | (uintptr_t)to) % RD_ACL_ALIGN == 0
+                     ? acl.MemcpyAsync(to, nbytes, from, nbytes, RD_ACL_TO_HOST, device->copy_stream)
+                     : bounce(a, to, from, nbytes);
+    leave(before);
+    return check(status, "copying to the host", err);
+}
+
+const struct rd_device_ops rd_ascend_ops = {
+    .describe = ascend_describe,
+    .identify = ascend_identify,
+    .open = ascend_open,
+    .close = ascend_close,
+    .admit = ascend_admit,
+    .capture = ascend_capture,
+    .record = ascend_record,
+    .query = ascend_query,
+    .destroy = ascend_destroy,
+    .fetch = ascend_fetch,
+};
