@@ -30,6 +30,7 @@ void bench_select(const struct bench *b);
 void bench_stats(const struct bench *b);
 void bench_recorder(const struct bench *b);
 void bench_answers(const struct bench *b);
+void bench_device(const struct bench *b);
 void bench_index(const struct bench *b);
 
 struct fio {

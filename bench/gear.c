@@ -138,3 +138,16 @@ void gear_upload(struct gear *g, void *memory, size_t offset, const void *from, 
     if (pinned)
         g->acl->FreeHost(pinned);
 }
+
+void gear_copy(struct gear *g, void *to, bool to_host, void *from, size_t offset, size_t nbytes)
+{
+    uint64_t address = (uintptr_t)from + offset;
+    if (g->cu)
+        gear_check(to_host ? g->cu->MemcpyDtoHAsync(to, address, nbytes, g->stream)
+                           : g->cu->MemcpyAsync((uintptr_t)to + offset, address, nbytes, g->stream),
+                   "copying");
+    else
+        gear_check(to_host ? g->cl->EnqueueReadBuffer(g->stream, from, 0, offset, nbytes, to, 0, NULL, NULL)
+                           : g->cl->EnqueueCopyBuffer(g->stream, from, to, offset, offset, nbytes, 0, NULL, NULL),
+                   "copying");
+}

@@ -35,6 +35,9 @@ void gear_free(struct gear *gear, void *memory);
 /* Done when it returns. */
 void gear_upload(struct gear *gear, void *memory, size_t offset, const void *from, size_t nbytes);
 
+/* CUDA and OpenCL: queue a copy from `offset`, to the start of pinned memory or to the same offset on the device. */
+void gear_copy(struct gear *gear, void *to, bool to_host, void *from, size_t offset, size_t nbytes);
+
 static inline struct rd_tensor gear_tensor(const struct gear *gear, const void *memory, uint32_t dtype,
                                            const int64_t *shape, uint32_t ndim)
 {

@@ -86,10 +86,13 @@ format: $(VENV)/ready
 	clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff format .
 
-# The kit runs on a machine that has a GPU driver and nothing else: build it here, and copy the folder there.
-gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump
-	mkdir -p $(BUILD)/gpu-kit && cp $^ $(BUILD)/gpu-kit && cp tests/gpu-check $(BUILD)/gpu-kit/run
-	ldd $^ | awk '/liburing|libjansson|libprotobuf-c|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(BUILD)/gpu-kit
+# The kit runs on a machine that has a GPU driver and PyTorch, and nothing else: build it here, and copy it there.
+KIT := $(BUILD)/gpu-kit
+gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump $(BUILD)/_core.abi3.so
+	rm -rf $(KIT) && mkdir -p $(KIT)/python && cp -r python/ringdump $(KIT)/python
+	cp $^ tests/python/test_on_device.py bench/gpu_training.py $(KIT) && cp tests/gpu-check $(KIT)/run
+	mv $(KIT)/_core.abi3.so $(KIT)/python/ringdump
+	ldd $^ | awk '/liburing|libjansson|libprotobuf-c|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(KIT)
 gpu-check:
-	if pkg-config --exists liburing jansson check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
-	$(BUILD)/gpu-kit/run
+	if pkg-config --exists liburing jansson libprotobuf-c check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
+	PYTHON=$(if $(wildcard $(VENV)/ready),$(abspath $(VENV))/bin/python,python3) $(KIT)/run

@@ -42,6 +42,8 @@ class Summary:
     ring_high_water: int
     arena_high_water_bytes: int
     staging_high_water_bytes: int
+    fetched_bytes: int
+    pinned_records: int
 
 
 class Ticket:
@@ -118,6 +120,7 @@ class Dumper:
         self._complaints: set[str] = set()
         self._hooks: Hooks | None = None
         self._never_fired: list[str] = []
+        self._capture: Any = None  # Its part in the CUDA graph that is being captured.
         self._mark = os.urandom(8)
         self._is_news(getattr(sys, "last_value", None))
         self._scaler_tap: _core.Tap | None = None
@@ -126,8 +129,10 @@ class Dumper:
         open_dumpers.append(self)
         if self._core.armed() & _core.ARMED_RECORDER:
             _hook_threads()
-        if sys.modules.get("torch") is not None:
-            import ringdump._torch.ops  # noqa: F401  So that a compiled model can call ringdump.tap.
+        if (torch := sys.modules.get("torch")) is not None:
+            from ringdump._torch import graphs, ops  # noqa: F401  A compiled model needs the ops for ringdump.tap.
+
+            graphs.listen(torch.cuda.CUDAGraph)
         self._tidy()
 
     def step(self, step: int | None = None) -> int:

@@ -1,6 +1,7 @@
 """Reading runs."""
 
 import errno
+import importlib
 import json
 import math
 import os
@@ -54,9 +55,7 @@ def query(
 
 
 def _numpy_dtype(name: str) -> Any:
-    import ml_dtypes
-
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(name if name in np.sctypeDict else getattr(importlib.import_module("ml_dtypes"), name, name))
 
 
 def _to_torch(array: Any, record: Record) -> Any:

@@ -33,8 +33,8 @@ struct ticket {
         done; /* Set by the writer, which takes no Python lock. Python keeps the ticket alive until then. */
 };
 
-extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec;
-extern PyTypeObject *tap_type, *ticket_type;
+extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec;
+extern PyTypeObject *dumper_type, *tap_type, *ticket_type;
 
 /* Raise the exception that suits an error, unless a signal handler has raised one. Returns NULL. */
 PyObject *raise_error(const struct rd_error *err);

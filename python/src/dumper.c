@@ -260,11 +260,12 @@ static PyObject *dumper_counters(struct dumper *self, PyObject *unused)
     c->size = sizeof(*c);
     if (self->dumper)
         rd_counters_get(self->dumper, c, NULL);
-    return Py_BuildValue("{sI sI sK sK sK sK sd sI sK sK ss sK}", "rank", c->rank, "attempt", c->attempt, "written",
-                         c->records, "bytes", c->bytes, "dropped", c->dropped, "skipped", c->skipped, "blocked_seconds",
-                         (double)c->blocked_ns / 1e9, "ring_high_water", c->ring_high_water, "arena_high_water_bytes",
-                         c->arena_high_water_bytes, "staging_high_water_bytes", c->staging_high_water_bytes, "io_path",
-                         c->io_path ? c->io_path : "", "triggers", c->triggers);
+    return Py_BuildValue("{sI sI sK sK sK sK sd sI sK sK ss sK sK sK}", "rank", c->rank, "attempt", c->attempt,
+                         "written", c->records, "bytes", c->bytes, "dropped", c->dropped, "skipped", c->skipped,
+                         "blocked_seconds", (double)c->blocked_ns / 1e9, "ring_high_water", c->ring_high_water,
+                         "arena_high_water_bytes", c->arena_high_water_bytes, "staging_high_water_bytes",
+                         c->staging_high_water_bytes, "io_path", c->io_path ? c->io_path : "", "triggers", c->triggers,
+                         "fetched_bytes", c->fetched_bytes, "pinned_records", c->pinned_records);
 }
 
 static PyObject *dumper_touched(struct dumper *self, PyObject *unused)

@@ -3,7 +3,7 @@
 
 #include "cli.h"
 
-PyTypeObject *tap_type, *ticket_type;
+PyTypeObject *dumper_type, *tap_type, *ticket_type;
 static PyObject *nonfinite_error;
 
 PyObject *raise_error(const struct rd_error *err)
@@ -90,10 +90,11 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && add_type(module, &dumper_spec) && add_type(module, &cursor_spec) &&
-        (tap_type = add_type(module, &tap_spec)) && (ticket_type = add_type(module, &ticket_spec)) &&
-        add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) && add_names(module, "KINDS", rd_kind_name, 0) &&
-        add_constants(module) && PyModule_AddStringConstant(module, "VERSION", rd_version()) == 0)
+    if (module && (dumper_type = add_type(module, &dumper_spec)) && add_type(module, &graph_spec) &&
+        add_type(module, &cursor_spec) && (tap_type = add_type(module, &tap_spec)) &&
+        (ticket_type = add_type(module, &ticket_spec)) && add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) &&
+        add_names(module, "KINDS", rd_kind_name, 0) && add_constants(module) &&
+        PyModule_AddStringConstant(module, "VERSION", rd_version()) == 0)
         return module;
     Py_XDECREF(module);
     return NULL;

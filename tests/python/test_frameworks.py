@@ -6,7 +6,7 @@ import sys
 import pytest
 import ranks
 import torch
-from conftest import ROOT, cli
+from conftest import BUILD, ROOT, cli
 
 import ringdump
 
@@ -62,6 +62,17 @@ def test_ddp_and_fsdp_under_torchrun():
     assert ringdump.diff("one", "fsdp-True", kind="param")["verdict"] == "incomplete"
     with pytest.raises(ringdump.MissingRecordError, match=r"a shard of 0\.weight is missing"):
         run.get("0.weight", kind="param_grad")
+
+
+def test_replays_of_a_graph_are_steps_on_the_cuda_double():
+    script = ROOT / "tests/python/graph_on_double.py"
+    subprocess.run([sys.executable, script], check=True, env={**os.environ, "LD_LIBRARY_PATH": str(BUILD / "doubles")})
+    run = ringdump.open("run")
+    assert [(r["step"], r["device"], run.get("x", r["step"])[3]) for r in run.records()] == [
+        (1, "cuda", 11),
+        (2, "cuda", 12),
+    ]
+    cli("verify", "run")
 
 
 def calls(name, kind):

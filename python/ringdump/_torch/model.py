@@ -193,6 +193,13 @@ class Attachment:
         for parameter in self.parameters if "param_grad" in self.capture and not self.reduces else []:
             parameter.rehook()
 
+    def advance(self) -> bool:
+        """The model is called. Whether that is the first time in its step."""
+        if not self.dumper._stepped_by_hand:
+            self.dumper._begin(None if self.step >= 0 else self.dumper._step)
+        before, self.step = self.step, self.dumper._step
+        return self.step != before
+
     def enter(self) -> None:
         dumper = self.dumper
         if self.paused or ops.in_backward_id() != -1:
@@ -203,11 +210,10 @@ class Attachment:
             return
         if open_dumpers[-1] is not dumper:
             open_dumpers.sort(key=lambda other: other is dumper)
-        if not dumper._stepped_by_hand:
-            dumper._begin(None if self.step >= 0 else dumper._step)
-        if self.step == dumper._step:
+        if dumper._capture is not None:  # Nothing runs now. Each replay stands for this call.
+            dumper._capture.before_replay = self.advance
+        elif not self.advance():
             return
-        self.step = dumper._step
         self.watched.clear()
         if self.armed != dumper._core.armed():
             self.arm()

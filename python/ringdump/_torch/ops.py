@@ -2,6 +2,7 @@
 
 A Python hook would split the graph, and a plain op without a result would be eliminated, so each op has an ordered
 effect. Hooks are known by an id in a tensor: a constant would make every block of a model compile anew.
+They run Python, so Inductor must leave them out of its CUDA graphs.
 """
 
 import itertools
@@ -29,7 +30,7 @@ def register(hook: object) -> torch.Tensor:
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lambda *arguments: None) -> None:
     name = schema.partition("(")[0]
-    _library.define(schema)
+    _library.define(schema, tags=[torch.Tag.cudagraph_unsafe])
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"ringdump::{name}", fake, lib=_library)
     _library._register_effectful_op(f"ringdump::{name}", EffectType.ORDERED)

@@ -1,0 +1,125 @@
+/* What a dump from a device costs, beside the device's own copies. Each timing ends when the stream or the dumper is
+ * done. */
+#include <jansson.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "bench.h"
+
+#define TENSOR_BYTES (64 * RD_MIB)
+#define TENSORS 8 /* Together they exceed any device's cache. */
+
+struct setting {
+    const struct bench *bench;
+    struct gear gear;
+    void *source, *target, *pinned;
+};
+
+static struct rd_tensor tensor_at(const struct setting *s, uint64_t number, uint32_t dtype)
+{
+    static int64_t elements;
+    elements = (int64_t)TENSOR_BYTES / (dtype == RD_F32 ? 4 : 2);
+    struct rd_tensor t = gear_tensor(&s->gear, s->source, dtype, &elements, 1);
+    t.offset_bytes = number % TENSORS * TENSOR_BYTES;
+    return t;
+}
+
+static double copy_speed(struct setting *s, bool to_host)
+{
+    double start = seconds();
+    for (uint64_t at = 0; at < TENSORS * TENSOR_BYTES; at += TENSOR_BYTES)
+        gear_copy(&s->gear, to_host ? s->pinned : s->target, to_host, s->source, at, TENSOR_BYTES);
+    gear_sync(&s->gear, s->gear.stream);
+    return TENSORS * TENSOR_BYTES / (seconds() - start);
+}
+
+/* Until the caller's stream is free again; or, with `drained`, until all is written. */
+static double dump_speed(struct setting *s, const char *const *options, uint32_t dtype, bool drained)
+{
+    struct rd_dumper *d = open_dumper(scratch_path(s->bench, "data"), NULL, options);
+    struct rd_tap *tap = named_tap(d, "x");
+    uint64_t count = drained ? s->bench->run_bytes / TENSOR_BYTES : TENSORS;
+    double start = 0;
+    for (uint64_t i = 0; i <= count; i++) {
+        struct rd_tensor t = tensor_at(s, i, dtype);
+        must(rd_dump(tap, &t, &bench_error));
+        if (!i && must(rd_flush(d, -1, &bench_error)) == 0) /* The first opens the device. */
+            start = seconds();
+    }
+    gear_sync(&s->gear, s->gear.stream);
+    if (drained)
+        must(rd_flush(d, -1, &bench_error));
+    double speed = (double)(count * TENSOR_BYTES) / (seconds() - start);
+    must(rd_close(d, -1, &bench_error));
+    return speed;
+}
+
+/* A machine with a GPU may have no fio. The doctor writes as that does: 4 MiB x 8, direct, registered. */
+static double disk_speed(struct setting *s)
+{
+    char *json;
+    if (access("/usr/bin/fio", X_OK) == 0)
+        return run_fio(s->bench, scratch_path(s->bench, "data"), (struct fio){4 * RD_MIB, 8});
+    must(rd_doctor(s->bench->folder, &json, &bench_error));
+    json_t *report = json_loads(json, 0, NULL);
+    double speed = json_number_value(json_object_get(report, "write_bytes_per_second"));
+    json_decref(report);
+    free(json);
+    return speed;
+}
+
+enum row { TO_STAGING, TO_DISK, SNAPSHOT, SUM_F32, SUM_BF16, ROW_END };
+
+static double measure(struct setting *s, enum row row, bool peer)
+{
+    if (row == TO_STAGING)
+        return peer ? copy_speed(s, true)
+                    : dump_speed(s, (const char *[]){"io", "null", "stats", "false", NULL}, RD_F32, true);
+    if (row == TO_DISK) {
+        double copy = peer ? copy_speed(s, true) : dump_speed(s, NULL, RD_F32, true),
+               disk = peer ? disk_speed(s) : copy;
+        return rd_min(copy, disk);
+    }
+    if (row == SNAPSHOT)
+        return peer ? copy_speed(s, false)
+                    : dump_speed(s, (const char *[]){"io", "null", "arena_size", "640MiB", NULL}, RD_F32, false);
+    return peer ? 2 * copy_speed(s, false) /* It reads each byte, and writes it. */
+                : dump_speed(s, (const char *[]){"io", "null", "data", "stats", NULL},
+                             row == SUM_F32 ? RD_F32 : RD_BF16, false);
+}
+
+void bench_device(const struct bench *b)
+{
+    static const struct {
+        const char *name, *peer;
+        double target;
+    } rows[ROW_END] = {{"device to staging, null sink", "pinned copy", 0.95},
+                       {"device to disk", "that or the disk", 0.95},
+                       {"snapshot, in the caller's stream", "device copy", 1 / 1.2},
+                       {"statistics kernel, F32", "bandwidth", 0.8},
+                       {"statistics kernel, BF16", "bandwidth", 0.8}};
+    if (b->device != RD_DEVICE_CUDA && b->device != RD_DEVICE_OPENCL)
+        die("device needs --device cuda or opencl");
+    struct setting s = {b, .pinned = random_floats(TENSOR_BYTES)};
+    open_device(&s.gear, b->device);
+    s.source = gear_alloc(&s.gear, TENSORS * TENSOR_BYTES);
+    s.target = gear_alloc(&s.gear, TENSORS * TENSOR_BYTES);
+    for (uint16_t *half = s.pinned; half < (uint16_t *)s.pinned + TENSOR_BYTES / 2;
+         half++) /* Ordinary in both dtypes. */
+        *half = (*half & 0x83ff) | 0x3800;
+    gear_check(s.gear.cu ? s.gear.cu->MemHostRegister(s.pinned, TENSOR_BYTES, 0) : 0, "pinning");
+    for (uint64_t i = 0; i < TENSORS; i++)
+        gear_upload(&s.gear, s.source, i * TENSOR_BYTES, s.pinned, TENSOR_BYTES);
+    size_t rounds = (size_t)b->rounds;
+    for (enum row row = 0; row < ROW_END; row++) {
+        double speeds[2][MAX_ROUNDS];
+        for (size_t run = 0; run < 2 * rounds; run++) {
+            bool peer = (run + run / 2) % 2;
+            speeds[peer][run / 2] = measure(&s, row, peer);
+        }
+        double ratio = median_ratio(speeds[0], speeds[1], rounds);
+        print_result(rows[row].name, fmt("%.2f GB/s", median(speeds[0], rounds) / 1e9),
+                     fmt("%.2f GB/s %s", median(speeds[1], rounds) / 1e9, rows[row].peer), fmt("%.2f", ratio),
+                     fmt("at least %.2f", rows[row].target), ratio >= rows[row].target);
+    }
+}

@@ -1,0 +1,72 @@
+"""Run by test_frameworks.py on the CUDA double, with a stand-in for torch.cuda.CUDAGraph over its driver calls."""
+
+import ctypes
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+import ringdump
+from ringdump._torch import graphs
+
+driver = ctypes.CDLL("libcuda.so.1")
+context, stream, source, result = (c_void_p() for _ in range(4))
+
+
+def cu(name, *args):
+    function = c_void_p()
+    assert not driver.cuGetProcAddress(f"cu{name}".encode(), byref(function), 11040, c_uint64(0))
+    assert not ctypes.CFUNCTYPE(ctypes.c_int)(function.value)(*args)
+
+
+class Graph:
+    def capture_begin(self):
+        cu("StreamBeginCapture", stream, 0)
+
+    def capture_end(self):
+        self.handle = c_void_p()
+        cu("StreamEndCapture", stream, byref(self.handle))
+
+    def replay(self):
+        cu("GraphLaunch", self.handle, stream)
+
+
+class OnDouble:
+    __cuda_array_interface__ = property(lambda self: {"stream": stream.value})
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        capsule = np.zeros(4, "u4").__dlpack__()
+        get = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+        (c_uint64 * 2).from_address(get(capsule, b"dltensor"))[:] = [result.value, 2]
+        return capsule
+
+
+class Model(torch.nn.Module):
+    def forward(self):
+        cu("MemcpyAsync", result, source, c_size_t(16), stream)
+        ringdump.tap("x", OnDouble())
+
+
+cu("DevicePrimaryCtxRetain", byref(context), 0)
+cu("CtxSetCurrent", context)
+cu("StreamCreate", byref(stream), 1)
+for memory in (source, result):
+    cu("MemAlloc", byref(memory), c_size_t(16))
+torch.cuda.current_device = lambda: 0
+torch.cuda.current_stream = lambda device: SimpleNamespace(cuda_stream=stream.value)
+graphs.listen(Graph)
+
+model, graph = Model(), Graph()
+with ringdump.attach(model, "run", arena_size="1MiB", steps="1-9"):
+    graph.capture_begin()
+    model()
+    graph.capture_end()
+    for value in range(3):
+        cu("MemsetD32Async", source, 10 + value, c_size_t(4), stream)
+        graph.replay()
+graph.replay()
+del graph
