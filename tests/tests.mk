@@ -96,3 +96,19 @@ gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump $(BUILD)/_cor
 gpu-check:
 	if pkg-config --exists liburing jansson libprotobuf-c check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
 	PYTHON=$(if $(wildcard $(VENV)/ready),$(abspath $(VENV))/bin/python,python3) $(KIT)/run
+
+# It needs clang and its runtime. Copy any finding from $(BUILD)/fuzz into tests/fuzz/inputs, as TARGET-what-it-was.
+FUZZ_SECONDS ?= 600
+FUZZERS := $(patsubst %,fuzz-%,index config ascend weights)
+.PHONY: fuzz fuzzer $(FUZZERS)
+fuzz: $(FUZZERS)
+$(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) bench/weights.c) $(BUILD)/libringdump.a
+	$(LINK) -fsanitize=fuzzer
+fuzzer:
+	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="-O1 -g -w" \
+		SANITIZE="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all" $(BUILD)/fuzz/fuzzer
+$(FUZZERS): fuzz-%: fuzzer
+	mkdir -p $(BUILD)/fuzz/$* && cp tests/fuzz/inputs/$*-* $(BUILD)/fuzz/$*
+	cd $$(mktemp -d -p /dev/shm) && trap 'rm -r "$$PWD"' EXIT && FUZZ_TARGET=$* setarch -R $(abspath $(BUILD))/fuzz/fuzzer \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -malloc_limit_mb=128 -verbosity=0 -print_final_stats=1 \
+		-artifact_prefix=$(abspath $(BUILD))/fuzz/$*- $(abspath $(BUILD))/fuzz/$*

@@ -1,0 +1,139 @@
+#include "targets.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "exchange/ascend.h"
+#include "format/run.h"
+#include "weights.h"
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    return remove(path);
+}
+
+static void put(const char *path, const void *data, size_t nbytes)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    if (fd < 0 || rd_write_all(fd, data, nbytes, 0) < 0)
+        abort();
+    close(fd);
+}
+
+/* Checksums would turn nearly every mutation away at the door. So they are mended, but for one frame in 256. */
+static void mend_checksums(unsigned char *bytes, size_t nbytes)
+{
+    struct rd_index_header header;
+    if (nbytes < sizeof(header))
+        return;
+    memcpy(&header, bytes, sizeof(header));
+    rd_index_header_finish(&header);
+    memcpy(bytes, &header, sizeof(header));
+    uint32_t length;
+    for (size_t at = sizeof(header); at + RD_FRAME_HEADER_BYTES <= nbytes; at += RD_FRAME_HEADER_BYTES + length) {
+        memcpy(&length, bytes + at + 4, 4);
+        length = (uint32_t)rd_min(length, nbytes - at - RD_FRAME_HEADER_BYTES);
+        memcpy(bytes + at + 4, &length, 4);
+        if (bytes[at + 8] != 0xff)
+            memcpy(bytes + at + 8, &(uint64_t){rd_frame_checksum(bytes + at + RD_FRAME_HEADER_BYTES, length, 1, at)},
+                   8);
+    }
+}
+
+static void list_run(void)
+{
+    struct rd_run *run;
+    struct rd_cursor *cursor = NULL;
+    const struct rd_record *record;
+    char *json = NULL;
+    if (rd_run_open(&run, "work/run", NULL) == 0 && rd_cursor_open(&cursor, run, NULL, NULL) == 0) {
+        for (; rd_cursor_next(cursor, &record, NULL) > 0; free(json)) {
+            rd_cursor_json(cursor, &json, NULL);
+            rd_cursor_values(cursor, 0, (union rd_number[2]){0}, 1, NULL);
+        }
+        rd_run_explain(run, &(struct rd_filter){sizeof(struct rd_filter), .name = "loss"}, NULL);
+    }
+    rd_cursor_close(cursor);
+    rd_run_close(run);
+}
+
+/* The input is both the index and its segment, so some extents are in reach. */
+static bool fuzz_index(const uint8_t *data, size_t nbytes)
+{
+    unsigned char *bytes = memcpy(malloc(nbytes + 1), data, nbytes);
+    mend_checksums(bytes, nbytes);
+    rd_make_folders("work/run/rank-00000", 0700);
+    put("work/run/rank-00000/000001.index", bytes, nbytes);
+    put(nbytes % 2 ? "work/run/rank-00000/000001.partial" : "work/run/rank-00000/000001.safetensors", data, nbytes);
+    free(bytes);
+    list_run();
+    char *json[4] = {0};
+    int rc = rd_verify("work/run", NULL, &json[0], NULL);
+    rd_report("work/run", "work/run", "/dev/null", NULL, NULL, NULL, &json[1], NULL);
+    rd_export("work/run", (const char *[]){"npy", "safetensors", "ascend"}[nbytes % 3], "work/out", NULL, NULL,
+              &json[2], NULL);
+    rd_recover("work/run", &json[3], NULL);
+    for (size_t i = 0; i < rd_countof(json); i++)
+        free(json[i]);
+    return rc == RD_CLEAN;
+}
+
+static bool fuzz_config(const uint8_t *data, size_t nbytes)
+{
+    struct rd_config *config;
+    char *json = NULL;
+    bool taken = rd_config_create(&config, NULL) == 0 && rd_config_parse(config, (const char *)data, nbytes, NULL) == 0;
+    if (taken && rd_config_describe(config, &json, NULL) < 0)
+        abort();
+    free(json);
+    rd_config_destroy(config);
+    return taken;
+}
+
+static int touch_tensor(const struct rd_ascend_tensor *t, void *arg)
+{
+    uint64_t nbytes;
+    if (rd_shape_bytes(t->dtype, t->shape, t->ndim, &nbytes) < 0)
+        abort();
+    put("work/tensor", t->data, nbytes);
+    return 0;
+}
+
+/* The input is both a dump file and its folder's mapping.csv. */
+static bool fuzz_ascend(const uint8_t *data, size_t nbytes)
+{
+    struct rd_ascend_tree tree = {0};
+    struct rd_ascend_file file;
+    rd_make_folders("work", 0700);
+    put("work/1", data, nbytes);
+    put("work/mapping.csv", data, nbytes);
+    rd_ascend_list(&tree, "work", NULL, NULL);
+    bool taken = rd_ascend_open(&file, "work/1", NULL) == 0 && rd_ascend_read(&file, touch_tensor, NULL, NULL) == 0;
+    rd_ascend_close(&file);
+    rd_ascend_tree_free(&tree);
+    return taken;
+}
+
+static bool fuzz_weights(const uint8_t *data, size_t nbytes)
+{
+    struct weights weights;
+    bool taken = weights_parse(&weights, data, nbytes, NULL) == 0;
+    for (const struct weight *w = weights.items; taken && w < weights.items + weights.count; w++)
+        if (w->data < data || w->nbytes > (uint64_t)(data + nbytes - w->data))
+            abort();
+    weights_free(&weights);
+    return taken;
+}
+
+bool fuzz_one(const char *target, const uint8_t *data, size_t nbytes)
+{
+    nftw("work", remove_one, 16, FTW_DEPTH | FTW_PHYS);
+    return (*target == 'i'   ? fuzz_index
+            : *target == 'c' ? fuzz_config
+            : *target == 'a' ? fuzz_ascend
+                             : fuzz_weights)(data, nbytes);
+}
