@@ -46,7 +46,7 @@ $(PROTO).c: engine/exchange/ascend.proto
 	protoc-c -Iengine/exchange --c_out=$(@D) $<
 $(PROTO).o: $(PROTO).c
 	$(COMPILE) -w -c $< -o $@
-$(call objects,$(wildcard engine/exchange/*.c)): $(PROTO).c
+$(call objects,$(wildcard engine/exchange/*.c tests/fuzz/*.c)): $(PROTO).c
 
 $(BUILD)/libringdump.a: $(call objects,$(ENGINE)) $(PROTO).o
 	rm -f $@ && $(AR) rcs $@ $^
