@@ -10,7 +10,7 @@ static const char usage[] =
     "Usage: ringdump-bench replay FILE.safetensors --out RUN --steps N [--device D] [--config FILE] [--json]\n"
     "       ringdump-bench demo [--dir DIR] [--device D]\n"
     "       ringdump-bench device --device cuda|opencl [--dir DIR] [--rounds N] [--mib N]\n"
-    "       ringdump-bench index --out RUN --steps N\n"
+    "       ringdump-bench index --out RUN --steps N | soak --steps N [--dir DIR]\n"
     "       ringdump-bench all|disk|ring|snapshot|memory|select|stats|recorder|answers [--dir DIR] [--rounds N] [--mib "
     "N]\n\n"
     "replay loads a file's tensors onto a device (host, opencl or cuda), and dumps each at steps 0 to N-1.\n"
@@ -26,7 +26,8 @@ static const struct {
     {"replay", bench_replay, false},  {"demo", bench_demo, false},        {"disk", bench_disk, true},
     {"ring", bench_ring, true},       {"snapshot", bench_snapshot, true}, {"memory", bench_memory, true},
     {"select", bench_select, true},   {"stats", bench_stats, true},       {"recorder", bench_recorder, true},
-    {"answers", bench_answers, true}, {"index", bench_index, false},      {"device", bench_device, false},
+    {"answers", bench_answers, true}, {"index", bench_index, false},      {"soak", bench_soak, false},
+    {"device", bench_device, false},
 };
 
 static int64_t number(const char *flag, int64_t least, int64_t most)

@@ -4,17 +4,22 @@ ARM_CC ?= aarch64-linux-gnu-gcc
 VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
-export RINGDUMP_MANUAL := $(CURDIR)/docs/config.md
+export RINGDUMP_SOURCE := $(CURDIR)
 SUITES := c cuda-double ascend-double kernels neon model declarations install asan tsan
 
-.PHONY: test test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
+.PHONY: test test-long test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
 test:
 	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-python $(SUITES:%=test-%)
 
-$(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) bench/gear.c) $(BUILD)/libringdump.a
-	$(LINK) $$(pkg-config --libs check)
+$(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c bench/gear.c bench/weights.c) \
+		$(BUILD)/libringdump.a
+	$(LINK) $$(pkg-config --libs check) $$(sed -n 's/^WRAP([^,]*, \([a-z_]*\).*/-Wl,--wrap=\1/p' tests/c/interpose.c)
 test-c: $(BUILD)/test-c
 	$<
+# The counts that docs/trust.md gives.
+test-long: $(BUILD)/test-c $(BUILD)/ringdump-bench
+	RINGDUMP_LONG=1 $<
+	$(BUILD)/ringdump-bench soak --steps 1000000 --dir $(BENCH_DIR)
 
 DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
 $(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c) $(DOUBLE)

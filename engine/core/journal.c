@@ -46,7 +46,11 @@ int rd_journal_open(struct rd_writer *w, struct rd_error *err)
     j->step = -1;
     j->roll_bytes = rd_min(ROLL_BYTES, w->dumper->fixed.max_disk / 16);
     j->scrap = malloc(sizeof(*j->scrap));
-    return j->scrap ? create_file(w, j->file, &j->tail, err) : rd_fail_memory(err);
+    int rc = j->scrap ? create_file(w, j->file, &j->tail, err) : rd_fail_memory(err);
+    /* So that even an attempt which loses power before its first flush is seen to have been cut short. */
+    return rc == 0 && w->dumper->folder >= 0 && fsync(w->dumper->folder) < 0
+               ? rd_fail_errno(err, "sync %s", w->dumper->path)
+               : rc;
 }
 
 void rd_journal_free(struct rd_writer *w)

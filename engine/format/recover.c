@@ -103,7 +103,7 @@ static int by_place(const void *left, const void *right)
 static int build_header(struct recovery *v, uint32_t number, struct rd_header *header)
 {
     uint64_t payload_at = UINT64_MAX, bound = RD_HEADER_FIXED_BYTES;
-    struct survivor *end = v->survivors + v->survivor_count;
+    struct survivor *end = v->survivor_count ? v->survivors + v->survivor_count : v->survivors;
     for (struct survivor *s = v->survivors; s < end; s++) {
         payload_at = s->segment == number ? rd_min(payload_at, s->file_offset) : payload_at;
         s->entry.shape = s->shape;

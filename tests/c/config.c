@@ -152,7 +152,7 @@ START_TEST(limits_are_stated)
 START_TEST(the_manual_has_every_option_as_the_table_does)
 {
     char *manual, row[1024], choices[256];
-    ok(rd_read_file(AT_FDCWD, getenv("RINGDUMP_MANUAL"), RD_MIB, &manual, &(size_t){0}));
+    ok(rd_read_file(open(getenv("RINGDUMP_SOURCE"), O_PATH), "docs/config.md", RD_MIB, &manual, &(size_t){0}));
     for (const struct rd_option *o = rd_options; o->name; o++) {
         *choices = 0;
         for (const char *const *choice = o->choices; choice && *choice; choice++)
@@ -174,7 +174,6 @@ void config_tests(Suite *suite)
     tcase_add_test(tc, a_valid_config_says_whether_it_dumps);
     tcase_add_test(tc, a_config_as_people_type_it_is_the_clean_one);
     tcase_add_test(tc, limits_are_stated);
-    if ((tc = add_case(suite, "manual",
-                       getenv("RINGDUMP_MANUAL") ? NULL : "RINGDUMP_MANUAL does not name docs/config.md")))
+    if ((tc = add_case(suite, "manual", getenv("RINGDUMP_SOURCE") ? NULL : "RINGDUMP_SOURCE is not set")))
         tcase_add_test(tc, the_manual_has_every_option_as_the_table_does);
 }

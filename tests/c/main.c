@@ -1,6 +1,4 @@
-/* Runs the C tests. CK_RUN_CASE=name picks one case. */
-#include <ftw.h>
-
+/* Runs the C tests. CK_RUN_CASE=name picks one case, and RINGDUMP_LONG=1 runs many more faults. */
 #include "support.h"
 
 static char root[4096];
@@ -13,15 +11,9 @@ static void enter_folder(void)
     expect(mkdtemp(path) && chdir(path) == 0);
 }
 
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    remove(path);
-    return 0;
-}
-
 static void leave_folder(void)
 {
-    nftw(".", remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    remove_tree(".");
 }
 
 TCase *add_case(Suite *suite, const char *name, const char *lack)
@@ -34,7 +26,7 @@ TCase *add_case(Suite *suite, const char *name, const char *lack)
     if (lack)
         return NULL;
     TCase *tc = tcase_create(name);
-    tcase_set_timeout(tc, 180);
+    tcase_set_timeout(tc, long_tests() ? 1800 : 180);
     tcase_add_checked_fixture(tc, enter_folder, leave_folder);
     suite_add_tcase(suite, tc);
     return tc;
@@ -58,7 +50,7 @@ int main(void)
     Suite *suite = suite_create("ringdump");
     void (*const groups[])(Suite *) = {ring_tests,     conformance_tests, dumper_tests, reader_tests, rig_tests,
                                        file_tests,     config_tests,      select_tests, global_tests, quota_tests,
-                                       recorder_tests, scene_tests,       signal_tests};
+                                       recorder_tests, scene_tests,       signal_tests, fault_tests,  damage_tests};
     for (size_t i = 0; i < rd_countof(groups); i++)
         groups[i](suite);
     fflush(stdout);
@@ -66,7 +58,7 @@ int main(void)
     srunner_run_all(runner, CK_ENV);
     int failed = srunner_ntests_failed(runner), run = srunner_ntests_run(runner);
     srunner_free(runner);
-    nftw(root, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    remove_tree(root);
     printf("%d passed, %d failed, %d skipped\n", run - failed, failed, skipped);
     return failed || !(run + skipped);
 }

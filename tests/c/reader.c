@@ -1,6 +1,5 @@
 /* Reading runs that crashed, were damaged, or come from a later version. */
 #include <signal.h>
-#include <sys/mman.h>
 
 #include "format/index.h"
 #include "support.h"
@@ -17,42 +16,6 @@ static void write_three(void)
         ok(rd_flush(d, -1, &err));
     }
     ok(rd_close(d, -1, &err));
-}
-
-static void dump_until_killed(_Atomic uint64_t *flushed, uint64_t random)
-{
-    struct rd_dumper *d = open_run("segment_size", "4MiB");
-    for (uint32_t i = 1;; i++) {
-        ok(dump_pattern(tap_of(d, "x"), next_random(&random) % (i % 7 ? 3000 : 400000), i));
-        if (next_random(&random) % 100 == 0 && rd_flush(d, -1, &err) == 0)
-            *flushed = i;
-    }
-}
-
-START_TEST(what_was_flushed_survives_kill_9)
-{
-    _Atomic uint64_t *flushed = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    uint64_t random = (uint64_t)_i;
-    for (uint32_t attempt = 0; attempt < 2; attempt++) { /* The second start recovers the first. */
-        *flushed = 0;
-        pid_t child = fork();
-        if (!child)
-            dump_until_killed(flushed, random);
-        while (!*flushed)
-            rd_sleep_ns(RD_MS);
-        rd_sleep_ns(next_random(&random) % (30 * RD_MS));
-        expect(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
-        uint64_t whole = 0;
-        for (struct reading r = read_run(FILTER(.flags = RD_FILTER_ATTEMPT, .attempt = attempt)); read_next(&r);)
-            whole += r.record->task_id <= *flushed && r.record->payload == RD_PAYLOAD_PRESENT;
-        ck_assert_uint_eq(whole, *flushed);
-        expect_verdict(RD_INCOMPLETE);
-    }
-    size_t before = check_patterns();
-    recover();
-    expect_sealed();
-    expect(check_patterns() == before && run_status().cut_attempts == 2);
-    expect_verdict(RD_INCOMPLETE);
 }
 
 static void die_with_an_uncommitted_tail(void *arg)
@@ -176,7 +139,6 @@ START_TEST(a_reader_outlives_the_seal_and_follows_the_writer)
 void reader_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "reader", NULL);
-    tcase_add_loop_test(tc, what_was_flushed_survives_kill_9, 0, SANITIZED ? 2 : 8);
     tcase_add_test(tc, an_unsynced_payload_that_never_arrived_is_lost_and_a_synced_one_is_damaged);
     tcase_add_test(tc, no_flipped_index_byte_passes_as_clean);
     tcase_add_test(tc, no_flipped_segment_byte_passes_as_clean);

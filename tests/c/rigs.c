@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -30,10 +31,14 @@ static void mount_image(int sector_bytes)
     expect(system(command) == 0);
 }
 
-static void make_disk(int sector_bytes)
+/* ext4 for an even test number, and XFS for an odd one. XFS must be large, so ballast leaves it as little room. */
+static void make_disk(int number, int sector_bytes)
 {
-    expect(private_mounts() && system("truncate -s 64M image && mkfs.ext4 -q -m 0 -b 4096 image") == 0);
+    expect(private_mounts() && system(number % 2 ? "truncate -s 320M image && mkfs.xfs -q -s size=4096 image"
+                                                 : "truncate -s 64M image && mkfs.ext4 -q -m 0 -b 4096 image") == 0);
     mount_image(sector_bytes);
+    expect(number % 2 == 0 ||
+           system("fallocate -l $(($(df --output=avail run | tail -n 1) - 56000))K run/ballast") == 0);
 }
 
 /* The calls that stop a file system must never meet any but the test's own. */
@@ -74,7 +79,7 @@ START_TEST(the_fast_path_is_taken)
     expect_path("io_uring, registered buffers, O_DIRECT");
 }
 
-START_TEST(without_io_uring_it_is_pwrite)
+static void refuse_io_uring(void)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -85,14 +90,34 @@ START_TEST(without_io_uring_it_is_pwrite)
     };
     expect(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     expect(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){rd_countof(rules), rules}) == 0);
+}
+
+static void lose_privilege(void)
+{
+    expect(chmod(".", 0777) == 0 && setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * RD_KIB, 64 * RD_KIB}) == 0);
+    expect(geteuid() || seteuid(65534) == 0);
+}
+
+START_TEST(without_io_uring_it_is_pwrite)
+{
+    refuse_io_uring();
     expect_path("pwrite, O_DIRECT");
 }
 
 START_TEST(with_little_memlock_buffers_are_unregistered)
 {
-    expect(chmod(".", 0777) == 0 && setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * RD_KIB, 64 * RD_KIB}) == 0);
-    expect(geteuid() || seteuid(65534) == 0);
+    lose_privilege();
     expect_path("io_uring, unregistered buffers, O_DIRECT");
+    expect(seteuid(getuid()) == 0);
+}
+
+START_TEST(a_plain_user_with_neither_memlock_nor_io_uring)
+{
+    make_disk(_i, 512);
+    expect(chmod("run", 0777) == 0);
+    refuse_io_uring();
+    lose_privilege();
+    expect_path("pwrite, O_DIRECT");
     expect(seteuid(getuid()) == 0);
 }
 
@@ -104,7 +129,7 @@ START_TEST(without_o_direct_writes_are_buffered)
 
 START_TEST(sectors_of_4_kib_stay_direct)
 {
-    make_disk(4096);
+    make_disk(_i, 4096);
     expect_path("O_DIRECT");
 }
 
@@ -124,7 +149,7 @@ static void expect_failure_of(struct rd_dumper *d, size_t nbytes, int code, cons
 
 START_TEST(a_full_disk_is_named_and_some_room_is_left)
 {
-    make_disk(512);
+    make_disk(_i, 512);
     expect_failure_of(open_run(), 100000, ENOSPC, "no space left");
     expect_sealed();
     expect(count_events("error", "no space left") == 1 && system("head -c 1M /dev/zero > run/other") == 0);
@@ -132,7 +157,7 @@ START_TEST(a_full_disk_is_named_and_some_room_is_left)
 
 START_TEST(a_disk_that_fills_to_its_last_block_loses_nothing_flushed)
 {
-    make_disk(512);
+    make_disk(_i, 512);
     struct rd_dumper *d = open_run("min_free", "0");
     for (uint32_t i = 0; i < 8; i++)
         ok(dump_pattern(tap_of(d, "x"), 100, 0));
@@ -167,7 +192,7 @@ static int give_up(void *calls)
 
 START_TEST(a_frozen_disk_costs_one_timeout_and_then_only_drops)
 {
-    make_disk(512);
+    make_disk(_i, 512);
     struct rd_dumper *d = open_run("block_timeout", "400ms");
     struct rd_tap *tap = tap_of(d, "x");
     int disk = open_own_disk(), alive[2], calls = 0;
@@ -198,7 +223,7 @@ START_TEST(a_frozen_disk_costs_one_timeout_and_then_only_drops)
 
 START_TEST(what_was_flushed_survives_a_power_cut)
 {
-    make_disk(512);
+    make_disk(_i, 512);
     struct rd_dumper *d = open_run("segment_size", "1MiB");
     uint32_t flushed = 40 + 13 * (uint32_t)_i;
     for (uint32_t i = 1; i <= flushed + 30; i++) {
@@ -217,9 +242,97 @@ START_TEST(what_was_flushed_survives_a_power_cut)
     }
 }
 
+static void dump_until_killed(_Atomic uint64_t *flushed, uint64_t random)
+{
+    struct rd_dumper *d = open_run("segment_size", "4MiB");
+    for (uint32_t i = 1; i < 500; i++) {
+        ok(dump_pattern(tap_of(d, "x"), next_random(&random) % (i % 7 ? 3000 : 400000), i));
+        if (next_random(&random) % 40 == 0 && rd_flush(d, -1, &err) == 0)
+            *flushed = i;
+    }
+    pause();
+}
+
+static void kill_twice(uint64_t random)
+{
+    _Atomic uint64_t *flushed = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for (uint32_t attempt = 0; attempt < 2; attempt++) { /* The second start recovers the first. */
+        *flushed = 0;
+        pid_t child = fork();
+        if (!child)
+            dump_until_killed(flushed, random);
+        while (!*flushed)
+            rd_sleep_ns(RD_MS);
+        rd_sleep_ns(next_random(&random) % (20 * RD_MS));
+        expect(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+        uint64_t whole = 0;
+        for (struct reading r = read_run(FILTER(.flags = RD_FILTER_ATTEMPT, .attempt = attempt)); read_next(&r);)
+            whole += r.record->task_id <= *flushed && r.record->payload == RD_PAYLOAD_PRESENT;
+        ck_assert_uint_eq(whole, *flushed);
+        expect_verdict(RD_INCOMPLETE);
+    }
+    size_t before = check_patterns();
+    recover();
+    expect_sealed();
+    expect(check_patterns() == before && run_status().cut_attempts == 2);
+    expect_verdict(RD_INCOMPLETE);
+}
+
+START_TEST(what_was_flushed_survives_kill_9)
+{
+    make_disk(_i, 512);
+    for (uint64_t seed = 0; seed < (long_tests() ? 250 : SANITIZED ? 1 : 5); seed++) {
+        kill_twice(2 * seed + (uint64_t)_i);
+        remove_tree("run/rank-00000");
+    }
+}
+
+static void *dump_many(void *tap)
+{
+    for (uint32_t i = 0; i < 2000; i++, rd_sleep_ns(RD_MS / 10))
+        ok(dump_pattern(tap, 10000, i));
+    return NULL;
+}
+
+static void be_refused(void *tap)
+{
+    _exit(rd_dump(tap, &(struct rd_tensor){sizeof(struct rd_tensor), .data = "", .dtype = RD_U8}, NULL) != -ECHILD);
+}
+
+START_TEST(forks_while_dumping_harm_nothing)
+{
+    make_disk(_i, 512);
+    struct rd_dumper *d = open_run("segment_size", "1MiB");
+    pthread_t thread;
+    pthread_create(&thread, NULL, dump_many, tap_of(d, "x"));
+    for (int i = 0; i < (SANITIZED ? 10 : 200); i++)
+        expect(in_child(be_refused, tap_of(d, "x")) == 0);
+    pthread_join(thread, NULL);
+    ok(rd_close(d, -1, &err));
+    expect(check_patterns() == 2000);
+    expect_verdict(RD_CLEAN);
+}
+
+START_TEST(a_folder_that_is_deleted_mid_run_is_an_error_and_frees_its_space)
+{
+    make_disk(_i, 512);
+    struct rd_dumper *d = open_run("segment_size", "1MiB");
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0; i++) {
+        rc = dump_pattern(tap_of(d, "x"), 100000, i);
+        while (i == 50 && file_size("run/rank-00000") >= 0)
+            remove_tree("run/rank-00000");
+    }
+    fails(rc, ENOENT, "rank-00000");
+    fails(rd_close(d, -1, &err), ENOENT, "rank-00000");
+    expect(system("umount run") == 0);
+}
+
 static void probe_mounts(void *arg)
 {
-    _exit(!private_mounts() || system("losetup -f > /dev/null && command -v mkfs.ext4 > /dev/null") != 0);
+    _exit(!private_mounts() ||
+          system("losetup -f > /dev/null && grep -q xfs /proc/filesystems && which mkfs.ext4 mkfs.xfs > /dev/null") !=
+              0);
 }
 
 static const char *lack_of_fast_path(void)
@@ -242,12 +355,17 @@ void rig_tests(Suite *suite)
         tcase_add_test(tc, with_little_memlock_buffers_are_unregistered);
         tcase_add_loop_test(tc, a_file_size_limit_is_named, 0, 2);
     }
-    if ((tc = add_case(suite, "disks", in_child(probe_mounts, NULL) ? "mounting a loop device needs root" : NULL))) {
+    if ((tc = add_case(suite, "disks",
+                       in_child(probe_mounts, NULL) ? "it needs root, loop devices, ext4 and XFS" : NULL))) {
         tcase_add_test(tc, without_o_direct_writes_are_buffered);
-        tcase_add_test(tc, sectors_of_4_kib_stay_direct);
-        tcase_add_test(tc, a_full_disk_is_named_and_some_room_is_left);
-        tcase_add_test(tc, a_disk_that_fills_to_its_last_block_loses_nothing_flushed);
-        tcase_add_test(tc, a_frozen_disk_costs_one_timeout_and_then_only_drops);
-        tcase_add_loop_test(tc, what_was_flushed_survives_a_power_cut, 0, 3);
+        tcase_add_loop_test(tc, sectors_of_4_kib_stay_direct, 0, 2);
+        tcase_add_loop_test(tc, a_full_disk_is_named_and_some_room_is_left, 0, 2);
+        tcase_add_loop_test(tc, a_disk_that_fills_to_its_last_block_loses_nothing_flushed, 0, 2);
+        tcase_add_loop_test(tc, a_frozen_disk_costs_one_timeout_and_then_only_drops, 0, 2);
+        tcase_add_loop_test(tc, what_was_flushed_survives_a_power_cut, 0, long_tests() ? 20 : 4);
+        tcase_add_loop_test(tc, a_plain_user_with_neither_memlock_nor_io_uring, 0, 2);
+        tcase_add_loop_test(tc, what_was_flushed_survives_kill_9, 0, 2);
+        tcase_add_loop_test(tc, forks_while_dumping_harm_nothing, 0, 2);
+        tcase_add_loop_test(tc, a_folder_that_is_deleted_mid_run_is_an_error_and_frees_its_space, 0, 2);
     }
 }

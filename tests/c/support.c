@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <ftw.h>
 #include <glob.h>
 #include <math.h>
 
@@ -283,6 +284,22 @@ void recover(void)
     char *json;
     ok(rd_recover("run", &json, &err));
     free(json);
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    remove(path);
+    return 0;
+}
+
+void remove_tree(const char *path)
+{
+    nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+bool long_tests(void)
+{
+    return getenv("RINGDUMP_LONG");
 }
 
 void write_file(const char *path, const char *text)

@@ -46,6 +46,8 @@ void quota_tests(Suite *suite);
 void recorder_tests(Suite *suite);
 void scene_tests(Suite *suite);
 void signal_tests(Suite *suite);
+void fault_tests(Suite *suite);
+void damage_tests(Suite *suite);
 
 /* Open "run" with small pools, and with these pairs of option and value. */
 #define open_run(...) \
@@ -93,6 +95,8 @@ void expect_verdict(int verdict);
 void expect_sealed(void);
 void recover(void);
 
+bool long_tests(void);
+void remove_tree(const char *path);
 void write_file(const char *path, const char *text);
 void flip_byte(const char *path, off_t offset);
 off_t file_size(const char *path);

@@ -44,21 +44,23 @@ static void mend_checksums(unsigned char *bytes, size_t nbytes)
     }
 }
 
-static void list_run(void)
+static bool list_run(void)
 {
+    bool listed = false;
     struct rd_run *run;
     struct rd_cursor *cursor = NULL;
     const struct rd_record *record;
     char *json = NULL;
     if (rd_run_open(&run, "work/run", NULL) == 0 && rd_cursor_open(&cursor, run, NULL, NULL) == 0) {
         for (; rd_cursor_next(cursor, &record, NULL) > 0; free(json)) {
-            rd_cursor_json(cursor, &json, NULL);
+            listed = rd_cursor_json(cursor, &json, NULL) == 0;
             rd_cursor_values(cursor, 0, (union rd_number[2]){0}, 1, NULL);
         }
         rd_run_explain(run, &(struct rd_filter){sizeof(struct rd_filter), .name = "loss"}, NULL);
     }
     rd_cursor_close(cursor);
     rd_run_close(run);
+    return listed;
 }
 
 /* The input is both the index and its segment, so some extents are in reach. */
@@ -70,16 +72,16 @@ static bool fuzz_index(const uint8_t *data, size_t nbytes)
     put("work/run/rank-00000/000001.index", bytes, nbytes);
     put(nbytes % 2 ? "work/run/rank-00000/000001.partial" : "work/run/rank-00000/000001.safetensors", data, nbytes);
     free(bytes);
-    list_run();
+    bool listed = list_run();
     char *json[4] = {0};
-    int rc = rd_verify("work/run", NULL, &json[0], NULL);
+    rd_verify("work/run", NULL, &json[0], NULL);
     rd_report("work/run", "work/run", "/dev/null", NULL, NULL, NULL, &json[1], NULL);
     rd_export("work/run", (const char *[]){"npy", "safetensors", "ascend"}[nbytes % 3], "work/out", NULL, NULL,
               &json[2], NULL);
     rd_recover("work/run", &json[3], NULL);
     for (size_t i = 0; i < rd_countof(json); i++)
         free(json[i]);
-    return rc == RD_CLEAN;
+    return listed;
 }
 
 static bool fuzz_config(const uint8_t *data, size_t nbytes)
