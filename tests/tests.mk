@@ -5,9 +5,9 @@ VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
 export RINGDUMP_SOURCE := $(CURDIR)
-SUITES := c cuda-double ascend-double kernels neon model declarations install asan tsan
+SUITES := c cuda-double ascend-double kernels neon model declarations install abi asan tsan
 
-.PHONY: test test-long test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
+.PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
 test:
 	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-python $(SUITES:%=test-%)
 
@@ -60,6 +60,16 @@ test-declarations:
 
 test-install: all
 	MAKE="$(MAKE)" tests/install $(abspath $(BUILD))
+
+# The baseline is the last release's, for x86-64. Remake it only for additions: new functions, or members at the end
+# of a struct that the headers say may grow.
+abi-baseline: $(BUILD)/libringdump.so
+	abidw --drop-private-types --headers-dir include/ringdump --no-corpus-path --no-comp-dir-path --no-elf-needed \
+		--drop-undefined-syms --short-locs --out-file tests/golden/abi.xml $<
+test-abi: $(BUILD)/libringdump.so
+	if [ $(ARCH) = x86_64 ] && readelf -S $< | grep -q debug_info; then \
+		abidiff --drop-private-types --headers-dir2 include/ringdump --no-added-syms tests/golden/abi.xml $< && echo "1 passed, 0 failed"; \
+	else echo "SKIP abi: it needs x86-64 and -g"; echo "0 passed, 0 failed, 1 skipped"; fi
 
 $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)

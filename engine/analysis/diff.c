@@ -23,7 +23,7 @@ static int key_of(struct rd_sweep *sweep, int side, const struct rd_tap_entry *t
 {
     struct rd_diff *d = (struct rd_diff *)sweep;
     char name[RD_MAX_NAME_BYTES + 1];
-    rd_names_apply(side == RD_SIDE_A ? d->names : NULL, d->names_used, tap->name, name);
+    rd_names_apply(side == RD_SIDE_B ? NULL : d->names, side == RD_SIDE_A ? d->names_used : NULL, tap->name, name);
     return rd_number_key(d->keys, "%s %u %u", name, tap->kind, tap->index);
 }
 

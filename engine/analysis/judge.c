@@ -81,7 +81,7 @@ static void judge_stats(const struct rd_diff *d, const struct rd_whole *a, const
         *j = (struct rd_judgement){RD_DIFFERENT, "statistics", fabs(s->l2 - t->l2) / s->l2, j->allowed};
 }
 
-/* A healthy run's error is itself a draw, and a wilder one for a tensor with few elements. */
+/* 1 if the healthy run has set the tolerance. Its error is itself a draw, and a wilder one with few elements. */
 static int hear_noise(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *noise, struct rd_judgement *j,
                       double *channel_floor, struct rd_error *err)
 {
@@ -95,7 +95,7 @@ static int hear_noise(struct rd_diff *d, const struct rd_whole *a, const struct 
     double elements = (double)m->elements;
     j->allowed = rd_measure_relative(m) * (NOISE_FACTOR + 10 / sqrt(elements)) + j->allowed / elements;
     *channel_floor = fmax(*channel_floor, CHANNEL_NOISE_FACTOR * rd_measure_worst_channel(m).error);
-    return 0;
+    return 1;
 }
 
 static int judge_values(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
@@ -103,8 +103,9 @@ static int judge_values(struct rd_diff *d, const struct rd_whole *a, const struc
 {
     struct rd_measure *m = &d->measure;
     double channel_floor = j->allowed / (d->options.tolerance || j->allowed < 1e-3 ? 1 : 10);
-    int rc = noise ? hear_noise(d, a, noise, j, &channel_floor, err) : 0;
-    if (rc < 0 || (rc = rd_measure(m, a, b, false, err)) < 0)
+    int heard = noise ? hear_noise(d, a, noise, j, &channel_floor, err) : 0;
+    int rc = heard < 0 ? heard : rd_measure(m, a, b, false, err);
+    if (rc < 0)
         return rc;
     j->measured = true;
     j->error = m->unlike ? INFINITY : rd_measure_relative(m);
@@ -115,6 +116,8 @@ static int judge_values(struct rd_diff *d, const struct rd_whole *a, const struc
                 : worst.error > channel_floor && rd_measure_median_below(m, worst.error / CHANNEL_FACTOR) ? "channel"
                                                                                                           : NULL;
     j->outcome = j->reason ? RD_DIFFERENT : m->bytes_differ ? RD_CLOSE : RD_IDENTICAL;
+    if (j->outcome == RD_CLOSE && j->error && d->options.noise && !heard)
+        *j = (struct rd_judgement){RD_UNCOMPARED, "the noise run has no healthy payload for it", j->error};
     return 0;
 }
 

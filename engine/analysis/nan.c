@@ -1,4 +1,4 @@
-/* The first record that is not finite: on each rank, and then among the ranks. One pass over the index. */
+/* The first record that is not finite: on each rank, and then among the ranks. Mostly one pass over the index. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +12,7 @@
 
 struct tap_state {
     bool seen_without_neg_inf, listed;
+    bool presumed;       /* Its -inf was set aside only because it had always had some. */
     int64_t masked_step; /* 1 + the first step at which its -inf was taken for a mask's. */
 };
 
@@ -145,6 +146,7 @@ static bool is_mask(struct hunt *h, struct rd_cursor *c, uint32_t tap, const str
     if (!rd_stats_masked(s, r->kind, state->seen_without_neg_inf))
         return false;
     bool sure = (s->finite && s->zeros == s->finite) || (state->masked_step && state->masked_step - 1 != r->step);
+    state->presumed |= !s->finite || s->zeros != s->finite;
     if (!state->masked_step)
         state->masked_step = r->step + (r->step < INT64_MAX);
     if (sure && h->doubt.record && h->doubt.tap == tap)
@@ -396,6 +398,49 @@ static int conclude(struct hunt *h, json_t **answer)
     return verdict;
 }
 
+static int hunt_ranks(struct hunt *h, const struct rd_filter *filter, const struct rd_progress *progress,
+                      struct rd_error *err)
+{
+    clear(&h->best);
+    clear(&h->doubt);
+    json_array_clear(h->ranks);
+    json_array_clear(h->masks);
+    h->records = h->bad = h->unchecked = h->scaled = h->masked = h->skipped_steps = 0;
+    for (size_t i = 0; i < h->tap_capacity; i++)
+        h->taps[i] = (struct tap_state){h->taps[i].seen_without_neg_inf};
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < h->run->rank_count; i++) {
+        struct rd_filter one = *filter;
+        one.flags |= RD_FILTER_RANK;
+        one.rank = h->run->ranks[i].number;
+        if (!(filter->flags & RD_FILTER_RANK) || filter->rank == one.rank)
+            rc = hunt_rank(h, &one, progress, err);
+    }
+    return rc;
+}
+
+static bool presumed_any(const struct hunt *h, bool wrongly)
+{
+    for (size_t i = 0; i < h->tap_capacity; i++)
+        if (h->taps[i].presumed && (!wrongly || h->taps[i].seen_without_neg_inf))
+            return true;
+    return false;
+}
+
+/* A mask has -inf on every rank and at every step, whatever the filter. If one turns out not to, the hunt starts over.
+ */
+static int hunt(struct hunt *h, const struct rd_filter *filter, const struct rd_progress *progress,
+                struct rd_error *err)
+{
+    struct rd_filter wide = *filter;
+    wide.flags &= ~(RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_SEQ);
+    int rc = hunt_ranks(h, filter, progress, err);
+    bool widens = wide.flags != filter->flags && presumed_any(h, false);
+    if (rc == 0 && widens)
+        rc = hunt_ranks(h, &wide, progress, err);
+    return rc == 0 && (widens || presumed_any(h, true)) ? hunt_ranks(h, filter, progress, err) : rc;
+}
+
 int rd_nan_answer(const char *path, const struct rd_filter *given, const struct rd_progress *progress, json_t **answer,
                   struct rd_error *err)
 {
@@ -403,15 +448,8 @@ int rd_nan_answer(const char *path, const struct rd_filter *given, const struct 
     struct rd_filter filter;
     *answer = NULL;
     int rc = rd_filter_copy(&filter, given, err);
-    if (rc == 0)
-        rc = rd_run_open(&h.run, path, err);
-    for (size_t i = 0; rc == 0 && i < h.run->rank_count; i++) {
-        struct rd_filter one = filter;
-        one.flags |= RD_FILTER_RANK;
-        one.rank = h.run->ranks[i].number;
-        if (!(filter.flags & RD_FILTER_RANK) || filter.rank == one.rank)
-            rc = hunt_rank(&h, &one, progress, err);
-    }
+    if (rc == 0 && (rc = rd_run_open(&h.run, path, err)) == 0)
+        rc = hunt(&h, &filter, progress, err);
     if (rc == 0 && (rc = conclude(&h, answer)) < 0)
         rc = rd_fail_memory(err);
     clear(&h.best);

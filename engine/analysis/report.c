@@ -113,11 +113,9 @@ static void add_record(struct report *r, struct tap_state *tap, const struct rd_
     cell->bits |= HAS_RECORD;
     if (!s || !s->numeric)
         return;
-    if (!rd_stats_nonfinite(s))
-        tap->seen_without_neg_inf = true;
-    else if (rd_stats_masked(s, record->kind, tap->seen_without_neg_inf))
+    if (s->neg_inf && rd_stats_masked(s, record->kind, tap->seen_without_neg_inf))
         cell->bits |= MASKED;
-    else
+    else if (rd_stats_nonfinite(s))
         mark_bad(cell, offset, NONFINITE);
     if (!s->finite)
         return;
@@ -166,6 +164,8 @@ static int pass_records(struct report *r, const struct rd_filter *filter, const 
         rc = tap < 0                                               ? rd_fail_memory(r->err)
              : (size_t)tap >= r->tap_capacity || !r->taps[tap].row ? add_tap(r, c, (size_t)tap)
                                                                    : 0;
+        if (rc == 0 && record->stats && record->stats->finite && !rd_stats_nonfinite(record->stats))
+            r->taps[tap].seen_without_neg_inf = true;
         if (rc == 0 && r->cells)
             add_record(r, &r->taps[tap], record);
         else if (rc == 0 && record->step != step)

@@ -209,13 +209,13 @@ static int summarise(struct capture *c, struct rd_error *err)
 }
 
 /* The step is read after the counter, so a thread that lags behind rd_step cannot turn the counter back. */
-void rd_number_call(struct rd_tap *tap, struct rd_facts *facts)
+void rd_number_calls(struct rd_tap *tap, uint32_t count, struct rd_facts *facts)
 {
     uint64_t calls = atomic_load_explicit(&tap->calls, memory_order_acquire), next;
     do {
         facts->step = rd_peek(&tap->dumper->step);
         facts->call = calls >> 32 == (uint32_t)facts->step ? (uint32_t)calls : 0;
-        next = (uint64_t)facts->step << 32 | (uint32_t)(facts->call + 1);
+        next = (uint64_t)facts->step << 32 | (uint32_t)(facts->call + count);
     } while (
         !atomic_compare_exchange_weak_explicit(&tap->calls, &calls, next, memory_order_acq_rel, memory_order_acquire));
 }
@@ -391,7 +391,7 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
         .handling = (uint16_t)((verdict & RD_TAP_FOR_WRITER) | (verdict & RD_TAP_STATS ? RD_JOB_TALLY : 0)),
     };
     if (!(t->flags & RD_TENSOR_AT))
-        rd_number_call(tap, &c.job.facts);
+        rd_number_calls(tap, 1, &c.job.facts);
     c.job.source = (struct rd_source){.base = t->data, .offset = t->offset_bytes, .release = release, .arg = arg};
     rc = summed_bytes ? take_summed(&c, summed_bytes, err) : route(&c, release, err);
     if (rc == 0 && release && !(c.job.facts.handling & RD_JOB_RELEASE))
@@ -427,7 +427,7 @@ int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
         return rc;
     if (rd_tap_selected(tap)) {
         struct rd_facts facts;
-        rd_number_call(tap, &facts);
+        rd_number_calls(tap, 1, &facts);
         rd_ledger_loss(tap->dumper, tap, RD_EVENT_SKIP, facts.step, reason);
     }
     return 0;

@@ -266,8 +266,8 @@ int rd_wait_for_room(struct rd_wait *wait);
 /* Wait until the counter reaches `target`. -ETIMEDOUT or -EINTR. */
 int rd_wait_for_count(struct rd_dumper *d, _Atomic uint32_t *counter, uint32_t target, uint64_t deadline_ns);
 
-/* capture.c. Give a record the current step, and its tap's next call in that. */
-void rd_number_call(struct rd_tap *tap, struct rd_facts *facts);
+/* capture.c. Give a record the current step, and the first of its tap's next `count` calls in that. */
+void rd_number_calls(struct rd_tap *tap, uint32_t count, struct rd_facts *facts);
 /* Dump a graph's slot. With `summed_bytes`, it holds that much of partial statistics in place of the tensor. */
 int rd_dump_slot(struct rd_tap *tap, const struct rd_tensor *tensor, uint64_t summed_bytes, struct rd_error *err);
 

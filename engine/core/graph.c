@@ -3,6 +3,7 @@
  *
  * A graph has its own opening of the device, as its slots and kernels must outlive the dumper: a replay still uses
  * them. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +13,9 @@ struct slot {
     struct rd_tap *tap;
     struct rd_tensor tensor; /* Its data is the slot. */
     int64_t shape[RD_MAX_DIMS];
-    uint32_t captured_call;
+    uint32_t call, calls;  /* Its own within a replay, and how many its op has there. */
+    uint32_t leader;       /* The first slot of its tap, */
+    struct rd_facts first; /* which has the step and the first call of this replay. */
     uint64_t summed_bytes; /* Of partial results, if that is what it holds. */
 };
 
@@ -20,10 +23,9 @@ struct rd_graph {
     struct rd_dumper *dumper;
     struct rd_device *device;
     struct slot *slots;
-    struct slot **by_call;
     size_t count, capacity;
     uint32_t rules_version;
-    bool capturing;
+    bool capturing, numbered;
 };
 
 int rd_graph_begin(struct rd_dumper *d, struct rd_graph **graph, struct rd_error *err)
@@ -49,8 +51,7 @@ static int add_slot(struct rd_graph *g, struct rd_tap *tap, const struct rd_tens
     struct rd_capture c = {view, .nbytes = view->nbytes, .stream = t->stream, .dtype = t->dtype};
     c.groups = sums && view->nbytes ? rd_sum_groups(view->nbytes, g->dumper->large_bytes) : 0;
     struct slot *s = &g->slots[g->count];
-    *s = (struct slot){tap, *t, .captured_call = t->flags & RD_TENSOR_AT ? t->call : 0,
-                       .summed_bytes = c.groups * sizeof(struct rd_partial)};
+    *s = (struct slot){tap, *t, .summed_bytes = c.groups * sizeof(struct rd_partial)};
     for (uint32_t i = 0; i < t->ndim; i++)
         s->shape[i] = t->shape[i];
     int rc =
@@ -69,25 +70,58 @@ int rd_graph_take(struct rd_graph *g, struct rd_tap *tap, const struct rd_tensor
                   bool sums, struct rd_error *err)
 {
     struct rd_device_setup setup = {{t->device, t->device_index, t->stream}, .captures = true};
-    if (t->device != RD_DEVICE_CUDA || (g->device && g->device->id.device != t->device_index))
+    bool elsewhere = g->device && g->device->id.device != t->device_index;
+    if (t->device != RD_DEVICE_CUDA || (elsewhere && g->count))
         return 0;
-    struct rd_device *device = g->device;
-    int rc = device ? 0 : rd_cuda_ops.open(&device, &setup, err);
-    if (rc < 0)
+    if (elsewhere) {
+        g->device->ops->close(g->device);
+        g->device = NULL;
+    }
+    int rc = g->device ? 0 : rd_cuda_ops.open(&g->device, &setup, err);
+    if (rc < 0 || (rc = g->device->ops->admit(g->device, view, t->stream, err)) != RD_STREAM_CAPTURED)
         return rc;
-    rc = device->ops->admit(device, view, t->stream, err);
-    if (rc != RD_STREAM_CAPTURED && !g->device) /* The graph may be another device's. */
-        device->ops->close(device);
-    if (rc != RD_STREAM_CAPTURED)
-        return rc;
-    g->device = device;
     return (rc = add_slot(g, tap, t, view, sums, err)) < 0 ? rc : 1;
 }
 
-static int by_call(const void *left, const void *right)
+static json_t *entry_of(json_t *table, const struct rd_tap *tap, bool by_op)
 {
-    const struct slot *a = *(struct slot *const *)left, *b = *(struct slot *const *)right;
-    return a->captured_call != b->captured_call ? (a->captured_call < b->captured_call ? -1 : 1) : (a > b) - (a < b);
+    char key[2 * RD_MAX_NAME_BYTES + 16];
+    snprintf(key, sizeof(key), "%u %s" RD_NOT_TEXT "%s", by_op ? 0 : tap->entry.id, tap->entry.model, tap->entry.name);
+    if (!json_object_get(table, key))
+        json_object_set_new_nocheck(table, key, json_pack("[I I]", (json_int_t)UINT32_MAX, (json_int_t)-1));
+    return json_object_get(table, key);
+}
+
+static bool widen_range(json_t *range, json_int_t value)
+{
+    json_t *low = json_array_get(range, 0), *high = json_array_get(range, 1);
+    return json_integer_set(low, rd_min(json_integer_value(low), value)) == 0 &&
+           json_integer_set(high, rd_max(json_integer_value(high), value)) == 0;
+}
+
+#define end_of(range, which) ((uint32_t)json_integer_value(json_array_get(range, which)))
+
+/* Calls count from the op's first within the graph, so that an output and its gradient keep the same one. */
+static bool number_slots(struct rd_graph *g)
+{
+    json_t *table = json_object();
+    bool whole = true;
+    for (struct slot *s = g->slots; g->count && s < g->slots + g->count && whole; s++) {
+        json_t *places = entry_of(table, s->tap, false);
+        struct slot *before = end_of(places, 1) == UINT32_MAX ? NULL : &g->slots[end_of(places, 1)];
+        s->call = s->tensor.flags & RD_TENSOR_AT ? s->tensor.call : before ? before->call + 1 : 0;
+        whole = widen_range(places, s - g->slots) && widen_range(entry_of(table, s->tap, true), s->call);
+        s->leader = end_of(places, 0);
+    }
+    for (struct slot *s = g->slots; g->count && s < g->slots + g->count && whole; s++) {
+        json_t *calls = entry_of(table, s->tap, true);
+        s->call -= end_of(calls, 0);
+        s->calls = end_of(calls, 1) - end_of(calls, 0) + 1;
+        s->tensor.shape = s->shape;
+        s->tensor.flags |= RD_TENSOR_AT;
+    }
+    json_decref(table);
+    return whole;
 }
 
 int rd_graph_end(struct rd_graph *g, struct rd_error *err)
@@ -99,22 +133,14 @@ int rd_graph_end(struct rd_graph *g, struct rd_error *err)
         return rc;
     rd_steer_graph(g->dumper, g, NULL);
     g->capturing = false;
-    if (!(g->by_call = calloc(g->count + 1, sizeof(*g->by_call))))
-        return rd_fail_memory(err);
-    for (size_t i = 0; i < g->count; i++) {
-        g->by_call[i] = &g->slots[i];
-        g->slots[i].tensor.shape = g->slots[i].shape;
-        g->slots[i].tensor.flags |= RD_TENSOR_AT;
-    }
-    qsort((void *)g->by_call, g->count, sizeof(*g->by_call), by_call);
-    return 0;
+    return (g->numbered = number_slots(g)) ? (int)g->count : rd_fail_memory(err);
 }
 
 int rd_graph_replayed(struct rd_graph *g, void *stream, struct rd_error *err)
 {
-    int first = !g           ? rd_fail_null(err, "graph")
-                : g->by_call ? rd_dumper_check(g->dumper, err)
-                             : rd_fail(err, -EINVAL, "the graph has not ended");
+    int first = !g            ? rd_fail_null(err, "graph")
+                : g->numbered ? rd_dumper_check(g->dumper, err)
+                              : rd_fail(err, -EINVAL, "the graph has not ended");
     if (first < 0)
         return first;
     struct rd_dumper *d = g->dumper;
@@ -125,14 +151,12 @@ int rd_graph_replayed(struct rd_graph *g, void *stream, struct rd_error *err)
                       "the config changed after a CUDA graph was captured, so its replays lack any tensor that is "
                       "newly selected");
     }
-    for (size_t i = 0; i < g->count;
-         i++) { /* Gradients of a reused module come in reverse, so their calls go by these. */
-        struct rd_facts facts;
-        rd_number_call(g->by_call[i]->tap, &facts);
-        g->by_call[i]->tensor.step = facts.step;
-        g->by_call[i]->tensor.call = facts.call;
-    }
-    for (struct slot *s = g->slots; s < g->slots + g->count; s++) {
+    for (size_t i = 0; i < g->count; i++) {
+        struct slot *s = &g->slots[i];
+        if (s->leader == i)
+            rd_number_calls(s->tap, s->calls, &s->first);
+        s->tensor.step = g->slots[s->leader].first.step;
+        s->tensor.call = g->slots[s->leader].first.call + s->call;
         s->tensor.stream = stream;
         int rc = rd_dump_slot(s->tap, &s->tensor, s->summed_bytes, first ? NULL : err);
         first = first ? first : rc;
@@ -151,7 +175,6 @@ void rd_graph_destroy(struct rd_graph *g)
             g->device->ops->release(g->device, (void *)g->slots[i].tensor.data);
     if (g->device)
         g->device->ops->close(g->device);
-    free((void *)g->by_call);
     free(g->slots);
     free(g);
 }

@@ -56,7 +56,9 @@ static int shorten(struct rd_export *e, const char *folder, char *name, size_t r
 static int name_folder(struct rd_export *e, const struct rd_kept *k, char folder[2 * NAME_MAX], struct rd_error *err)
 {
     char model[RD_MAX_NAME_BYTES + 1];
-    put_name(model, rd_kept_tap(e->batch, k)->model);
+    const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
+    bool needs_one = !*tap->model && !*tap->op_type && e->batch->run->status.last_step > 0; /* To keep its step. */
+    put_name(model, needs_one ? "unnamed" : tap->model);
     int length =
         snprintf(folder, 64, "%s/%u", e->start, e->batch->run->rank_count > 1 || k->rank ? k->rank : k->device_index);
     int rc = shorten(e, folder, model, NAME_MAX, err);

@@ -15,6 +15,8 @@ struct import {
     struct rd_dumper *dumper;
     const struct rd_ascend_entry *entry;
     const char *op_name;
+    uint32_t call;
+    json_t *calls;           /* Of each op so far in the step. */
     struct rd_error failure; /* Of the dumper. */
     json_t *problems;
     uint64_t records, files, damaged, statistics, raw, ranks, attempts;
@@ -43,9 +45,10 @@ static int take_tensor(const struct rd_ascend_tensor *t, void *arg)
     const struct rd_ascend_entry *e = im->entry;
     struct rd_tap *tap;
     struct rd_tap_info info = {sizeof(info), t->kind, im->op_name, e->model, e->op_type, t->index};
-    struct rd_tensor tensor = {sizeof(tensor),        .data = t->data,          .shape = t->shape,
-                               .ndim = t->ndim,       .dtype = t->dtype,        .device_index = e->device,
-                               .task_id = e->task_id, .stream_id = e->stream_id};
+    struct rd_tensor tensor = {
+        sizeof(tensor),           RD_TENSOR_AT,    .step = e->step,   .call = im->call,          .data = t->data,
+        .shape = t->shape,        .ndim = t->ndim, .dtype = t->dtype, .device_index = e->device, .task_id = e->task_id,
+        .stream_id = e->stream_id};
     char *attributes = json_dumps(t->attributes, 0);
     int rc = attributes ? rd_attributes_get(im->dumper, attributes, &tensor.attributes, &im->failure) : 0;
     free(attributes);
@@ -54,6 +57,15 @@ static int take_tensor(const struct rd_ascend_tensor *t, void *arg)
     im->records++;
     im->raw += t->attributes != NULL;
     return rc;
+}
+
+static bool count_call(struct import *im)
+{
+    char key[3 * RD_MAX_NAME_BYTES + 3];
+    snprintf(key, sizeof(key), "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s", im->entry->model, im->entry->op_type,
+             im->op_name);
+    im->call = (uint32_t)rd_json_int(im->calls, key);
+    return json_object_set_new_nocheck(im->calls, key, json_integer(im->call + 1)) == 0;
 }
 
 static int take_file(struct import *im, struct rd_error *problem)
@@ -67,6 +79,8 @@ static int take_file(struct import *im, struct rd_error *problem)
         for (size_t i = 0; i < rd_countof(texts) && rc == 0; i++)
             rc = rd_check_text(texts[i], RD_MAX_NAME_BYTES, "the name of its op or model", problem);
     }
+    if (rc == 0 && !count_call(im))
+        rc = rd_fail_memory(problem);
     im->dumper->given_ns = e->time_us * 1000;
     if (rc == 0)
         rc = rd_ascend_read(&file, take_tensor, im, problem);
@@ -106,8 +120,10 @@ static int take_tree(struct import *im, const struct rd_ascend_tree *tree, const
             im->dumper = NULL;
             rc = rc < 0 ? rc : open_dumper(im, err);
         }
-        if (rc == 0 && (new_attempt || e->step != e[-1].step))
+        if (rc == 0 && (new_attempt || e->step != e[-1].step)) {
+            json_object_clear(im->calls);
             rc = rd_step(im->dumper, e->step, err);
+        }
         if (rc == 0 && (rc = take_entry(im, err)) == 0)
             rc = rd_progress_tell(progress, i, tree->count, err);
     }
@@ -150,7 +166,7 @@ int rd_import(const char *folder, const char *path, const struct rd_progress *pr
     struct rd_numbers ranks = {0};
     rd_folder_list(AT_FDCWD, path, RD_FILE_RANK, &ranks);
     free(ranks.items);
-    struct import im = {path, .problems = json_array()};
+    struct import im = {path, .calls = json_object(), .problems = json_array()};
     struct rd_ascend_tree tree = {0};
     json_t *answer = NULL;
     int rc = ranks.count ? rd_fail(err, -EEXIST, "%s holds a run already: import into a new folder", path)
@@ -161,5 +177,6 @@ int rd_import(const char *folder, const char *path, const struct rd_progress *pr
         rc = conclude(&im, &tree, &answer);
     rd_ascend_tree_free(&tree);
     json_decref(im.problems);
+    json_decref(im.calls);
     return rd_answer_finish(rc, answer, json, err);
 }

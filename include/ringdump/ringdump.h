@@ -194,9 +194,11 @@ RD_API int rd_dump_op(struct rd_op *op, const struct rd_op_call *call, struct rd
 
 /* CUDA graphs. Between begin and end, a dump from a stream that is being captured joins the graph, at any step; at
  * other times it is refused with -ENOTSUP, and recorded as a skip. A dumper serves one capture at a time, on one
- * device, and must not be closed during it. Each captured tensor takes device memory of its own. */
+ * device, and must not be closed during it. Each captured tensor takes device memory of its own. Dump nothing
+ * within a conditional node: it would be recorded whether or not that ran. */
 struct rd_graph;
 RD_API int rd_graph_begin(struct rd_dumper *dumper, struct rd_graph **graph, struct rd_error *err);
+/* Returns how many tensors have joined. */
 RD_API int rd_graph_end(struct rd_graph *graph, struct rd_error *err);
 /* Call this after each launch, with its stream, to rd_dump what it made at the current step. Returns the first error.
  */

@@ -69,6 +69,7 @@ class Hooks(Protocol):
     def widen(self) -> None: ...
     def remove(self) -> None: ...
     def never_fired(self) -> list[str]: ...
+    def taps(self) -> list[_core.Tap]: ...
 
 
 def warn(message: str) -> None:
@@ -310,6 +311,11 @@ class Dumper:
         if key not in self._complaints:
             self._complaints.add(key)
             warn(f"training goes on, but {message}")
+
+    def _miss(self, reason: str) -> None:
+        """Tensors are missing from this step, and it is not known which. The first that is selected stands for them."""
+        taps = [*self._taps.values(), *(self._hooks.taps() if self._hooks is not None else ())]
+        self._complain(next((tap for tap in taps if tap.selected()), None), RuntimeError(reason))
 
     def _tidy(self) -> None:
         try:

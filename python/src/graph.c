@@ -5,6 +5,7 @@ struct graph {
     PyObject_HEAD struct dumper *owner;
     struct rd_graph *graph;
     bool ended;
+    bool touched_before, touches; /* A capture is not yet anything that has happened; a replay is. */
 };
 
 /* Graph(dumper) */
@@ -20,13 +21,17 @@ static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     if (dumper_enter(self->owner, false)) {
         int rc = rd_graph_begin(self->owner->dumper, &self->graph, &err);
         dumper_leave(self->owner);
-        if (rc == 0)
+        if (rc == 0) {
+            self->touched_before = self->owner->touched;
+            self->owner->touched = false;
             return (PyObject *)self;
+        }
     }
     Py_DECREF(self);
     return raise_error(&err);
 }
 
+/* Whether anything was dumped in it, or would have been if selected. */
 static PyObject *graph_end(struct graph *self, PyObject *unused)
 {
     struct rd_error err;
@@ -35,7 +40,9 @@ static PyObject *graph_end(struct graph *self, PyObject *unused)
     int rc = rd_graph_end(self->graph, &err);
     dumper_leave(self->owner);
     self->ended = true;
-    return rc < 0 ? raise_error(&err) : Py_NewRef(Py_None);
+    self->touches = self->owner->touched;
+    self->owner->touched = self->touched_before;
+    return rc < 0 ? raise_error(&err) : PyBool_FromLong(rc || self->touches);
 }
 
 static PyObject *graph_replayed(struct graph *self, PyObject *number)
@@ -46,6 +53,7 @@ static PyObject *graph_replayed(struct graph *self, PyObject *number)
         return NULL;
     int rc = rd_graph_replayed(self->graph, stream, &err);
     dumper_leave(self->owner);
+    self->owner->touched |= self->touches;
     return rc < 0 && rc != -EAGAIN ? raise_error(&err) : Py_NewRef(Py_None);
 }
 

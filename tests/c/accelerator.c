@@ -188,6 +188,35 @@ START_TEST(every_replay_of_a_graph_gives_its_own_records)
     expect_verdict(RD_CLEAN);
 }
 
+START_TEST(a_gradient_keeps_the_call_of_its_output_in_every_replay)
+{
+    expect(gear_open(&g, RD_DEVICE_CUDA, &err));
+    struct rd_dumper *d = open_run();
+    struct rd_tensor x = word_tensor(&g);
+    struct rd_tap *gradient;
+    struct rd_graph *graph;
+    ok(rd_tap_get(d, &(struct rd_tap_info){sizeof(struct rd_tap_info), RD_KIND_GRAD_OUTPUT, "x"}, &gradient, &err));
+    ok(rd_graph_begin(d, &graph, &err));
+    capture_begin(&g, g.stream);
+    for (uint32_t i = 0; i < 3; i++) {
+        x.flags = RD_TENSOR_AT;
+        x.call = i ? 6 : 5;
+        ok(rd_dump(i < 2 ? tap_of(d, "x") : gradient, &x, &err));
+    }
+    void *launchable = capture_end(&g, g.stream);
+    expect(rd_graph_end(graph, &err) == 3);
+    for (int i = 0; i < 2; i++) {
+        launch_graph(&g, launchable, g.stream);
+        ok(rd_graph_replayed(graph, g.stream, &err));
+    }
+    ok(rd_close(d, -1, &err));
+    rd_graph_destroy(graph);
+    struct reading r = read_run(NULL);
+    for (int i = 0; i < 6; i++)
+        expect(read_next(&r) && r.record->call == (uint32_t[]){0, 1, 1, 2, 3, 3}[i]);
+    expect(!read_next(&r));
+}
+
 START_TEST(what_a_graph_cannot_give_a_later_config_is_a_skip)
 {
     expect(gear_open(&g, RD_DEVICE_CUDA, &err));
@@ -237,6 +266,7 @@ void accelerator_tests(Suite *suite, TCase *tc, uint32_t type)
     if (type == RD_DEVICE_CUDA) {
         tcase_add_test(tc, a_graph_that_the_dumper_was_not_told_of_is_a_skip_and_draining_does_not_ruin_it);
         tcase_add_loop_test(tc, every_replay_of_a_graph_gives_its_own_records, 0, 2);
+        tcase_add_test(tc, a_gradient_keeps_the_call_of_its_output_in_every_replay);
         tcase_add_test(tc, what_a_graph_cannot_give_a_later_config_is_a_skip);
     } else {
         tcase_add_test(tc, an_old_ascend_release_pins_nothing_of_ours);

@@ -28,6 +28,9 @@ class Graph:
         self.handle = c_void_p()
         cu("StreamEndCapture", stream, byref(self.handle))
 
+    def begin_capture_to_if_node(self):
+        pass
+
     def replay(self):
         cu("GraphLaunch", self.handle, stream)
 
@@ -69,4 +72,26 @@ with ringdump.attach(model, "run", arena_size="1MiB", steps="1-9"):
         cu("MemsetD32Async", source, 10 + value, c_size_t(4), stream)
         graph.replay()
 graph.replay()
+with ringdump.attach(model, "later", arena_size="1MiB"):
+    graph.replay()
 del graph
+
+with ringdump.Dumper("by-hand", arena_size="1MiB") as d:
+    graph, unrelated = Graph(), Graph()
+    graph.capture_begin()
+    d.dump("x", OnDouble())
+    graph.capture_end()
+    for _ in range(2):
+        d.step()
+        graph.replay()
+    unrelated.capture_begin()
+    unrelated.capture_end()
+    d.reconfigure()
+    d.step()
+    unrelated.replay()
+
+with ringdump.attach(model, "branches", arena_size="1MiB"):
+    graph.capture_begin()
+    graph.begin_capture_to_if_node()
+    graph.capture_end()
+    graph.replay()

@@ -55,6 +55,22 @@ def test_nan_sets_masks_aside_but_not_a_new_negative_infinity():
     assert where(ringdump.nan("bad")["first"]) == (0, 2, "x")
 
 
+def test_a_mask_has_negative_infinity_at_every_step_and_on_every_rank():
+    bad, good = [{"x": spoiled(-np.inf)}] * 2, [{"x": GOOD}] * 2
+    write_run("early", bad + good)
+    write_run("late", good + bad)
+    write_run("ranks", bad, rank=0)
+    write_run("ranks", good, rank=1)
+    for run, filters, step in [
+        ("early", {}, 0),
+        ("late", {"step": range(2, 4)}, 2),
+        ("ranks", {}, 0),
+        ("ranks", {"rank": 0}, 0),
+    ]:
+        answer = ringdump.nan(run, **filters)
+        assert (where(answer["first"]), answer["nonfinite"]) == ((0, step, "x"), 2)
+
+
 def test_nan_looks_inside_complex_tensors():
     write_run("run", [{"c": np.array([1, complex(0, np.nan)], "c8")}])
     assert ringdump.nan("run")["element"]["position"] == [1]
@@ -150,6 +166,8 @@ def test_noise_sets_each_records_tolerance():
     write_run("b", [{"rough": near(0.2), "fine": near(1.8e-2)}])
     [answer] = cli_json("diff", "a", "b", "--noise", "healthy", status=1)
     assert (answer["first"]["name"], answer["counts"]["different"]) == ("fine", 1)
+    write_run("bare", [{"rough": x, "fine": x}], data="stats")
+    assert "noise run has no" in cli("diff", "a", "b", "--noise", "bare", "--tolerance", 0.3, status=3).stdout
     assert ringdump.diff("a", "b", tolerance=0.3)["verdict"] == "close"
     assert "neither" in cli("diff", "a", "b", "--exact", "--noise", "healthy", status=2).stderr
 

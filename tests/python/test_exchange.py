@@ -182,6 +182,15 @@ def test_statistics_become_csv(chosen, headings, cells):
     assert "only statistics" in cli("import", "run", "-o", "back", status=3).stdout
 
 
+def test_steps_and_calls_survive_an_ascend_tree():
+    with ringdump.Dumper("run") as d:
+        for step, call, index in [(0, 0, 0), (1, 0, 0), (1, 1, 0), (1, 1, 1)]:
+            d.dump("x", np.array([step, call, index]), kind="output", step=step, call=call, index=index)
+    ringdump.export("run", "tree", format="ascend")
+    ringdump.import_ascend("tree", "back")
+    assert ringdump.diff("run", "back", exact=True)["verdict"] == "identical"
+
+
 def padded(x, **multiples):
     return np.pad(x, [(0, -size % multiples.get(f"axis{i}", 1)) for i, size in enumerate(x.shape)], constant_values=9)
 

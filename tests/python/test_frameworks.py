@@ -73,6 +73,10 @@ def test_replays_of_a_graph_are_steps_on_the_cuda_double():
         (2, "cuda", 12),
     ]
     cli("verify", "run")
+    cli("verify", "by-hand")
+    assert [r["step"] for r in ringdump.open("by-hand").records()] == [0, 1]
+    assert "captured before this dumper" in cli("ls", "later", "--events").stdout
+    assert "conditional node" in cli("ls", "branches", "--events").stdout
 
 
 def calls(name, kind):

@@ -9,51 +9,98 @@ import torch
 from ringdump import _core
 from ringdump._dumper import Dumper, open_dumpers
 
+_retired: list[_core.Graph] = []  # Freeing device memory could ruin a capture, so it waits until none is under way.
+
 
 class Capture:
     """One dumper's part in one graph."""
 
+    graph: _core.Graph | None = None
+
     def __init__(self, dumper: Dumper) -> None:
         self.dumper, self.graph, self.device = dumper, _core.Graph(dumper._core), torch.cuda.current_device()
         self.before_replay: Callable[[], object] | None = None
+        self.used, self.cut_short = False, False
         dumper._capture = self
 
+    def __del__(self) -> None:
+        if self.graph is not None and any(dumper._capture for dumper in open_dumpers):
+            _retired.append(self.graph)
+
     def end(self) -> None:
-        self.dumper._capture = None
-        if not self.dumper._core.closed():
-            self.graph.end()
+        if self.dumper._capture is self and self.graph is not None:
+            self.dumper._capture = None
+            self.used = self.dumper._core.closed() or self.graph.end() or self.before_replay is not None
 
     def replayed(self) -> None:
-        if self.dumper._core.closed():
+        if self.graph is None or self.dumper._core.closed():
             return
         if self.before_replay is not None:
             self.before_replay()
+        if self.cut_short:
+            self.dumper._miss("nothing is dumped from a CUDA graph's first conditional node on")
         try:
-            self.graph.replayed(torch.cuda.current_stream(self.device).cuda_stream)
+            if self.used:
+                self.graph.replayed(torch.cuda.current_stream(self.device).cuda_stream)
         except OSError as error:
             self.dumper._complain(None, error)
 
 
+def _captures(graph: Any) -> list[Capture]:
+    return list(getattr(graph, "_ringdump", ()))
+
+
+def _begin(graph: Any) -> None:
+    graph._ringdump = [Capture(dumper) for dumper in open_dumpers if dumper._capture is None]
+
+
+def _end(graph: Any) -> None:
+    for capture in _captures(graph):
+        capture.end()
+
+
+def _branch(graph: Any) -> None:
+    """Nothing tells whether a branch ran, and what it left would pass for a fresh value."""
+    _end(graph)
+    for capture in _captures(graph):
+        capture.cut_short = True
+
+
+def _replayed(graph: Any) -> None:
+    captures = _captures(graph)
+    for capture in captures:
+        capture.replayed()
+    for dumper in open_dumpers:
+        if any(capture.dumper is dumper for capture in captures):
+            continue
+        reason = "a CUDA graph that was captured before this dumper was opened dumps nothing"
+        if any(capture.used for capture in captures):
+            dumper._miss(reason)
+        elif not captures and dumper._hooks is not None:  # It may have nothing of the model in it.
+            dumper._complain(None, RuntimeError(reason))
+    if not any(dumper._capture for dumper in open_dumpers):
+        _retired.clear()
+
+
+def _wrap(graph_type: Any, name: str, ours: Callable[[Any], None], before: bool) -> None:
+    theirs = getattr(graph_type, name)
+
+    @functools.wraps(theirs)
+    def both(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        if before:
+            ours(graph)
+        result = theirs(graph, *args, **kwargs)
+        if not before:
+            ours(graph)
+        return result
+
+    setattr(graph_type, name, both)
+
+
 @functools.cache
 def listen(graph_type: Any) -> None:
-    begin, end, replay = graph_type.capture_begin, graph_type.capture_end, graph_type.replay
-
-    @functools.wraps(begin)
-    def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
-        graph._ringdump = []
-        begin(graph, *args, **kwargs)
-        graph._ringdump = [Capture(dumper) for dumper in open_dumpers if dumper._capture is None]
-
-    @functools.wraps(end)
-    def capture_end(graph: Any) -> None:
-        for capture in getattr(graph, "_ringdump", ()):
-            capture.end()
-        end(graph)
-
-    @functools.wraps(replay)
-    def replay_and_dump(graph: Any) -> None:
-        replay(graph)
-        for capture in getattr(graph, "_ringdump", ()):
-            capture.replayed()
-
-    graph_type.capture_begin, graph_type.capture_end, graph_type.replay = capture_begin, capture_end, replay_and_dump
+    ends = {"capture_end": _end, "capture_end_pre": _end}
+    branches = {"begin_capture_to_if_node": _branch, "begin_capture_to_while_node": _branch}
+    for name, ours in {"capture_begin": _begin, "replay": _replayed, **ends, **branches}.items():
+        if hasattr(graph_type, name):
+            _wrap(graph_type, name, ours, before=ours in (_end, _branch))

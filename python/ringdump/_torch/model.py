@@ -237,6 +237,13 @@ class Attachment:
         handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(once))
         self.leaf_handles.append(handle)
 
+    def taps(self) -> list[_core.Tap]:
+        groups = [
+            *(taps for hook in self.hooks for taps in hook.taps.values()),
+            *(taps for parameter in self.parameters for taps in parameter.taps.values()),
+        ]
+        return [tap for taps in groups for tap in taps if tap is not None]
+
     def never_fired(self) -> list[str]:
         silent: list[str] = []
         for hook in self.hooks if not self.armed & _core.ARMED_WATCHER else []:
