@@ -54,7 +54,7 @@ static double dump_to(const struct bench *b, const struct source *source, uint64
     }
     must(rd_close(d, -1, &bench_error));
     double speed = (double)(count * nbytes) / (seconds() - start);
-    if (nbytes == 256)
+    if (nbytes == 256 && strcmp(io, "null") != 0)
         index_bytes_each = (double)size_of_files(path, ".index") / (double)count;
     return speed;
 }
@@ -91,7 +91,7 @@ static double run_file_each(const struct bench *b, const struct source *source, 
     return (double)(count * nbytes) / (seconds() - start);
 }
 
-enum run { FIO, FIO_BEST, FILE_EACH, MEMCPY, NULL_SINK, B256, K4, K256, M1, M16, RUN_END };
+enum run { FIO, FIO_BEST, FILE_EACH, MEMCPY, NULL_SINK, NULL_B256, B256, K4, K256, M1, M16, RUN_END };
 
 static const struct {
     double (*run)(const struct bench *b, const struct source *source, uint64_t argument);
@@ -103,6 +103,7 @@ static const struct {
     {run_file_each, 4 * RD_KIB, "a file each"},
     {run_memcpy, RD_MIB, "memcpy"},
     {run_null_sink, RD_MIB, "null sink, 1 MiB tensors"},
+    {run_null_sink, 256, "null sink, 256-byte tensors"},
     {run_ringdump, 256, "sustained, 256-byte tensors"},
     {run_ringdump, 4 * RD_KIB, "sustained, 4 KiB tensors"},
     {run_ringdump, 256 * RD_KIB, "sustained, 256 KiB tensors"},
@@ -124,8 +125,10 @@ static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
                      fmt("%.2f GB/s %s", median(peer, rounds) / 1e9, runs[pairs[i].peer].name), fmt("%.2f", ratio),
                      fmt("at least %g", pairs[i].target), ratio >= pairs[i].target);
     }
-    double millions = median(speeds[B256], rounds) / 256 / 1e6;
-    print_result(runs[B256].name, fmt("%.2f M/s", millions), "", "", "at least 2", millions >= 2);
+    for (enum run run = NULL_B256; run <= B256; run++) {
+        double millions = median(speeds[run], rounds) / 256 / 1e6;
+        print_result(runs[run].name, fmt("%.2f M/s", millions), "", "", "at least 2", millions >= 2);
+    }
     print_result("index for each of those", fmt("%.1f bytes", index_bytes_each), "", "", "under 100",
                  index_bytes_each < 100);
 }

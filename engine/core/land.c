@@ -6,6 +6,7 @@
 /* An extent fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
 #define EXTENT_BYTES ((uint32_t)256 * 1024)
 #define STREAM_BYTES 2048
+#define AHEAD 3
 
 /* Whether the batch has ended, well or not. */
 static bool arrived(struct rd_writer *w, struct rd_lane *lane, uint64_t batch)
@@ -130,6 +131,16 @@ static void land(struct rd_writer *w, const struct rd_piece *piece)
         rd_intake_finish(w, work);
 }
 
+/* A small record is over before the kernels' own prefetching can help. */
+static void prefetch(const struct rd_piece *piece)
+{
+    const struct rd_job *job = &piece->work->job;
+    for (uint32_t at = 0; piece->nbytes < STREAM_BYTES && !piece->batch && at < piece->nbytes; at += 64) {
+        __builtin_prefetch((const char *)rd_job_base(job) + rd_job_offset(job) + piece->job_offset + at);
+        rd_prefetch_to_write(piece->block->io.data + piece->block_offset + at);
+    }
+}
+
 bool rd_land(struct rd_writer *w)
 {
     uint64_t before = w->pieces_landed;
@@ -137,6 +148,8 @@ bool rd_land(struct rd_writer *w)
         const struct rd_piece *piece = &w->pieces[w->pieces_landed % RD_MAX_PIECES];
         if (piece->batch && !arrived(w, piece->work->job.lane, piece->batch))
             break;
+        if (w->pieces_landed + AHEAD < w->pieces_placed)
+            prefetch(&w->pieces[(w->pieces_landed + AHEAD) % RD_MAX_PIECES]);
         land(w, piece);
         w->pieces_landed++;
         if (piece->block && piece->block->state == RD_BLOCK_CLOSED && !piece->block->pieces)

@@ -1,11 +1,4 @@
 /* The kernels that compare values, as plain loops for the compiler to vectorise. kernels.h includes this. */
-INLINE float float_of(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof(value));
-    return value;
-}
-
 static void widen(uint32_t dtype, const void *data, size_t count, double *restrict values)
 {
     typedef uint16_t half __attribute__((aligned(1), may_alias));

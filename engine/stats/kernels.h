@@ -80,6 +80,18 @@ INLINE void extremes_add(struct rd_tally *t, double min, double max)
     t->max.f = rd_max(t->max.f, max);
 }
 
+INLINE float float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof(value));
+    return value;
+}
+
+INLINE double value_of(uint32_t dtype, uint32_t bits)
+{
+    return dtype == RD_F16 ? rd_dtype_widen(dtype, &bits).f : float_of(dtype == RD_BF16 ? bits << 16 : bits);
+}
+
 /* For lanes of N bits: the signed maximum, signed minimum and unsigned maximum of the finite patterns, and counts.
  * A 16-bit count cannot overflow, as a scan takes at most 32,767 vectors. */
 #define DEFINE_LANES(N)                                                                                          \
@@ -139,8 +151,8 @@ INLINE void extremes_add(struct rd_tally *t, double min, double max)
             unsigned_high = (uint##N##_t)rd_max(unsigned_high, (uint##N##_t)l->unsigned_high[i]);                \
         }                                                                                                        \
         if (low <= high) /* Negative floats order backwards as integers. */                                      \
-            extremes_add(t, rd_dtype_widen(dtype, low < 0 ? (void *)&unsigned_high : &low).f,                    \
-                         rd_dtype_widen(dtype, high < 0 ? &low : &high).f);                                      \
+            extremes_add(t, value_of(dtype, low < 0 ? unsigned_high : (uint##N##_t)low),                         \
+                         value_of(dtype, (uint##N##_t)(high < 0 ? low : high)));                                 \
         t->zeros += lanes##N##_total(l->zeros);                                                                  \
         if (any(odd[0] | odd[1] | odd[2])) {                                                                     \
             t->nan += lanes##N##_total(odd[0]);                                                                  \

@@ -93,7 +93,9 @@ void rd_tally_add(struct rd_tally *tally, const struct rd_kernels *kernels, cons
 
 void rd_tally_end(const struct rd_tally *t, struct rd_stats *stats)
 {
-    *stats = (struct rd_stats){.hash = t->hash + t->nbytes, .numeric = rd_dtype_numeric(t->dtype)};
+    *stats = rd_no_stats;
+    stats->hash = t->hash + t->nbytes;
+    stats->numeric = rd_dtype_numeric(t->dtype);
     if (t->nbytes % 8)
         stats->hash += rd_hash_mix(t->word, t->nbytes / 8);
     if (!stats->numeric)
@@ -110,6 +112,12 @@ void rd_tally_end(const struct rd_tally *t, struct rd_stats *stats)
     if (rd_dtypes[t->dtype].family == RD_FAMILY_FLOAT) { /* Which zero a kernel met first must not show. */
         stats->min.f += 0.0;
         stats->max.f += 0.0;
+    }
+    double squares = (double)t->squares;
+    if (squares > 1e-300 && squares < 1e300) { /* Long doubles are slow, and only the ends of the range need them. */
+        stats->mean = (double)t->sum / (double)stats->finite;
+        stats->l2 = sqrt(squares);
+        return;
     }
     long double mean = t->sum / stats->finite;
     stats->mean = fabsl(mean) > DBL_MAX ? copysign(DBL_MAX, (double)mean) : (double)mean;
