@@ -6,7 +6,7 @@
 /* An extent fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
 #define EXTENT_BYTES ((uint32_t)256 * 1024)
 #define STREAM_BYTES 2048
-#define AHEAD 3
+#define AHEAD 16
 
 /* Whether the batch has ended, well or not. */
 static bool arrived(struct rd_writer *w, struct rd_lane *lane, uint64_t batch)
