@@ -64,9 +64,7 @@ def main() -> None:
                     ours.append(with_ringdump(folder, tensors))
         speeds = [TOTAL_BYTES / statistics.median(times) / 1e9 for times in (ours, theirs)]
         ratio = statistics.median(b / a for a, b in zip(ours, theirs, strict=True))
-        print(
-            f"{nbytes // 1024} KiB tensors: {speeds[0]:.2f} GB/s, FastFileWriter {speeds[1]:.2f} GB/s, ratio {ratio:.2f}"
-        )
+        print(f"{nbytes // 1024} KiB: {speeds[0]:.2f} GB/s, FastFileWriter {speeds[1]:.2f} GB/s, ratio {ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -49,10 +49,9 @@ def main() -> None:
             ours.append((time.perf_counter() - start) / steps)
             assert d.summary().written == 24 * (steps + 2)
     ratio = statistics.median(a / b for a, b in zip(ours, plain, strict=True))
+    verdict = "met" if ratio <= 1.02 else "MISSED"
     times = f"{statistics.median(ours) * 1e3:9.1f} ms  {f'{statistics.median(plain) * 1e3:.1f} ms with no dump':<30}"
-    print(
-        f"{'GPT-2 step, with statistics':<34} {times} {ratio:7.3f}  at most 1.02: {'met' if ratio <= 1.02 else 'MISSED'}"
-    )
+    print(f"{'GPT-2 step, with statistics':<34} {times} {ratio:7.3f}  at most 1.02: {verdict}")
 
 
 if __name__ == "__main__":

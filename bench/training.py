@@ -166,7 +166,7 @@ def rotated(names: list[str], turn: int) -> list[str]:
 def measure(
     methods: dict[str, Method], size: tuple[int, ...], folder: Path, rounds: int, steps: int
 ) -> dict[str, list[float]]:
-    """Seconds a step, in each round. A round of one step has no drain, and is for methods that write next to nothing."""
+    """Seconds a step, in each round. A round of one step has no drain, and suits methods that write little."""
     jobs = {name: method(size, folder) for name, method in methods.items()}
     for job in jobs.values():
         job.step(), job.step(), job.drain()

@@ -226,8 +226,8 @@ int rd_kept_view(struct rd_batch *b, const struct rd_kept *k, uint64_t offset, c
     int rc = e && e >= first && e < first + k->extent_count && offset - e->record_offset < e->nbytes
                  ? 0
                  : read_extent(b, k, offset, err);
-    if (rc < 0)
-        return rc;
+    if (rc < 0 || !b->viewed)
+        return rd_negative(rc);
     *bytes = b->view + (offset - b->viewed->record_offset);
     *nbytes = b->viewed->nbytes - (offset - b->viewed->record_offset);
     return 0;

@@ -58,8 +58,9 @@ static int chain_side(struct rd_diff *d, int side, size_t mask)
         if (!s)
             return -ENOMEM;
         guess = (size_t)(s - d->slots) + 1;
-        const struct rd_kept *before = s->first[side] == RD_NONE ? NULL : &b->records[s->last[side]];
-        bool again = before && before->rank == k->rank && rd_kept_tap(b, before)->model == rd_kept_tap(b, k)->model;
+        const struct rd_kept *before = &b->records[s->last[side]];
+        bool again = s->first[side] != RD_NONE && before->rank == k->rank &&
+                     rd_kept_tap(b, before)->model == rd_kept_tap(b, k)->model;
         s->repeats = again ? s->repeats + 1 : 0;
         if (again && !(s = find_slot(d, k, s->repeats, mask)))
             return -ENOMEM;
@@ -83,18 +84,19 @@ enum placing { WHOLE, SLICE, ODD_SHARD };
 static enum placing place(const struct rd_batch *b, const struct rd_kept *k, int64_t *shape, int64_t *offset)
 {
     const int64_t *own = rd_kept_shape(b, k);
+    uint32_t ndim = k->ndim;
     json_t *attributes =
         k->attributes && strstr(k->attributes, "\"shard\"") ? json_loads(k->attributes, 0, NULL) : NULL;
     json_t *shard = json_object_get(attributes, "shard");
-    bool slice = shard && read_sizes(json_object_get(shard, "shape"), shape, k->ndim) &&
-                 read_sizes(json_object_get(shard, "offset"), offset, k->ndim) && rd_dtypes[k->dtype].bits >= 8 &&
-                 rd_shape_bytes(k->dtype, shape, k->ndim, &(uint64_t){0}) == 0;
+    bool slice = shard && read_sizes(json_object_get(shard, "shape"), shape, ndim) &&
+                 read_sizes(json_object_get(shard, "offset"), offset, ndim) && rd_dtypes[k->dtype].bits >= 8 &&
+                 rd_shape_bytes(k->dtype, shape, ndim, &(uint64_t){0}) == 0;
     bool all = true;
-    for (uint32_t i = 0; i < k->ndim && slice; i++) {
+    for (uint32_t i = 0; i < ndim && slice; i++) {
         slice = offset[i] <= shape[i] - own[i];
         all = all && own[i] == shape[i];
     }
-    for (uint32_t i = 0; i < k->ndim && !slice; i++) {
+    for (uint32_t i = 0; i < ndim && !slice; i++) {
         shape[i] = own[i];
         offset[i] = 0;
     }
@@ -146,7 +148,6 @@ static bool is_covered(const struct rd_whole *w)
 /* A side's record for this rank, else for its first, as a tensor of its own. */
 static const struct rd_whole *single(struct rd_whole *one, const struct rd_whole *all, uint32_t rank)
 {
-
     if (!all->count)
         return NULL;
     size_t i = all->count - 1;

@@ -107,8 +107,8 @@ def _milliseconds(timeout: float | None) -> int:
 class Dumper:
     """Writes this rank's part of the run at `path`, or else at the config's `dump_path`.
 
-    `config` is a JSON file, whose edits take effect at the next step, or a dict of the same form. Keywords are options of
-    its `ringdump` object, such as `include="*.mlp"`, `steps="0|5-10"`, `data="stats"` or `max_disk="200GiB"`.
+    `config` is a JSON file, whose edits take effect at the next step, or a dict of the same form. Keywords are options
+    of its `ringdump` object, such as `include="*.mlp"`, `steps="0|5-10"`, `data="stats"` or `max_disk="200GiB"`.
     Any thread may use a dumper. One that is still open when Python exits is closed then.
     """
 
@@ -183,7 +183,7 @@ class Dumper:
         self._core.attach(name, media_type or "application/octet-stream", bytes(memoryview(data)))
 
     def trigger(self, cause: str = "a call") -> bool:
-        """Save what the flight recorder holds, and the rest of this step. Returns False if `max_triggers` are used up."""
+        """Save what the flight recorder holds, and the rest of this step. False if `max_triggers` are used up."""
         return self._core.trigger(c_text(cause))
 
     def scaler_skipped(self, skipped: object) -> None:

@@ -37,7 +37,10 @@ def page(browser):
 
 
 def pixels(page, canvas, y):
-    script = "([id, y]) => { const c = document.getElementById(id); return [...c.getContext('2d').getImageData(300, y, c.width - 300, 1).data] }"
+    script = """([id, y]) => {
+        const c = document.getElementById(id);
+        return [...c.getContext('2d').getImageData(300, y, c.width - 300, 1).data];
+    }"""
     return np.array(page.evaluate(script, [canvas, y])).reshape(-1, 4)[:, :3]
 
 

@@ -238,11 +238,8 @@ class Attachment:
         self.leaf_handles.append(handle)
 
     def taps(self) -> list[_core.Tap]:
-        groups = [
-            *(taps for hook in self.hooks for taps in hook.taps.values()),
-            *(taps for parameter in self.parameters for taps in parameter.taps.values()),
-        ]
-        return [tap for taps in groups for tap in taps if tap is not None]
+        found = [tap for hook in self.hooks for taps in hook.taps.values() for tap in taps if tap is not None]
+        return found + [tap for parameter in self.parameters for taps in parameter.taps.values() for tap in taps]
 
     def never_fired(self) -> list[str]:
         silent: list[str] = []
