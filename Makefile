@@ -19,7 +19,9 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPP
 LIBS := -luring -ljansson -lprotobuf-c -lm -ldl -pthread
 # Programs get jemalloc. The library never does: no packaged build of it survives dlopen.
 ALLOCATOR := $(if $(SANITIZE),,-Wl,--push-state,--no-as-needed -ljemalloc -Wl,--pop-state)
-LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(ALLOCATOR) $(LIBS)
+# V=1 shows each command whole.
+BRIEF = $(if $(V)$(findstring s,$(firstword -$(MAKEFLAGS))),,@echo "  $@" && )
+LINK = $(BRIEF)$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(ALLOCATOR) $(LIBS)
 
 KERNELS_x86_64 := avx512 avx2
 KERNELS_aarch64 := neon
@@ -35,7 +37,7 @@ library: $(BUILD)/libringdump.a $(BUILD)/libringdump.so
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
+	$(BRIEF)$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
 $(BUILD)/obj/engine/device/device.o: engine/device/kernels.cl engine/device/kernels.ptx
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html

@@ -74,6 +74,8 @@ static void print_help(const struct command *command)
     for (const struct flag *f = flags; f < flags + FLAG_COUNT; f++)
         if (strchr(command->letters, f->letter))
             printf("  --%-15s %s\n", textf("%s %s", f->name, f->value ? f->value : "").text, f->help);
+    for (uint32_t kind = 0; strchr(command->letters, 'k') && rd_kind_name(kind); kind++)
+        printf("%s%s%s", kind ? ", " : "\nKinds: ", rd_kind_name(kind), rd_kind_name(kind + 1) ? "" : ".\n");
 }
 
 /* The rest of the text after a number from 0 to `most`, or NULL. */

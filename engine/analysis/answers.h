@@ -17,8 +17,10 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
                    const struct rd_progress *progress, struct rd_diff_listener *listener, json_t **answer,
                    struct rd_error *err);
 
-/* Add a sentence, if records may be missing from the run. */
+/* caveats.c. Add a sentence, if records may be missing from the run. */
 void rd_say_gaps(json_t *sentences, const struct rd_run *run);
+/* Or if steps come from several attempts. `found` is the record that the answer names, or NULL. */
+void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter, json_t *found);
 
 /* Give a public call's result: the answer as text, and the verdict. */
 static inline int rd_answer_finish(int verdict, json_t *answer, char **json, struct rd_error *err)

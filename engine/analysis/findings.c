@@ -129,6 +129,11 @@ static void tell_first(json_t *summary, json_t *record)
     else if (!position)
         rd_say(summary, "Its L2 norms differ by %.3g of A's, where %.3g is allowed.",
                real_at(difference, "relative_l2"), real_at(difference, "allowed"));
+    else if (!strcmp(reason, "channel"))
+        rd_say(summary,
+               "One channel stands out, though the whole is within the tolerance, at %.3g. The largest error is %.3g, "
+               "at %s.",
+               real_at(difference, "relative_l2"), real_at(difference, "max_abs"), position);
     else
         rd_say(summary, "Its relative L2 error is %.3g, where %.3g is allowed. The largest error is %.3g, at %s.",
                real_at(difference, "relative_l2"), real_at(difference, "allowed"), real_at(difference, "max_abs"),
@@ -148,6 +153,9 @@ static void summarise(struct rd_diff *d, int verdict, json_t *summary)
     const uint64_t *n = f->counts;
     if (f->first.record)
         tell_first(summary, f->first.record);
+    else if (!n[RD_IDENTICAL] && !n[RD_CLOSE] && !n[RD_UNCOMPARED] && !f->unmatched_counts[0] &&
+             !f->unmatched_counts[1])
+        rd_say(summary, "Nothing was compared: no record of either run matches.");
     else
         rd_say(summary, verdict == RD_INCOMPLETE ? "No difference was found, but not all could be compared."
                         : n[RD_CLOSE]            ? "The runs agree within the tolerance."
@@ -168,8 +176,11 @@ static void summarise(struct rd_diff *d, int verdict, json_t *summary)
     json_object_foreach (d->names, key, entry)
         if (!json_object_get(d->names_used, key))
             rd_say(summary, "The name map's \"%s\" matched nothing in A.", key);
-    for (int side = 0; side < d->sweep.count; side++)
+    json_t *firsts[] = {f->first.record, json_object_get(f->first.record, "other"), NULL};
+    for (int side = 0; side < d->sweep.count; side++) {
+        rd_say_attempts(summary, d->sweep.batches[side].run, &d->sweep.batches[side].filter, firsts[side]);
         rd_say_gaps(summary, d->sweep.batches[side].run);
+    }
 }
 
 int rd_findings_conclude(struct rd_diff *d, json_t **answer)

@@ -102,11 +102,15 @@ static int judge_values(struct rd_diff *d, const struct rd_whole *a, const struc
                         const struct rd_whole *noise, struct rd_judgement *j, struct rd_error *err)
 {
     struct rd_measure *m = &d->measure;
-    double channel_floor = j->allowed / (d->options.tolerance || j->allowed < 1e-3 ? 1 : 10);
+    bool fine = j->allowed < 1e-3;
+    double channel_floor = j->allowed / (d->options.tolerance || fine ? 1 : 10);
     int heard = noise ? hear_noise(d, a, noise, j, &channel_floor, err) : 0;
     int rc = heard < 0 ? heard : rd_measure(m, a, b, false, err);
     if (rc < 0)
         return rc;
+    /* Coarse rounding flips a few gates of a ReLU or a max, and one flip spoils a channel of a gradient. */
+    if (!fine && !heard && rd_kind_gradient(rd_kept_tap(a->batch, a->parts->record)->kind))
+        channel_floor = INFINITY;
     j->measured = true;
     j->error = m->unlike ? INFINITY : rd_measure_relative(m);
     struct rd_channel worst = rd_measure_worst_channel(m);

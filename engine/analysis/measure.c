@@ -245,16 +245,17 @@ json_t *rd_measure_object(struct rd_measure *m, const struct rd_whole *a)
     for (uint32_t d = a->ndim; d-- && m->elements; rest /= (uint64_t)a->shape[d])
         json_array_insert_new(position, 0, json_integer((json_int_t)(rest % (uint64_t)a->shape[d])));
     double cosine = (m->gap.a2 + m->gap.b2 - m->gap.error2) / 2 / sqrt(m->gap.a2) / sqrt(m->gap.b2);
-    json_t *object = json_pack("{so so so so so so sI}", "relative_l2", rd_json_real(rd_measure_relative(m)), "cosine",
-                               rd_json_real(isfinite(cosine) ? fmax(-1, fmin(cosine, 1)) : NAN), "max_abs",
-                               rd_json_real(m->gap.largest / m->scale), "position", position, "a", value_object(m->a),
-                               "b", value_object(m->b), "nonfinite", (json_int_t)m->unlike);
+    double known = m->unlike ? NAN : 1; /* The sums leave out just those elements that differ most. */
+    json_t *object = json_pack("{so so so so so so sI}", "relative_l2", rd_json_real(known * rd_measure_relative(m)),
+                               "cosine", rd_json_real(isfinite(cosine) ? known * fmax(-1, fmin(cosine, 1)) : NAN),
+                               "max_abs", rd_json_real(known * m->gap.largest / m->scale), "position", position, "a",
+                               value_object(m->a), "b", value_object(m->b), "nonfinite", (json_int_t)m->unlike);
     struct rd_channel worst = rd_measure_worst_channel(m);
     uint64_t live = 0;
     for (uint64_t i = 0; i < m->channels; i++)
         if (is_live(m, i))
             m->sums[live++] = m->sums[i] / m->sums[m->channels + i];
-    if (live) {
+    if (live && !m->unlike) {
         qsort(m->sums, live, sizeof(double), by_value);
         json_object_update_new(object, json_pack("{sI so so}", "channel", (json_int_t)worst.number, "channel_error",
                                                  rd_json_real(worst.error), "channel_median",

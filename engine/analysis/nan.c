@@ -34,6 +34,7 @@ struct finding {
 
 struct hunt {
     struct rd_run *run;
+    struct rd_filter filter;
     struct rd_catalog catalog;
     struct tap_state *taps;
     size_t tap_capacity;
@@ -338,26 +339,19 @@ static void tell_first(struct hunt *h, const struct finding *f, json_t *answer, 
     if (position)
         rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(f->element, "value"), position);
     free(position);
+    const struct rd_filter *filter = &h->filter;
+    bool some_taps = filter->name || filter->glob || filter->model || filter->kinds;
+    json_t *source = some_taps ? json_string(h->catalog.taps[f->tap].name) : blame(h, f, summary);
     json_object_update_new(answer, json_pack("{sO sO so so}", "first", f->record, "element", f->element, "source",
-                                             blame(h, f, summary), "before", records_before(h, f)));
+                                             source, "before", records_before(h, f)));
+    if (some_taps || filter->first_step > h->run->status.first_step ||
+        (filter->flags & RD_FILTER_RANK && h->run->rank_count > 1))
+        rd_say(summary, "It may be the victim of a record that the filter leaves out.");
     if (h->bad > 1)
         rd_say(summary,
                "%" PRIu64
                " more records are not finite, on %zu of %zu ranks. They come later, so they may be its victims.",
                h->bad - 1, json_array_size(h->ranks), h->run->rank_count);
-}
-
-void rd_say_gaps(json_t *sentences, const struct rd_run *run)
-{
-    const struct rd_status *s = &run->status;
-    if (!s->complete)
-        rd_say(sentences, "Records may be missing from %s: %s.", run->path,
-               s->damaged_files           ? "its index is damaged"
-               : s->dropped || s->skipped ? "some were dropped or skipped"
-               : s->missing_ranks         ? "a rank has no dump"
-               : s->cut_attempts          ? "it was cut short"
-               : s->live_ranks            ? "it is still being written"
-                                          : "max_disk has evicted some");
 }
 
 static int conclude(struct hunt *h, json_t **answer)
@@ -383,6 +377,8 @@ static int conclude(struct hunt *h, json_t **answer)
         return -ENOMEM;
     if (f->record)
         tell_first(h, f, *answer, summary);
+    else if (!h->records)
+        rd_say(summary, "Nothing was searched: no record of %s matches.", h->run->path);
     else
         rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
                h->records - h->unchecked - h->scaled - h->masked);
@@ -394,6 +390,7 @@ static int conclude(struct hunt *h, json_t **answer)
                json_string_value(json_array_get(h->masks, 0)));
     if (h->unchecked)
         rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.", h->unchecked);
+    rd_say_attempts(summary, h->run, &h->filter, f->record);
     rd_say_gaps(summary, h->run);
     return verdict;
 }
@@ -445,11 +442,10 @@ int rd_nan_answer(const char *path, const struct rd_filter *given, const struct 
                   struct rd_error *err)
 {
     struct hunt h = {.ranks = json_array(), .masks = json_array()};
-    struct rd_filter filter;
     *answer = NULL;
-    int rc = rd_filter_copy(&filter, given, err);
+    int rc = rd_filter_copy(&h.filter, given, err);
     if (rc == 0 && (rc = rd_run_open(&h.run, path, err)) == 0)
-        rc = hunt(&h, &filter, progress, err);
+        rc = hunt(&h, &h.filter, progress, err);
     if (rc == 0 && (rc = conclude(&h, answer)) < 0)
         rc = rd_fail_memory(err);
     clear(&h.best);
@@ -459,7 +455,7 @@ int rd_nan_answer(const char *path, const struct rd_filter *given, const struct 
     free(h.taps);
     free(h.skips);
     rd_catalog_free(&h.catalog);
-    rd_filter_free(&filter);
+    rd_filter_free(&h.filter);
     rd_run_close(h.run);
     return rc;
 }

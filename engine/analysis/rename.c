@@ -61,22 +61,33 @@ static bool match(const char *pattern, const char *name, struct span *spans)
     return !*name;
 }
 
-void rd_names_apply(json_t *names, json_t *used, const char *name, char renamed[RD_MAX_NAME_BYTES + 1])
+static json_t *look_up(json_t *names, json_t *used, const char *name, struct span *spans)
 {
-    struct span spans[MOST_STARS] = {{"", 0}}, *span = spans;
     const char *from = name;
     json_t *to = strchr(name, '*') ? NULL : json_object_get(names, name);
     for (void *entry = to ? NULL : json_object_iter(names); entry && !to; entry = json_object_iter_next(names, entry))
         to = match(from = json_object_iter_key(entry), name, spans) ? json_object_iter_value(entry) : NULL;
     if (to)
         json_object_set(used, from, json_true());
+    return to;
+}
+
+/* What lies under a module, such as its weight, follows the nearest module above it that has an entry. */
+void rd_names_apply(json_t *names, json_t *used, const char *name, char renamed[RD_MAX_NAME_BYTES + 1])
+{
+    struct span spans[MOST_STARS] = {{"", 0}}, *span = spans;
+    char owner[RD_MAX_NAME_BYTES + 1], *dot;
+    snprintf(owner, sizeof(owner), "%s", name);
+    json_t *to;
+    while (!(to = look_up(names, used, owner, spans)) && names && (dot = strrchr(owner, '.')))
+        *dot = 0;
     size_t used_bytes = 0;
-    for (const char *c = to ? json_string_value(to) : name; *c; c++) {
-        struct span piece = to && *c == '*' ? *span++ : (struct span){c, 1};
+    for (const char *c = to ? json_string_value(to) : ""; *c; c++) {
+        struct span piece = *c == '*' ? *span++ : (struct span){c, 1};
         piece.length = rd_min(piece.length, RD_MAX_NAME_BYTES - used_bytes);
         if (piece.length)
             memcpy(renamed + used_bytes, piece.text, piece.length);
         used_bytes += piece.length;
     }
-    renamed[used_bytes] = 0;
+    snprintf(renamed + used_bytes, RD_MAX_NAME_BYTES + 1 - used_bytes, "%s", to ? name + strlen(owner) : name);
 }

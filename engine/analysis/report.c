@@ -306,6 +306,18 @@ static int ask(struct report *r, const char *b, const struct rd_filter *filter, 
                                                       : rd_max(found, differs);
 }
 
+/* An earlier page may be replaced, but a slip of the hand must not cost a script or a run's own file. */
+static int check_page(const char *page, struct rd_error *err)
+{
+    char start[sizeof("<!DOCTYPE html>") - 1];
+    int fd = open(page, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t got = fd < 0 ? 0 : pread(fd, start, sizeof(start), 0);
+    rd_fd_close(fd);
+    return got > 0 && strncasecmp(start, rd_report_page, (size_t)got) != 0
+               ? rd_fail(err, -EEXIST, "%s exists, and is no HTML page: it was left as it is", page)
+               : 0;
+}
+
 int rd_report(const char *a, const char *b, const char *page, const struct rd_filter *filter,
               const struct rd_diff_options *options, const struct rd_progress *progress, char **json,
               struct rd_error *err)
@@ -318,8 +330,8 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
     struct report r = {
         {hear}, .row_ids = json_object(), .rows = json_array(), .events = json_array(), .last_step = -1, .err = err};
     json_t *answer = NULL;
-    int rc = rd_run_open(&r.run, a, err);
-    if (rc == 0 && (rc = fill_grid(&r, filter, progress)) == 0 &&
+    int rc = check_page(page, err);
+    if (rc == 0 && (rc = rd_run_open(&r.run, a, err)) == 0 && (rc = fill_grid(&r, filter, progress)) == 0 &&
         (rc = ask(&r, b, filter, options, progress, &answer)) >= 0) {
         int written = write_page(&r, page, answer);
         rc = written < 0 ? written : rc;

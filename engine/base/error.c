@@ -1,6 +1,5 @@
 #include "base/error.h"
 
-#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,15 +54,33 @@ int rd_check_struct(const void *object, size_t known, const char *what, struct r
     return 0;
 }
 
+/* Jansson's check allocates, and a lack of memory must not pass for a damaged entry. */
+static bool is_utf8(const unsigned char *at)
+{
+    static const uint32_t least[] = {0x80, 0x800, 0x10000};
+    for (uint32_t code; (code = *at++);) {
+        if (code < 0x80)
+            continue;
+        if (code < 0xc0 || code >= 0xf8)
+            return false;
+        int more = code < 0xe0 ? 1 : code < 0xf0 ? 2 : 3;
+        code &= 0x3fu >> more;
+        for (int i = 0; i < more; i++, code = code << 6 | (*at++ & 0x3fu))
+            if ((*at & 0xc0) != 0x80)
+                return false;
+        if (code < least[more - 1] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
+            return false;
+    }
+    return true;
+}
+
 int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err)
 {
     if (!text)
         return rd_fail_null(err, what);
     if (strnlen(text, limit + 1) > limit)
         return rd_fail(err, -ENAMETOOLONG, "%s is longer than %zu bytes", what, limit);
-    json_t *checked = json_string(text);
-    json_decref(checked);
-    return checked ? 0 : rd_fail(err, -EILSEQ, "%s is not valid UTF-8", what);
+    return is_utf8((const unsigned char *)text) ? 0 : rd_fail(err, -EILSEQ, "%s is not valid UTF-8", what);
 }
 
 bool rd_grow(void *array, size_t *capacity, size_t count, size_t item_bytes)

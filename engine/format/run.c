@@ -121,7 +121,8 @@ static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
         return rd_fail_os(err, rc, "list %s", run->path);
     size_t count = only ? 1 : numbers.count;
     if (!count)
-        return rd_fail(err, -ENOENT, "%s is not a run: it holds no folder such as rank-00000", run->path);
+        return rd_fail(err, -ENOENT, "%s is not a run: a run is the folder that holds rank-00000 and the like",
+                       run->path);
     struct rd_rank *ranks = calloc(count, sizeof(*ranks));
     rc = ranks ? 0 : rd_fail_memory(err);
     for (size_t i = 0; i < count && rc == 0; i++) {

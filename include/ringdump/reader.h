@@ -159,7 +159,7 @@ struct rd_diff_options {
 RD_API int rd_diff(const char *a, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
                    const struct rd_progress *progress, char **json, struct rd_error *err);
 
-/* Write a page of HTML on run `a`, and on how `b` differs unless that is NULL. */
+/* Write a page of HTML on run `a`, and on how `b` differs unless that is NULL. It replaces only an HTML page. */
 RD_API int rd_report(const char *a, const char *b, const char *page, const struct rd_filter *filter,
                      const struct rd_diff_options *options, const struct rd_progress *progress, char **json,
                      struct rd_error *err);

@@ -142,6 +142,23 @@ START_TEST(the_nth_call_fails)
         dprintf(STDOUT_FILENO, "fault %d: %" PRIu64 " calls\n", _i, tried);
 }
 
+/* An index entry whose text seemed invalid would be left out of its file's summary. */
+START_TEST(text_is_judged_as_jansson_does_but_without_memory)
+{
+    static const unsigned char edges[] = {0,    'a',  0x7f, 0x80, 0x8f, 0x90, 0x9f, 0xa0, 0xbf, 0xc0, 0xc1,
+                                          0xc2, 0xdf, 0xe0, 0xed, 0xef, 0xf0, 0xf4, 0xf5, 0xf8, 0xff};
+    const size_t n = sizeof(edges);
+    for (size_t i = 0; i < n * n * n * n; i++) {
+        unsigned char text[] = {edges[i % n], edges[i / n % n], edges[i / n / n % n], edges[i / n / n / n], 0};
+        json_t *valid = json_string((char *)text);
+        json_decref(valid);
+        fault_arm(FAULT_ALLOCATION, 0, true);
+        int rc = rd_check_text((char *)text, 4, "it", NULL);
+        if (fault_disarm() || (rc == 0) != (valid != NULL))
+            ck_abort_msg("%02x %02x %02x %02x gave %d", text[0], text[1], text[2], text[3], rc);
+    }
+}
+
 /* Each is cut twice: in the job, by a kill or the power; and then by the power, in a recovery or a restart. */
 START_TEST(a_power_cut_at_any_point)
 {
@@ -168,6 +185,7 @@ void fault_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "faults", NULL);
     tcase_add_loop_test(tc, the_nth_call_fails, 6 * FAULT_ALLOCATION, 6 * FAULT_COPY);
+    tcase_add_test(tc, text_is_judged_as_jansson_does_but_without_memory);
     if ((tc = add_case(suite, "copy faults", lack_of_device(RD_DEVICE_OPENCL))))
         tcase_add_loop_test(tc, the_nth_call_fails, 6 * FAULT_COPY, 6 * FAULT_END);
     tc = add_case(suite, "power cuts", NULL);

@@ -71,6 +71,31 @@ def test_a_mask_has_negative_infinity_at_every_step_and_on_every_rank():
         assert (where(answer["first"]), answer["nonfinite"]) == ((0, step, "x"), 2)
 
 
+def test_a_filtered_hunt_blames_nobody_and_an_empty_one_is_no_good_news():
+    with ringdump.Dumper("run") as d:
+        d.dump("fc", spoiled(np.nan), kind="output")
+        d.dump("fc.weight", spoiled(np.nan), kind="param_grad")
+    assert "filter" not in cli("nan", "run", status=1).stdout
+    said = cli("nan", "run", "--kind", "param_grad", status=1).stdout
+    assert "victim of a record that the filter leaves out" in said
+    assert "arose" not in said
+    assert cli("nan", "run", "--name", "typo", status=3).stdout.startswith("Nothing was searched")
+    assert cli("diff", "run", "run", "--step", 9, status=3).stdout.startswith("Nothing was compared")
+
+
+def test_an_answer_says_when_it_draws_on_an_earlier_attempt():
+    write_run("run", [{"x": GOOD}, {"x": GOOD}, {"x": spoiled(np.nan)}])
+    write_run("healthy", [{"x": GOOD}] * 3)
+    assert "attempt" not in cli("nan", "run", status=1).stdout
+    write_run("run", [{"x": GOOD}] * 2)
+    for command in (["nan", "run"], ["diff", "run", "healthy"], ["diff", "healthy", "run"]):
+        assert "attempt, 1, has steps 0 to 1; this finding is from an earlier" in cli(*command, status=1).stdout
+    assert "each other step is from an earlier" in cli("nan", "run", "--step", 1).stdout
+    assert "attempt" not in cli("nan", "run", "--attempt", 1).stdout
+    write_run("run", [{"x": GOOD}] * 3)
+    assert "attempt" not in cli("nan", "run").stdout
+
+
 def test_nan_looks_inside_complex_tensors():
     write_run("run", [{"c": np.array([1, complex(0, np.nan)], "c8")}])
     assert ringdump.nan("run")["element"]["position"] == [1]
@@ -109,7 +134,18 @@ def test_diff_measures_as_numpy_does():
     assert measured["cosine"] == pytest.approx((x * y).sum() / np.linalg.norm(x) / np.linalg.norm(y))
     assert measured["max_abs"] == abs(x - y).max()
     assert tuple(measured["position"]) == np.unravel_index(abs(x - y).argmax(), x.shape)
-    assert "The worst channel is 41" in cli("diff", "a", "b", status=1).stdout
+    said = cli("diff", "a", "b", status=1).stdout
+    assert "One channel stands out" in said
+    assert "The worst channel is 41" in said
+
+
+def test_a_nan_on_one_side_has_no_error_figures():
+    x = np.ones((4, 16), "f4")
+    write_run("a", [{"x": x}])
+    write_run("b", [{"x": x * np.nan}])
+    difference = ringdump.diff("a", "b")["first"]["difference"]
+    assert [difference.get(key) for key in ("relative_l2", "cosine", "max_abs", "channel")] == [None] * 4
+    assert difference["nonfinite"] == 64
 
 
 @pytest.mark.parametrize(
@@ -183,6 +219,22 @@ def test_a_name_map(tmp_path):
     (tmp_path / "map").write_text('{"a": "b",\n}')
     assert "line 2" in cli("diff", "a", "b", "--names", "map", status=2).stderr
     assert "No such file" in cli("diff", "a", "b", "--names", "none", status=2).stderr
+
+
+def test_a_name_map_reaches_what_lies_under_a_module():
+    write_run("a", [{"h.0.fc.weight": GOOD, "h.0.fc.bias": GOOD, "h.0.ln": GOOD, "header": GOOD}])
+    write_run("b", [{"l.0.up.weight": GOOD, "shift": GOOD, "l.0.ln": GOOD, "header": GOOD}])
+    names = {"h": "l", "h.*.fc": "l.*.up", "h.0.fc.bias": "shift"}
+    assert ringdump.diff("a", "b", names=names)["verdict"] == "identical"
+
+
+def test_a_report_replaces_only_a_page(tmp_path):
+    write_run("a", [{"x": GOOD}])
+    (tmp_path / "train.py").write_text("import torch")
+    assert "is no HTML page" in cli("report", "a", "-o", "train.py", status=2).stderr
+    assert (tmp_path / "train.py").read_text() == "import torch"
+    for _ in range(2):
+        cli("report", "a", "-o", "page.html")
 
 
 def test_misuse_is_explained():

@@ -96,3 +96,15 @@ def test_steps_that_the_scaler_skipped_are_set_aside():
             scaler.step(optimizer)
             scaler.update()
     assert "of 2 steps that a loss scaler skipped" in cli("nan", "run").stdout
+
+
+@pytest.mark.parametrize("gate", [torch.nn.ReLU, torch.nn.LeakyReLU])
+def test_gates_that_rounding_flips_are_no_difference(gate):
+    for seed in range(5):
+        for dtype in (torch.float32, torch.bfloat16):
+            torch.manual_seed(seed)
+            model = torch.nn.Sequential(torch.nn.Linear(64, 256), gate(), torch.nn.Linear(256, 10)).to(dtype)
+            x, labels = torch.randn(32, 64).to(dtype), torch.randint(10, (32,))
+            with ringdump.attach(model, f"{seed}-{dtype}", arena_size="8MiB", staging_size="1MiB"):
+                torch.nn.functional.cross_entropy(model(x).float(), labels).backward()
+        assert ringdump.diff(f"{seed}-torch.float32", f"{seed}-torch.bfloat16")["verdict"] == "close"
