@@ -7,6 +7,7 @@
 #define NOISE_FACTOR 1.5
 #define CHANNEL_FACTOR 20
 #define CHANNEL_NOISE_FACTOR 3
+#define NEIGHBOURS ((size_t)4)
 
 static double tolerance_of(uint32_t dtype)
 {
@@ -98,6 +99,34 @@ static int hear_noise(struct rd_diff *d, const struct rd_whole *a, const struct 
     return 1;
 }
 
+static double rms_of(const struct rd_kept *k)
+{
+    return k->has_stats && k->stats.numeric ? k->stats.l2 / sqrt((double)k->stats.finite) : NAN;
+}
+
+/* A bias that a norm or a softmax cancels has a gradient of nothing but rounding. Its weight's gradient gives the
+ * scale.
+ */
+static bool is_cancelled(const struct rd_whole *a, const struct rd_whole *b, double tolerance)
+{
+    const struct rd_batch *batch = a->batch;
+    const struct rd_kept *k = a->parts->record;
+    const struct rd_tap_entry *tap = rd_kept_tap(batch, k);
+    const char *dot = strrchr(tap->name, '.');
+    size_t at = (size_t)(k - batch->records), stem = dot ? (size_t)(dot + 1 - tap->name) : 0;
+    double x = rms_of(k), y = rms_of(b->parts->record);
+    if (tap->kind != RD_KIND_PARAM_GRAD || k->ndim != 1 || !(x > 0 && y > 0))
+        return false;
+    for (size_t i = at - rd_min(at, NEIGHBOURS); i < rd_min(batch->count, at + 1 + NEIGHBOURS); i++) {
+        const struct rd_kept *w = &batch->records[i];
+        const struct rd_tap_entry *other = rd_kept_tap(batch, w);
+        if (other->kind == tap->kind && w->ndim > 1 && w->step == k->step && !strncmp(other->name, tap->name, stem) &&
+            !strchr(other->name + stem, '.'))
+            return fmax(x, y) < tolerance / 5 * rms_of(w);
+    }
+    return false;
+}
+
 static int judge_values(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                         const struct rd_whole *noise, struct rd_judgement *j, struct rd_error *err)
 {
@@ -154,6 +183,10 @@ int rd_judge(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole 
         rc = judge_values(d, a, b, noise, j, &problem);
     else if ((rc = rd_measure(&d->measure, a, b, true, &problem)) == 0 && !d->measure.bytes_differ)
         *j = (struct rd_judgement){RD_IDENTICAL};
+    if (rc == 0 && !exact && j->outcome == RD_DIFFERENT && strcmp(j->reason, "nonfinite") != 0 &&
+        is_cancelled(a, b, rd_diff_tolerance(d)))
+        *j = (struct rd_judgement){j->measured ? RD_CLOSE : RD_UNCOMPARED, j->measured ? NULL : "it has no payload",
+                                   NAN, j->allowed};
     if (rc == -EBADMSG || rc == -ENOENT)
         *j = (struct rd_judgement){RD_UNCOMPARED, "a payload is damaged or gone (see `ringdump verify`)", NAN};
     else if (rc < 0)

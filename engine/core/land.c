@@ -14,15 +14,13 @@ static bool arrived(struct rd_writer *w, struct rd_lane *lane, uint64_t batch)
     while (lane->batches_done < batch) {
         struct rd_error problem;
         void *fence = lane->copy_fences[lane->batches_done % RD_COPY_FENCES];
-        int fired = fence ? lane->device->ops->query(lane->device, fence, &problem) : 1;
+        bool lost = lane->failed_batch && lane->batches_done + 1 >= lane->failed_batch;
+        int fired = lost ? 1 : lane->device->ops->query(lane->device, fence, &problem);
         if (!fired)
             return false;
         lane->batches_done++;
-        if (fired < 0) {
-            if (!lane->failed_batch || lane->failed_batch > lane->batches_done)
-                lane->failed_batch = lane->batches_done;
-            rd_dumper_fail(w->dumper, &problem);
-        }
+        if (fired < 0)
+            rd_layout_fail(w, lane, lane->batches_done, &problem);
     }
     return true;
 }

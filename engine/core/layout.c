@@ -3,20 +3,21 @@
 
 #include "core/writer.h"
 
-static void fail_batch(struct rd_writer *w, struct rd_lane *lane, const struct rd_error *problem)
+void rd_layout_fail(struct rd_writer *w, struct rd_lane *lane, uint64_t batch, const struct rd_error *problem)
 {
-    if (!lane->failed_batch)
-        lane->failed_batch = lane->batches_issued + 1;
+    lane->failed_batch = batch;
     rd_dumper_fail(w->dumper, problem);
+    lane->device->ops->settle(
+        lane->device); /* Or a late copy would land in a block that holds other records by then. */
 }
 
 static void issue_fetch(struct rd_writer *w)
 {
     struct rd_fetch *f = &w->fetch;
     struct rd_error problem;
-    if (f->lane && f->nbytes &&
+    if (f->lane && f->nbytes && !f->lane->failed_batch &&
         f->lane->device->ops->fetch(f->lane->device, f->to, f->base, f->offset, f->nbytes, &problem) < 0)
-        fail_batch(w, f->lane, &problem);
+        rd_layout_fail(w, f->lane, f->lane->batches_issued + 1, &problem);
     rd_bump(&w->fetched_bytes, f->nbytes);
     f->nbytes = 0;
 }
@@ -29,10 +30,9 @@ static void end_batch(struct rd_writer *w)
     issue_fetch(w);
     struct rd_device *device = lane->device;
     struct rd_error problem;
-    void **fence = &lane->copy_fences[lane->batches_issued % RD_COPY_FENCES];
-    if (device->ops->record(device, fence, device->copy_stream, &problem) < 0)
-        fail_batch(w, lane, &problem);
-    lane->batches_issued++;
+    void **fence = &lane->copy_fences[lane->batches_issued++ % RD_COPY_FENCES];
+    if (!lane->failed_batch && device->ops->record(device, fence, device->copy_stream, &problem) < 0)
+        rd_layout_fail(w, lane, lane->batches_issued, &problem);
     w->fetch.lane = NULL;
 }
 

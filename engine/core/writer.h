@@ -332,6 +332,8 @@ void rd_intake_reclaim(struct rd_writer *w);
 
 /* layout.c and land.c */
 bool rd_layout_place(struct rd_writer *w);
+/* This batch of copies is lost, and all after it. The lane starts no more. */
+void rd_layout_fail(struct rd_writer *w, struct rd_lane *lane, uint64_t batch, const struct rd_error *problem);
 bool rd_land(struct rd_writer *w);
 
 /* recorder.c. Admit gives a work that is to be kept its place, or none if it cannot fit; false means to try later. */

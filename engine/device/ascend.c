@@ -302,6 +302,13 @@ static int ascend_fetch(struct rd_device *device, void *to, const void *base, ui
     return check(status, "copying to the host", err);
 }
 
+static void ascend_settle(struct rd_device *device)
+{
+    void *before = enter(device);
+    acl.SynchronizeStream(device->copy_stream);
+    leave(before);
+}
+
 const struct rd_device_ops rd_ascend_ops = {
     .describe = ascend_describe,
     .identify = ascend_identify,
@@ -313,4 +320,5 @@ const struct rd_device_ops rd_ascend_ops = {
     .query = ascend_query,
     .destroy = ascend_destroy,
     .fetch = ascend_fetch,
+    .settle = ascend_settle,
 };

@@ -276,6 +276,13 @@ static int cuda_fetch(struct rd_device *device, void *to, const void *base, uint
     return check(status, "copying to the host", err);
 }
 
+static void cuda_settle(struct rd_device *device)
+{
+    struct visit visit = enter(device, true);
+    cu.StreamSynchronize(device->copy_stream);
+    leave(visit);
+}
+
 static int cuda_allocate(struct rd_device *device, void **base, uint64_t nbytes, struct rd_error *err)
 {
     uint64_t address = 0;
@@ -304,6 +311,7 @@ const struct rd_device_ops rd_cuda_ops = {
     .query = cuda_query,
     .destroy = cuda_destroy,
     .fetch = cuda_fetch,
+    .settle = cuda_settle,
     .allocate = cuda_allocate,
     .release = cuda_release,
 };

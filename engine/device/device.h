@@ -71,6 +71,8 @@ struct rd_device_ops {
     /* Queue a copy to staging on the copy stream. One thread at a time. A fence recorded after it fails if it did. */
     int (*fetch)(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
                  struct rd_error *err);
+    /* Wait until no such copy is under way. For when a fence has failed, and so cannot tell. */
+    void (*settle)(struct rd_device *device);
 
     /* Only where there are graphs. */
     int (*allocate)(struct rd_device *device, void **base, uint64_t nbytes, struct rd_error *err);

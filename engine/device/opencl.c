@@ -273,6 +273,11 @@ static int opencl_fetch(struct rd_device *device, void *to, const void *base, ui
     return 0;
 }
 
+static void opencl_settle(struct rd_device *device)
+{
+    cl.Finish(device->copy_stream);
+}
+
 const struct rd_device_ops rd_opencl_ops = {
     .describe = opencl_describe,
     .identify = opencl_identify,
@@ -284,4 +289,5 @@ const struct rd_device_ops rd_opencl_ops = {
     .query = opencl_query,
     .destroy = opencl_destroy,
     .fetch = opencl_fetch,
+    .settle = opencl_settle,
 };

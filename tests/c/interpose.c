@@ -202,6 +202,25 @@ static struct rd_device_ops faulty;
 #define UNLESS_FAULT(call) \
     (strikes(FAULT_COPY, EIO) ? rd_fail(error, -EIO, "the copy was made to fail") : rd_opencl_ops.call)
 
+/* A copy whose fence was never recorded may land at any time, until it is waited for. Here it does at the worst. */
+static struct span {
+    void *to;
+    uint64_t nbytes;
+} last_fetch, unfenced;
+
+WRAP(void, rd_sink_submit, struct rd_sink *sink, struct rd_io *io)
+{
+    if (unfenced.to)
+        memset(unfenced.to, 0xee, unfenced.nbytes);
+    __real_rd_sink_submit(sink, io);
+}
+
+static void faulty_settle(struct rd_device *device)
+{
+    rd_opencl_ops.settle(device);
+    unfenced.to = NULL;
+}
+
 static int faulty_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *error)
 {
     int rc = UNLESS_FAULT(open(out, setup, error));
@@ -217,7 +236,10 @@ static int faulty_capture(struct rd_device *device, const struct rd_capture *cap
 
 static int faulty_record(struct rd_device *device, void **fence, void *stream, struct rd_error *error)
 {
-    return UNLESS_FAULT(record(device, fence, stream, error));
+    int rc = UNLESS_FAULT(record(device, fence, stream, error));
+    if (rc < 0 && stream == device->copy_stream)
+        unfenced = last_fetch;
+    return rc;
 }
 
 static int faulty_query(struct rd_device *device, void *fence, struct rd_error *error)
@@ -229,6 +251,7 @@ static int faulty_query(struct rd_device *device, void *fence, struct rd_error *
 static int faulty_fetch(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
                         struct rd_error *error)
 {
+    last_fetch = (struct span){to, nbytes};
     return UNLESS_FAULT(fetch(device, to, base, offset, nbytes, error));
 }
 
@@ -245,6 +268,7 @@ WRAP(int, rd_device_identify, const struct rd_place *place, const struct rd_devi
         faulty.record = faulty_record;
         faulty.query = faulty_query;
         faulty.fetch = faulty_fetch;
+        faulty.settle = faulty_settle;
     }
     *ops = &faulty;
     return rc;

@@ -139,6 +139,19 @@ def test_diff_measures_as_numpy_does():
     assert "The worst channel is 41" in said
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "verdict"),
+    [(1e-8, 1e-5, "close"), (1e-8, 0.1, "different"), (1, 1e-5, "different"), (1e-8, 0, "different")],
+)
+def test_a_gradient_that_is_only_rounding_is_judged_against_its_weights(a, b, verdict):
+    for run, bias, dtype in [("a", a, "f4"), ("b", b, ml_dtypes.bfloat16)]:
+        with ringdump.Dumper(run) as d:
+            d.dump("other.weight", (GOOD * 1000).astype(dtype), kind="param_grad")
+            d.dump("conv.bias", np.full(3, bias, dtype), kind="param_grad")
+            d.dump("conv.weight", (GOOD / 4).astype(dtype), kind="param_grad")
+    assert ringdump.diff("a", "b")["verdict"] == verdict
+
+
 def test_a_nan_on_one_side_has_no_error_figures():
     x = np.ones((4, 16), "f4")
     write_run("a", [{"x": x}])
