@@ -176,9 +176,10 @@ static void summarise(struct rd_diff *d, int verdict, json_t *summary)
     json_object_foreach (d->names, key, entry)
         if (!json_object_get(d->names_used, key))
             rd_say(summary, "The name map's \"%s\" matched nothing in A.", key);
-    json_t *firsts[] = {f->first.record, json_object_get(f->first.record, "other"), NULL};
+    json_t *firsts[] = {f->first.record, json_object_get(f->first.record, "other")};
     for (int side = 0; side < d->sweep.count; side++) {
-        rd_say_attempts(summary, d->sweep.batches[side].run, &d->sweep.batches[side].filter, firsts[side]);
+        rd_say_attempts(summary, d->sweep.batches[side].run, &d->sweep.batches[side].filter,
+                        side < RD_SIDE_NOISE ? firsts[side] : NULL);
         rd_say_gaps(summary, d->sweep.batches[side].run);
     }
 }

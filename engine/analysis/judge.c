@@ -101,7 +101,9 @@ static int hear_noise(struct rd_diff *d, const struct rd_whole *a, const struct 
 
 static double rms_of(const struct rd_kept *k)
 {
-    return k->has_stats && k->stats.numeric ? k->stats.l2 / sqrt((double)k->stats.finite) : NAN;
+    return k->has_stats && k->stats.numeric && !rd_stats_nonfinite(&k->stats)
+               ? k->stats.l2 / sqrt((double)k->stats.finite)
+               : NAN;
 }
 
 /* A bias that a norm or a softmax cancels has a gradient of nothing but rounding. Its weight's gradient gives the
@@ -183,7 +185,7 @@ int rd_judge(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole 
         rc = judge_values(d, a, b, noise, j, &problem);
     else if ((rc = rd_measure(&d->measure, a, b, true, &problem)) == 0 && !d->measure.bytes_differ)
         *j = (struct rd_judgement){RD_IDENTICAL};
-    if (rc == 0 && !exact && j->outcome == RD_DIFFERENT && strcmp(j->reason, "nonfinite") != 0 &&
+    if (rc == 0 && !exact && j->outcome == RD_DIFFERENT && !(j->measured && d->measure.unlike) &&
         is_cancelled(a, b, rd_diff_tolerance(d)))
         *j = (struct rd_judgement){j->measured ? RD_CLOSE : RD_UNCOMPARED, j->measured ? NULL : "it has no payload",
                                    NAN, j->allowed};
