@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "analysis/answers.h"
@@ -310,7 +311,8 @@ static int ask(struct report *r, const char *b, const struct rd_filter *filter, 
 static int check_page(const char *page, struct rd_error *err)
 {
     char start[sizeof("<!DOCTYPE html>") - 1];
-    int fd = open(page, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    int fd = stat(page, &status) == 0 && S_ISREG(status.st_mode) ? open(page, O_RDONLY | O_CLOEXEC) : -1;
     ssize_t got = fd < 0 ? 0 : pread(fd, start, sizeof(start), 0);
     rd_fd_close(fd);
     return got > 0 && strncasecmp(start, rd_report_page, (size_t)got) != 0
