@@ -9,7 +9,8 @@ BENCH_DIR ?= $(BUILD)
 
 VERSION := $(shell sed -n 's/.*define RD_VERSION "\(.*\)"/\1/p' include/ringdump/ringdump.h)
 SONAME := libringdump.so.0
-ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+# `make deps demo` reads this before there is a compiler.
+ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2> /dev/null || uname -m)))
 
 # Callbacks often ignore a parameter, and structs are filled from their first few members on purpose.
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
@@ -51,9 +52,9 @@ $(PROTO).o: $(PROTO).c
 $(call objects,$(wildcard engine/exchange/*.c tests/fuzz/*.c)): $(PROTO).c
 
 $(BUILD)/libringdump.a: $(call objects,$(ENGINE)) $(PROTO).o
-	rm -f $@ && $(AR) rcs $@ $^
+	$(BRIEF)rm -f $@ && $(AR) rcs $@ $^
 $(BUILD)/libringdump.so: $(call objects,$(ENGINE)) $(PROTO).o engine/ringdump.map
-	$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=engine/ringdump.map,-z,nodelete \
+	$(BRIEF)$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=engine/ringdump.map,-z,nodelete \
 		-o $(BUILD)/$(SONAME) $(filter %.o,$^) $(LIBS)
 	ln -sf $(SONAME) $@
 $(BUILD)/ringdump: $(call objects,$(wildcard cli/*.c)) $(BUILD)/libringdump.a
