@@ -1,5 +1,6 @@
 #include "analysis/catalog.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,6 +73,19 @@ void rd_catalog_free(struct rd_catalog *catalog)
     free((void *)catalog->local_attributes);
     json_decref(catalog->ids);
     json_decref(catalog->texts);
+}
+
+json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim)
+{
+    json_t *position = json_array();
+    for (uint32_t d = ndim; d--; number /= (uint64_t)shape[d])
+        json_array_insert_new(position, 0, json_integer((json_int_t)(number % (uint64_t)shape[d])));
+    return position;
+}
+
+json_t *rd_value_object(double value)
+{
+    return isfinite(value) ? json_real(value) : json_string(isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
 }
 
 struct rd_label rd_label_of(json_t *record)

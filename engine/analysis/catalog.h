@@ -30,6 +30,11 @@ const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cu
 __attribute__((format(printf, 2, 3))) int rd_number_key(json_t *ids, const char *format, ...);
 void rd_catalog_free(struct rd_catalog *catalog);
 
+/* An element's indices, from its number in a tensor that is not empty. */
+json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim);
+/* A number, or "nan", "inf" or "-inf". */
+json_t *rd_value_object(double value);
+
 /* A record's name and kind for a sentence, with its index and call unless they are 0. */
 struct rd_label {
     char text[RD_MAX_NAME_BYTES + 96];

@@ -94,11 +94,11 @@ static json_t *list_unmatched(const struct rd_diff *d)
             const struct rd_unmatched *u = &d->findings.unmatched[side][i];
             const struct rd_tap_entry *tap = u->count ? &d->sweep.batches[side].catalog.taps[i] : NULL;
             if (tap)
-                json_array_append_new(
-                    list, json_pack("{ss ss ss ss sI sI sI sI}", "run", side ? "b" : "a", "model", tap->model, "name",
-                                    tap->name, "kind", rd_kind_name(tap->kind) ? rd_kind_name(tap->kind) : "unknown",
-                                    "index", (json_int_t)tap->index, "count", (json_int_t)u->count, "first_step",
-                                    (json_int_t)u->first_step, "last_step", (json_int_t)u->last_step));
+                json_array_append_new(list,
+                                      json_pack("{ss ss ss ss sI sI sI sI}", "run", side ? "b" : "a", "model",
+                                                tap->model, "name", tap->name, "kind", rd_kind_text(tap->kind), "index",
+                                                (json_int_t)tap->index, "count", (json_int_t)u->count, "first_step",
+                                                (json_int_t)u->first_step, "last_step", (json_int_t)u->last_step));
         }
     }
     return list;

@@ -233,23 +233,15 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static json_t *value_object(double value)
-{
-    return isfinite(value) ? json_real(value) : json_string(isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
-}
-
 json_t *rd_measure_object(struct rd_measure *m, const struct rd_whole *a)
 {
-    json_t *position = json_array();
-    uint64_t rest = m->position;
-    for (uint32_t d = a->ndim; d-- && m->elements; rest /= (uint64_t)a->shape[d])
-        json_array_insert_new(position, 0, json_integer((json_int_t)(rest % (uint64_t)a->shape[d])));
+    json_t *position = m->elements ? rd_position_array(m->position, a->shape, a->ndim) : json_array();
     double cosine = (m->gap.a2 + m->gap.b2 - m->gap.error2) / 2 / sqrt(m->gap.a2) / sqrt(m->gap.b2);
     double known = m->unlike ? NAN : 1; /* The sums leave out just those elements that differ most. */
     json_t *object = json_pack("{so so so so so so sI}", "relative_l2", rd_json_real(known * rd_measure_relative(m)),
                                "cosine", rd_json_real(isfinite(cosine) ? known * fmax(-1, fmin(cosine, 1)) : NAN),
                                "max_abs", rd_json_real(known * m->gap.largest / m->scale), "position", position, "a",
-                               value_object(m->a), "b", value_object(m->b), "nonfinite", (json_int_t)m->unlike);
+                               rd_value_object(m->a), "b", rd_value_object(m->b), "nonfinite", (json_int_t)m->unlike);
     struct rd_channel worst = rd_measure_worst_channel(m);
     uint64_t live = 0;
     for (uint64_t i = 0; i < m->channels; i++)

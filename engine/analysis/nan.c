@@ -91,13 +91,10 @@ static bool compute_stats(struct rd_cursor *c, struct rd_stats *stats)
     return c->record.payload == RD_PAYLOAD_PRESENT;
 }
 
-static json_t *element_at(const struct rd_record *r, uint64_t number, double value)
+static json_t *element_at(const struct rd_record *r, uint64_t at_bytes, double value)
 {
-    json_t *position = json_array();
-    number /= real_dtype(r->dtype) == r->dtype ? 1 : 2;
-    for (uint32_t d = r->ndim; d--; number /= (uint64_t)r->shape[d])
-        json_array_insert_new(position, 0, json_integer((json_int_t)(number % (uint64_t)r->shape[d])));
-    return json_pack("{so ss}", "position", position, "value", isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+    return json_pack("{so so}", "position", rd_position_array(at_bytes / rd_dtype_bytes(r->dtype), r->shape, r->ndim),
+                     "value", rd_value_object(value));
 }
 
 static json_t *find_element(struct rd_cursor *c, bool neg_inf_counts)
@@ -111,7 +108,7 @@ static json_t *find_element(struct rd_cursor *c, bool neg_inf_counts)
         for (uint32_t at = 0; at + size <= e->nbytes; at += size) {
             double value = rd_dtype_widen(dtype, bytes + at).f;
             if (!isfinite(value) && (neg_inf_counts || value != -INFINITY))
-                return element_at(&c->record, (e->record_offset + at) / size, value);
+                return element_at(&c->record, e->record_offset + at, value);
         }
     }
     return json_null();
@@ -426,9 +423,9 @@ static bool presumed_any(const struct hunt *h, bool wrongly)
 
 /* A mask has -inf on every rank and at every step, whatever the filter. If one turns out not to, the hunt starts over.
  */
-static int hunt(struct hunt *h, const struct rd_filter *filter, const struct rd_progress *progress,
-                struct rd_error *err)
+static int hunt(struct hunt *h, const struct rd_progress *progress, struct rd_error *err)
 {
+    const struct rd_filter *filter = &h->filter;
     struct rd_filter wide = *filter;
     wide.flags &= ~(RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_SEQ);
     int rc = hunt_ranks(h, filter, progress, err);
@@ -445,7 +442,7 @@ int rd_nan_answer(const char *path, const struct rd_filter *given, const struct 
     *answer = NULL;
     int rc = rd_filter_copy(&h.filter, given, err);
     if (rc == 0 && (rc = rd_run_open(&h.run, path, err)) == 0)
-        rc = hunt(&h, &h.filter, progress, err);
+        rc = hunt(&h, progress, err);
     if (rc == 0 && (rc = conclude(&h, answer)) < 0)
         rc = rd_fail_memory(err);
     clear(&h.best);

@@ -67,11 +67,6 @@ static int row_of(struct report *r, const char *model, const char *name, const c
     return row < 0 ? rd_fail_memory(r->err) : row;
 }
 
-static const char *kind_text(uint32_t kind)
-{
-    return rd_kind_name(kind) ? rd_kind_name(kind) : "unknown";
-}
-
 static void see_step(struct report *r, int64_t step)
 {
     if (r->first_step > r->last_step)
@@ -140,7 +135,7 @@ static int add_tap(struct report *r, struct rd_cursor *c, size_t tap)
     const struct rd_record *record = &c->record;
     if (!rd_grow(&r->taps, &r->tap_capacity, tap + 1, sizeof(*r->taps)))
         return rd_fail_memory(r->err);
-    int row = row_of(r, record->model, record->name, kind_text(record->kind), record->index);
+    int row = row_of(r, record->model, record->name, rd_kind_text(record->kind), record->index);
     if (row < 0)
         return row;
     json_t *first = rd_cursor_object(c);
@@ -214,7 +209,7 @@ static void hear(struct rd_diff_listener *listener, const struct rd_tap_entry *t
                  bool differs)
 {
     struct report *r = (struct report *)listener;
-    int row = row_of(r, tap->model, tap->name, kind_text(tap->kind), tap->index);
+    int row = row_of(r, tap->model, tap->name, rd_kind_text(tap->kind), tap->index);
     if (row < 0 || step < r->first_step || step > r->last_step) /* A live run has gone on since. */
         return;
     uint32_t offset;

@@ -28,6 +28,11 @@ const char *rd_kind_name(uint32_t kind)
     return kind < RD_KIND_END ? rd_kind_names[kind] : NULL;
 }
 
+const char *rd_kind_text(uint32_t kind)
+{
+    return kind < RD_KIND_END ? rd_kind_names[kind] : "unknown";
+}
+
 const char *rd_device_name(uint32_t device)
 {
     static const char *const names[] = {"host", "cuda", "opencl", "ascend"};

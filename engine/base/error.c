@@ -74,6 +74,13 @@ static bool is_utf8(const unsigned char *at)
     return true;
 }
 
+void rd_mend_text(char *text)
+{
+    bool valid = is_utf8((const unsigned char *)text);
+    for (; *text && !valid; text++)
+        *text = (char)(*text & 0x80 ? '?' : *text);
+}
+
 int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err)
 {
     if (!text)

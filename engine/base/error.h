@@ -48,6 +48,8 @@ static inline int rd_fail_with(struct rd_error *err, const struct rd_error *from
 int rd_check_struct(const void *object, size_t known, const char *what, struct rd_error *err);
 /* Check that `text` is UTF-8 of at most `limit` bytes. */
 int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err);
+/* If a text is not UTF-8, as one with a path in it need not be, question marks replace all but its ASCII. */
+void rd_mend_text(char *text);
 
 /* Make room for `count` items in a malloc'ed array, growing it geometrically. `array` is the pointer's address. */
 bool rd_grow(void *array, size_t *capacity, size_t count, size_t item_bytes);

@@ -14,10 +14,8 @@ void rd_say(json_t *sentences, const char *format, ...)
     va_end(args);
     if (length < 0)
         return;
-    json_t *sentence = json_string(text);
-    for (int i = 0; i < length && !sentence; i++)
-        text[i] = (char)(text[i] & 0x80 ? '?' : text[i]);
-    json_array_append_new(sentences, sentence ? sentence : json_string(text));
+    rd_mend_text(text);
+    json_array_append_new(sentences, json_string(text));
     free(text);
 }
 

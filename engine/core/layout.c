@@ -7,8 +7,8 @@ void rd_layout_fail(struct rd_writer *w, struct rd_lane *lane, uint64_t batch, c
 {
     lane->failed_batch = batch;
     rd_dumper_fail(w->dumper, problem);
-    lane->device->ops->settle(
-        lane->device); /* Or a late copy would land in a block that holds other records by then. */
+    /* Or a late copy would land in a block that holds other records by then. */
+    lane->device->ops->settle(lane->device);
 }
 
 static void issue_fetch(struct rd_writer *w)

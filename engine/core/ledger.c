@@ -63,9 +63,7 @@ static void make_text(char *text, size_t limit)
     while (length && (text[length] & 0xc0) == 0x80)
         length--;
     text[length] = 0;
-    bool valid = rd_check_text(text, limit, "", NULL) == 0;
-    for (; *text && !valid; text++) /* A path in it need not be UTF-8. */
-        *text = (char)(*text & 0x80 ? '?' : *text);
+    rd_mend_text(text);
 }
 
 void rd_ledger_tell(struct rd_dumper *d, enum rd_event_type type, struct rd_tap *tap, int64_t step, const char *message,

@@ -207,7 +207,6 @@ static int cuda_admit(struct rd_device *device, const struct rd_view *view, void
     if (status == RD_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
         rc = rd_fail(err, -ENOTSUP, "the default stream cannot be used while a CUDA graph is being captured");
     else if (rc == 0 && !capturing && /* A graph's own memory is not there until it is launched. */
-
              (cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, first + (uint64_t)view->low_bytes) ||
               cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                      first + (uint64_t)view->end_bytes - 1)))

@@ -84,7 +84,7 @@ int rd_export_payload(struct rd_export *e, struct rd_kept *k, bool widened, FILE
 void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_EXPORT_NAME_BYTES])
 {
     const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
-    const char *kind = tap->kind == RD_KIND_TENSOR ? "" : rd_kind_name(tap->kind) ? rd_kind_name(tap->kind) : "unknown";
+    const char *kind = tap->kind == RD_KIND_TENSOR ? "" : rd_kind_text(tap->kind);
     int length = snprintf(name, RD_EXPORT_NAME_BYTES, "%s%s%s%s%.0u%s%.0u", tap->name, *kind ? "." : "", kind,
                           tap->index ? "." : "", tap->index, k->call ? ".call" : "", k->call);
     for (uint64_t seq = k->seq; json_object_get(e->names, name) || !strcmp(name, "__metadata__"); seq++)

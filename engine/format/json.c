@@ -61,7 +61,7 @@ static bool put_stats(FILE *out, const struct rd_record *r)
 
 static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, bool sealed)
 {
-    const char *kind = rd_kind_name(r->kind) ? rd_kind_name(r->kind) : "unknown";
+    const char *kind = rd_kind_text(r->kind);
     fprintf(out, "{\"rank\": %u, \"attempt\": %u, \"step\": %" PRId64 ", \"seq\": %" PRIu64, r->rank, r->attempt,
             r->step, r->seq);
     bool ok = put(out, "model", json_string(r->model)) && put(out, "name", json_string(r->name)) &&
@@ -73,7 +73,6 @@ static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, b
     fprintf(out, "], \"nbytes\": %" PRIu64 ", \"has_data\": %s, \"payload\": \"%s\"", r->nbytes,
             r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", rd_payload_name(r->payload));
     if (r->payload == RD_PAYLOAD_PRESENT) {
-
         fprintf(out, ", \"file\": \"%s\"",
                 rd_file_path(r->rank, sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, segment).text);
         ok = ok && put(out, "key", json_sprintf("%" PRId64 "/%s:%s#%" PRIu64, r->step, r->name, kind, r->seq));

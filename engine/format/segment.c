@@ -42,7 +42,7 @@ static void put_hex(char *out, uint64_t value)
 
 char *rd_key_stem(const char *name, uint32_t kind)
 {
-    json_t *stem = json_sprintf("/%s:%s", name, rd_kind_name(kind) ? rd_kind_name(kind) : "unknown");
+    json_t *stem = json_sprintf("/%s:%s", name, rd_kind_text(kind));
     char *quoted = json_dumps(stem, JSON_ENCODE_ANY);
     json_decref(stem);
     char *bare = quoted ? strndup(quoted + 1, strlen(quoted) - 2) : NULL;
