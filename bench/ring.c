@@ -78,7 +78,7 @@ static void *produce(void *arg)
 static void *consume(void *arg)
 {
     struct race *r = arg;
-    for (struct item item; !rd_peek(&r->over); rd_sleep_ns(RD_MS / 20))
+    for (struct item item; !rd_relaxed_load(&r->over); rd_sleep_ns(RD_MS / 20))
         while (pop(r, &item))
             __asm__ volatile("" : : "r"(&item) : "memory");
     return NULL;
@@ -102,7 +102,7 @@ static void race(bool peer, size_t count, struct item *slots, double *samples, d
         memmove(samples + total, producers[i].samples, producers[i].count * sizeof(*samples));
         total += producers[i].count;
     }
-    rd_poke(&r.over, true);
+    rd_relaxed_store(&r.over, true);
     pthread_join(consumer, NULL);
     *p50 = quantile(samples, total, 0.5);
     *p999 = quantile(samples, total, 0.999);

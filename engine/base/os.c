@@ -69,8 +69,8 @@ static _Atomic int kept_words;
 
 static void after_fork_in_child(void)
 {
-    rd_bump(&rd_fork_count, 1);
-    for (int word = 0; word < rd_peek(&kept_words); word++)
+    rd_relaxed_add(&rd_fork_count, 1);
+    for (int word = 0; word < rd_relaxed_load(&kept_words); word++)
         for (uint64_t bits = atomic_exchange(&kept_fds[word], 0); bits; bits &= bits - 1)
             close(word * 64 + __builtin_ctzll(bits));
 }
@@ -91,7 +91,7 @@ int rd_fd_keep(int fd)
     if (fd < 0)
         return rd_negative(-errno);
     if (fd < MAX_FDS) {
-        int words = rd_peek(&kept_words);
+        int words = rd_relaxed_load(&kept_words);
         while (words <= fd / 64 && !atomic_compare_exchange_weak(&kept_words, &words, fd / 64 + 1))
             continue;
         atomic_fetch_or(&kept_fds[fd / 64], (uint64_t)1 << fd % 64);

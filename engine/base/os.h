@@ -17,9 +17,9 @@
 #define RD_NEVER UINT64_MAX
 
 /* For counters and flags that order nothing else. */
-#define rd_peek(object) atomic_load_explicit(object, memory_order_relaxed)
-#define rd_poke(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
-#define rd_bump(object, value) atomic_fetch_add_explicit(object, value, memory_order_relaxed)
+#define rd_relaxed_load(object) atomic_load_explicit(object, memory_order_relaxed)
+#define rd_relaxed_store(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+#define rd_relaxed_add(object, value) atomic_fetch_add_explicit(object, value, memory_order_relaxed)
 
 /* Ask for a cache line that is about to be written. On x86 the builtin would only ask to read it. */
 static inline void rd_prefetch_to_write(const void *address)

@@ -6,12 +6,12 @@
 
 uint32_t rd_armed(struct rd_dumper *d)
 {
-    return rd_dumper_check(d, NULL) < 0 ? 0 : rd_peek(&d->armed);
+    return rd_dumper_check(d, NULL) < 0 ? 0 : rd_relaxed_load(&d->armed);
 }
 
 bool rd_alarm_count_trigger(struct rd_dumper *d)
 {
-    for (uint64_t used = rd_peek(&d->triggers); used < rd_peek(&d->max_triggers);)
+    for (uint64_t used = rd_relaxed_load(&d->triggers); used < rd_relaxed_load(&d->max_triggers);)
         if (atomic_compare_exchange_weak_explicit(&d->triggers, &used, used + 1, memory_order_relaxed,
                                                   memory_order_relaxed))
             return true;
@@ -22,7 +22,7 @@ static struct rd_alarm *new_alarm(struct rd_dumper *d, enum rd_alarm_type type, 
 {
     struct rd_alarm *alarm = calloc(1, sizeof(*alarm));
     if (alarm) {
-        *alarm = (struct rd_alarm){.type = type, .tap = tap, .step = rd_peek(&d->step), .when_ns = rd_now_ns()};
+        *alarm = (struct rd_alarm){.type = type, .tap = tap, .step = rd_relaxed_load(&d->step), .when_ns = rd_now_ns()};
         rd_error_set(&alarm->cause, 0, false, "%s", cause);
     }
     return alarm;
@@ -30,7 +30,7 @@ static struct rd_alarm *new_alarm(struct rd_dumper *d, enum rd_alarm_type type, 
 
 static void post(struct rd_dumper *d, struct rd_alarm *alarm)
 {
-    alarm->next = rd_peek(&d->alarms);
+    alarm->next = rd_relaxed_load(&d->alarms);
     while (!atomic_compare_exchange_weak_explicit(&d->alarms, &alarm->next, alarm, memory_order_release,
                                                   memory_order_relaxed)) /* ALARM: pairs with the writer's exchange. */
         continue;
@@ -98,7 +98,7 @@ void rd_alarm_device(struct rd_dumper *d, struct rd_tap *tap, const struct rd_fa
 
 int rd_alarm_raise(struct rd_dumper *d, struct rd_error *err)
 {
-    if (!rd_peek(&d->raise_pending))
+    if (!rd_relaxed_load(&d->raise_pending))
         return 0;
     pthread_mutex_lock(&d->registry_lock); /* Against other callers. RAISE: pairs with the writer, both ways. */
     int rc = atomic_load_explicit(&d->raise_pending, memory_order_acquire) ? rd_fail_with(err, &d->raised) : 0;
@@ -111,16 +111,16 @@ int rd_alarm_raise(struct rd_dumper *d, struct rd_error *err)
 /* A writer that is stuck costs one timeout, as it does a dump; and the raise then comes at a later step. */
 int rd_alarm_await(struct rd_dumper *d, struct rd_error *err)
 {
-    uint64_t patience_ns = rd_peek(&d->large_patience_ns);
+    uint64_t patience_ns = rd_relaxed_load(&d->large_patience_ns);
     uint32_t drain = atomic_fetch_add_explicit(&d->drains_wanted, 1, memory_order_release) + 1; /* WANT */
-    uint32_t done = rd_peek(&d->drains_done);
+    uint32_t done = rd_relaxed_load(&d->drains_done);
     int rc = rd_wait_for_count(d, &d->drains_done, drain,
-                               rd_peek(&d->drain_stuck_at) == done ? 0 : rd_now_ns() + patience_ns);
+                               rd_relaxed_load(&d->drain_stuck_at) == done ? 0 : rd_now_ns() + patience_ns);
     if (rc == -ETIMEDOUT)
-        rd_poke(&d->drain_stuck_at, done);
+        rd_relaxed_store(&d->drain_stuck_at, done);
     if (rc == -EINTR)
         return rd_fail(err, rc, "the wait for the statistics was interrupted");
-    if (!rd_peek(&d->raise_pending))
+    if (!rd_relaxed_load(&d->raise_pending))
         return 0;
     rc = rd_flush(d, (int64_t)(patience_ns / RD_MS), err);
     return rc == -ETIMEDOUT ? rd_alarm_raise(d, err) : rc;

@@ -34,14 +34,14 @@ int rd_attach(struct rd_dumper *d, const char *name, const char *media_type, con
     if (d->folder < 0)
         return 0;
     uint64_t space = rd_round_up(nbytes, 4096);
-    uint32_t number = rd_bump(&d->last_attachment, 1) + 1;
-    if (rd_bump(&d->attachment_bytes, space) + space > d->fixed.max_disk / RD_ATTACHMENT_SHARE)
+    uint32_t number = rd_relaxed_add(&d->last_attachment, 1) + 1;
+    if (rd_relaxed_add(&d->attachment_bytes, space) + space > d->fixed.max_disk / RD_ATTACHMENT_SHARE)
         rc = rd_fail(err, -EDQUOT, "with %s, attachments would take over an eighth of max_disk", name);
     if (rc < 0 || (rc = store(d, number, data, nbytes, err)) < 0) {
-        rd_bump(&d->attachment_bytes, -space);
+        rd_relaxed_add(&d->attachment_bytes, -space);
         return rc;
     }
-    int64_t step = rd_peek(&d->step);
+    int64_t step = rd_relaxed_load(&d->step);
     rd_ledger_post(d, NULL,
                    (struct rd_event){RD_EVENT_ATTACHMENT, .first_step = step, .last_step = step, .count = 1,
                                      .file = number, .nbytes = nbytes, .checksum = rd_kernels()->checksum(data, nbytes),

@@ -28,7 +28,7 @@ static bool try_reserve(struct rd_wait *wait)
 
 static uint64_t arena_progress(struct rd_wait *wait)
 {
-    return rd_peek(&((struct capture *)wait)->job.lane->arena.tail);
+    return rd_relaxed_load(&((struct capture *)wait)->job.lane->arena.tail);
 }
 
 static bool try_claim(struct rd_wait *wait)
@@ -44,14 +44,14 @@ static uint64_t ring_progress(struct rd_wait *wait)
 
 static bool try_large_turn(struct rd_wait *wait)
 {
-    uint64_t turn = rd_peek(&wait->dumper->large_turn); /* TURN: pairs with the writer's release of it. */
+    uint64_t turn = rd_relaxed_load(&wait->dumper->large_turn); /* TURN: pairs with the writer's release of it. */
     return turn % 2 == 0 && atomic_compare_exchange_strong_explicit(&wait->dumper->large_turn, &turn, turn + 1,
                                                                     memory_order_acquire, memory_order_relaxed);
 }
 
 static uint64_t large_progress(struct rd_wait *wait)
 {
-    return rd_peek(&wait->dumper->large_turn);
+    return rd_relaxed_load(&wait->dumper->large_turn);
 }
 
 static inline int obtain(struct capture *c, bool (*attempt)(struct rd_wait *), uint64_t (*progress)(struct rd_wait *),
@@ -89,7 +89,7 @@ static void abandon_lease(struct rd_job *job)
     }
     struct rd_ticket *ticket = &lane->tickets[job->lease.ticket];
     ticket->lease = job->lease;
-    ticket->next = rd_peek(&lane->orphans);
+    ticket->next = rd_relaxed_load(&lane->orphans);
     while (!atomic_compare_exchange_weak_explicit(&lane->orphans, &ticket->next, ticket, memory_order_release,
                                                   memory_order_relaxed)) /* ORPHAN: pairs with the writer's exchange. */
         continue;
@@ -100,7 +100,7 @@ static bool crosses_watermark(const struct capture *c)
 {
     struct rd_dumper *d = c->wait.dumper;
     const struct rd_job *job = &c->job;
-    uint64_t before = job->facts.handling & RD_JOB_BORROWED ? rd_bump(&d->borrowed_bytes, job->nbytes)
+    uint64_t before = job->facts.handling & RD_JOB_BORROWED ? rd_relaxed_add(&d->borrowed_bytes, job->nbytes)
                       : job->facts.handling & RD_JOB_LEASED ? job->lease.offset_bytes
                                                             : 0;
     return !(~c->position & d->ring.mask / 8) ||
@@ -166,7 +166,7 @@ static int lease_and_publish(struct capture *c, uint64_t first_byte, struct rd_e
 static int snapshot_in_pieces(struct capture *c, struct rd_error *err)
 {
     struct rd_dumper *d = c->wait.dumper;
-    c->wait.patience_ns = rd_peek(&d->large_patience_ns);
+    c->wait.patience_ns = rd_relaxed_load(&d->large_patience_ns);
     int rc = obtain(c, try_large_turn, large_progress, &d->large_stuck_at);
     if (rc < 0)
         return drop(c, rc, err);
@@ -179,7 +179,7 @@ static int snapshot_in_pieces(struct capture *c, struct rd_error *err)
         rc = rd_dumper_failure(d, NULL);
         rc = rc < 0 ? drop(c, rc, err) : lease_and_publish(c, pieces * piece_bytes, err);
         if (rc < 0) {
-            rd_poke(&d->large_aborted, pieces + 1);
+            rd_relaxed_store(&d->large_aborted, pieces + 1);
             break;
         }
     }
@@ -213,7 +213,7 @@ void rd_number_calls(struct rd_tap *tap, uint32_t count, struct rd_facts *facts)
 {
     uint64_t calls = atomic_load_explicit(&tap->calls, memory_order_acquire), next;
     do {
-        facts->step = rd_peek(&tap->dumper->step);
+        facts->step = rd_relaxed_load(&tap->dumper->step);
         facts->call = calls >> 32 == (uint32_t)facts->step ? (uint32_t)calls : 0;
         next = (uint64_t)facts->step << 32 | (uint32_t)(facts->call + count);
     } while (
@@ -233,7 +233,7 @@ static int check_tensor(struct rd_dumper *d, const struct rd_tensor *t, struct r
         return rd_fail(err, -EINVAL, "step %" PRId64 " is negative", t->step);
     if (t->device >= RD_DEVICE_END || t->device_index > UINT16_MAX)
         return rd_fail(err, -EINVAL, "there is no device of type %u and index %u", t->device, t->device_index);
-    if (t->attributes > rd_peek(&d->attribute_count))
+    if (t->attributes > rd_relaxed_load(&d->attribute_count))
         return rd_fail(err, -EINVAL, "tensor.attributes is not from rd_attributes_get on this dumper");
     return 0;
 }
@@ -293,23 +293,23 @@ static int route(struct capture *c, bool borrow, struct rd_error *err)
 /* Gradients and recomputations come out of order, so they do not move the ranges. */
 static inline bool selected(struct rd_tap *tap, uint32_t verdict, const struct rd_tensor *t)
 {
-    int64_t current = rd_peek(&tap->dumper->step), step = t && t->flags & RD_TENSOR_AT ? t->step : current;
-    if (verdict & RD_TAP_LABEL)
+    int64_t current = rd_relaxed_load(&tap->dumper->step), step = t && t->flags & RD_TENSOR_AT ? t->step : current;
+    if (verdict & RD_TAP_SCALER_REPORT)
         return true;
     if (step == current && !(verdict & RD_TAP_MOVES_RANGES))
-        return verdict & RD_TAP_ON && rd_peek(&tap->dumper->step_on);
+        return verdict & RD_TAP_ON && rd_relaxed_load(&tap->dumper->step_on);
     bool late = rd_kind_gradient(tap->entry.kind);
     return verdict && rd_steer_wants(tap, step, !t || (step == current && !late && !(t->flags & RD_TENSOR_RECOMPUTED)));
 }
 
 int rd_tap_enabled(struct rd_tap *tap)
 {
-    return tap && rd_peek(&tap->verdict);
+    return tap && rd_relaxed_load(&tap->verdict);
 }
 
 int rd_tap_selected(struct rd_tap *tap)
 {
-    return tap && rd_dumper_check(tap->dumper, NULL) == 0 && selected(tap, rd_peek(&tap->verdict), NULL);
+    return tap && rd_dumper_check(tap->dumper, NULL) == 0 && selected(tap, rd_relaxed_load(&tap->verdict), NULL);
 }
 
 /* While a graph is being captured: 1 if the dump has joined it, or is not selected after all. */
@@ -318,11 +318,11 @@ __attribute__((cold)) static int divert(struct rd_tap *tap, const struct rd_tens
 {
     struct rd_dumper *d = tap->dumper;
     struct rd_error problem;
-    int64_t step = t->flags & RD_TENSOR_AT ? t->step : rd_peek(&d->step);
+    int64_t step = t->flags & RD_TENSOR_AT ? t->step : rd_relaxed_load(&d->step);
     pthread_mutex_lock(&d->registry_lock);
-    struct rd_graph *graph = rd_peek(&d->graph);
+    struct rd_graph *graph = rd_relaxed_load(&d->graph);
     int rc = graph ? rd_graph_take(graph, tap, t, view, !(verdict & (RD_TAP_PAYLOAD | RD_TAP_HOLD)), &problem) : 0;
-    bool wanted = verdict & RD_TAP_LABEL || rd_select_step(d->config, step);
+    bool wanted = verdict & RD_TAP_SCALER_REPORT || rd_select_step(d->config, step);
     pthread_mutex_unlock(&d->registry_lock);
     if (rc < 0 && rc != -EINVAL)
         rd_ledger_loss(d, tap, RD_EVENT_SKIP, step, problem.message);
@@ -352,7 +352,7 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
     int rc = rd_dumper_check(d, err);
     if (rc < 0 || (rc = rd_dumper_failure(d, err)) < 0 || (rc = check_tensor(d, t, err)) < 0)
         return rc;
-    uint32_t verdict = rd_peek(&tap->verdict);
+    uint32_t verdict = rd_relaxed_load(&tap->verdict);
     if (!selected(tap, verdict, t)) {
         if (release)
             release(arg);
@@ -361,14 +361,14 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
     struct capture c;
     if ((rc = rd_view_init(&c.view, t, err)) < 0)
         return rc;
-    if (rd_peek(&d->graph) && (rc = divert(tap, t, &c.view, verdict, err))) {
+    if (rd_relaxed_load(&d->graph) && (rc = divert(tap, t, &c.view, verdict, err))) {
         if (rc > 0 && release)
             release(arg);
         return rd_min(rc, 0);
     }
     c.groups = 0;
     c.wait.dumper = d;
-    c.wait.patience_ns = rd_peek(&d->patience_ns);
+    c.wait.patience_ns = rd_relaxed_load(&d->patience_ns);
     c.tensor = t;
     c.job.tap = tap;
     c.job.lane = NULL;
@@ -404,9 +404,10 @@ int rd_dump(struct rd_tap *tap, const struct rd_tensor *t, struct rd_error *err)
     if (__builtin_expect(!tap || !t, 0))
         return dump(tap, t, NULL, NULL, 0, err);
     /* One branch, which a dump that is left out does not take. */
-    uint32_t in_play = (uint32_t)rd_peek(&tap->dumper->step_on) | (t->flags & RD_TENSOR_AT);
-    return __builtin_expect(rd_peek(&tap->verdict) & (-in_play | RD_TAP_LABEL), 0) ? dump(tap, t, NULL, NULL, 0, err)
-                                                                                   : 0;
+    uint32_t in_play = (uint32_t)rd_relaxed_load(&tap->dumper->step_on) | (t->flags & RD_TENSOR_AT);
+    return __builtin_expect(rd_relaxed_load(&tap->verdict) & (-in_play | RD_TAP_SCALER_REPORT), 0)
+               ? dump(tap, t, NULL, NULL, 0, err)
+               : 0;
 }
 
 int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *t, void (*release)(void *arg), void *arg,

@@ -51,7 +51,7 @@ static void check_path(json_t *checks, const struct rd_sink *sink)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    bool registered = rd_peek(&sink->path) & RD_IO_REGISTERED;
+    bool registered = rd_relaxed_load(&sink->path) & RD_IO_REGISTERED;
     add(checks, "io_uring", !sink->uring_refusal, verdict(sink->uring_refusal),
         "Writes fall back to pwrite, one at a time. Allow the io_uring calls in the container's seccomp profile, and "
         "see that the sysctl kernel.io_uring_disabled is 0.");
@@ -104,8 +104,9 @@ static int examine(int fd, unsigned char *staging, json_t **report)
         "A dump can sustain no more than this. Select fewer tensors or steps, store only statistics, or use a local "
         "NVMe disk with room.");
     check_devices(checks);
-    *report = json_pack("{ss sI sI so}", "io_path", rd_sink_path_name(rd_peek(&sink.path)), "write_bytes_per_second",
-                        (json_int_t)(rc < 0 ? 0 : speed), "free_bytes", (json_int_t)free_bytes, "checks", checks);
+    *report =
+        json_pack("{ss sI sI so}", "io_path", rd_sink_path_name(rd_relaxed_load(&sink.path)), "write_bytes_per_second",
+                  (json_int_t)(rc < 0 ? 0 : speed), "free_bytes", (json_int_t)free_bytes, "checks", checks);
     rd_sink_close(&sink);
     return 0;
 }

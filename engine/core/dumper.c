@@ -19,7 +19,7 @@ static void destroy(struct rd_dumper *d)
 {
     rd_signals_leave(d);
     rd_writer_stop(d);
-    rd_alarms_free(rd_peek(&d->alarms));
+    rd_alarms_free(rd_relaxed_load(&d->alarms));
     rd_ledger_drain(d, NULL);
     rd_registry_free(d);
     rd_config_destroy(d->config);
@@ -61,7 +61,7 @@ static int open_folder(struct rd_dumper *d, const char *path, uint32_t *last_seg
     d->identity.world_size = world_size;
     if ((rc = rd_folder_last(d->folder, RD_FILE_ATTACHMENT, &last_attachment)) < 0)
         return rd_fail_os(err, rc, "list %s", d->path);
-    rd_poke(&d->last_attachment, last_attachment);
+    rd_relaxed_store(&d->last_attachment, last_attachment);
     return 0;
 }
 
@@ -72,9 +72,9 @@ static int open_ring(struct rd_dumper *d, struct rd_error *err)
     fixed->arena_size = fixed->arena_size / RD_IO_ALIGN * RD_IO_ALIGN;
     d->large_bytes = fixed->arena_size / 4;
     d->wake_bytes = rd_min(4 * RD_MIB, (uint64_t)1 << (63 - __builtin_clzll(fixed->arena_size / 8)));
-    rd_poke(&d->ring_stuck_at, UINT64_MAX);
-    rd_poke(&d->large_stuck_at, UINT64_MAX);
-    rd_poke(&d->drain_stuck_at, UINT64_MAX);
+    rd_relaxed_store(&d->ring_stuck_at, UINT64_MAX);
+    rd_relaxed_store(&d->large_stuck_at, UINT64_MAX);
+    rd_relaxed_store(&d->drain_stuck_at, UINT64_MAX);
     void *slots = rd_pool_map(fixed->ring_slots * sizeof(struct rd_job_slot), false);
     if (slots)
         rd_ring_init(&d->ring, slots, sizeof(struct rd_job_slot), fixed->ring_slots, 0);
@@ -119,7 +119,7 @@ int rd_open(struct rd_dumper **dumper, const char *path, const struct rd_config 
         return rd_fail_memory(err);
     rd_fork_watch();
     *d = (struct rd_dumper){
-        .fork_count = rd_peek(&rd_fork_count),
+        .fork_count = rd_relaxed_load(&rd_fork_count),
         .ledger.lock = PTHREAD_MUTEX_INITIALIZER,
         .lane_lock = PTHREAD_MUTEX_INITIALIZER,
         .registry_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -144,7 +144,7 @@ static int explain_wait(int rc, const char *what, struct rd_error *err)
 /* Another thread may be half way through recording it. */
 static int report_failure(struct rd_dumper *d, struct rd_error *err)
 {
-    while (rd_peek(&d->failed) == 1)
+    while (rd_relaxed_load(&d->failed) == 1)
         sched_yield();
     int rc = rd_dumper_failure(d, err);
     return rc < 0 ? rc : rd_alarm_raise(d, err);
@@ -163,7 +163,7 @@ int rd_flush(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
 
 int rd_dumper_finish(struct rd_dumper *d, int64_t timeout_ms, struct rd_error *err)
 {
-    if (!rd_peek(&d->closing))
+    if (!rd_relaxed_load(&d->closing))
         rd_steer_end(d);
     atomic_store_explicit(&d->closing, 1, memory_order_release); /* WANT */
     int rc = rd_wait_for_count(d, &d->closed, 1, rd_deadline_ns(timeout_ms));
@@ -192,18 +192,18 @@ int rd_counters_get(struct rd_dumper *d, struct rd_counters *counters, struct rd
         .size = counters->size,
         .rank = d->identity.rank,
         .attempt = d->identity.attempt,
-        .ring_high_water = (uint32_t)rd_peek(&w->ring_high_water),
-        .records = rd_peek(&w->records),
-        .bytes = rd_peek(&w->bytes),
-        .dropped = rd_peek(&d->ledger.dropped),
-        .skipped = rd_peek(&d->ledger.skipped),
-        .blocked_ns = rd_peek(&d->blocked_ns),
-        .arena_high_water_bytes = rd_peek(&w->arena_high_water),
-        .staging_high_water_bytes = rd_peek(&w->staging_high_water),
-        .io_path = rd_sink_path_name(rd_peek(&w->sink.path)),
-        .triggers = rd_peek(&d->triggers),
-        .fetched_bytes = rd_peek(&w->fetched_bytes),
-        .pinned_records = rd_peek(&w->pinned_records),
+        .ring_high_water = (uint32_t)rd_relaxed_load(&w->ring_high_water),
+        .records = rd_relaxed_load(&w->records),
+        .bytes = rd_relaxed_load(&w->bytes),
+        .dropped = rd_relaxed_load(&d->ledger.dropped),
+        .skipped = rd_relaxed_load(&d->ledger.skipped),
+        .blocked_ns = rd_relaxed_load(&d->blocked_ns),
+        .arena_high_water_bytes = rd_relaxed_load(&w->arena_high_water),
+        .staging_high_water_bytes = rd_relaxed_load(&w->staging_high_water),
+        .io_path = rd_sink_path_name(rd_relaxed_load(&w->sink.path)),
+        .triggers = rd_relaxed_load(&d->triggers),
+        .fetched_bytes = rd_relaxed_load(&w->fetched_bytes),
+        .pinned_records = rd_relaxed_load(&w->pinned_records),
     };
     return 0;
 }

@@ -238,7 +238,7 @@ static inline int rd_dumper_check(const struct rd_dumper *d, struct rd_error *er
 {
     if (!d)
         return rd_fail_null(err, "dumper");
-    if (d->fork_count != rd_peek(&rd_fork_count))
+    if (d->fork_count != rd_relaxed_load(&rd_fork_count))
         return rd_fail(err, -ECHILD, "this dumper was opened before a fork: a child process must open its own");
     return 0;
 }

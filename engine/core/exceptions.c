@@ -28,12 +28,12 @@ void rd_exceptions_want_stacks(void)
 {
     void *frame;
     backtrace(&frame, 1); /* The first call loads the unwinder, which allocates. */
-    rd_poke(&stacks_wanted, true);
+    rd_relaxed_store(&stacks_wanted, true);
 }
 
 int rd_exceptions_stack(void **frames)
 {
-    return rd_peek(&stacks_wanted) ? backtrace(frames, RD_STACK_FRAMES) : 0;
+    return rd_relaxed_load(&stacks_wanted) ? backtrace(frames, RD_STACK_FRAMES) : 0;
 }
 
 void rd_exceptions_add(const struct rd_device_exception *exception, bool quietly)
@@ -41,15 +41,15 @@ void rd_exceptions_add(const struct rd_device_exception *exception, bool quietly
     struct entry entry = {*exception, quietly, rd_now_ns()};
     entry.frame_count = rd_exceptions_stack(entry.frames);
     pthread_mutex_lock(&lock);
-    *entry_of(rd_peek(&rd_exception_count)) = entry;
-    rd_bump(&rd_exception_count, 1);
+    *entry_of(rd_relaxed_load(&rd_exception_count)) = entry;
+    rd_relaxed_add(&rd_exception_count, 1);
     pthread_mutex_unlock(&lock);
 }
 
 static int get(uint64_t number, struct entry *entry)
 {
     pthread_mutex_lock(&lock);
-    uint64_t count = rd_peek(&rd_exception_count);
+    uint64_t count = rd_relaxed_load(&rd_exception_count);
     *entry = *entry_of(number);
     pthread_mutex_unlock(&lock);
     return number >= count ? 0 : number < KEPT || count - number <= KEPT ? 1 : -ENOENT;

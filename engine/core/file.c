@@ -185,7 +185,7 @@ static int open_file(struct rd_file **file, const char *path, const struct rd_bu
     if (!f)
         return rd_fail_memory(err);
     rd_fork_watch();
-    f->fork_count = rd_peek(&rd_fork_count);
+    f->fork_count = rd_relaxed_load(&rd_fork_count);
     f->fd = f->folder = -1;
     f->path = strdup(path);
     f->staging = rd_pool_map(BLOCKS * BLOCK_BYTES, false);
@@ -199,7 +199,7 @@ static int open_file(struct rd_file **file, const char *path, const struct rd_bu
 
 static int check_owner(const struct rd_file *f, struct rd_error *err)
 {
-    if (f->fork_count != rd_peek(&rd_fork_count))
+    if (f->fork_count != rd_relaxed_load(&rd_fork_count))
         return rd_fail(err, -ECHILD, "%s was opened before a fork: only the parent can write it", f->path);
     return 0;
 }

@@ -146,7 +146,7 @@ static int enable(uint64_t switches, const char *json, size_t nbytes, struct rd_
     state.json = copy;
     state.json_bytes = strlen(copy);
     state.switches = switches | switches_of(config);
-    rd_poke(&flags, flags_of(config));
+    rd_relaxed_store(&flags, flags_of(config));
     return tell_all(true, err);
 }
 
@@ -176,7 +176,7 @@ static int read_environment(struct rd_error *err)
 static void start(void)
 {
     pthread_mutex_lock(&lock);
-    if (!rd_peek(&started)) {
+    if (!rd_relaxed_load(&started)) {
         read_environment(&state.start_failure);
         atomic_store_explicit(&started, true, memory_order_release); /* START: pairs with rd_global_flags. */
     }
@@ -203,7 +203,7 @@ uint32_t rd_global_flags(void)
         start();
         leave(0);
     }
-    return rd_peek(&flags);
+    return rd_relaxed_load(&flags);
 }
 
 int rd_global_enable(uint64_t switches, const char *json, size_t nbytes, struct rd_error *err)
@@ -220,7 +220,7 @@ int rd_global_enable(uint64_t switches, const char *json, size_t nbytes, struct 
 int rd_global_disable(struct rd_error *err)
 {
     start();
-    rd_poke(&flags, 0);
+    rd_relaxed_store(&flags, 0);
     int rc = state.config ? tell_all(false, err) : 0;
     rd_config_destroy(state.config);
     free(state.json);
@@ -240,8 +240,8 @@ int rd_global_dumper(struct rd_dumper **dumper, struct rd_error *err)
     if (rc == 0 && !dumper)
         rc = rd_fail_null(err, "dumper");
     if (rc == 0 && !state.current)
-        rc = rd_peek(&flags) ? use_dumper(state.config, rd_config_folder(state.config), err)
-                             : rd_fail(err, -ENOENT, "dumping has not been enabled");
+        rc = rd_relaxed_load(&flags) ? use_dumper(state.config, rd_config_folder(state.config), err)
+                                     : rd_fail(err, -ENOENT, "dumping has not been enabled");
     if (dumper)
         *dumper = rc == 0 ? state.current : NULL;
     return leave(rc);

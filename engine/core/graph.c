@@ -35,7 +35,7 @@ int rd_graph_begin(struct rd_dumper *d, struct rd_graph **graph, struct rd_error
         return rc;
     if (!(*graph = calloc(1, sizeof(**graph))))
         return rd_fail_memory(err);
-    **graph = (struct rd_graph){d, .rules_version = rd_peek(&d->rules_version), .capturing = true};
+    **graph = (struct rd_graph){d, .rules_version = rd_relaxed_load(&d->rules_version), .capturing = true};
     if (rd_steer_graph(d, NULL, *graph))
         return 0;
     free(*graph);
@@ -144,9 +144,9 @@ int rd_graph_replayed(struct rd_graph *g, void *stream, struct rd_error *err)
     if (first < 0)
         return first;
     struct rd_dumper *d = g->dumper;
-    if (g->rules_version != rd_peek(&d->rules_version)) {
-        g->rules_version = rd_peek(&d->rules_version);
-        rd_bump(&d->ledger.skipped, 1);
+    if (g->rules_version != rd_relaxed_load(&d->rules_version)) {
+        g->rules_version = rd_relaxed_load(&d->rules_version);
+        rd_relaxed_add(&d->ledger.skipped, 1);
         rd_ledger_say(d, RD_EVENT_SKIP,
                       "the config changed after a CUDA graph was captured, so its replays lack any tensor that is "
                       "newly selected");

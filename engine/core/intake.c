@@ -91,7 +91,7 @@ static int query(struct rd_writer *w, struct rd_lane *lane, const struct rd_tick
 
 static void free_orphans(struct rd_writer *w, struct rd_lane *lane)
 {
-    if (!lane->waiting_orphans && rd_peek(&lane->orphans)) /* ORPHAN: pairs with the producer's release. */
+    if (!lane->waiting_orphans && rd_relaxed_load(&lane->orphans)) /* ORPHAN: pairs with the producer's release. */
         lane->waiting_orphans = atomic_exchange_explicit(&lane->orphans, NULL, memory_order_acquire);
     for (struct rd_ticket *ticket; (ticket = lane->waiting_orphans) && query(w, lane, ticket);) {
         struct rd_lease lease = ticket->lease;
@@ -133,7 +133,7 @@ static void end_large(struct rd_writer *w)
     w->intake.large_pieces = 0;
     w->intake.large_loss = NULL;
     w->intake.freed = true;
-    rd_poke(&w->dumper->large_aborted, 0);
+    rd_relaxed_store(&w->dumper->large_aborted, 0);
     atomic_fetch_add_explicit(&w->dumper->large_turn, 1, memory_order_release); /* TURN: pairs with the next owner. */
 }
 
@@ -169,7 +169,7 @@ void rd_intake_finish(struct rd_writer *w, struct rd_work *work)
 void rd_intake_reclaim(struct rd_writer *w)
 {
     struct rd_dumper *d = w->dumper;
-    if (rd_peek(&d->large_aborted) == w->intake.large_pieces + 1) /* Its producer has recorded the drop. */
+    if (rd_relaxed_load(&d->large_aborted) == w->intake.large_pieces + 1) /* Its producer has recorded the drop. */
         end_large(w);
     struct rd_lane *lane; /* LANE: pairs with the release in rd_lane_get. */
     for (int i = 0; i < RD_MAX_LANES && (lane = atomic_load_explicit(&d->lanes[i], memory_order_acquire)); i++) {

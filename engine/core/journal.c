@@ -176,7 +176,7 @@ void rd_journal_discard(struct rd_writer *w)
         rd_summary_add(&lost, (struct rd_entry){.at = j->first->data + RD_FRAME_HEADER_BYTES, .end = j->first->end});
     j->file = j->tail.number;
     j->epoch++;
-    rd_bump(&w->dumper->ledger.dropped, lost.records);
+    rd_relaxed_add(&w->dumper->ledger.dropped, lost.records);
     uint64_t count = lost.records + lost.dropped + lost.skipped;
     if (count && !w->broken)
         rd_ledger_post(w->dumper, NULL,
@@ -261,7 +261,8 @@ void rd_journal_checkpoint(struct rd_writer *w, enum rd_ending ending)
         for (const struct rd_segment *s = w->segments; s < w->segments + RD_MAX_SEGMENTS; s++)
             if (s->state == RD_SEGMENT_OPEN || s->state == RD_SEGMENT_RETIRED) /* The others are ahead of us. */
                 c->fds[c->fd_count++] = s->fd;
-        if (rd_peek(&w->dumper->failed) && !c->tail.summary.errors) /* There may have been no room for the event. */
+        if (rd_relaxed_load(&w->dumper->failed) &&
+            !c->tail.summary.errors) /* There may have been no room for the event. */
             c->tail.summary.errors = 1;
         j->checked_bytes = j->tail.nbytes;
         j->checkpoints++;
@@ -303,8 +304,8 @@ bool rd_journal_write(struct rd_writer *w)
         if (rc < 0) {
             rd_writer_fail(w, &problem, true);
         } else if (!rolls) {
-            rd_bump(&w->records, frame->records);
-            rd_bump(&w->bytes, frame->bytes);
+            rd_relaxed_add(&w->records, frame->records);
+            rd_relaxed_add(&w->bytes, frame->bytes);
             recycle_first(j);
         } else if (rc == 0) {
             break;

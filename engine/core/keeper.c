@@ -19,7 +19,7 @@ static void *keep(void *arg)
             rd_dumper_fail(k->dumper, &failure);
         pthread_mutex_lock(&k->lock);
         k->next = task->next;
-        rd_poke(&k->finished_some, true);
+        rd_relaxed_store(&k->finished_some, true);
         rd_wake_writer(k->dumper);
     }
     pthread_mutex_unlock(&k->lock);
@@ -57,7 +57,7 @@ void rd_keeper_post(struct rd_keeper *k, struct rd_task *task)
 
 bool rd_keeper_reap(struct rd_keeper *k, struct rd_writer *w)
 {
-    if (!rd_peek(&k->finished_some))
+    if (!rd_relaxed_load(&k->finished_some))
         return false;
     for (;;) {
         pthread_mutex_lock(&k->lock);
@@ -65,7 +65,7 @@ bool rd_keeper_reap(struct rd_keeper *k, struct rd_writer *w)
         if (task)
             k->first = task->next;
         else
-            rd_poke(&k->finished_some, false);
+            rd_relaxed_store(&k->finished_some, false);
         pthread_mutex_unlock(&k->lock);
         if (!task)
             return true;

@@ -87,7 +87,7 @@ static void land_record(struct rd_writer *w, const struct rd_piece *piece)
     if (handling & RD_JOB_PARTIALS && rd_shape_bytes(job->facts.dtype, job->shape, job->facts.ndim, &nbytes) == 0)
         rd_tally_merged(&piece->spool->tally, nbytes);
     if (job->lane && job->lane->tickets && !rd_job_remote(job))
-        rd_bump(&w->pinned_records, 1);
+        rd_relaxed_add(&w->pinned_records, 1);
     if (handling & RD_JOB_SUMMED)
         entry.stats = &job->stats;
     else if (handling & RD_JOB_TALLY)
@@ -97,7 +97,7 @@ static void land_record(struct rd_writer *w, const struct rd_piece *piece)
         rd_header_add(&segment->header, job->tap->stem, &entry, piece->spool->record_at, rd_job_record_bytes(job));
     if (handling & RD_JOB_LATE)
         w->journal.open->bytes += job->nbytes;
-    else if (!(handling & (RD_TAP_QUIET | RD_TAP_LABEL)))
+    else if (!(handling & (RD_TAP_QUIET | RD_TAP_SCALER_REPORT)))
         rd_journal_record(w, job->tap, &entry, segment ? rd_job_record_bytes(job) : 0);
     if (handling & RD_TAP_HOLD)
         rd_recorder_landed(w, piece->work);

@@ -32,7 +32,7 @@ static int open_lane(struct rd_dumper *d, const struct rd_device_ops *ops, const
     if (!lane)
         return rd_fail_memory(err);
     memset(lane, 0, sizeof(*lane));
-    rd_poke(&lane->stuck_at, UINT64_MAX);
+    rd_relaxed_store(&lane->stuck_at, UINT64_MAX);
     uint32_t tickets = (uint32_t)d->fixed.ring_slots;
     lane->arena.marks = calloc(tickets, sizeof(*lane->arena.marks));
     lane->tickets = ops->record ? calloc(tickets, sizeof(*lane->tickets)) : NULL;
@@ -87,6 +87,6 @@ int rd_lane_get(struct rd_dumper *d, const struct rd_place *place, struct rd_lan
 void rd_lanes_close(struct rd_dumper *d)
 {
     for (int i = RD_MAX_LANES; i--;) /* Last first, since the first device of a type pins the staging for all. */
-        if (rd_peek(&d->lanes[i]))
-            close_lane(d, rd_peek(&d->lanes[i]));
+        if (rd_relaxed_load(&d->lanes[i]))
+            close_lane(d, rd_relaxed_load(&d->lanes[i]));
 }

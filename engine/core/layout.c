@@ -18,7 +18,7 @@ static void issue_fetch(struct rd_writer *w)
     if (f->lane && f->nbytes && !f->lane->failed_batch &&
         f->lane->device->ops->fetch(f->lane->device, f->to, f->base, f->offset, f->nbytes, &problem) < 0)
         rd_layout_fail(w, f->lane, f->lane->batches_issued + 1, &problem);
-    rd_bump(&w->fetched_bytes, f->nbytes);
+    rd_relaxed_add(&w->fetched_bytes, f->nbytes);
     f->nbytes = 0;
 }
 

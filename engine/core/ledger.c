@@ -27,7 +27,7 @@ static struct rd_note *add(struct rd_dumper *d, struct rd_tap *tap, struct rd_ev
         return NULL;
     }
     ledger->notes[ledger->count] = note;
-    rd_poke(&ledger->pending, true);
+    rd_relaxed_store(&ledger->pending, true);
     return &ledger->notes[ledger->count++];
 }
 
@@ -35,7 +35,7 @@ void rd_ledger_loss(struct rd_dumper *d, struct rd_tap *tap, enum rd_event_type 
 {
     struct rd_ledger *ledger = &d->ledger;
     bool skip = type == RD_EVENT_SKIP;
-    rd_bump(skip ? &ledger->skipped : &ledger->dropped, 1);
+    rd_relaxed_add(skip ? &ledger->skipped : &ledger->dropped, 1);
     pthread_mutex_lock(&ledger->lock);
     struct rd_note *last = tap->last_loss[skip] < ledger->count ? &ledger->notes[tap->last_loss[skip]] : NULL;
     if (last && last->tap == tap && last->event.type == type &&
@@ -81,7 +81,7 @@ void rd_ledger_tell(struct rd_dumper *d, enum rd_event_type type, struct rd_tap 
 
 void rd_ledger_say(struct rd_dumper *d, enum rd_event_type type, const char *message)
 {
-    rd_ledger_tell(d, type, NULL, rd_peek(&d->step), message, NULL);
+    rd_ledger_tell(d, type, NULL, rd_relaxed_load(&d->step), message, NULL);
 }
 
 void rd_ledger_drain(struct rd_dumper *d, void (*take)(struct rd_writer *w, struct rd_note *note))
@@ -92,7 +92,7 @@ void rd_ledger_drain(struct rd_dumper *d, void (*take)(struct rd_writer *w, stru
     size_t count = ledger->count;
     ledger->notes = NULL;
     ledger->count = ledger->capacity = 0;
-    rd_poke(&ledger->pending, false);
+    rd_relaxed_store(&ledger->pending, false);
     pthread_mutex_unlock(&ledger->lock);
     for (size_t i = 0; i < count; i++) {
         if (take)

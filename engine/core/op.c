@@ -85,12 +85,13 @@ __attribute__((noinline)) static int dump_op(struct rd_op *op, const struct rd_o
             first = first ? first : rc;
         }
     }
-    return !first && rd_peek(&op->verdict) & (RD_TAP_WATCHES | RD_TAP_WATCHED) ? rd_watch_op(op, call, err) : first;
+    return !first && rd_relaxed_load(&op->verdict) & (RD_TAP_WATCHES | RD_TAP_WATCHED) ? rd_watch_op(op, call, err)
+                                                                                       : first;
 }
 
 int rd_dump_op(struct rd_op *op, const struct rd_op_call *call, struct rd_error *err)
 {
-    if (op && (!rd_peek(&op->verdict) || !rd_peek(&op->dumper->step_on)))
+    if (op && (!rd_relaxed_load(&op->verdict) || !rd_relaxed_load(&op->dumper->step_on)))
         return 0;
     return dump_op(op, call, err);
 }

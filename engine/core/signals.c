@@ -18,13 +18,14 @@ static _Atomic int handlers_running;
 
 static bool listens(const struct rd_dumper *d, size_t which)
 {
-    return d && d->fork_count == rd_peek(&rd_fork_count) &&
+    return d && d->fork_count == rd_relaxed_load(&rd_fork_count) &&
            (which < FIRST_FATAL ? d->fixed.trigger_signal == which + 1 : d->fixed.fatal_signals);
 }
 
 static void await_flush(struct rd_dumper *d, uint32_t flush, uint64_t deadline_ns)
 {
-    for (uint32_t seen; (int32_t)((seen = rd_peek(&d->flushes_done)) - flush) < 0 && !rd_peek(&d->closed);) {
+    for (uint32_t seen;
+         (int32_t)((seen = rd_relaxed_load(&d->flushes_done)) - flush) < 0 && !rd_relaxed_load(&d->closed);) {
         uint64_t now = rd_now_ns();
         if (now >= deadline_ns)
             return;
@@ -42,7 +43,7 @@ static void tell_dumpers(size_t which)
         struct rd_dumper *d = atomic_load(&listeners[i]);
         if (!listens(d, which))
             continue;
-        rd_poke(which < FIRST_FATAL ? &d->trigger_signal : &d->fatal_signal, numbers[which]);
+        rd_relaxed_store(which < FIRST_FATAL ? &d->trigger_signal : &d->fatal_signal, numbers[which]);
         if (which >= FIRST_FATAL) {
             flushes[count] = atomic_fetch_add_explicit(&d->flushes_wanted, 1, memory_order_release) + 1; /* WANT */
             told[count++] = d;
@@ -89,7 +90,7 @@ static void set_handlers(void)
     for (size_t which = 0; which < rd_countof(numbers); which++) {
         bool wanted = false;
         for (int i = 0; i < MAX_LISTENERS; i++)
-            wanted |= listens(rd_peek(&listeners[i]), which);
+            wanted |= listens(rd_relaxed_load(&listeners[i]), which);
         struct sigaction now;
         sigaction(numbers[which], NULL, &now);
         bool function = now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN;
@@ -110,7 +111,7 @@ static bool replace(struct rd_dumper *before, struct rd_dumper *after)
 {
     pthread_mutex_lock(&lock);
     int i = 0;
-    while (i < MAX_LISTENERS && rd_peek(&listeners[i]) != before)
+    while (i < MAX_LISTENERS && rd_relaxed_load(&listeners[i]) != before)
         i++;
     if (i < MAX_LISTENERS) {
         atomic_store(&listeners[i], after);

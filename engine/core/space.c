@@ -64,7 +64,7 @@ int rd_space_open(struct rd_writer *w, struct rd_error *err)
             if (type == RD_FILE_INDEX || type == RD_FILE_SEALED)
                 rd_space_shelve(w, type, numbers.items[i], (uint64_t)status.st_size);
             else
-                rd_bump(&d->attachment_bytes, rd_round_up((uint64_t)status.st_size, RD_IO_ALIGN));
+                rd_relaxed_add(&d->attachment_bytes, rd_round_up((uint64_t)status.st_size, RD_IO_ALIGN));
         }
         free(numbers.items);
     }
@@ -131,7 +131,7 @@ static void evict(struct rd_writer *w, enum rd_file_type type)
     s->victim = shelf->items[0];
     s->victim_type = type;
     memmove(shelf->items, shelf->items + 1, --shelf->count * sizeof(*shelf->items));
-    int64_t step = rd_peek(&w->dumper->step);
+    int64_t step = rd_relaxed_load(&w->dumper->step);
     struct rd_event event = {
         .type = type == RD_FILE_INDEX ? RD_EVENT_INDEX_EVICTION : RD_EVENT_PAYLOAD_EVICTION,
         .time_ns = w->now_ns - w->dumper->start_ns,
@@ -162,7 +162,7 @@ int rd_space_make(struct rd_writer *w, uint64_t nbytes)
 {
     struct rd_space *s = &w->space;
     uint64_t used = FOLDER_BYTES + s->shelved_bytes +
-                    rd_max(rd_peek(&w->dumper->attachment_bytes),
+                    rd_max(rd_relaxed_load(&w->dumper->attachment_bytes),
                            rd_min(w->dumper->fixed.max_disk / RD_ATTACHMENT_SHARE, 16 * RD_MIB)) +
                     (uint64_t)(1 + w->journal.ending_files) * w->journal.roll_bytes;
     bool sealing = false;

@@ -10,25 +10,25 @@ void rd_steer_tap(struct rd_dumper *d, struct rd_tap *tap)
 {
     uint32_t verdict =
         d->silenced ? 0 : rd_select_tap(d->config, d->identity.rank, &(tap->watched ? tap->watched : tap)->entry);
-    rd_poke(&tap->verdict, verdict);
-    d->any_tap_selected |= verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE) && !(verdict & RD_TAP_LABEL);
+    rd_relaxed_store(&tap->verdict, verdict);
+    d->any_tap_selected |= verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE) && !(verdict & RD_TAP_SCALER_REPORT);
 }
 
 void rd_steer_op(struct rd_op *op)
 {
     uint32_t verdict = 0;
     for (uint32_t i = 0; i < op->counts[0] + op->counts[1] + op->counts[2]; i++)
-        verdict |= rd_peek(&op->taps[i]->verdict);
-    rd_poke(&op->verdict, verdict);
+        verdict |= rd_relaxed_load(&op->taps[i]->verdict);
+    rd_relaxed_store(&op->verdict, verdict);
 }
 
 static void judge_all(struct rd_dumper *d)
 {
     const struct rd_rules *rules = &d->config->rules;
-    rd_poke(&d->armed, d->silenced ? 0 : rules->armed);
-    rd_poke(&d->raises, rules->on_nonfinite == RD_NONFINITE_RAISE);
-    rd_poke(&d->max_triggers, d->config->settings.max_triggers);
-    rd_bump(&d->rules_version, 1);
+    rd_relaxed_store(&d->armed, d->silenced ? 0 : rules->armed);
+    rd_relaxed_store(&d->raises, rules->on_nonfinite == RD_NONFINITE_RAISE);
+    rd_relaxed_store(&d->max_triggers, d->config->settings.max_triggers);
+    rd_relaxed_add(&d->rules_version, 1);
     if (rules->scene == RD_SCENE_DETAIL)
         rd_exceptions_want_stacks();
     for (size_t id = 1; id <= d->tap_count; id++)
@@ -47,8 +47,8 @@ void rd_steer_silence(struct rd_dumper *d)
 
 static void begin_step(struct rd_dumper *d, int64_t step)
 {
-    rd_poke(&d->step, step);
-    rd_poke(&d->step_on, rd_peek(&d->graph) || rd_select_step(d->config, step));
+    rd_relaxed_store(&d->step, step);
+    rd_relaxed_store(&d->step_on, rd_relaxed_load(&d->graph) || rd_select_step(d->config, step));
     json_object_clear(d->ranges.states);
     d->watch_count = 0;
 }
@@ -56,10 +56,10 @@ static void begin_step(struct rd_dumper *d, int64_t step)
 bool rd_steer_graph(struct rd_dumper *d, struct rd_graph *from, struct rd_graph *to)
 {
     pthread_mutex_lock(&d->registry_lock);
-    bool changes = rd_peek(&d->graph) == from;
+    bool changes = rd_relaxed_load(&d->graph) == from;
     if (changes) {
-        rd_poke(&d->graph, to);
-        rd_poke(&d->step_on, to || rd_select_step(d->config, rd_peek(&d->step)));
+        rd_relaxed_store(&d->graph, to);
+        rd_relaxed_store(&d->step_on, to || rd_select_step(d->config, rd_relaxed_load(&d->step)));
     }
     pthread_mutex_unlock(&d->registry_lock);
     return changes;
@@ -68,13 +68,13 @@ bool rd_steer_graph(struct rd_dumper *d, struct rd_graph *from, struct rd_graph 
 static void apply(struct rd_dumper *d, json_t *warnings)
 {
     const struct rd_settings *s = &d->config->settings;
-    rd_poke(&d->patience_ns, s->on_full == RD_FULL_BLOCK ? s->block_timeout_ns : 0);
-    rd_poke(&d->large_patience_ns, s->block_timeout_ns);
+    rd_relaxed_store(&d->patience_ns, s->on_full == RD_FULL_BLOCK ? s->block_timeout_ns : 0);
+    rd_relaxed_store(&d->large_patience_ns, s->block_timeout_ns);
     judge_all(d);
     json_object_clear(d->ranges.inside);
     char *chosen = json_dumps(json_object_get(json_object_get(d->config->document, "dump"), "dump_stats"), 0);
     if (chosen) /* An export to Ascend's files shows only these. */
-        rd_ledger_tell(d, RD_EVENT_NOTE, NULL, rd_peek(&d->step), "dump_stats", chosen);
+        rd_ledger_tell(d, RD_EVENT_NOTE, NULL, rd_relaxed_load(&d->step), "dump_stats", chosen);
     free(chosen);
     json_array_extend(warnings, d->config->warnings);
     const char *folder = rd_config_folder(d->config);
@@ -142,13 +142,13 @@ int rd_step(struct rd_dumper *d, int64_t step, struct rd_error *err)
     uint64_t head = rd_ring_head(&d->ring);
     bool dumped = head != d->step_head;
     d->step_head = head;
-    rd_poke(&d->step, step);
+    rd_relaxed_store(&d->step, step);
     change_config(d, &warnings);
     begin_step(d, step);
     report(d, warnings);
     if (dumped)
         rd_wake_writer(d);
-    return rd_peek(&d->raises) ? rd_alarm_await(d, err) : 0;
+    return rd_relaxed_load(&d->raises) ? rd_alarm_await(d, err) : 0;
 }
 
 int rd_steer_change(struct rd_dumper *d, const struct rd_config *config, bool now, struct rd_error *err)
@@ -164,7 +164,7 @@ int rd_steer_change(struct rd_dumper *d, const struct rd_config *config, bool no
     if (now) {
         d->silenced = false;
         change_config(d, &warnings);
-        begin_step(d, rd_peek(&d->step));
+        begin_step(d, rd_relaxed_load(&d->step));
     }
     report(d, warnings);
     return 0;
@@ -179,8 +179,8 @@ bool rd_steer_wants(struct rd_tap *tap, int64_t step, bool runs)
 {
     struct rd_dumper *d = tap->dumper;
     pthread_mutex_lock(&d->registry_lock);
-    uint32_t verdict = rd_peek(&tap->verdict);
-    bool wanted = rd_peek(&d->graph) || rd_select_step(d->config, step);
+    uint32_t verdict = rd_relaxed_load(&tap->verdict);
+    bool wanted = rd_relaxed_load(&d->graph) || rd_select_step(d->config, step);
     bool in_range =
         wanted && verdict & RD_TAP_MOVES_RANGES && rd_select_range(d->config, &d->ranges, &tap->entry, runs);
     pthread_mutex_unlock(&d->registry_lock);
@@ -196,7 +196,7 @@ void rd_steer_end(struct rd_dumper *d)
         entries[i] = &d->taps[i + 1]->entry;
     if (entries && d->tap_count && rd_ranges_hold(&d->config->settings.ranks, d->identity.rank)) {
         rd_select_unmatched(d->config, entries, d->tap_count, warnings);
-        bool lost = rd_peek(&d->ledger.dropped) || rd_peek(&d->ledger.skipped);
+        bool lost = rd_relaxed_load(&d->ledger.dropped) || rd_relaxed_load(&d->ledger.skipped);
         if (!rd_ring_head(&d->ring) && !lost && rd_config_dumps(d->config) &&
             !(d->config->rules.armed & RD_ARMED_EXCEPTION))
             rd_say(warnings, d->any_tap_selected

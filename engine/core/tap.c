@@ -49,7 +49,7 @@ static int add_tap(struct rd_dumper *d, const struct rd_tap_info *info, const ch
     };
     d->taps[++d->tap_count] = tap;
     if (info->flags & RD_TAP_SCALER)
-        rd_poke(&d->has_scaler, true);
+        rd_relaxed_store(&d->has_scaler, true);
     rd_steer_tap(d, tap);
     return (int)id;
 }

@@ -14,9 +14,9 @@
 const struct rd_rules *rd_triggers_rules(struct rd_writer *w)
 {
     struct rd_dumper *d = w->dumper;
-    if (w->triggers.rules_version != rd_peek(&d->rules_version)) {
+    if (w->triggers.rules_version != rd_relaxed_load(&d->rules_version)) {
         pthread_mutex_lock(&d->registry_lock);
-        w->triggers.rules_version = rd_peek(&d->rules_version);
+        w->triggers.rules_version = rd_relaxed_load(&d->rules_version);
         w->triggers.rules = d->config->rules;
         pthread_mutex_unlock(&d->registry_lock);
     }
@@ -36,7 +36,7 @@ void rd_triggers_fire(struct rd_writer *w, struct rd_tap *tap, int64_t step, con
     if (counted && rd_recorder_covers(w, step))
         return;
     if (!counted)
-        rd_bump(&w->dumper->triggers, 1);
+        rd_relaxed_add(&w->dumper->triggers, 1);
     if (!counted || rd_alarm_count_trigger(w->dumper)) {
         save_steps(w, tap, step, cause);
     } else if (!w->triggers.refused) {
@@ -125,7 +125,7 @@ static void judge_values(struct rd_writer *w, const struct rd_job *job, const st
     rd_error_set(&cause, 0, false, "%s (%s) has %s", tap->entry.name, rd_kind_name(tap->entry.kind), what.message);
     /* A plain tensor after a bad gradient may be made of it, as a gradient norm is. */
     bool scaled = rd_kind_gradient(tap->entry.kind) || (tap->entry.kind == RD_KIND_TENSOR && t->suspect);
-    if (!scaled || !rd_peek(&w->dumper->has_scaler)) {
+    if (!scaled || !rd_relaxed_load(&w->dumper->has_scaler)) {
         convict(w, tap, job->facts.step, cause.message, nonfinite);
     } else if (!t->suspect) {
         t->suspect = tap;
@@ -166,7 +166,7 @@ void rd_triggers_judge(struct rd_writer *w, const struct rd_work *work, const st
         w->triggers.unsynced_step = INT64_MAX;
         w->flush_wanted = true;
     }
-    if (handling & RD_TAP_LABEL)
+    if (handling & RD_TAP_SCALER_REPORT)
         hear_scaler(w, step, stats->zeros < stats->finite || rd_stats_nonfinite(stats));
     if (handling & RD_TAP_OVERFLOW && rd_stats_nonfinite(stats))
         rd_recorder_save(w, (struct rd_want){step, step, job->tap, job->facts.call});
@@ -178,14 +178,14 @@ void rd_triggers_judge(struct rd_writer *w, const struct rd_work *work, const st
 
 static void take_signal(struct rd_writer *w, _Atomic int *slot, bool fatal)
 {
-    int number = rd_peek(slot) ? atomic_exchange_explicit(slot, 0, memory_order_relaxed) : 0;
+    int number = rd_relaxed_load(slot) ? atomic_exchange_explicit(slot, 0, memory_order_relaxed) : 0;
     if (!number)
         return;
     struct rd_error cause;
     rd_error_set(&cause, 0, false, "the signal SIG%s", sigabbrev_np(number));
     if (fatal)
         rd_triggers_conclude(w);
-    rd_triggers_fire(w, NULL, rd_peek(&w->dumper->step), cause.message, !fatal);
+    rd_triggers_fire(w, NULL, rd_relaxed_load(&w->dumper->step), cause.message, !fatal);
 }
 
 static void take_alarm(struct rd_writer *w, struct rd_alarm *alarm)
@@ -207,13 +207,13 @@ static void take_alarm(struct rd_writer *w, struct rd_alarm *alarm)
 static void take_exception(struct rd_writer *w, uint64_t number)
 {
     struct rd_dumper *d = w->dumper;
-    if (!(rd_peek(&d->armed) & (RD_ARMED_EXCEPTION | RD_ARMED_RECORDER)))
+    if (!(rd_relaxed_load(&d->armed) & (RD_ARMED_EXCEPTION | RD_ARMED_RECORDER)))
         return;
     struct rd_alarm *alarm = calloc(1, sizeof(*alarm));
     if (!alarm) {
         rd_dumper_fail(d, &(struct rd_error){-ENOMEM, "out of memory for an exception"});
     } else if (rd_exceptions_alarm(number, alarm)) {
-        alarm->step = rd_peek(&d->step);
+        alarm->step = rd_relaxed_load(&d->step);
         take_alarm(w, alarm);
     } else {
         free(alarm);
@@ -227,7 +227,7 @@ void rd_triggers_poll(struct rd_writer *w)
     take_signal(w, &d->fatal_signal, true);
     /* ALARM: pairs with the release in alarm.c. */
     struct rd_alarm *newest =
-        rd_peek(&d->alarms) ? atomic_exchange_explicit(&d->alarms, NULL, memory_order_acquire) : NULL;
+        rd_relaxed_load(&d->alarms) ? atomic_exchange_explicit(&d->alarms, NULL, memory_order_acquire) : NULL;
     struct rd_alarm *oldest = NULL;
     for (struct rd_alarm *alarm; (alarm = newest); oldest = alarm) {
         newest = alarm->next;
@@ -235,7 +235,7 @@ void rd_triggers_poll(struct rd_writer *w)
     }
     for (struct rd_alarm *alarm; (alarm = oldest); take_alarm(w, alarm))
         oldest = alarm->next;
-    while (w->triggers.exceptions_seen < rd_peek(&rd_exception_count))
+    while (w->triggers.exceptions_seen < rd_relaxed_load(&rd_exception_count))
         take_exception(w, w->triggers.exceptions_seen++);
     if (w->triggers.waiting)
         rd_failures_report(w, 0);

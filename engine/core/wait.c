@@ -48,7 +48,7 @@ int rd_wait_for_room(struct rd_wait *wait)
 {
     struct rd_dumper *d = wait->dumper;
     rd_wake_writer(d);
-    if (!wait->patience_ns || rd_peek(wait->stuck_at) == wait->progress(wait))
+    if (!wait->patience_ns || rd_relaxed_load(wait->stuck_at) == wait->progress(wait))
         return -EAGAIN;
     uint64_t start = rd_now_ns();
     int rc = 0;
@@ -59,12 +59,12 @@ int rd_wait_for_room(struct rd_wait *wait)
             break;
         rc = rd_dumper_failure(d, NULL);
         if (rc == 0 && (rc = nap(d, &d->room, seen, start + wait->patience_ns)) == -ETIMEDOUT) {
-            rd_poke(wait->stuck_at, wait->progress(wait));
+            rd_relaxed_store(wait->stuck_at, wait->progress(wait));
             rc = -EAGAIN;
         }
     }
     atomic_fetch_sub_explicit(&d->waiters, 1, memory_order_seq_cst);
-    rd_bump(&d->blocked_ns, rd_now_ns() - start);
+    rd_relaxed_add(&d->blocked_ns, rd_now_ns() - start);
     return rc;
 }
 

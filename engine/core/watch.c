@@ -11,7 +11,8 @@ int rd_watch(struct rd_tap *after, struct rd_tap *watched, const struct rd_tenso
         return rd_fail_null(err, after ? "watched" : "after");
     struct rd_dumper *d = watched->dumper;
     int rc = after->dumper == d ? rd_dumper_check(d, err) : rd_fail(err, -EINVAL, "the taps are of different dumpers");
-    if (rc < 0 || !(rd_peek(&after->verdict) & RD_TAP_WATCHES) || !(rd_peek(&watched->verdict) & RD_TAP_WATCHED))
+    if (rc < 0 || !(rd_relaxed_load(&after->verdict) & RD_TAP_WATCHES) ||
+        !(rd_relaxed_load(&watched->verdict) & RD_TAP_WATCHED))
         return rc;
     pthread_mutex_lock(&d->registry_lock);
     bool paired = rd_select_watch(d->config, &after->entry, &watched->entry);
@@ -27,7 +28,8 @@ int rd_watch(struct rd_tap *after, struct rd_tap *watched, const struct rd_tenso
     if (rc < 0)
         return rc;
     pthread_mutex_lock(&d->registry_lock);
-    if (!again->watched && !(rd_peek(&again->verdict) & RD_TAP_ON)) { /* Else the writer may be reading these. */
+    if (!again->watched &&
+        !(rd_relaxed_load(&again->verdict) & RD_TAP_ON)) { /* Else the writer may be reading these. */
         again->watched = watched;
         again->after = after;
         rd_steer_tap(d, again);
@@ -92,7 +94,7 @@ int rd_watch_op(struct rd_op *op, const struct rd_op_call *call, struct rd_error
     }
     for (uint32_t i = 0; rc == 0 && i < op->counts[1]; i++) {
         struct rd_tap *tap = op->taps[op->counts[0] + i];
-        if (rd_peek(&tap->verdict) & RD_TAP_WATCHED && tensor_at(call->outputs, i)->dtype)
+        if (rd_relaxed_load(&tap->verdict) & RD_TAP_WATCHED && tensor_at(call->outputs, i)->dtype)
             rc = remember(op->dumper, tap, tensor_at(call->outputs, i), err);
     }
     return rc;

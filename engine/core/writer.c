@@ -27,7 +27,7 @@ static void take_notes(struct rd_writer *w)
         w->failure_logged = true;
         rd_ledger_say(w->dumper, RD_EVENT_ERROR, failure.message);
     }
-    if (rd_peek(&w->dumper->ledger.pending))
+    if (rd_relaxed_load(&w->dumper->ledger.pending))
         rd_ledger_drain(w->dumper, rd_journal_note);
     w->notes_ns = w->now_ns;
 }
@@ -85,7 +85,7 @@ static bool end_drain(struct rd_writer *w)
     if (d->ring.tail < w->flush_position || w->flush_works)
         return false;
     rd_triggers_poll(w); /* For a device's error that the drain has met. */
-    rd_failures_report(w, w->final || rd_peek(&d->device_failed) ? UINT64_MAX : w->flush_position);
+    rd_failures_report(w, w->final || rd_relaxed_load(&d->device_failed) ? UINT64_MAX : w->flush_position);
     if (w->final)
         rd_triggers_conclude(w);
     w->flush_saves = w->recorder.saves_wanted;
@@ -120,7 +120,7 @@ static bool pass_phase(struct rd_writer *w)
     case RD_FLUSH_WRITE:
         if (j->frames_gone < w->flush_frames)
             return false;
-        if (w->final && !w->failure_logged && rd_peek(&d->failed)) { /* The run must say so before it ends. */
+        if (w->final && !w->failure_logged && rd_relaxed_load(&d->failed)) { /* The run must say so before it ends. */
             w->phase = RD_FLUSH_SAVE;
             return true;
         }
@@ -247,7 +247,7 @@ int rd_writer_start(struct rd_dumper *d, uint32_t last_segment, struct rd_error 
     w->header_bytes = w->segment_bytes / 4096;
     w->journal.tail.fd = -1;
     w->recorder.missed_step = -1;
-    w->triggers = (struct rd_triggers){.exceptions_seen = rd_peek(&rd_exception_count),
+    w->triggers = (struct rd_triggers){.exceptions_seen = rd_relaxed_load(&rd_exception_count),
                                        .raised_step = -1,
                                        .unsynced_step = INT64_MAX,
                                        .scaled_step = -1};

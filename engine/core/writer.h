@@ -278,8 +278,8 @@ struct rd_writer {
 
 static inline void rd_raise(_Atomic uint64_t *high_water, uint64_t value)
 {
-    if (value > rd_peek(high_water))
-        rd_poke(high_water, value);
+    if (value > rd_relaxed_load(high_water))
+        rd_relaxed_store(high_water, value);
 }
 
 static inline uint64_t rd_job_record_bytes(const struct rd_job *job)

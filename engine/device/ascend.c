@@ -171,7 +171,7 @@ static int ascend_admit(struct rd_device *device, const struct rd_view *view, vo
 {
     if (view->ndim && (uint64_t)(view->end_bytes - view->low_bytes) > MOST_SPAN_BYTES)
         return rd_fail(err, -ENOTSUP, "it is strided over more than 64 MiB of Ascend memory: make it contiguous");
-    if (view->ndim && rd_peek(&((struct ascend *)device)->detour_bytes) > MOST_DETOUR_BYTES)
+    if (view->ndim && rd_relaxed_load(&((struct ascend *)device)->detour_bytes) > MOST_DETOUR_BYTES)
         return rd_fail(err, -ENOTSUP, "over 1 GiB of strided Ascend tensors wait to be packed: make it contiguous");
     return 0;
 }
@@ -204,7 +204,7 @@ static int begin_detour(struct ascend *a, struct fence *f, const struct rd_captu
     int status = acl.MallocHost((void **)&f->detour, packed_bytes + span_bytes);
     if (status)
         return status;
-    rd_bump(&a->detour_bytes, f->detour_bytes = packed_bytes + span_bytes);
+    rd_relaxed_add(&a->detour_bytes, f->detour_bytes = packed_bytes + span_bytes);
     f->view = *v;
     f->view.base = f->detour + packed_bytes;
     f->view.offset_bytes = first - low;
@@ -217,7 +217,7 @@ static int begin_detour(struct ascend *a, struct fence *f, const struct rd_captu
 static void end_detour(struct ascend *a, struct fence *f)
 {
     acl.FreeHost(f->detour);
-    rd_bump(&a->detour_bytes, -f->detour_bytes);
+    rd_relaxed_add(&a->detour_bytes, -f->detour_bytes);
     f->detour = NULL;
 }
 

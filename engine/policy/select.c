@@ -144,7 +144,7 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
     if (!rd_ranges_hold(&s->ranks, rank) || (acl->present && !acl->status))
         return 0;
     if (tap->flags & RD_TAP_SCALER)
-        return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_LABEL : 0;
+        return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_SCALER_REPORT : 0;
     bool named = s->include || !(tap->flags & RD_TAP_BY_NAME);
     uint32_t verdict = !acl->present                               ? RD_TAP_ON
                        : acl->debug || acl->scene != RD_SCENE_NONE ? select_by_scene(acl, tap, &named)

@@ -20,7 +20,7 @@ enum rd_verdict_bits {
     RD_TAP_JUDGE = 0x100,    /* Its values can trigger. */
     RD_TAP_OVERFLOW = 0x200, /* A value that is not finite saves its op. */
     RD_TAP_WATCHED = 0x400,
-    RD_TAP_LABEL = 0x800, /* It is a loss scaler's word, at any step. */
+    RD_TAP_SCALER_REPORT = 0x800, /* It says whether a loss scaler skipped a step. It is on at every step. */
     RD_TAP_FOR_WRITER = 0xfc0,
 };
 

@@ -39,7 +39,7 @@ static const struct rd_sink_ops null_ops = {null_submit, rd_sink_take_finished, 
 void rd_sink_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
 {
     *sink = (struct rd_sink){.ops = wanted & RD_IO_NULL ? &null_ops : &pwrite_ops};
-    rd_poke(&sink->path, wanted & (RD_IO_DIRECT | RD_IO_NULL));
+    rd_relaxed_store(&sink->path, wanted & (RD_IO_DIRECT | RD_IO_NULL));
     if ((wanted & (RD_IO_URING | RD_IO_NULL)) == RD_IO_URING)
         sink->uring_refusal = rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
 }
@@ -61,13 +61,13 @@ static void give_up_direct(struct rd_sink *sink, int fd, int refusal)
 
 void rd_sink_adopt(struct rd_sink *sink, int fd)
 {
-    if (rd_peek(&sink->path) & RD_IO_DIRECT && fcntl(fd, F_SETFL, O_DIRECT) < 0)
+    if (rd_relaxed_load(&sink->path) & RD_IO_DIRECT && fcntl(fd, F_SETFL, O_DIRECT) < 0)
         give_up_direct(sink, fd, -errno);
 }
 
 int rd_sink_reserve(struct rd_sink *sink, int fd, uint64_t size_bytes, uint64_t wanted_bytes)
 {
-    if (rd_peek(&sink->path) & RD_IO_NULL)
+    if (rd_relaxed_load(&sink->path) & RD_IO_NULL)
         return 0;
     int rc;
     do

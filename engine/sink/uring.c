@@ -18,7 +18,7 @@ static void uring_submit(struct rd_sink *sink, struct rd_io *io)
         unsigned left = io->nbytes - io->done_bytes;
         if (io->reads)
             io_uring_prep_read(sqe, io->fd, data, left, io->offset);
-        else if (rd_peek(&sink->path) & RD_IO_REGISTERED)
+        else if (rd_relaxed_load(&sink->path) & RD_IO_REGISTERED)
             io_uring_prep_write_fixed(sqe, io->fd, data, left, io->offset + io->done_bytes, 0);
         else
             io_uring_prep_write(sqe, io->fd, data, left, io->offset + io->done_bytes);
@@ -82,12 +82,12 @@ int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
     }
     io_uring_ring_dontfork(&u->ring);
     rd_fd_keep(u->ring.ring_fd);
-    uint32_t path = rd_peek(&sink->path) | RD_IO_URING;
+    uint32_t path = rd_relaxed_load(&sink->path) | RD_IO_URING;
     if (wanted & RD_IO_REGISTERED) {
         sink->register_refusal = io_uring_register_buffers(&u->ring, &(struct iovec){staging, staging_bytes}, 1);
         path |= sink->register_refusal ? 0 : RD_IO_REGISTERED;
     }
-    rd_poke(&sink->path, path);
+    rd_relaxed_store(&sink->path, path);
     sink->uring = u;
     sink->ops = &uring_ops;
     return 0;

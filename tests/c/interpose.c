@@ -13,7 +13,7 @@ static _Atomic bool lasting;
 
 static bool strikes(enum fault fault, int error)
 {
-    if (rd_peek(&armed) != fault)
+    if (rd_relaxed_load(&armed) != fault)
         return false;
     int64_t left = calls_left--;
     if (left > 0 || (left < 0 && !lasting))
@@ -143,7 +143,7 @@ WRAP(ssize_t, pwrite, int fd, const void *data, size_t nbytes, off_t offset)
 static int synced(int (*real)(int), int fd)
 {
     if (!disk_simulated)
-        return strikes(FAULT_SYNC, EIO) ? -1 : rd_peek(&armed) ? 0 : real(fd);
+        return strikes(FAULT_SYNC, EIO) ? -1 : rd_relaxed_load(&armed) ? 0 : real(fd);
     size_t position = disk_position();
     sched_yield();
     return logged(0, (struct disk_op){DISK_SYNC, .offset = position}, fd, "", "");
@@ -189,11 +189,11 @@ static void close_nothing(struct rd_sink *sink)
 WRAP(int, rd_uring_open, struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
 {
     static const struct rd_sink_ops ops = {hold_write, finish_write, close_nothing};
-    if (event_fd < 0 || (!disk_simulated && rd_peek(&armed) != FAULT_WRITE))
+    if (event_fd < 0 || (!disk_simulated && rd_relaxed_load(&armed) != FAULT_WRITE))
         return __real_rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
     wake_fd = event_fd;
     sink->ops = &ops;
-    rd_poke(&sink->path, 0);
+    rd_relaxed_store(&sink->path, 0);
     return 0;
 }
 
@@ -259,7 +259,7 @@ WRAP(int, rd_device_identify, const struct rd_place *place, const struct rd_devi
      struct rd_error *error)
 {
     int rc = __real_rd_device_identify(place, ops, id, error);
-    if (rc < 0 || rd_peek(&armed) != FAULT_COPY)
+    if (rc < 0 || rd_relaxed_load(&armed) != FAULT_COPY)
         return rc;
     if (!faulty.open) {
         faulty = rd_opencl_ops;
