@@ -33,12 +33,6 @@ const char *rd_kind_text(uint32_t kind)
     return kind < RD_KIND_END ? rd_kind_names[kind] : "unknown";
 }
 
-const char *rd_device_name(uint32_t device)
-{
-    static const char *const names[] = {"host", "cuda", "opencl", "ascend"};
-    return device < rd_countof(names) ? names[device] : "unknown";
-}
-
 /* A finite sign-exponent-mantissa number with subnormals. */
 static double small_float(uint32_t bits, int exponent_bits, int mantissa_bits, int bias)
 {

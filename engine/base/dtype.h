@@ -56,6 +56,5 @@ static inline int rd_shape_bytes(uint32_t dtype, const int64_t *shape, uint32_t 
 union rd_number rd_dtype_widen(uint32_t dtype, const void *element);
 
 const char *rd_kind_text(uint32_t kind); /* Never NULL: a later version's kind is "unknown". */
-const char *rd_device_name(uint32_t device);
 
 #endif

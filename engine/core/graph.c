@@ -71,13 +71,14 @@ int rd_graph_take(struct rd_graph *g, struct rd_tap *tap, const struct rd_tensor
 {
     struct rd_device_setup setup = {{t->device, t->device_index, t->stream}, .captures = true};
     bool elsewhere = g->device && g->device->id.device != t->device_index;
-    if (t->device != RD_DEVICE_CUDA || (elsewhere && g->count))
+    const struct rd_device_ops *ops = rd_device_ops(t->device);
+    if (!ops->has_graphs || (elsewhere && g->count))
         return 0;
     if (elsewhere) {
         g->device->ops->close(g->device);
         g->device = NULL;
     }
-    int rc = g->device ? 0 : rd_cuda_ops.open(&g->device, &setup, err);
+    int rc = g->device ? 0 : ops->open(&g->device, &setup, err);
     if (rc < 0 || (rc = g->device->ops->admit(g->device, view, t->stream, err)) != RD_STREAM_CAPTURED)
         return rc;
     return (rc = add_slot(g, tap, t, view, sums, err)) < 0 ? rc : 1;

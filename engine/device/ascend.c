@@ -310,6 +310,8 @@ static void ascend_settle(struct rd_device *device)
 }
 
 const struct rd_device_ops rd_ascend_ops = {
+    .name = "ascend",
+    .advice = "Only needed for Ascend tensors: put CANN's libraries on the library path.",
     .describe = ascend_describe,
     .identify = ascend_identify,
     .open = ascend_open,

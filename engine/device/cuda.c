@@ -300,6 +300,9 @@ static void cuda_release(struct rd_device *device, void *base)
 }
 
 const struct rd_device_ops rd_cuda_ops = {
+    .name = "cuda",
+    .advice = "Only needed for CUDA tensors: install NVIDIA's driver.",
+    .has_graphs = true,
     .describe = cuda_describe,
     .identify = cuda_identify,
     .open = cuda_open,

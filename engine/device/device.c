@@ -13,6 +13,12 @@ const struct rd_device_ops *rd_device_ops(uint32_t type)
     return type < RD_DEVICE_END ? tables[type] : NULL;
 }
 
+const char *rd_device_name(uint32_t type)
+{
+    const struct rd_device_ops *ops = rd_device_ops(type);
+    return ops ? ops->name : "unknown";
+}
+
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,
                        struct rd_error *err)
 {

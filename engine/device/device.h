@@ -54,6 +54,10 @@ struct rd_capture {
 #define RD_STREAM_CAPTURED 1
 
 struct rd_device_ops {
+    const char *name;   /* As runs and commands spell it. */
+    const char *advice; /* What `ringdump doctor` says if `describe` fails. */
+    bool has_graphs;    /* Its streams can be captured, so it has `allocate` and `release`. */
+
     /* Any thread. */
     int (*describe)(char *text, size_t size, struct rd_error *err); /* Name the devices that are here. */
     int (*identify)(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err);
@@ -94,6 +98,8 @@ void rd_capture_plan(const struct rd_capture *capture, uint64_t base_address, st
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,
                        struct rd_error *err);
 const struct rd_device_ops *rd_device_ops(uint32_t type);
+/* Never NULL: a later version's device is "unknown". */
+const char *rd_device_name(uint32_t type);
 
 static inline bool rd_device_is(const struct rd_device *device, const struct rd_device_ops *ops, struct rd_device_id id)
 {

@@ -69,6 +69,7 @@ static int host_capture(struct rd_device *device, const struct rd_capture *c, st
 }
 
 const struct rd_device_ops rd_host_ops = {
+    .name = "host",
     .describe = host_describe,
     .identify = host_identify,
     .open = host_open,

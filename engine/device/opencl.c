@@ -279,6 +279,8 @@ static void opencl_settle(struct rd_device *device)
 }
 
 const struct rd_device_ops rd_opencl_ops = {
+    .name = "opencl",
+    .advice = "Only needed for OpenCL buffers: install the vendor's ICD, or pocl-opencl-icd for the CPU.",
     .describe = opencl_describe,
     .identify = opencl_identify,
     .open = opencl_open,

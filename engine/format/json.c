@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "device/device.h"
 #include "format/run.h"
 
 json_t *rd_status_json(const struct rd_status *s)

@@ -68,17 +68,12 @@ static void check_path(json_t *checks, const struct rd_sink *sink)
 
 static void check_devices(json_t *checks)
 {
-    static const char *const advice[RD_DEVICE_END] = {
-        [RD_DEVICE_CUDA] = "Only needed for CUDA tensors: install NVIDIA's driver.",
-        [RD_DEVICE_ASCEND] = "Only needed for Ascend tensors: put CANN's libraries on the library path.",
-        [RD_DEVICE_OPENCL] =
-            "Only needed for OpenCL buffers: install the vendor's ICD, or pocl-opencl-icd for the CPU.",
-    };
     for (uint32_t type = 0; type < RD_DEVICE_END; type++) {
         char text[256];
         struct rd_error problem;
-        bool ok = rd_device_ops(type)->describe(text, sizeof(text), &problem) == 0;
-        add(checks, rd_device_name(type), ok, json_string(ok ? text : problem.message), advice[type]);
+        const struct rd_device_ops *ops = rd_device_ops(type);
+        bool ok = ops->describe(text, sizeof(text), &problem) == 0;
+        add(checks, ops->name, ok, json_string(ok ? text : problem.message), ops->advice);
     }
 }
 
