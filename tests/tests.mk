@@ -21,7 +21,7 @@ test-long: $(BUILD)/test-c $(BUILD)/ringdump-bench
 	RINGDUMP_LONG=1 $<
 	$(BUILD)/ringdump-bench soak --steps 1000000 --dir $(BENCH_DIR)
 
-DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
+DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/host.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
 $(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c) $(DOUBLE)
 $(BUILD)/doubles/libacl_rt.so: $(call objects,tests/doubles/ascend.c) $(DOUBLE)
 DOUBLES := $(BUILD)/doubles/libcuda.so.1 $(BUILD)/doubles/libacl_rt.so

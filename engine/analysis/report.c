@@ -265,7 +265,7 @@ static int write_page(struct report *r, const char *page, json_t *answer)
                              "events", r->events, "event_count", (json_int_t)r->event_count, "marks", marks,
                              "first_step", (json_int_t)r->first_step, "last_step", (json_int_t)r->last_step, "stride",
                              (json_int_t)r->stride, "width", (json_int_t)r->width);
-    int fd = data ? open(page, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
+    int fd = data ? rd_open_at(AT_FDCWD, page, O_WRONLY | O_CREAT | O_TRUNC, 0600) : -1;
     FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
     const char *mark = strstr(rd_report_page, DATA_MARK);
     bool written = out && fprintf(out, "%.*s[", (int)(mark - rd_report_page), rd_report_page) > 0 &&
@@ -307,7 +307,7 @@ static int check_page(const char *page, struct rd_error *err)
 {
     char start[sizeof("<!DOCTYPE html>") - 1];
     struct stat status;
-    int fd = stat(page, &status) == 0 && S_ISREG(status.st_mode) ? open(page, O_RDONLY | O_CLOEXEC) : -1;
+    int fd = stat(page, &status) == 0 && S_ISREG(status.st_mode) ? rd_open_at(AT_FDCWD, page, O_RDONLY, 0) : -1;
     ssize_t got = fd < 0 ? 0 : pread(fd, start, sizeof(start), 0);
     rd_fd_close(fd);
     return got > 0 && strncasecmp(start, rd_report_page, (size_t)got) != 0
@@ -330,7 +330,10 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
     int rc = check_page(page, err);
     if (rc == 0 && (rc = rd_run_open(&r.run, a, err)) == 0 && (rc = fill_grid(&r, filter, progress)) == 0 &&
         (rc = ask(&r, b, filter, options, progress, &answer)) >= 0) {
+        struct rd_write_signals signals;
+        rd_write_signals_block(&signals);
         int written = write_page(&r, page, answer);
+        rd_write_signals_restore(&signals);
         rc = written < 0 ? written : rc;
     }
     rd_run_close(r.run);

@@ -162,7 +162,7 @@ static int read_open_file(int fd, size_t limit, char **data, size_t *nbytes)
 
 int rd_read_file(int folder, const char *name, size_t limit, char **data, size_t *nbytes)
 {
-    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int fd = rd_open_at(folder, name, O_RDONLY | O_NONBLOCK, 0);
     if (fd < 0)
         return rd_negative(-errno);
     int rc = read_open_file(fd, limit, data, nbytes);
@@ -178,11 +178,11 @@ static int make_folder(const char *path, mode_t mode)
         int rc = rd_negative(-errno); /* Another rank may have made it just now. */
         return stat(path, &status) < 0 ? rc : S_ISDIR(status.st_mode) ? 0 : -ENOTDIR;
     }
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = rd_open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
     if (fd < 0)
         return rd_negative(-errno);
     fchmod(fd, mode | (fstat(fd, &status) == 0 ? status.st_mode & S_ISGID : 0));
-    int parent = openat(fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int parent = rd_open_at(fd, "..", O_RDONLY | O_DIRECTORY, 0);
     if (parent >= 0) {
         fsync(parent);
         close(parent);

@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "base/error.h"
+#include "base/host.h"
 
 #define RD_KIB ((uint64_t)1 << 10)
 #define RD_MIB ((uint64_t)1 << 20)

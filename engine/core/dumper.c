@@ -50,7 +50,7 @@ static int open_folder(struct rd_dumper *d, const char *path, uint32_t *last_seg
         return 0;
     if ((rc = rd_make_folders(d->path, d->file_mode | (d->file_mode & 0444) >> 2)) < 0)
         return rd_fail_os(err, rc, "create the folder %s", d->path);
-    if ((d->folder = rd_fd_keep(open(d->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC))) < 0)
+    if ((d->folder = rd_fd_keep(rd_open_at(AT_FDCWD, d->path, O_RDONLY | O_DIRECTORY, 0))) < 0)
         return rd_fail_os(err, d->folder, "open the folder %s", d->path);
     if ((d->lock = rd_folder_lock(d->folder, d->file_mode)) == -EBUSY)
         return rd_fail(err, -EBUSY, "%s already has a writer: give each process its own rank, or its own run", d->path);

@@ -1,6 +1,8 @@
 /* The list of back ends, and the kernels that they share. */
 #include "device/device.h"
 
+#include "base/host.h"
+
 RD_EMBED(rd_kernels_cl, "engine/device/kernels.cl");
 RD_EMBED(rd_kernels_ptx, "engine/device/kernels.ptx");
 
@@ -27,6 +29,15 @@ int rd_device_identify(const struct rd_place *place, const struct rd_device_ops 
         return rd_fail(err, -EINVAL, "device %u is none of enum rd_device_type", place->type);
     *id = (struct rd_device_id){0};
     return (*ops)->identify(place, id, err);
+}
+
+int rd_device_open(const struct rd_device_ops *ops, struct rd_device **device, const struct rd_device_setup *setup,
+                   struct rd_error *err)
+{
+    struct rd_placeholders placeholders = rd_placeholders_place();
+    int rc = ops->open(device, setup, err);
+    rd_placeholders_remove(placeholders);
+    return rc;
 }
 
 void rd_capture_plan(const struct rd_capture *c, uint64_t base_address, struct rd_pack_plan *plan)

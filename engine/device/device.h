@@ -97,6 +97,9 @@ void rd_capture_plan(const struct rd_capture *capture, uint64_t base_address, st
 /* Find the back end of a place, and which of its devices the place is on. */
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,
                        struct rd_error *err);
+/* A back end's `open`. Its runtime opens files then, and those too must stay off the standard descriptors. */
+int rd_device_open(const struct rd_device_ops *ops, struct rd_device **device, const struct rd_device_setup *setup,
+                   struct rd_error *err);
 const struct rd_device_ops *rd_device_ops(uint32_t type);
 /* Never NULL: a later version's device is "unknown". */
 const char *rd_device_name(uint32_t type);

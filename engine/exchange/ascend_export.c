@@ -47,7 +47,7 @@ static int shorten(struct rd_export *e, const char *folder, char *name, size_t r
     if (access(path, F_OK) == 0)
         return 0;
     snprintf(path + at, NAME_MAX, "/mapping.csv");
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int fd = rd_open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600);
     rc = fd < 0 ? -errno : rd_write_all(fd, line, (size_t)length, 0);
     rd_fd_close(fd);
     return rc < 0 ? rd_fail_os(err, rc, "write %s", path) : 0;

@@ -112,7 +112,7 @@ int rd_ascend_open(struct rd_ascend_file *f, const char *path, struct rd_error *
 {
     struct stat status;
     uint64_t nbytes = 0;
-    *f = (struct rd_ascend_file){open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+    *f = (struct rd_ascend_file){rd_open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0)};
     if (f->fd < 0 || fstat(f->fd, &status) < 0)
         return rd_fail_errno(err, "it cannot be opened");
     int rc = rd_read_all(f->fd, &nbytes, sizeof(nbytes), 0);

@@ -13,7 +13,7 @@
 
 static int fill_file(struct rd_export *e, const char *path, rd_export_fill fill, void *arg, struct rd_error *err)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = rd_open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600);
     if (fd < 0)
         return errno == EEXIST ? rd_fail(err, -EEXIST, "%s exists, and an export overwrites nothing", path)
                                : rd_fail_errno(err, "create %s", path);
@@ -157,7 +157,7 @@ static int write_ranks(struct rd_export *e, struct rd_error *err)
         filter->rank = chosen ? filter->rank : e->batch->run->ranks[i].number;
         rc = rd_sweep_run(&e->sweep, err);
     }
-    int root = rc == 0 && e->files ? open(e->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    int root = rc == 0 && e->files ? rd_open_at(AT_FDCWD, e->root, O_RDONLY | O_DIRECTORY, 0) : -1;
     if (root >= 0 && syncfs(root) < 0)
         rc = rd_fail_errno(err, "sync %s", e->root);
     rd_fd_close(root);
@@ -204,8 +204,11 @@ int rd_export(const char *path, const char *format, const char *folder, const st
     int rc = !e.format  ? rd_fail(err, -EINVAL, "the format must be npy, safetensors or ascend, not \"%s\"", format)
              : !*folder ? rd_fail(err, -EINVAL, "the folder's path is empty")
                         : rd_sweep_open(&e.sweep, path, filter, err);
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
     if (rc == 0 && (rc = write_ranks(&e, err)) == 0)
         rc = conclude(&e, &answer);
+    rd_write_signals_restore(&signals);
     rd_sweep_free(&e.sweep);
     json_decref(e.names);
     json_decref(e.problems);

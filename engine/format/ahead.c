@@ -43,8 +43,8 @@ static void turn_to(struct rd_ahead *a, const struct rd_payload_reader *p, uint3
     rd_fd_close(a->fd);
     a->rank = p->rank;
     a->segment = segment;
-    a->fd = rd_fd_keep(openat(p->run->fd, rd_file_path(p->rank->number, RD_FILE_SEALED, segment).text,
-                              O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    a->fd = rd_fd_keep(
+        rd_open_at(p->run->fd, rd_file_path(p->rank->number, RD_FILE_SEALED, segment).text, O_RDONLY | O_NONBLOCK, 0));
     a->file_bytes = a->fd < 0 ? 0 : (uint64_t)rd_max(lseek(a->fd, 0, SEEK_END), 0);
     if (a->fd >= 0 && fcntl(a->fd, F_SETFL, 0) == 0)
         rd_sink_adopt(&a->sink, a->fd);

@@ -38,7 +38,7 @@ static int by_value(const void *a, const void *b)
 int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct rd_numbers *numbers)
 {
     *numbers = (struct rd_numbers){0};
-    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = rd_open_at(parent, name, O_RDONLY | O_DIRECTORY, 0);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     int rc = folder ? 0 : rd_negative(-errno);
     size_t capacity = 0;
@@ -81,7 +81,7 @@ int rd_folder_last(int folder, enum rd_file_type type, uint32_t *number)
 
 int rd_folder_create(int folder, const char *name, mode_t mode)
 {
-    int fd = rd_fd_keep(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    int fd = rd_fd_keep(rd_open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL, mode));
     if (fd >= 0)
         fchmod(fd, mode); /* Whatever the umask. */
     return fd;
@@ -92,7 +92,7 @@ int rd_folder_lock(int folder, mode_t mode)
     rd_fork_watch();
     int fd = rd_folder_create(folder, LOCK_NAME, mode);
     if (fd == -EEXIST)
-        fd = rd_fd_keep(openat(folder, LOCK_NAME, O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+        fd = rd_fd_keep(rd_open_at(folder, LOCK_NAME, O_WRONLY | O_NOFOLLOW, 0));
     if (fd < 0)
         return fd;
     uint64_t deadline = rd_now_ns() + LOCK_PATIENCE_NS;
@@ -118,7 +118,7 @@ bool rd_folder_locked(int run, uint32_t rank)
 {
     struct rd_name path;
     snprintf(path.text, sizeof(path.text), "%.15s/" LOCK_NAME, rd_file_name(RD_FILE_RANK, rank).text);
-    int fd = openat(run, path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int fd = rd_open_at(run, path.text, O_RDONLY | O_NONBLOCK, 0);
     if (fd < 0)
         return false;
     struct flock probe = {.l_type = F_RDLCK};

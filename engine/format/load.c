@@ -119,7 +119,7 @@ static bool peek_end(int fd, struct rd_index_file *file)
 int rd_index_peek(struct rd_run *run, uint32_t rank, uint32_t number, struct rd_index_file *file, struct rd_error *err)
 {
     unsigned char header[RD_INDEX_HEADER_BYTES];
-    int fd = openat(run->fd, rd_file_path(rank, RD_FILE_INDEX, number).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int fd = rd_open_at(run->fd, rd_file_path(rank, RD_FILE_INDEX, number).text, O_RDONLY | O_NONBLOCK, 0);
     bool ended = fd >= 0 && rd_read_all(fd, header, sizeof(header), 0) == 0 &&
                  take_header(run, rank, number, header, sizeof(header), file, NULL) == 0 && file->header.version &&
                  peek_end(fd, file);

@@ -24,7 +24,7 @@ int rd_payload_open(struct rd_payload_reader *p, uint32_t segment)
     for (int tries = 0; tries < 3 && p->fd == -ENOENT; tries++) { /* It may be sealed between two tries. */
         p->sealed = tries != 1;
         struct rd_name path = rd_file_path(p->rank->number, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, segment);
-        p->fd = openat(p->run->fd, path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        p->fd = rd_open_at(p->run->fd, path.text, O_RDONLY | O_NONBLOCK, 0);
         if (p->fd < 0)
             p->fd = rd_negative(-errno);
     }

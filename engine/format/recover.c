@@ -128,7 +128,7 @@ static int seal_partial(struct recovery *v, uint32_t number, struct rd_error *er
 {
     struct rd_name name = rd_file_name(RD_FILE_PARTIAL, number);
     struct rd_header header = {0};
-    int fd = rd_fd_keep(openat(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    int fd = rd_fd_keep(rd_open_at(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK, 0));
     int rc = fd < 0 ? fd : build_header(v, number, &header);
     /* Sealing cuts off what no record names. Where the index is damaged, that could be someone's only copy. */
     bool leave = rc == -EBADMSG || (rc == 0 && v->run->status.damaged_files);
@@ -163,7 +163,7 @@ static int end_index(struct recovery *v, struct rd_index_file *file, struct rd_i
 {
     struct rd_name name = rd_file_name(RD_FILE_INDEX, file->header.number);
     struct rd_index_tail tail = {
-        .fd = rd_fd_keep(openat(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)),
+        .fd = rd_fd_keep(rd_open_at(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK, 0)),
         .number = file->header.number,
         .nbytes = file->nbytes,
         .summary = file->summary,
@@ -234,7 +234,10 @@ int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report,
     if (rc < 0)
         return rc;
     v.rank = &v.run->ranks[0];
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
     rc = recover(&v, next, last_segment, err);
+    rd_write_signals_restore(&signals);
     if (report && (v.sealed || v.ended))
         json_array_append_new(report, json_pack("{sI sI sI sI sI}", "rank", (json_int_t)rank, "segments",
                                                 (json_int_t)v.sealed, "index_files", (json_int_t)v.ended, "records",
@@ -253,7 +256,7 @@ static int lock_and_recover(struct rd_run *run, uint32_t rank, json_t *report, s
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank);
     struct rd_index_header next;
     uint32_t last_segment;
-    int folder = rd_fd_keep(openat(run->fd, name.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int folder = rd_fd_keep(rd_open_at(run->fd, name.text, O_RDONLY | O_DIRECTORY, 0));
     int lock = folder < 0 ? folder : rd_folder_lock(folder, 0600);
     int rc = lock >= 0        ? rd_recover_rank(run->path, rank, folder, report, &next, &last_segment, err)
              : lock == -EBUSY ? rd_fail(err, lock, "%s/%s has a live writer", run->path, name.text)

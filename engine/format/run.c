@@ -150,7 +150,7 @@ static int open_run(struct rd_run **out, const char *path, const uint32_t *only,
     struct rd_run *run = calloc(1, sizeof(*run));
     if (!run)
         return rd_fail_memory(err);
-    run->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    run->fd = rd_open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
     int rc = run->fd < 0 ? rd_fail_errno(err, "open the run %s", path) : 0;
     if (rc == 0)
         rc = (run->path = strdup(path)) ? scan(run, only, err) : rd_fail_memory(err);

@@ -72,7 +72,7 @@ static int check_segments(struct check *check, const struct rd_rank *rank, struc
     int rc = rd_folder_list(run->fd, path.text, RD_FILE_SEALED, &numbers);
     for (size_t i = 0; i < numbers.count && rc == 0; i++) {
         path = rd_file_path(rank->number, RD_FILE_SEALED, numbers.items[i]);
-        int fd = openat(run->fd, path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        int fd = rd_open_at(run->fd, path.text, O_RDONLY | O_NONBLOCK, 0);
         rc = fd >= 0 ? rd_segment_check(fd) : errno == ENOENT ? 0 : -errno;
         if (fd >= 0)
             close(fd);

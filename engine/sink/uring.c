@@ -67,7 +67,11 @@ static const struct rd_sink_ops uring_ops = {uring_submit, uring_reap, uring_clo
 int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
 {
     struct rd_uring *u = calloc(1, sizeof(*u));
-    int rc = u ? io_uring_queue_init(RD_IO_DEPTH, &u->ring, 0) : -ENOMEM;
+    if (!u)
+        return -ENOMEM;
+    struct rd_placeholders placeholders = rd_placeholders_place();
+    int rc = io_uring_queue_init(RD_IO_DEPTH, &u->ring, 0);
+    rd_placeholders_remove(placeholders);
     if (rc < 0) {
         free(u);
         return rc;

@@ -114,7 +114,9 @@ int rd_doctor(const char *folder, char **json, struct rd_error *err)
     char *path;
     if (asprintf(&path, "%s/.ringdump-doctor-XXXXXX", folder) < 0)
         return rd_fail_memory(err);
+    struct rd_placeholders placeholders = rd_placeholders_place();
     int fd = *folder ? mkostemp(path, O_CLOEXEC) : -1;
+    rd_placeholders_remove(placeholders);
     int rc = fd >= 0 ? 0 : rd_fail_os(err, *folder ? -errno : -ENOENT, "create a file in %s", folder);
     if (fd >= 0)
         unlink(path);
@@ -123,7 +125,10 @@ int rd_doctor(const char *folder, char **json, struct rd_error *err)
         return rc;
     json_t *report = NULL;
     unsigned char *staging = rd_pool_map(STAGING_BYTES, true);
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
     rc = staging ? examine(fd, staging, &report) : -ENOMEM;
+    rd_write_signals_restore(&signals);
     rd_pool_unmap(staging, STAGING_BYTES);
     close(fd);
     return rc < 0 ? rd_fail_os(err, rc, "examine %s", folder) : rd_json_finish(report, json, err);

@@ -92,7 +92,7 @@ static int prepare(struct rd_file *f, const struct rd_buffer *b, struct rd_error
         return rc;
     if (f->device && !rd_device_is(f->device, ops, id))
         close_device(f);
-    if (!f->device && (rc = ops->open(&f->device, &setup, err)) < 0)
+    if (!f->device && (rc = rd_device_open(ops, &f->device, &setup, err)) < 0)
         return rc;
     struct rd_view view = {b->data, b->offset_bytes, b->nbytes, .end_bytes = (int64_t)b->nbytes};
     rc = ops->admit(f->device, &view, b->stream, err);
@@ -118,6 +118,8 @@ static int check_buffer(const struct rd_buffer *b, struct rd_error *err)
 
 static int append(struct rd_file *f, const struct rd_buffer *b, struct rd_error *err)
 {
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
     uint64_t goal = (f->nbytes + b->nbytes) / BLOCK_BYTES * BLOCK_BYTES;
     for (uint64_t done = 0; done < b->nbytes && !f->failure.code;) {
         while (f->busy[f->nbytes / BLOCK_BYTES % BLOCKS])
@@ -135,6 +137,7 @@ static int append(struct rd_file *f, const struct rd_buffer *b, struct rd_error 
     }
     while (f->sink.in_flight)
         reap_one(f);
+    rd_write_signals_restore(&signals);
     return f->failure.code ? rd_fail_with(err, &f->failure) : 0;
 }
 
@@ -147,7 +150,7 @@ static int create(struct rd_file *f, struct rd_error *err)
     char folder[PATH_MAX] = ".";
     if (slash)
         *(char *)mempcpy(folder, f->path, (size_t)(name - f->path)) = 0;
-    if ((f->folder = rd_fd_keep(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC))) < 0)
+    if ((f->folder = rd_fd_keep(rd_open_at(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, 0))) < 0)
         return rd_fail_os(err, f->folder, "open the folder of %s", f->path);
     /* Unlinking also spares the 100 ms and more that closing an overwritten file takes. */
     struct stat old;
@@ -221,10 +224,14 @@ static int finish(struct rd_file *f, struct rd_error *err)
 {
     /* The last part goes through the page cache, so that the file needs no padding to be cut off. */
     uint64_t rest = f->nbytes % BLOCK_BYTES, at = f->nbytes - rest;
-    if (!f->failure.code)
-        note_failure(f, fcntl(f->fd, F_SETFL, 0) < 0
-                            ? -errno
-                            : rd_write_all(f->fd, f->staging + at % (BLOCKS * BLOCK_BYTES), rest, at));
+    if (fcntl(f->fd, F_SETFL, 0) < 0)
+        note_failure(f, -errno);
+    if (!f->failure.code) {
+        struct rd_write_signals signals;
+        rd_write_signals_block(&signals);
+        note_failure(f, rd_write_all(f->fd, f->staging + at % (BLOCKS * BLOCK_BYTES), rest, at));
+        rd_write_signals_restore(&signals);
+    }
     if (fdatasync(f->fd) < 0 || fsync(f->folder) < 0)
         note_failure(f, -errno);
     int rc = f->failure.code ? rd_fail_with(err, &f->failure) : 0;

@@ -1,0 +1,35 @@
+/* Leaving the host program undisturbed. Any thread.
+ *
+ * A program may close its standard streams and still print to them, so no file of ours may take descriptors 0 to 2.
+ * A write past RLIMIT_FSIZE or into a closed pipe raises a signal that ends a process, so ours must not. */
+#ifndef RD_HOST_H
+#define RD_HOST_H
+
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* The standard descriptors that were free, and that placeholders now occupy. */
+struct rd_placeholders {
+    bool placed[3];
+};
+
+/* Put these two around any call that makes a descriptor. A placeholder refuses reads and writes as a closed descriptor
+ * does. Both calls preserve errno. */
+struct rd_placeholders rd_placeholders_place(void);
+void rd_placeholders_remove(struct rd_placeholders placeholders);
+
+/* openat, with O_CLOEXEC and a descriptor above 2. A failure gives -1 and errno. */
+int rd_open_at(int folder, const char *name, int flags, mode_t mode);
+
+struct rd_write_signals {
+    sigset_t mask_before;
+    sigset_t pending_before;
+};
+
+/* Put these two around writes on a caller's thread. SIGXFSZ and SIGPIPE are then only errors of the write.
+ * Our own threads block both signals for good. */
+void rd_write_signals_block(struct rd_write_signals *saved);
+void rd_write_signals_restore(const struct rd_write_signals *saved);
+
+#endif
