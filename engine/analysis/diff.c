@@ -3,6 +3,7 @@
  * Runs with the same ranks go rank by rank, which needs little memory however many there are. Others, and those that
  * turn out to be sharded differently, go with all their ranks together. */
 #include "analysis/diff.h"
+#include "base/sized.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -354,11 +355,9 @@ static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
 static int open_diff(struct rd_diff *d, const char *a, const char *b, const struct rd_filter *filter,
                      const struct rd_diff_options *options, struct rd_error *err)
 {
-    int rc = options ? rd_check_struct(options, sizeof(*options), "options", err) : 0;
+    int rc = options ? rd_sized_read(&d->options, options, "options", err) : 0;
     if (rc < 0)
         return rc;
-    if (options)
-        d->options = *options;
     bool exact = d->options.flags & RD_DIFF_EXACT;
     if (d->options.flags & ~RD_DIFF_EXACT || !(d->options.tolerance >= 0 && d->options.tolerance < INFINITY))
         return rd_fail(err, -EINVAL, "the options have an unknown flag, or a tolerance that is negative or not finite");

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "format/run.h"
 
 #define KNOWN_FLAGS (2 * RD_FILTER_NEW - 1)
@@ -16,18 +17,19 @@ static bool copy_text(const char **to, const char *from)
 int rd_filter_copy(struct rd_filter *to, const struct rd_filter *from, struct rd_error *err)
 {
     *to = (struct rd_filter){.size = sizeof(*to)};
-    int rc = from ? rd_check_struct(from, sizeof(*from), "filter", err) : 0;
+    struct rd_filter given = *to;
+    int rc = from ? rd_sized_read(&given, from, "filter", err) : 0;
     if (rc < 0)
         return rc;
-    if (from && from->flags & ~KNOWN_FLAGS)
+    if (given.flags & ~KNOWN_FLAGS)
         return rd_fail(err, -EINVAL, "filter.flags has an unknown bit");
-    if (from) {
-        *to = *from;
-        bool named = copy_text(&to->name, from->name), matched = copy_text(&to->glob, from->glob);
-        if (!copy_text(&to->model, from->model) || !named || !matched) {
-            rd_filter_free(to);
-            return rd_fail_memory(err);
-        }
+    *to = given;
+    bool copied = copy_text(&to->name, given.name);
+    copied &= copy_text(&to->glob, given.glob);
+    copied &= copy_text(&to->model, given.model);
+    if (!copied) {
+        rd_filter_free(to);
+        return rd_fail_memory(err);
     }
     if (!(to->flags & RD_FILTER_STEPS)) {
         to->first_step = 0;

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sized.h"
 #include "device/device.h"
 #include "format/folder.h"
 #include "sink/sink.h"
@@ -101,10 +102,10 @@ static int prepare(struct rd_file *f, const struct rd_buffer *b, struct rd_error
     return rc < 0 ? rc : await(f, b->stream, err);
 }
 
-/* 1 if there is something to write. */
-static int check_buffer(const struct rd_buffer *b, struct rd_error *err)
+/* Copy and check the caller's struct. Returns 1 if there is something to write. */
+static int read_buffer(struct rd_buffer *b, const struct rd_buffer *given, struct rd_error *err)
 {
-    int rc = rd_check_struct(b, sizeof(*b), "buffer", err);
+    int rc = rd_sized_read(b, given, "buffer", err);
     if (rc < 0)
         return rc;
     if (b->flags || b->device >= RD_DEVICE_END)
@@ -212,12 +213,19 @@ int rd_file_open(struct rd_file **file, const char *path, struct rd_error *err)
     return open_file(file, path, NULL, err);
 }
 
-int rd_file_dump(struct rd_file *f, const struct rd_buffer *buffer, struct rd_error *err)
+int rd_file_dump(struct rd_file *f, const struct rd_buffer *given, struct rd_error *err)
 {
-    int rc = f ? check_owner(f, err) : rd_fail(err, -EINVAL, "the file is not open");
-    if (rc < 0 || (rc = check_buffer(buffer, err)) <= 0 || (rc = prepare(f, buffer, err)) < 0)
+    if (!f)
+        return rd_fail(err, -EINVAL, "the file is not open");
+    int rc = check_owner(f, err);
+    if (rc < 0)
         return rc;
-    return append(f, buffer, err);
+    struct rd_buffer buffer;
+    rc = read_buffer(&buffer, given, err);
+    if (rc <= 0)
+        return rc;
+    rc = prepare(f, &buffer, err);
+    return rc < 0 ? rc : append(f, &buffer, err);
 }
 
 static int finish(struct rd_file *f, struct rd_error *err)
@@ -249,13 +257,19 @@ int rd_file_close(struct rd_file **file, struct rd_error *err)
     return finish(f, err);
 }
 
-int rd_file_write(const char *path, const struct rd_buffer *buffer, struct rd_error *err)
+int rd_file_write(const char *path, const struct rd_buffer *given, struct rd_error *err)
 {
-    struct rd_file *f;
-    int rc = path ? check_buffer(buffer, err) : rd_fail_null(err, "path");
-    if (rc <= 0 || (rc = open_file(&f, path, buffer, err)) < 0)
+    if (!path)
+        return rd_fail_null(err, "path");
+    struct rd_buffer buffer;
+    int rc = read_buffer(&buffer, given, err);
+    if (rc <= 0)
         return rc;
-    append(f, buffer, NULL); /* Its failure sticks. */
+    struct rd_file *f;
+    rc = open_file(&f, path, &buffer, err);
+    if (rc < 0)
+        return rc;
+    append(f, &buffer, NULL); /* Its failure sticks. */
     if ((rc = finish(f, err)) < 0)
         unlink(path); /* Half a file would pass for a whole one. */
     return rc;
