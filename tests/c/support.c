@@ -7,11 +7,20 @@
 #include "stats/stats.h"
 
 _Thread_local struct rd_error err;
+const char *row_name = "";
+
+void check_text(const char *actual, const char *expected, bool whole, const char *source, const char *file, int line)
+{
+    bool found = actual && (whole ? !strcmp(actual, expected) : strstr(actual, expected) != NULL);
+    if (!found)
+        fail_test("%s:%d: %s is \"%.900s\", %s \"%s\"", file, line, source, actual ? actual : "(null)",
+                  whole ? "not" : "which lacks", expected);
+}
 
 void expect_failure(int rc, int code, const char *words, const char *file, int line)
 {
     if (rc != code || err.code != code || !strstr(err.message, words))
-        ck_abort_msg("%s:%d: got %d \"%s\", not %d \"%s\"", file, line, rc, rc < 0 ? err.message : "", code, words);
+        fail_test("%s:%d: got %d \"%s\", not %d \"%s\"", file, line, rc, rc < 0 ? err.message : "", code, words);
 }
 
 struct rd_dumper *open_with(const char *const *options)

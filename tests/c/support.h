@@ -24,11 +24,31 @@
 
 extern _Thread_local struct rd_error err;
 
-/* Unlike ck_assert, these cost nothing when they pass, and are safe on any thread. */
-#define expect(...) ((__VA_ARGS__) ? (void)0 : ck_abort_msg("%s", #__VA_ARGS__))
-#define ok(call) ((call) >= 0 ? (void)0 : ck_abort_msg("%s: %s", #call, err.message))
+/* Cases are the rows of a table, each with a `name`. A test gets its row with ROW(table), and a failure names it. */
+extern const char *row_name;
+#define add_table(tc, test, table) tcase_add_loop_test(tc, test, 0, rd_countof(table))
+#define ROW(table) (row_name = (table)[_i].name, &(table)[_i])
+
+/* Unlike ck_assert, these cost nothing when they pass, and are safe on any thread. A failure prints the values. */
+#define fail_test(format, ...) ck_abort_msg("%s%s" format, row_name, *row_name ? ": " : "", __VA_ARGS__)
+#define COMPARE(type, format, actual, op, expected, text)                                \
+    do {                                                                                 \
+        type actual_ = (type)(actual), expected_ = (type)(expected);                     \
+        if (!(actual_ op expected_))                                                     \
+            fail_test("%s, but %" format " against %" format, text, actual_, expected_); \
+    } while (0)
+#define expect_int(actual, op, expected) COMPARE(int64_t, PRId64, actual, op, expected, #actual " " #op " " #expected)
+#define expect_real(actual, op, expected) COMPARE(double, ".17g", actual, op, expected, #actual " " #op " " #expected)
+#define expect_pointer(actual, op, expected) \
+    COMPARE(const void *, "p", actual, op, expected, #actual " " #op " " #expected)
+#define expect_text(actual, expected) check_text(actual, expected, true, #actual, __FILE__, __LINE__)
+#define expect_contains(actual, words) check_text(actual, words, false, #actual, __FILE__, __LINE__)
+/* For one fact that is true or false in itself. */
+#define expect(...) ((__VA_ARGS__) ? (void)0 : fail_test("%s is false", #__VA_ARGS__))
+#define ok(call) ((call) >= 0 ? (void)0 : fail_test("%s: %s", #call, err.message))
 #define fails(call, code, words) expect_failure(call, -(code), words, __FILE__, __LINE__)
 void expect_failure(int rc, int code, const char *words, const char *file, int line);
+void check_text(const char *actual, const char *expected, bool whole, const char *source, const char *file, int line);
 
 /* Add a case, or report it as skipped if `lack` says what is missing. */
 TCase *add_case(Suite *suite, const char *name, const char *lack);
