@@ -23,7 +23,8 @@ static size_t blob_count, saved_blobs;
 static int file_of(int fd, const char *name)
 {
     struct stat status = {0};
-    expect(fd < 0 || fstat(fd, &status) == 0);
+    if (fd >= 0)
+        expect_int(fstat(fd, &status), ==, 0);
     int file = S_ISDIR(status.st_mode) ? 0 : now.files;
     while (file && (fd < 0 ? strcmp(now.names[file], name) != 0 : inodes[file] != status.st_ino))
         file--;
@@ -32,16 +33,21 @@ static int file_of(int fd, const char *name)
 
 static void add(struct disk_op op, const void *data)
 {
-    expect(now.count < MOST_OPS && blob_count < rd_countof(blobs));
-    if (data)
-        op.data = blobs[blob_count++] = memcpy(malloc(op.nbytes + 1), data, op.nbytes);
+    expect_int(now.count, <, MOST_OPS);
+    expect_int(blob_count, <, rd_countof(blobs));
+    if (data) {
+        op.data = malloc(op.nbytes + 1);
+        memcpy(op.data, data, op.nbytes);
+        blobs[blob_count++] = op.data;
+    }
     now.ops[now.count++] = op;
 }
 
 static void note_inode(int file, int fd)
 {
     struct stat status;
-    expect(file < MOST_FILES && fstat(fd, &status) == 0);
+    expect_int(file, <, MOST_FILES);
+    expect_int(fstat(fd, &status), ==, 0);
     inodes[file] = status.st_ino;
 }
 
@@ -117,10 +123,14 @@ static uint64_t rebuild(const struct cut *c, int file, unsigned char *bytes, uin
             continue;
         uint64_t end = op->offset + op->nbytes;
         bool kept = happened(c, i, file);
-        if (op->act == DISK_TRUNCATE && kept)
-            memset(bytes + end, 0, room - end);
-        if (op->act == DISK_TRUNCATE ? kept : end > size && (c->tears ? happened(c, i, file) : kept))
+        if (op->act == DISK_TRUNCATE) {
+            if (kept) {
+                memset(bytes + end, 0, room - end);
+                size = end;
+            }
+        } else if (end > size && (c->tears ? happened(c, i, file) : kept)) {
             size = end;
+        }
         for (uint64_t at = op->offset, next; at < end; at = next) {
             next = rd_min(end, rd_round_up(at + 1, SECTOR_BYTES));
             if (c->tears ? happened(c, i, file) : kept)
@@ -133,14 +143,18 @@ static uint64_t rebuild(const struct cut *c, int file, unsigned char *bytes, uin
 uint64_t disk_cut(size_t position, bool power, uint64_t *random)
 {
     static struct log after;
-    struct cut c = {position, .random = random, .odds = power ? next_random(random) % 5 : 4,
+    struct cut c = {.position = position,
+                    .random = random,
+                    .odds = power ? next_random(random) % 5 : 4,
                     .tears = next_random(random) % 2};
-    uint64_t mark = 0, rooms[MOST_FILES] = {0};
+    uint64_t mark = 0;
+    uint64_t rooms[MOST_FILES] = {0};
     for (const struct disk_op *op = now.ops; op < now.ops + position; op++) {
-        mark = op->act == DISK_MARK ? op->offset : mark;
-        if (op->act == DISK_SYNC)
+        if (op->act == DISK_MARK)
+            mark = op->offset;
+        else if (op->act == DISK_SYNC)
             c.synced[op->file] = rd_max(c.synced[op->file], op->offset);
-        else if (op->act != DISK_MARK)
+        else
             rooms[op->file] = rd_max(rooms[op->file], op->offset + op->nbytes);
     }
     memset(now.names, 0, sizeof(now.names));
@@ -161,18 +175,19 @@ uint64_t disk_cut(size_t position, bool power, uint64_t *random)
         ok(rd_write_all(fd, bytes, size, 0));
         note_inode(file, fd);
         close(fd);
-        after.ops[after.count] = (struct disk_op){DISK_CREATE, file};
+        after.ops[after.count] = (struct disk_op){.act = DISK_CREATE, .file = file};
         memcpy(after.ops[after.count++].name, now.names[file], sizeof(now.names[0]));
-        after.ops[after.count++] = (struct disk_op){DISK_WRITE, file, 0, size, bytes};
-        after.ops[after.count++] = (struct disk_op){DISK_SYNC, file, MOST_OPS};
-        after.ops[after.count - 1].offset = after.count;
+        after.ops[after.count++] =
+            (struct disk_op){.act = DISK_WRITE, .file = file, .offset = 0, .nbytes = size, .data = bytes};
+        after.ops[after.count] = (struct disk_op){.act = DISK_SYNC, .file = file, .offset = after.count + 1};
+        after.count++;
     }
     disk_simulated = true;
     now.count = power ? after.count : position;
     if (power) {
         memcpy(now.ops, after.ops, after.count * sizeof(*after.ops));
-        add((struct disk_op){DISK_SYNC, 0, after.count}, NULL);
-        add((struct disk_op){DISK_MARK, 0, mark}, NULL);
+        add((struct disk_op){.act = DISK_SYNC, .offset = after.count}, NULL);
+        add((struct disk_op){.act = DISK_MARK, .offset = mark}, NULL);
     }
     return mark;
 }

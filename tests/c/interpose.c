@@ -100,31 +100,31 @@ WRAP(int, openat, int folder, const char *name, int flags, ...)
     mode_t mode = flags & O_CREAT ? va_arg(args, mode_t) : 0;
     va_end(args);
     int fd = flags & O_CREAT && strikes(FAULT_NAME, ENOSPC) ? -1 : __real_openat(folder, name, flags, mode);
-    return flags & O_CREAT ? logged(fd, (struct disk_op){DISK_CREATE}, fd, name, "") : fd;
+    return flags & O_CREAT ? logged(fd, (struct disk_op){.act = DISK_CREATE}, fd, name, "") : fd;
 }
 
 WRAP(int, renameat, int from_folder, const char *from, int to_folder, const char *to)
 {
     return logged(strikes(FAULT_NAME, EIO) ? -1 : __real_renameat(from_folder, from, to_folder, to),
-                  (struct disk_op){DISK_RENAME}, -1, to, from);
+                  (struct disk_op){.act = DISK_RENAME}, -1, to, from);
 }
 
 WRAP(int, unlinkat, int folder, const char *name, int flags)
 {
-    return logged(strikes(FAULT_NAME, EIO) ? -1 : __real_unlinkat(folder, name, flags), (struct disk_op){DISK_UNLINK},
-                  -1, "", name);
+    return logged(strikes(FAULT_NAME, EIO) ? -1 : __real_unlinkat(folder, name, flags),
+                  (struct disk_op){.act = DISK_UNLINK}, -1, "", name);
 }
 
 WRAP(int, fallocate, int fd, int mode, off_t offset, off_t nbytes)
 {
     return logged(strikes(FAULT_NAME, ENOSPC) ? -1 : __real_fallocate(fd, mode, offset, nbytes),
-                  (struct disk_op){DISK_RESERVE, .offset = (uint64_t)(offset + nbytes)}, fd, "", "");
+                  (struct disk_op){.act = DISK_RESERVE, .offset = (uint64_t)(offset + nbytes)}, fd, "", "");
 }
 
 WRAP(int, ftruncate, int fd, off_t nbytes)
 {
     return logged(strikes(FAULT_NAME, EIO) ? -1 : __real_ftruncate(fd, nbytes),
-                  (struct disk_op){DISK_TRUNCATE, .offset = (uint64_t)nbytes}, fd, "", "");
+                  (struct disk_op){.act = DISK_TRUNCATE, .offset = (uint64_t)nbytes}, fd, "", "");
 }
 
 /* One that fails has written half. */
@@ -133,7 +133,7 @@ WRAP(ssize_t, pwrite, int fd, const void *data, size_t nbytes, off_t offset)
     bool fails = strikes(FAULT_WRITE, EIO);
     ssize_t moved = __real_pwrite(fd, data, fails ? nbytes / 2 : nbytes, offset);
     if (moved > 0 && disk_simulated)
-        disk_log((struct disk_op){DISK_WRITE, .offset = (uint64_t)offset, (uint64_t)moved}, fd, data);
+        disk_log((struct disk_op){.act = DISK_WRITE, .offset = (uint64_t)offset, .nbytes = (uint64_t)moved}, fd, data);
     if (fails)
         errno = EIO;
     return fails ? -1 : moved;
@@ -146,7 +146,7 @@ static int synced(int (*real)(int), int fd)
         return strikes(FAULT_SYNC, EIO) ? -1 : rd_relaxed_load(&armed) ? 0 : real(fd);
     size_t position = disk_position();
     sched_yield();
-    return logged(0, (struct disk_op){DISK_SYNC, .offset = position}, fd, "", "");
+    return logged(0, (struct disk_op){.act = DISK_SYNC, .offset = position}, fd, "", "");
 }
 
 WRAP(int, fsync, int fd)

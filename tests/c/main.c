@@ -8,7 +8,8 @@ static void enter_folder(void)
 {
     char path[4200];
     snprintf(path, sizeof(path), "%s/XXXXXX", root);
-    expect(mkdtemp(path) && chdir(path) == 0);
+    expect_pointer(mkdtemp(path), !=, NULL);
+    expect_int(chdir(path), ==, 0);
 }
 
 static void leave_folder(void)
@@ -56,7 +57,8 @@ int main(void)
     fflush(stdout);
     SRunner *runner = srunner_create(suite);
     srunner_run_all(runner, CK_ENV);
-    int failed = srunner_ntests_failed(runner), run = srunner_ntests_run(runner);
+    int failed = srunner_ntests_failed(runner);
+    int run = srunner_ntests_run(runner);
     srunner_free(runner);
     remove_tree(root);
     printf("%d passed, %d failed, %d skipped\n", run - failed, failed, skipped);

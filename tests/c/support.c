@@ -3,11 +3,35 @@
 #include <ftw.h>
 #include <glob.h>
 #include <math.h>
+#include <stdarg.h>
 
 #include "stats/stats.h"
 
 _Thread_local struct rd_error err;
 const char *row_name = "";
+
+void name_case(const char *format, ...)
+{
+    static char name[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof(name), format, arguments);
+    va_end(arguments);
+    row_name = name;
+}
+
+void check_same_bytes(const void *actual, const void *expected, size_t nbytes, const char *source, const char *file,
+                      int line)
+{
+    if (nbytes == 0 || memcmp(actual, expected, nbytes) == 0)
+        return;
+    const unsigned char *got = actual;
+    const unsigned char *wanted = expected;
+    size_t at = 0;
+    while (got[at] == wanted[at])
+        at++;
+    fail_test("%s:%d: byte %zu of %s is 0x%02x, not 0x%02x", file, line, at, source, got[at], wanted[at]);
+}
 
 void check_text(const char *actual, const char *expected, bool whole, const char *source, const char *file, int line)
 {
@@ -68,13 +92,13 @@ struct rd_dumper *open_scene(const char *members)
 struct rd_tap *tap_of(struct rd_dumper *d, const char *name)
 {
     struct rd_tap *tap;
-    ok(rd_tap_get(d, &(struct rd_tap_info){sizeof(struct rd_tap_info), .name = name}, &tap, &err));
+    ok(rd_tap_get(d, &(struct rd_tap_info){.size = sizeof(struct rd_tap_info), .name = name}, &tap, &err));
     return tap;
 }
 
 struct rd_counters counters_of(struct rd_dumper *d)
 {
-    struct rd_counters counters = {sizeof(counters)};
+    struct rd_counters counters = {.size = sizeof(counters)};
     ok(rd_counters_get(d, &counters, &err));
     return counters;
 }
@@ -97,10 +121,10 @@ int dump_pattern(struct rd_tap *tap, size_t nbytes, uint32_t seed)
 {
     void *data = malloc(nbytes + 1);
     fill_pattern(data, nbytes, seed);
-    int rc = rd_dump(tap,
-                     &(struct rd_tensor){sizeof(struct rd_tensor), .data = data, .shape = &(int64_t){(int64_t)nbytes},
-                                         .ndim = 1, .dtype = RD_U8, .task_id = seed},
-                     &err);
+    int64_t length = (int64_t)nbytes;
+    struct rd_tensor t = {
+        .size = sizeof(t), .data = data, .shape = &length, .ndim = 1, .dtype = RD_U8, .task_id = seed};
+    int rc = rd_dump(tap, &t, &err);
     free(data);
     return rc;
 }
@@ -128,6 +152,21 @@ bool read_next(struct reading *r)
     return r->record;
 }
 
+static void expect_exact_stat(const struct rd_record *r, const char *stat, uint64_t actual, uint64_t expected)
+{
+    if (actual != expected)
+        fail_test("%s of %" PRIu64 " bytes, call %u: %s is %#" PRIx64 ", not %#" PRIx64, rd_dtype_name(r->dtype),
+                  r->nbytes, r->call, stat, actual, expected);
+}
+
+static void expect_close_stat(const struct rd_record *r, const char *stat, double actual, double expected,
+                              double tolerance)
+{
+    if (fabs(actual - expected) > tolerance)
+        fail_test("%s of %" PRIu64 " bytes, call %u: %s is %.17g, not %.17g", rd_dtype_name(r->dtype), r->nbytes,
+                  r->call, stat, actual, expected);
+}
+
 void expect_stats(const struct rd_record *r, const void *data)
 {
     struct rd_tally tally;
@@ -136,20 +175,25 @@ void expect_stats(const struct rd_record *r, const void *data)
     rd_tally_add(&tally, rd_kernels(), data, r->nbytes);
     rd_tally_end(&tally, &s);
     const struct rd_stats *got = r->stats;
-    bool exact = got->hash == s.hash && got->min.u == s.min.u && got->max.u == s.max.u && got->nan == s.nan &&
-                 got->pos_inf == s.pos_inf && got->neg_inf == s.neg_inf && got->zeros == s.zeros;
-    if (!exact || fabs(got->l2 - s.l2) > 2e-6 * s.l2 || fabs(got->mean - s.mean) > 2e-6 * s.l2 / sqrt((double)s.finite))
-        ck_abort_msg("%s of %" PRIu64 " bytes, call %u: %s; l2 %g, not %g", rd_dtype_name(r->dtype), r->nbytes, r->call,
-                     exact ? "sums" : "counts, extremes or hash", got->l2, s.l2);
+    expect_exact_stat(r, "hash", got->hash, s.hash);
+    expect_exact_stat(r, "min.u", got->min.u, s.min.u);
+    expect_exact_stat(r, "max.u", got->max.u, s.max.u);
+    expect_exact_stat(r, "nan", got->nan, s.nan);
+    expect_exact_stat(r, "pos_inf", got->pos_inf, s.pos_inf);
+    expect_exact_stat(r, "neg_inf", got->neg_inf, s.neg_inf);
+    expect_exact_stat(r, "zeros", got->zeros, s.zeros);
+    expect_close_stat(r, "l2", got->l2, s.l2, 2e-6 * s.l2);
+    expect_close_stat(r, "mean", got->mean, s.mean, 2e-6 * s.l2 / sqrt((double)s.finite));
 }
 
 void expect_payload(struct reading *r, const void *data, size_t nbytes)
 {
     void *stored = malloc(nbytes + 1);
-    expect(r->record->nbytes == nbytes);
+    expect_int(r->record->nbytes, ==, nbytes);
     ok(rd_cursor_read(r->cursor, 0, stored, nbytes, &err));
-    if (nbytes && memcmp(stored, data, nbytes) != 0)
-        ck_abort_msg("%s, seq %" PRIu64 ", holds the wrong bytes", r->record->name, r->record->seq);
+    char source[128];
+    snprintf(source, sizeof(source), "%.80s, seq %" PRIu64 ",", r->record->name, r->record->seq);
+    check_same_bytes(stored, data, nbytes, source, __FILE__, __LINE__);
     if (r->record->stats)
         expect_stats(r->record, stored);
     free(stored);
@@ -159,7 +203,7 @@ size_t check_patterns(void)
 {
     size_t count = 0;
     for (struct reading r = read_run(FILTER(.flags = RD_FILTER_ALL_ATTEMPTS)); read_next(&r);) {
-        expect(r.record->payload != RD_PAYLOAD_DAMAGED);
+        expect_int(r.record->payload, !=, RD_PAYLOAD_DAMAGED);
         if (r.record->payload != RD_PAYLOAD_PRESENT)
             continue;
         void *expected = malloc(r.record->nbytes + 1);
@@ -208,7 +252,8 @@ json_t *run_events(const char *type)
 
 uint64_t count_events(const char *type, const char *words)
 {
-    json_t *events = run_events(type), *event;
+    json_t *events = run_events(type);
+    json_t *event;
     uint64_t total = 0;
     size_t i;
     json_array_foreach (events, i, event) {
@@ -220,22 +265,26 @@ uint64_t count_events(const char *type, const char *words)
     return total;
 }
 
+const char *mark_of_kind(uint32_t kind)
+{
+    if (kind == RD_KIND_INPUT)
+        return "<";
+    return kind == RD_KIND_WORKSPACE ? "w" : "";
+}
+
 void expect_listing(const char *expected)
 {
     char listing[2048] = "";
     int64_t step = -1;
     for (struct reading r = read_run(NULL); read_next(&r); step = r.record->step) {
         const struct rd_record *x = r.record;
-        expect(strlen(listing) < sizeof(listing) - 64);
+        expect_int(strlen(listing), <, sizeof(listing) - 64);
         if (x->step != step)
             snprintf(strchr(listing, 0), 16, "%s%d:", *listing ? " " : "", (int)x->step);
-        snprintf(strchr(listing, 0), 40, " %s%s%s", x->name,
-                 x->kind == RD_KIND_INPUT       ? "<"
-                 : x->kind == RD_KIND_WORKSPACE ? "w"
-                                                : "",
+        snprintf(strchr(listing, 0), 40, " %s%s%s", x->name, mark_of_kind(x->kind),
                  x->payload == RD_PAYLOAD_PRESENT ? "" : "~");
     }
-    ck_assert_str_eq(listing, expected);
+    expect_text(listing, expected);
 }
 
 void expect_verdict(int verdict)
@@ -243,7 +292,7 @@ void expect_verdict(int verdict)
     char *json;
     int rc = rd_verify("run", NULL, &json, &err);
     if (rc != verdict)
-        ck_abort_msg("verify gave %d, not %d: %.900s", rc, verdict, rc < 0 ? err.message : json);
+        fail_test("verify gave %d, not %d: %.900s", rc, verdict, rc < 0 ? err.message : json);
     free(json);
 }
 
@@ -254,24 +303,28 @@ static void expect_safetensors(const char *path)
     ok(rd_read_all(fd, &length, 8, 0));
     char *text = malloc(length);
     ok(rd_read_all(fd, text, length, 8));
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL), *entry, *shape;
-    expect(json_object_del(header, "__metadata__") == 0);
+    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
+    json_t *entry, *shape;
+    expect_int(json_object_del(header, "__metadata__"), ==, 0);
     json_int_t at = 0, begin, end;
     const char *key, *name;
     json_object_foreach (header, key, entry) {
-        expect(json_unpack(entry, "{ss so s[II!]!}", "dtype", &name, "shape", &shape, "data_offsets", &begin, &end) ==
-               0);
+        int unpacked =
+            json_unpack(entry, "{ss so s[II!]!}", "dtype", &name, "shape", &shape, "data_offsets", &begin, &end);
+        expect_int(unpacked, ==, 0);
         uint32_t dtype = RD_BOOL;
         while (strcmp(rd_dtype_name(dtype), name) != 0)
             dtype++;
         json_int_t bits = rd_dtypes[dtype].bits;
         for (size_t i = 0; i < json_array_size(shape); i++)
             bits *= json_integer_value(json_array_get(shape, i));
-        expect(dtype != RD_C128 && begin == at && (end - begin) * 8 == bits);
-        expect((8 + length + (uint64_t)begin) % rd_dtype_bytes(dtype) == 0);
+        expect_int(dtype, !=, RD_C128);
+        expect_int(begin, ==, at);
+        expect_int((end - begin) * 8, ==, bits);
+        expect_int((8 + length + (uint64_t)begin) % rd_dtype_bytes(dtype), ==, 0);
         at = end;
     }
-    expect(file_size(path) == (off_t)(8 + length) + at);
+    expect_int(file_size(path), ==, (off_t)(8 + length) + at);
     json_decref(header);
     free(text);
     close(fd);
@@ -280,7 +333,7 @@ static void expect_safetensors(const char *path)
 void expect_sealed(void)
 {
     glob_t found;
-    expect(glob("run/*/*.partial", 0, NULL, &found) == GLOB_NOMATCH);
+    expect_int(glob("run/*/*.partial", 0, NULL, &found), ==, GLOB_NOMATCH);
     if (glob("run/*/*.safetensors", 0, NULL, &found) == 0) {
         for (size_t i = 0; i < found.gl_pathc; i++)
             expect_safetensors(found.gl_pathv[i]);
@@ -314,16 +367,18 @@ bool long_tests(void)
 void write_file(const char *path, const char *text)
 {
     FILE *file = fopen(path, "w");
-    expect(file && fputs(text, file) >= 0 && fclose(file) == 0);
+    expect_pointer(file, !=, NULL);
+    expect_int(fputs(text, file), >=, 0);
+    expect_int(fclose(file), ==, 0);
 }
 
 void flip_byte(const char *path, off_t offset)
 {
     unsigned char byte;
     int fd = open(path, O_RDWR);
-    expect(pread(fd, &byte, 1, offset) == 1);
+    expect_int(pread(fd, &byte, 1, offset), ==, 1);
     byte ^= 0x10;
-    expect(pwrite(fd, &byte, 1, offset) == 1);
+    expect_int(pwrite(fd, &byte, 1, offset), ==, 1);
     close(fd);
 }
 
@@ -341,6 +396,6 @@ int in_child(void (*run)(void *arg), void *arg)
         run(arg);
         _exit(0);
     }
-    expect(waitpid(child, &status, 0) == child);
+    expect_int(waitpid(child, &status, 0), ==, child);
     return status;
 }

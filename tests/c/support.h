@@ -28,12 +28,15 @@ extern _Thread_local struct rd_error err;
 extern const char *row_name;
 #define add_table(tc, test, table) tcase_add_loop_test(tc, test, 0, rd_countof(table))
 #define ROW(table) (row_name = (table)[_i].name, &(table)[_i])
+/* Name a case that is no row of a table, such as a seed. Call it while the test has no other thread that asserts. */
+__attribute__((format(printf, 1, 2))) void name_case(const char *format, ...);
 
 /* Unlike ck_assert, these cost nothing when they pass, and are safe on any thread. A failure prints the values. */
 #define fail_test(format, ...) ck_abort_msg("%s%s" format, row_name, *row_name ? ": " : "", __VA_ARGS__)
 #define COMPARE(type, format, actual, op, expected, text)                                \
     do {                                                                                 \
-        type actual_ = (type)(actual), expected_ = (type)(expected);                     \
+        type actual_ = (type)(actual);                                                   \
+        type expected_ = (type)(expected);                                               \
         if (!(actual_ op expected_))                                                     \
             fail_test("%s, but %" format " against %" format, text, actual_, expected_); \
     } while (0)
@@ -43,12 +46,16 @@ extern const char *row_name;
     COMPARE(const void *, "p", actual, op, expected, #actual " " #op " " #expected)
 #define expect_text(actual, expected) check_text(actual, expected, true, #actual, __FILE__, __LINE__)
 #define expect_contains(actual, words) check_text(actual, words, false, #actual, __FILE__, __LINE__)
+#define expect_same_bytes(actual, expected, nbytes) \
+    check_same_bytes(actual, expected, nbytes, #actual, __FILE__, __LINE__)
 /* For one fact that is true or false in itself. */
 #define expect(...) ((__VA_ARGS__) ? (void)0 : fail_test("%s is false", #__VA_ARGS__))
 #define ok(call) ((call) >= 0 ? (void)0 : fail_test("%s: %s", #call, err.message))
 #define fails(call, code, words) expect_failure(call, -(code), words, __FILE__, __LINE__)
 void expect_failure(int rc, int code, const char *words, const char *file, int line);
 void check_text(const char *actual, const char *expected, bool whole, const char *source, const char *file, int line);
+void check_same_bytes(const void *actual, const void *expected, size_t nbytes, const char *source, const char *file,
+                      int line);
 
 /* Add a case, or report it as skipped if `lack` says what is missing. */
 TCase *add_case(Suite *suite, const char *name, const char *lack);
@@ -110,6 +117,8 @@ uint64_t count_events(const char *type, const char *words);
 
 /* The records as "0: a b~ 1: c<": each step, and its names. < is an input, w a workspace, and ~ has no payload. */
 void expect_listing(const char *expected);
+/* The listing's < or w, or an empty text. */
+const char *mark_of_kind(uint32_t kind);
 void expect_verdict(int verdict);
 /* Every sealed segment obeys the safetensors rules, and none is left partial. */
 void expect_sealed(void);

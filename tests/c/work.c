@@ -21,10 +21,14 @@ static const char slow_ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n"
                                "  ret;\n}\n";
 
 /* In a child, since a runtime that has started does not survive Check's forks. */
-static void probe(void *type)
+static void probe(void *arg)
 {
-    _exit(!gear_open(&(struct gear){0}, *(uint32_t *)type, &err) ||
-          (*(uint32_t *)type == RD_DEVICE_ASCEND && !is_double(RD_DEVICE_ASCEND)));
+    uint32_t type = *(uint32_t *)arg;
+    struct gear g = {0};
+    bool usable = gear_open(&g, type, &err);
+    if (usable && type == RD_DEVICE_ASCEND)
+        usable = is_double(type);
+    _exit(!usable);
 }
 
 const char *lack_of_device(uint32_t type)
@@ -61,7 +65,7 @@ static void launch_on_double(struct gear *g, const char *kernel, void *stream, v
 {
     int (*launch)(const char *, void *, void *, uint32_t, uint32_t, void (*)(void *));
     *(void **)&launch = dlsym(g->acl->library, "double_launch");
-    expect(!launch(kernel, stream, memory, value, count, function));
+    expect_int(launch(kernel, stream, memory, value, count, function), ==, 0);
 }
 
 static void *find(struct gear *g, const char *name)
@@ -69,7 +73,8 @@ static void *find(struct gear *g, const char *name)
     void *function = g->cl ? dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), name) : NULL;
     if (g->cu)
         g->cu->GetProcAddress(name, &function, 11040, RD_CU_GET_PROC_ADDRESS_LEGACY_STREAM);
-    expect(function);
+    if (!function)
+        fail_test("the runtime has no %s", name);
     return function;
 }
 
@@ -78,15 +83,20 @@ void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint3
     void *program, *kernel;
     int32_t status;
     if (g->cu) {
-        expect(!g->cu->ModuleLoadData(&program, slow_ptx) && !g->cu->ModuleGetFunction(&kernel, program, "slow"));
-        expect(!g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&memory, &value, &count}, NULL));
+        expect_int(g->cu->ModuleLoadData(&program, slow_ptx), ==, 0);
+        expect_int(g->cu->ModuleGetFunction(&kernel, program, "slow"), ==, 0);
+        expect_int(g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&memory, &value, &count}, NULL),
+                   ==, 0);
     } else if (g->cl) {
         program = g->cl->CreateProgramWithSource(g->context, 1, (const char *[]){slow_cl}, NULL, &status);
-        expect(!status && !g->cl->BuildProgram(program, 1, &g->device, "", NULL, NULL));
+        expect_int(status, ==, 0);
+        expect_int(g->cl->BuildProgram(program, 1, &g->device, "", NULL, NULL), ==, 0);
         kernel = g->cl->CreateKernel(program, "slow", &status);
-        expect(!status && !g->cl->SetKernelArg(kernel, 0, sizeof(memory), &memory) &&
-               !g->cl->SetKernelArg(kernel, 1, 4, &value) && !g->cl->SetKernelArg(kernel, 2, 4, &count));
-        expect(!g->cl->EnqueueNDRangeKernel(stream, kernel, 1, NULL, &(size_t){1}, NULL, 0, NULL, NULL));
+        expect_int(status, ==, 0);
+        expect_int(g->cl->SetKernelArg(kernel, 0, sizeof(memory), &memory), ==, 0);
+        expect_int(g->cl->SetKernelArg(kernel, 1, 4, &value), ==, 0);
+        expect_int(g->cl->SetKernelArg(kernel, 2, 4, &count), ==, 0);
+        expect_int(g->cl->EnqueueNDRangeKernel(stream, kernel, 1, NULL, &(size_t){1}, NULL, 0, NULL, NULL), ==, 0);
     } else if (g->acl) {
         launch_on_double(g, "slow", stream, memory, value, count, NULL);
     } else {
@@ -94,12 +104,19 @@ void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint3
     }
 }
 
+static void fill_on_cuda(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count)
+{
+    int (*set_words)(void *, unsigned, size_t, void *);
+    *(void **)&set_words = find(g, "cuMemsetD32Async");
+    expect_int(set_words(memory, value, count, stream), ==, 0);
+}
+
 void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count)
 {
     if (g->cu)
-        expect(!((int (*)(void *, unsigned, size_t, void *))find(g, "cuMemsetD32Async"))(memory, value, count, stream));
+        fill_on_cuda(g, stream, memory, value, count);
     else if (g->cl)
-        expect(!g->cl->EnqueueFillBuffer(stream, memory, &value, 4, 0, (size_t)4 * count, 0, NULL, NULL));
+        expect_int(g->cl->EnqueueFillBuffer(stream, memory, &value, 4, 0, (size_t)4 * count, 0, NULL, NULL), ==, 0);
     else if (g->acl)
         launch_on_double(g, "fill", stream, memory, value, count, NULL);
     else
@@ -111,30 +128,39 @@ void fault(struct gear *g, void *stream)
 {
     static const char ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n.visible .entry fault() { trap; }\n";
     void *module, *kernel;
-    if (g->acl)
+    if (g->acl) {
         launch_on_double(g, "fault", stream, NULL, 0, 0, NULL);
-    else
-        expect(!g->cu->ModuleLoadData(&module, ptx) && !g->cu->ModuleGetFunction(&kernel, module, "fault") &&
-               !g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+        return;
+    }
+    expect_int(g->cu->ModuleLoadData(&module, ptx), ==, 0);
+    expect_int(g->cu->ModuleGetFunction(&kernel, module, "fault"), ==, 0);
+    expect_int(g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL), ==, 0);
 }
 
 void capture_begin(struct gear *g, void *stream)
 {
-    expect(!((int (*)(void *, int))find(g, "cuStreamBeginCapture"))(stream, 0));
+    int (*begin)(void *, int);
+    *(void **)&begin = find(g, "cuStreamBeginCapture");
+    expect_int(begin(stream, 0), ==, 0);
 }
 
 void *capture_end(struct gear *g, void *stream)
 {
     void *graph, *launchable;
-    expect(!((int (*)(void *, void **))find(g, "cuStreamEndCapture"))(stream, &graph));
-    expect(
-        !((int (*)(void **, void *, unsigned long long))find(g, "cuGraphInstantiateWithFlags"))(&launchable, graph, 0));
+    int (*end)(void *, void **);
+    *(void **)&end = find(g, "cuStreamEndCapture");
+    expect_int(end(stream, &graph), ==, 0);
+    int (*instantiate)(void **, void *, unsigned long long);
+    *(void **)&instantiate = find(g, "cuGraphInstantiateWithFlags");
+    expect_int(instantiate(&launchable, graph, 0), ==, 0);
     return launchable;
 }
 
 void launch_graph(struct gear *g, void *graph, void *stream)
 {
-    expect(!((int (*)(void *, void *))find(g, "cuGraphLaunch"))(graph, stream));
+    int (*launch)(void *, void *);
+    *(void **)&launch = find(g, "cuGraphLaunch");
+    expect_int(launch(graph, stream), ==, 0);
 }
 
 static void wait_at_gate(void *gate)
@@ -152,22 +178,32 @@ void gate_close(struct gear *g, void *stream, struct gate *gate)
         return;
     }
     if (g->cu) {
-        expect(!((int (*)(void *, void (*)(void *), void *))find(g, "cuLaunchHostFunc"))(stream, wait_at_gate, gate));
+        int (*launch)(void *, void (*)(void *), void *);
+        *(void **)&launch = find(g, "cuLaunchHostFunc");
+        expect_int(launch(stream, wait_at_gate, gate), ==, 0);
         return;
     }
-    gate->event = ((void *(*)(void *, int32_t *))find(g, "clCreateUserEvent"))(g->context, &status);
+    void *(*create_event)(void *, int32_t *);
+    *(void **)&create_event = find(g, "clCreateUserEvent");
+    gate->event = create_event(g->context, &status);
     /* The barrier's event is kept, since PoCL 3.1 crashes on failing one that no one holds. */
-    expect(!status && !g->cl->EnqueueBarrierWithWaitList(stream, 1, &gate->event, &(void *){NULL}));
+    expect_int(status, ==, 0);
+    expect_int(g->cl->EnqueueBarrierWithWaitList(stream, 1, &gate->event, &(void *){NULL}), ==, 0);
 }
 
 void gate_open(struct gear *g, struct gate *gate)
 {
     gate->open = true;
-    if (g->cl)
-        expect(!((int32_t(*)(void *, int32_t))find(g, "clSetUserEventStatus"))(gate->event, 0));
+    if (!g->cl)
+        return;
+    int32_t (*set_status)(void *, int32_t);
+    *(void **)&set_status = find(g, "clSetUserEventStatus");
+    expect_int(set_status(gate->event, 0), ==, 0);
 }
 
 void gate_fail(struct gear *g, struct gate *gate)
 {
-    expect(!((int32_t(*)(void *, int32_t))find(g, "clSetUserEventStatus"))(gate->event, -5));
+    int32_t (*set_status)(void *, int32_t);
+    *(void **)&set_status = find(g, "clSetUserEventStatus");
+    expect_int(set_status(gate->event, -5), ==, 0);
 }

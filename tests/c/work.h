@@ -8,6 +8,9 @@
 /* Why the tests cannot use a device, or NULL. */
 const char *lack_of_device(uint32_t type);
 
+/* The test gets the device's type as its loop index. A failure names the device, since the case is named after it. */
+#define add_device_test(tc, test, type) tcase_add_loop_test(tc, test, (int)(type), (int)(type) + 1)
+
 bool has_second_device(uint32_t type);
 /* Only where its runtime is loaded. */
 bool is_double(uint32_t type);
