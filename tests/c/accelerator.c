@@ -7,12 +7,40 @@
 
 static struct gear g;
 
+#define REGION (1 << 19)
+
+/* The length of a tensor is in bytes or, if `bytes` is 0, in elements. A shifted one starts one element in. */
+static const struct extent {
+    size_t bytes;
+    int64_t elements;
+    bool shifted;
+} extents[] = {
+    {.bytes = REGION - 64},
+    {.bytes = 131072},
+    {.bytes = 4096 + 48, .shifted = true},
+    {.bytes = 144},
+    {.bytes = 48},
+    {.elements = 1},
+    {.elements = 12},
+    {.elements = 25},
+    {.elements = 40},
+    {.elements = 57, .shifted = true},
+    {.elements = 76, .shifted = true},
+    {.elements = 97, .shifted = true},
+};
+
+/* Dtypes narrower than a byte come in fours, which fill whole bytes. */
+static int64_t count_elements(const struct extent *extent, uint32_t bits)
+{
+    if (extent->bytes)
+        return (int64_t)(extent->bytes * 8 / bits) / 4 * 4;
+    return bits < 8 ? 4 * extent->elements : extent->elements;
+}
+
 /* Four regions: random bits, every 16-bit pattern in order, ordinary numbers with zeros, and tiny ones. */
 START_TEST(statistics_are_the_hosts_for_every_dtype_length_and_alignment)
 {
-    enum { REGION = 1 << 19 };
     static uint16_t data[4][REGION / 2];
-    static const size_t lengths[] = {REGION - 64, 131072, 4096 + 48, 144, 48};
     fill_pattern(data, sizeof(data), 5);
     for (size_t i = 0; i < REGION / 2; i++) {
         data[1][i] = (uint16_t)i;
@@ -25,24 +53,26 @@ START_TEST(statistics_are_the_hosts_for_every_dtype_length_and_alignment)
     struct rd_dumper *d = open_run("data", "stats");
     uint64_t total = 0;
     for (uint32_t dtype = RD_BOOL; dtype < RD_DTYPE_END; dtype++) {
-        for (uint32_t call = 0; call < 4 * 12; call++) {
-            uint32_t way = call / 4, bits = rd_dtypes[dtype].bits;
-            int64_t count =
-                way < 5 ? (int64_t)(lengths[way] * 8 / bits) / 4 * 4 : (int64_t)(way * way - 24) * (bits < 8 ? 4 : 1);
-            struct rd_tensor t = gear_tensor(&g, memory, dtype, &count, 1);
-            t.task_id = call % 4 * REGION + (way == 2 || way > 8 ? rd_dtype_bytes(dtype) : 0);
-            t.offset_bytes = t.task_id;
-            total += (uint64_t)count * bits / 8;
-            ok(rd_dump(tap_of(d, rd_dtype_name(dtype)), &t, &err));
+        uint32_t bits = rd_dtypes[dtype].bits;
+        for (size_t i = 0; i < rd_countof(extents); i++) {
+            int64_t count = count_elements(&extents[i], bits);
+            for (uint32_t region = 0; region < rd_countof(data); region++) {
+                struct rd_tensor t = gear_tensor(&g, memory, dtype, &count, 1);
+                t.task_id = region * REGION + (extents[i].shifted ? rd_dtype_bytes(dtype) : 0);
+                t.offset_bytes = t.task_id;
+                total += (uint64_t)count * bits / 8;
+                ok(rd_dump(tap_of(d, rd_dtype_name(dtype)), &t, &err));
+            }
         }
     }
     ok(rd_flush(d, -1, &err));
-    expect(_i == RD_DEVICE_ASCEND || counters_of(d).fetched_bytes < total / 50);
+    if (g.type != RD_DEVICE_ASCEND)
+        expect_int(counters_of(d).fetched_bytes, <, total / 50);
     ok(rd_close(d, -1, &err));
     size_t count = 0;
     for (struct reading r = read_run(NULL); read_next(&r); count++)
         expect_stats(r.record, (char *)data + r.record->task_id);
-    ck_assert_uint_eq(count, (size_t)RD_C128 * 4 * 12);
+    expect_int(count, ==, (size_t)RD_C128 * rd_countof(data) * rd_countof(extents));
 }
 
 static void expect_filled(struct reading *r, uint32_t value)
@@ -65,9 +95,11 @@ static struct rd_tensor word_tensor(struct gear *gear)
 /* A double is made short of memory. A real device is told to act so. */
 START_TEST(without_room_on_the_device_snapshots_go_to_pinned_memory)
 {
-    expect(gear_open(&g, (uint32_t)_i, &err) && setenv("DOUBLE_MEMORY_MIB", "1", 1) == 0);
+    expect(gear_open(&g, (uint32_t)_i, &err));
+    expect_int(setenv("DOUBLE_MEMORY_MIB", "1", 1), ==, 0);
     struct rd_dumper *d = open_run("arena_size", "2MiB", "arena", is_double(g.type) ? "auto" : "pinned");
-    struct rd_tensor t = word_tensor(&g), strided = t;
+    struct rd_tensor t = word_tensor(&g);
+    struct rd_tensor strided = t;
     strided.shape = (int64_t[]){WORDS / 2};
     strided.strides = (int64_t[]){2};
     for (uint32_t i = 0; i < 300; i++) {
@@ -75,12 +107,14 @@ START_TEST(without_room_on_the_device_snapshots_go_to_pinned_memory)
         ok(rd_dump(tap_of(d, "x"), i % 2 ? &t : &strided, &err));
     }
     ok(rd_flush(d, -1, &err));
-    expect(counters_of(d).pinned_records == 300 && !counters_of(d).fetched_bytes);
+    expect_int(counters_of(d).pinned_records, ==, 300);
+    expect_int(counters_of(d).fetched_bytes, ==, 0);
     ok(rd_close(d, -1, &err));
     struct reading r = read_run(NULL);
     for (uint32_t i = 0; i < 300; i++)
         expect_filled(&r, i);
-    expect(!read_next(&r) && count_events("warning", "pinned") == is_double(g.type));
+    expect(!read_next(&r));
+    expect_int(count_events("warning", "pinned"), ==, is_double(g.type));
 }
 
 START_TEST(after_a_sticky_error_what_is_on_the_host_is_saved)
@@ -93,15 +127,20 @@ START_TEST(after_a_sticky_error_what_is_on_the_host_is_saved)
     ok(rd_flush(d, -1, &err));
     fault(&g, g.stream);
     int rc = rd_dump(tap_of(d, "after"), &t, &err);
-    expect(rc == 0 || rc == -EIO);
+    if (rc != 0)
+        expect_int(rc, ==, -EIO);
     fails(rd_close(d, -1, &err), EIO, "failed with");
     expect_listing("0: before");
     struct reading r = read_run(NULL);
     expect_filled(&r, 7);
-    expect(!read_next(&r) && count_events("drop", "its device") == 1);
-    struct rd_device_exception e = {sizeof(e)};
-    expect(rd_global_exception_get(0, &e, &err) == 1 &&
-           (_i != RD_DEVICE_ASCEND || (e.task_id == 9 && e.code == 507015)));
+    expect(!read_next(&r));
+    expect_int(count_events("drop", "its device"), ==, 1);
+    struct rd_device_exception e = {.size = sizeof(e)};
+    expect_int(rd_global_exception_get(0, &e, &err), ==, 1);
+    if (g.type == RD_DEVICE_ASCEND) {
+        expect_int(e.task_id, ==, 9);
+        expect_int(e.code, ==, 507015);
+    }
     expect_verdict(RD_INCOMPLETE);
 }
 
@@ -115,17 +154,19 @@ START_TEST(two_devices_share_a_dumper)
     }
     struct rd_dumper *d = open_run();
     for (uint32_t i = 0; i < 200; i++) {
-        gear_enter(&gears[i % 2]);
-        fill(&gears[i % 2], gears[i % 2].stream, (void *)tensors[i % 2].data, i, WORDS);
-        if (_i == RD_DEVICE_CUDA) /* The thread's context need not be the tensor's. */
+        struct gear *gear = &gears[i % 2];
+        struct rd_tensor *t = &tensors[i % 2];
+        gear_enter(gear);
+        fill(gear, gear->stream, (void *)t->data, i, WORDS);
+        if (gear->type == RD_DEVICE_CUDA) /* The thread's context need not be the tensor's. */
             gear_enter(&gears[0]);
-        ok(rd_dump(tap_of(d, "x"), &tensors[i % 2], &err));
+        ok(rd_dump(tap_of(d, "x"), t, &err));
     }
     ok(rd_close(d, -1, &err));
     struct reading r = read_run(NULL);
     for (uint32_t i = 0; i < 200; i++) {
         expect_filled(&r, i);
-        expect(r.record->device_index == i % 2);
+        expect_int(r.record->device_index, ==, i % 2);
     }
     expect(!read_next(&r));
 }
@@ -134,7 +175,8 @@ START_TEST(a_graph_that_the_dumper_was_not_told_of_is_a_skip_and_draining_does_n
 {
     expect(gear_open(&g, RD_DEVICE_CUDA, &err));
     struct rd_dumper *d = open_run();
-    struct rd_tensor outside = word_tensor(&g), inside = outside;
+    struct rd_tensor outside = word_tensor(&g);
+    struct rd_tensor inside = outside;
     inside.stream = gear_stream(&g);
     slow_fill(&g, g.stream, (void *)outside.data, 5, WORDS);
     ok(rd_dump(tap_of(d, "outside"), &outside, &err));
@@ -145,23 +187,36 @@ START_TEST(a_graph_that_the_dumper_was_not_told_of_is_a_skip_and_draining_does_n
     ok(rd_close(d, -1, &err));
     struct reading r = read_run(NULL);
     expect_filled(&r, 5);
-    expect(!read_next(&r) && count_events("skip", "CUDA graph") == 1);
+    expect(!read_next(&r));
+    expect_int(count_events("skip", "CUDA graph"), ==, 1);
     expect_verdict(RD_INCOMPLETE);
 }
+
+static const struct replay_case {
+    const char *name;
+    const char *data;
+    bool has_payload;
+} replay_cases[] = {
+    {.name = "tensors", .data = "tensor", .has_payload = true},
+    {.name = "statistics", .data = "stats"},
+};
 
 /* It is captured at a step that is not selected. Within it, x is dumped, overwritten, and dumped again, strided. */
 START_TEST(every_replay_of_a_graph_gives_its_own_records)
 {
+    const struct replay_case *row = ROW(replay_cases);
     expect(gear_open(&g, RD_DEVICE_CUDA, &err));
-    struct rd_dumper *d = open_run("data", _i ? "stats" : "tensor", "steps", "1-100", "ring_slots", "4");
-    struct rd_tensor input = word_tensor(&g), x = word_tensor(&g), strided = x;
+    struct rd_dumper *d = open_run("data", row->data, "steps", "1-100", "ring_slots", "4");
+    struct rd_tensor input = word_tensor(&g);
+    struct rd_tensor x = word_tensor(&g);
+    struct rd_tensor strided = x;
     strided.shape = (int64_t[]){WORDS / 2};
     strided.strides = (int64_t[]){2};
     struct rd_graph *graph;
     ok(rd_graph_begin(d, &graph, &err));
     fails(rd_graph_begin(d, &(struct rd_graph *){NULL}, &err), EBUSY, "another graph");
     capture_begin(&g, g.stream);
-    expect(!g.cu->MemcpyAsync((uintptr_t)x.data, (uintptr_t)input.data, (size_t)4 * WORDS, g.stream));
+    expect_int(g.cu->MemcpyAsync((uintptr_t)x.data, (uintptr_t)input.data, (size_t)4 * WORDS, g.stream), ==, 0);
     ok(rd_dump(tap_of(d, "x"), &x, &err));
     fill(&g, g.stream, (void *)x.data, 99, WORDS);
     ok(rd_dump(tap_of(d, "x"), &strided, &err));
@@ -182,7 +237,9 @@ START_TEST(every_replay_of_a_graph_gives_its_own_records)
     struct reading r = read_run(NULL);
     for (uint32_t i = 4; i < 80; i++) {
         expect_filled(&r, i % 2 ? 99 : i / 2);
-        expect(r.record->step == i / 4 && r.record->call == i % 4 && (r.record->payload == RD_PAYLOAD_PRESENT) == !_i);
+        expect_int(r.record->step, ==, i / 4);
+        expect_int(r.record->call, ==, i % 4);
+        expect_int((r.record->payload == RD_PAYLOAD_PRESENT), ==, row->has_payload);
     }
     expect(!read_next(&r));
     expect_verdict(RD_CLEAN);
@@ -195,16 +252,19 @@ START_TEST(a_gradient_keeps_the_call_of_its_output_in_every_replay)
     struct rd_tensor x = word_tensor(&g);
     struct rd_tap *gradient;
     struct rd_graph *graph;
-    ok(rd_tap_get(d, &(struct rd_tap_info){sizeof(struct rd_tap_info), RD_KIND_GRAD_OUTPUT, "x"}, &gradient, &err));
+    ok(rd_tap_get(d,
+                  &(struct rd_tap_info){.size = sizeof(struct rd_tap_info), .kind = RD_KIND_GRAD_OUTPUT, .name = "x"},
+                  &gradient, &err));
     ok(rd_graph_begin(d, &graph, &err));
     capture_begin(&g, g.stream);
-    for (uint32_t i = 0; i < 3; i++) {
-        x.flags = RD_TENSOR_AT;
-        x.call = i ? 6 : 5;
-        ok(rd_dump(i < 2 ? tap_of(d, "x") : gradient, &x, &err));
-    }
+    x.flags = RD_TENSOR_AT;
+    x.call = 5;
+    ok(rd_dump(tap_of(d, "x"), &x, &err));
+    x.call = 6;
+    ok(rd_dump(tap_of(d, "x"), &x, &err));
+    ok(rd_dump(gradient, &x, &err));
     void *launchable = capture_end(&g, g.stream);
-    expect(rd_graph_end(graph, &err) == 3);
+    expect_int(rd_graph_end(graph, &err), ==, 3);
     for (int i = 0; i < 2; i++) {
         launch_graph(&g, launchable, g.stream);
         ok(rd_graph_replayed(graph, g.stream, &err));
@@ -212,8 +272,11 @@ START_TEST(a_gradient_keeps_the_call_of_its_output_in_every_replay)
     ok(rd_close(d, -1, &err));
     rd_graph_destroy(graph);
     struct reading r = read_run(NULL);
-    for (int i = 0; i < 6; i++)
-        expect(read_next(&r) && r.record->call == (uint32_t[]){0, 1, 1, 2, 3, 3}[i]);
+    const uint32_t calls[] = {0, 1, 1, 2, 3, 3};
+    for (size_t i = 0; i < rd_countof(calls); i++) {
+        expect(read_next(&r));
+        expect_int(r.record->call, ==, calls[i]);
+    }
     expect(!read_next(&r));
 }
 
@@ -234,12 +297,14 @@ START_TEST(what_a_graph_cannot_give_a_later_config_is_a_skip)
     fails(rd_graph_replayed(graph, g.stream, &err), ENOTSUP, "only statistics");
     ok(rd_close(d, -1, &err));
     rd_graph_destroy(graph);
-    expect(count_events("skip", "only statistics") == 1 && count_events("skip", "config changed") == 1);
+    expect_int(count_events("skip", "only statistics"), ==, 1);
+    expect_int(count_events("skip", "config changed"), ==, 1);
 }
 
 START_TEST(an_old_ascend_release_pins_nothing_of_ours)
 {
-    expect(setenv("DOUBLE_OLD_RELEASE", "1", 1) == 0 && gear_open(&g, RD_DEVICE_ASCEND, &err));
+    expect_int(setenv("DOUBLE_OLD_RELEASE", "1", 1), ==, 0);
+    expect(gear_open(&g, RD_DEVICE_ASCEND, &err));
     struct rd_dumper *d = open_run();
     struct rd_tensor t = word_tensor(&g);
     for (uint32_t i = 0; i < 300; i++) {
@@ -252,27 +317,27 @@ START_TEST(an_old_ascend_release_pins_nothing_of_ours)
     struct reading r = read_run(NULL);
     for (uint32_t i = 0; i < 300; i++)
         expect_filled(&r, i);
-    expect(!read_next(&r) && count_events("skip", "strided") == 1);
+    expect(!read_next(&r));
+    expect_int(count_events("skip", "strided"), ==, 1);
 }
 
 void accelerator_tests(Suite *suite, TCase *tc, uint32_t type)
 {
-    int i = (int)type;
-    tcase_add_loop_test(tc, statistics_are_the_hosts_for_every_dtype_length_and_alignment, i, i + 1);
+    add_device_test(tc, statistics_are_the_hosts_for_every_dtype_length_and_alignment, type);
     if (type == RD_DEVICE_OPENCL) /* The scenes have its failures. */
         return;
-    tcase_add_loop_test(tc, without_room_on_the_device_snapshots_go_to_pinned_memory, i, i + 1);
-    tcase_add_loop_test(tc, after_a_sticky_error_what_is_on_the_host_is_saved, i, i + 1);
+    add_device_test(tc, without_room_on_the_device_snapshots_go_to_pinned_memory, type);
+    add_device_test(tc, after_a_sticky_error_what_is_on_the_host_is_saved, type);
     if (type == RD_DEVICE_CUDA) {
         tcase_add_test(tc, a_graph_that_the_dumper_was_not_told_of_is_a_skip_and_draining_does_not_ruin_it);
-        tcase_add_loop_test(tc, every_replay_of_a_graph_gives_its_own_records, 0, 2);
+        add_table(tc, every_replay_of_a_graph_gives_its_own_records, replay_cases);
         tcase_add_test(tc, a_gradient_keeps_the_call_of_its_output_in_every_replay);
         tcase_add_test(tc, what_a_graph_cannot_give_a_later_config_is_a_skip);
     } else {
         tcase_add_test(tc, an_old_ascend_release_pins_nothing_of_ours);
     }
     if (has_second_device(type))
-        tcase_add_loop_test(tc, two_devices_share_a_dumper, i, i + 1);
+        add_device_test(tc, two_devices_share_a_dumper, type);
     else
         add_case(suite, rd_device_name(type), "there is no second device");
 }
