@@ -48,12 +48,17 @@ START_TEST(an_unsynced_payload_that_never_arrived_is_lost_and_a_synced_one_is_da
     while (run_status().live_ranks)
         rd_sleep_ns(RD_MS);
     flip_byte(PARTIAL, find_pattern(PARTIAL, 2));
-    for (int recoveries = 0; recoveries < 3; recoveries++, recover(), expect_sealed()) {
+    for (int recoveries = 0; recoveries < 3; recoveries++) {
         struct reading r = read_run(FILTER(.flags = RD_FILTER_SEQ, .seq = 2));
-        expect(read_next(&r) && r.record->payload == RD_PAYLOAD_LOST && r.record->stats);
+        expect(read_next(&r));
+        expect_int(r.record->payload, ==, RD_PAYLOAD_LOST);
+        expect_pointer(r.record->stats, !=, NULL);
         fails(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err), ENODATA, "lost in a crash");
-        expect(!read_next(&r) && check_patterns() == 3);
+        expect(!read_next(&r));
+        expect_int(check_patterns(), ==, 3);
         expect_verdict(RD_INCOMPLETE);
+        recover();
+        expect_sealed();
     }
     flip_byte(SEALED, find_pattern(SEALED, 0));
     expect_verdict(RD_FOUND);
@@ -64,13 +69,16 @@ START_TEST(no_flipped_index_byte_passes_as_clean)
     write_three();
     off_t size = file_size(INDEX);
     for (off_t at = 0; at < size; at++) {
+        name_case("byte %jd is flipped", (intmax_t)at);
         flip_byte(INDEX, at);
         expect_verdict(at < size - (off_t)RD_END_FRAME_BYTES ? RD_FOUND : RD_INCOMPLETE);
         check_patterns();
         flip_byte(INDEX, at);
     }
     for (; size >= 0; size -= 7) {
-        expect(truncate(INDEX, size - 1 + !size) == 0);
+        off_t kept = size > 0 ? size - 1 : 0;
+        name_case("%jd bytes are kept", (intmax_t)kept);
+        expect_int(truncate(INDEX, kept), ==, 0);
         expect_verdict(RD_INCOMPLETE);
     }
 }
@@ -79,11 +87,15 @@ START_TEST(no_flipped_segment_byte_passes_as_clean)
 {
     write_three();
     off_t size = file_size(SEALED);
-    for (off_t at = 0; at < size; at += at < 500 || at > size - 3000 ? 7 : 9973) {
+    for (off_t at = 0; at < size;) {
+        name_case("byte %jd is flipped", (intmax_t)at);
         flip_byte(SEALED, at);
         expect_verdict(RD_FOUND);
         flip_byte(SEALED, at);
+        bool near_an_end = at < 500 || at > size - 3000;
+        at += near_an_end ? 7 : 9973;
     }
+    row_name = "";
     expect_verdict(RD_CLEAN);
     flip_byte(SEALED, size - 1);
     struct reading r = read_run(FILTER(.flags = RD_FILTER_SEQ, .seq = 2));
@@ -91,16 +103,16 @@ START_TEST(no_flipped_segment_byte_passes_as_clean)
     fails(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err), EBADMSG, "fail their checksum");
     fails(rd_cursor_read(r.cursor, 1000, &(char){0}, 1, &err), ERANGE, "past the 1000 bytes");
     read_close(&r);
-    expect(truncate(SEALED, size - 1) == 0);
+    expect_int(truncate(SEALED, size - 1), ==, 0);
     expect_verdict(RD_FOUND);
-    expect(unlink(SEALED) == 0);
+    expect_int(unlink(SEALED), ==, 0);
     expect_verdict(RD_FOUND);
 }
 
 static void append_entry(unsigned char type)
 {
     unsigned char frame[64] = {[RD_FRAME_HEADER_BYTES] = type, 3, 'n', 'e', 'w'};
-    struct rd_index_tail tail = {open(INDEX, O_WRONLY), 1, (uint64_t)file_size(INDEX)};
+    struct rd_index_tail tail = {.fd = open(INDEX, O_WRONLY), .number = 1, .nbytes = (uint64_t)file_size(INDEX)};
     ok(rd_index_append(&tail, frame, frame + RD_FRAME_HEADER_BYTES + 5));
     close(tail.fd);
 }
@@ -125,14 +137,17 @@ START_TEST(a_reader_outlives_the_seal_and_follows_the_writer)
     ok(rd_close(d, -1, &err));
     unsigned char expected[150000], part[70000];
     fill_pattern(expected, sizeof(expected), 0);
-    expect(rd_cursor_next(r.cursor, &r.record, &err) == 1);
+    expect_int(rd_cursor_next(r.cursor, &r.record, &err), ==, 1);
     ok(rd_cursor_read(r.cursor, 65001, part, sizeof(part), &err));
-    expect(!memcmp(part, expected + 65001, sizeof(part)) && rd_cursor_next(r.cursor, &r.record, &err) == 0);
+    expect_same_bytes(part, expected + 65001, sizeof(part));
+    expect_int(rd_cursor_next(r.cursor, &r.record, &err), ==, 0);
     rd_cursor_close(r.cursor);
     ok(rd_run_refresh(r.run, &err));
     fails(rd_run_explain(r.run, FILTER(.name = "layer.wieght"), &err), ENOENT, "the nearest name is layer.weight");
     ok(rd_cursor_open(&r.cursor, r.run, FILTER(.flags = RD_FILTER_NEW), &err));
-    expect(read_next(&r) && !strcmp(r.record->name, "late") && !read_next(&r));
+    expect(read_next(&r));
+    expect_text(r.record->name, "late");
+    expect(!read_next(&r));
     fails(rd_run_open(&r.run, ".", &err), ENOENT, "is not a run");
 }
 

@@ -23,13 +23,14 @@ static unsigned char bytes[ARENA_BYTES];
 static void *produce(void *arg)
 {
     uint32_t producer = (uint32_t)(uintptr_t)arg;
-    uint64_t random = producer, position;
+    uint64_t random = producer;
+    uint64_t position;
     for (uint32_t number = 0; number < EACH;) {
         struct rd_lease lease;
         uint32_t nbytes = (uint32_t)(next_random(&random) % (ARENA_BYTES / 3));
         while (!rd_arena_reserve(&arena, nbytes, &lease))
             sched_yield();
-        expect(lease.offset_bytes + nbytes <= ARENA_BYTES);
+        expect_int(lease.offset_bytes + nbytes, <=, ARENA_BYTES);
         memset(bytes + lease.offset_bytes, (int)(producer + number), nbytes);
         struct message *m = (struct message *)rd_ring_claim(&ring, &position);
         if (!m) { /* As a drop does. */
@@ -62,9 +63,10 @@ START_TEST(every_message_arrives_once_in_order_and_whole)
             sched_yield();
             continue;
         }
-        expect(m->number == next[m->producer]++);
+        expect_int(m->number, ==, next[m->producer]);
+        next[m->producer]++;
         for (uint32_t i = 0; i < m->nbytes; i++)
-            expect(bytes[m->lease.offset_bytes + i] == (unsigned char)(m->producer + m->number));
+            expect_int(bytes[m->lease.offset_bytes + i], ==, (unsigned char)(m->producer + m->number));
         rd_arena_free(&arena, &m->lease);
         rd_ring_pop(&ring);
         taken++;
@@ -72,7 +74,10 @@ START_TEST(every_message_arrives_once_in_order_and_whole)
     for (int i = 0; i < PRODUCERS; i++)
         pthread_join(threads[i], NULL);
     rd_arena_reclaim(&arena);
-    expect(!rd_ring_peek(&ring) && ring.tail < PRODUCERS * EACH && rd_arena_used_bytes(&arena) == 0);
+    expect_pointer(rd_ring_peek(&ring), ==, NULL);
+    expect_int(ring.tail, >=, 0); /* It has wrapped. */
+    expect_int(ring.tail, <, PRODUCERS * EACH);
+    expect_int(rd_arena_used_bytes(&arena), ==, 0);
 }
 
 START_TEST(room_comes_back_only_in_order)
@@ -80,12 +85,16 @@ START_TEST(room_comes_back_only_in_order)
     rd_atomic_u64 marks[4];
     struct rd_lease first, second, third;
     rd_arena_init(&arena, 256, marks, 4, 0);
-    expect(rd_arena_reserve(&arena, 128, &first) && rd_arena_reserve(&arena, 65, &second));
-    expect(second.offset_bytes == 128 && !rd_arena_reserve(&arena, 1, &third));
+    expect(rd_arena_reserve(&arena, 128, &first));
+    expect(rd_arena_reserve(&arena, 65, &second));
+    expect_int(second.offset_bytes, ==, 128);
+    expect(!rd_arena_reserve(&arena, 1, &third));
     rd_arena_free(&arena, &second);
-    expect(!rd_arena_reclaim(&arena) && !rd_arena_reserve(&arena, 1, &third));
+    expect(!rd_arena_reclaim(&arena));
+    expect(!rd_arena_reserve(&arena, 1, &third));
     rd_arena_free(&arena, &first);
-    expect(rd_arena_reclaim(&arena) && rd_arena_used_bytes(&arena) == 0);
+    expect(rd_arena_reclaim(&arena));
+    expect_int(rd_arena_used_bytes(&arena), ==, 0);
     for (int i = 0; i < 4; i++)
         expect(rd_arena_reserve(&arena, 0, &third));
     expect(!rd_arena_reserve(&arena, 0, &third));
