@@ -28,17 +28,30 @@ static void mount_image(int sector_bytes)
              "mkdir -p run && loop=$(losetup -f --show -b %d image) && "
              "{ mount $loop run; status=$?; losetup -d $loop; exit $status; }",
              sector_bytes);
-    expect(system(command) == 0);
+    expect_int(system(command), ==, 0);
 }
 
-/* ext4 for an even test number, and XFS for an odd one. XFS must be large, so ballast leaves it as little room. */
-static void make_disk(int number, int sector_bytes)
+/* XFS must be large, so ballast leaves it as little room as ext4 has. */
+static const struct file_system {
+    const char *name;
+    const char *make_image;
+    bool needs_ballast;
+    uint64_t first_seed;
+} file_systems[] = {
+    {.name = "ext4", .make_image = "truncate -s 64M image && mkfs.ext4 -q -m 0 -b 4096 image", .first_seed = 0},
+    {.name = "XFS",
+     .make_image = "truncate -s 320M image && mkfs.xfs -q -s size=4096 image",
+     .needs_ballast = true,
+     .first_seed = 1},
+};
+
+static void make_disk(const struct file_system *fs, int sector_bytes)
 {
-    expect(private_mounts() && system(number % 2 ? "truncate -s 320M image && mkfs.xfs -q -s size=4096 image"
-                                                 : "truncate -s 64M image && mkfs.ext4 -q -m 0 -b 4096 image") == 0);
+    expect(private_mounts());
+    expect_int(system(fs->make_image), ==, 0);
     mount_image(sector_bytes);
-    expect(number % 2 == 0 ||
-           system("fallocate -l $(($(df --output=avail run | tail -n 1) - 56000))K run/ballast") == 0);
+    if (fs->needs_ballast)
+        expect_int(system("fallocate -l $(($(df --output=avail run | tail -n 1) - 56000))K run/ballast"), ==, 0);
 }
 
 /* The calls that stop a file system must never meet any but the test's own. */
@@ -47,11 +60,16 @@ static int open_own_disk(void)
     struct stat disk, image, backing;
     char path[128], *name;
     int fd = open("run", O_RDONLY | O_DIRECTORY);
-    expect(fstat(fd, &disk) == 0 && stat("image", &image) == 0 && disk.st_dev != image.st_dev);
+    expect_int(fstat(fd, &disk), ==, 0);
+    expect_int(stat("image", &image), ==, 0);
+    expect_int(disk.st_dev, !=, image.st_dev);
     snprintf(path, sizeof(path), "/sys/dev/block/%u:%u/loop/backing_file", major(disk.st_dev), minor(disk.st_dev));
     FILE *file = fopen(path, "r");
-    expect(file && fscanf(file, "%m[^\n]", &name) == 1 && stat(name, &backing) == 0);
-    expect(backing.st_dev == image.st_dev && backing.st_ino == image.st_ino);
+    expect_pointer(file, !=, NULL);
+    expect_int(fscanf(file, "%m[^\n]", &name), ==, 1);
+    expect_int(stat(name, &backing), ==, 0);
+    expect_int(backing.st_dev, ==, image.st_dev);
+    expect_int(backing.st_ino, ==, image.st_ino);
     fclose(file);
     free(name);
     return fd;
@@ -66,10 +84,9 @@ static void expect_path(const char *words)
         if (i % 17 == 0)
             ok(rd_flush(d, -1, &err));
     }
-    const char *path = counters_of(d).io_path;
-    ck_assert_msg(strstr(path, words), "the path is %s", path);
+    expect_contains(counters_of(d).io_path, words);
     ok(rd_close(d, -1, &err));
-    expect(check_patterns() == 100);
+    expect_int(check_patterns(), ==, 100);
     expect_verdict(RD_CLEAN);
     expect_sealed();
 }
@@ -88,14 +105,18 @@ static void refuse_io_uring(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    expect(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    expect(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){rd_countof(rules), rules}) == 0);
+    expect_int(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), ==, 0);
+    expect_int(
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){.len = rd_countof(rules), .filter = rules}), ==,
+        0);
 }
 
 static void lose_privilege(void)
 {
-    expect(chmod(".", 0777) == 0 && setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * RD_KIB, 64 * RD_KIB}) == 0);
-    expect(geteuid() || seteuid(65534) == 0);
+    expect_int(chmod(".", 0777), ==, 0);
+    expect_int(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){.rlim_cur = 64 * RD_KIB, .rlim_max = 64 * RD_KIB}), ==, 0);
+    if (geteuid() == 0)
+        expect_int(seteuid(65534), ==, 0);
 }
 
 START_TEST(without_io_uring_it_is_pwrite)
@@ -108,28 +129,29 @@ START_TEST(with_little_memlock_buffers_are_unregistered)
 {
     lose_privilege();
     expect_path("io_uring, unregistered buffers, O_DIRECT");
-    expect(seteuid(getuid()) == 0);
+    expect_int(seteuid(getuid()), ==, 0);
 }
 
 START_TEST(a_plain_user_with_neither_memlock_nor_io_uring)
 {
-    make_disk(_i, 512);
-    expect(chmod("run", 0777) == 0);
+    make_disk(ROW(file_systems), 512);
+    expect_int(chmod("run", 0777), ==, 0);
     refuse_io_uring();
     lose_privilege();
     expect_path("pwrite, O_DIRECT");
-    expect(seteuid(getuid()) == 0);
+    expect_int(seteuid(getuid()), ==, 0);
 }
 
 START_TEST(without_o_direct_writes_are_buffered)
 {
-    expect(private_mounts() && system("mkdir run && mount -t ramfs none run") == 0);
+    expect(private_mounts());
+    expect_int(system("mkdir run && mount -t ramfs none run"), ==, 0);
     expect_path(", buffered");
 }
 
 START_TEST(sectors_of_4_kib_stay_direct)
 {
-    make_disk(_i, 4096);
+    make_disk(ROW(file_systems), 4096);
     expect_path("O_DIRECT");
 }
 
@@ -138,51 +160,69 @@ static void expect_failure_of(struct rd_dumper *d, size_t nbytes, int code, cons
 {
     uint32_t flushed = 0;
     int rc = 0;
-    for (uint32_t i = 1; rc == 0; i++)
-        if ((rc = dump_pattern(tap_of(d, "x"), nbytes, i)) == 0 && i % 8 == 0 && (rc = rd_flush(d, -1, &err)) == 0)
+    for (uint32_t i = 1; rc == 0; i++) {
+        rc = dump_pattern(tap_of(d, "x"), nbytes, i);
+        if (rc != 0 || i % 8 != 0)
+            continue;
+        rc = rd_flush(d, -1, &err);
+        if (rc == 0)
             flushed = i;
+    }
     fails(rc, code, words);
     fails(rd_close(d, -1, &err), code, words);
-    expect(flushed > 0 && check_patterns() >= flushed);
+    expect_int(flushed, >, 0);
+    expect_int(check_patterns(), >=, flushed);
     expect_verdict(RD_INCOMPLETE);
 }
 
 START_TEST(a_full_disk_is_named_and_some_room_is_left)
 {
-    make_disk(_i, 512);
+    make_disk(ROW(file_systems), 512);
     expect_failure_of(open_run(), 100000, ENOSPC, "no space left");
     expect_sealed();
-    expect(count_events("error", "no space left") == 1 && system("head -c 1M /dev/zero > run/other") == 0);
+    expect_int(count_events("error", "no space left"), ==, 1);
+    expect_int(system("head -c 1M /dev/zero > run/other"), ==, 0);
 }
 
 START_TEST(a_disk_that_fills_to_its_last_block_loses_nothing_flushed)
 {
-    make_disk(_i, 512);
+    make_disk(ROW(file_systems), 512);
     struct rd_dumper *d = open_run("min_free", "0");
     for (uint32_t i = 0; i < 8; i++)
         ok(dump_pattern(tap_of(d, "x"), 100, 0));
     ok(rd_flush(d, -1, &err));
-    expect(system("cat /dev/zero > run/other 2> /dev/null") != 0);
+    expect_int(system("cat /dev/zero > run/other 2> /dev/null"), !=, 0);
     expect_failure_of(d, 100, ENOSPC, "o space left");
-    expect(unlink("run/other") == 0);
+    expect_int(unlink("run/other"), ==, 0);
     size_t before = check_patterns();
     recover();
     expect_sealed();
-    expect(check_patterns() == before);
+    expect_int(check_patterns(), ==, before);
 }
+
+static const struct size_limit {
+    const char *name;
+    rlim_t nbytes;
+} size_limits[] = {
+    {.name = "an aligned limit", .nbytes = 3 * RD_MIB},
+    {.name = "an unaligned limit", .nbytes = 3 * RD_MIB + 1},
+};
 
 /* The limit comes after the preallocation, so a write meets it: short if it is aligned, EINVAL if not. */
 START_TEST(a_file_size_limit_is_named)
 {
+    const struct size_limit *row = ROW(size_limits);
     struct rd_dumper *d = open_run("segment_size", "8MiB");
     ok(dump_pattern(tap_of(d, "x"), 1, 0));
     ok(rd_flush(d, -1, &err));
-    expect(setrlimit(RLIMIT_FSIZE, &(struct rlimit){3 * RD_MIB + (rlim_t)_i, RLIM_INFINITY}) == 0);
+    expect_int(setrlimit(RLIMIT_FSIZE, &(struct rlimit){.rlim_cur = row->nbytes, .rlim_max = RLIM_INFINITY}), ==, 0);
     expect_failure_of(d, 100000, EFBIG, "File too large");
     size_t before = check_patterns();
     recover();
     expect_sealed();
-    expect(check_patterns() == before && count_events("error", "File too large") == 1 && run_status().dropped > 0);
+    expect_int(check_patterns(), ==, before);
+    expect_int(count_events("error", "File too large"), ==, 1);
+    expect_int(run_status().dropped, >, 0);
 }
 
 static int give_up(void *calls)
@@ -192,53 +232,66 @@ static int give_up(void *calls)
 
 START_TEST(a_frozen_disk_costs_one_timeout_and_then_only_drops)
 {
-    make_disk(_i, 512);
+    make_disk(ROW(file_systems), 512);
     struct rd_dumper *d = open_run("block_timeout", "400ms");
     struct rd_tap *tap = tap_of(d, "x");
-    int disk = open_own_disk(), alive[2], calls = 0;
+    int disk = open_own_disk();
+    int alive[2];
+    int calls = 0;
     ok(dump_pattern(tap, 100000, 0));
     ok(rd_flush(d, -1, &err));
-    expect(pipe(alive) == 0);
+    expect_int(pipe(alive), ==, 0);
     if (!fork()) { /* It thaws the disk when the pipe closes, even if the test dies. */
         setsid();
         close(alive[1]);
         _exit(read(alive[0], &(char){0}, 1) < 0 || ioctl(disk, FITHAW, 0) < 0);
     }
-    expect(ioctl(disk, FIFREEZE, 0) == 0);
-    uint64_t dropped = 0, sent = 1;
+    expect_int(ioctl(disk, FIFREEZE, 0), ==, 0);
+    uint64_t dropped = 0;
+    uint64_t sent = 1;
     for (; dropped < 1; sent++)
         dropped += dump_pattern(tap, 100000, 0) == -EAGAIN;
     uint64_t blocked_ns = counters_of(d).blocked_ns;
     for (; dropped < 50; sent++, dropped++)
         fails(dump_pattern(tap, 100000, 0), EAGAIN, "block_timeout");
-    expect(blocked_ns >= 400 * RD_MS && counters_of(d).blocked_ns == blocked_ns);
+    expect_int(blocked_ns, >=, 400 * RD_MS);
+    expect_int(counters_of(d).blocked_ns, ==, blocked_ns);
     fails(rd_flush(d, 10, &err), ETIMEDOUT, "timed out");
     ok(rd_on_wait(d, give_up, &calls, &err));
     fails(rd_flush(d, -1, &err), EINTR, "interrupted");
     ok(rd_on_wait(d, NULL, NULL, &err));
     close(alive[1]);
     ok(rd_close(d, -1, &err));
-    expect(check_patterns() == sent - dropped && count_events("drop", "block_timeout") == dropped);
+    expect_int(check_patterns(), ==, sent - dropped);
+    expect_int(count_events("drop", "block_timeout"), ==, dropped);
 }
 
+/* The loop index is a seed. The file systems take turns. */
 START_TEST(what_was_flushed_survives_a_power_cut)
 {
-    make_disk(_i, 512);
+    uint32_t seed = (uint32_t)_i;
+    const struct file_system *fs = &file_systems[seed % rd_countof(file_systems)];
+    name_case("%s, seed %u", fs->name, seed);
+    make_disk(fs, 512);
     struct rd_dumper *d = open_run("segment_size", "1MiB");
-    uint32_t flushed = 40 + 13 * (uint32_t)_i;
+    uint32_t flushed = 40 + 13 * seed;
     for (uint32_t i = 1; i <= flushed + 30; i++) {
         ok(dump_pattern(tap_of(d, "x"), 30011, i));
         if (i == flushed)
             ok(rd_flush(d, -1, &err));
     }
     int disk = open_own_disk();
-    expect(ioctl(disk, _IOR('X', 125, uint32_t), &(uint32_t){2}) == 0); /* Shut down, without flushing the log. */
+    expect_int(ioctl(disk, _IOR('X', 125, uint32_t), &(uint32_t){2}), ==, 0); /* Shut down, without flushing the log. */
     close(disk);
-    expect(rd_close(d, -1, &err) < 0 && system("umount run") == 0);
+    expect_int(rd_close(d, -1, &err), <, 0);
+    expect_int(system("umount run"), ==, 0);
     mount_image(512);
-    for (int pass = 0; pass < 2; pass++, recover(), expect_sealed()) {
-        expect(check_patterns() >= flushed && count_records(FILTER(.flags = RD_FILTER_SEQ, .seq = flushed - 1)) == 1);
+    for (int pass = 0; pass < 2; pass++) {
+        expect_int(check_patterns(), >=, flushed);
+        expect_int(count_records(FILTER(.flags = RD_FILTER_SEQ, .seq = flushed - 1)), ==, 1);
         expect_verdict(RD_INCOMPLETE);
+        recover();
+        expect_sealed();
     }
 }
 
@@ -264,58 +317,69 @@ static void kill_twice(uint64_t random)
         while (!*flushed)
             rd_sleep_ns(RD_MS);
         rd_sleep_ns(next_random(&random) % (20 * RD_MS));
-        expect(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+        expect_int(kill(child, SIGKILL), ==, 0);
+        expect_int(waitpid(child, NULL, 0), ==, child);
         uint64_t whole = 0;
         for (struct reading r = read_run(FILTER(.flags = RD_FILTER_ATTEMPT, .attempt = attempt)); read_next(&r);)
             whole += r.record->task_id <= *flushed && r.record->payload == RD_PAYLOAD_PRESENT;
-        ck_assert_uint_eq(whole, *flushed);
+        expect_int(whole, ==, *flushed);
         expect_verdict(RD_INCOMPLETE);
     }
     size_t before = check_patterns();
     recover();
     expect_sealed();
-    expect(check_patterns() == before && run_status().cut_attempts == 2);
+    expect_int(check_patterns(), ==, before);
+    expect_int(run_status().cut_attempts, ==, 2);
     expect_verdict(RD_INCOMPLETE);
 }
 
 START_TEST(what_was_flushed_survives_kill_9)
 {
-    make_disk(_i, 512);
-    for (uint64_t seed = 0; seed < (long_tests() ? 250 : SANITIZED ? 1 : 5); seed++) {
-        kill_twice(2 * seed + (uint64_t)_i);
+    const struct file_system *fs = ROW(file_systems);
+    make_disk(fs, 512);
+    uint64_t rounds = SANITIZED ? 1 : 5;
+    if (long_tests())
+        rounds = 250;
+    for (uint64_t round = 0; round < rounds; round++) {
+        uint64_t seed = fs->first_seed + round * rd_countof(file_systems);
+        name_case("%s, seed %" PRIu64, fs->name, seed);
+        kill_twice(seed);
         remove_tree("run/rank-00000");
     }
 }
 
 static void *dump_many(void *tap)
 {
-    for (uint32_t i = 0; i < 2000; i++, rd_sleep_ns(RD_MS / 10))
+    for (uint32_t i = 0; i < 2000; i++) {
         ok(dump_pattern(tap, 10000, i));
+        rd_sleep_ns(RD_MS / 10);
+    }
     return NULL;
 }
 
 static void be_refused(void *tap)
 {
-    _exit(rd_dump(tap, &(struct rd_tensor){sizeof(struct rd_tensor), .data = "", .dtype = RD_U8}, NULL) != -ECHILD);
+    struct rd_tensor t = {.size = sizeof(t), .data = "", .dtype = RD_U8};
+    expect_int(rd_dump(tap, &t, NULL), ==, -ECHILD);
 }
 
 START_TEST(forks_while_dumping_harm_nothing)
 {
-    make_disk(_i, 512);
+    make_disk(ROW(file_systems), 512);
     struct rd_dumper *d = open_run("segment_size", "1MiB");
     pthread_t thread;
     pthread_create(&thread, NULL, dump_many, tap_of(d, "x"));
     for (int i = 0; i < (SANITIZED ? 10 : 200); i++)
-        expect(in_child(be_refused, tap_of(d, "x")) == 0);
+        expect_int(in_child(be_refused, tap_of(d, "x")), ==, 0);
     pthread_join(thread, NULL);
     ok(rd_close(d, -1, &err));
-    expect(check_patterns() == 2000);
+    expect_int(check_patterns(), ==, 2000);
     expect_verdict(RD_CLEAN);
 }
 
 START_TEST(a_folder_that_is_deleted_mid_run_is_an_error_and_frees_its_space)
 {
-    make_disk(_i, 512);
+    make_disk(ROW(file_systems), 512);
     struct rd_dumper *d = open_run("segment_size", "1MiB");
     int rc = 0;
     for (uint32_t i = 0; rc == 0; i++) {
@@ -325,7 +389,7 @@ START_TEST(a_folder_that_is_deleted_mid_run_is_an_error_and_frees_its_space)
     }
     fails(rc, ENOENT, "rank-00000");
     fails(rd_close(d, -1, &err), ENOENT, "rank-00000");
-    expect(system("umount run") == 0);
+    expect_int(system("umount run"), ==, 0);
 }
 
 static void probe_mounts(void *arg)
@@ -343,7 +407,9 @@ static const char *lack_of_fast_path(void)
     long ring = syscall(SYS_io_uring_setup, 1, (char[256]){0});
     close(fd);
     close((int)ring);
-    return fd < 0 ? "no O_DIRECT in the temporary folder" : ring < 0 ? "no io_uring" : NULL;
+    if (fd < 0)
+        return "no O_DIRECT in the temporary folder";
+    return ring < 0 ? "no io_uring" : NULL;
 }
 
 void rig_tests(Suite *suite)
@@ -353,19 +419,19 @@ void rig_tests(Suite *suite)
         tcase_add_test(tc, the_fast_path_is_taken);
         tcase_add_test(tc, without_io_uring_it_is_pwrite);
         tcase_add_test(tc, with_little_memlock_buffers_are_unregistered);
-        tcase_add_loop_test(tc, a_file_size_limit_is_named, 0, 2);
+        add_table(tc, a_file_size_limit_is_named, size_limits);
     }
     if ((tc = add_case(suite, "disks",
                        in_child(probe_mounts, NULL) ? "it needs root, loop devices, ext4 and XFS" : NULL))) {
         tcase_add_test(tc, without_o_direct_writes_are_buffered);
-        tcase_add_loop_test(tc, sectors_of_4_kib_stay_direct, 0, 2);
-        tcase_add_loop_test(tc, a_full_disk_is_named_and_some_room_is_left, 0, 2);
-        tcase_add_loop_test(tc, a_disk_that_fills_to_its_last_block_loses_nothing_flushed, 0, 2);
-        tcase_add_loop_test(tc, a_frozen_disk_costs_one_timeout_and_then_only_drops, 0, 2);
+        add_table(tc, sectors_of_4_kib_stay_direct, file_systems);
+        add_table(tc, a_full_disk_is_named_and_some_room_is_left, file_systems);
+        add_table(tc, a_disk_that_fills_to_its_last_block_loses_nothing_flushed, file_systems);
+        add_table(tc, a_frozen_disk_costs_one_timeout_and_then_only_drops, file_systems);
         tcase_add_loop_test(tc, what_was_flushed_survives_a_power_cut, 0, long_tests() ? 20 : 4);
-        tcase_add_loop_test(tc, a_plain_user_with_neither_memlock_nor_io_uring, 0, 2);
-        tcase_add_loop_test(tc, what_was_flushed_survives_kill_9, 0, 2);
-        tcase_add_loop_test(tc, forks_while_dumping_harm_nothing, 0, 2);
-        tcase_add_loop_test(tc, a_folder_that_is_deleted_mid_run_is_an_error_and_frees_its_space, 0, 2);
+        add_table(tc, a_plain_user_with_neither_memlock_nor_io_uring, file_systems);
+        add_table(tc, what_was_flushed_survives_kill_9, file_systems);
+        add_table(tc, forks_while_dumping_harm_nothing, file_systems);
+        add_table(tc, a_folder_that_is_deleted_mid_run_is_an_error_and_frees_its_space, file_systems);
     }
 }
