@@ -14,7 +14,7 @@ static uint64_t disk_use(void)
     glob_t found;
     struct stat status;
     uint64_t total = 0;
-    expect(glob("run/*/*", 0, NULL, &found) == 0);
+    expect_int(glob("run/*/*", 0, NULL, &found), ==, 0);
     for (size_t i = 0; i < found.gl_pathc; i++)
         total += stat(found.gl_pathv[i], &status) == 0 ? (uint64_t)status.st_blocks * 512 : 0;
     globfree(&found);
@@ -24,7 +24,7 @@ static uint64_t disk_use(void)
 static void *watch(void *arg)
 {
     while (!over) {
-        expect(disk_use() <= QUOTA);
+        expect_int(disk_use(), <=, QUOTA);
         check_patterns();
     }
     return NULL;
@@ -43,7 +43,9 @@ static void dump_under_watch(struct rd_dumper *d, uint32_t first, uint32_t steps
     ok(rd_close(d, -1, &err));
     over = true;
     pthread_join(reader, NULL);
-    expect(disk_use() <= QUOTA && !run_status().dropped && !run_status().damaged_files);
+    expect_int(disk_use(), <=, QUOTA);
+    expect_int(run_status().dropped, ==, 0);
+    expect_int(run_status().damaged_files, ==, 0);
     expect_verdict(RD_INCOMPLETE);
     expect_sealed();
 }
@@ -55,30 +57,52 @@ START_TEST(the_oldest_payloads_go_and_their_statistics_stay)
     size_t present = 0;
     struct reading r = read_run(NULL);
     for (int step = 0; step < 600; step++) {
-        expect(read_next(&r) && r.record->step == step && r.record->stats);
-        expect(step < 500 ? r.record->payload == RD_PAYLOAD_EVICTED
-                          : step < 590 || r.record->payload == RD_PAYLOAD_PRESENT);
-        present += r.record->payload == RD_PAYLOAD_PRESENT ? r.record->nbytes : 0;
+        name_case("step %d", step);
+        expect(read_next(&r));
+        expect_int(r.record->step, ==, step);
+        expect_pointer(r.record->stats, !=, NULL);
+        if (step < 500)
+            expect_int(r.record->payload, ==, RD_PAYLOAD_EVICTED);
+        if (step >= 590)
+            expect_int(r.record->payload, ==, RD_PAYLOAD_PRESENT);
+        if (r.record->payload == RD_PAYLOAD_PRESENT)
+            present += r.record->nbytes;
         if (!step)
             fails(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err), ENODATA, "evicted");
     }
-    expect(!read_next(&r) && present > QUOTA / 3 && count_events("eviction", "max_disk") > 50 &&
-           !run_status().evicted_files);
+    row_name = "";
+    expect(!read_next(&r));
+    expect_int(present, >, QUOTA / 3);
+    expect_int(count_events("eviction", "max_disk"), >, 50);
+    expect_int(run_status().evicted_files, ==, 0);
 }
+
+static const struct data_case {
+    const char *name;
+    const char *data;
+} data_cases[] = {
+    {.name = "tensors", .data = "tensor"},
+    {.name = "statistics", .data = "stats"},
+};
 
 START_TEST(index_files_go_last_and_attachments_stay)
 {
-    struct rd_dumper *d = open_run("max_disk", "4MiB", "data", _i ? "stats" : "tensor");
+    const struct data_case *row = ROW(data_cases);
+    struct rd_dumper *d = open_run("max_disk", "4MiB", "data", row->data);
     ok(rd_attach(d, "graph", NULL, "text", 4, &err));
     dump_under_watch(d, 0, 120000, 8, 8);
     struct reading r = read_run(NULL);
     void *data;
     ok(rd_run_attachment(r.run, NULL, "graph", &data, &(size_t){0}, &err));
     free(data);
-    expect(read_next(&r) && run_status().evicted_files > 0 && run_status().last_step == 119999);
+    expect(read_next(&r));
+    expect_int(run_status().evicted_files, >, 0);
+    expect_int(run_status().last_step, ==, 119999);
     int64_t first = r.record->step;
     read_close(&r);
-    expect(first > 0 && count_records(NULL) == (size_t)(120000 - first) && first < 110000);
+    expect_int(first, >, 0);
+    expect_int(count_records(NULL), ==, (size_t)(120000 - first));
+    expect_int(first, <, 110000);
 }
 
 START_TEST(a_tensor_that_the_quota_cannot_hold_is_a_recorded_drop)
@@ -88,13 +112,14 @@ START_TEST(a_tensor_that_the_quota_cannot_hold_is_a_recorded_drop)
     ok(dump_pattern(tap_of(d, "x"), 3 * RD_MIB, 2));
     ok(dump_pattern(tap_of(d, "x"), RD_MIB, 3));
     ok(rd_close(d, -1, &err));
-    expect(check_patterns() == 2 && count_events("drop", "too large for max_disk") == 1);
+    expect_int(check_patterns(), ==, 2);
+    expect_int(count_events("drop", "too large for max_disk"), ==, 1);
 }
 
 void quota_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "quota", NULL);
     tcase_add_test(tc, the_oldest_payloads_go_and_their_statistics_stay);
-    tcase_add_loop_test(tc, index_files_go_last_and_attachments_stay, 0, 2);
+    add_table(tc, index_files_go_last_and_attachments_stay, data_cases);
     tcase_add_test(tc, a_tensor_that_the_quota_cannot_hold_is_a_recorded_drop);
 }

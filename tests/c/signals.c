@@ -5,8 +5,6 @@
 
 #include "work.h"
 
-static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGTERM};
-
 static struct rd_dumper *dump_three_steps(const char *option, const char *value)
 {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
@@ -20,7 +18,8 @@ static struct rd_dumper *dump_three_steps(const char *option, const char *value)
 
 static void die_of(void *arg)
 {
-    int number = *(int *)arg, empty = open("empty", O_RDWR | O_CREAT, 0600);
+    int number = *(int *)arg;
+    int empty = open("empty", O_RDWR | O_CREAT, 0600);
     signal(number, SIG_DFL);
     volatile char *page = mmap(NULL, 1, number == SIGSEGV ? PROT_NONE : PROT_READ, MAP_SHARED, empty, 0);
     dump_three_steps("fatal_signals", "true");
@@ -31,12 +30,25 @@ static void die_of(void *arg)
     _exit(*page);
 }
 
+static const struct fatal_signal {
+    const char *name;
+    int number;
+} fatal_signals[] = {
+    {.name = "SIGSEGV", .number = SIGSEGV},
+    {.name = "SIGBUS", .number = SIGBUS},
+    {.name = "SIGABRT", .number = SIGABRT},
+    {.name = "SIGTERM", .number = SIGTERM},
+};
+
 START_TEST(a_fatal_signal_saves_the_last_steps_and_still_kills)
 {
-    int status = in_child(die_of, (void *)&fatal[_i]);
-    expect(WIFSIGNALED(status) && WTERMSIG(status) == fatal[_i]);
+    const struct fatal_signal *row = ROW(fatal_signals);
+    int status = in_child(die_of, (void *)&row->number);
+    expect(WIFSIGNALED(status));
+    expect_int(WTERMSIG(status), ==, row->number);
     expect_listing("0: x~ 1: x 2: x");
-    expect(check_patterns() == 2 && count_events("trigger", sigabbrev_np(fatal[_i])) == 1);
+    expect_int(check_patterns(), ==, 2);
+    expect_int(count_events("trigger", sigabbrev_np(row->number)), ==, 1);
 }
 
 static volatile sig_atomic_t heard;
@@ -52,9 +64,11 @@ START_TEST(the_earlier_handler_runs_after_the_drain_and_is_put_back)
     sigaction(SIGTERM, &action, NULL);
     struct rd_dumper *d = dump_three_steps("fatal_signals", "true");
     raise(SIGTERM);
-    expect(heard == 1 && check_patterns() == 2);
+    expect_int(heard, ==, 1);
+    expect_int(check_patterns(), ==, 2);
     ok(rd_close(d, -1, &err));
-    expect(sigaction(SIGTERM, NULL, &action) == 0 && action.sa_sigaction == hear);
+    expect_int(sigaction(SIGTERM, NULL, &action), ==, 0);
+    expect_int((intptr_t)action.sa_sigaction, ==, (intptr_t)hear);
 }
 
 START_TEST(a_chosen_signal_is_a_trigger_and_no_handler_is_set_unasked)
@@ -62,11 +76,12 @@ START_TEST(a_chosen_signal_is_a_trigger_and_no_handler_is_set_unasked)
     struct sigaction before, during;
     sigaction(SIGSEGV, NULL, &before);
     struct rd_dumper *d = dump_three_steps("trigger_signal", "sigusr2");
-    expect(sigaction(SIGSEGV, NULL, &during) == 0 && during.sa_handler == before.sa_handler);
+    expect_int(sigaction(SIGSEGV, NULL, &during), ==, 0);
+    expect_int((intptr_t)during.sa_handler, ==, (intptr_t)before.sa_handler);
     raise(SIGUSR2);
     ok(rd_close(d, -1, &err));
     expect_listing("0: x~ 1: x 2: x");
-    expect(count_events("trigger", "SIGUSR2") == 1);
+    expect_int(count_events("trigger", "SIGUSR2"), ==, 1);
 }
 
 static void die_with_a_stream_stuck(void *arg)
@@ -86,7 +101,8 @@ static void die_with_a_stream_stuck(void *arg)
 START_TEST(a_drain_that_cannot_end_is_given_up)
 {
     int status = in_child(die_with_a_stream_stuck, NULL);
-    expect(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
+    expect(WIFSIGNALED(status));
+    expect_int(WTERMSIG(status), ==, SIGTERM);
     expect_listing("0: x");
     expect_verdict(RD_INCOMPLETE);
 }
@@ -94,7 +110,7 @@ START_TEST(a_drain_that_cannot_end_is_given_up)
 void signal_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "signals", NULL);
-    tcase_add_loop_test(tc, a_fatal_signal_saves_the_last_steps_and_still_kills, 0, rd_countof(fatal));
+    add_table(tc, a_fatal_signal_saves_the_last_steps_and_still_kills, fatal_signals);
     tcase_add_test(tc, the_earlier_handler_runs_after_the_drain_and_is_put_back);
     tcase_add_test(tc, a_chosen_signal_is_a_trigger_and_no_handler_is_set_unasked);
     if ((tc = add_case(suite, "stuck signals", lack_of_device(RD_DEVICE_OPENCL))))
