@@ -1,6 +1,7 @@
 /* Every kernel set that this processor runs, against a long double reference.
  * It needs only libc, so that it can be cross-compiled and run under qemu-user. */
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,10 +19,45 @@ static uint64_t next_random(void)
     return state ^ state >> 29;
 }
 
-#define expect(condition, dtype, count) \
-    ((condition) || faults++ > 20       \
-         ? 0                            \
-         : printf("%s, %zu of %s: %s\n", kernels->name, (size_t)(count), rd_dtype_name(dtype), #condition))
+/* What is being checked, for a failure to name. The generator has a fixed seed, so every run is the same. */
+static struct subject {
+    const char *name;
+    uint32_t dtype;
+    size_t number; /* A count of elements, or a bit pattern. */
+} subject;
+
+/* Count a failure and start its line. Past the first few it prints nothing, and returns false. */
+static bool begin_failure(const char *source)
+{
+    if (faults++ > 20)
+        return false;
+    printf("%s, %s, %s (%zu): %s is ", kernels->name, rd_dtype_name(subject.dtype), subject.name, subject.number,
+           source);
+    return true;
+}
+
+static void check_equal(uint64_t actual, uint64_t expected, const char *source)
+{
+    if (actual != expected && begin_failure(source))
+        printf("%" PRIu64 ", not %" PRIu64 "\n", actual, expected);
+}
+
+static void check_different(uint64_t actual, uint64_t other, const char *source)
+{
+    if (actual == other && begin_failure(source))
+        printf("%" PRIu64 ", as the other is\n", actual);
+}
+
+static void check_close(long double actual, long double expected, long double tolerance, const char *source)
+{
+    bool close = fabsl(actual - expected) <= tolerance; /* A NaN is never close. */
+    if (!close && begin_failure(source))
+        printf("%.21Lg, not within %Lg of %.21Lg\n", actual, tolerance, expected);
+}
+
+#define expect_equal(actual, expected) check_equal(actual, expected, #actual)
+#define expect_different(actual, other) check_different(actual, other, #actual)
+#define expect_close(actual, expected, tolerance) check_close(actual, expected, tolerance, #actual)
 
 /* From the formats' definitions, apart from the engine's own decoding. */
 static long double decode(uint32_t dtype, const unsigned char *element)
@@ -29,36 +65,59 @@ static long double decode(uint32_t dtype, const unsigned char *element)
     static const struct {
         int exponent, mantissa, bias;
     } formats[RD_DTYPE_END] = {
-        [RD_F64] = {11, 52, 1023},     [RD_F32] = {8, 23, 127},      [RD_BF16] = {8, 7, 127},
-        [RD_F16] = {5, 10, 15},        [RD_F8_E5M2] = {5, 2, 15},    [RD_F8_E4M3] = {4, 3, 7},
-        [RD_F8_E5M2FNUZ] = {5, 2, 16}, [RD_F8_E4M3FNUZ] = {4, 3, 8},
+        [RD_F64] = {.exponent = 11, .mantissa = 52, .bias = 1023},
+        [RD_F32] = {.exponent = 8, .mantissa = 23, .bias = 127},
+        [RD_BF16] = {.exponent = 8, .mantissa = 7, .bias = 127},
+        [RD_F16] = {.exponent = 5, .mantissa = 10, .bias = 15},
+        [RD_F8_E5M2] = {.exponent = 5, .mantissa = 2, .bias = 15},
+        [RD_F8_E4M3] = {.exponent = 4, .mantissa = 3, .bias = 7},
+        [RD_F8_E5M2FNUZ] = {.exponent = 5, .mantissa = 2, .bias = 16},
+        [RD_F8_E4M3FNUZ] = {.exponent = 4, .mantissa = 3, .bias = 8},
     };
     uint64_t bits = 0;
-    int width = rd_dtypes[dtype].bits, m = formats[dtype].mantissa, e = formats[dtype].exponent;
+    int width = rd_dtypes[dtype].bits;
+    int mantissa_bits = formats[dtype].mantissa;
+    int exponent_bits = formats[dtype].exponent;
     memcpy(&bits, element, (size_t)width / 8);
-    bool negative = bits >> (width - 1), fnuz = dtype == RD_F8_E5M2FNUZ || dtype == RD_F8_E4M3FNUZ;
+    bool negative = bits >> (width - 1);
     if (dtype == RD_F8_E8M0)
         return bits == 255 ? NAN : ldexpl(1, (int)bits - 127);
-    if (!e)
-        return dtype == RD_BOOL
-                   ? bits != 0
-                   : bits - (rd_dtypes[dtype].family == RD_FAMILY_SIGNED && negative ? ldexpl(1, width) : 0);
-    int exponent = (int)(bits >> m & ((1u << e) - 1));
-    uint64_t mantissa = bits & (((uint64_t)1 << m) - 1);
-    if (fnuz ? bits == 0x80 : dtype == RD_F8_E4M3 && (bits & 0x7f) == 0x7f)
-        return NAN;
-    if (!fnuz && dtype != RD_F8_E4M3 && exponent == (1 << e) - 1)
-        return mantissa ? NAN : negative ? -INFINITY : INFINITY;
-    return (negative ? -1 : 1) *
-           ldexpl(mantissa + (exponent ? (uint64_t)1 << m : 0), rd_max(exponent, 1) - formats[dtype].bias - m);
+    if (dtype == RD_BOOL)
+        return bits != 0;
+    if (rd_dtypes[dtype].family == RD_FAMILY_SIGNED && negative)
+        return bits - ldexpl(1, width);
+    if (exponent_bits == 0)
+        return bits;
+
+    int top_exponent = (1 << exponent_bits) - 1;
+    int exponent = (int)(bits >> mantissa_bits) & top_exponent;
+    uint64_t leading_one = (uint64_t)1 << mantissa_bits;
+    uint64_t mantissa = bits & (leading_one - 1);
+    if (dtype == RD_F8_E5M2FNUZ || dtype == RD_F8_E4M3FNUZ) {
+        if (bits == 0x80)
+            return NAN;
+    } else if (dtype == RD_F8_E4M3) {
+        if ((bits & 0x7f) == 0x7f)
+            return NAN;
+    } else if (exponent == top_exponent) {
+        if (mantissa)
+            return NAN;
+        return negative ? -INFINITY : INFINITY;
+    }
+    if (exponent > 0)
+        mantissa += leading_one;
+    long double magnitude = ldexpl(mantissa, rd_max(exponent, 1) - formats[dtype].bias - mantissa_bits);
+    return negative ? -magnitude : magnitude;
 }
 
 static long double widen(uint32_t dtype, union rd_number x)
 {
     uint32_t family = rd_dtypes[dtype].family;
-    return family == RD_FAMILY_FLOAT    ? (long double)x.f
-           : family == RD_FAMILY_SIGNED ? (long double)x.i
-                                        : (long double)x.u;
+    if (family == RD_FAMILY_FLOAT)
+        return x.f;
+    if (family == RD_FAMILY_SIGNED)
+        return x.i;
+    return x.u;
 }
 
 static struct rd_stats scan(uint32_t dtype, const unsigned char *data, size_t nbytes, size_t split)
@@ -72,37 +131,92 @@ static struct rd_stats scan(uint32_t dtype, const unsigned char *data, size_t nb
     return stats;
 }
 
-static void compare(uint32_t dtype, const unsigned char *data, size_t count)
+static uint64_t reference_hash(const unsigned char *data, size_t nbytes)
 {
-    size_t size = rd_dtype_bytes(dtype), nbytes = count * size;
-    struct rd_stats s = scan(dtype, data, nbytes, next_random() % 2 ? 0 : next_random() % (count + 1) * size),
-                    r = {.hash = nbytes};
+    uint64_t hash = nbytes;
     for (size_t at = 0; at < nbytes; at += 8) {
         uint64_t word = 0;
-        r.hash += rd_hash_mix(*(uint64_t *)memcpy(&word, data + at, rd_min(8, nbytes - at)), at / 8);
+        memcpy(&word, data + at, rd_min(8, nbytes - at));
+        hash += rd_hash_mix(word, at / 8);
     }
-    expect(s.hash == r.hash && s.numeric == rd_dtype_numeric(dtype), dtype, count);
-    long double min = INFINITY, max = -INFINITY, sum = 0, magnitudes = 0, squares = 0;
-    for (size_t i = 0; i < count && s.numeric; i++) {
-        long double x = decode(dtype, data + i * size);
-        ++*(isnan(x) ? &r.nan : !isinf(x) ? &r.finite : x > 0 ? &r.pos_inf : &r.neg_inf);
-        if (!isfinite(x))
-            continue;
-        r.zeros += x == 0;
-        min = rd_min(min, x);
-        max = rd_max(max, x);
-        sum += x;
-        magnitudes += fabsl(x);
-        squares += x * x;
+    return hash;
+}
+
+struct reference {
+    uint64_t finite, nan, pos_inf, neg_inf, zeros;
+    long double min, max, sum, magnitudes, squares;
+};
+
+static void add_to_reference(struct reference *r, long double x)
+{
+    if (isnan(x)) {
+        r->nan++;
+    } else if (x == INFINITY) {
+        r->pos_inf++;
+    } else if (x == -INFINITY) {
+        r->neg_inf++;
+    } else {
+        r->finite++;
+        r->zeros += x == 0;
+        r->min = rd_min(r->min, x);
+        r->max = rd_max(r->max, x);
+        r->sum += x;
+        r->magnitudes += fabsl(x);
+        r->squares += x * x;
     }
-    expect(s.finite == r.finite && s.nan == r.nan && s.pos_inf == r.pos_inf && s.neg_inf == r.neg_inf, dtype, count);
-    expect(s.zeros == r.zeros, dtype, count);
+}
+
+static void compare(const char *name, uint32_t dtype, const unsigned char *data, size_t count)
+{
+    subject = (struct subject){.name = name, .dtype = dtype, .number = count};
+    size_t size = rd_dtype_bytes(dtype);
+    size_t nbytes = count * size;
+    size_t split = next_random() % 2 ? 0 : next_random() % (count + 1) * size;
+    struct rd_stats s = scan(dtype, data, nbytes, split);
+    expect_equal(s.hash, reference_hash(data, nbytes));
+    expect_equal(s.numeric, rd_dtype_numeric(dtype));
+
+    struct reference r = {.min = INFINITY, .max = -INFINITY};
+    for (size_t i = 0; i < count && s.numeric; i++)
+        add_to_reference(&r, decode(dtype, data + i * size));
+    expect_equal(s.finite, r.finite);
+    expect_equal(s.nan, r.nan);
+    expect_equal(s.pos_inf, r.pos_inf);
+    expect_equal(s.neg_inf, r.neg_inf);
+    expect_equal(s.zeros, r.zeros);
     if (!r.finite)
         return;
-    long double l2 = rd_min(sqrtl(squares), DBL_MAX), tolerance = size == 2 || size == 1 ? 1e-6L : 1e-12L;
-    expect(widen(dtype, s.min) == min && widen(dtype, s.max) == max, dtype, count);
-    expect(fabsl(s.mean - sum / r.finite) <= tolerance * magnitudes / r.finite + DBL_TRUE_MIN, dtype, count);
-    expect(fabsl(s.l2 - l2) <= tolerance * l2 + DBL_TRUE_MIN, dtype, count);
+    long double l2 = rd_min(sqrtl(r.squares), DBL_MAX);
+    long double tolerance = size == 2 || size == 1 ? 1e-6L : 1e-12L;
+    expect_close(widen(dtype, s.min), r.min, 0);
+    expect_close(widen(dtype, s.max), r.max, 0);
+    expect_close(s.mean, r.sum / r.finite, tolerance * r.magnitudes / r.finite + DBL_TRUE_MIN);
+    expect_close(s.l2, l2, tolerance * l2 + DBL_TRUE_MIN);
+}
+
+static void check_pattern_alone(uint32_t dtype, size_t pattern)
+{
+    subject = (struct subject){.name = "the pattern", .dtype = dtype, .number = pattern};
+    size_t size = rd_dtype_bytes(dtype);
+    unsigned char vector[64];
+    for (size_t at = 0; at < sizeof(vector); at += size)
+        memcpy(vector + at, &pattern, size);
+    long double x = decode(dtype, vector);
+    struct rd_stats s = scan(dtype, vector, sizeof(vector), 0);
+    uint64_t count = sizeof(vector) / size;
+    if (isnan(x)) {
+        expect_equal(s.nan, count);
+    } else if (x == INFINITY) {
+        expect_equal(s.pos_inf, count);
+    } else if (x == -INFINITY) {
+        expect_equal(s.neg_inf, count);
+    } else {
+        expect_close(s.min.f, x, 0);
+        expect_close(s.max.f, x, 0);
+        expect_close(s.mean, x, 0);
+        expect_equal(s.zeros, x == 0 ? count : 0);
+        expect_close(s.l2, fabsl(x) * sqrtl(count), 1e-6L * s.l2);
+    }
 }
 
 /* Each pattern alone in a full vector, so that no larger value hides it; then all of them at once. */
@@ -110,26 +224,16 @@ static void every_pattern(void)
 {
     static uint16_t all[65536];
     for (uint32_t dtype = RD_BOOL; dtype < RD_DTYPE_END; dtype++) {
-        size_t size = rd_dtype_bytes(dtype), patterns = (size_t)1 << 8 * rd_min(size, 2);
-        for (size_t pattern = 0; size <= 2 && rd_dtypes[dtype].family == RD_FAMILY_FLOAT && pattern < patterns;
-             pattern++) {
-            unsigned char vector[64];
-            for (size_t at = 0; at < sizeof(vector); at += size)
-                memcpy(vector + at, &pattern, size);
-            long double x = decode(dtype, vector);
-            struct rd_stats s = scan(dtype, vector, sizeof(vector), 0);
-            uint64_t count = sizeof(vector) / size;
-            if (isfinite(x))
-                expect(s.min.f == x && s.max.f == x && s.mean == x && s.zeros == (x == 0 ? count : 0) &&
-                           fabsl(s.l2 - fabsl(x) * sqrtl(count)) <= 1e-6L * s.l2,
-                       dtype, pattern);
-            else
-                expect((isnan(x) ? s.nan : x > 0 ? s.pos_inf : s.neg_inf) == count, dtype, pattern);
-        }
-        for (size_t pattern = 0; size <= 2 && pattern < patterns; pattern++)
+        size_t size = rd_dtype_bytes(dtype);
+        if (size > 2)
+            continue;
+        size_t patterns = (size_t)1 << 8 * size;
+        for (size_t pattern = 0; pattern < patterns; pattern++) {
+            if (rd_dtypes[dtype].family == RD_FAMILY_FLOAT)
+                check_pattern_alone(dtype, pattern);
             memcpy((char *)all + pattern * size, &pattern, size);
-        if (size <= 2)
-            compare(dtype, (unsigned char *)all, patterns);
+        }
+        compare("every pattern", dtype, (unsigned char *)all, patterns);
     }
 }
 
@@ -155,8 +259,10 @@ static void every_tail_length(void)
     for (uint32_t dtype = RD_BOOL; dtype < RD_DTYPE_END; dtype++) {
         for (size_t count = 0; count < 200; count++) {
             size_t elements = count < 194 ? count : 1000 + next_random() % 19000;
-            fill(data + count % 2, dtype, elements, count % 4 > 1);
-            compare(dtype, data + count % 2, elements);
+            unsigned char *start = data + count % 2; /* Every other one is unaligned. */
+            bool tame = count % 4 > 1;
+            fill(start, dtype, elements, tame);
+            compare(tame ? "tame values" : "random bits", dtype, start, elements);
         }
     }
 }
@@ -164,26 +270,29 @@ static void every_tail_length(void)
 static void extremes_do_not_overflow_or_vanish(void)
 {
     static const struct {
+        const char *name;
         uint32_t dtype;
         uint64_t bits;
-    } cases[] = {{RD_F64, 0x7fefffffffffffff},
-                 {RD_F64, 0x7e00000000000000},
-                 {RD_F64, 3},
-                 {RD_F32, 0x7f7fffff},
-                 {RD_F32, 1},
-                 {RD_BF16, 0xff7f},
-                 {RD_BF16, 1},
-                 {RD_F16, 0x7bff},
-                 {RD_U64, UINT64_MAX},
-                 {RD_I64, (uint64_t)1 << 63},
-                 {RD_U8, 255},
-                 {RD_I8, 128}};
+    } cases[] = {
+        {.name = "the largest", .dtype = RD_F64, .bits = 0x7fefffffffffffff},
+        {.name = "a square that overflows", .dtype = RD_F64, .bits = 0x7e00000000000000},
+        {.name = "a subnormal", .dtype = RD_F64, .bits = 3},
+        {.name = "the largest", .dtype = RD_F32, .bits = 0x7f7fffff},
+        {.name = "the least subnormal", .dtype = RD_F32, .bits = 1},
+        {.name = "the lowest", .dtype = RD_BF16, .bits = 0xff7f},
+        {.name = "the least subnormal", .dtype = RD_BF16, .bits = 1},
+        {.name = "the largest", .dtype = RD_F16, .bits = 0x7bff},
+        {.name = "the largest", .dtype = RD_U64, .bits = UINT64_MAX},
+        {.name = "the lowest", .dtype = RD_I64, .bits = (uint64_t)1 << 63},
+        {.name = "the largest", .dtype = RD_U8, .bits = 255},
+        {.name = "the lowest", .dtype = RD_I8, .bits = 128},
+    };
     static unsigned char data[40000];
     for (size_t i = 0; i < rd_countof(cases); i++) {
         size_t size = rd_dtype_bytes(cases[i].dtype);
         for (size_t at = 0; at < sizeof(data); at += size)
             memcpy(data + at, &cases[i].bits, size);
-        compare(cases[i].dtype, data, sizeof(data) / size);
+        compare(cases[i].name, cases[i].dtype, data, sizeof(data) / size);
     }
 }
 
@@ -193,15 +302,20 @@ static void the_hashes_are_the_specified_ones(void)
     unsigned char ramp[100], masks[2][4096] = {{0}};
     for (size_t i = 0; i < sizeof(ramp); i++)
         ramp[i] = (unsigned char)i;
-    expect(scan(RD_U8, ramp, 0, 0).hash == 0, RD_U8, 0);
-    expect(scan(RD_U8, ramp, 1, 0).hash == 0x269fa6f2efe27aed, RD_U8, 1);
-    expect(scan(RD_U8, ramp, 100, 0).hash == 0xa76ae5646a95d4ea, RD_U8, 100);
-    expect(kernels->checksum("", 0) == 0x2d06800538d394c2, RD_U8, 0);
+    subject = (struct subject){.name = "the specified vectors", .dtype = RD_U8};
+    expect_equal(scan(RD_U8, ramp, 0, 0).hash, 0);
+    expect_equal(scan(RD_U8, ramp, 1, 0).hash, 0x269fa6f2efe27aed);
+    expect_equal(scan(RD_U8, ramp, 100, 0).hash, 0xa76ae5646a95d4ea);
+    expect_equal(kernels->checksum("", 0), 0x2d06800538d394c2);
     for (size_t a = 0; a < 200; a++) { /* Two ones that move toward each other. */
+        subject = (struct subject){.name = "moving ones", .dtype = RD_U8, .number = a};
         memset(masks, 0, sizeof(masks));
-        masks[0][8 * a] = masks[0][4088 - 8 * a] = masks[1][8 * a + 8] = masks[1][4080 - 8 * a] = 1;
-        expect(scan(RD_U8, masks[0], 4096, 0).hash != scan(RD_U8, masks[1], 4096, 0).hash, RD_U8, a);
-        expect(kernels->checksum(masks, 40 * a) == rd_kernels()->checksum(masks, 40 * a), RD_U8, a);
+        masks[0][8 * a] = 1;
+        masks[0][4088 - 8 * a] = 1;
+        masks[1][8 * a + 8] = 1;
+        masks[1][4080 - 8 * a] = 1;
+        expect_different(scan(RD_U8, masks[0], 4096, 0).hash, scan(RD_U8, masks[1], 4096, 0).hash);
+        expect_equal(kernels->checksum(masks, 40 * a), rd_kernels()->checksum(masks, 40 * a));
     }
 }
 
@@ -212,9 +326,14 @@ static void copies_are_exact(void)
     for (size_t nbytes = 0; nbytes < 400; nbytes++) {
         size_t at = next_random() % 100;
         memset(to, 0xee, sizeof(to));
-        kernels->stream(to + 1 + at, from + nbytes % 64, nbytes);
-        expect(!memcmp(to + 1 + at, from + nbytes % 64, nbytes) && to[at] == 0xee && to[1 + at + nbytes] == 0xee, RD_U8,
-               nbytes);
+        subject = (struct subject){.name = "a copy", .dtype = RD_U8, .number = nbytes};
+        unsigned char *copy = to + 1 + at;
+        const unsigned char *original = from + nbytes % 64;
+        kernels->stream(copy, original, nbytes);
+        for (size_t i = 0; i < nbytes; i++)
+            expect_equal(copy[i], original[i]);
+        expect_equal(copy[-1], 0xee);
+        expect_equal(copy[nbytes], 0xee);
     }
 }
 
@@ -235,7 +354,10 @@ static void the_mean_holds_over_a_billion_elements(void)
         for (int i = 0; i < 1000; i++)
             rd_tally_add(&tally, kernels, data, 1000000 * size);
         rd_tally_end(&tally, &s);
-        expect(s.finite == 1000000000 && fabsl(s.mean / (sum / 1000000) - 1) < 1e-6L, dtype, s.finite);
+        subject = (struct subject){.name = "positive values", .dtype = dtype, .number = 1000000000};
+        long double mean = sum / 1000000;
+        expect_equal(s.finite, 1000000000);
+        expect_close(s.mean, mean, nextafterl(1e-6L * mean, 0)); /* Less than one part in a million. */
     }
 }
 
@@ -248,15 +370,27 @@ int main(int argc, char **argv)
                                    the_hashes_are_the_specified_ones,
                                    copies_are_exact,
                                    the_mean_holds_over_a_billion_elements};
-    int passed = 0, failed = 0;
-    for (const struct rd_kernels *const *set = rd_kernels_available();
-         (kernels = *set) && (argc < 2 || !(passed + failed)); set++) {
+    bool quick = argc > 1;
+    int passed = 0;
+    int failed = 0;
+    const struct rd_kernels *const *sets = rd_kernels_available();
+    for (size_t set = 0; sets[set]; set++) {
+        kernels = sets[set];
         printf("kernels: %s\n", kernels->name);
-        for (size_t i = 0; i < rd_countof(tests) - (argc > 1 || (!set[1] && set != rd_kernels_available())); i++) {
+        bool is_fallback = set > 0 && !sets[set + 1];
+        size_t count = rd_countof(tests);
+        if (quick || is_fallback)
+            count--; /* The last test is the long one. */
+        for (size_t i = 0; i < count; i++) {
             faults = 0;
             tests[i]();
-            ++*(faults ? &failed : &passed);
+            if (faults)
+                failed++;
+            else
+                passed++;
         }
+        if (quick)
+            break;
     }
     printf("%d passed, %d failed\n", passed, failed);
     return failed != 0;
