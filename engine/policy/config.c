@@ -17,6 +17,10 @@ static void clear(struct rd_config *config)
     json_decref(config->warnings);
     rd_settings_free(&config->settings);
     free(config->acl.steps.items);
+    rd_patterns_free(&config->include);
+    rd_patterns_free(&config->exclude);
+    rd_patterns_free(&config->trigger_names);
+    rd_entries_free(&config->entries);
 }
 
 /* Other top-level keys are somebody else's, unless they look like ours gone astray. */
@@ -93,27 +97,68 @@ static void warn_of_no_effect(struct rd_config *config)
         rd_say(config->warnings, "ringdump.io is null, so nothing is stored");
 }
 
+/* Bring the rules, and the warnings that depend on the options' values, up to date. */
+static void follow_settings(struct rd_config *config)
+{
+    work_out_rules(config);
+    while (json_array_size(config->warnings) > config->parse_warning_count)
+        json_array_remove(config->warnings, json_array_size(config->warnings) - 1);
+    warn_of_no_effect(config);
+}
+
+static int index_lists(struct rd_config *config)
+{
+    int rc = rd_patterns_build(&config->include, config->settings.include);
+    if (rc == 0)
+        rc = rd_patterns_build(&config->exclude, config->settings.exclude);
+    if (rc == 0)
+        rc = rd_patterns_build(&config->trigger_names, config->settings.trigger_names);
+    if (rc == 0)
+        rc = rd_entries_build(&config->entries, config->acl.list);
+    return rc;
+}
+
+/* Work out the rest of a new config from its layers. */
+static int read_layers(struct rd_config *config, struct rd_error *err)
+{
+    if (!config->layers || !config->document || !config->warnings)
+        return rd_fail_memory(err);
+    for (size_t i = 0; i < json_array_size(config->layers); i++) {
+        int rc = merge(config, json_object_get(json_array_get(config->layers, i), "document"), err);
+        if (rc < 0)
+            return rc;
+    }
+    int rc = rd_acl_parse(&config->acl, json_object_get(config->document, "dump"), config->warnings, err);
+    if (rc == 0)
+        rc = rd_settings_parse(&config->settings, json_object_get(config->document, "ringdump"), config->warnings, err);
+    if (rc < 0)
+        return rc;
+    if (index_lists(config) < 0)
+        return rd_fail_memory(err);
+    config->parse_warning_count = json_array_size(config->warnings);
+    follow_settings(config);
+    return 0;
+}
+
 /* Make `layers` the config's own, if together they are valid. Either way the reference is taken. */
 static int adopt(struct rd_config *config, json_t *layers, struct rd_error *err)
 {
-    struct rd_config next = {layers, json_pack("{s{}}", "ringdump"), json_array(), .warn = config->warn,
-                             .warn_arg = config->warn_arg};
-    int rc = layers && next.document && next.warnings ? 0 : rd_fail_memory(err);
-    for (size_t i = 0; i < json_array_size(layers) && rc == 0; i++)
-        rc = merge(&next, json_object_get(json_array_get(layers, i), "document"), err);
-    if (rc == 0)
-        rc = rd_acl_parse(&next.acl, json_object_get(next.document, "dump"), next.warnings, err);
-    if (rc == 0)
-        rc = rd_settings_parse(&next.settings, json_object_get(next.document, "ringdump"), next.warnings, err);
-    if (rc == 0) {
-        work_out_rules(&next);
-        warn_of_no_effect(&next);
+    struct rd_config next = {
+        .layers = layers,
+        .document = json_pack("{s{}}", "ringdump"),
+        .warnings = json_array(),
+        .warn = config->warn,
+        .warn_arg = config->warn_arg,
+        .has_environment = config->has_environment,
+    };
+    int rc = read_layers(&next, err);
+    if (rc < 0) {
+        clear(&next);
+        return rc;
     }
-    clear(rc < 0 ? &next : config);
-    next.has_environment = config->has_environment;
-    if (rc == 0)
-        *config = next;
-    return rc;
+    clear(config);
+    *config = next;
+    return 0;
 }
 
 static int add_layer(struct rd_config *config, json_t *layer, struct rd_error *err)
@@ -214,17 +259,95 @@ int rd_config_load(struct rd_config *config, const char *path, struct rd_error *
     return rc < 0 ? rd_fail(err, rc, "%s: %s", path, problem.message) : 0;
 }
 
+/* The config's index of this option's patterns, or NULL for an option of another type. */
+static struct rd_patterns *patterns_of(struct rd_config *config, const struct rd_option *option)
+{
+    switch (option->offset) {
+    case offsetof(struct rd_settings, include):
+        return &config->include;
+    case offsetof(struct rd_settings, exclude):
+        return &config->exclude;
+    case offsetof(struct rd_settings, trigger_names):
+        return &config->trigger_names;
+    default:
+        return NULL;
+    }
+}
+
+/* Put an option into both the layers and the merged document, or into neither. */
+static int record_option(struct rd_config *config, const char *name, json_t *value)
+{
+    json_t *layer = json_pack("{s{s{sO}}}", "document", "ringdump", name, value);
+    if (json_array_append_new(config->layers, layer) < 0)
+        return -ENOMEM;
+    if (json_object_set(json_object_get(config->document, "ringdump"), name, value) == 0)
+        return 0;
+    json_array_remove(config->layers, json_array_size(config->layers) - 1);
+    return -ENOMEM;
+}
+
+/* No option's validity depends on another's. So only this one is parsed, however large the rest of the config is. */
+static int set_option(struct rd_config *config, const struct rd_option *option, json_t *value, struct rd_error *err)
+{
+    struct rd_settings spare = {0};
+    struct rd_patterns index = {0};
+    struct rd_patterns *old_index = patterns_of(config, option);
+    int rc = rd_option_parse(option, value, &spare, err);
+    if (rc == 0 && old_index) {
+        json_t *const *list = (json_t *const *)((const char *)&spare + option->offset);
+        if (rd_patterns_build(&index, *list) < 0)
+            rc = rd_fail_memory(err);
+    }
+    if (rc == 0 && record_option(config, option->name, value) < 0)
+        rc = rd_fail_memory(err);
+    if (rc < 0) {
+        rd_patterns_free(&index);
+        rd_settings_free(&spare);
+        return rc;
+    }
+    if (old_index) {
+        rd_patterns_free(old_index);
+        *old_index = index;
+    }
+    rd_option_swap(option, &config->settings, &spare);
+    rd_settings_free(&spare);
+    follow_settings(config);
+    return 0;
+}
+
+/* A value is a list if it is a JSON array, and otherwise a text such as "[ab]*". Returns NULL if memory runs out. */
+static json_t *option_value(const char *text)
+{
+    if (*text != '[')
+        return json_string(text);
+    errno = 0; /* Jansson reports most failed allocations as bad syntax, so only errno tells them apart. */
+    json_t *list = json_loads(text, 0, NULL);
+    if (errno == ENOMEM) {
+        json_decref(list);
+        return NULL;
+    }
+    return list ? list : json_string(text);
+}
+
 int rd_config_set(struct rd_config *config, const char *option, const char *value, struct rd_error *err)
 {
-    const char *nearest;
-    int rc = config ? rd_check_text(option, RD_MAX_NAME_BYTES, "option", err) : rd_fail_null(err, "config");
-    if (rc < 0 || (rc = rd_check_text(value, RD_MAX_CONFIG_BYTES, "value", err)) < 0)
+    if (!config)
+        return rd_fail_null(err, "config");
+    int rc = rd_check_text(option, RD_MAX_NAME_BYTES, "option", err);
+    if (rc == 0)
+        rc = rd_check_text(value, RD_MAX_CONFIG_BYTES, "value", err);
+    if (rc < 0)
         return rc;
-    if (!rd_option_find(option, &nearest))
+    const char *nearest;
+    const struct rd_option *known = rd_option_find(option, &nearest);
+    if (!known)
         return rd_fail(err, -ENOENT, "there is no option %s; the nearest is %s", option, nearest);
-    json_t *list = *value == '[' ? json_loads(value, 0, NULL) : NULL;
-    return add_layer(config, json_pack("{s{s{so}}}", "document", "ringdump", option, list ? list : json_string(value)),
-                     err);
+    json_t *json = option_value(value);
+    if (!json)
+        return rd_fail_memory(err);
+    rc = set_option(config, known, json, err);
+    json_decref(json);
+    return rc;
 }
 
 int rd_config_on_warning(struct rd_config *config, void (*warn)(const char *message, void *arg), void *arg,

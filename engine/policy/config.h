@@ -1,8 +1,10 @@
-/* A config: its layers, and what they say together. It is always valid, as every change is made to a copy. */
+/* A config: its layers, and what they say together. It is always valid, as a change that fails leaves it as it was. */
 #ifndef RD_CONFIG_H
 #define RD_CONFIG_H
 
 #include "policy/acl.h"
+#include "policy/entries.h"
+#include "policy/patterns.h"
 
 #define RD_MAX_CONFIG_BYTES (4 * RD_MIB)
 #define RD_MAX_CONFIG_DEPTH 32
@@ -26,6 +28,11 @@ struct rd_config {
     void (*warn)(const char *message, void *arg);
     void *warn_arg;
     bool has_environment; /* RINGDUMP_CONFIG is among the layers already. */
+
+    /* These index the lists in `settings` and `acl`, and borrow their texts. */
+    struct rd_patterns include, exclude, trigger_names;
+    struct rd_entries entries;
+    size_t parse_warning_count; /* The warnings after these depend on the options' values. */
 };
 
 /* What a dumper runs on: a copy of `config`, or of the default for NULL, under the file that RINGDUMP_CONFIG names. */

@@ -101,8 +101,7 @@ static int parse_number(const struct rd_option *option, json_t *value, const cha
                    rd_amount_text(option->type, option->most).text);
 }
 
-static int parse_option(const struct rd_option *option, json_t *value, struct rd_settings *settings,
-                        struct rd_error *err)
+int rd_option_parse(const struct rd_option *option, json_t *value, struct rd_settings *settings, struct rd_error *err)
 {
     char place[64];
     snprintf(place, sizeof(place), "ringdump.%s", option->name);
@@ -129,6 +128,22 @@ static int parse_option(const struct rd_option *option, json_t *value, struct rd
     return parse_number(option, value, place, member, err);
 }
 
+static size_t member_bytes(const struct rd_option *option)
+{
+    if (option->type == RD_OPTION_RANGES)
+        return sizeof(struct rd_ranges);
+    if (option->type == RD_OPTION_PATTERNS)
+        return sizeof(json_t *);
+    return sizeof(uint64_t);
+}
+
+void rd_option_swap(const struct rd_option *option, struct rd_settings *a, struct rd_settings *b)
+{
+    const struct rd_settings old_a = *a;
+    memcpy((char *)a + option->offset, (const char *)b + option->offset, member_bytes(option));
+    memcpy((char *)b + option->offset, (const char *)&old_a + option->offset, member_bytes(option));
+}
+
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err)
 {
     *settings = (struct rd_settings){0};
@@ -142,7 +157,7 @@ int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warn
         value = json_object_get(object, option->name);
         bool given = value && !json_is_null(value);
         value = given ? json_incref(value) : option->fallback ? json_string(option->fallback) : NULL;
-        rc = !value && option->fallback ? rd_fail_memory(err) : parse_option(option, value, settings, err);
+        rc = !value && option->fallback ? rd_fail_memory(err) : rd_option_parse(option, value, settings, err);
         json_decref(value);
     }
     return rc;

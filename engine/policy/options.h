@@ -72,6 +72,10 @@ extern const struct rd_option rd_options[]; /* Ends with a NULL name. */
 /* Fill settings from an object. Unknown keys go to `warnings`; null is the same as no key.
  * Free the settings even after a failure. */
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err);
+/* Parse one option into `settings`, without freeing what it held. `value` is NULL if the option is unset. */
+int rd_option_parse(const struct rd_option *option, json_t *value, struct rd_settings *settings, struct rd_error *err);
+/* Exchange one option's value between two settings. */
+void rd_option_swap(const struct rd_option *option, struct rd_settings *a, struct rd_settings *b);
 void rd_settings_free(struct rd_settings *settings);
 /* The option of this name, or else NULL and the nearest name. */
 const struct rd_option *rd_option_find(const char *name, const char **nearest);

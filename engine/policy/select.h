@@ -32,7 +32,7 @@ bool rd_select_step(const struct rd_config *config, int64_t step);
 
 /* Where execution is in each opname_range. Forget `states` at each step, and all of it with the config. */
 struct rd_range_walk {
-    json_t *states; /* For each range by number, whether it is open, or has met its end op. */
+    json_t *states; /* For each model, which of its ranges are open. */
     json_t *inside; /* The ops that were in a range when they last ran. */
 };
 
