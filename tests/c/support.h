@@ -68,6 +68,7 @@ void rig_tests(Suite *suite);
 void file_tests(Suite *suite);
 void config_tests(Suite *suite);
 void select_tests(Suite *suite);
+void list_tests(Suite *suite);
 void global_tests(Suite *suite);
 void quota_tests(Suite *suite);
 void recorder_tests(Suite *suite);
