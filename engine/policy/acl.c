@@ -13,6 +13,7 @@ const char *const rd_acl_stat_names[] = {"Max", "Min", "Avg", "Nan", "Negative I
 const char *const rd_scene_names[] = {"watcher",           "lite_exception",      "aic_err_brief_dump",
                                       "aic_err_norm_dump", "aic_err_detail_dump", NULL};
 
+/* A value's path in the document, such as dump_list[0].layer, for messages. */
 struct place {
     char text[128];
 };
@@ -31,13 +32,16 @@ static struct place item(struct place parent, size_t index)
     return place;
 }
 
-#define invalid(place, ...) (rd_error_set(err, -EINVAL, false, "%s: %s", (place).text, __VA_ARGS__), -EINVAL)
+static int invalid(struct rd_error *err, struct place place, const char *problem)
+{
+    return rd_fail(err, -EINVAL, "%s: %s", place.text, problem);
+}
 
 static int check_object(json_t *object, struct place place, const char *const *known, json_t *warnings,
                         struct rd_error *err)
 {
     if (!json_is_object(object))
-        return invalid(*place.text ? place : member(place, "dump"), "must be an object");
+        return invalid(err, *place.text ? place : member(place, "dump"), "must be an object");
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value) {
@@ -53,16 +57,20 @@ static int check_object(json_t *object, struct place place, const char *const *k
 static int check_name(json_t *name, struct place place, struct rd_error *err)
 {
     if (!name)
-        return invalid(place, "is missing");
+        return invalid(err, place, "is missing");
     if (!json_is_string(name))
-        return invalid(place, "must be a string");
-    return json_string_length(name) ? 0 : invalid(place, "is empty");
+        return invalid(err, place, "must be a string");
+    if (json_string_length(name) == 0)
+        return invalid(err, place, "is empty");
+    return 0;
 }
 
 /* A list that is absent passes. */
 static int check_list(json_t *list, struct place place, struct rd_error *err)
 {
-    return !list || json_is_array(list) ? 0 : invalid(place, "must be a list");
+    if (list && !json_is_array(list))
+        return invalid(err, place, "must be a list");
+    return 0;
 }
 
 static int check_names(json_t *names, struct place place, struct rd_error *err)
@@ -75,28 +83,36 @@ static int check_names(json_t *names, struct place place, struct rd_error *err)
 
 bool rd_acl_position(const char *text, uint32_t *kind, uint32_t *index)
 {
-    *kind = !strncasecmp(text, "input", 5)    ? RD_KIND_INPUT
-            : !strncasecmp(text, "output", 6) ? RD_KIND_OUTPUT
-                                              : RD_KIND_TENSOR;
-    if (*kind == RD_KIND_TENSOR)
+    if (strncasecmp(text, "input", strlen("input")) == 0)
+        *kind = RD_KIND_INPUT;
+    else if (strncasecmp(text, "output", strlen("output")) == 0)
+        *kind = RD_KIND_OUTPUT;
+    else
         return false;
-    text += strlen(rd_kind_name(*kind));
-    *index = (uint32_t)strtoul(text, NULL, 10);
-    return *text && strlen(text) < 10 && !text[strspn(text, "0123456789")];
+    const char *number = text + strlen(rd_kind_name(*kind));
+    size_t digits = strspn(number, "0123456789");
+    *index = (uint32_t)strtoul(number, NULL, 10);
+    return digits > 0 && digits < 10 && !number[digits];
 }
 
 static int check_blacklisted(json_t *entry, struct place place, json_t *warnings, struct rd_error *err)
 {
     json_t *positions = json_object_get(entry, "pos");
     int rc = check_object(entry, place, WORDS("name", "pos"), warnings, err);
-    if (rc < 0 || (rc = check_name(json_object_get(entry, "name"), member(place, "name"), err)) < 0 ||
-        (rc = check_names(positions, member(place, "pos"), err)) < 0)
+    if (rc == 0)
+        rc = check_name(json_object_get(entry, "name"), member(place, "name"), err);
+    if (rc == 0)
+        rc = check_names(positions, member(place, "pos"), err);
+    if (rc < 0)
         return rc;
-    if (!json_array_size(positions))
+    if (json_array_size(positions) == 0)
         rd_say(warnings, "%s: lists no pos, so it leaves nothing out", place.text);
-    for (size_t i = 0; i < json_array_size(positions); i++)
-        if (!rd_acl_position(json_string_value(json_array_get(positions, i)), &(uint32_t){0}, &(uint32_t){0}))
-            return invalid(item(member(place, "pos"), i), "must be a position such as \"input0\" or \"output1\"");
+    for (size_t i = 0; i < json_array_size(positions); i++) {
+        uint32_t kind;
+        uint32_t index;
+        if (!rd_acl_position(json_string_value(json_array_get(positions, i)), &kind, &index))
+            return invalid(err, item(member(place, "pos"), i), "must be a position such as \"input0\" or \"output1\"");
+    }
     return 0;
 }
 
@@ -105,27 +121,37 @@ static int check_range(json_t *range, struct place place, json_t *warnings, stru
     int rc = check_object(range, place, WORDS("begin", "end"), warnings, err);
     if (rc == 0)
         rc = check_name(json_object_get(range, "begin"), member(place, "begin"), err);
-    return rc < 0 ? rc : check_name(json_object_get(range, "end"), member(place, "end"), err);
+    if (rc == 0)
+        rc = check_name(json_object_get(range, "end"), member(place, "end"), err);
+    return rc;
 }
 
 static int check_op_lists(const struct rd_acl *acl, json_t *entry, struct place place, json_t *warnings,
                           struct rd_error *err)
 {
-    static const char *const keys[] = {"optype_blacklist", "opname_blacklist", "opname_range"};
-    for (size_t k = 0; k < rd_countof(keys); k++) {
-        json_t *list = json_object_get(entry, keys[k]);
-        struct place here = member(place, keys[k]);
+    static const struct {
+        const char *key;
+        int (*check_item)(json_t *item, struct place place, json_t *warnings, struct rd_error *err);
+        bool needs_model;
+    } lists[] = {
+        {.key = "optype_blacklist", .check_item = check_blacklisted},
+        {.key = "opname_blacklist", .check_item = check_blacklisted},
+        {.key = "opname_range", .check_item = check_range, .needs_model = true},
+    };
+    for (size_t k = 0; k < rd_countof(lists); k++) {
+        json_t *list = json_object_get(entry, lists[k].key);
+        struct place here = member(place, lists[k].key);
         int rc = check_list(list, here, err);
         for (size_t i = 0; i < json_array_size(list) && rc == 0; i++)
-            rc = (k < 2 ? check_blacklisted : check_range)(json_array_get(list, i), item(here, i), warnings, err);
+            rc = lists[k].check_item(json_array_get(list, i), item(here, i), warnings, err);
         if (rc < 0)
             return rc;
-        if (rd_acl_exception_scene(acl) || !json_array_size(list))
+        if (rd_acl_exception_scene(acl) || json_array_size(list) == 0)
             continue;
         if (acl->level != RD_LEVEL_OP)
-            return invalid(here, "needs dump_level \"op\"");
-        if (k == 2 && !json_string_length(json_object_get(entry, "model_name")))
-            return invalid(here, "needs a model_name beside it");
+            return invalid(err, here, "needs dump_level \"op\"");
+        if (lists[k].needs_model && json_string_length(json_object_get(entry, "model_name")) == 0)
+            return invalid(err, here, "needs a model_name beside it");
     }
     return 0;
 }
@@ -133,28 +159,32 @@ static int check_op_lists(const struct rd_acl *acl, json_t *entry, struct place 
 static int check_entry(const struct rd_acl *acl, json_t *entry, struct place place, json_t *warnings,
                        struct rd_error *err)
 {
-    json_t *model = json_object_get(entry, "model_name"), *layer = json_object_get(entry, "layer");
+    json_t *model = json_object_get(entry, "model_name");
+    json_t *layer = json_object_get(entry, "layer");
     json_t *watched = json_object_get(entry, "watcher_nodes");
     int rc = check_object(
         entry, place,
         WORDS("model_name", "layer", "watcher_nodes", "optype_blacklist", "opname_blacklist", "opname_range"), warnings,
         err);
-    if (rc < 0 || (rc = check_names(layer, member(place, "layer"), err)) < 0 ||
-        (rc = check_names(watched, member(place, "watcher_nodes"), err)) < 0)
+    if (rc == 0)
+        rc = check_names(layer, member(place, "layer"), err);
+    if (rc == 0)
+        rc = check_names(watched, member(place, "watcher_nodes"), err);
+    if (rc < 0)
         return rc;
     if (model && !json_is_string(model))
-        return invalid(member(place, "model_name"), "must be a string");
+        return invalid(err, member(place, "model_name"), "must be a string");
     if (watched && acl->scene != RD_SCENE_WATCHER)
-        return invalid(member(place, "watcher_nodes"), "needs dump_scene \"watcher\"");
+        return invalid(err, member(place, "watcher_nodes"), "needs dump_scene \"watcher\"");
     if (acl->scene == RD_SCENE_WATCHER && model)
-        return invalid(member(place, "model_name"), "cannot go with dump_scene \"watcher\"");
+        return invalid(err, member(place, "model_name"), "cannot go with dump_scene \"watcher\"");
     if (acl->scene == RD_SCENE_WATCHER && !json_array_size(watched))
-        return invalid(member(place, "watcher_nodes"), "dump_scene \"watcher\" needs at least one");
+        return invalid(err, member(place, "watcher_nodes"), "dump_scene \"watcher\" needs at least one");
     if (!acl->op_switch && !rd_acl_exception_scene(acl)) {
         if (model && !json_string_length(model))
-            return invalid(member(place, "model_name"), "is empty; leave it out to mean every model");
+            return invalid(err, member(place, "model_name"), "is empty; leave it out to mean every model");
         if (layer && !json_array_size(layer))
-            return invalid(member(place, "layer"), "is empty; leave it out to mean every op");
+            return invalid(err, member(place, "layer"), "is empty; leave it out to mean every op");
     }
     return check_op_lists(acl, entry, place, warnings, err);
 }
@@ -166,42 +196,64 @@ static int parse_choices(struct rd_acl *acl, json_t *dump, struct rd_error *err)
         uint64_t *value;
         const char *const *choices;
     } keys[] = {
-        {"dump_mode", &acl->mode, WORDS("output", "input", "all")},
-        {"dump_level", &acl->level, WORDS("all", "op", "kernel")},
-        {"dump_data", &acl->data, WORDS("tensor", "stats")},
-        {"dump_scene", &acl->scene, rd_scene_names},
-        {"dump_status", &acl->status, WORDS("off", "on")},
-        {"dump_op_switch", &acl->op_switch, WORDS("off", "on")},
-        {"dump_debug", &acl->debug, WORDS("off", "on")},
+        {.key = "dump_mode", .value = &acl->mode, .choices = WORDS("output", "input", "all")},
+        {.key = "dump_level", .value = &acl->level, .choices = WORDS("all", "op", "kernel")},
+        {.key = "dump_data", .value = &acl->data, .choices = WORDS("tensor", "stats")},
+        {.key = "dump_scene", .value = &acl->scene, .choices = rd_scene_names},
+        {.key = "dump_status", .value = &acl->status, .choices = WORDS("off", "on")},
+        {.key = "dump_op_switch", .value = &acl->op_switch, .choices = WORDS("off", "on")},
+        {.key = "dump_debug", .value = &acl->debug, .choices = WORDS("off", "on")},
     };
-    int rc = 0;
-    for (size_t i = 0; i < rd_countof(keys) && rc == 0; i++) {
+    for (size_t i = 0; i < rd_countof(keys); i++) {
         json_t *value = json_object_get(dump, keys[i].key);
-        rc = value ? rd_value_choice(value, keys[i].choices, keys[i].key, keys[i].value, err) : 0;
+        if (!value)
+            continue;
+        int rc = rd_value_choice(value, keys[i].choices, keys[i].key, keys[i].value, err);
+        if (rc < 0)
+            return rc;
     }
-    json_t *stats = json_object_get(dump, "dump_stats");
-    if (rc < 0 || !stats || (rc = check_list(stats, (struct place){"dump_stats"}, err)) < 0)
-        return rc;
-    rc = rd_value_choices(stats, rd_acl_stat_names, "dump_stats", &acl->stats, err);
-    return rc == 0 && acl->data != RD_DATA_STATS ? rd_fail(err, -EINVAL, "dump_stats: needs dump_data \"stats\"") : rc;
+    return 0;
 }
 
-static int parse_path_and_steps(struct rd_acl *acl, json_t *dump, json_t *warnings, struct rd_error *err)
+static int parse_stats(struct rd_acl *acl, json_t *stats, struct rd_error *err)
 {
-    json_t *path = json_object_get(dump, "dump_path"), *steps = json_object_get(dump, "dump_step");
-    bool exception = rd_acl_exception_scene(acl);
-    int rc = exception && (!path || json_is_string(path)) ? 0 : check_name(path, (struct place){"dump_path"}, err);
+    if (!stats)
+        return 0;
+    int rc = check_list(stats, (struct place){.text = "dump_stats"}, err);
+    if (rc == 0)
+        rc = rd_value_choices(stats, rd_acl_stat_names, "dump_stats", &acl->stats, err);
+    if (rc == 0 && acl->data != RD_DATA_STATS)
+        return rd_fail(err, -EINVAL, "dump_stats: needs dump_data \"stats\"");
+    return rc;
+}
+
+static int parse_path(struct rd_acl *acl, json_t *path, struct rd_error *err)
+{
+    bool left_out = !path || (json_is_string(path) && json_string_length(path) == 0);
+    if (left_out && rd_acl_exception_scene(acl))
+        return 0;
+    int rc = check_name(path, (struct place){.text = "dump_path"}, err);
     if (rc < 0)
         return rc;
     if (json_string_length(path) > MAX_PATH_BYTES)
         return rd_fail(err, -EINVAL, "dump_path: is longer than %d bytes", MAX_PATH_BYTES);
-    acl->path = json_string_length(path) ? json_string_value(path) : NULL;
+    acl->path = json_string_value(path);
+    return 0;
+}
+
+static int parse_steps(struct rd_acl *acl, json_t *steps, json_t *warnings, struct rd_error *err)
+{
     if (steps && !json_is_string(steps) && !json_is_integer(steps))
         return rd_fail(err, -EINVAL, "dump_step: must be a string such as \"0|5-10\", or a whole number");
-    if (exception && (steps || json_array_size(acl->list)))
-        rd_say(warnings, "dump_step and dump_list have no effect in an exception scene");
-    bool every_step = !steps || exception || (json_is_string(steps) && !json_string_length(steps));
-    return every_step ? 0 : rd_value_ranges(steps, "dump_step", &acl->steps, err);
+    if (rd_acl_exception_scene(acl)) {
+        if (steps || json_array_size(acl->list) > 0)
+            rd_say(warnings, "dump_step and dump_list have no effect in an exception scene");
+        return 0;
+    }
+    bool every_step = !steps || (json_is_string(steps) && json_string_length(steps) == 0);
+    if (every_step)
+        return 0;
+    return rd_value_ranges(steps, "dump_step", &acl->steps, err);
 }
 
 static int check_scene(const struct rd_acl *acl, struct rd_error *err)
@@ -222,30 +274,55 @@ static int check_scene(const struct rd_acl *acl, struct rd_error *err)
 int rd_acl_parse(struct rd_acl *acl, json_t *dump, json_t *warnings, struct rd_error *err)
 {
     *acl = (struct rd_acl){
-        .present = dump, .scene = RD_SCENE_NONE, .status = 1, .list = json_object_get(dump, "dump_list")};
-    if (!dump || (json_is_object(dump) && !json_object_size(dump)))
+        .present = dump != NULL,
+        .scene = RD_SCENE_NONE,
+        .status = 1,
+        .list = json_object_get(dump, "dump_list"),
+    };
+    if (!dump || (json_is_object(dump) && json_object_size(dump) == 0))
         return 0;
-    struct place list = {"dump_list"};
-    int rc = check_object(dump, (struct place){""},
+    const struct place top = {.text = ""};
+    const struct place list = {.text = "dump_list"};
+    int rc = check_object(dump, top,
                           WORDS("dump_path", "dump_mode", "dump_status", "dump_op_switch", "dump_debug", "dump_step",
                                 "dump_data", "dump_stats", "dump_level", "dump_scene", "dump_list"),
                           warnings, err);
-    if (rc < 0 || (rc = parse_choices(acl, dump, err)) < 0 || (rc = check_list(acl->list, list, err)) < 0 ||
-        (rc = check_scene(acl, err)) < 0)
-        return rc;
+    if (rc == 0)
+        rc = parse_choices(acl, dump, err);
+    if (rc == 0)
+        rc = parse_stats(acl, json_object_get(dump, "dump_stats"), err);
+    if (rc == 0)
+        rc = check_list(acl->list, list, err);
+    if (rc == 0)
+        rc = check_scene(acl, err);
     for (size_t i = 0; i < json_array_size(acl->list) && rc == 0; i++)
         rc = check_entry(acl, json_array_get(acl->list, i), item(list, i), warnings, err);
-    return rc < 0 ? rc : parse_path_and_steps(acl, dump, warnings, err);
+    if (rc == 0)
+        rc = parse_path(acl, json_object_get(dump, "dump_path"), err);
+    if (rc == 0)
+        rc = parse_steps(acl, json_object_get(dump, "dump_step"), warnings, err);
+    return rc;
+}
+
+/* Return the text after an IPv4 address and its colon, or NULL if it does not begin with them. */
+static const char *skip_address(const char *text)
+{
+    for (const char *separator = "...:"; *separator; separator++) {
+        size_t digits = strspn(text, "0123456789");
+        if (digits == 0 || digits > 3 || strtoul(text, NULL, 10) > 255 || text[digits] != *separator)
+            return NULL;
+        text += digits + 1;
+    }
+    return text;
 }
 
 const char *rd_acl_folder(const struct rd_acl *acl)
 {
-    const char *rest = acl->path;
-    for (int part = 0; part < 4 && rest; part++) {
-        size_t digits = strspn(rest, "0123456789");
-        if (!digits || digits > 3 || strtoul(rest, NULL, 10) > 255 || rest[digits] != (part < 3 ? '.' : ':'))
-            return acl->path;
-        rest += digits + 1;
-    }
-    return !rest ? NULL : rest[strspn(rest, "/")] ? rest + strspn(rest, "/") : ".";
+    if (!acl->path)
+        return NULL;
+    const char *folder = skip_address(acl->path);
+    if (!folder)
+        return acl->path;
+    folder += strspn(folder, "/");
+    return *folder ? folder : ".";
 }

@@ -15,8 +15,8 @@ struct rd_acl {
     uint64_t mode, level, scene, data;
     uint64_t status, op_switch, debug; /* 1 for on. */
     uint64_t stats;                    /* A bit for each name in dump_stats. */
-    const char *path;                  /* Or NULL. It points into the document, as `list` does. */
-    json_t *list;                      /* Checked, so every member has its type. Or NULL. */
+    const char *path;                  /* This may be NULL. It points into the document, as `list` does. */
+    json_t *list;                      /* This may be NULL. Every member's type has been checked. */
     struct rd_ranges steps;
 };
 
@@ -24,7 +24,7 @@ struct rd_acl {
 int rd_acl_parse(struct rd_acl *acl, json_t *dump, json_t *warnings, struct rd_error *err);
 /* The folder that dump_path names, or NULL. With an address in front, it is under the working folder. */
 const char *rd_acl_folder(const struct rd_acl *acl);
-/* A blacklist position such as "input0". */
+/* Parse a blacklist position such as "input0". Returns false if the text is not one. */
 bool rd_acl_position(const char *text, uint32_t *kind, uint32_t *index);
 
 static inline bool rd_acl_exception_scene(const struct rd_acl *acl)

@@ -23,64 +23,87 @@ static void clear(struct rd_config *config)
     rd_entries_free(&config->entries);
 }
 
-/* Other top-level keys are somebody else's, unless they look like ours gone astray. */
+/* Other top-level keys belong to other tools. Warn only of those that look like ours, misspelt or misplaced. */
 static void warn_of_strays(json_t *document, json_t *warnings)
 {
-    const char *key, *nearest;
+    const char *key;
     json_t *value;
     json_object_foreach (document, key, value) {
-        nearest = rd_nearest(key, (const char *[]){"dump", "ringdump", NULL});
+        const char *nearest = rd_nearest(key, (const char *[]){"dump", "ringdump", NULL});
         if (strcmp(key, nearest) != 0 && rd_edit_distance(key, nearest) <= 2)
             rd_warn_unknown(warnings, "", key, nearest);
-        else if (!strncmp(key, "dump_", 5) || rd_option_find(key, &nearest))
-            rd_say(warnings, "%s: ignored here; it belongs inside \"%s\"", key,
-                   strncmp(key, "dump_", 5) ? "ringdump" : "dump");
+        else if (strncmp(key, "dump_", strlen("dump_")) == 0)
+            rd_say(warnings, "%s: ignored here; it belongs inside \"dump\"", key);
+        else if (rd_option_find(key, &nearest))
+            rd_say(warnings, "%s: ignored here; it belongs inside \"ringdump\"", key);
     }
 }
 
 static int merge(struct rd_config *config, json_t *document, struct rd_error *err)
 {
-    json_t *dump = json_object_get(document, "dump"), *options = json_object_get(document, "ringdump");
+    json_t *dump = json_object_get(document, "dump");
+    json_t *options = json_object_get(document, "ringdump");
     warn_of_strays(document, config->warnings);
     if (options && !json_is_object(options))
         return rd_fail(err, -EINVAL, "ringdump: must be an object");
-    int failed = options ? json_object_update(json_object_get(config->document, "ringdump"), options) : 0;
+    if (options && json_object_update(json_object_get(config->document, "ringdump"), options) < 0)
+        return rd_fail_memory(err);
+
     /* A document with neither object dumps nothing, as in acl.json. One with ours alone selects everything. */
-    if (!options || (dump && (!json_is_object(dump) || json_object_size(dump))))
-        failed |= json_object_set_new(config->document, "dump", dump ? json_incref(dump) : json_object());
-    return failed ? rd_fail_memory(err) : 0;
+    bool dump_is_empty = !dump || (json_is_object(dump) && json_object_size(dump) == 0);
+    if (options && dump_is_empty)
+        return 0;
+    if (json_object_set_new(config->document, "dump", dump ? json_incref(dump) : json_object()) < 0)
+        return rd_fail_memory(err);
+    return 0;
 }
 
 bool rd_config_dumps(const struct rd_config *config)
 {
     const struct rd_acl *acl = &config->acl;
-    return !acl->present ||
-           (acl->status && (json_array_size(acl->list) || acl->op_switch || acl->debug || acl->scene != RD_SCENE_NONE));
+    if (!acl->present)
+        return true;
+    if (!acl->status)
+        return false;
+    return json_array_size(acl->list) > 0 || acl->op_switch || acl->debug || acl->scene != RD_SCENE_NONE;
 }
 
-/* With statistics alone, a trigger would have nothing to save. So asking for one arms the recorder. */
+static uint32_t armed_bits(const struct rd_config *config)
+{
+    uint32_t armed = 0;
+    if (config->settings.keep_last != RD_UNSET)
+        armed |= RD_ARMED_RECORDER;
+    /* With statistics alone, a trigger would have nothing to save. So asking for one arms the recorder. */
+    if (rd_config_stats_only(config) && (config->rules.judges || config->settings.trigger_signal))
+        armed |= RD_ARMED_RECORDER;
+    if (config->acl.debug)
+        armed |= RD_ARMED_OVERFLOW;
+    if (rd_acl_exception_scene(&config->acl))
+        armed |= RD_ARMED_EXCEPTION;
+    if (config->acl.scene == RD_SCENE_WATCHER)
+        armed |= RD_ARMED_WATCHER;
+    return armed;
+}
+
 static void work_out_rules(struct rd_config *config)
 {
-    const struct rd_settings *s = &config->settings;
-    const struct rd_acl *acl = &config->acl;
-    struct rd_rules *r = &config->rules;
-    bool keeps = s->keep_last != RD_UNSET;
-    *r = (struct rd_rules){
-        .scene = acl->scene,
-        .on_nonfinite = s->on_nonfinite != RD_UNSET ? s->on_nonfinite
-                        : keeps                     ? RD_NONFINITE_DUMP
-                                                    : RD_NONFINITE_IGNORE,
-        .stat = s->trigger_stat,
-        .keep_last = keeps ? (int64_t)s->keep_last : 0,
-        .above = s->trigger_above,
-        .jump = s->trigger_jump,
+    const struct rd_settings *settings = &config->settings;
+    struct rd_rules *rules = &config->rules;
+    *rules = (struct rd_rules){
+        .scene = config->acl.scene,
+        .on_nonfinite = settings->on_nonfinite,
+        .stat = settings->trigger_stat,
+        .above = settings->trigger_above,
+        .jump = settings->trigger_jump,
     };
-    r->judges = r->on_nonfinite != RD_NONFINITE_IGNORE || !isnan(r->above) || !isnan(r->jump);
-    keeps |= rd_config_stats_only(config) && (r->judges || s->trigger_signal);
+    bool keeps_steps = settings->keep_last != RD_UNSET;
+    if (keeps_steps)
+        rules->keep_last = (int64_t)settings->keep_last;
+    if (rules->on_nonfinite == RD_UNSET)
+        rules->on_nonfinite = keeps_steps ? RD_NONFINITE_DUMP : RD_NONFINITE_IGNORE;
+    rules->judges = rules->on_nonfinite != RD_NONFINITE_IGNORE || !isnan(rules->above) || !isnan(rules->jump);
     if (rd_config_dumps(config))
-        r->armed = (keeps ? RD_ARMED_RECORDER : 0) | (acl->debug ? RD_ARMED_OVERFLOW : 0) |
-                   (rd_acl_exception_scene(acl) ? RD_ARMED_EXCEPTION : 0) |
-                   (acl->scene == RD_SCENE_WATCHER ? RD_ARMED_WATCHER : 0);
+        rules->armed = armed_bits(config);
 }
 
 static void warn_of_no_effect(struct rd_config *config)
@@ -170,23 +193,32 @@ static int add_layer(struct rd_config *config, json_t *layer, struct rd_error *e
     return rd_fail_memory(err);
 }
 
-static bool too_deep(json_t *value, int room)
+static bool too_deep(json_t *value, int levels_left)
 {
-    bool deep = !room && (json_is_array(value) || json_is_object(value));
+    if (!json_is_array(value) && !json_is_object(value))
+        return false;
+    if (levels_left == 0)
+        return true;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (too_deep(json_array_get(value, i), levels_left - 1))
+            return true;
     const char *key;
     json_t *child;
-    size_t i;
-    json_array_foreach (value, i, child)
-        deep = deep || too_deep(child, room - 1);
     json_object_foreach (value, key, child)
-        deep = deep || too_deep(child, room - 1);
-    return deep;
+        if (too_deep(child, levels_left - 1))
+            return true;
+    return false;
+}
+
+static int fail_too_large(struct rd_error *err)
+{
+    return rd_fail(err, -EINVAL, "the config is larger than 4 MiB");
 }
 
 static int parse(const char *text, size_t nbytes, json_t **document, struct rd_error *err)
 {
     if (nbytes > RD_MAX_CONFIG_BYTES)
-        return rd_fail(err, -EINVAL, "the config is larger than 4 MiB");
+        return fail_too_large(err);
 
     json_error_t syntax;
     *document = rd_json_parse(text, nbytes, &syntax);
@@ -200,19 +232,26 @@ static int parse(const char *text, size_t nbytes, json_t **document, struct rd_e
         return 0;
     json_decref(*document);
     *document = NULL;
-    return rd_fail(err, -EINVAL,
-                   object ? "the config is nested more than 32 deep" : "the config must be a JSON object");
+    if (!object)
+        return rd_fail(err, -EINVAL, "the config must be a JSON object");
+    return rd_fail(err, -EINVAL, "the config is nested more than 32 deep");
 }
 
 int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, struct rd_error *err)
 {
+    if (!config)
+        return rd_fail_null(err, "config");
+    if (!json)
+        return rd_fail_null(err, "json");
     json_t *document;
-    int rc = config && json ? parse(json, nbytes, &document, err) : rd_fail_null(err, config ? "json" : "config");
-    return rc < 0 ? rc : add_layer(config, json_pack("{so}", "document", document), err);
+    int rc = parse(json, nbytes, &document, err);
+    if (rc < 0)
+        return rc;
+    return add_layer(config, json_pack("{so}", "document", document), err);
 }
 
-/* Changes with every edit or replacement of a file. */
-static json_int_t stamp_of(const char *path)
+/* A file's stamp changes with every edit or replacement of it. */
+static json_int_t file_stamp(const char *path)
 {
     struct stat s;
     if (!path || stat(path, &s) < 0)
@@ -227,12 +266,14 @@ static int read_layer(const char *path, json_t **layer, struct rd_error *err)
     char *text;
     size_t nbytes;
     json_t *document;
-    json_int_t stamp = stamp_of(path);
+    json_int_t stamp = file_stamp(path);
     int rc = rd_read_file(AT_FDCWD, path, RD_MAX_CONFIG_BYTES, &text, &nbytes);
     if (rc == -EFBIG)
-        return parse("", RD_MAX_CONFIG_BYTES + 1, &document, err);
+        return fail_too_large(err);
+    if (rc == -ESPIPE)
+        return rd_fail(err, rc, "not a regular file");
     if (rc < 0)
-        return rc == -ESPIPE ? rd_fail(err, rc, "not a regular file") : rd_fail_os(err, rc, "cannot be read");
+        return rd_fail_os(err, rc, "cannot be read");
     rc = parse(text, nbytes, &document, err);
     free(text);
     if (rc == 0)
@@ -240,23 +281,37 @@ static int read_layer(const char *path, json_t **layer, struct rd_error *err)
     return rc;
 }
 
+/* The path is made absolute, as the job may change its folder. Links are not resolved, as one may be pointed elsewhere
+ * later. Returns NULL if memory runs out. */
+static char *absolute_path(const char *path)
+{
+    char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
+    if (!folder)
+        return strdup(path);
+    char *absolute;
+    int length = asprintf(&absolute, "%s/%s", folder, path);
+    free(folder);
+    return length < 0 ? NULL : absolute;
+}
+
 int rd_config_load(struct rd_config *config, const char *path, struct rd_error *err)
 {
-    if (!config || !path)
-        return rd_fail_null(err, config ? "path" : "config");
-    /* Absolute, as the job may change its folder; but not resolved, as a link may be pointed elsewhere. */
-    char *folder = *path == '/' ? NULL : getcwd(NULL, 0), *absolute;
-    int rc = asprintf(&absolute, "%s%s%s", folder ? folder : "", folder ? "/" : "", path);
-    free(folder);
-    if (rc < 0)
+    if (!config)
+        return rd_fail_null(err, "config");
+    if (!path)
+        return rd_fail_null(err, "path");
+    char *absolute = absolute_path(path);
+    if (!absolute)
         return rd_fail_memory(err);
     struct rd_error problem;
     json_t *layer = NULL;
-    rc = read_layer(absolute, &layer, &problem);
+    int rc = read_layer(absolute, &layer, &problem);
     free(absolute);
     if (rc == 0)
         rc = add_layer(config, layer, &problem);
-    return rc < 0 ? rd_fail(err, rc, "%s: %s", path, problem.message) : 0;
+    if (rc < 0)
+        return rd_fail(err, rc, "%s: %s", path, problem.message);
+    return 0;
 }
 
 /* The config's index of this option's patterns, or NULL for an option of another type. */
@@ -362,7 +417,8 @@ int rd_config_on_warning(struct rd_config *config, void (*warn)(const char *mess
 
 static int create(struct rd_config **config, const struct rd_config *like, json_t *layers, struct rd_error *err)
 {
-    if (!(*config = calloc(1, sizeof(**config)))) {
+    *config = calloc(1, sizeof(**config));
+    if (!*config) {
         json_decref(layers);
         return rd_fail_memory(err);
     }
@@ -378,46 +434,63 @@ static int create(struct rd_config **config, const struct rd_config *like, json_
 
 int rd_config_create(struct rd_config **config, struct rd_error *err)
 {
-    return config ? create(config, NULL, json_array(), err) : rd_fail_null(err, "config");
+    if (!config)
+        return rd_fail_null(err, "config");
+    return create(config, NULL, json_array(), err);
 }
 
 int rd_config_for_dumper(struct rd_config **copy, const struct rd_config *config, struct rd_error *err)
 {
-    const char *path = secure_getenv("RINGDUMP_CONFIG");
-    struct rd_error problem;
-    int rc = create(copy, config, config ? json_deep_copy(config->layers) : json_array(), err);
+    json_t *layers = config ? json_deep_copy(config->layers) : json_array();
+    int rc = create(copy, config, layers, err);
     if (rc < 0)
         return rc;
     (*copy)->has_environment = true;
-    if (!path || !*path || (config && config->has_environment) || (rc = rd_config_load(*copy, path, &problem)) == 0)
+    if (config && config->has_environment)
+        return 0;
+    const char *path = secure_getenv("RINGDUMP_CONFIG");
+    if (!path || !*path)
+        return 0;
+    struct rd_error problem;
+    rc = rd_config_load(*copy, path, &problem);
+    if (rc == 0)
         return 0;
     rd_config_destroy(*copy);
     *copy = NULL;
     return rd_fail(err, rc, "RINGDUMP_CONFIG: %s", problem.message);
 }
 
+/* Make a copy of the config in which one layer is read again from its file. */
+static int reread_layer(const struct rd_config *config, size_t number, const char *path, struct rd_config **edited,
+                        struct rd_error *err)
+{
+    json_t *layer = NULL;
+    int rc = read_layer(path, &layer, err);
+    if (rc < 0)
+        return rc;
+    json_t *layers = json_deep_copy(config->layers);
+    if (json_array_set_new(layers, number, layer) < 0) {
+        json_decref(layers);
+        return rd_fail_memory(err);
+    }
+    return create(edited, config, layers, err);
+}
+
 int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct rd_error *err)
 {
-    json_t *layer;
-    size_t i;
-    json_array_foreach (config->layers, i, layer) {
-        const char *path = json_string_value(json_object_get(layer, "path"));
-        json_t *seen = json_object_get(layer, "stamp");
-        json_int_t stamp = stamp_of(path);
-        if (stamp == json_integer_value(seen))
+    for (size_t i = 0; i < json_array_size(config->layers); i++) {
+        json_t *layer = json_array_get(config->layers, i);
+        const char *path = rd_json_text(layer, "path");
+        json_t *known_stamp = json_object_get(layer, "stamp");
+        json_int_t stamp = file_stamp(path);
+        if (stamp == json_integer_value(known_stamp))
             continue;
-        json_integer_set(seen, stamp);
+        json_integer_set(known_stamp, stamp);
         struct rd_error problem;
-        json_t *fresh = NULL;
-        int rc = read_layer(path, &fresh, &problem);
-        if (rc == 0) {
-            json_t *layers = json_deep_copy(config->layers);
-            rc = json_array_set_new(layers, i, fresh) < 0 ? rd_fail_memory(&problem)
-                                                          : create(edited, config, json_incref(layers), &problem);
-            json_decref(layers);
-        }
-        return rc < 0 ? rd_fail(err, rc, "the edit is ignored, and the old config stays: %s: %s", path, problem.message)
-                      : 1;
+        int rc = reread_layer(config, i, path, edited, &problem);
+        if (rc < 0)
+            return rd_fail(err, rc, "the edit is ignored, and the old config stays: %s: %s", path, problem.message);
+        return 1;
     }
     return 0;
 }

@@ -37,7 +37,8 @@ struct rd_config {
 
 /* What a dumper runs on: a copy of `config`, or of the default for NULL, under the file that RINGDUMP_CONFIG names. */
 int rd_config_for_dumper(struct rd_config **copy, const struct rd_config *config, struct rd_error *err);
-/* If a file of the config has changed, 1 and the new config; or its fault, which is given only once. Else 0. */
+/* Returns 1 and a new config if one of the config's files has changed, and 0 if none has. An invalid edit gives an
+ * error, but only once. */
 int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct rd_error *err);
 /* Whether the config can select any tensor. */
 bool rd_config_dumps(const struct rd_config *config);
@@ -45,7 +46,7 @@ static inline bool rd_config_stats_only(const struct rd_config *config)
 {
     return config->settings.data == RD_DATA_STATS || config->acl.data == RD_DATA_STATS;
 }
-/* Where its run goes if the program names no place; or NULL. */
+/* The folder for the run if the program names none. It is NULL if the config names none either. */
 const char *rd_config_folder(const struct rd_config *config);
 
 #endif

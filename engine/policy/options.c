@@ -16,66 +16,193 @@ const char *const rd_trigger_stat_names[] = {"absmax", "l2", "mean", NULL};
 const char *const rd_trigger_signal_names[] = {"none", "SIGUSR1", "SIGUSR2", NULL};
 
 const struct rd_option rd_options[] = {
-    {"include", RD_OPTION_PATTERNS, true, AT(include), .help = "Dump only names that match one of these patterns."},
-    {"exclude", RD_OPTION_PATTERNS, true, AT(exclude), .help = "Leave out names that match one of these patterns."},
-    {"kinds", RD_OPTION_CHOICES, true, AT(kinds), .choices = rd_kind_names, .help = "Dump only these kinds."},
-    {"steps", RD_OPTION_RANGES, true, AT(steps), .help = "Dump only at these steps."},
-    {"every", RD_OPTION_COUNT, true, AT(every), "1", 1, INT64_MAX,
+    {.name = "include",
+     .type = RD_OPTION_PATTERNS,
+     .live = true,
+     .offset = AT(include),
+     .help = "Dump only names that match one of these patterns."},
+    {.name = "exclude",
+     .type = RD_OPTION_PATTERNS,
+     .live = true,
+     .offset = AT(exclude),
+     .help = "Leave out names that match one of these patterns."},
+    {.name = "kinds",
+     .type = RD_OPTION_CHOICES,
+     .live = true,
+     .offset = AT(kinds),
+     .choices = rd_kind_names,
+     .help = "Dump only these kinds."},
+    {.name = "steps", .type = RD_OPTION_RANGES, .live = true, .offset = AT(steps), .help = "Dump only at these steps."},
+    {.name = "every",
+     .type = RD_OPTION_COUNT,
+     .live = true,
+     .offset = AT(every),
+     .fallback = "1",
+     .least = 1,
+     .most = INT64_MAX,
      .help = "Dump only at steps that are a multiple of this."},
-    {"ranks", RD_OPTION_RANGES, true, AT(ranks), .help = "Dump only on these ranks."},
-    {"data", RD_OPTION_CHOICE, true, AT(data), "tensor", .choices = CHOICES("tensor", "stats"),
+    {.name = "ranks", .type = RD_OPTION_RANGES, .live = true, .offset = AT(ranks), .help = "Dump only on these ranks."},
+    {.name = "data",
+     .type = RD_OPTION_CHOICE,
+     .live = true,
+     .offset = AT(data),
+     .fallback = "tensor",
+     .choices = CHOICES("tensor", "stats"),
      .help = "Store each tensor, or only its statistics."},
-    {"stats", RD_OPTION_SWITCH, true, AT(stats), "true", .help = "Compute statistics for stored tensors too."},
-    {"keep_last", RD_OPTION_COUNT, true, AT(keep_last), NULL, 0, 1000000,
+    {.name = "stats",
+     .type = RD_OPTION_SWITCH,
+     .live = true,
+     .offset = AT(stats),
+     .fallback = "true",
+     .help = "Compute statistics for stored tensors too."},
+    {.name = "keep_last",
+     .type = RD_OPTION_COUNT,
+     .live = true,
+     .offset = AT(keep_last),
+     .most = 1000000,
      .help = "Arm the flight recorder: write statistics, and keep the tensors of this step and so many before it in "
              "memory until a trigger."},
-    {"keep_size", RD_OPTION_SIZE, false, AT(keep_size), "1GiB", 64 * RD_KIB, 1024 * RD_GIB,
+    {.name = "keep_size",
+     .type = RD_OPTION_SIZE,
+     .offset = AT(keep_size),
+     .fallback = "1GiB",
+     .least = 64 * RD_KIB,
+     .most = 1024 * RD_GIB,
      .help = "Host memory for the tensors that the flight recorder, overflow and exception dumps keep."},
-    {"on_nonfinite", RD_OPTION_CHOICE, true, AT(on_nonfinite), .choices = CHOICES("ignore", "dump", "raise"),
+    {.name = "on_nonfinite",
+     .type = RD_OPTION_CHOICE,
+     .live = true,
+     .offset = AT(on_nonfinite),
+     .choices = CHOICES("ignore", "dump", "raise"),
      .help =
          "Whether a NaN or an infinity is a trigger, and then an error too. Unset, it is dump if keep_last is set."},
-    {"trigger_stat", RD_OPTION_CHOICE, true, AT(trigger_stat), "absmax", .choices = rd_trigger_stat_names,
+    {.name = "trigger_stat",
+     .type = RD_OPTION_CHOICE,
+     .live = true,
+     .offset = AT(trigger_stat),
+     .fallback = "absmax",
+     .choices = rd_trigger_stat_names,
      .help = "The statistic that the next two look at, without its sign."},
-    {"trigger_above", RD_OPTION_REAL, true, AT(trigger_above), .help = "Trigger when it is over this."},
-    {"trigger_jump", RD_OPTION_REAL, true, AT(trigger_jump), NULL, 1,
+    {.name = "trigger_above",
+     .type = RD_OPTION_REAL,
+     .live = true,
+     .offset = AT(trigger_above),
+     .help = "Trigger when it is over this."},
+    {.name = "trigger_jump",
+     .type = RD_OPTION_REAL,
+     .live = true,
+     .offset = AT(trigger_jump),
+     .least = 1,
      .help = "Trigger when it is over this many times its recent average for that tensor."},
-    {"trigger_names", RD_OPTION_PATTERNS, true, AT(trigger_names),
+    {.name = "trigger_names",
+     .type = RD_OPTION_PATTERNS,
+     .live = true,
+     .offset = AT(trigger_names),
      .help = "Only the values of names that match one of these patterns can trigger."},
-    {"trigger_signal", RD_OPTION_CHOICE, false, AT(trigger_signal), "none", .choices = rd_trigger_signal_names,
+    {.name = "trigger_signal",
+     .type = RD_OPTION_CHOICE,
+     .offset = AT(trigger_signal),
+     .fallback = "none",
+     .choices = rd_trigger_signal_names,
      .help = "Trigger on this signal."},
-    {"max_triggers", RD_OPTION_COUNT, true, AT(max_triggers), "1", 0, INT64_MAX, .help = "How many triggers may fire."},
-    {"fatal_signals", RD_OPTION_SWITCH, false, AT(fatal_signals), "false",
+    {.name = "max_triggers",
+     .type = RD_OPTION_COUNT,
+     .live = true,
+     .offset = AT(max_triggers),
+     .fallback = "1",
+     .most = INT64_MAX,
+     .help = "How many triggers may fire."},
+    {.name = "fatal_signals",
+     .type = RD_OPTION_SWITCH,
+     .offset = AT(fatal_signals),
+     .fallback = "false",
      .help = "On SIGSEGV, SIGBUS, SIGABRT and SIGTERM, save what is queued or kept before the signal goes on."},
-    {"signal_timeout", RD_OPTION_DURATION, false, AT(signal_timeout_ns), "10s", 0, 3600 * RD_SECOND,
+    {.name = "signal_timeout",
+     .type = RD_OPTION_DURATION,
+     .offset = AT(signal_timeout_ns),
+     .fallback = "10s",
+     .most = 3600 * RD_SECOND,
      .help = "The longest that this holds up a signal."},
-    {"on_full", RD_OPTION_CHOICE, true, AT(on_full), "block", .choices = CHOICES("block", "drop"),
+    {.name = "on_full",
+     .type = RD_OPTION_CHOICE,
+     .live = true,
+     .offset = AT(on_full),
+     .fallback = "block",
+     .choices = CHOICES("block", "drop"),
      .help = "What a dump does when the disk is behind. Every drop is recorded in the run."},
-    {"block_timeout", RD_OPTION_DURATION, true, AT(block_timeout_ns), "30s", 0, 86400 * RD_SECOND,
+    {.name = "block_timeout",
+     .type = RD_OPTION_DURATION,
+     .live = true,
+     .offset = AT(block_timeout_ns),
+     .fallback = "30s",
+     .most = 86400 * RD_SECOND,
      .help = "How long a dump waits for room. Then records drop until there is some. Keep it far below the timeout "
              "of your collectives."},
-    {"max_disk", RD_OPTION_SIZE, false, AT(max_disk), NULL, 4 * RD_MIB, HUGE_SIZE,
+    {.name = "max_disk",
+     .type = RD_OPTION_SIZE,
+     .offset = AT(max_disk),
+     .least = 4 * RD_MIB,
+     .most = HUGE_SIZE,
      .help = "The most that each rank's folder may hold. The oldest payloads go first, and statistics last."},
-    {"min_free", RD_OPTION_SIZE, false, AT(min_free), NULL, 0, HUGE_SIZE,
+    {.name = "min_free",
+     .type = RD_OPTION_SIZE,
+     .offset = AT(min_free),
+     .most = HUGE_SIZE,
      .help = "Disk space to leave free. Unset, it is 2% of the disk, from 2MiB to 1GiB."},
-    {"arena_size", RD_OPTION_SIZE, false, AT(arena_size), "256MiB", 64 * RD_KIB, 64 * RD_GIB,
+    {.name = "arena_size",
+     .type = RD_OPTION_SIZE,
+     .offset = AT(arena_size),
+     .fallback = "256MiB",
+     .least = 64 * RD_KIB,
+     .most = 64 * RD_GIB,
      .help = "Memory for snapshots, on each device in use. Make it hold one step's tensors."},
-    {"arena", RD_OPTION_CHOICE, false, AT(arena), "auto", .choices = CHOICES("auto", "pinned"),
+    {.name = "arena",
+     .type = RD_OPTION_CHOICE,
+     .offset = AT(arena),
+     .fallback = "auto",
+     .choices = CHOICES("auto", "pinned"),
      .help = "Where the arena of a CUDA or Ascend device is: on the device if it has room, or always in pinned host "
              "memory."},
-    {"staging_size", RD_OPTION_SIZE, false, AT(staging_size), "48MiB", 256 * RD_KIB, RD_GIB,
+    {.name = "staging_size",
+     .type = RD_OPTION_SIZE,
+     .offset = AT(staging_size),
+     .fallback = "48MiB",
+     .least = 256 * RD_KIB,
+     .most = RD_GIB,
      .help = "Pinned host memory that writes go out from."},
-    {"ring_slots", RD_OPTION_COUNT, false, AT(ring_slots), "16384", 2, 1 << 22,
+    {.name = "ring_slots",
+     .type = RD_OPTION_COUNT,
+     .offset = AT(ring_slots),
+     .fallback = "16384",
+     .least = 2,
+     .most = 1 << 22,
      .help = "How many records can be queued, rounded up to a power of two. A slot takes 320 bytes."},
-    {"segment_size", RD_OPTION_SIZE, false, AT(segment_size), "1GiB", 64 * RD_KIB, 1024 * RD_GIB,
+    {.name = "segment_size",
+     .type = RD_OPTION_SIZE,
+     .offset = AT(segment_size),
+     .fallback = "1GiB",
+     .least = 64 * RD_KIB,
+     .most = 1024 * RD_GIB,
      .help = "The size at which a safetensors file is sealed. A larger tensor still stays in one file."},
-    {"rank", RD_OPTION_COUNT, false, AT(rank), NULL, 0, RD_MAX_RANK,
+    {.name = "rank",
+     .type = RD_OPTION_COUNT,
+     .offset = AT(rank),
+     .most = RD_MAX_RANK,
      .help = "This process's rank. Unset, it comes from torchrun's, Slurm's or MPI's variables, else it is 0."},
-    {"file_mode", RD_OPTION_MODE, false, AT(file_mode), "0600", 0600, 0777,
+    {.name = "file_mode",
+     .type = RD_OPTION_MODE,
+     .offset = AT(file_mode),
+     .fallback = "0600",
+     .least = 0600,
+     .most = 0777,
      .help = "The mode of new files. Folders get it too, with search permission for whoever may read."},
-    {"io", RD_OPTION_CHOICE, false, AT(io), "auto",
+    {.name = "io",
+     .type = RD_OPTION_CHOICE,
+     .offset = AT(io),
+     .fallback = "auto",
      .choices = CHOICES("auto", "unregistered", "pwrite", "buffered", "null"),
      .help = "Force a fallback of the I/O path. null writes nothing, to measure the rest: it keeps no run."},
-    {NULL},
+    {.name = NULL},
 };
 
 const struct rd_option *rd_option_find(const char *name, const char **nearest)
@@ -93,10 +220,15 @@ const struct rd_option *rd_option_find(const char *name, const char **nearest)
 static int parse_number(const struct rd_option *option, json_t *value, const char *place, uint64_t *number,
                         struct rd_error *err)
 {
-    int rc = option->type == RD_OPTION_MODE ? rd_value_mode(value, place, number, err)
-                                            : rd_value_amount(value, option->type, place, number, err);
-    if (rc < 0 || (*number >= option->least && *number <= option->most))
+    int rc;
+    if (option->type == RD_OPTION_MODE)
+        rc = rd_value_mode(value, place, number, err);
+    else
+        rc = rd_value_amount(value, option->type, place, number, err);
+    if (rc < 0)
         return rc;
+    if (*number >= option->least && *number <= option->most)
+        return 0;
     return rd_fail(err, -EINVAL, "%s: must be from %s to %s", place, rd_amount_text(option->type, option->least).text,
                    rd_amount_text(option->type, option->most).text);
 }
@@ -108,24 +240,20 @@ int rd_option_parse(const struct rd_option *option, json_t *value, struct rd_set
     void *member = (char *)settings + option->offset;
     switch (option->type) {
     case RD_OPTION_PATTERNS:
-        return value ? rd_value_patterns(value, place, member, err) : 0;
+        return rd_value_patterns(value, place, member, err);
     case RD_OPTION_RANGES:
-        return value ? rd_value_ranges(value, place, member, err) : 0;
-    default:
-        break;
-    }
-    memset(member, 0xff, sizeof(uint64_t)); /* RD_UNSET, or a NaN. */
-    if (!value)
-        return 0;
-    if (option->type == RD_OPTION_REAL)
+        return rd_value_ranges(value, place, member, err);
+    case RD_OPTION_REAL:
         return rd_value_real(value, (double)option->least, place, member, err);
-    if (option->type == RD_OPTION_SWITCH)
+    case RD_OPTION_SWITCH:
         return rd_value_switch(value, place, member, err);
-    if (option->type == RD_OPTION_CHOICE)
+    case RD_OPTION_CHOICE:
         return rd_value_choice(value, option->choices, place, member, err);
-    if (option->type == RD_OPTION_CHOICES)
+    case RD_OPTION_CHOICES:
         return rd_value_choices(value, option->choices, place, member, err);
-    return parse_number(option, value, place, member, err);
+    default:
+        return parse_number(option, value, place, member, err);
+    }
 }
 
 static size_t member_bytes(const struct rd_option *option)
@@ -144,23 +272,43 @@ void rd_option_swap(const struct rd_option *option, struct rd_settings *a, struc
     memcpy((char *)b + option->offset, (const char *)&old_a + option->offset, member_bytes(option));
 }
 
+static int set_default(const struct rd_option *option, struct rd_settings *settings, struct rd_error *err)
+{
+    if (!option->fallback) {
+        /* An unset list is all zeros. An unset number is all ones, which is RD_UNSET or a NaN. */
+        bool list = option->type == RD_OPTION_PATTERNS || option->type == RD_OPTION_RANGES;
+        memset((char *)settings + option->offset, list ? 0 : 0xff, member_bytes(option));
+        return 0;
+    }
+    json_t *value = json_string(option->fallback);
+    if (!value)
+        return rd_fail_memory(err);
+    int rc = rd_option_parse(option, value, settings, err);
+    json_decref(value);
+    return rc;
+}
+
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err)
 {
     *settings = (struct rd_settings){0};
-    const char *key, *nearest;
+    const char *key;
     json_t *value;
-    json_object_foreach (object, key, value)
+    json_object_foreach (object, key, value) {
+        const char *nearest;
         if (!rd_option_find(key, &nearest))
             rd_warn_unknown(warnings, "ringdump", key, nearest);
-    int rc = 0;
-    for (const struct rd_option *option = rd_options; option->name && rc == 0; option++) {
-        value = json_object_get(object, option->name);
-        bool given = value && !json_is_null(value);
-        value = given ? json_incref(value) : option->fallback ? json_string(option->fallback) : NULL;
-        rc = !value && option->fallback ? rd_fail_memory(err) : rd_option_parse(option, value, settings, err);
-        json_decref(value);
     }
-    return rc;
+    for (const struct rd_option *option = rd_options; option->name; option++) {
+        value = json_object_get(object, option->name);
+        int rc;
+        if (value && !json_is_null(value))
+            rc = rd_option_parse(option, value, settings, err);
+        else
+            rc = set_default(option, settings, err);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
 }
 
 void rd_settings_free(struct rd_settings *settings)

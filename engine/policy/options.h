@@ -13,7 +13,7 @@ struct rd_range {
     int64_t first, last;
 };
 
-struct rd_ranges { /* None means all. */
+struct rd_ranges { /* An empty set of ranges holds every value. */
     struct rd_range *items;
     size_t count;
 };
@@ -72,7 +72,7 @@ extern const struct rd_option rd_options[]; /* Ends with a NULL name. */
 /* Fill settings from an object. Unknown keys go to `warnings`; null is the same as no key.
  * Free the settings even after a failure. */
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err);
-/* Parse one option into `settings`, without freeing what it held. `value` is NULL if the option is unset. */
+/* Parse one option into `settings`, without freeing what it held. */
 int rd_option_parse(const struct rd_option *option, json_t *value, struct rd_settings *settings, struct rd_error *err);
 /* Exchange one option's value between two settings. */
 void rd_option_swap(const struct rd_option *option, struct rd_settings *a, struct rd_settings *b);

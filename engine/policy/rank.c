@@ -5,10 +5,10 @@
 #include "format/folder.h"
 #include "policy/values.h"
 
-/* 1 if the variable is set. */
+/* Returns 1 if the variable is set, and 0 if it is not. */
 static int read_variable(const char *name, uint32_t *number, struct rd_error *err)
 {
-    const char *text = name ? getenv(name) : NULL;
+    const char *text = getenv(name);
     if (!text || !*text)
         return 0;
     uint64_t amount;
@@ -26,18 +26,29 @@ static int read_variable(const char *name, uint32_t *number, struct rd_error *er
 int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *world_size, struct rd_error *err)
 {
     /* The innermost launcher comes first: torchrun and mpirun both run inside Slurm jobs. */
-    static const char *const variables[][2] = {
-        {"RANK", "WORLD_SIZE"}, {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}, {"PMI_RANK", "PMI_SIZE"},
-        {"PMIX_RANK", NULL},    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+    static const struct {
+        const char *rank, *world_size;
+    } launchers[] = {
+        {.rank = "RANK", .world_size = "WORLD_SIZE"},
+        {.rank = "OMPI_COMM_WORLD_RANK", .world_size = "OMPI_COMM_WORLD_SIZE"},
+        {.rank = "PMI_RANK", .world_size = "PMI_SIZE"},
+        {.rank = "PMIX_RANK"},
+        {.rank = "SLURM_PROCID", .world_size = "SLURM_STEP_NUM_TASKS"},
     };
-    *rank = settings->rank == RD_UNSET ? 0 : (uint32_t)settings->rank;
+    *rank = 0;
     *world_size = 0;
-    for (size_t i = 0; i < rd_countof(variables) && settings->rank == RD_UNSET; i++) {
-        int found = read_variable(variables[i][0], rank, err);
-        if (found > 0 && !settings->ranks.count)
-            found = read_variable(variables[i][1], world_size, err) < 0 ? -EINVAL : 1;
-        if (found)
-            return rd_min(found, 0);
+    if (settings->rank != RD_UNSET) {
+        *rank = (uint32_t)settings->rank;
+        return 0;
+    }
+    for (size_t i = 0; i < rd_countof(launchers); i++) {
+        int rc = read_variable(launchers[i].rank, rank, err);
+        if (rc == 0)
+            continue;
+        bool every_rank_dumps = settings->ranks.count == 0;
+        if (rc > 0 && every_rank_dumps && launchers[i].world_size)
+            rc = read_variable(launchers[i].world_size, world_size, err);
+        return rc < 0 ? rc : 0;
     }
     return 0;
 }
