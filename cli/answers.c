@@ -17,14 +17,16 @@ static struct text real_text(json_t *object, const char *key)
 static void print_table(const char *title, json_t *rows, const char *const *headings,
                         void (*add)(struct table *table, json_t *row))
 {
-    struct table table = {headings};
-    if (json_array_size(rows))
+    struct table table = {.headings = headings};
+    size_t count = json_array_size(rows);
+    size_t shown = count < MOST_ROWS ? count : MOST_ROWS;
+    if (count > 0)
         printf("\n%s:\n", title);
-    for (size_t i = 0; i < json_array_size(rows) && i < MOST_ROWS; i++)
+    for (size_t i = 0; i < shown; i++)
         add(&table, json_array_get(rows, i));
     table_flush(&table);
-    if (json_array_size(rows) > MOST_ROWS)
-        printf("and %zu more (--json lists all)\n", json_array_size(rows) - MOST_ROWS);
+    if (count > shown)
+        printf("and %zu more (--json lists all)\n", count - shown);
 }
 
 static void describe_summary(json_t *answer)
@@ -33,16 +35,18 @@ static void describe_summary(json_t *answer)
     print_lines("", json_object_get(answer, "summary"));
 }
 
-static void add_good(struct table *table, json_t *r)
+static void add_good(struct table *table, json_t *row)
 {
-    json_t *s = json_object_get(r, "stats");
-    table_add(table, (const char *[]){COUNT(r, "step"), get_text(r, "name"), get_text(r, "kind"),
-                                      real_text(s, "min").text, real_text(s, "max").text, real_text(s, "l2").text});
+    json_t *stats = json_object_get(row, "stats");
+    table_add(table, (const char *[]){COUNT(row, "step"), get_text(row, "name"), get_text(row, "kind"),
+                                      real_text(stats, "min").text, real_text(stats, "max").text,
+                                      real_text(stats, "l2").text});
 }
 
-static void add_rank(struct table *table, json_t *r)
+static void add_rank(struct table *table, json_t *row)
 {
-    table_add(table, (const char *[]){COUNT(r, "rank"), COUNT(r, "step"), get_text(r, "name"), get_text(r, "kind")});
+    table_add(table,
+              (const char *[]){COUNT(row, "rank"), COUNT(row, "step"), get_text(row, "name"), get_text(row, "kind")});
 }
 
 static void describe_nan(json_t *answer)
@@ -63,20 +67,21 @@ int cli_nan(struct arguments *args)
     return print_report(args, rc, json, &err, describe_nan);
 }
 
-static void add_worst(struct table *table, json_t *r)
+static void add_worst(struct table *table, json_t *row)
 {
-    json_t *d = json_object_get(r, "difference");
+    json_t *difference = json_object_get(row, "difference");
+    const char *reason = get_text(difference, "reason");
     table_add(table,
-              (const char *[]){COUNT(r, "rank"), COUNT(r, "step"), get_text(r, "name"), get_text(r, "kind"),
-                               real_text(d, "relative_l2").text, real_text(d, "cosine").text,
-                               real_text(d, "max_abs").text, get_text(d, "reason") ? get_text(d, "reason") : "-"});
+              (const char *[]){COUNT(row, "rank"), COUNT(row, "step"), get_text(row, "name"), get_text(row, "kind"),
+                               real_text(difference, "relative_l2").text, real_text(difference, "cosine").text,
+                               real_text(difference, "max_abs").text, reason ? reason : "-"});
 }
 
-static void add_unmatched(struct table *table, json_t *r)
+static void add_unmatched(struct table *table, json_t *row)
 {
-    table_add(table,
-              (const char *[]){*get_text(r, "run") == 'a' ? "A" : "B", get_text(r, "name"), get_text(r, "kind"),
-                               COUNT(r, "index"), COUNT(r, "count"), COUNT(r, "first_step"), COUNT(r, "last_step")});
+    table_add(table, (const char *[]){*get_text(row, "run") == 'a' ? "A" : "B", get_text(row, "name"),
+                                      get_text(row, "kind"), COUNT(row, "index"), COUNT(row, "count"),
+                                      COUNT(row, "first_step"), COUNT(row, "last_step")});
 }
 
 static void describe_diff(json_t *answer)
@@ -91,31 +96,51 @@ static void describe_diff(json_t *answer)
                 add_unmatched);
 }
 
-/* With an output, this is `report`. */
+/* Read the file that --names gives, if any, into the diff options. On failure, print why and return false. */
+static bool read_names_file(struct arguments *args)
+{
+    static char names[(4 << 20) + 2]; /* This is more than the library takes, so it refuses a file that was cut. */
+    if (!args->names_file)
+        return true;
+    int error = 0;
+    FILE *file = fopen(args->names_file, "re");
+    if (file) {
+        size_t nbytes = fread(names, 1, sizeof(names) - 1, file);
+        names[nbytes] = 0;
+        if (ferror(file))
+            error = errno;
+        fclose(file);
+    } else {
+        error = errno;
+    }
+    if (error) {
+        print_error(textf("read %.300s: %s", args->names_file, strerror(error)).text);
+        return false;
+    }
+    args->diff.names = names;
+    return true;
+}
+
 int cli_diff(struct arguments *args)
 {
-    static char names[(4 << 20) + 2]; /* More than the library takes. */
-    FILE *file = args->names_file ? fopen(args->names_file, "re") : NULL;
-    size_t nbytes = file ? fread(names, 1, sizeof(names) - 1, file) : 0;
-    int problem = args->names_file && (!file || ferror(file)) ? errno : 0;
-    if (file)
-        fclose(file);
-    if (problem)
-        return print_error(textf("read %.300s: %s", args->names_file, strerror(problem)).text);
-    names[nbytes] = 0;
-    args->diff.names = args->names_file ? names : NULL;
-    char *json, **runs = args->operands;
+    if (!read_names_file(args))
+        return EXIT_TROUBLE;
+    char *json;
     struct rd_error err;
-    int rc = args->output
-                 ? rd_report(runs[0], runs[1], args->output, &args->filter, &args->diff, progress_begin("reading"),
-                             &json, &err)
-                 : rd_diff(runs[0], runs[1], &args->filter, &args->diff, progress_begin("comparing"), &json, &err);
-    return print_report(args, rc, json, &err, args->output ? describe_summary : describe_diff);
+    int rc = rd_diff(args->operands[0], args->operands[1], &args->filter, &args->diff, progress_begin("comparing"),
+                     &json, &err);
+    return print_report(args, rc, json, &err, describe_diff);
 }
 
 int cli_report(struct arguments *args)
 {
-    int status = cli_diff(args);
+    if (!read_names_file(args))
+        return EXIT_TROUBLE;
+    char *json;
+    struct rd_error err;
+    int rc = rd_report(args->operands[0], args->operands[1], args->output, &args->filter, &args->diff,
+                       progress_begin("reading"), &json, &err);
+    int status = print_report(args, rc, json, &err, describe_summary);
     if (status != EXIT_TROUBLE && !args->json)
         print_line(stdout, "Wrote %s.", args->output);
     return status;

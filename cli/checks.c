@@ -3,23 +3,26 @@
 
 #include "cli.h"
 
+#define CANN_INVALID_CONFIG 100009 /* This is the code that CANN gives for an invalid config. */
+
 static void describe_status(json_t *report)
 {
-    json_t *s = json_object_get(report, "status");
+    json_t *status = json_object_get(report, "status");
     print_gaps(stdout, &(struct rd_status){
-                           .dropped = get_count(s, "dropped"),
-                           .skipped = get_count(s, "skipped"),
-                           .missing_ranks = (uint32_t)get_count(s, "missing_ranks"),
-                           .live_ranks = (uint32_t)get_count(s, "live_ranks"),
-                           .cut_attempts = (uint32_t)get_count(s, "cut_attempts"),
-                           .damaged_files = (uint32_t)get_count(s, "damaged_files"),
-                           .evicted_files = (uint32_t)get_count(s, "evicted_files"),
+                           .dropped = get_count(status, "dropped"),
+                           .skipped = get_count(status, "skipped"),
+                           .missing_ranks = (uint32_t)get_count(status, "missing_ranks"),
+                           .live_ranks = (uint32_t)get_count(status, "live_ranks"),
+                           .cut_attempts = (uint32_t)get_count(status, "cut_attempts"),
+                           .damaged_files = (uint32_t)get_count(status, "damaged_files"),
+                           .evicted_files = (uint32_t)get_count(status, "evicted_files"),
                        });
 }
 
 static void describe_verify(json_t *report)
 {
-    json_t *problems = json_object_get(report, "problems"), *payloads = json_object_get(report, "payloads");
+    json_t *problems = json_object_get(report, "problems");
+    json_t *payloads = json_object_get(report, "payloads");
     print_lines("the writer said: ", json_object_get(report, "warnings"));
     print_lines("damage: ", problems);
     if (get_count(report, "problem_count") > json_array_size(problems))
@@ -46,10 +49,11 @@ static void describe_recover(json_t *report)
 {
     json_t *ranks = json_object_get(report, "recovered");
     for (size_t i = 0; i < json_array_size(ranks); i++) {
-        json_t *r = json_array_get(ranks, i);
+        json_t *rank = json_array_get(ranks, i);
         printf("rank %" PRIu64 ": segments sealed: %" PRIu64 ", with %" PRIu64
                " records; unflushed payloads lost: %" PRIu64 "\n",
-               get_count(r, "rank"), get_count(r, "segments"), get_count(r, "records"), get_count(r, "lost"));
+               get_count(rank, "rank"), get_count(rank, "segments"), get_count(rank, "records"),
+               get_count(rank, "lost"));
     }
     if (!json_array_size(ranks))
         puts("nothing to recover");
@@ -91,24 +95,32 @@ static void describe_config(json_t *report)
     print_lines("warning: ", json_object_get(report, "warnings"));
 }
 
+static void print_invalid(const struct arguments *args, const char *problem)
+{
+    json_t *message = json_string(problem);
+    if (!message) /* The problem may quote a path that is not UTF-8. */
+        message = json_string("invalid");
+    json_t *verdict = json_pack("{sb si so}", "valid", false, "code", CANN_INVALID_CONFIG, "error", message);
+    if (args->json && json_dumpf(verdict, stdout, JSON_ENSURE_ASCII) == 0)
+        putchar('\n');
+    else
+        print_line(stdout, "invalid: %s", problem);
+    json_decref(verdict);
+}
+
 int cli_check_config(struct arguments *args)
 {
     struct rd_config *config;
     struct rd_error err;
     char *json = NULL;
     int rc = rd_config_create(&config, &err);
-    if (rc == 0 && (rc = rd_config_load(config, args->operands[0], &err)) == 0)
+    if (rc == 0)
+        rc = rd_config_load(config, args->operands[0], &err);
+    if (rc == 0)
         rc = rd_config_describe(config, &json, &err);
     rd_config_destroy(config);
     if (rc != -EINVAL)
         return print_report(args, rc, json, &err, describe_config);
-    json_t *message = json_string(err.message); /* 100009 is CANN's code for an invalid config. */
-    json_t *verdict =
-        json_pack("{sb si so}", "valid", false, "code", 100009, "error", message ? message : json_string("invalid"));
-    if (args->json && json_dumpf(verdict, stdout, JSON_ENSURE_ASCII) == 0)
-        putchar('\n');
-    else
-        print_line(stdout, "invalid: %s", err.message);
-    json_decref(verdict);
+    print_invalid(args, err.message);
     return EXIT_FOUND;
 }

@@ -15,7 +15,7 @@ struct arguments {
     char **operands;
     struct rd_filter filter;
     bool json, csv, follow, events;
-    int64_t index, call; /* -1 for any. */
+    int64_t index, call; /* -1 stands for any. */
     int64_t values;
     const char *output, *format, *names_file;
     struct rd_diff_options diff;
@@ -44,6 +44,7 @@ struct text {
 };
 __attribute__((format(printf, 1, 2))) struct text textf(const char *format, ...);
 struct text size_text(uint64_t nbytes);
+const char *kind_text(const struct rd_record *record);
 struct text shape_text(const struct rd_record *record);
 struct text number_text(uint32_t dtype, union rd_number number, int digits);
 
@@ -58,7 +59,7 @@ void print_lines(const char *prefix, json_t *texts);
 /* Print a call's JSON as it is or in words, or its error. Returns the exit status. */
 int print_report(const struct arguments *args, int rc, char *json, const struct rd_error *err,
                  void (*describe)(json_t *report));
-/* A progress line on stderr, if that is a terminal; else NULL. */
+/* Start a progress line on stderr. Returns NULL if stderr is no terminal. */
 const struct rd_progress *progress_begin(const char *doing);
 void progress_end(void);
 
@@ -66,7 +67,7 @@ void progress_end(void);
 #define MAX_COLUMNS 24
 struct table {
     const char *const *headings; /* Ends with NULL. One that begins with '>' is for numbers, and aligns right. */
-    bool csv, headed;
+    bool csv, headings_printed;
     size_t widths[MAX_COLUMNS];
     json_t *rows;
 };

@@ -8,31 +8,40 @@
 #include "cli.h"
 
 struct flag {
-    int letter; /* For the tables here. Only -h and -o are short forms too. */
+    int letter; /* A command lists its flags by these letters. Only -h and -o are short forms too. */
     const char *name, *value, *help;
 };
 
 static const struct flag flags[] = {
-    {'s', "step", "S", "only this step, or these steps: 7 or 5-10"},
-    {'n', "name", "GLOB", "only names that match, such as 'layers.*.mlp'"},
-    {'k', "kind", "KIND", "only this kind, such as output or param_grad; may be repeated"},
-    {'m', "model", "NAME", "only this model"},
-    {'r', "rank", "N", "only this rank"},
-    {'a', "attempt", "N|all", "this attempt or all; otherwise a step comes from its latest"},
-    {'i', "index", "N", "only this position among an op's inputs or outputs"},
-    {'l', "call", "N", "only the Nth call in the step, from 0"},
-    {'v', "values", "N", "how many values to print (default 32)"},
-    {'e', "events", NULL, "list events (drops, skips, errors, attachments) instead"},
-    {'f', "follow", NULL, "go on printing until the run's writers have gone"},
-    {'x', "exact", NULL, "any changed bit is a difference; this needs only statistics"},
-    {'N', "noise", "RUN_C", "judge each record against this healthy run's error"},
-    {'t', "tolerance", "X", "the relative L2 error to allow (default: by dtype)"},
-    {'M', "names", "FILE", "a JSON object from names in the first run to those in the second"},
-    {'F', "format", "FORMAT", "npy, safetensors or ascend (required)"},
-    {'o', "output", "PATH", "where to write, also as -o (required)"},
-    {'c', "csv", NULL, "print CSV"},
-    {'j', "json", NULL, "print JSON, an object a line"},
-    {'h', "help", NULL, "print this"},
+    {.letter = 's', .name = "step", .value = "S", .help = "only this step, or these steps: 7 or 5-10"},
+    {.letter = 'n', .name = "name", .value = "GLOB", .help = "only names that match, such as 'layers.*.mlp'"},
+    {.letter = 'k',
+     .name = "kind",
+     .value = "KIND",
+     .help = "only this kind, such as output or param_grad; may be repeated"},
+    {.letter = 'm', .name = "model", .value = "NAME", .help = "only this model"},
+    {.letter = 'r', .name = "rank", .value = "N", .help = "only this rank"},
+    {.letter = 'a',
+     .name = "attempt",
+     .value = "N|all",
+     .help = "this attempt or all; otherwise a step comes from its latest"},
+    {.letter = 'i', .name = "index", .value = "N", .help = "only this position among an op's inputs or outputs"},
+    {.letter = 'l', .name = "call", .value = "N", .help = "only the Nth call in the step, from 0"},
+    {.letter = 'v', .name = "values", .value = "N", .help = "how many values to print (default 32)"},
+    {.letter = 'e', .name = "events", .help = "list events (drops, skips, errors, attachments) instead"},
+    {.letter = 'f', .name = "follow", .help = "go on printing until the run's writers have gone"},
+    {.letter = 'x', .name = "exact", .help = "any changed bit is a difference; this needs only statistics"},
+    {.letter = 'N', .name = "noise", .value = "RUN_C", .help = "judge each record against this healthy run's error"},
+    {.letter = 't', .name = "tolerance", .value = "X", .help = "the relative L2 error to allow (default: by dtype)"},
+    {.letter = 'M',
+     .name = "names",
+     .value = "FILE",
+     .help = "a JSON object from names in the first run to those in the second"},
+    {.letter = 'F', .name = "format", .value = "FORMAT", .help = "npy, safetensors or ascend (required)"},
+    {.letter = 'o', .name = "output", .value = "PATH", .help = "where to write, also as -o (required)"},
+    {.letter = 'c', .name = "csv", .help = "print CSV"},
+    {.letter = 'j', .name = "json", .help = "print JSON, an object a line"},
+    {.letter = 'h', .name = "help", .help = "print this"},
 };
 #define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
 
@@ -42,20 +51,67 @@ struct command {
 };
 
 static const struct command commands[] = {
-    {"ls", "RUN", "snkmraejh", "List records, in execution order", cli_ls},
-    {"show", "RUN NAME", "skmrailvjh", "Print a record's shape, statistics and values (default: its last step)",
-     cli_show},
-    {"stats", "RUN", "snkmrafcjh", "List each record's statistics", cli_stats},
-    {"nan", "RUN", "snkmrajh", "Find the first NaN or infinity, and where it arose", cli_nan},
-    {"diff", "RUN_A RUN_B", "snkmraxNtMjh", "Find where two runs first differ", cli_diff},
-    {"report", "RUN [RUN_B]", "snkmraxNtMojh", "Write one HTML page on a run, or on how two differ", cli_report},
-    {"export", "RUN", "snkmraFojh", "Write records as npy files, safetensors files or an Ascend tree", cli_export},
-    {"import", "ASCEND_DIR", "ojh", "Make a run from an Ascend dump tree", cli_import},
-    {"verify", "RUN", "jh", "Check every checksum, and say whether anything is missing", cli_verify},
-    {"recover", "RUN", "jh", "Seal what a crashed writer left", cli_recover},
-    {"doctor", "DIR", "jh", "Test io_uring, O_DIRECT, memlock, devices and the disk's speed in a folder", cli_doctor},
-    {"check-config", "FILE", "jh", "Say what a config will dump, or where and why it is invalid", cli_check_config},
-    {NULL},
+    {.name = "ls",
+     .operands = "RUN",
+     .letters = "snkmraejh",
+     .summary = "List records, in execution order",
+     .run = cli_ls},
+    {.name = "show",
+     .operands = "RUN NAME",
+     .letters = "skmrailvjh",
+     .summary = "Print a record's shape, statistics and values (default: its last step)",
+     .run = cli_show},
+    {.name = "stats",
+     .operands = "RUN",
+     .letters = "snkmrafcjh",
+     .summary = "List each record's statistics",
+     .run = cli_stats},
+    {.name = "nan",
+     .operands = "RUN",
+     .letters = "snkmrajh",
+     .summary = "Find the first NaN or infinity, and where it arose",
+     .run = cli_nan},
+    {.name = "diff",
+     .operands = "RUN_A RUN_B",
+     .letters = "snkmraxNtMjh",
+     .summary = "Find where two runs first differ",
+     .run = cli_diff},
+    {.name = "report",
+     .operands = "RUN [RUN_B]",
+     .letters = "snkmraxNtMojh",
+     .summary = "Write one HTML page on a run, or on how two differ",
+     .run = cli_report},
+    {.name = "export",
+     .operands = "RUN",
+     .letters = "snkmraFojh",
+     .summary = "Write records as npy files, safetensors files or an Ascend tree",
+     .run = cli_export},
+    {.name = "import",
+     .operands = "ASCEND_DIR",
+     .letters = "ojh",
+     .summary = "Make a run from an Ascend dump tree",
+     .run = cli_import},
+    {.name = "verify",
+     .operands = "RUN",
+     .letters = "jh",
+     .summary = "Check every checksum, and say whether anything is missing",
+     .run = cli_verify},
+    {.name = "recover",
+     .operands = "RUN",
+     .letters = "jh",
+     .summary = "Seal what a crashed writer left",
+     .run = cli_recover},
+    {.name = "doctor",
+     .operands = "DIR",
+     .letters = "jh",
+     .summary = "Test io_uring, O_DIRECT, memlock, devices and the disk's speed in a folder",
+     .run = cli_doctor},
+    {.name = "check-config",
+     .operands = "FILE",
+     .letters = "jh",
+     .summary = "Say what a config will dump, or where and why it is invalid",
+     .run = cli_check_config},
+    {.name = NULL},
 };
 
 static void print_overview(FILE *out)
@@ -68,23 +124,34 @@ static void print_overview(FILE *out)
           out);
 }
 
+static bool has_flag(const struct command *command, int letter)
+{
+    return strchr(command->letters, letter) != NULL;
+}
+
 static void print_help(const struct command *command)
 {
     printf("Usage: ringdump %s %s [FLAGS]\n\n%s.\n\n", command->name, command->operands, command->summary);
-    for (const struct flag *f = flags; f < flags + FLAG_COUNT; f++)
-        if (strchr(command->letters, f->letter))
-            printf("  --%-15s %s\n", textf("%s %s", f->name, f->value ? f->value : "").text, f->help);
-    for (uint32_t kind = 0; strchr(command->letters, 'k') && rd_kind_name(kind); kind++)
-        printf("%s%s%s", kind ? ", " : "\nKinds: ", rd_kind_name(kind), rd_kind_name(kind + 1) ? "" : ".\n");
+    for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
+        if (has_flag(command, flag->letter))
+            printf("  --%-15s %s\n", textf("%s %s", flag->name, flag->value ? flag->value : "").text, flag->help);
+    if (!has_flag(command, 'k'))
+        return;
+    fputs("\nKinds: ", stdout);
+    for (uint32_t kind = 0; rd_kind_name(kind); kind++)
+        printf("%s%s", kind ? ", " : "", rd_kind_name(kind));
+    puts(".");
 }
 
-/* The rest of the text after a number from 0 to `most`, or NULL. */
+/* Read a number from 0 to `most`. Returns the rest of the text, or NULL if it begins with no such number. */
 static const char *read_number(const char *text, int64_t most, int64_t *number)
 {
     char *end;
     errno = 0;
     *number = strtoll(text, &end, 10);
-    return *text >= '0' && *text <= '9' && !errno && *number <= most ? end : NULL;
+    if (*text < '0' || *text > '9' || errno || *number > most)
+        return NULL;
+    return end;
 }
 
 static bool read_whole(const char *text, int64_t most, int64_t *number)
@@ -95,20 +162,28 @@ static bool read_whole(const char *text, int64_t most, int64_t *number)
 
 static bool read_steps(const char *text, struct rd_filter *filter)
 {
-    const char *end = read_number(text, INT64_MAX, &filter->first_step);
-    filter->last_step = filter->first_step;
     filter->flags |= RD_FILTER_STEPS;
-    return end && (!*end || (*end == '-' && read_whole(end + 1, INT64_MAX, &filter->last_step))) &&
-           filter->first_step <= filter->last_step;
+    const char *end = read_number(text, INT64_MAX, &filter->first_step);
+    if (!end)
+        return false;
+    if (!*end) {
+        filter->last_step = filter->first_step;
+        return true;
+    }
+    if (*end != '-' || !read_whole(end + 1, INT64_MAX, &filter->last_step))
+        return false;
+    return filter->first_step <= filter->last_step;
 }
 
 static bool read_kind(const char *text, struct rd_filter *filter)
 {
-    uint32_t kind = 0;
-    while (rd_kind_name(kind) && strcasecmp(rd_kind_name(kind), text) != 0)
-        kind++;
-    filter->kinds |= (uint64_t)1 << kind;
-    return rd_kind_name(kind);
+    for (uint32_t kind = 0; rd_kind_name(kind); kind++) {
+        if (strcasecmp(rd_kind_name(kind), text) == 0) {
+            filter->kinds |= (uint64_t)1 << kind;
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool read_field(const char *text, struct rd_filter *filter, uint32_t flag, uint32_t *field)
@@ -120,29 +195,44 @@ static bool read_field(const char *text, struct rd_filter *filter, uint32_t flag
     return valid;
 }
 
+/* Returns false if the flag cannot have this value. */
 static bool take_flag(struct arguments *args, int letter, const char *value)
 {
     struct rd_filter *filter = &args->filter;
-    args->events |= letter == 'e';
-    args->follow |= letter == 'f';
-    args->csv |= letter == 'c';
-    args->json |= letter == 'j';
-    args->diff.flags |= letter == 'x' ? RD_DIFF_EXACT : 0;
     char *end;
     switch (letter) {
+    case 'e':
+        args->events = true;
+        return true;
+    case 'f':
+        args->follow = true;
+        return true;
+    case 'c':
+        args->csv = true;
+        return true;
+    case 'j':
+        args->json = true;
+        return true;
+    case 'x':
+        args->diff.flags |= RD_DIFF_EXACT;
+        return true;
     case 's':
         return read_steps(value, filter);
     case 'n':
-        return (filter->glob = value);
+        filter->glob = value;
+        return true;
     case 'm':
-        return (filter->model = value);
+        filter->model = value;
+        return true;
     case 'k':
         return read_kind(value, filter);
     case 'r':
         return read_field(value, filter, RD_FILTER_RANK, &filter->rank);
     case 'a':
         filter->flags |= RD_FILTER_ALL_ATTEMPTS;
-        return !strcmp(value, "all") || read_field(value, filter, RD_FILTER_ATTEMPT, &filter->attempt);
+        if (strcmp(value, "all") == 0)
+            return true;
+        return read_field(value, filter, RD_FILTER_ATTEMPT, &filter->attempt);
     case 'i':
         return read_whole(value, UINT32_MAX, &args->index);
     case 'l':
@@ -151,13 +241,17 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         args->diff.tolerance = strtod(value, &end);
         return !*end && args->diff.tolerance > 0;
     case 'N':
-        return (args->diff.noise = value);
+        args->diff.noise = value;
+        return true;
     case 'M':
-        return (args->names_file = value);
+        args->names_file = value;
+        return true;
     case 'F':
-        return (args->format = value);
+        args->format = value;
+        return true;
     case 'o':
-        return (args->output = value);
+        args->output = value;
+        return true;
     case 'v':
         return read_whole(value, 1 << 24, &args->values);
     default:
@@ -170,33 +264,57 @@ static int misuse(const struct command *command, struct text problem)
     return print_error(textf("%s; see `ringdump %s --help`", problem.text, command->name).text);
 }
 
+static void list_options(const struct command *command, struct option *options)
+{
+    size_t count = 0;
+    for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
+        if (!has_flag(command, flag->letter))
+            continue;
+        options[count++] = (struct option){
+            .name = flag->name,
+            .has_arg = flag->value ? required_argument : no_argument,
+            .val = flag->letter,
+        };
+    }
+}
+
+/* A command's usage names one operand or two, and puts an optional one in brackets. */
+static bool takes_operands(const struct command *command, int count)
+{
+    int most = strchr(command->operands, ' ') ? 2 : 1;
+    int least = strchr(command->operands, '[') ? most - 1 : most;
+    return count >= least && count <= most;
+}
+
 static int run_command(const struct command *command, int argc, char **argv)
 {
     struct option options[FLAG_COUNT + 1] = {{0}};
-    for (size_t i = 0, used = 0; i < FLAG_COUNT; i++)
-        if (strchr(command->letters, flags[i].letter))
-            options[used++] = (struct option){flags[i].name, flags[i].value != NULL, NULL, flags[i].letter};
+    list_options(command, options);
+    const char *short_options = has_flag(command, 'o') ? ":ho:" : ":h";
     struct arguments args = {
         .filter.size = sizeof(args.filter), .index = -1, .call = -1, .values = 32, .diff.size = sizeof(args.diff)};
     optind = 0;
-    for (int letter, which = 0;
-         (letter = getopt_long(argc, argv, strchr(command->letters, 'o') ? ":ho:" : ":h", options, &which)) != -1;) {
+    for (;;) {
+        int which = 0;
+        int letter = getopt_long(argc, argv, short_options, options, &which);
+        if (letter == -1)
+            break;
         if (letter == 'h') {
             print_help(command);
             return EXIT_CLEAN;
         }
-        if (letter == '?' || letter == ':')
-            return misuse(command, textf(letter == ':' ? "%s needs a value" : "%s is not a flag of this command",
-                                         argv[optind - 1]));
+        if (letter == ':')
+            return misuse(command, textf("%s needs a value", argv[optind - 1]));
+        if (letter == '?')
+            return misuse(command, textf("%s is not a flag of this command", argv[optind - 1]));
         if (!take_flag(&args, letter, optarg))
             return misuse(command, textf("--%s cannot be \"%s\"", options[which].name, optarg));
     }
-    int wanted = 1 + (strchr(command->operands, ' ') != NULL);
-    if (argc - optind > wanted || argc - optind < wanted - (strchr(command->operands, '[') != NULL))
+    if (!takes_operands(command, argc - optind))
         return misuse(command, textf("%s takes %s", command->name, command->operands));
-    if (strchr(command->letters, 'F') && !args.format)
+    if (has_flag(command, 'F') && !args.format)
         return misuse(command, textf("%s needs --format npy, safetensors or ascend", command->name));
-    if (strchr(command->letters, 'o') && !args.output)
+    if (has_flag(command, 'o') && !args.output)
         return misuse(command, textf("%s needs -o, to say where to write", command->name));
     if (args.csv && args.json)
         return misuse(command, textf("choose one of --csv and --json"));
@@ -206,9 +324,13 @@ static int run_command(const struct command *command, int argc, char **argv)
 
 static int dispatch(int argc, char **argv)
 {
-    if (argc < 2 || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
-        print_overview(argc < 2 ? stderr : stdout);
-        return argc < 2 ? EXIT_TROUBLE : EXIT_CLEAN;
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_TROUBLE;
+    }
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+        print_overview(stdout);
+        return EXIT_CLEAN;
     }
     if (!strcmp(argv[1], "--version")) {
         printf("ringdump %s\n", rd_version());

@@ -16,11 +16,6 @@ struct listing {
     bool damaged;
 };
 
-static const char *kind_text(const struct rd_record *r)
-{
-    return rd_kind_name(r->kind) ? rd_kind_name(r->kind) : "unknown";
-}
-
 static const char *const ls_headings[] = {">rank", ">attempt", ">step", ">seq",  "name", "kind", ">index",
                                           ">call", "dtype",    "shape", ">size", "data", NULL};
 
@@ -38,87 +33,134 @@ static const char *const csv_headings[] = {">rank", ">attempt", ">step",    ">se
                                            "name",  "kind",     ">index",   ">call",       "dtype",
                                            "shape", ">nbytes",  "has_data", STATS_HEADINGS};
 
+struct stats_cells {
+    struct text min, max, mean, l2, nan, pos_inf, neg_inf, zeros, hash;
+};
+#define STATS_CELLS(c)                                                                                        \
+    (c).min.text, (c).max.text, (c).mean.text, (c).l2.text, (c).nan.text, (c).pos_inf.text, (c).neg_inf.text, \
+        (c).zeros.text, (c).hash.text
+
+static struct stats_cells stats_cells_of(const struct rd_record *record, bool csv)
+{
+    const struct rd_stats *stats = record->stats;
+    const struct text none = textf("%s", csv ? "" : "-");
+    int digits = csv ? 17 : 5;
+    struct stats_cells cells = {.min = none,
+                                .max = none,
+                                .mean = none,
+                                .l2 = none,
+                                .nan = none,
+                                .pos_inf = none,
+                                .neg_inf = none,
+                                .zeros = none,
+                                .hash = none};
+    if (!stats)
+        return cells;
+    cells.hash = textf("%016" PRIx64, stats->hash);
+    if (!stats->numeric)
+        return cells;
+    cells.l2 = textf("%.*g", digits, stats->l2);
+    cells.nan = textf("%" PRIu64, stats->nan);
+    cells.pos_inf = textf("%" PRIu64, stats->pos_inf);
+    cells.neg_inf = textf("%" PRIu64, stats->neg_inf);
+    cells.zeros = textf("%" PRIu64, stats->zeros);
+    if (!stats->finite)
+        return cells;
+    cells.min = number_text(record->dtype, stats->min, digits);
+    cells.max = number_text(record->dtype, stats->max, digits);
+    cells.mean = textf("%.*g", digits, stats->mean);
+    return cells;
+}
+
 static void add_stats_row(struct table *table, const struct rd_record *r)
 {
-    const struct rd_stats *s = r->stats;
-    int digits = table->csv ? 17 : 5;
-    struct text t[9];
-    for (int i = 0; i < 9; i++)
-        t[i] = textf("%s", table->csv ? "" : "-");
-    if (s && s->numeric && s->finite) {
-        t[0] = number_text(r->dtype, s->min, digits);
-        t[1] = number_text(r->dtype, s->max, digits);
-        t[2] = textf("%.*g", digits, s->mean);
-    }
-    if (s && s->numeric) {
-        t[3] = textf("%.*g", digits, s->l2);
-        const uint64_t counts[] = {s->nan, s->pos_inf, s->neg_inf, s->zeros};
-        for (int i = 0; i < 4; i++)
-            t[4 + i] = textf("%" PRIu64, counts[i]);
-    }
-    if (s)
-        t[8] = textf("%016" PRIx64, s->hash);
-#define STATS_CELLS t[0].text, t[1].text, t[2].text, t[3].text, t[4].text, t[5].text, t[6].text, t[7].text, t[8].text
+    struct stats_cells cells = stats_cells_of(r, table->csv);
     if (table->csv)
         table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->model,
                                           r->name, kind_text(r), COUNT(r->index), COUNT(r->call),
                                           rd_dtype_name(r->dtype), shape_text(r).text, COUNT(r->nbytes),
-                                          r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS});
+                                          r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS(cells)});
     else
         table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->step), r->name, kind_text(r), COUNT(r->index),
-                                          COUNT(r->call), STATS_CELLS});
+                                          COUNT(r->call), STATS_CELLS(cells)});
 }
 
 static const char *const event_headings[] = {">rank", ">attempt", "steps", "event", ">count", "name", "message", NULL};
 
+static void add_event_row(struct table *table, json_t *event)
+{
+    uint64_t first = get_count(event, "first_step");
+    uint64_t last = get_count(event, "last_step");
+    struct text steps = first == last ? textf("%" PRIu64, first) : textf("%" PRIu64 "-%" PRIu64, first, last);
+    uint64_t count = json_object_get(event, "count") ? get_count(event, "count") : 1;
+    const char *file = get_text(event, "file");
+    const char *name = get_text(event, "name");
+    if (!name)
+        name = file ? file : "-";
+    const char *message = get_text(event, "message");
+    if (!message)
+        message = file;
+    table_add(table, (const char *[]){COUNT(get_count(event, "rank")), COUNT(get_count(event, "attempt")), steps.text,
+                                      get_text(event, "event"), COUNT(count), name, message});
+}
+
 static int add_event(const char *json, void *arg)
 {
-    struct listing *l = arg;
-    l->count++;
-    if (l->args->json)
+    struct listing *listing = arg;
+    listing->count++;
+    if (listing->args->json)
         return puts(json) < 0;
-    json_t *e = json_loads(json, 0, NULL);
-    uint64_t first = get_count(e, "first_step"), last = get_count(e, "last_step");
-    const char *name = get_text(e, "name") ? get_text(e, "name") : get_text(e, "file");
-    if (e)
-        table_add(&l->table, (const char *[]){
-                                 COUNT(get_count(e, "rank")), COUNT(get_count(e, "attempt")),
-                                 first == last ? COUNT(first) : textf("%" PRIu64 "-%" PRIu64, first, last).text,
-                                 get_text(e, "event"), json_object_get(e, "count") ? COUNT(get_count(e, "count")) : "1",
-                                 name ? name : "-", get_text(e, get_text(e, "message") ? "message" : "file")});
-    json_decref(e);
+    json_t *event = json_loads(json, 0, NULL);
+    if (event)
+        add_event_row(&listing->table, event);
+    json_decref(event);
     return 0;
 }
 
-static int add_records(struct listing *l, struct rd_run *run, struct rd_error *err)
+static int print_record_json(struct rd_cursor *cursor, struct rd_error *err)
+{
+    char *json;
+    int rc = rd_cursor_json(cursor, &json, err);
+    if (rc < 0)
+        return rc;
+    puts(json);
+    free(json);
+    return 0;
+}
+
+static int add_records(struct listing *listing, struct rd_run *run, struct rd_error *err)
 {
     struct rd_cursor *cursor;
-    const struct rd_record *record;
-    char *json;
-    int rc = rd_cursor_open(&cursor, run, &l->args->filter, err);
-    while (rc >= 0 && !ferror(stdout) && (rc = rd_cursor_next(cursor, &record, err)) > 0) {
-        l->count++;
-        l->damaged |= record->payload == RD_PAYLOAD_DAMAGED;
-        if (!l->args->json) {
-            l->add_row(&l->table, record);
-        } else if ((rc = rd_cursor_json(cursor, &json, err)) == 0) {
-            puts(json);
-            free(json);
-        }
+    int rc = rd_cursor_open(&cursor, run, &listing->args->filter, err);
+    while (rc >= 0 && !ferror(stdout)) {
+        const struct rd_record *record;
+        rc = rd_cursor_next(cursor, &record, err);
+        if (rc <= 0)
+            break;
+        listing->count++;
+        if (record->payload == RD_PAYLOAD_DAMAGED)
+            listing->damaged = true;
+        if (listing->args->json)
+            rc = print_record_json(cursor, err);
+        else
+            listing->add_row(&listing->table, record);
     }
     rd_cursor_close(cursor);
     return rc;
 }
 
-static int list(struct listing *l)
+static int list(struct listing *listing)
 {
-    struct arguments *args = l->args;
+    struct arguments *args = listing->args;
     struct rd_run *run;
     struct rd_error err;
     int rc = rd_run_open(&run, args->operands[0], &err);
     while (rc >= 0) {
-        rc = args->events ? rd_run_events(run, &args->filter, add_event, l, &err) : add_records(l, run, &err);
-        table_flush(&l->table);
+        if (args->events)
+            rc = rd_run_events(run, &args->filter, add_event, listing, &err);
+        else
+            rc = add_records(listing, run, &err);
+        table_flush(&listing->table);
         if (rc < 0 || !args->follow || !rd_run_status(run)->live_ranks || fflush(stdout) != 0)
             break;
         usleep(FOLLOW_PERIOD_US);
@@ -131,18 +173,33 @@ static int list(struct listing *l)
     }
     struct rd_status status = *rd_run_status(run);
     rd_run_close(run);
-    if (!l->count)
+    if (!listing->count)
         fprintf(stderr, "ringdump: no %s matches\n", args->events ? "event" : "record");
     print_gaps(stderr, &status);
-    return l->damaged || status.damaged_files ? EXIT_FOUND : l->count || status.complete ? EXIT_CLEAN : EXIT_INCOMPLETE;
+    if (listing->damaged || status.damaged_files)
+        return EXIT_FOUND;
+    if (listing->count == 0 && !status.complete)
+        return EXIT_INCOMPLETE;
+    return EXIT_CLEAN;
 }
 
 int cli_ls(struct arguments *args)
 {
-    return list(&(struct listing){args, {args->events ? event_headings : ls_headings}, add_ls_row});
+    struct listing listing = {
+        .args = args,
+        .table.headings = args->events ? event_headings : ls_headings,
+        .add_row = add_ls_row,
+    };
+    return list(&listing);
 }
 
 int cli_stats(struct arguments *args)
 {
-    return list(&(struct listing){args, {args->csv ? csv_headings : stats_headings, args->csv}, add_stats_row});
+    struct listing listing = {
+        .args = args,
+        .table.headings = args->csv ? csv_headings : stats_headings,
+        .table.csv = args->csv,
+        .add_row = add_stats_row,
+    };
+    return list(&listing);
 }

@@ -1,4 +1,5 @@
 /* Text for people: numbers, names that are safe for a terminal, errors and progress. */
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,9 +22,21 @@ struct text textf(const char *format, ...)
 
 struct text size_text(uint64_t nbytes)
 {
-    int power = nbytes ? (63 - __builtin_clzll(nbytes)) / 10 : 0;
-    return power ? textf("%.1f %ciB", (double)nbytes / (double)((uint64_t)1 << 10 * power), " KMGTPE"[power])
-                 : textf("%" PRIu64 " B", nbytes);
+    if (nbytes < 1024)
+        return textf("%" PRIu64 " B", nbytes);
+    const char *prefix = "KMGTPE";
+    uint64_t unit = 1024;
+    while (nbytes / unit >= 1024) {
+        unit *= 1024;
+        prefix++;
+    }
+    return textf("%.1f %ciB", (double)nbytes / (double)unit, *prefix);
+}
+
+const char *kind_text(const struct rd_record *record)
+{
+    const char *name = rd_kind_name(record->kind);
+    return name ? name : "unknown";
 }
 
 struct text shape_text(const struct rd_record *r)
@@ -41,7 +54,9 @@ struct text number_text(uint32_t dtype, union rd_number number, int digits)
         return textf("%" PRId64, number.i);
     if (family == 'U' || dtype == RD_BOOL)
         return textf("%" PRIu64, number.u);
-    return number.f != number.f ? textf("nan") : textf("%.*g", digits, number.f);
+    if (isnan(number.f)) /* printf would show the sign of a NaN. */
+        return textf("nan");
+    return textf("%.*g", digits, number.f);
 }
 
 size_t print_text(FILE *out, const char *text)
@@ -50,6 +65,7 @@ size_t print_text(FILE *out, const char *text)
     for (const char *end = text + strlen(text); text < end;) {
         wchar_t c = 0;
         int length = (int)mbrtowc(&c, text, (size_t)(end - text), &(mbstate_t){0});
+        /* These are Unicode's controls for the direction of text. */
         bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
         if (length > 0 && iswprint((wint_t)c) && !reorders) {
             if (out)
@@ -92,13 +108,14 @@ void print_gaps(FILE *out, const struct rd_status *s)
         uint64_t count;
         const char *what;
     } gaps[] = {
-        {s->dropped, "records dropped (`ringdump ls --events` says which, and why)"},
-        {s->skipped, "records skipped (`ringdump ls --events` says which, and why)"},
-        {s->missing_ranks, "ranks with no dump here (if that is meant, set the option `ranks`)"},
-        {s->live_ranks, "ranks still being written"},
-        {s->cut_attempts, "attempts cut short by a crash or a failure, so that their last records may be missing"},
-        {s->damaged_files, "index files damaged or missing"},
-        {s->evicted_files, "index files evicted to keep within max_disk"},
+        {.count = s->dropped, .what = "records dropped (`ringdump ls --events` says which, and why)"},
+        {.count = s->skipped, .what = "records skipped (`ringdump ls --events` says which, and why)"},
+        {.count = s->missing_ranks, .what = "ranks with no dump here (if that is meant, set the option `ranks`)"},
+        {.count = s->live_ranks, .what = "ranks still being written"},
+        {.count = s->cut_attempts,
+         .what = "attempts cut short by a crash or a failure, so that their last records may be missing"},
+        {.count = s->damaged_files, .what = "index files damaged or missing"},
+        {.count = s->evicted_files, .what = "index files evicted to keep within max_disk"},
     };
     fflush(stdout);
     for (size_t i = 0; i < sizeof(gaps) / sizeof(gaps[0]); i++)
@@ -125,7 +142,7 @@ static int show_progress(uint64_t done, uint64_t total, void *arg)
 
 const struct rd_progress *progress_begin(const char *doing)
 {
-    static const struct rd_progress progress = {show_progress, NULL};
+    static const struct rd_progress progress = {.report = show_progress};
     meter.doing = doing;
     meter.shown = time(NULL);
     return isatty(STDERR_FILENO) ? &progress : NULL;

@@ -6,31 +6,37 @@
 
 #include "cli.h"
 
+#define VALUES_PER_LINE 8
+#define NO_MATCH (-1)
+
 struct values {
     union rd_number *numbers;
     size_t count; /* A complex element counts twice. */
     bool complex, cut;
 };
 
-static int read_values(struct rd_cursor *cursor, const struct rd_record *r, size_t most, struct values *v,
+static int read_values(struct rd_cursor *cursor, const struct rd_record *r, size_t most, struct values *values,
                        struct rd_error *err)
 {
     size_t elements = 1;
     for (uint32_t i = 0; i < r->ndim; i++)
         elements *= (size_t)r->shape[i];
-    *v = (struct values){.complex = r->dtype == RD_C64 || r->dtype == RD_C128, .cut = elements > most};
-    elements = v->cut ? most : elements;
-    v->numbers = calloc(2 * elements + 1, sizeof(*v->numbers));
-    int rc = rd_cursor_values(cursor, 0, v->numbers, elements, err);
-    v->count = rc < 0 ? 0 : elements * (v->complex ? 2 : 1);
+    *values = (struct values){.complex = r->dtype == RD_C64 || r->dtype == RD_C128, .cut = elements > most};
+    if (values->cut)
+        elements = most;
+    values->numbers = calloc(2 * elements + 1, sizeof(*values->numbers));
+    int rc = rd_cursor_values(cursor, 0, values->numbers, elements, err);
+    if (rc >= 0)
+        values->count = values->complex ? 2 * elements : elements;
     return rc;
 }
 
-static void print_json(const char *record, const struct rd_record *r, const struct values *v, bool readable)
+static void print_json(const char *record, const struct rd_record *r, const struct values *values, bool readable)
 {
+    /* The values take the place of the record's closing brace. */
     printf("%.*s, \"values\": %s", (int)strlen(record) - 1, record, readable ? "[" : "null");
-    for (size_t i = 0; i < v->count; i++) {
-        struct text number = number_text(r->dtype, v->numbers[i], 17);
+    for (size_t i = 0; i < values->count; i++) {
+        struct text number = number_text(r->dtype, values->numbers[i], 17);
         const char *quote = strchr(number.text, 'n') ? "\"" : ""; /* JSON has no nan or inf. */
         printf("%s%s%s%s", i ? ", " : "", quote, number.text, quote);
     }
@@ -39,9 +45,8 @@ static void print_json(const char *record, const struct rd_record *r, const stru
 
 static void print_heading(const struct rd_record *r)
 {
-    print_line(stdout, "%s%s%s  %s %u, call %u%s", r->model, *r->model ? " / " : "", r->name,
-               rd_kind_name(r->kind) ? rd_kind_name(r->kind) : "unknown", r->index, r->call,
-               r->flags & RD_TENSOR_RECOMPUTED ? ", recomputed" : "");
+    print_line(stdout, "%s%s%s  %s %u, call %u%s", r->model, *r->model ? " / " : "", r->name, kind_text(r), r->index,
+               r->call, r->flags & RD_TENSOR_RECOMPUTED ? ", recomputed" : "");
     printf("  step %" PRId64 ", rank %u, attempt %u, seq %" PRIu64 "\n", r->step, r->rank, r->attempt, r->seq);
     printf("  %s %s, %s\n", rd_dtype_name(r->dtype), shape_text(r).text, size_text(r->nbytes).text);
     if (r->attributes)
@@ -57,16 +62,21 @@ static void print_heading(const struct rd_record *r)
         printf("  hash %016" PRIx64 "\n", s->hash);
 }
 
-static void print_values(const struct rd_record *r, const struct values *v)
+static void print_values(const struct rd_record *r, const struct values *values)
 {
-    size_t step = v->complex ? 2 : 1,
-           row = r->ndim > 1 && r->shape[r->ndim - 1] < 8 ? (size_t)r->shape[r->ndim - 1] : 8;
-    for (size_t i = 0; i < v->count; i += step) {
-        struct text number = v->complex ? textf("%.6g%+.6gi", v->numbers[i].f, v->numbers[i + 1].f)
-                                        : number_text(r->dtype, v->numbers[i], 7);
-        printf(" %13s%s", number.text, (i / step + 1) % row && i + step < v->count ? "" : "\n");
+    size_t per_line = VALUES_PER_LINE;
+    if (r->ndim > 1 && r->shape[r->ndim - 1] < VALUES_PER_LINE)
+        per_line = (size_t)r->shape[r->ndim - 1];
+    size_t elements = values->complex ? values->count / 2 : values->count;
+    for (size_t i = 0; i < elements; i++) {
+        if (values->complex)
+            printf(" %13s", textf("%.6g%+.6gi", values->numbers[2 * i].f, values->numbers[2 * i + 1].f).text);
+        else
+            printf(" %13s", number_text(r->dtype, values->numbers[i], 7).text);
+        if ((i + 1) % per_line == 0 || i + 1 == elements)
+            putchar('\n');
     }
-    if (v->cut)
+    if (values->cut)
         puts("  ... (--values N prints more)");
 }
 
@@ -87,32 +97,45 @@ static int show(const struct arguments *args, struct rd_cursor *cursor, const st
     }
     free(json);
     free(values.numbers);
-    if (rc == 0 || rc == -ENODATA || rc == -ENOTSUP) {
-        if (rc < 0)
-            print_line(args->json ? stderr : stdout, "  %s", err.message);
+    if (rc == 0)
+        return EXIT_CLEAN;
+    if (rc == -ENODATA || rc == -ENOTSUP) {
+        print_line(args->json ? stderr : stdout, "  %s", err.message);
         return EXIT_CLEAN;
     }
     print_error(err.message);
     return rc == -EBADMSG ? EXIT_FOUND : EXIT_TROUBLE;
 }
 
-/* With `last_step`, only find the last step that has a match. Returns the worst exit status, or -1 for no match. */
+/* Show each record that matches. With `last_step`, only find the last step that has one.
+ * Returns the worst exit status, or NO_MATCH. */
 static int walk(const struct arguments *args, struct rd_run *run, int64_t *last_step)
 {
     struct rd_cursor *cursor;
-    const struct rd_record *r;
     struct rd_error err;
-    int worst = -1, rc = rd_cursor_open(&cursor, run, &args->filter, &err);
-    while (rc >= 0 && (rc = rd_cursor_next(cursor, &r, &err)) > 0) {
-        if ((args->index >= 0 && args->index != r->index) || (args->call >= 0 && args->call != r->call))
+    int worst = NO_MATCH;
+    int rc = rd_cursor_open(&cursor, run, &args->filter, &err);
+    while (rc >= 0) {
+        const struct rd_record *r;
+        rc = rd_cursor_next(cursor, &r, &err);
+        if (rc <= 0)
+            break;
+        if (args->index >= 0 && args->index != r->index)
             continue;
-        if (last_step && r->step > *last_step)
+        if (args->call >= 0 && args->call != r->call)
+            continue;
+        int status = EXIT_CLEAN;
+        if (!last_step)
+            status = show(args, cursor, r);
+        else if (r->step > *last_step)
             *last_step = r->step;
-        int status = last_step ? EXIT_CLEAN : show(args, cursor, r);
-        worst = status > worst ? status : worst;
+        if (status > worst)
+            worst = status;
     }
     rd_cursor_close(cursor);
-    return rc < 0 ? print_error(err.message) : worst;
+    if (rc < 0)
+        return print_error(err.message);
+    return worst;
 }
 
 int cli_show(struct arguments *args)
@@ -132,7 +155,7 @@ int cli_show(struct arguments *args)
     filter->flags |= RD_FILTER_STEPS;
     if (status == EXIT_CLEAN)
         status = walk(args, run, NULL);
-    if (status < 0) {
+    if (status == NO_MATCH) {
         rd_run_explain(run, &asked, &err);
         print_error(err.message);
         print_gaps(stderr, rd_run_status(run));

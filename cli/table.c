@@ -11,6 +11,12 @@ static bool numeric(const struct table *table, size_t column)
     return table->headings[column][0] == '>';
 }
 
+static const char *heading(const struct table *table, size_t column)
+{
+    const char *text = table->headings[column];
+    return numeric(table, column) ? text + 1 : text;
+}
+
 static void print_csv_cell(const char *cell, bool number)
 {
     bool formula = !number && *cell && strchr("=+-@\t\r", *cell); /* A spreadsheet would run it. */
@@ -19,25 +25,37 @@ static void print_csv_cell(const char *cell, bool number)
         return;
     }
     fputs(formula ? "\"'" : "\"", stdout);
-    for (; *cell; cell++)
-        fputs(*cell == '"' ? "\"\"" : (char[]){*cell, 0}, stdout);
+    for (; *cell; cell++) {
+        if (*cell == '"')
+            putchar('"');
+        putchar(*cell);
+    }
     putchar('"');
 }
 
+static void print_aligned_cell(const struct table *table, size_t column, const char *cell)
+{
+    size_t width = print_text(NULL, cell);
+    int padding = width < table->widths[column] ? (int)(table->widths[column] - width) : 0;
+    bool last = !table->headings[column + 1];
+    if (numeric(table, column))
+        printf("%*s", padding, "");
+    print_text(stdout, cell);
+    if (!numeric(table, column) && !last)
+        printf("%*s", padding, "");
+}
+
+/* A NULL row stands for the headings. */
 static void print_row(const struct table *table, const json_t *row)
 {
     for (size_t i = 0; table->headings[i]; i++) {
-        const char *cell = row ? json_string_value(json_array_get(row, i)) : table->headings[i] + numeric(table, i);
-        fputs(!i ? "" : table->csv ? "," : "  ", stdout);
-        if (table->csv) {
+        const char *cell = row ? json_string_value(json_array_get(row, i)) : heading(table, i);
+        if (i > 0)
+            fputs(table->csv ? "," : "  ", stdout);
+        if (table->csv)
             print_csv_cell(cell, numeric(table, i));
-            continue;
-        }
-        size_t width = print_text(NULL, cell);
-        int padding = width < table->widths[i] ? (int)(table->widths[i] - width) : 0;
-        printf("%*s", numeric(table, i) ? padding : 0, "");
-        print_text(stdout, cell);
-        printf("%*s", numeric(table, i) || !table->headings[i + 1] ? 0 : padding, "");
+        else
+            print_aligned_cell(table, i, cell);
     }
     putchar('\n');
 }
@@ -65,11 +83,11 @@ void table_add(struct table *table, const char *const *cells)
 
 void table_flush(struct table *table)
 {
-    if (!table->headed && (table->rows || table->csv)) {
+    if (!table->headings_printed && (table->rows || table->csv)) {
         for (size_t i = 0; table->headings[i]; i++)
-            widen(table, i, table->headings[i] + numeric(table, i));
+            widen(table, i, heading(table, i));
         print_row(table, NULL);
-        table->headed = true;
+        table->headings_printed = true;
     }
     for (size_t i = 0; i < json_array_size(table->rows); i++)
         print_row(table, json_array_get(table->rows, i));
