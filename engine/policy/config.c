@@ -1,13 +1,12 @@
 #include "policy/config.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/json.h"
+#include "policy/layer.h"
 #include "policy/values.h"
 
 static void clear(struct rd_config *config)
@@ -193,50 +192,6 @@ static int add_layer(struct rd_config *config, json_t *layer, struct rd_error *e
     return rd_fail_memory(err);
 }
 
-static bool too_deep(json_t *value, int levels_left)
-{
-    if (!json_is_array(value) && !json_is_object(value))
-        return false;
-    if (levels_left == 0)
-        return true;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (too_deep(json_array_get(value, i), levels_left - 1))
-            return true;
-    const char *key;
-    json_t *child;
-    json_object_foreach (value, key, child)
-        if (too_deep(child, levels_left - 1))
-            return true;
-    return false;
-}
-
-static int fail_too_large(struct rd_error *err)
-{
-    return rd_fail(err, -EINVAL, "the config is larger than 4 MiB");
-}
-
-static int parse(const char *text, size_t nbytes, json_t **document, struct rd_error *err)
-{
-    if (nbytes > RD_MAX_CONFIG_BYTES)
-        return fail_too_large(err);
-
-    json_error_t syntax;
-    *document = rd_json_parse(text, nbytes, &syntax);
-    if (!*document && json_error_code(&syntax) == json_error_out_of_memory)
-        return rd_fail_memory(err);
-    if (!*document)
-        return rd_fail(err, -EINVAL, "line %d, column %d: %s (a config is plain JSON, in UTF-8)", syntax.line,
-                       syntax.column, syntax.text);
-    bool object = json_is_object(*document);
-    if (object && !too_deep(*document, RD_MAX_CONFIG_DEPTH))
-        return 0;
-    json_decref(*document);
-    *document = NULL;
-    if (!object)
-        return rd_fail(err, -EINVAL, "the config must be a JSON object");
-    return rd_fail(err, -EINVAL, "the config is nested more than 32 deep");
-}
-
 int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, struct rd_error *err)
 {
     if (!config)
@@ -244,41 +199,10 @@ int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, s
     if (!json)
         return rd_fail_null(err, "json");
     json_t *document;
-    int rc = parse(json, nbytes, &document, err);
+    int rc = rd_layer_parse_document(json, nbytes, &document, err);
     if (rc < 0)
         return rc;
     return add_layer(config, json_pack("{so}", "document", document), err);
-}
-
-/* A file's stamp changes with every edit or replacement of it. */
-static json_int_t file_stamp(const char *path)
-{
-    struct stat s;
-    if (!path || stat(path, &s) < 0)
-        return 0;
-    uint64_t changed = (uint64_t)s.st_ctim.tv_sec * RD_SECOND + (uint64_t)s.st_ctim.tv_nsec;
-    changed += ((uint64_t)s.st_size << 40) + (s.st_ino << 20);
-    return (json_int_t)changed;
-}
-
-static int read_layer(const char *path, json_t **layer, struct rd_error *err)
-{
-    char *text;
-    size_t nbytes;
-    json_t *document;
-    json_int_t stamp = file_stamp(path);
-    int rc = rd_read_file(AT_FDCWD, path, RD_MAX_CONFIG_BYTES, &text, &nbytes);
-    if (rc == -EFBIG)
-        return fail_too_large(err);
-    if (rc == -ESPIPE)
-        return rd_fail(err, rc, "not a regular file");
-    if (rc < 0)
-        return rd_fail_os(err, rc, "cannot be read");
-    rc = parse(text, nbytes, &document, err);
-    free(text);
-    if (rc == 0)
-        *layer = json_pack("{so so sI}", "document", document, "path", json_string_nocheck(path), "stamp", stamp);
-    return rc;
 }
 
 /* The path is made absolute, as the job may change its folder. Links are not resolved, as one may be pointed elsewhere
@@ -305,7 +229,7 @@ int rd_config_load(struct rd_config *config, const char *path, struct rd_error *
         return rd_fail_memory(err);
     struct rd_error problem;
     json_t *layer = NULL;
-    int rc = read_layer(absolute, &layer, &problem);
+    int rc = rd_layer_read(absolute, &layer, &problem);
     free(absolute);
     if (rc == 0)
         rc = add_layer(config, layer, &problem);
@@ -465,7 +389,7 @@ static int reread_layer(const struct rd_config *config, size_t number, const cha
                         struct rd_error *err)
 {
     json_t *layer = NULL;
-    int rc = read_layer(path, &layer, err);
+    int rc = rd_layer_read(path, &layer, err);
     if (rc < 0)
         return rc;
     json_t *layers = json_deep_copy(config->layers);
@@ -482,7 +406,7 @@ int rd_config_reload(struct rd_config *config, struct rd_config **edited, struct
         json_t *layer = json_array_get(config->layers, i);
         const char *path = rd_json_text(layer, "path");
         json_t *known_stamp = json_object_get(layer, "stamp");
-        json_int_t stamp = file_stamp(path);
+        json_int_t stamp = rd_layer_stamp(path);
         if (stamp == json_integer_value(known_stamp))
             continue;
         json_integer_set(known_stamp, stamp);
