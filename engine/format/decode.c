@@ -21,9 +21,10 @@ static const char *get_text(struct rd_entry *e, size_t limit)
 {
     size_t length = rd_get_number(e, limit);
     const char *text = (const char *)e->at;
-    e->bad = e->bad || length >= (size_t)(e->end - e->at) || text[length] || rd_check_text(text, length, "", NULL) < 0;
-    if (e->bad)
+    if (e->bad || length >= (size_t)(e->end - e->at) || text[length] || rd_check_text(text, length, "", NULL) < 0) {
+        e->bad = true;
         return "";
+    }
     e->at += length + 1;
     return text;
 }
@@ -92,7 +93,8 @@ bool rd_get_record(struct rd_entry e, struct rd_record_entry *record, uint64_t *
     }
     if (bits & RD_HAS_ATTRIBUTES)
         f->attributes = get_u32(&e);
-    if (!get_stats(&e, bits, *nbytes >> __builtin_ctz(rd_dtype_bytes(f->dtype)), record->stats))
+    uint64_t elements = *nbytes >> __builtin_ctz(rd_dtype_bytes(f->dtype)); /* A division would be slower. */
+    if (!get_stats(&e, bits, elements, record->stats))
         record->stats = NULL;
     return !e.bad;
 }
@@ -155,15 +157,26 @@ static void cover_steps(struct rd_summary *s, int64_t first, int64_t last)
 static void add_event(struct rd_summary *s, const struct rd_event *event)
 {
     s->events++;
-    if (event->type == RD_EVENT_DROP || event->type == RD_EVENT_SKIP) {
-        *(event->type == RD_EVENT_DROP ? &s->dropped : &s->skipped) += event->count;
+    switch (event->type) {
+    case RD_EVENT_DROP:
+        s->dropped += event->count;
         cover_steps(s, event->first_step, event->last_step);
-    } else if (event->type == RD_EVENT_ERROR) {
+        break;
+    case RD_EVENT_SKIP:
+        s->skipped += event->count;
+        cover_steps(s, event->first_step, event->last_step);
+        break;
+    case RD_EVENT_ERROR:
         s->errors++;
-    } else if (event->type == RD_EVENT_PAYLOAD_EVICTION) {
+        break;
+    case RD_EVENT_PAYLOAD_EVICTION:
         s->evicted_segments = rd_max(s->evicted_segments, event->file);
-    } else if (event->type == RD_EVENT_INDEX_EVICTION) {
+        break;
+    case RD_EVENT_INDEX_EVICTION:
         s->evicted_indexes = rd_max(s->evicted_indexes, event->file);
+        break;
+    default:
+        break;
     }
 }
 
@@ -177,7 +190,8 @@ void rd_summary_add(struct rd_summary *s, struct rd_entry entries)
             uint32_t segment = e.type == RD_ENTRY_EXTENT ? get_u32(&e) : 0;
             s->first_seq = rd_min(s->first_seq, seq);
             s->last_segment = rd_max(s->last_segment, segment);
-            s->records += e.type == RD_ENTRY_RECORD;
+            if (e.type == RD_ENTRY_RECORD)
+                s->records++;
             cover_steps(s, step, step);
         } else if (e.type == RD_ENTRY_EVENT && rd_get_event(e, &event)) {
             add_event(s, &event);

@@ -5,7 +5,10 @@
 #include "format/index.h"
 #include "stats/stats.h"
 
-static unsigned char *number(unsigned char *out, uint64_t value)
+/* An entry begins with its type and its length. Most lengths take one byte, so a body is written after two. */
+#define BODY_AT 2
+
+static unsigned char *put_number(unsigned char *out, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7)
         *out++ = (unsigned char)(value | 0x80);
@@ -13,81 +16,144 @@ static unsigned char *number(unsigned char *out, uint64_t value)
     return out;
 }
 
-static unsigned char *word(unsigned char *out, const void *value)
+static unsigned char *put_word(unsigned char *out, const void *value)
 {
     return mempcpy(out, value, 8);
 }
 
-static unsigned char *text(unsigned char *out, const char *value)
+static unsigned char *put_text(unsigned char *out, const char *value)
 {
-    size_t length = value ? strlen(value) : 0;
-    return mempcpy(number(out, length), value ? value : "", length + 1);
+    if (!value)
+        value = "";
+    size_t length = strlen(value);
+    out = put_number(out, length);
+    return mempcpy(out, value, length + 1);
 }
 
-/* The body was written two bytes in, which is right unless its length needs more than one. */
-static unsigned char *finish(unsigned char *start, enum rd_entry_type type, unsigned char *end)
+/* Put the type and the length before the body. The body moves up if its length needs more than one byte. */
+static unsigned char *finish_entry(unsigned char *start, enum rd_entry_type type, unsigned char *end)
 {
-    size_t nbytes = (size_t)(end - start) - 2, extra = nbytes >= 1 << 14 ? 2 : nbytes >= 1 << 7;
-    if (extra)
-        memmove(start + 2 + extra, start + 2, nbytes);
+    size_t nbytes = (size_t)(end - start) - BODY_AT;
+    size_t extra = 0;
+    if (nbytes >= 1 << 7) {
+        extra = nbytes >= 1 << 14 ? 2 : 1;
+        memmove(start + BODY_AT + extra, start + BODY_AT, nbytes);
+    }
     start[0] = (unsigned char)type;
-    number(start + 1, nbytes);
+    put_number(start + 1, nbytes);
     return end + extra;
 }
 
 unsigned char *rd_put_tap(unsigned char *out, const struct rd_tap_entry *tap)
 {
-    unsigned char *at = number(number(number(number(out + 2, tap->id), tap->kind), tap->index), tap->flags);
-    return finish(out, RD_ENTRY_TAP, text(text(text(at, tap->model), tap->op_type), tap->name));
+    unsigned char *at = put_number(out + BODY_AT, tap->id);
+    at = put_number(at, tap->kind);
+    at = put_number(at, tap->index);
+    at = put_number(at, tap->flags);
+    at = put_text(at, tap->model);
+    at = put_text(at, tap->op_type);
+    at = put_text(at, tap->name);
+    return finish_entry(out, RD_ENTRY_TAP, at);
 }
 
 unsigned char *rd_put_attributes(unsigned char *out, uint32_t id, const char *json)
 {
-    return finish(out, RD_ENTRY_ATTRIBUTES, text(number(out + 2, id), json));
+    unsigned char *at = put_number(out + BODY_AT, id);
+    at = put_text(at, json);
+    return finish_entry(out, RD_ENTRY_ATTRIBUTES, at);
+}
+
+static uint32_t record_bits(const struct rd_facts *f, const struct rd_stats *s)
+{
+    uint32_t bits = f->bits;
+    if (f->device || f->device_index || f->task_id || f->stream_id)
+        bits |= RD_HAS_PLACE;
+    if (f->attributes)
+        bits |= RD_HAS_ATTRIBUTES;
+    if (s)
+        bits |= RD_HAS_HASH;
+    if (s && s->numeric)
+        bits |= RD_HAS_NUMBERS;
+    return bits;
+}
+
+static unsigned char *put_stats(unsigned char *at, const struct rd_stats *s)
+{
+    at = put_number(at, RD_HASH_ALGORITHM);
+    at = put_word(at, &s->hash);
+    if (!s->numeric)
+        return at;
+    at = put_word(at, &s->min);
+    at = put_word(at, &s->max);
+    at = put_word(at, &s->mean);
+    at = put_word(at, &s->l2);
+    at = put_number(at, s->nan);
+    at = put_number(at, s->pos_inf);
+    at = put_number(at, s->neg_inf);
+    return put_number(at, s->zeros);
 }
 
 unsigned char *rd_put_record(unsigned char *out, const struct rd_record_entry *record)
 {
     const struct rd_facts *f = &record->facts;
-    const struct rd_stats *s = record->stats;
-    uint32_t bits = f->bits | (f->device | f->device_index | f->task_id | f->stream_id ? RD_HAS_PLACE : 0) |
-                    (f->attributes ? RD_HAS_ATTRIBUTES : 0) | (s ? RD_HAS_HASH : 0) |
-                    (s && s->numeric ? RD_HAS_NUMBERS : 0);
-    unsigned char *at = number(number(number(out + 2, record->seq), (uint64_t)f->step), record->tap);
-    at = number(number(number(number(number(at, f->call), f->time_ns), bits), f->dtype), f->ndim);
+    uint32_t bits = record_bits(f, record->stats);
+    unsigned char *at = put_number(out + BODY_AT, record->seq);
+    at = put_number(at, (uint64_t)f->step);
+    at = put_number(at, record->tap);
+    at = put_number(at, f->call);
+    at = put_number(at, f->time_ns);
+    at = put_number(at, bits);
+    at = put_number(at, f->dtype);
+    at = put_number(at, f->ndim);
     for (uint32_t i = 0; i < f->ndim; i++)
-        at = number(at, (uint64_t)record->shape[i]);
-    if (bits & RD_HAS_PLACE)
-        at = number(number(number(number(at, f->device), f->device_index), f->task_id), f->stream_id);
-    if (bits & RD_HAS_ATTRIBUTES)
-        at = number(at, f->attributes);
-    if (s)
-        at = word(number(at, RD_HASH_ALGORITHM), &s->hash);
-    if (s && s->numeric) {
-        at = word(word(word(word(at, &s->min), &s->max), &s->mean), &s->l2);
-        at = number(number(number(number(at, s->nan), s->pos_inf), s->neg_inf), s->zeros);
+        at = put_number(at, (uint64_t)record->shape[i]);
+    if (bits & RD_HAS_PLACE) {
+        at = put_number(at, f->device);
+        at = put_number(at, f->device_index);
+        at = put_number(at, f->task_id);
+        at = put_number(at, f->stream_id);
     }
-    return finish(out, RD_ENTRY_RECORD, at);
+    if (bits & RD_HAS_ATTRIBUTES)
+        at = put_number(at, f->attributes);
+    if (record->stats)
+        at = put_stats(at, record->stats);
+    return finish_entry(out, RD_ENTRY_RECORD, at);
 }
 
 unsigned char *rd_put_extent(unsigned char *out, const struct rd_extent *e)
 {
-    unsigned char *at = number(number(number(out + 2, e->seq), (uint64_t)e->step), e->segment);
-    at = number(number(number(number(at, e->file_offset), e->record_offset), e->nbytes), e->codec);
-    return finish(out, RD_ENTRY_EXTENT, word(at, &e->checksum));
+    unsigned char *at = put_number(out + BODY_AT, e->seq);
+    at = put_number(at, (uint64_t)e->step);
+    at = put_number(at, e->segment);
+    at = put_number(at, e->file_offset);
+    at = put_number(at, e->record_offset);
+    at = put_number(at, e->nbytes);
+    at = put_number(at, e->codec);
+    at = put_word(at, &e->checksum);
+    return finish_entry(out, RD_ENTRY_EXTENT, at);
 }
 
 unsigned char *rd_put_event(unsigned char *out, const struct rd_event *e)
 {
-    unsigned char *at = number(number(number(out + 2, e->type), e->tap), e->time_ns);
-    at = number(number(number(at, (uint64_t)e->first_step), (uint64_t)e->last_step), e->count);
-    at = number(number(number(at, e->file), e->nbytes), e->checksum);
-    return finish(out, RD_ENTRY_EVENT, text(text(at, e->text), e->detail));
+    unsigned char *at = put_number(out + BODY_AT, e->type);
+    at = put_number(at, e->tap);
+    at = put_number(at, e->time_ns);
+    at = put_number(at, (uint64_t)e->first_step);
+    at = put_number(at, (uint64_t)e->last_step);
+    at = put_number(at, e->count);
+    at = put_number(at, e->file);
+    at = put_number(at, e->nbytes);
+    at = put_number(at, e->checksum);
+    at = put_text(at, e->text);
+    at = put_text(at, e->detail);
+    return finish_entry(out, RD_ENTRY_EVENT, at);
 }
 
 unsigned char *rd_put_numbers(unsigned char *out, enum rd_entry_type type, uint64_t first, uint64_t second)
 {
-    return finish(out, type, number(number(out + 2, first), second));
+    unsigned char *at = put_number(out + BODY_AT, first);
+    at = put_number(at, second);
+    return finish_entry(out, type, at);
 }
 
 void rd_index_header_finish(struct rd_index_header *header)
@@ -100,7 +166,8 @@ void rd_index_header_finish(struct rd_index_header *header)
 
 uint64_t rd_frame_checksum(const unsigned char *entries, size_t nbytes, uint32_t number, uint64_t offset)
 {
-    return rd_kernels()->checksum(entries, nbytes) ^ ((uint64_t)number << 32 | offset); /* A moved frame fails. */
+    /* The frame's position is mixed in, so that a frame that has moved fails its check. */
+    return rd_kernels()->checksum(entries, nbytes) ^ ((uint64_t)number << 32 | offset);
 }
 
 int rd_index_append(struct rd_index_tail *tail, unsigned char *frame, const unsigned char *end)
@@ -108,7 +175,9 @@ int rd_index_append(struct rd_index_tail *tail, unsigned char *frame, const unsi
     struct rd_entry entries = {.at = frame + RD_FRAME_HEADER_BYTES, .end = end};
     uint32_t nbytes = (uint32_t)(end - entries.at);
     uint64_t checksum = rd_frame_checksum(entries.at, nbytes, tail->number, tail->nbytes);
-    word(mempcpy(mempcpy(frame, RD_FRAME_MAGIC, 4), &nbytes, 4), &checksum);
+    unsigned char *at = mempcpy(frame, RD_FRAME_MAGIC, 4);
+    at = mempcpy(at, &nbytes, sizeof(nbytes));
+    put_word(at, &checksum);
     int rc = rd_write_all(tail->fd, frame, (size_t)(end - frame), tail->nbytes);
     if (rc < 0)
         return rc;
@@ -123,7 +192,9 @@ int rd_index_end(struct rd_index_tail *tail, enum rd_ending ending)
         return -errno;
     unsigned char frame[RD_END_FRAME_BYTES], *entry = frame + RD_FRAME_HEADER_BYTES;
     tail->summary.ending = ending;
-    int rc = rd_index_append(tail, frame,
-                             finish(entry, RD_ENTRY_END, mempcpy(entry + 2, &tail->summary, sizeof(tail->summary))));
-    return rc < 0 ? rc : fdatasync(tail->fd) < 0 ? -errno : 0;
+    unsigned char *end = mempcpy(entry + BODY_AT, &tail->summary, sizeof(tail->summary));
+    int rc = rd_index_append(tail, frame, finish_entry(entry, RD_ENTRY_END, end));
+    if (rc < 0)
+        return rc;
+    return fdatasync(tail->fd) < 0 ? -errno : 0;
 }

@@ -55,7 +55,8 @@ void rd_header_begin(struct rd_header *header, char *text, uint64_t capacity)
     *header = (struct rd_header){.text = text, .capacity = capacity, .used = ENTRIES_AT, .end_offset = capacity};
 }
 
-static uint64_t most_digits(uint64_t value)
+/* An upper bound on a value's decimal digits. 1234 / 4096 is just above log10(2). */
+static uint64_t max_digits(uint64_t value)
 {
     return (uint64_t)(64 - __builtin_clzll(value | 1)) * 1234 / 4096 + 1;
 }
@@ -63,11 +64,11 @@ static uint64_t most_digits(uint64_t value)
 uint64_t rd_header_entry_bound(size_t stem_bytes, const struct rd_record_entry *record, uint64_t file_bytes,
                                bool after_gap)
 {
-    uint64_t common = 52 + most_digits(record->seq) + 2 * most_digits(file_bytes);
-    uint64_t bound = common + 12 + stem_bytes + most_digits((uint64_t)record->facts.step);
+    uint64_t common = 52 + max_digits(record->seq) + 2 * max_digits(file_bytes);
+    uint64_t bound = common + 12 + stem_bytes + max_digits((uint64_t)record->facts.step);
     for (uint32_t i = 0; i < record->facts.ndim; i++)
-        bound += 1 + most_digits((uint64_t)record->shape[i]);
-    return bound + (after_gap ? common + most_digits(file_bytes) : 0);
+        bound += 1 + max_digits((uint64_t)record->shape[i]);
+    return bound + (after_gap ? common + max_digits(file_bytes) : 0);
 }
 
 bool rd_header_empty(const struct rd_header *header)
@@ -78,14 +79,24 @@ bool rd_header_empty(const struct rd_header *header)
 static char *put_tensor(struct rd_header *header, char *out, uint32_t dtype, const int64_t *shape, uint32_t ndim,
                         uint64_t nbytes)
 {
-    out = stpcpy(put(out, "\":{\"dtype\":\""), rd_dtypes[dtype == RD_C128 ? RD_U8 : dtype].name);
+    bool as_bytes = dtype == RD_C128; /* safetensors lacks this dtype, so an element is stored as 16 bytes. */
+    out = put(out, "\":{\"dtype\":\"");
+    out = stpcpy(out, rd_dtypes[as_bytes ? RD_U8 : dtype].name);
     out = put(out, "\",\"shape\":[");
-    for (uint32_t i = 0; i < ndim; i++)
-        out = put(put_decimal(out, (uint64_t)shape[i]), ",");
-    out = dtype == RD_C128 ? put(out, "16") : out - (ndim > 0);
-    out = put_decimal(put(out, "],\"data_offsets\":["), header->end_offset - header->capacity);
+    for (uint32_t i = 0; i < ndim; i++) {
+        out = put_decimal(out, (uint64_t)shape[i]);
+        out = put(out, ",");
+    }
+    if (as_bytes)
+        out = put(out, "16");
+    else if (ndim)
+        out--; /* Take back the last comma. */
+    out = put(out, "],\"data_offsets\":[");
+    out = put_decimal(out, header->end_offset - header->capacity);
     header->end_offset += nbytes;
-    return put(put_decimal(put(out, ","), header->end_offset - header->capacity), "]}");
+    out = put(out, ",");
+    out = put_decimal(out, header->end_offset - header->capacity);
+    return put(out, "]}");
 }
 
 void rd_header_add(struct rd_header *header, const char *stem, const struct rd_record_entry *record,
@@ -94,19 +105,27 @@ void rd_header_add(struct rd_header *header, const char *stem, const struct rd_r
     char *out = header->text + header->used;
     if (file_offset > header->end_offset) {
         int64_t gap = (int64_t)(file_offset - header->end_offset);
-        out = put_tensor(header, put_decimal(put(out, ",\"#"), record->seq), RD_U8, &gap, 1, (uint64_t)gap);
+        out = put(out, ",\"#");
+        out = put_decimal(out, record->seq);
+        out = put_tensor(header, out, RD_U8, &gap, 1, (uint64_t)gap);
     }
-    out = stpcpy(put_decimal(put(out, ",\""), (uint64_t)record->facts.step), stem);
-    out = put_decimal(put(out, "#"), record->seq);
+    out = put(out, ",\"");
+    out = put_decimal(out, (uint64_t)record->facts.step);
+    out = stpcpy(out, stem);
+    out = put(out, "#");
+    out = put_decimal(out, record->seq);
     out = put_tensor(header, out, record->facts.dtype, record->shape, record->facts.ndim, nbytes);
     header->used = (uint64_t)(out - header->text);
 }
 
-/* Put the parts that describe the rest into the first ENTRIES_AT bytes of `front`. */
-static void describe(char *front, char *text, uint64_t header_bytes, uint64_t file_bytes)
+/* Put the parts that put_metadata the rest into the first ENTRIES_AT bytes of `front`. */
+static void put_metadata(char *front, char *text, uint64_t header_bytes, uint64_t file_bytes)
 {
     uint64_t json_bytes = header_bytes - 8;
-    char *out = put(put(mempcpy(front, &json_bytes, 8), BEFORE_CHECKSUM) + HEX_BYTES, BEFORE_SIZE);
+    char *out = mempcpy(front, &json_bytes, 8);
+    out = put(out, BEFORE_CHECKSUM);
+    out += HEX_BYTES; /* The checksum covers what follows it, so it is filled in last. */
+    out = put(out, BEFORE_SIZE);
     put_hex(out, file_bytes);
     (void)put(out + HEX_BYTES, "\"}");
     put_hex(front + CHECKSUM_AT, rd_kernels()->checksum(text + CHECKED_AT, header_bytes - CHECKED_AT));
@@ -119,7 +138,7 @@ int rd_segment_seal(int folder, int fd, uint32_t number, struct rd_header *heade
         return unlinkat(folder, partial.text, 0) < 0 ? -errno : 0;
     header->text[header->used] = '}';
     memset(header->text + header->used + 1, ' ', header->capacity - header->used - 1);
-    describe(header->text, header->text, header->capacity, header->end_offset);
+    put_metadata(header->text, header->text, header->capacity, header->end_offset);
     int rc = rd_write_all(fd, header->text, header->capacity, 0);
     if (rc == -EINVAL && fcntl(fd, F_SETFL, 0) == 0) /* O_DIRECT was refused at this, the file's first write. */
         rc = rd_write_all(fd, header->text, header->capacity, 0);
@@ -145,7 +164,7 @@ int rd_segment_check(int fd)
     char *text = malloc(json_bytes + 8), front[ENTRIES_AT];
     rc = text ? rd_read_all(fd, text, json_bytes + 8, 0) : -ENOMEM;
     if (rc == 0) {
-        describe(front, text, json_bytes + 8, (uint64_t)status.st_size);
+        put_metadata(front, text, json_bytes + 8, (uint64_t)status.st_size);
         rc = memcmp(front, text, sizeof(front)) != 0 ? -EBADMSG : 0;
     }
     free(text);
