@@ -21,54 +21,84 @@ struct rd_ahead {
     const struct rd_rank *rank;
     uint32_t segment;
     uint64_t file_bytes;
-    uint64_t start, next; /* Blocks from the one up to the other have been asked for. The last few are in the pool. */
+    /* Blocks from `start` up to `next` have been requested. The pool holds the last BLOCKS of them. */
+    uint64_t start, next;
 };
 
-static void await(struct rd_ahead *a, uint64_t block)
+/* Returns false if no read has finished, which can happen only without `wait`. */
+static bool reap_block(struct rd_ahead *a, bool wait)
 {
-    while (a->busy[block % BLOCKS])
-        a->busy[rd_sink_reap(&a->sink, true) - a->ios] = false;
+    struct rd_io *io = rd_sink_reap(&a->sink, wait);
+    if (!io)
+        return false;
+    a->busy[io - a->ios] = false;
+    return true;
 }
 
-static void forget(struct rd_ahead *a)
+static void wait_for_block(struct rd_ahead *a, uint64_t block)
+{
+    while (a->busy[block % BLOCKS])
+        reap_block(a, true);
+}
+
+static void reset_window(struct rd_ahead *a)
 {
     for (uint64_t block = 0; block < BLOCKS; block++)
-        await(a, block);
+        wait_for_block(a, block);
     a->start = a->next = 0;
 }
 
-static void turn_to(struct rd_ahead *a, const struct rd_payload_reader *p, uint32_t segment)
+static void switch_segment(struct rd_ahead *a, const struct rd_payload_reader *p, uint32_t segment)
 {
-    forget(a);
+    reset_window(a);
     rd_fd_close(a->fd);
     a->rank = p->rank;
     a->segment = segment;
-    a->fd = rd_fd_keep(
-        rd_open_at(p->run->fd, rd_file_path(p->rank->number, RD_FILE_SEALED, segment).text, O_RDONLY | O_NONBLOCK, 0));
-    a->file_bytes = a->fd < 0 ? 0 : (uint64_t)rd_max(lseek(a->fd, 0, SEEK_END), 0);
-    if (a->fd >= 0 && fcntl(a->fd, F_SETFL, 0) == 0)
+    a->file_bytes = 0;
+    struct rd_name path = rd_file_path(p->rank->number, RD_FILE_SEALED, segment);
+    a->fd = rd_fd_keep(rd_open_at(p->run->fd, path.text, O_RDONLY | O_NONBLOCK, 0));
+    if (a->fd < 0)
+        return;
+    a->file_bytes = (uint64_t)rd_max(lseek(a->fd, 0, SEEK_END), 0);
+    if (fcntl(a->fd, F_SETFL, 0) == 0)
         rd_sink_adopt(&a->sink, a->fd);
 }
 
-/* It looks as far ahead as the reader has come in a row, so that one which jumps about wastes little. */
-static void ask(struct rd_ahead *a, uint64_t first, uint64_t last)
+/* The read-ahead grows with the length of the sequential run, so that a reader that jumps about wastes little. */
+static uint64_t blocks_ahead(const struct rd_ahead *a, uint64_t block)
 {
-    if (first < a->start || first + BLOCKS < a->next || first > a->next) {
-        forget(a);
+    return rd_min(2 * (block - a->start), RD_IO_DEPTH);
+}
+
+static bool is_behind_window(const struct rd_ahead *a, uint64_t block)
+{
+    return block < a->start || block + BLOCKS < a->next;
+}
+
+static void request_blocks(struct rd_ahead *a, uint64_t first, uint64_t last)
+{
+    if (is_behind_window(a, first) || first > a->next) {
+        reset_window(a);
         a->start = a->next = first;
     }
-    for (struct rd_io *io; (io = rd_sink_reap(&a->sink, false));)
-        a->busy[io - a->ios] = false;
-    uint64_t end = last + 1 + rd_min(2 * (first - a->start), RD_IO_DEPTH);
+    while (reap_block(a, false))
+        continue;
+    uint64_t end = last + 1 + blocks_ahead(a, first);
     for (; a->next < end && a->next * BLOCK_BYTES < a->file_bytes; a->next++) {
-        if (a->sink.in_flight == RD_IO_DEPTH && a->next > last)
-            break;
-        if (a->sink.in_flight == RD_IO_DEPTH)
-            a->busy[rd_sink_reap(&a->sink, true) - a->ios] = false;
-        await(a, a->next);
+        if (a->sink.in_flight == RD_IO_DEPTH) {
+            if (a->next > last) /* Only a block that is needed now is worth a wait. */
+                break;
+            reap_block(a, true);
+        }
+        wait_for_block(a, a->next);
         size_t slot = a->next % BLOCKS;
-        a->ios[slot] =
-            (struct rd_io){a->fd, a->pool + slot * BLOCK_BYTES, BLOCK_BYTES, a->next * BLOCK_BYTES, .reads = true};
+        a->ios[slot] = (struct rd_io){
+            .fd = a->fd,
+            .data = a->pool + slot * BLOCK_BYTES,
+            .nbytes = BLOCK_BYTES,
+            .offset = a->next * BLOCK_BYTES,
+            .reads = true,
+        };
         a->busy[slot] = true;
         rd_sink_submit(&a->sink, &a->ios[slot]);
     }
@@ -76,13 +106,15 @@ static void ask(struct rd_ahead *a, uint64_t first, uint64_t last)
 
 static const unsigned char *fetch(struct rd_ahead *a, const struct rd_extent *e)
 {
-    uint64_t end = e->file_offset + e->nbytes, first = e->file_offset / BLOCK_BYTES, last = (end - 1) / BLOCK_BYTES;
+    uint64_t end = e->file_offset + e->nbytes;
+    uint64_t first = e->file_offset / BLOCK_BYTES;
+    uint64_t last = (end - 1) / BLOCK_BYTES;
     if (end > a->file_bytes)
         return NULL;
-    if (first < a->start || first + BLOCKS < a->next || last + rd_min(2 * (first - a->start), RD_IO_DEPTH) >= a->next)
-        ask(a, first, last);
-    await(a, first);
-    await(a, last);
+    if (is_behind_window(a, first) || last + blocks_ahead(a, first) >= a->next)
+        request_blocks(a, first, last);
+    wait_for_block(a, first);
+    wait_for_block(a, last);
     if (last % BLOCKS < first % BLOCKS)
         memcpy(a->pool + BLOCKS * BLOCK_BYTES, a->pool, end - last * BLOCK_BYTES);
     return a->pool + e->file_offset % (BLOCKS * BLOCK_BYTES);
@@ -91,7 +123,10 @@ static const unsigned char *fetch(struct rd_ahead *a, const struct rd_extent *e)
 static struct rd_ahead *open_ahead(void)
 {
     struct rd_ahead *a = calloc(1, sizeof(*a));
-    if (!a || !(a->pool = rd_pool_map((BLOCKS + 1) * BLOCK_BYTES, false))) {
+    if (!a)
+        return NULL;
+    a->pool = rd_pool_map((BLOCKS + 1) * BLOCK_BYTES, false);
+    if (!a->pool) {
         free(a);
         return NULL;
     }
@@ -102,11 +137,14 @@ static struct rd_ahead *open_ahead(void)
 
 int rd_payload_view(struct rd_payload_reader *p, const struct rd_extent *e, const unsigned char **bytes)
 {
-    struct rd_ahead *a = p->ahead ? p->ahead : (p->ahead = open_ahead());
+    if (!p->ahead)
+        p->ahead = open_ahead();
+    struct rd_ahead *a = p->ahead;
     if (a && e->nbytes && e->nbytes <= BLOCK_BYTES && !e->codec) {
         if (a->rank != p->rank || a->segment != e->segment)
-            turn_to(a, p, e->segment);
-        if ((*bytes = fetch(a, e)) && rd_kernels()->checksum(*bytes, e->nbytes) == e->checksum)
+            switch_segment(a, p, e->segment);
+        *bytes = fetch(a, e);
+        if (*bytes && rd_kernels()->checksum(*bytes, e->nbytes) == e->checksum)
             return 0;
     }
     int rc = rd_payload_extent(p, e, NULL);
@@ -118,7 +156,7 @@ void rd_payload_free(struct rd_payload_reader *p)
 {
     rd_payload_close(p);
     if (p->ahead) {
-        forget(p->ahead);
+        reset_window(p->ahead);
         rd_fd_close(p->ahead->fd);
         rd_sink_close(&p->ahead->sink);
         rd_pool_unmap(p->ahead->pool, (BLOCKS + 1) * BLOCK_BYTES);

@@ -31,9 +31,13 @@ static struct rd_entry item_entry(const struct rd_item *item)
 static int by_seq(const void *left, const void *right)
 {
     const struct rd_item *a = left, *b = right;
-    uint64_t a_place = (uint64_t)a->loaded->file->header.number << 32 | a->offset;
-    uint64_t b_place = (uint64_t)b->loaded->file->header.number << 32 | b->offset;
-    return a->seq != b->seq ? (a->seq > b->seq) - (a->seq < b->seq) : (a_place > b_place) - (a_place < b_place);
+    if (a->seq != b->seq)
+        return a->seq < b->seq ? -1 : 1;
+    uint32_t a_file = a->loaded->file->header.number;
+    uint32_t b_file = b->loaded->file->header.number;
+    if (a_file != b_file)
+        return a_file < b_file ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
 static int by_step(const void *a, const void *b)
@@ -48,13 +52,19 @@ static bool overlaps(const struct rd_summary *s, int64_t first, int64_t last)
 
 static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, size_t i)
 {
+    const struct rd_filter *filter = &c->filter;
     const struct rd_index_file *file = &rank->files[i];
-    const struct rd_index_file *next = i + 1 < rank->file_count ? file + 1 : file; /* May finish a record of ours. */
-    return file->header.version && file->header.number >= c->first_file &&
-           rd_filter_wants_file(&c->filter, rank, file) &&
-           overlaps(&file->summary, c->filter.first_step, c->filter.last_step) &&
-           (!(c->filter.flags & RD_FILTER_SEQ) || file->summary.first_seq <= c->filter.seq) &&
-           (!(c->filter.flags & RD_FILTER_NEW) || file->seen_bytes < file->nbytes || next->seen_bytes < next->nbytes);
+    if (!file->header.version || file->header.number < c->first_file)
+        return false;
+    if (!rd_filter_wants_file(filter, rank, file) || !overlaps(&file->summary, filter->first_step, filter->last_step))
+        return false;
+    if (filter->flags & RD_FILTER_SEQ && file->summary.first_seq > filter->seq)
+        return false;
+    if (!(filter->flags & RD_FILTER_NEW))
+        return true;
+    /* New entries in the next file may finish a record that begins in this one. */
+    const struct rd_index_file *next = i + 1 < rank->file_count ? file + 1 : file;
+    return file->seen_bytes < file->nbytes || next->seen_bytes < next->nbytes;
 }
 
 static int collect_steps(struct rd_cursor *c, const struct rd_index *index, int64_t first, int64_t last)
@@ -64,9 +74,11 @@ static int collect_steps(struct rd_cursor *c, const struct rd_index *index, int6
         for (struct rd_entry e; rd_get_entry(&entries, &e);) {
             if (e.type != RD_ENTRY_RECORD)
                 continue;
-            rd_get_number(&e, INT64_MAX);
+            rd_get_number(&e, INT64_MAX); /* Skip the seq. */
             int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
-            if (step < first || step > last || (c->repeated_count && c->repeated_steps[c->repeated_count - 1] == step))
+            if (step < first || step > last)
+                continue;
+            if (c->repeated_count && c->repeated_steps[c->repeated_count - 1] == step)
                 continue;
             if (!rd_grow(&c->repeated_steps, &c->repeated_capacity, c->repeated_count + 1, sizeof(step)))
                 return -ENOMEM;
@@ -91,7 +103,9 @@ static int find_repeats(struct rd_cursor *c, struct rd_rank *rank, size_t from, 
             last = rd_min(c->filter.last_step, rd_max(last, file->summary.last_step));
             continue;
         }
-        int rc = overlaps(&file->summary, first, last) ? rd_run_load(c->payload.run, rank, file, &index, err) : 0;
+        if (!overlaps(&file->summary, first, last))
+            continue;
+        int rc = rd_run_load(c->payload.run, rank, file, &index, err);
         if (rc > 0) {
             rc = collect_steps(c, &index, first, last) < 0 ? rd_fail_memory(err) : 0;
             rd_index_free(&index);
@@ -104,22 +118,29 @@ static int find_repeats(struct rd_cursor *c, struct rd_rank *rank, size_t from, 
     return 0;
 }
 
-/* Whether to keep an entry that belongs to a record. Extents have no tap, and are kept in case. */
+/* Whether to keep an entry that belongs to a record. An extent names no tap, so only its step and seq count. */
 static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entry e, uint64_t *seq)
 {
     const struct rd_filter *f = &c->filter;
     bool seen = (uint64_t)(e.at - l->index.bytes) < l->file->seen_bytes;
     *seq = rd_get_number(&e, INT64_MAX);
     int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
-    if (step < f->first_step || step > f->last_step || (f->flags & RD_FILTER_SEQ && *seq != f->seq) ||
-        (c->repeated_count && bsearch(&step, c->repeated_steps, c->repeated_count, sizeof(step), by_step)))
+    if (step < f->first_step || step > f->last_step)
+        return false;
+    if (f->flags & RD_FILTER_SEQ && *seq != f->seq)
+        return false;
+    if (c->repeated_count && bsearch(&step, c->repeated_steps, c->repeated_count, sizeof(step), by_step))
         return false;
     if (e.type != RD_ENTRY_RECORD)
         return true;
     const struct rd_tap_entry *tap = rd_index_tap(&l->index, rd_get_number(&e, RD_MAX_IDS));
-    if (!tap)
+    if (!tap) {
         rd_run_mark_damaged(c->payload.run, l->file);
-    return tap && !(f->flags & RD_FILTER_NEW && seen) && rd_filter_wants_tap(f, tap);
+        return false;
+    }
+    if (f->flags & RD_FILTER_NEW && seen)
+        return false;
+    return rd_filter_wants_tap(f, tap);
 }
 
 static int add_items(struct rd_cursor *c, struct rd_loaded *l, struct rd_error *err)
@@ -137,9 +158,15 @@ static int add_items(struct rd_cursor *c, struct rd_loaded *l, struct rd_error *
                 if (c->item_count == c->item_capacity &&
                     !rd_grow(&c->items, &c->item_capacity, c->item_count + 1, sizeof(*c->items)))
                     return rd_fail_memory(err);
-                sorted = sorted && (!c->item_count || c->items[c->item_count - 1].seq <= seq);
-                c->items[c->item_count++] = (struct rd_item){seq, l, (uint32_t)(e.at - l->index.bytes),
-                                                             (uint16_t)(e.end - e.at), (uint8_t)e.type};
+                if (c->item_count && c->items[c->item_count - 1].seq > seq)
+                    sorted = false;
+                c->items[c->item_count++] = (struct rd_item){
+                    .seq = seq,
+                    .loaded = l,
+                    .offset = (uint32_t)(e.at - l->index.bytes),
+                    .nbytes = (uint16_t)(e.end - e.at),
+                    .type = (uint8_t)e.type,
+                };
             }
         }
         if (entries.bad)
@@ -159,7 +186,9 @@ static void compact(struct rd_cursor *c)
     c->next_item = 0;
     for (size_t i = 0; i < c->item_count; i++)
         c->items[i].loaded->needed = true;
-    for (struct rd_loaded **link = &c->loaded, *l; (l = *link);) {
+    struct rd_loaded **link = &c->loaded;
+    while (*link) {
+        struct rd_loaded *l = *link;
         if (l->needed) {
             l->needed = false;
             link = &l->next;
@@ -197,17 +226,18 @@ static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struc
     return rc > 0 ? add_items(c, l, err) : rc;
 }
 
-/* 1 if another file was loaded, 0 at the end. */
+/* Load the next file that the filter wants. Returns 1, or 0 at the end of the run. */
 static int advance(struct rd_cursor *c, struct rd_error *err)
 {
     compact(c);
     for (struct rd_run *run = c->payload.run; c->next_rank < run->rank_count; c->next_rank++, c->next_file = 0) {
         struct rd_rank *rank = &run->ranks[c->next_rank];
         while (c->next_file < rank->file_count) {
-            if (wants_file(c, rank, c->next_file++)) {
-                int rc = load_file(c, rank, c->next_file - 1, err);
-                return rc < 0 ? rc : 1;
-            }
+            size_t at = c->next_file++;
+            if (!wants_file(c, rank, at))
+                continue;
+            int rc = load_file(c, rank, at, err);
+            return rc < 0 ? rc : 1;
         }
     }
     return 0;
@@ -249,39 +279,59 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     return r->attributes || !f->attributes;
 }
 
-/* What became of the payload. A live writer indexes only what it has written; after a crash, only a checksum can
- * tell whether a write that no commit covers reached the disk. */
-static int judge_payload(struct rd_cursor *c, bool expected, bool committed, struct rd_error *err)
+/* Whether the extents lie end to end in one segment, and add up to the record's size. */
+static bool extents_cover(const struct rd_payload_reader *p, uint64_t nbytes)
+{
+    uint64_t covered = 0;
+    for (size_t i = 0; i < p->extent_count; i++) {
+        const struct rd_extent *e = &p->extents[i];
+        if (e->record_offset != covered || e->segment != p->extents[0].segment ||
+            e->file_offset != p->extents[0].file_offset + covered)
+            return false;
+        covered += e->nbytes;
+    }
+    return p->extent_count && covered == nbytes;
+}
+
+static bool is_evicted(const struct rd_payload_reader *p)
+{
+    if (!p->extent_count) /* The extents may have been in an index file that was evicted. */
+        return p->rank->evicted_indexes > 0;
+    return p->extents[0].segment <= p->rank->evicted_segments;
+}
+
+/* Returns the record's RD_PAYLOAD_ state, or an error. A live writer indexes only what it has written. After a crash,
+ * only a checksum can tell whether a write that no commit covers reached the disk. */
+static int payload_state(struct rd_cursor *c, bool expected, bool committed, struct rd_error *err)
 {
     struct rd_payload_reader *p = &c->payload;
     if (!p->extent_count && !expected)
         return RD_PAYLOAD_STATS_ONLY;
     if (c->voided)
         return RD_PAYLOAD_LOST;
-    uint64_t covered = 0;
-    bool whole = p->extent_count;
-    for (size_t i = 0; i < p->extent_count; covered += p->extents[i++].nbytes)
-        whole = whole && p->extents[i].record_offset == covered && p->extents[i].segment == p->extents[0].segment &&
-                p->extents[i].file_offset == p->extents[0].file_offset + covered;
-    if (p->extent_count ? p->extents[0].segment <= p->rank->evicted_segments : p->rank->evicted_indexes > 0)
+    if (is_evicted(p))
         return RD_PAYLOAD_EVICTED;
-    bool suspect = !committed && !p->rank->live;
-    if (!whole || covered != c->record.nbytes)
-        return !expected ? RD_PAYLOAD_STATS_ONLY : suspect ? RD_PAYLOAD_LOST : RD_PAYLOAD_DAMAGED;
+    bool in_crash_tail = !committed && !p->rank->live;
+    int unreadable = in_crash_tail ? RD_PAYLOAD_LOST : RD_PAYLOAD_DAMAGED;
+    if (!extents_cover(p, c->record.nbytes))
+        return expected ? unreadable : RD_PAYLOAD_STATS_ONLY;
     int rc = rd_payload_open(p, p->extents[0].segment);
-    if (rc == -ENOENT && p->extents[0].segment <= p->rank->evicted_segments)
+    if (rc == -ENOENT && is_evicted(p)) /* A failed open looks for new evictions. */
         return RD_PAYLOAD_EVICTED;
-    for (size_t i = 0; i < p->extent_count && suspect && rc >= 0; i++)
-        rc = rd_payload_extent(p, &p->extents[i], NULL);
+    if (in_crash_tail) {
+        for (size_t i = 0; i < p->extent_count && rc >= 0; i++)
+            rc = rd_payload_extent(p, &p->extents[i], NULL);
+    }
     if (rc == -ENOENT || rc == -EBADMSG)
-        return suspect ? RD_PAYLOAD_LOST : RD_PAYLOAD_DAMAGED;
+        return unreadable;
     if (rc < 0)
         return rd_fail_os(err, rc, "read %s/%s", p->run->path,
                           rd_file_path(p->rank->number, RD_FILE_SEALED, p->extents[0].segment).text);
     return RD_PAYLOAD_PRESENT;
 }
 
-/* Put together the items of the next seq. 0 if they make no record, as an aborted tensor's extents do not. */
+/* Put together the items of the next seq. Returns 1, or 0 if they make no record: an aborted tensor leaves only
+ * extents. */
 static int take_record(struct rd_cursor *c, struct rd_error *err)
 {
     struct rd_payload_reader *p = &c->payload;
@@ -289,24 +339,32 @@ static int take_record(struct rd_cursor *c, struct rd_error *err)
     bool found = false, expected = false, committed = true;
     for (; c->next_item < c->item_count && c->items[c->next_item].seq == c->items[first].seq; c->next_item++) {
         const struct rd_item *item = &c->items[c->next_item];
-        if (item->type == RD_ENTRY_RECORD && !(found = decode_record(c, item, &expected)))
+        if (item->type != RD_ENTRY_RECORD)
+            continue;
+        found = decode_record(c, item, &expected);
+        if (!found)
             rd_run_mark_damaged(p->run, item->loaded->file);
     }
     p->extent_count = 0;
     c->voided = false;
-    for (const struct rd_item *item = c->items + first; found && item < c->items + c->next_item; item++) {
-        committed = committed && item->offset < item->loaded->index.committed_bytes;
-        c->voided |= item->type == RD_ENTRY_VOID;
+    if (!found)
+        return 0;
+    for (const struct rd_item *item = c->items + first; item < c->items + c->next_item; item++) {
+        if (item->offset >= item->loaded->index.committed_bytes)
+            committed = false;
+        if (item->type == RD_ENTRY_VOID)
+            c->voided = true;
         if (item->type != RD_ENTRY_EXTENT)
             continue;
         if (p->extent_count == p->extent_capacity &&
             !rd_grow(&p->extents, &p->extent_capacity, p->extent_count + 1, sizeof(*p->extents)))
             return rd_fail_memory(err);
-        p->extent_count += rd_get_extent(item_entry(item), &p->extents[p->extent_count]);
+        if (rd_get_extent(item_entry(item), &p->extents[p->extent_count]))
+            p->extent_count++;
     }
-    int state = found ? judge_payload(c, expected, committed, err) : 0;
+    int state = payload_state(c, expected, committed, err);
     c->record.payload = (uint32_t)state;
-    return state < 0 ? state : found;
+    return state < 0 ? state : 1;
 }
 
 int rd_cursor_next(struct rd_cursor *c, const struct rd_record **record, struct rd_error *err)
@@ -317,10 +375,16 @@ int rd_cursor_next(struct rd_cursor *c, const struct rd_record **record, struct 
     *record = NULL;
     for (;;) {
         bool ready = c->next_item < c->item_count && c->items[c->next_item].seq < c->safe_seq;
-        int rc = ready ? take_record(c, err) : advance(c, err);
-        if (rc < 0 || (!ready && !rc))
-            return rc;
-        if (ready && rc) {
+        if (!ready) {
+            int loaded = advance(c, err);
+            if (loaded <= 0)
+                return loaded;
+            continue;
+        }
+        int taken = take_record(c, err);
+        if (taken < 0)
+            return taken;
+        if (taken) {
             c->at_record = true;
             *record = &c->record;
             return 1;

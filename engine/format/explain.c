@@ -9,20 +9,21 @@ static int explain_loss(json_t *event, void *arg)
 {
     const char *type = "", *message = "", *name = "a record";
     json_unpack(event, "{ss s?s s?s}", "event", &type, "message", &message, "name", &name);
-    bool lost = !strcmp(type, "drop") || !strcmp(type, "skip");
-    if (lost)
-        rd_error_set(arg, -ENODATA, false, "%s was %s: %s", name, *type == 'd' ? "dropped" : "skipped", message);
-    return lost;
+    bool dropped = !strcmp(type, "drop");
+    if (!dropped && strcmp(type, "skip") != 0)
+        return 0;
+    rd_error_set(arg, -ENODATA, false, "%s was %s: %s", name, dropped ? "dropped" : "skipped", message);
+    return 1;
 }
 
-struct survey {
-    int64_t first_step, last_step; /* Of the records with the very name. */
+struct name_search {
+    int64_t first_step, last_step; /* These and `kinds` cover the records with exactly the name. */
     uint64_t kinds;
     char *nearest;
     size_t distance;
 };
 
-static int survey_names(struct rd_run *run, const char *name, struct survey *s, struct rd_error *err)
+static int search_names(struct rd_run *run, const char *name, struct name_search *s, struct rd_error *err)
 {
     struct rd_cursor *cursor;
     const struct rd_record *r;
@@ -47,6 +48,21 @@ static int survey_names(struct rd_run *run, const char *name, struct survey *s, 
     return rc;
 }
 
+static int explain_name(const char *name, const struct name_search *s, struct rd_error *err)
+{
+    if (!s->kinds && s->nearest)
+        return rd_fail(err, -ENOENT, "no record is named %s; the nearest name is %s", name, s->nearest);
+    if (!s->kinds)
+        return rd_fail(err, -ENOENT, "no record is named %s; the run has none at all", name);
+    char kinds[128] = "";
+    for (uint32_t kind = 0; kind < RD_KIND_END; kind++)
+        if (s->kinds >> kind & 1)
+            snprintf(strchr(kinds, 0), 16, "%s%s", *kinds ? ", " : "", rd_kind_name(kind));
+    return rd_fail(err, -ENOENT,
+                   "no record of %s matches; it has records from step %" PRId64 " to %" PRId64 ", of kind %s", name,
+                   s->first_step, s->last_step, kinds);
+}
+
 int rd_run_explain(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err)
 {
     int rc = rd_run_event_objects(run, filter, explain_loss, err, err);
@@ -54,19 +70,10 @@ int rd_run_explain(struct rd_run *run, const struct rd_filter *filter, struct rd
         return rc < 0 ? rc : -ENODATA;
     if (!filter || !filter->name)
         return rd_fail(err, -ENOENT, "no record matches");
-    struct survey s = {.first_step = INT64_MAX, .last_step = -1, .distance = SIZE_MAX};
-    rc = survey_names(run, filter->name, &s, err);
-    char kinds[128] = "";
-    for (uint32_t kind = 0; kind < RD_KIND_END; kind++)
-        if (s.kinds >> kind & 1)
-            snprintf(strchr(kinds, 0), 16, "%s%s", *kinds ? ", " : "", rd_kind_name(kind));
-    if (rc == 0 && s.kinds)
-        rc = rd_fail(err, -ENOENT,
-                     "no record of %s matches; it has records from step %" PRId64 " to %" PRId64 ", of kind %s",
-                     filter->name, s.first_step, s.last_step, kinds);
-    else if (rc == 0)
-        rc = rd_fail(err, -ENOENT, "no record is named %s; %s%s", filter->name,
-                     s.nearest ? "the nearest name is " : "the run has none at all", s.nearest ? s.nearest : "");
+    struct name_search s = {.first_step = INT64_MAX, .last_step = -1, .distance = SIZE_MAX};
+    rc = search_names(run, filter->name, &s, err);
+    if (rc == 0)
+        rc = explain_name(filter->name, &s, err);
     free(s.nearest);
     return rc;
 }

@@ -48,9 +48,14 @@ void rd_filter_free(struct rd_filter *filter)
 
 bool rd_filter_wants_tap(const struct rd_filter *f, const struct rd_tap_entry *tap)
 {
-    return (!f->kinds || f->kinds >> tap->kind & 1) && (!f->name || !strcmp(f->name, tap->name)) &&
-           (!f->model || !strcmp(f->model, tap->model)) &&
-           (!f->glob || !strcmp(f->glob, tap->name) || !fnmatch(f->glob, tap->name, 0));
+    if (f->kinds && !(f->kinds >> tap->kind & 1))
+        return false;
+    if (f->name && strcmp(f->name, tap->name) != 0)
+        return false;
+    if (f->model && strcmp(f->model, tap->model) != 0)
+        return false;
+    /* A name such as "h[0]" is no pattern for itself, so the glob is tried as plain text first. */
+    return !f->glob || !strcmp(f->glob, tap->name) || !fnmatch(f->glob, tap->name, 0);
 }
 
 bool rd_filter_wants_file(const struct rd_filter *f, const struct rd_rank *rank, const struct rd_index_file *file)

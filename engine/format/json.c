@@ -1,4 +1,5 @@
 /* Records and run status as JSON. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -33,7 +34,7 @@ static bool put(FILE *out, const char *key, json_t *value)
 
 static bool put_real(FILE *out, const char *key, bool exists, double value)
 {
-    return put(out, key, exists && value - value == 0 ? json_real(value) : json_null());
+    return put(out, key, exists && isfinite(value) ? json_real(value) : json_null());
 }
 
 static bool put_extreme(FILE *out, const char *key, const struct rd_record *r, union rd_number value)
@@ -103,6 +104,7 @@ static char *record_text(const struct rd_record *r, uint32_t segment, bool seale
     return NULL;
 }
 
+/* Jansson's integers stop at 2^63, so statistics with a larger U64 maximum keep only their hash. */
 json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed)
 {
     struct rd_record r = *record;
@@ -135,5 +137,6 @@ int rd_cursor_json(struct rd_cursor *c, char **json, struct rd_error *err)
     *json = NULL;
     if (!c->at_record)
         return rd_fail(err, -EINVAL, "the cursor is not at a record");
-    return (*json = record_text(&c->record, segment_of(c), c->payload.sealed)) ? 0 : rd_fail_memory(err);
+    *json = record_text(&c->record, segment_of(c), c->payload.sealed);
+    return *json ? 0 : rd_fail_memory(err);
 }

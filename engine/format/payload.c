@@ -21,8 +21,10 @@ int rd_payload_open(struct rd_payload_reader *p, uint32_t segment)
         return p->fd;
     rd_payload_close(p);
     p->segment = segment;
-    for (int tries = 0; tries < 3 && p->fd == -ENOENT; tries++) { /* It may be sealed between two tries. */
-        p->sealed = tries != 1;
+    /* The writer may seal the segment between two tries, so the sealed name is tried again at the end. */
+    static const bool try_sealed[] = {true, false, true};
+    for (size_t i = 0; i < rd_countof(try_sealed) && p->fd == -ENOENT; i++) {
+        p->sealed = try_sealed[i];
         struct rd_name path = rd_file_path(p->rank->number, p->sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, segment);
         p->fd = rd_open_at(p->run->fd, path.text, O_RDONLY | O_NONBLOCK, 0);
         if (p->fd < 0)
@@ -42,9 +44,11 @@ int rd_payload_extent(struct rd_payload_reader *p, const struct rd_extent *exten
         return fd;
     if (extent->codec)
         return -ENOTSUP;
-    if (!to && !rd_grow(&p->scratch, &p->scratch_bytes, extent->nbytes + 1, 1))
-        return -ENOMEM;
-    to = to ? to : p->scratch;
+    if (!to) {
+        if (!rd_grow(&p->scratch, &p->scratch_bytes, extent->nbytes + 1, 1))
+            return -ENOMEM;
+        to = p->scratch;
+    }
     for (int tries = 0; tries < 2; tries++) {
         int rc = rd_read_all(fd, to, extent->nbytes, extent->file_offset);
         if (rc < 0)
@@ -86,6 +90,20 @@ static int check_readable(struct rd_cursor *c, const void *buffer, size_t count,
                    "%s at step %" PRId64 " has no payload: %s", r->name, r->step, reasons[r->payload]);
 }
 
+/* Returns the number of the extent that holds this offset of the record. */
+static size_t find_extent(const struct rd_payload_reader *p, uint64_t offset)
+{
+    size_t low = 0, high = p->extent_count;
+    while (low + 1 < high) {
+        size_t middle = (low + high) / 2;
+        if (p->extents[middle].record_offset <= offset)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 int rd_cursor_read(struct rd_cursor *c, uint64_t offset, void *buffer, size_t nbytes, struct rd_error *err)
 {
     int rc = check_readable(c, buffer, nbytes, err);
@@ -95,14 +113,11 @@ int rd_cursor_read(struct rd_cursor *c, uint64_t offset, void *buffer, size_t nb
     struct rd_payload_reader *p = &c->payload;
     if (offset > r->nbytes || nbytes > r->nbytes - offset)
         return rd_fail(err, -ERANGE, "the read goes past the %" PRIu64 " bytes of %s", r->nbytes, r->name);
-    size_t at = 0;
-    for (size_t end = p->extent_count; at + 1 < end;) {
-        size_t middle = (at + end) / 2;
-        *(p->extents[middle].record_offset <= offset ? &at : &end) = middle;
-    }
-    for (unsigned char *out = buffer; nbytes; at++) {
+    unsigned char *out = buffer;
+    for (size_t at = find_extent(p, offset); nbytes; at++) {
         const struct rd_extent *e = &p->extents[at];
-        size_t skip = offset - e->record_offset, take = rd_min(nbytes, e->nbytes - skip);
+        size_t skip = offset - e->record_offset;
+        size_t take = rd_min(nbytes, e->nbytes - skip);
         rc = rd_payload_extent(p, e, take == e->nbytes ? out : NULL);
         if (rc < 0)
             return rd_payload_explain(p, e, r->name, rc, err);
@@ -128,12 +143,15 @@ int rd_cursor_values(struct rd_cursor *c, uint64_t first, union rd_number *value
     if (first > elements || count > elements - first)
         return rd_fail(err, -ERANGE, "the read goes past the %" PRIu64 " elements of %s", elements, c->record.name);
     rc = rd_cursor_read(c, first * size, values, count * size, err);
+    if (rc < 0)
+        return rc;
     if (rd_dtypes[dtype].family == RD_FAMILY_COMPLEX) {
         dtype = dtype == RD_C64 ? RD_F32 : RD_F64;
         count *= 2;
         size /= 2;
     }
-    while (rc == 0 && count--) /* In place, so from the back. */
-        values[count] = rd_dtype_widen(dtype, (unsigned char *)values + count * size);
-    return rc;
+    /* The values are widened in place, so the last one goes first. */
+    for (size_t i = count; i-- > 0;)
+        values[i] = rd_dtype_widen(dtype, (unsigned char *)values + i * size);
+    return 0;
 }

@@ -57,7 +57,7 @@ int rd_index_load(struct rd_run *run, uint32_t rank, uint32_t number, uint64_t l
 /* Take in a tap or attributes entry, and refuse one that must be understood. Other entries are left alone. */
 int rd_index_define(struct rd_index *index, struct rd_entry entry, struct rd_error *err);
 void rd_index_free(struct rd_index *index);
-/* Load one of a run's files as the run saw it. 0 if it has gone or has no header, else 1. */
+/* Load one of a run's files as the run saw it. Returns 0 if it is gone or has no header, and 1 otherwise. */
 int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file, struct rd_index *index,
                 struct rd_error *err);
 
@@ -90,10 +90,10 @@ struct rd_payload_reader {
 int rd_payload_open(struct rd_payload_reader *reader, uint32_t segment);
 /* Read an extent and check it. With `to` NULL it goes to the scratch buffer. -EBADMSG if it is wrong or cut short. */
 int rd_payload_extent(struct rd_payload_reader *reader, const struct rd_extent *extent, void *to);
-/* The same at the disk's speed, for a caller that goes through much of a run in order. *bytes lasts until the next
- * read. */
+/* Read and check an extent with read-ahead, for a caller that goes through much of a run in order.
+ * *bytes lasts until the next read. */
 int rd_payload_view(struct rd_payload_reader *reader, const struct rd_extent *extent, const unsigned char **bytes);
-/* Put the failure of one of those into words. */
+/* Fill `err` for a failure of rd_payload_extent or rd_payload_view. */
 int rd_payload_explain(const struct rd_payload_reader *reader, const struct rd_extent *extent, const char *name, int rc,
                        struct rd_error *err);
 void rd_payload_close(struct rd_payload_reader *reader);
@@ -126,18 +126,19 @@ int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report,
 int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
                              struct rd_error *err);
 
-/* As rd_cursor_json has it. `segment` holds its payload, if that is present. */
+/* A record as the object that rd_cursor_json prints. `segment` holds its payload, if that is present. */
 json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed);
 json_t *rd_cursor_object(const struct rd_cursor *cursor);
 /* Every event that passes the filter, as rd_run_events has it. */
 int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
                          void *arg, struct rd_error *err);
-/* Tell `progress`, if any. -ECANCELED if it says to stop. */
+/* Report to `progress`, which may be NULL. Returns -ECANCELED if it says to stop. */
 static inline int rd_progress_tell(const struct rd_progress *progress, uint64_t done, uint64_t total,
                                    struct rd_error *err)
 {
-    return progress && progress->report(rd_min(done, total), total, progress->arg) ? rd_fail(err, -ECANCELED, "stopped")
-                                                                                   : 0;
+    if (progress && progress->report(rd_min(done, total), total, progress->arg))
+        return rd_fail(err, -ECANCELED, "stopped");
+    return 0;
 }
 json_t *rd_status_json(const struct rd_status *status);
 const char *rd_payload_name(uint32_t payload);
