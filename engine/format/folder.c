@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define LOCK_NAME "lock"
-#define LOCK_PATIENCE_NS (2 * RD_SECOND)
+#define LOCK_TIMEOUT_NS (2 * RD_SECOND)
 
 struct rd_name rd_file_name(enum rd_file_type type, uint32_t number)
 {
@@ -35,32 +35,38 @@ static int by_value(const void *a, const void *b)
     return (*(const uint32_t *)a > *(const uint32_t *)b) - (*(const uint32_t *)a < *(const uint32_t *)b);
 }
 
+static int read_numbers(DIR *folder, enum rd_file_type type, struct rd_numbers *numbers)
+{
+    size_t capacity = 0;
+    for (;;) {
+        errno = 0;
+        struct dirent *entry = readdir(folder);
+        if (!entry)
+            return -errno;
+        const char *digits = entry->d_name + strcspn(entry->d_name, "0123456789");
+        uint32_t number = (uint32_t)strtoul(digits, NULL, 10);
+        if (strcmp(entry->d_name, rd_file_name(type, number).text) != 0)
+            continue;
+        if (!rd_grow(&numbers->items, &capacity, numbers->count + 1, sizeof(number)))
+            return -ENOMEM;
+        numbers->items[numbers->count++] = number;
+    }
+}
+
 int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct rd_numbers *numbers)
 {
     *numbers = (struct rd_numbers){0};
     int fd = rd_open_at(parent, name, O_RDONLY | O_DIRECTORY, 0);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    int rc = folder ? 0 : rd_negative(-errno);
-    size_t capacity = 0;
-    while (folder && rc == 0) {
-        errno = 0;
-        struct dirent *entry = readdir(folder);
-        if (!entry) {
-            rc = -errno;
-            break;
-        }
-        uint32_t number = (uint32_t)strtoul(entry->d_name + strcspn(entry->d_name, "0123456789"), NULL, 10);
-        if (strcmp(entry->d_name, rd_file_name(type, number).text) != 0)
-            continue;
-        if (rd_grow(&numbers->items, &capacity, numbers->count + 1, sizeof(number)))
-            numbers->items[numbers->count++] = number;
-        else
-            rc = -ENOMEM;
-    }
-    if (folder)
-        closedir(folder);
-    else if (fd >= 0)
+    if (fd < 0)
+        return rd_negative(-errno);
+    DIR *folder = fdopendir(fd);
+    if (!folder) {
+        int failure = rd_negative(-errno);
         close(fd);
+        return failure;
+    }
+    int rc = read_numbers(folder, type, numbers);
+    closedir(folder);
     if (rc < 0) {
         free(numbers->items);
         *numbers = (struct rd_numbers){0};
@@ -83,7 +89,7 @@ int rd_folder_create(int folder, const char *name, mode_t mode)
 {
     int fd = rd_fd_keep(rd_open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL, mode));
     if (fd >= 0)
-        fchmod(fd, mode); /* Whatever the umask. */
+        fchmod(fd, mode); /* The umask must not narrow the mode. */
     return fd;
 }
 
@@ -95,7 +101,7 @@ int rd_folder_lock(int folder, mode_t mode)
         fd = rd_fd_keep(rd_open_at(folder, LOCK_NAME, O_WRONLY | O_NOFOLLOW, 0));
     if (fd < 0)
         return fd;
-    uint64_t deadline = rd_now_ns() + LOCK_PATIENCE_NS;
+    uint64_t deadline = rd_now_ns() + LOCK_TIMEOUT_NS;
     while (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0) {
         int rc = errno == EAGAIN || errno == EACCES ? -EBUSY : rd_negative(-errno);
         if (rc != -EBUSY || rd_now_ns() > deadline) {

@@ -31,12 +31,14 @@ static void find_commits(struct rd_index *index, struct rd_entry entries)
 {
     uint64_t frame_end = (uint64_t)(entries.end - index->bytes);
     struct rd_entry entry;
-    if (!rd_get_entry(&entries, &entry)) /* Each has a frame of its own. */
+    if (!rd_get_entry(&entries, &entry)) /* A commit or an end entry has a frame of its own. */
         return;
-    uint64_t claim = entry.type == RD_ENTRY_END      ? frame_end
-                     : entry.type == RD_ENTRY_COMMIT ? rd_get_number(&entry, frame_end)
-                                                     : 0;
-    index->committed_bytes = rd_max(index->committed_bytes, claim);
+    uint64_t committed = 0;
+    if (entry.type == RD_ENTRY_END)
+        committed = frame_end;
+    else if (entry.type == RD_ENTRY_COMMIT)
+        committed = rd_get_number(&entry, frame_end);
+    index->committed_bytes = rd_max(index->committed_bytes, committed);
 }
 
 static int find_frames(struct rd_index *index, size_t nbytes)
@@ -64,9 +66,14 @@ static void cut_tail(struct rd_index *index)
     struct rd_index_file *file = &index->file;
     file->damaged = !file->header.version && index->committed_bytes;
     file->nbytes = RD_INDEX_HEADER_BYTES;
+    if (!file->header.version) {
+        index->frame_count = 0;
+        return;
+    }
     size_t kept = 0;
-    for (; kept < index->frame_count && file->header.version; kept++) {
-        if (index->frames[kept].at != index->bytes + file->nbytes + RD_FRAME_HEADER_BYTES) {
+    for (; kept < index->frame_count; kept++) {
+        bool after_gap = index->frames[kept].at != index->bytes + file->nbytes + RD_FRAME_HEADER_BYTES;
+        if (after_gap) {
             if (file->nbytes >= index->committed_bytes)
                 break;
             file->damaged = true;
@@ -116,16 +123,24 @@ static bool peek_end(int fd, struct rd_index_file *file)
     return file->summary.ending != RD_UNENDED;
 }
 
+/* Returns false if the file lacks a valid header or an end entry, and so must be read whole. */
+static bool peek_ended(struct rd_run *run, uint32_t rank, uint32_t number, struct rd_index_file *file)
+{
+    int fd = rd_open_at(run->fd, rd_file_path(rank, RD_FILE_INDEX, number).text, O_RDONLY | O_NONBLOCK, 0);
+    if (fd < 0)
+        return false;
+    unsigned char header[RD_INDEX_HEADER_BYTES];
+    int rc = rd_read_all(fd, header, sizeof(header), 0);
+    if (rc == 0)
+        rc = take_header(run, rank, number, header, sizeof(header), file, NULL);
+    bool ended = rc == 0 && file->header.version && peek_end(fd, file);
+    close(fd);
+    return ended;
+}
+
 int rd_index_peek(struct rd_run *run, uint32_t rank, uint32_t number, struct rd_index_file *file, struct rd_error *err)
 {
-    unsigned char header[RD_INDEX_HEADER_BYTES];
-    int fd = rd_open_at(run->fd, rd_file_path(rank, RD_FILE_INDEX, number).text, O_RDONLY | O_NONBLOCK, 0);
-    bool ended = fd >= 0 && rd_read_all(fd, header, sizeof(header), 0) == 0 &&
-                 take_header(run, rank, number, header, sizeof(header), file, NULL) == 0 && file->header.version &&
-                 peek_end(fd, file);
-    if (fd >= 0)
-        close(fd);
-    if (ended)
+    if (peek_ended(run, rank, number, file))
         return 0;
     struct rd_index index;
     int rc = rd_index_load(run, rank, number, UINT64_MAX, &index, err);

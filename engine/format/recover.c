@@ -11,7 +11,7 @@
 #include "format/run.h"
 #include "format/segment.h"
 
-struct survivor {
+struct intact_record {
     struct rd_record_entry entry;
     int64_t shape[RD_MAX_DIMS];
     uint64_t file_offset, nbytes;
@@ -19,7 +19,7 @@ struct survivor {
     char *stem;
 };
 
-struct casualty {
+struct lost_record {
     uint64_t seq;
     int64_t step;
 };
@@ -29,25 +29,25 @@ struct recovery {
     struct rd_rank *rank;
     int folder;
     struct rd_numbers partials;
-    struct survivor *survivors;
-    size_t survivor_count, survivor_capacity;
-    struct casualty *casualties;
-    size_t casualty_count, casualty_capacity;
+    struct intact_record *intact;
+    size_t intact_count, intact_capacity;
+    struct lost_record *lost;
+    size_t lost_count, lost_capacity;
     size_t sealed, ended;
 };
 
-static int note_record(struct recovery *v, const struct rd_cursor *c)
+static int classify_record(struct recovery *v, const struct rd_cursor *c)
 {
     const struct rd_record *r = &c->record;
     if (r->payload == RD_PAYLOAD_LOST && !c->voided) {
-        if (!rd_grow(&v->casualties, &v->casualty_capacity, v->casualty_count + 1, sizeof(*v->casualties)))
+        if (!rd_grow(&v->lost, &v->lost_capacity, v->lost_count + 1, sizeof(*v->lost)))
             return -ENOMEM;
-        v->casualties[v->casualty_count++] = (struct casualty){r->seq, r->step};
+        v->lost[v->lost_count++] = (struct lost_record){.seq = r->seq, .step = r->step};
     } else if (r->payload == RD_PAYLOAD_PRESENT && !c->payload.sealed) {
-        if (!rd_grow(&v->survivors, &v->survivor_capacity, v->survivor_count + 1, sizeof(*v->survivors)))
+        if (!rd_grow(&v->intact, &v->intact_capacity, v->intact_count + 1, sizeof(*v->intact)))
             return -ENOMEM;
-        struct survivor *s = &v->survivors[v->survivor_count++];
-        *s = (struct survivor){
+        struct intact_record *s = &v->intact[v->intact_count++];
+        *s = (struct intact_record){
             .entry = {.seq = r->seq, .facts = {.step = r->step, .dtype = (uint8_t)r->dtype, .ndim = (uint8_t)r->ndim}},
             .file_offset = c->payload.extents[0].file_offset,
             .nbytes = r->nbytes,
@@ -73,7 +73,7 @@ static uint32_t first_file_needed(const struct rd_rank *rank, const struct rd_in
 }
 
 /* Only the index files that are unended, or that name an unsealed segment, are read. */
-static int survey(struct recovery *v, struct rd_error *err)
+static int scan_records(struct recovery *v, struct rd_error *err)
 {
     const struct rd_index_file *file = v->rank->files, *end = file + v->rank->file_count;
     while (file < end && file->summary.ending &&
@@ -83,18 +83,19 @@ static int survey(struct recovery *v, struct rd_error *err)
         return 0;
     struct rd_cursor *c;
     const struct rd_record *record;
-    int rc = rd_cursor_open(&c, v->run, &(struct rd_filter){sizeof(struct rd_filter), RD_FILTER_ALL_ATTEMPTS}, err);
+    struct rd_filter all = {.size = sizeof(all), .flags = RD_FILTER_ALL_ATTEMPTS};
+    int rc = rd_cursor_open(&c, v->run, &all, err);
     if (rc == 0)
         c->first_file = first_file_needed(v->rank, file);
     while (rc >= 0 && (rc = rd_cursor_next(c, &record, err)) > 0)
-        rc = note_record(v, c) < 0 ? rd_fail_memory(err) : 0;
+        rc = classify_record(v, c) < 0 ? rd_fail_memory(err) : 0;
     rd_cursor_close(c);
     return rc;
 }
 
-static int by_place(const void *left, const void *right)
+static int by_file_offset(const void *left, const void *right)
 {
-    const struct survivor *a = left, *b = right;
+    const struct intact_record *a = left, *b = right;
     if (a->file_offset != b->file_offset)
         return a->file_offset > b->file_offset ? 1 : -1;
     return (a->nbytes > b->nbytes) - (a->nbytes < b->nbytes);
@@ -103,11 +104,13 @@ static int by_place(const void *left, const void *right)
 static int build_header(struct recovery *v, uint32_t number, struct rd_header *header)
 {
     uint64_t payload_at = UINT64_MAX, bound = RD_HEADER_FIXED_BYTES;
-    struct survivor *end = v->survivor_count ? v->survivors + v->survivor_count : v->survivors;
-    for (struct survivor *s = v->survivors; s < end; s++) {
-        payload_at = s->segment == number ? rd_min(payload_at, s->file_offset) : payload_at;
-        s->entry.shape = s->shape;
-        bound += s->segment == number ? rd_header_entry_bound(strlen(s->stem), &s->entry, UINT64_MAX, true) : 0;
+    for (size_t i = 0; i < v->intact_count; i++) {
+        struct intact_record *s = &v->intact[i];
+        if (s->segment != number)
+            continue;
+        s->entry.shape = s->shape; /* The array has stopped moving by now. */
+        payload_at = rd_min(payload_at, s->file_offset);
+        bound += rd_header_entry_bound(strlen(s->stem), &s->entry, UINT64_MAX, true);
     }
     /* The first records may be lost, so this can be later than the writer's header ended. It keeps their alignment. */
     uint64_t capacity = rd_min(payload_at, 16 * RD_MIB) / 16 * 16;
@@ -115,11 +118,13 @@ static int build_header(struct recovery *v, uint32_t number, struct rd_header *h
     if (!text)
         return -ENOMEM;
     rd_header_begin(header, text, capacity);
-    for (struct survivor *s = v->survivors; s < end; s++) {
-        if (s->segment == number && s->file_offset < header->end_offset)
+    for (size_t i = 0; i < v->intact_count; i++) {
+        const struct intact_record *s = &v->intact[i];
+        if (s->segment != number)
+            continue;
+        if (s->file_offset < header->end_offset)
             return -EBADMSG;
-        if (s->segment == number)
-            rd_header_add(header, s->stem, &s->entry, s->file_offset, s->nbytes);
+        rd_header_add(header, s->stem, &s->entry, s->file_offset, s->nbytes);
     }
     return header->used < capacity ? 0 : -EBADMSG;
 }
@@ -136,22 +141,24 @@ static int seal_partial(struct recovery *v, uint32_t number, struct rd_error *er
         rc = fdatasync(fd) < 0 ? -errno : 0;
     else if (rc == 0)
         rc = rd_segment_seal(v->folder, fd, number, &header);
-    v->sealed += !leave;
+    if (!leave)
+        v->sealed++;
     free(header.text);
     rd_fd_close(fd);
-    return rc < 0 ? rd_fail_os(err, rc, "seal %s/%s", v->run->path,
-                               rd_file_path(v->rank->number, RD_FILE_PARTIAL, number).text)
-                  : 0;
+    if (rc < 0)
+        return rd_fail_os(err, rc, "seal %s/%s", v->run->path,
+                          rd_file_path(v->rank->number, RD_FILE_PARTIAL, number).text);
+    return 0;
 }
 
-static int append_casualties(struct recovery *v, struct rd_index_tail *tail)
+static int append_voids(struct recovery *v, struct rd_index_tail *tail)
 {
     unsigned char frame[4096];
     int rc = 0;
-    for (size_t i = 0; i < v->casualty_count && rc == 0;) {
+    for (size_t i = 0; i < v->lost_count && rc == 0;) {
         unsigned char *out = frame + RD_FRAME_HEADER_BYTES;
-        for (; i < v->casualty_count && out + 32 < frame + sizeof(frame); i++)
-            out = rd_put_numbers(out, RD_ENTRY_VOID, v->casualties[i].seq, (uint64_t)v->casualties[i].step);
+        for (; i < v->lost_count && out + 32 < frame + sizeof(frame); i++)
+            out = rd_put_numbers(out, RD_ENTRY_VOID, v->lost[i].seq, (uint64_t)v->lost[i].step);
         rc = rd_index_append(tail, frame, out);
     }
     return rc;
@@ -168,21 +175,28 @@ static int end_index(struct recovery *v, struct rd_index_file *file, struct rd_i
         .nbytes = file->nbytes,
         .summary = file->summary,
     };
-    int rc = tail.fd < 0 ? tail.fd : ftruncate(tail.fd, (off_t)tail.nbytes) < 0 ? -errno : 0;
+    int rc = rd_min(tail.fd, 0);
+    if (rc == 0 && ftruncate(tail.fd, (off_t)tail.nbytes) < 0)
+        rc = -errno;
     if (rc == 0 && !file->header.version) {
         fresh->number = file->header.number;
         rd_index_header_finish(fresh);
         file->header = *fresh;
         rc = rd_write_all(tail.fd, fresh, sizeof(*fresh), 0);
     }
-    if (rc == 0 && !v->ended++) /* Into the first, before any end entry vouches for their payload. */
-        rc = append_casualties(v, &tail);
+    if (rc == 0) {
+        /* Lost records are voided in the first file, before any end entry vouches for their payload. */
+        if (v->ended == 0)
+            rc = append_voids(v, &tail);
+        v->ended++;
+    }
     if (rc == 0)
         rc = rd_index_end(&tail, RD_RECOVERED);
     rd_fd_close(tail.fd);
-    return rc < 0 ? rd_fail_os(err, rc, "recover %s/%s", v->run->path,
-                               rd_file_path(v->rank->number, RD_FILE_INDEX, tail.number).text)
-                  : 0;
+    if (rc < 0)
+        return rd_fail_os(err, rc, "recover %s/%s", v->run->path,
+                          rd_file_path(v->rank->number, RD_FILE_INDEX, tail.number).text);
+    return 0;
 }
 
 static int end_indexes(struct recovery *v, struct rd_index_header *next, uint32_t *last_segment, struct rd_error *err)
@@ -195,9 +209,12 @@ static int end_indexes(struct recovery *v, struct rd_index_header *next, uint32_
         first--;
     for (size_t i = 0; i < v->rank->file_count; i++) {
         struct rd_index_file *file = &v->rank->files[i];
-        int rc = i >= first && (file->header.version || !file->damaged) ? end_index(v, file, next, err) : 0;
-        if (rc < 0)
-            return rc;
+        bool header_damaged = !file->header.version && file->damaged;
+        if (i >= first && !header_damaged) {
+            int rc = end_index(v, file, next, err);
+            if (rc < 0)
+                return rc;
+        }
         if (file->header.version) {
             memcpy(next->run_id, file->header.run_id, sizeof(next->run_id));
             next->attempt = file->header.attempt + 1;
@@ -211,11 +228,13 @@ static int end_indexes(struct recovery *v, struct rd_index_header *next, uint32_
 static int recover(struct recovery *v, struct rd_index_header *next, uint32_t *last_segment, struct rd_error *err)
 {
     int rc = rd_folder_last(v->folder, RD_FILE_SEALED, last_segment);
-    if (rc < 0 || (rc = rd_folder_list(v->folder, ".", RD_FILE_PARTIAL, &v->partials)) < 0)
+    if (rc == 0)
+        rc = rd_folder_list(v->folder, ".", RD_FILE_PARTIAL, &v->partials);
+    if (rc < 0)
         return rd_fail_os(err, rc, "list %s/%s", v->run->path, rd_file_name(RD_FILE_RANK, v->rank->number).text);
-    rc = survey(v, err);
-    if (v->survivor_count)
-        qsort(v->survivors, v->survivor_count, sizeof(*v->survivors), by_place);
+    rc = scan_records(v, err);
+    if (v->intact_count)
+        qsort(v->intact, v->intact_count, sizeof(*v->intact), by_file_offset);
     for (size_t i = 0; i < v->partials.count && rc == 0; i++) {
         *last_segment = rd_max(*last_segment, v->partials.items[i]);
         rc = seal_partial(v, v->partials.items[i], err);
@@ -241,11 +260,11 @@ int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report,
     if (report && (v.sealed || v.ended))
         json_array_append_new(report, json_pack("{sI sI sI sI sI}", "rank", (json_int_t)rank, "segments",
                                                 (json_int_t)v.sealed, "index_files", (json_int_t)v.ended, "records",
-                                                (json_int_t)v.survivor_count, "lost", (json_int_t)v.casualty_count));
-    for (size_t i = 0; i < v.survivor_count; i++)
-        free(v.survivors[i].stem);
-    free(v.survivors);
-    free(v.casualties);
+                                                (json_int_t)v.intact_count, "lost", (json_int_t)v.lost_count));
+    for (size_t i = 0; i < v.intact_count; i++)
+        free(v.intact[i].stem);
+    free(v.intact);
+    free(v.lost);
     free(v.partials.items);
     rd_run_close(v.run);
     return rc;
@@ -258,9 +277,13 @@ static int lock_and_recover(struct rd_run *run, uint32_t rank, json_t *report, s
     uint32_t last_segment;
     int folder = rd_fd_keep(rd_open_at(run->fd, name.text, O_RDONLY | O_DIRECTORY, 0));
     int lock = folder < 0 ? folder : rd_folder_lock(folder, 0600);
-    int rc = lock >= 0        ? rd_recover_rank(run->path, rank, folder, report, &next, &last_segment, err)
-             : lock == -EBUSY ? rd_fail(err, lock, "%s/%s has a live writer", run->path, name.text)
-                              : rd_fail_os(err, lock, "lock %s/%s", run->path, name.text);
+    int rc;
+    if (lock >= 0)
+        rc = rd_recover_rank(run->path, rank, folder, report, &next, &last_segment, err);
+    else if (lock == -EBUSY)
+        rc = rd_fail(err, lock, "%s/%s has a live writer", run->path, name.text);
+    else
+        rc = rd_fail_os(err, lock, "lock %s/%s", run->path, name.text);
     rd_folder_unlock(lock);
     rd_fd_close(folder);
     return rc;
@@ -278,9 +301,12 @@ int rd_recover(const char *path, char **json, struct rd_error *err)
     json_t *ranks = json_array();
     for (size_t i = 0; i < run->rank_count && rc == 0; i++)
         rc = lock_and_recover(run, run->ranks[i].number, ranks, err);
-    if (rc == 0 && (rc = rd_run_refresh(run, err)) == 0)
-        rc =
-            rd_json_finish(json_pack("{sO so}", "recovered", ranks, "status", rd_status_json(&run->status)), json, err);
+    if (rc == 0)
+        rc = rd_run_refresh(run, err);
+    if (rc == 0) {
+        json_t *answer = json_pack("{sO so}", "recovered", ranks, "status", rd_status_json(&run->status));
+        rc = rd_json_finish(answer, json, err);
+    }
     json_decref(ranks);
     rd_run_close(run);
     return rc;

@@ -7,20 +7,23 @@
 #include <unistd.h>
 
 /* Files end in order, so an unended one before an ended one was cut short later. */
-static void judge_files(struct rd_rank *rank)
+static void find_damage(struct rd_rank *rank)
 {
     bool later_ended = false;
     for (size_t i = rank->file_count; i--;) {
         struct rd_index_file *file = &rank->files[i];
-        file->damaged |= later_ended && !file->summary.ending && !rank->live;
-        later_ended |= file->summary.ending != RD_UNENDED;
+        if (file->summary.ending != RD_UNENDED)
+            later_ended = true;
+        else if (later_ended && !rank->live)
+            file->damaged = true;
         rank->evicted_segments = rd_max(rank->evicted_segments, file->summary.evicted_segments);
         rank->evicted_indexes = rd_max(rank->evicted_indexes, file->summary.evicted_indexes);
     }
     uint64_t expected = rank->evicted_indexes + 1;
     for (size_t i = 0; i < rank->file_count; i++) {
         uint64_t number = rank->files[i].header.number;
-        rank->missing_files += number > expected ? (uint32_t)(number - expected) : 0;
+        if (number > expected)
+            rank->missing_files += (uint32_t)(number - expected);
         expected = rd_max(expected, number + 1);
     }
     if (!rank->live && rank->file_count && rank->files[rank->file_count - 1].summary.ending == RD_ROLLED)
@@ -39,24 +42,28 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
     rc = rank->files ? 0 : rd_fail_memory(err);
     for (size_t i = 0; i < numbers.count && rc == 0; i++) {
         rc = rd_index_peek(run, rank->number, numbers.items[i], &rank->files[rank->file_count], err);
-        rank->file_count += rc == 0;
-        if (rc == -ENOENT) /* Evicted just now, or else a gap. */
+        if (rc == 0)
+            rank->file_count++;
+        else if (rc == -ENOENT) /* The file was evicted just now, or else it will count as missing. */
             rc = 0;
     }
     free(numbers.items);
     if (rc < 0)
         return rc;
-    rank->live = rank->live || (!locked_by_caller && rd_folder_locked(run->fd, rank->number));
-    judge_files(rank);
+    if (!rank->live && !locked_by_caller) /* A writer may have started during the scan. */
+        rank->live = rd_folder_locked(run->fd, rank->number);
+    find_damage(rank);
     return 0;
 }
 
 static void count_rank(struct rd_status *status, const struct rd_rank *rank)
 {
-    status->live_ranks += rank->live;
+    if (rank->live)
+        status->live_ranks++;
+    else if (!rank->file_count)
+        status->missing_ranks++;
     status->damaged_files += rank->missing_files;
     status->evicted_files += (uint32_t)rank->evicted_indexes;
-    status->missing_ranks += !rank->file_count && !rank->live;
     bool cut = false;
     for (size_t i = 0; i < rank->file_count; i++) {
         const struct rd_summary *s = &rank->files[i].summary;
@@ -65,11 +72,14 @@ static void count_rank(struct rd_status *status, const struct rd_rank *rank)
         status->skipped += s->skipped;
         status->first_step = rd_min(status->first_step, s->first_step);
         status->last_step = rd_max(status->last_step, s->last_step);
-        status->damaged_files += rank->files[i].damaged;
-        cut |= s->errors || s->ending == RD_RECOVERED || (!s->ending && !rank->live);
+        if (rank->files[i].damaged)
+            status->damaged_files++;
+        if (s->errors || s->ending == RD_RECOVERED || (s->ending == RD_UNENDED && !rank->live))
+            cut = true;
         const struct rd_index_header *next = i + 1 < rank->file_count ? &rank->files[i + 1].header : NULL;
-        if (!next || (next->version && next->attempt != rank->files[i].header.attempt)) {
-            status->cut_attempts += cut;
+        bool attempt_ends = !next || (next->version && next->attempt != rank->files[i].header.attempt);
+        if (attempt_ends && cut) {
+            status->cut_attempts++;
             cut = false;
         }
     }
@@ -87,7 +97,8 @@ static void count_run(struct rd_run *run)
     }
     s->missing_ranks += world_size;
     for (size_t r = 0; r < run->rank_count; r++)
-        s->missing_ranks -= run->ranks[r].number < world_size;
+        if (run->ranks[r].number < world_size)
+            s->missing_ranks--;
     s->complete = !(s->dropped || s->skipped || s->missing_ranks || s->live_ranks || s->cut_attempts ||
                     s->damaged_files || s->evicted_files);
 }
@@ -99,16 +110,20 @@ static void free_ranks(struct rd_rank *ranks, size_t count)
     free(ranks);
 }
 
+/* Carry over how much of each file the last scan saw. Both lists of files are in ascending order. */
 static void keep_seen(struct rd_rank *now, const struct rd_run *before)
 {
     for (size_t r = 0; r < before->rank_count; r++) {
         const struct rd_rank *old = &before->ranks[r];
-        for (size_t i = 0, j = 0; old->number == now->number && i < now->file_count && j < old->file_count;) {
-            uint32_t new_number = now->files[i].header.number, old_number = old->files[j].header.number;
-            if (new_number == old_number)
-                now->files[i].seen_bytes = old->files[j].nbytes;
-            i += new_number <= old_number;
-            j += old_number <= new_number;
+        if (old->number != now->number)
+            continue;
+        size_t j = 0;
+        for (size_t i = 0; i < now->file_count; i++) {
+            struct rd_index_file *file = &now->files[i];
+            while (j < old->file_count && old->files[j].header.number < file->header.number)
+                j++;
+            if (j < old->file_count && old->files[j].header.number == file->header.number)
+                file->seen_bytes = old->files[j].nbytes;
         }
     }
 }
@@ -124,7 +139,10 @@ static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
         return rd_fail(err, -ENOENT, "%s is not a run: a run is the folder that holds rank-00000 and the like",
                        run->path);
     struct rd_rank *ranks = calloc(count, sizeof(*ranks));
-    rc = ranks ? 0 : rd_fail_memory(err);
+    if (!ranks) {
+        free(numbers.items);
+        return rd_fail_memory(err);
+    }
     for (size_t i = 0; i < count && rc == 0; i++) {
         ranks[i].number = only ? *only : numbers.items[i];
         rc = scan_rank(run, &ranks[i], only, err);
@@ -132,7 +150,7 @@ static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
     }
     free(numbers.items);
     if (rc < 0) {
-        free_ranks(ranks, ranks ? count : 0);
+        free_ranks(ranks, count);
         return rc;
     }
     free_ranks(run->ranks, run->rank_count);
@@ -152,8 +170,10 @@ static int open_run(struct rd_run **out, const char *path, const uint32_t *only,
         return rd_fail_memory(err);
     run->fd = rd_open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
     int rc = run->fd < 0 ? rd_fail_errno(err, "open the run %s", path) : 0;
-    if (rc == 0)
-        rc = (run->path = strdup(path)) ? scan(run, only, err) : rd_fail_memory(err);
+    if (rc == 0) {
+        run->path = strdup(path);
+        rc = run->path ? scan(run, only, err) : rd_fail_memory(err);
+    }
     if (rc < 0)
         rd_run_close(run);
     else
@@ -194,7 +214,8 @@ const struct rd_status *rd_run_status(const struct rd_run *run)
 
 void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file)
 {
-    run->status.damaged_files += !file->damaged;
+    if (!file->damaged)
+        run->status.damaged_files++;
     run->status.complete = 0;
     file->damaged = true;
 }
@@ -224,7 +245,13 @@ int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *
         run->status.complete = 0;
         return 0;
     }
-    if (rc == -ENOENT || (rc == 0 && (index->file.damaged || index->file.nbytes < file->nbytes)))
+    if (rc == -ENOENT) {
         rd_run_mark_damaged(run, file);
-    return rc == -ENOENT ? 0 : rc < 0 ? rc : 1;
+        return 0;
+    }
+    if (rc < 0)
+        return rc;
+    if (index->file.damaged || index->file.nbytes < file->nbytes)
+        rd_run_mark_damaged(run, file);
+    return 1;
 }

@@ -17,18 +17,18 @@ struct check {
     uint64_t payloads[RD_PAYLOAD_DAMAGED + 1];
 };
 
-static void complain(const char *message, void *arg)
+static void add_problem(const char *message, void *arg)
 {
     struct check *check = arg;
     if (check->problem_count++ < MAX_LISTED)
         json_array_append_new(check->problems, json_string(message));
 }
 
-static void complain_of_file(struct check *check, struct rd_name path, const char *trouble)
+static void add_file_problem(struct check *check, struct rd_name path, const char *trouble)
 {
     struct rd_error problem;
     rd_error_set(&problem, -EBADMSG, false, "%s: %s", path.text, trouble);
-    complain(problem.message, check);
+    add_problem(problem.message, check);
 }
 
 static int check_record(struct check *check, struct rd_cursor *c, struct rd_error *err)
@@ -37,17 +37,21 @@ static int check_record(struct check *check, struct rd_cursor *c, struct rd_erro
     struct rd_payload_reader *p = &c->payload;
     struct rd_error problem;
     uint32_t state = r->payload;
-    int rc = state == RD_PAYLOAD_DAMAGED ? rd_cursor_read(c, 0, NULL, 0, &problem) : 0;
-    for (size_t i = 0; state == RD_PAYLOAD_PRESENT && i < p->extent_count && rc == 0; i++) {
+    int rc = 0;
+    if (state == RD_PAYLOAD_DAMAGED) /* An empty read fails with the reason. */
+        rc = rd_cursor_read(c, 0, NULL, 0, &problem);
+    size_t extents = state == RD_PAYLOAD_PRESENT ? p->extent_count : 0;
+    for (size_t i = 0; i < extents && rc == 0; i++) {
         const unsigned char *bytes;
-        if ((rc = rd_payload_view(p, &p->extents[i], &bytes)) < 0)
+        rc = rd_payload_view(p, &p->extents[i], &bytes);
+        if (rc < 0)
             rc = rd_payload_explain(p, &p->extents[i], r->name, rc, &problem);
         check->bytes += p->extents[i].nbytes;
     }
     if (rc < 0 && rc != -EBADMSG && rc != -EIO)
         return rd_fail_with(err, &problem);
     if (rc < 0)
-        complain(problem.message, check);
+        add_problem(problem.message, check);
     check->payloads[rc < 0 ? RD_PAYLOAD_DAMAGED : state]++;
     return rd_progress_tell(check->progress, check->records++, check->run->status.records, err);
 }
@@ -73,11 +77,14 @@ static int check_segments(struct check *check, const struct rd_rank *rank, struc
     for (size_t i = 0; i < numbers.count && rc == 0; i++) {
         path = rd_file_path(rank->number, RD_FILE_SEALED, numbers.items[i]);
         int fd = rd_open_at(run->fd, path.text, O_RDONLY | O_NONBLOCK, 0);
-        rc = fd >= 0 ? rd_segment_check(fd) : errno == ENOENT ? 0 : -errno;
-        if (fd >= 0)
+        if (fd >= 0) {
+            rc = rd_segment_check(fd);
             close(fd);
+        } else if (errno != ENOENT) { /* A live writer may have evicted the segment since the listing. */
+            rc = -errno;
+        }
         if (rc == -EBADMSG) {
-            complain_of_file(check, path, "its header or its size is wrong");
+            add_file_problem(check, path, "its header or its size is wrong");
             rc = 0;
         }
         check->segments++;
@@ -89,7 +96,7 @@ static int check_segments(struct check *check, const struct rd_rank *rank, struc
 static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_error *err)
 {
     if (rank->missing_files)
-        complain_of_file(check, rd_file_name(RD_FILE_RANK, rank->number), "an index file is missing");
+        add_file_problem(check, rd_file_name(RD_FILE_RANK, rank->number), "an index file is missing");
     for (struct rd_index_file *file = rank->files; file < rank->files + rank->file_count; file++) {
         struct rd_index index;
         bool unread = file->summary.first_step > file->summary.last_step; /* The cursor had no need of it. */
@@ -99,7 +106,7 @@ static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_er
         if (rc > 0)
             rd_index_free(&index);
         if (file->damaged)
-            complain_of_file(check, rd_file_path(rank->number, RD_FILE_INDEX, file->header.number),
+            add_file_problem(check, rd_file_path(rank->number, RD_FILE_INDEX, file->header.number),
                              "a part of it is damaged, so records may be missing");
     }
     return 0;
@@ -113,6 +120,45 @@ static int keep_warning(json_t *event, void *warnings)
     return 0;
 }
 
+static int check_run(struct check *check, json_t *warnings, struct rd_error *err)
+{
+    struct rd_run *run = check->run;
+    int rc = check_records(check, err);
+    for (size_t i = 0; i < run->rank_count && rc == 0; i++) {
+        rc = check_segments(check, &run->ranks[i], err);
+        if (rc == 0)
+            rc = check_indexes(check, &run->ranks[i], err);
+    }
+    if (rc == 0)
+        rc = rd_run_check_attachments(run, add_problem, check, err);
+    if (rc == 0)
+        rc = rd_run_event_objects(run, NULL, keep_warning, warnings, err);
+    return rc;
+}
+
+static int verdict_of(const struct check *check)
+{
+    if (check->problem_count)
+        return RD_FOUND;
+    if (!check->run->status.complete || check->payloads[RD_PAYLOAD_LOST] || check->payloads[RD_PAYLOAD_EVICTED])
+        return RD_INCOMPLETE;
+    return RD_CLEAN;
+}
+
+static json_t *report_of(const struct check *check, json_t *warnings)
+{
+    static const char *const verdicts[] = {
+        [RD_CLEAN] = "clean", [RD_FOUND] = "damaged", [RD_INCOMPLETE] = "incomplete"};
+    json_t *payloads = json_object();
+    for (uint32_t state = 0; state < rd_countof(check->payloads); state++)
+        json_object_set_new(payloads, rd_payload_name(state), json_integer((json_int_t)check->payloads[state]));
+    return json_pack("{ss sI sI sI so sI sO sO so}", "verdict", verdicts[verdict_of(check)], "records",
+                     (json_int_t)check->records, "bytes", (json_int_t)check->bytes, "segments",
+                     (json_int_t)check->segments, "payloads", payloads, "problem_count",
+                     (json_int_t)check->problem_count, "problems", check->problems, "warnings", warnings, "status",
+                     rd_status_json(&check->run->status));
+}
+
 int rd_verify(const char *path, const struct rd_progress *progress, char **json, struct rd_error *err)
 {
     if (!json)
@@ -123,33 +169,14 @@ int rd_verify(const char *path, const struct rd_progress *progress, char **json,
     if (rc < 0)
         return rc;
     check.problems = json_array();
-    rc = check_records(&check, err);
-    for (size_t i = 0; i < check.run->rank_count && rc == 0; i++)
-        if ((rc = check_segments(&check, &check.run->ranks[i], err)) == 0)
-            rc = check_indexes(&check, &check.run->ranks[i], err);
-    if (rc == 0)
-        rc = rd_run_check_attachments(check.run, complain, &check, err);
-
-    json_t *payloads = json_object(), *warnings = json_array();
-    if (rc == 0)
-        rc = rd_run_event_objects(check.run, NULL, keep_warning, warnings, err);
-    for (uint32_t state = 0; state < rd_countof(check.payloads); state++)
-        json_object_set_new(payloads, rd_payload_name(state), json_integer((json_int_t)check.payloads[state]));
-    bool whole = check.run->status.complete && !check.payloads[RD_PAYLOAD_LOST] && !check.payloads[RD_PAYLOAD_EVICTED];
-    int verdict = check.problem_count ? RD_FOUND : whole ? RD_CLEAN : RD_INCOMPLETE;
-    json_t *report =
-        json_pack("{ss sI sI sI so sI so so so}", "verdict",
-                  verdict == RD_FOUND ? "damaged"
-                  : whole             ? "clean"
-                                      : "incomplete",
-                  "records", (json_int_t)check.records, "bytes", (json_int_t)check.bytes, "segments",
-                  (json_int_t)check.segments, "payloads", payloads, "problem_count", (json_int_t)check.problem_count,
-                  "problems", check.problems, "warnings", warnings, "status", rd_status_json(&check.run->status));
+    json_t *warnings = json_array();
+    rc = check_run(&check, warnings, err);
+    if (rc >= 0)
+        rc = rd_json_finish(report_of(&check, warnings), json, err);
+    if (rc >= 0)
+        rc = verdict_of(&check);
+    json_decref(warnings);
+    json_decref(check.problems);
     rd_run_close(check.run);
-    if (rc < 0) {
-        json_decref(report);
-        return rc;
-    }
-    rc = rd_json_finish(report, json, err);
-    return rc < 0 ? rc : verdict;
+    return rc;
 }
