@@ -18,9 +18,12 @@ struct rd_io *rd_sink_take_finished(struct rd_sink *sink, bool wait)
 
 static void pwrite_submit(struct rd_sink *sink, struct rd_io *io)
 {
-    ssize_t moved = io->reads ? pread(io->fd, io->data, io->nbytes, (off_t)io->offset)
-                              : pwrite(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes,
-                                       (off_t)(io->offset + io->done_bytes));
+    ssize_t moved;
+    if (io->reads)
+        moved = pread(io->fd, io->data, io->nbytes, (off_t)io->offset);
+    else
+        moved = pwrite(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes,
+                       (off_t)(io->offset + io->done_bytes));
     rd_sink_finish(sink, io, moved < 0 ? -errno : (int)moved);
 }
 
@@ -33,14 +36,22 @@ static void close_nothing(struct rd_sink *sink)
 {
 }
 
-static const struct rd_sink_ops pwrite_ops = {pwrite_submit, rd_sink_take_finished, close_nothing};
-static const struct rd_sink_ops null_ops = {null_submit, rd_sink_take_finished, close_nothing};
+static const struct rd_sink_ops pwrite_ops = {
+    .submit = pwrite_submit,
+    .reap = rd_sink_take_finished,
+    .close = close_nothing,
+};
+static const struct rd_sink_ops null_ops = {
+    .submit = null_submit,
+    .reap = rd_sink_take_finished,
+    .close = close_nothing,
+};
 
 void rd_sink_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
 {
     *sink = (struct rd_sink){.ops = wanted & RD_IO_NULL ? &null_ops : &pwrite_ops};
     rd_relaxed_store(&sink->path, wanted & (RD_IO_DIRECT | RD_IO_NULL));
-    if ((wanted & (RD_IO_URING | RD_IO_NULL)) == RD_IO_URING)
+    if (wanted & RD_IO_URING && !(wanted & RD_IO_NULL))
         sink->uring_refusal = rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
 }
 
@@ -75,7 +86,10 @@ int rd_sink_reserve(struct rd_sink *sink, int fd, uint64_t size_bytes, uint64_t 
     while (rc == -EINTR);
     if (rc == 0 || rc == -EOPNOTSUPP)
         return 0;
-    return ftruncate(fd, (off_t)size_bytes) < 0 ? rd_negative(-errno) : rc; /* ext4 keeps what it got. */
+    /* ext4 keeps the blocks that a failed fallocate got, so give them back. */
+    if (ftruncate(fd, (off_t)size_bytes) < 0)
+        return rd_negative(-errno);
+    return rc;
 }
 
 void rd_sink_submit(struct rd_sink *sink, struct rd_io *io)
@@ -87,19 +101,30 @@ void rd_sink_submit(struct rd_sink *sink, struct rd_io *io)
     sink->ops->submit(sink, io);
 }
 
+/* Take in the result of one transfer. Returns true if the request must be submitted again. */
+static bool account_transfer(struct rd_sink *sink, struct rd_io *io)
+{
+    if (io->result > 0) {
+        io->done_bytes += (uint32_t)io->result;
+        return io->done_bytes < io->nbytes && !io->reads;
+    }
+    if ((io->result == -EINVAL || io->result == -EFAULT) && !io->retried) {
+        /* Some file systems refuse O_DIRECT only at the first transfer.
+         * All of them refuse the unaligned rest of a short write. */
+        give_up_direct(sink, io->fd, io->result);
+        io->retried = true;
+        return true;
+    }
+    return io->result == -EINTR;
+}
+
 struct rd_io *rd_sink_reap(struct rd_sink *sink, bool wait)
 {
-    for (struct rd_io *io; sink->in_flight && (io = sink->ops->reap(sink, wait));) {
-        bool again = io->result == -EINTR;
-        if (io->result > 0) {
-            io->done_bytes += (uint32_t)io->result;
-            again = io->done_bytes < io->nbytes && !io->reads;
-        } else if ((io->result == -EINVAL || io->result == -EFAULT) && !io->retried) {
-            /* Some file systems refuse O_DIRECT only now; so does any, for the rest of an unaligned short write. */
-            give_up_direct(sink, io->fd, io->result);
-            again = io->retried = true;
-        }
-        if (again) {
+    while (sink->in_flight) {
+        struct rd_io *io = sink->ops->reap(sink, wait);
+        if (!io)
+            break;
+        if (account_transfer(sink, io)) {
             sink->ops->submit(sink, io);
             continue;
         }

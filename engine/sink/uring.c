@@ -9,24 +9,39 @@ struct rd_uring {
     int failure; /* Once a submission has failed, the queue is never entered again, so it cannot start late. */
 };
 
+static void prepare_request(struct rd_sink *sink, struct rd_io *io)
+{
+    struct io_uring_sqe *sqe = io_uring_get_sqe(&sink->uring->ring);
+    void *data = io->data + io->done_bytes;
+    unsigned left = io->nbytes - io->done_bytes;
+    if (io->reads)
+        io_uring_prep_read(sqe, io->fd, data, left, io->offset);
+    else if (rd_relaxed_load(&sink->path) & RD_IO_REGISTERED)
+        io_uring_prep_write_fixed(sqe, io->fd, data, left, io->offset + io->done_bytes, 0);
+    else
+        io_uring_prep_write(sqe, io->fd, data, left, io->offset + io->done_bytes);
+    io_uring_sqe_set_data(sqe, io);
+}
+
+/* Retry until the kernel takes the prepared request or refuses it for good. */
+static int submit_prepared(struct io_uring *ring)
+{
+    for (;;) {
+        int rc = io_uring_submit(ring);
+        if (rc > 0)
+            return 0;
+        if (rc < 0 && rc != -EINTR && rc != -EAGAIN)
+            return rc;
+        rd_sleep_ns(RD_MS);
+    }
+}
+
 static void uring_submit(struct rd_sink *sink, struct rd_io *io)
 {
     struct rd_uring *u = sink->uring;
     if (!u->failure) {
-        struct io_uring_sqe *sqe = io_uring_get_sqe(&u->ring);
-        void *data = io->data + io->done_bytes;
-        unsigned left = io->nbytes - io->done_bytes;
-        if (io->reads)
-            io_uring_prep_read(sqe, io->fd, data, left, io->offset);
-        else if (rd_relaxed_load(&sink->path) & RD_IO_REGISTERED)
-            io_uring_prep_write_fixed(sqe, io->fd, data, left, io->offset + io->done_bytes, 0);
-        else
-            io_uring_prep_write(sqe, io->fd, data, left, io->offset + io->done_bytes);
-        io_uring_sqe_set_data(sqe, io);
-        int rc;
-        while ((rc = io_uring_submit(&u->ring)) == -EINTR || rc == -EAGAIN || rc == 0)
-            rd_sleep_ns(RD_MS);
-        u->failure = rd_min(rc, 0);
+        prepare_request(sink, io);
+        u->failure = submit_prepared(&u->ring);
     }
     if (u->failure)
         rd_sink_finish(sink, io, u->failure);
@@ -62,7 +77,7 @@ static void uring_close(struct rd_sink *sink)
     sink->uring = NULL;
 }
 
-static const struct rd_sink_ops uring_ops = {uring_submit, uring_reap, uring_close};
+static const struct rd_sink_ops uring_ops = {.submit = uring_submit, .reap = uring_reap, .close = uring_close};
 
 int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
 {
@@ -76,7 +91,8 @@ int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
         free(u);
         return rc;
     }
-    rc = u->ring.features & IORING_FEAT_RW_CUR_POS ? 0 : -ENOSYS; /* It came with plain writes, in Linux 5.6. */
+    /* This feature bit came in Linux 5.6, together with the plain write that we need. */
+    rc = u->ring.features & IORING_FEAT_RW_CUR_POS ? 0 : -ENOSYS;
     if (rc == 0 && event_fd >= 0)
         rc = io_uring_register_eventfd(&u->ring, event_fd);
     if (rc < 0) {
@@ -88,8 +104,10 @@ int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
     rd_fd_keep(u->ring.ring_fd);
     uint32_t path = rd_relaxed_load(&sink->path) | RD_IO_URING;
     if (wanted & RD_IO_REGISTERED) {
-        sink->register_refusal = io_uring_register_buffers(&u->ring, &(struct iovec){staging, staging_bytes}, 1);
-        path |= sink->register_refusal ? 0 : RD_IO_REGISTERED;
+        struct iovec pool = {.iov_base = staging, .iov_len = staging_bytes};
+        sink->register_refusal = io_uring_register_buffers(&u->ring, &pool, 1);
+        if (!sink->register_refusal)
+            path |= RD_IO_REGISTERED;
     }
     rd_relaxed_store(&sink->path, path);
     sink->uring = u;
@@ -99,6 +117,6 @@ int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
 
 void rd_sink_hold(struct rd_sink *sink, int fd)
 {
-    if (sink->uring) /* A pwrite ends before its process does. */
+    if (sink->uring) /* The pwrite sink needs no hold, since a pwrite ends before its process does. */
         io_uring_register_files(&sink->uring->ring, &fd, 1);
 }
