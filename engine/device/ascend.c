@@ -1,9 +1,9 @@
 /* Huawei's Ascend NPUs. Experimental: this has run only against a test double. A base is a device pointer, and a device
  * is the context that is current at the dump.
  *
- * There are no kernels here, and copies must be aligned. So a tensor that is strided or misaligned takes a detour: all
- * the memory that it spans goes to the host in the caller's stream, and the writer packs it. Likewise a fetch that is
- * misaligned lands in a bounce buffer, and is moved when its fence is seen to fire. */
+ * There are no kernels here, and copies must be aligned. So a tensor that is strided or misaligned is packed on the
+ * host: all the memory that it spans is copied there in the caller's stream, and the writer packs it. Likewise a
+ * misaligned fetch goes to a bounce buffer, and is moved when its fence is seen to fire. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,29 +13,29 @@
 #include "device/ascend_api.h"
 #include "device/device.h"
 
-#define MOST_SPAN_BYTES (64 * RD_MIB)
-#define MOST_DETOUR_BYTES RD_GIB
-#define MOST_MOVES 1024 /* More than can be in flight. */
+#define MAX_SPAN_BYTES (64 * RD_MIB)
+#define MAX_HOST_COPY_BYTES RD_GIB
+#define MAX_MOVES 1024 /* More than can be in flight. */
 
 struct ascend {
     struct rd_device device;
     void *registered; /* The staging pool, if that could be pinned. */
-    _Atomic uint64_t detour_bytes;
+    _Atomic uint64_t host_copy_bytes;
     char *bounce;
     uint64_t bounce_bytes, bounce_at;
     struct move {
         void *to;
         const void *from;
         uint64_t nbytes;
-    } moves[MOST_MOVES];
+    } moves[MAX_MOVES];
     uint64_t moves_begun, moves_done;
 };
 
 struct fence {
     void *event;
-    uint64_t moves; /* Those before it, if it is on the copy stream. */
-    char *detour;   /* Pinned: the packed bytes, then the span. */
-    uint64_t detour_bytes, first_byte, nbytes, to_bytes;
+    uint64_t moves;  /* On the copy stream: how many moves had begun when the fence was recorded. */
+    char *host_copy; /* Pinned: the packed bytes, then the span. */
+    uint64_t host_copy_bytes, first_byte, nbytes, to_bytes;
     struct rd_view view; /* Of the span. */
 };
 
@@ -43,16 +43,24 @@ static struct rd_acl_runtime acl;
 static struct rd_error load_error;
 static void (*_Atomic on_exception)(const struct rd_device_exception *exception);
 
-static void hear_exception(void *info)
+static void forward_exception(void *info)
 {
     void (*listener)(const struct rd_device_exception *) = on_exception;
-    listener(&(struct rd_device_exception){sizeof(struct rd_device_exception), acl.DeviceId(info), acl.StreamId(info),
-                                           acl.TaskId(info), acl.ThreadId(info), acl.ErrorCode(info)});
+    struct rd_device_exception exception = {
+        .size = sizeof(exception),
+        .device_index = acl.DeviceId(info),
+        .stream_id = acl.StreamId(info),
+        .task_id = acl.TaskId(info),
+        .thread_id = acl.ThreadId(info),
+        .code = acl.ErrorCode(info),
+    };
+    listener(&exception);
 }
 
 static void load(void)
 {
-    if (!(acl.library = dlopen("libacl_rt.so", RTLD_NOW | RTLD_LOCAL)))
+    acl.library = dlopen("libacl_rt.so", RTLD_NOW | RTLD_LOCAL);
+    if (!acl.library)
         acl.library = dlopen("libascendcl.so", RTLD_NOW | RTLD_LOCAL);
     bool whole = acl.library;
 #define SEEK(name, ...) (acl.name = (int (*)(__VA_ARGS__))dlsym(acl.library, "aclrt" #name))
@@ -75,9 +83,10 @@ const struct rd_acl_runtime *rd_acl_load(struct rd_error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    if (load_error.code)
-        rd_fail_with(err, &load_error);
-    return load_error.code ? NULL : &acl;
+    if (!load_error.code)
+        return &acl;
+    rd_fail_with(err, &load_error);
+    return NULL;
 }
 
 static int check(int status, const char *what, struct rd_error *err)
@@ -86,7 +95,7 @@ static int check(int status, const char *what, struct rd_error *err)
 }
 
 /* Returns the context to go back to, or NULL: a thread cannot go back to having none. */
-static void *enter(const struct rd_device *device)
+static void *enter_context(const struct rd_device *device)
 {
     void *before = NULL;
     if (acl.GetCurrentContext(&before) == 0 && before == (void *)device->id.context)
@@ -95,7 +104,7 @@ static void *enter(const struct rd_device *device)
     return before;
 }
 
-static void leave(void *before)
+static void leave_context(void *before)
 {
     if (before)
         acl.SetCurrentContext(before);
@@ -111,15 +120,15 @@ static int ascend_identify(const struct rd_place *place, struct rd_device_id *id
 {
     if (!rd_acl_load(err))
         return -ENODEV;
-    return acl.GetCurrentContext((void **)&id->context) || !id->context
-               ? rd_fail(err, -EINVAL, "this thread has no current Ascend context")
-               : 0;
+    if (acl.GetCurrentContext((void **)&id->context) || !id->context)
+        return rd_fail(err, -EINVAL, "this thread has no current Ascend context");
+    return 0;
 }
 
 static void ascend_close(struct rd_device *device)
 {
     struct ascend *a = (struct ascend *)device;
-    void *before = enter(device);
+    void *before = enter_context(device);
     if (device->copy_stream) {
         acl.SynchronizeStream(device->copy_stream);
         acl.DestroyStream(device->copy_stream);
@@ -128,10 +137,22 @@ static void ascend_close(struct rd_device *device)
         acl.HostUnregister(a->registered);
     if (a->bounce)
         acl.FreeHost(a->bounce);
-    if (device->arena)
-        (device->host_arena ? acl.FreeHost : acl.Free)(device->arena);
-    leave(before);
+    if (device->arena && device->host_arena)
+        acl.FreeHost(device->arena);
+    else if (device->arena)
+        acl.Free(device->arena);
+    leave_context(before);
     free(a);
+}
+
+/* The arena goes to pinned host memory if the setup asks for that, or if the device has no room. */
+static int open_arena(struct rd_device *device, const struct rd_device_setup *setup, struct rd_error *err)
+{
+    if (!setup->pinned && acl.Malloc(&device->arena, setup->arena_bytes, 0) == 0)
+        return 0;
+    int status = acl.MallocHost(&device->host_arena, setup->arena_bytes);
+    device->arena = status ? NULL : device->host_arena;
+    return check(status, "allocating the arena (try a lower arena_size)", err);
 }
 
 static int ascend_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -146,39 +167,38 @@ static int ascend_open(struct rd_device **out, const struct rd_device_setup *set
         free(a);
         return rc;
     }
-    a->bounce_bytes = 2 * setup->staging_bytes + (uint64_t)MOST_MOVES * 2 * RD_ACL_ALIGN;
+    a->bounce_bytes = 2 * setup->staging_bytes + (uint64_t)MAX_MOVES * 2 * RD_ACL_ALIGN;
     if (acl.HostRegisterV2 && acl.HostUnregister &&
         acl.HostRegisterV2(setup->staging, setup->staging_bytes, RD_ACL_HOST_PINNED) == 0)
         a->registered = setup->staging;
     rc = check(acl.CreateStream(&device->copy_stream), "aclrtCreateStream", err);
-    if (rc == 0 && setup->arena_bytes && (setup->pinned || acl.Malloc(&device->arena, setup->arena_bytes, 0))) {
-        rc = check(acl.MallocHost(&device->host_arena, setup->arena_bytes),
-                   "allocating the arena (try a lower arena_size)", err);
-        device->arena = rc < 0 ? NULL : device->host_arena;
-    }
+    if (rc == 0 && setup->arena_bytes)
+        rc = open_arena(device, setup, err);
     if (rc < 0) {
         ascend_close(device);
         return rc;
     }
     if (setup->on_exception && acl.ExceptionInfoCallbackRegister &&
         !atomic_exchange(&on_exception, setup->on_exception))
-        acl.ExceptionInfoCallbackRegister(hear_exception);
+        acl.ExceptionInfoCallbackRegister(forward_exception);
     *out = device;
     return 0;
 }
 
 static int ascend_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
 {
-    if (view->ndim && (uint64_t)(view->end_bytes - view->low_bytes) > MOST_SPAN_BYTES)
+    if (view->ndim && (uint64_t)(view->end_bytes - view->low_bytes) > MAX_SPAN_BYTES)
         return rd_fail(err, -ENOTSUP, "it is strided over more than 64 MiB of Ascend memory: make it contiguous");
-    if (view->ndim && rd_relaxed_load(&((struct ascend *)device)->detour_bytes) > MOST_DETOUR_BYTES)
+    if (view->ndim && rd_relaxed_load(&((struct ascend *)device)->host_copy_bytes) > MAX_HOST_COPY_BYTES)
         return rd_fail(err, -ENOTSUP, "over 1 GiB of strided Ascend tensors wait to be packed: make it contiguous");
     return 0;
 }
 
 static struct fence *fence_at(void **fence)
 {
-    return *fence ? *fence : (*fence = calloc(1, sizeof(struct fence)));
+    if (!*fence)
+        *fence = calloc(1, sizeof(struct fence));
+    return *fence;
 }
 
 static int ascend_record(struct rd_device *device, void **fence, void *stream, struct rd_error *err)
@@ -187,50 +207,56 @@ static int ascend_record(struct rd_device *device, void **fence, void *stream, s
     if (!f)
         return rd_fail_memory(err);
     f->moves = stream == device->copy_stream ? ((struct ascend *)device)->moves_begun : 0;
-    void *before = enter(device);
+    void *before = enter_context(device);
     int status = f->event ? 0 : acl.CreateEventExWithFlag(&f->event, RD_ACL_EVENT_SYNC);
-    status = status ? status : acl.RecordEvent(f->event, stream);
-    leave(before);
+    if (!status)
+        status = acl.RecordEvent(f->event, stream);
+    leave_context(before);
     return check(status, "recording an event", err);
 }
 
-static int begin_detour(struct ascend *a, struct fence *f, const struct rd_capture *c)
+static int begin_host_pack(struct ascend *a, struct fence *f, const struct rd_capture *c)
 {
     const struct rd_view *v = c->view;
     uintptr_t first = (uintptr_t)v->base + v->offset_bytes + (v->ndim ? 0 : c->first_byte);
     uintptr_t low = (first + (uintptr_t)v->low_bytes) / RD_ACL_ALIGN * RD_ACL_ALIGN;
-    uint64_t span_bytes = first + (v->ndim ? (uint64_t)v->end_bytes : c->nbytes) - low,
-             packed_bytes = rd_round_up(c->nbytes, RD_ACL_ALIGN);
-    int status = acl.MallocHost((void **)&f->detour, packed_bytes + span_bytes);
+    uint64_t span_bytes = first + (v->ndim ? (uint64_t)v->end_bytes : c->nbytes) - low;
+    uint64_t packed_bytes = rd_round_up(c->nbytes, RD_ACL_ALIGN);
+    int status = acl.MallocHost((void **)&f->host_copy, packed_bytes + span_bytes);
     if (status)
         return status;
-    rd_relaxed_add(&a->detour_bytes, f->detour_bytes = packed_bytes + span_bytes);
+    f->host_copy_bytes = packed_bytes + span_bytes;
+    rd_relaxed_add(&a->host_copy_bytes, f->host_copy_bytes);
     f->view = *v;
-    f->view.base = f->detour + packed_bytes;
+    f->view.base = f->host_copy + packed_bytes;
     f->view.offset_bytes = first - low;
     f->first_byte = v->ndim ? c->first_byte : 0;
     f->nbytes = c->nbytes;
     f->to_bytes = c->to_bytes;
-    return acl.MemcpyAsync(f->detour + packed_bytes, span_bytes, (void *)low, span_bytes, RD_ACL_TO_HOST, c->stream);
+    return acl.MemcpyAsync(f->host_copy + packed_bytes, span_bytes, (void *)low, span_bytes, RD_ACL_TO_HOST, c->stream);
 }
 
-static void end_detour(struct ascend *a, struct fence *f)
+static void free_host_copy(struct ascend *a, struct fence *f)
 {
-    acl.FreeHost(f->detour);
-    rd_relaxed_add(&a->detour_bytes, -f->detour_bytes);
-    f->detour = NULL;
+    acl.FreeHost(f->host_copy);
+    rd_relaxed_add(&a->host_copy_bytes, -f->host_copy_bytes);
+    f->host_copy = NULL;
 }
 
-static int finish_detour(struct ascend *a, struct fence *f)
+static int finish_host_pack(struct ascend *a, struct fence *f)
 {
     struct rd_device *device = &a->device;
     char *to = (char *)device->arena + f->to_bytes;
-    rd_view_pack(&f->view, f->first_byte, f->nbytes, device->host_arena ? to : f->detour);
-    int status = device->host_arena
-                     ? 0
-                     : acl.MemcpyAsync(to, f->nbytes, f->detour, f->nbytes, RD_ACL_TO_DEVICE, device->copy_stream);
-    status = status || device->host_arena ? status : acl.SynchronizeStream(device->copy_stream);
-    end_detour(a, f);
+    int status = 0;
+    if (device->host_arena) {
+        rd_view_pack(&f->view, f->first_byte, f->nbytes, to);
+    } else {
+        rd_view_pack(&f->view, f->first_byte, f->nbytes, f->host_copy);
+        status = acl.MemcpyAsync(to, f->nbytes, f->host_copy, f->nbytes, RD_ACL_TO_DEVICE, device->copy_stream);
+        if (!status)
+            status = acl.SynchronizeStream(device->copy_stream);
+    }
+    free_host_copy(a, f);
     return status;
 }
 
@@ -240,53 +266,64 @@ static int ascend_capture(struct rd_device *device, const struct rd_capture *c, 
     struct fence *f = fence_at(c->fence);
     if (!f)
         return rd_fail_memory(err);
-    int status = c->view->ndim || (uintptr_t)from % RD_ACL_ALIGN
-                     ? begin_detour((struct ascend *)device, f, c)
-                     : acl.MemcpyAsync((char *)c->to + c->to_bytes, c->nbytes, from, c->nbytes,
-                                       device->host_arena ? RD_ACL_TO_HOST : RD_ACL_WITHIN_DEVICE, c->stream);
-    return status ? check(status, "copying into the arena", err) : ascend_record(device, c->fence, c->stream, err);
+    int status;
+    if (c->view->ndim || (uintptr_t)from % RD_ACL_ALIGN)
+        status = begin_host_pack((struct ascend *)device, f, c);
+    else
+        status = acl.MemcpyAsync((char *)c->to + c->to_bytes, c->nbytes, from, c->nbytes,
+                                 device->host_arena ? RD_ACL_TO_HOST : RD_ACL_WITHIN_DEVICE, c->stream);
+    if (status)
+        return check(status, "copying into the arena", err);
+    return ascend_record(device, c->fence, c->stream, err);
 }
 
 static int ascend_query(struct rd_device *device, void *fence, struct rd_error *err)
 {
     struct ascend *a = (struct ascend *)device;
     struct fence *f = fence;
-    void *before = enter(device);
-    int fired = 0, status = acl.QueryEventStatus(f->event, &fired);
-    if (!status && fired && f->detour)
-        status = finish_detour(a, f);
-    leave(before);
-    for (; !status && fired && a->moves_done < f->moves; a->moves_done++) {
-        const struct move *m = &a->moves[a->moves_done % MOST_MOVES];
+    void *before = enter_context(device);
+    int fired = 0;
+    int status = acl.QueryEventStatus(f->event, &fired);
+    if (!status && fired && f->host_copy)
+        status = finish_host_pack(a, f);
+    leave_context(before);
+    if (status)
+        return check(status, "work on the NPU", err);
+    if (!fired)
+        return 0;
+    for (; a->moves_done < f->moves; a->moves_done++) {
+        const struct move *m = &a->moves[a->moves_done % MAX_MOVES];
         memcpy(m->to, m->from, m->nbytes);
     }
-    return status ? check(status, "work on the NPU", err) : fired != 0;
+    return 1;
 }
 
 static void ascend_destroy(struct rd_device *device, void *fence)
 {
     struct fence *f = fence;
-    void *before = enter(device);
-    if (f->detour)
-        end_detour((struct ascend *)device, f);
+    void *before = enter_context(device);
+    if (f->host_copy)
+        free_host_copy((struct ascend *)device, f);
     if (f->event)
         acl.DestroyEvent(f->event);
-    leave(before);
+    leave_context(before);
     free(f);
 }
 
-/* What is in flight fits the staging pool, so a circle of twice that never overtakes itself. */
+/* What is in flight fits the staging pool, so a circular buffer of twice that size never overwrites it. */
 static int bounce(struct ascend *a, void *to, const char *from, uint64_t nbytes)
 {
     int status = a->bounce ? 0 : acl.MallocHost((void **)&a->bounce, a->bounce_bytes);
     if (status)
         return status;
-    uint64_t lead = (uintptr_t)from % RD_ACL_ALIGN, room = rd_round_up(lead + nbytes, RD_ACL_ALIGN);
-    a->bounce_at = a->bounce_at + room > a->bounce_bytes ? 0 : a->bounce_at;
-    char *landing = a->bounce + a->bounce_at;
+    uint64_t lead = (uintptr_t)from % RD_ACL_ALIGN;
+    uint64_t room = rd_round_up(lead + nbytes, RD_ACL_ALIGN);
+    if (a->bounce_at + room > a->bounce_bytes)
+        a->bounce_at = 0;
+    char *slot = a->bounce + a->bounce_at;
     a->bounce_at += room;
-    a->moves[a->moves_begun++ % MOST_MOVES] = (struct move){to, landing + lead, nbytes};
-    return acl.MemcpyAsync(landing, room, from - lead, lead + nbytes, RD_ACL_TO_HOST, a->device.copy_stream);
+    a->moves[a->moves_begun++ % MAX_MOVES] = (struct move){.to = to, .from = slot + lead, .nbytes = nbytes};
+    return acl.MemcpyAsync(slot, room, from - lead, lead + nbytes, RD_ACL_TO_HOST, a->device.copy_stream);
 }
 
 static int ascend_fetch(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
@@ -294,19 +331,22 @@ static int ascend_fetch(struct rd_device *device, void *to, const void *base, ui
 {
     struct ascend *a = (struct ascend *)device;
     const char *from = (const char *)base + offset;
-    void *before = enter(device);
-    int status = a->registered && ((uintptr_t)from | (uintptr_t)to) % RD_ACL_ALIGN == 0
-                     ? acl.MemcpyAsync(to, nbytes, from, nbytes, RD_ACL_TO_HOST, device->copy_stream)
-                     : bounce(a, to, from, nbytes);
-    leave(before);
+    void *before = enter_context(device);
+    bool aligned = (uintptr_t)from % RD_ACL_ALIGN == 0 && (uintptr_t)to % RD_ACL_ALIGN == 0;
+    int status;
+    if (a->registered && aligned)
+        status = acl.MemcpyAsync(to, nbytes, from, nbytes, RD_ACL_TO_HOST, device->copy_stream);
+    else
+        status = bounce(a, to, from, nbytes);
+    leave_context(before);
     return check(status, "copying to the host", err);
 }
 
 static void ascend_settle(struct rd_device *device)
 {
-    void *before = enter(device);
+    void *before = enter_context(device);
     acl.SynchronizeStream(device->copy_stream);
-    leave(before);
+    leave_context(before);
 }
 
 const struct rd_device_ops rd_ascend_ops = {

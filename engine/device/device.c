@@ -10,8 +10,12 @@ _Thread_local bool rd_thread_is_ours;
 
 const struct rd_device_ops *rd_device_ops(uint32_t type)
 {
-    static const struct rd_device_ops *const tables[RD_DEVICE_END] = {&rd_host_ops, &rd_cuda_ops, &rd_opencl_ops,
-                                                                      &rd_ascend_ops};
+    static const struct rd_device_ops *const tables[RD_DEVICE_END] = {
+        [RD_DEVICE_HOST] = &rd_host_ops,
+        [RD_DEVICE_CUDA] = &rd_cuda_ops,
+        [RD_DEVICE_OPENCL] = &rd_opencl_ops,
+        [RD_DEVICE_ASCEND] = &rd_ascend_ops,
+    };
     return type < RD_DEVICE_END ? tables[type] : NULL;
 }
 
@@ -46,8 +50,11 @@ void rd_capture_plan(const struct rd_capture *c, uint64_t base_address, struct r
     /* The innermost run of contiguous bytes becomes a dimension of its own, counted in units. */
     uint32_t outer = v->ndim;
     uint64_t run_bytes = outer ? v->element_bytes : v->nbytes;
-    if (outer && v->strides_bytes[outer - 1] == v->element_bytes)
-        run_bytes *= (uint64_t)v->shape[--outer];
+    if (outer && v->strides_bytes[outer - 1] == v->element_bytes) {
+        outer--;
+        run_bytes *= (uint64_t)v->shape[outer];
+    }
+    /* The unit is the lowest bit that is set in any size, address or stride, and at most 16. */
     uint64_t low_bits = 16 | run_bytes | c->nbytes | (base_address + v->offset_bytes);
     *plan = (struct rd_pack_plan){.from_bytes = v->offset_bytes,
                                   .to_bytes = c->to_bytes,

@@ -32,7 +32,9 @@ static int host_open(struct rd_device **out, const struct rd_device_setup *setup
     if (!host)
         return rd_fail_memory(err);
     *host = (struct host){.device.ops = &rd_host_ops, .arena_bytes = setup->arena_bytes, .kernels = rd_kernels()};
-    if (setup->arena_bytes && !(host->device.arena = rd_pool_map(setup->arena_bytes, true))) {
+    if (setup->arena_bytes)
+        host->device.arena = rd_pool_map(setup->arena_bytes, true);
+    if (setup->arena_bytes && !host->device.arena) {
         free(host);
         return rd_fail(err, -ENOMEM, "no memory for a host arena of %" PRIu64 " bytes: try a lower arena_size",
                        setup->arena_bytes);
@@ -57,13 +59,15 @@ static int host_capture(struct rd_device *device, const struct rd_capture *c, st
     const struct rd_view *view = c->view;
     uint64_t first_byte = c->first_byte, nbytes = c->nbytes;
     char *to = (char *)c->to + c->to_bytes;
+    const struct host *host = (struct host *)device;
     if (!view->ndim && nbytes >= STREAM_BYTES)
-        ((struct host *)device)
-            ->kernels->stream(to, (const char *)view->base + view->offset_bytes + first_byte, nbytes);
+        host->kernels->stream(to, (const char *)view->base + view->offset_bytes + first_byte, nbytes);
     else
         rd_view_pack(view, first_byte, nbytes, to);
-    /* The next atomic operation waits for a small copy's stores, so have the lines of the next ones ready. */
-    for (uint64_t at = 0; at < nbytes && nbytes < STREAM_BYTES; at += 64)
+    if (nbytes >= STREAM_BYTES)
+        return 0;
+    /* The next atomic operation waits for a small copy's stores, so prefetch the lines that later copies will fill. */
+    for (uint64_t at = 0; at < nbytes; at += 64)
         rd_prefetch_to_write(to + rd_max(nbytes, 2 * RD_KIB) + at);
     return 0;
 }

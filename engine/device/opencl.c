@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/os.h"
 #include "device/device.h"
 #include "device/opencl_api.h"
 
@@ -33,9 +34,10 @@ const struct rd_opencl *rd_opencl_load(struct rd_error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    if (load_error.code)
-        rd_fail_with(err, &load_error);
-    return load_error.code ? NULL : &cl;
+    if (!load_error.code)
+        return &cl;
+    rd_fail_with(err, &load_error);
+    return NULL;
 }
 
 static int check(int32_t status, const char *what, struct rd_error *err)
@@ -62,8 +64,9 @@ void *rd_opencl_default_device(struct rd_error *err)
 static int opencl_describe(char *text, size_t size, struct rd_error *err)
 {
     void *device = rd_opencl_default_device(err);
-    return device ? check(cl.GetDeviceInfo(device, RD_CL_DEVICE_NAME, size, text, NULL), "clGetDeviceInfo", err)
-                  : -ENODEV;
+    if (!device)
+        return -ENODEV;
+    return check(cl.GetDeviceInfo(device, RD_CL_DEVICE_NAME, size, text, NULL), "clGetDeviceInfo", err);
 }
 
 static int opencl_identify(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err)
@@ -105,7 +108,24 @@ static bool can_sum(void *device)
     cl.GetDeviceInfo(device, RD_CL_DEVICE_SINGLE_FP_CONFIG, sizeof(single), &single, NULL);
     cl.GetDeviceInfo(device, RD_CL_DEVICE_DOUBLE_FP_CONFIG, sizeof(wide), &wide, NULL);
     cl.GetDeviceInfo(device, RD_CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(group), &group, NULL);
-    return single & wide & RD_CL_FP_DENORM && group >= RD_SUM_GROUP;
+    return single & RD_CL_FP_DENORM && wide & RD_CL_FP_DENORM && group >= RD_SUM_GROUP;
+}
+
+static int open_arena(struct rd_device *device, uint64_t nbytes, struct rd_error *err)
+{
+    int32_t status = 0;
+    uint64_t zero = 0;
+    device->arena = cl.CreateBuffer((void *)device->id.context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status);
+    /* Buffers are allocated lazily. The fill makes that happen now, and before any queue can race for it. */
+    if (!status)
+        status =
+            cl.EnqueueFillBuffer(device->copy_stream, device->arena, &zero, sizeof(zero), 0, nbytes, 0, NULL, NULL);
+    if (!status)
+        status = cl.Finish(device->copy_stream);
+    if (status)
+        return rd_fail(err, -ENOMEM, "no arena of %" PRIu64 " bytes (OpenCL error %d): try a lower arena_size", nbytes,
+                       status);
+    return 0;
 }
 
 static int opencl_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -124,16 +144,8 @@ static int opencl_open(struct rd_device **out, const struct rd_device_setup *set
         device->sums = can_sum((void *)device->id.device);
         rc = check(status, "clCreateCommandQueue", err);
     }
-    if (rc == 0 && setup->arena_bytes) {
-        /* Buffers are allocated lazily. The fill makes that happen now, and before any queue can race for it. */
-        device->arena = cl.CreateBuffer(context, RD_CL_MEM_READ_WRITE, setup->arena_bytes, NULL, &status);
-        if (status ||
-            (status = cl.EnqueueFillBuffer(device->copy_stream, device->arena, &(uint64_t){0}, 8, 0, setup->arena_bytes,
-                                           0, NULL, NULL)) ||
-            (status = cl.Finish(device->copy_stream)))
-            rc = rd_fail(err, -ENOMEM, "no arena of %" PRIu64 " bytes (OpenCL error %d): try a lower arena_size",
-                         setup->arena_bytes, status);
-    }
+    if (rc == 0 && setup->arena_bytes)
+        rc = open_arena(device, setup->arena_bytes, err);
     if (rc < 0)
         opencl_close(device);
     else
@@ -161,7 +173,9 @@ static int build(struct opencl *o, struct rd_error *err)
     void *device = (void *)o->device.id.device;
     void *program =
         cl.CreateProgramWithSource((void *)o->device.id.context, 1, (const char *[]){rd_kernels_cl}, NULL, &status);
-    if (!status && !(status = cl.BuildProgram(program, 1, &device, "", NULL, NULL)))
+    if (!status)
+        status = cl.BuildProgram(program, 1, &device, "", NULL, NULL);
+    if (!status)
         o->pack = cl.CreateKernel(program, "rd_pack", &status);
     if (!status && o->device.sums)
         o->sum = cl.CreateKernel(program, "rd_sum", &status);
@@ -170,22 +184,32 @@ static int build(struct opencl *o, struct rd_error *err)
     return check(status, "building the kernels", err);
 }
 
+static int32_t enqueue_kernel(void *kernel, const struct rd_capture *c, const struct rd_pack_plan *plan)
+{
+    size_t group = RD_SUM_GROUP;
+    size_t threads = group * c->groups;
+    if (!c->groups) {
+        group = PACK_GROUP;
+        threads = rd_round_up(rd_min(plan->count, PACK_MAX_THREADS), PACK_GROUP);
+    }
+    int32_t status = cl.SetKernelArg(kernel, 0, sizeof(void *), &c->view->base);
+    if (!status)
+        status = cl.SetKernelArg(kernel, 1, sizeof(void *), &c->to);
+    if (!status)
+        status = cl.SetKernelArg(kernel, 2, sizeof(*plan), plan);
+    if (!status)
+        status = cl.EnqueueNDRangeKernel(c->stream, kernel, 1, NULL, &threads, &group, 0, NULL, c->fence);
+    return status;
+}
+
 static int launch(struct opencl *o, const struct rd_capture *c, struct rd_error *err)
 {
     struct rd_pack_plan plan;
     rd_capture_plan(c, 0, &plan);
-    size_t group = c->groups ? RD_SUM_GROUP : PACK_GROUP;
-    size_t threads = group * (c->groups ? c->groups : (rd_min(plan.count, PACK_MAX_THREADS) + group - 1) / group);
     pthread_mutex_lock(&o->kernel_lock);
     int rc = o->pack ? 0 : build(o, err);
-    if (rc == 0) {
-        void *kernel = c->groups ? o->sum : o->pack;
-        int32_t status = cl.SetKernelArg(kernel, 0, sizeof(void *), &c->view->base);
-        if (!status && !(status = cl.SetKernelArg(kernel, 1, sizeof(void *), &c->to)) &&
-            !(status = cl.SetKernelArg(kernel, 2, sizeof(plan), &plan)))
-            status = cl.EnqueueNDRangeKernel(c->stream, kernel, 1, NULL, &threads, &group, 0, NULL, c->fence);
-        rc = check(status, "launching a kernel", err);
-    }
+    if (rc == 0)
+        rc = check(enqueue_kernel(c->groups ? o->sum : o->pack, c, &plan), "launching a kernel", err);
     pthread_mutex_unlock(&o->kernel_lock);
     return rc;
 }
@@ -200,30 +224,37 @@ static int order(void *queue, struct rd_error *err)
     return check(status, "ordering the queue", err);
 }
 
-static int begin_work(void *queue, void **fence, struct rd_error *err)
+static void clear_fence(void **fence)
 {
     if (*fence)
         cl.ReleaseEvent(*fence);
     *fence = NULL;
-    return order(queue, err);
 }
 
-static int end_work(int rc, void *queue, struct rd_error *err)
+static int copy_range(const struct rd_capture *c, struct rd_error *err)
 {
-    return rc < 0 || (rc = order(queue, err)) < 0 ? rc : check(cl.Flush(queue), "clFlush", err);
+    uint64_t from_bytes = c->view->offset_bytes + c->first_byte;
+    int32_t status = cl.EnqueueCopyBuffer(c->stream, (void *)c->view->base, c->to, from_bytes, c->to_bytes, c->nbytes,
+                                          0, NULL, c->fence);
+    return check(status, "copying into the arena", err);
 }
 
 /* The fence is the copy's own event, so it fails if the copy does. */
 static int opencl_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
-    int rc = begin_work(c->stream, c->fence, err);
-    if (rc == 0 && (c->view->ndim || c->groups))
+    clear_fence(c->fence);
+    int rc = order(c->stream, err);
+    if (rc < 0)
+        return rc;
+    if (c->view->ndim || c->groups)
         rc = launch((struct opencl *)device, c, err);
-    else if (rc == 0)
-        rc = check(cl.EnqueueCopyBuffer(c->stream, (void *)c->view->base, c->to, c->view->offset_bytes + c->first_byte,
-                                        c->to_bytes, c->nbytes, 0, NULL, c->fence),
-                   "copying into the arena", err);
-    return end_work(rc, c->stream, err);
+    else
+        rc = copy_range(c, err);
+    if (rc == 0)
+        rc = order(c->stream, err);
+    if (rc == 0)
+        rc = check(cl.Flush(c->stream), "clFlush", err);
+    return rc;
 }
 
 static void opencl_destroy(struct rd_device *device, void *fence)
@@ -231,13 +262,12 @@ static void opencl_destroy(struct rd_device *device, void *fence)
     cl.ReleaseEvent(fence);
 }
 
-/* A barrier, not a marker: in an out-of-order queue, the caller's next write must wait for our copy too. */
+/* The fence is a barrier rather than a marker, because in an out-of-order queue the caller's next write must wait for
+ * our copy too. */
 static int opencl_record(struct rd_device *device, void **fence, void *queue, struct rd_error *err)
 {
     struct opencl *o = (struct opencl *)device;
-    if (*fence)
-        cl.ReleaseEvent(*fence);
-    *fence = NULL;
+    clear_fence(fence);
     int32_t status = 0;
     if (queue == device->copy_stream && o->last_fetch) {
         *fence = o->last_fetch;
@@ -245,7 +275,9 @@ static int opencl_record(struct rd_device *device, void **fence, void *queue, st
     } else {
         status = cl.EnqueueBarrierWithWaitList(queue, 0, NULL, fence);
     }
-    return check(status ? status : cl.Flush(queue), "recording an event", err);
+    if (!status)
+        status = cl.Flush(queue);
+    return check(status, "recording an event", err);
 }
 
 static int opencl_query(struct rd_device *device, void *fence, struct rd_error *err)

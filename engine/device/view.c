@@ -3,6 +3,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Widen the view's span by one dimension. `whole` gets its stride times its size. Returns false on overflow. */
+static bool extend_span(struct rd_view *v, int64_t size, int64_t stride_elements, int64_t *stride, int64_t *whole)
+{
+    int64_t reach;
+    int64_t *edge = stride_elements < 0 ? &v->low_bytes : &v->end_bytes;
+    if (__builtin_mul_overflow(stride_elements, (int64_t)v->element_bytes, stride))
+        return false;
+    if (__builtin_mul_overflow(*stride, size, whole))
+        return false;
+    if (__builtin_sub_overflow(*whole, *stride, &reach))
+        return false;
+    if (__builtin_add_overflow(*edge, reach, edge))
+        return false;
+    return *edge >= -INT64_MAX / 2 && *edge <= INT64_MAX / 2;
+}
+
+/* Drop dimensions of size 1, and merge each dimension that continues the one before it in memory. */
 static int reduce_strides(struct rd_view *v, const struct rd_tensor *t, struct rd_error *err)
 {
     v->low_bytes = 0;
@@ -10,11 +27,8 @@ static int reduce_strides(struct rd_view *v, const struct rd_tensor *t, struct r
     for (uint32_t i = 0; i < t->ndim; i++) {
         if (t->shape[i] == 1)
             continue;
-        int64_t stride, reach, whole;
-        int64_t *edge = t->strides[i] < 0 ? &v->low_bytes : &v->end_bytes;
-        if (__builtin_mul_overflow(t->strides[i], (int64_t)v->element_bytes, &stride) ||
-            __builtin_mul_overflow(stride, t->shape[i], &whole) || __builtin_sub_overflow(whole, stride, &reach) ||
-            __builtin_add_overflow(*edge, reach, edge) || *edge < -INT64_MAX / 2 || *edge > INT64_MAX / 2)
+        int64_t stride, whole;
+        if (!extend_span(v, t->shape[i], t->strides[i], &stride, &whole))
             return rd_fail(err, -EOVERFLOW, "stride %" PRId64 " of dimension %u overflows", t->strides[i], i);
         if (!v->ndim || v->strides_bytes[v->ndim - 1] != whole)
             v->shape[v->ndim++] = 1;
@@ -39,8 +53,10 @@ int rd_view_init(struct rd_view *v, const struct rd_tensor *t, struct rd_error *
     int rc = rd_shape_bytes(t->dtype, t->shape, t->ndim, &v->nbytes);
     if (rc == -EDOM)
         return rd_fail(err, -EINVAL, "the %s elements do not fill whole bytes", rd_dtypes[t->dtype].name);
+    if (rc == -EINVAL)
+        return rd_fail(err, rc, "the shape has a negative size");
     if (rc < 0)
-        return rd_fail(err, rc, rc == -EINVAL ? "the shape has a negative size" : "the shape's size overflows");
+        return rd_fail(err, rc, "the shape's size overflows");
     if (v->nbytes && !t->data)
         return rd_fail(err, -EINVAL, "tensor.data is NULL, but the shape has %" PRIu64 " bytes", v->nbytes);
     if (t->offset_bytes > INT64_MAX / 2)
@@ -49,7 +65,8 @@ int rd_view_init(struct rd_view *v, const struct rd_tensor *t, struct rd_error *
     v->offset_bytes = t->offset_bytes;
     v->element_bytes = rd_dtype_bytes(t->dtype);
     v->ndim = 0;
-    rc = t->strides && v->nbytes ? reduce_strides(v, t, err) : 0;
+    if (t->strides && v->nbytes)
+        rc = reduce_strides(v, t, err);
     if (!v->ndim) {
         v->low_bytes = 0;
         v->end_bytes = (int64_t)v->nbytes;
@@ -86,6 +103,20 @@ static void gather(char *to, const char *from, int64_t rows, int64_t row_stride,
         gather_sized(to, from, rows, row_stride, count, stride, 16);
 }
 
+/* Move `index` to the start of the row that lies `rows` further on, carrying into the outer dimensions. */
+static void advance_rows(const struct rd_view *v, int64_t *index, int64_t rows)
+{
+    int last = (int)v->ndim - 1;
+    index[last] = 0;
+    for (int d = last - 1; d >= 0; d--) {
+        index[d] += rows;
+        if (index[d] != v->shape[d])
+            return;
+        index[d] = 0;
+        rows = 1;
+    }
+}
+
 void rd_view_pack(const struct rd_view *v, uint64_t first_byte, uint64_t nbytes, void *to)
 {
     const char *from = (const char *)v->base + v->offset_bytes;
@@ -93,7 +124,8 @@ void rd_view_pack(const struct rd_view *v, uint64_t first_byte, uint64_t nbytes,
         memcpy(to, from + first_byte, nbytes);
         return;
     }
-    int64_t index[RD_MAX_DIMS] = {0}, rest = (int64_t)(first_byte / v->element_bytes);
+    int64_t index[RD_MAX_DIMS] = {0};
+    int64_t rest = (int64_t)(first_byte / v->element_bytes);
     int last = (int)v->ndim - 1;
     for (int d = last; d >= 0; d--) {
         index[d] = rest % v->shape[d];
@@ -101,7 +133,9 @@ void rd_view_pack(const struct rd_view *v, uint64_t first_byte, uint64_t nbytes,
     }
     char *out = to;
     for (int64_t left = (int64_t)(nbytes / v->element_bytes); left;) {
-        int64_t at = 0, count = rd_min(left, v->shape[last] - index[last]), rows = 1;
+        int64_t count = rd_min(left, v->shape[last] - index[last]);
+        int64_t rows = 1;
+        int64_t at = 0;
         for (int d = 0; d <= last; d++)
             at += index[d] * v->strides_bytes[d];
         if (last && count == v->shape[last])
@@ -110,8 +144,6 @@ void rd_view_pack(const struct rd_view *v, uint64_t first_byte, uint64_t nbytes,
                v->element_bytes);
         out += rows * count * v->element_bytes;
         left -= rows * count;
-        index[last] = 0;
-        for (int d = last - 1; d >= 0 && (index[d] += rows) == v->shape[d]; d--, rows = 1)
-            index[d] = 0;
+        advance_rows(v, index, rows);
     }
 }
