@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "base/os.h"
 
-#define RD_ASCEND_MOST_TENSORS 16384 /* Of each kind, in one file. */
-#define RD_ASCEND_MOST_HEADER_BYTES (2 * RD_MIB)
+#define RD_ASCEND_MAX_TENSORS 16384 /* Of each kind, in one file. */
+#define RD_ASCEND_MAX_HEADER_BYTES (2 * RD_MIB)
 
 enum rd_ascend_format { RD_NCHW, RD_NHWC, RD_ND, RD_NC1HWC0, RD_FRACTAL_Z, RD_FRACTAL_NZ = 29, RD_FORMAT_END };
 
@@ -18,6 +18,12 @@ struct rd_ascend_dtype {
 };
 extern const struct rd_ascend_dtype rd_ascend_dtypes[RD_DTYPE_END];
 extern const char *const rd_ascend_formats[RD_FORMAT_END]; /* NULL where the name is not known. */
+
+/* Returns NULL for a format whose name is not known. */
+static inline const char *rd_ascend_format_name(int32_t format)
+{
+    return format >= 0 && format < RD_FORMAT_END ? rd_ascend_formats[format] : NULL;
+}
 
 /* ascend_file.c. One dump file, open for reading. */
 struct rd_ascend_file {

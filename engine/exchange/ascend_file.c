@@ -29,53 +29,78 @@ const struct rd_ascend_dtype rd_ascend_dtypes[RD_DTYPE_END] = {
     [RD_F4] = {39, "DT_FLOAT4_E2M1"},
 };
 
-const char *const rd_ascend_formats[RD_FORMAT_END] = {"NCHW",    "NHWC",      "ND",
-                                                      "NC1HWC0", "FRACTAL_Z", [RD_FRACTAL_NZ] = "FRACTAL_NZ"};
+const char *const rd_ascend_formats[RD_FORMAT_END] = {
+    [RD_NCHW] = "NCHW",       [RD_NHWC] = "NHWC",           [RD_ND] = "ND",
+    [RD_NC1HWC0] = "NC1HWC0", [RD_FRACTAL_Z] = "FRACTAL_Z", [RD_FRACTAL_NZ] = "FRACTAL_NZ",
+};
 
 /* What the header says of a tensor, whichever message that is in. */
-struct claim {
+struct descriptor {
     uint32_t kind, index;
     int32_t dtype, format;
     const Rd__Shape *shape, *original;
     uint64_t nbytes;
 };
 
-static size_t count_claims(const Rd__Header *h)
+static size_t count_tensors(const Rd__Header *h)
 {
     return h->n_inputs + h->n_outputs + h->n_buffers + h->n_workspaces;
 }
 
-/* In the order of the payloads. Buffers count as further workspaces. */
-static struct claim claim_at(const Rd__Header *h, size_t i)
+/* Inputs and outputs are different messages with the same fields. */
+#define DESCRIPTOR(tensor_kind, i, t)                     \
+    ((struct descriptor){.kind = (tensor_kind),           \
+                         .index = (uint32_t)(i),          \
+                         .dtype = (t)->dtype,             \
+                         .format = (t)->format,           \
+                         .shape = (t)->shape,             \
+                         .original = (t)->original_shape, \
+                         .nbytes = (t)->nbytes})
+
+/* Tensors are numbered in the order of their payloads. Buffers count as further workspaces. */
+static struct descriptor descriptor_at(const Rd__Header *h, size_t i)
 {
-#define TENSOR(kind, t) \
-    ((struct claim){kind, (uint32_t)i, (t)->dtype, (t)->format, (t)->shape, (t)->original_shape, (t)->nbytes})
     if (i < h->n_inputs)
-        return TENSOR(RD_KIND_INPUT, h->inputs[i]);
+        return DESCRIPTOR(RD_KIND_INPUT, i, h->inputs[i]);
     i -= h->n_inputs;
     if (i < h->n_outputs)
-        return TENSOR(RD_KIND_OUTPUT, h->outputs[i]);
+        return DESCRIPTOR(RD_KIND_OUTPUT, i, h->outputs[i]);
     i -= h->n_outputs;
-    bool buffer = i < h->n_buffers;
-    return (struct claim){RD_KIND_WORKSPACE, (uint32_t)(buffer ? h->n_workspaces + i : i - h->n_buffers),
-                          .nbytes = (buffer ? h->buffers[i] : h->workspaces[i - h->n_buffers])->nbytes};
+    if (i < h->n_buffers)
+        return (struct descriptor){
+            .kind = RD_KIND_WORKSPACE, .index = (uint32_t)(h->n_workspaces + i), .nbytes = h->buffers[i]->nbytes};
+    i -= h->n_buffers;
+    return (struct descriptor){.kind = RD_KIND_WORKSPACE, .index = (uint32_t)i, .nbytes = h->workspaces[i]->nbytes};
 }
 
 static bool take_shape(const Rd__Shape *from, int64_t *shape, uint32_t *ndim)
 {
-    *ndim = from && from->n_dim <= RD_MAX_DIMS ? (uint32_t)from->n_dim : 0;
+    *ndim = 0;
+    if (!from || from->n_dim > RD_MAX_DIMS)
+        return false;
+    *ndim = (uint32_t)from->n_dim;
     for (uint32_t i = 0; i < *ndim; i++)
         shape[i] = (int64_t)from->dim[i];
-    return from && from->n_dim == *ndim;
+    return true;
 }
 
-/* Give the tensor its dtype and shape. Without a dtype that we know, it is its bytes. */
-static bool describe(const struct claim *c, struct rd_ascend_tensor *t)
+/* Returns RD_DTYPE_END for a code that none of our dtypes has. */
+static uint32_t dtype_of(int32_t code)
 {
-    *t = (struct rd_ascend_tensor){c->kind, c->index, RD_U8, 1, {(int64_t)c->nbytes}};
+    if (!code)
+        return RD_DTYPE_END;
     uint32_t dtype = RD_BOOL;
-    while (dtype < RD_DTYPE_END && (!c->dtype || rd_ascend_dtypes[dtype].code != c->dtype))
+    while (dtype < RD_DTYPE_END && rd_ascend_dtypes[dtype].code != code)
         dtype++;
+    return dtype;
+}
+
+/* Give the tensor its dtype and shape. A tensor of an unknown dtype becomes a vector of bytes. */
+static bool describe(const struct descriptor *c, struct rd_ascend_tensor *t)
+{
+    *t = (struct rd_ascend_tensor){
+        .kind = c->kind, .index = c->index, .dtype = RD_U8, .ndim = 1, .shape = {(int64_t)c->nbytes}};
+    uint32_t dtype = dtype_of(c->dtype);
     if (dtype == RD_DTYPE_END)
         return true;
     t->dtype = dtype;
@@ -85,18 +110,18 @@ static bool describe(const struct claim *c, struct rd_ascend_tensor *t)
             return false;
     } else {
         t->shape[0] = (int64_t)(c->nbytes * 8 / rd_dtypes[dtype].bits);
-        t->ndim = t->shape[0] != 1;
+        t->ndim = t->shape[0] == 1 ? 0 : 1;
     }
     return rd_shape_bytes(dtype, t->shape, t->ndim, &nbytes) == 0 && (nbytes <= c->nbytes || !c->nbytes);
 }
 
-static int check_claims(const struct rd_ascend_file *f, uint64_t file_bytes, struct rd_error *err)
+static int check_sizes(const struct rd_ascend_file *f, uint64_t file_bytes, struct rd_error *err)
 {
     uint64_t left = file_bytes - f->payload_at;
-    if (count_claims(f->header) > (size_t)3 * RD_ASCEND_MOST_TENSORS)
+    if (count_tensors(f->header) > (size_t)3 * RD_ASCEND_MAX_TENSORS)
         return rd_fail(err, -EBADMSG, "its header lists too many tensors");
-    for (size_t i = 0; i < count_claims(f->header); i++) {
-        struct claim c = claim_at(f->header, i);
+    for (size_t i = 0; i < count_tensors(f->header); i++) {
+        struct descriptor c = descriptor_at(f->header, i);
         struct rd_ascend_tensor t;
         if (c.nbytes > left)
             return rd_fail(err, -EBADMSG, "it is shorter than its header says");
@@ -108,26 +133,39 @@ static int check_claims(const struct rd_ascend_file *f, uint64_t file_bytes, str
     return left ? rd_fail(err, -EBADMSG, "it is %" PRIu64 " bytes longer than its header says", left) : 0;
 }
 
-int rd_ascend_open(struct rd_ascend_file *f, const char *path, struct rd_error *err)
+/* A header that does not parse leaves f->header NULL. */
+static int read_header(struct rd_ascend_file *f, uint64_t nbytes)
 {
-    struct stat status;
-    uint64_t nbytes = 0;
-    *f = (struct rd_ascend_file){rd_open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0)};
-    if (f->fd < 0 || fstat(f->fd, &status) < 0)
-        return rd_fail_errno(err, "it cannot be opened");
-    int rc = rd_read_all(f->fd, &nbytes, sizeof(nbytes), 0);
-    if (rc == -ENODATA ||
-        (rc == 0 && (!nbytes || nbytes > rd_min(RD_ASCEND_MOST_HEADER_BYTES, (uint64_t)status.st_size - 8))))
-        return rd_fail(err, -EBADMSG, "it is cut short, or the length of its header is 0 or over 2 MiB");
-    uint8_t *bytes = rc < 0 ? NULL : malloc(nbytes);
-    if (rc == 0 && (rc = bytes ? rd_read_all(f->fd, bytes, nbytes, 8) : -ENOMEM) == 0)
+    uint8_t *bytes = malloc(nbytes);
+    if (!bytes)
+        return -ENOMEM;
+    int rc = rd_read_all(f->fd, bytes, nbytes, 8);
+    if (rc == 0)
         f->header = rd__header__unpack(NULL, nbytes, bytes);
     free(bytes);
     f->payload_at = 8 + nbytes;
+    return rc;
+}
+
+int rd_ascend_open(struct rd_ascend_file *f, const char *path, struct rd_error *err)
+{
+    struct stat status;
+    *f = (struct rd_ascend_file){.fd = rd_open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0)};
+    if (f->fd < 0 || fstat(f->fd, &status) < 0)
+        return rd_fail_errno(err, "it cannot be opened");
+    uint64_t file_bytes = (uint64_t)status.st_size;
+    uint64_t nbytes = 0;
+    int rc = rd_read_all(f->fd, &nbytes, sizeof(nbytes), 0);
+    bool plausible = nbytes > 0 && nbytes <= rd_min(RD_ASCEND_MAX_HEADER_BYTES, file_bytes - 8);
+    if (rc == -ENODATA || (rc == 0 && !plausible))
+        return rd_fail(err, -EBADMSG, "it is cut short, or the length of its header is 0 or over 2 MiB");
+    if (rc == 0)
+        rc = read_header(f, nbytes);
     if (rc < 0)
         return rd_fail_os(err, rc, "it cannot be read");
-    return f->header ? check_claims(f, (uint64_t)status.st_size, err)
-                     : rd_fail(err, -EBADMSG, "its header does not parse");
+    if (!f->header)
+        return rd_fail(err, -EBADMSG, "its header does not parse");
+    return check_sizes(f, file_bytes, err);
 }
 
 void rd_ascend_close(struct rd_ascend_file *f)
@@ -147,11 +185,12 @@ static json_t *shape_array(const int64_t *shape, uint32_t ndim)
 }
 
 /* Turn a tensor into its logical shape, or else say in its attributes what it is. */
-static int interpret(const struct claim *c, struct rd_ascend_tensor *t, void **untiled)
+static int interpret(const struct descriptor *c, struct rd_ascend_tensor *t, void **untiled)
 {
     int64_t logical[RD_MAX_DIMS];
     uint32_t ndim;
-    bool known = rd_ascend_dtypes[t->dtype].code == c->dtype, has_logical = take_shape(c->original, logical, &ndim);
+    bool known = rd_ascend_dtypes[t->dtype].code == c->dtype;
+    bool has_logical = take_shape(c->original, logical, &ndim);
     if (known && has_logical && rd_untile(c->format, t, logical, ndim, untiled) < 0)
         return -ENOMEM;
     if (*untiled) {
@@ -165,7 +204,7 @@ static int interpret(const struct claim *c, struct rd_ascend_tensor *t, void **u
         return 0;
     if (!known && !has_logical)
         has_logical = take_shape(c->shape, logical, &ndim);
-    const char *name = c->format >= 0 && c->format < RD_FORMAT_END ? rd_ascend_formats[c->format] : NULL;
+    const char *name = rd_ascend_format_name(c->format);
     t->attributes = json_pack("{so so* so*}", "layout", name ? json_string(name) : json_sprintf("%d", c->format),
                               "original_shape", has_logical ? shape_array(logical, ndim) : NULL, "ascend_dtype",
                               known ? NULL : json_integer(c->dtype));
@@ -177,8 +216,8 @@ int rd_ascend_read(struct rd_ascend_file *f, int (*each)(const struct rd_ascend_
 {
     uint64_t at = f->payload_at, nbytes = 0;
     int rc = 0;
-    for (size_t i = 0; i < count_claims(f->header) && rc == 0; i++) {
-        struct claim c = claim_at(f->header, i);
+    for (size_t i = 0; i < count_tensors(f->header) && rc == 0; i++) {
+        struct descriptor c = descriptor_at(f->header, i);
         struct rd_ascend_tensor t;
         describe(&c, &t);
         rd_shape_bytes(t.dtype, t.shape, t.ndim, &nbytes);
@@ -186,7 +225,10 @@ int rd_ascend_read(struct rd_ascend_file *f, int (*each)(const struct rd_ascend_
             continue;
         void *data = malloc(nbytes + 1), *untiled = NULL;
         t.data = data;
-        if ((rc = data ? rd_read_all(f->fd, data, nbytes, at) : -ENOMEM) < 0 || (rc = interpret(&c, &t, &untiled)) < 0)
+        rc = data ? rd_read_all(f->fd, data, nbytes, at) : -ENOMEM;
+        if (rc == 0)
+            rc = interpret(&c, &t, &untiled);
+        if (rc < 0)
             rc = rd_fail_os(err, rc, "it cannot be read");
         else
             rc = each(&t, arg);

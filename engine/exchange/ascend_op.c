@@ -20,20 +20,30 @@ static bool present(const struct rd_kept *k)
     return k && k->payload == RD_PAYLOAD_PRESENT;
 }
 
-/* ND, unless the attributes name a layout, as an import's do. Then `original` gets their logical shape, if any. */
+/* A layout is the name of a format or its number. Without one, the format is ND. */
+static int32_t parse_layout(const char *layout)
+{
+    if (!layout)
+        return RD_ND;
+    if (*layout >= '1' && *layout <= '9')
+        return (int32_t)strtol(layout, NULL, 10);
+    for (int32_t format = 0; format < RD_FORMAT_END; format++)
+        if (rd_ascend_formats[format] && !strcmp(layout, rd_ascend_formats[format]))
+            return format;
+    return RD_ND;
+}
+
+/* An imported record's attributes may give its layout, and its logical shape. That shape goes to `m`, unless NULL. */
 static int32_t format_of(const struct rd_kept *k, struct messages *m)
 {
-    json_t *attributes = k->attributes ? json_loads(k->attributes, 0, NULL) : NULL,
-           *original = json_object_get(attributes, "original_shape");
-    const char *layout = rd_json_text(attributes, "layout");
-    int32_t format = layout && *layout >= '1' && *layout <= '9' ? (int32_t)strtol(layout, NULL, 10) : RD_ND;
-    for (int32_t i = 0; layout && i < RD_FORMAT_END; i++)
-        format = rd_ascend_formats[i] && !strcmp(layout, rd_ascend_formats[i]) ? i : format;
+    json_t *attributes = k->attributes ? json_loads(k->attributes, 0, NULL) : NULL;
+    json_t *original = json_object_get(attributes, "original_shape");
+    int32_t format = parse_layout(rd_json_text(attributes, "layout"));
     if (m && json_is_array(original) && json_array_size(original) <= RD_MAX_DIMS) {
         m->original.dim = m->original_dims;
-        for (m->original.n_dim = 0; m->original.n_dim < json_array_size(original); m->original.n_dim++)
-            m->original_dims[m->original.n_dim] =
-                (uint64_t)json_integer_value(json_array_get(original, m->original.n_dim));
+        m->original.n_dim = json_array_size(original);
+        for (size_t i = 0; i < m->original.n_dim; i++)
+            m->original_dims[i] = (uint64_t)json_integer_value(json_array_get(original, i));
     }
     json_decref(attributes);
     return format;
@@ -42,7 +52,12 @@ static int32_t format_of(const struct rd_kept *k, struct messages *m)
 /* A tensor that is not there keeps its place, with no dtype and no bytes. */
 static void describe(struct rd_export *e, const struct rd_kept *k, struct messages *m)
 {
-    *m = (struct messages){RD__INPUT__INIT, RD__OUTPUT__INIT, RD__SCRATCH__INIT, RD__SHAPE__INIT};
+    *m = (struct messages){
+        .input = RD__INPUT__INIT,
+        .output = RD__OUTPUT__INIT,
+        .scratch = RD__SCRATCH__INIT,
+        .shape = RD__SHAPE__INIT,
+    };
     if (!present(k))
         return;
     m->shape.n_dim = k->ndim;
@@ -55,41 +70,55 @@ static void describe(struct rd_export *e, const struct rd_kept *k, struct messag
     m->input.nbytes = m->output.nbytes = m->scratch.nbytes = k->nbytes;
 }
 
+static void *message_for(struct messages *m, int side)
+{
+    if (side == RD_INPUTS)
+        return &m->input;
+    if (side == RD_OUTPUTS)
+        return &m->output;
+    return &m->scratch;
+}
+
+/* `list` points to the messages of the inputs, then the outputs, then the workspaces. */
+static bool pack_header(struct rd_ascend_op *op, void **list, FILE *out)
+{
+    Rd__Header h = RD__HEADER__INIT;
+    h.version = "2.0";
+    h.time_us = op->time_us;
+    h.op_name = op->name;
+    h.n_inputs = op->counts[RD_INPUTS];
+    h.n_outputs = op->counts[RD_OUTPUTS];
+    h.n_workspaces = op->counts[RD_WORKSPACES];
+    h.inputs = (Rd__Input **)list;
+    h.outputs = (Rd__Output **)list + h.n_inputs;
+    h.workspaces = (Rd__Scratch **)list + h.n_inputs + h.n_outputs;
+    uint64_t nbytes = rd__header__get_packed_size(&h);
+    uint8_t *bytes = malloc(nbytes);
+    if (!bytes)
+        return false;
+    fwrite(&nbytes, sizeof(nbytes), 1, out);
+    fwrite(bytes, 1, rd__header__pack(&h, bytes), out);
+    free(bytes);
+    return true;
+}
+
 static bool write_header(struct rd_export *e, struct rd_ascend_op *op, FILE *out)
 {
-    size_t count = op->counts[RD_INPUTS] + op->counts[RD_OUTPUTS] + op->counts[RD_WORKSPACES], used = 0;
+    size_t count = op->counts[RD_INPUTS] + op->counts[RD_OUTPUTS] + op->counts[RD_WORKSPACES];
     struct messages *messages = calloc(count, sizeof(*messages));
-    void **lists = calloc(count, sizeof(*lists));
-    uint8_t *bytes = NULL;
-    if (messages && lists) {
+    void **list = calloc(count, sizeof(*list));
+    bool written = false;
+    if (messages && list) {
+        size_t used = 0;
         for (int side = 0; side < RD_SIDE_END; side++) {
             for (size_t i = 0; i < op->counts[side]; i++, used++) {
-                struct messages *m = &messages[used];
-                describe(e, op->records[side][i], m);
-                lists[used] = side == RD_INPUTS    ? (void *)&m->input
-                              : side == RD_OUTPUTS ? (void *)&m->output
-                                                   : &m->scratch;
+                describe(e, op->records[side][i], &messages[used]);
+                list[used] = message_for(&messages[used], side);
             }
         }
-        Rd__Header h = RD__HEADER__INIT;
-        h.version = "2.0";
-        h.time_us = op->time_us;
-        h.op_name = op->name;
-        h.n_inputs = op->counts[RD_INPUTS];
-        h.n_outputs = op->counts[RD_OUTPUTS];
-        h.n_workspaces = op->counts[RD_WORKSPACES];
-        h.inputs = (Rd__Input **)lists;
-        h.outputs = (Rd__Output **)lists + h.n_inputs;
-        h.workspaces = (Rd__Scratch **)lists + h.n_inputs + h.n_outputs;
-        uint64_t nbytes = rd__header__get_packed_size(&h);
-        if ((bytes = malloc(nbytes))) {
-            fwrite(&nbytes, sizeof(nbytes), 1, out);
-            fwrite(bytes, 1, rd__header__pack(&h, bytes), out);
-        }
+        written = pack_header(op, list, out);
     }
-    bool written = bytes;
-    free(bytes);
-    free((void *)lists);
+    free((void *)list);
     free(messages);
     return written;
 }
@@ -97,15 +126,20 @@ static bool write_header(struct rd_export *e, struct rd_ascend_op *op, FILE *out
 int rd_ascend_fill_tensors(struct rd_export *e, FILE *out, void *arg, struct rd_error *err)
 {
     struct rd_ascend_op *op = arg;
-    int rc = write_header(e, op, out) ? 0 : rd_fail_memory(err);
+    if (!write_header(e, op, out))
+        return rd_fail_memory(err);
     bool any = false;
     for (int side = 0; side < RD_SIDE_END; side++) {
-        for (size_t i = 0; i < op->counts[side] && rc == 0; i++) {
-            any |= present(op->records[side][i]);
-            rc = present(op->records[side][i]) ? rd_export_payload(e, op->records[side][i], false, out, err) : 0;
+        for (size_t i = 0; i < op->counts[side]; i++) {
+            if (!present(op->records[side][i]))
+                continue;
+            any = true;
+            int rc = rd_export_payload(e, op->records[side][i], false, out, err);
+            if (rc)
+                return rc;
         }
     }
-    return rc || any ? rc : RD_EXPORT_NOTHING;
+    return any ? 0 : RD_EXPORT_NOTHING;
 }
 
 /* The first seven are in the order of dump_stats' names. */
@@ -114,23 +148,41 @@ enum column { MAX, MIN, AVG, NANS, NEG_INFS, POS_INFS, L2, COUNT, END };
 static void print_cell(FILE *out, enum column column, const struct rd_kept *k)
 {
     const struct rd_stats *s = &k->stats;
-    const double reals[END] = {rd_number_real(k->dtype, s->max), rd_number_real(k->dtype, s->min),
-                               s->mean, [L2] = s->l2};
-    const uint64_t counts[END] = {
-        [NANS] = s->nan, s->neg_inf, s->pos_inf, [COUNT] = k->nbytes * 8 / rd_dtypes[k->dtype].bits};
-    if (column != COUNT && !s->numeric)
+    if (column != COUNT && !s->numeric) {
         fputs(",NA", out);
-    else if (column <= AVG || column == L2)
-        fprintf(out, ",%g", s->finite || column == L2 ? reals[column] : NAN);
-    else
-        fprintf(out, ",%" PRIu64, counts[column]);
+        return;
+    }
+    switch (column) {
+    case MAX:
+        fprintf(out, ",%g", s->finite ? rd_number_real(k->dtype, s->max) : NAN);
+        break;
+    case MIN:
+        fprintf(out, ",%g", s->finite ? rd_number_real(k->dtype, s->min) : NAN);
+        break;
+    case AVG:
+        fprintf(out, ",%g", s->finite ? s->mean : NAN);
+        break;
+    case NANS:
+        fprintf(out, ",%" PRIu64, s->nan);
+        break;
+    case NEG_INFS:
+        fprintf(out, ",%" PRIu64, s->neg_inf);
+        break;
+    case POS_INFS:
+        fprintf(out, ",%" PRIu64, s->pos_inf);
+        break;
+    case L2:
+        fprintf(out, ",%g", s->l2);
+        break;
+    default:
+        fprintf(out, ",%" PRIu64, k->nbytes * 8 / rd_dtypes[k->dtype].bits);
+    }
 }
 
 static void print_row(struct rd_export *e, FILE *out, int side, size_t index, const struct rd_kept *k)
 {
-    int32_t format = format_of(k, NULL);
-    const char *dtype = rd_ascend_dtypes[k->dtype].name,
-               *layout = format >= 0 && format < RD_FORMAT_END ? rd_ascend_formats[format] : NULL;
+    const char *dtype = rd_ascend_dtypes[k->dtype].name;
+    const char *layout = rd_ascend_format_name(format_of(k, NULL));
     fprintf(out, "%s,%zu,%" PRIu64 ",%s,%s,%s", side == RD_INPUTS ? "Input" : "Output", index, k->nbytes,
             dtype ? dtype : "DT_UNDEFINED", layout ? layout : "RESERVED", k->ndim ? "" : "-");
     for (uint32_t i = 0; i < k->ndim; i++)
@@ -139,10 +191,19 @@ static void print_row(struct rd_export *e, FILE *out, int side, size_t index, co
 
 int rd_ascend_fill_statistics(struct rd_export *e, FILE *out, void *arg, struct rd_error *err)
 {
-    static const char *const headings[END] = {"Max Value",          "Min Value",          "Avg Value", "Nan Count",
-                                              "Negative Inf Count", "Positive Inf Count", "l2norm",    "Count"};
+    static const char *const headings[END] = {
+        [MAX] = "Max Value",
+        [MIN] = "Min Value",
+        [AVG] = "Avg Value",
+        [NANS] = "Nan Count",
+        [NEG_INFS] = "Negative Inf Count",
+        [POS_INFS] = "Positive Inf Count",
+        [L2] = "l2norm",
+        [COUNT] = "Count",
+    };
     const struct rd_ascend_op *op = arg;
-    enum column columns[END + 1] = {MAX, MIN, AVG, COUNT, NANS, NEG_INFS, POS_INFS, END}, *c = columns;
+    enum column columns[END + 1] = {MAX, MIN, AVG, COUNT, NANS, NEG_INFS, POS_INFS, END};
+    enum column *c = columns;
     if (e->chosen_stats) {
         *c++ = COUNT;
         for (enum column one = MAX; one <= L2; one++)

@@ -10,7 +10,7 @@ enum rd_ascend_side { RD_INPUTS, RD_OUTPUTS, RD_WORKSPACES, RD_SIDE_END };
 struct rd_ascend_op {
     char name[RD_MAX_NAME_BYTES + 8];
     uint64_t time_us;
-    struct rd_kept *records[RD_SIDE_END][RD_ASCEND_MOST_TENSORS]; /* By index, and NULL where one was not dumped. */
+    struct rd_kept *records[RD_SIDE_END][RD_ASCEND_MAX_TENSORS]; /* By index, and NULL where one was not dumped. */
     size_t counts[RD_SIDE_END];
 };
 

@@ -39,33 +39,44 @@ static char *cut_last(char *text, char separator)
     return last + 1;
 }
 
-/* What a name that is a number stands for, by its folder's mapping.csv; or the name. */
+static void load_mapping(struct lister *l, const char *folder)
+{
+    free(l->mapped_folder);
+    l->mapped_folder = strdup(folder);
+    json_object_clear(l->mapping);
+    char path[PATH_MAX + 16];
+    char *text = NULL;
+    size_t nbytes;
+    snprintf(path, sizeof(path), "%s/mapping.csv", folder);
+    rd_read_file(AT_FDCWD, path, 256 * RD_MIB, &text, &nbytes);
+    char *rest = text;
+    while (rest) {
+        char *name = strsep(&rest, "\r\n");
+        char *number = strsep(&name, ",");
+        number += strcspn(number, "0123456789"); /* The file may begin with a byte order mark. */
+        if (name)
+            json_object_set_new(l->mapping, number, json_string(name));
+    }
+    free(text);
+}
+
+/* A name that is a number may stand for a long one in its folder's mapping.csv. Any other name is returned as it is. */
 static const char *unmap(struct lister *l, const char *folder, const char *name)
 {
-    if (is_number(name) && (!l->mapped_folder || strcmp(l->mapped_folder, folder) != 0)) {
-        char path[PATH_MAX + 16], *text = NULL;
-        size_t nbytes;
-        free(l->mapped_folder);
-        l->mapped_folder = strdup(folder);
-        json_object_clear(l->mapping);
-        snprintf(path, sizeof(path), "%s/mapping.csv", folder);
-        rd_read_file(AT_FDCWD, path, 256 * RD_MIB, &text, &nbytes);
-        for (char *rest = text, *line; (line = strsep(&rest, "\r\n"));) {
-            char *number = strsep(&line, ",");
-            if (line) /* Past a byte order mark. */
-                json_object_set_new(l->mapping, number + strcspn(number, "0123456789"), json_string(line));
-        }
-        free(text);
-    }
-    const char *mapped = is_number(name) ? rd_json_text(l->mapping, name) : NULL;
+    if (!is_number(name))
+        return name;
+    if (!l->mapped_folder || strcmp(l->mapped_folder, folder) != 0)
+        load_mapping(l, folder);
+    const char *mapped = rd_json_text(l->mapping, name);
     return mapped ? mapped : name;
 }
 
 static void read_name(char *name, struct rd_ascend_entry *e)
 {
-    const char *numbers[3];
-    for (int i = 3; i--;)
-        numbers[i] = strchr(name, '.') != strrchr(name, '.') ? cut_last(name, '.') : "";
+    /* The task, stream and time are cut off from the end, for as long as a dot remains between type and name. */
+    const char *numbers[3] = {"", "", ""};
+    for (int i = 2; i >= 0 && strchr(name, '.') != strrchr(name, '.'); i--)
+        numbers[i] = cut_last(name, '.');
     e->task_id = (uint32_t)number_up_to(numbers[0], UINT32_MAX);
     e->stream_id = (uint32_t)number_up_to(numbers[1], UINT32_MAX);
     e->time_us = number_up_to(numbers[2], INT64_MAX / 1000);
@@ -76,7 +87,10 @@ static void read_name(char *name, struct rd_ascend_entry *e)
 
 static void read_folders(struct lister *l, char *path, struct rd_ascend_entry *e)
 {
-    const char *device = cut_last(path, '/'), *start = cut_last(path, '/'), *model = "";
+    const char *device = cut_last(path, '/');
+    const char *start = cut_last(path, '/');
+    const char *model = "";
+    /* In the long form of a path, those two folders are really the step and the model's id. */
     if (is_number(device) && is_number(start) && strlen(start) != START_DIGITS) {
         e->step = (int64_t)number_up_to(device, INT64_MAX);
         model = cut_last(path, '/');
@@ -91,7 +105,8 @@ static void read_folders(struct lister *l, char *path, struct rd_ascend_entry *e
 
 static bool looks_dumped(const char *name)
 {
-    return *name != '.' && is_number(strchr(name, '.') ? strrchr(name, '.') + 1 : name);
+    const char *dot = strrchr(name, '.');
+    return *name != '.' && is_number(dot ? dot + 1 : name);
 }
 
 static int add_file(struct lister *l, const char *whole)
@@ -105,30 +120,31 @@ static int add_file(struct lister *l, const char *whole)
     if (statistics && (!strcmp(strrchr(path, '/'), "/mapping") || access(path, F_OK) == 0))
         return 0;
     const char *last = cut_last(path, '/');
-    struct rd_ascend_file file = {-1};
-    bool sound = !statistics && rd_ascend_open(&file, whole, NULL) == 0;
-    uint64_t time_us = sound && file.header->time_us <= INT64_MAX / 1000 ? file.header->time_us : 0;
+    struct rd_ascend_file file = {.fd = -1};
+    bool valid = !statistics && rd_ascend_open(&file, whole, NULL) == 0;
+    uint64_t time_us = valid && file.header->time_us <= INT64_MAX / 1000 ? file.header->time_us : 0;
     rd_ascend_close(&file);
-    if (!sound && !looks_dumped(last)) {
+    if (!valid && !looks_dumped(last)) {
         tree->others++;
         return 0;
     }
     if (!rd_grow(&tree->entries, &tree->capacity, tree->count + 1, sizeof(*tree->entries)))
         return -ENOMEM;
     struct rd_ascend_entry *e = &tree->entries[tree->count++];
-    *e = (struct rd_ascend_entry){strdup(whole), .statistics = statistics};
+    *e = (struct rd_ascend_entry){.path = strdup(whole), .statistics = statistics};
     snprintf(name, sizeof(name), "%s", unmap(l, path, last));
     read_name(name, e);
     read_folders(l, path, e);
-    e->time_us = time_us ? time_us : e->time_us;
+    if (time_us)
+        e->time_us = time_us;
     return e->path && e->model && e->op_type && e->op_name ? 0 : -ENOMEM;
 }
 
 static int by_order(const void *left, const void *right)
 {
     const struct rd_ascend_entry *a = left, *b = right;
-    const uint64_t x[] = {a->device, a->start, (uint64_t)a->step, a->time_us, a->task_id},
-                   y[] = {b->device, b->start, (uint64_t)b->step, b->time_us, b->task_id};
+    const uint64_t x[] = {a->device, a->start, (uint64_t)a->step, a->time_us, a->task_id};
+    const uint64_t y[] = {b->device, b->start, (uint64_t)b->step, b->time_us, b->task_id};
     for (size_t i = 0; i < rd_countof(x); i++)
         if (x[i] != y[i])
             return x[i] < y[i] ? -1 : 1;
@@ -142,9 +158,12 @@ int rd_ascend_list(struct rd_ascend_tree *tree, const char *folder, const struct
     FTS *walk = realpath(folder, root) ? fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL) : NULL;
     if (!walk)
         return rd_fail_errno(err, "open %s", folder);
-    struct lister l = {tree, .mapping = json_object()};
+    struct lister l = {.tree = tree, .mapping = json_object()};
     int rc = 0;
-    for (FTSENT *found; rc == 0 && (found = fts_read(walk));) {
+    while (rc == 0) {
+        FTSENT *found = fts_read(walk);
+        if (!found)
+            break;
         if (found->fts_info == FTS_DNR || found->fts_info == FTS_ERR || found->fts_info == FTS_NS)
             rc = rd_fail_os(err, -found->fts_errno, "list %s", found->fts_path);
         else if (found->fts_info == FTS_F || found->fts_info == FTS_SLNONE)

@@ -30,8 +30,8 @@ struct rd_export_format {
 };
 extern const struct rd_export_format rd_npy_format, rd_safetensors_format, rd_ascend_format;
 
-/* Fills a file. It may return RD_EXPORT_AGAIN from rd_export_payload, or RD_EXPORT_NOTHING to have no file after all.
- */
+/* Fills a file. It may return RD_EXPORT_AGAIN from rd_export_payload to start the file again, or RD_EXPORT_NOTHING to
+ * have no file after all. */
 enum { RD_EXPORT_AGAIN = 1, RD_EXPORT_NOTHING };
 typedef int (*rd_export_fill)(struct rd_export *e, FILE *out, void *arg, struct rd_error *err);
 
@@ -40,6 +40,15 @@ int rd_export_file(struct rd_export *e, const char *folder, const char *name, rd
                    struct rd_error *err);
 /* Copy a present payload, as f32 if `widened`. One that is damaged is reported and no longer present: start again. */
 int rd_export_payload(struct rd_export *e, struct rd_kept *record, bool widened, FILE *out, struct rd_error *err);
+
+/* Count a record as written or as left out. */
+static inline void rd_export_count(struct rd_export *e, bool written)
+{
+    if (written)
+        e->records++;
+    else
+        e->left_out++;
+}
 
 /* A name that no other record of the step has, such as "lm_head.output.call1". */
 void rd_export_name(struct rd_export *e, const struct rd_kept *record, char name[RD_EXPORT_NAME_BYTES]);

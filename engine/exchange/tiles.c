@@ -20,22 +20,44 @@ static bool covers(int64_t tiles, int64_t lanes, int64_t size)
     return size <= tiles * lanes && size > (tiles - 1) * lanes;
 }
 
-/* A shape that suits both orders is taken as NCHW. */
-static bool plan_channels(const int64_t *s, const int64_t *logical, uint32_t ndim, struct tiling *t)
+static bool plan_channels(const int64_t *stored, const int64_t *logical, uint32_t ndim, struct tiling *t)
 {
-    const int64_t *o = ndim == 1 ? (int64_t[]){1, logical[0], 1, 1} : logical;
-    if ((ndim != 1 && ndim != 4) || o[0] != s[0])
+    if (ndim != 1 && ndim != 4)
         return false;
-    bool nchw = o[2] == s[2] && o[3] == s[3] && covers(s[1], s[4], o[1]);
-    *t = (struct tiling){s[0], s[1], s[2] * s[3], s[4], s[2] * s[3], o[nchw ? 1 : 3], nchw};
-    return nchw || (o[1] == s[2] && o[2] == s[3] && covers(s[1], s[4], o[3]));
+    const int64_t vector[] = {1, logical[0], 1, 1};
+    const int64_t *shape = ndim == 1 ? vector : logical;
+    int64_t height = stored[2], width = stored[3];
+    *t = (struct tiling){
+        .batches = stored[0],
+        .tiles = stored[1],
+        .stored_rows = height * width,
+        .lanes = stored[4],
+        .rows = height * width,
+    };
+    if (shape[0] != t->batches)
+        return false;
+    /* A shape that suits both orders is taken as NCHW. */
+    if (shape[2] == height && shape[3] == width && covers(t->tiles, t->lanes, shape[1])) {
+        t->columns = shape[1];
+        t->columns_first = true;
+        return true;
+    }
+    t->columns = shape[3];
+    return shape[1] == height && shape[2] == width && covers(t->tiles, t->lanes, shape[3]);
 }
 
 static bool plan_matrix(const int64_t *stored, uint32_t stored_ndim, const int64_t *logical, uint32_t ndim,
                         struct tiling *t)
 {
     const int64_t *s = stored + stored_ndim - 4;
-    *t = (struct tiling){1, s[0], s[1] * s[2], s[3], ndim > 1 ? logical[ndim - 2] : 1, logical[ndim - 1]};
+    *t = (struct tiling){
+        .batches = 1,
+        .tiles = s[0],
+        .stored_rows = s[1] * s[2],
+        .lanes = s[3],
+        .rows = ndim > 1 ? logical[ndim - 2] : 1,
+        .columns = logical[ndim - 1],
+    };
     int64_t batches = 1;
     for (uint32_t i = 0; i + 4 < stored_ndim; i++)
         t->batches *= stored[i];
@@ -44,30 +66,51 @@ static bool plan_matrix(const int64_t *stored, uint32_t stored_ndim, const int64
     return batches == t->batches && covers(s[0], s[3], t->columns) && covers(s[1], s[2], t->rows);
 }
 
+static bool plan_tiling(int32_t format, const struct rd_ascend_tensor *tiled, const int64_t *logical, uint32_t ndim,
+                        struct tiling *t)
+{
+    if (format == RD_NC1HWC0 && tiled->ndim == 5)
+        return plan_channels(tiled->shape, logical, ndim, t);
+    if (format == RD_FRACTAL_NZ && tiled->ndim >= 4)
+        return plan_matrix(tiled->shape, tiled->ndim, logical, ndim, t);
+    return false;
+}
+
+static void untile_batch(const struct tiling *t, const char *from, char *to, int64_t size)
+{
+    int64_t run = t->columns_first ? 1 : t->lanes; /* So many columns are adjacent in both layouts. */
+    for (int64_t column = 0; column < t->columns; column += run) {
+        int64_t tile = column / t->lanes;
+        int64_t lane = column % t->lanes;
+        size_t nbytes = (size_t)(rd_min(run, t->columns - column) * size);
+        for (int64_t row = 0; row < t->rows; row++) {
+            int64_t source = (tile * t->stored_rows + row) * t->lanes + lane;
+            int64_t target = t->columns_first ? column * t->rows + row : row * t->columns + column;
+            memcpy(to + target * size, from + source * size, nbytes);
+        }
+    }
+}
+
 int rd_untile(int32_t format, const struct rd_ascend_tensor *tiled, const int64_t *logical, uint32_t ndim, void **out)
 {
     struct tiling t;
     uint64_t nbytes;
     *out = NULL;
-    if (!ndim || rd_dtypes[tiled->dtype].bits < 8 || rd_shape_bytes(tiled->dtype, logical, ndim, &nbytes) < 0 ||
-        !nbytes ||
-        !(format == RD_NC1HWC0 ? tiled->ndim == 5 && plan_channels(tiled->shape, logical, ndim, &t)
-                               : format == RD_FRACTAL_NZ && tiled->ndim >= 4 &&
-                                     plan_matrix(tiled->shape, tiled->ndim, logical, ndim, &t)))
+    if (!ndim || rd_dtypes[tiled->dtype].bits < 8)
         return 0;
-    char *to = *out = malloc(nbytes);
-    int64_t size = rd_dtype_bytes(tiled->dtype), run = t.columns_first ? 1 : t.lanes;
-    for (int64_t batch = 0; to && batch < t.batches; batch++) {
-        for (int64_t column = 0; column < t.columns; column += run) {
-            const char *from =
-                (const char *)tiled->data +
-                ((batch * t.tiles + column / t.lanes) * t.stored_rows * t.lanes + column % t.lanes) * size;
-            for (int64_t row = 0; row < t.rows; row++)
-                memcpy(to + (batch * t.rows * t.columns +
-                             (t.columns_first ? column * t.rows + row : row * t.columns + column)) *
-                                size,
-                       from + row * t.lanes * size, (size_t)(rd_min(run, t.columns - column) * size));
-        }
-    }
-    return to ? 0 : -ENOMEM;
+    if (rd_shape_bytes(tiled->dtype, logical, ndim, &nbytes) < 0 || !nbytes)
+        return 0;
+    if (!plan_tiling(format, tiled, logical, ndim, &t))
+        return 0;
+    char *to = malloc(nbytes);
+    if (!to)
+        return -ENOMEM;
+    const char *from = tiled->data;
+    int64_t size = rd_dtype_bytes(tiled->dtype);
+    int64_t stored_bytes = t.tiles * t.stored_rows * t.lanes * size;
+    int64_t logical_bytes = t.rows * t.columns * size;
+    for (int64_t batch = 0; batch < t.batches; batch++)
+        untile_batch(&t, from + batch * stored_bytes, to + batch * logical_bytes, size);
+    *out = to;
+    return 0;
 }
