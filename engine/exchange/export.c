@@ -9,19 +9,21 @@
 #include "analysis/answers.h"
 #include "stats/stats.h"
 
-#define MOST_LISTED 100
+#define MAX_LISTED 100
 
 static int fill_file(struct rd_export *e, const char *path, rd_export_fill fill, void *arg, struct rd_error *err)
 {
     int fd = rd_open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (fd < 0 && errno == EEXIST)
+        return rd_fail(err, -EEXIST, "%s exists, and an export overwrites nothing", path);
     if (fd < 0)
-        return errno == EEXIST ? rd_fail(err, -EEXIST, "%s exists, and an export overwrites nothing", path)
-                               : rd_fail_errno(err, "create %s", path);
+        return rd_fail_errno(err, "create %s", path);
     FILE *out = fdopen(fd, "w");
     int rc = out ? fill(e, out, arg, err) : rd_fail_memory(err);
     if (rc == 0 && (fflush(out) != 0 || ferror(out)))
         rc = rd_fail_errno(err, "write %s", path);
-    if ((out ? fclose(out) : close(fd)) != 0 && rc == 0)
+    int closed = out ? fclose(out) : close(fd);
+    if (closed != 0 && rc == 0)
         rc = rd_fail_errno(err, "write %s", path);
     if (rc)
         unlink(path);
@@ -40,22 +42,29 @@ int rd_export_file(struct rd_export *e, const char *folder, const char *name, rd
     if (rc < 0)
         return rd_fail_os(err, rc, "create the folder %s", path);
     *slash = '/';
-    while ((rc = fill_file(e, path, fill, arg, err)) == RD_EXPORT_AGAIN)
-        continue;
-    e->files += rc == 0;
-    return rc < 0 ? rc : rd_progress_tell(e->sweep.progress, e->records, e->sweep.total, err);
+    do
+        rc = fill_file(e, path, fill, arg, err);
+    while (rc == RD_EXPORT_AGAIN);
+    if (rc < 0)
+        return rc;
+    if (rc == 0)
+        e->files++;
+    return rd_progress_tell(e->sweep.progress, e->records, e->sweep.total, err);
 }
 
 static void write_widened(uint32_t dtype, const unsigned char *bytes, uint64_t nbytes, FILE *out)
 {
     double wide[1024];
     float narrow[rd_countof(wide)];
-    for (size_t size = rd_dtype_bytes(dtype), count; nbytes; nbytes -= count * size, bytes += count * size) {
-        count = rd_min(nbytes / size, rd_countof(wide));
+    size_t size = rd_dtype_bytes(dtype);
+    while (nbytes) {
+        size_t count = rd_min(nbytes / size, rd_countof(wide));
         rd_kernels()->widen(dtype, bytes, count, wide);
         for (size_t i = 0; i < count; i++)
             narrow[i] = (float)wide[i];
         fwrite(narrow, sizeof(float), count, out);
+        bytes += count * size;
+        nbytes -= count * size;
     }
 }
 
@@ -67,7 +76,7 @@ int rd_export_payload(struct rd_export *e, struct rd_kept *k, bool widened, FILE
         int rc = rd_kept_view(e->batch, k, at, &bytes, &nbytes, &problem);
         if (rc == -EBADMSG || rc == -ENOENT || rc == -EIO) {
             k->payload = RD_PAYLOAD_DAMAGED;
-            if (json_array_size(e->problems) < MOST_LISTED)
+            if (json_array_size(e->problems) < MAX_LISTED)
                 rd_say(e->problems, "%s", problem.message);
             return RD_EXPORT_AGAIN;
         }
@@ -85,6 +94,7 @@ void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_E
 {
     const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
     const char *kind = tap->kind == RD_KIND_TENSOR ? "" : rd_kind_text(tap->kind);
+    /* "%.0u" prints nothing for 0. */
     int length = snprintf(name, RD_EXPORT_NAME_BYTES, "%s%s%s%s%.0u%s%.0u", tap->name, *kind ? "." : "", kind,
                           tap->index ? "." : "", tap->index, k->call ? ".call" : "", k->call);
     for (uint64_t seq = k->seq; json_object_get(e->names, name) || !strcmp(name, "__metadata__"); seq++)
@@ -116,10 +126,24 @@ static int by_step(const void *left, const void *right)
     const struct rd_kept *a = left, *b = right;
     if (a->attempt != b->attempt)
         return a->attempt < b->attempt ? -1 : 1;
-    return a->step != b->step ? (a->step < b->step ? -1 : 1) : (a->seq > b->seq) - (a->seq < b->seq);
+    if (a->step != b->step)
+        return a->step < b->step ? -1 : 1;
+    return (a->seq > b->seq) - (a->seq < b->seq);
 }
 
-static int visit(struct rd_sweep *sweep, struct rd_error *err)
+/* Fill e->step with the records from `first` on that share its step and attempt. */
+static void select_step(struct rd_export *e, size_t first)
+{
+    struct rd_kept *records = e->batch->records;
+    e->count = 0;
+    for (size_t i = first; i < e->batch->count; i++) {
+        if (records[i].step != records[first].step || records[i].attempt != records[first].attempt)
+            break;
+        e->step[e->count++] = &records[i];
+    }
+}
+
+static int write_batch(struct rd_sweep *sweep, struct rd_error *err)
 {
     struct rd_export *e = (struct rd_export *)sweep;
     struct rd_batch *b = e->batch;
@@ -129,15 +153,12 @@ static int visit(struct rd_sweep *sweep, struct rd_error *err)
         qsort(b->records, b->count, sizeof(*b->records), by_step);
     int rc = 0;
     for (size_t first = 0; first < b->count && rc == 0; first += e->count) {
-        struct rd_kept *k = &b->records[first];
-        for (e->count = 0;
-             first + e->count < b->count && k[e->count].step == k->step && k[e->count].attempt == k->attempt;
-             e->count++)
-            e->step[e->count] = &k[e->count];
+        select_step(e, first);
         json_object_clear(e->names);
         rc = e->format->write_step(e, err);
         for (size_t i = 0; i < e->count; i++)
-            e->damaged += k[i].payload == RD_PAYLOAD_DAMAGED;
+            if (e->step[i]->payload == RD_PAYLOAD_DAMAGED)
+                e->damaged++;
     }
     return rc;
 }
@@ -147,24 +168,43 @@ static int no_key(struct rd_sweep *sweep, int side, const struct rd_tap_entry *t
     return 0;
 }
 
-static int write_ranks(struct rd_export *e, struct rd_error *err)
+static int sync_root(const struct rd_export *e, struct rd_error *err)
 {
-    struct rd_filter *filter = &e->batch->filter;
-    bool chosen = filter->flags & RD_FILTER_RANK;
-    int rc = e->format->begin ? e->format->begin(e, err) : 0;
-    for (size_t i = 0; i < (chosen ? 1 : e->batch->run->rank_count) && rc == 0; i++) {
-        filter->flags |= RD_FILTER_RANK;
-        filter->rank = chosen ? filter->rank : e->batch->run->ranks[i].number;
-        rc = rd_sweep_run(&e->sweep, err);
-    }
-    int root = rc == 0 && e->files ? rd_open_at(AT_FDCWD, e->root, O_RDONLY | O_DIRECTORY, 0) : -1;
-    if (root >= 0 && syncfs(root) < 0)
-        rc = rd_fail_errno(err, "sync %s", e->root);
+    int root = rd_open_at(AT_FDCWD, e->root, O_RDONLY | O_DIRECTORY, 0);
+    if (root < 0)
+        return 0;
+    int rc = syncfs(root) < 0 ? rd_fail_errno(err, "sync %s", e->root) : 0;
     rd_fd_close(root);
-    return rc == 0 && !e->sweep.done ? rd_fail(err, -ENOENT, "no record of %s matches", e->batch->run->path) : rc;
+    return rc;
 }
 
-static int conclude(const struct rd_export *e, json_t **answer)
+static int sweep_ranks(struct rd_export *e, struct rd_error *err)
+{
+    struct rd_filter *filter = &e->batch->filter;
+    if (filter->flags & RD_FILTER_RANK)
+        return rd_sweep_run(&e->sweep, err);
+    filter->flags |= RD_FILTER_RANK;
+    int rc = 0;
+    for (size_t i = 0; i < e->batch->run->rank_count && rc == 0; i++) {
+        filter->rank = e->batch->run->ranks[i].number;
+        rc = rd_sweep_run(&e->sweep, err);
+    }
+    return rc;
+}
+
+static int write_run(struct rd_export *e, struct rd_error *err)
+{
+    int rc = e->format->begin ? e->format->begin(e, err) : 0;
+    if (rc == 0)
+        rc = sweep_ranks(e, err);
+    if (rc == 0 && e->files)
+        rc = sync_root(e, err);
+    if (rc == 0 && !e->sweep.done)
+        return rd_fail(err, -ENOENT, "no record of %s matches", e->batch->run->path);
+    return rc;
+}
+
+static int make_answer(const struct rd_export *e, json_t **answer)
 {
     json_t *summary = json_array();
     rd_say(summary, "Wrote %" PRIu64 " records to %s; files: %" PRIu64 ".", e->records, e->root, e->files);
@@ -176,38 +216,60 @@ static int conclude(const struct rd_export *e, json_t **answer)
     if (e->damaged)
         rd_say(summary, "%" PRIu64 " payloads are damaged (see `ringdump verify`).", e->damaged);
     rd_say_gaps(summary, e->batch->run);
-    int verdict = e->damaged ? RD_FOUND : e->left_out || !e->batch->run->status.complete ? RD_INCOMPLETE : RD_CLEAN;
-    *answer = json_pack("{ss sI sI sI sI sO so so}", "verdict",
-                        e->damaged ? "damaged"
-                        : verdict  ? "incomplete"
-                                   : "clean",
-                        "records", (json_int_t)e->records, "files", (json_int_t)e->files, "left_out",
-                        (json_int_t)e->left_out, "problem_count", (json_int_t)e->damaged, "problems", e->problems,
-                        "summary", summary, "status", rd_status_json(&e->batch->run->status));
+    static const char *const verdicts[] = {
+        [RD_CLEAN] = "clean", [RD_FOUND] = "damaged", [RD_INCOMPLETE] = "incomplete"};
+    int verdict = RD_CLEAN;
+    if (e->damaged)
+        verdict = RD_FOUND;
+    else if (e->left_out || !e->batch->run->status.complete)
+        verdict = RD_INCOMPLETE;
+    *answer =
+        json_pack("{ss sI sI sI sI sO so so}", "verdict", verdicts[verdict], "records", (json_int_t)e->records, "files",
+                  (json_int_t)e->files, "left_out", (json_int_t)e->left_out, "problem_count", (json_int_t)e->damaged,
+                  "problems", e->problems, "summary", summary, "status", rd_status_json(&e->batch->run->status));
     return verdict;
+}
+
+static int choose_format(struct rd_export *e, const char *name, struct rd_error *err)
+{
+    static const struct rd_export_format *const formats[] = {&rd_npy_format, &rd_safetensors_format, &rd_ascend_format};
+    for (size_t i = 0; i < rd_countof(formats); i++) {
+        if (!strcasecmp(name, formats[i]->name)) {
+            e->format = formats[i];
+            return 0;
+        }
+    }
+    return rd_fail(err, -EINVAL, "the format must be npy, safetensors or ascend, not \"%s\"", name);
 }
 
 int rd_export(const char *path, const char *format, const char *folder, const struct rd_filter *filter,
               const struct rd_progress *progress, char **json, struct rd_error *err)
 {
-    static const struct rd_export_format *const formats[] = {&rd_npy_format, &rd_safetensors_format, &rd_ascend_format};
-    if (!format || !folder || !json)
-        return rd_fail_null(err, !format ? "format" : folder ? "json" : "folder");
-    struct rd_export e = {{.key_of = no_key, .visit = visit, .progress = progress},
-                          .root = folder,
-                          .names = json_object(),
-                          .problems = json_array()};
+    if (!format)
+        return rd_fail_null(err, "format");
+    if (!folder)
+        return rd_fail_null(err, "folder");
+    if (!json)
+        return rd_fail_null(err, "json");
+    struct rd_export e = {
+        .sweep = {.key_of = no_key, .visit = write_batch, .progress = progress},
+        .root = folder,
+        .names = json_object(),
+        .problems = json_array(),
+    };
     e.batch = e.sweep.batches;
-    for (size_t i = 0; i < rd_countof(formats); i++)
-        e.format = strcasecmp(format, formats[i]->name) ? e.format : formats[i];
+    int rc = choose_format(&e, format, err);
+    if (rc == 0 && !*folder)
+        rc = rd_fail(err, -EINVAL, "the folder's path is empty");
+    if (rc == 0)
+        rc = rd_sweep_open(&e.sweep, path, filter, err);
     json_t *answer = NULL;
-    int rc = !e.format  ? rd_fail(err, -EINVAL, "the format must be npy, safetensors or ascend, not \"%s\"", format)
-             : !*folder ? rd_fail(err, -EINVAL, "the folder's path is empty")
-                        : rd_sweep_open(&e.sweep, path, filter, err);
     struct rd_write_signals signals;
     rd_write_signals_block(&signals);
-    if (rc == 0 && (rc = write_ranks(&e, err)) == 0)
-        rc = conclude(&e, &answer);
+    if (rc == 0)
+        rc = write_run(&e, err);
+    if (rc == 0)
+        rc = make_answer(&e, &answer);
     rd_write_signals_restore(&signals);
     rd_sweep_free(&e.sweep);
     json_decref(e.names);
