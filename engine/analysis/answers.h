@@ -7,19 +7,19 @@
 int rd_nan_answer(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, json_t **answer,
                   struct rd_error *err);
 
-/* Told of each record of run A that was compared, with its relative error: NaN if that is not known. */
+/* A listener is called for each record of run A that was compared. `error` is relative, and NaN if it is not known. */
 struct rd_diff_listener {
-    void (*hear)(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,
-                 bool differs);
+    void (*on_pair)(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,
+                    bool differs);
 };
 
 int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
                    const struct rd_progress *progress, struct rd_diff_listener *listener, json_t **answer,
                    struct rd_error *err);
 
-/* caveats.c. Add a sentence, if records may be missing from the run. */
+/* warnings.c. Add a sentence, if records may be missing from the run. */
 void rd_say_gaps(json_t *sentences, const struct rd_run *run);
-/* Or if steps come from several attempts. `found` is the record that the answer names, or NULL. */
+/* Add a sentence, if steps come from several attempts. `found` is the record that the answer names, or NULL. */
 void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter, json_t *found);
 
 /* Give a public call's result: the answer as text, and the verdict. */

@@ -12,7 +12,7 @@ struct rd_kept {
     uint32_t key, call; /* `key` is what the sweep's key_of made of its tap. */
     uint32_t tap, rank, attempt;
     uint32_t ordinal; /* How many of its rank's records came before it in the step. */
-    uint32_t next;    /* The visitor's, to chain records with. */
+    uint32_t next;    /* The `visit` callback may chain records with this. */
     uint32_t shape_at, extent_at, extent_count;
     uint8_t dtype, ndim, payload, device, flags;
     bool has_stats, sealed;
@@ -41,8 +41,8 @@ struct rd_batch {
 struct rd_sweep {
     struct rd_batch batches[3];
     int count;
-    bool splits_steps; /* A step that is too large may come in parts, each with all the records of some keys and calls.
-                        */
+    /* If this is set, a step that is too large comes in parts. Each part has all the records of some keys and calls. */
+    bool splits_steps;
     int (*key_of)(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap); /* 0 or more, or -ENOMEM. */
     int (*visit)(struct rd_sweep *sweep, struct rd_error *err); /* Anything but 0 ends the sweep, and is returned. */
     const struct rd_progress *progress;
@@ -67,8 +67,8 @@ static inline const struct rd_tap_entry *rd_kept_tap(const struct rd_batch *batc
 }
 
 json_t *rd_kept_object(const struct rd_batch *batch, const struct rd_kept *kept);
-/* The checked bytes of a present payload from `offset` on: at least an element. They last until the batch's next read.
- */
+/* Give the checked bytes of a present payload from `offset` on, which are at least one element.
+ * They last until the batch's next read. */
 int rd_kept_view(struct rd_batch *batch, const struct rd_kept *kept, uint64_t offset, const unsigned char **bytes,
                  uint64_t *nbytes, struct rd_error *err);
 

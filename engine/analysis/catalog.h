@@ -8,8 +8,9 @@ struct rd_catalog {
     struct rd_tap_entry *taps; /* Their texts last as long as the catalog. */
     size_t count, capacity;
     json_t *ids, *texts;
-    uint32_t rank, attempt; /* Of the ids that these two translate: */
-    uint32_t *local_taps;   /* 1 + the tap's number here, or 0; */
+    /* Ids in an index hold for one attempt of one rank. The two arrays translate the ids of this one. */
+    uint32_t rank, attempt;
+    uint32_t *local_taps; /* An entry is 1 + the tap's number here, or 0 if it has none yet. */
     const char **local_attributes;
     size_t local_tap_count, local_attribute_count;
 };
@@ -24,11 +25,20 @@ static inline int rd_catalog_tap(struct rd_catalog *catalog, const struct rd_cur
     return known ? (int)catalog->local_taps[c->tap_id] - 1 : rd_catalog_add(catalog, c);
 }
 
-/* After that: a lasting copy of the cursor's attributes, which it must have. NULL for lack of memory. */
+/* Returns a lasting copy of the cursor's attributes, or NULL for lack of memory.
+ * The record must have attributes, and rd_catalog_tap must have been called for it. */
 const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *cursor);
 /* The number of a key among those that `ids` has been asked for, from 0; or -ENOMEM. */
 __attribute__((format(printf, 2, 3))) int rd_number_key(json_t *ids, const char *format, ...);
 void rd_catalog_free(struct rd_catalog *catalog);
+
+/* The dtype of a complex number's two parts. Any other dtype is returned as it is. */
+static inline uint32_t rd_real_dtype(uint32_t dtype)
+{
+    if (dtype == RD_C64)
+        return RD_F32;
+    return dtype == RD_C128 ? RD_F64 : dtype;
+}
 
 /* An element's indices, from its number in a tensor that is not empty. */
 json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim);

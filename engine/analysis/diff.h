@@ -1,16 +1,18 @@
-/* Comparing runs. diff.c pairs their records, judge.c decides on each pair, and findings.c keeps the score. */
+/* Comparing runs. diff.c pairs their records, compare.c decides on each pair, and findings.c collects the results. */
 #ifndef RD_DIFF_H
 #define RD_DIFF_H
+
+#include <math.h>
 
 #include "analysis/answers.h"
 #include "analysis/measure.h"
 
 #define RD_WORST 10
 
-enum rd_side { RD_SIDE_A, RD_SIDE_B, RD_SIDE_NOISE };
+enum rd_side { RD_SIDE_A, RD_SIDE_B, RD_SIDE_NOISE, RD_SIDE_COUNT };
 enum rd_outcome { RD_IDENTICAL, RD_CLOSE, RD_DIFFERENT, RD_UNCOMPARED, RD_OUTCOME_END };
 
-struct rd_judgement {
+struct rd_comparison {
     enum rd_outcome outcome;
     const char *reason; /* Static: why it is different or uncompared. */
     double error;       /* Relative; NaN if it is not known. */
@@ -43,25 +45,30 @@ struct rd_diff {
     struct rd_diff_options options;
     struct rd_diff_listener *listener;
     json_t *names, *names_used, *keys;
-    bool together; /* All ranks at once, rather than each against its namesake. */
+    bool together; /* All ranks are compared at once, rather than one rank number at a time. */
     struct rd_identity *slots;
     uint32_t *table;
     size_t slot_count, slot_capacity, table_capacity;
-    struct rd_whole wholes[3];
+    struct rd_whole wholes[RD_SIDE_COUNT];
     uint32_t coarsest; /* The least precise dtype of the runs. */
     struct rd_measure measure;
     struct rd_findings findings;
 };
 
-/* judge.c. `noise` may be NULL. */
-int rd_judge(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b, const struct rd_whole *noise,
-             struct rd_judgement *judgement, struct rd_error *err);
+static inline struct rd_comparison rd_uncompared(const char *reason)
+{
+    return (struct rd_comparison){.outcome = RD_UNCOMPARED, .reason = reason, .error = NAN};
+}
+
+/* compare.c. `noise` may be NULL. */
+int rd_compare_tensors(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
+                       const struct rd_whole *noise, struct rd_comparison *comparison, struct rd_error *err);
 uint32_t rd_coarser(uint32_t dtype, uint32_t other);
 double rd_diff_tolerance(const struct rd_diff *diff);
 
 /* findings.c */
 void rd_findings_add(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
-                     const struct rd_judgement *judgement);
+                     const struct rd_comparison *comparison);
 int rd_findings_unmatched(struct rd_diff *diff, enum rd_side side, const struct rd_kept *record);
 int rd_findings_conclude(struct rd_diff *diff, json_t **answer);
 void rd_findings_free(struct rd_findings *findings);

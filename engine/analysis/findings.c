@@ -1,4 +1,4 @@
-/* The score of a diff: the first and the worst differences, what had no match, and all of it in words. */
+/* The results of a diff: the first and the worst differences, what had no match, and all of it in words. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@ static bool precedes(const struct rd_kept *k, const struct rd_finding *f)
 }
 
 static json_t *describe(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
-                        const struct rd_judgement *j)
+                        const struct rd_comparison *j)
 {
     json_t *record = rd_kept_object(a->batch, a->parts->record);
     json_t *difference =
@@ -43,24 +43,26 @@ static void add_uncompared(struct rd_findings *f, const struct rd_whole *a, cons
 }
 
 void rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
-                     const struct rd_judgement *j)
+                     const struct rd_comparison *j)
 {
     struct rd_findings *f = &d->findings;
     const struct rd_kept *k = a->parts->record;
     f->counts[j->outcome]++;
     if (d->listener)
-        d->listener->hear(d->listener, rd_kept_tap(a->batch, k), k->step, j->error, j->outcome == RD_DIFFERENT);
+        d->listener->on_pair(d->listener, rd_kept_tap(a->batch, k), k->step, j->error, j->outcome == RD_DIFFERENT);
     if (j->outcome == RD_UNCOMPARED)
         add_uncompared(f, a, j->reason);
     if (j->outcome == RD_IDENTICAL || j->outcome == RD_UNCOMPARED)
         return;
-    bool first = j->outcome == RD_DIFFERENT && precedes(k, &f->first), inexact = precedes(k, &f->first_inexact);
+    bool first = j->outcome == RD_DIFFERENT && precedes(k, &f->first);
+    bool inexact = precedes(k, &f->first_inexact);
     int place = RD_WORST;
     while (place && j->error > f->worst[place - 1].error)
         place--;
     if (!first && !inexact && place == RD_WORST)
         return;
-    struct rd_finding found = {describe(d, a, b, j), k->step, k->ordinal, j->error};
+    struct rd_finding found = {
+        .record = describe(d, a, b, j), .step = k->step, .ordinal = k->ordinal, .error = j->error};
     if (first)
         replace(&f->first, found);
     if (inexact)
@@ -80,8 +82,10 @@ int rd_findings_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_
     if (!rd_grow(&f->unmatched[side], &f->unmatched_capacity[side], k->tap + 1, sizeof(struct rd_unmatched)))
         return -ENOMEM;
     struct rd_unmatched *u = &f->unmatched[side][k->tap];
-    *u = (struct rd_unmatched){u->count + 1, u->count ? rd_min(u->first_step, k->step) : k->step,
-                               rd_max(u->last_step, k->step)};
+    if (!u->count || k->step < u->first_step)
+        u->first_step = k->step;
+    u->last_step = rd_max(u->last_step, k->step);
+    u->count++;
     f->unmatched_counts[side]++;
     return 0;
 }
@@ -92,13 +96,14 @@ static json_t *list_unmatched(const struct rd_diff *d)
     for (int side = 0; side < 2; side++) {
         for (size_t i = 0; i < d->findings.unmatched_capacity[side]; i++) {
             const struct rd_unmatched *u = &d->findings.unmatched[side][i];
-            const struct rd_tap_entry *tap = u->count ? &d->sweep.batches[side].catalog.taps[i] : NULL;
-            if (tap)
-                json_array_append_new(list,
-                                      json_pack("{ss ss ss ss sI sI sI sI}", "run", side ? "b" : "a", "model",
-                                                tap->model, "name", tap->name, "kind", rd_kind_text(tap->kind), "index",
-                                                (json_int_t)tap->index, "count", (json_int_t)u->count, "first_step",
-                                                (json_int_t)u->first_step, "last_step", (json_int_t)u->last_step));
+            if (!u->count)
+                continue;
+            const struct rd_tap_entry *tap = &d->sweep.batches[side].catalog.taps[i];
+            json_array_append_new(list,
+                                  json_pack("{ss ss ss ss sI sI sI sI}", "run", side ? "b" : "a", "model", tap->model,
+                                            "name", tap->name, "kind", rd_kind_text(tap->kind), "index",
+                                            (json_int_t)tap->index, "count", (json_int_t)u->count, "first_step",
+                                            (json_int_t)u->first_step, "last_step", (json_int_t)u->last_step));
         }
     }
     return list;
@@ -110,7 +115,7 @@ static double real_at(json_t *object, const char *key)
     return json_is_number(value) ? json_number_value(value) : INFINITY;
 }
 
-static void tell_first(json_t *summary, json_t *record)
+static void say_first(json_t *summary, json_t *record)
 {
     json_t *difference = json_object_get(record, "difference"), *other = json_object_get(record, "other");
     const char *reason = rd_json_text(difference, "reason");
@@ -152,14 +157,16 @@ static void summarise(struct rd_diff *d, int verdict, json_t *summary)
     const struct rd_findings *f = &d->findings;
     const uint64_t *n = f->counts;
     if (f->first.record)
-        tell_first(summary, f->first.record);
+        say_first(summary, f->first.record);
     else if (!n[RD_IDENTICAL] && !n[RD_CLOSE] && !n[RD_UNCOMPARED] && !f->unmatched_counts[0] &&
              !f->unmatched_counts[1])
         rd_say(summary, "Nothing was compared: no record of either run matches.");
+    else if (verdict == RD_INCOMPLETE)
+        rd_say(summary, "No difference was found, but not all could be compared.");
+    else if (n[RD_CLOSE])
+        rd_say(summary, "The runs agree within the tolerance.");
     else
-        rd_say(summary, verdict == RD_INCOMPLETE ? "No difference was found, but not all could be compared."
-                        : n[RD_CLOSE]            ? "The runs agree within the tolerance."
-                                                 : "The runs are identical.");
+        rd_say(summary, "The runs are identical.");
     json_t *inexact = f->first_inexact.record, *entry;
     if (inexact && inexact != f->first.record && !d->options.noise)
         rd_say(summary, "The first that is not identical is %s, at step %lld.", rd_label_of(inexact).text,
@@ -184,14 +191,39 @@ static void summarise(struct rd_diff *d, int verdict, json_t *summary)
     }
 }
 
+static int verdict_of(const struct rd_diff *d)
+{
+    const struct rd_findings *f = &d->findings;
+    if (f->counts[RD_DIFFERENT])
+        return RD_FOUND;
+    if (!d->sweep.batches[RD_SIDE_A].run->status.complete || !d->sweep.batches[RD_SIDE_B].run->status.complete)
+        return RD_INCOMPLETE;
+    if (f->counts[RD_UNCOMPARED] || f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])
+        return RD_INCOMPLETE;
+    return f->counts[RD_IDENTICAL] || f->counts[RD_CLOSE] ? RD_CLEAN : RD_INCOMPLETE;
+}
+
+static const char *verdict_name(const struct rd_findings *f, int verdict)
+{
+    if (verdict == RD_FOUND)
+        return "different";
+    if (verdict == RD_INCOMPLETE)
+        return "incomplete";
+    return f->counts[RD_CLOSE] ? "close" : "identical";
+}
+
+static json_t *counts_object(const struct rd_findings *f)
+{
+    const uint64_t *n = f->counts;
+    return json_pack("{sI sI sI sI sI sI}", "identical", (json_int_t)n[RD_IDENTICAL], "close", (json_int_t)n[RD_CLOSE],
+                     "different", (json_int_t)n[RD_DIFFERENT], "uncompared", (json_int_t)n[RD_UNCOMPARED], "only_a",
+                     (json_int_t)f->unmatched_counts[RD_SIDE_A], "only_b", (json_int_t)f->unmatched_counts[RD_SIDE_B]);
+}
+
 int rd_findings_conclude(struct rd_diff *d, json_t **answer)
 {
     const struct rd_findings *f = &d->findings;
-    const uint64_t *n = f->counts;
-    const struct rd_status *a = &d->sweep.batches[0].run->status, *b = &d->sweep.batches[1].run->status;
-    bool whole = a->complete && b->complete && !n[RD_UNCOMPARED] && !f->unmatched_counts[0] &&
-                 !f->unmatched_counts[1] && n[RD_IDENTICAL] + n[RD_CLOSE];
-    int verdict = n[RD_DIFFERENT] ? RD_FOUND : whole ? RD_CLEAN : RD_INCOMPLETE;
+    int verdict = verdict_of(d);
     json_t *worst = json_array(), *uncompared = json_array(), *summary = json_array(), *entry;
     for (int i = 0; i < RD_WORST && f->worst[i].record; i++)
         json_array_append(worst, f->worst[i].record);
@@ -199,18 +231,13 @@ int rd_findings_conclude(struct rd_diff *d, json_t **answer)
     json_object_foreach (f->uncompared, key, entry)
         json_array_append(uncompared, entry);
     summarise(d, verdict, summary);
-    *answer = json_pack("{ss sO? sO? so so so s{sI sI sI sI sI sI} sf so s{so so}}", "verdict",
-                        verdict == RD_FOUND ? "different"
-                        : !whole            ? "incomplete"
-                        : n[RD_CLOSE]       ? "close"
-                                            : "identical",
-                        "first", f->first.record, "first_inexact", f->first_inexact.record, "worst", worst, "unmatched",
-                        list_unmatched(d), "uncompared", uncompared, "counts", "identical", (json_int_t)n[RD_IDENTICAL],
-                        "close", (json_int_t)n[RD_CLOSE], "different", (json_int_t)n[RD_DIFFERENT], "uncompared",
-                        (json_int_t)n[RD_UNCOMPARED], "only_a", (json_int_t)f->unmatched_counts[0], "only_b",
-                        (json_int_t)f->unmatched_counts[1], "tolerance",
-                        d->options.flags & RD_DIFF_EXACT ? 0 : rd_diff_tolerance(d), "summary", summary, "status", "a",
-                        rd_status_json(a), "b", rd_status_json(b));
+    double tolerance = d->options.flags & RD_DIFF_EXACT ? 0 : rd_diff_tolerance(d);
+    json_t *status = json_pack("{so so}", "a", rd_status_json(&d->sweep.batches[RD_SIDE_A].run->status), "b",
+                               rd_status_json(&d->sweep.batches[RD_SIDE_B].run->status));
+    *answer = json_pack("{ss sO? sO? so so so so sf so so}", "verdict", verdict_name(f, verdict), "first",
+                        f->first.record, "first_inexact", f->first_inexact.record, "worst", worst, "unmatched",
+                        list_unmatched(d), "uncompared", uncompared, "counts", counts_object(f), "tolerance", tolerance,
+                        "summary", summary, "status", status);
     return *answer ? verdict : -ENOMEM;
 }
 

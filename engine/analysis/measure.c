@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LEAST_CHANNELS 8
-#define MOST_CHANNELS (1 << 20)
+#define MIN_CHANNELS 8
+#define MAX_CHANNELS (1 << 20)
 
 struct side {
     struct rd_batch *batch;
@@ -26,37 +26,45 @@ static void note_position(struct rd_measure *m, uint64_t position, size_t i)
 }
 
 /* Count the pairs that are not finite and not alike, and take every pair that is not finite out of the sums. */
-static void sift(struct rd_measure *m, size_t count, uint64_t position, size_t lanes)
+static void remove_nonfinite(struct rd_measure *m, size_t count, uint64_t position, size_t lanes)
 {
     double *a = m->values[0], *b = m->values[1];
     for (size_t i = 0; i < count; i++) {
         if (isfinite(a[i]) && isfinite(b[i]))
             continue;
-        if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i])) && !m->unlike++)
-            note_position(m, position + i / lanes, i);
+        if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i]))) {
+            if (!m->unlike)
+                note_position(m, position + i / lanes, i);
+            m->unlike++;
+        }
         a[i] = b[i] = 0;
     }
 }
 
-/* `count` values of both sides are widened. A complex element has two. */
+/* Add `count` widened values of both sides to the sums. A complex element has two values, which `lanes` says. */
 static void add_values(struct rd_measure *m, size_t count, uint64_t position, size_t lanes)
 {
     const struct rd_kernels *kernels = rd_kernels();
     double *a = m->values[0], *b = m->values[1];
-    for (size_t i = 0; m->scale != 1 && i < count; i++) {
-        a[i] *= m->scale;
-        b[i] *= m->scale;
+    if (m->scale != 1) {
+        for (size_t i = 0; i < count; i++) {
+            a[i] *= m->scale;
+            b[i] *= m->scale;
+        }
     }
     struct rd_gap gap = kernels->gap(a, b, count);
     if (!isfinite(gap.a2 + gap.b2)) {
-        sift(m, count, position, lanes);
+        remove_nonfinite(m, count, position, lanes);
         gap = kernels->gap(a, b, count);
     }
-    for (size_t i = 0; gap.largest > m->gap.largest && i < count; i++) {
-        if (fabs(a[i] - b[i]) == gap.largest) {
+    if (gap.largest > m->gap.largest) {
+        for (size_t i = 0; i < count; i++) {
+            if (fabs(a[i] - b[i]) != gap.largest)
+                continue;
             m->gap.largest = gap.largest;
             if (!m->unlike)
                 note_position(m, position + i / lanes, i);
+            break;
         }
     }
     m->gap.error2 += gap.error2;
@@ -65,12 +73,13 @@ static void add_values(struct rd_measure *m, size_t count, uint64_t position, si
     if (m->channels && m->run == 1) {
         kernels->spread(a, b, count, position % m->channels, m->channels, m->sums, m->sums + m->channels);
     } else if (m->channels) {
-        m->sums[position / m->run % m->channels] += gap.error2;
-        m->sums[position / m->run % m->channels + m->channels] += gap.a2;
+        uint64_t channel = position / m->run % m->channels;
+        m->sums[channel] += gap.error2;
+        m->sums[m->channels + channel] += gap.a2;
     }
 }
 
-/* `count` elements that are contiguous on both sides, and in the whole from `position` on. */
+/* Add `count` elements that are contiguous on both sides, and in the whole tensor from `position` on. */
 static int add_run(struct rd_measure *m, struct side sides[2], uint64_t count, uint64_t position, bool bytes_only,
                    struct rd_error *err)
 {
@@ -87,15 +96,12 @@ static int add_run(struct rd_measure *m, struct side sides[2], uint64_t count, u
                 return rc;
             take = rd_min(take, nbytes >> __builtin_ctz(rd_dtype_bytes(sides[i].record->dtype)));
         }
-        m->bytes_differ =
-            m->bytes_differ || memcmp(bytes[0], bytes[1], take * rd_dtype_bytes(sides[0].record->dtype)) != 0;
+        if (!m->bytes_differ)
+            m->bytes_differ = memcmp(bytes[0], bytes[1], take * rd_dtype_bytes(sides[0].record->dtype)) != 0;
         for (int i = 0; i < 2; i++) {
             uint32_t dtype = sides[i].record->dtype;
             if (!bytes_only)
-                rd_kernels()->widen(lanes == 1        ? dtype
-                                    : dtype == RD_C64 ? RD_F32
-                                                      : RD_F64,
-                                    bytes[i], take * lanes, m->values[i]);
+                rd_kernels()->widen(rd_real_dtype(dtype), bytes[i], take * lanes, m->values[i]);
             sides[i].at += take * rd_dtype_bytes(dtype);
         }
         if (!bytes_only)
@@ -112,7 +118,19 @@ static uint64_t flatten(const int64_t *index, const int64_t *offset, const int64
     return flat;
 }
 
-/* The box that two parts share, in the longest runs that are contiguous. */
+/* Step through the first `ndim` dimensions of a box. Returns false after the last index. */
+static bool next_index(int64_t *index, const int64_t *begin, const int64_t *end, uint32_t ndim)
+{
+    for (uint32_t d = ndim; d-- > 0;) {
+        index[d]++;
+        if (index[d] != end[d])
+            return true;
+        index[d] = begin[d];
+    }
+    return false;
+}
+
+/* Add the box that two parts share, in the longest runs that are contiguous. */
 static int add_overlap(struct rd_measure *m, const struct rd_whole *wholes[2], const struct rd_part *parts[2],
                        bool bytes_only, struct rd_error *err)
 {
@@ -127,24 +145,30 @@ static int add_overlap(struct rd_measure *m, const struct rd_whole *wholes[2], c
             return 0;
     }
     uint64_t count = 1;
-    for (bool full = true; outer && full; full = end[outer] - begin[outer] == wholes[0]->shape[outer]) {
+    while (outer) {
         outer--;
-        count *= (uint64_t)(end[outer] - begin[outer]);
+        int64_t size = end[outer] - begin[outer];
+        count *= (uint64_t)size;
+        if (size != wholes[0]->shape[outer]) /* The dimensions before a partial one are not contiguous. */
+            break;
     }
-    if (rd_dtypes[parts[0]->record->dtype].bits < 8) /* They have only bytes, and no shards. */
+    if (rd_dtypes[parts[0]->record->dtype].bits < 8) /* Packed dtypes are compared as bytes, and have no shards. */
         count = parts[0]->record->nbytes;
-    for (int d = 0; d >= 0;) {
+    do {
         struct side sides[2];
-        for (int i = 0; i < 2; i++)
-            sides[i] = (struct side){wholes[i]->batch, parts[i]->record,
-                                     flatten(index, parts[i]->offset, shapes[i], ndim) *
-                                         rd_dtype_bytes(parts[i]->record->dtype)};
+        for (int i = 0; i < 2; i++) {
+            const struct rd_kept *record = parts[i]->record;
+            uint64_t element = flatten(index, parts[i]->offset, shapes[i], ndim);
+            sides[i] = (struct side){
+                .batch = wholes[i]->batch,
+                .record = record,
+                .at = element * rd_dtype_bytes(record->dtype),
+            };
+        }
         int rc = add_run(m, sides, count, flatten(index, NULL, wholes[0]->shape, ndim), bytes_only, err);
         if (rc < 0)
             return rc;
-        for (d = (int)outer - 1; d >= 0 && ++index[d] == end[d]; d--)
-            index[d] = begin[d];
-    }
+    } while (next_index(index, begin, end, outer));
     return 0;
 }
 
@@ -154,7 +178,11 @@ static double scale_for(const struct rd_whole *w)
     for (const struct rd_part *p = w->parts; p < w->parts + w->count; p++)
         if (p->record->dtype == RD_F64 && p->record->has_stats && p->record->stats.numeric)
             largest = fmax(largest, fmax(fabs(p->record->stats.min.f), fabs(p->record->stats.max.f)));
-    return largest > 1e100 ? 0x1p-600 : largest > 0 && largest < 1e-100 ? 0x1p600 : 1;
+    if (largest > 1e100)
+        return 0x1p-600;
+    if (largest > 0 && largest < 1e-100)
+        return 0x1p600;
+    return 1;
 }
 
 /* A channel is a position in the last dimension; but in the second for four or more, as in a convolution. */
@@ -167,9 +195,10 @@ static bool begin_measure(struct rd_measure *m, const struct rd_whole *a, const 
     uint32_t axis = a->ndim >= 4 ? 1 : a->ndim - 1;
     for (uint32_t d = 0; d < a->ndim; d++) {
         m->elements *= (uint64_t)a->shape[d];
-        m->run *= d > axis ? (uint64_t)a->shape[d] : 1;
+        if (d > axis)
+            m->run *= (uint64_t)a->shape[d];
     }
-    if (bytes_only || a->ndim < 2 || a->shape[axis] < LEAST_CHANNELS || a->shape[axis] > MOST_CHANNELS ||
+    if (bytes_only || a->ndim < 2 || a->shape[axis] < MIN_CHANNELS || a->shape[axis] > MAX_CHANNELS ||
         is_complex(a->parts->record->dtype))
         return true;
     m->channels = (uint64_t)a->shape[axis];
@@ -192,8 +221,10 @@ int rd_measure(struct rd_measure *m, const struct rd_whole *a, const struct rd_w
 
 double rd_measure_relative(const struct rd_measure *m)
 {
+    if (!m->gap.largest)
+        return 0;
     double relative = sqrt(m->gap.error2 / m->gap.a2);
-    return !m->gap.largest ? 0 : isnan(relative) ? INFINITY : relative;
+    return isnan(relative) ? INFINITY : relative;
 }
 
 static double channel_error2(const struct rd_measure *m, uint64_t channel, double average)
@@ -207,7 +238,7 @@ struct rd_channel rd_measure_worst_channel(const struct rd_measure *m)
     double average = m->gap.a2 / (double)m->channels;
     for (uint64_t i = 0; i < m->channels; i++)
         if (m->sums[i] > worst.error * rd_max(m->sums[m->channels + i], average))
-            worst = (struct rd_channel){i, channel_error2(m, i, average)};
+            worst = (struct rd_channel){.number = i, .error = channel_error2(m, i, average)};
     worst.error = sqrt(worst.error);
     return worst;
 }
@@ -222,10 +253,12 @@ bool rd_measure_median_below(const struct rd_measure *m, double error)
 {
     uint64_t below = 0, live = 0;
     for (uint64_t i = 0; i < m->channels; i++) {
-        live += is_live(m, i);
-        below += m->sums[i] < error * error * m->sums[m->channels + i];
+        if (is_live(m, i))
+            live++;
+        if (m->sums[i] < error * error * m->sums[m->channels + i])
+            below++;
     }
-    return live >= LEAST_CHANNELS && 2 * below > live;
+    return live >= MIN_CHANNELS && 2 * below > live;
 }
 
 static int by_value(const void *a, const void *b)
@@ -237,10 +270,13 @@ json_t *rd_measure_object(struct rd_measure *m, const struct rd_whole *a)
 {
     json_t *position = m->elements ? rd_position_array(m->position, a->shape, a->ndim) : json_array();
     double cosine = (m->gap.a2 + m->gap.b2 - m->gap.error2) / 2 / sqrt(m->gap.a2) / sqrt(m->gap.b2);
-    double known = m->unlike ? NAN : 1; /* The sums leave out just those elements that differ most. */
-    json_t *object = json_pack("{so so so so so so sI}", "relative_l2", rd_json_real(known * rd_measure_relative(m)),
-                               "cosine", rd_json_real(isfinite(cosine) ? known * fmax(-1, fmin(cosine, 1)) : NAN),
-                               "max_abs", rd_json_real(known * m->gap.largest / m->scale), "position", position, "a",
+    cosine = isfinite(cosine) ? fmax(-1, fmin(cosine, 1)) : NAN;
+    double relative = rd_measure_relative(m);
+    double max_abs = m->gap.largest / m->scale;
+    if (m->unlike) /* The sums leave out the elements that differ most, so these three are not known. */
+        relative = cosine = max_abs = NAN;
+    json_t *object = json_pack("{so so so so so so sI}", "relative_l2", rd_json_real(relative), "cosine",
+                               rd_json_real(cosine), "max_abs", rd_json_real(max_abs), "position", position, "a",
                                rd_value_object(m->a), "b", rd_value_object(m->b), "nonfinite", (json_int_t)m->unlike);
     struct rd_channel worst = rd_measure_worst_channel(m);
     uint64_t live = 0;

@@ -13,10 +13,10 @@
 #include "analysis/answers.h"
 #include "stats/stats.h"
 
-#define MOST_CELLS 180000
-#define MOST_COLUMNS 500
-#define MOST_ROWS 20000
-#define MOST_EVENTS 300
+#define MAX_CELLS 180000
+#define MAX_COLUMNS 500
+#define MAX_ROWS 20000
+#define MAX_EVENTS 300
 #define DATA_MARK "@DATA@"
 
 RD_EMBED(rd_report_page, "engine/analysis/report.html");
@@ -46,20 +46,20 @@ struct report {
     int64_t first_step, last_step, stride, width; /* Steps are `stride` apart, and a column has `width` of them. */
     size_t columns;
     struct cell *cells;
-    uint8_t marks[MOST_COLUMNS];
+    uint8_t marks[MAX_COLUMNS];
     uint64_t event_count;
     struct rd_error *err;
 };
 
-/* The row's number, or an error. One that has no cells yet is added, and else -ENOENT. */
+/* Returns the row's number, or an error. A new row is added until the cells are allocated, and is -ENOENT after. */
 static int row_of(struct report *r, const char *model, const char *name, const char *kind, json_int_t index)
 {
     int row = rd_number_key(r->row_ids, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s %lld", model, name, kind, index);
     if (row >= 0 && (size_t)row >= json_array_size(r->rows)) {
         if (r->cells)
             return -ENOENT;
-        if (row == MOST_ROWS)
-            return rd_fail(r->err, -E2BIG, "a report holds at most %d taps: choose some by name or kind", MOST_ROWS);
+        if (row == MAX_ROWS)
+            return rd_fail(r->err, -E2BIG, "a report holds at most %d taps: choose some by name or kind", MAX_ROWS);
         if (json_array_append_new(
                 r->rows, json_pack("{ss ss ss sI}", "model", model, "name", name, "kind", kind, "index", index)) < 0)
             row = -ENOMEM;
@@ -67,13 +67,16 @@ static int row_of(struct report *r, const char *model, const char *name, const c
     return row < 0 ? rd_fail_memory(r->err) : row;
 }
 
-static void see_step(struct report *r, int64_t step)
+static void add_step(struct report *r, int64_t step)
 {
     if (r->first_step > r->last_step)
         r->first_step = r->last_step = step;
-    for (int64_t gap = llabs(step - r->first_step), rest; gap && r->stride != 1; gap = rest) {
-        rest = r->stride % gap;
+    /* Euclid's algorithm keeps the stride the greatest common divisor of all gaps between steps. */
+    int64_t gap = llabs(step - r->first_step);
+    while (gap && r->stride != 1) {
+        int64_t rest = r->stride % gap;
         r->stride = gap;
+        gap = rest;
     }
     r->first_step = rd_min(r->first_step, step);
     r->last_step = rd_max(r->last_step, step);
@@ -125,7 +128,8 @@ static void add_record(struct report *r, struct tap_state *tap, const struct rd_
     }
     cell->l2 = rd_max(cell->l2, l2);
     cell->least_l2 = first ? l2 : rd_min(cell->least_l2, l2);
-    cell->mean = fabsf(mean) > fabsf(cell->mean) ? mean : cell->mean;
+    if (fabsf(mean) > fabsf(cell->mean))
+        cell->mean = mean;
     cell->zeros = (uint8_t)rd_max(cell->zeros, 255.0 * (double)s->zeros / (double)s->finite);
     cell->bits |= HAS_NUMBERS;
 }
@@ -147,6 +151,28 @@ static int add_tap(struct report *r, struct rd_cursor *c, size_t tap)
     return 0;
 }
 
+static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step)
+{
+    const struct rd_record *record = &c->record;
+    int tap = rd_catalog_tap(&r->catalog, c);
+    if (tap < 0)
+        return rd_fail_memory(r->err);
+    if ((size_t)tap >= r->tap_capacity || !r->taps[tap].row) {
+        int rc = add_tap(r, c, (size_t)tap);
+        if (rc < 0)
+            return rc;
+    }
+    if (record->stats && record->stats->finite && !rd_stats_nonfinite(record->stats))
+        r->taps[tap].seen_without_neg_inf = true;
+    if (r->cells) {
+        add_record(r, &r->taps[tap], record);
+    } else if (record->step != *last_step) {
+        *last_step = record->step;
+        add_step(r, record->step);
+    }
+    return 0;
+}
+
 /* The first pass finds the rows and the steps, and the second fills the cells. */
 static int pass_records(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
 {
@@ -156,16 +182,7 @@ static int pass_records(struct report *r, const struct rd_filter *filter, const 
     int64_t step = -1;
     int rc = rd_cursor_open(&c, r->run, filter, r->err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &record, r->err)) > 0) {
-        int tap = rd_catalog_tap(&r->catalog, c);
-        rc = tap < 0                                               ? rd_fail_memory(r->err)
-             : (size_t)tap >= r->tap_capacity || !r->taps[tap].row ? add_tap(r, c, (size_t)tap)
-                                                                   : 0;
-        if (rc == 0 && record->stats && record->stats->finite && !rd_stats_nonfinite(record->stats))
-            r->taps[tap].seen_without_neg_inf = true;
-        if (rc == 0 && r->cells)
-            add_record(r, &r->taps[tap], record);
-        else if (rc == 0 && record->step != step)
-            see_step(r, step = record->step);
+        rc = pass_record(r, c, &step);
         if (rc == 0 && ++done % 4096 == 0)
             rc = rd_progress_tell(progress, done, 2 * total, r->err);
     }
@@ -173,23 +190,31 @@ static int pass_records(struct report *r, const struct rd_filter *filter, const 
     return rc;
 }
 
-/* In the same two passes. */
+static uint8_t mark_of(const char *type)
+{
+    if (!strcmp(type, "drop") || !strcmp(type, "skip") || !strcmp(type, "error"))
+        return MARK_LOSS;
+    if (!strcmp(type, "scaler_skip"))
+        return MARK_SCALER;
+    if (!strcmp(type, "trigger") || !strcmp(type, "exception") || !strcmp(type, "change"))
+        return MARK_TRIGGER;
+    return 0;
+}
+
+/* Events take the same two passes as records, since a tap or a step may have nothing but a loss. */
 static int pass_event(json_t *event, void *arg)
 {
     struct report *r = arg;
     const char *type = rd_json_text(event, "event"), *kind = rd_json_text(event, "kind");
     bool loss = !strcmp(type, "drop") || !strcmp(type, "skip");
-    uint8_t mark = loss || !strcmp(type, "error")                                                      ? MARK_LOSS
-                   : !strcmp(type, "scaler_skip")                                                      ? MARK_SCALER
-                   : !strcmp(type, "trigger") || !strcmp(type, "exception") || !strcmp(type, "change") ? MARK_TRIGGER
-                                                                                                       : 0;
+    uint8_t mark = mark_of(type);
     int64_t first = rd_json_int(event, "first_step"), last = rd_json_int(event, "last_step");
-    int row = loss && kind ? row_of(r, rd_json_text(event, "model"), rd_json_text(event, "name"), kind,
-                                    rd_json_int(event, "index"))
-                           : -ENOENT;
+    int row = -ENOENT;
+    if (loss && kind)
+        row = row_of(r, rd_json_text(event, "model"), rd_json_text(event, "name"), kind, rd_json_int(event, "index"));
     if (!r->cells && loss) {
-        see_step(r, first);
-        see_step(r, last);
+        add_step(r, first);
+        add_step(r, last);
     }
     if (!r->cells || (!mark && strcmp(type, "warning") != 0))
         return row == -ENOENT ? 0 : rd_min(row, 0);
@@ -199,14 +224,13 @@ static int pass_event(json_t *event, void *arg)
             r->cells[(size_t)row * r->columns + column].bits |= LOST;
     }
     json_object_del(event, "detail");
-    if (r->event_count++ < MOST_EVENTS ||
-        (mark == MARK_TRIGGER && json_array_size(r->events) < (size_t)2 * MOST_EVENTS))
+    if (r->event_count++ < MAX_EVENTS || (mark == MARK_TRIGGER && json_array_size(r->events) < (size_t)2 * MAX_EVENTS))
         json_array_append(r->events, event);
     return 0;
 }
 
-static void hear(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,
-                 bool differs)
+static void on_pair(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,
+                    bool differs)
 {
     struct report *r = (struct report *)listener;
     int row = row_of(r, tap->model, tap->name, rd_kind_text(tap->kind), tap->index);
@@ -222,37 +246,62 @@ static void hear(struct rd_diff_listener *listener, const struct rd_tap_entry *t
     }
 }
 
-static int fill_grid(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+static int run_pass(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
 {
     int rc = pass_records(r, filter, progress);
-    if (rc < 0 || (rc = rd_run_event_objects(r->run, filter, pass_event, r, r->err)) < 0)
+    return rc < 0 ? rc : rd_run_event_objects(r->run, filter, pass_event, r, r->err);
+}
+
+static int fill_grid(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+{
+    int rc = run_pass(r, filter, progress);
+    if (rc < 0)
         return rc;
     size_t rows = json_array_size(r->rows);
     if (!rows)
         return rd_fail(r->err, -ENOENT, "no record of %s matches", r->run->path);
     r->stride = rd_max(r->stride, 1);
-    r->width = (r->last_step - r->first_step) / r->stride / (int64_t)rd_min(MOST_COLUMNS, MOST_CELLS / rows) + 1;
+    r->width = (r->last_step - r->first_step) / r->stride / (int64_t)rd_min(MAX_COLUMNS, MAX_CELLS / rows) + 1;
     r->columns = column_of(r, r->last_step) + 1;
-    if (!(r->cells = calloc(rows * r->columns, sizeof(*r->cells))))
+    r->cells = calloc(rows * r->columns, sizeof(*r->cells));
+    if (!r->cells)
         return rd_fail_memory(r->err);
-    return (rc = pass_records(r, filter, progress)) < 0 ? rc
-                                                        : rd_run_event_objects(r->run, filter, pass_event, r, r->err);
+    return run_pass(r, filter, progress);
 }
 
 static void put_base64(FILE *out, const unsigned char *bytes, size_t nbytes)
 {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t at = 0; at < nbytes; at += 3)
+    for (size_t at = 0; at < nbytes; at += 3) {
+        int group = bytes[at] << 16 | bytes[at + 1] << 8 | bytes[at + 2];
         for (int shift = 18; shift >= 0; shift -= 6)
-            putc_unlocked(digits[(bytes[at] << 16 | bytes[at + 1] << 8 | bytes[at + 2]) >> shift & 63], out);
+            putc_unlocked(digits[group >> shift & 63], out);
+    }
 }
 
 /* With no "<" in it, no name can end the script element that holds the data. */
 static int put_json(const char *text, size_t nbytes, void *out)
 {
-    for (size_t i = 0; i < nbytes; i++)
-        fputs(text[i] == '<' ? "\\u003c" : (char[]){text[i], 0}, out);
+    for (size_t i = 0; i < nbytes; i++) {
+        if (text[i] == '<')
+            fputs("\\u003c", out);
+        else
+            fputc(text[i], out);
+    }
     return 0;
+}
+
+/* The page's data mark becomes an array of two: the JSON data, and the cells in base 64. */
+static bool put_page(const struct report *r, json_t *data, FILE *out)
+{
+    const char *mark = strstr(rd_report_page, DATA_MARK);
+    if (fprintf(out, "%.*s[", (int)(mark - rd_report_page), rd_report_page) <= 0)
+        return false;
+    if (json_dump_callback(data, put_json, out, RD_JSON_FLAGS | JSON_COMPACT) != 0)
+        return false;
+    fputs(",\"", out);
+    put_base64(out, (unsigned char *)r->cells, json_array_size(r->rows) * r->columns * sizeof(*r->cells));
+    return fprintf(out, "\"]%s", mark + strlen(DATA_MARK)) > 0 && !ferror(out);
 }
 
 static int write_page(struct report *r, const char *page, json_t *answer)
@@ -267,14 +316,7 @@ static int write_page(struct report *r, const char *page, json_t *answer)
                              (json_int_t)r->stride, "width", (json_int_t)r->width);
     int fd = data ? rd_open_at(AT_FDCWD, page, O_WRONLY | O_CREAT | O_TRUNC, 0600) : -1;
     FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
-    const char *mark = strstr(rd_report_page, DATA_MARK);
-    bool written = out && fprintf(out, "%.*s[", (int)(mark - rd_report_page), rd_report_page) > 0 &&
-                   json_dump_callback(data, put_json, out, RD_JSON_FLAGS | JSON_COMPACT) == 0;
-    if (written) {
-        fputs(",\"", out);
-        put_base64(out, (unsigned char *)r->cells, json_array_size(r->rows) * r->columns * sizeof(*r->cells));
-        written = fprintf(out, "\"]%s", mark + strlen(DATA_MARK)) > 0 && !ferror(out);
-    }
+    bool written = out && put_page(r, data, out);
     int rc = out && fclose(out) == 0 && written ? 0 : rd_fail_errno(r->err, "write %s", page);
     if (!out)
         rd_fd_close(fd);
@@ -282,27 +324,31 @@ static int write_page(struct report *r, const char *page, json_t *answer)
     return rc;
 }
 
-/* The verdict of both answers: the page has the NaN hunt of A, and with a second run the diff too. */
-static int ask(struct report *r, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
-               const struct rd_progress *progress, json_t **answer)
+/* The page has the NaN search of A, and with a second run the diff too. Returns the verdict of both. */
+static int run_analyses(struct report *r, const char *b, const struct rd_filter *filter,
+                        const struct rd_diff_options *options, const struct rd_progress *progress, json_t **answer)
 {
     json_t *nan = NULL, *diff = NULL, *summary = json_array();
     int found = rd_nan_answer(r->run->path, filter, progress, &nan, r->err);
-    int differs =
-        b && found >= 0 ? rd_diff_answer(r->run->path, b, filter, options, progress, &r->listener, &diff, r->err) : 0;
+    int differs = RD_CLEAN;
+    if (b && found >= 0)
+        differs = rd_diff_answer(r->run->path, b, filter, options, progress, &r->listener, &diff, r->err);
     json_array_extend(summary, json_object_get(diff, "summary"));
     json_array_extend(summary, json_object_get(nan, "summary"));
-    *answer = json_pack("{sO so so? so}", "verdict",
-                        json_object_get(diff && (differs == RD_FOUND || found != RD_FOUND) ? diff : nan, "verdict"),
-                        "nan", nan, "diff", diff, "summary", summary);
+    bool only_nan_found = found == RD_FOUND && differs != RD_FOUND;
+    json_t *deciding = diff && !only_nan_found ? diff : nan;
+    *answer = json_pack("{sO so so? so}", "verdict", json_object_get(deciding, "verdict"), "nan", nan, "diff", diff,
+                        "summary", summary);
     if (found < 0 || differs < 0)
         return rd_min(found, differs);
-    return !*answer                                   ? rd_fail_memory(r->err)
-           : found == RD_FOUND || differs == RD_FOUND ? RD_FOUND
-                                                      : rd_max(found, differs);
+    if (!*answer)
+        return rd_fail_memory(r->err);
+    if (found == RD_FOUND || differs == RD_FOUND)
+        return RD_FOUND;
+    return rd_max(found, differs);
 }
 
-/* An earlier page may be replaced, but a slip of the hand must not cost a script or a run's own file. */
+/* An earlier page may be replaced, but a mistyped path must not overwrite a script or a run's own file. */
 static int check_page(const char *page, struct rd_error *err)
 {
     char start[sizeof("<!DOCTYPE html>") - 1];
@@ -310,9 +356,9 @@ static int check_page(const char *page, struct rd_error *err)
     int fd = stat(page, &status) == 0 && S_ISREG(status.st_mode) ? rd_open_at(AT_FDCWD, page, O_RDONLY, 0) : -1;
     ssize_t got = fd < 0 ? 0 : pread(fd, start, sizeof(start), 0);
     rd_fd_close(fd);
-    return got > 0 && strncasecmp(start, rd_report_page, (size_t)got) != 0
-               ? rd_fail(err, -EEXIST, "%s exists, and is no HTML page: it was left as it is", page)
-               : 0;
+    if (got > 0 && strncasecmp(start, rd_report_page, (size_t)got) != 0)
+        return rd_fail(err, -EEXIST, "%s exists, and is no HTML page: it was left as it is", page);
+    return 0;
 }
 
 int rd_report(const char *a, const char *b, const char *page, const struct rd_filter *filter,
@@ -325,11 +371,22 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
     if (!b && options && (options->flags || options->noise || options->names || options->tolerance))
         return rd_fail(err, -EINVAL, "the options of a diff need a second run");
     struct report r = {
-        {hear}, .row_ids = json_object(), .rows = json_array(), .events = json_array(), .last_step = -1, .err = err};
+        .listener = {.on_pair = on_pair},
+        .row_ids = json_object(),
+        .rows = json_array(),
+        .events = json_array(),
+        .last_step = -1,
+        .err = err,
+    };
     json_t *answer = NULL;
     int rc = check_page(page, err);
-    if (rc == 0 && (rc = rd_run_open(&r.run, a, err)) == 0 && (rc = fill_grid(&r, filter, progress)) == 0 &&
-        (rc = ask(&r, b, filter, options, progress, &answer)) >= 0) {
+    if (rc == 0)
+        rc = rd_run_open(&r.run, a, err);
+    if (rc == 0)
+        rc = fill_grid(&r, filter, progress);
+    if (rc == 0)
+        rc = run_analyses(&r, b, filter, options, progress, &answer);
+    if (rc >= 0) {
         struct rd_write_signals signals;
         rd_write_signals_block(&signals);
         int written = write_page(&r, page, answer);

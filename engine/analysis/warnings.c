@@ -1,0 +1,63 @@
+/* What to know of a run before trusting an answer about it. */
+#include "analysis/answers.h"
+
+static const char *gap_reason(const struct rd_status *s)
+{
+    if (s->damaged_files)
+        return "its index is damaged";
+    if (s->dropped || s->skipped)
+        return "some were dropped or skipped";
+    if (s->missing_ranks)
+        return "a rank has no dump";
+    if (s->cut_attempts)
+        return "it was cut short";
+    if (s->live_ranks)
+        return "it is still being written";
+    return "max_disk has evicted some";
+}
+
+void rd_say_gaps(json_t *sentences, const struct rd_run *run)
+{
+    if (!run->status.complete)
+        rd_say(sentences, "Records may be missing from %s: %s.", run->path, gap_reason(&run->status));
+}
+
+static bool say_rank_attempts(json_t *sentences, const struct rd_run *run, const struct rd_rank *rank, json_t *found)
+{
+    int64_t latest = -1;
+    int64_t first = INT64_MAX, last = -1;
+    int64_t earlier_first = INT64_MAX, earlier_last = -1;
+    for (size_t i = rank->file_count; i-- > 0;) {
+        const struct rd_index_file *f = &rank->files[i];
+        if (!f->header.version || f->summary.last_step < 0)
+            continue;
+        latest = rd_max(latest, (int64_t)f->header.attempt);
+        if (f->header.attempt == latest) {
+            first = rd_min(first, f->summary.first_step);
+            last = rd_max(last, f->summary.last_step);
+        } else {
+            earlier_first = rd_min(earlier_first, f->summary.first_step);
+            earlier_last = rd_max(earlier_last, f->summary.last_step);
+        }
+    }
+    bool stale = found && rd_json_int(found, "attempt") != latest;
+    if (!stale && earlier_first >= first && earlier_last <= last)
+        return false;
+    rd_say(sentences,
+           "%s was written more than once. Its latest attempt, %" PRId64 ", has steps %" PRId64 " to %" PRId64
+           "; %s from an earlier one (see --attempt).",
+           run->path, latest, first, last, stale ? "this finding is" : "each other step is");
+    return true;
+}
+
+void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter, json_t *found)
+{
+    if (filter->flags & RD_FILTER_ATTEMPT)
+        return;
+    for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        if (found && rank->number != rd_json_int(found, "rank"))
+            continue;
+        if (say_rank_attempts(sentences, run, rank, found))
+            return;
+    }
+}
