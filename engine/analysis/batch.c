@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define BUDGET_BYTES (48 * RD_MIB) /* For all of a sweep's batches; their arrays may be twice that. */
-#define MOST_PARTS (1u << 16)
+#define MAX_PARTS (1u << 16)
 
 struct window {
     int64_t first_step, last_step;
@@ -16,7 +16,9 @@ int rd_sweep_open(struct rd_sweep *s, const char *path, const struct rd_filter *
     struct rd_batch *b = &s->batches[s->count++];
     b->payload.fd = -ENOENT;
     int rc = rd_filter_copy(&b->filter, filter, err);
-    if (rc < 0 || (rc = rd_run_open(&b->run, path, err)) < 0)
+    if (rc == 0)
+        rc = rd_run_open(&b->run, path, err);
+    if (rc < 0)
         return rc;
     b->payload.run = b->run;
     s->total += b->run->status.records;
@@ -37,19 +39,27 @@ void rd_sweep_free(struct rd_sweep *s)
     }
 }
 
-static uint64_t weight_of(const struct rd_batch *b)
+static uint64_t batch_bytes(const struct rd_batch *b)
 {
     return b->count * sizeof(*b->records) + b->shape_count * sizeof(*b->shapes) + b->extent_count * sizeof(*b->extents);
+}
+
+/* Make room for one more record. This runs for every record, so rd_grow is called only when it is needed. */
+static bool reserve(struct rd_batch *b, uint32_t ndim, size_t extents)
+{
+    if (b->count == b->capacity && !rd_grow(&b->records, &b->capacity, b->count + 1, sizeof(*b->records)))
+        return false;
+    if (b->shape_count + ndim >= b->shape_capacity &&
+        !rd_grow(&b->shapes, &b->shape_capacity, b->shape_count + ndim + 1, sizeof(*b->shapes)))
+        return false;
+    return !extents || rd_grow(&b->extents, &b->extent_capacity, b->extent_count + extents, sizeof(*b->extents));
 }
 
 static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uint32_t ordinal)
 {
     const struct rd_record *r = &c->record;
     size_t extents = r->payload == RD_PAYLOAD_PRESENT ? c->payload.extent_count : 0;
-    if ((b->count == b->capacity && !rd_grow(&b->records, &b->capacity, b->count + 1, sizeof(*b->records))) ||
-        (b->shape_count + r->ndim >= b->shape_capacity &&
-         !rd_grow(&b->shapes, &b->shape_capacity, b->shape_count + r->ndim + 1, sizeof(*b->shapes))) ||
-        (extents && !rd_grow(&b->extents, &b->extent_capacity, b->extent_count + extents, sizeof(*b->extents))))
+    if (!reserve(b, r->ndim, extents))
         return -ENOMEM;
     struct rd_kept *k = &b->records[b->count++];
     k->step = r->step;
@@ -94,7 +104,22 @@ static int add_key(struct rd_sweep *s, struct rd_batch *b)
     return 0;
 }
 
-/* 1 if the window's records weigh more than `room`. */
+/* Keep the cursor's record if it belongs to the window's part of its step. */
+static int keep_if_in_part(struct rd_sweep *s, struct rd_batch *b, const struct rd_cursor *c, struct window w,
+                           uint32_t ordinal)
+{
+    int tap = rd_catalog_tap(&b->catalog, c);
+    if (tap < 0)
+        return tap;
+    if ((size_t)tap == b->key_count && add_key(s, b) < 0)
+        return -ENOMEM;
+    uint32_t hash = b->keys[tap] * 40503u + c->record.call;
+    if ((hash & (w.parts - 1)) != w.part)
+        return 0;
+    return keep(b, c, (uint32_t)tap, ordinal);
+}
+
+/* Load a window's records. Returns 1 if they take more than `room` bytes. */
 static int load(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room, struct rd_error *err)
 {
     struct rd_filter filter = b->filter;
@@ -108,43 +133,58 @@ static int load(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_
     int64_t step = -1;
     uint32_t rank = 0, ordinal = 0;
     int rc = rd_cursor_open(&c, b->run, &filter, err);
-    for (; rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0 && weight_of(b) <= room; ordinal++) {
+    while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
+        if (batch_bytes(b) > room)
+            break;
         if (r->step > step || r->rank != rank) {
             step = r->step;
             rank = r->rank;
             ordinal = 0;
         }
-        int tap = rd_catalog_tap(&b->catalog, c);
-        if (tap < 0 || ((size_t)tap == b->key_count && add_key(s, b) < 0) ||
-            (((b->keys[tap] * 40503u + r->call) & (w.parts - 1)) == w.part && keep(b, c, (uint32_t)tap, ordinal) < 0))
+        if (keep_if_in_part(s, b, c, w, ordinal) < 0)
             rc = rd_fail_memory(err);
+        ordinal++;
     }
     rd_cursor_close(c);
     return rc;
 }
 
+/* Halve a window by steps, or one step by parts. */
+static void split_window(struct rd_sweep *s, struct window w, struct window *first, struct window *second)
+{
+    *first = *second = w;
+    if (w.first_step == w.last_step) {
+        first->parts = second->parts = 2 * w.parts;
+        second->part += w.parts;
+    } else {
+        s->span = (w.last_step - w.first_step) / 2 + 1;
+        first->last_step = w.first_step + s->span - 1;
+        second->first_step = first->last_step + 1;
+    }
+}
+
 static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *err)
 {
-    bool one_step = w.first_step == w.last_step;
-    uint64_t budget = one_step && (!s->splits_steps || w.parts == MOST_PARTS) ? UINT64_MAX : BUDGET_BYTES, weight = 0;
+    bool can_split = w.first_step != w.last_step || (s->splits_steps && w.parts != MAX_PARTS);
+    uint64_t budget = can_split ? BUDGET_BYTES : UINT64_MAX;
+    uint64_t used_bytes = 0;
     int rc = 0;
-    for (struct rd_batch *b = s->batches; b < s->batches + s->count && rc == 0; weight += weight_of(b++))
-        rc = load(s, b, w, budget - rd_min(weight, budget), err);
-    if (rc > 0) {
-        struct window first = w, second = w;
-        if (one_step) {
-            first.parts = second.parts = 2 * w.parts;
-            second.part += w.parts;
-        } else {
-            s->span = (w.last_step - w.first_step) / 2 + 1;
-            first.last_step = w.first_step + s->span - 1;
-            second.first_step = first.last_step + 1;
-        }
-        return (rc = sweep_window(s, first, err)) ? rc : sweep_window(s, second, err);
+    for (int i = 0; i < s->count && rc == 0; i++) {
+        rc = load(s, &s->batches[i], w, budget - rd_min(used_bytes, budget), err);
+        used_bytes += batch_bytes(&s->batches[i]);
     }
-    if (weight < BUDGET_BYTES / 3 && w.parts == 1 && w.last_step - w.first_step + 1 >= s->span)
+    if (rc > 0) {
+        struct window first, second;
+        split_window(s, w, &first, &second);
+        rc = sweep_window(s, first, err);
+        return rc ? rc : sweep_window(s, second, err);
+    }
+    /* A full window that used little of the budget doubles the next one. */
+    if (used_bytes < BUDGET_BYTES / 3 && w.parts == 1 && w.last_step - w.first_step + 1 >= s->span)
         s->span += rd_min(s->span, INT64_MAX / 2 - s->span);
-    if (rc < 0 || (rc = s->visit(s, err)))
+    if (rc == 0)
+        rc = s->visit(s, err);
+    if (rc)
         return rc;
     for (int i = 0; i < s->count; i++)
         s->done += s->batches[i].count;
@@ -158,12 +198,14 @@ int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
         first = rd_min(first, rd_max(b->filter.first_step, rd_max(b->run->status.first_step, 0)));
         last = rd_max(last, rd_min(b->filter.last_step, b->run->status.last_step));
     }
+    /* The first window has the share of the steps that would fill half the budget, if all steps were alike. */
     double share = (double)BUDGET_BYTES / 2 / ((double)sizeof(struct rd_kept) + 64) / ((double)s->total + 1);
     if (!s->span)
         s->span = (int64_t)rd_max(1, rd_min(share * ((double)last - (double)first), 1e9));
-    for (int rc; first <= last;) {
-        struct window w = {first, first + rd_min(s->span - 1, last - first), 0, 1};
-        if ((rc = sweep_window(s, w, err)) || w.last_step == last)
+    while (first <= last) {
+        struct window w = {.first_step = first, .last_step = first + rd_min(s->span - 1, last - first), .parts = 1};
+        int rc = sweep_window(s, w, err);
+        if (rc || w.last_step == last)
             return rc;
         first = w.last_step + 1;
     }
@@ -204,11 +246,13 @@ static int read_extent(struct rd_batch *b, const struct rd_kept *k, uint64_t off
 {
     const struct rd_extent *e = b->extents + k->extent_at;
     for (size_t count = k->extent_count; count > 1; count -= count / 2)
-        e += e[count / 2].record_offset <= offset ? count / 2 : 0;
+        if (e[count / 2].record_offset <= offset)
+            e += count / 2;
     struct rd_payload_reader *p = &b->payload;
     if (!p->rank || p->rank->number != k->rank) {
         rd_payload_close(p);
-        for (p->rank = b->run->ranks; p->rank->number != k->rank;)
+        p->rank = b->run->ranks;
+        while (p->rank->number != k->rank)
             p->rank++;
     }
     b->viewed = NULL;
@@ -223,9 +267,8 @@ int rd_kept_view(struct rd_batch *b, const struct rd_kept *k, uint64_t offset, c
                  uint64_t *nbytes, struct rd_error *err)
 {
     const struct rd_extent *e = b->viewed, *first = b->extents + k->extent_at;
-    int rc = e && e >= first && e < first + k->extent_count && offset - e->record_offset < e->nbytes
-                 ? 0
-                 : read_extent(b, k, offset, err);
+    bool cached = e && e >= first && e < first + k->extent_count && offset - e->record_offset < e->nbytes;
+    int rc = cached ? 0 : read_extent(b, k, offset, err);
     if (rc < 0 || !b->viewed)
         return rd_negative(rc);
     *bytes = b->view + (offset - b->viewed->record_offset);

@@ -14,8 +14,10 @@ int rd_number_key(json_t *ids, const char *format, ...)
     vsnprintf(key, sizeof(key), format, args);
     va_end(args);
     json_t *known = json_object_get(ids, key);
-    int number = known ? (int)json_integer_value(known) : (int)json_object_size(ids);
-    return known || json_object_set_new_nocheck(ids, key, json_integer(number)) == 0 ? number : -ENOMEM;
+    if (known)
+        return (int)json_integer_value(known);
+    int number = (int)json_object_size(ids);
+    return json_object_set_new_nocheck(ids, key, json_integer(number)) == 0 ? number : -ENOMEM;
 }
 
 static const char *keep_text(struct rd_catalog *catalog, const char *text)
@@ -46,13 +48,15 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
         !rd_grow(&catalog->local_taps, &catalog->local_tap_count, c->tap_id + 1, sizeof(uint32_t)))
         return -ENOMEM;
     struct rd_tap_entry *tap = &catalog->taps[number];
-    *tap = (struct rd_tap_entry){(uint32_t)number,
-                                 r->kind,
-                                 r->index,
-                                 r->tap_flags,
-                                 keep_text(catalog, r->model),
-                                 keep_text(catalog, r->op_type),
-                                 keep_text(catalog, r->name)};
+    *tap = (struct rd_tap_entry){
+        .id = (uint32_t)number,
+        .kind = r->kind,
+        .index = r->index,
+        .flags = r->tap_flags,
+        .model = keep_text(catalog, r->model),
+        .op_type = keep_text(catalog, r->op_type),
+        .name = keep_text(catalog, r->name),
+    };
     catalog->count = json_object_size(catalog->ids);
     catalog->local_taps[c->tap_id] = (uint32_t)number + 1;
     return tap->model && tap->op_type && tap->name ? number : -ENOMEM;
@@ -63,7 +67,9 @@ const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cu
     if (!rd_grow(&catalog->local_attributes, &catalog->local_attribute_count, c->attributes_id + 1, sizeof(char *)))
         return NULL;
     const char **known = &catalog->local_attributes[c->attributes_id];
-    return *known ? *known : (*known = keep_text(catalog, c->record.attributes));
+    if (!*known)
+        *known = keep_text(catalog, c->record.attributes);
+    return *known;
 }
 
 void rd_catalog_free(struct rd_catalog *catalog)
@@ -78,14 +84,21 @@ void rd_catalog_free(struct rd_catalog *catalog)
 json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim)
 {
     json_t *position = json_array();
-    for (uint32_t d = ndim; d--; number /= (uint64_t)shape[d])
-        json_array_insert_new(position, 0, json_integer((json_int_t)(number % (uint64_t)shape[d])));
+    for (uint32_t d = ndim; d-- > 0;) {
+        uint64_t size = (uint64_t)shape[d];
+        json_array_insert_new(position, 0, json_integer((json_int_t)(number % size)));
+        number /= size;
+    }
     return position;
 }
 
 json_t *rd_value_object(double value)
 {
-    return isfinite(value) ? json_real(value) : json_string(isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+    if (isfinite(value))
+        return json_real(value);
+    if (isnan(value))
+        return json_string("nan");
+    return json_string(value > 0 ? "inf" : "-inf");
 }
 
 struct rd_label rd_label_of(json_t *record)
@@ -93,7 +106,7 @@ struct rd_label rd_label_of(json_t *record)
     struct rd_label label = {""};
     const char *name = rd_json_text(record, "name"), *kind = rd_json_text(record, "kind");
     json_int_t index = rd_json_int(record, "index"), call = rd_json_int(record, "call");
-    if (name && kind)
+    if (name && kind) /* "%.0lld" prints nothing for 0. */
         snprintf(label.text, sizeof(label.text), "%s (%s%s%.0lld%s%.0lld)", name, kind, index ? " " : "", index,
                  call ? ", call " : "", call);
     return label;

@@ -8,11 +8,11 @@
 
 #define BEFORE 5
 #define RECENT 64 /* Good records that are remembered, to find a gradient's module among. */
-#define MOST_LISTED 100
+#define MAX_LISTED 100
 
 struct tap_state {
     bool seen_without_neg_inf, listed;
-    bool presumed;       /* Its -inf was set aside only because it had always had some. */
+    bool assumed_mask;   /* Its -inf was set aside only because it had always had some. */
     int64_t masked_step; /* 1 + the first step at which its -inf was taken for a mask's. */
 };
 
@@ -32,7 +32,7 @@ struct finding {
     uint64_t recent_count;
 };
 
-struct hunt {
+struct search {
     struct rd_run *run;
     struct rd_filter filter;
     struct rd_catalog catalog;
@@ -42,22 +42,25 @@ struct hunt {
         int64_t attempt, first_step, last_step;
     } * skips; /* Of this rank, by attempt and step. */
     size_t skip_count, skip_capacity;
-    int64_t spoiled_step; /* A skipped step in which a gradient was bad. */
-    struct finding now, best;
-    struct finding doubt; /* -inf that one step alone cannot tell from a mask's. */
+    int64_t overflow_step; /* A skipped step in which a gradient was bad. */
+    struct finding current, earliest;
+    struct finding possible_mask; /* -inf that one step alone cannot tell from a mask's. */
     json_t *ranks, *masks;
     uint64_t records, bad, unchecked, scaled, masked, skipped_steps;
 };
 
 static int keep_skip(json_t *event, void *arg)
 {
-    struct hunt *h = arg;
+    struct search *search = arg;
     if (strcmp(rd_json_text(event, "event"), "scaler_skip") != 0)
         return 0;
-    if (!rd_grow(&h->skips, &h->skip_capacity, h->skip_count + 1, sizeof(*h->skips)))
+    if (!rd_grow(&search->skips, &search->skip_capacity, search->skip_count + 1, sizeof(*search->skips)))
         return -ENOMEM;
-    h->skips[h->skip_count++] =
-        (struct skip){rd_json_int(event, "attempt"), rd_json_int(event, "first_step"), rd_json_int(event, "last_step")};
+    search->skips[search->skip_count++] = (struct skip){
+        .attempt = rd_json_int(event, "attempt"),
+        .first_step = rd_json_int(event, "first_step"),
+        .last_step = rd_json_int(event, "last_step"),
+    };
     return 0;
 }
 
@@ -67,20 +70,17 @@ static int by_skip(const void *record, const void *item)
     const struct skip *s = item;
     if (r->attempt != s->attempt)
         return r->attempt < s->attempt ? -1 : 1;
-    return r->step < s->first_step ? -1 : r->step > s->last_step;
+    if (r->step < s->first_step)
+        return -1;
+    return r->step > s->last_step ? 1 : 0;
 }
 
-static uint32_t real_dtype(uint32_t dtype)
-{
-    return dtype == RD_C64 ? RD_F32 : dtype == RD_C128 ? RD_F64 : dtype;
-}
-
-/* For a record without them. False if its payload cannot be read. */
+/* Compute statistics for a record that was stored without them. Returns false if its payload cannot be read. */
 static bool compute_stats(struct rd_cursor *c, struct rd_stats *stats)
 {
     struct rd_tally tally;
     const unsigned char *bytes;
-    rd_tally_begin(&tally, real_dtype(c->record.dtype));
+    rd_tally_begin(&tally, rd_real_dtype(c->record.dtype));
     for (size_t i = 0; i < c->payload.extent_count && c->record.payload == RD_PAYLOAD_PRESENT; i++) {
         const struct rd_extent *e = &c->payload.extents[i];
         if (e->nbytes % rd_dtype_bytes(tally.dtype) || rd_payload_view(&c->payload, e, &bytes) < 0)
@@ -99,7 +99,7 @@ static json_t *element_at(const struct rd_record *r, uint64_t at_bytes, double v
 
 static json_t *find_element(struct rd_cursor *c, bool neg_inf_counts)
 {
-    uint32_t dtype = real_dtype(c->record.dtype), size = rd_dtype_bytes(dtype);
+    uint32_t dtype = rd_real_dtype(c->record.dtype), size = rd_dtype_bytes(dtype);
     const unsigned char *bytes;
     for (size_t i = 0; i < c->payload.extent_count && c->record.payload == RD_PAYLOAD_PRESENT; i++) {
         const struct rd_extent *e = &c->payload.extents[i];
@@ -121,8 +121,8 @@ static void clear(struct finding *f)
     f->record = f->element = NULL;
 }
 
-static void note(struct finding *f, struct rd_cursor *c, uint32_t tap, const struct rd_stats *stats,
-                 bool neg_inf_counts)
+static void fill_finding(struct finding *f, struct rd_cursor *c, uint32_t tap, const struct rd_stats *stats,
+                         bool neg_inf_counts)
 {
     struct rd_record r = c->record;
     r.stats = r.stats ? r.stats : stats;
@@ -137,64 +137,68 @@ static void note(struct finding *f, struct rd_cursor *c, uint32_t tap, const str
     f->time_ns = r.time_ns;
 }
 
-static bool is_mask(struct hunt *h, struct rd_cursor *c, uint32_t tap, const struct rd_stats *s)
+static bool is_mask(struct search *search, struct rd_cursor *c, uint32_t tap, const struct rd_stats *s)
 {
-    struct tap_state *state = &h->taps[tap];
+    struct tap_state *state = &search->taps[tap];
     const struct rd_record *r = &c->record;
     if (!rd_stats_masked(s, r->kind, state->seen_without_neg_inf))
         return false;
     bool sure = (s->finite && s->zeros == s->finite) || (state->masked_step && state->masked_step - 1 != r->step);
-    state->presumed |= !s->finite || s->zeros != s->finite;
+    if (!s->finite || s->zeros != s->finite)
+        state->assumed_mask = true;
     if (!state->masked_step)
-        state->masked_step = r->step + (r->step < INT64_MAX);
-    if (sure && h->doubt.record && h->doubt.tap == tap)
-        clear(&h->doubt);
-    if (!sure && !state->listed && !h->doubt.record && !h->now.record) {
-        h->doubt = h->now;
-        note(&h->doubt, c, tap, s, true);
+        state->masked_step = r->step < INT64_MAX ? r->step + 1 : r->step;
+    if (sure && search->possible_mask.record && search->possible_mask.tap == tap)
+        clear(&search->possible_mask);
+    if (!sure && !state->listed && !search->possible_mask.record && !search->current.record) {
+        search->possible_mask = search->current;
+        fill_finding(&search->possible_mask, c, tap, s, true);
     }
-    if (!state->listed && json_array_size(h->masks) < MOST_LISTED)
-        json_array_append_new(h->masks, json_string(r->name));
+    if (!state->listed && json_array_size(search->masks) < MAX_LISTED)
+        json_array_append_new(search->masks, json_string(r->name));
     state->listed = true;
-    h->masked++;
+    search->masked++;
     return true;
 }
 
-static bool is_scaled(struct hunt *h, const struct rd_record *r)
+static bool is_scaled(struct search *search, const struct rd_record *r)
 {
-    bool follows = r->kind == RD_KIND_TENSOR && r->step == h->spoiled_step; /* As a gradient's norm does. */
-    if (!(rd_kind_gradient(r->kind) || follows) || !h->skip_count ||
-        !bsearch(r, h->skips, h->skip_count, sizeof(*h->skips), by_skip))
+    bool follows = r->kind == RD_KIND_TENSOR && r->step == search->overflow_step; /* As a gradient's norm does. */
+    if (!(rd_kind_gradient(r->kind) || follows) || !search->skip_count ||
+        !bsearch(r, search->skips, search->skip_count, sizeof(*search->skips), by_skip))
         return false;
-    h->skipped_steps += r->step != h->spoiled_step;
-    h->spoiled_step = r->step;
-    h->scaled++;
+    if (r->step != search->overflow_step)
+        search->skipped_steps++;
+    search->overflow_step = r->step;
+    search->scaled++;
     return true;
 }
 
-static void examine(struct hunt *h, struct rd_cursor *c, uint32_t tap)
+static void examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 {
     const struct rd_record *r = &c->record;
     const struct rd_stats *s = r->stats;
     struct rd_stats computed;
-    struct finding *f = &h->now;
-    if (rd_dtypes[real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
+    struct finding *f = &search->current;
+    if (rd_dtypes[rd_real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
         s = NULL;
     } else if (!s || !s->numeric) {
         if (!compute_stats(c, &computed)) {
-            h->unchecked++;
+            search->unchecked++;
             return;
         }
         s = &computed;
     }
     if (!s || !rd_stats_nonfinite(s)) {
-        h->taps[tap].seen_without_neg_inf |= s != NULL;
+        if (s)
+            search->taps[tap].seen_without_neg_inf = true;
         if (!f->record)
-            f->recent[f->recent_count++ % RECENT] = (struct good){tap, r->attempt, r->step, r->seq};
-    } else if (!is_mask(h, c, tap, s) && !is_scaled(h, r)) {
-        h->bad++;
+            f->recent[f->recent_count++ % RECENT] =
+                (struct good){.tap = tap, .attempt = r->attempt, .step = r->step, .seq = r->seq};
+    } else if (!is_mask(search, c, tap, s) && !is_scaled(search, r)) {
+        search->bad++;
         if (!f->record)
-            note(f, c, tap, s, !h->taps[tap].masked_step || !(s->nan || s->pos_inf));
+            fill_finding(f, c, tap, s, !search->taps[tap].masked_step || !(s->nan || s->pos_inf));
     }
 }
 
@@ -206,50 +210,56 @@ static bool comes_before(const struct finding *a, const struct finding *b)
     return a->opening_tap == b->opening_tap ? a->ordinal < b->ordinal : a->time_ns < b->time_ns;
 }
 
-static void end_rank(struct hunt *h)
+static void end_rank(struct search *search)
 {
-    struct finding *f = &h->now;
+    struct finding *f = &search->current;
     if (f->record)
-        json_array_append_new(h->ranks,
-                              json_pack("{sI sI ss ss}", "rank", (json_int_t)f->rank, "step", (json_int_t)f->step,
-                                        "name", h->catalog.taps[f->tap].name, "kind", rd_json_text(f->record, "kind")));
-    if (f->record && (!h->best.record || comes_before(f, &h->best))) {
-        clear(&h->best);
-        h->best = *f;
+        json_array_append_new(search->ranks, json_pack("{sI sI ss ss}", "rank", (json_int_t)f->rank, "step",
+                                                       (json_int_t)f->step, "name", search->catalog.taps[f->tap].name,
+                                                       "kind", rd_json_text(f->record, "kind")));
+    if (f->record && (!search->earliest.record || comes_before(f, &search->earliest))) {
+        clear(&search->earliest);
+        search->earliest = *f;
     } else {
         clear(f);
     }
     *f = (struct finding){0};
 }
 
-static int hunt_rank(struct hunt *h, const struct rd_filter *filter, const struct rd_progress *progress,
-                     struct rd_error *err)
+static int search_rank(struct search *search, const struct rd_filter *filter, const struct rd_progress *progress,
+                       struct rd_error *err)
 {
-    struct rd_filter events = {sizeof(events), RD_FILTER_RANK, .rank = filter->rank};
+    struct rd_filter events = {.size = sizeof(events), .flags = RD_FILTER_RANK, .rank = filter->rank};
     struct rd_cursor *c = NULL;
     const struct rd_record *r;
-    int64_t step = h->spoiled_step = -1;
-    h->skip_count = 0;
-    int rc = rd_run_event_objects(h->run, &events, keep_skip, h, err);
-    rc = rc == -ENOMEM ? rd_fail_memory(err) : rc < 0 ? rc : rd_cursor_open(&c, h->run, filter, err);
+    int64_t step = -1;
+    search->overflow_step = -1;
+    search->skip_count = 0;
+    int rc = rd_run_event_objects(search->run, &events, keep_skip, search, err);
+    if (rc == -ENOMEM)
+        rc = rd_fail_memory(err);
+    if (rc >= 0)
+        rc = rd_cursor_open(&c, search->run, filter, err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
-        int tap = rd_catalog_tap(&h->catalog, c);
-        if (tap < 0 || ((size_t)tap >= h->tap_capacity &&
-                        !rd_grow(&h->taps, &h->tap_capacity, (size_t)tap + 1, sizeof(*h->taps)))) {
+        int tap = rd_catalog_tap(&search->catalog, c);
+        if (tap < 0 || ((size_t)tap >= search->tap_capacity &&
+                        !rd_grow(&search->taps, &search->tap_capacity, (size_t)tap + 1, sizeof(*search->taps)))) {
             rc = rd_fail_memory(err);
             break;
         }
-        if (!h->now.record) {
-            h->now.ordinal = r->step > step ? 0 : h->now.ordinal + 1;
-            h->now.opening_tap = r->step > step ? (uint32_t)tap : h->now.opening_tap;
-            step = rd_max(step, r->step);
+        if (!search->current.record && r->step > step) {
+            step = r->step;
+            search->current.ordinal = 0;
+            search->current.opening_tap = (uint32_t)tap;
+        } else if (!search->current.record) {
+            search->current.ordinal++;
         }
-        examine(h, c, (uint32_t)tap);
-        if (++h->records % 4096 == 0)
-            rc = rd_progress_tell(progress, h->records, h->run->status.records, err);
+        examine(search, c, (uint32_t)tap);
+        if (++search->records % 4096 == 0)
+            rc = rd_progress_tell(progress, search->records, search->run->status.records, err);
     }
     rd_cursor_close(c);
-    end_rank(h);
+    end_rank(search);
     return rc;
 }
 
@@ -258,18 +268,23 @@ static const struct good *recent(const struct finding *f, uint64_t back)
     return back < rd_min(f->recent_count, RECENT) ? &f->recent[(f->recent_count - 1 - back) % RECENT] : NULL;
 }
 
-static json_t *records_before(struct hunt *h, const struct finding *f)
+static json_t *records_before(struct search *search, const struct finding *f)
 {
     json_t *list = json_array();
     const struct good *g;
     for (uint64_t back = 0; back < BEFORE && (g = recent(f, back)); back++) {
-        struct rd_filter one = {sizeof(one), RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_ATTEMPT | RD_FILTER_SEQ,
-                                g->step,     g->step,
-                                f->rank,     g->attempt,
-                                g->seq};
+        struct rd_filter one = {
+            .size = sizeof(one),
+            .flags = RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_ATTEMPT | RD_FILTER_SEQ,
+            .first_step = g->step,
+            .last_step = g->step,
+            .rank = f->rank,
+            .attempt = g->attempt,
+            .seq = g->seq,
+        };
         struct rd_cursor *c;
         const struct rd_record *r;
-        if (rd_cursor_open(&c, h->run, &one, NULL) == 0 && rd_cursor_next(c, &r, NULL) > 0)
+        if (rd_cursor_open(&c, search->run, &one, NULL) == 0 && rd_cursor_next(c, &r, NULL) > 0)
             json_array_insert_new(list, 0, rd_cursor_object(c));
         rd_cursor_close(c);
     }
@@ -277,21 +292,21 @@ static json_t *records_before(struct hunt *h, const struct finding *f)
 }
 
 /* The tap of the last good record of this step that has one of these kinds. */
-static const struct rd_tap_entry *last_good(const struct hunt *h, const struct finding *f, uint32_t kind,
+static const struct rd_tap_entry *last_good(const struct search *search, const struct finding *f, uint32_t kind,
                                             uint32_t or_kind)
 {
     const struct good *g;
     for (uint64_t back = 0; (g = recent(f, back)) && g->step == f->step; back++)
-        if (h->catalog.taps[g->tap].kind == kind || h->catalog.taps[g->tap].kind == or_kind)
-            return &h->catalog.taps[g->tap];
+        if (search->catalog.taps[g->tap].kind == kind || search->catalog.taps[g->tap].kind == or_kind)
+            return &search->catalog.taps[g->tap];
     return NULL;
 }
 
 /* The first bad record is not always where the fault is: an op's input, or its output's gradient, is made elsewhere.
  * Returns the name of the op that is most to be suspected. */
-static json_t *blame(const struct hunt *h, const struct finding *f, json_t *summary)
+static json_t *find_source(const struct search *search, const struct finding *f, json_t *summary)
 {
-    const struct rd_tap_entry *tap = &h->catalog.taps[f->tap], *before;
+    const struct rd_tap_entry *tap = &search->catalog.taps[f->tap], *before;
     const char *name = tap->name, *dot = strrchr(name, '.');
     switch (tap->kind) {
     case RD_KIND_PARAM:
@@ -304,19 +319,20 @@ static json_t *blame(const struct hunt *h, const struct finding *f, json_t *summ
         rd_say(summary, "It arose in the backward of %s, or of another op that uses the same input.", name);
         break;
     case RD_KIND_GRAD_OUTPUT:
-        if (!(before = last_good(h, f, RD_KIND_GRAD_OUTPUT, RD_KIND_GRAD_OUTPUT))) {
+        before = last_good(search, f, RD_KIND_GRAD_OUTPUT, RD_KIND_GRAD_OUTPUT);
+        if (!before) {
             rd_say(summary, "It arose in the backward of the loss, or of an op between that and %s.", name);
             break;
         }
         rd_say(summary, "It arose in the backward of %s, or between that and %s.", before->name, name);
         return json_string(before->name);
     case RD_KIND_INPUT:
-        before = last_good(h, f, RD_KIND_OUTPUT, RD_KIND_TENSOR);
+        before = last_good(search, f, RD_KIND_OUTPUT, RD_KIND_TENSOR);
         rd_say(summary, "It was bad when it reached %s, so it arose %s%s.", name,
                before ? "after " : "before any op that was dumped", before ? before->name : "");
         break;
     default:
-        before = last_good(h, f, RD_KIND_INPUT, RD_KIND_OUTPUT);
+        before = last_good(search, f, RD_KIND_INPUT, RD_KIND_OUTPUT);
         if (before && before->kind == RD_KIND_INPUT && !strcmp(before->name, name))
             rd_say(summary, "It arose in %s, whose inputs were finite.", name);
         else if (before)
@@ -325,7 +341,7 @@ static json_t *blame(const struct hunt *h, const struct finding *f, json_t *summ
     return json_string(name);
 }
 
-static void tell_first(struct hunt *h, const struct finding *f, json_t *answer, json_t *summary)
+static void say_first(struct search *search, const struct finding *f, json_t *answer, json_t *summary)
 {
     json_t *stats = json_object_get(f->record, "stats");
     rd_say(summary,
@@ -336,124 +352,133 @@ static void tell_first(struct hunt *h, const struct finding *f, json_t *answer, 
     if (position)
         rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(f->element, "value"), position);
     free(position);
-    const struct rd_filter *filter = &h->filter;
+    const struct rd_filter *filter = &search->filter;
     bool some_taps = filter->name || filter->glob || filter->model || filter->kinds;
-    json_t *source = some_taps ? json_string(h->catalog.taps[f->tap].name) : blame(h, f, summary);
+    json_t *source = some_taps ? json_string(search->catalog.taps[f->tap].name) : find_source(search, f, summary);
     json_object_update_new(answer, json_pack("{sO sO so so}", "first", f->record, "element", f->element, "source",
-                                             source, "before", records_before(h, f)));
-    if (some_taps || filter->first_step > h->run->status.first_step ||
-        (filter->flags & RD_FILTER_RANK && h->run->rank_count > 1))
+                                             source, "before", records_before(search, f)));
+    if (some_taps || filter->first_step > search->run->status.first_step ||
+        (filter->flags & RD_FILTER_RANK && search->run->rank_count > 1))
         rd_say(summary, "It may be the victim of a record that the filter leaves out.");
-    if (h->bad > 1)
+    if (search->bad > 1)
         rd_say(summary,
                "%" PRIu64
                " more records are not finite, on %zu of %zu ranks. They come later, so they may be its victims.",
-               h->bad - 1, json_array_size(h->ranks), h->run->rank_count);
+               search->bad - 1, json_array_size(search->ranks), search->run->rank_count);
 }
 
-static int conclude(struct hunt *h, json_t **answer)
+static int conclude(struct search *search, json_t **answer)
 {
-    const struct finding *f = h->best.record ? &h->best : &h->doubt;
-    if (f->record && f == &h->doubt) {
-        h->bad = 1;
-        h->masked--;
+    const struct finding *f = search->earliest.record ? &search->earliest : &search->possible_mask;
+    if (f->record && f == &search->possible_mask) {
+        search->bad = 1;
+        search->masked--;
     }
-    int verdict = f->record                                                ? RD_FOUND
-                  : h->run->status.complete && h->records && !h->unchecked ? RD_CLEAN
-                                                                           : RD_INCOMPLETE;
+    static const char *const verdicts[] = {
+        [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
+    int verdict = RD_INCOMPLETE;
+    if (f->record)
+        verdict = RD_FOUND;
+    else if (search->run->status.complete && search->records && !search->unchecked)
+        verdict = RD_CLEAN;
     json_t *summary = json_array();
-    *answer = json_pack("{ss sn sn sn s[] sO sI sI sI s{sI sI sO} so so}", "verdict",
-                        verdict == RD_FOUND   ? "nonfinite"
-                        : verdict == RD_CLEAN ? "finite"
-                                              : "incomplete",
-                        "first", "element", "source", "before", "ranks", h->ranks, "records", (json_int_t)h->records,
-                        "nonfinite", (json_int_t)h->bad, "unchecked", (json_int_t)h->unchecked, "set_aside", "scaler",
-                        (json_int_t)h->scaled, "masks", (json_int_t)h->masked, "mask_names", h->masks, "summary",
-                        summary, "status", rd_status_json(&h->run->status));
+    *answer = json_pack("{ss sn sn sn s[] sO sI sI sI s{sI sI sO} so so}", "verdict", verdicts[verdict], "first",
+                        "element", "source", "before", "ranks", search->ranks, "records", (json_int_t)search->records,
+                        "nonfinite", (json_int_t)search->bad, "unchecked", (json_int_t)search->unchecked, "set_aside",
+                        "scaler", (json_int_t)search->scaled, "masks", (json_int_t)search->masked, "mask_names",
+                        search->masks, "summary", summary, "status", rd_status_json(&search->run->status));
     if (!*answer)
         return -ENOMEM;
     if (f->record)
-        tell_first(h, f, *answer, summary);
-    else if (!h->records)
-        rd_say(summary, "Nothing was searched: no record of %s matches.", h->run->path);
+        say_first(search, f, *answer, summary);
+    else if (!search->records)
+        rd_say(summary, "Nothing was searched: no record of %s matches.", search->run->path);
     else
         rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
-               h->records - h->unchecked - h->scaled - h->masked);
-    if (h->scaled)
-        rd_say(summary, "Set aside: %" PRIu64 " gradients of %" PRIu64 " steps that a loss scaler skipped.", h->scaled,
-               h->skipped_steps);
-    if (h->masked)
-        rd_say(summary, "Set aside: %" PRIu64 " records whose -inf looks like a mask's, first in %s.", h->masked,
-               json_string_value(json_array_get(h->masks, 0)));
-    if (h->unchecked)
-        rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.", h->unchecked);
-    rd_say_attempts(summary, h->run, &h->filter, f->record);
-    rd_say_gaps(summary, h->run);
+               search->records - search->unchecked - search->scaled - search->masked);
+    if (search->scaled)
+        rd_say(summary, "Set aside: %" PRIu64 " gradients of %" PRIu64 " steps that a loss scaler skipped.",
+               search->scaled, search->skipped_steps);
+    if (search->masked)
+        rd_say(summary, "Set aside: %" PRIu64 " records whose -inf looks like a mask's, first in %s.", search->masked,
+               json_string_value(json_array_get(search->masks, 0)));
+    if (search->unchecked)
+        rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.",
+               search->unchecked);
+    rd_say_attempts(summary, search->run, &search->filter, f->record);
+    rd_say_gaps(summary, search->run);
     return verdict;
 }
 
-static int hunt_ranks(struct hunt *h, const struct rd_filter *filter, const struct rd_progress *progress,
-                      struct rd_error *err)
+static int search_ranks(struct search *search, const struct rd_filter *filter, const struct rd_progress *progress,
+                        struct rd_error *err)
 {
-    clear(&h->best);
-    clear(&h->doubt);
-    json_array_clear(h->ranks);
-    json_array_clear(h->masks);
-    h->records = h->bad = h->unchecked = h->scaled = h->masked = h->skipped_steps = 0;
-    for (size_t i = 0; i < h->tap_capacity; i++)
-        h->taps[i] = (struct tap_state){h->taps[i].seen_without_neg_inf};
+    clear(&search->earliest);
+    clear(&search->possible_mask);
+    json_array_clear(search->ranks);
+    json_array_clear(search->masks);
+    search->records = search->bad = search->unchecked = search->scaled = search->masked = search->skipped_steps = 0;
+    for (size_t i = 0; i < search->tap_capacity; i++)
+        search->taps[i] = (struct tap_state){.seen_without_neg_inf = search->taps[i].seen_without_neg_inf};
     int rc = 0;
-    for (size_t i = 0; rc == 0 && i < h->run->rank_count; i++) {
+    for (size_t i = 0; rc == 0 && i < search->run->rank_count; i++) {
         struct rd_filter one = *filter;
         one.flags |= RD_FILTER_RANK;
-        one.rank = h->run->ranks[i].number;
+        one.rank = search->run->ranks[i].number;
         if (!(filter->flags & RD_FILTER_RANK) || filter->rank == one.rank)
-            rc = hunt_rank(h, &one, progress, err);
+            rc = search_rank(search, &one, progress, err);
     }
     return rc;
 }
 
-static bool presumed_any(const struct hunt *h, bool wrongly)
+static bool any_assumed_mask(const struct search *search, bool wrongly)
 {
-    for (size_t i = 0; i < h->tap_capacity; i++)
-        if (h->taps[i].presumed && (!wrongly || h->taps[i].seen_without_neg_inf))
+    for (size_t i = 0; i < search->tap_capacity; i++)
+        if (search->taps[i].assumed_mask && (!wrongly || search->taps[i].seen_without_neg_inf))
             return true;
     return false;
 }
 
-/* A mask has -inf on every rank and at every step, whatever the filter. If one turns out not to, the hunt starts over.
- */
-static int hunt(struct hunt *h, const struct rd_progress *progress, struct rd_error *err)
+/* A mask has -inf on every rank and at every step, whatever the filter.
+ * If an assumed mask turns out not to, the search starts over. */
+static int search_run(struct search *search, const struct rd_progress *progress, struct rd_error *err)
 {
-    const struct rd_filter *filter = &h->filter;
+    const struct rd_filter *filter = &search->filter;
     struct rd_filter wide = *filter;
     wide.flags &= ~(RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_SEQ);
-    int rc = hunt_ranks(h, filter, progress, err);
-    bool widens = wide.flags != filter->flags && presumed_any(h, false);
+    int rc = search_ranks(search, filter, progress, err);
+    bool widens = wide.flags != filter->flags && any_assumed_mask(search, false);
     if (rc == 0 && widens)
-        rc = hunt_ranks(h, &wide, progress, err);
-    return rc == 0 && (widens || presumed_any(h, true)) ? hunt_ranks(h, filter, progress, err) : rc;
+        rc = search_ranks(search, &wide, progress, err);
+    if (rc == 0 && (widens || any_assumed_mask(search, true)))
+        rc = search_ranks(search, filter, progress, err);
+    return rc;
 }
 
 int rd_nan_answer(const char *path, const struct rd_filter *given, const struct rd_progress *progress, json_t **answer,
                   struct rd_error *err)
 {
-    struct hunt h = {.ranks = json_array(), .masks = json_array()};
+    struct search search = {.ranks = json_array(), .masks = json_array()};
     *answer = NULL;
-    int rc = rd_filter_copy(&h.filter, given, err);
-    if (rc == 0 && (rc = rd_run_open(&h.run, path, err)) == 0)
-        rc = hunt(&h, progress, err);
-    if (rc == 0 && (rc = conclude(&h, answer)) < 0)
-        rc = rd_fail_memory(err);
-    clear(&h.best);
-    clear(&h.doubt);
-    json_decref(h.ranks);
-    json_decref(h.masks);
-    free(h.taps);
-    free(h.skips);
-    rd_catalog_free(&h.catalog);
-    rd_filter_free(&h.filter);
-    rd_run_close(h.run);
+    int rc = rd_filter_copy(&search.filter, given, err);
+    if (rc == 0)
+        rc = rd_run_open(&search.run, path, err);
+    if (rc == 0)
+        rc = search_run(&search, progress, err);
+    if (rc == 0) {
+        rc = conclude(&search, answer);
+        if (rc < 0)
+            rc = rd_fail_memory(err);
+    }
+    clear(&search.earliest);
+    clear(&search.possible_mask);
+    json_decref(search.ranks);
+    json_decref(search.masks);
+    free(search.taps);
+    free(search.skips);
+    rd_catalog_free(&search.catalog);
+    rd_filter_free(&search.filter);
+    rd_run_close(search.run);
     return rc;
 }
 

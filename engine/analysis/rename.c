@@ -1,11 +1,11 @@
-/* Name maps, for two implementations of one model. Each * of a new name stands for what that * of the old one matched.
- */
+/* Name maps, for two implementations of one model.
+ * Each * of a new name stands for what the same * of the old name matched. */
 #include <string.h>
 
 #include "analysis/diff.h"
 
-#define MOST_STARS 4
-#define MOST_BYTES (4 * RD_MIB)
+#define MAX_STARS 4
+#define MAX_BYTES (4 * RD_MIB)
 
 struct span {
     const char *text;
@@ -15,29 +15,31 @@ struct span {
 static size_t count_stars(const char *text)
 {
     size_t count = 0;
-    while ((text = strchr(text, '*')) && text++)
-        count++;
+    for (; *text; text++)
+        if (*text == '*')
+            count++;
     return count;
 }
 
 int rd_names_parse(const char *text, json_t **names, struct rd_error *err)
 {
     json_error_t syntax;
-    size_t nbytes = strnlen(text, MOST_BYTES + 1);
-    if (nbytes > MOST_BYTES)
+    size_t nbytes = strnlen(text, MAX_BYTES + 1);
+    if (nbytes > MAX_BYTES)
         return rd_fail(err, -EINVAL, "the name map is larger than 4 MiB");
-    if (!(*names = rd_json_parse(text, nbytes, &syntax)))
+    *names = rd_json_parse(text, nbytes, &syntax);
+    if (!*names)
         return rd_fail(err, -EINVAL, "the name map, line %d, column %d: %s", syntax.line, syntax.column, syntax.text);
     if (!json_is_object(*names))
         return rd_fail(err, -EINVAL, "the name map must be a JSON object, such as {\"h.*.mlp\": \"layers.*.ffn\"}");
     const char *from;
     json_t *to;
     json_object_foreach (*names, from, to)
-        if (!json_is_string(to) || count_stars(from) > MOST_STARS ||
+        if (!json_is_string(to) || count_stars(from) > MAX_STARS ||
             count_stars(json_string_value(to)) > count_stars(from))
             return rd_fail(err, -EINVAL,
                            "the name map: \"%s\" must have at most %d stars, and map to a text with no more", from,
-                           MOST_STARS);
+                           MAX_STARS);
     return 0;
 }
 
@@ -47,47 +49,75 @@ static bool match(const char *pattern, const char *name, struct span *spans)
     size_t length = strcspn(pattern, "*");
     if (strncmp(pattern, name, length) != 0)
         return false;
-    for (name += length, pattern += length; *pattern++; pattern += length) {
-        length = strcspn(pattern, "*");
+    name += length;
+    pattern += length;
+    while (*pattern == '*') {
+        pattern++;
+        length = strcspn(pattern, "*"); /* This much plain text follows the star. */
         size_t left = strlen(name);
-        const char *found = pattern[length]  ? memmem(name, left, pattern, length)
-                            : left >= length ? name + left - length
-                                             : NULL;
+        if (left < length)
+            return false;
+        bool last_star = !pattern[length];
+        const char *found = last_star ? name + left - length : memmem(name, left, pattern, length);
         if (!found || strncmp(found, pattern, length) != 0)
             return false;
-        *spans++ = (struct span){name, (size_t)(found - name)};
+        *spans++ = (struct span){.text = name, .length = (size_t)(found - name)};
         name = found + length;
+        pattern += length;
     }
     return !*name;
 }
 
+/* An entry for the exact name comes before any pattern. */
 static json_t *look_up(json_t *names, json_t *used, const char *name, struct span *spans)
 {
-    const char *from = name;
     json_t *to = strchr(name, '*') ? NULL : json_object_get(names, name);
-    for (void *entry = to ? NULL : json_object_iter(names); entry && !to; entry = json_object_iter_next(names, entry))
-        to = match(from = json_object_iter_key(entry), name, spans) ? json_object_iter_value(entry) : NULL;
-    if (to)
-        json_object_set(used, from, json_true());
-    return to;
+    if (to) {
+        json_object_set(used, name, json_true());
+        return to;
+    }
+    const char *pattern;
+    json_object_foreach (names, pattern, to) {
+        if (match(pattern, name, spans)) {
+            json_object_set(used, pattern, json_true());
+            return to;
+        }
+    }
+    return NULL;
 }
 
-/* What lies under a module, such as its weight, follows the nearest module above it that has an entry. */
+/* Write a new name with its stars filled in, cut to the limit of a name. Returns its length. */
+static size_t expand(const char *pattern, const struct span *spans, char *out)
+{
+    size_t length = 0;
+    for (const char *c = pattern; *c; c++) {
+        struct span piece = {.text = c, .length = 1};
+        if (*c == '*')
+            piece = *spans++;
+        piece.length = rd_min(piece.length, RD_MAX_NAME_BYTES - length);
+        if (piece.length)
+            memcpy(out + length, piece.text, piece.length);
+        length += piece.length;
+    }
+    return length;
+}
+
 void rd_names_apply(json_t *names, json_t *used, const char *name, char renamed[RD_MAX_NAME_BYTES + 1])
 {
-    struct span spans[MOST_STARS] = {{"", 0}}, *span = spans;
-    char owner[RD_MAX_NAME_BYTES + 1], *dot;
+    struct span spans[MAX_STARS] = {0};
+    char owner[RD_MAX_NAME_BYTES + 1];
     snprintf(owner, sizeof(owner), "%s", name);
-    json_t *to;
-    while (!(to = look_up(names, used, owner, spans)) && names && (dot = strrchr(owner, '.')))
+    while (names) {
+        json_t *to = look_up(names, used, owner, spans);
+        if (to) {
+            size_t length = expand(json_string_value(to), spans, renamed);
+            snprintf(renamed + length, RD_MAX_NAME_BYTES + 1 - length, "%s", name + strlen(owner));
+            return;
+        }
+        char *dot = strrchr(owner, '.');
+        if (!dot)
+            break;
         *dot = 0;
-    size_t used_bytes = 0;
-    for (const char *c = to ? json_string_value(to) : ""; *c; c++) {
-        struct span piece = *c == '*' ? *span++ : (struct span){c, 1};
-        piece.length = rd_min(piece.length, RD_MAX_NAME_BYTES - used_bytes);
-        if (piece.length)
-            memcpy(renamed + used_bytes, piece.text, piece.length);
-        used_bytes += piece.length;
     }
-    snprintf(renamed + used_bytes, RD_MAX_NAME_BYTES + 1 - used_bytes, "%s", to ? name + strlen(owner) : name);
+    snprintf(renamed, RD_MAX_NAME_BYTES + 1, "%s", name);
 }
