@@ -118,7 +118,7 @@ void rd_header_add(struct rd_header *header, const char *stem, const struct rd_r
     header->used = (uint64_t)(out - header->text);
 }
 
-/* Put the parts that put_metadata the rest into the first ENTRIES_AT bytes of `front`. */
+/* Write the length, checksum and file size into the first ENTRIES_AT bytes of `front`. `text` is the header. */
 static void put_metadata(char *front, char *text, uint64_t header_bytes, uint64_t file_bytes)
 {
     uint64_t json_bytes = header_bytes - 8;
