@@ -15,16 +15,20 @@ static void write_index(const char *path, int64_t steps)
 {
     struct rd_dumper *d = open_dumper(path, NULL, (const char *[]){"data", "stats", NULL});
     struct rd_tap *taps[TAPS];
-    for (int i = 0; i < TAPS; i++)
-        must(rd_tap_get(d, &(struct rd_tap_info){sizeof(struct rd_tap_info), RD_KIND_OUTPUT, fmt("layers.%d", i)},
-                        &taps[i], &bench_error));
+    for (int i = 0; i < TAPS; i++) {
+        struct rd_tap_info info = {.size = sizeof(info), .kind = RD_KIND_OUTPUT, .name = fmt("layers.%d", i)};
+        must(rd_tap_get(d, &info, &taps[i], &bench_error));
+    }
     float *noise = random_floats(RD_MIB), values[16];
-    struct rd_tensor t = {sizeof(t), .data = values, .shape = (int64_t[]){2, 8}, .ndim = 2, .dtype = RD_F32};
+    struct rd_tensor t = {.size = sizeof(t), .data = values, .shape = (int64_t[]){2, 8}, .ndim = 2, .dtype = RD_F32};
     for (int64_t step = 0; step < steps; step++) {
         must(rd_step(d, step, &bench_error));
         for (int i = 0; i < TAPS; i++) {
             memcpy(values, noise + (step * 7919 + i * 16L) % 200000, sizeof(values));
-            values[5] = step == 3333 && i == 333 ? 1000 : step == 7777 && i == 777 ? NAN : values[5];
+            if (step == 3333 && i == 333)
+                values[5] = 1000;
+            if (step == 7777 && i == 777)
+                values[5] = NAN;
             must(rd_dump(taps[i], &t, &bench_error));
         }
     }
@@ -44,7 +48,8 @@ static void write_payload(const struct bench *b, const char *path, float nudge)
 {
     struct rd_dumper *d = open_dumper(path, NULL, NULL);
     float *values = random_floats(RD_MIB);
-    struct rd_tensor t = {sizeof(t), .data = values, .shape = (int64_t[]){256, 1024}, .ndim = 2, .dtype = RD_F32};
+    struct rd_tensor t = {
+        .size = sizeof(t), .data = values, .shape = (int64_t[]){256, 1024}, .ndim = 2, .dtype = RD_F32};
     for (size_t i = 0; i < RD_MIB / sizeof(float); i++)
         values[i] *= 1 + nudge;
     for (uint64_t i = 0; i < b->run_bytes / 2 / RD_MIB; i++) {
@@ -55,29 +60,41 @@ static void write_payload(const struct bench *b, const char *path, float nudge)
     rd_pool_unmap(values, RD_MIB);
 }
 
-enum question { NAN_HUNT, EXACT_DIFF, FULL_DIFF, VERIFY, ONE_STEP };
+/* The time of `ls --step 250`, without the printing. */
+static double time_one_step(const char *path)
+{
+    struct rd_filter filter = {.size = sizeof(filter), .flags = RD_FILTER_STEPS, .first_step = 250, .last_step = 250};
+    struct rd_run *run;
+    struct rd_cursor *cursor;
+    const struct rd_record *record;
+    double start = seconds();
+    must(rd_run_open(&run, path, &bench_error));
+    must(rd_cursor_open(&cursor, run, &filter, &bench_error));
+    while (must(rd_cursor_next(cursor, &record, &bench_error))) {
+        char *json;
+        must(rd_cursor_json(cursor, &json, &bench_error));
+        free(json);
+    }
+    rd_cursor_close(cursor);
+    rd_run_close(run);
+    return seconds() - start;
+}
+
+enum question { NAN_HUNT, EXACT_DIFF, FULL_DIFF, VERIFY };
 
 static double time_answer(enum question question, const char *a, const char *b)
 {
-    struct rd_diff_options options = {sizeof(options), question == EXACT_DIFF ? RD_DIFF_EXACT : 0};
+    struct rd_diff_options options = {.size = sizeof(options), .flags = question == EXACT_DIFF ? RD_DIFF_EXACT : 0};
     char *json = NULL;
+    int verdict;
     double start = seconds();
-    if (question == ONE_STEP) {
-        struct rd_run *run;
-        struct rd_cursor *cursor;
-        const struct rd_record *record;
-        must(rd_run_open(&run, a, &bench_error));
-        must(rd_cursor_open(&cursor, run, &(struct rd_filter){sizeof(struct rd_filter), RD_FILTER_STEPS, 250, 250},
-                            &bench_error));
-        for (; must(rd_cursor_next(cursor, &record, &bench_error)); free(json))
-            must(rd_cursor_json(cursor, &json, &bench_error));
-        rd_cursor_close(cursor);
-        rd_run_close(run);
-        return seconds() - start;
-    }
-    if (must(question == NAN_HUNT ? rd_nan(a, NULL, NULL, &json, &bench_error)
-             : question == VERIFY ? rd_verify(a, NULL, &json, &bench_error)
-                                  : rd_diff(a, b, NULL, &options, NULL, &json, &bench_error)))
+    if (question == NAN_HUNT)
+        verdict = rd_nan(a, NULL, NULL, &json, &bench_error);
+    else if (question == VERIFY)
+        verdict = rd_verify(a, NULL, &json, &bench_error);
+    else
+        verdict = rd_diff(a, b, NULL, &options, NULL, &json, &bench_error);
+    if (must(verdict) != RD_CLEAN)
         die("a healthy run is not clean: %s", json);
     free(json);
     return seconds() - start;
@@ -100,7 +117,7 @@ static void measure_index(const struct bench *b, char paths[3][4200])
         times[0][round] = time_answer(NAN_HUNT, paths[0], NULL);
         times[1][round] = time_answer(EXACT_DIFF, paths[0], paths[1]) / 2;
         for (size_t turn = round; turn < round + 2; turn++)
-            times[2 + turn % 2][round] = time_answer(ONE_STEP, paths[turn % 2 * 2], NULL);
+            times[2 + turn % 2][round] = time_one_step(paths[turn % 2 * 2]);
     }
     for (int i = 0; i < 2; i++) {
         double rate = TAPS * STEPS / median(times[i], rounds) / 1e6;
@@ -116,7 +133,7 @@ static void measure_index(const struct bench *b, char paths[3][4200])
 
 static void measure_payload(const struct bench *b, char paths[3][4200])
 {
-    struct fio job = {4 * RD_MIB, 8};
+    struct fio job = DEFAULT_FIO;
     write_payload(b, paths[0], 0);
     write_payload(b, paths[1], 1e-6F);
     run_fio(b, paths[2], job);
@@ -125,10 +142,16 @@ static void measure_payload(const struct bench *b, char paths[3][4200])
     size_t rounds = (size_t)b->rounds;
     for (size_t run = 0; run < 3 * rounds; run++) {
         size_t which = (run + run / 3) % 3;
-        speeds[which][run / 3] = which == 2 ? run_fio(b, paths[2], job)
-                                            : (double)b->run_bytes / (which ? time_answer(FULL_DIFF, paths[0], paths[1])
-                                                                            : time_answer(VERIFY, paths[0], NULL) +
-                                                                                  time_answer(VERIFY, paths[1], NULL));
+        double speed;
+        if (which == 0) {
+            double elapsed = time_answer(VERIFY, paths[0], NULL) + time_answer(VERIFY, paths[1], NULL);
+            speed = (double)b->run_bytes / elapsed;
+        } else if (which == 1) {
+            speed = (double)b->run_bytes / time_answer(FULL_DIFF, paths[0], paths[1]);
+        } else {
+            speed = run_fio(b, paths[2], job);
+        }
+        speeds[which][run / 3] = speed;
     }
     for (int i = 0; i < 2; i++) {
         double ratio = median_ratio(speeds[i], speeds[2], rounds);
@@ -139,13 +162,19 @@ static void measure_payload(const struct bench *b, char paths[3][4200])
     print_peak("peak memory of those", before);
 }
 
+/* Fill in the paths of three runs, and remove whatever is at those paths. */
+static void clear_runs(const struct bench *b, char paths[3][4200])
+{
+    for (int i = 0; i < 3; i++)
+        snprintf(paths[i], sizeof(paths[i]), "%s", scratch_path(b, fmt("run-%d", i)));
+}
+
 void bench_answers(const struct bench *b)
 {
     char paths[3][4200];
-    for (int part = 0; part < 3; part++) {
-        for (int i = 0; i < 3; i++)
-            snprintf(paths[i], sizeof(paths[i]), "%s", scratch_path(b, fmt("run-%d", i)));
-        if (part < 2)
-            (part ? measure_payload : measure_index)(b, paths);
-    }
+    clear_runs(b, paths);
+    measure_index(b, paths);
+    clear_runs(b, paths);
+    measure_payload(b, paths);
+    clear_runs(b, paths);
 }

@@ -39,6 +39,7 @@ struct fio {
     int depth;
     bool huge_pages, reads;
 };
+#define DEFAULT_FIO ((struct fio){.block_bytes = 4 * RD_MIB, .depth = 8})
 /* In bytes a second. */
 double run_fio(const struct bench *b, const char *path, struct fio job);
 /* The block size and depth that write fastest here, on huge pages. */

@@ -43,8 +43,10 @@ static double dump_speed(struct setting *s, const char *const *options, uint32_t
     for (uint64_t i = 0; i <= count; i++) {
         struct rd_tensor t = tensor_at(s, i, dtype);
         must(rd_dump(tap, &t, &bench_error));
-        if (!i && must(rd_flush(d, -1, &bench_error)) == 0) /* The first opens the device. */
+        if (i == 0) { /* The first dump opens the device, so it is not timed. */
+            must(rd_flush(d, -1, &bench_error));
             start = seconds();
+        }
     }
     gear_sync(&s->gear, s->gear.stream);
     if (drained)
@@ -59,7 +61,7 @@ static double disk_speed(struct setting *s)
 {
     char *json;
     if (access("/usr/bin/fio", X_OK) == 0)
-        return run_fio(s->bench, scratch_path(s->bench, "data"), (struct fio){4 * RD_MIB, 8});
+        return run_fio(s->bench, scratch_path(s->bench, "data"), DEFAULT_FIO);
     must(rd_doctor(s->bench->folder, &json, &bench_error));
     json_t *report = json_loads(json, 0, NULL);
     double speed = json_number_value(json_object_get(report, "write_bytes_per_second"));
@@ -70,22 +72,31 @@ static double disk_speed(struct setting *s)
 
 enum row { TO_STAGING, TO_DISK, SNAPSHOT, SUM_F32, SUM_BF16, ROW_END };
 
-static double measure(struct setting *s, enum row row, bool peer)
+static double measure_ringdump(struct setting *s, enum row row)
 {
     if (row == TO_STAGING)
-        return peer ? copy_speed(s, true)
-                    : dump_speed(s, (const char *[]){"io", "null", "stats", "false", NULL}, RD_F32, true);
+        return dump_speed(s, (const char *[]){"io", "null", "stats", "false", NULL}, RD_F32, true);
+    if (row == TO_DISK)
+        return dump_speed(s, NULL, RD_F32, true);
+    if (row == SNAPSHOT)
+        return dump_speed(s, (const char *[]){"io", "null", "arena_size", "640MiB", NULL}, RD_F32, false);
+    uint32_t dtype = row == SUM_F32 ? RD_F32 : RD_BF16;
+    return dump_speed(s, (const char *[]){"io", "null", "data", "stats", NULL}, dtype, false);
+}
+
+static double measure_peer(struct setting *s, enum row row)
+{
+    if (row == TO_STAGING)
+        return copy_speed(s, true);
     if (row == TO_DISK) {
-        double copy = peer ? copy_speed(s, true) : dump_speed(s, NULL, RD_F32, true),
-               disk = peer ? disk_speed(s) : copy;
+        double copy = copy_speed(s, true);
+        double disk = disk_speed(s);
         return rd_min(copy, disk);
     }
     if (row == SNAPSHOT)
-        return peer ? copy_speed(s, false)
-                    : dump_speed(s, (const char *[]){"io", "null", "arena_size", "640MiB", NULL}, RD_F32, false);
-    return peer ? 2 * copy_speed(s, false) /* It reads each byte, and writes it. */
-                : dump_speed(s, (const char *[]){"io", "null", "data", "stats", NULL},
-                             row == SUM_F32 ? RD_F32 : RD_BF16, false);
+        return copy_speed(s, false);
+    return 2 *
+           copy_speed(s, false); /* A copy reads each byte and writes it, so it uses twice its speed in bandwidth. */
 }
 
 void bench_device(const struct bench *b)
@@ -93,21 +104,24 @@ void bench_device(const struct bench *b)
     static const struct {
         const char *name, *peer;
         double target;
-    } rows[ROW_END] = {{"device to staging, null sink", "pinned copy", 0.95},
-                       {"device to disk", "that or the disk", 0.95},
-                       {"snapshot, in the caller's stream", "device copy", 1 / 1.2},
-                       {"statistics kernel, F32", "bandwidth", 0.8},
-                       {"statistics kernel, BF16", "bandwidth", 0.8}};
+    } rows[ROW_END] = {
+        [TO_STAGING] = {.name = "device to staging, null sink", .peer = "pinned copy", .target = 0.95},
+        [TO_DISK] = {.name = "device to disk", .peer = "that or the disk", .target = 0.95},
+        [SNAPSHOT] = {.name = "snapshot, in the caller's stream", .peer = "device copy", .target = 1 / 1.2},
+        [SUM_F32] = {.name = "statistics kernel, F32", .peer = "bandwidth", .target = 0.8},
+        [SUM_BF16] = {.name = "statistics kernel, BF16", .peer = "bandwidth", .target = 0.8},
+    };
     if (b->device != RD_DEVICE_CUDA && b->device != RD_DEVICE_OPENCL)
         die("device needs --device cuda or opencl");
-    struct setting s = {b, .pinned = random_floats(TENSOR_BYTES)};
+    struct setting s = {.bench = b, .pinned = random_floats(TENSOR_BYTES)};
     open_device(&s.gear, b->device);
     s.source = gear_alloc(&s.gear, TENSORS * TENSOR_BYTES);
     s.target = gear_alloc(&s.gear, TENSORS * TENSOR_BYTES);
-    for (uint16_t *half = s.pinned; half < (uint16_t *)s.pinned + TENSOR_BYTES / 2;
-         half++) /* Ordinary in both dtypes. */
-        *half = (*half & 0x83ff) | 0x3800;
-    gear_check(s.gear.cu ? s.gear.cu->MemHostRegister(s.pinned, TENSOR_BYTES, 0) : 0, "pinning");
+    uint16_t *halves = s.pinned;
+    for (size_t i = 0; i < TENSOR_BYTES / 2; i++) /* These bits are ordinary numbers in both dtypes. */
+        halves[i] = (halves[i] & 0x83ff) | 0x3800;
+    if (s.gear.cu)
+        gear_check(s.gear.cu->MemHostRegister(s.pinned, TENSOR_BYTES, 0), "pinning");
     for (uint64_t i = 0; i < TENSORS; i++)
         gear_upload(&s.gear, s.source, i * TENSOR_BYTES, s.pinned, TENSOR_BYTES);
     size_t rounds = (size_t)b->rounds;
@@ -115,7 +129,7 @@ void bench_device(const struct bench *b)
         double speeds[2][MAX_ROUNDS];
         for (size_t run = 0; run < 2 * rounds; run++) {
             bool peer = (run + run / 2) % 2;
-            speeds[peer][run / 2] = measure(&s, row, peer);
+            speeds[peer][run / 2] = peer ? measure_peer(&s, row) : measure_ringdump(&s, row);
         }
         double ratio = median_ratio(speeds[0], speeds[1], rounds);
         print_result(rows[row].name, fmt("%.2f GB/s", median(speeds[0], rounds) / 1e9),

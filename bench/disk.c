@@ -20,7 +20,7 @@ struct source {
 
 static double run_peer(const struct bench *b, const struct source *source, uint64_t best)
 {
-    return run_fio(b, scratch_path(b, "data"), best ? source->best : (struct fio){4 * RD_MIB, 8});
+    return run_fio(b, scratch_path(b, "data"), best ? source->best : DEFAULT_FIO);
 }
 
 /* Neither end is in the cache. */
@@ -79,9 +79,10 @@ static double run_file_each(const struct bench *b, const struct source *source, 
     for (uint64_t i = 0; i < count; i++) {
         void *copy = malloc(nbytes);
         int fd = openat(folder, fmt("%" PRIu64, i), O_WRONLY | O_CREAT, 0600);
-        if (!copy || fd < 0 ||
-            rd_write_all(fd, memcpy(copy, (const char *)source->host + i * nbytes % SOURCE_BYTES, nbytes), nbytes, 0) <
-                0)
+        if (!copy || fd < 0)
+            die("write under %s: %s", path, strerror(errno));
+        memcpy(copy, (const char *)source->host + i * nbytes % SOURCE_BYTES, nbytes);
+        if (rd_write_all(fd, copy, nbytes, 0) < 0)
             die("write under %s: %s", path, strerror(errno));
         close(fd);
         free(copy);
@@ -98,17 +99,17 @@ static const struct {
     uint64_t argument;
     const char *name;
 } runs[RUN_END] = {
-    {run_peer, false, "fio"},
-    {run_peer, true, "fio at its best"},
-    {run_file_each, 4 * RD_KIB, "a file each"},
-    {run_memcpy, RD_MIB, "memcpy"},
-    {run_null_sink, RD_MIB, "null sink, 1 MiB tensors"},
-    {run_null_sink, 256, "null sink, 256-byte tensors"},
-    {run_ringdump, 256, "sustained, 256-byte tensors"},
-    {run_ringdump, 4 * RD_KIB, "sustained, 4 KiB tensors"},
-    {run_ringdump, 256 * RD_KIB, "sustained, 256 KiB tensors"},
-    {run_ringdump, RD_MIB, "sustained, 1 MiB tensors"},
-    {run_ringdump, 16 * RD_MIB, "sustained, 16 MiB tensors"},
+    [FIO] = {.run = run_peer, .argument = false, .name = "fio"},
+    [FIO_BEST] = {.run = run_peer, .argument = true, .name = "fio at its best"},
+    [FILE_EACH] = {.run = run_file_each, .argument = 4 * RD_KIB, .name = "a file each"},
+    [MEMCPY] = {.run = run_memcpy, .argument = RD_MIB, .name = "memcpy"},
+    [NULL_SINK] = {.run = run_null_sink, .argument = RD_MIB, .name = "null sink, 1 MiB tensors"},
+    [NULL_B256] = {.run = run_null_sink, .argument = 256, .name = "null sink, 256-byte tensors"},
+    [B256] = {.run = run_ringdump, .argument = 256, .name = "sustained, 256-byte tensors"},
+    [K4] = {.run = run_ringdump, .argument = 4 * RD_KIB, .name = "sustained, 4 KiB tensors"},
+    [K256] = {.run = run_ringdump, .argument = 256 * RD_KIB, .name = "sustained, 256 KiB tensors"},
+    [M1] = {.run = run_ringdump, .argument = RD_MIB, .name = "sustained, 1 MiB tensors"},
+    [M16] = {.run = run_ringdump, .argument = 16 * RD_MIB, .name = "sustained, 16 MiB tensors"},
 };
 
 static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
@@ -116,8 +117,12 @@ static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
     static const struct {
         enum run ours, peer;
         double target;
-    } pairs[] = {{K4, FIO, 0.8},  {K4, FIO_BEST, 0.85}, {K4, FILE_EACH, 10}, {K256, FIO, 0.95},
-                 {M1, FIO, 0.95}, {M1, FIO_BEST, 0.95}, {M16, FIO, 0.95},    {NULL_SINK, MEMCPY, 0.6}};
+    } pairs[] = {
+        {.ours = K4, .peer = FIO, .target = 0.8},      {.ours = K4, .peer = FIO_BEST, .target = 0.85},
+        {.ours = K4, .peer = FILE_EACH, .target = 10}, {.ours = K256, .peer = FIO, .target = 0.95},
+        {.ours = M1, .peer = FIO, .target = 0.95},     {.ours = M1, .peer = FIO_BEST, .target = 0.95},
+        {.ours = M16, .peer = FIO, .target = 0.95},    {.ours = NULL_SINK, .peer = MEMCPY, .target = 0.6},
+    };
     for (size_t i = 0; i < rd_countof(pairs); i++) {
         const double *ours = speeds[pairs[i].ours], *peer = speeds[pairs[i].peer];
         double ratio = median_ratio(ours, peer, rounds);
@@ -138,9 +143,11 @@ void bench_disk(const struct bench *b)
     struct source source = {
         .host = random_floats(SOURCE_BYTES), .target = rd_pool_map(SOURCE_BYTES, true), .best = best_fio(b)};
     open_device(&source.gear, b->device);
-    source.memory = b->device > RD_DEVICE_HOST ? gear_alloc(&source.gear, SOURCE_BYTES) : (void *)source.host;
-    if (b->device > RD_DEVICE_HOST)
+    source.memory = (void *)source.host;
+    if (b->device > RD_DEVICE_HOST) {
+        source.memory = gear_alloc(&source.gear, SOURCE_BYTES);
         gear_upload(&source.gear, source.memory, 0, source.host, SOURCE_BYTES);
+    }
     double speeds[RUN_END][MAX_ROUNDS];
     size_t rounds = (size_t)b->rounds;
     for (size_t round = 0; round <= rounds; round++) { /* The first warms both sides, and is overwritten. */

@@ -41,19 +41,27 @@ double run_fio(const struct bench *b, const char *path, struct fio job)
 
 struct fio best_fio(const struct bench *b)
 {
-    static const int choices[][2] = {{1, 8}, {1, 32}, {2, 16}, {4, 4}, {4, 8}, {4, 32}, {16, 4}, {16, 8}};
-    double speeds[rd_countof(choices)][3];
-    struct fio jobs[rd_countof(choices)];
+    static const struct fio jobs[] = {
+        {.block_bytes = 1 * RD_MIB, .depth = 8, .huge_pages = true},
+        {.block_bytes = 1 * RD_MIB, .depth = 32, .huge_pages = true},
+        {.block_bytes = 2 * RD_MIB, .depth = 16, .huge_pages = true},
+        {.block_bytes = 4 * RD_MIB, .depth = 4, .huge_pages = true},
+        {.block_bytes = 4 * RD_MIB, .depth = 8, .huge_pages = true},
+        {.block_bytes = 4 * RD_MIB, .depth = 32, .huge_pages = true},
+        {.block_bytes = 16 * RD_MIB, .depth = 4, .huge_pages = true},
+        {.block_bytes = 16 * RD_MIB, .depth = 8, .huge_pages = true},
+    };
+    double speeds[rd_countof(jobs)][3];
     size_t best = 0;
     for (int round = 0; round < 3; round++) {
-        for (size_t i = 0; i < rd_countof(choices); i++) {
-            jobs[i] = (struct fio){(uint64_t)choices[i][0] * RD_MIB, choices[i][1], .huge_pages = true};
+        for (size_t i = 0; i < rd_countof(jobs); i++) {
             const char *path = scratch_path(b, "data");
             sync();
             speeds[i][round] = run_fio(b, path, jobs[i]);
         }
     }
-    for (size_t i = 0; i < rd_countof(choices); i++)
-        best = median(speeds[i], 3) > median(speeds[best], 3) ? i : best;
+    for (size_t i = 0; i < rd_countof(jobs); i++)
+        if (median(speeds[i], 3) > median(speeds[best], 3))
+            best = i;
     return jobs[best];
 }

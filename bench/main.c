@@ -21,13 +21,21 @@ static const char usage[] =
 static const struct {
     const char *name;
     void (*run)(const struct bench *b);
-    bool measures;
+    bool in_all; /* `all` runs this part. */
 } parts[] = {
-    {"replay", bench_replay, false},  {"demo", bench_demo, false},        {"disk", bench_disk, true},
-    {"ring", bench_ring, true},       {"snapshot", bench_snapshot, true}, {"memory", bench_memory, true},
-    {"select", bench_select, true},   {"stats", bench_stats, true},       {"recorder", bench_recorder, true},
-    {"answers", bench_answers, true}, {"index", bench_index, false},      {"soak", bench_soak, false},
-    {"device", bench_device, false},
+    {.name = "replay", .run = bench_replay},
+    {.name = "demo", .run = bench_demo},
+    {.name = "disk", .run = bench_disk, .in_all = true},
+    {.name = "ring", .run = bench_ring, .in_all = true},
+    {.name = "snapshot", .run = bench_snapshot, .in_all = true},
+    {.name = "memory", .run = bench_memory, .in_all = true},
+    {.name = "select", .run = bench_select, .in_all = true},
+    {.name = "stats", .run = bench_stats, .in_all = true},
+    {.name = "recorder", .run = bench_recorder, .in_all = true},
+    {.name = "answers", .run = bench_answers, .in_all = true},
+    {.name = "index", .run = bench_index},
+    {.name = "soak", .run = bench_soak},
+    {.name = "device", .run = bench_device},
 };
 
 static int64_t number(const char *flag, int64_t least, int64_t most)
@@ -48,35 +56,73 @@ static int device_named(const char *name)
     die("--device must be host, opencl or cuda, not \"%s\"", name);
 }
 
+static void set_option(struct bench *b, int letter)
+{
+    switch (letter) {
+    case 'o':
+        b->out = optarg;
+        break;
+    case 'f':
+        b->folder = optarg;
+        break;
+    case 'c':
+        b->config = optarg;
+        break;
+    case 'j':
+        b->json = true;
+        break;
+    case 'd':
+        b->device = device_named(optarg);
+        break;
+    case 's':
+        b->steps = number("steps", 0, INT32_MAX);
+        break;
+    case 'r':
+        b->rounds = (int)number("rounds", 1, MAX_ROUNDS);
+        break;
+    case 'm':
+        b->run_bytes = (uint64_t)number("mib", 64, 1 << 20) * RD_MIB;
+        break;
+    default:
+        break;
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"out", 1, NULL, 'o'},    {"steps", 1, NULL, 's'},
-        {"device", 1, NULL, 'd'}, {"json", 0, NULL, 'j'},
-        {"dir", 1, NULL, 'f'},    {"rounds", 1, NULL, 'r'},
-        {"mib", 1, NULL, 'm'},    {"config", 1, NULL, 'c'},
-        {"help", 0, NULL, 'h'},   {NULL},
+        {.name = "out", .has_arg = required_argument, .val = 'o'},
+        {.name = "steps", .has_arg = required_argument, .val = 's'},
+        {.name = "device", .has_arg = required_argument, .val = 'd'},
+        {.name = "json", .has_arg = no_argument, .val = 'j'},
+        {.name = "dir", .has_arg = required_argument, .val = 'f'},
+        {.name = "rounds", .has_arg = required_argument, .val = 'r'},
+        {.name = "mib", .has_arg = required_argument, .val = 'm'},
+        {.name = "config", .has_arg = required_argument, .val = 'c'},
+        {.name = "help", .has_arg = no_argument, .val = 'h'},
+        {0},
     };
     struct bench b = {.folder = ".", .steps = 1, .rounds = 15, .run_bytes = 2 * RD_GIB, .device = -1};
-    for (int letter; (letter = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
-        if (letter == 'h' || letter == '?') {
-            fputs(usage, letter == 'h' ? stdout : stderr);
-            return letter == 'h' ? 0 : 2;
+    for (;;) {
+        int letter = getopt_long(argc, argv, "h", options, NULL);
+        if (letter == -1)
+            break;
+        if (letter == 'h') {
+            fputs(usage, stdout);
+            return 0;
         }
-        b.out = letter == 'o' ? optarg : b.out;
-        b.folder = letter == 'f' ? optarg : b.folder;
-        b.config = letter == 'c' ? optarg : b.config;
-        b.json |= letter == 'j';
-        b.device = letter == 'd' ? device_named(optarg) : b.device;
-        b.steps = letter == 's' ? number("steps", 0, INT32_MAX) : b.steps;
-        b.rounds = letter == 'r' ? (int)number("rounds", 1, MAX_ROUNDS) : b.rounds;
-        b.run_bytes = letter == 'm' ? (uint64_t)number("mib", 64, 1 << 20) * RD_MIB : b.run_bytes;
+        if (letter == '?') {
+            fputs(usage, stderr);
+            return 2;
+        }
+        set_option(&b, letter);
     }
     const char *name = optind < argc ? argv[optind++] : "";
-    b.input = !strcmp(name, "replay") && optind < argc ? argv[optind++] : NULL;
+    if (!strcmp(name, "replay") && optind < argc)
+        b.input = argv[optind++];
     bool ran = false;
     for (size_t i = 0; i < rd_countof(parts) && optind == argc; i++) {
-        if (!strcmp(name, parts[i].name) || (!strcmp(name, "all") && parts[i].measures)) {
+        if (!strcmp(name, parts[i].name) || (!strcmp(name, "all") && parts[i].in_all)) {
             parts[i].run(&b);
             ran = true;
         }

@@ -15,7 +15,7 @@ static int empty(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_e
 static double time_calls(int (*volatile call)(struct rd_tap *, const struct rd_tensor *, struct rd_error *),
                          struct rd_tap *tap)
 {
-    struct rd_tensor t = {sizeof(t), .data = &t, .dtype = RD_U8};
+    struct rd_tensor t = {.size = sizeof(t), .data = &t, .dtype = RD_U8};
     double start = seconds();
     for (int i = 0; i < CALLS; i++)
         call(tap, &t, NULL);

@@ -21,8 +21,8 @@ static uint64_t allocated_by_this_thread(void)
 static double burst(struct rd_tap *tap, const char *source, char *target, uint64_t nbytes)
 {
     static uint64_t at;
-    struct rd_tensor t = {sizeof(t), .data = source, .shape = (int64_t[]){(int64_t)nbytes / 4}, .ndim = 1,
-                          .dtype = RD_F32};
+    struct rd_tensor t = {
+        .size = sizeof(t), .data = source, .shape = (int64_t[]){(int64_t)nbytes / 4}, .ndim = 1, .dtype = RD_F32};
     uint64_t count = rd_min(BURST_BYTES / nbytes, 8192), start = rd_now_ns();
     at = rd_round_up(at, nbytes);
     for (uint64_t i = 0; i < count; i++, at += nbytes) {
@@ -72,7 +72,7 @@ void bench_memory(const struct bench *b)
     struct rd_dumper *d = open_dumper(scratch_path(b, "data"), NULL, NULL);
     struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
     int64_t elements, steps = (int64_t)(b->run_bytes / RD_MIB / 4);
-    struct rd_tensor t = {sizeof(t), .data = source, .shape = &elements, .ndim = 1, .dtype = RD_F32};
+    struct rd_tensor t = {.size = sizeof(t), .data = source, .shape = &elements, .ndim = 1, .dtype = RD_F32};
     for (int64_t step = 0; step < 10 * steps; step++) { /* 2 MiB a step: one large tensor, and many small ones. */
         must(rd_step(d, step, &bench_error));
         for (int i = 0; i <= 256; i++) {
@@ -102,7 +102,8 @@ void bench_recorder(const struct bench *b)
     const char *path = scratch_path(b, "data");
     struct rd_dumper *d = open_dumper(path, NULL, (const char *[]){"keep_last", "2", "keep_size", "64MiB", NULL});
     struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
-    struct rd_tensor t = {sizeof(t), .data = source, .shape = (int64_t[]){BYTES / 4}, .ndim = 1, .dtype = RD_F32};
+    struct rd_tensor t = {
+        .size = sizeof(t), .data = source, .shape = (int64_t[]){BYTES / 4}, .ndim = 1, .dtype = RD_F32};
     for (int64_t step = 0; step < STEPS; step++) {
         must(rd_step(d, step, &bench_error));
         for (t.offset_bytes = 0; t.offset_bytes < (uint64_t)TENSORS * BYTES; t.offset_bytes += BYTES)

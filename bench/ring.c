@@ -63,7 +63,11 @@ static void *produce(void *arg)
     struct producer *p = arg;
     struct item item = {{0}};
     size_t count = 0;
-    for (uint64_t deadline = rd_now_ns() + MOST_NS, start; count < p->race->each && (start = rd_now_ns()) < deadline;) {
+    uint64_t deadline = rd_now_ns() + MOST_NS;
+    while (count < p->race->each) {
+        uint64_t start = rd_now_ns();
+        if (start >= deadline)
+            break;
         item.words[0] = count;
         if (push(p->race, &item))
             p->samples[count++] = (double)(rd_now_ns() - start);
@@ -78,9 +82,12 @@ static void *produce(void *arg)
 static void *consume(void *arg)
 {
     struct race *r = arg;
-    for (struct item item; !rd_relaxed_load(&r->over); rd_sleep_ns(RD_MS / 20))
+    struct item item;
+    while (!rd_relaxed_load(&r->over)) {
         while (pop(r, &item))
             __asm__ volatile("" : : "r"(&item) : "memory");
+        rd_sleep_ns(RD_MS / 20);
+    }
     return NULL;
 }
 
@@ -113,7 +120,9 @@ void bench_ring(const struct bench *b)
     struct item *slots = rd_pool_map(SLOTS * sizeof(*slots), true);
     double *samples = rd_pool_map(SAMPLES * sizeof(*samples), true);
     size_t rounds = (size_t)b->rounds;
-    for (size_t count = 1; count <= 8; count = count == 1 ? 2 : 4 * count) {
+    static const size_t producer_counts[] = {1, 2, 8};
+    for (size_t i = 0; i < rd_countof(producer_counts); i++) {
+        size_t count = producer_counts[i];
         double times[2][2][MAX_ROUNDS]; /* By quantile, then ours or the peer's. */
         for (size_t run = 0; run < 2 * rounds; run++) {
             bool peer = (run + run / 2) % 2;

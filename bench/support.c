@@ -169,7 +169,9 @@ uint64_t size_of_files(const char *folder, const char *suffix)
 
 static int by_value(const void *a, const void *b)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    double left = *(const double *)a;
+    double right = *(const double *)b;
+    return (left > right) - (left < right);
 }
 
 double quantile(double *values, size_t count, double share)
@@ -199,9 +201,9 @@ void print_result(const char *measure, const char *ours, const char *peer, const
     if (!headed)
         printf("%-34s %12s  %-30s %7s  %s\n", "measure", "ringdump", "peer", "ratio", "target");
     headed = true;
-    printf("%-34s %12s  %-30s %7s  %s%s\n", measure, ours, peer, ratio, target,
-           !*target ? ""
-           : met    ? ": met"
-                    : ": MISSED");
+    const char *outcome = "";
+    if (*target)
+        outcome = met ? ": met" : ": MISSED";
+    printf("%-34s %12s  %-30s %7s  %s%s\n", measure, ours, peer, ratio, target, outcome);
     fflush(stdout);
 }
