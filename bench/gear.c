@@ -17,34 +17,43 @@ void gear_check(int status, const char *what)
 
 void gear_enter(struct gear *g)
 {
-    gear_check(g->cu    ? g->cu->CtxSetCurrent(g->context)
-               : g->acl ? g->acl->SetCurrentContext(g->context)
-                        : 0,
-               "entering the context");
+    int status = 0;
+    if (g->cu)
+        status = g->cu->CtxSetCurrent(g->context);
+    else if (g->acl)
+        status = g->acl->SetCurrentContext(g->context);
+    gear_check(status, "entering the context");
 }
 
 bool gear_open_at(struct gear *g, uint32_t type, uint32_t index, struct rd_error *err)
 {
-    *g = (struct gear){type, index};
+    *g = (struct gear){.type = type, .index = index};
     int status = 0;
     if (type == RD_DEVICE_OPENCL) {
-        if (!(g->device = rd_opencl_default_device(err)))
+        g->device = rd_opencl_default_device(err);
+        if (!g->device)
             return false;
         g->cl = rd_opencl_load(err);
         g->context = g->cl->CreateContext(NULL, 1, &g->device, NULL, NULL, &status);
     } else if (type == RD_DEVICE_CUDA) {
         int handle;
-        if (!(g->cu = rd_cuda_load(err)))
+        g->cu = rd_cuda_load(err);
+        if (!g->cu)
             return false;
-        if (g->cu->DeviceGet(&handle, (int)index))
-            return !rd_fail(err, -ENODEV, "there is no CUDA device %u", index);
+        if (g->cu->DeviceGet(&handle, (int)index)) {
+            rd_fail(err, -ENODEV, "there is no CUDA device %u", index);
+            return false;
+        }
         status = g->cu->DevicePrimaryCtxRetain(&g->context, handle);
     } else if (type == RD_DEVICE_ASCEND) {
-        if (!(g->acl = rd_acl_load(err)))
+        g->acl = rd_acl_load(err);
+        if (!g->acl)
             return false;
         int (*set_device)(uint32_t) = (int (*)(uint32_t))dlsym(g->acl->library, "aclrtSetDevice");
-        if (!set_device || set_device(index))
-            return !rd_fail(err, -ENODEV, "there is no Ascend device %u", index);
+        if (!set_device || set_device(index)) {
+            rd_fail(err, -ENODEV, "there is no Ascend device %u", index);
+            return false;
+        }
         status = g->acl->GetCurrentContext(&g->context);
     }
     gear_check(status, "opening the device");
@@ -63,10 +72,12 @@ void gear_close(struct gear *g)
 void *gear_stream(struct gear *g)
 {
     void *stream = NULL;
-    int status = g->cu    ? g->cu->StreamCreate(&stream, RD_CU_STREAM_NON_BLOCKING)
-                 : g->acl ? g->acl->CreateStream(&stream)
-                          : 0;
-    if (g->cl)
+    int status = 0;
+    if (g->cu)
+        status = g->cu->StreamCreate(&stream, RD_CU_STREAM_NON_BLOCKING);
+    else if (g->acl)
+        status = g->acl->CreateStream(&stream);
+    else if (g->cl)
         stream = g->cl->CreateCommandQueue(g->context, g->device, 0, &status);
     gear_check(status, "creating a stream");
     return stream;
@@ -74,66 +85,82 @@ void *gear_stream(struct gear *g)
 
 void gear_sync(struct gear *g, void *stream)
 {
-    gear_check(g->cl    ? g->cl->Finish(stream)
-               : g->cu  ? g->cu->StreamSynchronize(stream)
-               : g->acl ? g->acl->SynchronizeStream(stream)
-                        : 0,
-               "waiting for a stream");
+    int status = 0;
+    if (g->cl)
+        status = g->cl->Finish(stream);
+    else if (g->cu)
+        status = g->cu->StreamSynchronize(stream);
+    else if (g->acl)
+        status = g->acl->SynchronizeStream(stream);
+    gear_check(status, "waiting for a stream");
 }
 
 void gear_stream_free(struct gear *g, void *stream)
 {
     gear_sync(g, stream);
-    gear_check(g->cl    ? g->cl->ReleaseCommandQueue(stream)
-               : g->cu  ? g->cu->StreamDestroy(stream)
-               : g->acl ? g->acl->DestroyStream(stream)
-                        : 0,
-               "freeing a stream");
+    int status = 0;
+    if (g->cl)
+        status = g->cl->ReleaseCommandQueue(stream);
+    else if (g->cu)
+        status = g->cu->StreamDestroy(stream);
+    else if (g->acl)
+        status = g->acl->DestroyStream(stream);
+    gear_check(status, "freeing a stream");
 }
 
 void *gear_alloc(struct gear *g, size_t nbytes)
 {
     int status = 0;
-    uint64_t address = 0;
-    nbytes += !nbytes;
-    if (g->cu)
+    void *memory = NULL;
+    if (nbytes == 0)
+        nbytes = 1;
+    if (g->cu) {
+        uint64_t address = 0;
         status = g->cu->MemAlloc(&address, nbytes);
-    if (g->acl)
-        status = g->acl->Malloc((void **)&address, nbytes, 0);
-    void *memory = g->cu || g->acl ? (void *)address
-                   : g->cl         ? g->cl->CreateBuffer(g->context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status)
-                                   : malloc(nbytes);
+        memory = (void *)address;
+    } else if (g->acl) {
+        status = g->acl->Malloc(&memory, nbytes, 0);
+    } else if (g->cl) {
+        memory = g->cl->CreateBuffer(g->context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status);
+    } else {
+        memory = malloc(nbytes);
+    }
     gear_check(status ? status : !memory, "allocating device memory");
     return memory;
 }
 
 void gear_free(struct gear *g, void *memory)
 {
-    if (g->cl || g->cu)
-        gear_check(g->cl ? g->cl->ReleaseMemObject(memory) : g->cu->MemFree((uintptr_t)memory),
-                   "freeing device memory");
+    int status = 0;
+    if (g->cl)
+        status = g->cl->ReleaseMemObject(memory);
+    else if (g->cu)
+        status = g->cu->MemFree((uintptr_t)memory);
     else if (g->acl)
-        gear_check(g->acl->Free(memory), "freeing device memory");
+        status = g->acl->Free(memory);
     else
         free(memory);
+    gear_check(status, "freeing device memory");
 }
 
 void gear_upload(struct gear *g, void *memory, size_t offset, const void *from, size_t nbytes)
 {
     if (!nbytes)
         return;
-    if (g->cl)
-        gear_check(g->cl->EnqueueWriteBuffer(g->stream, memory, 0, offset, nbytes, from, 0, NULL, NULL), "uploading");
-    else if (g->cu)
-        gear_check(g->cu->MemcpyHtoDAsync((uintptr_t)memory + offset, from, nbytes, g->stream), "uploading");
-    else if (!g->acl)
-        memcpy((char *)memory + offset, from, nbytes);
+    int status = 0;
     void *pinned = NULL;
-    if (g->acl)
-        gear_check(g->acl->MallocHost(&pinned, nbytes) ||
-                       g->acl->MemcpyAsync((char *)memory + offset, nbytes, memcpy(pinned, from, nbytes), nbytes,
-                                           RD_ACL_TO_DEVICE, g->stream),
-                   "uploading");
+    if (g->cl) {
+        status = g->cl->EnqueueWriteBuffer(g->stream, memory, 0, offset, nbytes, from, 0, NULL, NULL);
+    } else if (g->cu) {
+        status = g->cu->MemcpyHtoDAsync((uintptr_t)memory + offset, from, nbytes, g->stream);
+    } else if (g->acl) {
+        gear_check(g->acl->MallocHost(&pinned, nbytes), "uploading");
+        memcpy(pinned, from, nbytes);
+        status = g->acl->MemcpyAsync((char *)memory + offset, nbytes, pinned, nbytes, RD_ACL_TO_DEVICE, g->stream);
+    } else {
+        memcpy((char *)memory + offset, from, nbytes);
+    }
+    gear_check(status, "uploading");
     gear_sync(g, g->stream);
     if (pinned)
         g->acl->FreeHost(pinned);
@@ -142,12 +169,14 @@ void gear_upload(struct gear *g, void *memory, size_t offset, const void *from, 
 void gear_copy(struct gear *g, void *to, bool to_host, void *from, size_t offset, size_t nbytes)
 {
     uint64_t address = (uintptr_t)from + offset;
-    if (g->cu)
-        gear_check(to_host ? g->cu->MemcpyDtoHAsync(to, address, nbytes, g->stream)
-                           : g->cu->MemcpyAsync((uintptr_t)to + offset, address, nbytes, g->stream),
-                   "copying");
+    int status;
+    if (g->cu && to_host)
+        status = g->cu->MemcpyDtoHAsync(to, address, nbytes, g->stream);
+    else if (g->cu)
+        status = g->cu->MemcpyAsync((uintptr_t)to + offset, address, nbytes, g->stream);
+    else if (to_host)
+        status = g->cl->EnqueueReadBuffer(g->stream, from, 0, offset, nbytes, to, 0, NULL, NULL);
     else
-        gear_check(to_host ? g->cl->EnqueueReadBuffer(g->stream, from, 0, offset, nbytes, to, 0, NULL, NULL)
-                           : g->cl->EnqueueCopyBuffer(g->stream, from, to, offset, offset, nbytes, 0, NULL, NULL),
-                   "copying");
+        status = g->cl->EnqueueCopyBuffer(g->stream, from, to, offset, offset, nbytes, 0, NULL, NULL);
+    gear_check(status, "copying");
 }

@@ -46,7 +46,10 @@ static void replay(const struct bench *b, struct gear *gear, const struct weight
         const struct weight *w = &weights->items[i];
         void *memory = gear_alloc(gear, w->nbytes);
         gear_upload(gear, memory, 0, w->data, w->nbytes);
-        all[i] = (struct loaded){named_tap(d, w->name), gear_tensor(gear, memory, w->dtype, w->shape, w->ndim)};
+        all[i] = (struct loaded){
+            .tap = named_tap(d, w->name),
+            .tensor = gear_tensor(gear, memory, w->dtype, w->shape, w->ndim),
+        };
     }
     double start = seconds();
     int rc = 0;
@@ -102,15 +105,27 @@ void bench_demo(const struct bench *options)
     for (size_t i = 0; i < rd_countof(items); i++) {
         int64_t width = i % 4 == 2 ? 3072 : 768;
         snprintf(names[i], sizeof(names[i]), "layers.%zu.%s", i / 4, parts[i % 4]);
-        items[i] = (struct weight){names[i], values + 4096 * i, (uint64_t)width * 512 * 4, RD_F32, 2, {512, width}};
+        items[i] = (struct weight){
+            .name = names[i],
+            .data = values + 4096 * i,
+            .nbytes = (uint64_t)width * 512 * 4,
+            .dtype = RD_F32,
+            .ndim = 2,
+            .shape = {512, width},
+        };
     }
     struct bench b = *options;
     struct gear gear;
-    if (b.device >= 0 || !(gear_open(&gear, RD_DEVICE_CUDA, NULL) || gear_open(&gear, RD_DEVICE_OPENCL, NULL)))
+    bool opened = false;
+    if (b.device < 0)
+        opened = gear_open(&gear, RD_DEVICE_CUDA, NULL) || gear_open(&gear, RD_DEVICE_OPENCL, NULL);
+    if (!opened)
         open_device(&gear, b.device);
-    b.steps = b.steps == 1 ? 16 : b.steps;
-    b.out = b.out ? b.out : scratch_path(&b, "run");
-    replay(&b, &gear, &(struct weights){NULL, items, rd_countof(items)});
+    if (b.steps == 1)
+        b.steps = 16;
+    if (!b.out)
+        b.out = scratch_path(&b, "run");
+    replay(&b, &gear, &(struct weights){.items = items, .count = rd_countof(items)});
     char *json;
     if (must(rd_verify(b.out, NULL, &json, &bench_error)) != RD_CLEAN)
         die("the run does not verify: %s", json);

@@ -13,7 +13,8 @@ static int parse_weight(struct weight *w, json_t *entry, const unsigned char *da
     if (json_unpack(entry, "{ss so s[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets", &begin, &end) < 0 ||
         !json_is_array(shape))
         return rd_fail(err, -EINVAL, "lacks a dtype, a shape or data_offsets");
-    for (w->dtype = RD_BOOL; w->dtype < RD_DTYPE_END && strcmp(rd_dtype_name(w->dtype), dtype) != 0;)
+    w->dtype = RD_BOOL;
+    while (w->dtype < RD_DTYPE_END && strcmp(rd_dtype_name(w->dtype), dtype) != 0)
         w->dtype++;
     if (w->dtype == RD_DTYPE_END)
         return rd_fail(err, -EINVAL, "has an unknown dtype");
@@ -47,7 +48,8 @@ int weights_parse(struct weights *weights, const unsigned char *file, size_t nby
         return rd_fail(err, -EINVAL, "it is not a safetensors file: its header is no JSON object (byte %d)",
                        syntax.position);
     json_object_del(weights->header, "__metadata__");
-    if (!(weights->items = calloc(json_object_size(weights->header) + 1, sizeof(*weights->items))))
+    weights->items = calloc(json_object_size(weights->header) + 1, sizeof(*weights->items));
+    if (!weights->items)
         return rd_fail_memory(err);
     const char *name;
     json_t *entry;
