@@ -1,6 +1,5 @@
 """The Dumper: lifetimes, exceptions and warnings over the C engine."""
 
-import atexit
 import functools
 import json
 import operator
@@ -11,14 +10,16 @@ import time
 import traceback
 import warnings
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ringdump import _core
+from ringdump import _core, _open_dumpers
 from ringdump._options import Config, StrPath, layers_of
 from ringdump._sources import Source, source_of
 
-_EXIT_PATIENCE_SECONDS = 120.0
+_EXIT_TIMEOUT_SECONDS = 120.0
 
 
 class DumpWarning(UserWarning):
@@ -120,14 +121,15 @@ class Dumper:
         self._pending_warnings: list[str] = []
         self._complaints: set[str] = set()
         self._hooks: Hooks | None = None
-        self._never_fired: list[str] = []
+        self._never_fired: list[str] = []  # As it was when the hooks were removed.
+        self._dumps_only_failures = False  # Likewise.
         self._capture: Any = None  # Its part in the CUDA graph that is being captured.
         self._mark = os.urandom(8)
         self._is_news(getattr(sys, "last_value", None))
         self._scaler_tap: _core.Tap | None = None
         folder = None if path is None else os.fsencode(path)
         self._core = _core.Dumper(folder, layers_of(config, options), self._pending_warnings, self._put, self._complain)
-        open_dumpers.append(self)
+        _open_dumpers.add(self)
         if self._core.armed() & _core.ARMED_RECORDER:
             _hook_threads()
         if (torch := sys.modules.get("torch")) is not None:
@@ -196,8 +198,8 @@ class Dumper:
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
         self._core.reconfigure(layers_of(config, options))
-        if self._hooks is not None:
-            self._hooks.widen()
+        if (hooks := self._hooks) is not None:
+            hooks.widen()
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every dump so far is durable. Raises TimeoutError after `timeout` seconds."""
@@ -206,32 +208,28 @@ class Dumper:
 
     def summary(self) -> Summary:
         """The counters so far, or as they were at close."""
-        never_fired = self._never_fired if self._hooks is None else self._hooks.never_fired()
+        hooks = self._hooks
+        never_fired = [] if hooks is None else hooks.never_fired()
+        if self._hooks is None:  # Another thread may have removed them just now.
+            never_fired = self._never_fired
         return Summary(never_fired=never_fired, **self._core.counters())
 
     def close(self, timeout: float | None = None) -> Summary:
         """Remove any hooks, flush and seal. It can be called again, and must be after a TimeoutError."""
-        if self._core.closed():
+        if not self._core.needs_close():
             return self.summary()
         self._trigger_for(sys.exc_info()[1])
-        armed = self._core.armed()
-        if self._hooks is not None:
-            self._never_fired = self._hooks.never_fired()
-            self._hooks.remove()
-            self._hooks = None
+        self._remove_hooks()
         try:
-            self._core.close(_milliseconds(timeout))
+            sealed_by_this_call = self._core.close(_milliseconds(timeout))
         finally:
-            if self._core.closed() and self in open_dumpers:
-                open_dumpers.remove(self)
+            if not self._core.needs_close():
+                _open_dumpers.remove(self)
+            self._release_loans()
         summary = self.summary()
-        self._tidy()
-        if summary.dropped or summary.skipped:
-            warn(
-                f"{summary.dropped} records were dropped and {summary.skipped} skipped: see `ringdump ls RUN --events`"
-            )
-        if summary.never_fired and not summary.written and not armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION):
-            warn("no hook fired: the model was not called, or was compiled before attach")
+        if sealed_by_this_call:
+            self._give_warnings()
+            self._warn_of_losses(summary)
         return summary
 
     def __enter__(self) -> "Dumper":
@@ -243,8 +241,45 @@ class Dumper:
     def __deepcopy__(self, memo: object) -> "Dumper":
         return self
 
+    def _remove_hooks(self) -> None:
+        hooks = self._hooks
+        if hooks is None:
+            return
+        never_fired = hooks.never_fired()
+        armed = self._core.armed()
+        if self._hooks is None:  # Another close got here first.
+            return
+        self._never_fired = never_fired
+        self._dumps_only_failures = armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION) != 0
+        self._hooks = None
+        hooks.remove()
+
+    def _warn_of_losses(self, summary: Summary) -> None:
+        if summary.dropped or summary.skipped:
+            warn(
+                f"{summary.dropped} records were dropped and {summary.skipped} skipped: see `ringdump ls RUN --events`"
+            )
+        if summary.never_fired and not summary.written and not self._dumps_only_failures:
+            warn("no hook fired: the model was not called, or was compiled before attach")
+
+    def _close_at_exit(self, uncaught: BaseException | None) -> None:
+        try:
+            self._trigger_for(uncaught)
+            self.close(_EXIT_TIMEOUT_SECONDS)
+        except (OSError, _core.NonFiniteError) as error:
+            warn(str(error))
+
+    @contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        """For work that the user did not ask for by name. If another thread closes the dumper, it just stops."""
+        try:
+            yield
+        except ValueError:
+            if self._core.is_open():
+                raise
+
     def _begin(self, step: int | None) -> int:
-        number = self._step + self._core.touched() if step is None else count(step, "step")
+        number = self._step + self._core.step_used() if step is None else count(step, "step")
         self._step = number
         self._core.step(number)
         self._tidy()
@@ -260,7 +295,8 @@ class Dumper:
 
     def _trigger_for(self, error: BaseException | None) -> None:
         if error is not None and self._core.armed() & _core.ARMED_RECORDER and self._is_news(error):
-            self._core.trigger(b"an uncaught " + exception_text(error))
+            with self._unless_closed():
+                self._core.trigger(b"an uncaught " + exception_text(error))
 
     def _scaler(self) -> _core.Tap:
         self._scaler_tap = self._scaler_tap or self._core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
@@ -281,7 +317,7 @@ class Dumper:
         shape: tuple[int, ...] | None,
         ticket: Ticket | None = None,
     ) -> bool:
-        if step < 0 and not tap.selected() and not self._core.closed():
+        if step < 0 and not tap.selected() and self._core.is_open():
             return True
         try:
             source = source_of(tensor if shape is None else tensor.reshape(shape))
@@ -294,16 +330,14 @@ class Dumper:
         ticket._source, ticket._core = source, _core.Ticket()
         self._loans.append(ticket)  # Before the call, so that no exception can free what the writer holds.
         try:
-            queued = tap.put(source.memory, step, call, attributes, source.stream, ticket._core)
-        except Exception:
-            ticket._core = None
-            raise
-        if not queued:
-            ticket._core = None
-        return queued
+            return tap.put(source.memory, step, call, attributes, source.stream, ticket._core)
+        finally:
+            ticket._core.release_unless_lent()
 
     def _complain(self, tap: _core.Tap | None, error: Exception) -> None:
         """What a hook met. The engine has recorded an OSError already; anything else becomes a skip."""
+        if not self._core.is_open() and not self._core.is_forked():  # The hook lost a race with close.
+            return
         message = str(error).partition("\n")[0][:500] or type(error).__name__
         if tap is not None and not isinstance(error, OSError):
             tap.skip(message)
@@ -314,34 +348,29 @@ class Dumper:
 
     def _miss(self, reason: str) -> None:
         """Tensors are missing from this step, and it is not known which. The first that is selected stands for them."""
-        taps = [*self._taps.values(), *(self._hooks.taps() if self._hooks is not None else ())]
+        taps = list(self._taps.values())
+        if (hooks := self._hooks) is not None:
+            taps += hooks.taps()
         self._complain(next((tap for tap in taps if tap.selected()), None), RuntimeError(reason))
 
     def _tidy(self) -> None:
-        try:
-            while self._loans and self._loans[0].done:
-                ticket = self._loans.popleft()
-                if ticket.done:
-                    ticket._source = None
-                else:  # Another thread took the one that we looked at.
-                    self._loans.appendleft(ticket)
-            while self._pending_warnings:
+        self._release_loans()
+        self._give_warnings()
+
+    def _release_loans(self) -> None:
+        """Let go of the borrowed tensors that the writer is done with."""
+        while self._loans:
+            with suppress(IndexError, ValueError):  # Another thread has released the oldest.
+                oldest = self._loans[0]
+                if not oldest.done:
+                    return
+                oldest._source = None
+                self._loans.remove(oldest)
+
+    def _give_warnings(self) -> None:
+        while self._pending_warnings:
+            with suppress(IndexError):  # Another thread has given the last.
                 warn(self._pending_warnings.pop(0))
-        except IndexError:  # Or the last one.
-            pass
-
-
-open_dumpers: list[Dumper] = []  # The last is the one that ringdump.tap uses.
-
-
-@atexit.register
-def _close_all() -> None:
-    for dumper in open_dumpers[::-1]:
-        try:
-            dumper._trigger_for(getattr(sys, "last_value", None))
-            dumper.close(_EXIT_PATIENCE_SECONDS)
-        except (OSError, _core.NonFiniteError) as error:
-            warn(str(error))
 
 
 @functools.cache
@@ -349,16 +378,8 @@ def _hook_threads() -> None:
     earlier = threading.excepthook
 
     def on_uncaught(arguments: threading.ExceptHookArgs) -> None:
-        for dumper in open_dumpers[:]:
+        for dumper in _open_dumpers.all_open():
             dumper._trigger_for(arguments.exc_value)
         earlier(arguments)
 
     threading.excepthook = on_uncaught
-
-
-def _disown_all() -> None:
-    while open_dumpers:
-        open_dumpers.pop()._core.disown()
-
-
-os.register_at_fork(after_in_child=_disown_all)

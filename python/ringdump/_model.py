@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ringdump._dumper import Dumper, open_dumpers
+from ringdump import _open_dumpers
+from ringdump._dumper import Dumper
 from ringdump._options import Config, StrPath
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ def attach(
 
 
 def dump_to_current(name: str, tensor: object) -> None:
-    if open_dumpers:
-        dumper = open_dumpers[-1]
+    dumper = _open_dumpers.current()
+    if dumper is not None:
         dumper._tap(name, "tensor", 0, "").hook(-1, 0, None, tensor)
 
 
@@ -45,7 +46,8 @@ tap_backend: Callable[[str, object], None] = dump_to_current
 def tap(name: str, tensor: T) -> T:
     """Dump a tensor from inside a model, compiled or not, and return it.
 
-    It goes to the dumper whose model ran last, or that was opened last. With none open, nothing happens.
+    It goes to the dumper whose model is running on this thread. Outside a model, it goes to the dumper whose model ran
+    last, on this thread if any did, or that was opened last. With none open, nothing happens.
     """
     tap_backend(name, tensor)
     return tensor

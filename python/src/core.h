@@ -1,4 +1,5 @@
-/* ringdump._core: lifetimes and exceptions over the public C API, on Python's stable ABI. */
+/* ringdump._core: lifetimes and exceptions over the public C API, on Python's stable ABI.
+ * The GIL guards every field here that is not atomic. */
 #ifndef RD_PYTHON_CORE_H
 #define RD_PYTHON_CORE_H
 
@@ -11,26 +12,32 @@
 
 #include "ringdump/reader.h"
 
+/* Python 3.12's version takes no reference, which aborts older versions in the end. Use Py_NewRef(Py_None). */
+#undef Py_RETURN_NONE
+
+/* A dumper only ever moves down this list. */
+enum dumper_state {
+    DUMPER_OPEN,
+    DUMPER_CLOSING, /* New calls are refused. */
+    DUMPER_FLUSHED, /* Every record is durable, and the counters are final. */
+    DUMPER_CLOSED,
+    DUMPER_FORKED, /* This is a forked child, and the engine belongs to the parent. */
+};
+
 struct dumper {
-    PyObject_HEAD struct rd_dumper *dumper; /* NULL once it is closed. */
-    PyObject *warnings;                     /* A list that Python empties. */
-    PyObject *convert;                      /* (tap, object, step, call): dumps what the fast path cannot. */
-    PyObject *complain;                     /* (tap, exception): takes what a hook must not raise. */
-    int users;                              /* Calls that have let go of the GIL. Close waits for them. */
-    bool closing, flushed, forked, touched;
-    struct rd_counters last;
-};
-
-struct tap {
-    PyObject_HEAD struct dumper *owner;
-    struct rd_tap *tap;
-    uint32_t attributes;
-    bool fired;
-};
-
-struct ticket {
-    PyObject_HEAD _Atomic bool
-        done; /* Set by the writer, which takes no Python lock. Python keeps the ticket alive until then. */
+    PyObject ob_base;
+    struct rd_dumper *engine;
+    enum dumper_state state;
+    int active_calls;   /* Calls that are inside the engine. Close waits for them. */
+    bool close_active;  /* One of them is a close. */
+    bool close_gave_up; /* The last close timed out or was interrupted, and its caller was told. */
+    bool step_used;     /* A step has begun or a dump was asked for, so the next step needs a new number. */
+    PyObject *warnings; /* A list that Python empties. */
+    PyObject *convert;  /* convert(tap, object, step, call, shape) dumps what the fast path cannot. */
+    PyObject *complain; /* complain(tap, exception) takes what a hook must not raise. */
+    struct dumper *next_unclosed;
+    struct rd_counters counters;
+    struct rd_error flush_error; /* What the flush within close returned. */
 };
 
 extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec;
@@ -38,22 +45,48 @@ extern PyTypeObject *dumper_type, *tap_type, *ticket_type;
 
 /* Raise the exception that suits an error, unless a signal handler has raised one. Returns NULL. */
 PyObject *raise_error(const struct rd_error *err);
+/* Raise the ValueError of a closed dumper. Returns NULL. */
+PyObject *raise_closed(void);
+/* None if `rc` is no error; otherwise raise_error(err). */
+PyObject *none_or_error(int rc, const struct rd_error *err);
 /* Python's str of a text that the library returned, which is freed. */
 PyObject *take_text(char *text);
+/* The last step of a type's tp_dealloc. */
 void free_object(PyObject *self);
 
-/* Bracket a call on a dumper. It keeps the GIL unless `long_call`, or until the library says that it must wait. */
-bool dumper_enter(struct dumper *self, bool long_call);
-void dumper_leave(struct dumper *self);
-int dumper_interrupted(void *arg);
+enum gil_policy {
+    KEEP_GIL, /* Until the engine says that it must wait. */
+    RELEASE_GIL,
+};
 
-/* A tensor in the making, with room for its shape and strides. */
+/* Bracket a call into the engine. Enter raises and returns false unless the dumper is open.
+ * Leave takes what the engine returned. */
+bool dumper_enter(struct dumper *self, enum gil_policy policy);
+void dumper_leave(struct dumper *self, int rc);
+/* Open the engine. From then until it is closed, the dumper keeps itself alive. Raises and returns false on failure. */
+bool dumper_open(struct dumper *self, const char *path, struct rd_config *config);
+PyObject *dumper_close(struct dumper *self, PyObject *args);
+/* The callback for rd_config_on_warning. */
+void dumper_keep_warning(const char *message, void *dumper);
+PyObject *disown_dumpers(PyObject *module, PyObject *unused);
+void close_dumpers_after_python(void);
+
+static inline bool dumper_is_closing_or_closed(const struct dumper *self)
+{
+    return self->state != DUMPER_OPEN && self->state != DUMPER_FORKED;
+}
+
+/* Dumper.tap(name, model, op type, kind, index, flags, attributes) */
+PyObject *tap_get(struct dumper *owner, PyObject *args);
+
+/* A tensor, with room for its shape and strides. */
 struct described {
     struct rd_tensor tensor;
-    int64_t shape[RD_MAX_DIMS], strides[RD_MAX_DIMS];
+    int64_t shape[RD_MAX_DIMS];
+    int64_t strides[RD_MAX_DIMS];
 };
-/* 1 if `object` is of a trusted type, and its memory is its value; 0 if Python must look at it first. */
-int describe_quickly(PyObject *object, struct described *out);
+/* True if `object` is of a trusted type, and its memory is its value; false if Python must look at it first. */
+bool describe_quickly(PyObject *object, struct described *out);
 /* From an object with the C exchange API, a DLPack capsule, or (address, dtype, shape, strides). */
 bool describe(PyObject *source, struct described *out);
 /* Give a contiguous tensor this shape. False, without an exception, if it is not contiguous. */
@@ -70,6 +103,10 @@ struct query {
 int parse_query(PyObject *tuple, void *out);
 PyObject *answer(PyObject *module, PyObject *args);
 
-#define FUNCTION(function) ((PyCFunction)(void (*)(void))(function))
+/* An entry of a PyMethodDef table, whatever the type of the function's `self`. */
+#define METHOD(name, function, flags)                                                              \
+    {                                                                                              \
+        .ml_name = (name), .ml_meth = (PyCFunction)(void (*)(void))(function), .ml_flags = (flags) \
+    }
 
 #endif

@@ -98,7 +98,7 @@ PyObject *trust_types(PyObject *module, PyObject *args)
         trusted[0] = Py_NewRef(tensor);
         trusted[1] = Py_NewRef(parameter);
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static bool falsy(PyObject *method, PyObject *object)
@@ -110,7 +110,7 @@ static bool falsy(PyObject *method, PyObject *object)
 }
 
 /* A view of freed storage points at its offset from NULL. So a low address is good only with no offset. */
-int describe_quickly(PyObject *object, struct described *out)
+bool describe_quickly(PyObject *object, struct described *out)
 {
     const struct rd_tensor *t = &out->tensor;
     if ((PyObject *)Py_TYPE(object) != trusted[0] && (PyObject *)Py_TYPE(object) != trusted[1])

@@ -6,19 +6,49 @@
 PyTypeObject *dumper_type, *tap_type, *ticket_type;
 static PyObject *nonfinite_error;
 
+PyObject *raise_closed(void)
+{
+    PyErr_SetString(PyExc_ValueError, "the dumper is closed");
+    return NULL;
+}
+
+static PyObject *exception_type_for(int code)
+{
+    switch (code) {
+    case EDOM:
+        return nonfinite_error;
+    case EINVAL:
+    case EOVERFLOW:
+    case EILSEQ:
+    case ENAMETOOLONG:
+        return PyExc_ValueError;
+    default:
+        return PyExc_OSError;
+    }
+}
+
 PyObject *raise_error(const struct rd_error *err)
 {
     if (PyErr_Occurred())
         return NULL;
     int code = -err->code;
-    bool input = code == EDOM || code == EINVAL || code == EOVERFLOW || code == EILSEQ || code == ENAMETOOLONG;
+    if (code == ESHUTDOWN)
+        return raise_closed();
     PyObject *text = PyUnicode_DecodeFSDefault(err->message);
-    PyObject *value = input || !text ? Py_XNewRef(text) : Py_BuildValue("iO", code, text);
-    if (value)
-        PyErr_SetObject(code == EDOM ? nonfinite_error : input ? PyExc_ValueError : PyExc_OSError, value);
-    Py_XDECREF(text);
-    Py_XDECREF(value);
+    if (!text)
+        return NULL;
+    PyObject *type = exception_type_for(code);
+    PyObject *arguments = type == PyExc_OSError ? Py_BuildValue("iO", code, text) : Py_NewRef(text);
+    if (arguments)
+        PyErr_SetObject(type, arguments);
+    Py_XDECREF(arguments);
+    Py_DECREF(text);
     return NULL;
+}
+
+PyObject *none_or_error(int rc, const struct rd_error *err)
+{
+    return rc < 0 ? raise_error(err) : Py_NewRef(Py_None);
 }
 
 PyObject *take_text(char *text)
@@ -30,23 +60,34 @@ PyObject *take_text(char *text)
 
 void free_object(PyObject *self)
 {
-    PyObject *type = (PyObject *)Py_TYPE(self);
-    PyObject_Free(self);
-    Py_DECREF(type);
+    PyTypeObject *type = Py_TYPE(self);
+    freefunc free_memory = (freefunc)PyType_GetSlot(type, Py_tp_free);
+    free_memory(self);
+    Py_DECREF((PyObject *)type);
 }
 
 /* main(list of bytes) */
 static PyObject *run_command(PyObject *module, PyObject *list)
 {
     Py_ssize_t count = PyList_Size(list);
-    char **argv = count < 0 ? NULL : calloc((size_t)count + 1, sizeof(*argv));
-    for (Py_ssize_t i = 0; argv && i < count && !PyErr_Occurred(); i++)
+    if (count < 0)
+        return NULL;
+    char **argv = calloc((size_t)count + 1, sizeof(*argv));
+    if (!argv)
+        return PyErr_NoMemory();
+    PyObject *status = NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
         argv[i] = PyBytes_AsString(PyList_GetItem(list, i));
-    PyObject *status = PyErr_Occurred() ? NULL : argv ? PyLong_FromLong(cli_main((int)count, argv)) : PyErr_NoMemory();
+        if (!argv[i])
+            goto free_argv;
+    }
+    status = PyLong_FromLong(cli_main((int)count, argv));
+free_argv:
     free((void *)argv);
     return status;
 }
 
+/* Add a dict from the names of an enum's values to their numbers. */
 static bool add_names(PyObject *module, const char *attribute, const char *(*name_of)(uint32_t), uint32_t first)
 {
     PyObject *numbers = PyDict_New();
@@ -63,39 +104,83 @@ static bool add_names(PyObject *module, const char *attribute, const char *(*nam
 static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
 {
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
-    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+    if (!type || PyModule_AddType(module, type) < 0)
+        return NULL;
+    return type;
+}
+
+static bool add_types(PyObject *module)
+{
+    dumper_type = add_type(module, &dumper_spec);
+    if (!dumper_type)
+        return false;
+    tap_type = add_type(module, &tap_spec);
+    if (!tap_type)
+        return false;
+    ticket_type = add_type(module, &ticket_spec);
+    if (!ticket_type)
+        return false;
+    return add_type(module, &graph_spec) && add_type(module, &cursor_spec);
+}
+
+static bool add_exception(PyObject *module)
+{
+    nonfinite_error = PyErr_NewExceptionWithDoc("ringdump.NonFiniteError",
+                                                "A dumped tensor held a NaN or an infinity, and on_nonfinite is raise.",
+                                                PyExc_FloatingPointError, NULL);
+    return nonfinite_error && PyModule_AddObjectRef(module, "NonFiniteError", nonfinite_error) == 0;
 }
 
 static bool add_constants(PyObject *module)
 {
-#define ADD(name) (PyModule_AddIntConstant(module, #name, RD_##name) == 0)
-    nonfinite_error = PyErr_NewExceptionWithDoc("ringdump.NonFiniteError",
-                                                "A dumped tensor held a NaN or an infinity, and on_nonfinite is raise.",
-                                                PyExc_FloatingPointError, NULL);
-    return nonfinite_error && PyModule_AddObjectRef(module, "NonFiniteError", nonfinite_error) == 0 &&
-           ADD(TAP_BY_NAME) && ADD(TAP_SCALER) && ADD(ARMED_RECORDER) && ADD(ARMED_OVERFLOW) && ADD(ARMED_EXCEPTION) &&
-           ADD(ARMED_WATCHER);
+    static const struct {
+        const char *name;
+        long value;
+    } flags[] = {
+        {.name = "TAP_BY_NAME", .value = RD_TAP_BY_NAME},
+        {.name = "TAP_SCALER", .value = RD_TAP_SCALER},
+        {.name = "ARMED_RECORDER", .value = RD_ARMED_RECORDER},
+        {.name = "ARMED_OVERFLOW", .value = RD_ARMED_OVERFLOW},
+        {.name = "ARMED_EXCEPTION", .value = RD_ARMED_EXCEPTION},
+        {.name = "ARMED_WATCHER", .value = RD_ARMED_WATCHER},
+    };
+    for (size_t i = 0; i < sizeof(flags) / sizeof(flags[0]); i++)
+        if (PyModule_AddIntConstant(module, flags[i].name, flags[i].value) < 0)
+            return false;
+    if (PyModule_AddStringConstant(module, "VERSION", rd_version()) < 0)
+        return false;
+    return add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) &&
+           add_names(module, "KINDS", rd_kind_name, RD_KIND_TENSOR);
 }
 
 static PyMethodDef functions[] = {
-    {"main", run_command, METH_O},
-    {"answer", answer, METH_VARARGS},
-    {"trust", trust_types, METH_VARARGS},
-    {"has_exchange", has_exchange, METH_O},
-    {NULL},
+    METHOD("main", run_command, METH_O),
+    METHOD("answer", answer, METH_VARARGS),
+    METHOD("trust", trust_types, METH_VARARGS),
+    METHOD("has_exchange", has_exchange, METH_O),
+    METHOD("disown_dumpers", disown_dumpers, METH_NOARGS),
+    {0},
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ringdump._core", NULL, -1, functions};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "ringdump._core",
+    .m_size = -1,
+    .m_methods = functions,
+};
 
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void)
 {
+    if (Py_AtExit(close_dumpers_after_python) < 0)
+        return PyErr_Format(PyExc_ImportError,
+                            "ringdump cannot close dumpers at exit: Python's Py_AtExit table is full");
     PyObject *module = PyModule_Create(&definition);
-    if (module && (dumper_type = add_type(module, &dumper_spec)) && add_type(module, &graph_spec) &&
-        add_type(module, &cursor_spec) && (tap_type = add_type(module, &tap_spec)) &&
-        (ticket_type = add_type(module, &ticket_spec)) && add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) &&
-        add_names(module, "KINDS", rd_kind_name, 0) && add_constants(module) &&
-        PyModule_AddStringConstant(module, "VERSION", rd_version()) == 0)
-        return module;
-    Py_XDECREF(module);
-    return NULL;
+    if (!module)
+        return NULL;
+    if (!add_types(module) || !add_exception(module) || !add_constants(module)) {
+        Py_DECREF(module);
+        return NULL;
+    }
+    return module;
 }

@@ -142,13 +142,22 @@ static PyObject *cursor_attachment(struct cursor *self, PyObject *args)
 }
 
 static PyMethodDef methods[] = {
-    {"read", FUNCTION(cursor_read), METH_NOARGS},
-    {"explain", FUNCTION(cursor_explain), METH_NOARGS},
-    {"status", FUNCTION(cursor_status), METH_NOARGS},
-    {"events", FUNCTION(cursor_events), METH_NOARGS},
-    {"attachment", FUNCTION(cursor_attachment), METH_VARARGS},
-    {NULL},
+    METHOD("read", cursor_read, METH_NOARGS),
+    METHOD("explain", cursor_explain, METH_NOARGS),
+    METHOD("status", cursor_status, METH_NOARGS),
+    METHOD("events", cursor_events, METH_NOARGS),
+    METHOD("attachment", cursor_attachment, METH_VARARGS),
+    {0},
 };
-static PyType_Slot slots[] = {{Py_tp_new, cursor_new},  {Py_tp_iter, PyObject_SelfIter}, {Py_tp_iternext, cursor_next},
-                              {Py_tp_methods, methods}, {Py_tp_dealloc, cursor_free},    {0}};
-PyType_Spec cursor_spec = {"ringdump._core.Cursor", sizeof(struct cursor), 0, 0, slots};
+
+static PyType_Slot slots[] = {
+    {.slot = Py_tp_new, .pfunc = cursor_new},       {.slot = Py_tp_iter, .pfunc = PyObject_SelfIter},
+    {.slot = Py_tp_iternext, .pfunc = cursor_next}, {.slot = Py_tp_methods, .pfunc = methods},
+    {.slot = Py_tp_dealloc, .pfunc = cursor_free},  {0},
+};
+
+PyType_Spec cursor_spec = {
+    .name = "ringdump._core.Cursor",
+    .basicsize = sizeof(struct cursor),
+    .slots = slots,
+};

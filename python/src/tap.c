@@ -1,50 +1,128 @@
-/* Taps, and the tickets of borrowed tensors. */
+/* Taps, and the tickets of borrowed tensors. Any thread may use them.
+ * Once its dumper begins to close, a tap's dump and put raise ValueError, and its other calls do nothing. */
 #include "core.h"
 
 /* A smaller copy takes less time than getting the GIL back from another thread can. */
 #define LONG_COPY_ELEMENTS 65536
 
+struct tap {
+    PyObject ob_base;
+    struct dumper *owner;
+    struct rd_tap *tap; /* Valid only while the owner is open. */
+    uint32_t attributes;
+    bool fired;
+};
+
+/* Python keeps a ticket and its tensor alive until it is done. */
+struct ticket {
+    PyObject ob_base;
+    bool lent;        /* The engine has taken the tensor, and will set `done`. */
+    atomic_bool done; /* The writer sets this without the GIL. */
+};
+
+/* Hooks call this, and a close on another thread must not make them raise. So even a closed dumper gives a tap. */
+PyObject *tap_get(struct dumper *owner, PyObject *args)
+{
+    struct rd_tap_info info = {.size = sizeof(info)};
+    unsigned attributes;
+    if (!PyArg_ParseTuple(args, "sssIIII", &info.name, &info.model, &info.op_type, &info.kind, &info.index, &info.flags,
+                          &attributes))
+        return NULL;
+    struct rd_tap *found = NULL;
+    if (!dumper_is_closing_or_closed(owner)) {
+        if (!dumper_enter(owner, KEEP_GIL))
+            return NULL;
+        struct rd_error err;
+        int rc = rd_tap_get(owner->engine, &info, &found, &err);
+        dumper_leave(owner, rc);
+        if (rc < 0 && rc != -ESHUTDOWN)
+            return raise_error(&err);
+    }
+    struct tap *self = (struct tap *)PyType_GenericAlloc(tap_type, 0);
+    if (!self)
+        return NULL;
+    self->owner = (struct dumper *)Py_NewRef((PyObject *)owner);
+    self->tap = found;
+    self->attributes = attributes;
+    return (PyObject *)self;
+}
+
 static void release_ticket(void *ticket)
 {
+    /* DONE: pairs with the acquire in ticket_done, so the writer's reads end before the tensor is changed or freed. */
     atomic_store_explicit(&((struct ticket *)ticket)->done, true, memory_order_release);
 }
 
-/* True, False for a drop, or an exception. A negative step means the current one, and its next call.
- * `how` is NULL, a ticket to borrow with, or the tap after which this one is watched. */
-static PyObject *submit(struct tap *self, struct rd_tensor *t, long long step, long long call, PyObject *how)
+static enum gil_policy gil_policy_for(const struct tap *self, const struct rd_tensor *tensor)
 {
-    int64_t elements = 1;
-    for (uint32_t i = 0; i < t->ndim; i++)
-        elements = elements < LONG_COPY_ELEMENTS && t->shape[i] < LONG_COPY_ELEMENTS ? elements * t->shape[i]
-                                                                                     : LONG_COPY_ELEMENTS;
-    t->flags = step < 0 ? 0 : RD_TENSOR_AT;
-    t->step = step;
-    t->call = (uint32_t)call;
     /* A first dump may allocate an arena, and a driver call may wait. */
-    if (!dumper_enter(self->owner, elements >= LONG_COPY_ELEMENTS || !self->fired || t->device != RD_DEVICE_HOST))
+    if (!self->fired || tensor->device != RD_DEVICE_HOST)
+        return RELEASE_GIL;
+    int64_t elements = 1;
+    for (uint32_t i = 0; i < tensor->ndim; i++) {
+        if (tensor->shape[i] >= LONG_COPY_ELEMENTS) /* This also keeps the product from overflowing. */
+            return RELEASE_GIL;
+        elements *= tensor->shape[i];
+        if (elements >= LONG_COPY_ELEMENTS)
+            return RELEASE_GIL;
+    }
+    return KEEP_GIL;
+}
+
+/* With neither `ticket` nor `watch_after`, the tensor is copied. */
+struct request {
+    long long step; /* A negative step means the current one, and its next call. */
+    long long call;
+    struct ticket *ticket;   /* Borrow the tensor, and mark this when it is released. */
+    struct tap *watch_after; /* Dump the tensor again, as it is after this tap's op. */
+};
+
+/* Returns True, False for a drop, or NULL with an exception. */
+static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct request *request)
+{
+    tensor->flags = request->step < 0 ? 0 : RD_TENSOR_AT;
+    tensor->step = request->step;
+    tensor->call = (uint32_t)request->call;
+    if (!dumper_enter(self->owner, gil_policy_for(self, tensor)))
         return NULL;
     struct rd_error err;
-    int rc = !how                        ? rd_dump(self->tap, t, &err)
-             : Py_IS_TYPE(how, tap_type) ? rd_watch(((struct tap *)how)->tap, self->tap, t, &err)
-                                         : rd_dump_borrowed(self->tap, t, release_ticket, how, &err);
-    dumper_leave(self->owner);
+    int rc;
+    if (request->ticket)
+        rc = rd_dump_borrowed(self->tap, tensor, release_ticket, request->ticket, &err);
+    else if (request->watch_after)
+        rc = rd_watch(request->watch_after->tap, self->tap, tensor, &err);
+    else
+        rc = rd_dump(self->tap, tensor, &err);
+    dumper_leave(self->owner, rc);
+
     self->fired = true;
-    return rc == 0 || rc == -EAGAIN ? PyBool_FromLong(rc == 0) : raise_error(&err);
+    if (rc == -EAGAIN)
+        return Py_NewRef(Py_False);
+    if (rc != 0)
+        return raise_error(&err);
+    if (request->ticket)
+        request->ticket->lent = true;
+    return Py_NewRef(Py_True);
 }
 
 static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step, PyObject *call, PyObject *shape)
 {
-    struct described d;
-    if (!describe_quickly(object, &d) || (shape != Py_None && !reshape(&d, shape)))
+    struct described described;
+    bool ready = describe_quickly(object, &described);
+    if (ready && shape != Py_None)
+        ready = reshape(&described, shape);
+    if (!ready)
         return PyObject_CallFunctionObjArgs(self->owner->convert, self, object, step, call, shape, NULL);
-    d.tensor.attributes = self->attributes;
-    long long step_number = PyLong_AsLongLong(step), call_number = PyLong_AsLongLong(call);
-    return PyErr_Occurred() ? NULL : submit(self, &d.tensor, step_number, call_number, NULL);
+    described.tensor.attributes = self->attributes;
+    struct request request = {.step = PyLong_AsLongLong(step), .call = PyLong_AsLongLong(call)};
+    if (PyErr_Occurred())
+        return NULL;
+    return submit(self, &described.tensor, &request);
 }
 
-static bool usable(const struct tap *self)
+static bool is_open(const struct tap *self)
 {
-    return !self->owner->closing && !self->owner->forked;
+    return self->owner->state == DUMPER_OPEN;
 }
 
 /* dump(tensor, step, call) */
@@ -52,8 +130,21 @@ static PyObject *tap_dump(struct tap *self, PyObject *const *args, Py_ssize_t co
 {
     if (count != 3)
         return PyErr_Format(PyExc_TypeError, "dump takes 3 arguments");
-    self->owner->touched = true;
+    self->owner->step_used = true;
     return dump_object(self, args[0], args[1], args[2], Py_None);
+}
+
+/* Clear the current exception, and hand it to the dumper's `complain`. */
+static PyObject *complain(struct tap *self)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    PyObject *result = PyObject_CallFunctionObjArgs(self->owner->complain, self, error, NULL);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return result;
 }
 
 /* hook(step, call, shape, tensor): the tensor is last so that functools.partial makes a gradient hook of this.
@@ -62,64 +153,87 @@ static PyObject *tap_hook(struct tap *self, PyObject *const *args, Py_ssize_t co
 {
     if (count != 4)
         return PyErr_Format(PyExc_TypeError, "hook takes 4 arguments");
-    if (args[3] == Py_None || self->owner->closing)
-        Py_RETURN_NONE;
-    PyObject *result = dump_object(self, args[3], args[0], args[1], args[2]);
-    if (!result && PyErr_ExceptionMatches(PyExc_Exception)) {
-        PyObject *type, *error, *traceback;
-        PyErr_Fetch(&type, &error, &traceback);
-        PyErr_NormalizeException(&type, &error, &traceback);
-        result = PyObject_CallFunctionObjArgs(self->owner->complain, self, error, NULL);
-        Py_XDECREF(type);
-        Py_XDECREF(error);
-        Py_XDECREF(traceback);
-    }
-    Py_XDECREF(result);
-    return result ? Py_NewRef(Py_None) : NULL;
+    PyObject *tensor = args[3];
+    if (tensor == Py_None || dumper_is_closing_or_closed(self->owner))
+        return Py_NewRef(Py_None);
+    PyObject *result = dump_object(self, tensor, args[0], args[1], args[2]);
+    if (!result && PyErr_ExceptionMatches(PyExc_Exception))
+        result = complain(self);
+    if (!result)
+        return NULL;
+    Py_DECREF(result);
+    return Py_NewRef(Py_None);
 }
 
-/* put(source, step, call, attributes, stream, how): dump what Python has checked. */
+/* put(source, step, call, attributes, stream, how) dumps what Python has checked.
+ * `how` is None, a ticket to borrow with, or the tap after which this one is watched. */
 static PyObject *tap_put(struct tap *self, PyObject *args)
 {
     PyObject *source, *stream, *how;
-    long long step, call;
+    struct request request = {0};
     unsigned attributes;
-    struct described d;
-    if (!PyArg_ParseTuple(args, "OLLIOO", &source, &step, &call, &attributes, &stream, &how) || !describe(source, &d))
+    if (!PyArg_ParseTuple(args, "OLLIOO", &source, &request.step, &request.call, &attributes, &stream, &how))
         return NULL;
-    if (stream != Py_None && !(d.tensor.stream = PyLong_AsVoidPtr(stream)) && PyErr_Occurred())
+    struct described described;
+    if (!describe(source, &described))
         return NULL;
-    d.tensor.attributes = attributes ? attributes : self->attributes;
-    return submit(self, &d.tensor, step, call, Py_IS_TYPE(how, ticket_type) || Py_IS_TYPE(how, tap_type) ? how : NULL);
+    if (stream != Py_None) {
+        described.tensor.stream = PyLong_AsVoidPtr(stream);
+        if (PyErr_Occurred())
+            return NULL;
+    }
+    described.tensor.attributes = attributes ? attributes : self->attributes;
+    if (Py_IS_TYPE(how, ticket_type))
+        request.ticket = (struct ticket *)how;
+    else if (Py_IS_TYPE(how, tap_type))
+        request.watch_after = (struct tap *)how;
+    return submit(self, &described.tensor, &request);
+}
+
+/* End a call that a hook makes, to which a closing dumper is no error. */
+static PyObject *leave_hook_call(struct tap *self, int rc, const struct rd_error *err)
+{
+    dumper_leave(self->owner, rc);
+    return none_or_error(rc == -ESHUTDOWN ? 0 : rc, err);
 }
 
 static PyObject *tap_skip(struct tap *self, PyObject *args)
 {
     const char *reason;
-    struct rd_error err;
     if (!PyArg_ParseTuple(args, "s", &reason))
         return NULL;
     self->fired = true;
-    return !usable(self) || rd_skip(self->tap, reason, &err) == 0 ? Py_NewRef(Py_None) : raise_error(&err);
+    if (!is_open(self))
+        return Py_NewRef(Py_None);
+    if (!dumper_enter(self->owner, KEEP_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_skip(self->tap, reason, &err);
+    return leave_hook_call(self, rc, &err);
 }
 
 static PyObject *tap_exception(struct tap *self, PyObject *args)
 {
     const char *message, *stack;
-    struct rd_error err;
     if (!PyArg_ParseTuple(args, "yy", &message, &stack))
         return NULL;
-    return !usable(self) || rd_exception(self->tap, message, stack, &err) == 0 ? Py_NewRef(Py_None) : raise_error(&err);
+    if (!is_open(self))
+        return Py_NewRef(Py_None);
+    if (!dumper_enter(self->owner, KEEP_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_exception(self->tap, message, stack, &err);
+    return leave_hook_call(self, rc, &err);
 }
 
 static PyObject *tap_selected(struct tap *self, PyObject *unused)
 {
-    return PyBool_FromLong(usable(self) && rd_tap_selected(self->tap));
+    return PyBool_FromLong(is_open(self) && rd_tap_selected(self->tap));
 }
 
 static PyObject *tap_enabled(struct tap *self, PyObject *unused)
 {
-    return PyBool_FromLong(usable(self) && rd_tap_enabled(self->tap));
+    return PyBool_FromLong(is_open(self) && rd_tap_enabled(self->tap));
 }
 
 static PyObject *tap_fired(struct tap *self, PyObject *unused)
@@ -127,31 +241,73 @@ static PyObject *tap_fired(struct tap *self, PyObject *unused)
     return PyBool_FromLong(self->fired);
 }
 
+static int tap_traverse(struct tap *self, visitproc visit, void *arg)
+{
+    Py_VISIT(Py_TYPE((PyObject *)self));
+    Py_VISIT(self->owner);
+    return 0;
+}
+
 static void tap_free(struct tap *self)
 {
+    PyObject_GC_UnTrack(self);
     Py_XDECREF((PyObject *)self->owner);
     free_object((PyObject *)self);
 }
 
 static PyMethodDef tap_methods[] = {
-    {"dump", FUNCTION(tap_dump), METH_FASTCALL},
-    {"hook", FUNCTION(tap_hook), METH_FASTCALL},
-    {"put", FUNCTION(tap_put), METH_VARARGS},
-    {"skip", FUNCTION(tap_skip), METH_VARARGS},
-    {"selected", FUNCTION(tap_selected), METH_NOARGS},
-    {"enabled", FUNCTION(tap_enabled), METH_NOARGS},
-    {"fired", FUNCTION(tap_fired), METH_NOARGS},
-    {"exception", FUNCTION(tap_exception), METH_VARARGS},
-    {NULL},
+    METHOD("dump", tap_dump, METH_FASTCALL),
+    METHOD("hook", tap_hook, METH_FASTCALL),
+    METHOD("put", tap_put, METH_VARARGS),
+    METHOD("skip", tap_skip, METH_VARARGS),
+    METHOD("selected", tap_selected, METH_NOARGS),
+    METHOD("enabled", tap_enabled, METH_NOARGS),
+    METHOD("fired", tap_fired, METH_NOARGS),
+    METHOD("exception", tap_exception, METH_VARARGS),
+    {0},
 };
-static PyType_Slot tap_slots[] = {{Py_tp_methods, tap_methods}, {Py_tp_dealloc, tap_free}, {0}};
-PyType_Spec tap_spec = {"ringdump._core.Tap", sizeof(struct tap), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION, tap_slots};
+
+static PyType_Slot tap_slots[] = {
+    {.slot = Py_tp_methods, .pfunc = tap_methods},
+    {.slot = Py_tp_traverse, .pfunc = tap_traverse},
+    {.slot = Py_tp_dealloc, .pfunc = tap_free},
+    {0},
+};
+
+PyType_Spec tap_spec = {
+    .name = "ringdump._core.Tap",
+    .basicsize = sizeof(struct tap),
+    .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_HAVE_GC,
+    .slots = tap_slots,
+};
 
 static PyObject *ticket_done(struct ticket *self, PyObject *unused)
 {
+    /* DONE: pairs with the release in release_ticket. */
     return PyBool_FromLong(atomic_load_explicit(&self->done, memory_order_acquire));
 }
 
-static PyMethodDef ticket_methods[] = {{"done", FUNCTION(ticket_done), METH_NOARGS}, {NULL}};
-static PyType_Slot ticket_slots[] = {{Py_tp_methods, ticket_methods}, {0}};
-PyType_Spec ticket_spec = {"ringdump._core.Ticket", sizeof(struct ticket), 0, 0, ticket_slots};
+/* Python cannot tell whether an exception came from the dump, or from a signal handler just after it. */
+static PyObject *ticket_release_unless_lent(struct ticket *self, PyObject *unused)
+{
+    if (!self->lent)
+        release_ticket(self);
+    return Py_NewRef(Py_None);
+}
+
+static PyMethodDef ticket_methods[] = {
+    METHOD("done", ticket_done, METH_NOARGS),
+    METHOD("release_unless_lent", ticket_release_unless_lent, METH_NOARGS),
+    {0},
+};
+
+static PyType_Slot ticket_slots[] = {
+    {.slot = Py_tp_methods, .pfunc = ticket_methods},
+    {0},
+};
+
+PyType_Spec ticket_spec = {
+    .name = "ringdump._core.Ticket",
+    .basicsize = sizeof(struct ticket),
+    .slots = ticket_slots,
+};

@@ -41,7 +41,8 @@ class FailureHook(ModuleHook):
 class WatchHook(ModuleHook):
     """Dumps every watched tensor again. They are looked at afresh each time, since their storage may have gone."""
 
-    def __call__(self, module: torch.nn.Module, args: object, kwargs: object, output: Any) -> None:
+    def __call__(self, module: torch.nn.Module, args: object, kwargs: object, output: Any = None) -> None:
+        """Torch passes one argument fewer to a hook that another thread has just removed."""
         if is_compiling() or self.attachment.paused or in_backward_id() != -1:
             return
         watched = self.attachment.watched

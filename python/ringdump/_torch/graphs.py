@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from ringdump import _core
-from ringdump._dumper import Dumper, open_dumpers
+from ringdump._dumper import Dumper
+from ringdump._open_dumpers import all_open
 
 _retired: list[_core.Graph] = []  # Freeing device memory could ruin a capture, so it waits until none is under way.
 
@@ -24,16 +25,18 @@ class Capture:
         dumper._capture = self
 
     def __del__(self) -> None:
-        if self.graph is not None and any(dumper._capture for dumper in open_dumpers):
+        if self.graph is not None and any(dumper._capture for dumper in all_open()):
             _retired.append(self.graph)
 
     def end(self) -> None:
         if self.dumper._capture is self and self.graph is not None:
             self.dumper._capture = None
-            self.used = self.dumper._core.closed() or self.graph.end() or self.before_replay is not None
+            self.used = True
+            with self.dumper._unless_closed():
+                self.used = self.graph.end() or self.before_replay is not None
 
     def replayed(self) -> None:
-        if self.graph is None or self.dumper._core.closed():
+        if self.graph is None or not self.dumper._core.is_open():
             return
         if self.before_replay is not None:
             self.before_replay()
@@ -41,7 +44,8 @@ class Capture:
             self.dumper._miss("nothing is dumped from a CUDA graph's first conditional node on")
         try:
             if self.used:
-                self.graph.replayed(torch.cuda.current_stream(self.device).cuda_stream)
+                with self.dumper._unless_closed():
+                    self.graph.replayed(torch.cuda.current_stream(self.device).cuda_stream)
         except OSError as error:
             self.dumper._complain(None, error)
 
@@ -51,7 +55,11 @@ def _captures(graph: Any) -> list[Capture]:
 
 
 def _begin(graph: Any) -> None:
-    graph._ringdump = [Capture(dumper) for dumper in open_dumpers if dumper._capture is None]
+    graph._ringdump = []
+    for dumper in all_open():
+        if dumper._capture is None:
+            with dumper._unless_closed():
+                graph._ringdump.append(Capture(dumper))
 
 
 def _end(graph: Any) -> None:
@@ -70,7 +78,7 @@ def _replayed(graph: Any) -> None:
     captures = _captures(graph)
     for capture in captures:
         capture.replayed()
-    for dumper in open_dumpers:
+    for dumper in all_open():
         if any(capture.dumper is dumper for capture in captures):
             continue
         reason = "a CUDA graph that was captured before this dumper was opened dumps nothing"
@@ -78,7 +86,7 @@ def _replayed(graph: Any) -> None:
             dumper._miss(reason)
         elif not captures and dumper._hooks is not None:  # It may have nothing of the model in it.
             dumper._complain(None, RuntimeError(reason))
-    if not any(dumper._capture for dumper in open_dumpers):
+    if not any(dumper._capture for dumper in all_open()):
         _retired.clear()
 
 

@@ -233,8 +233,9 @@ def arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class InputHook(ModuleHook):
-    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        value = arguments_of(args, kwargs)
+    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
+        """Torch passes no `kwargs` to a hook that another thread has just removed."""
+        value = arguments_of(args, kwargs or {})
         if is_compiling():
             self.trace(value)
         else:

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from ringdump import _core
-from ringdump._dumper import Dumper, open_dumpers, warn
+from ringdump import _core, _open_dumpers
+from ringdump._dumper import Dumper, warn
 from ringdump._options import Config, StrPath
 from ringdump._torch import ops, scaler
 from ringdump._torch.failures import FailureHook, WatchHook
@@ -59,14 +59,14 @@ def _was_compiled(model: nn.Module) -> bool:
     return any(type(holder) is dict and holder.get("_orig_mod") is model for holder in gc.get_referrers(model))
 
 
-class _Enter(Hook):
-    """Before each call of the whole model."""
+class _Notify(Hook):
+    """Calls `run` before or after each call of the whole model."""
 
-    def __init__(self, attachment: "Attachment") -> None:
-        self.run = attachment.enter
+    def __init__(self, run: Callable[[], None]) -> None:
+        self.run = run
         self.id = ops.register(self)
 
-    def __call__(self, module: nn.Module, args: object) -> None:
+    def __call__(self, module: nn.Module, *args_and_output: object) -> None:
         if torch.compiler.is_compiling():
             torch.ops.ringdump.enter(self.id)
         else:
@@ -74,7 +74,7 @@ class _Enter(Hook):
 
 
 class _Leave(Hook):
-    """After it, to learn when its backward pass begins. This is a hook of the gradient of each output."""
+    """After the whole model, to learn when its backward pass begins. This is a hook of the gradient of each output."""
 
     def __init__(self, attachment: "Attachment") -> None:
         self.attachment = attachment
@@ -105,6 +105,7 @@ class Attachment:
     def __init__(self, dumper: Dumper, capture: set[str], model_name: str) -> None:
         self.dumper, self.capture, self.model_name = dumper, capture, model_name
         self.paused = False
+        self.removed = False
         self.step = -1
         self.armed = 0
         self.modules: list[tuple[str, nn.Module]] = []
@@ -125,7 +126,8 @@ class Attachment:
         self.dumper.attach("modules", json.dumps(tree), "application/json")
         self.add_kinds(self.capture, everything)
         self.arm()
-        self.handles.append(model.register_forward_pre_hook(_Enter(self), prepend=True))
+        self.handles.append(model.register_forward_pre_hook(_Notify(self.begin_forward), prepend=True))
+        self.handles.append(model.register_forward_hook(_Notify(self.end_forward), always_call=True))
         if self.reduces and "param_grad" in self.capture:
             self.leave_handle = model.register_forward_hook(_Leave(self))
             self.handles.append(self.leave_handle)
@@ -188,28 +190,43 @@ class Attachment:
 
     def widen(self) -> None:
         self.install(lambda hook: True)
+        self.remove_late_hooks()
+
+    def remove_late_hooks(self) -> None:
+        """Another thread may have closed the dumper while this one was adding hooks."""
+        if self.removed:
+            self.remove()
 
     def rehook_parameters(self) -> None:
         for parameter in self.parameters if "param_grad" in self.capture and not self.reduces else []:
             parameter.rehook()
+            if self.removed:
+                parameter.unhook()
 
     def advance(self) -> bool:
         """The model is called. Whether that is the first time in its step."""
         if not self.dumper._stepped_by_hand:
-            self.dumper._begin(None if self.step >= 0 else self.dumper._step)
+            with self.dumper._unless_closed():
+                self.dumper._begin(None if self.step >= 0 else self.dumper._step)
         before, self.step = self.step, self.dumper._step
         return self.step != before
+
+    def begin_forward(self) -> None:
+        _open_dumpers.forward_began(self.dumper)
+        self.enter()
+
+    def end_forward(self) -> None:
+        _open_dumpers.forward_ended(self.dumper)
 
     def enter(self) -> None:
         dumper = self.dumper
         if self.paused or ops.in_backward_id() != -1:
             return
-        if dumper._core.closed():  # In a forked child.
+        if dumper._core.is_forked():
             self.paused = True
             warn("the model runs in a forked child, where its dumper cannot: nothing is dumped there")
             return
-        if open_dumpers[-1] is not dumper:
-            open_dumpers.sort(key=lambda other: other is dumper)
+        _open_dumpers.model_ran(dumper)
         if dumper._capture is not None:  # Nothing runs now. Each replay stands for this call.
             dumper._capture.before_replay = self.advance
         elif not self.advance():
@@ -217,6 +234,7 @@ class Attachment:
         self.watched.clear()
         if self.armed != dumper._core.armed():
             self.arm()
+            self.remove_late_hooks()
         while self.leaf_handles:
             self.leaf_handles.pop().remove()
         self.rehook_parameters()
@@ -238,21 +256,21 @@ class Attachment:
         self.leaf_handles.append(handle)
 
     def taps(self) -> list[_core.Tap]:
-        found = [tap for hook in self.hooks for taps in hook.taps.values() for tap in taps if tap is not None]
+        found = [tap for hook in self.hooks for taps in hook.taps.copy().values() for tap in taps if tap is not None]
         return found + [tap for parameter in self.parameters for taps in parameter.taps.values() for tap in taps]
 
     def never_fired(self) -> list[str]:
         silent: list[str] = []
         for hook in self.hooks if not self.armed & _core.ARMED_WATCHER else []:
             for side, kind in enumerate(hook.kinds):
-                taps = [tap for pair in hook.taps.values() if (tap := pair[side]) is not None]
+                taps = [tap for pair in hook.taps.copy().values() if (tap := pair[side]) is not None]
                 silent += [f"{hook.name}:{kind}"] if _is_silent(taps) else []
         for parameter in self.parameters:
             silent += [f"{parameter.names[0]}:{kind}" for kind, taps in parameter.taps.items() if _is_silent(taps)]
         return silent
 
     def remove(self) -> None:
-        self.paused = True
+        self.paused = self.removed = True
         for handle in self.handles + self.leaf_handles:
             handle.remove()
         for parameter in self.parameters:

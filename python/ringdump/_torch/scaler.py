@@ -29,8 +29,8 @@ def _on_update(scaler: Any, dumper: Dumper) -> None:
 def _wrap(method: Any, tell: Callable[[Any, Dumper], None]) -> Any:
     @functools.wraps(method)
     def wrapper(scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        for dumper in _listeners if not torch.compiler.is_compiling() and scaler.is_enabled() else ():
-            if not dumper._core.closed():
+        for dumper in _listeners.copy() if not torch.compiler.is_compiling() and scaler.is_enabled() else ():
+            if dumper._core.is_open():
                 tell(scaler, dumper)
         return method(scaler, *args, **kwargs)
 

@@ -1,0 +1,125 @@
+"""The dumpers of this process: which one `ringdump.tap` uses, and closing them when the process ends.
+
+Any thread, signal handler or `__del__` may call in here, so nothing takes a lock. The shared list is changed only by
+single operations, which the GIL makes atomic, and is read only through a copy.
+"""
+
+import atexit
+import os
+import sys
+import threading
+import weakref
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from ringdump import _core
+
+if TYPE_CHECKING:
+    from ringdump._dumper import Dumper
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.running: list[weakref.ref[Dumper]] = []  # Those whose models are in a forward, the innermost last.
+        self.ran_last: weakref.ref[Dumper] | None = None
+
+
+_unclosed: list["Dumper"] = []  # In the order of opening. One whose close has timed out is still here.
+_this_thread = _ThreadState()
+_latest: "weakref.ref[Dumper] | None" = None  # The one that was opened last or whose model ran last, on any thread.
+_worker_finalizer: Any = None
+
+
+def add(dumper: "Dumper") -> None:
+    global _latest
+    _unclosed.append(dumper)
+    _latest = weakref.ref(dumper)
+    _this_thread.ran_last = None
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
+        _close_when_worker_ends()
+        # A fork server's worker imports the main module and loads its arguments before it knows that it is a worker.
+        util.register_after_fork(dumper, lambda dumper: _close_when_worker_ends())
+
+
+def remove(dumper: "Dumper") -> None:
+    with suppress(ValueError):  # Another thread has closed it too.
+        _unclosed.remove(dumper)
+
+
+def all_open() -> list["Dumper"]:
+    return [dumper for dumper in _unclosed.copy() if dumper._core.is_open()]
+
+
+def model_ran(dumper: "Dumper") -> None:
+    global _latest
+    _latest = _this_thread.ran_last = weakref.ref(dumper)
+
+
+def forward_began(dumper: "Dumper") -> None:
+    forward_ended(dumper)  # After a KeyboardInterrupt, torch calls no hook to say so.
+    _this_thread.running.append(weakref.ref(dumper))
+
+
+def forward_ended(dumper: "Dumper") -> None:
+    _this_thread.running = [other for other in _this_thread.running if other() not in (dumper, None)]
+
+
+def current() -> "Dumper | None":
+    """The dumper that `ringdump.tap` uses on this thread."""
+    for reference in (*reversed(_this_thread.running), _this_thread.ran_last, _latest):
+        dumper = None if reference is None else reference()
+        if dumper is not None and dumper._core.is_open():
+            return dumper
+    others = all_open()
+    return others[-1] if others else None
+
+
+def _close_all(uncaught: BaseException | None) -> None:
+    with ExitStack() as stack:  # It closes the newest first, and goes on if one raises.
+        for dumper in _unclosed.copy():
+            stack.callback(dumper._close_at_exit, uncaught)
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    """The extension closes any dumper that is opened after this has run."""
+    _close_all(getattr(sys, "last_value", None))
+
+
+class _WorkerCloser(threading.Thread):
+    """Stands in for atexit. A worker runs its finalizers before it joins its threads, which may still be dumping."""
+
+    def __init__(self) -> None:
+        super().__init__(name="ringdump-close", daemon=False)
+        self._uncaught = sys.exc_info()[1]
+
+    def run(self) -> None:
+        threading.main_thread().join()  # This returns once the main thread has begun to wait for the others.
+        while threads := [thread for thread in threading.enumerate() if self._must_wait_for(thread)]:
+            threads[0].join()
+        _close_all(self._uncaught)
+
+    @staticmethod
+    def _must_wait_for(thread: threading.Thread) -> bool:
+        return not thread.daemon and not isinstance(thread, _WorkerCloser) and thread.is_alive()
+
+
+def _close_when_worker_ends() -> None:
+    """A forked multiprocessing worker ends with os._exit, so it does not run atexit."""
+    global _worker_finalizer
+    import multiprocessing.util
+
+    if multiprocessing.parent_process() is None or multiprocessing.get_start_method(allow_none=True) == "spawn":
+        return
+    if multiprocessing.util.is_exiting():
+        _WorkerCloser().start()
+    elif _worker_finalizer is None or not _worker_finalizer.still_active():
+        _worker_finalizer = multiprocessing.util.Finalize(None, lambda: _WorkerCloser().start(), exitpriority=0)
+
+
+def _disown_after_fork() -> None:
+    _core.disown_dumpers()
+    _unclosed.clear()
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
