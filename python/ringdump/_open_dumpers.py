@@ -35,6 +35,7 @@ def add(dumper: "Dumper") -> None:
     _unclosed.append(dumper)
     _latest = weakref.ref(dumper)
     _this_thread.ran_last = None
+    _this_thread.running = []  # A KeyboardInterrupt may have left one behind.
     if (util := sys.modules.get("multiprocessing.util")) is not None:
         _close_when_worker_ends()
         # A fork server's worker imports the main module and loads its arguments before it knows that it is a worker.

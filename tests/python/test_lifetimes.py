@@ -299,7 +299,8 @@ def test_a_forked_worker_drains_its_dumper():
 
         if __name__ == "__main__":
             fork, server = map(multiprocessing.get_context, ["fork", "forkserver"])
-            for context, target, path in (fork, work, "process"), (fork, work_on_thread, "thread"), (server, work, "server"):
+            cases = [(fork, work, "process"), (fork, work_on_thread, "thread"), (server, work, "server")]
+            for context, target, path in cases:
                 process = context.Process(target=target, args=(path,))
                 process.start()
                 process.join()
