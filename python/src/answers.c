@@ -3,49 +3,73 @@
 
 #include <time.h>
 
-struct call {
-    PyThreadState *state;
-    time_t checked;
+struct request {
+    const char *command;
+    struct query query;
+    const char *other; /* The second run, or an export's format. */
+    const char *output;
+    struct rd_diff_options options;
 };
 
+struct signal_check {
+    PyThreadState *thread;
+    time_t checked_s;
+};
+
+/* A progress callback that runs signal handlers once a second. */
 static int check_signals(uint64_t done, uint64_t total, void *arg)
 {
-    struct call *call = arg;
-    if (time(NULL) == call->checked)
+    struct signal_check *check = arg;
+    time_t now_s = time(NULL);
+    if (now_s == check->checked_s)
         return 0;
-    call->checked = time(NULL);
-    PyEval_RestoreThread(call->state);
+    check->checked_s = now_s;
+    PyEval_RestoreThread(check->thread);
     int rc = PyErr_CheckSignals();
-    call->state = PyEval_SaveThread();
+    check->thread = PyEval_SaveThread();
     return rc;
 }
 
-static int parse_path(PyObject *object, void *out)
+/* A converter for "O&" that takes bytes, and leaves `out` alone for None. */
+static int parse_optional_path(PyObject *object, void *out)
 {
     return object == Py_None || PyArg_Parse(object, "y", out);
 }
 
-/* answer(command, query, other run or format, output, exact, noise, names, tolerance), as JSON. */
+static int run_request(const struct request *r, struct rd_progress *progress, char **json, struct rd_error *err)
+{
+    const char *path = r->query.path;
+    const struct rd_filter *filter = &r->query.filter;
+    if (strcmp(r->command, "nan") == 0)
+        return rd_nan(path, filter, progress, json, err);
+    if (strcmp(r->command, "diff") == 0)
+        return rd_diff(path, r->other, filter, &r->options, progress, json, err);
+    if (strcmp(r->command, "report") == 0)
+        return rd_report(path, r->other, r->output, filter, &r->options, progress, json, err);
+    if (strcmp(r->command, "export") == 0)
+        return rd_export(path, r->other, r->output, filter, progress, json, err);
+    return rd_import(path, r->output, progress, json, err);
+}
+
+/* answer(command, query, other run or format, output, exact, noise, names, tolerance) returns JSON. */
 PyObject *answer(PyObject *module, PyObject *args)
 {
-    const char *command, *other = NULL, *output = NULL;
-    struct query q;
-    struct rd_diff_options options = {sizeof(options)};
+    struct request request = {.options = {.size = sizeof(request.options)}};
     int exact;
-    if (!PyArg_ParseTuple(args, "sO&O&O&pO&zd", &command, parse_query, &q, parse_path, &other, parse_path, &output,
-                          &exact, parse_path, &options.noise, &options.names, &options.tolerance))
+    if (!PyArg_ParseTuple(args, "sO&O&O&pO&zd", &request.command, parse_query, &request.query, parse_optional_path,
+                          &request.other, parse_optional_path, &request.output, &exact, parse_optional_path,
+                          &request.options.noise, &request.options.names, &request.options.tolerance))
         return NULL;
-    options.flags = exact ? RD_DIFF_EXACT : 0;
+    if (exact)
+        request.options.flags = RD_DIFF_EXACT;
+
     struct rd_error err;
     char *json;
-    struct call call = {PyEval_SaveThread(), time(NULL)};
-    struct rd_progress progress = {check_signals, &call};
-    int rc = !strcmp(command, "nan")    ? rd_nan(q.path, &q.filter, &progress, &json, &err)
-             : !strcmp(command, "diff") ? rd_diff(q.path, other, &q.filter, &options, &progress, &json, &err)
-             : !strcmp(command, "report")
-                 ? rd_report(q.path, other, output, &q.filter, &options, &progress, &json, &err)
-             : !strcmp(command, "export") ? rd_export(q.path, other, output, &q.filter, &progress, &json, &err)
-                                          : rd_import(q.path, output, &progress, &json, &err);
-    PyEval_RestoreThread(call.state);
-    return rc < 0 ? raise_error(&err) : take_text(json);
+    struct signal_check check = {.thread = PyEval_SaveThread(), .checked_s = time(NULL)};
+    struct rd_progress progress = {.report = check_signals, .arg = &check};
+    int rc = run_request(&request, &progress, &json, &err);
+    PyEval_RestoreThread(check.thread);
+    if (rc < 0)
+        return raise_error(&err);
+    return take_text(json);
 }

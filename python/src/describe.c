@@ -2,9 +2,20 @@
 #include "core.h"
 #include "dlpack_api.h"
 
-static PyObject *trusted[2], *is_neg, *is_conj, *storage_offset;
-static const struct dl_exchange *trusted_exchange;
+/* No storage has an offset this large, so an address above it cannot be an offset from NULL. */
+#define MAX_STORAGE_OFFSET_BYTES ((uintptr_t)1 << 40)
 
+/* What the fast path needs of torch. The types stay NULL if torch lacks the C exchange API. */
+static struct {
+    PyObject *tensor_type;
+    PyObject *parameter_type;
+    PyObject *is_neg;
+    PyObject *is_conj;
+    PyObject *storage_offset;
+    const struct dl_exchange *exchange;
+} torch;
+
+/* Returns 0 for a dtype that ringdump lacks. */
 static uint32_t dtype_of(const struct dl_tensor *t)
 {
     static const uint8_t dtypes[][5] = {
@@ -21,24 +32,30 @@ static uint32_t dtype_of(const struct dl_tensor *t)
         [DL_Float8_e5m2fnuz] = {RD_F8_E5M2FNUZ},
         [DL_Float8_e8m0fnu] = {RD_F8_E8M0},
     };
-    bool plain =
-        t->lanes == 1 && t->bits >= 8 && !(t->bits & (t->bits - 1)) && t->code < sizeof(dtypes) / sizeof(dtypes[0]);
-    return plain ? dtypes[t->code][__builtin_ctz(t->bits) - 3] : 0;
+    bool power_of_two = (t->bits & (t->bits - 1)) == 0;
+    if (t->lanes != 1 || t->bits < 8 || !power_of_two || t->code >= sizeof(dtypes) / sizeof(dtypes[0]))
+        return 0;
+    int column = __builtin_ctz(t->bits / 8u);
+    return dtypes[t->code][column];
 }
 
-static bool too_many_dimensions(Py_ssize_t ndim)
+static bool check_ndim(Py_ssize_t ndim)
 {
-    if (ndim > RD_MAX_DIMS)
-        PyErr_Format(PyExc_ValueError, "it has %zd dimensions, and the limit is %d", ndim, RD_MAX_DIMS);
-    return ndim > RD_MAX_DIMS;
+    if (ndim <= RD_MAX_DIMS)
+        return true;
+    PyErr_Format(PyExc_ValueError, "it has %zd dimensions, and the limit is %d", ndim, RD_MAX_DIMS);
+    return false;
 }
 
 static bool from_dlpack(const struct dl_tensor *t, struct described *out)
 {
     bool host = t->device_type == DL_CPU || t->device_type == DL_CUDAHost;
-    if (!host && t->device_type != DL_CUDA && t->device_type != DL_CUDAManaged)
-        return PyErr_Format(PyExc_TypeError, "its device (DLPack type %d) is not supported", t->device_type);
-    if (too_many_dimensions(t->ndim))
+    bool cuda = t->device_type == DL_CUDA || t->device_type == DL_CUDAManaged;
+    if (!host && !cuda) {
+        PyErr_Format(PyExc_TypeError, "its device (DLPack type %d) is not supported", t->device_type);
+        return false;
+    }
+    if (!check_ndim(t->ndim))
         return false;
     out->tensor = (struct rd_tensor){
         .size = sizeof(out->tensor),
@@ -60,25 +77,33 @@ static bool from_dlpack(const struct dl_tensor *t, struct described *out)
         out->tensor.strides = NULL;
         out->shape[t->ndim - 1] *= 2;
     }
-    return out->tensor.dtype ||
-           PyErr_Format(PyExc_TypeError, "its dtype (DLPack code %d, %d bits) is not supported", t->code, t->bits);
+    if (!out->tensor.dtype) {
+        PyErr_Format(PyExc_TypeError, "its dtype (DLPack code %d, %d bits) is not supported", t->code, t->bits);
+        return false;
+    }
+    return true;
 }
 
 static bool from_exchange(const struct dl_exchange *exchange, PyObject *object, struct described *out)
 {
     struct dl_tensor t;
-    return exchange->view(object, &t) == 0 && from_dlpack(&t, out) &&
-           (out->tensor.device == RD_DEVICE_HOST ||
-            exchange->current_stream(t.device_type, t.device_id, &out->tensor.stream) == 0);
+    if (exchange->view(object, &t) != 0 || !from_dlpack(&t, out))
+        return false;
+    if (out->tensor.device == RD_DEVICE_HOST)
+        return true;
+    return exchange->current_stream(t.device_type, t.device_id, &out->tensor.stream) == 0;
 }
 
+/* Returns NULL, with no exception, if the type has no C exchange API that we can use. */
 static const struct dl_exchange *exchange_of(PyObject *type)
 {
     PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
     const struct dl_exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     Py_XDECREF(capsule);
     PyErr_Clear();
-    return exchange && exchange->major == 1 && exchange->view ? exchange : NULL;
+    if (!exchange || exchange->major != 1 || !exchange->view)
+        return NULL;
+    return exchange;
 }
 
 PyObject *has_exchange(PyObject *module, PyObject *type)
@@ -86,88 +111,136 @@ PyObject *has_exchange(PyObject *module, PyObject *type)
     return PyBool_FromLong(exchange_of(type) != NULL);
 }
 
-/* torch.Tensor and Parameter: the types whose lazy bits and freed storage the fast path knows how to see. */
+/* trust(torch.Tensor, torch.nn.Parameter) lets these two types take the fast path. A subclass may hide its value. */
 PyObject *trust_types(PyObject *module, PyObject *args)
 {
-    PyObject *tensor, *parameter;
-    if (!PyArg_ParseTuple(args, "OO", &tensor, &parameter) || !(is_neg = PyObject_GetAttrString(tensor, "is_neg")) ||
-        !(is_conj = PyObject_GetAttrString(tensor, "is_conj")) ||
-        !(storage_offset = PyObject_GetAttrString(tensor, "storage_offset")))
+    PyObject *tensor_type, *parameter_type;
+    if (!PyArg_ParseTuple(args, "OO", &tensor_type, &parameter_type))
         return NULL;
-    if ((trusted_exchange = exchange_of(tensor))) {
-        trusted[0] = Py_NewRef(tensor);
-        trusted[1] = Py_NewRef(parameter);
+    torch.is_neg = PyObject_GetAttrString(tensor_type, "is_neg");
+    if (!torch.is_neg)
+        return NULL;
+    torch.is_conj = PyObject_GetAttrString(tensor_type, "is_conj");
+    if (!torch.is_conj)
+        return NULL;
+    torch.storage_offset = PyObject_GetAttrString(tensor_type, "storage_offset");
+    if (!torch.storage_offset)
+        return NULL;
+    torch.exchange = exchange_of(tensor_type);
+    if (torch.exchange) {
+        torch.tensor_type = Py_NewRef(tensor_type);
+        torch.parameter_type = Py_NewRef(parameter_type);
     }
     return Py_NewRef(Py_None);
 }
 
-static bool falsy(PyObject *method, PyObject *object)
+/* Whether method(object) returns False or 0, rather than anything else or an exception. */
+static bool returns_false(PyObject *method, PyObject *object)
 {
     PyObject *result = PyObject_CallFunctionObjArgs(method, object, NULL);
-    bool no = result && PyObject_Not(result) == 1;
+    bool is_false = result && PyObject_Not(result) == 1;
     Py_XDECREF(result);
-    return no;
+    return is_false;
 }
 
-/* A view of freed storage points at its offset from NULL. So a low address is good only with no offset. */
+static bool memory_is_value(PyObject *object, const struct rd_tensor *t)
+{
+    if (!t->data || t->dtype == RD_F4)
+        return false;
+    if (!returns_false(torch.is_neg, object))
+        return false;
+    bool is_complex = t->dtype == RD_C64 || t->dtype == RD_C128;
+    if (is_complex && !returns_false(torch.is_conj, object))
+        return false;
+    /* A view of freed storage points at its offset from NULL. So a low address is good only with no offset. */
+    return (uintptr_t)t->data >= MAX_STORAGE_OFFSET_BYTES || returns_false(torch.storage_offset, object);
+}
+
 bool describe_quickly(PyObject *object, struct described *out)
 {
-    const struct rd_tensor *t = &out->tensor;
-    if ((PyObject *)Py_TYPE(object) != trusted[0] && (PyObject *)Py_TYPE(object) != trusted[1])
-        return 0;
-    if (from_exchange(trusted_exchange, object, out) && t->data && t->dtype != RD_F4 && falsy(is_neg, object) &&
-        (t->dtype < RD_C64 || falsy(is_conj, object)) && ((uintptr_t)t->data >> 40 || falsy(storage_offset, object)))
-        return 1;
-    PyErr_Clear();
-    return 0;
-}
-
-static bool read_sizes(PyObject *tuple, int64_t *sizes)
-{
-    Py_ssize_t count = PyTuple_Size(tuple);
-    for (Py_ssize_t i = 0; i < count && i < RD_MAX_DIMS; i++)
-        sizes[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
-    return !PyErr_Occurred() && !too_many_dimensions(count);
-}
-
-bool reshape(struct described *d, PyObject *shape)
-{
-    int64_t dense = 1;
-    for (uint32_t i = d->tensor.ndim; d->tensor.strides && i--; dense *= d->shape[i])
-        if (d->shape[i] != 1 && d->strides[i] != dense)
-            return false;
-    d->tensor.strides = NULL;
-    d->tensor.ndim = (uint32_t)PyTuple_Size(shape);
-    if (read_sizes(shape, d->shape))
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (type != torch.tensor_type && type != torch.parameter_type)
+        return false;
+    if (from_exchange(torch.exchange, object, out) && memory_is_value(object, &out->tensor))
         return true;
     PyErr_Clear();
     return false;
 }
 
-/* A capsule is only looked into, so its own destructor calls the deleter, with the GIL. */
+static bool read_sizes(PyObject *tuple, int64_t *sizes)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0 || !check_ndim(count))
+        return false;
+    for (Py_ssize_t i = 0; i < count; i++)
+        sizes[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+    return !PyErr_Occurred();
+}
+
+static bool is_contiguous(const struct rd_tensor *t)
+{
+    if (!t->strides)
+        return true;
+    int64_t dense_stride = 1;
+    for (int i = (int)t->ndim - 1; i >= 0; i--) {
+        if (t->shape[i] != 1 && t->strides[i] != dense_stride)
+            return false;
+        dense_stride *= t->shape[i];
+    }
+    return true;
+}
+
+bool reshape(struct described *d, PyObject *shape)
+{
+    if (!is_contiguous(&d->tensor))
+        return false;
+    if (!read_sizes(shape, d->shape)) {
+        PyErr_Clear();
+        return false;
+    }
+    d->tensor.strides = NULL;
+    d->tensor.ndim = (uint32_t)PyTuple_Size(shape);
+    return true;
+}
+
+/* From (address, dtype, shape, strides or None), which describes host memory. */
+static bool from_tuple(PyObject *tuple, struct described *out)
+{
+    unsigned long long address;
+    unsigned dtype;
+    PyObject *shape, *strides;
+    if (!PyArg_ParseTuple(tuple, "KIOO", &address, &dtype, &shape, &strides))
+        return false;
+    if (!read_sizes(shape, out->shape))
+        return false;
+    if (strides != Py_None && !read_sizes(strides, out->strides))
+        return false;
+    out->tensor = (struct rd_tensor){
+        .size = sizeof(out->tensor),
+        .data = (void *)address,
+        .shape = out->shape,
+        .strides = strides == Py_None ? NULL : out->strides,
+        .ndim = (uint32_t)PyTuple_Size(shape),
+        .dtype = dtype,
+    };
+    return true;
+}
+
+/* We only read a capsule and never consume it, so its own destructor calls the deleter, with the GIL. */
 bool describe(PyObject *source, struct described *out)
 {
     if (PyCapsule_IsValid(source, "dltensor"))
         return from_dlpack(PyCapsule_GetPointer(source, "dltensor"), out);
-    if (PyCapsule_IsValid(source, "dltensor_versioned"))
-        return from_dlpack(&((struct dl_versioned_tensor *)PyCapsule_GetPointer(source, "dltensor_versioned"))->tensor,
-                           out);
-    if (!PyTuple_Check(source)) {
-        const struct dl_exchange *exchange = exchange_of((PyObject *)Py_TYPE(source));
-        return exchange ? from_exchange(exchange, source, out)
-                        : !!PyErr_Format(PyExc_TypeError, "it is no DLPack tensor");
+    if (PyCapsule_IsValid(source, "dltensor_versioned")) {
+        const struct dl_versioned_tensor *versioned = PyCapsule_GetPointer(source, "dltensor_versioned");
+        return from_dlpack(&versioned->tensor, out);
     }
-    unsigned long long address;
-    unsigned dtype;
-    PyObject *shape, *strides;
-    if (!PyArg_ParseTuple(source, "KIOO", &address, &dtype, &shape, &strides) || !read_sizes(shape, out->shape) ||
-        (strides != Py_None && !read_sizes(strides, out->strides)))
+    if (PyTuple_Check(source))
+        return from_tuple(source, out);
+    const struct dl_exchange *exchange = exchange_of((PyObject *)Py_TYPE(source));
+    if (!exchange) {
+        PyErr_SetString(PyExc_TypeError, "it is no DLPack tensor");
         return false;
-    out->tensor = (struct rd_tensor){sizeof(out->tensor),
-                                     .data = (void *)address,
-                                     .shape = out->shape,
-                                     .strides = strides == Py_None ? NULL : out->strides,
-                                     .ndim = (uint32_t)PyTuple_Size(shape),
-                                     .dtype = dtype};
-    return true;
+    }
+    return from_exchange(exchange, source, out);
 }

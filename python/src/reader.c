@@ -1,8 +1,11 @@
 /* Reading runs. A cursor opens the run for itself, so each query sees what a live writer has added. */
 #include "core.h"
 
+#define ALL_ATTEMPTS (-2)
+
 struct cursor {
-    PyObject_HEAD struct rd_run *run;
+    PyObject ob_base;
+    struct rd_run *run;
     struct rd_cursor *cursor;
     const struct rd_record *record;
     PyObject *arguments; /* The query points into it. */
@@ -16,28 +19,41 @@ struct cursor {
         PyEval_RestoreThread(state);                \
     } while (0)
 
-/* (path, first step, last step, rank, attempt, seq, name, glob, model, kinds): -1 or None for any, and for the attempt,
- * -2 for all. */
+/* The tuple is (path, first step, last step, rank, attempt, seq, name, glob, model, kinds).
+ * -1 or None leaves a field out of the filter. The attempt may also be ALL_ATTEMPTS. */
 int parse_query(PyObject *tuple, void *out)
 {
-    struct query *q = out;
-    long long first, last, rank, attempt, seq;
+    struct query *query = out;
+    long long first_step, last_step, rank, attempt, seq;
+    const char *name, *glob, *model;
     unsigned long long kinds;
-    struct rd_filter *f = &q->filter;
-    *f = (struct rd_filter){sizeof(*f)};
-    if (!PyArg_ParseTuple(tuple, "yLLLLLzzzK", &q->path, &first, &last, &rank, &attempt, &seq, &f->name, &f->glob,
-                          &f->model, &kinds))
+    if (!PyArg_ParseTuple(tuple, "yLLLLLzzzK", &query->path, &first_step, &last_step, &rank, &attempt, &seq, &name,
+                          &glob, &model, &kinds))
         return 0;
-    f->flags = (first >= 0 ? RD_FILTER_STEPS : 0) | (rank >= 0 ? RD_FILTER_RANK : 0) | (seq >= 0 ? RD_FILTER_SEQ : 0) |
-               (attempt >= 0    ? RD_FILTER_ATTEMPT
-                : attempt == -2 ? RD_FILTER_ALL_ATTEMPTS
-                                : 0);
-    f->first_step = first;
-    f->last_step = last;
-    f->rank = (uint32_t)rank;
-    f->attempt = (uint32_t)attempt;
-    f->seq = (uint64_t)seq;
-    f->kinds = kinds;
+    uint32_t flags = 0;
+    if (first_step >= 0)
+        flags |= RD_FILTER_STEPS;
+    if (rank >= 0)
+        flags |= RD_FILTER_RANK;
+    if (seq >= 0)
+        flags |= RD_FILTER_SEQ;
+    if (attempt >= 0)
+        flags |= RD_FILTER_ATTEMPT;
+    if (attempt == ALL_ATTEMPTS)
+        flags |= RD_FILTER_ALL_ATTEMPTS;
+    query->filter = (struct rd_filter){
+        .size = sizeof(query->filter),
+        .flags = flags,
+        .first_step = first_step,
+        .last_step = last_step,
+        .rank = (uint32_t)rank,
+        .attempt = (uint32_t)attempt,
+        .seq = (uint64_t)seq,
+        .name = name,
+        .glob = glob,
+        .model = model,
+        .kinds = kinds,
+    };
     return 1;
 }
 
@@ -49,48 +65,66 @@ static void cursor_free(struct cursor *self)
     free_object((PyObject *)self);
 }
 
+/* Cursor(query) */
 static PyObject *cursor_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
+    struct query query;
+    if (!PyArg_ParseTuple(args, "O&", parse_query, &query))
+        return NULL;
     struct cursor *self = (struct cursor *)PyType_GenericAlloc(type, 0);
-    struct rd_error err;
-    int rc = -1;
     if (!self)
         return NULL;
     self->arguments = Py_NewRef(args);
-    if (PyArg_ParseTuple(args, "O&", parse_query, &self->query))
-        WITHOUT_GIL(rc = rd_run_open(&self->run, self->query.path, &err));
-    if (rc == 0 && rd_cursor_open(&self->cursor, self->run, &self->query.filter, &err) == 0)
-        return (PyObject *)self;
-    Py_DECREF(self);
-    return raise_error(&err);
+    self->query = query;
+    struct rd_error err;
+    int rc;
+    WITHOUT_GIL(rc = rd_run_open(&self->run, self->query.path, &err));
+    if (rc == 0)
+        rc = rd_cursor_open(&self->cursor, self->run, &self->query.filter, &err);
+    if (rc < 0) {
+        Py_DECREF(self);
+        return raise_error(&err);
+    }
+    return (PyObject *)self;
 }
 
 /* The next record as JSON. */
 static PyObject *cursor_next(struct cursor *self)
 {
     struct rd_error err;
-    char *json = NULL;
     int rc;
     WITHOUT_GIL(rc = rd_cursor_next(self->cursor, &self->record, &err));
-    if (rc < 0 || (rc > 0 && rd_cursor_json(self->cursor, &json, &err) < 0))
+    if (rc < 0)
         return raise_error(&err);
-    return rc ? take_text(json) : NULL;
+    if (rc == 0) /* NULL without an exception ends the iteration. */
+        return NULL;
+    char *json;
+    if (rd_cursor_json(self->cursor, &json, &err) < 0)
+        return raise_error(&err);
+    return take_text(json);
 }
 
+/* The payload of the current record. */
 static PyObject *cursor_read(struct cursor *self, PyObject *unused)
 {
     struct rd_error err;
-    int rc = rd_cursor_read(self->cursor, 0, NULL, 0, &err);
-    PyObject *bytes = rc < 0 ? NULL : PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)self->record->nbytes);
-    char *buffer = bytes ? PyByteArray_AsString(bytes) : NULL;
-    if (bytes)
-        WITHOUT_GIL(rc = rd_cursor_read(self->cursor, 0, buffer, self->record->nbytes, &err));
-    if (rc == 0)
-        return bytes;
-    Py_XDECREF(bytes);
-    return raise_error(&err);
+    /* An empty read finds out whether there is a payload, before memory is allocated for it. */
+    if (rd_cursor_read(self->cursor, 0, NULL, 0, &err) < 0)
+        return raise_error(&err);
+    PyObject *bytes = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)self->record->nbytes);
+    if (!bytes)
+        return NULL;
+    char *buffer = PyByteArray_AsString(bytes);
+    int rc;
+    WITHOUT_GIL(rc = rd_cursor_read(self->cursor, 0, buffer, self->record->nbytes, &err));
+    if (rc < 0) {
+        Py_DECREF(bytes);
+        return raise_error(&err);
+    }
+    return bytes;
 }
 
+/* Why no record matches the query. */
 static PyObject *cursor_explain(struct cursor *self, PyObject *unused)
 {
     struct rd_error err;
@@ -101,11 +135,21 @@ static PyObject *cursor_explain(struct cursor *self, PyObject *unused)
 static PyObject *cursor_status(struct cursor *self, PyObject *unused)
 {
     const struct rd_status *s = rd_run_status(self->run);
-    return Py_BuildValue("{sN sK sK sK sL sL sI sI sI sI sI sI}", "complete", PyBool_FromLong(s->complete), "records",
-                         s->records, "dropped", s->dropped, "skipped", s->skipped, "first_step", s->first_step,
-                         "last_step", s->last_step, "ranks", s->ranks, "missing_ranks", s->missing_ranks, "live_ranks",
-                         s->live_ranks, "cut_attempts", s->cut_attempts, "damaged_files", s->damaged_files,
+    /* clang-format off */
+    return Py_BuildValue("{sN sK sK sK sL sL sI sI sI sI sI sI}",
+                         "complete", PyBool_FromLong(s->complete),
+                         "records", s->records,
+                         "dropped", s->dropped,
+                         "skipped", s->skipped,
+                         "first_step", s->first_step,
+                         "last_step", s->last_step,
+                         "ranks", s->ranks,
+                         "missing_ranks", s->missing_ranks,
+                         "live_ranks", s->live_ranks,
+                         "cut_attempts", s->cut_attempts,
+                         "damaged_files", s->damaged_files,
                          "evicted_files", s->evicted_files);
+    /* clang-format on */
 }
 
 static int append_event(const char *json, void *list)
