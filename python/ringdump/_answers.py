@@ -21,6 +21,7 @@ def _ask(
     command: str,
     run: StrPath,
     filters: dict[str, Any],
+    *,
     other: StrPath | None = None,
     output: StrPath | None = None,
     exact: bool = False,
@@ -28,15 +29,18 @@ def _ask(
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
 ) -> dict[str, Any]:
+    """`other` is the second run, or an export's format."""
     if unknown := filters.keys() - {"step", "name", "kind", "model", "rank", "attempt"}:
         raise TypeError(f"{command}() has no argument {min(unknown)!r}")
     if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
         raise ValueError(f"{command}() takes a range of steps that leaves none out")
     if tolerance == 0:
         raise ValueError("a tolerance is above 0: for none, use exact=True")
-    asked = query(run, glob=filters.pop("name", None), **filters)
-    mapping = None if names is None else json.dumps(dict(names))
-    text = _core.answer(command, asked, _path(other), _path(output), exact, _path(noise), mapping, tolerance or 0)
+    selection = query(run, glob=filters.pop("name", None), **filters)
+    names_json = None if names is None else json.dumps(dict(names))
+    text = _core.answer(
+        command, selection, _path(other), _path(output), exact, _path(noise), names_json, tolerance or 0
+    )
     return dict(json.loads(text))
 
 
@@ -60,7 +64,7 @@ def diff(
     `noise` is a healthy run, whose error against `a` sets each record's tolerance. `names` maps names or patterns of
     `a` to those of `b`. Only the verdicts "identical" and "close" say that all was compared.
     """
-    return _ask("diff", a, filters, b, None, exact, noise, names, tolerance)
+    return _ask("diff", a, filters, other=b, exact=exact, noise=noise, names=names, tolerance=tolerance)
 
 
 def report(
@@ -75,16 +79,18 @@ def report(
     **filters: Any,
 ) -> dict[str, Any]:
     """Write one HTML page on run `a`, and on how `b` differs from it."""
-    return _ask("report", a, filters, b, output, exact, noise, names, tolerance)
+    return _ask(
+        "report", a, filters, other=b, output=output, exact=exact, noise=noise, names=names, tolerance=tolerance
+    )
 
 
 def export(
     run: StrPath, output: StrPath, *, format: Literal["npy", "safetensors", "ascend"], **filters: Any
 ) -> dict[str, Any]:
     """Write records into the folder `output`. Nothing there is overwritten."""
-    return _ask("export", run, filters, format, output)
+    return _ask("export", run, filters, other=format, output=output)
 
 
 def import_ascend(folder: StrPath, output: StrPath) -> dict[str, Any]:
     """Make the new run `output` from an Ascend dump tree. Damaged files are named in `problems`."""
-    return _ask("import", folder, {}, None, output)
+    return _ask("import", folder, {}, output=output)

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, Protocol
 
 from ringdump import _core, _open_dumpers
@@ -20,6 +21,7 @@ from ringdump._options import Config, StrPath, layers_of
 from ringdump._sources import Source, source_of
 
 _EXIT_TIMEOUT_SECONDS = 120.0
+_CURRENT_STEP = -1  # To a tap, this means the current step and its next call.
 
 
 class DumpWarning(UserWarning):
@@ -73,11 +75,18 @@ class Hooks(Protocol):
     def taps(self) -> list[_core.Tap]: ...
 
 
+def _is_library_frame(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package in ("ringdump", "torch")
+
+
 def warn(message: str) -> None:
+    """Give a DumpWarning that points at the user's code, with control characters escaped."""
     frame, level = sys._getframe(1), 2
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").split(".")[0] in ("ringdump", "torch"):
+    while frame.f_back is not None and _is_library_frame(frame):
         frame, level = frame.f_back, level + 1
-    warnings.warn("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), DumpWarning, stacklevel=level)
+    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+    warnings.warn(printable, DumpWarning, stacklevel=level)
 
 
 def kind_number(kind: str) -> int:
@@ -86,7 +95,7 @@ def kind_number(kind: str) -> int:
     return _core.KINDS[kind]
 
 
-def count(value: Any, what: str, limit: int = 2**63) -> int:
+def checked_int(value: Any, what: str, limit: int = 2**63) -> int:
     number = operator.index(value)
     if not 0 <= number < limit:
         raise ValueError(f"{what} must be from 0 to {limit - 1}, not {number}")
@@ -102,7 +111,9 @@ def exception_text(error: BaseException) -> bytes:
 
 
 def _milliseconds(timeout: float | None) -> int:
-    return -1 if timeout is None or timeout > 1e9 else max(0, round(timeout * 1000))
+    if timeout is None or timeout > 1e9:
+        return -1  # No limit.
+    return max(0, round(timeout * 1000))
 
 
 class Dumper:
@@ -117,26 +128,26 @@ class Dumper:
         self._step = 0
         self._stepped_by_hand = False
         self._taps: dict[tuple[str, str, int, str], _core.Tap] = {}
-        self._loans: deque[Ticket] = deque()
+        self._borrowed: deque[Ticket] = deque()
         self._pending_warnings: list[str] = []
         self._complaints: set[str] = set()
         self._hooks: Hooks | None = None
         self._never_fired: list[str] = []  # As it was when the hooks were removed.
         self._dumps_only_failures = False  # Likewise.
         self._capture: Any = None  # Its part in the CUDA graph that is being captured.
-        self._mark = os.urandom(8)
-        self._is_news(getattr(sys, "last_value", None))
+        self._exception_mark = os.urandom(8)
+        self._is_news(getattr(sys, "last_value", None))  # An exception from before this dumper must not trigger it.
         self._scaler_tap: _core.Tap | None = None
         folder = None if path is None else os.fsencode(path)
         self._core = _core.Dumper(folder, layers_of(config, options), self._pending_warnings, self._put, self._complain)
         _open_dumpers.add(self)
         if self._core.armed() & _core.ARMED_RECORDER:
-            _hook_threads()
+            _trigger_on_thread_exceptions()
         if (torch := sys.modules.get("torch")) is not None:
             from ringdump._torch import graphs, ops  # noqa: F401  A compiled model needs the ops for ringdump.tap.
 
             graphs.listen(torch.cuda.CUDAGraph)
-        self._tidy()
+        self._catch_up()
 
     def step(self, step: int | None = None) -> int:
         """Begin a step, and return its number. By default it is the next, or 0 if nothing has happened yet.
@@ -164,14 +175,15 @@ class Dumper:
         """
         tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
         if step is None and call is None:
-            return tap.dump(tensor, -1, 0)
-        return tap.dump(tensor, self._step if step is None else count(step, "step"), count(call or 0, "call", 2**32))
+            return tap.dump(tensor, _CURRENT_STEP, 0)
+        step = self._step if step is None else checked_int(step, "step")
+        return tap.dump(tensor, step, checked_int(call or 0, "call", 2**32))
 
     def borrow(self, name: str, tensor: object, *, kind: str = "tensor", index: int = 0, model: str = "") -> Ticket:
         """Dump without the copy. Until the ticket is done, the tensor must not be changed, nor its storage resized."""
         ticket = Ticket()
-        self._put(self._tap(name, kind, index, model), tensor, -1, 0, None, ticket)
-        self._tidy()
+        self._put(self._tap(name, kind, index, model), tensor, _CURRENT_STEP, 0, None, ticket)
+        self._catch_up()
         return ticket
 
     def attach(self, name: str, data: Any, media_type: str | None = None) -> None:
@@ -191,9 +203,9 @@ class Dumper:
     def scaler_skipped(self, skipped: object) -> None:
         """After each optimizer step, tell whether a loss scaler skipped it: a bool, or a tensor that is not 0 if so.
 
-        Its gradients then fire no trigger. Call it with False before the first step too. `attach` sees to a GradScaler.
+        Its gradients then fire no trigger. Call it with False before the first step too. `attach` handles a GradScaler.
         """
-        self._scaler().hook(-1, 0, None, skipped)
+        self._scaler().hook(_CURRENT_STEP, 0, None, skipped)
 
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
@@ -204,7 +216,7 @@ class Dumper:
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every dump so far is durable. Raises TimeoutError after `timeout` seconds."""
         self._core.flush(_milliseconds(timeout))
-        self._tidy()
+        self._catch_up()
 
     def summary(self) -> Summary:
         """The counters so far, or as they were at close."""
@@ -225,7 +237,7 @@ class Dumper:
         finally:
             if not self._core.needs_close():
                 _open_dumpers.remove(self)
-            self._release_loans()
+            self._release_borrowed()
         summary = self.summary()
         if sealed_by_this_call:
             self._give_warnings()
@@ -279,19 +291,26 @@ class Dumper:
                 raise
 
     def _begin(self, step: int | None) -> int:
-        number = self._step + self._core.step_used() if step is None else count(step, "step")
+        if step is not None:
+            number = checked_int(step, "step")
+        elif self._core.step_used():
+            number = self._step + 1
+        else:
+            number = self._step
         self._step = number
         self._core.step(number)
-        self._tidy()
+        self._catch_up()
         return number
 
     def _is_news(self, error: BaseException | None) -> bool:
-        """Whether this is a failure that the dumper has not met yet, on its way up through modules and blocks."""
+        """True only the first time that this dumper sees a failure, which may pass through many modules and blocks."""
         if not isinstance(error, Exception) or isinstance(error, _core.NonFiniteError):
             return False
         marks = vars(error).setdefault("_ringdump_marks", [])
-        marks.append(self._mark)
-        return bool(marks.count(self._mark) == 1)
+        if self._exception_mark in marks:
+            return False
+        marks.append(self._exception_mark)
+        return True
 
     def _trigger_for(self, error: BaseException | None) -> None:
         if error is not None and self._core.armed() & _core.ARMED_RECORDER and self._is_news(error):
@@ -299,13 +318,16 @@ class Dumper:
                 self._core.trigger(b"an uncaught " + exception_text(error))
 
     def _scaler(self) -> _core.Tap:
-        self._scaler_tap = self._scaler_tap or self._core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
+        if self._scaler_tap is None:
+            self._scaler_tap = self._core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
         return self._scaler_tap
 
     def _tap(self, name: str, kind: str, index: int, model: str) -> _core.Tap:
         key = (name, kind, index, model)
         if key not in self._taps:
-            self._taps[key] = self._core.tap(name, model, "", kind_number(kind), count(index, "index", 2**32), 0, 0)
+            self._taps[key] = self._core.tap(
+                name, model, "", kind_number(kind), checked_int(index, "index", 2**32), 0, 0
+            )
         return self._taps[key]
 
     def _put(
@@ -317,7 +339,8 @@ class Dumper:
         shape: tuple[int, ...] | None,
         ticket: Ticket | None = None,
     ) -> bool:
-        if step < 0 and not tap.selected() and self._core.is_open():
+        """Dump what the extension cannot describe by itself. With a ticket, borrow it."""
+        if step == _CURRENT_STEP and not tap.selected() and self._core.is_open():
             return True
         try:
             source = source_of(tensor if shape is None else tensor.reshape(shape))
@@ -328,14 +351,14 @@ class Dumper:
             return tap.put(source.memory, step, call, attributes, source.stream, None)
         ticket = ticket or Ticket()
         ticket._source, ticket._core = source, _core.Ticket()
-        self._loans.append(ticket)  # Before the call, so that no exception can free what the writer holds.
+        self._borrowed.append(ticket)  # Before the call, so that no exception can free what the writer holds.
         try:
             return tap.put(source.memory, step, call, attributes, source.stream, ticket._core)
         finally:
             ticket._core.release_unless_lent()
 
     def _complain(self, tap: _core.Tap | None, error: Exception) -> None:
-        """What a hook met. The engine has recorded an OSError already; anything else becomes a skip."""
+        """Warn once of a hook's error, and record a skip. The engine has recorded an OSError already."""
         if not self._core.is_open() and not self._core.is_forked():  # The hook lost a race with close.
             return
         message = str(error).partition("\n")[0][:500] or type(error).__name__
@@ -347,25 +370,26 @@ class Dumper:
             warn(f"training goes on, but {message}")
 
     def _miss(self, reason: str) -> None:
-        """Tensors are missing from this step, and it is not known which. The first that is selected stands for them."""
+        """Record that unknown tensors are missing from this step, as a skip of the first selected tap."""
         taps = list(self._taps.values())
         if (hooks := self._hooks) is not None:
             taps += hooks.taps()
         self._complain(next((tap for tap in taps if tap.selected()), None), RuntimeError(reason))
 
-    def _tidy(self) -> None:
-        self._release_loans()
+    def _catch_up(self) -> None:
+        """Do what the engine has left for Python."""
+        self._release_borrowed()
         self._give_warnings()
 
-    def _release_loans(self) -> None:
+    def _release_borrowed(self) -> None:
         """Let go of the borrowed tensors that the writer is done with."""
-        while self._loans:
+        while self._borrowed:
             with suppress(IndexError, ValueError):  # Another thread has released the oldest.
-                oldest = self._loans[0]
+                oldest = self._borrowed[0]
                 if not oldest.done:
                     return
                 oldest._source = None
-                self._loans.remove(oldest)
+                self._borrowed.remove(oldest)
 
     def _give_warnings(self) -> None:
         while self._pending_warnings:
@@ -374,7 +398,7 @@ class Dumper:
 
 
 @functools.cache
-def _hook_threads() -> None:
+def _trigger_on_thread_exceptions() -> None:
     earlier = threading.excepthook
 
     def on_uncaught(arguments: threading.ExceptHookArgs) -> None:

@@ -22,13 +22,21 @@ def _option_text(option: str, value: Any) -> str:
         return f"{value:o}"
     if isinstance(value, range) and value.step == 1 and value:
         return f"{value[0]}-{value[-1]}"
-    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else list(item))
+    return json.dumps(value, default=_as_list)
+
+
+def _as_list(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def layers_of(config: Config, options: Mapping[str, Any]) -> list[tuple[str | None, bytes]]:
+    """Each layer is (None, JSON), ("", the path of a file) or (option, value). A later one overrides an earlier."""
     layers: list[tuple[str | None, bytes]] = []
     if isinstance(config, Mapping):
         layers.append((None, json.dumps(dict(config), default=os.fspath).encode()))
     elif config is not None:
         layers.append(("", os.fsencode(config)))
-    return layers + [(key, _option_text(key, value).encode()) for key, value in options.items() if value is not None]
+    for option, value in options.items():
+        if value is not None:
+            layers.append((option, _option_text(option, value).encode()))
+    return layers

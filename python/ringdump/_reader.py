@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ringdump import _core, _tables
-from ringdump._dumper import count, kind_number, warn
+from ringdump._dumper import checked_int, kind_number, warn
 from ringdump._options import StrPath
 from ringdump._sources import DTYPE_NAMES
 
@@ -19,6 +19,10 @@ Record: TypeAlias = dict[str, Any]
 Steps: TypeAlias = int | range | None
 Kinds: TypeAlias = str | Iterable[str] | None
 Attempt: TypeAlias = int | Literal["all"] | None
+
+# The extension takes these in place of a filter's number.
+_ANY = -1
+_ALL_ATTEMPTS = -2
 
 
 class MissingRecordError(KeyError):
@@ -28,8 +32,27 @@ class MissingRecordError(KeyError):
         return str(self.args[0])
 
 
-def _any(value: int | None, what: str, limit: int = 2**32) -> int:
-    return -1 if value is None else count(value, what, limit)
+def _filter_number(value: int | None, what: str, limit: int = 2**32) -> int:
+    return _ANY if value is None else checked_int(value, what, limit)
+
+
+def _step_bounds(step: Steps) -> tuple[int, int]:
+    """The first and the last step."""
+    if not isinstance(step, range):
+        number = _filter_number(step, "step", 2**63)
+        return number, number
+    if not step:
+        return 1, 0  # No step lies between these.
+    first, last = sorted((step[0], step[-1]))
+    return max(0, first), last
+
+
+def _kind_bits(kind: Kinds) -> int:
+    names = [kind] if isinstance(kind, str) else kind
+    bits = 0
+    for name in names or ():
+        bits |= 1 << kind_number(name)
+    return bits
 
 
 def query(
@@ -42,20 +65,33 @@ def query(
     model: str | None = None,
     rank: int | None = None,
     attempt: Attempt = None,
-    seq: int = -1,
+    seq: int = _ANY,
 ) -> tuple[Any, ...]:
     """A run and a filter, as the extension takes them."""
-    if isinstance(step, range):
-        first, last = (max(0, min(step[0], step[-1])), max(step[0], step[-1])) if step else (1, 0)
-    else:
-        first = last = _any(step, "step", 2**63)
-    kinds = sum({1 << kind_number(one) for one in ([kind] if isinstance(kind, str) else kind or [])})
-    which = -2 if attempt == "all" else _any(attempt, "attempt")
-    return (os.fsencode(path), first, last, _any(rank, "rank"), which, seq, name, glob, model, kinds)
+    first, last = _step_bounds(step)
+    kinds = _kind_bits(kind)
+    attempt_number = _ALL_ATTEMPTS if attempt == "all" else _filter_number(attempt, "attempt")
+    rank_number = _filter_number(rank, "rank")
+    return (os.fsencode(path), first, last, rank_number, attempt_number, seq, name, glob, model, kinds)
 
 
 def _numpy_dtype(name: str) -> Any:
-    return np.dtype(name if name in np.sctypeDict else getattr(importlib.import_module("ml_dtypes"), name, name))
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    return np.dtype(getattr(importlib.import_module("ml_dtypes"), name, name))
+
+
+def _to_numpy(data: bytearray, record: Record) -> Any:
+    shape = record["shape"]
+    original_dtype = record.get("attributes", {}).get("numpy_dtype")
+    if original_dtype is not None:  # It was stored as bytes, with one more dimension.
+        return np.frombuffer(data, _numpy_dtype(original_dtype)).reshape(shape[:-1])
+    if record["dtype"] in DTYPE_NAMES:
+        return np.frombuffer(data, _numpy_dtype(DTYPE_NAMES[record["dtype"]])).reshape(shape)
+    packed = np.frombuffer(data, np.uint8)  # F4 and F6 stay packed.
+    if record["dtype"] == "F4" and shape[-1] % 2 == 0:
+        return packed.reshape([*shape[:-1], shape[-1] // 2])
+    return packed
 
 
 def _to_torch(array: Any, record: Record) -> Any:
@@ -164,19 +200,20 @@ class Run:
         named = [json.loads(line) for line in self._lines(cursor, None)]
         if not named:
             raise MissingRecordError(cursor.explain())
-        values = [r for r in named if r["kind"] in ("tensor", "output", "param")]
-        found = [r for r in values or named if (r["index"], r["call"]) == (index, call)]
+        candidates = [r for r in named if r["kind"] in ("tensor", "output", "param")] or named
+        found = [r for r in candidates if (r["index"], r["call"]) == (index, call)]
         if not found:
-            places = sorted({(r["index"], r["call"]) for r in values or named})
+            places = sorted({(r["index"], r["call"]) for r in candidates})
             raise MissingRecordError(f"{name} has no record with (index, call) = {(index, call)}; it has {places[:20]}")
         last = max(r["step"] for r in found)
         found = [r for r in found if r["step"] == last]
         for key in ("kind", "model"):
             if len(choices := sorted({r[key] for r in found})) > 1:
                 raise ValueError(f"{name} has several records at step {last}: choose {key}= from {choices}")
-        array = (
-            self._assemble(found) if rank is None and "shard" in found[0].get("attributes", {}) else self._only(found)
-        )
+        if rank is None and "shard" in found[0].get("attributes", {}):
+            array = self._assemble(found)
+        else:
+            array = self._read_one_of(found)
         return _to_torch(array, found[0]) if framework == "torch" else array
 
     def _cursor(self, **filters: Any) -> _core.Cursor:
@@ -203,17 +240,13 @@ class Run:
             if error.errno != errno.ENODATA:
                 raise
             raise MissingRecordError(error.strerror) from None
-        shape, original = record["shape"], record.get("attributes", {}).get("numpy_dtype")
-        if original is not None:
-            return np.frombuffer(data, _numpy_dtype(original)).reshape(shape[:-1])
-        if record["dtype"] in DTYPE_NAMES:
-            return np.frombuffer(data, _numpy_dtype(DTYPE_NAMES[record["dtype"]])).reshape(shape)
-        pairs = record["dtype"] == "F4" and shape[-1] % 2 == 0  # F4 and F6 stay packed.
-        return np.frombuffer(data, np.uint8).reshape([*shape[:-1], shape[-1] // 2] if pairs else -1)
+        return _to_numpy(data, record)
 
-    def _only(self, records: list[Record]) -> Any:
-        """Several will do if they are one value, as a replicated parameter is."""
-        if len({(r["dtype"], *r["shape"], r.get("stats", {}).get("hash", id(r))) for r in records}) > 1:
+    def _read_one_of(self, records: list[Record]) -> Any:
+        """Read the last record. The others should hold the same value, as the copies of a replicated parameter do."""
+        # A record without a hash counts as different from every other.
+        values = {(r["dtype"], *r["shape"], r.get("stats", {}).get("hash", id(r))) for r in records}
+        if len(values) > 1:
             ranks = sorted({r["rank"] for r in records})
             if len(ranks) > 1:
                 raise ValueError(f"{records[0]['name']} differs between ranks: choose rank= from {ranks[:20]}")
@@ -221,23 +254,25 @@ class Run:
         return self._read(records[-1])
 
     def _assemble(self, records: list[Record]) -> Any:
-        name, whole = records[0]["name"], records[0]["attributes"]["shard"]["shape"]
-        parts: dict[tuple[int, ...], list[Record]] = {}
+        """Put the ranks' shards of a tensor together."""
+        name = records[0]["name"]
+        full_shape = records[0]["attributes"]["shard"]["shape"]
+        replicas_by_offset: dict[tuple[int, ...], list[Record]] = {}
         for record in records:
             shard = record.get("attributes", {}).get("shard", {})
-            if shard.get("shape") != whole or "offset" not in shard:
+            if shard.get("shape") != full_shape or "offset" not in shard:
                 raise ValueError(f"{name} is placed as {shard.get('placements')}, which is no plain slice: pass rank=")
-            if math.prod(record["shape"]):
-                parts.setdefault(tuple(shard["offset"]), []).append(record)
-        if sum(math.prod(same[0]["shape"]) for same in parts.values()) != math.prod(whole):
-            raise MissingRecordError(
-                f"a shard of {name} is missing: ranks {sorted(r['rank'] for r in records)} have one"
-            )
-        array = np.empty(whole, _numpy_dtype(DTYPE_NAMES[records[0]["dtype"]]))
-        for offset, same in parts.items():
-            array[tuple(slice(at, at + size) for at, size in zip(offset, same[0]["shape"], strict=True))] = self._only(
-                same
-            )
+            if math.prod(record["shape"]) > 0:
+                replicas_by_offset.setdefault(tuple(shard["offset"]), []).append(record)
+        elements = sum(math.prod(replicas[0]["shape"]) for replicas in replicas_by_offset.values())
+        if elements != math.prod(full_shape):
+            ranks = sorted(r["rank"] for r in records)
+            raise MissingRecordError(f"a shard of {name} is missing: ranks {ranks} have one")
+        array = np.empty(full_shape, _numpy_dtype(DTYPE_NAMES[records[0]["dtype"]]))
+        for offset, replicas in replicas_by_offset.items():
+            sizes = replicas[0]["shape"]
+            region = tuple(slice(start, start + size) for start, size in zip(offset, sizes, strict=True))
+            array[region] = self._read_one_of(replicas)
         return array
 
 

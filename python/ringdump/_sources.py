@@ -1,4 +1,4 @@
-"""From any tensor to memory that holds its logical value. Plain torch tensors never come here: C sees to them."""
+"""From any tensor to memory that holds its logical value. Plain torch tensors never come here: C handles them."""
 
 import sys
 from dataclasses import dataclass
@@ -11,21 +11,31 @@ from ringdump import _core
 # NumPy, ml_dtypes and torch agree on these names.
 DTYPE_NAMES = {
     "BOOL": "bool",
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "U8": "uint8",
+    "U16": "uint16",
+    "U32": "uint32",
+    "U64": "uint64",
+    "I8": "int8",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
+    "F16": "float16",
+    "F32": "float32",
+    "F64": "float64",
     "BF16": "bfloat16",
     "C64": "complex64",
     "C128": "complex128",
     "F8_E4M3": "float8_e4m3fn",
-    **{f"F8_{name}": f"float8_{name.lower()}" for name in ("E5M2", "E5M2FNUZ", "E4M3FNUZ")},
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
 _NUMBERS = {name: _core.DTYPES[ours] for ours, name in DTYPE_NAMES.items()}
 _numbers_by_dtype: dict[object, int | None] = {}  # A dtype's name takes microseconds to get.
 
-_CUDA_DEVICES = (2, 13)
-_LEGACY_STREAM = 1
+_CUDA_DEVICES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged.
+_LEGACY_STREAM = 1  # DLPack's number for CUDA's legacy default stream.
 
 
 @dataclass
@@ -45,30 +55,32 @@ def _from_numpy(array: Any) -> Source:
     array = np.asarray(array)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    dtype, size = array.dtype, array.itemsize
+    dtype, itemsize = array.dtype, array.itemsize
     if dtype not in _numbers_by_dtype:
         if dtype.kind not in "biufc" and dtype.type.__module__ != "ml_dtypes":
             raise TypeError(f"its dtype {dtype} is not numeric")
         _numbers_by_dtype[dtype] = _NUMBERS.get(dtype.name)
     number = _numbers_by_dtype[dtype]
     if number is None:  # Such as longdouble or int4. The reader gives it back as it was.
-        raw = _from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8).reshape(*array.shape, size))
+        as_bytes = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        raw = _from_numpy(as_bytes.reshape(*array.shape, itemsize))
         raw.attributes = {"numpy_dtype": dtype.name}
         return raw
-    if any(stride % size for stride in array.strides):
+    if any(stride % itemsize for stride in array.strides):
         array = array.copy()
-    return Source((array.ctypes.data, number, array.shape, tuple(s // size for s in array.strides)), array)
+    strides = tuple(stride // itemsize for stride in array.strides)
+    return Source(memory=(array.ctypes.data, number, array.shape, strides), owner=array)
 
 
 def from_dlpack(tensor: Any, stream: int | None = None) -> Source:
     if _core.has_exchange(type(tensor)):
-        return Source(tensor, tensor)
+        return Source(memory=tensor, owner=tensor)
     if tensor.__dlpack_device__()[0] not in _CUDA_DEVICES:
-        return Source(tensor.__dlpack__(), tensor)
+        return Source(memory=tensor.__dlpack__(), owner=tensor)
     if stream is None:  # CuPy and its like name their current stream. JAX has none that we could join.
         stream = getattr(tensor, "__cuda_array_interface__", {}).get("stream")
     chosen = stream or _LEGACY_STREAM
-    return Source(tensor.__dlpack__(stream=chosen), tensor, stream=chosen, foreign_stream=stream is None)
+    return Source(memory=tensor.__dlpack__(stream=chosen), owner=tensor, stream=chosen, foreign_stream=stream is None)
 
 
 def source_of(tensor: Any) -> Source:

@@ -15,7 +15,7 @@ _COUNTS = ("nan", "pos_inf", "neg_inf", "zeros")
 
 
 def _batches(lines: Iterator[str]) -> Iterator[Any]:
-    """At least one, which may be empty."""
+    """Arrow tables of the records. There is at least one, which may be empty."""
     import pyarrow as pa
     import pyarrow.json
 
@@ -27,12 +27,13 @@ def _batches(lines: Iterator[str]) -> Iterator[Any]:
         [*fields, ("shape", pa.list_(pa.int64())), ("has_data", pa.bool_()), ("stats", pa.struct(stats))]
     )
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-    rows = _BATCH_ROWS
-    while rows == _BATCH_ROWS:
+    while True:
         text = "\n".join(islice(lines, _BATCH_ROWS)).encode()
         nested = pyarrow.json.read_json(pa.BufferReader(text), parse_options=options) if text else schema.empty_table()
-        flat, rows = nested.flatten(), len(nested)
+        flat = nested.flatten()
         yield flat.rename_columns([column.removeprefix("stats.") for column in flat.column_names])
+        if len(flat) < _BATCH_ROWS:
+            return
 
 
 def table(lines: Iterator[str]) -> Any:
@@ -52,6 +53,15 @@ def write_parquet(lines: Iterator[str], path: StrPath) -> None:
             writer.write_table(batch)
 
 
+def _tag_prefix(record: dict[str, Any]) -> str:
+    """Such as "Net/layers.0/output.call1". An empty model, and an index or call of 0, are left out."""
+    kind = record["kind"]
+    for key in ("index", "call"):
+        if record[key]:
+            kind += f".{key}{record[key]}"
+    return "/".join(part for part in (record["model"], record["name"], kind) if part)
+
+
 def write_tensorboard(lines: Iterator[str], folder: StrPath) -> None:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
@@ -63,10 +73,9 @@ def write_tensorboard(lines: Iterator[str], folder: StrPath) -> None:
                 rank = record["rank"]
                 stack.close()
                 writer = stack.enter_context(closing(EventFileWriter(os.path.join(folder, f"rank-{rank:05}"), 1000)))
-            places = "".join(f".{word}{record[word]}" for word in ("index", "call") if record[word])
-            stem = "/".join(filter(None, (record["model"], record["name"], record["kind"] + places)))
+            prefix = _tag_prefix(record)
             event = Event(step=record["step"], wall_time=record["time_ns"] / 1e9)
             for key in (*_REALS, *_COUNTS):
                 if (value := record.get("stats", {}).get(key)) is not None:
-                    event.summary.value.add(tag=f"{stem}/{key}", simple_value=value)
+                    event.summary.value.add(tag=f"{prefix}/{key}", simple_value=value)
             writer.add_event(event)
