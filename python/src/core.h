@@ -28,13 +28,14 @@ struct dumper {
     PyObject ob_base;
     struct rd_dumper *engine;
     enum dumper_state state;
-    int active_calls;   /* Calls that are inside the engine. Close waits for them. */
-    bool close_active;  /* One of them is a close. */
-    bool close_gave_up; /* The last close timed out or was interrupted, and its caller was told. */
-    bool step_used;     /* A step has begun or a dump was asked for, so the next step needs a new number. */
-    PyObject *warnings; /* A list that Python empties. */
-    PyObject *convert;  /* convert(tap, object, step, call, shape) dumps what the fast path cannot. */
-    PyObject *complain; /* complain(tap, exception) takes what a hook must not raise. */
+    int active_calls;              /* Calls that are inside the engine. Close waits for them. */
+    bool close_active;             /* One of them is a close. */
+    bool close_gave_up;            /* The last close timed out or was interrupted, and its caller was told. */
+    bool step_used;                /* A step has begun or a dump was asked for, so the next step needs a new number. */
+    PyObject *warnings;            /* A list that Python empties. */
+    PyObject *convert;             /* convert(tap, object, step, call, shape) dumps what the fast path cannot. */
+    PyObject *complain;            /* complain(tap, exception) takes what a hook must not raise. */
+    atomic_int calls_awaiting_gil; /* Active calls that have left the engine. At exit they never get the GIL. */
     struct dumper *next_unclosed;
     struct rd_counters counters;
     struct rd_error flush_error; /* What the flush within close returned. */

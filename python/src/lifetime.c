@@ -12,6 +12,7 @@
 
 #define SIGNAL_PERIOD_MS 40
 #define EXIT_TIMEOUT_MS 120000
+#define EXIT_CALL_TIMEOUT_MS 1000
 #define NO_DEADLINE (-1)
 
 /* A call on this thread that is waiting for a signal handler to return. */
@@ -75,7 +76,12 @@ bool dumper_enter(struct dumper *self, enum gil_policy policy)
 
 void dumper_leave(struct dumper *self, int rc)
 {
-    take_gil();
+    if (saved_thread) {
+        /* LEFT: pairs with the acquire in wait_for_daemon_threads, so this call ends before the engine is freed. */
+        atomic_fetch_add_explicit(&self->calls_awaiting_gil, 1, memory_order_release);
+        take_gil();
+        atomic_fetch_sub_explicit(&self->calls_awaiting_gil, 1, memory_order_relaxed); /* The GIL orders this. */
+    }
     self->active_calls--;
     if (rc == -ESHUTDOWN && self->state == DUMPER_OPEN)
         self->state = DUMPER_CLOSING;
@@ -264,6 +270,19 @@ PyObject *disown_dumpers(PyObject *module, PyObject *unused)
     return Py_NewRef(Py_None);
 }
 
+/* Whether every call has left the engine. One never will, if Python stopped its thread in the middle of a wait. */
+static bool wait_for_daemon_threads(struct dumper *self)
+{
+    int64_t deadline_ms = now_ms() + EXIT_CALL_TIMEOUT_MS;
+    /* LEFT: pairs with the release in dumper_leave. */
+    while (atomic_load_explicit(&self->calls_awaiting_gil, memory_order_acquire) < self->active_calls) {
+        if (time_left_ms(deadline_ms) == 0)
+            return false;
+        usleep(1000);
+    }
+    return true;
+}
+
 /* Our atexit handler misses a dumper that a later handler, a __del__ or a daemon thread opens. This runs after them
  * all, when no Python API may be called. */
 void close_dumpers_after_python(void)
@@ -272,7 +291,7 @@ void close_dumpers_after_python(void)
     for (struct dumper *self = unclosed; self; self = self->next_unclosed) {
         if (self->close_gave_up)
             continue;
-        if (self->active_calls == 0)
+        if (wait_for_daemon_threads(self))
             rd_close(self->engine, EXIT_TIMEOUT_MS, NULL);
         else if (self->state < DUMPER_FLUSHED) /* A daemon thread may still be inside the engine, so do not free it. */
             rd_flush(self->engine, EXIT_TIMEOUT_MS, NULL);
