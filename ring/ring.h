@@ -68,6 +68,18 @@ static inline uint64_t rd_ring_head(struct rd_ring *r)
     return rd_load(&r->head, RD_RELAXED); /* Relaxed: coherence alone gives that promise. */
 }
 
+/* Closing moves the head so far ahead that the ring looks full for good. Producers pay nothing for the check. */
+#define RD_RING_CLOSED ((uint64_t)1 << 62)
+
+/* Consumer: let no more claims succeed. Returns the position after the last one. */
+static inline uint64_t rd_ring_close(struct rd_ring *r)
+{
+    uint64_t head = rd_load(&r->head, RD_RELAXED); /* Relaxed: each claim comes either before the swap or after it. */
+    while (!rd_cas(&r->head, &head, head + RD_RING_CLOSED, RD_RELAXED, RD_RELAXED))
+        continue;
+    return head;
+}
+
 /* Consumer: the oldest slot, or NULL if it is not published yet. */
 static inline struct rd_slot *rd_ring_peek(struct rd_ring *r)
 {

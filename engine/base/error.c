@@ -81,6 +81,15 @@ void rd_mend_text(char *text)
         *text = (char)(*text & 0x80 ? '?' : *text);
 }
 
+void rd_cut_text(char *text, size_t limit)
+{
+    size_t length = strnlen(text, limit);
+    while (length && (text[length] & 0xc0) == 0x80)
+        length--;
+    text[length] = 0;
+    rd_mend_text(text);
+}
+
 int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err)
 {
     if (!text)

@@ -33,6 +33,8 @@ static inline int rd_negative(int code)
 #define rd_fail(err, code, ...) (rd_error_set(err, code, false, __VA_ARGS__), rd_negative(code))
 #define rd_fail_os(err, code, ...) (rd_error_set(err, code, true, __VA_ARGS__), rd_negative(code))
 #define rd_fail_errno(err, ...) rd_fail_os(err, -errno, __VA_ARGS__)
+/* Use an rd_error as a buffer for any message, which is shortened in the same way. */
+#define rd_format(text, ...) rd_error_set(text, 0, false, __VA_ARGS__)
 #define rd_fail_memory(err) rd_fail(err, -ENOMEM, "out of memory")
 #define rd_fail_null(err, what) rd_fail(err, -EINVAL, "%s is NULL", what)
 
@@ -50,6 +52,8 @@ int rd_check_struct(const void *object, size_t known, const char *what, struct r
 int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err);
 /* If a text is not UTF-8, as one with a path in it need not be, question marks replace all but its ASCII. */
 void rd_mend_text(char *text);
+/* Cut a text to at most `limit` bytes, between characters, and mend it. */
+void rd_cut_text(char *text, size_t limit);
 
 /* Make room for `count` items in a malloc'ed array, growing it geometrically. `array` is the pointer's address. */
 bool rd_grow(void *array, size_t *capacity, size_t count, size_t item_bytes);

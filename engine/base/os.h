@@ -22,6 +22,13 @@
 #define rd_relaxed_store(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
 #define rd_relaxed_add(object, value) atomic_fetch_add_explicit(object, value, memory_order_relaxed)
 
+/* Track a maximum that only one thread stores. */
+static inline void rd_track_maximum(_Atomic uint64_t *maximum, uint64_t value)
+{
+    if (value > rd_relaxed_load(maximum))
+        rd_relaxed_store(maximum, value);
+}
+
 /* Ask for a cache line that is about to be written. On x86 the builtin would only ask to read it. */
 static inline void rd_prefetch_to_write(const void *address)
 {

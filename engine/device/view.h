@@ -14,6 +14,11 @@ struct rd_view {
     int64_t shape[RD_MAX_DIMS], strides_bytes[RD_MAX_DIMS];
 };
 
+static inline bool rd_view_is_contiguous(const struct rd_view *view)
+{
+    return view->ndim == 0;
+}
+
 int rd_view_init(struct rd_view *view, const struct rd_tensor *tensor, struct rd_error *err);
 
 /* Copy a range of whole elements of a host view, in packed order. */

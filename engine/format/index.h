@@ -98,6 +98,9 @@ enum rd_event_type {
     RD_EVENT_END,
 };
 
+/* The text of an eviction. For an attachment the event is a note with this text, and with the file's number. */
+#define RD_EVICTION_TEXT "removed to keep within max_disk"
+
 struct rd_event {
     uint32_t type;
     uint32_t tap; /* 0 for none. */

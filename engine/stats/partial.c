@@ -1,10 +1,13 @@
 #include "stats/partial.h"
 
+/* Undo the mapping that lets a kernel order any extreme as a signed integer. */
 static union rd_number extreme(uint32_t family, int64_t order)
 {
-    return (union rd_number){.i = family == RD_FAMILY_UNSIGNED             ? order ^ INT64_MIN
-                                  : family == RD_FAMILY_FLOAT && order < 0 ? order ^ INT64_MAX
-                                                                           : order};
+    if (family == RD_FAMILY_UNSIGNED)
+        return (union rd_number){.i = order ^ INT64_MIN};
+    if (family == RD_FAMILY_FLOAT && order < 0)
+        return (union rd_number){.i = order ^ INT64_MAX};
+    return (union rd_number){.i = order};
 }
 
 void rd_tally_merge(struct rd_tally *t, const struct rd_partial *p)
@@ -17,13 +20,9 @@ void rd_tally_merge(struct rd_tally *t, const struct rd_partial *p)
     t->pos_inf += p->pos_inf;
     t->neg_inf += p->neg_inf;
     t->zeros += p->zeros;
-    if (p->low > p->high)
-        return;
-    union rd_number low = extreme(family, p->low), high = extreme(family, p->high);
-#define BELOW(a, b) \
-    (family == RD_FAMILY_FLOAT ? (a).f < (b).f : family == RD_FAMILY_SIGNED ? (a).i < (b).i : (a).u < (b).u)
-    t->min = BELOW(low, t->min) ? low : t->min;
-    t->max = BELOW(t->max, high) ? high : t->max;
+    bool has_finite_values = p->low <= p->high;
+    if (has_finite_values)
+        rd_tally_widen(t, extreme(family, p->low), extreme(family, p->high));
 }
 
 void rd_tally_merged(struct rd_tally *t, uint64_t nbytes)

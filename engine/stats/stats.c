@@ -91,6 +91,36 @@ void rd_tally_add(struct rd_tally *tally, const struct rd_kernels *kernels, cons
         add_slowly(tally, bytes + at, nbytes - at);
 }
 
+static bool is_below(uint32_t family, union rd_number a, union rd_number b)
+{
+    if (family == RD_FAMILY_FLOAT)
+        return a.f < b.f;
+    return family == RD_FAMILY_SIGNED ? a.i < b.i : a.u < b.u;
+}
+
+void rd_tally_widen(struct rd_tally *tally, union rd_number min, union rd_number max)
+{
+    uint32_t family = rd_dtypes[tally->dtype].family;
+    if (is_below(family, min, tally->min))
+        tally->min = min;
+    if (is_below(family, tally->max, max))
+        tally->max = max;
+}
+
+void rd_tally_append(struct rd_tally *tally, const struct rd_tally *next)
+{
+    tally->sum += next->sum;
+    tally->squares += next->squares;
+    rd_tally_widen(tally, next->min, next->max);
+    tally->nan += next->nan;
+    tally->pos_inf += next->pos_inf;
+    tally->neg_inf += next->neg_inf;
+    tally->zeros += next->zeros;
+    tally->hash += next->hash;
+    tally->nbytes = next->nbytes;
+    tally->word = next->word;
+}
+
 void rd_tally_end(const struct rd_tally *t, struct rd_stats *stats)
 {
     *stats = rd_no_stats;

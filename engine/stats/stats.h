@@ -64,6 +64,10 @@ static inline const struct rd_kernels *rd_kernels(void)
 void rd_tally_begin(struct rd_tally *tally, uint32_t dtype);
 /* Add whole elements, which need not be aligned. */
 void rd_tally_add(struct rd_tally *tally, const struct rd_kernels *kernels, const void *data, size_t nbytes);
+/* Add a tally of the bytes that follow. `tally` ends at a word boundary, and `next` began with its `nbytes`. */
+void rd_tally_append(struct rd_tally *tally, const struct rd_tally *next);
+/* Widen a tally's extremes to take in these. */
+void rd_tally_widen(struct rd_tally *tally, union rd_number min, union rd_number max);
 void rd_tally_end(const struct rd_tally *tally, struct rd_stats *stats);
 
 /* For the kernels: add elements one by one, leaving the hash and the length alone. */
