@@ -1,0 +1,86 @@
+#include "store/spool.h"
+
+#include <assert.h>
+#include <string.h>
+
+static bool open_block(struct rd_spool *spool, struct rd_blocks *blocks)
+{
+    const struct rd_segment *segment = spool->segment;
+    uint32_t tail_bytes = spool->offset % RD_IO_ALIGN;
+    spool->block =
+        rd_blocks_open(blocks, segment ? segment->number : 0, segment ? segment->fd : -1, spool->offset - tail_bytes);
+    if (!spool->block)
+        return false;
+    memcpy(spool->block->io.data, spool->tail, tail_bytes);
+    spool->block->used_bytes = tail_bytes;
+    return true;
+}
+
+static void close_block(struct rd_spool *spool)
+{
+    rd_block_close(spool->block);
+    spool->block = NULL;
+    spool->block_seen_ns = 0;
+}
+
+static void advance(struct rd_spool *spool, const struct rd_blocks *blocks, uint32_t nbytes)
+{
+    spool->offset += nbytes;
+    spool->block->used_bytes += nbytes;
+    if (spool->block->used_bytes == blocks->block_bytes)
+        close_block(spool);
+}
+
+/* How much of the open block must be passed over before a room can begin. */
+static uint32_t padding_for(const struct rd_spool *spool, const struct rd_blocks *blocks, struct rd_room_wish wish)
+{
+    uint32_t free_bytes = blocks->block_bytes - spool->block->used_bytes;
+    if (free_bytes < wish.unit_bytes)
+        return free_bytes;
+    return (uint32_t)(-spool->offset & (wish.alignment - 1));
+}
+
+bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, struct rd_room_wish wish,
+                        struct rd_room *room)
+{
+    for (;;) {
+        if (!spool->block && !open_block(spool, blocks))
+            return false;
+        uint32_t padding = padding_for(spool, blocks, wish);
+        if (!padding)
+            break;
+        memset(spool->block->io.data + spool->block->used_bytes, 0, padding);
+        advance(spool, blocks, padding);
+    }
+    struct rd_block *block = spool->block;
+    uint32_t free_bytes = blocks->block_bytes - block->used_bytes;
+    *room = (struct rd_room){
+        .block = block,
+        .segment = spool->segment,
+        .block_offset = block->used_bytes,
+        .nbytes = wish.nbytes <= free_bytes ? (uint32_t)wish.nbytes : free_bytes - free_bytes % wish.unit_bytes,
+    };
+    block->unfilled_rooms++;
+    advance(spool, blocks, room->nbytes);
+    return true;
+}
+
+void rd_spool_cut(struct rd_spool *spool)
+{
+    struct rd_block *block = spool->block;
+    assert(!block->unfilled_rooms);
+    uint32_t tail_bytes = block->used_bytes % RD_IO_ALIGN;
+    memcpy(spool->tail, block->io.data + block->used_bytes - tail_bytes, tail_bytes);
+    close_block(spool);
+}
+
+void rd_spool_end(struct rd_spool *spool, struct rd_segments *segments)
+{
+    if (spool->block)
+        close_block(spool);
+    if (spool->segment)
+        rd_segments_end(segments, spool->segment, spool->offset);
+    spool->segment = NULL;
+    spool->offset = 0;
+    spool->within_record = false;
+}
