@@ -1,0 +1,119 @@
+#include "trigger/triggers.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "stats/stats.h"
+
+#define MIN_HISTORY 3  /* A jump counts only after so many records. */
+#define MAX_HISTORY 16 /* The average covers about so many. */
+/* No scale survives being halved this often, so by then something else is to blame. */
+#define MAX_SKIPS_IN_A_ROW 128
+
+void rd_triggers_init(struct rd_triggers *triggers)
+{
+    *triggers = (struct rd_triggers){.scaler_step = -1};
+}
+
+void rd_triggers_free(struct rd_triggers *triggers)
+{
+    free(triggers->histories);
+}
+
+static double trigger_stat_of(const struct rd_judged_record *record)
+{
+    const struct rd_stats *stats = record->stats;
+    switch (record->rules->stat) {
+    case RD_STAT_ABSMAX:
+        return fmax(fabs(rd_number_real(record->dtype, stats->min)), fabs(rd_number_real(record->dtype, stats->max)));
+    case RD_STAT_L2:
+        return stats->l2;
+    default:
+        return fabs(stats->mean);
+    }
+}
+
+/* Whether the finite values are too large, or have jumped. If so, `fault` says how. */
+static bool exceeds_limits(struct rd_value_history *history, const struct rd_judged_record *record,
+                           struct rd_error *fault)
+{
+    const struct rd_rules *rules = record->rules;
+    double value = trigger_stat_of(record);
+    double average = history->average;
+    bool jumped = history->samples >= MIN_HISTORY && average > 0 && value > rules->jump * average;
+    if (history->samples < MAX_HISTORY)
+        history->samples++;
+    history->average += (value - average) / history->samples;
+
+    const char *stat = rd_trigger_stat_names[rules->stat];
+    if (value > rules->above) {
+        rd_format(fault, "%s %g, over trigger_above", stat, value);
+        return true;
+    }
+    if (jumped)
+        rd_format(fault, "%s %g, a jump to %.3g times its recent average", stat, value, value / average);
+    return jumped;
+}
+
+static bool find_fault(struct rd_value_history *history, const struct rd_judged_record *record,
+                       struct rd_finding *finding)
+{
+    const struct rd_stats *stats = record->stats;
+    finding->nonfinite =
+        rd_stats_nonfinite(stats) && !rd_stats_masked(stats, record->tap->kind, history->seen_without_neg_inf);
+    if (stats->finite && !stats->neg_inf)
+        history->seen_without_neg_inf = true;
+
+    struct rd_error fault;
+    if (finding->nonfinite) {
+        if (record->rules->on_nonfinite == RD_NONFINITE_IGNORE)
+            return false;
+        rd_format(&fault, "non-finite values: %" PRIu64 " NaN, %" PRIu64 " +inf and %" PRIu64 " -inf", stats->nan,
+                  stats->pos_inf, stats->neg_inf);
+    } else if (!stats->finite || !exceeds_limits(history, record, &fault)) {
+        return false;
+    }
+    rd_format(&finding->cause, "%s (%s) has %s", record->tap->name, rd_kind_name(record->tap->kind), fault.message);
+    return true;
+}
+
+enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const struct rd_judged_record *record,
+                                           struct rd_finding *finding)
+{
+    const struct rd_tap_entry *tap = record->tap;
+    if (!rd_grow(&triggers->histories, &triggers->history_capacity, (size_t)tap->id + 1, sizeof(*triggers->histories)))
+        return RD_TRIGGER_NO_MEMORY;
+    if (!find_fault(&triggers->histories[tap->id], record, finding))
+        return RD_TRIGGER_NOTHING;
+
+    /* A plain tensor that follows a bad gradient may be made of it, as a gradient norm is. */
+    bool scaled = rd_kind_gradient(tap->kind) || (tap->kind == RD_KIND_TENSOR && triggers->has_deferred);
+    if (!scaled || !record->has_scaler)
+        return RD_TRIGGER_FIRE;
+    if (triggers->has_deferred)
+        return RD_TRIGGER_NOTHING;
+    triggers->has_deferred = true;
+    triggers->deferred_step = record->step;
+    return RD_TRIGGER_DEFER;
+}
+
+bool rd_triggers_hear_scaler(struct rd_triggers *triggers, int64_t step, bool skipped, int64_t *first_step)
+{
+    bool first_report = triggers->scaler_step < 0;
+    int64_t after_last_report = triggers->scaler_step + 1;
+    *first_step = rd_min(first_report && triggers->has_deferred ? triggers->deferred_step : after_last_report, step);
+    triggers->scaler_step = step;
+
+    triggers->skips_in_a_row = skipped ? rd_min(triggers->skips_in_a_row + 1, MAX_SKIPS_IN_A_ROW) : 0;
+    if (!skipped || triggers->skips_in_a_row == MAX_SKIPS_IN_A_ROW)
+        return false;
+    triggers->has_deferred = false;
+    return true;
+}
+
+bool rd_triggers_take_deferred(struct rd_triggers *triggers)
+{
+    bool had_deferred = triggers->has_deferred;
+    triggers->has_deferred = false;
+    return had_deferred;
+}
