@@ -1,0 +1,283 @@
+#include "writer/intake.h"
+
+#define BATCH 256
+#define PREFETCH_SLOTS 8
+
+const char rd_loss_to_device[] = "its device failed";
+const char rd_loss_to_failure[] = "dumping had failed";
+
+static uint64_t pool_count(const struct rd_intake *intake)
+{
+    return intake->channel->ring.mask + 1;
+}
+
+bool rd_intake_init(struct rd_intake *intake, struct rd_channel *channel)
+{
+    intake->channel = channel;
+    STAILQ_INIT(&intake->ready);
+    STAILQ_INIT(&intake->free);
+    STAILQ_INIT(&intake->shared);
+    intake->pool = rd_pool_map(pool_count(intake) * sizeof(struct rd_pending), false);
+    return intake->pool != NULL;
+}
+
+void rd_intake_free(struct rd_intake *intake)
+{
+    if (intake->pool)
+        rd_pool_unmap(intake->pool, pool_count(intake) * sizeof(struct rd_pending));
+    rd_identities_free(&intake->identities);
+}
+
+/* Taking requests */
+
+static struct rd_pending *allocate_pending(struct rd_intake *intake)
+{
+    struct rd_pending *pending = STAILQ_FIRST(&intake->free);
+    if (pending)
+        STAILQ_REMOVE_HEAD(&intake->free, link);
+    else if (intake->pool_used < pool_count(intake))
+        pending = &intake->pool[intake->pool_used++];
+    return pending;
+}
+
+static struct rd_ticket *ticket_of(const struct rd_request *request)
+{
+    return &request->queue->tickets[request->lease.ticket];
+}
+
+static struct rd_pending_queue *queue_for(struct rd_intake *intake, const struct rd_request *request)
+{
+    if (!request->queue || !request->queue->tickets)
+        return &intake->ready;
+    if (request->route.is_piece)
+        return &intake->shared;
+    void *stream = ticket_of(request)->stream;
+    for (int i = 0; i < intake->stream_count; i++)
+        if (intake->streams[i].device == request->queue && intake->streams[i].stream == stream)
+            return &intake->streams[i].waiting;
+    if (intake->stream_count == RD_MAX_STREAMS)
+        return &intake->shared;
+
+    struct rd_stream_queue *added = &intake->streams[intake->stream_count++];
+    added->device = request->queue;
+    added->stream = stream;
+    STAILQ_INIT(&added->waiting);
+    return &added->waiting;
+}
+
+__attribute__((cold)) static void warn_of_repeat(struct rd_intake *intake, const struct rd_pending *pending)
+{
+    const struct rd_request *request = &pending->request;
+    struct rd_error warning;
+    rd_format(&warning,
+              "%s was dumped twice as call %u of step %" PRId64 ", so the second record is call %u; "
+              "later repeats get the next free call in the same way",
+              request->tap->entry.name, pending->op_call, request->facts.step, request->facts.call);
+    rd_channel_post_text(intake->channel, RD_EVENT_WARNING, request->tap, request->facts.step, warning.message, NULL);
+    intake->warned_of_repeat = true;
+}
+
+/* Give a record its seq, and a call that no other record of its identity and step has. */
+static void number_record(struct rd_intake *intake, struct rd_pending *pending)
+{
+    struct rd_request *request = &pending->request;
+    struct rd_facts *facts = &request->facts;
+    pending->op_call = facts->call;
+    if (!rd_request_begins_record(request)) {
+        pending->seq = intake->large_seq;
+        facts->call = intake->large_call;
+        return;
+    }
+    pending->seq = intake->next_seq++;
+    if (request->route.indexing != RD_INDEX_NEVER &&
+        !rd_identities_claim(&intake->identities, request->tap->identity_number, facts->step, &facts->call)) {
+        rd_channel_fail_memory(intake->channel, "the list of calls");
+        pending->loss = rd_loss_to_failure;
+    }
+    if (facts->call != pending->op_call && request->route.call_given && !intake->warned_of_repeat)
+        warn_of_repeat(intake, pending);
+    if (request->route.is_piece) {
+        intake->large_seq = pending->seq;
+        intake->large_call = facts->call;
+    }
+}
+
+static void take_request(struct rd_intake *intake, const struct rd_request *request, struct rd_pending *pending)
+{
+    struct rd_ring *ring = &intake->channel->ring;
+    const char *ahead = (const char *)rd_ring_slot(ring, ring->tail + PREFETCH_SLOTS);
+    __builtin_prefetch(ahead, 1);
+    __builtin_prefetch(ahead + 64);
+
+    rd_request_copy(&pending->request, request, request->shape);
+    pending->position = ring->tail;
+    rd_ring_pop(ring);
+
+    pending->placed_bytes = 0;
+    pending->loss = NULL;
+    pending->begun = false;
+    pending->held = NULL;
+    number_record(intake, pending);
+
+    intake->pending_count++;
+    if (pending->position < intake->mark)
+        intake->pending_below_mark++;
+    struct rd_pending_queue *queue = queue_for(intake, &pending->request);
+    STAILQ_INSERT_TAIL(queue, pending, link);
+}
+
+bool rd_intake_take(struct rd_intake *intake)
+{
+    struct rd_ring *ring = &intake->channel->ring;
+    /* Requests stay in the ring while earlier ones are ready and have no place, so the ring alone is the backlog. */
+    if (!STAILQ_EMPTY(&intake->ready) || !rd_ring_peek(ring))
+        return false;
+    rd_track_maximum(&intake->ring_high_water, rd_channel_position(intake->channel) - ring->tail);
+    for (int taken = 0; taken < BATCH; taken++) {
+        struct rd_request_slot *slot = (struct rd_request_slot *)rd_ring_peek(ring);
+        struct rd_pending *pending = slot ? allocate_pending(intake) : NULL;
+        if (!pending)
+            return false;
+        take_request(intake, &slot->request, pending);
+        intake->freed_room = true;
+    }
+    return true;
+}
+
+/* Fences */
+
+/* Returns 1 if the fence has fired, 0 if not yet, or the device's error. */
+static int query_fence(struct rd_intake *intake, struct rd_device *device, const struct rd_ticket *ticket)
+{
+    struct rd_error problem;
+    int fired = device->ops->query(device, ticket->fence, &problem);
+    if (fired < 0)
+        rd_channel_fail(intake->channel, &problem);
+    return fired;
+}
+
+static bool poll_queue(struct rd_intake *intake, struct rd_pending_queue *queue)
+{
+    bool moved = false;
+    while (!STAILQ_EMPTY(queue)) {
+        struct rd_pending *pending = STAILQ_FIRST(queue);
+        int fired = query_fence(intake, pending->request.queue->device, ticket_of(&pending->request));
+        if (!fired)
+            break;
+        if (fired < 0)
+            pending->loss = rd_loss_to_device;
+        STAILQ_REMOVE_HEAD(queue, link);
+        STAILQ_INSERT_TAIL(&intake->ready, pending, link);
+        moved = true;
+    }
+    return moved;
+}
+
+/* The last stream takes the place of one that is empty. A queue points into itself, so it cannot simply be copied. */
+static void remove_stream(struct rd_intake *intake, struct rd_stream_queue *empty)
+{
+    struct rd_stream_queue *last = &intake->streams[--intake->stream_count];
+    empty->device = last->device;
+    empty->stream = last->stream;
+    STAILQ_CONCAT(&empty->waiting, &last->waiting);
+}
+
+bool rd_intake_poll_fences(struct rd_intake *intake)
+{
+    bool moved = poll_queue(intake, &intake->shared);
+    for (int i = intake->stream_count - 1; i >= 0; i--) {
+        moved |= poll_queue(intake, &intake->streams[i].waiting);
+        if (STAILQ_EMPTY(&intake->streams[i].waiting))
+            remove_stream(intake, &intake->streams[i]);
+    }
+    return moved;
+}
+
+bool rd_intake_waits_for_fences(const struct rd_intake *intake)
+{
+    return intake->stream_count > 0 || !STAILQ_EMPTY(&intake->shared);
+}
+
+/* Finishing requests */
+
+void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending)
+{
+    struct rd_request *request = &pending->request;
+    if (request->queue)
+        rd_arena_free(&request->queue->arena, &request->lease);
+    if (request->route.releases && rd_request_ends_record(request))
+        request->memory.release(request->memory.release_arg);
+    if (request->route.is_piece)
+        intake->large_pieces_finished++;
+    if (pending->position < intake->mark)
+        intake->pending_below_mark--;
+    intake->pending_count--;
+    STAILQ_INSERT_HEAD(&intake->free, pending, link);
+}
+
+bool rd_intake_large_is_abandoned(struct rd_intake *intake)
+{
+    return rd_large_turn_abandoned_after(&intake->channel->large, intake->large_pieces_finished);
+}
+
+void rd_intake_end_large(struct rd_intake *intake)
+{
+    intake->large_pieces_finished = 0;
+    intake->freed_room = true;
+    rd_large_turn_end(&intake->channel->large);
+}
+
+static void free_abandoned(struct rd_intake *intake, struct rd_device_queue *queue)
+{
+    struct rd_message **waiting = &intake->abandoned[queue->number];
+    if (!*waiting)
+        *waiting = rd_mailbox_take(&queue->abandoned);
+    while (*waiting) {
+        const struct rd_ticket *ticket = (struct rd_ticket *)*waiting;
+        if (!query_fence(intake, queue->device, ticket))
+            return;
+        struct rd_lease lease = ticket->lease;
+        *waiting = ticket->message.next;
+        rd_arena_free(&queue->arena, &lease);
+    }
+}
+
+void rd_intake_reclaim(struct rd_intake *intake)
+{
+    struct rd_device_queue *queue;
+    for (uint32_t number = 0; (queue = rd_device_queues_at(&intake->channel->devices, number)); number++) {
+        free_abandoned(intake, queue);
+        rd_track_maximum(&intake->arena_high_water, rd_arena_used_bytes(&queue->arena));
+        intake->freed_room |= rd_arena_reclaim(&queue->arena);
+    }
+    if (intake->freed_room)
+        rd_channel_announce_room(intake->channel);
+    intake->freed_room = false;
+}
+
+/* Flushes */
+
+void rd_intake_set_mark(struct rd_intake *intake, uint64_t position)
+{
+    intake->mark = position;
+    intake->pending_below_mark = intake->pending_count;
+}
+
+bool rd_intake_passed_mark(const struct rd_intake *intake)
+{
+    return intake->channel->ring.tail >= intake->mark && !intake->pending_below_mark;
+}
+
+bool rd_intake_has_abandoned_copies(const struct rd_intake *intake)
+{
+    struct rd_device_queue *queue;
+    for (uint32_t number = 0; (queue = rd_device_queues_at(&intake->channel->devices, number)); number++)
+        if (intake->abandoned[number] || rd_relaxed_load(&queue->abandoned.newest))
+            return true;
+    return false;
+}
+
+bool rd_intake_is_idle(const struct rd_intake *intake)
+{
+    return !intake->pending_count && intake->channel->ring.tail == rd_channel_position(intake->channel);
+}
