@@ -1,0 +1,161 @@
+#include "writer/layout.h"
+
+#include "writer/digest.h"
+#include "writer/intake.h"
+
+/* The first block is then on its way to the disk while more are filled. */
+#define BLOCKS_PER_ROUND 2
+
+static enum rd_spool_name spool_for(const struct rd_request *request)
+{
+    if (request->route.is_piece)
+        return RD_SPOOL_LARGE;
+    return request->route.destination == RD_TO_SEGMENT ? RD_SPOOL_MAIN : RD_SPOOL_SCRATCH;
+}
+
+/* The begin_ functions return false if the request must try again later. */
+
+static bool begin_in_segment(struct rd_layout *layout, struct rd_pending *pending)
+{
+    struct rd_request *request = &pending->request;
+    if (!rd_request_begins_record(request))
+        return true;
+    struct rd_record_entry entry = {.seq = pending->seq, .facts = request->facts, .shape = request->shape};
+    enum rd_begin_result result = rd_store_begin_payload(
+        layout->store, spool_for(request), request->tap->key_stem_bytes, &entry, rd_request_record_bytes(request));
+    if (result == RD_BEGIN_TOO_LARGE)
+        pending->loss = "it is too large for max_disk";
+    if (result == RD_BEGIN_REFUSED)
+        pending->loss = rd_loss_to_failure;
+    return result != RD_BEGIN_LATER;
+}
+
+static bool begin_in_recorder(struct rd_layout *layout, struct rd_pending *pending)
+{
+    const struct rd_request *request = &pending->request;
+    struct rd_channel *channel = layout->channel;
+    if (!rd_request_begins_record(request)) {
+        pending->held = layout->recorder->large;
+        return true;
+    }
+    const struct rd_period *period = rd_periods_at(&channel->periods, channel->start_ns + request->facts.time_ns);
+    struct rd_admission admission = {
+        .record.tap = request->tap,
+        .record.op_number = request->tap->op_number,
+        .record.op_call = pending->op_call,
+        .record.lap = period->lap,
+        .record.is_indexed = request->route.indexing == RD_INDEX_NOW,
+        .record.seq = pending->seq,
+        .record.nbytes = rd_request_record_bytes(request),
+        .record.facts = request->facts,
+        .shape = request->shape,
+        .is_large = request->route.is_piece,
+        .keep_last = period->rules.keep_last,
+        .unjudged_records = rd_chunk_queue_length(layout->chunks) > 0,
+    };
+    enum rd_admit_result result = rd_recorder_admit(layout->recorder, &admission, &pending->held);
+    if (result == RD_ADMIT_NO_MEMORY)
+        rd_channel_fail_memory(channel, "the tensors to keep: try a lower keep_size");
+    return result != RD_ADMIT_LATER;
+}
+
+static bool begin_request(struct rd_layout *layout, struct rd_pending *pending)
+{
+    const struct rd_route *route = &pending->request.route;
+    if (!pending->loss && layout->store->health != RD_STORE_WORKING)
+        pending->loss = rd_loss_to_failure;
+    if (!pending->loss && route->is_piece && !rd_request_begins_record(&pending->request))
+        pending->loss = layout->large_loss;
+
+    if (!pending->loss && route->destination == RD_TO_SEGMENT && !begin_in_segment(layout, pending))
+        return false;
+    if (!pending->loss && route->destination == RD_TO_RECORDER && !begin_in_recorder(layout, pending))
+        return false;
+    if (route->is_piece)
+        layout->large_loss = pending->loss;
+    pending->begun = true;
+    return true;
+}
+
+/* Give a chunk its room, which may shorten it, and start its copy if its bytes are on a device. */
+static bool stage_chunk(struct rd_layout *layout, struct rd_chunk *chunk, bool needs_copy)
+{
+    const struct rd_request *request = &chunk->pending->request;
+    if (needs_copy && !rd_copies_can_add(layout->copies, request->queue))
+        return false;
+    struct rd_room_wish wish = {
+        .nbytes = chunk->nbytes,
+        .alignment = rd_dtype_bytes(request->facts.dtype),
+        .unit_bytes = request->route.content == RD_CONTENT_PARTIALS ? sizeof(struct rd_partial) : 1,
+    };
+    if (!rd_store_take_room(layout->store, chunk->spool, wish, request->nbytes - chunk->request_offset, &chunk->room))
+        return false;
+    chunk->nbytes = chunk->room.nbytes;
+
+    if (needs_copy) {
+        struct rd_copy copy = {
+            .queue = request->queue,
+            .base = rd_request_base(request),
+            .offset = rd_request_offset(request) + chunk->request_offset,
+            .to = rd_room_bytes(&chunk->room),
+            .nbytes = chunk->nbytes,
+        };
+        chunk->batch = rd_copies_add(layout->copies, copy);
+    }
+    if (chunk->room.block->state != RD_BLOCK_OPEN) /* A full block should not wait for the copies of the next. */
+        rd_copies_end_batch(layout->copies);
+    return true;
+}
+
+/* Add one chunk for the first request of a queue. Returns false if it must try again later. */
+static bool add_chunk(struct rd_layout *layout, struct rd_pending_queue *queue)
+{
+    struct rd_pending *pending = STAILQ_FIRST(queue);
+    const struct rd_request *request = &pending->request;
+    if (!pending->begun && !begin_request(layout, pending))
+        return false;
+
+    struct rd_chunk *chunk = &layout->chunks->items[layout->chunks->added % RD_MAX_CHUNKS];
+    *chunk = (struct rd_chunk){
+        .pending = pending,
+        .request_offset = pending->placed_bytes,
+        .spool = (uint8_t)spool_for(request),
+        .is_last = true,
+    };
+    if (!pending->loss) {
+        chunk->nbytes = (uint32_t)rd_min(request->nbytes - pending->placed_bytes, RD_CHUNK_BYTES);
+        bool needs_copy = rd_request_needs_copy(request);
+        bool needs_room = needs_copy || request->route.destination == RD_TO_SEGMENT;
+        if (needs_room && !stage_chunk(layout, chunk, needs_copy))
+            return false;
+        pending->placed_bytes += chunk->nbytes;
+        chunk->is_last = pending->placed_bytes == request->nbytes;
+    }
+    layout->chunks->added++;
+    if (chunk->is_last)
+        STAILQ_REMOVE_HEAD(queue, link);
+    return true;
+}
+
+/* Saves go first, since ready requests may be waiting for their room in the recorder. But a request that has begun must
+ * be finished, because a record's bytes are contiguous. */
+static struct rd_pending_queue *next_queue(struct rd_pending_queue *saves, struct rd_pending_queue *ready)
+{
+    const struct rd_pending *first_ready = STAILQ_FIRST(ready);
+    if (!STAILQ_EMPTY(saves) && !(first_ready && first_ready->begun))
+        return saves;
+    return first_ready ? ready : NULL;
+}
+
+bool rd_layout_run(struct rd_layout *layout, struct rd_pending_queue *saves, struct rd_pending_queue *ready)
+{
+    uint64_t added_before = layout->chunks->added;
+    uint64_t last_serial = layout->store->blocks.last_serial + BLOCKS_PER_ROUND;
+    while (rd_chunk_queue_length(layout->chunks) < RD_MAX_CHUNKS && layout->store->blocks.last_serial < last_serial) {
+        struct rd_pending_queue *queue = next_queue(saves, ready);
+        if (!queue || !rd_store_accepts(layout->store) || !add_chunk(layout, queue))
+            break;
+    }
+    rd_copies_end_batch(layout->copies);
+    return layout->chunks->added != added_before;
+}

@@ -1,0 +1,47 @@
+/* The layout cuts ready requests into chunks, finds each its room, and starts the copies from devices. Writer only. */
+#ifndef RD_WRITER_LAYOUT_H
+#define RD_WRITER_LAYOUT_H
+
+#include "recorder/recorder.h"
+#include "store/store.h"
+#include "writer/copies.h"
+#include "writer/pending.h"
+
+#define RD_MAX_CHUNKS 512
+
+/* A part of a request. A request that is lost, or that has no bytes, still has one, so that it ends in its turn. */
+struct rd_chunk {
+    struct rd_pending *pending;
+    struct rd_room room; /* Its block is NULL if the bytes need no staging. */
+    uint64_t request_offset;
+    uint64_t batch; /* Of the copy that brings its bytes into the room, or 0 if they are on the host. */
+    uint32_t nbytes;
+    uint8_t spool; /* enum rd_spool_name */
+    bool is_last;  /* Of its request. */
+};
+
+/* The chunks that are laid out and not yet digested, in order. */
+struct rd_chunk_queue {
+    struct rd_chunk items[RD_MAX_CHUNKS];
+    uint64_t added;
+    uint64_t removed;
+};
+
+struct rd_layout {
+    struct rd_channel *channel;
+    struct rd_store *store;
+    struct rd_recorder *recorder;
+    struct rd_copies *copies;
+    struct rd_chunk_queue *chunks;
+    const char *large_loss; /* Why the large snapshot under way is lost, or NULL. */
+};
+
+static inline uint64_t rd_chunk_queue_length(const struct rd_chunk_queue *chunks)
+{
+    return chunks->added - chunks->removed;
+}
+
+/* Lay out what there is room for, and remove it from its queue. Returns true if there was anything. */
+bool rd_layout_run(struct rd_layout *layout, struct rd_pending_queue *saves, struct rd_pending_queue *ready);
+
+#endif
