@@ -1,0 +1,44 @@
+/* The state machine of a flush, a drain and close. Writer only.
+ *
+ *     IDLE -> DRAIN -> SAVE -> CUT_BLOCKS -> WRITE_INDEX -> SYNC -> IDLE
+ *
+ * A drain goes back to IDLE after DRAIN. Close ends in STOPPED. Producers go on during a flush, so each state waits
+ * only for what came before the flush began. */
+#ifndef RD_WRITER_FLUSH_H
+#define RD_WRITER_FLUSH_H
+
+#include "writer/event_relay.h"
+#include "writer/intake.h"
+#include "writer/judge.h"
+
+enum rd_flush_state {
+    RD_FLUSH_IDLE,
+    RD_FLUSH_DRAIN,       /* Earlier requests are being digested and judged. */
+    RD_FLUSH_SAVE,        /* The payloads that triggers asked for are being laid out and digested. */
+    RD_FLUSH_CUT_BLOCKS,  /* Open blocks are being closed. At close, every segment is being sealed too. */
+    RD_FLUSH_WRITE_INDEX, /* The frames are waiting for their blocks, and being appended. */
+    RD_FLUSH_SYNC,        /* The sync thread is making it all durable. */
+    RD_FLUSH_STOPPED,
+};
+
+enum rd_flush_kind { RD_FLUSH_ONLY_DRAIN, RD_FLUSH_DURABLE, RD_FLUSH_CLOSE };
+
+struct rd_flush {
+    struct rd_channel *channel;
+    struct rd_intake *intake;
+    struct rd_judge *judge;
+    struct rd_recorder *recorder;
+    struct rd_event_relay *events;
+    struct rd_store *store;
+
+    enum rd_flush_state state;
+    enum rd_flush_kind kind;
+    uint32_t drain_ticket; /* The last tickets that this flush serves. */
+    uint32_t flush_ticket;
+    uint64_t mark; /* What the present state waits for. */
+};
+
+/* Take one step, if the present state is done. Returns whether it was. */
+bool rd_flush_advance(struct rd_flush *flush, uint64_t now_ns);
+
+#endif
