@@ -1,0 +1,410 @@
+#include "capture/submit.h"
+
+#include "channel/exit_drain.h"
+#include "channel/wait.h"
+#include "stats/stats.h"
+
+#define COPY_HEADER_BYTES 64
+
+/* What a dump on this thread holds while it waits. A signal handler that runs then, and dumps, must not wait for the
+ * same thing, since only its own thread could give it up. */
+static _Thread_local struct rd_device_queue *waiting_with_lease_of;
+static _Thread_local struct rd_large_turn *holding_turn;
+
+/* Losses */
+
+int rd_refuse_record(struct rd_channel *channel, struct rd_tap *tap, int64_t step, int code, const char *reason,
+                     struct rd_error *err)
+{
+    rd_channel_post_loss(channel, RD_EVENT_SKIP, tap, step, reason);
+    return rd_fail(err, code, "%s cannot be dumped: %s", tap->entry.name, reason);
+}
+
+static int post_drop(struct rd_submission *s, const char *cause)
+{
+    return rd_channel_post_loss(s->channel, RD_EVENT_DROP, s->request.tap, s->request.facts.step, cause);
+}
+
+static int drop_for(struct rd_submission *s, int code, const char *cause, struct rd_error *err)
+{
+    if (post_drop(s, cause) == -ESHUTDOWN)
+        return rd_fail_closed(err);
+    return rd_fail(err, code, "%s was dropped: %s", s->request.tap->entry.name, cause);
+}
+
+/* Record and explain the drop for a wait that ended with `rc`. */
+static int drop_after_wait(struct rd_submission *s, int rc, struct rd_error *err)
+{
+    if (rc == -ESHUTDOWN)
+        return rd_fail_closed(err);
+    if (rc == -EINTR)
+        return drop_for(s, rc, "the wait for room was interrupted", err);
+    if (rc == -EAGAIN && s->timeout_ns)
+        return drop_for(s, rc, "there was no room within block_timeout", err);
+    if (rc == -EAGAIN)
+        return drop_for(s, rc, "there was no room, and on_full is drop", err);
+    post_drop(s, "dumping had failed");
+    return rd_error_cell_get(&s->channel->failure, err);
+}
+
+static void fail_device(struct rd_submission *s, const struct rd_error *problem)
+{
+    rd_channel_fail(s->channel, problem);
+    rd_channel_report_device_error(s->channel, s->request.tap, &s->request.facts);
+}
+
+/* The three things that a dump may wait for */
+
+static bool try_reserve(void *arg)
+{
+    struct rd_submission *s = arg;
+    return rd_arena_reserve(&s->request.queue->arena, s->reserve_bytes, &s->request.lease);
+}
+
+static uint64_t arena_progress(void *arg)
+{
+    struct rd_submission *s = arg;
+    return rd_relaxed_load(&s->request.queue->arena.tail);
+}
+
+static bool try_claim(void *arg)
+{
+    struct rd_submission *s = arg;
+    s->slot = rd_ring_claim(&s->channel->ring, &s->position);
+    return s->slot != NULL;
+}
+
+static uint64_t ring_progress(void *arg)
+{
+    struct rd_submission *s = arg;
+    return rd_channel_position(s->channel);
+}
+
+static bool try_take_turn(void *arg)
+{
+    struct rd_submission *s = arg;
+    return rd_large_turn_take(&s->channel->large);
+}
+
+static uint64_t turn_progress(void *arg)
+{
+    struct rd_submission *s = arg;
+    return rd_relaxed_load(&s->channel->large.ended);
+}
+
+__attribute__((noinline)) static int wait_for(struct rd_submission *s, bool (*try_take)(void *),
+                                              uint64_t (*progress)(void *), _Atomic uint64_t *stalled_at)
+{
+    struct rd_room_wait wait = {
+        .try_take = try_take,
+        .progress = progress,
+        .arg = s,
+        .stalled_at = stalled_at,
+        .timeout_ns = s->timeout_ns,
+    };
+    return rd_wait_for_room(s->channel, &wait);
+}
+
+__attribute__((noinline)) static int wait_for_slot(struct rd_submission *s)
+{
+    struct rd_device_queue *outer = waiting_with_lease_of;
+    if (s->request.queue)
+        waiting_with_lease_of = s->request.queue;
+    int rc = wait_for(s, try_claim, ring_progress, &s->channel->ring_stalled_at);
+    waiting_with_lease_of = outer;
+    return rc;
+}
+
+/* Publishing */
+
+/* A wake costs thirty times a push, so the writer is woken only once for each eighth of the ring, or for wake_bytes. */
+static bool crosses_watermark(const struct rd_submission *s)
+{
+    struct rd_channel *channel = s->channel;
+    const struct rd_request *request = &s->request;
+    uint64_t bytes_before = request->lease.offset_bytes;
+    if (request->route.source == RD_SOURCE_CALLER)
+        bytes_before = rd_relaxed_add(&channel->borrowed_bytes, request->nbytes);
+    uint64_t bytes_after = bytes_before + rd_round_up(request->nbytes, RD_ARENA_GRAIN);
+    uint64_t eighth_mask = channel->ring.mask / 8;
+    return (s->position & eighth_mask) == eighth_mask || (bytes_before ^ bytes_after) >= channel->wake_bytes;
+}
+
+static int publish(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_request *request = &s->request;
+    int rc = try_claim(s) ? 0 : wait_for_slot(s);
+    if (rc < 0) {
+        if (request->queue)
+            rd_device_queue_abandon(request->queue, &request->lease);
+        return drop_after_wait(s, rc, err);
+    }
+    rd_request_copy(&((struct rd_request_slot *)s->slot)->request, request, s->tensor->shape);
+    rd_ring_publish(s->slot, s->position);
+
+    const char *next_slot = (const char *)rd_ring_slot(&s->channel->ring, s->position + 2);
+    rd_prefetch_to_write(next_slot);
+    rd_prefetch_to_write(next_slot + 64);
+    if (crosses_watermark(s))
+        rd_wakeup_signal(&s->channel->wakeup);
+    return 0;
+}
+
+/* Snapshots that cannot wait for the arena */
+
+static void unmap_copy(void *copy)
+{
+    rd_pool_unmap(copy, COPY_HEADER_BYTES + *(const uint64_t *)copy);
+}
+
+/* For a dump that has interrupted another on its thread. Host memory gets a copy of its own, outside the arena. */
+__attribute__((cold)) static int submit_around_arena(struct rd_submission *s, struct rd_error *err)
+{
+    static const char cause[] = "it interrupted another dump on its thread, which held the arena";
+    bool on_host = s->tensor->device == RD_DEVICE_HOST;
+    uint64_t *copy = on_host ? rd_pool_map(COPY_HEADER_BYTES + s->view.nbytes, false) : NULL;
+    if (!copy)
+        return drop_for(s, -EAGAIN, cause, err);
+    *copy = s->view.nbytes;
+    rd_view_pack(&s->view, 0, s->view.nbytes, (char *)copy + COPY_HEADER_BYTES);
+
+    struct rd_request *request = &s->request;
+    request->queue = NULL;
+    request->route.source = RD_SOURCE_CALLER;
+    request->route.releases = true;
+    request->memory = (struct rd_request_memory){
+        .base = copy,
+        .offset_bytes = COPY_HEADER_BYTES,
+        .release = unmap_copy,
+        .release_arg = copy,
+    };
+    int rc = publish(s, err);
+    if (rc < 0)
+        unmap_copy(copy);
+    return rc;
+}
+
+/* Snapshots */
+
+/* Queue the copy or the sum in the caller's stream, and a fence after it. Borrowed memory needs only the fence. */
+static int start_device_work(struct rd_submission *s, uint64_t first_byte, struct rd_error *problem)
+{
+    const struct rd_request *request = &s->request;
+    struct rd_device *device = request->queue->device;
+    void **fence = NULL;
+    if (request->queue->tickets) {
+        struct rd_ticket *ticket = &request->queue->tickets[request->lease.ticket];
+        ticket->stream = s->tensor->stream;
+        fence = &ticket->fence;
+    }
+    if (request->route.source == RD_SOURCE_CALLER)
+        return device->ops->record(device, fence, s->tensor->stream, problem);
+    struct rd_capture capture = {
+        .view = &s->view,
+        .first_byte = first_byte,
+        .nbytes = s->sum_groups ? s->view.nbytes : request->nbytes,
+        .to = device->arena,
+        .to_bytes = request->lease.offset_bytes,
+        .stream = s->tensor->stream,
+        .fence = fence,
+        .groups = s->sum_groups,
+        .dtype = request->facts.dtype,
+    };
+    return device->ops->capture(device, &capture, problem);
+}
+
+/* Queue request.nbytes of the tensor, from `first_byte` on. Borrowed device memory takes a ticket and no bytes. */
+static int lease_and_publish(struct rd_submission *s, uint64_t first_byte, struct rd_error *err)
+{
+    struct rd_request *request = &s->request;
+    s->reserve_bytes = request->route.source == RD_SOURCE_CALLER ? 0 : request->nbytes;
+    if (!try_reserve(s)) {
+        if (waiting_with_lease_of == request->queue)
+            return submit_around_arena(s, err);
+        int rc = wait_for(s, try_reserve, arena_progress, &request->queue->stalled_at);
+        if (rc < 0)
+            return drop_after_wait(s, rc, err);
+    }
+    struct rd_error problem;
+    if (start_device_work(s, first_byte, &problem) == 0)
+        return publish(s, err);
+    /* The lease is kept for good, since nothing tells when the device is done with it. */
+    post_drop(s, "its device failed");
+    fail_device(s, &problem);
+    return rd_fail_with(err, &problem);
+}
+
+static int send_pieces(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_channel *channel = s->channel;
+    struct rd_request *request = &s->request;
+    request->route.is_piece = true;
+    request->memory.record_bytes = s->view.nbytes;
+    for (uint64_t piece = 0; piece * channel->wake_bytes < s->view.nbytes; piece++) {
+        uint64_t first_byte = piece * channel->wake_bytes;
+        request->memory.record_offset = first_byte;
+        request->nbytes = rd_min(channel->wake_bytes, s->view.nbytes - first_byte);
+        int rc = rd_error_cell_get(&channel->failure, NULL);
+        rc = rc < 0 ? drop_after_wait(s, rc, err) : lease_and_publish(s, first_byte, err);
+        if (rc < 0) {
+            rd_large_turn_abandon(&channel->large, piece);
+            return rc;
+        }
+    }
+    return 0;
+}
+
+/* A large snapshot could never fit whole, so it waits for room under either on_full policy. */
+__attribute__((noinline)) static int submit_large(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_channel *channel = s->channel;
+    s->timeout_ns = rd_relaxed_load(&channel->block_timeout_ns);
+    if (holding_turn == &channel->large || waiting_with_lease_of == s->request.queue)
+        return submit_around_arena(s, err);
+    int rc = try_take_turn(s) ? 0 : wait_for(s, try_take_turn, turn_progress, &channel->large.stalled_at);
+    if (rc < 0)
+        return drop_after_wait(s, rc, err);
+
+    struct rd_large_turn *outer = holding_turn;
+    holding_turn = &channel->large;
+    rc = send_pieces(s, err);
+    holding_turn = outer;
+    rd_wakeup_signal(&channel->wakeup);
+    return rc;
+}
+
+/* Statistics alone need no copy of host memory. They are computed here, on the source. */
+__attribute__((noinline)) static int submit_stats(struct rd_submission *s, struct rd_error *err)
+{
+    const struct rd_view *view = &s->view;
+    const struct rd_kernels *kernels = rd_kernels();
+    struct rd_tally tally;
+    rd_tally_begin(&tally, s->request.facts.dtype);
+    if (rd_view_is_contiguous(view)) {
+        if (view->nbytes)
+            rd_tally_add(&tally, kernels, (const char *)view->base + view->offset_bytes, view->nbytes);
+    } else {
+        alignas(64) unsigned char packed[16 * RD_KIB];
+        for (uint64_t at = 0; at < view->nbytes; at += sizeof(packed)) {
+            size_t nbytes = rd_min(sizeof(packed), view->nbytes - at);
+            rd_view_pack(view, at, nbytes, packed);
+            rd_tally_add(&tally, kernels, packed, nbytes);
+        }
+    }
+    rd_tally_end(&tally, &s->request.stats);
+    s->request.route.content = RD_CONTENT_STATS;
+    s->request.nbytes = 0;
+    return publish(s, err);
+}
+
+/* Devices */
+
+static void after_opening(struct rd_channel *channel, const struct rd_device_queue *queue, uint32_t device_type)
+{
+    if (queue->device->host_arena && !channel->devices.setup.pinned)
+        rd_channel_post_message(
+            channel, RD_EVENT_WARNING,
+            "a device has no room for arena_size, so its snapshots go straight to pinned memory, which is slower");
+    if (queue->tickets)
+        rd_exit_drain_add(channel, device_type);
+}
+
+/* Find the tensor's device, opening it at its first use, and have it check the memory. */
+__attribute__((noinline)) static int find_device(struct rd_submission *s, struct rd_error *err)
+{
+    const struct rd_tensor *tensor = s->tensor;
+    struct rd_request *request = &s->request;
+    struct rd_place place = {.type = tensor->device, .index = tensor->device_index, .stream = tensor->stream};
+    struct rd_error problem;
+    int rc = rd_device_queues_find(&s->channel->devices, &place, &request->queue, &problem);
+    if (rc > 0)
+        after_opening(s->channel, request->queue, tensor->device);
+    if (rc >= 0)
+        rc = request->queue->device->ops->admit(request->queue->device, &s->view, tensor->stream, &problem);
+    if (rc == 0)
+        return 0;
+
+    if (rc == RD_STREAM_CAPTURED)
+        rc = rd_fail(&problem, -ENOTSUP,
+                     "its stream is being captured into a CUDA graph that the dumper was not told of");
+    if (rc == -ENOTSUP)
+        return rd_refuse_record(s->channel, request->tap, request->facts.step, rc, problem.message, err);
+    if (rc != -EINVAL) /* That is the caller's mistake, and no loss. */
+        post_drop(s, "its device could not be used");
+    if (rc == -EIO && request->queue) /* The device was open, so this error sticks. */
+        fail_device(s, &problem);
+    return rd_fail(err, rc, "%s cannot be dumped: %s", request->tap->entry.name, problem.message);
+}
+
+/* Routes */
+
+static void hand_over_release(struct rd_submission *s)
+{
+    s->request.route.releases = true;
+    s->request.memory = (struct rd_request_memory){
+        .base = s->view.base,
+        .offset_bytes = s->view.offset_bytes,
+        .release = s->release,
+        .release_arg = s->release_arg,
+    };
+    s->release = NULL;
+}
+
+static int submit_from_arena(struct rd_submission *s, struct rd_error *err)
+{
+    s->request.route.source = RD_SOURCE_ARENA;
+    return s->request.nbytes <= s->channel->large_bytes ? lease_and_publish(s, 0, err) : submit_large(s, err);
+}
+
+static int submit_host_tensor(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_request *request = &s->request;
+    bool borrows = s->release && rd_view_is_contiguous(&s->view);
+    if (request->route.destination == RD_TO_NOWHERE && !borrows)
+        return submit_stats(s, err);
+    if (!request->nbytes)
+        return publish(s, err);
+    if (borrows) {
+        request->route.source = RD_SOURCE_CALLER;
+        hand_over_release(s);
+        return publish(s, err);
+    }
+    request->queue = rd_device_queues_host(&s->channel->devices);
+    int rc = request->queue ? 0 : find_device(s, err);
+    return rc < 0 ? rc : submit_from_arena(s, err);
+}
+
+static int submit_device_tensor(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_request *request = &s->request;
+    if (!request->nbytes)
+        return publish(s, err);
+    int rc = find_device(s, err);
+    if (rc < 0)
+        return rc;
+
+    /* Even a snapshot of borrowed memory is only queued in its stream, so the release must wait for the writer. */
+    if (s->release)
+        hand_over_release(s);
+    bool only_stats = request->route.destination == RD_TO_NOWHERE && request->route.content == RD_CONTENT_VALUES;
+    if (only_stats && request->queue->device->sums) {
+        s->sum_groups = rd_sum_groups(s->view.nbytes, s->channel->large_bytes);
+        request->route.content = RD_CONTENT_PARTIALS;
+        request->nbytes = s->sum_groups * sizeof(struct rd_partial);
+    } else if (request->route.releases && rd_view_is_contiguous(&s->view)) {
+        request->route.source = RD_SOURCE_CALLER;
+        return lease_and_publish(s, 0, err);
+    }
+    return submit_from_arena(s, err);
+}
+
+int rd_submit(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_channel *channel = s->channel;
+    s->timeout_ns = rd_relaxed_load(&channel->drops_when_full) ? 0 : rd_relaxed_load(&channel->block_timeout_ns);
+    s->sum_groups = 0;
+    s->request.queue = NULL;
+    s->request.lease = (struct rd_lease){0};
+    s->request.nbytes = s->view.nbytes;
+    return s->tensor->device == RD_DEVICE_HOST ? submit_host_tensor(s, err) : submit_device_tensor(s, err);
+}
