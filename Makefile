@@ -28,8 +28,7 @@ KERNELS_x86_64 := avx512 avx2
 KERNELS_aarch64 := neon
 FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512
 FLAGS_avx2 := -mavx2 -mfma -mf16c
-REPLACING_CORE := $(patsubst %,engine/%/%,capture channel dumper recorder store trigger writer)
-ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)) $(REPLACING_CORE),$(wildcard engine/*/*.c)) \
+ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c)) \
 	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 

@@ -41,19 +41,6 @@ void rd_error_set(struct rd_error *err, int code, bool explain, const char *form
     errno = saved;
 }
 
-int rd_check_struct(const void *object, size_t known, const char *what, struct rd_error *err)
-{
-    if (!object)
-        return rd_fail_null(err, what);
-    uint32_t size = *(const uint32_t *)object;
-    if (size < known || size > 4096)
-        return rd_fail(err, -EINVAL, "%s.size is %u: set it to the size of the struct", what, size);
-    for (size_t i = known; i < size; i++)
-        if (((const unsigned char *)object)[i])
-            return rd_fail(err, -E2BIG, "%s sets a field that ringdump " RD_VERSION " does not know", what);
-    return 0;
-}
-
 /* Jansson's check allocates, and a lack of memory must not pass for a damaged entry. */
 static bool is_utf8(const unsigned char *at)
 {

@@ -46,8 +46,6 @@ static inline int rd_fail_with(struct rd_error *err, const struct rd_error *from
     return rd_negative(from->code);
 }
 
-/* Check a struct that begins with its size, against the `known` size of this version. */
-int rd_check_struct(const void *object, size_t known, const char *what, struct rd_error *err);
 /* Check that `text` is UTF-8 of at most `limit` bytes. */
 int rd_check_text(const char *text, size_t limit, const char *what, struct rd_error *err);
 /* If a text is not UTF-8, as one with a path in it need not be, question marks replace all but its ASCII. */

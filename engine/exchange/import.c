@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "analysis/answers.h"
-#include "core/dumper.h"
+#include "dumper/dumper.h"
 #include "exchange/ascend.h"
 
 #define MOST_LISTED 100
@@ -81,7 +81,8 @@ static int take_file(struct import *im, struct rd_error *problem)
     }
     if (rc == 0 && !count_call(im))
         rc = rd_fail_memory(problem);
-    im->dumper->given_ns = e->time_us * 1000;
+    uint64_t start_ns = im->dumper->folder.identity.start_ns;
+    im->dumper->channel.fixed_time_ns = e->time_us ? e->time_us * 1000 - start_ns : RD_NEVER;
     if (rc == 0)
         rc = rd_ascend_read(&file, take_tensor, im, problem);
     rd_ascend_close(&file);
@@ -98,8 +99,8 @@ static int take_entry(struct import *im, struct rd_error *err)
     }
     if (im->failure.code || problem.code == -ENOMEM)
         return im->failure.code ? rd_fail_with(err, &im->failure) : rd_fail_memory(err);
-    rd_error_set(&words, 0, false, "%s: %s", e->path, problem.message);
-    rd_ledger_tell(im->dumper, RD_EVENT_SKIP, NULL, e->step, words.message, NULL);
+    rd_format(&words, "%s: %s", e->path, problem.message);
+    rd_channel_post_text(&im->dumper->channel, RD_EVENT_SKIP, NULL, e->step, words.message, NULL);
     if (e->statistics)
         im->statistics++;
     else if (im->damaged++ < MOST_LISTED)
@@ -128,7 +129,7 @@ static int take_tree(struct import *im, const struct rd_ascend_tree *tree, const
             rc = rd_progress_tell(progress, i, tree->count, err);
     }
     if (rc < 0 && im->dumper)
-        rd_ledger_say(im->dumper, RD_EVENT_ERROR, "the import stopped here");
+        rd_channel_post_message(&im->dumper->channel, RD_EVENT_ERROR, "the import stopped here");
     int closed = rd_close(im->dumper, -1, rc < 0 ? NULL : err);
     return rc < 0 ? rc : closed;
 }

@@ -64,17 +64,30 @@ static int walk_run(struct rd_run *run, const struct rd_filter *filter, struct w
     return rc;
 }
 
+static bool evicts_attachment(const struct rd_event *event)
+{
+    return event->type == RD_EVENT_NOTE && event->file && !strcmp(event->text, RD_EVICTION_TEXT);
+}
+
+static json_t *eviction_object(const struct found_event *found, enum rd_file_type type)
+{
+    const struct rd_event *e = &found->event;
+    return json_pack("{ss ss sI ss}", "event", "eviction", "message", e->text, "nbytes", (json_int_t)e->nbytes, "file",
+                     rd_file_path(found->rank, type, (uint32_t)e->file).text);
+}
+
 static json_t *particulars(const struct found_event *found)
 {
     const struct rd_event *e = &found->event;
     if (e->type == RD_EVENT_ATTACHMENT)
         return json_pack("{ss ss sI ss}", "name", e->text, "media_type", e->detail, "nbytes", (json_int_t)e->nbytes,
                          "file", rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)e->file).text);
-    if (e->type == RD_EVENT_PAYLOAD_EVICTION || e->type == RD_EVENT_INDEX_EVICTION) {
-        enum rd_file_type type = e->type == RD_EVENT_INDEX_EVICTION ? RD_FILE_INDEX : RD_FILE_SEALED;
-        return json_pack("{ss sI ss}", "message", e->text, "nbytes", (json_int_t)e->nbytes, "file",
-                         rd_file_path(found->rank, type, (uint32_t)e->file).text);
-    }
+    if (e->type == RD_EVENT_PAYLOAD_EVICTION)
+        return eviction_object(found, RD_FILE_SEALED);
+    if (e->type == RD_EVENT_INDEX_EVICTION)
+        return eviction_object(found, RD_FILE_INDEX);
+    if (evicts_attachment(e))
+        return eviction_object(found, RD_FILE_ATTACHMENT);
     return json_pack("{ss sI ss*}", "message", e->text, "count", (json_int_t)e->count, "detail",
                      *e->detail ? e->detail : NULL);
 }
@@ -122,6 +135,28 @@ int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int
     return walk_run(run, filter, &(struct walk){.visit = print_event, .each_object = each, .arg = arg}, err);
 }
 
+/* The attachments that the quota has removed, as an object from a file's path to the attempt that removed it. */
+static int note_eviction(struct walk *w, const struct found_event *found, struct rd_error *err)
+{
+    if (!evicts_attachment(&found->event))
+        return 0;
+    struct rd_name path = rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)found->event.file);
+    return json_object_set_new(w->arg, path.text, json_integer(found->header->attempt)) < 0 ? rd_fail_memory(err) : 0;
+}
+
+/* Returns 1 if a later attempt has evicted this attachment. *evictions is filled at its first use. */
+static int was_evicted(struct rd_run *run, const struct found_event *found, json_t **evictions, struct rd_error *err)
+{
+    if (!*evictions) {
+        *evictions = json_object();
+        int rc = walk_run(run, NULL, &(struct walk){.visit = note_eviction, .arg = *evictions}, err);
+        if (rc < 0)
+            return rc;
+    }
+    struct rd_name path = rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)found->event.file);
+    return rd_json_int(*evictions, path.text) > found->header->attempt;
+}
+
 static int read_attachment(struct rd_run *run, const struct found_event *found, void **data, size_t *nbytes,
                            struct rd_error *err)
 {
@@ -158,32 +193,46 @@ int rd_run_attachment(struct rd_run *run, const struct rd_filter *filter, const 
     int rc = walk_run(run, filter, &w, err);
     if (rc == 0 && !w.seen)
         return rd_fail(err, -ENOENT, "the run has no attachment named %s", name);
-    return rc < 0 ? rc : read_attachment(run, &w.attachment, data, nbytes, err);
+    if (rc < 0)
+        return rc;
+    rc = read_attachment(run, &w.attachment, data, nbytes, err);
+    json_t *evictions = NULL;
+    if (rc == -EBADMSG && was_evicted(run, &w.attachment, &evictions, NULL) > 0)
+        rc = rd_fail(err, -ENODATA, "the attachment %s was evicted, to keep within max_disk", name);
+    json_decref(evictions);
+    return rc;
 }
 
 struct attachment_check {
     struct rd_run *run;
     void (*complain)(const char *message, void *arg);
     void *arg;
+    json_t *evictions;
 };
 
 static int check_attachment(struct walk *w, const struct found_event *found, struct rd_error *err)
 {
+    if (found->event.type != RD_EVENT_ATTACHMENT)
+        return 0;
     struct attachment_check *check = w->arg;
     struct rd_error problem;
     void *data = NULL;
     size_t nbytes;
-    int rc =
-        found->event.type == RD_EVENT_ATTACHMENT ? read_attachment(check->run, found, &data, &nbytes, &problem) : 0;
+    int rc = read_attachment(check->run, found, &data, &nbytes, &problem);
     free(data);
-    if (rc == -EBADMSG)
+    if (rc != -EBADMSG)
+        return rc < 0 ? rd_fail_with(err, &problem) : 0;
+    int evicted = was_evicted(check->run, found, &check->evictions, err);
+    if (evicted == 0)
         check->complain(problem.message, check->arg);
-    return rc < 0 && rc != -EBADMSG ? rd_fail_with(err, &problem) : 0;
+    return rd_min(evicted, 0);
 }
 
 int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
                              struct rd_error *err)
 {
-    struct attachment_check check = {run, complain, arg};
-    return walk_run(run, NULL, &(struct walk){.visit = check_attachment, .arg = &check}, err);
+    struct attachment_check check = {.run = run, .complain = complain, .arg = arg};
+    int rc = walk_run(run, NULL, &(struct walk){.visit = check_attachment, .arg = &check}, err);
+    json_decref(check.evictions);
+    return rc;
 }

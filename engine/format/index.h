@@ -56,8 +56,7 @@ struct rd_facts {
     uint32_t call, attributes, task_id, stream_id;
     uint16_t device_index;
     uint8_t device, dtype, ndim;
-    uint8_t bits;      /* RD_HAS_RECOMPUTED and RD_HAS_PAYLOAD; the codec sees to the others. */
-    uint16_t handling; /* Not stored: for the pipeline's own use. */
+    uint8_t bits; /* RD_HAS_RECOMPUTED and RD_HAS_PAYLOAD; the codec sees to the others. */
 };
 
 struct rd_record_entry {
