@@ -1,46 +1,86 @@
 #include "base/host.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "base/error.h"
 
 static const int write_signals[] = {SIGXFSZ, SIGPIPE};
 
-struct rd_placeholders rd_placeholders_place(void)
-{
-    struct rd_placeholders placeholders = {0};
-    int saved_errno = errno;
-    int fd;
-    while ((fd = open("/", O_PATH | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
-        placeholders.placed[fd] = true;
-    if (fd >= 0)
-        close(fd);
-    errno = saved_errno;
-    return placeholders;
-}
+/* Threads share the placeholders, and the last one to leave removes them. Nothing waits under the lock. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int users;
+static bool placed[STDERR_FILENO + 1];
 
-void rd_placeholders_remove(struct rd_placeholders placeholders)
+static void close_placeholders(void)
 {
-    int saved_errno = errno;
     for (int fd = 0; fd <= STDERR_FILENO; fd++) {
         /* The host may have put a file of its own there meanwhile, with dup2. */
-        if (placeholders.placed[fd] && fcntl(fd, F_GETFL) & O_PATH)
+        if (placed[fd] && fcntl(fd, F_GETFL) & O_PATH)
             close(fd);
+        placed[fd] = false;
     }
+}
+
+static void lock_for_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void reset_in_child(void)
+{
+    users = 0;
+    close_placeholders();
+    pthread_mutex_unlock(&lock);
+}
+
+static void install_fork_handlers(void)
+{
+    pthread_atfork(lock_for_fork, unlock_in_parent, reset_in_child);
+}
+
+void rd_placeholders_place(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int saved_errno = errno;
+    pthread_once(&once, install_fork_handlers);
+    pthread_mutex_lock(&lock);
+    users++;
+    int fd;
+    while ((fd = open("/", O_PATH | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        placed[fd] = true;
+    if (fd >= 0)
+        close(fd);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
+
+void rd_placeholders_remove(void)
+{
+    int saved_errno = errno;
+    pthread_mutex_lock(&lock);
+    if (--users == 0)
+        close_placeholders();
+    pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
 
 int rd_open_at(int folder, const char *name, int flags, mode_t mode)
 {
-    struct rd_placeholders placeholders = rd_placeholders_place();
+    rd_placeholders_place();
     int fd = openat(folder, name, flags | O_CLOEXEC, mode);
-    if (fd >= 0 && fd <= STDERR_FILENO) { /* Another thread freed that descriptor just now. */
+    if (fd >= 0 && fd <= STDERR_FILENO) { /* The host closed that descriptor just now. */
         int low = fd;
         fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
         close(low);
     }
-    rd_placeholders_remove(placeholders);
+    rd_placeholders_remove();
     return fd;
 }
 

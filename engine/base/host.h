@@ -6,18 +6,12 @@
 #define RD_HOST_H
 
 #include <signal.h>
-#include <stdbool.h>
 #include <sys/types.h>
 
-/* The standard descriptors that were free, and that placeholders now occupy. */
-struct rd_placeholders {
-    bool placed[3];
-};
-
-/* Put these two around any call that makes a descriptor. A placeholder refuses reads and writes as a closed descriptor
- * does. Both calls preserve errno. */
-struct rd_placeholders rd_placeholders_place(void);
-void rd_placeholders_remove(struct rd_placeholders placeholders);
+/* Put these two around any call that makes a descriptor. Between them, placeholders occupy the standard descriptors
+ * that are free. A placeholder refuses reads and writes as a closed descriptor does. Both calls preserve errno. */
+void rd_placeholders_place(void);
+void rd_placeholders_remove(void);
 
 /* openat, with O_CLOEXEC and a descriptor above 2. A failure gives -1 and errno. */
 int rd_open_at(int folder, const char *name, int flags, mode_t mode);

@@ -218,7 +218,10 @@ int rd_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
     int rc = pthread_create(thread, NULL, run, arg);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (rc == 0)
-        pthread_setname_np(*thread, name);
-    return -rc;
+    if (rc != 0)
+        return -rc;
+    rd_placeholders_place(); /* Naming another thread opens a file. */
+    pthread_setname_np(*thread, name);
+    rd_placeholders_remove();
+    return 0;
 }

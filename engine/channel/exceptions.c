@@ -16,10 +16,10 @@ static struct rd_listed_exception *place_of(uint64_t number)
 
 void rd_stacks_enable(void)
 {
-    struct rd_placeholders placeholders = rd_placeholders_place();
+    rd_placeholders_place();
     void *frame;
     backtrace(&frame, 1);
-    rd_placeholders_remove(placeholders);
+    rd_placeholders_remove();
     rd_relaxed_store(&stacks_enabled, true);
 }
 

@@ -5,9 +5,9 @@
 
 int rd_wakeup_open(struct rd_wakeup *wakeup, struct rd_error *err)
 {
-    struct rd_placeholders placeholders = rd_placeholders_place();
+    rd_placeholders_place();
     wakeup->fd = rd_fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    rd_placeholders_remove(placeholders);
+    rd_placeholders_remove();
     return wakeup->fd < 0 ? rd_fail_os(err, wakeup->fd, "create an eventfd") : 0;
 }
 

@@ -38,9 +38,9 @@ int rd_device_identify(const struct rd_place *place, const struct rd_device_ops 
 int rd_device_open(const struct rd_device_ops *ops, struct rd_device **device, const struct rd_device_setup *setup,
                    struct rd_error *err)
 {
-    struct rd_placeholders placeholders = rd_placeholders_place();
+    rd_placeholders_place();
     int rc = ops->open(device, setup, err);
-    rd_placeholders_remove(placeholders);
+    rd_placeholders_remove();
     return rc;
 }
 

@@ -184,9 +184,9 @@ static void await_look(struct rd_config_source *source)
 static int start_thread(struct rd_config_source *source, struct rd_error *err)
 {
     if (source->inotify_fd < 0) {
-        struct rd_placeholders placeholders = rd_placeholders_place();
+        rd_placeholders_place();
         source->inotify_fd = rd_fd_keep(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
-        rd_placeholders_remove(placeholders);
+        rd_placeholders_remove();
     }
     rd_relaxed_add(&source->owners, 1);
     int rc = rd_thread_start(&source->thread, "ringdump-config", run_thread, source);

@@ -84,9 +84,9 @@ int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
     struct rd_uring *u = calloc(1, sizeof(*u));
     if (!u)
         return -ENOMEM;
-    struct rd_placeholders placeholders = rd_placeholders_place();
+    rd_placeholders_place();
     int rc = io_uring_queue_init(RD_IO_DEPTH, &u->ring, 0);
-    rd_placeholders_remove(placeholders);
+    rd_placeholders_remove();
     if (rc < 0) {
         free(u);
         return rc;

@@ -114,9 +114,9 @@ int rd_doctor(const char *folder, char **json, struct rd_error *err)
     char *path;
     if (asprintf(&path, "%s/.ringdump-doctor-XXXXXX", folder) < 0)
         return rd_fail_memory(err);
-    struct rd_placeholders placeholders = rd_placeholders_place();
+    rd_placeholders_place();
     int fd = *folder ? mkostemp(path, O_CLOEXEC) : -1;
-    rd_placeholders_remove(placeholders);
+    rd_placeholders_remove();
     int rc = fd >= 0 ? 0 : rd_fail_os(err, *folder ? -errno : -ENOENT, "create a file in %s", folder);
     if (fd >= 0)
         unlink(path);
