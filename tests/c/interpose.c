@@ -103,6 +103,15 @@ WRAP(int, openat, int folder, const char *name, int flags, ...)
     return flags & O_CREAT ? logged(fd, (struct disk_op){.act = DISK_CREATE}, fd, name, "") : fd;
 }
 
+_Atomic bool stat_stalls;
+
+WRAP(int, stat, const char *path, struct stat *status)
+{
+    while (stat_stalls)
+        rd_sleep_ns(RD_MS);
+    return __real_stat(path, status);
+}
+
 WRAP(int, renameat, int from_folder, const char *from, int to_folder, const char *to)
 {
     return logged(strikes(FAULT_NAME, EIO) ? -1 : __real_renameat(from_folder, from, to_folder, to),

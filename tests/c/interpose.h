@@ -13,6 +13,9 @@ void fault_arm(enum fault fault, uint64_t number, bool for_good);
 /* Whether it came to that. */
 bool fault_disarm(void);
 
+/* While this is set, stat does not return, as on a file system that has stalled. */
+extern _Atomic bool stat_stalls;
+
 /* The simulated disk holds one rank's folder. It logs what is done there, and can then put the folder as it might have
  * been after a cut at any point. Writes of payload finish in any order, and syncs cost nothing. */
 #define DISK_FOLDER "run/rank-00000"

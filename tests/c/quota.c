@@ -116,10 +116,66 @@ START_TEST(a_tensor_that_the_quota_cannot_hold_is_a_recorded_drop)
     expect_int(count_events("drop", "too large for max_disk"), ==, 1);
 }
 
+static const struct restart_case {
+    const char *name;
+    bool same_bytes;
+    bool evicts;
+} restarts[] = {
+    {.name = "the same attachment", .same_bytes = true},
+    {.name = "a new attachment each time", .evicts = true},
+};
+
+START_TEST(restarts_do_not_use_up_the_share_of_attachments)
+{
+    const struct restart_case *row = ROW(restarts);
+    static unsigned char data[200000]; /* The share holds two of these. */
+    for (uint32_t attempt = 0; attempt < 6; attempt++) {
+        struct rd_dumper *d = open_run("max_disk", "4MiB");
+        fill_pattern(data, sizeof(data), row->same_bytes ? 0 : attempt);
+        ok(rd_attach(d, "graph", NULL, data, sizeof(data), &err));
+        ok(rd_close(d, -1, &err));
+    }
+    expect_verdict(RD_CLEAN);
+    expect_int(disk_use(), <, 600000);
+    expect_int(count_events("eviction", "max_disk"), ==, row->evicts ? 4 : 0);
+
+    struct rd_run *run;
+    void *stored;
+    size_t nbytes;
+    ok(rd_run_open(&run, "run", &err));
+    ok(rd_run_attachment(run, NULL, "graph", &stored, &nbytes, &err));
+    expect_same_bytes(stored, data, sizeof(data));
+    free(stored);
+    int rc = rd_run_attachment(run, FILTER(.flags = RD_FILTER_ATTEMPT, .attempt = 0), "graph", &stored, &nbytes, &err);
+    expect_int(rc, ==, row->evicts ? -ENODATA : 0);
+    free(stored);
+    rd_run_close(run);
+}
+
+START_TEST(an_attempt_keeps_its_own_attachments)
+{
+    static unsigned char data[200000];
+    for (uint32_t attempt = 0; attempt < 2; attempt++) {
+        struct rd_dumper *d = open_run("max_disk", "4MiB");
+        for (uint32_t i = 0; i < 2; i++) {
+            fill_pattern(data, sizeof(data), i * (1 + attempt)); /* The first is reused, and the second is new. */
+            ok(rd_attach(d, "graph", NULL, data, sizeof(data), &err));
+        }
+        fill_pattern(data, sizeof(data), 9);
+        fails(rd_attach(d, "third", NULL, data, sizeof(data), &err), EDQUOT, "with third, attachments would take");
+        ok(rd_close(d, -1, &err));
+    }
+    expect_int(file_size("run/rank-00000/000001.attachment"), ==, sizeof(data));
+    expect_int(file_size("run/rank-00000/000002.attachment"), ==, -1);
+    expect_verdict(RD_CLEAN);
+}
+
 void quota_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "quota", NULL);
     tcase_add_test(tc, the_oldest_payloads_go_and_their_statistics_stay);
     add_table(tc, index_files_go_last_and_attachments_stay, data_cases);
     tcase_add_test(tc, a_tensor_that_the_quota_cannot_hold_is_a_recorded_drop);
+    add_table(tc, restarts_do_not_use_up_the_share_of_attachments, restarts);
+    tcase_add_test(tc, an_attempt_keeps_its_own_attachments);
 }

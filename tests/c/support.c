@@ -103,6 +103,35 @@ struct rd_counters counters_of(struct rd_dumper *d)
     return counters;
 }
 
+static _Atomic bool writer_held, writer_released;
+
+static void wait_in_release(void *arg)
+{
+    writer_held = true;
+    while (!writer_released)
+        rd_sleep_ns(RD_MS);
+}
+
+/* The writer runs the release of a borrowed tensor. A scaler's report is one that leaves no record. */
+void hold_writer(struct rd_dumper *d)
+{
+    static const uint8_t not_skipped = 0;
+    struct rd_tap_info info = {.size = sizeof(info), .name = "held", .flags = RD_TAP_SCALER};
+    struct rd_tensor tensor = {.size = sizeof(tensor), .data = &not_skipped, .dtype = RD_U8};
+    struct rd_tap *tap;
+    writer_held = false;
+    writer_released = false;
+    ok(rd_tap_get(d, &info, &tap, &err));
+    ok(rd_dump_borrowed(tap, &tensor, wait_in_release, NULL, &err));
+    while (!writer_held)
+        rd_sleep_ns(RD_MS);
+}
+
+void release_writer(void)
+{
+    writer_released = true;
+}
+
 uint64_t next_random(uint64_t *state)
 {
     uint64_t x = *state += 0x9e3779b97f4a7c15u;

@@ -76,6 +76,17 @@ void scene_tests(Suite *suite);
 void signal_tests(Suite *suite);
 void fault_tests(Suite *suite);
 void damage_tests(Suite *suite);
+void unit_quota_tests(Suite *suite);
+void unit_store_tests(Suite *suite);
+void unit_recorder_tests(Suite *suite);
+void unit_trigger_tests(Suite *suite);
+void unit_digest_tests(Suite *suite);
+void identity_tests(Suite *suite);
+void race_tests(Suite *suite);
+void closing_tests(Suite *suite);
+void period_tests(Suite *suite);
+void host_tests(Suite *suite);
+void option_pair_tests(Suite *suite);
 
 /* Open "run" with small pools, and with these pairs of option and value. */
 #define open_run(...) \
@@ -89,6 +100,11 @@ int parse_config(struct rd_config **config, const char *json);
 struct rd_dumper *open_scene(const char *members);
 struct rd_tap *tap_of(struct rd_dumper *d, const char *name);
 struct rd_counters counters_of(struct rd_dumper *d);
+
+/* Stop the writer within its loop, until release_writer. It has then taken in all that came before. This adds no
+ * record. */
+void hold_writer(struct rd_dumper *d);
+void release_writer(void);
 
 uint64_t next_random(uint64_t *state);
 void fill_pattern(void *data, size_t nbytes, uint64_t seed);

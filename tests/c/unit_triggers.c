@@ -1,0 +1,135 @@
+/* The rules that fire a trigger, with no thread and no file. */
+#include <math.h>
+
+#include "stats/stats.h"
+#include "support.h"
+#include "trigger/changes.h"
+#include "trigger/triggers.h"
+
+static struct rd_triggers triggers;
+static struct rd_finding finding;
+static const struct rd_rules on_nonfinite = {.on_nonfinite = RD_NONFINITE_DUMP, .above = NAN, .jump = NAN};
+
+static void setup(void)
+{
+    rd_triggers_init(&triggers);
+}
+
+static void teardown(void)
+{
+    rd_triggers_free(&triggers);
+}
+
+/* Judge a record of two elements: 1 and `value`. */
+static enum rd_trigger_decision judge(struct rd_judged_record record, uint32_t kind, double value)
+{
+    struct rd_tap_entry tap = {.id = kind + 1, .kind = kind, .name = "x"};
+    struct rd_tally tally;
+    struct rd_stats stats;
+    rd_tally_begin(&tally, RD_F64);
+    rd_tally_add(&tally, rd_kernels(), (double[]){1, value}, 2 * sizeof(double));
+    rd_tally_end(&tally, &stats);
+    record.tap = &tap;
+    record.dtype = RD_F64;
+    record.stats = &stats;
+    return rd_triggers_judge(&triggers, &record, &finding);
+}
+
+static const struct value_case {
+    const char *name;
+    struct rd_rules rules;
+    double values[4]; /* Only the last may fire. */
+    const char *cause;
+} value_cases[] = {
+    {.name = "a NaN",
+     .rules = {.on_nonfinite = RD_NONFINITE_DUMP, .above = NAN, .jump = NAN},
+     .values = {1, 1, 1, NAN},
+     .cause = "x (output) has non-finite values: 1 NaN, 0 +inf and 0 -inf"},
+    {.name = "a NaN that is ignored", .rules = {.above = 5, .jump = NAN}, .values = {1, 1, 1, NAN}},
+    {.name = "a value at the limit", .rules = {.above = 5, .jump = NAN}, .values = {1, 1, 1, -5}},
+    {.name = "a value over the limit",
+     .rules = {.above = 5, .jump = NAN},
+     .values = {1, 1, 1, -6},
+     .cause = "x (output) has absmax 6, over trigger_above"},
+    {.name = "a mean over the limit",
+     .rules = {.stat = RD_STAT_MEAN, .above = 5, .jump = NAN},
+     .values = {1, 1, 9, 11},
+     .cause = "x (output) has mean 6, over trigger_above"},
+    {.name = "a jump",
+     .rules = {.above = NAN, .jump = 10},
+     .values = {1, 2, 3, 30},
+     .cause = "x (output) has absmax 30, a jump to 15 times its recent average"},
+    {.name = "a jump with too little history", .rules = {.above = NAN, .jump = 10}, .values = {1, 1, 100, 1}},
+};
+
+START_TEST(values_fire_as_the_rules_say)
+{
+    const struct value_case *row = ROW(value_cases);
+    struct rd_judged_record record = {.rules = &row->rules};
+    for (int i = 0; i < 3; i++)
+        expect_int(judge(record, RD_KIND_OUTPUT, row->values[i]), ==, RD_TRIGGER_NOTHING);
+    expect_int(judge(record, RD_KIND_OUTPUT, row->values[3]), ==, row->cause ? RD_TRIGGER_FIRE : RD_TRIGGER_NOTHING);
+    if (row->cause)
+        expect_text(finding.cause.message, row->cause);
+}
+
+START_TEST(a_gradient_waits_for_the_scaler_and_a_forward_value_does_not)
+{
+    struct rd_judged_record record = {.rules = &on_nonfinite, .has_scaler = true, .step = 3};
+    int64_t first_step;
+    expect_int(judge(record, RD_KIND_PARAM_GRAD, INFINITY), ==, RD_TRIGGER_DEFER);
+    expect_int(judge(record, RD_KIND_TENSOR, INFINITY), ==, RD_TRIGGER_NOTHING);
+    expect_int(judge(record, RD_KIND_OUTPUT, INFINITY), ==, RD_TRIGGER_FIRE);
+    expect(rd_triggers_hear_scaler(&triggers, 4, true, &first_step));
+    expect_int(first_step, ==, 3);
+    expect(!rd_triggers_take_deferred(&triggers));
+
+    record.step = 5;
+    expect_int(judge(record, RD_KIND_PARAM_GRAD, NAN), ==, RD_TRIGGER_DEFER);
+    expect(!rd_triggers_hear_scaler(&triggers, 5, false, &first_step));
+    expect(rd_triggers_take_deferred(&triggers));
+    expect(!rd_triggers_take_deferred(&triggers));
+}
+
+START_TEST(a_scaler_that_always_skips_stops_being_an_excuse)
+{
+    struct rd_judged_record record = {.rules = &on_nonfinite, .has_scaler = true};
+    int64_t first_step;
+    for (record.step = 0; record.step < 128; record.step++) {
+        expect_int(judge(record, RD_KIND_PARAM_GRAD, NAN), ==, RD_TRIGGER_DEFER);
+        expect_int(rd_triggers_hear_scaler(&triggers, record.step, true, &first_step), ==, record.step < 127);
+    }
+    expect(rd_triggers_take_deferred(&triggers));
+}
+
+static const struct change_case {
+    const char *name;
+    struct rd_sighting again;
+    bool changed;
+} change_cases[] = {
+    {.name = "the same bytes", .again = {.step = 1, .seq = 11, .hash = 7}},
+    {.name = "other bytes", .again = {.step = 1, .seq = 11, .hash = 8}, .changed = true},
+    {.name = "other bytes in another step", .again = {.step = 2, .seq = 11, .hash = 8}},
+    {.name = "other bytes from before the op", .again = {.step = 1, .seq = 9, .hash = 8}},
+};
+
+START_TEST(watched_memory_changes_at_most_once)
+{
+    const struct change_case *row = ROW(change_cases);
+    struct rd_changes changes = {0};
+    expect(!rd_changes_seen_again(&changes, 1, row->again));
+    expect(rd_changes_written(&changes, 1, (struct rd_sighting){.step = 1, .seq = 10, .hash = 7}));
+    expect_int(rd_changes_seen_again(&changes, 1, row->again), ==, row->changed);
+    expect(!rd_changes_seen_again(&changes, 1, row->again));
+    rd_changes_free(&changes);
+}
+
+void unit_trigger_tests(Suite *suite)
+{
+    TCase *tc = add_case(suite, "unit: triggers", NULL);
+    tcase_add_checked_fixture(tc, setup, teardown);
+    add_table(tc, values_fire_as_the_rules_say, value_cases);
+    tcase_add_test(tc, a_gradient_waits_for_the_scaler_and_a_forward_value_does_not);
+    tcase_add_test(tc, a_scaler_that_always_skips_stops_being_an_excuse);
+    add_table(tc, watched_memory_changes_at_most_once, change_cases);
+}
