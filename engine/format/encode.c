@@ -18,7 +18,7 @@ static unsigned char *put_number(unsigned char *out, uint64_t value)
 
 static unsigned char *put_word(unsigned char *out, const void *value)
 {
-    return mempcpy(out, value, 8);
+    return (unsigned char *)memcpy(out, value, 8) + 8; /* In standard C the compiler does not inline mempcpy. */
 }
 
 static unsigned char *put_text(unsigned char *out, const char *value)

@@ -19,18 +19,26 @@
 #define SIZE_AT (CHECKED_AT + sizeof(BEFORE_SIZE) - 1)
 #define ENTRIES_AT (SIZE_AT + HEX_BYTES + 2)
 
-#define put(out, literal) ((char *)mempcpy(out, literal, sizeof(literal) - 1))
+/* In standard C the compiler inlines memcpy, but not mempcpy. */
+#define put(out, literal) ((char *)memcpy(out, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
 
-/* printf would take a third of the writer's time on small records. */
+/* printf would take a third of the writer's time on small records. This writes two digits at a time, from the end. */
 static char *put_decimal(char *out, uint64_t value)
 {
-    char digits[20], *at = digits + sizeof(digits);
-    do
-        *--at = (char)('0' + value % 10);
-    while (value /= 10);
-    while (at < digits + sizeof(digits))
-        *out++ = *at++;
-    return out;
+    static const char pairs[] = "00010203040506070809101112131415161718192021222324252627282930313233343536373839"
+                                "40414243444546474849505152535455565758596061626364656667686970717273747576777879"
+                                "8081828384858687888990919293949596979899";
+    char *end = out + 1;
+    for (uint64_t limit = 10; value >= limit && end < out + 20; limit *= 10)
+        end++;
+    char *at = end;
+    for (; value >= 10; value /= 100) {
+        at -= 2;
+        memcpy(at, pairs + value % 100 * 2, 2);
+    }
+    if (at > out)
+        *out = (char)('0' + value);
+    return end;
 }
 
 static void put_hex(char *out, uint64_t value)

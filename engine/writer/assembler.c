@@ -1,8 +1,7 @@
 #include "writer/assembler.h"
 
-#include "writer/digest.h"
-
 #define PREFETCH_CHUNKS 16
+#define SMALL_CHUNK_BYTES 2048 /* A smaller copy stays in the cache, and is prefetched. */
 
 static const unsigned char *host_bytes(const struct rd_chunk *chunk)
 {
@@ -13,7 +12,7 @@ static const unsigned char *host_bytes(const struct rd_chunk *chunk)
 /* A small record is over before the kernels' own prefetching can help. */
 static void prefetch(const struct rd_chunk *chunk)
 {
-    if (!chunk->nbytes || chunk->nbytes >= RD_SMALL_CHUNK_BYTES || chunk->batch || !chunk->room.block)
+    if (!chunk->nbytes || chunk->nbytes >= SMALL_CHUNK_BYTES || chunk->batch || !chunk->room.block)
         return;
     const unsigned char *from = host_bytes(chunk);
     const unsigned char *to = rd_room_bytes(&chunk->room);
@@ -32,6 +31,7 @@ static struct rd_chunk_bytes bytes_of(const struct rd_chunk *chunk)
         .dtype = request->facts.dtype,
         .record_offset = rd_request_record_offset(request) + chunk->request_offset,
         .wants_checksum = request->route.destination == RD_TO_SEGMENT,
+        .bypasses_cache = chunk->nbytes >= SMALL_CHUNK_BYTES,
     };
     if (request->route.content == RD_CONTENT_PARTIALS)
         bytes.stats = RD_DIGEST_PARTIALS;
@@ -53,20 +53,22 @@ static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *
 {
     struct rd_partial_record *record = &assembler->records[chunk->spool];
     struct rd_chunk_bytes bytes = bytes_of(chunk);
-    struct rd_digest digest;
-    rd_digest_chunk(assembler->kernels, &bytes, &digest);
-    if (bytes.stats != RD_DIGEST_NO_STATS)
-        rd_digest_combine(assembler->kernels, &record->tally, &bytes, &digest);
+    bool is_first = bytes.record_offset == 0;
+    struct rd_digest later;
+    struct rd_digest *digest = is_first ? &record->digest : &later;
+    rd_digest_chunk(assembler->kernels, &bytes, digest);
+    if (!is_first && bytes.stats != RD_DIGEST_NO_STATS)
+        rd_digest_combine(assembler->kernels, &record->digest.tally, &bytes, digest);
     if (!bytes.wants_checksum)
         return;
 
-    if (bytes.record_offset == 0)
+    if (is_first)
         record->file_offset = rd_room_file_offset(&chunk->room);
     struct rd_extent extent = {
         .seq = chunk->pending->seq,
         .step = chunk->pending->request.facts.step,
         .record_offset = bytes.record_offset,
-        .checksum = digest.checksum,
+        .checksum = digest->checksum,
     };
     rd_store_add_extent(assembler->store, &chunk->room, &extent);
 }
@@ -99,7 +101,7 @@ static void complete_record(struct rd_assembler *assembler, const struct rd_chun
         .tap = request->tap->entry.id,
         .facts = request->facts,
         .shape = request->shape,
-        .stats = stats_of(request, &record->tally, &computed),
+        .stats = stats_of(request, &record->digest.tally, &computed),
     };
 
     uint64_t payload_bytes = 0;

@@ -3,7 +3,7 @@
 #ifndef RD_WRITER_ASSEMBLER_H
 #define RD_WRITER_ASSEMBLER_H
 
-#include "stats/stats.h"
+#include "writer/digest.h"
 #include "writer/intake.h"
 #include "writer/judge.h"
 #include "writer/layout.h"
@@ -11,7 +11,7 @@
 
 /* A record of which some chunks are digested. */
 struct rd_partial_record {
-    struct rd_tally tally;
+    struct rd_digest digest; /* Of its first chunk, with the statistics of the later ones added. */
     uint64_t file_offset;
 };
 

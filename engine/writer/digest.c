@@ -31,7 +31,7 @@ void rd_digest_chunk(const struct rd_kernels *kernels, const struct rd_chunk_byt
     if (chunk->stats == RD_DIGEST_PARTIALS)
         sum_partials(chunk, digest);
 
-    if (chunk->to && chunk->nbytes >= RD_SMALL_CHUNK_BYTES)
+    if (chunk->to && chunk->bypasses_cache)
         kernels->stream(chunk->to, chunk->from, chunk->nbytes);
     else if (chunk->to && chunk->nbytes)
         memcpy(chunk->to, chunk->from, chunk->nbytes);
@@ -43,10 +43,6 @@ void rd_digest_chunk(const struct rd_kernels *kernels, const struct rd_chunk_byt
 void rd_digest_combine(const struct rd_kernels *kernels, struct rd_tally *record, const struct rd_chunk_bytes *chunk,
                        const struct rd_digest *digest)
 {
-    if (chunk->record_offset == 0) {
-        *record = digest->tally;
-        return;
-    }
     rd_tally_add(record, kernels, digest->head, digest->head_bytes);
     if (chunk->nbytes > digest->head_bytes)
         rd_tally_append(record, &digest->tally);

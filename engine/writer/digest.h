@@ -9,8 +9,6 @@
 
 /* A chunk fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
 #define RD_CHUNK_BYTES ((uint32_t)256 * 1024)
-/* A smaller copy stays in the cache, and is prefetched. */
-#define RD_SMALL_CHUNK_BYTES 2048
 
 enum rd_digest_stats {
     RD_DIGEST_NO_STATS,
@@ -26,6 +24,7 @@ struct rd_chunk_bytes {
     uint64_t record_offset;
     enum rd_digest_stats stats;
     bool wants_checksum;
+    bool bypasses_cache; /* For the copy. */
 };
 
 struct rd_digest {
@@ -38,7 +37,7 @@ struct rd_digest {
 };
 
 void rd_digest_chunk(const struct rd_kernels *kernels, const struct rd_chunk_bytes *chunk, struct rd_digest *digest);
-/* Add the statistics of a record's next chunk to those of the chunks before it. */
+/* Add the statistics of a record's next chunk to `record`, which began as the tally of its first chunk. */
 void rd_digest_combine(const struct rd_kernels *kernels, struct rd_tally *record, const struct rd_chunk_bytes *chunk,
                        const struct rd_digest *digest);
 

@@ -32,6 +32,7 @@ START_TEST(chunks_digested_backwards_combine_to_the_whole)
                 .record_offset = total,
                 .stats = RD_DIGEST_VALUES,
                 .wants_checksum = true,
+                .bypasses_cache = seed % 2,
             };
             total += chunks[i].nbytes;
         }
@@ -40,9 +41,10 @@ START_TEST(chunks_digested_backwards_combine_to_the_whole)
         struct rd_digest digests[MAX_CHUNKS];
         for (int i = MAX_CHUNKS - 1; i >= 0; i--)
             rd_digest_chunk(rd_kernels(), &chunks[i], &digests[i]);
-        struct rd_tally tally;
+        struct rd_tally tally = digests[0].tally;
         for (int i = 0; i < MAX_CHUNKS; i++) {
-            rd_digest_combine(rd_kernels(), &tally, &chunks[i], &digests[i]);
+            if (i > 0)
+                rd_digest_combine(rd_kernels(), &tally, &chunks[i], &digests[i]);
             expect_int(digests[i].checksum, ==, rd_kernels()->checksum(chunks[i].from, chunks[i].nbytes));
         }
         struct rd_stats stats;
