@@ -5,7 +5,7 @@ VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
 export RINGDUMP_SOURCE := $(CURDIR)
-SUITES := c cuda-double ascend-double kernels neon model declarations install abi asan tsan
+SUITES := c cuda-double ascend-double kernels neon model declarations install abi old-program asan tsan
 
 .PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
 test:
@@ -71,6 +71,9 @@ test-abi: $(BUILD)/libringdump.so
 		abidiff --drop-private-types --headers-dir2 include/ringdump --no-added-syms tests/golden/abi.xml $< && echo "1 passed, 0 failed"; \
 	else echo "SKIP abi: it needs x86-64 and -g"; echo "0 passed, 0 failed, 1 skipped"; fi
 
+test-old-program: $(BUILD)/libringdump.so
+	MAKE="$(MAKE)" tests/old-program $(abspath $(BUILD))
+
 $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install -q --no-compile -r $<
@@ -90,6 +93,7 @@ bench-python: install-wheel
 
 lint: $(VENV)/ready $(PROTO).c
 	clang-format --dry-run -Werror $(C_FILES)
+	scripts/check-includes
 	grep -q "Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)" engine/device/kernels.ptx || \
 		{ echo "kernels.ptx is stale: run make ptx"; false; }
 	printf '%s\n' $(filter %.c,$(C_FILES)) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy

@@ -4,10 +4,8 @@
 
 #include "policy/acl.h"
 #include "policy/entries.h"
+#include "policy/layer.h"
 #include "policy/patterns.h"
-
-#define RD_MAX_CONFIG_BYTES (4 * RD_MIB)
-#define RD_MAX_CONFIG_DEPTH 32
 
 /* What a config says of catching failures, with its defaults worked out. */
 struct rd_rules {

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "policy/config.h"
-
 static bool too_deep(json_t *value, int levels_left)
 {
     if (!json_is_array(value) && !json_is_object(value))

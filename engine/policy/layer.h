@@ -3,6 +3,10 @@
 #define RD_LAYER_H
 
 #include "base/json.h"
+#include "base/os.h"
+
+#define RD_MAX_CONFIG_BYTES (4 * RD_MIB)
+#define RD_MAX_CONFIG_DEPTH 32
 
 /* Parse a JSON object that is within a config's limits of size and depth. */
 int rd_layer_parse_document(const char *text, size_t nbytes, json_t **document, struct rd_error *err);

@@ -4,19 +4,7 @@
 
 #include <jansson.h>
 
-#include "base/os.h"
-
-#define RD_UNSET UINT64_MAX
-#define RD_MAX_RANGES 1024
-
-struct rd_range {
-    int64_t first, last;
-};
-
-struct rd_ranges { /* An empty set of ranges holds every value. */
-    struct rd_range *items;
-    size_t count;
-};
+#include "policy/values.h"
 
 enum rd_on_full { RD_FULL_BLOCK, RD_FULL_DROP };
 enum rd_arena_place { RD_ARENA_AUTO, RD_ARENA_PINNED };
@@ -41,19 +29,6 @@ struct rd_settings {
     double trigger_above, trigger_jump; /* NaN if unset. */
     json_t *trigger_names;
     uint64_t trigger_signal, fatal_signals, signal_timeout_ns;
-};
-
-enum rd_option_type {
-    RD_OPTION_SIZE,
-    RD_OPTION_COUNT,
-    RD_OPTION_DURATION,
-    RD_OPTION_MODE,
-    RD_OPTION_REAL,
-    RD_OPTION_SWITCH,
-    RD_OPTION_CHOICE,
-    RD_OPTION_CHOICES,
-    RD_OPTION_PATTERNS,
-    RD_OPTION_RANGES,
 };
 
 struct rd_option {

@@ -3,8 +3,33 @@
 #define RD_VALUES_H
 
 #include "base/json.h"
+#include "base/os.h"
 #include "base/text.h"
-#include "policy/options.h"
+
+#define RD_UNSET UINT64_MAX
+#define RD_MAX_RANGES 1024
+
+struct rd_range {
+    int64_t first, last;
+};
+
+struct rd_ranges { /* An empty set of ranges holds every value. */
+    struct rd_range *items;
+    size_t count;
+};
+
+enum rd_option_type {
+    RD_OPTION_SIZE,
+    RD_OPTION_COUNT,
+    RD_OPTION_DURATION,
+    RD_OPTION_MODE,
+    RD_OPTION_REAL,
+    RD_OPTION_SWITCH,
+    RD_OPTION_CHOICE,
+    RD_OPTION_CHOICES,
+    RD_OPTION_PATTERNS,
+    RD_OPTION_RANGES,
+};
 
 /* A size ("1.5GiB", "200 GB", 4096), a duration ("500ms", 30) or a count. */
 int rd_value_amount(json_t *value, enum rd_option_type type, const char *place, uint64_t *amount, struct rd_error *err);
