@@ -2,7 +2,8 @@
  * The conventions of ringdump.h apply, and every call is safe on any thread.
  *
  * The first call reads the environment: RINGDUMP_CONFIG enables its file, or else ASCEND_DUMP_SCENE its exception
- * scene. What is queued at exit() is drained and sealed. */
+ * scene. At exit() the run is drained and sealed after the program's exit handlers, so those may still use every call.
+ * A thread that dumps later than that gets -ESHUTDOWN. */
 #ifndef RINGDUMP_GLOBAL_H
 #define RINGDUMP_GLOBAL_H
 
