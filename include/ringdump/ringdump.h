@@ -3,7 +3,7 @@
  * Conventions, for every ringdump header:
  * - A call returns 0 (or a count) on success and a negative errno on failure. It then fills `err`, which may be NULL.
  * - A struct that begins with `size` starts from { .size = sizeof(struct ...) }, and zero picks a default. Non-zero
- *   bytes that this version does not know give -E2BIG.
+ *   bytes that this version does not know give -E2BIG. The size that it had in any earlier release is accepted.
  * - Text is UTF-8. Text returned through `char **` is the caller's, to free().
  * - A timeout below zero waits without limit. The library never prints. */
 #ifndef RINGDUMP_H
@@ -80,7 +80,7 @@ RD_API int rd_config_create(struct rd_config **config, struct rd_error *err);
 RD_API int rd_config_set(struct rd_config *config, const char *option, const char *value, struct rd_error *err);
 /* Take a JSON document with a `dump` object, a `ringdump` object, or both. */
 RD_API int rd_config_parse(struct rd_config *config, const char *json, size_t nbytes, struct rd_error *err);
-/* The same from a file. A dumper looks at the file again at each step, and takes in any edit. */
+/* The same from a file. A dumper follows the file on a thread of its own, and takes in an edit at the next step. */
 RD_API int rd_config_load(struct rd_config *config, const char *path, struct rd_error *err);
 /* Have a dumper call `warn` for an unknown key, an invalid edit, a selector that matched nothing and the like. It runs
  * within rd_open, rd_step and rd_close. Warnings are recorded in the run in any case. */
@@ -107,6 +107,11 @@ RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *conf
  * That labels the steps, and makes no record. Once such a tap exists, a trigger from a gradient waits for its word. */
 #define RD_TAP_SCALER 0x4u
 
+#define RD_TAP_PARENT 0x8u    /* The op contains other ops. */
+#define RD_TAP_MODEL 0x10u    /* The op is the model as a whole, so its outputs are what the job acts on. */
+#define RD_TAP_EXPLICIT 0x20u /* Selected whatever `include` says, as suits a tensor that is dumped beside a model's. \
+                               */
+
 /* A tap is a place that tensors come from. Each text is at most 4096 bytes. */
 struct rd_tap_info {
     uint32_t size;
@@ -128,6 +133,8 @@ RD_API int rd_tap_selected(struct rd_tap *tap);
 /* 0 if the current config has no use for this tap at any step, else 1. Any thread. */
 RD_API int rd_tap_enabled(struct rd_tap *tap);
 
+/* No two records of a name, kind and index share a step and a call. If a record's call is taken, as when a step is
+ * begun twice, it gets the next one that is free. */
 #define RD_TENSOR_AT 0x1u         /* Use `step` and `call` as given, rather than the current step and next call. */
 #define RD_TENSOR_RECOMPUTED 0x2u /* Mark the record as a recomputation, as under activation checkpointing. */
 
@@ -213,8 +220,9 @@ RD_API int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
 RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_t *attributes, struct rd_error *err);
 
 /* Begin a step (0 or more). A new dumper is at step 0. A new config takes effect here. Any thread.
- * It never waits, unless `on_nonfinite` is raise. Then it waits for the statistics so far, and gives -EDOM once a NaN's
- * tensors are durable. The step begins all the same. Flush and close give that too, if they come first. */
+ * It does no file I/O. Just after an edit of a config file, it waits up to 250 ms for the edit to be read.
+ * If `on_nonfinite` is raise, it also waits for the statistics so far, and gives -EDOM once a NaN's tensors are
+ * durable. The step begins all the same. Flush and close give that too, if they come first. */
 RD_API int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err);
 
 /* Catching failures; docs/failures.md explains each way. These calls are safe on any thread, and do not wait for the
@@ -247,7 +255,8 @@ RD_API int rd_attach(struct rd_dumper *dumper, const char *name, const char *med
 RD_API int rd_flush(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err);
 
 /* Flush, seal and free; NULL is harmless. No other call on this dumper or its taps may run beside or after it.
- * On -ETIMEDOUT or -EINTR the dumper lives on, still closing: call again, or leave it. */
+ * On -ETIMEDOUT or -EINTR the dumper lives on, still closing: call again, or leave it. Meanwhile any call that would
+ * add to the run gives -ESHUTDOWN. */
 RD_API int rd_close(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err);
 
 /* Set a function that a dump, flush or close calls on its own thread before it waits, and every 50 ms while it does.

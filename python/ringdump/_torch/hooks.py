@@ -5,9 +5,8 @@ outputs. They arrive late and in reverse, so their step and call are bound in th
 """
 
 import json
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,6 +15,7 @@ from torch.compiler import is_compiling
 
 from ringdump import _core
 from ringdump._torch import ops
+from ringdump._torch.gradients import watch_gradient
 from ringdump._torch.ops import in_backward_id
 from ringdump._torch.tensors import flatten
 
@@ -37,38 +37,6 @@ class Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (None, "__init__")  # It takes any arguments, and loading it needs no ringdump.
-
-
-class _Take(partial[None]):
-    __torch_unserializable__ = True  # Else torch.save of a hooked tensor would warn.
-
-
-def _hook_result(tensor: Tensor, take: _Take) -> None:
-    """Tensor.register_hook for a tensor that is no leaf, without the handle, which is most of its cost."""
-    if tensor._backward_hooks is None and type(tensor) is Tensor:
-        tensor._backward_hooks = OrderedDict({-1: take})
-        tensor.grad_fn._register_hook_dict(tensor)
-    else:
-        tensor.register_hook(take)
-
-
-def _hook_unless_overwritten(view: Tensor, base: Tensor, take: Callable[[Tensor], None]) -> None:
-    """An in-place op on a view cuts the view out of the graph. Its gradient is then its part of the base's."""
-    probe = view.detach()
-    probe.data = view.new_empty(0)  # It keeps the version counter, and lets the storage go.
-    version, layout = view._version, (base.shape, base.stride())
-    geometry = (view.shape, view.stride(), view.storage_offset() - base.storage_offset())
-
-    def on_view(gradient: Tensor) -> None:
-        if probe._version == version:
-            take(gradient)
-
-    def on_base(gradient: Tensor | None) -> None:
-        if probe._version != version and gradient is not None:
-            take(gradient.new_empty_strided(*layout).copy_(gradient).as_strided(*geometry))
-
-    _hook_result(view, _Take(on_view))
-    _hook_result(base, _Take(on_base))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -170,17 +138,7 @@ class ModuleHook(Hook):
             self.hook_gradient(gradient_tap, step, call, tensor, inputs)
 
     def hook_gradient(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs: Any) -> None:
-        base = tensor._base
-        if not torch.is_grad_enabled():  # A module that hands back its input, inside a reentrant checkpoint.
-            return
-        if tensor.is_leaf:
-            self.attachment.hook_leaf(tensor, partial(tap.hook, step, call, None))
-        elif base is None or base.is_leaf or base.dtype != tensor.dtype or type(base) is not Tensor:
-            _hook_result(tensor, _Take(tap.hook, step, call, None))
-        elif _made_within(tensor, base, inputs):
-            _hook_result(base, _Take(tap.hook, step, call, tensor.shape))
-        else:
-            _hook_unless_overwritten(tensor, base, partial(tap.hook, step, call, None))
+        watch_gradient(tap, step, call, tensor, inputs, self.attachment.hook_leaf)
 
     def trace(self, value: Any) -> None:
         found = flatten(value)
@@ -210,14 +168,6 @@ class ModuleHook(Hook):
             tap.hook(step, call, None, gradient)
         elif tap is not None and in_backward_id() == -1 and tap.selected():
             self.dumper._complain(tap, TypeError("torch.compile cannot hook the gradient of a checkpoint's argument"))
-
-
-def _made_within(view: Tensor, base: Tensor, inputs: Any) -> bool:
-    """Whether a module made `base` and returns all of it reshaped, as Linear does. Then the two have one gradient."""
-    if type(inputs) is not tuple or len(inputs) != 1 or type(inputs[0]) is not Tensor:
-        return False
-    fresh = inputs[0] is not base and inputs[0]._base is not base
-    return fresh and view.numel() == base.numel() and view.is_contiguous() and base.is_contiguous()
 
 
 class OutputHook(ModuleHook):
