@@ -1,23 +1,19 @@
-/* The first record that is not finite: on each rank, and then among the ranks. Mostly one pass over the index. */
+/* The first record that is not finite: on each rank, and then among the ranks. One pass over the index. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "analysis/answers.h"
+#include "analysis/blame.h"
+#include "analysis/coverage.h"
+#include "format/excuses.h"
 #include "stats/stats.h"
 
 #define BEFORE 5
-#define RECENT 64 /* Good records that are remembered, to find a gradient's module among. */
 #define MAX_LISTED 100
 
-struct tap_state {
-    bool seen_without_neg_inf, listed;
-    bool assumed_mask;   /* Its -inf was set aside only because it had always had some. */
-    int64_t masked_step; /* 1 + the first step at which its -inf was taken for a mask's. */
-};
-
 struct good {
-    uint32_t tap, attempt;
+    uint32_t attempt;
     int64_t step;
     uint64_t seq;
 };
@@ -28,7 +24,7 @@ struct finding {
     int64_t step;
     uint32_t rank, tap, ordinal, opening_tap; /* The last is the first tap of its step. */
     uint64_t time_ns;
-    struct good recent[RECENT];
+    struct good recent[BEFORE];
     uint64_t recent_count;
 };
 
@@ -36,17 +32,23 @@ struct search {
     struct rd_run *run;
     struct rd_filter filter;
     struct rd_catalog catalog;
-    struct tap_state *taps;
-    size_t tap_capacity;
+    bool strict; /* Nothing is set aside. */
+    struct rd_coverage coverage;
     struct skip {
         int64_t attempt, first_step, last_step;
     } * skips; /* Of this rank, by attempt and step. */
     size_t skip_count, skip_capacity;
     int64_t overflow_step; /* A skipped step in which a gradient was bad. */
     struct finding current, earliest;
-    struct finding possible_mask; /* -inf that one step alone cannot tell from a mask's. */
-    json_t *ranks, *masks;
+    json_t *ranks;
+    json_t *masks; /* An object, whose keys are the first names that had a mask's -inf. */
     uint64_t records, bad, unchecked, scaled, masked, skipped_steps;
+
+    /* A mask's -inf is harmless only once a result after it has been seen to be finite. */
+    int64_t mask_step;
+    uint64_t open_masks;        /* Those of that step which await such a result. */
+    uint64_t unconfirmed_masks; /* Those for which none came. */
+    bool saw_model_outputs;
 };
 
 static int keep_skip(json_t *event, void *arg)
@@ -137,33 +139,39 @@ static void fill_finding(struct finding *f, struct rd_cursor *c, uint32_t tap, c
     f->time_ns = r.time_ns;
 }
 
-static bool is_mask(struct search *search, struct rd_cursor *c, uint32_t tap, const struct rd_stats *s)
+static void close_masks(struct search *search)
 {
-    struct tap_state *state = &search->taps[tap];
-    const struct rd_record *r = &c->record;
-    if (!rd_stats_masked(s, r->kind, state->seen_without_neg_inf))
+    search->unconfirmed_masks += search->open_masks;
+    search->open_masks = 0;
+}
+
+static bool set_aside_as_mask(struct search *search, const struct rd_record *r, uint32_t tap, const struct rd_stats *s)
+{
+    if (!rd_came_from_masking(&search->catalog.taps[tap], r->attributes, s))
         return false;
-    bool sure = (s->finite && s->zeros == s->finite) || (state->masked_step && state->masked_step - 1 != r->step);
-    if (!s->finite || s->zeros != s->finite)
-        state->assumed_mask = true;
-    if (!state->masked_step)
-        state->masked_step = r->step < INT64_MAX ? r->step + 1 : r->step;
-    if (sure && search->possible_mask.record && search->possible_mask.tap == tap)
-        clear(&search->possible_mask);
-    if (!sure && !state->listed && !search->possible_mask.record && !search->current.record) {
-        search->possible_mask = search->current;
-        fill_finding(&search->possible_mask, c, tap, s, true);
-    }
-    if (!state->listed && json_array_size(search->masks) < MAX_LISTED)
-        json_array_append_new(search->masks, json_string(r->name));
-    state->listed = true;
+    if (r->step != search->mask_step)
+        close_masks(search);
+    search->mask_step = r->step;
+    search->open_masks++;
     search->masked++;
+    if (json_object_size(search->masks) < MAX_LISTED)
+        json_object_set(search->masks, r->name, json_true());
     return true;
 }
 
-static bool is_scaled(struct search *search, const struct rd_record *r)
+/* The results are the model's outputs and the gradients. Among ops that belong to no known model, and plain tensors,
+ * any later one may be the result. */
+static bool is_result(const struct rd_record *r)
 {
-    bool follows = r->kind == RD_KIND_TENSOR && r->step == search->overflow_step; /* As a gradient's norm does. */
+    if (rd_kind_gradient(r->kind) || r->kind == RD_KIND_TENSOR)
+        return true;
+    bool is_module = r->attributes && strstr(r->attributes, "\"flow\"");
+    return r->kind == RD_KIND_OUTPUT && (r->tap_flags & RD_TAP_MODEL || !is_module);
+}
+
+static bool set_aside_as_scaled(struct search *search, const struct rd_record *r, uint32_t tap)
+{
+    bool follows = r->step == search->overflow_step && rd_measures_gradients(&search->catalog.taps[tap]);
     if (!(rd_kind_gradient(r->kind) || follows) || !search->skip_count ||
         !bsearch(r, search->skips, search->skip_count, sizeof(*search->skips), by_skip))
         return false;
@@ -174,32 +182,50 @@ static bool is_scaled(struct search *search, const struct rd_record *r)
     return true;
 }
 
+/* Then the element to show is the first NaN or +inf, and not the mask's first -inf. */
+static bool has_mask_beside_fault(struct search *search, const struct rd_record *r, uint32_t tap,
+                                  const struct rd_stats *s)
+{
+    struct rd_stats without_fault = *s;
+    without_fault.nan = without_fault.pos_inf = 0;
+    return (s->nan || s->pos_inf) && rd_came_from_masking(&search->catalog.taps[tap], r->attributes, &without_fault);
+}
+
+static void count_good(struct search *search, const struct rd_record *r)
+{
+    struct finding *f = &search->current;
+    if (!f->record)
+        f->recent[f->recent_count++ % BEFORE] = (struct good){.attempt = r->attempt, .step = r->step, .seq = r->seq};
+    if (search->open_masks && r->step == search->mask_step && is_result(r))
+        search->open_masks = 0;
+}
+
 static void examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 {
     const struct rd_record *r = &c->record;
+    search->saw_model_outputs |= r->tap_flags & RD_TAP_MODEL && r->kind == RD_KIND_OUTPUT;
+    if (rd_dtypes[rd_real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
+        count_good(search, r);
+        return;
+    }
     const struct rd_stats *s = r->stats;
     struct rd_stats computed;
-    struct finding *f = &search->current;
-    if (rd_dtypes[rd_real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
-        s = NULL;
-    } else if (!s || !s->numeric) {
+    if (!s || !s->numeric) {
         if (!compute_stats(c, &computed)) {
             search->unchecked++;
             return;
         }
         s = &computed;
     }
-    if (!s || !rd_stats_nonfinite(s)) {
-        if (s)
-            search->taps[tap].seen_without_neg_inf = true;
-        if (!f->record)
-            f->recent[f->recent_count++ % RECENT] =
-                (struct good){.tap = tap, .attempt = r->attempt, .step = r->step, .seq = r->seq};
-    } else if (!is_mask(search, c, tap, s) && !is_scaled(search, r)) {
-        search->bad++;
-        if (!f->record)
-            fill_finding(f, c, tap, s, !search->taps[tap].masked_step || !(s->nan || s->pos_inf));
+    if (!rd_stats_nonfinite(s)) {
+        count_good(search, r);
+        return;
     }
+    if (!search->strict && (set_aside_as_mask(search, r, tap, s) || set_aside_as_scaled(search, r, tap)))
+        return;
+    search->bad++;
+    if (!search->current.record)
+        fill_finding(&search->current, c, tap, s, search->strict || !has_mask_beside_fault(search, r, tap, s));
 }
 
 /* Ranks that run the same program compare by their place in it, as clocks and speeds differ. Others go by the clock. */
@@ -242,8 +268,7 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
         rc = rd_cursor_open(&c, search->run, filter, err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
         int tap = rd_catalog_tap(&search->catalog, c);
-        if (tap < 0 || ((size_t)tap >= search->tap_capacity &&
-                        !rd_grow(&search->taps, &search->tap_capacity, (size_t)tap + 1, sizeof(*search->taps)))) {
+        if (tap < 0 || rd_coverage_add(&search->coverage, (uint32_t)tap, r->rank, r->step) < 0) {
             rc = rd_fail_memory(err);
             break;
         }
@@ -259,13 +284,14 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
             rc = rd_progress_tell(progress, search->records, search->run->status.records, err);
     }
     rd_cursor_close(c);
+    close_masks(search);
     end_rank(search);
     return rc;
 }
 
 static const struct good *recent(const struct finding *f, uint64_t back)
 {
-    return back < rd_min(f->recent_count, RECENT) ? &f->recent[(f->recent_count - 1 - back) % RECENT] : NULL;
+    return back < rd_min(f->recent_count, BEFORE) ? &f->recent[(f->recent_count - 1 - back) % BEFORE] : NULL;
 }
 
 static json_t *records_before(struct search *search, const struct finding *f)
@@ -291,58 +317,15 @@ static json_t *records_before(struct search *search, const struct finding *f)
     return list;
 }
 
-/* The tap of the last good record of this step that has one of these kinds. */
-static const struct rd_tap_entry *last_good(const struct search *search, const struct finding *f, uint32_t kind,
-                                            uint32_t or_kind)
+static bool filters_taps(const struct rd_filter *filter)
 {
-    const struct good *g;
-    for (uint64_t back = 0; (g = recent(f, back)) && g->step == f->step; back++)
-        if (search->catalog.taps[g->tap].kind == kind || search->catalog.taps[g->tap].kind == or_kind)
-            return &search->catalog.taps[g->tap];
-    return NULL;
+    return filter->name || filter->glob || filter->model || filter->kinds || filter->flags & RD_FILTER_SEQ;
 }
 
-/* The first bad record is not always where the fault is: an op's input, or its output's gradient, is made elsewhere.
- * Returns the name of the op that is most to be suspected. */
-static json_t *find_source(const struct search *search, const struct finding *f, json_t *summary)
+static int say_first(struct search *search, json_t *answer, struct rd_error *err)
 {
-    const struct rd_tap_entry *tap = &search->catalog.taps[f->tap], *before;
-    const char *name = tap->name, *dot = strrchr(name, '.');
-    switch (tap->kind) {
-    case RD_KIND_PARAM:
-        rd_say(summary, "The parameter was bad before the step used it: look at the optimizer, or at what loaded it.");
-        break;
-    case RD_KIND_PARAM_GRAD:
-        rd_say(summary, "It arose in the backward of the module that owns it, or in the reduction across ranks.");
-        return json_stringn(name, dot ? (size_t)(dot - name) : strlen(name));
-    case RD_KIND_GRAD_INPUT:
-        rd_say(summary, "It arose in the backward of %s, or of another op that uses the same input.", name);
-        break;
-    case RD_KIND_GRAD_OUTPUT:
-        before = last_good(search, f, RD_KIND_GRAD_OUTPUT, RD_KIND_GRAD_OUTPUT);
-        if (!before) {
-            rd_say(summary, "It arose in the backward of the loss, or of an op between that and %s.", name);
-            break;
-        }
-        rd_say(summary, "It arose in the backward of %s, or between that and %s.", before->name, name);
-        return json_string(before->name);
-    case RD_KIND_INPUT:
-        before = last_good(search, f, RD_KIND_OUTPUT, RD_KIND_TENSOR);
-        rd_say(summary, "It was bad when it reached %s, so it arose %s%s.", name,
-               before ? "after " : "before any op that was dumped", before ? before->name : "");
-        break;
-    default:
-        before = last_good(search, f, RD_KIND_INPUT, RD_KIND_OUTPUT);
-        if (before && before->kind == RD_KIND_INPUT && !strcmp(before->name, name))
-            rd_say(summary, "It arose in %s, whose inputs were finite.", name);
-        else if (before)
-            rd_say(summary, "It arose in %s, or between %s and it.", name, before->name);
-    }
-    return json_string(name);
-}
-
-static void say_first(struct search *search, const struct finding *f, json_t *answer, json_t *summary)
-{
+    const struct finding *f = &search->earliest;
+    json_t *summary = json_object_get(answer, "summary");
     json_t *stats = json_object_get(f->record, "stats");
     rd_say(summary,
            "The first non-finite record is %s, at step %" PRId64 " on rank %u: %lld NaN, %lld +inf and %lld -inf.",
@@ -352,74 +335,112 @@ static void say_first(struct search *search, const struct finding *f, json_t *an
     if (position)
         rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(f->element, "value"), position);
     free(position);
+    json_object_update_new(answer, json_pack("{sO sO so}", "first", f->record, "element", f->element, "before",
+                                             records_before(search, f)));
+
     const struct rd_filter *filter = &search->filter;
-    bool some_taps = filter->name || filter->glob || filter->model || filter->kinds;
-    json_t *source = some_taps ? json_string(search->catalog.taps[f->tap].name) : find_source(search, f, summary);
-    json_object_update_new(answer, json_pack("{sO sO so so}", "first", f->record, "element", f->element, "source",
-                                             source, "before", records_before(search, f)));
-    if (some_taps || filter->first_step > search->run->status.first_step ||
-        (filter->flags & RD_FILTER_RANK && search->run->rank_count > 1))
+    int rc = 0;
+    if (filters_taps(filter))
+        json_object_set(answer, "source", json_object_get(f->record, "name"));
+    else
+        rc = rd_blame(search->run, &search->catalog, f->record, f->tap, answer, err);
+    if (filters_taps(filter) || filter->first_step > search->run->status.first_step ||
+        (filter->flags & RD_FILTER_RANK && search->run->rank_count > 1)) {
         rd_say(summary, "It may be the victim of a record that the filter leaves out.");
+        json_object_set(answer, "certain", json_false());
+    }
     if (search->bad > 1)
         rd_say(summary,
                "%" PRIu64
                " more records are not finite, on %zu of %zu ranks. They come later, so they may be its victims.",
                search->bad - 1, json_array_size(search->ranks), search->run->rank_count);
+    return rc;
 }
 
-static int conclude(struct search *search, json_t **answer)
+static bool saw_modules(const struct search *search)
 {
-    const struct finding *f = search->earliest.record ? &search->earliest : &search->possible_mask;
-    if (f->record && f == &search->possible_mask) {
-        search->bad = 1;
-        search->masked--;
-    }
-    static const char *const verdicts[] = {
-        [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
-    int verdict = RD_INCOMPLETE;
-    if (f->record)
-        verdict = RD_FOUND;
-    else if (search->run->status.complete && search->records && !search->unchecked)
-        verdict = RD_CLEAN;
-    json_t *summary = json_array();
-    *answer = json_pack("{ss sn sn sn s[] sO sI sI sI s{sI sI sO} so so}", "verdict", verdicts[verdict], "first",
-                        "element", "source", "before", "ranks", search->ranks, "records", (json_int_t)search->records,
-                        "nonfinite", (json_int_t)search->bad, "unchecked", (json_int_t)search->unchecked, "set_aside",
-                        "scaler", (json_int_t)search->scaled, "masks", (json_int_t)search->masked, "mask_names",
-                        search->masks, "summary", summary, "status", rd_status_json(&search->run->status));
-    if (!*answer)
-        return -ENOMEM;
-    if (f->record)
-        say_first(search, f, *answer, summary);
-    else if (!search->records)
+    for (size_t i = 0; i < search->catalog.count; i++)
+        if (search->catalog.taps[i].kind == RD_KIND_OUTPUT && *search->catalog.taps[i].model)
+            return true;
+    return false;
+}
+
+static void say_none(const struct search *search, json_t *answer)
+{
+    json_t *summary = json_object_get(answer, "summary");
+    if (!search->records) {
         rd_say(summary, "Nothing was searched: no record of %s matches.", search->run->path);
-    else
-        rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
-               search->records - search->unchecked - search->scaled - search->masked);
+        return;
+    }
+    rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
+           search->records - search->unchecked - search->scaled - search->masked);
+    rd_say_coverage(summary, json_object_get(answer, "covered"));
+    if (!search->saw_model_outputs && saw_modules(search))
+        rd_say(summary, "The outputs of the model as a whole are not among them.");
+    if (search->unconfirmed_masks)
+        rd_say(summary,
+               "No result that follows %" PRIu64 " of the masks was searched, so their -inf may have done harm. "
+               "Capture the model's outputs too.",
+               search->unconfirmed_masks);
+}
+
+static void say_set_aside(const struct search *search, json_t *summary)
+{
     if (search->scaled)
         rd_say(summary, "Set aside: %" PRIu64 " gradients of %" PRIu64 " steps that a loss scaler skipped.",
                search->scaled, search->skipped_steps);
     if (search->masked)
-        rd_say(summary, "Set aside: %" PRIu64 " records whose -inf looks like a mask's, first in %s.", search->masked,
-               json_string_value(json_array_get(search->masks, 0)));
+        rd_say(summary, "Set aside: %" PRIu64 " records whose -inf came from masking, first in %s.", search->masked,
+               json_object_iter_key(json_object_iter(search->masks)));
     if (search->unchecked)
         rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.",
                search->unchecked);
-    rd_say_attempts(summary, search->run, &search->filter, f->record);
-    rd_say_gaps(summary, search->run);
-    return verdict;
 }
 
-static int search_ranks(struct search *search, const struct rd_filter *filter, const struct rd_progress *progress,
-                        struct rd_error *err)
+static json_t *keys_of(json_t *object)
 {
-    clear(&search->earliest);
-    clear(&search->possible_mask);
-    json_array_clear(search->ranks);
-    json_array_clear(search->masks);
-    search->records = search->bad = search->unchecked = search->scaled = search->masked = search->skipped_steps = 0;
-    for (size_t i = 0; i < search->tap_capacity; i++)
-        search->taps[i] = (struct tap_state){.seen_without_neg_inf = search->taps[i].seen_without_neg_inf};
+    json_t *keys = json_array();
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        json_array_append_new(keys, json_string(json_object_iter_key(at)));
+    return keys;
+}
+
+static int conclude(struct search *search, json_t **answer, struct rd_error *err)
+{
+    static const char *const verdicts[] = {
+        [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
+    json_t *first = search->earliest.record;
+    int verdict = RD_INCOMPLETE;
+    if (first)
+        verdict = RD_FOUND;
+    else if (search->run->status.complete && search->records && !search->unchecked && !search->unconfirmed_masks)
+        verdict = RD_CLEAN;
+
+    json_t *summary = json_array();
+    json_t *set_aside = json_pack("{sI sI so}", "scaler", (json_int_t)search->scaled, "masks",
+                                  (json_int_t)search->masked, "mask_names", keys_of(search->masks));
+    *answer = json_pack("{ss sn sn sn sb s[] s[] sO sI sI sI so so so so}", "verdict", verdicts[verdict], "first",
+                        "element", "source", "certain", false, "suspects", "before", "ranks", search->ranks, "records",
+                        (json_int_t)search->records, "nonfinite", (json_int_t)search->bad, "unchecked",
+                        (json_int_t)search->unchecked, "set_aside", set_aside, "covered",
+                        rd_coverage_object(&search->coverage, &search->catalog), "summary", summary, "status",
+                        rd_status_json(&search->run->status));
+    if (!*answer)
+        return rd_fail_memory(err);
+    int rc = 0;
+    if (first)
+        rc = say_first(search, *answer, err);
+    else
+        say_none(search, *answer);
+    say_set_aside(search, summary);
+    rd_say_attempts(summary, search->run, &search->filter, first);
+    rd_say_gaps(summary, search->run);
+    return rc < 0 ? rc : verdict;
+}
+
+static int search_ranks(struct search *search, const struct rd_progress *progress, struct rd_error *err)
+{
+    const struct rd_filter *filter = &search->filter;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < search->run->rank_count; i++) {
         struct rd_filter one = *filter;
@@ -431,63 +452,53 @@ static int search_ranks(struct search *search, const struct rd_filter *filter, c
     return rc;
 }
 
-static bool any_assumed_mask(const struct search *search, bool wrongly)
+static int search_run(const char *path, const struct rd_filter *filter, bool strict, const struct rd_progress *progress,
+                      json_t **answer, struct rd_error *err)
 {
-    for (size_t i = 0; i < search->tap_capacity; i++)
-        if (search->taps[i].assumed_mask && (!wrongly || search->taps[i].seen_without_neg_inf))
-            return true;
-    return false;
-}
-
-/* A mask has -inf on every rank and at every step, whatever the filter.
- * If an assumed mask turns out not to, the search starts over. */
-static int search_run(struct search *search, const struct rd_progress *progress, struct rd_error *err)
-{
-    const struct rd_filter *filter = &search->filter;
-    struct rd_filter wide = *filter;
-    wide.flags &= ~(RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_SEQ);
-    int rc = search_ranks(search, filter, progress, err);
-    bool widens = wide.flags != filter->flags && any_assumed_mask(search, false);
-    if (rc == 0 && widens)
-        rc = search_ranks(search, &wide, progress, err);
-    if (rc == 0 && (widens || any_assumed_mask(search, true)))
-        rc = search_ranks(search, filter, progress, err);
-    return rc;
-}
-
-int rd_nan_answer(const char *path, const struct rd_filter *given, const struct rd_progress *progress, json_t **answer,
-                  struct rd_error *err)
-{
-    struct search search = {.ranks = json_array(), .masks = json_array()};
+    struct search search = {.strict = strict, .ranks = json_array(), .masks = json_object()};
     *answer = NULL;
-    int rc = rd_filter_copy(&search.filter, given, err);
+    int rc = rd_filter_copy(&search.filter, filter, err);
     if (rc == 0)
         rc = rd_run_open(&search.run, path, err);
     if (rc == 0)
-        rc = search_run(&search, progress, err);
-    if (rc == 0) {
-        rc = conclude(&search, answer);
-        if (rc < 0)
-            rc = rd_fail_memory(err);
-    }
+        rc = search_ranks(&search, progress, err);
+    if (rc == 0)
+        rc = conclude(&search, answer, err);
     clear(&search.earliest);
-    clear(&search.possible_mask);
     json_decref(search.ranks);
     json_decref(search.masks);
-    free(search.taps);
     free(search.skips);
+    rd_coverage_free(&search.coverage);
     rd_catalog_free(&search.catalog);
     rd_filter_free(&search.filter);
     rd_run_close(search.run);
     return rc;
 }
 
-int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
-           struct rd_error *err)
+int rd_nan_answer(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, json_t **answer,
+                  struct rd_error *err)
+{
+    return search_run(path, filter, false, progress, answer, err);
+}
+
+static int answer_as_text(const char *path, const struct rd_filter *filter, bool strict,
+                          const struct rd_progress *progress, char **json, struct rd_error *err)
 {
     if (!json)
         return rd_fail_null(err, "json");
     json_t *answer;
-    int verdict = rd_nan_answer(path, filter, progress, &answer, err);
+    int verdict = search_run(path, filter, strict, progress, &answer, err);
     return rd_answer_finish(verdict, answer, json, err);
+}
+
+int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+           struct rd_error *err)
+{
+    return answer_as_text(path, filter, false, progress, json, err);
+}
+
+int rd_nan_strict(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+                  struct rd_error *err)
+{
+    return answer_as_text(path, filter, true, progress, json, err);
 }

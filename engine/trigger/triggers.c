@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "format/excuses.h"
 #include "stats/stats.h"
 
 #define MIN_HISTORY 3  /* A jump counts only after so many records. */
@@ -59,10 +60,7 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
                        struct rd_finding *finding)
 {
     const struct rd_stats *stats = record->stats;
-    finding->nonfinite =
-        rd_stats_nonfinite(stats) && !rd_stats_masked(stats, record->tap->kind, history->seen_without_neg_inf);
-    if (stats->finite && !stats->neg_inf)
-        history->seen_without_neg_inf = true;
+    finding->nonfinite = rd_stats_nonfinite(stats) && !rd_came_from_masking(record->tap, record->attributes, stats);
 
     struct rd_error fault;
     if (finding->nonfinite) {
@@ -86,8 +84,7 @@ enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const s
     if (!find_fault(&triggers->histories[tap->id], record, finding))
         return RD_TRIGGER_NOTHING;
 
-    /* A plain tensor that follows a bad gradient may be made of it, as a gradient norm is. */
-    bool scaled = rd_kind_gradient(tap->kind) || (tap->kind == RD_KIND_TENSOR && triggers->has_deferred);
+    bool scaled = rd_kind_gradient(tap->kind) || (triggers->has_deferred && rd_measures_gradients(tap));
     if (!scaled || !record->has_scaler)
         return RD_TRIGGER_FIRE;
     if (triggers->has_deferred)

@@ -11,6 +11,7 @@
 /* A record, with the rules that were in force when it was dumped. */
 struct rd_judged_record {
     const struct rd_tap_entry *tap;
+    const char *attributes; /* Or NULL. */
     int64_t step;
     uint32_t dtype;
     const struct rd_stats *stats;
@@ -22,7 +23,6 @@ struct rd_judged_record {
 struct rd_value_history {
     double average; /* Of the trigger_stat. */
     uint32_t samples;
-    bool seen_without_neg_inf;
 };
 
 struct rd_finding {

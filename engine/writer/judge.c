@@ -137,6 +137,7 @@ static void check_values(struct rd_judge *judge, const struct rd_request *reques
 {
     struct rd_judged_record record = {
         .tap = &request->tap->entry,
+        .attributes = rd_attribute_table_text(&judge->channel->attributes, request->facts.attributes),
         .step = request->facts.step,
         .dtype = request->facts.dtype,
         .stats = stats,

@@ -144,6 +144,9 @@ RD_API int rd_recover(const char *path, char **json, struct rd_error *err);
 /* Find the first record that is not finite. */
 RD_API int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
                   struct rd_error *err);
+/* The same, but set nothing aside: neither a mask's -inf, nor the gradients of a step that a loss scaler skipped. */
+RD_API int rd_nan_strict(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
+                         char **json, struct rd_error *err);
 
 #define RD_DIFF_EXACT 0x1u
 

@@ -44,9 +44,12 @@ def _ask(
     return dict(json.loads(text))
 
 
-def nan(run: StrPath, **filters: Any) -> dict[str, Any]:
-    """Find the first NaN or infinity: `first` is its record or None, and `source` the op to suspect."""
-    return _ask("nan", run, filters)
+def nan(run: StrPath, *, strict: bool = False, **filters: Any) -> dict[str, Any]:
+    """Find the first NaN or infinity: `first` is its record or None, and `source` the op to suspect or None.
+
+    `strict` sets nothing aside: neither a mask's -inf, nor the gradients of a step that a loss scaler skipped.
+    """
+    return _ask("nan --strict" if strict else "nan", run, filters)
 
 
 def diff(

@@ -1,0 +1,237 @@
+#include "analysis/blame.h"
+
+#include <string.h>
+
+#include "analysis/neighbours.h"
+
+#define MOST_NAMED 4
+
+struct blame {
+    const struct rd_tap_entry *tap; /* Of the bad record. */
+    const struct rd_neighbours *near;
+    json_t *summary;
+    json_t *suspects; /* Names, the likeliest first. */
+    bool has_source;  /* The first suspect is the only one, or ends the only range. */
+    bool certain;     /* It arose within that op, and not merely in a range that ends there. */
+};
+
+static void name_source(struct blame *blame, json_t *name, bool certain)
+{
+    json_array_append_new(blame->suspects, name);
+    blame->has_source = true;
+    blame->certain = certain;
+}
+
+/* "a", "a and b", "a, b and c", or the first few "and others". */
+static struct rd_error list_names(json_t *names, const char *conjunction)
+{
+    struct rd_error list = {0};
+    size_t count = json_array_size(names);
+    for (size_t i = 0; i < rd_min(count, MOST_NAMED + 1); i++) {
+        struct rd_error before = list;
+        const char *name = i == MOST_NAMED ? "others" : json_string_value(json_array_get(names, i));
+        if (i == 0)
+            rd_format(&list, "%s", name);
+        else if (i + 1 == count || i == MOST_NAMED)
+            rd_format(&list, "%s %s %s", before.message, conjunction, name);
+        else
+            rd_format(&list, "%s, %s", before.message, name);
+    }
+    return list;
+}
+
+static void blame_output(struct blame *blame)
+{
+    const struct rd_neighbours *near = blame->near;
+    const char *name = blame->tap->name;
+    struct rd_error sources = list_names(near->sources, "and");
+    if (near->masked_source && near->same) {
+        rd_say(blame->summary, "It is the -inf of a mask, which %s hands on to the model's output.", sources.message);
+        name_source(blame, json_incref(near->masked_source), true);
+        return;
+    }
+    bool is_parent = blame->tap->flags & (RD_TAP_PARENT | RD_TAP_BY_NAME);
+    name_source(blame, json_string(name), near->direct || near->has_inputs);
+    if (is_parent && blame->certain && *sources.message)
+        rd_say(blame->summary, "It arose within %s, after %s, in code that has no record of its own.", name,
+               sources.message);
+    else if (blame->certain && (near->masked_source || near->has_masked_input))
+        rd_say(blame->summary, "It arose in %s.", name);
+    else if (blame->certain)
+        rd_say(blame->summary, "It arose in %s, whose inputs were finite.", name);
+    else if (*sources.message)
+        rd_say(blame->summary, "It arose in %s, or in the code that computes its input from %s.", name,
+               sources.message);
+    else
+        rd_say(blame->summary, "It arose in %s, or in the code that computes its input.", name);
+
+    if (near->masked_source || near->has_masked_input)
+        rd_say(blame->summary, "A mask's -inf goes into it. A softmax makes NaN of a row that is all masked.");
+    if (!blame->certain)
+        rd_say(blame->summary, "To tell which, capture the kind input too.");
+    else if (!near->has_parameters && !is_parent)
+        rd_say(blame->summary, "If it has weights, capture the kind param to check those.");
+}
+
+static void blame_input(struct blame *blame)
+{
+    const char *name = blame->tap->name;
+    struct rd_error sources = list_names(blame->near->sources, "and");
+    name_source(blame, json_string(name), false);
+    if (blame->tap->flags & RD_TAP_MODEL)
+        rd_say(blame->summary, "It was bad when it reached the model, so look at the data.");
+    else if (*sources.message)
+        rd_say(blame->summary, "It was bad when it reached %s, so it arose in the code that computes it from %s.", name,
+               sources.message);
+    else
+        rd_say(blame->summary, "It was bad when it reached %s, so it arose in the code that computes it.", name);
+}
+
+static void blame_one_user(struct blame *blame, const struct rd_user *user)
+{
+    const char *name = blame->tap->name;
+    if (user->is_loss) {
+        rd_say(blame->summary,
+               "It arose outside the model: in the backward of the loss, or of what else uses that output.");
+        return;
+    }
+    name_source(blame, json_string(user->tap->name), user->direct);
+    if (user->tap->kind == RD_KIND_INPUT) {
+        rd_say(blame->summary, "It arose in the backward of the code between %s and %s.", name, user->tap->name);
+    } else if (user->direct) {
+        rd_say(blame->summary, "It arose in the backward of %s, which takes that tensor.", user->tap->name);
+    } else {
+        rd_say(blame->summary, "It arose in the backward of %s, or of the code between %s and it.", user->tap->name,
+               name);
+        rd_say(blame->summary, "To tell which, capture the kinds input and grad_input too.");
+    }
+}
+
+static void add_suspects(json_t *names, const struct rd_neighbours *near, bool distant)
+{
+    for (size_t i = 0; i < near->user_count; i++)
+        if (near->users[i].distant == distant)
+            json_array_append_new(names, json_string(near->users[i].is_loss ? "the loss" : near->users[i].tap->name));
+}
+
+/* A tensor's gradient is the sum of what its users send back. */
+static void blame_users(struct blame *blame)
+{
+    const struct rd_neighbours *near = blame->near;
+    json_t *nearest = json_array();
+    json_t *distant = json_array();
+    add_suspects(nearest, near, false);
+    add_suspects(distant, near, true);
+    if (json_array_size(nearest) == 1) {
+        blame_one_user(blame, &near->users[0]);
+    } else {
+        json_array_extend(blame->suspects, nearest);
+        rd_say(blame->summary,
+               "It arose in the backward of %s, which all use that tensor, or of code on the way to them.",
+               list_names(nearest, "or").message);
+        rd_say(blame->summary, "To tell which, run that step under torch.autograd.detect_anomaly().");
+    }
+    if (json_array_size(distant)) {
+        json_array_extend(blame->suspects, distant);
+        blame->certain = false;
+        rd_say(blame->summary, "The tensor also goes on to %s, which cannot be ruled out.",
+               list_names(distant, "and").message);
+    }
+    json_decref(nearest);
+    json_decref(distant);
+}
+
+static void blame_grad_output(struct blame *blame)
+{
+    const struct rd_neighbours *near = blame->near;
+    bool only_loss = near->user_count == 1 && near->users[0].is_loss;
+    if (near->user_count && (near->users_known || only_loss)) {
+        blame_users(blame);
+    } else if (near->users_known) {
+        rd_say(blame->summary,
+               "It arose in the backward of code that uses the output of %s, such as a loss. No recorded op does.",
+               blame->tap->name);
+    } else {
+        rd_say(blame->summary,
+               "It arose in the backward of an op that uses the output of %s. The run does not say which.",
+               blame->tap->name);
+        rd_say(blame->summary,
+               "To find it, capture the kinds output and grad_input too, without compiling or a reentrant checkpoint.");
+    }
+}
+
+static void blame_grad_input(struct blame *blame)
+{
+    if (blame->near->user_count > 1) {
+        blame_users(blame);
+        return;
+    }
+    name_source(blame, json_string(blame->tap->name), false);
+    rd_say(blame->summary, "It arose in the backward of %s, or of another op that uses the same input.",
+           blame->tap->name);
+}
+
+static void blame_param_grad(struct blame *blame)
+{
+    const char *name = blame->tap->name;
+    name_source(blame, json_stringn(name, rd_owner_length(name)), false);
+    if (blame->near->owner_had_gradient) {
+        rd_say(blame->summary,
+               "It arose in the backward of the module that owns it, of another user of that parameter, "
+               "or in the reduction across ranks.");
+    } else {
+        rd_say(blame->summary,
+               "It arose in the backward of the module that owns it, or of any op from there to the loss.");
+        rd_say(blame->summary, "To tell which, capture the kinds output and grad_output too.");
+    }
+}
+
+static void assign(struct blame *blame)
+{
+    switch (blame->tap->kind) {
+    case RD_KIND_OUTPUT:
+        blame_output(blame);
+        break;
+    case RD_KIND_INPUT:
+        blame_input(blame);
+        break;
+    case RD_KIND_GRAD_OUTPUT:
+        blame_grad_output(blame);
+        break;
+    case RD_KIND_GRAD_INPUT:
+        blame_grad_input(blame);
+        break;
+    case RD_KIND_PARAM_GRAD:
+        blame_param_grad(blame);
+        break;
+    case RD_KIND_PARAM:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary,
+               "The parameter was bad before the step used it: look at the optimizer, or at what loaded it.");
+        break;
+    default:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary, "It arose in the code that computes %s.", blame->tap->name);
+    }
+}
+
+int rd_blame(struct rd_run *run, struct rd_catalog *catalog, json_t *bad, uint32_t tap, json_t *answer,
+             struct rd_error *err)
+{
+    struct rd_neighbours near;
+    int rc = rd_neighbours_find(&near, run, catalog, bad, err);
+    if (rc == 0) {
+        struct blame blame = {
+            .tap = &catalog->taps[tap],
+            .near = &near,
+            .summary = json_object_get(answer, "summary"),
+            .suspects = json_object_get(answer, "suspects"),
+        };
+        assign(&blame);
+        if (blame.has_source)
+            json_object_set(answer, "source", json_array_get(blame.suspects, 0));
+        json_object_set(answer, "certain", json_boolean(blame.certain));
+    }
+    rd_neighbours_free(&near);
+    return rc;
+}

@@ -1,0 +1,80 @@
+"""Evidence that a tensor's -inf, if it has any, came from masking. It is read from the autograd graph, or from code."""
+
+import functools
+from types import CodeType
+from typing import Any
+
+from torch import nn
+
+_FILLS = (
+    "MaskedFill",
+    "MaskedScatter",
+    "Where",
+    "IndexFill",
+    "IndexPut",
+    "Scatter",
+    "Fill",
+    "torch::autograd::CopySlices",
+)
+_LOGS = ("LogBackward", "Log2", "Log10", "Log1p", "Logit", "Xlogy", "SpecialXlog")
+# These make no -inf of finite values, and keep the -inf that they are given.
+_CARRIERS = (
+    *("View", "UnsafeView", "Reshape", "Alias", "AsStrided", "Expand", "Squeeze", "Unsqueeze", "Select", "Slice"),
+    *("Transpose", "TBackward", "Permute", "Clone", "ToCopy", "LogSoftmax", "NativeDropout", "Triu", "Tril"),
+)
+_ARITHMETIC = ("AddBackward", "SubBackward", "MulBackward", "DivBackward")
+_LOG_FUNCTIONS = {"log", "log_", "log2", "log10", "log1p", "logit", "xlogy"}
+_FILL_FUNCTIONS = {
+    "where",
+    "full",
+    "full_like",
+    "new_full",
+    "fill_",
+    "index_fill",
+    "index_fill_",
+    "scatter",
+    "scatter_",
+}
+_MOST_NODES = 12
+
+CARRYING_MODULES = (nn.Identity, nn.Dropout, nn.LogSoftmax, nn.Flatten, nn.Unflatten)
+
+
+def graph_shows_masking(node: Any, code_masks: bool) -> bool | None:
+    """Look back from a tensor's node. True for a fill, False for a log, and None for anything else.
+
+    The graph does not keep a constant that was added. So that counts as a fill only if the code deals with masks.
+    """
+    filled = False
+    for _ in range(_MOST_NODES):
+        name = node.name()
+        inputs = [source for source, _ in node.next_functions if source is not None]
+        if name.startswith(_LOGS):
+            return False
+        if name.startswith(_ARITHMETIC) and len(inputs) == 1:
+            filled |= code_masks and name.startswith(("Add", "Sub"))
+        elif name.startswith(_FILLS):
+            filled = True
+        elif not name.startswith(_CARRIERS):
+            break
+        if not inputs:
+            break
+        node = inputs[0]
+    return filled or None
+
+
+def code_masks(module: nn.Module) -> bool:
+    """Whether the module's forward takes no log, and either deals with a mask or fills with an infinity."""
+    code = getattr(module.forward, "__code__", None)
+    return code is not None and _code_masks(code)
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_masks(code: CodeType) -> bool:
+    names = {*code.co_names, *code.co_varnames}
+    if names & _LOG_FUNCTIONS:
+        return False
+    if any("mask" in name.lower() for name in names):
+        return True
+    has_infinity = "inf" in names or "-inf" in code.co_consts or "inf" in code.co_consts
+    return has_infinity and bool(names & _FILL_FUNCTIONS or "triu" in names)
