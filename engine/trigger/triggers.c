@@ -34,18 +34,21 @@ static double trigger_stat_of(const struct rd_judged_record *record)
     }
 }
 
+static void remember(struct rd_value_history *history, const struct rd_judged_record *record)
+{
+    if (history->samples < MAX_HISTORY)
+        history->samples++;
+    history->average += (trigger_stat_of(record) - history->average) / history->samples;
+}
+
 /* Whether the finite values are too large, or have jumped. If so, `fault` says how. */
-static bool exceeds_limits(struct rd_value_history *history, const struct rd_judged_record *record,
+static bool exceeds_limits(const struct rd_value_history *history, const struct rd_judged_record *record,
                            struct rd_error *fault)
 {
     const struct rd_rules *rules = record->rules;
     double value = trigger_stat_of(record);
     double average = history->average;
     bool jumped = history->samples >= MIN_HISTORY && average > 0 && value > rules->jump * average;
-    if (history->samples < MAX_HISTORY)
-        history->samples++;
-    history->average += (value - average) / history->samples;
-
     const char *stat = rd_trigger_stat_names[rules->stat];
     if (value > rules->above) {
         rd_format(fault, "%s %g, over trigger_above", stat, value);
@@ -68,8 +71,13 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
             return false;
         rd_format(&fault, "non-finite values: %" PRIu64 " NaN, %" PRIu64 " +inf and %" PRIu64 " -inf", stats->nan,
                   stats->pos_inf, stats->neg_inf);
-    } else if (!stats->finite || !exceeds_limits(history, record, &fault)) {
+    } else if (!stats->finite) {
         return false;
+    } else {
+        bool exceeds = exceeds_limits(history, record, &fault);
+        remember(history, record);
+        if (!exceeds)
+            return false;
     }
     rd_format(&finding->cause, "%s (%s) has %s", record->tap->name, rd_kind_name(record->tap->kind), fault.message);
     return true;

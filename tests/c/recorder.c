@@ -70,11 +70,11 @@ START_TEST(triggers_fire_up_to_their_limit)
     expect_listing("0: x~ 1: x 2: x~ 3: x 4: x~");
 }
 
-START_TEST(a_mask_is_no_trigger_until_it_has_a_nan)
+START_TEST(negative_infinity_at_every_step_is_no_mask)
 {
     d = open_run("keep_last", "0");
-    RUN(-INFINITY, -INFINITY, -INFINITY, NAN);
-    expect_listing("0: x~ 1: x~ 2: x~ 3: x");
+    RUN(-INFINITY, -INFINITY);
+    expect_listing("0: x 1: x~");
 }
 
 START_TEST(a_threshold_arms_the_recorder_for_statistics)
@@ -224,7 +224,7 @@ void recorder_tests(Suite *suite)
     TCase *tc = add_case(suite, "recorder", NULL);
     add_table(tc, a_nan_saves_its_whole_step_and_those_before_it_once, nan_cases);
     tcase_add_test(tc, triggers_fire_up_to_their_limit);
-    tcase_add_test(tc, a_mask_is_no_trigger_until_it_has_a_nan);
+    tcase_add_test(tc, negative_infinity_at_every_step_is_no_mask);
     tcase_add_test(tc, a_threshold_arms_the_recorder_for_statistics);
     tcase_add_test(tc, a_jump_is_judged_against_the_recent_past);
     tcase_add_test(tc, only_the_named_taps_trigger);

@@ -20,15 +20,22 @@ static void teardown(void)
     rd_triggers_free(&triggers);
 }
 
-/* Judge a record of two elements: 1 and `value`. */
-static enum rd_trigger_decision judge(struct rd_judged_record record, uint32_t kind, double value)
+static struct rd_stats stats_of(const double values[2])
 {
-    struct rd_tap_entry tap = {.id = kind + 1, .kind = kind, .name = "x"};
     struct rd_tally tally;
     struct rd_stats stats;
     rd_tally_begin(&tally, RD_F64);
-    rd_tally_add(&tally, rd_kernels(), (double[]){1, value}, 2 * sizeof(double));
+    rd_tally_add(&tally, rd_kernels(), values, 2 * sizeof(double));
     rd_tally_end(&tally, &stats);
+    return stats;
+}
+
+/* Judge a record of two elements: 1 and `value`. */
+static enum rd_trigger_decision judge(struct rd_judged_record record, uint32_t kind, double value)
+{
+    struct rd_tap_entry tap = {
+        .id = kind + 1, .kind = kind, .name = kind == RD_KIND_TENSOR ? "grad_norm" : "x", .op_type = ""};
+    struct rd_stats stats = stats_of((double[]){1, value});
     record.tap = &tap;
     record.dtype = RD_F64;
     record.stats = &stats;
@@ -71,6 +78,53 @@ START_TEST(values_fire_as_the_rules_say)
     expect_int(judge(record, RD_KIND_OUTPUT, row->values[3]), ==, row->cause ? RD_TRIGGER_FIRE : RD_TRIGGER_NOTHING);
     if (row->cause)
         expect_text(finding.cause.message, row->cause);
+}
+
+#define MASKED "{\"masked\": true}"
+#define NOT_MASKED "{\"masked\": false}"
+
+static const struct mask_case {
+    const char *name;
+    struct rd_tap_entry tap;
+    const char *attributes;
+    double values[2];
+    bool is_mask;
+} mask_cases[] = {
+    {"an additive mask as an input", {.kind = RD_KIND_INPUT}, NULL, {0, -INFINITY}, true},
+    {"an additive mask as a tensor", {.kind = RD_KIND_TENSOR}, NULL, {0, -INFINITY}, true},
+    {"the log of a one-hot vector", {.kind = RD_KIND_TENSOR, .name = "log_p"}, NULL, {0, -INFINITY}, false},
+    {"the same as an op's output", {.kind = RD_KIND_OUTPUT}, NULL, {0, -INFINITY}, false},
+    {"the same as an input", {.kind = RD_KIND_INPUT}, NOT_MASKED, {0, -INFINITY}, false},
+    {"the output of an op that makes masks",
+     {.kind = RD_KIND_OUTPUT, .op_type = "PadMask"},
+     NULL,
+     {0, -INFINITY},
+     true},
+    {"nothing but -inf", {.kind = RD_KIND_TENSOR}, NULL, {-INFINITY, -INFINITY}, false},
+    {"scores with no evidence", {.kind = RD_KIND_OUTPUT}, NULL, {1, -INFINITY}, false},
+    {"scores that were seen to be masked", {.kind = RD_KIND_OUTPUT}, MASKED, {1, -INFINITY}, true},
+    {"the output of a fill", {.kind = RD_KIND_OUTPUT, .op_type = "MaskedFill"}, NULL, {1, -INFINITY}, true},
+    {"masked scores with a NaN", {.kind = RD_KIND_OUTPUT}, MASKED, {NAN, -INFINITY}, false},
+    {"the model's output", {.kind = RD_KIND_OUTPUT, .flags = RD_TAP_MODEL}, MASKED, {1, -INFINITY}, false},
+    {"a gradient", {.kind = RD_KIND_GRAD_OUTPUT}, MASKED, {0, -INFINITY}, false},
+};
+
+START_TEST(negative_infinity_is_excused_only_on_evidence)
+{
+    const struct mask_case *row = ROW(mask_cases);
+    struct rd_tap_entry tap = row->tap;
+    tap.name = tap.name ? tap.name : "x";
+    tap.op_type = tap.op_type ? tap.op_type : "";
+    struct rd_stats stats = stats_of(row->values);
+    struct rd_judged_record record = {
+        .tap = &tap,
+        .attributes = row->attributes,
+        .dtype = RD_F64,
+        .stats = &stats,
+        .rules = &on_nonfinite,
+    };
+    expect_int(rd_triggers_judge(&triggers, &record, &finding), ==,
+               row->is_mask ? RD_TRIGGER_NOTHING : RD_TRIGGER_FIRE);
 }
 
 START_TEST(a_gradient_waits_for_the_scaler_and_a_forward_value_does_not)
@@ -129,6 +183,7 @@ void unit_trigger_tests(Suite *suite)
     TCase *tc = add_case(suite, "unit: triggers", NULL);
     tcase_add_checked_fixture(tc, setup, teardown);
     add_table(tc, values_fire_as_the_rules_say, value_cases);
+    add_table(tc, negative_infinity_is_excused_only_on_evidence, mask_cases);
     tcase_add_test(tc, a_gradient_waits_for_the_scaler_and_a_forward_value_does_not);
     tcase_add_test(tc, a_scaler_that_always_skips_stops_being_an_excuse);
     add_table(tc, watched_memory_changes_at_most_once, change_cases);
