@@ -108,3 +108,20 @@ void rd_write_signals_restore(const struct rd_write_signals *saved)
     pthread_sigmask(SIG_SETMASK, &saved->mask_before, NULL);
     errno = saved_errno;
 }
+
+void rd_lock_without_signals(pthread_mutex_t *mutex, sigset_t *mask_before)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    /* A fault ends the process if its signal is blocked, and some runtimes handle faults. */
+    sigdelset(&signals, SIGSEGV);
+    sigdelset(&signals, SIGBUS);
+    pthread_sigmask(SIG_BLOCK, &signals, mask_before);
+    pthread_mutex_lock(mutex);
+}
+
+void rd_unlock_with_signals(pthread_mutex_t *mutex, const sigset_t *mask_before)
+{
+    pthread_mutex_unlock(mutex);
+    pthread_sigmask(SIG_SETMASK, mask_before, NULL);
+}

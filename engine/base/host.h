@@ -5,6 +5,7 @@
 #ifndef RD_HOST_H
 #define RD_HOST_H
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/types.h>
 
@@ -25,5 +26,9 @@ struct rd_write_signals {
  * Our own threads block both signals for good. */
 void rd_write_signals_block(struct rd_write_signals *saved);
 void rd_write_signals_restore(const struct rd_write_signals *saved);
+
+/* For a lock that a dump can take. No handler runs on the thread while it is held, so a handler may dump too. */
+void rd_lock_without_signals(pthread_mutex_t *mutex, sigset_t *mask_before);
+void rd_unlock_with_signals(pthread_mutex_t *mutex, const sigset_t *mask_before);
 
 #endif

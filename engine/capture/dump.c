@@ -219,7 +219,8 @@ int rd_dump(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_error 
     /* A dump that is left out takes only this one branch. So the step's part is a mask, and not a condition: all bits
      * if the step may be selected, and otherwise only the bit of a tap that is on at every step. */
     uint32_t step_may_be_on = (uint32_t)rd_relaxed_load(&tap->selection->step_on) | (tensor->flags & RD_TENSOR_AT);
-    uint32_t mask = -step_may_be_on | RD_TAP_SCALER_REPORT;
+    uint32_t all_bits_or_none = 0 - step_may_be_on;
+    uint32_t mask = all_bits_or_none | RD_TAP_SCALER_REPORT;
     if (__builtin_expect(rd_relaxed_load(&tap->verdict) & mask, 0))
         return dump(tap, tensor, &plain, err);
     return 0;

@@ -31,8 +31,8 @@ struct rd_selection {
     RD_OWN_LINE pthread_mutex_t lock;
     struct rd_config *config;
     uint32_t rank;
-    bool silenced; /* Nothing is selected, whatever the config says. */
-    uint32_t lap;  /* See struct rd_period. */
+    _Atomic bool silenced; /* Nothing is selected, whatever the config says. It is read without the lock too. */
+    uint32_t lap;          /* See struct rd_period. */
     struct rd_tap_table table;
     bool any_tap_selected;
     struct rd_range_walk ranges;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/host.h"
+
 void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint32_t ticket_count)
 {
     *queues = (struct rd_device_queues){
@@ -102,11 +104,12 @@ int rd_device_queues_find(struct rd_device_queues *queues, const struct rd_place
     if (*queue)
         return 0;
 
-    pthread_mutex_lock(&queues->open_lock);
+    sigset_t mask;
+    rd_lock_without_signals(&queues->open_lock, &mask);
     *queue = search(queues, ops, id, &number);
     if (!*queue)
         rc = add_queue(queues, ops, place, number, queue, err);
-    pthread_mutex_unlock(&queues->open_lock);
+    rd_unlock_with_signals(&queues->open_lock, &mask);
     return rc;
 }
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/host.h"
+
 /* Past this many events in a batch, all of a tap's losses share one, whatever their step and cause. */
 #define MAX_EXACT_LOSSES 4096
 
@@ -83,11 +85,12 @@ static int merge_or_add_loss(struct rd_event_queue *queue, struct rd_tap *tap, c
 
 int rd_event_queue_add_loss(struct rd_event_queue *queue, struct rd_tap *tap, const struct rd_event *loss)
 {
-    pthread_mutex_lock(&queue->loss_lock);
+    sigset_t mask;
+    rd_lock_without_signals(&queue->loss_lock, &mask);
     int rc = queue->closed ? -ESHUTDOWN : merge_or_add_loss(queue, tap, loss);
     if (rc != -ESHUTDOWN)
         rd_relaxed_add(loss->type == RD_EVENT_SKIP ? &queue->skipped : &queue->dropped, 1);
-    pthread_mutex_unlock(&queue->loss_lock);
+    rd_unlock_with_signals(&queue->loss_lock, &mask);
     return rc;
 }
 

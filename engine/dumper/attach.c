@@ -1,4 +1,6 @@
 /* rd_attach. The caller's thread writes and syncs the file, and an event then names it. Any thread. */
+#include "dumper/attach.h"
+
 #include "channel/wait.h"
 #include "dumper/flush.h"
 #include "stats/stats.h"
@@ -34,6 +36,25 @@ static int log_eviction(struct rd_dumper *dumper, const struct rd_earlier_attach
                   : rd_error_cell_await(&channel->failure, err);
 }
 
+static int make_room(struct rd_dumper *dumper, size_t nbytes, struct rd_error *err)
+{
+    const struct rd_earlier_attachment *victim;
+    int rc = 0;
+    while (rc == 0 && (victim = rd_attachments_next_victim(&dumper->attachments, nbytes))) {
+        rc = log_eviction(dumper, victim, err);
+        if (rc == 0)
+            rc = rd_attachments_evict(&dumper->attachments, err);
+    }
+    return rc;
+}
+
+void rd_dumper_trim_attachments(struct rd_dumper *dumper)
+{
+    struct rd_error failure;
+    if (make_room(dumper, 0, &failure) < 0)
+        rd_channel_fail(&dumper->channel, &failure);
+}
+
 /* Returns the number of the file that has these bytes. */
 static int store_bytes(struct rd_dumper *dumper, const char *name, const void *data, size_t nbytes,
                        struct rd_error *err)
@@ -44,16 +65,8 @@ static int store_bytes(struct rd_dumper *dumper, const char *name, const void *d
         return (int)reused;
     if (!rd_attachments_can_fit(attachments, nbytes))
         return rd_fail(err, -EDQUOT, "with %s, attachments would take over an eighth of max_disk", name);
-    for (;;) {
-        const struct rd_earlier_attachment *victim = rd_attachments_next_victim(attachments, nbytes);
-        if (!victim)
-            return rd_attachments_write(attachments, data, nbytes, err);
-        int rc = log_eviction(dumper, victim, err);
-        if (rc == 0)
-            rc = rd_attachments_evict(attachments, err);
-        if (rc < 0)
-            return rc;
-    }
+    int rc = make_room(dumper, nbytes, err);
+    return rc < 0 ? rc : rd_attachments_write(attachments, data, nbytes, err);
 }
 
 static int check_attachment(const char *name, const char *media_type, const void *data, size_t nbytes,

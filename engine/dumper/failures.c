@@ -16,6 +16,9 @@ int rd_trigger(struct rd_dumper *dumper, const char *cause, struct rd_error *err
         return rc;
     if (!cause)
         return rd_fail_null(err, "cause");
+    if (rd_relaxed_load(
+            &dumper->selection.silenced)) /* A global dumper that is disabled keeps its triggers for later. */
+        return 0;
     struct rd_channel *channel = &dumper->channel;
     struct rd_alarm *alarm = rd_alarm_new(RD_ALARM_TRIGGER, NULL, rd_relaxed_load(&channel->step), cause);
     if (!alarm)

@@ -4,6 +4,7 @@
 
 #include "channel/exit_drain.h"
 #include "channel/wait.h"
+#include "dumper/attach.h"
 #include "dumper/flush.h"
 #include "dumper/signals.h"
 #include "dumper/steps.h"
@@ -69,9 +70,11 @@ static int start(struct rd_dumper *dumper, const char *path, struct rd_config *c
     rc = rd_writer_start(&dumper->writer, &dumper->channel, &dumper->folder, &dumper->attachments, &dumper->settings,
                          err);
     rd_write_signals_restore(&signals);
-    if (rc == 0)
-        rd_steps_take_config_now(dumper);
-    return rc;
+    if (rc < 0)
+        return rc;
+    rd_steps_take_config_now(dumper);
+    rd_dumper_trim_attachments(dumper);
+    return 0;
 }
 
 static int check_path(const char *path, struct rd_error *err)

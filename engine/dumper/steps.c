@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "dumper/flush.h"
 
+#define AUDIT_PATIENCE_S 1
+
 /* Warnings are gathered under the selection's lock and reported after it, since the program's function may call back.
  */
 static void unlock_and_report(struct rd_dumper *dumper, json_t *warnings)
@@ -126,8 +128,13 @@ void rd_steps_silence(struct rd_dumper *dumper)
 
 void rd_steps_audit(struct rd_dumper *dumper)
 {
+    /* A signal handler may call exit() while its thread holds the lock. The audit only warns, so it can be left out. */
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += AUDIT_PATIENCE_S;
+    if (pthread_mutex_timedlock(&dumper->selection.lock, &deadline) != 0)
+        return;
     json_t *warnings = json_array();
-    pthread_mutex_lock(&dumper->selection.lock);
     rd_selection_audit(&dumper->selection, warnings);
     unlock_and_report(dumper, warnings);
 }

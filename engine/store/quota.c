@@ -35,9 +35,10 @@ bool rd_quota_add(struct rd_quota *quota, struct rd_sealed_file file)
 
 static uint64_t used_bytes(const struct rd_quota *quota, const struct rd_unsealed_use *use)
 {
-    uint64_t reserve = rd_min(quota->limit_bytes / RD_ATTACHMENT_SHARE, ATTACHMENT_RESERVE_BYTES);
-    return FOLDER_BYTES + quota->sealed_bytes + use->segment_bytes + use->index_bytes +
-           rd_max(use->attachment_bytes, reserve);
+    /* Attachments are over their share only just after an open, which evicts some. No record must go for those. */
+    uint64_t share = quota->limit_bytes / RD_ATTACHMENT_SHARE;
+    uint64_t attachment_bytes = rd_min(rd_max(use->attachment_bytes, ATTACHMENT_RESERVE_BYTES), share);
+    return FOLDER_BYTES + quota->sealed_bytes + use->segment_bytes + use->index_bytes + attachment_bytes;
 }
 
 static struct rd_quota_decision decide(enum rd_quota_action action)

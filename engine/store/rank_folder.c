@@ -22,7 +22,8 @@ static int create_and_lock(struct rd_rank_folder *folder, struct rd_error *err)
 
     folder->lock = rd_folder_lock(folder->fd, folder->file_mode);
     if (folder->lock == -EBUSY)
-        return rd_fail(err, -EBUSY, "%s already has a writer: give each process its own rank, or its own run",
+        return rd_fail(err, -EBUSY,
+                       "%s already has a writer: close the earlier dumper, or give each process its own rank",
                        folder->path);
     return folder->lock < 0 ? rd_fail_os(err, folder->lock, "take the lock in %s", folder->path) : 0;
 }

@@ -34,7 +34,8 @@ RD_API int rd_global_disable(struct rd_error *err);
 RD_API uint32_t rd_global_flags(void);
 
 /* The dumper of the latest config; -ENOENT if there has been none. Never close it. A config with another dump_path
- * gets another dumper, so ask again in `enable`; taps of the old one stay valid, and dump nothing. */
+ * gets another dumper, so ask again in `enable`; taps of the old one stay valid, and dump nothing. Each dumper keeps
+ * its memory and threads until rd_global_close, and there are at most 16. */
 RD_API int rd_global_dumper(struct rd_dumper **dumper, struct rd_error *err);
 
 /* Each returns 0 or -1. It may call rd_global_dumper and rd_global_flags. `json` lasts for the call. */

@@ -1,6 +1,8 @@
 /* What arrives during or after close or exit. races.c tries every call at random moments. ' stands for ". */
 #include <signal.h>
+#include <sys/time.h>
 
+#include "dumper/dumper.h"
 #include "ringdump/global.h"
 #include "work.h"
 
@@ -79,6 +81,68 @@ START_TEST(the_exit_of_a_forked_child_leaves_the_global_dumper_alone)
     ok(rd_global_close(&err));
     expect_int(check_patterns(), ==, 1);
     expect_verdict(RD_CLEAN);
+}
+
+/* As a signal handler does that interrupts rd_step or rd_tap_get. */
+static void exit_with_the_lock(void *arg)
+{
+    enable_global();
+    ok(dump_pattern(tap, 100, 1));
+    pthread_mutex_lock(&dumper->selection.lock);
+    exit(0);
+}
+
+START_TEST(an_exit_from_within_a_call_seals_the_run)
+{
+    expect_int(in_child(exit_with_the_lock, NULL), ==, 0);
+    expect_int(check_patterns(), ==, 1);
+    expect_verdict(RD_CLEAN);
+}
+
+START_TEST(a_disabled_dumper_uses_up_no_trigger)
+{
+    enable_global();
+    ok(rd_global_disable(&err));
+    expect_int(rd_trigger(dumper, "while disabled", &err), ==, 0);
+    enable_global();
+    expect_int(rd_trigger(dumper, "while enabled", &err), ==, 1);
+    ok(rd_global_close(&err));
+}
+
+static _Atomic uint64_t dumps_in_handler;
+
+static void dump_nothing(void)
+{
+    struct rd_tensor empty = {.size = sizeof(empty), .shape = (int64_t[]){0}, .ndim = 1, .dtype = RD_F32};
+    rd_dump(tap, &empty, NULL);
+}
+
+static void dump_in_handler(int number)
+{
+    dump_nothing();
+    dumps_in_handler++;
+}
+
+START_TEST(a_signal_handler_can_dump_while_its_thread_counts_a_drop)
+{
+    dumper = open_run("ring_slots", "2", "on_full", "drop");
+    tap = tap_of(dumper, "x");
+    hold_writer(dumper);
+    uint64_t dumps = 0;
+    for (; dumps < 3; dumps++) /* Only the first drop allocates. */
+        dump_nothing();
+    signal(SIGPROF, dump_in_handler);
+    setitimer(ITIMER_PROF, &(struct itimerval){.it_interval.tv_usec = 1000, .it_value.tv_usec = 1000}, NULL);
+    for (; dumps_in_handler < 50; dumps++)
+        dump_nothing();
+    signal(SIGPROF, SIG_IGN);
+
+    release_writer();
+    ok(rd_flush(dumper, -1, &err));
+    struct rd_counters counters = {.size = sizeof(counters)};
+    ok(rd_counters_get(dumper, &counters, &err));
+    expect_int(counters.records + counters.dropped, ==, dumps + dumps_in_handler);
+    ok(rd_close(dumper, -1, &err));
 }
 
 START_TEST(the_trigger_signal_is_harmless_after_close)
@@ -215,6 +279,9 @@ void closing_tests(Suite *suite)
     TCase *tc = add_case(suite, "closing", NULL);
     add_table(tc, an_exit_handler_can_use_the_global_dumper, exit_handlers);
     tcase_add_test(tc, the_exit_of_a_forked_child_leaves_the_global_dumper_alone);
+    tcase_add_test(tc, an_exit_from_within_a_call_seals_the_run);
+    tcase_add_test(tc, a_disabled_dumper_uses_up_no_trigger);
+    tcase_add_test(tc, a_signal_handler_can_dump_while_its_thread_counts_a_drop);
     tcase_add_test(tc, the_trigger_signal_is_harmless_after_close);
     add_table(tc, a_dump_never_waits_for_its_own_thread, nested_dumps);
     tc = add_case(suite, "closing devices", lack_of_device(RD_DEVICE_OPENCL));

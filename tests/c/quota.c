@@ -152,6 +152,23 @@ START_TEST(restarts_do_not_use_up_the_share_of_attachments)
     rd_run_close(run);
 }
 
+START_TEST(a_lower_quota_evicts_old_attachments_and_not_records)
+{
+    static unsigned char data[8 * RD_MIB];
+    struct rd_dumper *d = open_run("max_disk", "128MiB");
+    ok(rd_attach(d, "graph", NULL, data, sizeof(data), &err));
+    ok(rd_close(d, -1, &err));
+    for (int64_t step = 0; step < 2; step++) {
+        d = open_run("max_disk", "4MiB");
+        ok(rd_step(d, step, &err));
+        ok(dump_pattern(tap_of(d, "x"), 100, 1));
+        ok(rd_close(d, -1, &err));
+    }
+    expect_int(disk_use(), <, RD_MIB);
+    expect_int(check_patterns(), ==, 2);
+    expect_verdict(RD_CLEAN);
+}
+
 START_TEST(an_attempt_keeps_its_own_attachments)
 {
     static unsigned char data[200000];
@@ -177,5 +194,6 @@ void quota_tests(Suite *suite)
     add_table(tc, index_files_go_last_and_attachments_stay, data_cases);
     tcase_add_test(tc, a_tensor_that_the_quota_cannot_hold_is_a_recorded_drop);
     add_table(tc, restarts_do_not_use_up_the_share_of_attachments, restarts);
+    tcase_add_test(tc, a_lower_quota_evicts_old_attachments_and_not_records);
     tcase_add_test(tc, an_attempt_keeps_its_own_attachments);
 }

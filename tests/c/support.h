@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/dtype.h"
+#include "base/json.h"
 #include "base/os.h"
 #include "ringdump/file.h"
 
