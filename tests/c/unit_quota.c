@@ -12,6 +12,7 @@ static void add_file(struct rd_quota *quota, enum rd_file_type type, uint32_t nu
 
 static const struct decision_case {
     const char *name;
+    uint64_t limit;       /* Or 0 for LIMIT. */
     uint32_t segments[2]; /* The numbers of sealed files, of 1 MiB each. */
     uint32_t index;
     struct rd_unsealed_use use;
@@ -35,10 +36,15 @@ static const struct decision_case {
      .victim_type = RD_FILE_SEALED,
      .victim = 4},
     {.name = "preallocation counts", .use = {.segment_bytes = 6 * RD_MIB}, .nbytes = RD_MIB, .action = RD_QUOTA_NEVER},
-    {.name = "attachments count beyond their reserve",
+    {.name = "attachments count beyond their reserve of 16 MiB",
+     .limit = 256 * RD_MIB,
+     .use = {.attachment_bytes = 32 * RD_MIB},
+     .nbytes = 230 * RD_MIB,
+     .action = RD_QUOTA_NEVER},
+    {.name = "attachments do not count beyond their share",
      .use = {.attachment_bytes = 2 * RD_MIB},
      .nbytes = 6 * RD_MIB,
-     .action = RD_QUOTA_NEVER},
+     .action = RD_QUOTA_FITS},
     {.name = "an older open segment is ended first",
      .segments = {4},
      .use = {.oldest_segment = 3, .endable_segment = 3},
@@ -65,7 +71,7 @@ static const struct decision_case {
 START_TEST(the_quota_decides)
 {
     const struct decision_case *row = ROW(decisions);
-    struct rd_quota quota = {.limit_bytes = LIMIT};
+    struct rd_quota quota = {.limit_bytes = row->limit ? row->limit : LIMIT};
     for (size_t i = 0; i < rd_countof(row->segments) && row->segments[i]; i++)
         add_file(&quota, RD_FILE_SEALED, row->segments[i], RD_MIB);
     if (row->index)
