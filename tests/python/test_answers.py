@@ -45,30 +45,24 @@ def test_nan_goes_by_the_place_in_the_program_not_by_the_rank_or_the_clock():
     assert [(r["rank"], r["name"]) for r in answer["ranks"]] == [(0, "c"), (1, "b"), (2, "c")]
 
 
-def test_nan_sets_masks_aside_but_not_a_new_negative_infinity():
-    steps = [{"mask": np.array([0, -np.inf]), "scores": spoiled(-np.inf), "x": GOOD} for _ in range(3)]
+def test_nan_sets_an_additive_mask_aside_but_no_other_negative_infinity():
+    steps = [{"bias": np.array([0, -np.inf]), "x": GOOD} for _ in range(3)]
     write_run("masked", steps)
     assert ringdump.nan("masked")["verdict"] == "finite"
-    assert ringdump.nan("masked")["set_aside"]["mask_names"] == ["mask", "scores"]
-    steps[2]["x"] = spoiled(-np.inf)
-    write_run("bad", steps)
-    assert where(ringdump.nan("bad")["first"]) == (0, 2, "x")
+    assert ringdump.nan("masked")["set_aside"]["mask_names"] == ["bias"]
+    assert ringdump.nan("masked", name="bias")["verdict"] == "incomplete"
+    write_run("always", [step | {"x": spoiled(-np.inf)} for step in steps])
+    assert where(ringdump.nan("always")["first"]) == (0, 0, "x")
 
 
-def test_a_mask_has_negative_infinity_at_every_step_and_on_every_rank():
-    bad, good = [{"x": spoiled(-np.inf)}] * 2, [{"x": GOOD}] * 2
-    write_run("early", bad + good)
-    write_run("late", good + bad)
-    write_run("ranks", bad, rank=0)
-    write_run("ranks", good, rank=1)
-    for run, filters, step in [
-        ("early", {}, 0),
-        ("late", {"step": range(2, 4)}, 2),
-        ("ranks", {}, 0),
-        ("ranks", {"rank": 0}, 0),
-    ]:
-        answer = ringdump.nan(run, **filters)
-        assert (where(answer["first"]), answer["nonfinite"]) == ((0, step, "x"), 2)
+def test_a_skipped_step_excuses_gradients_and_their_norm_but_not_the_loss():
+    for name, verdict in [("grad_norm", "finite"), ("loss", "nonfinite")]:
+        with ringdump.Dumper(name) as d:
+            d.dump("fc.weight", spoiled(np.inf), kind="param_grad")
+            d.dump(name, np.nan)
+            d.scaler_skipped(True)
+        assert ringdump.nan(name)["verdict"] == verdict
+        assert ringdump.nan(name, strict=True)["first"]["name"] == "fc.weight"
 
 
 def test_a_filtered_hunt_blames_nobody_and_an_empty_one_is_no_good_news():
