@@ -4,11 +4,9 @@
 #include <string.h>
 
 #define BUDGET_BYTES (48 * RD_MIB) /* For all of a sweep's batches; their arrays may be twice that. */
-#define MAX_PARTS (1u << 16)
 
 struct window {
     int64_t first_step, last_step;
-    uint32_t part, parts;
 };
 
 int rd_sweep_open(struct rd_sweep *s, const char *path, const struct rd_filter *filter, struct rd_error *err)
@@ -55,6 +53,16 @@ static bool reserve(struct rd_batch *b, uint32_t ndim, size_t extents)
     return !extents || rd_grow(&b->extents, &b->extent_capacity, b->extent_count + extents, sizeof(*b->extents));
 }
 
+static void store_arrays(struct rd_batch *b, struct rd_kept *k, const int64_t *shape, const struct rd_extent *extents)
+{
+    k->shape_at = (uint32_t)b->shape_count;
+    k->extent_at = (uint32_t)b->extent_count;
+    for (uint32_t i = 0; i < k->ndim; i++)
+        b->shapes[b->shape_count++] = shape[i];
+    for (uint32_t i = 0; i < k->extent_count; i++)
+        b->extents[b->extent_count++] = extents[i];
+}
+
 static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uint32_t ordinal)
 {
     const struct rd_record *r = &c->record;
@@ -64,14 +72,12 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     struct rd_kept *k = &b->records[b->count++];
     k->step = r->step;
     k->key = b->keys[tap];
-    k->call = r->call;
+    k->call = k->place = r->call;
     k->tap = tap;
     k->rank = r->rank;
     k->attempt = r->attempt;
     k->ordinal = ordinal;
     k->next = RD_NONE;
-    k->shape_at = (uint32_t)b->shape_count;
-    k->extent_at = (uint32_t)b->extent_count;
     k->extent_count = (uint32_t)extents;
     k->dtype = (uint8_t)r->dtype;
     k->ndim = (uint8_t)r->ndim;
@@ -88,10 +94,7 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     k->nbytes = r->nbytes;
     k->attributes = r->attributes ? rd_catalog_attributes(&b->catalog, c) : NULL;
     k->stats = c->stats;
-    for (uint32_t i = 0; i < r->ndim; i++)
-        b->shapes[b->shape_count++] = r->shape[i];
-    for (size_t i = 0; i < extents; i++)
-        b->extents[b->extent_count++] = c->payload.extents[i];
+    store_arrays(b, k, r->shape, c->payload.extents);
     return r->attributes && !k->attributes ? -ENOMEM : 0;
 }
 
@@ -104,83 +107,89 @@ static int add_key(struct rd_sweep *s, struct rd_batch *b)
     return 0;
 }
 
-/* Keep the cursor's record if it belongs to the window's part of its step. */
-static int keep_if_in_part(struct rd_sweep *s, struct rd_batch *b, const struct rd_cursor *c, struct window w,
-                           uint32_t ordinal)
+void rd_batch_clear(struct rd_batch *b)
 {
-    int tap = rd_catalog_tap(&b->catalog, c);
-    if (tap < 0)
-        return tap;
-    if ((size_t)tap == b->key_count && add_key(s, b) < 0)
-        return -ENOMEM;
-    uint32_t hash = b->keys[tap] * 40503u + c->record.call;
-    if ((hash & (w.parts - 1)) != w.part)
-        return 0;
-    return keep(b, c, (uint32_t)tap, ordinal);
+    b->count = b->shape_count = b->extent_count = 0;
+    b->viewed = NULL;
 }
 
-/* Load a window's records. Returns 1 if they take more than `room` bytes. */
-static int load(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room, struct rd_error *err)
+int rd_batch_append(struct rd_batch *b, const struct rd_kept *kept, const int64_t *shape,
+                    const struct rd_extent *extents)
+{
+    if (!reserve(b, kept->ndim, kept->extent_count))
+        return -ENOMEM;
+    struct rd_kept *k = &b->records[b->count++];
+    *k = *kept;
+    store_arrays(b, k, shape, extents);
+    return 0;
+}
+
+int rd_batch_open(struct rd_batch_reader *reader, struct rd_batch *b, int64_t first_step, int64_t last_step,
+                  struct rd_error *err)
 {
     struct rd_filter filter = b->filter;
     filter.flags |= RD_FILTER_STEPS;
-    filter.first_step = w.first_step;
-    filter.last_step = w.last_step;
-    b->count = b->shape_count = b->extent_count = 0;
-    b->viewed = NULL;
-    struct rd_cursor *c;
-    const struct rd_record *r;
-    int64_t step = -1;
-    uint32_t rank = 0, ordinal = 0;
-    int rc = rd_cursor_open(&c, b->run, &filter, err);
-    while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
-        if (batch_bytes(b) > room)
-            break;
-        if (r->step > step || r->rank != rank) {
-            step = r->step;
-            rank = r->rank;
-            ordinal = 0;
-        }
-        if (keep_if_in_part(s, b, c, w, ordinal) < 0)
-            rc = rd_fail_memory(err);
-        ordinal++;
-    }
-    rd_cursor_close(c);
-    return rc;
+    filter.first_step = first_step;
+    filter.last_step = last_step;
+    *reader = (struct rd_batch_reader){.batch = b, .step = -1};
+    return rd_cursor_open(&reader->cursor, b->run, &filter, err);
 }
 
-/* Halve a window by steps, or one step by parts. */
-static void split_window(struct rd_sweep *s, struct window w, struct window *first, struct window *second)
+int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t room_bytes, struct rd_error *err)
 {
-    *first = *second = w;
-    if (w.first_step == w.last_step) {
-        first->parts = second->parts = 2 * w.parts;
-        second->part += w.parts;
-    } else {
-        s->span = (w.last_step - w.first_step) / 2 + 1;
-        first->last_step = w.first_step + s->span - 1;
-        second->first_step = first->last_step + 1;
+    struct rd_batch *b = reader->batch;
+    rd_batch_clear(b);
+    while (batch_bytes(b) <= room_bytes) {
+        const struct rd_record *r;
+        int rc = rd_cursor_next(reader->cursor, &r, err);
+        if (rc <= 0)
+            return rc;
+        if (r->step > reader->step || r->rank != reader->rank) {
+            reader->step = r->step;
+            reader->rank = r->rank;
+            reader->ordinal = 0;
+        }
+        int tap = rd_catalog_tap(&b->catalog, reader->cursor);
+        if (tap < 0 || ((size_t)tap == b->key_count && add_key(s, b) < 0))
+            return rd_fail_memory(err);
+        if (keep(b, reader->cursor, (uint32_t)tap, reader->ordinal++) < 0)
+            return rd_fail_memory(err);
     }
+    return 1;
+}
+
+/* Load a window's records. Returns 1 if they take more than `room_bytes`. */
+static int load(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room_bytes, struct rd_error *err)
+{
+    struct rd_batch_reader reader;
+    int rc = rd_batch_open(&reader, b, w.first_step, w.last_step, err);
+    if (rc == 0)
+        rc = rd_batch_read(s, &reader, room_bytes, err);
+    rd_cursor_close(reader.cursor);
+    return rc;
 }
 
 static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *err)
 {
-    bool can_split = w.first_step != w.last_step || (s->splits_steps && w.parts != MAX_PARTS);
-    uint64_t budget = can_split ? BUDGET_BYTES : UINT64_MAX;
+    bool one_step = w.first_step == w.last_step;
+    uint64_t budget = one_step && !s->visit_large ? UINT64_MAX : BUDGET_BYTES;
     uint64_t used_bytes = 0;
     int rc = 0;
     for (int i = 0; i < s->count && rc == 0; i++) {
         rc = load(s, &s->batches[i], w, budget - rd_min(used_bytes, budget), err);
         used_bytes += batch_bytes(&s->batches[i]);
     }
+    if (rc > 0 && one_step)
+        return s->visit_large ? s->visit_large(s, w.first_step, err) : rd_fail_memory(err);
     if (rc > 0) {
-        struct window first, second;
-        split_window(s, w, &first, &second);
+        s->span = (w.last_step - w.first_step) / 2 + 1;
+        struct window first = {.first_step = w.first_step, .last_step = w.first_step + s->span - 1};
+        struct window second = {.first_step = first.last_step + 1, .last_step = w.last_step};
         rc = sweep_window(s, first, err);
         return rc ? rc : sweep_window(s, second, err);
     }
     /* A full window that used little of the budget doubles the next one. */
-    if (used_bytes < BUDGET_BYTES / 3 && w.parts == 1 && w.last_step - w.first_step + 1 >= s->span)
+    if (used_bytes < BUDGET_BYTES / 3 && w.last_step - w.first_step + 1 >= s->span)
         s->span += rd_min(s->span, INT64_MAX / 2 - s->span);
     if (rc == 0)
         rc = s->visit(s, err);
@@ -203,13 +212,34 @@ int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
     if (!s->span)
         s->span = (int64_t)rd_max(1, rd_min(share * ((double)last - (double)first), 1e9));
     while (first <= last) {
-        struct window w = {.first_step = first, .last_step = first + rd_min(s->span - 1, last - first), .parts = 1};
+        struct window w = {.first_step = first, .last_step = first + rd_min(s->span - 1, last - first)};
         int rc = sweep_window(s, w, err);
         if (rc || w.last_step == last)
             return rc;
         first = w.last_step + 1;
     }
     return 0;
+}
+
+static int by_rank_number(const void *number, const void *rank)
+{
+    uint32_t wanted = *(const uint32_t *)number, found = ((const struct rd_rank *)rank)->number;
+    return (wanted > found) - (wanted < found);
+}
+
+struct rd_rank *rd_rank_numbered(const struct rd_run *run, uint32_t number)
+{
+    return bsearch(&number, run->ranks, run->rank_count, sizeof(*run->ranks), by_rank_number);
+}
+
+json_t *rd_kept_attribute(const struct rd_kept *k, const char *key)
+{
+    if (!k->attributes || !strstr(k->attributes, key))
+        return NULL;
+    json_t *attributes = json_loads(k->attributes, 0, NULL);
+    json_t *value = json_incref(json_object_get(attributes, key));
+    json_decref(attributes);
+    return value;
 }
 
 json_t *rd_kept_object(const struct rd_batch *b, const struct rd_kept *k)
@@ -251,9 +281,7 @@ static int read_extent(struct rd_batch *b, const struct rd_kept *k, uint64_t off
     struct rd_payload_reader *p = &b->payload;
     if (!p->rank || p->rank->number != k->rank) {
         rd_payload_close(p);
-        p->rank = b->run->ranks;
-        while (p->rank->number != k->rank)
-            p->rank++;
+        p->rank = rd_rank_numbered(b->run, k->rank);
     }
     b->viewed = NULL;
     int rc = e->nbytes % rd_dtype_bytes(k->dtype) ? -EBADMSG : rd_payload_view(p, e, &b->view);

@@ -10,6 +10,7 @@
 struct rd_kept {
     int64_t step;
     uint32_t key, call; /* `key` is what the sweep's key_of made of its tap. */
+    uint32_t place;     /* The call that it is paired by. It starts as `call`. */
     uint32_t tap, rank, attempt;
     uint32_t ordinal; /* How many of its rank's records came before it in the step. */
     uint32_t next;    /* The `visit` callback may chain records with this. */
@@ -41,10 +42,10 @@ struct rd_batch {
 struct rd_sweep {
     struct rd_batch batches[3];
     int count;
-    /* If this is set, a step that is too large comes in parts. Each part has all the records of some keys and calls. */
-    bool splits_steps;
     int (*key_of)(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap); /* 0 or more, or -ENOMEM. */
     int (*visit)(struct rd_sweep *sweep, struct rd_error *err); /* Anything but 0 ends the sweep, and is returned. */
+    /* If this is set, it is called instead for a step that is too large, and must read that step itself. */
+    int (*visit_large)(struct rd_sweep *sweep, int64_t step, struct rd_error *err);
     const struct rd_progress *progress;
     uint64_t done, total; /* In records. */
     int64_t span;         /* In steps, for the next batch. */
@@ -56,6 +57,31 @@ int rd_sweep_open(struct rd_sweep *sweep, const char *path, const struct rd_filt
 int rd_sweep_run(struct rd_sweep *sweep, struct rd_error *err);
 void rd_sweep_free(struct rd_sweep *sweep);
 
+/* Reads some steps of one of a sweep's runs, as much at a time as the caller has room for. */
+struct rd_batch_reader {
+    struct rd_batch *batch;
+    struct rd_cursor *cursor; /* The caller closes it. */
+    int64_t step;
+    uint32_t rank, ordinal;
+};
+
+int rd_batch_open(struct rd_batch_reader *reader, struct rd_batch *batch, int64_t first_step, int64_t last_step,
+                  struct rd_error *err);
+/* Replace the batch's records with the next ones. Returns 1 if it stopped because they take more than `room_bytes`. */
+int rd_batch_read(struct rd_sweep *sweep, struct rd_batch_reader *reader, uint64_t room_bytes, struct rd_error *err);
+void rd_batch_clear(struct rd_batch *batch);
+/* Put back a record that the batch had before. Returns 0 or -ENOMEM. */
+int rd_batch_append(struct rd_batch *batch, const struct rd_kept *kept, const int64_t *shape,
+                    const struct rd_extent *extents);
+
+/* The run's rank of this number, or NULL. */
+struct rd_rank *rd_rank_numbered(const struct rd_run *run, uint32_t number);
+
+static inline uint64_t rd_kept_elements(const struct rd_kept *kept)
+{
+    return kept->nbytes * 8 / rd_dtypes[kept->dtype].bits;
+}
+
 static inline const int64_t *rd_kept_shape(const struct rd_batch *batch, const struct rd_kept *kept)
 {
     return batch->shapes + kept->shape_at;
@@ -66,6 +92,8 @@ static inline const struct rd_tap_entry *rd_kept_tap(const struct rd_batch *batc
     return &batch->catalog.taps[kept->tap];
 }
 
+/* The value of one of a record's attributes, which the caller releases; or NULL. */
+json_t *rd_kept_attribute(const struct rd_kept *kept, const char *key);
 json_t *rd_kept_object(const struct rd_batch *batch, const struct rd_kept *kept);
 /* Give the checked bytes of a present payload from `offset` on, which are at least one element.
  * They last until the batch's next read. */

@@ -1,4 +1,4 @@
-/* Whether two tensors are the same, close or different. docs/answers.md gives the reasons for the figures. */
+/* Whether two tensors are the same, close or different. docs/diff.md gives the reasons for the figures. */
 #include <math.h>
 #include <string.h>
 
@@ -47,12 +47,9 @@ static bool has_payload(const struct rd_whole *w)
     return true;
 }
 
-static bool same_shape(const int64_t *a, const int64_t *b, uint32_t ndim)
+static bool same_shape(const struct rd_whole *a, const struct rd_whole *b)
 {
-    for (uint32_t i = 0; i < ndim; i++)
-        if (a[i] != b[i])
-            return false;
-    return true;
+    return a->ndim == b->ndim && rd_same_sizes(a->shape, b->shape, a->ndim);
 }
 
 static bool comparable_dtypes(const struct rd_whole *a, const struct rd_whole *b)
@@ -77,37 +74,12 @@ static enum hash_match compare_hashes(const struct rd_whole *a, const struct rd_
         const struct rd_kept *x = a->parts[i].record, *y = b->parts[i].record;
         if (!x->has_stats || !y->has_stats)
             return HASHES_UNKNOWN;
-        if (!same_shape(a->parts[i].offset, b->parts[i].offset, a->ndim) ||
-            !same_shape(rd_kept_shape(a->batch, x), rd_kept_shape(b->batch, y), a->ndim))
+        if (!rd_same_slice(&a->parts[i], &b->parts[i], a->ndim))
             return HASHES_UNKNOWN;
         if (x->dtype != y->dtype || x->stats.hash != y->stats.hash)
             match = HASHES_DIFFER;
     }
     return match;
-}
-
-/* Two norms differ by no more than the values do. So statistics can show a difference, but never rule one out. */
-static void compare_stats(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
-                          struct rd_comparison *j)
-{
-    const struct rd_kept *x = a->parts->record, *y = b->parts->record;
-    const struct rd_stats *s = &x->stats, *t = &y->stats;
-    j->outcome = RD_UNCOMPARED;
-    j->reason = d->options.flags & RD_DIFF_EXACT ? "no hash to compare, and no payload"
-                                                 : "no payload, and not the same hash (try --exact)";
-    if (a->count != 1 || b->count != 1 || x->nbytes / rd_dtype_bytes(x->dtype) != y->nbytes / rd_dtype_bytes(y->dtype))
-        return;
-    if (!x->has_stats || !y->has_stats || !s->numeric || !t->numeric)
-        return;
-    if (s->nan != t->nan || s->pos_inf != t->pos_inf || s->neg_inf != t->neg_inf) {
-        j->outcome = RD_DIFFERENT;
-        j->reason = "nonfinite";
-        j->error = INFINITY;
-    } else if (fabs(s->l2 - t->l2) > j->allowed * s->l2 && !d->options.noise) {
-        j->outcome = RD_DIFFERENT;
-        j->reason = "statistics";
-        j->error = fabs(s->l2 - t->l2) / s->l2;
-    }
 }
 
 /* Set the tolerance from the noise run's error, and return 1; or return 0 if that run's tensor cannot be used.
@@ -116,8 +88,7 @@ static int measure_noise(struct rd_diff *d, const struct rd_whole *a, const stru
                          struct rd_comparison *j, double *channel_floor, struct rd_error *err)
 {
     struct rd_measure *m = &d->measure;
-    if (noise->ndim != a->ndim || !same_shape(a->shape, noise->shape, a->ndim) || !comparable_dtypes(a, noise) ||
-        !has_payload(noise))
+    if (!same_shape(a, noise) || !comparable_dtypes(a, noise) || !has_payload(noise))
         return 0;
     int rc = rd_measure(m, a, noise, false, err);
     if (rc < 0 || m->unlike)
@@ -165,7 +136,7 @@ static const char *difference_reason(const struct rd_measure *m, const struct rd
         return "nonfinite";
     if (j->error > j->allowed)
         return "values";
-    if (!j->allowed && same_dtype && m->bytes_differ) /* Integers past 2^53 can differ and still be equal as doubles. */
+    if (!j->allowed && (m->gap.largest > 0 || (same_dtype && m->bytes_differ)))
         return "values";
     struct rd_channel worst = rd_measure_worst_channel(m);
     if (worst.error > channel_floor && rd_measure_median_below(m, worst.error / CHANNEL_FACTOR))
@@ -209,7 +180,7 @@ static int compare_exactly(struct rd_diff *d, const struct rd_whole *a, const st
                            struct rd_comparison *j, struct rd_error *err)
 {
     if (!has_payload(a) || !has_payload(b)) {
-        compare_stats(d, a, b, j);
+        rd_compare_stats(d, a, b, j);
         return 0;
     }
     int rc = rd_measure(&d->measure, a, b, true, err);
@@ -225,7 +196,7 @@ static int compare_with_tolerance(struct rd_diff *d, const struct rd_whole *a, c
     if (has_payload(a) && has_payload(b))
         rc = compare_values(d, a, b, noise, j, err);
     else
-        compare_stats(d, a, b, j);
+        rd_compare_stats(d, a, b, j);
     if (rc < 0 || j->outcome != RD_DIFFERENT)
         return rc;
     bool nonfinite = j->measured && d->measure.unlike;
@@ -238,18 +209,16 @@ static int compare_with_tolerance(struct rd_diff *d, const struct rd_whole *a, c
     return 0;
 }
 
-int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
-                       const struct rd_whole *noise, struct rd_comparison *j, struct rd_error *err)
+/* The two have one shape. */
+static int compare_alike(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                         const struct rd_whole *noise, struct rd_comparison *j, struct rd_error *err)
 {
     uint32_t dtype = a->parts->record->dtype, other = b->parts->record->dtype;
     bool exact = d->options.flags & RD_DIFF_EXACT;
-    *j = (struct rd_comparison){.outcome = RD_DIFFERENT, .error = NAN};
-    if (a->ndim != b->ndim || !same_shape(a->shape, b->shape, a->ndim))
-        j->reason = "shape";
-    else if (dtype != other && (exact || !comparable_dtypes(a, b)))
+    if (dtype != other && (exact || !comparable_dtypes(a, b))) {
         j->reason = "dtype";
-    if (j->reason)
         return 0;
+    }
     enum hash_match hashes = compare_hashes(a, b);
     if (hashes == HASHES_SAME) {
         *j = (struct rd_comparison){.outcome = RD_IDENTICAL};
@@ -258,7 +227,8 @@ int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, const struct
     if (rd_dtypes[dtype].family == RD_FAMILY_OPAQUE)
         exact = true;
     j->reason = "bytes";
-    if (d->options.tolerance || tolerance_of(rd_coarser(dtype, other))) /* By default, integers must be equal. */
+    /* By default, an integer must be equal to its partner, even if that is a float. */
+    if (d->options.tolerance || (tolerance_of(dtype) && tolerance_of(other)))
         j->allowed = rd_diff_tolerance(d);
     if (exact && hashes == HASHES_DIFFER)
         return 0;
@@ -269,4 +239,22 @@ int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, const struct
     else if (rc < 0)
         return rd_fail_with(err, &problem);
     return 0;
+}
+
+int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
+                       struct rd_comparison *j, struct rd_error *err)
+{
+    *j = (struct rd_comparison){.outcome = RD_DIFFERENT, .error = NAN};
+    bool reshaped = !same_shape(a, b);
+    if (reshaped && (d->options.flags & RD_DIFF_EXACT || !rd_whole_reshape(b, a))) {
+        j->reason = "shape";
+        return 0;
+    }
+    if (noise && !same_shape(a, noise))
+        rd_whole_reshape(noise, a);
+    int rc = compare_alike(d, a, b, noise, j, err);
+    j->reshaped = reshaped;
+    if (reshaped && j->outcome == RD_IDENTICAL)
+        j->outcome = RD_CLOSE;
+    return rc;
 }

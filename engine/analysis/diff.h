@@ -1,15 +1,19 @@
-/* Comparing runs. diff.c pairs their records, compare.c decides on each pair, and findings.c collects the results. */
+/* Comparing runs. diff.c takes them through their steps, and pairing.c pairs their records, with help from calls.c.
+ * compare.c decides on each pair, findings.c collects the results, and diff_summary.c puts them in words. */
 #ifndef RD_DIFF_H
 #define RD_DIFF_H
 
 #include <math.h>
 
 #include "analysis/answers.h"
+#include "analysis/calls.h"
+#include "analysis/coverage.h"
 #include "analysis/measure.h"
 
 #define RD_WORST 10
 
-enum rd_side { RD_SIDE_A, RD_SIDE_B, RD_SIDE_NOISE, RD_SIDE_COUNT };
+#define RD_START_OVER 1 /* The runs are sharded differently, so they cannot go rank by rank. */
+
 enum rd_outcome { RD_IDENTICAL, RD_CLOSE, RD_DIFFERENT, RD_UNCOMPARED, RD_OUTCOME_END };
 
 struct rd_comparison {
@@ -17,7 +21,10 @@ struct rd_comparison {
     const char *reason; /* Static: why it is different or uncompared. */
     double error;       /* Relative; NaN if it is not known. */
     double allowed;
-    bool measured; /* The diff's measure is of this pair. */
+    const char *statistic; /* The one that differs, if the reason is "statistics". */
+    bool measured;         /* The diff's measure is of this pair. */
+    bool reshaped;         /* The shapes differ by dimensions of 1. */
+    bool by_statistics;    /* It is close as far as its statistics tell. */
 };
 
 struct rd_finding {
@@ -32,12 +39,31 @@ struct rd_unmatched {
     int64_t first_step, last_step;
 };
 
+/* What an answer passed over, and must own up to. */
+enum rd_note {
+    RD_NOTE_RESHAPED,
+    RD_NOTE_BY_STATISTICS,
+    RD_NOTE_EARLIER_SUM,
+    RD_NOTE_RECOMPUTED,
+    RD_NOTE_NEWER_TAP,
+    RD_NOTE_END
+};
+
+struct rd_noted {
+    uint64_t count;
+    json_t *first; /* A record, or an entry like those of `unmatched`. */
+};
+
 struct rd_findings {
     uint64_t counts[RD_OUTCOME_END], unmatched_counts[2];
     struct rd_finding first, first_inexact, worst[RD_WORST];
     struct rd_unmatched *unmatched[2]; /* By tap. */
     size_t unmatched_capacity[2];
     json_t *uncompared; /* By reason. */
+    struct rd_noted notes[RD_NOTE_END];
+    struct rd_coverage covered;     /* The pairs that were compared, by A's taps. */
+    struct rd_coverage unpaired[2]; /* Each run's unmatched records. */
+    struct rd_coverage absent[2];   /* Those of them whose rank the other run lacks. */
 };
 
 struct rd_diff {
@@ -45,7 +71,9 @@ struct rd_diff {
     struct rd_diff_options options;
     struct rd_diff_listener *listener;
     json_t *names, *names_used, *keys;
-    bool together; /* All ranks are compared at once, rather than one rank number at a time. */
+    bool together;                       /* All ranks are compared at once, rather than one rank number at a time. */
+    uint32_t world_sizes[RD_SIDE_COUNT]; /* As the runs state them; 0 if one does not. */
+    struct rd_calls calls;
     struct rd_identity *slots;
     uint32_t *table;
     size_t slot_count, slot_capacity, table_capacity;
@@ -60,18 +88,34 @@ static inline struct rd_comparison rd_uncompared(const char *reason)
     return (struct rd_comparison){.outcome = RD_UNCOMPARED, .reason = reason, .error = NAN};
 }
 
-/* compare.c. `noise` may be NULL. */
-int rd_compare_tensors(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
-                       const struct rd_whole *noise, struct rd_comparison *comparison, struct rd_error *err);
+/* pairing.c. Pair and compare the records in the batches, which diff->calls must have counted.
+ * Returns 0, RD_START_OVER or an error. */
+int rd_pair_batches(struct rd_diff *diff, struct rd_error *err);
+
+/* large_step.c. The same for a step that does not fit in memory. */
+int rd_pair_large_step(struct rd_diff *diff, int64_t step, struct rd_error *err);
+
+/* compare.c. `noise` may be NULL. It and `b` may be given the shape of `a`. */
+int rd_compare_tensors(struct rd_diff *diff, const struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
+                       struct rd_comparison *comparison, struct rd_error *err);
 uint32_t rd_coarser(uint32_t dtype, uint32_t other);
 double rd_diff_tolerance(const struct rd_diff *diff);
 
-/* findings.c */
-void rd_findings_add(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
-                     const struct rd_comparison *comparison);
+/* compare_stats.c. Judge a pair that lacks a payload. `comparison` comes in with the error that is allowed. */
+void rd_compare_stats(const struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
+                      struct rd_comparison *comparison);
+
+/* findings.c. The first three return 0 or -ENOMEM. */
+int rd_findings_add(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
+                    const struct rd_comparison *comparison);
+int rd_findings_identical(struct rd_diff *diff, const struct rd_kept *record_of_a);
 int rd_findings_unmatched(struct rd_diff *diff, enum rd_side side, const struct rd_kept *record);
-int rd_findings_conclude(struct rd_diff *diff, json_t **answer);
+void rd_findings_note(struct rd_diff *diff, enum rd_note note, enum rd_side side, const struct rd_kept *record);
+int rd_findings_conclude(struct rd_diff *diff, json_t **answer, struct rd_error *err);
 void rd_findings_free(struct rd_findings *findings);
+
+/* diff_summary.c */
+json_t *rd_diff_summary(const struct rd_diff *diff, int verdict, json_t *covered);
 
 /* rename.c. Check a name map; and give what it makes of a name, noting the entry in `used`. */
 int rd_names_parse(const char *text, json_t **names, struct rd_error *err);

@@ -1,9 +1,18 @@
-/* The results of a diff: the first and the worst differences, what had no match, and all of it in words. */
+/* The results of a diff: the first and the worst differences, what had no match, and what was passed over. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "analysis/diff.h"
+
+/* The first release set none of these flags, and by default it dumped few of the taps that have one. */
+#define NEWER_TAP_FLAGS (RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_EXPLICIT)
+
+static const char *const note_names[RD_NOTE_END] = {
+    [RD_NOTE_RESHAPED] = "dimensions_of_1", [RD_NOTE_BY_STATISTICS] = "statistics_only",
+    [RD_NOTE_EARLIER_SUM] = "earlier_sums", [RD_NOTE_RECOMPUTED] = "recomputed",
+    [RD_NOTE_NEWER_TAP] = "newer_taps",
+};
 
 static bool precedes(const struct rd_kept *k, const struct rd_finding *f)
 {
@@ -17,6 +26,8 @@ static json_t *describe(struct rd_diff *d, const struct rd_whole *a, const struc
     json_t *difference =
         j->measured ? rd_measure_object(&d->measure, a) : json_pack("{so}", "relative_l2", rd_json_real(j->error));
     json_object_update_new(difference, json_pack("{ss? so}", "reason", j->reason, "allowed", rd_json_real(j->allowed)));
+    if (j->statistic)
+        json_object_set_new(difference, "statistic", json_string(j->statistic));
     json_object_set_new(record, "difference", difference);
     json_object_set_new(record, "other", rd_kept_object(b->batch, b->parts->record));
     return record;
@@ -42,18 +53,19 @@ static void add_uncompared(struct rd_findings *f, const struct rd_whole *a, cons
             json_pack("{ss si so}", "reason", reason, "count", 1, "first", rd_kept_object(a->batch, a->parts->record)));
 }
 
-void rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
-                     const struct rd_comparison *j)
+void rd_findings_note(struct rd_diff *d, enum rd_note note, enum rd_side side, const struct rd_kept *k)
+{
+    struct rd_noted *noted = &d->findings.notes[note];
+    if (noted->count++ == 0)
+        noted->first = rd_kept_object(&d->sweep.batches[side], k);
+}
+
+/* Keep a pair that is not identical, if it is among the first or the worst. */
+static void rank_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                      const struct rd_comparison *j)
 {
     struct rd_findings *f = &d->findings;
     const struct rd_kept *k = a->parts->record;
-    f->counts[j->outcome]++;
-    if (d->listener)
-        d->listener->on_pair(d->listener, rd_kept_tap(a->batch, k), k->step, j->error, j->outcome == RD_DIFFERENT);
-    if (j->outcome == RD_UNCOMPARED)
-        add_uncompared(f, a, j->reason);
-    if (j->outcome == RD_IDENTICAL || j->outcome == RD_UNCOMPARED)
-        return;
     bool first = j->outcome == RD_DIFFERENT && precedes(k, &f->first);
     bool inexact = precedes(k, &f->first_inexact);
     int place = RD_WORST;
@@ -76,6 +88,48 @@ void rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct r
     }
 }
 
+static void count_pair(struct rd_diff *d, const struct rd_kept *k, enum rd_outcome outcome, double error)
+{
+    d->findings.counts[outcome]++;
+    if (d->listener)
+        d->listener->on_pair(d->listener, rd_kept_tap(&d->sweep.batches[RD_SIDE_A], k), k->step, error,
+                             outcome == RD_DIFFERENT);
+}
+
+int rd_findings_identical(struct rd_diff *d, const struct rd_kept *k)
+{
+    count_pair(d, k, RD_IDENTICAL, 0);
+    return rd_coverage_add(&d->findings.covered, k->tap, k->rank, k->step);
+}
+
+static int cover_ranks(struct rd_coverage *covered, const struct rd_kept *k, const struct rd_whole *w)
+{
+    int rc = 0;
+    for (size_t i = 0; i < w->gathered && rc == 0; i++)
+        rc = rd_coverage_add(covered, k->tap, w->parts[i].record->rank, k->step);
+    return rc;
+}
+
+int rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                    const struct rd_comparison *j)
+{
+    struct rd_findings *f = &d->findings;
+    const struct rd_kept *k = a->parts->record;
+    count_pair(d, k, j->outcome, j->error);
+    if (j->outcome == RD_UNCOMPARED) {
+        add_uncompared(f, a, j->reason);
+        return 0;
+    }
+    if (j->reshaped)
+        rd_findings_note(d, RD_NOTE_RESHAPED, RD_SIDE_A, k);
+    if (j->by_statistics)
+        rd_findings_note(d, RD_NOTE_BY_STATISTICS, RD_SIDE_A, k);
+    if (j->outcome != RD_IDENTICAL)
+        rank_pair(d, a, b, j);
+    int rc = cover_ranks(&f->covered, k, a);
+    return rc < 0 ? rc : cover_ranks(&f->covered, k, b);
+}
+
 int rd_findings_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_kept *k)
 {
     struct rd_findings *f = &d->findings;
@@ -87,108 +141,77 @@ int rd_findings_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_
     u->last_step = rd_max(u->last_step, k->step);
     u->count++;
     f->unmatched_counts[side]++;
-    return 0;
+    const struct rd_run *other = d->sweep.batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].run;
+    if (!rd_rank_numbered(other, k->rank) && rd_coverage_add(&f->absent[side], k->tap, k->rank, k->step) < 0)
+        return -ENOMEM;
+    return rd_coverage_add(&f->unpaired[side], k->tap, k->rank, k->step);
+}
+
+static json_t *unmatched_object(const struct rd_diff *d, int side, size_t number)
+{
+    const struct rd_unmatched *u = &d->findings.unmatched[side][number];
+    const struct rd_tap_entry *tap = &d->sweep.batches[side].catalog.taps[number];
+    return json_pack("{ss ss ss ss sI sI sI sI}", "run", side ? "b" : "a", "model", tap->model, "name", tap->name,
+                     "kind", rd_kind_text(tap->kind), "index", (json_int_t)tap->index, "count", (json_int_t)u->count,
+                     "first_step", (json_int_t)u->first_step, "last_step", (json_int_t)u->last_step);
 }
 
 static json_t *list_unmatched(const struct rd_diff *d)
 {
     json_t *list = json_array();
-    for (int side = 0; side < 2; side++) {
-        for (size_t i = 0; i < d->findings.unmatched_capacity[side]; i++) {
-            const struct rd_unmatched *u = &d->findings.unmatched[side][i];
-            if (!u->count)
-                continue;
-            const struct rd_tap_entry *tap = &d->sweep.batches[side].catalog.taps[i];
-            json_array_append_new(list,
-                                  json_pack("{ss ss ss ss sI sI sI sI}", "run", side ? "b" : "a", "model", tap->model,
-                                            "name", tap->name, "kind", rd_kind_text(tap->kind), "index",
-                                            (json_int_t)tap->index, "count", (json_int_t)u->count, "first_step",
-                                            (json_int_t)u->first_step, "last_step", (json_int_t)u->last_step));
-        }
-    }
+    for (int side = 0; side < 2; side++)
+        for (size_t i = 0; i < d->findings.unmatched_capacity[side]; i++)
+            if (d->findings.unmatched[side][i].count)
+                json_array_append_new(list, unmatched_object(d, side, i));
     return list;
 }
 
-static double real_at(json_t *object, const char *key)
+/* Returns 1 if any record of the run, filtered out or not, has one of the newer flags. */
+static int has_newer_taps(struct rd_run *run, struct rd_error *err)
 {
-    json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : INFINITY;
+    struct rd_cursor *c;
+    const struct rd_record *r;
+    int rc = rd_cursor_open(&c, run, NULL, err);
+    while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0)
+        if (r->tap_flags & NEWER_TAP_FLAGS)
+            break;
+    rd_cursor_close(c);
+    return rc;
 }
 
-static void say_first(json_t *summary, json_t *record)
+/* A side's records of the newer taps are not missing from a run that has no such tap at all. */
+static int set_newer_taps_aside(struct rd_diff *d, int side, struct rd_error *err)
 {
-    json_t *difference = json_object_get(record, "difference"), *other = json_object_get(record, "other");
-    const char *reason = rd_json_text(difference, "reason");
-    char *position = json_dumps(json_object_get(difference, "position"), 0);
-    char *shapes[2] = {json_dumps(json_object_get(record, "shape"), 0), json_dumps(json_object_get(other, "shape"), 0)};
-    rd_say(summary, "The runs first differ in %s, at step %lld on rank %lld.", rd_label_of(record).text,
-           rd_json_int(record, "step"), rd_json_int(record, "rank"));
-    if (!reason || !shapes[0] || !shapes[1] || !strcmp(reason, "bytes"))
-        rd_say(summary, "Its bytes are not the same.");
-    else if (!strcmp(reason, "shape") || !strcmp(reason, "dtype"))
-        rd_say(summary, "It is %s %s in A, and %s %s in B.", rd_json_text(record, "dtype"), shapes[0],
-               rd_json_text(other, "dtype"), shapes[1]);
-    else if (!strcmp(reason, "nonfinite"))
-        rd_say(summary, "One has a NaN or an infinity that the other has not%s%s.", position ? ", first at " : "",
-               position ? position : "");
-    else if (!position)
-        rd_say(summary, "Its L2 norms differ by %.3g of A's, where %.3g is allowed.",
-               real_at(difference, "relative_l2"), real_at(difference, "allowed"));
-    else if (!strcmp(reason, "channel"))
-        rd_say(summary,
-               "One channel stands out, though the whole is within the tolerance, at %.3g. The largest error is %.3g, "
-               "at %s.",
-               real_at(difference, "relative_l2"), real_at(difference, "max_abs"), position);
-    else
-        rd_say(summary, "Its relative L2 error is %.3g, where %.3g is allowed. The largest error is %.3g, at %s.",
-               real_at(difference, "relative_l2"), real_at(difference, "allowed"), real_at(difference, "max_abs"),
-               position);
-    if (json_object_get(difference, "channel") && real_at(difference, "channel_error") < INFINITY)
-        rd_say(summary, "The worst channel is %lld, with an error of %.3g; the median's is %.3g.",
-               rd_json_int(difference, "channel"), real_at(difference, "channel_error"),
-               real_at(difference, "channel_median"));
-    free(position);
-    free(shapes[0]);
-    free(shapes[1]);
-}
-
-static void summarise(struct rd_diff *d, int verdict, json_t *summary)
-{
-    const struct rd_findings *f = &d->findings;
-    const uint64_t *n = f->counts;
-    if (f->first.record)
-        say_first(summary, f->first.record);
-    else if (!n[RD_IDENTICAL] && !n[RD_CLOSE] && !n[RD_UNCOMPARED] && !f->unmatched_counts[0] &&
-             !f->unmatched_counts[1])
-        rd_say(summary, "Nothing was compared: no record of either run matches.");
-    else if (verdict == RD_INCOMPLETE)
-        rd_say(summary, "No difference was found, but not all could be compared.");
-    else if (n[RD_CLOSE])
-        rd_say(summary, "The runs agree within the tolerance.");
-    else
-        rd_say(summary, "The runs are identical.");
-    json_t *inexact = f->first_inexact.record, *entry;
-    if (inexact && inexact != f->first.record && !d->options.noise)
-        rd_say(summary, "The first that is not identical is %s, at step %lld.", rd_label_of(inexact).text,
-               rd_json_int(inexact, "step"));
-    rd_say(summary, "Of the pairs, %" PRIu64 " are identical, %" PRIu64 " close and %" PRIu64 " different.",
-           n[RD_IDENTICAL], n[RD_CLOSE], n[RD_DIFFERENT]);
-    const char *key;
-    json_object_foreach (f->uncompared, key, entry)
-        rd_say(summary, "%lld could not be compared, first %s: %s.", rd_json_int(entry, "count"),
-               rd_label_of(json_object_get(entry, "first")).text, key);
-    if (f->unmatched_counts[0] || f->unmatched_counts[1])
-        rd_say(summary, "%" PRIu64 " records are only in A, and %" PRIu64 " only in B.", f->unmatched_counts[0],
-               f->unmatched_counts[1]);
-    json_object_foreach (d->names, key, entry)
-        if (!json_object_get(d->names_used, key))
-            rd_say(summary, "The name map's \"%s\" matched nothing in A.", key);
-    json_t *firsts[] = {f->first.record, json_object_get(f->first.record, "other")};
-    for (int side = 0; side < d->sweep.count; side++) {
-        rd_say_attempts(summary, d->sweep.batches[side].run, &d->sweep.batches[side].filter,
-                        side < RD_SIDE_NOISE ? firsts[side] : NULL);
-        rd_say_gaps(summary, d->sweep.batches[side].run);
+    struct rd_findings *f = &d->findings;
+    struct rd_noted *noted = &f->notes[RD_NOTE_NEWER_TAP];
+    bool other_checked = false;
+    for (size_t i = 0; i < f->unmatched_capacity[side]; i++) {
+        struct rd_unmatched *u = &f->unmatched[side][i];
+        if (!u->count || !(d->sweep.batches[side].catalog.taps[i].flags & NEWER_TAP_FLAGS))
+            continue;
+        if (!other_checked) {
+            int rc = has_newer_taps(d->sweep.batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].run, err);
+            if (rc)
+                return rd_min(rc, 0);
+            other_checked = true;
+        }
+        if (!noted->first)
+            noted->first = unmatched_object(d, side, i);
+        noted->count += u->count;
+        f->unmatched_counts[side] -= u->count;
+        u->count = 0;
     }
+    return 0;
+}
+
+static json_t *list_notes(const struct rd_findings *f)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < RD_NOTE_END; i++)
+        if (f->notes[i].count)
+            json_array_append_new(list, json_pack("{ss sI sO?}", "note", note_names[i], "count",
+                                                  (json_int_t)f->notes[i].count, "first", f->notes[i].first));
+    return list;
 }
 
 static int verdict_of(const struct rd_diff *d)
@@ -220,25 +243,31 @@ static json_t *counts_object(const struct rd_findings *f)
                      (json_int_t)f->unmatched_counts[RD_SIDE_A], "only_b", (json_int_t)f->unmatched_counts[RD_SIDE_B]);
 }
 
-int rd_findings_conclude(struct rd_diff *d, json_t **answer)
+int rd_findings_conclude(struct rd_diff *d, json_t **answer, struct rd_error *err)
 {
     const struct rd_findings *f = &d->findings;
+    for (int side = 0; side < 2; side++) {
+        int rc = set_newer_taps_aside(d, side, err);
+        if (rc < 0)
+            return rc;
+    }
     int verdict = verdict_of(d);
-    json_t *worst = json_array(), *uncompared = json_array(), *summary = json_array(), *entry;
+    json_t *worst = json_array(), *uncompared = json_array(), *entry;
     for (int i = 0; i < RD_WORST && f->worst[i].record; i++)
         json_array_append(worst, f->worst[i].record);
     const char *key;
     json_object_foreach (f->uncompared, key, entry)
         json_array_append(uncompared, entry);
-    summarise(d, verdict, summary);
+    json_t *covered = rd_coverage_object(&f->covered, &d->sweep.batches[RD_SIDE_A].catalog);
+    json_t *summary = rd_diff_summary(d, verdict, covered);
     double tolerance = d->options.flags & RD_DIFF_EXACT ? 0 : rd_diff_tolerance(d);
     json_t *status = json_pack("{so so}", "a", rd_status_json(&d->sweep.batches[RD_SIDE_A].run->status), "b",
                                rd_status_json(&d->sweep.batches[RD_SIDE_B].run->status));
-    *answer = json_pack("{ss sO? sO? so so so so sf so so}", "verdict", verdict_name(f, verdict), "first",
+    *answer = json_pack("{ss sO? sO? so so so so sf so so so so}", "verdict", verdict_name(f, verdict), "first",
                         f->first.record, "first_inexact", f->first_inexact.record, "worst", worst, "unmatched",
                         list_unmatched(d), "uncompared", uncompared, "counts", counts_object(f), "tolerance", tolerance,
-                        "summary", summary, "status", status);
-    return *answer ? verdict : -ENOMEM;
+                        "summary", summary, "status", status, "covered", covered, "notes", list_notes(f));
+    return *answer ? verdict : rd_fail_memory(err);
 }
 
 void rd_findings_free(struct rd_findings *f)
@@ -247,8 +276,14 @@ void rd_findings_free(struct rd_findings *f)
     json_decref(f->first_inexact.record);
     for (int i = 0; i < RD_WORST; i++)
         json_decref(f->worst[i].record);
-    free(f->unmatched[0]);
-    free(f->unmatched[1]);
+    for (int i = 0; i < RD_NOTE_END; i++)
+        json_decref(f->notes[i].first);
+    for (int side = 0; side < 2; side++) {
+        free(f->unmatched[side]);
+        rd_coverage_free(&f->unpaired[side]);
+        rd_coverage_free(&f->absent[side]);
+    }
+    rd_coverage_free(&f->covered);
     json_decref(f->uncompared);
     *f = (struct rd_findings){0};
 }

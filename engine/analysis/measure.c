@@ -79,6 +79,31 @@ static void add_values(struct rd_measure *m, size_t count, uint64_t position, si
     }
 }
 
+static bool is_wide_integer(uint32_t dtype)
+{
+    return rd_is_integer(dtype) && rd_dtypes[dtype].bits == 64;
+}
+
+/* Integers past 2^53 can differ and still be equal as doubles. Add the errors that add_values missed for that. */
+static void add_hidden_errors(struct rd_measure *m, const struct side sides[2], const unsigned char *bytes[2],
+                              size_t count, uint64_t position)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (fabs(m->values[0][i]) < 0x1p53 * m->scale || m->values[0][i] != m->values[1][i])
+            continue;
+        long double exact[2];
+        for (int side = 0; side < 2; side++) {
+            uint32_t dtype = sides[side].record->dtype;
+            exact[side] = rd_number_exact(dtype, rd_dtype_widen(dtype, bytes[side] + i * rd_dtype_bytes(dtype)));
+        }
+        double error = (double)fabsl(exact[0] - exact[1]) * m->scale;
+        m->gap.error2 += error * error;
+        if (error > m->gap.largest && !m->unlike)
+            note_position(m, position + i, i);
+        m->gap.largest = fmax(m->gap.largest, error);
+    }
+}
+
 /* Add `count` elements that are contiguous on both sides, and in the whole tensor from `position` on. */
 static int add_run(struct rd_measure *m, struct side sides[2], uint64_t count, uint64_t position, bool bytes_only,
                    struct rd_error *err)
@@ -104,8 +129,11 @@ static int add_run(struct rd_measure *m, struct side sides[2], uint64_t count, u
                 rd_kernels()->widen(rd_real_dtype(dtype), bytes[i], take * lanes, m->values[i]);
             sides[i].at += take * rd_dtype_bytes(dtype);
         }
-        if (!bytes_only)
-            add_values(m, take * lanes, position, lanes);
+        if (bytes_only)
+            continue;
+        add_values(m, take * lanes, position, lanes);
+        if (is_wide_integer(sides[0].record->dtype) || is_wide_integer(sides[1].record->dtype))
+            add_hidden_errors(m, sides, bytes, take, position);
     }
     return 0;
 }
@@ -130,19 +158,24 @@ static bool next_index(int64_t *index, const int64_t *begin, const int64_t *end,
     return false;
 }
 
+struct task {
+    struct rd_measure *measure;
+    const struct rd_whole *wholes[2];
+    bool bytes_only;
+    struct rd_error *err;
+};
+
 /* Add the box that two parts share, in the longest runs that are contiguous. */
-static int add_overlap(struct rd_measure *m, const struct rd_whole *wholes[2], const struct rd_part *parts[2],
-                       bool bytes_only, struct rd_error *err)
+static int add_overlap(const struct rd_part *a, const struct rd_part *b, void *arg)
 {
+    const struct task *task = arg;
+    const struct rd_whole *const *wholes = task->wholes;
+    const struct rd_part *parts[2] = {a, b};
     uint32_t ndim = wholes[0]->ndim, outer = ndim;
-    const int64_t *shapes[2] = {rd_kept_shape(wholes[0]->batch, parts[0]->record),
-                                rd_kept_shape(wholes[1]->batch, parts[1]->record)};
     int64_t begin[RD_MAX_DIMS], end[RD_MAX_DIMS], index[RD_MAX_DIMS];
     for (uint32_t d = 0; d < ndim; d++) {
-        index[d] = begin[d] = rd_max(parts[0]->offset[d], parts[1]->offset[d]);
-        end[d] = rd_min(parts[0]->offset[d] + shapes[0][d], parts[1]->offset[d] + shapes[1][d]);
-        if (begin[d] >= end[d])
-            return 0;
+        index[d] = begin[d] = rd_max(a->offset[d], b->offset[d]);
+        end[d] = rd_min(a->offset[d] + a->shape[d], b->offset[d] + b->shape[d]);
     }
     uint64_t count = 1;
     while (outer) {
@@ -158,14 +191,15 @@ static int add_overlap(struct rd_measure *m, const struct rd_whole *wholes[2], c
         struct side sides[2];
         for (int i = 0; i < 2; i++) {
             const struct rd_kept *record = parts[i]->record;
-            uint64_t element = flatten(index, parts[i]->offset, shapes[i], ndim);
+            uint64_t element = flatten(index, parts[i]->offset, parts[i]->shape, ndim);
             sides[i] = (struct side){
                 .batch = wholes[i]->batch,
                 .record = record,
                 .at = element * rd_dtype_bytes(record->dtype),
             };
         }
-        int rc = add_run(m, sides, count, flatten(index, NULL, wholes[0]->shape, ndim), bytes_only, err);
+        int rc = add_run(task->measure, sides, count, flatten(index, NULL, wholes[0]->shape, ndim), task->bytes_only,
+                         task->err);
         if (rc < 0)
             return rc;
     } while (next_index(index, begin, end, outer));
@@ -211,12 +245,10 @@ static bool begin_measure(struct rd_measure *m, const struct rd_whole *a, const 
 int rd_measure(struct rd_measure *m, const struct rd_whole *a, const struct rd_whole *b, bool bytes_only,
                struct rd_error *err)
 {
-    int rc = begin_measure(m, a, b, bytes_only) ? 0 : rd_fail_memory(err);
-    for (size_t i = 0; i < a->count; i++)
-        for (size_t j = 0; j < b->count && rc == 0; j++)
-            rc = add_overlap(m, (const struct rd_whole *[]){a, b},
-                             (const struct rd_part *[]){&a->parts[i], &b->parts[j]}, bytes_only, err);
-    return rc;
+    if (!begin_measure(m, a, b, bytes_only))
+        return rd_fail_memory(err);
+    struct task task = {.measure = m, .wholes = {a, b}, .bytes_only = bytes_only, .err = err};
+    return rd_whole_overlaps(a, b, add_overlap, &task);
 }
 
 double rd_measure_relative(const struct rd_measure *m)

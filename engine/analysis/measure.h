@@ -2,22 +2,10 @@
 #ifndef RD_MEASURE_H
 #define RD_MEASURE_H
 
-#include "analysis/batch.h"
+#include <float.h>
+
+#include "analysis/whole.h"
 #include "stats/stats.h"
-
-/* A record, and where it lies in the whole tensor. */
-struct rd_part {
-    const struct rd_kept *record;
-    int64_t offset[RD_MAX_DIMS];
-};
-
-struct rd_whole {
-    struct rd_batch *batch;
-    struct rd_part *parts;
-    size_t count, capacity;
-    uint32_t ndim;
-    int64_t shape[RD_MAX_DIMS];
-};
 
 struct rd_measure {
     struct rd_gap gap;
@@ -32,6 +20,21 @@ struct rd_measure {
     size_t sum_capacity;
     double values[2][1024];
 };
+
+static inline bool rd_is_integer(uint32_t dtype)
+{
+    return rd_dtypes[dtype].family == RD_FAMILY_SIGNED || rd_dtypes[dtype].family == RD_FAMILY_UNSIGNED;
+}
+
+_Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold every 64-bit integer");
+
+/* A widened value of any real dtype, with no rounding. */
+static inline long double rd_number_exact(uint32_t dtype, union rd_number number)
+{
+    if (rd_dtypes[dtype].family == RD_FAMILY_SIGNED)
+        return (long double)number.i;
+    return rd_dtypes[dtype].family == RD_FAMILY_UNSIGNED ? (long double)number.u : number.f;
+}
 
 /* The two have one shape, and payloads. With `bytes_only`, only bytes_differ is found. */
 int rd_measure(struct rd_measure *m, const struct rd_whole *a, const struct rd_whole *b, bool bytes_only,

@@ -1,0 +1,55 @@
+/* Which call of one run stands for which call of another.
+ *
+ * Two runs may reach the same gradients by different calls: one recomputes, or splits its batch into micro-batches, or
+ * has more ranks. This module counts each step's calls, and sets each record's `place`, by which it is paired. */
+#ifndef RD_CALLS_H
+#define RD_CALLS_H
+
+#include "analysis/batch.h"
+
+enum rd_side { RD_SIDE_A, RD_SIDE_B, RD_SIDE_NOISE, RD_SIDE_COUNT };
+
+#define RD_KEY_RECOMPUTED 0x80000000u         /* It is added to a record's key, so that recomputations pair apart. */
+#define RD_PLACE_LAST_SUM (UINT32_MAX - 1)    /* A gradient's last sum, in runs that add up differently. */
+#define RD_PLACE_EARLIER_SUM (UINT32_MAX - 2) /* Any other sum in such runs. It gets no partner. */
+
+struct rd_calls {
+    struct rd_sweep *sweep;
+    bool ranks_differ;                              /* The two jobs had different numbers of ranks. */
+    struct rd_numbering *numberings[RD_SIDE_COUNT]; /* By tap. */
+    size_t numbering_capacity[RD_SIDE_COUNT];
+    uint64_t reading; /* A numbering from an earlier reading of the records is void. */
+    struct rd_call_tally *tallies;
+    size_t tally_count, tally_capacity;
+    uint32_t *table;
+    size_t table_size, table_capacity;
+    bool has_uneven_sums;
+    struct rd_lost_sums {
+        bool known;
+        int64_t first_step, last_step;
+    } lost[2]; /* The steps at which each run dropped or skipped a parameter's gradient. */
+};
+
+static inline bool rd_kind_of_parameter(uint32_t kind)
+{
+    return kind == RD_KIND_PARAM || kind == RD_KIND_PARAM_GRAD;
+}
+
+/* Set the places of whole steps that are in the sweep's batches. Returns 0 or -ENOMEM, as do the stages below. */
+int rd_calls_match(struct rd_calls *calls);
+
+/* The same in stages, for a step that passes through the batches a piece at a time. Number and count every piece, and
+ * conclude. If `has_uneven_sums` is then set, rewind; and number every piece again, and place its sums. */
+void rd_calls_begin(struct rd_calls *calls);
+int rd_calls_number(struct rd_calls *calls, enum rd_side side);
+int rd_calls_count(struct rd_calls *calls, enum rd_side side);
+int rd_calls_conclude(struct rd_calls *calls);
+void rd_calls_rewind(struct rd_calls *calls);
+void rd_calls_place_sums(const struct rd_calls *calls, enum rd_side side);
+
+/* Give the reason why two paired records may stand for different things, or NULL if there is none. */
+int rd_calls_doubt(struct rd_calls *calls, const struct rd_kept *a, const struct rd_kept *b, const char **doubt,
+                   struct rd_error *err);
+void rd_calls_free(struct rd_calls *calls);
+
+#endif

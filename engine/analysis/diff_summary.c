@@ -1,0 +1,224 @@
+/* The results of a diff in words. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/diff.h"
+
+static const char *const side_names[] = {"A", "B"};
+
+/* A count and an example follow each of these. */
+static const char *const note_texts[RD_NOTE_END] = {
+    [RD_NOTE_RESHAPED] = "Pairs whose shapes differ only by dimensions of 1 were compared by value",
+    [RD_NOTE_BY_STATISTICS] = "Large inputs and outputs of the model were compared by statistics only",
+    [RD_NOTE_EARLIER_SUM] =
+        "The runs add up their gradients differently, so the sums before the last were not compared",
+    [RD_NOTE_RECOMPUTED] = "Recomputations that only one run has were not compared",
+    [RD_NOTE_NEWER_TAP] = "Only one run has taps for whole models, parent modules or explicit dumps, so their "
+                          "records were not compared",
+};
+
+static double real_at(json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : INFINITY;
+}
+
+static void say_first(json_t *summary, json_t *record)
+{
+    json_t *difference = json_object_get(record, "difference"), *other = json_object_get(record, "other");
+    const char *reason = rd_json_text(difference, "reason"), *statistic = rd_json_text(difference, "statistic");
+    char *position = json_dumps(json_object_get(difference, "position"), 0);
+    char *shapes[2] = {json_dumps(json_object_get(record, "shape"), 0), json_dumps(json_object_get(other, "shape"), 0)};
+    rd_say(summary, "The runs first differ in %s, at step %lld on rank %lld.", rd_label_of(record).text,
+           rd_json_int(record, "step"), rd_json_int(record, "rank"));
+    if (!reason || !shapes[0] || !shapes[1] || !strcmp(reason, "bytes"))
+        rd_say(summary, "Its bytes are not the same.");
+    else if (!strcmp(reason, "shape") || !strcmp(reason, "dtype"))
+        rd_say(summary, "It is %s %s in A, and %s %s in B.", rd_json_text(record, "dtype"), shapes[0],
+               rd_json_text(other, "dtype"), shapes[1]);
+    else if (!strcmp(reason, "nonfinite"))
+        rd_say(summary, "One has a NaN or an infinity that the other has not%s%s.", position ? ", first at " : "",
+               position ? position : "");
+    else if (statistic && strcmp(statistic, "l2") != 0)
+        rd_say(summary, "It lacks a payload, but its statistics differ in `%s`.", statistic);
+    else if (!position)
+        rd_say(summary, "Its L2 norms differ by %.3g of A's, where %.3g is allowed.",
+               real_at(difference, "relative_l2"), real_at(difference, "allowed"));
+    else if (!strcmp(reason, "channel"))
+        rd_say(summary,
+               "One channel stands out, though the whole is within the tolerance, at %.3g. The largest error is %.3g, "
+               "at %s.",
+               real_at(difference, "relative_l2"), real_at(difference, "max_abs"), position);
+    else
+        rd_say(summary, "Its relative L2 error is %.3g, where %.3g is allowed. The largest error is %.3g, at %s.",
+               real_at(difference, "relative_l2"), real_at(difference, "allowed"), real_at(difference, "max_abs"),
+               position);
+    if (json_object_get(difference, "channel") && real_at(difference, "channel_error") < INFINITY)
+        rd_say(summary, "The worst channel is %lld, with an error of %.3g; the median's is %.3g.",
+               rd_json_int(difference, "channel"), real_at(difference, "channel_error"),
+               real_at(difference, "channel_median"));
+    free(position);
+    free(shapes[0]);
+    free(shapes[1]);
+}
+
+static void say_no_records(const struct rd_diff *d, json_t *summary)
+{
+    bool none[2];
+    for (int side = 0; side < 2; side++) {
+        none[side] = !d->findings.unpaired[side].rank_count;
+        if (!d->sweep.batches[side].run->status.records) {
+            rd_say(summary, "Nothing was compared: %s has no records.", side_names[side]);
+            rd_say(summary, "Check its path, and what its config selects.");
+            return;
+        }
+    }
+    const char *which = side_names[none[RD_SIDE_A] ? RD_SIDE_A : RD_SIDE_B];
+    rd_say(summary, "Nothing was compared: no record of %s matches the filter.",
+           none[RD_SIDE_A] && none[RD_SIDE_B] ? "either run" : which);
+    rd_say(summary, "Try a wider filter. `ringdump ls` shows what a run has.");
+}
+
+/* The kinds of a side's unmatched records, as bits. Their names are added to `names`, with A's as B would have them. */
+static uint64_t survey_unpaired(const struct rd_diff *d, enum rd_side side, json_t *names)
+{
+    const struct rd_coverage *unpaired = &d->findings.unpaired[side];
+    uint64_t kinds = 0;
+    for (size_t i = 0; i < unpaired->tap_capacity; i++) {
+        if (!unpaired->taps[i])
+            continue;
+        const struct rd_tap_entry *tap = &d->sweep.batches[side].catalog.taps[i];
+        char name[RD_MAX_NAME_BYTES + 1];
+        rd_names_apply(side == RD_SIDE_A ? d->names : NULL, NULL, tap->name, name);
+        json_object_set_nocheck(names, name, json_null());
+        kinds |= UINT64_C(1) << rd_min(tap->kind, (uint32_t)RD_KIND_END);
+    }
+    return kinds;
+}
+
+static bool share_key(json_t *a, json_t *b)
+{
+    for (void *at = json_object_iter(a); at; at = json_object_iter_next(a, at))
+        if (json_object_get(b, json_object_iter_key(at)))
+            return true;
+    return false;
+}
+
+static bool share_rank(const struct rd_coverage *a, const struct rd_coverage *b)
+{
+    for (size_t i = 0, j = 0; i < a->rank_count && j < b->rank_count;) {
+        if (a->ranks[i] == b->ranks[j])
+            return true;
+        if (a->ranks[i] < b->ranks[j])
+            i++;
+        else
+            j++;
+    }
+    return false;
+}
+
+/* Both runs have records, and none has a partner. */
+static void say_no_overlap(const struct rd_diff *d, json_t *summary)
+{
+    const struct rd_coverage *a = &d->findings.unpaired[RD_SIDE_A], *b = &d->findings.unpaired[RD_SIDE_B];
+    json_t *names[2] = {json_object(), json_object()};
+    uint64_t kinds = survey_unpaired(d, RD_SIDE_A, names[0]) & survey_unpaired(d, RD_SIDE_B, names[1]);
+    const char *cause = "no two records have the same step, name, kind, index, call and rank";
+    const char *advice = "`ringdump ls` shows what each run has.";
+    if (!kinds) {
+        cause = "the runs have no kind in common";
+        advice = "Dump the same kinds in both: see `capture`, and the `kind` of a dump.";
+    } else if (!share_key(names[0], names[1])) {
+        cause = "the runs have no name in common";
+        advice = "Try --names, which maps the names of A to those of B.";
+    } else if (a->last_step < b->first_step || b->last_step < a->first_step) {
+        cause = "the runs have no step in common";
+        advice = "Number the steps alike in both, and dump the same ones.";
+    } else if (!share_rank(a, b)) {
+        cause = "the runs have no rank in common";
+        advice = "Dump the same ranks in both, and copy every rank's folder.";
+    }
+    rd_say(summary, "Nothing was compared: %s.", cause);
+    for (int side = 0; side < 2; side++) {
+        json_t *has = rd_coverage_object(&d->findings.unpaired[side], &d->sweep.batches[side].catalog);
+        rd_say(summary, "%s has %s.", side_names[side], rd_coverage_text(has).text);
+        json_decref(has);
+        json_decref(names[side]);
+    }
+    rd_say(summary, "%s", advice);
+}
+
+static void say_verdict(const struct rd_diff *d, int verdict, json_t *summary)
+{
+    const struct rd_findings *f = &d->findings;
+    bool compared = f->counts[RD_IDENTICAL] || f->counts[RD_CLOSE];
+    if (f->first.record)
+        say_first(summary, f->first.record);
+    else if (!compared && f->counts[RD_UNCOMPARED])
+        rd_say(summary, "Nothing was compared: the runs have pairs, but none that could be.");
+    else if (!compared && f->unpaired[RD_SIDE_A].rank_count && f->unpaired[RD_SIDE_B].rank_count)
+        say_no_overlap(d, summary);
+    else if (!compared)
+        say_no_records(d, summary);
+    else if (verdict == RD_INCOMPLETE)
+        rd_say(summary, "No difference was found, but not all could be compared.");
+    else if (f->counts[RD_CLOSE])
+        rd_say(summary, "The runs agree within the tolerance.");
+    else
+        rd_say(summary, "The runs are identical.");
+}
+
+static void say_absent_ranks(const struct rd_coverage *absent, const char *lacking, json_t *summary)
+{
+    if (absent->rank_count == 1)
+        rd_say(summary, "Rank %u is missing from %s.", absent->ranks[0], lacking);
+    else if (absent->rank_count)
+        rd_say(summary, "%zu ranks are missing from %s, first rank %u.", absent->rank_count, lacking, absent->ranks[0]);
+}
+
+static void say_left_out(const struct rd_findings *f, json_t *summary)
+{
+    const char *reason;
+    json_t *entry;
+    json_object_foreach (f->uncompared, reason, entry)
+        rd_say(summary, "%lld could not be compared, first %s: %s.", rd_json_int(entry, "count"),
+               rd_label_of(json_object_get(entry, "first")).text, reason);
+    if (f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])
+        rd_say(summary, "%" PRIu64 " records are only in A, and %" PRIu64 " only in B.", f->unmatched_counts[RD_SIDE_A],
+               f->unmatched_counts[RD_SIDE_B]);
+    say_absent_ranks(&f->absent[RD_SIDE_A], "B", summary);
+    say_absent_ranks(&f->absent[RD_SIDE_B], "A", summary);
+    for (int i = 0; i < RD_NOTE_END; i++)
+        if (f->notes[i].count)
+            rd_say(summary, "%s: %" PRIu64 ", such as %s.", note_texts[i], f->notes[i].count,
+                   rd_label_of(f->notes[i].first).text);
+}
+
+json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
+{
+    const struct rd_findings *f = &d->findings;
+    const uint64_t *n = f->counts;
+    json_t *summary = json_array();
+    say_verdict(d, verdict, summary);
+    if (verdict != RD_FOUND)
+        rd_say_coverage(summary, covered);
+    json_t *inexact = f->first_inexact.record, *entry;
+    if (inexact && inexact != f->first.record && !d->options.noise)
+        rd_say(summary, "The first that is not identical is %s, at step %lld.", rd_label_of(inexact).text,
+               rd_json_int(inexact, "step"));
+    if (n[RD_IDENTICAL] || n[RD_CLOSE] || n[RD_DIFFERENT])
+        rd_say(summary, "Of the pairs, %" PRIu64 " are identical, %" PRIu64 " close and %" PRIu64 " different.",
+               n[RD_IDENTICAL], n[RD_CLOSE], n[RD_DIFFERENT]);
+    say_left_out(f, summary);
+    const char *key;
+    json_object_foreach (d->names, key, entry)
+        if (!json_object_get(d->names_used, key))
+            rd_say(summary, "The name map's \"%s\" matched nothing in A.", key);
+    json_t *firsts[] = {f->first.record, json_object_get(f->first.record, "other")};
+    for (int side = 0; side < d->sweep.count; side++) {
+        rd_say_attempts(summary, d->sweep.batches[side].run, &d->sweep.batches[side].filter,
+                        side < RD_SIDE_NOISE ? firsts[side] : NULL);
+        rd_say_gaps(summary, d->sweep.batches[side].run);
+    }
+    return summary;
+}

@@ -1,0 +1,238 @@
+/* Making tensors of records. Shards are joined only if they come from one attempt, and have each element once. */
+#include "analysis/whole.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool read_sizes(json_t *array, int64_t *sizes, uint32_t ndim)
+{
+    for (uint32_t i = 0; i < ndim; i++) {
+        sizes[i] = json_integer_value(json_array_get(array, i));
+        if (sizes[i] < 0)
+            return false;
+    }
+    return json_is_array(array) && json_array_size(array) == ndim;
+}
+
+/* Read the whole tensor's shape and the record's offset in it from a "shard" attribute. */
+static enum rd_layout read_shard(json_t *shard, const struct rd_kept *k, const int64_t *own, int64_t *shape,
+                                 int64_t *offset)
+{
+    uint64_t nbytes;
+    if (!read_sizes(json_object_get(shard, "shape"), shape, k->ndim) ||
+        !read_sizes(json_object_get(shard, "offset"), offset, k->ndim))
+        return RD_LAYOUT_IRREGULAR;
+    if (rd_dtypes[k->dtype].bits < 8 || rd_shape_bytes(k->dtype, shape, k->ndim, &nbytes) < 0)
+        return RD_LAYOUT_IRREGULAR;
+    enum rd_layout layout = RD_LAYOUT_WHOLE;
+    for (uint32_t i = 0; i < k->ndim; i++) {
+        if (offset[i] > shape[i] - own[i])
+            return RD_LAYOUT_IRREGULAR;
+        if (own[i] != shape[i])
+            layout = RD_LAYOUT_SLICES;
+    }
+    return layout;
+}
+
+/* Find where a record lies in its tensor. One that is no slice gets its own shape, and an offset of 0. */
+static enum rd_layout locate(const struct rd_batch *b, const struct rd_kept *k, int64_t *shape, int64_t *offset)
+{
+    const int64_t *own = rd_kept_shape(b, k);
+    enum rd_layout layout = RD_LAYOUT_WHOLE;
+    json_t *shard = rd_kept_attribute(k, "shard");
+    if (shard)
+        layout = read_shard(shard, k, own, shape, offset);
+    json_decref(shard);
+    if (layout == RD_LAYOUT_SLICES)
+        return layout;
+    for (uint32_t i = 0; i < k->ndim; i++) {
+        shape[i] = own[i];
+        offset[i] = 0;
+    }
+    return layout;
+}
+
+static bool fits_whole(const struct rd_whole *w, const struct rd_kept *k, const int64_t *shape)
+{
+    return k->ndim == w->ndim && k->dtype == w->parts->record->dtype &&
+           !memcmp(shape, w->shape, k->ndim * sizeof(*shape));
+}
+
+int rd_whole_gather(struct rd_whole *w, struct rd_batch *b, uint32_t first, const char *model)
+{
+    w->batch = b;
+    w->layout = RD_LAYOUT_WHOLE;
+    w->ragged = false;
+    w->count = 0;
+    for (uint32_t i = first; i != RD_NONE; i = b->records[i].next) {
+        const struct rd_kept *k = &b->records[i];
+        if (model && strcmp(model, rd_kept_tap(b, k)->model) != 0)
+            continue;
+        if (w->count == w->capacity && !rd_grow(&w->parts, &w->capacity, w->count + 1, sizeof(*w->parts)))
+            return -ENOMEM;
+        int64_t shape[RD_MAX_DIMS];
+        struct rd_part *part = &w->parts[w->count];
+        part->record = k;
+        memcpy(part->shape, rd_kept_shape(b, k), k->ndim * sizeof(int64_t));
+        enum rd_layout own = locate(b, k, w->count ? shape : w->shape, part->offset);
+        if (!w->count)
+            w->ndim = k->ndim;
+        else if (!fits_whole(w, k, shape))
+            w->ragged = true;
+        w->count++;
+        w->layout = rd_max(w->layout, own);
+    }
+    if (w->ragged && w->layout == RD_LAYOUT_SLICES)
+        w->layout = RD_LAYOUT_IRREGULAR;
+    w->gathered = w->count;
+    return 0;
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    const struct rd_part *a = left, *b = right;
+    for (uint32_t d = 0; d < a->record->ndim; d++)
+        if (a->offset[d] != b->offset[d])
+            return a->offset[d] < b->offset[d] ? -1 : 1;
+    return (a->record > b->record) - (a->record < b->record);
+}
+
+static bool is_copy(const struct rd_part *part, const struct rd_part *of, uint32_t ndim)
+{
+    const struct rd_kept *x = part->record, *y = of->record;
+    return rd_same_slice(part, of, ndim) && x->has_stats && y->has_stats && x->stats.hash == y->stats.hash &&
+           x->payload == y->payload;
+}
+
+/* Leave out the parts that add nothing: empty ones, and copies. A replica that differs stays, so that it is seen. */
+static void drop_needless_parts(struct rd_whole *w)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < w->count; i++) {
+        struct rd_part part = w->parts[i];
+        if (!part.record->nbytes || (kept && is_copy(&part, &w->parts[kept - 1], w->ndim)))
+            continue;
+        w->parts[i] = w->parts[kept];
+        w->parts[kept++] = part;
+    }
+    w->count = rd_max(kept, (size_t)1);
+}
+
+static int is_partial_overlap(const struct rd_part *a, const struct rd_part *b, void *arg)
+{
+    (void)arg;
+    return !rd_same_slice(a, b, a->record->ndim);
+}
+
+/* Slices that do not overlap cover the tensor if their sizes add up to its size. */
+static bool is_covered(const struct rd_whole *w)
+{
+    uint64_t wanted = 0, covered = 0;
+    rd_shape_bytes(w->parts->record->dtype, w->shape, w->ndim, &wanted);
+    for (size_t i = 0; i < w->count; i++)
+        if (i == 0 || !rd_same_slice(&w->parts[i], &w->parts[i - 1], w->ndim))
+            covered += w->parts[i].record->nbytes;
+    return covered == wanted && !rd_whole_overlaps(w, w, is_partial_overlap, NULL);
+}
+
+const char *rd_whole_join(struct rd_whole *w)
+{
+    const char *incomplete = "a shard is missing, or is no plain slice";
+    if (w->layout == RD_LAYOUT_IRREGULAR || w->ragged)
+        return incomplete;
+    qsort(w->parts, w->count, sizeof(*w->parts), by_offset);
+    drop_needless_parts(w);
+    if (w->layout == RD_LAYOUT_WHOLE)
+        return NULL;
+    for (size_t i = 1; i < w->count; i++)
+        if (w->parts[i].record->attempt != w->parts->record->attempt)
+            return "its shards come from different attempts (see --attempt)";
+    return is_covered(w) ? NULL : incomplete;
+}
+
+static int by_rank(const void *rank, const void *part)
+{
+    uint32_t wanted = *(const uint32_t *)rank, found = ((const struct rd_part *)part)->record->rank;
+    return (wanted > found) - (wanted < found);
+}
+
+void rd_whole_of_rank(struct rd_whole *one, struct rd_part *part, const struct rd_whole *all, uint32_t rank)
+{
+    const struct rd_part *found = bsearch(&rank, all->parts, all->count, sizeof(*all->parts), by_rank);
+    if (!found)
+        found = all->parts;
+    part->record = found->record;
+    one->batch = all->batch;
+    one->parts = part;
+    one->count = one->gathered = 1;
+    one->ndim = found->record->ndim;
+    for (uint32_t d = 0; d < one->ndim; d++) {
+        one->shape[d] = part->shape[d] = found->shape[d];
+        part->offset[d] = 0;
+    }
+}
+
+/* Copy the entries of `sizes` for the dimensions of the tensor that are not 1. Returns their number. */
+static uint32_t squeeze(const struct rd_whole *w, const int64_t *sizes, int64_t *squeezed)
+{
+    uint32_t count = 0;
+    for (uint32_t d = 0; d < w->ndim; d++)
+        if (w->shape[d] != 1)
+            squeezed[count++] = sizes[d];
+    return count;
+}
+
+/* Move sizes to the dimensions that they have in `like`. Its dimensions of 1 get the filler. */
+static void respread(const struct rd_whole *w, const struct rd_whole *like, int64_t *sizes, int64_t filler)
+{
+    int64_t squeezed[RD_MAX_DIMS] = {0};
+    squeeze(w, sizes, squeezed);
+    for (uint32_t d = 0, next = 0; d < like->ndim; d++)
+        sizes[d] = like->shape[d] == 1 ? filler : squeezed[next++];
+}
+
+bool rd_whole_reshape(struct rd_whole *w, const struct rd_whole *like)
+{
+    int64_t own[RD_MAX_DIMS], other[RD_MAX_DIMS];
+    uint32_t ndim = squeeze(w, w->shape, own);
+    if (ndim != squeeze(like, like->shape, other) || !rd_same_sizes(own, other, ndim))
+        return false;
+    for (struct rd_part *part = w->parts; part < w->parts + w->count; part++) {
+        respread(w, like, part->shape, 1);
+        respread(w, like, part->offset, 0);
+    }
+    w->ndim = like->ndim;
+    memcpy(w->shape, like->shape, like->ndim * sizeof(*w->shape));
+    return true;
+}
+
+static bool overlap(const struct rd_part *a, const struct rd_part *b, uint32_t ndim)
+{
+    for (uint32_t d = 0; d < ndim; d++)
+        if (rd_max(a->offset[d], b->offset[d]) >= rd_min(a->offset[d] + a->shape[d], b->offset[d] + b->shape[d]))
+            return false;
+    return true;
+}
+
+int rd_whole_overlaps(const struct rd_whole *a, const struct rd_whole *b,
+                      int (*each)(const struct rd_part *a, const struct rd_part *b, void *arg), void *arg)
+{
+    /* The parts of both ascend along the first dimension that either is cut in, so only neighbours there can meet. */
+    const struct rd_part *a_end = a->parts + a->count, *b_end = b->parts + b->count, *from = b->parts;
+    uint32_t axis = 0;
+    while (axis < a->ndim && !a_end[-1].offset[axis] && !b_end[-1].offset[axis])
+        axis++;
+    bool cut = axis < a->ndim;
+    for (const struct rd_part *x = a->parts; x < a_end; x++) {
+        while (cut && from < b_end && from->offset[axis] + from->shape[axis] <= x->offset[axis])
+            from++;
+        for (const struct rd_part *y = from; y < b_end; y++) {
+            if (cut && y->offset[axis] >= x->offset[axis] + x->shape[axis])
+                break;
+            int rc = overlap(x, y, a->ndim) ? each(x, y, arg) : 0;
+            if (rc)
+                return rc;
+        }
+    }
+    return 0;
+}
