@@ -1,7 +1,8 @@
 /* The report: a run as a grid of taps by steps, inside one page (report.html).
  *
  * A long run has several steps to a column. A cell keeps the extremes of its records, over ranks and calls too, so
- * that thinning hides no NaN and no spike. */
+ * that thinning hides no NaN and no spike. The figures are run A's. A second run, B, adds its errors against A, its
+ * non-finite records and its events. */
 #include <fcntl.h>
 #include <float.h>
 #include <math.h>
@@ -10,7 +11,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "analysis/answers.h"
+#include "analysis/diff.h"
+#include "analysis/report_answer.h"
+#include "base/sized.h"
 #include "stats/stats.h"
 
 #define MAX_CELLS 180000
@@ -22,7 +25,16 @@
 RD_EMBED(rd_report_page, "engine/analysis/report.html");
 extern const char rd_report_page[];
 
-enum cell_bits { HAS_RECORD = 1, HAS_NUMBERS = 2, NONFINITE = 4, MASKED = 8, LOST = 16, HAS_ERROR = 32, DIFFERS = 64 };
+enum cell_bits {
+    HAS_RECORD = 1,
+    HAS_NUMBERS = 2,
+    NONFINITE = 4,
+    MASKED = 8,
+    LOST = 16,
+    HAS_ERROR = 32,
+    DIFFERS = 64,
+    NONFINITE_IN_B = 128,
+};
 enum column_bits { MARK_LOSS = 1, MARK_TRIGGER = 2, MARK_SCALER = 4 };
 
 /* As the page reads it. Its size is a multiple of 3, so that base 64 needs no padding. */
@@ -33,16 +45,30 @@ struct __attribute__((packed)) cell {
     uint8_t bits;
 };
 
+struct tap_state {
+    uint32_t row; /* From 1. */
+    bool seen_without_neg_inf;
+};
+
+struct source {
+    struct rd_run *run;
+    struct rd_filter filter;
+    struct rd_catalog catalog;
+    struct tap_state *taps;
+    size_t tap_capacity;
+    size_t listed_events;
+};
+
 struct report {
     struct rd_diff_listener listener; /* First, so that it can find the rest. */
-    struct rd_run *run;
-    struct rd_catalog catalog;
+    struct source sources[2];
+    int source_count;
+    enum rd_side side; /* The one that is being read. */
+    json_t *names;     /* The diff's name map, or NULL. */
     json_t *row_ids, *rows, *events;
-    struct tap_state {
-        uint32_t row; /* From 1. */
-        bool seen_without_neg_inf;
-    } * taps;
-    size_t tap_capacity;
+    json_t *rows_for_b;  /* The row of each tap as B names it: with its model, and with any. */
+    uint32_t *pair_rows; /* From 1, by the diff's number of A's tap. */
+    size_t pair_row_capacity;
     int64_t first_step, last_step, stride, width; /* Steps are `stride` apart, and a column has `width` of them. */
     size_t columns;
     struct cell *cells;
@@ -51,10 +77,23 @@ struct report {
     struct rd_error *err;
 };
 
+struct tap_key {
+    char text[2 * RD_MAX_NAME_BYTES + 64];
+};
+
+/* `model` is NULL for any model. */
+static struct tap_key tap_key(const char *model, const char *name, const char *kind, json_int_t index)
+{
+    struct tap_key key;
+    snprintf(key.text, sizeof(key.text), "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s %lld", model ? model : RD_NOT_TEXT, name,
+             kind, index);
+    return key;
+}
+
 /* Returns the row's number, or an error. A new row is added until the cells are allocated, and is -ENOENT after. */
 static int row_of(struct report *r, const char *model, const char *name, const char *kind, json_int_t index)
 {
-    int row = rd_number_key(r->row_ids, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s %lld", model, name, kind, index);
+    int row = rd_number_key(r->row_ids, "%s", tap_key(model, name, kind, index).text);
     if (row >= 0 && (size_t)row >= json_array_size(r->rows)) {
         if (r->cells)
             return -ENOENT;
@@ -65,6 +104,36 @@ static int row_of(struct report *r, const char *model, const char *name, const c
             row = -ENOMEM;
     }
     return row < 0 ? rd_fail_memory(r->err) : row;
+}
+
+/* Note which of B's taps each of A's rows stands for. */
+static int name_rows_for_b(struct report *r)
+{
+    size_t number;
+    json_t *row;
+    json_array_foreach (r->rows, number, row) {
+        char name[RD_MAX_NAME_BYTES + 1];
+        rd_names_apply(r->names, NULL, rd_json_text(row, "name"), name);
+        const char *models[] = {rd_json_text(row, "model"), NULL};
+        for (size_t i = 0; i < rd_countof(models); i++) {
+            struct tap_key key = tap_key(models[i], name, rd_json_text(row, "kind"), rd_json_int(row, "index"));
+            if (json_object_set_new_nocheck(r->rows_for_b, key.text, json_integer((json_int_t)number)) < 0)
+                return rd_fail_memory(r->err);
+        }
+    }
+    return 0;
+}
+
+/* The row for a tap of the run that is being read. B's tap has a row of its own only if A has no like of it. */
+static int source_row(struct report *r, const char *model, const char *name, const char *kind, json_int_t index)
+{
+    const char *models[] = {model, NULL};
+    for (size_t i = 0; r->side == RD_SIDE_B && i < rd_countof(models); i++) {
+        json_t *row = json_object_get(r->rows_for_b, tap_key(models[i], name, kind, index).text);
+        if (row)
+            return (int)json_integer_value(row);
+    }
+    return row_of(r, model, name, kind, index);
 }
 
 static void add_step(struct report *r, int64_t step)
@@ -100,7 +169,7 @@ static float narrowed(double value)
 
 static void mark_bad(struct cell *cell, uint32_t offset, uint8_t bit)
 {
-    cell->bad = cell->bits & (NONFINITE | DIFFERS) ? rd_min(cell->bad, offset) : offset;
+    cell->bad = cell->bits & (NONFINITE | NONFINITE_IN_B | DIFFERS) ? rd_min(cell->bad, offset) : offset;
     cell->bits |= bit;
 }
 
@@ -109,14 +178,16 @@ static void add_record(struct report *r, struct tap_state *tap, const struct rd_
     const struct rd_stats *s = record->stats;
     uint32_t offset;
     struct cell *cell = cell_at(r, tap->row - 1, record->step, &offset);
-    cell->bits |= HAS_RECORD;
+    bool of_a = r->side == RD_SIDE_A;
+    if (of_a)
+        cell->bits |= HAS_RECORD;
     if (!s || !s->numeric)
         return;
     if (s->neg_inf && rd_stats_masked(s, record->kind, tap->seen_without_neg_inf))
         cell->bits |= MASKED;
     else if (rd_stats_nonfinite(s))
-        mark_bad(cell, offset, NONFINITE);
-    if (!s->finite)
+        mark_bad(cell, offset, of_a ? NONFINITE : NONFINITE_IN_B);
+    if (!s->finite || !of_a)
         return;
     float absmax =
         narrowed(rd_max(fabs(rd_number_real(record->dtype, s->min)), fabs(rd_number_real(record->dtype, s->max))));
@@ -134,38 +205,42 @@ static void add_record(struct report *r, struct tap_state *tap, const struct rd_
     cell->bits |= HAS_NUMBERS;
 }
 
-static int add_tap(struct report *r, struct rd_cursor *c, size_t tap)
+static int add_tap(struct report *r, struct rd_cursor *c, struct tap_state *tap)
 {
     const struct rd_record *record = &c->record;
-    if (!rd_grow(&r->taps, &r->tap_capacity, tap + 1, sizeof(*r->taps)))
-        return rd_fail_memory(r->err);
-    int row = row_of(r, record->model, record->name, rd_kind_text(record->kind), record->index);
+    int row = source_row(r, record->model, record->name, rd_kind_text(record->kind), record->index);
     if (row < 0)
         return row;
     json_t *first = rd_cursor_object(c);
-    json_object_update_new(
-        json_array_get(r->rows, (size_t)row),
-        json_pack("{sO sO}", "dtype", json_object_get(first, "dtype"), "shape", json_object_get(first, "shape")));
+    json_t *facts =
+        json_pack("{sO sO}", "dtype", json_object_get(first, "dtype"), "shape", json_object_get(first, "shape"));
+    json_object_update_missing(json_array_get(r->rows, (size_t)row), facts);
+    if (r->side == RD_SIDE_B)
+        json_object_set(json_array_get(r->rows, (size_t)row), "name_in_b", json_object_get(first, "name"));
+    json_decref(facts);
     json_decref(first);
-    r->taps[tap].row = (uint32_t)row + 1;
+    tap->row = (uint32_t)row + 1;
     return 0;
 }
 
 static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step)
 {
     const struct rd_record *record = &c->record;
-    int tap = rd_catalog_tap(&r->catalog, c);
-    if (tap < 0)
+    struct source *source = &r->sources[r->side];
+    int number = rd_catalog_tap(&source->catalog, c);
+    if (number < 0 || !rd_grow(&source->taps, &source->tap_capacity, (size_t)number + 1, sizeof(*source->taps)))
         return rd_fail_memory(r->err);
-    if ((size_t)tap >= r->tap_capacity || !r->taps[tap].row) {
-        int rc = add_tap(r, c, (size_t)tap);
-        if (rc < 0)
-            return rc;
-    }
-    if (record->stats && record->stats->finite && !rd_stats_nonfinite(record->stats))
-        r->taps[tap].seen_without_neg_inf = true;
+    struct tap_state *tap = &source->taps[number];
+    bool nonfinite = record->stats && rd_stats_nonfinite(record->stats);
+    if (record->stats && record->stats->finite && !nonfinite)
+        tap->seen_without_neg_inf = true;
+    if (r->side == RD_SIDE_B && !nonfinite)
+        return 0;
+    int rc = tap->row ? 0 : add_tap(r, c, tap);
+    if (rc < 0)
+        return rc;
     if (r->cells) {
-        add_record(r, &r->taps[tap], record);
+        add_record(r, tap, record);
     } else if (record->step != *last_step) {
         *last_step = record->step;
         add_step(r, record->step);
@@ -174,13 +249,16 @@ static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step
 }
 
 /* The first pass finds the rows and the steps, and the second fills the cells. */
-static int pass_records(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+static int pass_records(struct report *r, const struct rd_progress *progress)
 {
+    struct source *source = &r->sources[r->side];
     struct rd_cursor *c;
     const struct rd_record *record;
-    uint64_t total = r->run->status.records, done = r->cells ? total : 0;
+    uint64_t of_a = r->sources[RD_SIDE_A].run->status.records;
+    uint64_t total = of_a + (r->source_count > 1 ? r->sources[RD_SIDE_B].run->status.records : 0);
+    uint64_t done = (r->cells ? total : 0) + (r->side == RD_SIDE_B ? of_a : 0);
     int64_t step = -1;
-    int rc = rd_cursor_open(&c, r->run, filter, r->err);
+    int rc = rd_cursor_open(&c, source->run, &source->filter, r->err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &record, r->err)) > 0) {
         rc = pass_record(r, c, &step);
         if (rc == 0 && ++done % 4096 == 0)
@@ -211,7 +289,8 @@ static int pass_event(json_t *event, void *arg)
     int64_t first = rd_json_int(event, "first_step"), last = rd_json_int(event, "last_step");
     int row = -ENOENT;
     if (loss && kind)
-        row = row_of(r, rd_json_text(event, "model"), rd_json_text(event, "name"), kind, rd_json_int(event, "index"));
+        row =
+            source_row(r, rd_json_text(event, "model"), rd_json_text(event, "name"), kind, rd_json_int(event, "index"));
     if (!r->cells && loss) {
         add_step(r, first);
         add_step(r, last);
@@ -224,16 +303,31 @@ static int pass_event(json_t *event, void *arg)
             r->cells[(size_t)row * r->columns + column].bits |= LOST;
     }
     json_object_del(event, "detail");
-    if (r->event_count++ < MAX_EVENTS || (mark == MARK_TRIGGER && json_array_size(r->events) < (size_t)2 * MAX_EVENTS))
+    json_object_set_new(event, "run", json_string(r->side == RD_SIDE_A ? "A" : "B"));
+    r->event_count++;
+    size_t *listed = &r->sources[r->side].listed_events;
+    if (*listed < (mark == MARK_TRIGGER ? 2 * MAX_EVENTS : MAX_EVENTS)) {
         json_array_append(r->events, event);
+        ++*listed;
+    }
     return 0;
+}
+
+static int pair_row(struct report *r, const struct rd_tap_entry *tap)
+{
+    if (tap->id < r->pair_row_capacity && r->pair_rows[tap->id])
+        return (int)r->pair_rows[tap->id] - 1;
+    int row = row_of(r, tap->model, tap->name, rd_kind_text(tap->kind), tap->index);
+    if (row >= 0 && rd_grow(&r->pair_rows, &r->pair_row_capacity, tap->id + 1, sizeof(*r->pair_rows)))
+        r->pair_rows[tap->id] = (uint32_t)row + 1;
+    return row;
 }
 
 static void on_pair(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,
                     bool differs)
 {
     struct report *r = (struct report *)listener;
-    int row = row_of(r, tap->model, tap->name, rd_kind_text(tap->kind), tap->index);
+    int row = pair_row(r, tap);
     if (row < 0 || step < r->first_step || step > r->last_step) /* A live run has gone on since. */
         return;
     uint32_t offset;
@@ -246,27 +340,36 @@ static void on_pair(struct rd_diff_listener *listener, const struct rd_tap_entry
     }
 }
 
-static int run_pass(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+static int run_pass(struct report *r, const struct rd_progress *progress)
 {
-    int rc = pass_records(r, filter, progress);
-    return rc < 0 ? rc : rd_run_event_objects(r->run, filter, pass_event, r, r->err);
+    int rc = 0;
+    for (int side = 0; side < r->source_count && rc == 0; side++) {
+        r->side = side;
+        if (side == RD_SIDE_B && !r->cells)
+            rc = name_rows_for_b(r);
+        if (rc == 0)
+            rc = pass_records(r, progress);
+        if (rc == 0)
+            rc = rd_run_event_objects(r->sources[side].run, &r->sources[side].filter, pass_event, r, r->err);
+    }
+    return rc;
 }
 
-static int fill_grid(struct report *r, const struct rd_filter *filter, const struct rd_progress *progress)
+static int fill_grid(struct report *r, const struct rd_progress *progress)
 {
-    int rc = run_pass(r, filter, progress);
+    int rc = run_pass(r, progress);
     if (rc < 0)
         return rc;
     size_t rows = json_array_size(r->rows);
     if (!rows)
-        return rd_fail(r->err, -ENOENT, "no record of %s matches", r->run->path);
+        return rd_fail(r->err, -ENOENT, "no record of %s matches", r->sources[RD_SIDE_A].run->path);
     r->stride = rd_max(r->stride, 1);
     r->width = (r->last_step - r->first_step) / r->stride / (int64_t)rd_min(MAX_COLUMNS, MAX_CELLS / rows) + 1;
     r->columns = column_of(r, r->last_step) + 1;
     r->cells = calloc(rows * r->columns, sizeof(*r->cells));
     if (!r->cells)
         return rd_fail_memory(r->err);
-    return run_pass(r, filter, progress);
+    return run_pass(r, progress);
 }
 
 static void put_base64(FILE *out, const unsigned char *bytes, size_t nbytes)
@@ -309,7 +412,8 @@ static int write_page(struct report *r, const char *page, json_t *answer)
     json_t *marks = json_array(), *paths = json_array();
     for (size_t i = 0; i < r->columns; i++)
         json_array_append_new(marks, json_integer(r->marks[i]));
-    rd_say(paths, "%s", r->run->path);
+    for (int side = 0; side < r->source_count; side++)
+        rd_say(paths, "%s", r->sources[side].run->path);
     json_t *data = json_pack("{sO so sO sO sI so sI sI sI sI}", "answer", answer, "paths", paths, "rows", r->rows,
                              "events", r->events, "event_count", (json_int_t)r->event_count, "marks", marks,
                              "first_step", (json_int_t)r->first_step, "last_step", (json_int_t)r->last_step, "stride",
@@ -324,28 +428,59 @@ static int write_page(struct report *r, const char *page, json_t *answer)
     return rc;
 }
 
-/* The page has the NaN search of A, and with a second run the diff too. Returns the verdict of both. */
-static int run_analyses(struct report *r, const char *b, const struct rd_filter *filter,
-                        const struct rd_diff_options *options, const struct rd_progress *progress, json_t **answer)
+static int run_analyses(struct report *r, const struct rd_diff_options *options, const struct rd_progress *progress,
+                        json_t **answer)
 {
-    json_t *nan = NULL, *diff = NULL, *summary = json_array();
-    int found = rd_nan_answer(r->run->path, filter, progress, &nan, r->err);
-    int differs = RD_CLEAN;
-    if (b && found >= 0)
-        differs = rd_diff_answer(r->run->path, b, filter, options, progress, &r->listener, &diff, r->err);
-    json_array_extend(summary, json_object_get(diff, "summary"));
-    json_array_extend(summary, json_object_get(nan, "summary"));
-    bool only_nan_found = found == RD_FOUND && differs != RD_FOUND;
-    json_t *deciding = diff && !only_nan_found ? diff : nan;
-    *answer = json_pack("{sO so so? so}", "verdict", json_object_get(deciding, "verdict"), "nan", nan, "diff", diff,
-                        "summary", summary);
-    if (found < 0 || differs < 0)
-        return rd_min(found, differs);
-    if (!*answer)
-        return rd_fail_memory(r->err);
-    if (found == RD_FOUND || differs == RD_FOUND)
-        return RD_FOUND;
-    return rd_max(found, differs);
+    const struct source *a = &r->sources[RD_SIDE_A], *b = &r->sources[RD_SIDE_B];
+    json_t *nans[2] = {NULL, NULL}, *diff = NULL;
+    int rc = 0;
+    for (int side = 0; side < r->source_count && rc >= 0; side++)
+        rc = rd_nan_answer(r->sources[side].run->path, &r->sources[side].filter, progress, &nans[side], r->err);
+    if (b->run && rc >= 0)
+        rc = rd_diff_answer(a->run->path, b->run->path, &a->filter, options, progress, &r->listener, &diff, r->err);
+    if (rc >= 0)
+        rc = rd_report_answer(nans, diff, answer, r->err);
+    json_decref(nans[RD_SIDE_A]);
+    json_decref(nans[RD_SIDE_B]);
+    json_decref(diff);
+    return rc;
+}
+
+static int open_source(struct report *r, const char *path, const struct rd_filter *filter)
+{
+    struct source *source = &r->sources[r->source_count++];
+    int rc = rd_filter_copy(&source->filter, filter, r->err);
+    return rc < 0 ? rc : rd_run_open(&source->run, path, r->err);
+}
+
+static int open_second_source(struct report *r, const char *path, const struct rd_filter *filter,
+                              const struct rd_diff_options *given)
+{
+    struct rd_diff_options options = {.size = sizeof(options)};
+    int rc = open_source(r, path, filter);
+    if (rc == 0 && given)
+        rc = rd_sized_read(&options, given, "options", r->err);
+    if (rc < 0 || !options.names)
+        return rc;
+    rd_filter_free(&r->sources[RD_SIDE_B].filter); /* The filter's names are A's, so B is not filtered by name. */
+    return rd_names_parse(options.names, &r->names, r->err);
+}
+
+static void free_report(struct report *r)
+{
+    for (struct source *source = r->sources; source < r->sources + r->source_count; source++) {
+        rd_run_close(source->run);
+        rd_filter_free(&source->filter);
+        rd_catalog_free(&source->catalog);
+        free(source->taps);
+    }
+    json_decref(r->names);
+    json_decref(r->row_ids);
+    json_decref(r->rows);
+    json_decref(r->rows_for_b);
+    json_decref(r->events);
+    free(r->pair_rows);
+    free(r->cells);
 }
 
 /* An earlier page may be replaced, but a mistyped path must not overwrite a script or a run's own file. */
@@ -374,6 +509,7 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
         .listener = {.on_pair = on_pair},
         .row_ids = json_object(),
         .rows = json_array(),
+        .rows_for_b = json_object(),
         .events = json_array(),
         .last_step = -1,
         .err = err,
@@ -381,11 +517,13 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
     json_t *answer = NULL;
     int rc = check_page(page, err);
     if (rc == 0)
-        rc = rd_run_open(&r.run, a, err);
+        rc = open_source(&r, a, filter);
+    if (rc == 0 && b)
+        rc = open_second_source(&r, b, filter, options);
     if (rc == 0)
-        rc = fill_grid(&r, filter, progress);
+        rc = fill_grid(&r, progress);
     if (rc == 0)
-        rc = run_analyses(&r, b, filter, options, progress, &answer);
+        rc = run_analyses(&r, options, progress, &answer);
     if (rc >= 0) {
         struct rd_write_signals signals;
         rd_write_signals_block(&signals);
@@ -393,12 +531,6 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
         rd_write_signals_restore(&signals);
         rc = written < 0 ? written : rc;
     }
-    rd_run_close(r.run);
-    rd_catalog_free(&r.catalog);
-    json_decref(r.row_ids);
-    json_decref(r.rows);
-    json_decref(r.events);
-    free(r.taps);
-    free(r.cells);
+    free_report(&r);
     return rd_answer_finish(rc, answer, json, err);
 }

@@ -90,6 +90,16 @@ def test_two_runs_show_the_error_and_a_skip_is_marked(page):
     assert "skip" in page.inner_text("#events")
 
 
+def test_a_nan_of_the_second_run_is_on_the_page(page):
+    write_run("a", [{"x": np.ones(2)}])
+    write_run("b", [{"y": np.ones(2)}, {"y": np.full(2, np.nan)}])
+    assert ringdump.report("a", "b", output="report.html", names={"x": "y"})["verdict"] == "nonfinite"
+    page.open()
+    assert page.inner_text("#verdict").startswith("B: ")
+    assert "NaN or infinity in B" in page.inner_text("tr.chosen")
+    assert page.inner_text("#command") == "ringdump show 'b' 'y' --kind tensor --step 1"
+
+
 def test_thinning_hides_no_nan_and_no_spike(page):
     run_program("ringdump-bench", "index", "--out", "run", "--steps", 10000)
     cli("report", "run", "-o", "report.html", status=1)
