@@ -14,6 +14,7 @@
 #include "analysis/diff.h"
 #include "analysis/report_answer.h"
 #include "base/sized.h"
+#include "format/excuses.h"
 #include "stats/stats.h"
 
 #define MAX_CELLS 180000
@@ -47,7 +48,6 @@ struct __attribute__((packed)) cell {
 
 struct tap_state {
     uint32_t row; /* From 1. */
-    bool seen_without_neg_inf;
 };
 
 struct source {
@@ -173,17 +173,17 @@ static void mark_bad(struct cell *cell, uint32_t offset, uint8_t bit)
     cell->bits |= bit;
 }
 
-static void add_record(struct report *r, struct tap_state *tap, const struct rd_record *record)
+static void add_record(struct report *r, uint32_t row, const struct rd_tap_entry *tap, const struct rd_record *record)
 {
     const struct rd_stats *s = record->stats;
     uint32_t offset;
-    struct cell *cell = cell_at(r, tap->row - 1, record->step, &offset);
+    struct cell *cell = cell_at(r, row, record->step, &offset);
     bool of_a = r->side == RD_SIDE_A;
     if (of_a)
         cell->bits |= HAS_RECORD;
     if (!s || !s->numeric)
         return;
-    if (s->neg_inf && rd_stats_masked(s, record->kind, tap->seen_without_neg_inf))
+    if (rd_came_from_masking(tap, record->attributes, s))
         cell->bits |= MASKED;
     else if (rd_stats_nonfinite(s))
         mark_bad(cell, offset, of_a ? NONFINITE : NONFINITE_IN_B);
@@ -232,15 +232,13 @@ static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step
         return rd_fail_memory(r->err);
     struct tap_state *tap = &source->taps[number];
     bool nonfinite = record->stats && rd_stats_nonfinite(record->stats);
-    if (record->stats && record->stats->finite && !nonfinite)
-        tap->seen_without_neg_inf = true;
     if (r->side == RD_SIDE_B && !nonfinite)
         return 0;
     int rc = tap->row ? 0 : add_tap(r, c, tap);
     if (rc < 0)
         return rc;
     if (r->cells) {
-        add_record(r, tap, record);
+        add_record(r, tap->row - 1, &source->catalog.taps[number], record);
     } else if (record->step != *last_step) {
         *last_step = record->step;
         add_step(r, record->step);

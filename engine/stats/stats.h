@@ -78,13 +78,6 @@ static inline bool rd_stats_nonfinite(const struct rd_stats *s)
     return s->nan || s->pos_inf || s->neg_inf;
 }
 
-/* Whether a record's -inf looks meant, as an attention mask's is: it has nothing but zeros beside it, or its tap has
- * always had some. */
-static inline bool rd_stats_masked(const struct rd_stats *s, uint32_t kind, bool seen_without)
-{
-    return !s->nan && !s->pos_inf && !rd_kind_gradient(kind) && (!seen_without || (s->finite && s->zeros == s->finite));
-}
-
 /* An extreme as a double. */
 static inline double rd_number_real(uint32_t dtype, union rd_number number)
 {
