@@ -1,68 +1,100 @@
-"""Getting the gradient of one tensor of the forward pass, whatever is done to that tensor afterwards."""
+"""Getting the gradient of one tensor of the forward pass, whatever is done to that tensor afterwards.
 
-from collections import OrderedDict
+The gradient is the one that the tensor would have if every in-place op of the program were out of place. A hook on
+the tensor gives just that, unless the tensor is a view (see view_gradients.py) or a leaf, which outlives its graph.
+"""
+
+import sys
 from collections.abc import Callable
-from functools import partial
+from types import FrameType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 from ringdump import _core
+from ringdump._torch import view_gradients
+from ringdump._torch.ops import in_backward_id
+from ringdump._torch.view_gradients import Take, at_end_of_backward, hook_result
 
 LeafHooker = Callable[[Tensor, Callable[[Tensor], None]], None]
 
-
-class _Take(partial[None]):
-    __torch_unserializable__ = True  # Else torch.save of a hooked tensor would warn.
-
-
-def _hook_result(tensor: Tensor, take: _Take) -> None:
-    """Tensor.register_hook for a tensor that is no leaf, without the handle, which is most of its cost."""
-    if tensor._backward_hooks is None and type(tensor) is Tensor:
-        tensor._backward_hooks = OrderedDict({-1: take})
-        tensor.grad_fn._register_hook_dict(tensor)
-    else:
-        tensor.register_hook(take)
+# The hooks on arguments of reentrant checkpoints, by tap, step and call. An entry lasts as long as its hook.
+_arguments: WeakValueDictionary[tuple[_core.Tap, int, int], Take] = WeakValueDictionary()
 
 
-def _hook_unless_overwritten(view: Tensor, base: Tensor, take: Callable[[Tensor], None]) -> None:
-    """An in-place op on a view cuts the view out of the graph. Its gradient is then its part of the base's."""
-    probe = view.detach()
-    probe.data = view.new_empty(0)  # It keeps the version counter, and lets the storage go.
-    version, layout = view._version, (base.shape, base.stride())
-    geometry = (view.shape, view.stride(), view.storage_offset() - base.storage_offset())
-
-    def on_view(gradient: Tensor) -> None:
-        if probe._version == version:
-            take(gradient)
-
-    def on_base(gradient: Tensor | None) -> None:
-        if probe._version != version and gradient is not None:
-            take(gradient.new_empty_strided(*layout).copy_(gradient).as_strided(*geometry))
-
-    _hook_result(view, _Take(on_view))
-    _hook_result(base, _Take(on_base))
+def _in_nested_backward() -> bool:
+    """Whether the backward of a custom Function, such as a reentrant checkpoint, began the running backward pass."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals is not vars(torch.autograd.function):
+        frame = frame.f_back
+    return frame is not None
 
 
-def _made_within(view: Tensor, base: Tensor, inputs: Any) -> bool:
-    """Whether a module made `base` and returns all of it reshaped, as Linear does. Then the two have one gradient."""
-    if type(inputs) is not tuple or len(inputs) != 1 or type(inputs[0]) is not Tensor:
+class _ParameterWatch:
+    """A parameter gets one part of its gradient from the backward pass, and one from each reentrant checkpoint."""
+
+    def __init__(self, tap: _core.Tap, take: Take, parameter: Tensor, hook_leaf: LeafHooker) -> None:
+        self.tap, self.take = tap, take
+        self.parameter, self.hook_leaf = parameter, hook_leaf
+        self.total: Tensor | None = None
+        self.finished = False
+
+    def on_part(self, gradient: Tensor | None) -> None:
+        if self.finished:
+            return
+        if gradient is not None and self.total is not None:
+            self.total = self.total + gradient.detach()
+        elif gradient is not None and _in_nested_backward():
+            self.tap.skip("it is a parameter that a reentrant checkpoint uses, so its gradient arrives in parts")
+            return
+        elif gradient is not None:
+            self.total = gradient.detach()
+            at_end_of_backward(self.finish)
+        self.hook_leaf(self.parameter, self.on_part)
+
+    def finish(self) -> None:
+        self.take(self.total)
+        self.total, self.finished = None, True
+
+
+def _is_checkpoint_argument(tensor: Tensor) -> bool:
+    """With autograd off: whether the tensor came from outside into the forward of a custom Function.
+
+    Forward-mode autograd is off there too, unlike under no_grad. A view made there only claims to require a gradient.
+    """
+    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
         return False
-    fresh = inputs[0] is not base and inputs[0]._base is not base
-    return fresh and view.numel() == base.numel() and view.is_contiguous() and base.is_contiguous()
+    return tensor._base is None or not view_gradients.made_without_autograd(tensor)
+
+
+def _watch(tap: _core.Tap, take: Take, tensor: Tensor, inputs: Any, hook_leaf: LeafHooker) -> None:
+    if view_gradients.unsettled:
+        view_gradients.look_for_writes(tensor, inputs)
+    if tensor.is_leaf:
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        hook_leaf(tensor, _ParameterWatch(tap, take, tensor, hook_leaf).on_part if is_parameter else take)
+    elif tensor._base is None:
+        hook_result(tensor, take)
+    else:
+        view_gradients.watch_view(tensor, take, tap.skip)
 
 
 def watch_gradient(tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs: Any, hook_leaf: LeafHooker) -> None:
-    """Dump the tensor's gradient when it arrives. `inputs` are those of the module that made it, or None."""
-    base = tensor._base
-    if not torch.is_grad_enabled():  # A module that hands back its input, inside a reentrant checkpoint.
+    """Dump the tensor's gradient when it arrives, or skip it. `inputs` are those of the module that made it, or None.
+
+    A reentrant checkpoint runs again on detached copies of its arguments, which lack the users outside it. So an
+    argument is hooked in the first run, and its copy is left alone.
+    """
+    if _arguments and in_backward_id() != -1 and (tap, step, call) in _arguments:
         return
-    if tensor.is_leaf:
-        hook_leaf(tensor, partial(tap.hook, step, call, None))
-    elif base is None or base.is_leaf or base.dtype != tensor.dtype or type(base) is not Tensor:
-        _hook_result(tensor, _Take(tap.hook, step, call, None))
-    elif _made_within(tensor, base, inputs):
-        _hook_result(base, _Take(tap.hook, step, call, tensor.shape))
-    else:
-        _hook_unless_overwritten(tensor, base, partial(tap.hook, step, call, None))
+    take = Take(tap.hook, step, call, None)
+    try:
+        if torch.is_grad_enabled():
+            _watch(tap, take, tensor, inputs, hook_leaf)
+        elif _is_checkpoint_argument(tensor):
+            _arguments[tap, step, call] = take
+            _watch(tap, take, tensor, inputs, hook_leaf)
+    except RuntimeError as error:
+        tap.skip(f"torch refuses a hook on it: {str(error)[:200]}")
