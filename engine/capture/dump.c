@@ -166,7 +166,10 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
     if (!is_selected(tap, verdict, tensor))
         return 0;
     int rc = rd_view_init(&submission->view, tensor, err);
-    if (rc == 0 && rd_relaxed_load(&tap->selection->graph))
+    if (rc < 0)
+        return rc;
+    verdict = rd_verdict_for_size(verdict, submission->view.nbytes);
+    if (rd_relaxed_load(&tap->selection->graph))
         rc = offer_to_graph(tap, tensor, &submission->view, verdict, err);
     if (rc != 0)
         return rd_min(rc, 0);

@@ -83,6 +83,17 @@ static uint32_t select_by_list(const struct rd_config *config, const struct rd_t
     return verdict;
 }
 
+static bool is_model_of_other_ops(const struct rd_tap_entry *tap)
+{
+    return tap->flags & RD_TAP_MODEL && tap->flags & RD_TAP_PARENT;
+}
+
+/* The scenes look for the op that went wrong, and the whole model is no answer to that. */
+static bool needs_name_in_scenes(const struct rd_tap_entry *tap)
+{
+    return tap->flags & RD_TAP_BY_NAME || is_model_of_other_ops(tap);
+}
+
 static bool can_be_watched(const struct rd_tap_entry *tap)
 {
     return tap->kind == RD_KIND_OUTPUT || tap->kind == RD_KIND_PARAM || tap->kind == RD_KIND_TENSOR;
@@ -120,7 +131,7 @@ bool rd_select_watch(const struct rd_config *config, const struct rd_tap_entry *
     for (size_t i = 0; i < count; i++)
         if (any_watches(config, rd_keys_find(&config->entries.tables[RD_ENTRY_LAYERS], NULL, names[i]), watched))
             return true;
-    if (after->flags & RD_TAP_BY_NAME)
+    if (needs_name_in_scenes(after))
         return false;
     return any_watches(config, find(config, RD_ENTRIES_WITHOUT_LAYER, NULL, ""), watched);
 }
@@ -134,7 +145,7 @@ static uint32_t select_for_watcher(const struct rd_config *config, const struct 
         return verdict;
     if (is_listed(config, RD_ENTRY_LAYERS, tap))
         verdict |= RD_TAP_WATCHES;
-    if (!(tap->flags & RD_TAP_BY_NAME) && has_entry(config, RD_ENTRIES_WITHOUT_LAYER, tap))
+    if (!needs_name_in_scenes(tap) && has_entry(config, RD_ENTRIES_WITHOUT_LAYER, tap))
         verdict |= RD_TAP_WATCHES;
     return verdict;
 }
@@ -167,7 +178,7 @@ static uint32_t select_by_acl(const struct rd_config *config, const struct rd_ta
         return select_for_watcher(config, tap);
     }
     if (acl->debug || rd_acl_exception_scene(acl))
-        return select_for_failure(acl, tap);
+        return needs_name_in_scenes(tap) && !*named ? 0 : select_for_failure(acl, tap);
     return select_by_list(config, tap, named);
 }
 
@@ -175,7 +186,8 @@ static bool options_allow(const struct rd_config *config, const struct rd_tap_en
 {
     if (!(config->settings.kinds >> tap->kind & 1))
         return false;
-    if (config->settings.include && !rd_patterns_match(&config->include, tap))
+    bool must_be_included = config->settings.include && !(tap->flags & RD_TAP_EXPLICIT);
+    if (must_be_included && !rd_patterns_match(&config->include, tap))
         return false;
     return !rd_patterns_match(&config->exclude, tap);
 }
@@ -209,9 +221,11 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
     bool selected = verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE);
     if (tap->flags & RD_TAP_BY_NAME && !named)
         selected = false;
-    if (selected && options_allow(config, tap))
-        return add_handling(config, tap, verdict);
-    return verdict & (RD_TAP_MOVES_RANGES | RD_TAP_WATCHES);
+    if (!selected || !options_allow(config, tap))
+        return verdict & (RD_TAP_MOVES_RANGES | RD_TAP_WATCHES);
+    if (is_model_of_other_ops(tap) && !named)
+        verdict |= RD_TAP_WHOLE_IF_SMALL;
+    return add_handling(config, tap, verdict);
 }
 
 bool rd_select_step(const struct rd_config *config, int64_t step)

@@ -22,7 +22,19 @@ enum rd_verdict_bits {
     RD_TAP_WATCHED = 0x400,
     RD_TAP_SCALER_REPORT = 0x800, /* It says whether a loss scaler skipped a step. It is on at every step. */
     RD_TAP_FOR_WRITER = 0xfc0,
+
+    RD_TAP_WHOLE_IF_SMALL = 0x1000, /* Past RD_SMALL_TENSOR_BYTES, only statistics are kept. */
 };
+
+#define RD_SMALL_TENSOR_BYTES ((uint64_t)1 << 20)
+
+/* A tap's verdict, as it applies to one tensor. */
+static inline uint32_t rd_verdict_for_size(uint32_t verdict, uint64_t nbytes)
+{
+    if (verdict & RD_TAP_WHOLE_IF_SMALL && nbytes > RD_SMALL_TENSOR_BYTES)
+        return (verdict & ~(uint32_t)(RD_TAP_PAYLOAD | RD_TAP_HOLD)) | RD_TAP_STATS;
+    return verdict;
+}
 
 uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap);
 /* Whether an entry of the watcher scene pairs these two. */

@@ -107,10 +107,15 @@ RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *conf
  * That labels the steps, and makes no record. Once such a tap exists, a trigger from a gradient waits for its word. */
 #define RD_TAP_SCALER 0x4u
 
-#define RD_TAP_PARENT 0x8u    /* The op contains other ops. */
-#define RD_TAP_MODEL 0x10u    /* The op is the model as a whole, so its outputs are what the job acts on. */
-#define RD_TAP_EXPLICIT 0x20u /* Selected whatever `include` says, as suits a tensor that is dumped beside a model's. \
-                               */
+#define RD_TAP_PARENT 0x8u /* The op contains other ops. */
+
+/* The op is the model as a whole, so its outputs are what the job acts on. If it is a parent too, a tensor of more than
+ * 1 MiB is stored as statistics only, unless `include` or `layer` names the op. The overflow, exception and watcher
+ * scenes treat such an op as RD_TAP_BY_NAME. */
+#define RD_TAP_MODEL 0x10u
+
+/* `include` does not hide the tap, as suits a tensor that is dumped beside a model's. `exclude` does. */
+#define RD_TAP_EXPLICIT 0x20u
 
 /* A tap is a place that tensors come from. Each text is at most 4096 bytes. */
 struct rd_tap_info {

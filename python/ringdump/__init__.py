@@ -8,9 +8,10 @@ x = run.get("lm_head", step=7, kind="output")
 from ringdump._answers import diff, export, import_ascend, nan, report
 from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
-from ringdump._dumper import Dumper, DumpWarning, Summary, Ticket
+from ringdump._dumper import Dumper, Summary, Ticket
 from ringdump._model import attach, tap
 from ringdump._reader import MissingRecordError, Run, open
+from ringdump._warnings import DumpWarning
 
 __all__ = [
     "DumpWarning",

@@ -4,6 +4,9 @@ from typing import Any
 VERSION: str
 TAP_BY_NAME: int
 TAP_SCALER: int
+TAP_PARENT: int
+TAP_MODEL: int
+TAP_EXPLICIT: int
 ARMED_RECORDER: int
 ARMED_OVERFLOW: int
 ARMED_EXCEPTION: int
@@ -35,7 +38,9 @@ class Ticket:
 
 class Tap:
     def dump(self, tensor: object, step: int, call: int, /) -> bool: ...
-    def hook(self, step: int, call: int, shape: tuple[int, ...] | None, tensor: object, /) -> None: ...
+    def hook(
+        self, step: int, call: int, shape: tuple[int, ...] | None, tensor: object, attributes: int = 0, /
+    ) -> None: ...
     def put(
         self, source: object, step: int, call: int, attributes: int, stream: int | None, how: Ticket | Tap | None, /
     ) -> bool: ...
@@ -51,7 +56,7 @@ class Dumper:
         path: bytes | None,
         layers: list[tuple[str | None, bytes]],
         warnings: list[str],
-        convert: Callable[[Tap, object, int, int, tuple[int, ...] | None], bool],
+        convert: Callable[[Tap, object, int, int, tuple[int, ...] | None, int], bool],
         complain: Callable[[Tap, Exception], None],
         /,
     ) -> None: ...

@@ -1,31 +1,25 @@
 """The Dumper: lifetimes, exceptions and warnings over the C engine."""
 
 import functools
-import json
 import operator
 import os
 import sys
 import threading
 import time
 import traceback
-import warnings
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 from ringdump import _core, _open_dumpers
 from ringdump._options import Config, StrPath, layers_of
 from ringdump._sources import Source, source_of
+from ringdump._tracker import Tracker
+from ringdump._warnings import warn
 
 _EXIT_TIMEOUT_SECONDS = 120.0
 _CURRENT_STEP = -1  # To a tap, this means the current step and its next call.
-
-
-class DumpWarning(UserWarning):
-    """Something was not dumped, or not as the config meant it."""
 
 
 @dataclass(frozen=True)
@@ -68,27 +62,6 @@ class Ticket:
         return self.done
 
 
-class Hooks(Protocol):
-    def widen(self) -> None: ...
-    def remove(self) -> None: ...
-    def never_fired(self) -> list[str]: ...
-    def taps(self) -> list[_core.Tap]: ...
-
-
-def _is_library_frame(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package in ("ringdump", "torch")
-
-
-def warn(message: str) -> None:
-    """Give a DumpWarning that points at the user's code, with control characters escaped."""
-    frame, level = sys._getframe(1), 2
-    while frame.f_back is not None and _is_library_frame(frame):
-        frame, level = frame.f_back, level + 1
-    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
-    warnings.warn(printable, DumpWarning, stacklevel=level)
-
-
 def kind_number(kind: str) -> int:
     if kind not in _core.KINDS:
         raise ValueError(f"{kind!r} is not one of the kinds {', '.join(_core.KINDS)}")
@@ -125,21 +98,12 @@ class Dumper:
     """
 
     def __init__(self, path: "StrPath | None" = None, *, config: Config = None, **options: Any) -> None:
-        self._step = 0
-        self._stepped_by_hand = False
         self._taps: dict[tuple[str, str, int, str], _core.Tap] = {}
         self._borrowed: deque[Ticket] = deque()
         self._pending_warnings: list[str] = []
-        self._complaints: set[str] = set()
-        self._hooks: Hooks | None = None
-        self._never_fired: list[str] = []  # As it was when the hooks were removed.
-        self._dumps_only_failures = False  # Likewise.
-        self._capture: Any = None  # Its part in the CUDA graph that is being captured.
-        self._exception_mark = os.urandom(8)
-        self._is_news(getattr(sys, "last_value", None))  # An exception from before this dumper must not trigger it.
-        self._scaler_tap: _core.Tap | None = None
         folder = None if path is None else os.fsencode(path)
         self._core = _core.Dumper(folder, layers_of(config, options), self._pending_warnings, self._put, self._complain)
+        self._tracker = Tracker(self._core, self._catch_up)
         _open_dumpers.add(self)
         if self._core.armed() & _core.ARMED_RECORDER:
             _trigger_on_thread_exceptions()
@@ -154,8 +118,7 @@ class Dumper:
 
         With `on_nonfinite="raise"`, it raises NonFiniteError for the step before, once that step's tensors are durable.
         """
-        self._stepped_by_hand = True
-        return self._begin(step)
+        return self._tracker.step_by_hand(None if step is None else checked_int(step, "step"))
 
     def dump(
         self,
@@ -175,14 +138,19 @@ class Dumper:
         """
         tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
         if step is None and call is None:
+            if self._tracker.infers_steps:
+                self._tracker.note_explicit(name, tap, tensor)
             return tap.dump(tensor, _CURRENT_STEP, 0)
-        step = self._step if step is None else checked_int(step, "step")
+        step = self._tracker.step if step is None else checked_int(step, "step")
         return tap.dump(tensor, step, checked_int(call or 0, "call", 2**32))
 
     def borrow(self, name: str, tensor: object, *, kind: str = "tensor", index: int = 0, model: str = "") -> Ticket:
         """Dump without the copy. Until the ticket is done, the tensor must not be changed, nor its storage resized."""
         ticket = Ticket()
-        self._put(self._tap(name, kind, index, model), tensor, _CURRENT_STEP, 0, None, ticket)
+        tap = self._tap(name, kind, index, model)
+        if self._tracker.infers_steps:
+            self._tracker.note_explicit(name, tap, tensor)
+        self._put(tap, tensor, _CURRENT_STEP, 0, None, 0, ticket)
         self._catch_up()
         return ticket
 
@@ -205,12 +173,12 @@ class Dumper:
 
         Its gradients then fire no trigger. Call it with False before the first step too. `attach` handles a GradScaler.
         """
-        self._scaler().hook(_CURRENT_STEP, 0, None, skipped)
+        self._tracker.scaler_tap().hook(_CURRENT_STEP, 0, None, skipped)
 
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
         self._core.reconfigure(layers_of(config, options))
-        if (hooks := self._hooks) is not None:
+        if (hooks := self._tracker.hooks) is not None:
             hooks.widen()
 
     def flush(self, timeout: float | None = None) -> None:
@@ -220,19 +188,15 @@ class Dumper:
 
     def summary(self) -> Summary:
         """The counters so far, or as they were at close."""
-        hooks = self._hooks
-        never_fired = [] if hooks is None else hooks.never_fired()
-        if self._hooks is None:  # Another thread may have removed them just now.
-            never_fired = self._never_fired
-        return Summary(never_fired=never_fired, **self._core.counters())
+        return Summary(never_fired=self._tracker.never_fired(), **self._core.counters())
 
     def close(self, timeout: float | None = None) -> Summary:
         """Remove any hooks, flush and seal. It can be called again, and must be after a TimeoutError."""
         if not self._core.needs_close():
             return self.summary()
         self._trigger_for(sys.exc_info()[1])
-        self._remove_hooks()
         try:
+            self._tracker.finish()
             sealed_by_this_call = self._core.close(_milliseconds(timeout))
         finally:
             if not self._core.needs_close():
@@ -253,26 +217,11 @@ class Dumper:
     def __deepcopy__(self, memo: object) -> "Dumper":
         return self
 
-    def _remove_hooks(self) -> None:
-        hooks = self._hooks
-        if hooks is None:
-            return
-        never_fired = hooks.never_fired()
-        armed = self._core.armed()
-        if self._hooks is None:  # Another close got here first.
-            return
-        self._never_fired = never_fired
-        self._dumps_only_failures = armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION) != 0
-        self._hooks = None
-        hooks.remove()
-
     def _warn_of_losses(self, summary: Summary) -> None:
         if summary.dropped or summary.skipped:
             warn(
                 f"{summary.dropped} records were dropped and {summary.skipped} skipped: see `ringdump ls RUN --events`"
             )
-        if summary.never_fired and not summary.written and not self._dumps_only_failures:
-            warn("no hook fired: the model was not called, or was compiled before attach")
 
     def _close_at_exit(self, uncaught: BaseException | None) -> None:
         try:
@@ -281,53 +230,16 @@ class Dumper:
         except (OSError, _core.NonFiniteError) as error:
             warn(str(error))
 
-    @contextmanager
-    def _unless_closed(self) -> Iterator[None]:
-        """For work that the user did not ask for by name. If another thread closes the dumper, it just stops."""
-        try:
-            yield
-        except ValueError:
-            if self._core.is_open():
-                raise
-
-    def _begin(self, step: int | None) -> int:
-        if step is not None:
-            number = checked_int(step, "step")
-        elif self._core.step_used():
-            number = self._step + 1
-        else:
-            number = self._step
-        self._step = number
-        self._core.step(number)
-        self._catch_up()
-        return number
-
-    def _is_news(self, error: BaseException | None) -> bool:
-        """True only the first time that this dumper sees a failure, which may pass through many modules and blocks."""
-        if not isinstance(error, Exception) or isinstance(error, _core.NonFiniteError):
-            return False
-        marks = vars(error).setdefault("_ringdump_marks", [])
-        if self._exception_mark in marks:
-            return False
-        marks.append(self._exception_mark)
-        return True
-
     def _trigger_for(self, error: BaseException | None) -> None:
-        if error is not None and self._core.armed() & _core.ARMED_RECORDER and self._is_news(error):
-            with self._unless_closed():
+        if error is not None and self._core.armed() & _core.ARMED_RECORDER and self._tracker.is_news(error):
+            with self._tracker.unless_closed():
                 self._core.trigger(b"an uncaught " + exception_text(error))
-
-    def _scaler(self) -> _core.Tap:
-        if self._scaler_tap is None:
-            self._scaler_tap = self._core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
-        return self._scaler_tap
 
     def _tap(self, name: str, kind: str, index: int, model: str) -> _core.Tap:
         key = (name, kind, index, model)
         if key not in self._taps:
-            self._taps[key] = self._core.tap(
-                name, model, "", kind_number(kind), checked_int(index, "index", 2**32), 0, 0
-            )
+            number, index = kind_number(kind), checked_int(index, "index", 2**32)
+            self._taps[key] = self._tracker.explicit_tap(name, number, index, model)
         return self._taps[key]
 
     def _put(
@@ -337,6 +249,7 @@ class Dumper:
         step: int,
         call: int,
         shape: tuple[int, ...] | None,
+        attributes: int,
         ticket: Ticket | None = None,
     ) -> bool:
         """Dump what the extension cannot describe by itself. With a ticket, borrow it."""
@@ -346,7 +259,8 @@ class Dumper:
             source = source_of(tensor if shape is None else tensor.reshape(shape))
         except (TypeError, ValueError) as error:
             raise type(error)(f"the tensor cannot be dumped: {error}") from None
-        attributes = self._core.attributes(json.dumps(source.attributes)) if source.attributes else 0
+        if source.attributes:
+            attributes = self._tracker.attributes(source.attributes, attributes)
         if ticket is None and not source.foreign_stream:
             return tap.put(source.memory, step, call, attributes, source.stream, None)
         ticket = ticket or Ticket()
@@ -357,24 +271,8 @@ class Dumper:
         finally:
             ticket._core.release_unless_lent()
 
-    def _complain(self, tap: _core.Tap | None, error: Exception) -> None:
-        """Warn once of a hook's error, and record a skip. The engine has recorded an OSError already."""
-        if not self._core.is_open() and not self._core.is_forked():  # The hook lost a race with close.
-            return
-        message = str(error).partition("\n")[0][:500] or type(error).__name__
-        if tap is not None and not isinstance(error, OSError):
-            tap.skip(message)
-        key = str(error.errno) if isinstance(error, OSError) else message
-        if key not in self._complaints:
-            self._complaints.add(key)
-            warn(f"training goes on, but {message}")
-
-    def _miss(self, reason: str) -> None:
-        """Record that unknown tensors are missing from this step, as a skip of the first selected tap."""
-        taps = list(self._taps.values())
-        if (hooks := self._hooks) is not None:
-            taps += hooks.taps()
-        self._complain(next((tap for tap in taps if tap.selected()), None), RuntimeError(reason))
+    def _complain(self, tap: _core.Tap, error: Exception) -> None:
+        self._tracker.complain(tap, error)
 
     def _catch_up(self) -> None:
         """Do what the engine has left for Python."""

@@ -1,5 +1,6 @@
 """The entry points for PyTorch models. This module does not import torch."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,6 +11,8 @@ from ringdump._options import Config, StrPath
 if TYPE_CHECKING:
     import torch
 
+    from ringdump._torch.model import Attachment
+
 T = TypeVar("T")
 
 
@@ -17,26 +20,54 @@ def attach(
     model: "torch.nn.Module",
     path: "StrPath | None" = None,
     *,
-    capture: str | Iterable[str] = ("output", "grad_output", "param_grad"),
+    capture: str | Iterable[str] | None = None,
     model_name: str | None = None,
     config: Config = None,
     **options: Any,
 ) -> Dumper:
     """Open a Dumper, and hook it to a model. Close it to remove the hooks.
 
-    `capture` picks from input, output, grad_input, grad_output, param and param_grad. Leaf modules are dumped, and so
-    is any module that `include` (or a `layer` of the config) names. Until `step()` is called, each call of the model is
-    a step. The other arguments are the Dumper's. Attach before `torch.compile`.
+    `capture` picks from input, output, grad_input, grad_output, param and param_grad. The default is output,
+    grad_output and param_grad, and the inputs of the model itself. The model, its leaf modules and its modules with
+    weights of their own are dumped, and so is any module that `include` (or a `layer` of the config) names. Until
+    `step()` is called, each call of the model is a step. The other arguments are the Dumper's. Attach before
+    `torch.compile`.
     """
-    from ringdump._torch.model import attach_hooks
+    return open_attached(model, path, capture=capture, model_name=model_name, config=config, **options)[0]
 
-    return attach_hooks(model, path, capture, model_name, config, options).dumper
+
+def open_attached(
+    model: "torch.nn.Module",
+    path: "StrPath | None",
+    *,
+    capture: str | Iterable[str] | None = None,
+    model_name: str | None = None,
+    config: Config = None,
+    **options: Any,
+) -> tuple[Dumper, "Attachment"]:
+    from ringdump._torch.model import Attachment, check_arguments
+
+    kinds = check_arguments(model, capture)
+    dumper = Dumper(path, config=config, **options)
+    # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
+    everything = config is not None or bool(os.environ.get("RINGDUMP_CONFIG"))
+    try:
+        attachment = Attachment(dumper._tracker, model, kinds, model_name, everything)
+        attachment.hook(model)
+    except BaseException:
+        dumper._tracker.remove_hooks()
+        dumper.close()
+        raise
+    return dumper, attachment
 
 
 def dump_to_current(name: str, tensor: object) -> None:
-    dumper = _open_dumpers.current()
-    if dumper is not None:
-        dumper._tap(name, "tensor", 0, "").hook(-1, 0, None, tensor)
+    tracker = _open_dumpers.current()
+    if tracker is not None:
+        tap = tracker.explicit_tap(name)
+        if tracker.infers_steps:
+            tracker.note_explicit(name, tap, tensor)
+        tap.hook(-1, 0, None, tensor)
 
 
 # ringdump._torch.ops puts in a version that knows of compiling and recomputing.

@@ -16,24 +16,25 @@ from ringdump import _core
 
 if TYPE_CHECKING:
     from ringdump._dumper import Dumper
+    from ringdump._tracker import Tracker
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.running: list[weakref.ref[Dumper]] = []  # Those whose models are in a forward, the innermost last.
-        self.ran_last: weakref.ref[Dumper] | None = None
+        self.running: list[weakref.ref[Tracker]] = []  # Those whose models are in a forward, the innermost last.
+        self.ran_last: weakref.ref[Tracker] | None = None
 
 
 _unclosed: list["Dumper"] = []  # In the order of opening. One whose close has timed out is still here.
 _this_thread = _ThreadState()
-_latest: "weakref.ref[Dumper] | None" = None  # The one that was opened last or whose model ran last, on any thread.
+_latest: "weakref.ref[Tracker] | None" = None  # The one that was opened last or whose model ran last, on any thread.
 _worker_finalizer: Any = None
 
 
 def add(dumper: "Dumper") -> None:
     global _latest
     _unclosed.append(dumper)
-    _latest = weakref.ref(dumper)
+    _latest = weakref.ref(dumper._tracker)
     _this_thread.ran_last = None
     _this_thread.running = []  # A KeyboardInterrupt may have left one behind.
     if (util := sys.modules.get("multiprocessing.util")) is not None:
@@ -51,27 +52,32 @@ def all_open() -> list["Dumper"]:
     return [dumper for dumper in _unclosed.copy() if dumper._core.is_open()]
 
 
-def model_ran(dumper: "Dumper") -> None:
+def trackers() -> list["Tracker"]:
+    """Those of the open dumpers."""
+    return [dumper._tracker for dumper in all_open()]
+
+
+def model_ran(tracker: "Tracker") -> None:
     global _latest
-    _latest = _this_thread.ran_last = weakref.ref(dumper)
+    _latest = _this_thread.ran_last = weakref.ref(tracker)
 
 
-def forward_began(dumper: "Dumper") -> None:
-    forward_ended(dumper)  # After a KeyboardInterrupt, torch calls no hook to say so.
-    _this_thread.running.append(weakref.ref(dumper))
+def forward_began(tracker: "Tracker") -> None:
+    forward_ended(tracker)  # After a KeyboardInterrupt, torch calls no hook to say so.
+    _this_thread.running.append(weakref.ref(tracker))
 
 
-def forward_ended(dumper: "Dumper") -> None:
-    _this_thread.running = [other for other in _this_thread.running if other() not in (dumper, None)]
+def forward_ended(tracker: "Tracker") -> None:
+    _this_thread.running = [other for other in _this_thread.running if other() not in (tracker, None)]
 
 
-def current() -> "Dumper | None":
-    """The dumper that `ringdump.tap` uses on this thread."""
+def current() -> "Tracker | None":
+    """The tracker of the dumper that `ringdump.tap` uses on this thread."""
     for reference in (*reversed(_this_thread.running), _this_thread.ran_last, _latest):
-        dumper = None if reference is None else reference()
-        if dumper is not None and dumper._core.is_open():
-            return dumper
-    others = all_open()
+        tracker = None if reference is None else reference()
+        if tracker is not None and tracker.core.is_open():
+            return tracker
+    others = trackers()
     return others[-1] if others else None
 
 

@@ -38,6 +38,10 @@ _CUDA_DEVICES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged.
 _LEGACY_STREAM = 1  # DLPack's number for CUDA's legacy default stream.
 
 
+class NoValuesError(ValueError):
+    """The tensor has a shape and no values, so a hook that passes it over loses nothing."""
+
+
 @dataclass
 class Source:
     """What `Tap.put` takes, and the object that keeps its memory alive."""

@@ -17,16 +17,14 @@ class DumpCallback(TrainingDump, Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._options = {"rank": trainer.global_rank, **self._options}  # Lightning's own launcher sets no RANK.
-        attachment = self._start(pl_module)
-        if attachment.leave_handle is not None:  # training_step need not call the module itself.
-            attachment.leave_handle.remove()
+        self._start(pl_module).reduction.is_told_of_end = True  # training_step need not call the module itself.
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._begin_step(trainer.global_step)
 
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
-        if self._attachment is not None and self._attachment.leave_handle is not None:
-            self._attachment.dump_gradients()
+        if self._attachment is not None:
+            self._attachment.reduction.finish()
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._end_step()

@@ -33,7 +33,7 @@ struct dumper {
     bool close_gave_up;            /* The last close timed out or was interrupted, and its caller was told. */
     bool step_used;                /* A step has begun or a dump was asked for, so the next step needs a new number. */
     PyObject *warnings;            /* A list that Python empties. */
-    PyObject *convert;             /* convert(tap, object, step, call, shape) dumps what the fast path cannot. */
+    PyObject *convert;             /* convert(tap, object, step, call, shape, attributes) is the slow path. */
     PyObject *complain;            /* complain(tap, exception) takes what a hook must not raise. */
     atomic_int calls_awaiting_gil; /* Active calls that have left the engine. At exit they never get the GIL. */
     struct dumper *next_unclosed;

@@ -139,6 +139,9 @@ static bool add_constants(PyObject *module)
     } flags[] = {
         {.name = "TAP_BY_NAME", .value = RD_TAP_BY_NAME},
         {.name = "TAP_SCALER", .value = RD_TAP_SCALER},
+        {.name = "TAP_PARENT", .value = RD_TAP_PARENT},
+        {.name = "TAP_MODEL", .value = RD_TAP_MODEL},
+        {.name = "TAP_EXPLICIT", .value = RD_TAP_EXPLICIT},
         {.name = "ARMED_RECORDER", .value = RD_ARMED_RECORDER},
         {.name = "ARMED_OVERFLOW", .value = RD_ARMED_OVERFLOW},
         {.name = "ARMED_EXCEPTION", .value = RD_ARMED_EXCEPTION},

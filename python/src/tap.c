@@ -105,15 +105,17 @@ static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct
     return Py_NewRef(Py_True);
 }
 
-static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step, PyObject *call, PyObject *shape)
+/* `attributes` stand in for the tap's own, unless they are 0. */
+static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step, PyObject *call, PyObject *shape,
+                             unsigned attributes)
 {
     struct described described;
     bool ready = describe_quickly(object, &described);
     if (ready && shape != Py_None)
         ready = reshape(&described, shape);
     if (!ready)
-        return PyObject_CallFunctionObjArgs(self->owner->convert, self, object, step, call, shape, NULL);
-    described.tensor.attributes = self->attributes;
+        return PyObject_CallFunction(self->owner->convert, "OOOOOI", self, object, step, call, shape, attributes);
+    described.tensor.attributes = attributes ? attributes : self->attributes;
     struct request request = {.step = PyLong_AsLongLong(step), .call = PyLong_AsLongLong(call)};
     if (PyErr_Occurred())
         return NULL;
@@ -131,7 +133,7 @@ static PyObject *tap_dump(struct tap *self, PyObject *const *args, Py_ssize_t co
     if (count != 3)
         return PyErr_Format(PyExc_TypeError, "dump takes 3 arguments");
     self->owner->step_used = true;
-    return dump_object(self, args[0], args[1], args[2], Py_None);
+    return dump_object(self, args[0], args[1], args[2], Py_None, 0);
 }
 
 /* Clear the current exception, and hand it to the dumper's `complain`. */
@@ -147,16 +149,19 @@ static PyObject *complain(struct tap *self)
     return result;
 }
 
-/* hook(step, call, shape, tensor): the tensor is last so that functools.partial makes a gradient hook of this.
- * It raises nothing but KeyboardInterrupt and its like. */
+/* hook(step, call, shape, tensor, attributes=0): the order lets functools.partial make a gradient hook of this.
+ * Attributes other than 0 replace the tap's for this record. It raises nothing but KeyboardInterrupt and its like. */
 static PyObject *tap_hook(struct tap *self, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 4)
-        return PyErr_Format(PyExc_TypeError, "hook takes 4 arguments");
+    if (count != 4 && count != 5)
+        return PyErr_Format(PyExc_TypeError, "hook takes 4 or 5 arguments");
+    unsigned attributes = count == 5 ? (unsigned)PyLong_AsUnsignedLong(args[4]) : 0;
+    if (count == 5 && PyErr_Occurred())
+        return NULL;
     PyObject *tensor = args[3];
     if (tensor == Py_None || dumper_is_closing_or_closed(self->owner))
         return Py_NewRef(Py_None);
-    PyObject *result = dump_object(self, tensor, args[0], args[1], args[2]);
+    PyObject *result = dump_object(self, tensor, args[0], args[1], args[2], attributes);
     if (!result && PyErr_ExceptionMatches(PyExc_Exception))
         result = complain(self);
     if (!result)

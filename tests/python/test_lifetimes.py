@@ -272,7 +272,7 @@ def test_a_dumper_and_its_model_are_freed_once_it_is_closed():
     d = ringdump.attach(model, "run", **SMALL)
     model(torch.ones(2)).sum().backward()
     d.borrow("x", np.ones(3))
-    dumper, attachment, weight = weakref.ref(d), weakref.ref(d._hooks), weakref.ref(model[0].weight)
+    dumper, attachment, weight = weakref.ref(d), weakref.ref(d._tracker.hooks), weakref.ref(model[0].weight)
     del d, model
     assert count_taps() > taps_before
     dumper().close()

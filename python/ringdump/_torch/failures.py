@@ -14,21 +14,22 @@ from ringdump._sources import source_of
 from ringdump._torch.hooks import ModuleHook, arguments_of
 from ringdump._torch.ops import in_backward_id
 from ringdump._torch.tensors import flatten
+from ringdump._torch.tracing import why_unseen
 
 
 class FailureHook(ModuleHook):
     """Runs after a forward even if it raised. The innermost module is the one that failed."""
 
     def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, *output: Any) -> None:
-        if is_compiling() or self.attachment.paused or in_backward_id() != -1:  # A recomputation ends by raising.
+        if is_compiling() or self.tracker.paused or in_backward_id() != -1:  # A recomputation ends by raising.
             return
-        step, call = self.place_forward(True)
+        step, call = self.tracker.place(self)
         error = sys.exc_info()[1]
         if error is None or error.__traceback__ is None or error.__traceback__.tb_frame is not sys._getframe(1):
             return
-        if not self.dumper._is_news(error):
+        if not self.tracker.is_news(error):
             return
-        core, op = self.dumper._core, (self.name, self.attachment.model_name, self.op_type)
+        core, op = self.tracker.core, (self.name, self.attachment.model_name, self.op_type)
         for index, (path, tensor) in enumerate(flatten(arguments_of(args, kwargs if output else {}))):
             tap = self.taps_at(index, path)[0]
             if "input" not in self.attachment.capture or tap is None or not tap.selected():
@@ -43,7 +44,9 @@ class WatchHook(ModuleHook):
 
     def __call__(self, module: torch.nn.Module, args: object, kwargs: object, output: Any = None) -> None:
         """Torch passes one argument fewer to a hook that another thread has just removed."""
-        if is_compiling() or self.attachment.paused or in_backward_id() != -1:
+        if is_compiling() or self.tracker.paused or in_backward_id() != -1:
+            return
+        if why_unseen() is not None:
             return
         watched = self.attachment.watched
         for tap, tensor in watched.items() if self.value_tap and self.value_tap.enabled() else ():
@@ -51,7 +54,7 @@ class WatchHook(ModuleHook):
                 source = source_of(tensor)
                 tap.put(source.memory, -1, 0, 0, source.stream, self.value_tap)
             except (TypeError, ValueError, OSError) as error:
-                self.dumper._complain(tap, error)
+                self.tracker.complain(tap, error)
         for index, (path, tensor) in enumerate(flatten(output)):
             own = self.taps_at(index, path)[0]
             if own is not None and own.selected():

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ringdump import _core
-from ringdump._dumper import Dumper
-from ringdump._open_dumpers import all_open
+from ringdump._open_dumpers import trackers
+from ringdump._tracker import Tracker
 
 _retired: list[_core.Graph] = []  # Freeing device memory could ruin a capture, so it waits until none is under way.
 
@@ -18,36 +18,36 @@ class Capture:
 
     graph: _core.Graph | None = None
 
-    def __init__(self, dumper: Dumper) -> None:
-        self.dumper, self.graph, self.device = dumper, _core.Graph(dumper._core), torch.cuda.current_device()
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.graph, self.device = tracker, _core.Graph(tracker.core), torch.cuda.current_device()
         self.before_replay: Callable[[], object] | None = None
         self.used, self.cut_short = False, False
-        dumper._capture = self
+        tracker.graph_capture = self
 
     def __del__(self) -> None:
-        if self.graph is not None and any(dumper._capture for dumper in all_open()):
+        if self.graph is not None and any(tracker.graph_capture for tracker in trackers()):
             _retired.append(self.graph)
 
     def end(self) -> None:
-        if self.dumper._capture is self and self.graph is not None:
-            self.dumper._capture = None
+        if self.tracker.graph_capture is self and self.graph is not None:
+            self.tracker.graph_capture = None
             self.used = True
-            with self.dumper._unless_closed():
+            with self.tracker.unless_closed():
                 self.used = self.graph.end() or self.before_replay is not None
 
     def replayed(self) -> None:
-        if self.graph is None or not self.dumper._core.is_open():
+        if self.graph is None or not self.tracker.core.is_open():
             return
         if self.before_replay is not None:
             self.before_replay()
         if self.cut_short:
-            self.dumper._miss("nothing is dumped from a CUDA graph's first conditional node on")
+            self.tracker.miss("nothing is dumped from a CUDA graph's first conditional node on")
         try:
             if self.used:
-                with self.dumper._unless_closed():
+                with self.tracker.unless_closed():
                     self.graph.replayed(torch.cuda.current_stream(self.device).cuda_stream)
         except OSError as error:
-            self.dumper._complain(None, error)
+            self.tracker.complain(None, error)
 
 
 def _captures(graph: Any) -> list[Capture]:
@@ -56,10 +56,10 @@ def _captures(graph: Any) -> list[Capture]:
 
 def _begin(graph: Any) -> None:
     graph._ringdump = []
-    for dumper in all_open():
-        if dumper._capture is None:
-            with dumper._unless_closed():
-                graph._ringdump.append(Capture(dumper))
+    for tracker in trackers():
+        if tracker.graph_capture is None:
+            with tracker.unless_closed():
+                graph._ringdump.append(Capture(tracker))
 
 
 def _end(graph: Any) -> None:
@@ -78,15 +78,15 @@ def _replayed(graph: Any) -> None:
     captures = _captures(graph)
     for capture in captures:
         capture.replayed()
-    for dumper in all_open():
-        if any(capture.dumper is dumper for capture in captures):
+    for tracker in trackers():
+        if any(capture.tracker is tracker for capture in captures):
             continue
         reason = "a CUDA graph that was captured before this dumper was opened dumps nothing"
         if any(capture.used for capture in captures):
-            dumper._miss(reason)
-        elif not captures and dumper._hooks is not None:  # It may have nothing of the model in it.
-            dumper._complain(None, RuntimeError(reason))
-    if not any(dumper._capture for dumper in all_open()):
+            tracker.miss(reason)
+        elif not captures and tracker.hooks is not None:  # It may have nothing of the model in it.
+            tracker.complain(None, RuntimeError(reason))
+    if not any(tracker.graph_capture for tracker in trackers()):
         _retired.clear()
 
 

@@ -4,9 +4,8 @@ Gradients come from hooks on the tensors, since a module's backward hook fails w
 outputs. They arrive late and in reverse, so their step and call are bound in the forward pass.
 """
 
-import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,25 +17,14 @@ from ringdump._torch import ops
 from ringdump._torch.gradients import watch_gradient
 from ringdump._torch.ops import in_backward_id
 from ringdump._torch.tensors import flatten
+from ringdump._torch.tracing import NO_VALUES, Hook, graph_takes_ops, is_compiling_to_run, is_symbolic, why_unseen
+from ringdump._warnings import DumpWarning
 
 if TYPE_CHECKING:
     from ringdump._torch.model import Attachment
 
 _next_node_number = torch._C._autograd._get_sequence_nr
-
-
-def _inert(*arguments: object) -> None:
-    pass
-
-
-class Hook:
-    """A copy of a model, such as an EMA's or a saved one, gets hooks that do nothing."""
-
-    def __deepcopy__(self, memo: object) -> Callable[..., None]:
-        return _inert
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (None, "__init__")  # It takes any arguments, and loading it needs no ringdump.
+_TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -44,6 +32,14 @@ def _made_in_this_graph() -> bool:
     """Of the caller's `tensor`. A checkpoint is traced as a subgraph, and Dynamo cannot hook one of its arguments."""
     graph = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output
     return graph.current_tx.symbolic_locals["tensor"].as_proxy().tracer is graph.current_tracer
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _lose_sight(id_text: str) -> bool:
+    """This runs once, as the hook is traced. The code that is compiled has nothing of the hook in it."""
+    hook = ops.hook_with_id(int(id_text))
+    hook.tracker.lose_sight(hook.expected_taps(), ops.UNTRACEABLE)
+    return True
 
 
 def _hook_traced(tensor: Tensor, ticket: Tensor, index: int) -> None:
@@ -61,12 +57,16 @@ class ModuleHook(Hook):
     def __init__(
         self, attachment: "Attachment", name: str, op_type: str, side: str, flags: int, capture: set[str]
     ) -> None:
-        self.attachment, self.dumper = attachment, attachment.dumper
+        self.attachment, self.tracker = attachment, attachment.tracker
         self.name, self.op_type, self.flags = name, op_type, flags
         self.kinds = [kind if kind in capture else None for kind in (side, f"grad_{side}")]
         self.wants_gradients = self.kinds[1] is not None
+        self.number = -1
         self.id = ops.register(self)
-        self.step, self.call = -1, 0
+        self.id_text = str(self.number)
+        self.counter = (name, *self.kinds)  # A module that replaces this one goes on with its calls.
+        self.step = -1  # That of its last run.
+        self.runs = 0
         # Forwards that ran without autograd, which a reentrant checkpoint will run again: (node number, step, call).
         self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=256)
         self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
@@ -76,8 +76,8 @@ class ModuleHook(Hook):
     def taps_at(self, index: int, path: str) -> list[_core.Tap | None]:
         taps = self.taps.get((index, path))
         if taps is None:
-            core, model = self.dumper._core, self.attachment.model_name
-            attributes = core.attributes(json.dumps({"path": path[:1000]})) if path else 0
+            core, model = self.tracker.core, self.attachment.model_name
+            attributes = self.tracker.attributes({"path": path[:1000]}) if path else 0
             taps = self.taps[index, path] = [
                 core.tap(self.name, model, self.op_type, _core.KINDS[kind], index, self.flags, attributes)
                 if kind
@@ -86,18 +86,24 @@ class ModuleHook(Hook):
             ]
         return taps
 
+    def expected_taps(self) -> list[_core.Tap | None]:
+        """Those that a call would reach now, as far as that is known without its tensors."""
+        return [self.value_tap, self.gradient_tap if torch.is_grad_enabled() else None]
+
     def place_forward(self, grad_enabled: bool) -> tuple[int, int]:
-        step = self.dumper._step
-        self.call = self.call + 1 if step == self.step else 0
+        step, call = self.tracker.place(self.counter)
         self.step = step
+        self.runs += 1
         if not grad_enabled and self.wants_gradients:
-            self.awaiting.append((_next_node_number(), step, self.call))
-        return step, self.call
+            self.awaiting.append((_next_node_number(), step, call))
+        return step, call
 
     def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
         """The forward that this repeats, if gradients flow through it: the first since the running node was made."""
         node = torch._C._current_autograd_node()
-        found = next((entry for entry in self.awaiting if node is not None and entry[0] > node._sequence_nr()), None)
+        found = next(
+            (entry for entry in self.awaiting.copy() if node is not None and entry[0] > node._sequence_nr()), None
+        )
         if found is None:
             return None
         self.awaiting.remove(found)
@@ -105,43 +111,77 @@ class ModuleHook(Hook):
             self.awaiting.append((_next_node_number(), *found[1:]))
         return found[1:]
 
-    def run(self, value: Any, inputs: Any) -> None:
-        if self.attachment.paused:
+    def run(self, module: torch.nn.Module, args: tuple[Any, ...], value: Any, inputs: Any) -> None:
+        """An eager call. `value` is the module's input or output, and `inputs` are for `watch_gradient`."""
+        if self.tracker.paused:
             return
-        if in_backward_id() != -1:
-            place = self.place_recomputation(torch.is_grad_enabled())
-            for index, (path, tensor) in enumerate(flatten(value) if place else ()):
-                tap = self.taps_at(index, path)[1]
-                if place and tap is not None and tensor.requires_grad:
-                    self.hook_gradient(tap, *place, tensor, inputs)
-            return
-        step, call = self.place_forward(torch.is_grad_enabled())
-        if type(value) is Tensor:
-            self.take(self.value_tap, self.gradient_tap, step, call, value, inputs)
-            return
-        for index, (path, tensor) in enumerate(flatten(value)):
-            value_tap, gradient_tap = self.taps_at(index, path)
-            self.take(value_tap, gradient_tap, step, call, tensor, inputs)
+        try:
+            if (reason := why_unseen()) is not None:
+                self.pass_over(reason)
+            elif in_backward_id() != -1:
+                self.run_again(value, inputs)
+            else:
+                self.run_forward(module, args, value, inputs)
+        except DumpWarning:  # The user has made warnings into errors.
+            raise
+        except Exception as error:
+            self.tracker.skip(self.expected_taps(), f"a hook failed: {type(error).__name__}: {error!s:.300}")
 
-    def take(
+    def pass_over(self, reason: str) -> None:
+        if reason is not NO_VALUES and in_backward_id() == -1:
+            self.place_forward(True)
+            self.tracker.skip(self.expected_taps(), reason)
+
+    def run_again(self, value: Any, inputs: Any) -> None:
+        place = self.place_recomputation(torch.is_grad_enabled())
+        for index, (path, tensor) in enumerate(flatten(value) if place else ()):
+            tap = self.taps_at(index, path)[1]
+            if place and tap is not None and tensor.requires_grad:
+                self.hook_gradient(tap, *place, tensor, inputs)
+
+    def run_forward(self, module: torch.nn.Module, args: tuple[Any, ...], value: Any, inputs: Any) -> None:
+        found = [("", value)] if type(value) is Tensor else flatten(value)
+        if not self.tracker.thread.in_model and not self.flags & _core.TAP_MODEL:
+            if is_symbolic():
+                return
+            self.attachment.coverage.saw_without_root(self)
+        if not found and not isinstance(value, _TENSORLESS) and isinstance(self, OutputHook) and not is_symbolic():
+            self.tracker.skip([self.value_tap], f"a module returned a {type(value).__name__}, which hides its tensors")
+        step, call = self.place_forward(torch.is_grad_enabled())
+        is_late = step != self.tracker.step  # Another thread has begun a step, so `selected` speaks of that one.
+        for index, (path, tensor) in enumerate(found):
+            value_tap, gradient_tap = self.taps_at(index, path)
+            if value_tap is not None and (is_late or value_tap.selected()):
+                self.record(value_tap, step, call, module, args, path, tensor)
+            if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
+                self.hook_gradient(gradient_tap, step, call, tensor, inputs)
+
+    def record(
         self,
-        value_tap: _core.Tap | None,
-        gradient_tap: _core.Tap | None,
+        tap: _core.Tap,
         step: int,
         call: int,
+        module: torch.nn.Module,
+        args: tuple[Any, ...],
+        path: str,
         tensor: Tensor,
-        inputs: Any,
     ) -> None:
-        if value_tap is not None and value_tap.selected():
-            value_tap.hook(step, call, None, tensor)
-        if gradient_tap is not None and gradient_tap.selected() and tensor.requires_grad:
-            self.hook_gradient(gradient_tap, step, call, tensor, inputs)
+        """Every record of an eager forward passes through here."""
+        tap.hook(step, call, None, tensor)
 
     def hook_gradient(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs: Any) -> None:
-        watch_gradient(tap, step, call, tensor, inputs, self.attachment.hook_leaf)
+        try:
+            watch_gradient(tap, step, call, tensor, inputs, self.attachment.hook_leaf)
+        except (RuntimeError, TypeError) as error:  # A tensor subclass may refuse any method.
+            self.tracker.complain(tap, RuntimeError(f"a gradient cannot be hooked: {error}"))
 
     def trace(self, value: Any) -> None:
+        if not is_compiling_to_run():
+            return
         found = flatten(value)
+        if not graph_takes_ops() or not all([ops.is_plain(tensor) for _, tensor in found]):
+            _lose_sight(self.id_text)
+            return
         paths = "\n".join([path for path, _ in found])
         ticket = torch.ops.ringdump.values([t.detach() for _, t in found], self.id, paths, torch.is_grad_enabled())
         for index, (_, tensor) in enumerate(found):
@@ -149,25 +189,26 @@ class ModuleHook(Hook):
                 _hook_traced(tensor, ticket, index)
 
     def run_compiled(self, tensors: list[Tensor], paths: list[str], grad_enabled: bool) -> tuple[int, int] | None:
-        if self.attachment.paused:
+        if self.tracker.paused:
             return None
         if self.attachment.armed & _core.ARMED_WATCHER:
-            self.dumper._complain(None, TypeError("the watcher sees nothing of compiled modules"))
+            self.tracker.complain(None, TypeError("the watcher sees nothing of compiled modules"))
         self.paths.update(enumerate(paths))
         if in_backward_id() != -1:
             return self.place_recomputation(grad_enabled)
         step, call = self.place_forward(grad_enabled)
         for index, tensor in enumerate(tensors):
-            value_tap, gradient_tap = self.taps_at(index, paths[index])
-            self.take(value_tap, gradient_tap, step, call, tensor, None)
+            value_tap = self.taps_at(index, paths[index])[0]
+            if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
+                value_tap.hook(step, call, None, tensor)
         return step, call
 
     def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
-        tap = None if self.attachment.paused else self.taps_at(index, self.paths[index])[1]
+        tap = None if self.tracker.paused else self.taps_at(index, self.paths[index])[1]
         if tap is not None and gradient is not None:
             tap.hook(step, call, None, gradient)
         elif tap is not None and in_backward_id() == -1 and tap.selected():
-            self.dumper._complain(tap, TypeError("torch.compile cannot hook the gradient of a checkpoint's argument"))
+            self.tracker.complain(tap, TypeError("torch.compile cannot hook the gradient of a checkpoint's argument"))
 
 
 class OutputHook(ModuleHook):
@@ -175,7 +216,7 @@ class OutputHook(ModuleHook):
         if is_compiling():
             self.trace(output)
         else:
-            self.run(output, None if self.flags else args)
+            self.run(module, args, output, None if self.flags & _core.TAP_PARENT else args)
 
 
 def arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -189,4 +230,4 @@ class InputHook(ModuleHook):
         if is_compiling():
             self.trace(value)
         else:
-            self.run(value, None)
+            self.run(module, args, value, None)

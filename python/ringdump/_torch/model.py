@@ -1,195 +1,195 @@
-"""A whole model's hooks: which modules get them, when a step begins, and taking them off again."""
+"""A whole model's hooks: putting them on, following the model as it changes, and taking them off again."""
 
-import gc
 import json
-import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import nn
+from torch.jit._script import ScriptModule
 from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core, _open_dumpers
-from ringdump._dumper import Dumper, warn
-from ringdump._options import Config, StrPath
 from ringdump._torch import ops, scaler
-from ringdump._torch.failures import FailureHook, WatchHook
-from ringdump._torch.hooks import Hook, InputHook, ModuleHook, OutputHook
+from ringdump._torch.coverage import ADDED_LATE, Coverage
+from ringdump._torch.hooks import ModuleHook
 from ringdump._torch.parameters import Parameter
-from ringdump._torch.tensors import flatten
+from ringdump._torch.reduction import BackwardStartHook, Reduction, has_process_group, is_sharded
+from ringdump._torch.sites import Notify, Site
+from ringdump._torch.tensors import flatten, lacks_values
+from ringdump._torch.tracing import NO_VALUES, hide_hooks_from_torchscript, is_symbolic, why_unseen
+from ringdump._torch.tree import Tree, class_name, unwrap
+from ringdump._tracker import Tracker
+from ringdump._warnings import warn
 
 KINDS = ("input", "output", "grad_input", "grad_output", "param", "param_grad")
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_DEFAULT_KINDS = ("output", "grad_output", "param_grad")
 
 
-def _unwrap(module: nn.Module) -> nn.Module:
-    """Wrappers leave no trace in names, so that a DDP or compiled run matches a plain one."""
-    keys = ("module",) if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel) else _WRAPPED
-    inner = next((module._modules[key] for key in keys if key in module._modules), None)
-    return module if inner is None else _unwrap(inner)
-
-
-def _class_name(module: nn.Module) -> str:
-    made_up = ("torch.distributed.fsdp", "torch.distributed._composable", "torch.nn.utils.parametrize", "abc")
-    return next(cls for cls in type(module).__mro__ if not cls.__module__.startswith(made_up)).__name__
-
-
-def _walk(module: nn.Module, name: str, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
-    seen.add(id(module))
-    yield name, module
-    for key, child in module.named_children():
-        if id(child := _unwrap(child)) not in seen:
-            yield from _walk(child, f"{name}.{key}" if name else key, seen)
-
-
-def _is_leaf(module: nn.Module) -> bool:
-    """MultiheadAttention uses the weights of its out_proj, but never calls it."""
-    return isinstance(module, nn.MultiheadAttention) or all(
-        key == "parametrizations" for key, _ in module.named_children()
-    )
-
-
-def _was_compiled(model: nn.Module) -> bool:
-    if "torch._dynamo" not in sys.modules:
-        return False
-    if any(module._compiled_call_impl is not None or "_orig_mod" in module._modules for module in model.modules()):
-        return True
-    return any(type(holder) is dict and holder.get("_orig_mod") is model for holder in gc.get_referrers(model))
-
-
-class _Notify(Hook):
-    """Calls `run` before or after each call of the whole model."""
-
-    def __init__(self, run: Callable[[], None]) -> None:
-        self.run = run
-        self.id = ops.register(self)
-
-    def __call__(self, module: nn.Module, *args_and_output: object) -> None:
-        if torch.compiler.is_compiling():
-            torch.ops.ringdump.enter(self.id)
-        else:
-            self.run()
-
-
-class _Leave(Hook):
-    """After the whole model, to learn when its backward pass begins. This is a hook of the gradient of each output."""
-
-    def __init__(self, attachment: "Attachment") -> None:
-        self.attachment = attachment
-        self.id = ops.register(self)
-        self.backward_id = -1
-
-    def __call__(self, module: nn.Module, args: object, output: object) -> None:
-        for _, tensor in flatten(output):
-            if tensor.requires_grad and not isinstance(tensor, nn.Parameter):
-                tensor.register_hook(self.on_gradient)
-
-    def on_gradient(self, gradient: torch.Tensor) -> torch.Tensor:
-        if torch.compiler.is_compiling():
-            torch.ops.ringdump.backward(gradient, self.id)
-        else:
-            self.run()
-        return gradient
-
-    def run(self) -> None:
-        if self.backward_id != ops.in_backward_id():
-            self.backward_id = ops.in_backward_id()
-            # DDP and FSDP finish in callbacks of their own. One that a callback queues comes after them all.
-            queue = torch.autograd.Variable._execution_engine.queue_callback
-            queue(lambda: queue(self.attachment.dump_gradients))
+def check_arguments(model: object, capture: str | Iterable[str] | None) -> set[str] | None:
+    """Returns the kinds that `capture` names."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"attach takes a torch.nn.Module first, not a {type(model).__name__}")
+    if capture is None:
+        return None
+    kinds = {kind.strip() for kind in capture.split(",")} if isinstance(capture, str) else set(capture)
+    if unknown := kinds - set(KINDS):
+        raise ValueError(f"capture has {sorted(unknown)}, but its kinds are {', '.join(KINDS)}")
+    return kinds
 
 
 class Attachment:
-    def __init__(self, dumper: Dumper, capture: set[str], model_name: str) -> None:
-        self.dumper, self.capture, self.model_name = dumper, capture, model_name
-        self.paused = False
-        self.removed = False
-        self.step = -1
+    def __init__(
+        self, tracker: Tracker, model: nn.Module, kinds: set[str] | None, model_name: str | None, everything: bool
+    ) -> None:
+        """With `everything`, even modules that the config does not select get hooks."""
+        self.tracker, self.everything = tracker, everything
+        self.capture = set(_DEFAULT_KINDS) if kinds is None else kinds
+        self.root_kinds = {"input"} if kinds is None else set()
+        self.tree = Tree(unwrap(model))
+        self.model_name = model_name or class_name(self.tree.root)
+        self.description = ""
         self.armed = 0
-        self.modules: list[tuple[str, nn.Module]] = []
-        self.scene_hooks: set[type[ModuleHook]] = set()
+        self.removed = False
+        self.called_step = -1
+        self.trained_last = False  # Autograd was on in the last call of the model.
+        self.changing = threading.RLock()
+        self.sites: dict[int, Site] = {}  # By the id of the module.
+        self.hooks: list[ModuleHook] = []  # Those of the sites that are installed.
+        self.parameters: list[Parameter] = []
         self.watched: dict[_core.Tap, torch.Tensor] = {}
         self.handles: list[RemovableHandle] = []
+        self.helper_handles: list[RemovableHandle] = []  # These are renewed whenever the model changes.
         self.leaf_handles: list[RemovableHandle] = []
-        self.hooks: list[ModuleHook] = []
-        self.spare: list[tuple[nn.Module, ModuleHook]] = []
-        self.parameters: list[Parameter] = []
-        # Between processes, a gradient is final only once it is reduced, at the end of the backward pass.
-        self.reduces = torch.distributed.is_available() and torch.distributed.is_initialized()
-        self.leave_handle: RemovableHandle | None = None
+        self.reduction = Reduction(self)
+        self.coverage = Coverage(self)
 
-    def hook(self, model: nn.Module, everything: bool) -> None:
-        self.modules = list(_walk(model, "", set()))
-        tree = [{"name": name, "type": _class_name(module)} for name, module in self.modules]
-        self.dumper.attach("modules", json.dumps(tree), "application/json")
-        self.add_kinds(self.capture, everything)
-        self.arm()
-        self.handles.append(model.register_forward_pre_hook(_Notify(self.begin_forward), prepend=True))
-        self.handles.append(model.register_forward_hook(_Notify(self.end_forward), always_call=True))
-        if self.reduces and "param_grad" in self.capture:
-            self.leave_handle = model.register_forward_hook(_Leave(self))
-            self.handles.append(self.leave_handle)
+    def hook(self, model: nn.Module) -> None:
+        self.tracker.adopt(self)
+        self.coverage.check_compiled_calls(model)
+        hide_hooks_from_torchscript()
+        self.reduction.is_wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
+        self.rebuild()
+        root, begin = self.tree.root, Notify(self.begin_forward, self.begin_compiled_forward)
+        end = Notify(self.end_forward, self.tracker.leave_model)
+        # ScriptModule refuses these methods, though it runs hooks when Python calls it.
+        self.handles.append(nn.Module.register_forward_pre_hook(root, begin, prepend=True, with_kwargs=True))
+        self.handles.append(nn.Module.register_forward_hook(root, end, always_call=True))
         self.rehook_parameters()
-        scaler.listen(self.dumper)
+        scaler.listen(self.tracker)
 
-    def callable_modules(self) -> Iterator[tuple[nn.Module, str, str, int]]:
-        """Each with its op's name, type and flags."""
-        leaves = [module for _, module in self.modules if _is_leaf(module)]
-        hidden = {id(inner) for module in leaves for inner in module.modules() if inner is not module}
-        for name, module in self.modules:
-            if id(module) not in hidden and type(module).forward is not nn.Module.forward:
-                flags = 0 if _is_leaf(module) else _core.TAP_BY_NAME
-                yield module, name or _class_name(module), _class_name(module), flags
+    # Following the model and the config.
 
-    def add_kinds(self, kinds: set[str], everything: bool) -> None:
-        known: dict[int, Parameter] = {}
-        for name, module in self.modules if kinds & {"param", "param_grad"} else []:
-            for attribute, value in module.named_parameters(recurse=False, remove_duplicate=False):
-                if id(value) not in known:
-                    known[id(value)] = Parameter(self, module, attribute, kinds)
-                known[id(value)].add_name(f"{name}.{attribute}" if name else attribute, _class_name(module))
-        self.parameters += known.values()
-        for module, name, op_type, flags in self.callable_modules():
-            for side, hook_type in (("input", InputHook), ("output", OutputHook)):
-                if kinds & {side, f"grad_{side}"}:
-                    self.spare.append((module, hook_type(self, name, op_type, side, flags, kinds)))
-        self.install(lambda hook: everything or any(tap and tap.enabled() for tap in hook.taps_at(0, "")))
+    def refresh(self) -> list[ModuleHook]:
+        """Catch up with the model and the config. Returns the hooks of the modules that are new."""
+        new: list[ModuleHook] = []
+        with self.changing:
+            config_changed = self.armed != self.tracker.core.armed() or self.reduction.has_group != has_process_group()
+            if not self.removed and (config_changed or self.tree.has_changed()):
+                self.tree = Tree(self.tree.root)
+                new = self.rebuild()
+            self.rehook_parameters()
+        self.remove_late_hooks()
+        if self.reduction.has_group:
+            self.reduction.forward_began()
+        for parameter in self.parameters if "param" in self.capture and not self.tracker.paused else []:
+            if self.called_step == self.tracker.step or self.coverage.ran_without_root:
+                parameter.dump_value()
+        return new
+
+    def rebuild(self) -> list[ModuleHook]:
+        self.arm()
+        self.describe()
+        self.rebuild_parameters()
+        old, sites, new = self.sites.copy(), {}, []
+        for op in self.tree.ops():
+            site = old.get(id(op.module))
+            if site is not None and (site.op.name, site.op.flags) == (op.name, op.flags):
+                del old[id(op.module)]
+            else:
+                site = Site(self, op)
+                new.append(site)
+            sites[id(op.module)] = site
+        for site in old.values():
+            site.remove()
+        self.sites = sites
+        self.install()
+        self.renew_helpers()
+        self.coverage.model_changed()
+        return [hook for site in new for hook in site.hooks]
 
     def arm(self) -> None:
         """Add what the config's scene needs, whatever `capture` says."""
-        self.armed = armed = self.dumper._core.armed()
+        self.armed = armed = self.tracker.core.armed()
         needed = {"input", "output"} if armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION) else set()
         needed |= {"output", "param"} if armed & _core.ARMED_WATCHER else set()
-        if missing := needed - self.capture:
-            self.capture = self.capture | missing
-            self.add_kinds(missing, everything=True)
-        for hook_type, side, bits in (
-            (FailureHook, "input", _core.ARMED_EXCEPTION | _core.ARMED_RECORDER),
-            (WatchHook, "output", _core.ARMED_WATCHER),
-        ):
-            if armed & bits and hook_type not in self.scene_hooks:
-                self.scene_hooks.add(hook_type)
-                for module, name, op_type, flags in self.callable_modules():
-                    hook = hook_type(self, name, op_type, side, flags, {side})
-                    always = hook_type is FailureHook
-                    self.handles.append(module.register_forward_hook(hook, with_kwargs=True, always_call=always))
+        self.capture = self.capture | needed
+        self.everything = self.everything or bool(needed)
 
-    def install(self, wanted: Callable[[ModuleHook], bool]) -> None:
-        spare, self.spare = self.spare, []
-        for module, hook in spare:
-            if not wanted(hook):
-                self.spare.append((module, hook))
-                continue
-            self.hooks.append(hook)
-            if isinstance(hook, InputHook):
-                self.handles.append(module.register_forward_pre_hook(hook, with_kwargs=True))
-            elif isinstance(hook, OutputHook):
-                self.handles.append(module.register_forward_hook(hook))
+    def describe(self) -> None:
+        description = json.dumps([{"name": name, "type": class_name(module)} for name, module in self.tree.modules])
+        if description != self.description:
+            is_first, self.description = not self.description, description
+            try:
+                with self.tracker.unless_closed():
+                    self.tracker.core.attach("modules", "application/json", description.encode())
+            except OSError as error:
+                if is_first:
+                    raise
+                self.tracker.complain(None, error)
+
+    def rebuild_parameters(self) -> None:
+        found: dict[int, tuple[nn.Module, str, dict[str, str]]] = {}
+        for name, module in self.tree.modules if self.capture & {"param", "param_grad"} else []:
+            for attribute, value in module.named_parameters(recurse=False, remove_duplicate=False):
+                names = found.setdefault(id(value), (module, attribute, {}))[2]
+                names[f"{name}.{attribute}" if name else attribute] = class_name(module)
+        old = {(id(parameter.module), *parameter.names): parameter for parameter in self.parameters}
+        parameters = []
+        for module, attribute, names in found.values():
+            parameter = old.pop((id(module), *names), None) or Parameter(self, module, attribute, names)
+            parameter.add_kinds(self.capture)
+            parameters.append(parameter)
+        for parameter in old.values():
+            parameter.unhook()
+        self.parameters = parameters
+
+    def install(self) -> None:
+        for site in self.sites.values():
+            is_root = site.op.module is self.tree.root
+            site.install(self.capture | self.root_kinds if is_root else self.capture, self.everything)
+        self.hooks = [hook for site in self.sites.values() for hook in site.hooks]
+
+    def renew_helpers(self) -> None:
+        """The hooks that dump nothing themselves."""
+        while self.helper_handles:
+            self.helper_handles.pop().remove()
+        reduction, root = self.reduction, self.tree.root
+        reduction.has_group = has_process_group()
+        for module in root.modules():
+            helpers: list[Callable[..., None]] = []
+            if is_sharded(module) or isinstance(module, nn.parallel.DistributedDataParallel):
+                reduction.is_wrapped = True
+            if reduction.has_group and "param_grad" in self.capture and (module is root or is_sharded(module)):
+                helpers.append(BackwardStartHook(reduction))
+            if isinstance(module, ScriptModule):
+                helpers.append(Notify(lambda module, *_: self.coverage.script_ran(module), None))
+            elif any(map(nn.parameter.is_lazy, module._parameters.values())):
+                helpers.append(Notify(self.after_lazy_module, None))
+            self.helper_handles += [nn.Module.register_forward_hook(module, helper) for helper in helpers]
+
+    def after_lazy_module(self, module: nn.Module, *arguments: object) -> None:
+        """Its parameters have come into being within this call."""
+        for parameter in self.parameters if not self.tracker.paused and why_unseen() is None else []:
+            if parameter.module is module:
+                parameter.rehook()
+                parameter.dump_value()
 
     def widen(self) -> None:
-        self.install(lambda hook: True)
+        with self.changing:
+            self.everything = True
+            self.install()
         self.remove_late_hooks()
 
     def remove_late_hooks(self) -> None:
@@ -198,52 +198,105 @@ class Attachment:
             self.remove()
 
     def rehook_parameters(self) -> None:
-        for parameter in self.parameters if "param_grad" in self.capture and not self.reduces else []:
+        for parameter in self.parameters if "param_grad" in self.capture else []:
             parameter.rehook()
             if self.removed:
                 parameter.unhook()
 
-    def advance(self) -> bool:
-        """The model is called. Whether that is the first time in its step."""
-        if not self.dumper._stepped_by_hand:
-            with self.dumper._unless_closed():
-                self.dumper._begin(None if self.step >= 0 else self.dumper._step)
-        before, self.step = self.step, self.dumper._step
-        return self.step != before
+    # Calls of the model.
 
-    def begin_forward(self) -> None:
-        _open_dumpers.forward_began(self.dumper)
-        self.enter()
-
-    def end_forward(self) -> None:
-        _open_dumpers.forward_ended(self.dumper)
-
-    def enter(self) -> None:
-        dumper = self.dumper
-        if self.paused or ops.in_backward_id() != -1:
+    def begin_forward(self, module: nn.Module, *arguments: Any) -> None:
+        self.tracker.enter_model()
+        reason = why_unseen()
+        if reason is NO_VALUES or is_symbolic():
             return
-        if dumper._core.is_forked():
-            self.paused = True
+        inputs = self.inputs_of(arguments)
+        if inputs and all(map(lacks_values, inputs)):
+            return
+        self.tracker.check_explicit(lambda dumped: self.trained_last and any(dumped is tensor for tensor in inputs))
+        self.trained_last = torch.is_grad_enabled()
+        if reason is not None:
+            self.enter_unseen(reason)
+        elif self.enter() is not None:
+            self.coverage.model_called()
+            self.coverage.begin_pass()
+
+    @staticmethod
+    def inputs_of(arguments: tuple[Any, ...]) -> list[torch.Tensor]:
+        try:
+            return [tensor for _, tensor in flatten(arguments)]
+        except Exception:  # The hook of the inputs meets the same error, and records it.
+            return []
+
+    def begin_compiled_forward(self) -> None:
+        self.tracker.enter_model()
+        self.tracker.check_explicit(lambda dumped: False)
+        new = self.enter()
+        if new is not None:
+            self.coverage.model_called()
+            taps = [tap for hook in new for tap in hook.expected_taps()]
+            self.tracker.lose_sight(taps, "a module was added to a compiled model, which ignores new hooks")
+
+    def end_forward(self, *arguments: object) -> None:
+        if not self.tracker.paused and ops.in_backward_id() == -1 and why_unseen() is None:
+            if self.tree.has_grown():
+                self.coverage.report(self.refresh(), ADDED_LATE)
+            self.coverage.end_pass()
+        self.tracker.leave_model()
+
+    def is_listening(self) -> bool:
+        if self.tracker.paused or ops.in_backward_id() != -1:
+            return False
+        if self.tracker.core.is_forked():
+            self.tracker.pause()
             warn("the model runs in a forked child, where its dumper cannot: nothing is dumped there")
-            return
-        _open_dumpers.model_ran(dumper)
-        if dumper._capture is not None:  # Nothing runs now. Each replay stands for this call.
-            dumper._capture.before_replay = self.advance
-        elif not self.advance():
-            return
-        self.watched.clear()
-        if self.armed != dumper._core.armed():
-            self.arm()
-            self.remove_late_hooks()
-        while self.leaf_handles:
-            self.leaf_handles.pop().remove()
-        self.rehook_parameters()
-        for parameter in self.parameters if "param" in self.capture else []:
-            parameter.dump("param", parameter.current())
+            return False
+        _open_dumpers.model_ran(self.tracker)
+        return True
 
-    def dump_gradients(self) -> None:
-        for parameter in reversed(self.parameters) if not self.paused else []:
-            parameter.dump("param_grad", getattr(parameter.current(), "grad", None))
+    def enter(self) -> list[ModuleHook] | None:
+        """Begin a call of the model. Returns the hooks of new modules, or None if the call is not dumped."""
+        tracker = self.tracker
+        if not self.is_listening():
+            return None
+        if tracker.graph_capture is not None:  # Nothing runs now. Each replay stands for this call.
+            tracker.graph_capture.before_replay = tracker.advance
+        elif tracker.advance():
+            self.watched.clear()
+            while self.leaf_handles:
+                self.leaf_handles.pop().remove()
+        self.called_step = tracker.step
+        return self.refresh()
+
+    def enter_unseen(self, reason: str) -> None:
+        """The parameters may be a transform's wrappers now, so they are left alone."""
+        if self.is_listening():
+            self.coverage.model_called()
+            if self.tracker.advance():
+                self.tracker.skip([parameter.selected_tap("param") for parameter in self.parameters], reason)
+            self.called_step = self.tracker.step
+            if not self.hooks and torch.is_grad_enabled():
+                self.tracker.skip([parameter.selected_tap("param_grad") for parameter in self.parameters], reason)
+
+    def was_called_in(self, step: int) -> bool:
+        return self.called_step == step
+
+    def step_began(self) -> None:
+        if ops.in_backward_id() == -1 and not torch.compiler.is_compiling():
+            if self.called_step < 0 or self.coverage.ran_without_root:  # Else the next call of the model does it.
+                self.coverage.ran_without_root, before = False, self.coverage.ran_without_root
+                self.refresh()
+                self.coverage.ran_without_root = before
+            self.coverage.step_began()
+
+    def rest(self) -> None:
+        self.coverage.watch.stop()
+
+    def gradient_came(self) -> bool:
+        """Returns whether parameter gradients must wait for the end of the backward pass."""
+        if self.called_step != self.tracker.step or self.coverage.ran_without_root:
+            self.coverage.gradient_came()
+        return self.reduction.has_group and self.reduction.defers()
 
     def hook_leaf(self, tensor: torch.Tensor, take: Callable[[torch.Tensor], None]) -> None:
         """A leaf outlives its graph, so its hook must go once it has fired, or once its step has passed."""
@@ -254,6 +307,12 @@ class Attachment:
 
         handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(once))
         self.leaf_handles.append(handle)
+
+    # What was seen.
+
+    def hooks_of(self, module: object) -> list[ModuleHook]:
+        site = self.sites.get(id(module))
+        return [] if site is None else site.hooks
 
     def taps(self) -> list[_core.Tap]:
         found = [tap for hook in self.hooks for taps in hook.taps.copy().values() for tap in taps if tap is not None]
@@ -266,50 +325,27 @@ class Attachment:
                 taps = [tap for pair in hook.taps.copy().values() if (tap := pair[side]) is not None]
                 silent += [f"{hook.name}:{kind}"] if _is_silent(taps) else []
         for parameter in self.parameters:
-            silent += [f"{parameter.names[0]}:{kind}" for kind, taps in parameter.taps.items() if _is_silent(taps)]
+            name = next(iter(parameter.names))
+            silent += [f"{name}:{kind}" for kind, taps in parameter.taps.items() if _is_silent(taps)]
         return silent
 
+    def account(self) -> None:
+        if not self.tracker.core.is_forked():
+            self.coverage.account()
+
     def remove(self) -> None:
-        self.paused = self.removed = True
-        for handle in self.handles + self.leaf_handles:
+        self.removed = True
+        for handle in self.handles + self.helper_handles + self.leaf_handles:
             handle.remove()
+        for site in self.sites.values():
+            site.remove()
         for parameter in self.parameters:
             parameter.unhook()
-        self.hooks, self.spare, self.parameters, self.modules, self.watched = [], [], [], [], {}
-        scaler.leave(self.dumper)
+        self.coverage.remove()
+        self.sites, self.hooks, self.parameters, self.watched = {}, [], [], {}
+        self.tree = Tree(nn.Module())
+        scaler.leave(self.tracker)
 
 
 def _is_silent(taps: list[_core.Tap]) -> bool:
     return any(tap.enabled() for tap in taps) and not any(tap.fired() for tap in taps)
-
-
-def attach_hooks(
-    model: nn.Module,
-    path: "StrPath | None",
-    capture: str | Iterable[str],
-    model_name: str | None,
-    config: Config,
-    options: Mapping[str, Any],
-) -> Attachment:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"attach takes a torch.nn.Module first, not a {type(model).__name__}")
-    kinds = {kind.strip() for kind in capture.split(",")} if isinstance(capture, str) else set(capture)
-    if unknown := kinds - set(KINDS):
-        raise ValueError(f"capture has {sorted(unknown)}, but its kinds are {', '.join(KINDS)}")
-    if _was_compiled(model):
-        warn(
-            "THE MODEL WAS COMPILED BEFORE ATTACH. Code that has run compiled ignores new hooks and DUMPS NOTHING. "
-            "Attach before torch.compile, or call torch.compiler.reset() now."
-        )
-    model = _unwrap(model)
-    dumper = Dumper(path, config=config, **options)
-    attachment = Attachment(dumper, kinds, model_name or _class_name(model))
-    try:
-        # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
-        attachment.hook(model, everything=config is not None or bool(os.environ.get("RINGDUMP_CONFIG")))
-    except BaseException:
-        attachment.remove()
-        dumper.close()
-        raise
-    dumper._hooks = attachment
-    return attachment

@@ -13,19 +13,33 @@ from typing import Any
 import torch
 from torch._library.effects import EffectType
 
-from ringdump import _model
+from ringdump import _model, _open_dumpers
+from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
 
 in_backward_id = torch._C._current_graph_task_id  # -1 outside a backward pass.
+
+UNTRACEABLE = "compiled control flow, transforms and tensor subclasses run no hooks"
 
 _library = torch.library.Library("ringdump", "DEF")
 _hooks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _ids = itertools.count()
 
 
-def register(hook: object) -> torch.Tensor:
-    number = next(_ids)
+def register(hook: Any) -> torch.Tensor:
+    """Give the hook a `number`, and return that as the tensor which the ops take."""
+    number = hook.number = next(_ids)
     _hooks[number] = hook
-    return torch.tensor([number, -1, 0], device="cpu")
+    with torch.utils._python_dispatch._disable_current_modes():  # It must be real, even under a fake mode.
+        return torch.tensor([number, -1, 0], device="cpu")
+
+
+def hook_with_id(number: int) -> Any:
+    return _hooks[number]
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the ops can take this tensor. A subclass with its own dispatch has no rule for them."""
+    return not hasattr(type(tensor), "__tensor_flatten__")
 
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lambda *arguments: None) -> None:
@@ -71,11 +85,26 @@ _define("backward(Tensor gradient, Tensor hook_id) -> ()", lambda gradient, hook
 _define("named(Tensor tensor, str name) -> ()", _named)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _lose_sight_of_tap(name: str) -> bool:
+    if (tracker := _open_dumpers.current()) is not None:
+        tracker.lose_sight([tracker.explicit_tap(name)], UNTRACEABLE)
+    return True
+
+
 def _tap(name: str, tensor: Any) -> None:
     if torch.compiler.is_compiling():
-        torch.ops.ringdump.named(tensor.detach(), name)
-    else:
-        _named(tensor, name)
+        if not is_compiling_to_run():
+            return
+        if graph_takes_ops() and is_plain(tensor):
+            torch.ops.ringdump.named(tensor.detach(), name)
+        else:
+            _lose_sight_of_tap(name)
+    elif (reason := why_unseen()) is None:
+        if not isinstance(tensor, torch.fx.Proxy):
+            _named(tensor, name)
+    elif reason is not NO_VALUES and (tracker := _open_dumpers.current()) is not None:
+        tracker.skip([tracker.explicit_tap(name)], reason)
 
 
 _model.tap_backend = _tap

@@ -10,35 +10,36 @@ from typing import Any
 
 import torch
 
-from ringdump._dumper import Dumper
+from ringdump._tracker import Tracker
 
-_listeners: list[Dumper] = []
+_listeners: list[Tracker] = []
 _originals: dict[tuple[type, str], Any] = {}
 
 
-def _on_scale(scaler: Any, dumper: Dumper) -> None:
-    dumper._scaler()
+def _on_scale(scaler: Any, tracker: Tracker) -> None:
+    tracker.scaler_tap()
 
 
-def _on_update(scaler: Any, dumper: Dumper) -> None:
+def _on_update(scaler: Any, tracker: Tracker) -> None:
     found = [t for state in scaler._per_optimizer_states.values() for t in state["found_inf_per_device"].values()]
     if found:
-        dumper.scaler_skipped(sum((t.to(found[0].device, non_blocking=True) for t in found[1:]), found[0]))
+        skipped = sum((t.to(found[0].device, non_blocking=True) for t in found[1:]), found[0])
+        tracker.scaler_tap().hook(-1, 0, None, skipped)
 
 
-def _wrap(method: Any, tell: Callable[[Any, Dumper], None]) -> Any:
+def _wrap(method: Any, tell: Callable[[Any, Tracker], None]) -> Any:
     @functools.wraps(method)
     def wrapper(scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        for dumper in _listeners.copy() if not torch.compiler.is_compiling() and scaler.is_enabled() else ():
-            if dumper._core.is_open():
-                tell(scaler, dumper)
+        for tracker in _listeners.copy() if not torch.compiler.is_compiling() and scaler.is_enabled() else ():
+            if tracker.core.is_open():
+                tell(scaler, tracker)
         return method(scaler, *args, **kwargs)
 
     return wrapper
 
 
-def listen(dumper: Dumper) -> None:
-    _listeners.append(dumper)
+def listen(tracker: Tracker) -> None:
+    _listeners.append(tracker)
     for cls in (torch.amp.GradScaler, *torch.amp.GradScaler.__subclasses__()):
         for name, tell in (("scale", _on_scale), ("update", _on_update)):
             if name in vars(cls) and (cls, name) not in _originals:
@@ -46,9 +47,9 @@ def listen(dumper: Dumper) -> None:
                 setattr(cls, name, _wrap(vars(cls)[name], tell))
 
 
-def leave(dumper: Dumper) -> None:
-    if dumper in _listeners:
-        _listeners.remove(dumper)
+def leave(tracker: Tracker) -> None:
+    if tracker in _listeners:
+        _listeners.remove(tracker)
     while _originals and not _listeners:
         (cls, name), method = _originals.popitem()
         setattr(cls, name, method)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ringdump import _core
-from ringdump._sources import Source, from_dlpack
+from ringdump._sources import NoValuesError, Source, from_dlpack
 
 _core.trust(torch.Tensor, torch.nn.Parameter)
 
@@ -24,9 +24,13 @@ def _shard(tensor: Any) -> dict[str, Any]:
     return shard
 
 
+def lacks_values(tensor: torch.Tensor) -> bool:
+    return tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor)
+
+
 def _check(tensor: torch.Tensor) -> None:
-    if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
-        raise ValueError("it is a meta or fake tensor, which has no values")
+    if lacks_values(tensor):
+        raise NoValuesError("it is a meta or fake tensor, which has no values")
     if tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided:
         what = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else str(tensor.layout)
         raise TypeError(f"it is {what.removeprefix('torch.')}, not dense")

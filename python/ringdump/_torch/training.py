@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
-from ringdump._dumper import Dumper, Summary, warn
-from ringdump._model import attach
+from ringdump._dumper import Dumper, Summary
+from ringdump._model import open_attached
 from ringdump._options import StrPath
 from ringdump._torch.model import Attachment
+from ringdump._warnings import warn
 
 
 class TrainingDump:
@@ -22,26 +23,24 @@ class TrainingDump:
 
     def _start(self, model: torch.nn.Module) -> Attachment:
         self._stop()
-        self.dumper = attach(model, self._path, **self._options)
-        assert isinstance(self.dumper._hooks, Attachment)
-        self._attachment = self.dumper._hooks
-        self._attachment.paused = True
+        self.dumper, self._attachment = open_attached(model, self._path, **self._options)
+        self._attachment.tracker.pause()
         return self._attachment
 
     def _begin_step(self, step: int) -> None:
         if self._attachment is not None:
-            self._attachment.paused = False
-            self._attachment.dumper.step(step)
+            self._attachment.tracker.resume()
+            self._attachment.tracker.step_by_hand(step)
             self._attachment.enter()
 
     def _end_step(self) -> None:
         if self._attachment is not None:
-            self._attachment.paused = True
+            self._attachment.tracker.pause()
 
     def _stop(self) -> None:
         attachment, self._attachment = self._attachment, None
         try:
-            if attachment is not None:
-                self.summary = attachment.dumper.close()
+            if attachment is not None and self.dumper is not None:
+                self.summary = self.dumper.close()
         except OSError as error:  # The model has yet to be saved.
             warn(f"the dump is incomplete: {error}")
