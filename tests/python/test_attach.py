@@ -90,6 +90,7 @@ def reference(model):
     for name, module in model.named_modules():
         if not list(module.children()):
             module.register_forward_hook(lambda *args, name=name: keep(name, *args))
+    model.register_forward_hook(lambda *args: keep("Net", *args))
     model(TOKENS).square().mean().backward()
     for name, parameter in model.named_parameters():
         found[0, name, "param", 0, 0], found[0, name, "param_grad", 0, 0] = parameter.detach(), parameter.grad
@@ -110,7 +111,7 @@ def test_records_are_right_and_training_is_bit_identical(inplace, reentrant):
         for key in [key for key in first if key[2:] == ("param_grad", 0, 1)]:
             first[(*key[:4], 0)] = first.pop(key)
     torch.testing.assert_close(first, expected)
-    assert d.summary().never_fired == ["embed:grad_input"]
+    assert d.summary().never_fired == ["Net:grad_input", "embed:grad_input"]
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
     assert not any(p._post_accumulate_grad_hooks for p in model.parameters())
 
@@ -187,7 +188,7 @@ def test_accumulation_and_a_backward_that_comes_a_step_late():
         late = model(torch.ones(1)) * 5
         d.step()
         late.backward()
-    gradients = {key: value.item() for key, value in contents("run").items() if key[2] != "output"}
+    gradients = {key: value.item() for key, value in contents("run").items() if "grad" in key[2]}
     assert gradients == {
         (3, "Linear", "grad_output", 0, 0): 2,
         (3, "Linear", "grad_output", 0, 1): 5,
@@ -265,7 +266,7 @@ def test_what_a_hook_cannot_dump_is_a_skip():
     with pytest.warns(ringdump.DumpWarning) as caught, ringdump.attach(model, "run", **SMALL) as d:
         for _ in range(3):
             model(torch.tensor([1])).sum().backward()
-    assert (d.summary().written, d.summary().skipped, len(caught)) == (6, 3, 2)
+    assert (d.summary().written, d.summary().skipped, len(caught)) == (9, 3, 2)
     with pytest.raises(ringdump.MissingRecordError, match=r"was skipped.*sparse"):
         ringdump.open("run").get("weight", 2)
 
@@ -336,7 +337,7 @@ def test_blocks_that_are_compiled_one_by_one_share_a_graph():
         output = model(torch.ones(2, 4, requires_grad=True))
         output.sum().backward()
     run = ringdump.open("run")
-    assert len(run.records(kind=["output", "grad_output"])) == 12 * 3 * 2
+    assert len(run.records(kind=["output", "grad_output"])) == (12 * 3 + 1) * 2
     assert run.get("inside", call=11, framework="torch").equal(output)
 
 

@@ -16,9 +16,14 @@ from torch.jit._trace import trace
 import ringdump
 
 SMALL = {"arena_size": "16MiB", "staging_size": "1MiB"}
-pytestmark = pytest.mark.filterwarnings("error::ringdump.DumpWarning")
 tolerates_warnings = pytest.mark.filterwarnings("ignore::ringdump.DumpWarning")
 X = torch.ones(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def warnings_are_errors(request):
+    if request.node.get_closest_marker("filterwarnings") is None:
+        warnings.simplefilter("error", ringdump.DumpWarning)
 
 
 def attach(model, **options):
@@ -215,8 +220,7 @@ def test_code_that_was_compiled_earlier_is_a_skip(how):
     call(X)
     with attach(model):
         call(X).sum().backward()
-    name = "a" if how == "function" else "b.a"
-    assert (name, "output") in skipped() or records(name=name, kind="output")
+    assert ("a" if how == "function" else "b.a", "output") in skipped()
 
 
 def clip_and_step(parameter):
@@ -336,7 +340,10 @@ JOBS = {
     "fx": (lambda m: torch.fx.symbolic_trace(m)(X).shape, None),
     "make_fx": (lambda m: torch.fx.experimental.proxy_tensor.make_fx(m)(X)(X), True),
     "fake": (with_fake_tensors, False),
-    "meta": (lambda m: functional_call(m, {k: v.to("meta") for k, v in weights_of(m).items()}, X.to("meta")).shape, False),
+    "meta": (
+        lambda m: functional_call(m, {k: v.to("meta") for k, v in weights_of(m).items()}, X.to("meta")).shape,
+        False,
+    ),
 }
 
 
@@ -388,7 +395,7 @@ def test_a_transformers_model_gives_no_skip_and_no_warning(family):
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 9}
         config = getattr(transformers, f"{family}Config")(num_attention_heads=2, num_key_value_heads=2, **sizes)
         model = getattr(transformers, f"{family}ForCausalLM")(config)
-    with warnings.catch_warnings(), attach(model) as d:
+    with attach(model) as d:
         for _ in range(2):
             loss = model(input_ids=tokens, labels=tokens).loss
             loss.backward()

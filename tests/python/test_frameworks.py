@@ -49,7 +49,7 @@ def test_ddp_and_fsdp_under_torchrun():
         cli("verify", path)
         run = ringdump.open(path)
         assert {r["model"] for r in run.records()} == {"Sequential"}
-        assert len(run.records()) == 2 * 2 * (3 + 4 + 4)
+        assert len(run.records()) == 2 * 2 * (4 + 4 + 4)
         for name, parameter in model.named_parameters():
             assert run.get(name, 1, kind="param", framework="torch").equal(parameter)
             torch.testing.assert_close(run.get(name, 1, kind="param_grad", framework="torch"), parameter.grad)

@@ -41,6 +41,7 @@ class Coverage:
         self.first_without_root: ModuleHook | None = None  # It marks the start of each pass that has no root.
         self.compiled_calls: list[precompiled.CompiledCall] = []
         self.may_have_old_code = precompiled.anything_was_compiled()
+        self.old_code_step = -1  # The last step in which such code was reported.
 
     def check_compiled_calls(self, model: nn.Module) -> None:
         self.compiled_calls = precompiled.compiled_calls(model)
@@ -99,7 +100,7 @@ class Coverage:
         self.ran_without_root = True
         if self.first_without_root in (None, hook):
             self.first_without_root = hook
-            self.report(self.attachment.refresh(), ADDED_LATE)
+            self.report(self.attachment.prepare_pass(), ADDED_LATE)
         root = self.attachment.tree.root
         if self.root_bypass_step != self.tracker.step and bypass.is_inside_forward(root, self.root_code):
             self.report_bypass(root)
@@ -139,21 +140,23 @@ class Coverage:
         return after
 
     def gradient_came(self) -> None:
-        """The backward pass of a model that no hook has seen in this step. A compiled function may have run it."""
+        """A backward pass that no call of the model led to. If no hook fired either, compiled code may have run it."""
         self.first_without_root = None
         if self.watch.is_on():
             self.watch.stop()
             self.watch_next = self.watch.gave_way
         hooks, step = self.attachment.hooks, self.tracker.step
-        if self.may_have_old_code and not self.compiled_calls and not self.attachment.was_called_in(step):
-            if all(hook.step < step - 1 or hook.step < 0 for hook in hooks):
-                self.report(hooks, _PRECOMPILED)
+        if not self.may_have_old_code or self.compiled_calls or self.attachment.called_step == step:
+            return
+        if self.old_code_step != step and all(hook.step < max(step - 1, 0) for hook in hooks):
+            self.old_code_step = step
+            self.report(hooks, _PRECOMPILED)
 
     def account(self) -> None:
         """At close."""
         self.watch.stop()
         if self.ran_without_root:
-            self.report(self.attachment.refresh(), ADDED_LATE)
+            self.report(self.attachment.follow_changes(), ADDED_LATE)
         taps = [tap for tap in self.attachment.taps() if tap.enabled()]
         hooks = self.attachment.hooks
         if self.model_was_called or self.ran_without_root or not taps or any(hook.runs for hook in hooks):

@@ -81,7 +81,7 @@ class Attachment:
 
     # Following the model and the config.
 
-    def refresh(self) -> list[ModuleHook]:
+    def follow_changes(self) -> list[ModuleHook]:
         """Catch up with the model and the config. Returns the hooks of the modules that are new."""
         new: list[ModuleHook] = []
         with self.changing:
@@ -91,11 +91,15 @@ class Attachment:
                 new = self.rebuild()
             self.rehook_parameters()
         self.remove_late_hooks()
+        return new
+
+    def prepare_pass(self) -> list[ModuleHook]:
+        """The model, or the first of its parts, is called. Returns the hooks of the modules that are new."""
+        new = self.follow_changes()
         if self.reduction.has_group:
             self.reduction.forward_began()
         for parameter in self.parameters if "param" in self.capture and not self.tracker.paused else []:
-            if self.called_step == self.tracker.step or self.coverage.ran_without_root:
-                parameter.dump_value()
+            parameter.dump_value()
         return new
 
     def rebuild(self) -> list[ModuleHook]:
@@ -240,7 +244,7 @@ class Attachment:
     def end_forward(self, *arguments: object) -> None:
         if not self.tracker.paused and ops.in_backward_id() == -1 and why_unseen() is None:
             if self.tree.has_grown():
-                self.coverage.report(self.refresh(), ADDED_LATE)
+                self.coverage.report(self.follow_changes(), ADDED_LATE)
             self.coverage.end_pass()
         self.tracker.leave_model()
 
@@ -266,7 +270,7 @@ class Attachment:
             while self.leaf_handles:
                 self.leaf_handles.pop().remove()
         self.called_step = tracker.step
-        return self.refresh()
+        return self.prepare_pass()
 
     def enter_unseen(self, reason: str) -> None:
         """The parameters may be a transform's wrappers now, so they are left alone."""
@@ -278,15 +282,10 @@ class Attachment:
             if not self.hooks and torch.is_grad_enabled():
                 self.tracker.skip([parameter.selected_tap("param_grad") for parameter in self.parameters], reason)
 
-    def was_called_in(self, step: int) -> bool:
-        return self.called_step == step
-
     def step_began(self) -> None:
         if ops.in_backward_id() == -1 and not torch.compiler.is_compiling():
             if self.called_step < 0 or self.coverage.ran_without_root:  # Else the next call of the model does it.
-                self.coverage.ran_without_root, before = False, self.coverage.ran_without_root
-                self.refresh()
-                self.coverage.ran_without_root = before
+                self.follow_changes()
             self.coverage.step_began()
 
     def rest(self) -> None:

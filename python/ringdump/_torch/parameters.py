@@ -114,7 +114,7 @@ class Parameter:
 
     def current(self) -> Tensor | None:
         parameters = self.module._parameters
-        return parameters[self.attribute] if self.attribute in parameters else None  # noqa: SIM401  TorchScript has no get.
+        return parameters[self.attribute] if self.attribute in parameters else None  # noqa: SIM401
 
     def selected_tap(self, kind: str) -> _core.Tap | None:
         for tap in self.taps.get(kind, ()):
