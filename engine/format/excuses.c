@@ -40,6 +40,8 @@ bool rd_came_from_masking(const struct rd_tap_entry *tap, const char *attributes
     enum testimony testimony = testimony_of(attributes);
     if (testimony != SAYS_NOTHING)
         return testimony == SAYS_MASKED;
+    if (tap->kind == RD_KIND_TENSOR && strcasestr(tap->name, "mask") && !strcasestr(tap->name, "loss"))
+        return true;
     bool is_masking_op = tap->kind == RD_KIND_OUTPUT && strcasestr(tap->op_type, "maskedfill");
     return is_masking_op || is_additive_mask(tap, stats);
 }

@@ -136,13 +136,19 @@ class Dumper:
         `step` and `call` place a tensor that comes late. Returns False if it was dropped for lack of room.
         Raises TypeError or ValueError for what cannot be dumped, and OSError once writing has failed.
         """
+        if not isinstance(name, str):
+            raise TypeError(f"dump takes a name and then a tensor, but the name is a {type(name).__name__}")
         tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
         if step is None and call is None:
+            step, call = _CURRENT_STEP, 0
             if self._tracker.infers_steps:
                 self._tracker.note_explicit(name, tap, tensor)
-            return tap.dump(tensor, _CURRENT_STEP, 0)
-        step = self._tracker.step if step is None else checked_int(step, "step")
-        return tap.dump(tensor, step, checked_int(call or 0, "call", 2**32))
+        else:
+            step = self._tracker.step if step is None else checked_int(step, "step")
+            call = checked_int(call or 0, "call", 2**32)
+        if getattr(tensor, "grad_fn", None) is not None and _graph_shows_masking(tensor):
+            return tap.dump(tensor, step, call, self._tracker.attributes({"masked": True}))
+        return tap.dump(tensor, step, call)
 
     def borrow(self, name: str, tensor: object, *, kind: str = "tensor", index: int = 0, model: str = "") -> Ticket:
         """Dump without the copy. Until the ticket is done, the tensor must not be changed, nor its storage resized."""
@@ -162,6 +168,8 @@ class Dumper:
             data, media_type = text_format.MessageToString(data), media_type or "text/x-protobuf"
         if isinstance(data, str):
             data, media_type = data.encode(), media_type or "text/plain"
+        if isinstance(data, dict | list):
+            raise TypeError(f"attach takes text or bytes, not a {type(data).__name__}: use json.dumps")
         self._core.attach(name, media_type or "application/octet-stream", bytes(memoryview(data)))
 
     def trigger(self, cause: str = "a call") -> bool:
@@ -293,6 +301,12 @@ class Dumper:
         while self._pending_warnings:
             with suppress(IndexError):  # Another thread has given the last.
                 warn(self._pending_warnings.pop(0))
+
+
+def _graph_shows_masking(tensor: object) -> bool:
+    from ringdump._torch.masking import was_masked
+
+    return was_masked(tensor, None)
 
 
 @functools.cache

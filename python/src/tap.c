@@ -127,13 +127,16 @@ static bool is_open(const struct tap *self)
     return self->owner->state == DUMPER_OPEN;
 }
 
-/* dump(tensor, step, call) */
+/* dump(tensor, step, call, attributes=0) */
 static PyObject *tap_dump(struct tap *self, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 3)
-        return PyErr_Format(PyExc_TypeError, "dump takes 3 arguments");
+    if (count != 3 && count != 4)
+        return PyErr_Format(PyExc_TypeError, "dump takes 3 or 4 arguments");
+    unsigned attributes = count == 4 ? (unsigned)PyLong_AsUnsignedLong(args[3]) : 0;
+    if (count == 4 && PyErr_Occurred())
+        return NULL;
     self->owner->step_used = true;
-    return dump_object(self, args[0], args[1], args[2], Py_None, 0);
+    return dump_object(self, args[0], args[1], args[2], Py_None, attributes);
 }
 
 /* Clear the current exception, and hand it to the dumper's `complain`. */

@@ -102,7 +102,9 @@ def test_a_bad_loss_is_blamed_on_no_module():
 
 
 def test_the_source_stays_open_where_the_run_does_not_show_the_flow():
-    model = Net(lambda net, x: checkpoint(siblings, net, x.requires_grad_(), use_reentrant=True), Apply(nan_in_backward))
+    model = Net(
+        lambda net, x: checkpoint(siblings, net, x.requires_grad_(), use_reentrant=True), Apply(nan_in_backward)
+    )
     answer = run(model)
     assert (answer["first"]["name"], answer["source"]) == ("q", None)
     assert "does not say which" in " ".join(answer["summary"])
@@ -188,6 +190,26 @@ def test_the_output_of_a_log_or_a_linear_is_no_mask(mode):
     assert run(model, mode)["source"] == "q"
     with pytest.raises(ringdump.NonFiniteError, match=r"q \(output\)"):
         run(model, mode, on_nonfinite="raise")
+
+
+class TappedAttention(nn.Module):
+    def forward(self, x):
+        return ringdump.tap("scores", x.masked_fill(torch.arange(4) == 3, -torch.inf)).softmax(-1)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_tap_of_masked_scores_is_set_aside(mode):
+    answer = run(Net(attention, TappedAttention()), mode)
+    assert (answer["verdict"], answer["set_aside"]["mask_names"]) == ("finite", ["scores"])
+
+
+def test_a_dump_is_judged_by_how_its_tensor_was_made():
+    x = torch.tensor([0.0, 2.0], requires_grad=True)
+    for tensor, verdict in [(x.masked_fill(x == 0, -torch.inf), "finite"), (x.log(), "nonfinite")]:
+        with ringdump.Dumper(verdict) as d:
+            d.dump("x", tensor)
+            d.dump("result", tensor.exp())
+        assert ringdump.nan(verdict)["verdict"] == verdict
 
 
 def test_a_mask_that_reaches_the_models_output_is_a_fault():

@@ -21,6 +21,7 @@ from ringdump._torch.tensors import flatten
 _MOST_SOURCES = 8
 _MOST_PATHS = 100_000  # Remembered at one time.
 _MOST_DESCRIPTIONS = 200_000  # A dumper has room for a million sets of attributes.
+_MOST_ATTRIBUTE_BYTES = 12_000
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.Size)
 
 
@@ -33,6 +34,7 @@ class Place:
         self.name, self.kind, self.index, self.path = name, kind, index, path
         self.is_leaf = next(module.children(), None) is None
         self.carries_masks = kind == "input" or isinstance(module, CARRYING_MODULES)
+        self.compiled_attributes: int | None = None
         has_weights = next(module.parameters(), None) is not None
         maker = module if kind == "output" else parent
         self.code_masks = "mask" in path.lower() or (not has_weights and maker is not None and code_masks(maker))
@@ -61,7 +63,7 @@ class _Step(threading.local):
 
 
 class Flow:
-    def __init__(self, intern: Callable[[str], int]) -> None:
+    def __init__(self, intern: Callable[[dict[str, Any]], int]) -> None:
         self.intern = intern
         self.step = _Step()
         self.by_path: dict[int, _Description] = {}
@@ -69,10 +71,10 @@ class Flow:
 
     def describe(self, place: Place, step_number: int, call: int, tensor: Tensor, arguments: Any) -> int:
         """The id of the attributes for a record, or 0. For an output, `arguments` are its module's, if known."""
-        if type(tensor) is not Tensor or not tensor.is_floating_point():
+        if type(tensor) is not Tensor or not tensor.is_floating_point() or tensor.layout is not torch.strided:
             return 0
         step = self.step
-        if step.number != step_number:
+        if step.number != step_number or len(step.by_node) > _MOST_PATHS:
             step.begin(step_number)
 
         same = self.record_of(tensor, 0)
@@ -101,6 +103,12 @@ class Flow:
                 step.by_node.setdefault((base.grad_fn._sequence_nr(), base.output_nr), record)
         return description.attributes
 
+    def describe_compiled(self, place: Place) -> int:
+        """Compiled code shows no flow, but the module's code is still evidence of masking."""
+        if place.compiled_attributes is None:
+            place.compiled_attributes = self.id_of(place, {}, place.code_masks or None)
+        return place.compiled_attributes
+
     def record_of(self, tensor: Tensor, changes: int) -> _Record | None:
         """The tensor's latest record, if it has been changed so many times since. Inference mode counts no changes."""
         record = self.step.by_tensor.get(id(tensor))
@@ -112,7 +120,9 @@ class Flow:
         """The records of a module's floating-point arguments, or None unless they all have one."""
         if type(arguments) is Tensor:
             tensors = [arguments]
-        elif all(isinstance(argument, (Tensor, *_PLAIN)) for argument in arguments.values()):
+        elif type(arguments) is dict and all(
+            isinstance(argument, (Tensor, *_PLAIN)) for argument in arguments.values()
+        ):
             tensors = [tensor for _, tensor in flatten(arguments)]
         else:
             return None
@@ -169,11 +179,14 @@ class Flow:
             flow["from"] = [
                 [source.name, source.kind, source.index, its_call - call] for source, its_call, *_ in sources
             ]
-        attributes = {"path": place.path[:1000], "flow": flow, "masked": masked}
-        text = json.dumps({key: value for key, value in attributes.items() if value or value is False})
-        return _Description(self.id_of(text), bool(masked))
+        return _Description(self.id_of(place, flow, masked), bool(masked))
 
-    def id_of(self, text: str) -> int:
-        if text not in self.ids and len(self.ids) < _MOST_DESCRIPTIONS and text != "{}" and len(text) < 16_000:
-            self.ids[text] = self.intern(text)
+    def id_of(self, place: Place, flow: dict[str, Any], masked: bool | None) -> int:
+        attributes: dict[str, Any] = {"path": place.path[:1000]} if place.path else {}
+        attributes["flow"] = flow
+        if masked is not None:
+            attributes["masked"] = masked
+        text = json.dumps(attributes)
+        if text not in self.ids and len(self.ids) < _MOST_DESCRIPTIONS and len(text) < _MOST_ATTRIBUTE_BYTES:
+            self.ids[text] = self.intern(attributes)
         return self.ids.get(text, 0)

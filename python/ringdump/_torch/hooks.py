@@ -14,6 +14,7 @@ from torch.compiler import is_compiling
 
 from ringdump import _core
 from ringdump._torch import ops
+from ringdump._torch.flow import Place
 from ringdump._torch.gradients import watch_gradient
 from ringdump._torch.ops import in_backward_id
 from ringdump._torch.tensors import flatten
@@ -58,7 +59,7 @@ class ModuleHook(Hook):
         self, attachment: "Attachment", name: str, op_type: str, side: str, flags: int, capture: set[str]
     ) -> None:
         self.attachment, self.tracker = attachment, attachment.tracker
-        self.name, self.op_type, self.flags = name, op_type, flags
+        self.name, self.op_type, self.side, self.flags = name, op_type, side, flags
         self.kinds = [kind if kind in capture else None for kind in (side, f"grad_{side}")]
         self.wants_gradients = self.kinds[1] is not None
         self.number = -1
@@ -71,6 +72,7 @@ class ModuleHook(Hook):
         self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=256)
         self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
         self.paths: dict[int, str] = {}
+        self.places: dict[tuple[int, str], Place] = {}
         self.value_tap, self.gradient_tap = self.taps_at(0, "")
 
     def taps_at(self, index: int, path: str) -> list[_core.Tap | None]:
@@ -85,6 +87,13 @@ class ModuleHook(Hook):
                 for kind in self.kinds
             ]
         return taps
+
+    def place_at(self, index: int, path: str) -> Place:
+        place = self.places.get((index, path))
+        if place is None:
+            module, parent = self.attachment.tree.module_and_parent("" if self.flags & _core.TAP_MODEL else self.name)
+            place = self.places[index, path] = Place(module, parent, self.name, self.side, index, path)
+        return place
 
     def expected_taps(self) -> list[_core.Tap | None]:
         """Those that a call would reach now, as far as that is known without its tensors."""
@@ -111,8 +120,11 @@ class ModuleHook(Hook):
             self.awaiting.append((_next_node_number(), *found[1:]))
         return found[1:]
 
-    def run(self, module: torch.nn.Module, args: tuple[Any, ...], value: Any, inputs: Any) -> None:
-        """An eager call. `value` is the module's input or output, and `inputs` are for `watch_gradient`."""
+    def run(self, value: Any, inputs: Any, arguments: Any) -> None:
+        """An eager call. `value` is the module's input or output.
+
+        With an output come all the `arguments`, for the flow, and a leaf's positional `inputs`, for the gradient.
+        """
         if self.tracker.paused:
             return
         try:
@@ -121,7 +133,7 @@ class ModuleHook(Hook):
             elif in_backward_id() != -1:
                 self.run_again(value, inputs)
             else:
-                self.run_forward(module, args, value, inputs)
+                self.run_forward(value, inputs, arguments)
         except DumpWarning:  # The user has made warnings into errors.
             raise
         except Exception as error:
@@ -139,7 +151,7 @@ class ModuleHook(Hook):
             if place and tap is not None and tensor.requires_grad:
                 self.hook_gradient(tap, *place, tensor, inputs)
 
-    def run_forward(self, module: torch.nn.Module, args: tuple[Any, ...], value: Any, inputs: Any) -> None:
+    def run_forward(self, value: Any, inputs: Any, arguments: Any) -> None:
         found = [("", value)] if type(value) is Tensor else flatten(value)
         if not self.tracker.thread.in_model and not self.flags & _core.TAP_MODEL:
             if is_symbolic():
@@ -152,22 +164,10 @@ class ModuleHook(Hook):
         for index, (path, tensor) in enumerate(found):
             value_tap, gradient_tap = self.taps_at(index, path)
             if value_tap is not None and (is_late or value_tap.selected()):
-                self.record(value_tap, step, call, module, args, path, tensor)
+                attributes = self.attachment.flow.describe(self.place_at(index, path), step, call, tensor, arguments)
+                value_tap.hook(step, call, None, tensor, attributes)
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
                 self.hook_gradient(gradient_tap, step, call, tensor, inputs)
-
-    def record(
-        self,
-        tap: _core.Tap,
-        step: int,
-        call: int,
-        module: torch.nn.Module,
-        args: tuple[Any, ...],
-        path: str,
-        tensor: Tensor,
-    ) -> None:
-        """Every record of an eager forward passes through here."""
-        tap.hook(step, call, None, tensor)
 
     def hook_gradient(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs: Any) -> None:
         try:
@@ -200,7 +200,8 @@ class ModuleHook(Hook):
         for index, tensor in enumerate(tensors):
             value_tap = self.taps_at(index, paths[index])[0]
             if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
-                value_tap.hook(step, call, None, tensor)
+                attributes = self.attachment.flow.describe_compiled(self.place_at(index, paths[index]))
+                value_tap.hook(step, call, None, tensor, attributes)
         return step, call
 
     def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
@@ -212,11 +213,13 @@ class ModuleHook(Hook):
 
 
 class OutputHook(ModuleHook):
-    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], output: Any) -> None:
+    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, *output: Any) -> None:
+        if not output:  # Torch passes no `kwargs` to a hook that another thread has just removed.
+            return
         if is_compiling():
-            self.trace(output)
+            self.trace(output[0])
         else:
-            self.run(module, args, output, None if self.flags & _core.TAP_PARENT else args)
+            self.run(output[0], None if self.flags & _core.TAP_PARENT else args, arguments_of(args, kwargs))
 
 
 def arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -230,4 +233,4 @@ class InputHook(ModuleHook):
         if is_compiling():
             self.trace(value)
         else:
-            self.run(module, args, value, None)
+            self.run(value, None, None)

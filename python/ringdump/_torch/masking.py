@@ -1,6 +1,7 @@
 """Evidence that a tensor's -inf, if it has any, came from masking. It is read from the autograd graph, or from code."""
 
 import functools
+import inspect
 from types import CodeType
 from typing import Any
 
@@ -65,12 +66,12 @@ def graph_shows_masking(node: Any, code_masks: bool) -> bool | None:
 
 def code_masks(module: nn.Module) -> bool:
     """Whether the module's forward takes no log, and either deals with a mask or fills with an infinity."""
-    code = getattr(module.forward, "__code__", None)
-    return code is not None and _code_masks(code)
+    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    return code is not None and function_masks(code)
 
 
 @functools.lru_cache(maxsize=1024)
-def _code_masks(code: CodeType) -> bool:
+def function_masks(code: CodeType) -> bool:
     names = {*code.co_names, *code.co_varnames}
     if names & _LOG_FUNCTIONS:
         return False
@@ -78,3 +79,10 @@ def _code_masks(code: CodeType) -> bool:
         return True
     has_infinity = "inf" in names or "-inf" in code.co_consts or "inf" in code.co_consts
     return has_infinity and bool(names & _FILL_FUNCTIONS or "triu" in names)
+
+
+def was_masked(tensor: Any, caller: CodeType | None) -> bool:
+    """For a tensor that is dumped by name. `caller` is the code of the forward that taps it."""
+    caller_masks = caller is not None and function_masks(caller)
+    node = getattr(tensor, "grad_fn", None)
+    return caller_masks if node is None else bool(graph_shows_masking(node, caller_masks))

@@ -13,6 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from ringdump import _core, _open_dumpers
 from ringdump._torch import ops, scaler
 from ringdump._torch.coverage import ADDED_LATE, Coverage
+from ringdump._torch.flow import Flow
 from ringdump._torch.hooks import ModuleHook
 from ringdump._torch.parameters import Parameter
 from ringdump._torch.reduction import BackwardStartHook, Reduction, has_process_group, is_sharded
@@ -64,6 +65,7 @@ class Attachment:
         self.leaf_handles: list[RemovableHandle] = []
         self.reduction = Reduction(self)
         self.coverage = Coverage(self)
+        self.flow = Flow(tracker.attributes)
 
     def hook(self, model: nn.Module) -> None:
         self.tracker.adopt(self)

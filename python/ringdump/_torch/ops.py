@@ -6,6 +6,7 @@ They run Python, so Inductor must leave them out of its CUDA graphs.
 """
 
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from torch._library.effects import EffectType
 
 from ringdump import _model, _open_dumpers
+from ringdump._torch.masking import was_masked
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
 
 in_backward_id = torch._C._current_graph_task_id  # -1 outside a backward pass.
@@ -69,9 +71,9 @@ def _gradient(gradient: torch.Tensor | None, ticket: torch.Tensor, index: int) -
         hook.take_compiled_gradient(index, step, call, gradient)
 
 
-def _named(tensor: object, name: str) -> None:
+def _named(tensor: object, name: str, masked: bool = False) -> None:
     if in_backward_id() == -1:
-        _model.dump_to_current(name, tensor)
+        _model.dump_to_current(name, tensor, masked)
 
 
 _define("enter(Tensor hook_id) -> ()", _enter)
@@ -102,7 +104,8 @@ def _tap(name: str, tensor: Any) -> None:
             _lose_sight_of_tap(name)
     elif (reason := why_unseen()) is None:
         if not isinstance(tensor, torch.fx.Proxy):
-            _named(tensor, name)
+            caller = sys._getframe(2).f_code
+            _named(tensor, name, was_masked(tensor, caller if "forward" in caller.co_name else None))
     elif reason is not NO_VALUES and (tracker := _open_dumpers.current()) is not None:
         tracker.skip([tracker.explicit_tap(name)], reason)
 

@@ -66,7 +66,7 @@ class Site:
         if isinstance(hook, InputHook):
             self.handles.append(nn.Module.register_forward_pre_hook(self.op.module, hook, with_kwargs=True))
         else:
-            self.handles.append(nn.Module.register_forward_hook(self.op.module, hook))
+            self.handles.append(nn.Module.register_forward_hook(self.op.module, hook, with_kwargs=True))
 
     def install_scene_hook(self, hook_type: type[ModuleHook], side: str, armed_bits: int) -> None:
         if self.attachment.armed & armed_bits and hook_type not in self.scene_hooks:

@@ -74,6 +74,7 @@ class Tree:
     def __init__(self, root: nn.Module) -> None:
         self.root = root
         self.modules = list(_walk(root, "", set()))
+        self._by_name = dict(self.modules)
         self._changeable = [module for module in root.modules() if not isinstance(module, ScriptModule)]
         self._children = [module._modules for module in self._changeable]
         self._child_count = sum(map(len, self._children))
@@ -83,6 +84,14 @@ class Tree:
         """This runs at every call of the model, so it has no Python loop."""
         tables = chain.from_iterable(map(_members_of, self._changeable))
         return list(map(id, chain.from_iterable(map(dict.values, tables))))
+
+    def module_and_parent(self, name: str) -> tuple[nn.Module, nn.Module | None]:
+        """The parent is the nearest module above that can be called. A module that has gone stands as an empty one."""
+        module, parent = self._by_name.get(name, nn.Module()), None
+        while name and (parent is None or not has_forward(parent)):
+            name = name.rpartition(".")[0]
+            parent = self._by_name.get(name)
+        return module, parent
 
     def has_changed(self) -> bool:
         return self._member_ids() != self._members
