@@ -76,7 +76,7 @@ static void describe_doctor(json_t *report)
         const char *advice = get_text(check, "advice");
         print_line(stdout, "%-9s %-4s %s", get_text(check, "name"), advice ? "no" : "ok", get_text(check, "finding"));
         if (advice)
-            printf("%15s%s\n", "", advice);
+            print_line(stdout, "%15s%s", "", advice);
     }
     printf("I/O path: %s\n", get_text(report, "io_path"));
 }

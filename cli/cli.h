@@ -67,7 +67,7 @@ void progress_end(void);
 #define MAX_COLUMNS 24
 struct table {
     const char *const *headings; /* Ends with NULL. One that begins with '>' is for numbers, and aligns right. */
-    bool csv, headings_printed;
+    bool csv, on_terminal, headings_printed;
     size_t widths[MAX_COLUMNS];
     json_t *rows;
 };

@@ -1,5 +1,7 @@
 /* Tables: aligned for a terminal, or CSV. */
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -33,6 +35,20 @@ static void print_csv_cell(const char *cell, bool number)
     putchar('"');
 }
 
+/* A file or a pipe gets the text as it is, and a terminal gets it escaped. */
+static void print_csv_cell_escaped(const char *cell, bool number)
+{
+    char *escaped = NULL;
+    size_t nbytes;
+    FILE *out = open_memstream(&escaped, &nbytes);
+    if (out) {
+        print_text(out, cell);
+        fclose(out);
+    }
+    print_csv_cell(escaped ? escaped : "", number);
+    free(escaped);
+}
+
 static void print_aligned_cell(const struct table *table, size_t column, const char *cell)
 {
     size_t width = print_text(NULL, cell);
@@ -52,7 +68,9 @@ static void print_row(const struct table *table, const json_t *row)
         const char *cell = row ? json_string_value(json_array_get(row, i)) : heading(table, i);
         if (i > 0)
             fputs(table->csv ? "," : "  ", stdout);
-        if (table->csv)
+        if (table->csv && table->on_terminal)
+            print_csv_cell_escaped(cell, numeric(table, i));
+        else if (table->csv)
             print_csv_cell(cell, numeric(table, i));
         else
             print_aligned_cell(table, i, cell);
@@ -83,6 +101,7 @@ void table_add(struct table *table, const char *const *cells)
 
 void table_flush(struct table *table)
 {
+    table->on_terminal = isatty(STDOUT_FILENO);
     if (!table->headings_printed && (table->rows || table->csv)) {
         for (size_t i = 0; table->headings[i]; i++)
             widen(table, i, heading(table, i));

@@ -5,9 +5,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 const char *rd_version(void)
 {
     return RD_VERSION;
+}
+
+#define WHOLE_BYTES (4 * RD_MAX_NAME_BYTES)
+#define KEPT_BYTES 1024 /* A message shows less than this much of either end. */
+
+/* Escapes can make a text four times as long, so the middle of a long one goes first. */
+static void escape_in_place(char *text, size_t size)
+{
+    char ends[2 * KEPT_BYTES + 1];
+    size_t length = strlen(text);
+    size_t head = rd_min(length, KEPT_BYTES);
+    size_t tail = rd_min(length - head, KEPT_BYTES);
+    memcpy(ends, text, head);
+    memcpy(ends + head, text + length - tail, tail + 1);
+    rd_escape(text, size, ends);
 }
 
 void rd_error_set(struct rd_error *err, int code, bool explain, const char *format, ...)
@@ -15,11 +32,13 @@ void rd_error_set(struct rd_error *err, int code, bool explain, const char *form
     if (!err)
         return;
     int saved = errno;
-    char whole[4 * RD_MAX_NAME_BYTES], reason[128];
+    char whole[WHOLE_BYTES], reason[128];
     va_list args;
     va_start(args, format);
     vsnprintf(whole, sizeof(whole) - sizeof(reason), format, args);
     va_end(args);
+    if (code) /* A plain message may be stored as an event, and is escaped when that is shown. */
+        escape_in_place(whole, sizeof(whole) - sizeof(reason));
     size_t length = strlen(whole);
     if (explain)
         length += (size_t)snprintf(whole + length, sizeof(reason), ": %s", strerror_r(-code, reason, sizeof(reason)));
@@ -42,20 +61,12 @@ void rd_error_set(struct rd_error *err, int code, bool explain, const char *form
 }
 
 /* Jansson's check allocates, and a lack of memory must not pass for a damaged entry. */
-static bool is_utf8(const unsigned char *at)
+static bool is_utf8(const char *text)
 {
-    static const uint32_t least[] = {0x80, 0x800, 0x10000};
-    for (uint32_t code; (code = *at++);) {
-        if (code < 0x80)
-            continue;
-        if (code < 0xc0 || code >= 0xf8)
-            return false;
-        int more = code < 0xe0 ? 1 : code < 0xf0 ? 2 : 3;
-        code &= 0x3fu >> more;
-        for (int i = 0; i < more; i++, code = code << 6 | (*at++ & 0x3fu))
-            if ((*at & 0xc0) != 0x80)
-                return false;
-        if (code < least[more - 1] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
+    uint32_t code;
+    for (size_t length; *text; text += length) {
+        length = *text & 0x80 ? rd_decode_character(text, &code) : 1;
+        if (!length)
             return false;
     }
     return true;
@@ -63,7 +74,7 @@ static bool is_utf8(const unsigned char *at)
 
 void rd_mend_text(char *text)
 {
-    bool valid = is_utf8((const unsigned char *)text);
+    bool valid = is_utf8(text);
     for (; *text && !valid; text++)
         *text = (char)(*text & 0x80 ? '?' : *text);
 }
@@ -83,7 +94,7 @@ int rd_check_text(const char *text, size_t limit, const char *what, struct rd_er
         return rd_fail_null(err, what);
     if (strnlen(text, limit + 1) > limit)
         return rd_fail(err, -ENAMETOOLONG, "%s is longer than %zu bytes", what, limit);
-    return is_utf8((const unsigned char *)text) ? 0 : rd_fail(err, -EILSEQ, "%s is not valid UTF-8", what);
+    return is_utf8(text) ? 0 : rd_fail(err, -EILSEQ, "%s is not valid UTF-8", what);
 }
 
 bool rd_grow(void *array, size_t *capacity, size_t count, size_t item_bytes)

@@ -29,11 +29,12 @@ static inline int rd_negative(int code)
     return code < 0 ? code : -EIO;
 }
 
-/* Fill `err`, if any, and give `code`, which is evaluated twice. rd_fail_os appends the system's words for it. */
+/* Fill `err`, if any, and give `code`, which is evaluated twice. rd_fail_os appends the system's words for it.
+ * Whatever could steer a terminal is escaped. */
 #define rd_fail(err, code, ...) (rd_error_set(err, code, false, __VA_ARGS__), rd_negative(code))
 #define rd_fail_os(err, code, ...) (rd_error_set(err, code, true, __VA_ARGS__), rd_negative(code))
 #define rd_fail_errno(err, ...) rd_fail_os(err, -errno, __VA_ARGS__)
-/* Use an rd_error as a buffer for any message, which is shortened in the same way. */
+/* Use an rd_error as a buffer for any message, which is shortened in the same way, but not escaped. */
 #define rd_format(text, ...) rd_error_set(text, 0, false, __VA_ARGS__)
 #define rd_fail_memory(err) rd_fail(err, -ENOMEM, "out of memory")
 #define rd_fail_null(err, what) rd_fail(err, -EINVAL, "%s is NULL", what)

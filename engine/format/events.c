@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "format/run.h"
 #include "stats/stats.h"
 
@@ -192,13 +193,13 @@ int rd_run_attachment(struct rd_run *run, const struct rd_filter *filter, const 
     struct walk w = {.visit = match_attachment, .name = name};
     int rc = walk_run(run, filter, &w, err);
     if (rc == 0 && !w.seen)
-        return rd_fail(err, -ENOENT, "the run has no attachment named %s", name);
+        return rd_fail(err, -ENOENT, "the run has no attachment named %s", rd_quote(name).text);
     if (rc < 0)
         return rc;
     rc = read_attachment(run, &w.attachment, data, nbytes, err);
     json_t *evictions = NULL;
     if (rc == -EBADMSG && was_evicted(run, &w.attachment, &evictions, NULL) > 0)
-        rc = rd_fail(err, -ENODATA, "the attachment %s was evicted, to keep within max_disk", name);
+        rc = rd_fail(err, -ENODATA, "the attachment %s was evicted, to keep within max_disk", rd_quote(name).text);
     json_decref(evictions);
     return rc;
 }

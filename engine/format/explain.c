@@ -7,12 +7,13 @@
 
 static int explain_loss(json_t *event, void *arg)
 {
-    const char *type = "", *message = "", *name = "a record";
+    const char *type = "", *message = "", *name = NULL;
     json_unpack(event, "{ss s?s s?s}", "event", &type, "message", &message, "name", &name);
     bool dropped = !strcmp(type, "drop");
     if (!dropped && strcmp(type, "skip") != 0)
         return 0;
-    rd_error_set(arg, -ENODATA, false, "%s was %s: %s", name, dropped ? "dropped" : "skipped", message);
+    rd_error_set(arg, -ENODATA, false, "%s was %s: %s", name ? rd_quote(name).text : "a record",
+                 dropped ? "dropped" : "skipped", message);
     return 1;
 }
 
@@ -51,7 +52,7 @@ static int search_names(struct rd_run *run, const char *name, struct name_search
 static int explain_name(const char *name, const struct name_search *s, struct rd_error *err)
 {
     if (!s->kinds && s->nearest)
-        return rd_fail(err, -ENOENT, "no record is named %s; the nearest name is %s", name, s->nearest);
+        return rd_fail(err, -ENOENT, "no record is named %s; the nearest name is %s", name, rd_quote(s->nearest).text);
     if (!s->kinds)
         return rd_fail(err, -ENOENT, "no record is named %s; the run has none at all", name);
     char kinds[128] = "";
@@ -73,7 +74,7 @@ int rd_run_explain(struct rd_run *run, const struct rd_filter *filter, struct rd
     struct name_search s = {.first_step = INT64_MAX, .last_step = -1, .distance = SIZE_MAX};
     rc = search_names(run, filter->name, &s, err);
     if (rc == 0)
-        rc = explain_name(filter->name, &s, err);
+        rc = explain_name(rd_quote(filter->name).text, &s, err);
     free(s.nearest);
     return rc;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "format/run.h"
 #include "stats/stats.h"
 
@@ -68,7 +69,7 @@ int rd_payload_explain(const struct rd_payload_reader *p, const struct rd_extent
     if (rc != -EBADMSG)
         return rd_fail_os(err, rc, "read %s/%s", p->run->path, path.text);
     return rd_fail(err, rc, "%s at step %" PRId64 " is damaged: the %u bytes at %" PRIu64 " of %s fail their checksum",
-                   name, e->step, e->nbytes, e->file_offset, path.text);
+                   rd_quote(name).text, e->step, e->nbytes, e->file_offset, path.text);
 }
 
 static int check_readable(struct rd_cursor *c, const void *buffer, size_t count, struct rd_error *err)
@@ -87,7 +88,7 @@ static int check_readable(struct rd_cursor *c, const void *buffer, size_t count,
     if (r->payload == RD_PAYLOAD_PRESENT)
         return 0;
     return rd_fail(err, r->payload == RD_PAYLOAD_DAMAGED ? -EBADMSG : -ENODATA,
-                   "%s at step %" PRId64 " has no payload: %s", r->name, r->step, reasons[r->payload]);
+                   "%s at step %" PRId64 " has no payload: %s", rd_quote(r->name).text, r->step, reasons[r->payload]);
 }
 
 /* Returns the number of the extent that holds this offset of the record. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "stats/stats.h"
 #include "writer/exception_report.h"
 
@@ -94,8 +95,11 @@ static void raise_nonfinite(struct rd_judge *judge, const struct rd_firing *firi
     if (firing->step == judge->raised_step && firing->period.lap == judge->raised_lap)
         return;
     struct rd_error error;
+    struct rd_quoted path = rd_quote_operand(judge->run_path);
+    /* A long message loses its middle, and that must not be a part of the command. */
+    bool path_fits = strlen(path.text) < sizeof(error.message) / 2 - 32;
     rd_error_set(&error, -EDOM, false, "at step %" PRId64 ", %s; see `ringdump nan %s`", firing->step,
-                 firing->finding.cause.message, judge->run_path);
+                 firing->finding.cause.message, path_fits ? path.text : "RUN");
     if (rd_error_cell_set(&judge->channel->nonfinite, &error)) {
         judge->raised_step = firing->step;
         judge->raised_lap = firing->period.lap;
