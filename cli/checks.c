@@ -65,6 +65,10 @@ int cli_recover(struct arguments *args)
     char *json;
     struct rd_error err;
     int rc = rd_recover(args->operands[0], &json, &err);
+    json_t *report = rc < 0 ? NULL : json_loads(json, 0, NULL);
+    if (get_count(json_object_get(report, "status"), "damaged_files")) /* Recovery mends no damage. */
+        rc = EXIT_FOUND;
+    json_decref(report);
     return print_report(args, rc, json, &err, describe_recover);
 }
 

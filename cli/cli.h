@@ -11,11 +11,19 @@
 
 enum exit_status { EXIT_CLEAN = RD_CLEAN, EXIT_FOUND = RD_FOUND, EXIT_TROUBLE = 2, EXIT_INCOMPLETE = RD_INCOMPLETE };
 
+/* What the repeated flags have added up to. Each array has room for all the arguments. */
+struct filter_lists {
+    const char **more_globs, **excludes;
+    struct rd_step_range *step_ranges;
+    uint32_t *ranks;
+    bool last_step;
+};
+
 struct arguments {
     char **operands;
     struct rd_filter filter;
     bool json, csv, follow, events;
-    int64_t index, call; /* -1 stands for any. */
+    struct filter_lists lists;
     int64_t values;
     const char *output, *format, *names_file;
     struct rd_diff_options diff;
@@ -36,6 +44,15 @@ int cli_diff(struct arguments *args);
 int cli_report(struct arguments *args);
 int cli_export(struct arguments *args);
 int cli_import(struct arguments *args);
+
+/* filter.c */
+bool read_whole(const char *text, int64_t most, int64_t *number);
+bool filter_begin(struct arguments *args, int argument_count);
+/* Take a flag that selects records. Returns false if it cannot have this value. */
+bool filter_take(struct arguments *args, int letter, const char *value);
+/* Complete the filter once all flags are read. On failure, this prints why and returns false. */
+bool filter_finish(struct arguments *args);
+void filter_end(struct arguments *args);
 
 /* print.c */
 #define SHORT_TEXT 384

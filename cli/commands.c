@@ -1,4 +1,5 @@
 /* The commands, their flags, and their help. */
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <locale.h>
@@ -10,17 +11,28 @@
 struct flag {
     int letter; /* A command lists its flags by these letters. Only -h and -o are short forms too. */
     const char *name, *value, *help;
+    bool adds_up; /* Any other flag is refused when it is repeated. */
 };
 
 static const struct flag flags[] = {
-    {.letter = 's', .name = "step", .value = "S", .help = "only this step, or these steps: 7 or 5-10"},
-    {.letter = 'n', .name = "name", .value = "GLOB", .help = "only names that match, such as 'layers.*.mlp'"},
+    {.letter = 's',
+     .name = "step",
+     .value = "S",
+     .help = "only this step, or these steps: 7, 5-10 or last",
+     .adds_up = true},
+    {.letter = 'n',
+     .name = "name",
+     .value = "GLOB",
+     .help = "only names that match, such as 'layers.*.mlp'",
+     .adds_up = true},
+    {.letter = 'X', .name = "exclude", .value = "GLOB", .help = "leave out names that match", .adds_up = true},
     {.letter = 'k',
      .name = "kind",
      .value = "KIND",
-     .help = "only this kind, such as output or param_grad; may be repeated"},
+     .help = "only this kind, such as output or param_grad",
+     .adds_up = true},
     {.letter = 'm', .name = "model", .value = "NAME", .help = "only this model"},
-    {.letter = 'r', .name = "rank", .value = "N", .help = "only this rank"},
+    {.letter = 'r', .name = "rank", .value = "N", .help = "only this rank", .adds_up = true},
     {.letter = 'a',
      .name = "attempt",
      .value = "N|all",
@@ -45,6 +57,16 @@ static const struct flag flags[] = {
 };
 #define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
 
+/* Abbreviations that newer flags would make ambiguous. They keep their meaning. */
+static const struct option abbreviations[] = {
+    {.name = "e", .val = 'e'},
+    {.name = "e", .val = 'x'},
+    {.name = "ex", .val = 'x'},
+    {.name = "c", .val = 'c'},
+};
+#define ABBREVIATION_COUNT (sizeof(abbreviations) / sizeof(abbreviations[0]))
+#define MOST_TYPOS 2
+
 struct command {
     const char *name, *operands, *letters, *summary;
     int (*run)(struct arguments *args);
@@ -53,7 +75,7 @@ struct command {
 static const struct command commands[] = {
     {.name = "ls",
      .operands = "RUN",
-     .letters = "snkmraejh",
+     .letters = "snXkmralejh",
      .summary = "List records, in execution order",
      .run = cli_ls},
     {.name = "show",
@@ -63,27 +85,27 @@ static const struct command commands[] = {
      .run = cli_show},
     {.name = "stats",
      .operands = "RUN",
-     .letters = "snkmrafcjh",
+     .letters = "snXkmralfcjh",
      .summary = "List each record's statistics",
      .run = cli_stats},
     {.name = "nan",
      .operands = "RUN",
-     .letters = "snkmrajh",
+     .letters = "snXkmraljh",
      .summary = "Find the first NaN or infinity, and where it arose",
      .run = cli_nan},
     {.name = "diff",
      .operands = "RUN_A RUN_B",
-     .letters = "snkmraxNtMjh",
+     .letters = "snXkmralxNtMjh",
      .summary = "Find where two runs first differ",
      .run = cli_diff},
     {.name = "report",
      .operands = "RUN [RUN_B]",
-     .letters = "snkmraxNtMojh",
+     .letters = "snXkmralxNtMojh",
      .summary = "Write one HTML page on a run, or on how two differ",
      .run = cli_report},
     {.name = "export",
      .operands = "RUN",
-     .letters = "snkmraFojh",
+     .letters = "snXkmralFojh",
      .summary = "Write records as npy files, safetensors files or an Ascend tree",
      .run = cli_export},
     {.name = "import",
@@ -134,7 +156,8 @@ static void print_help(const struct command *command)
     printf("Usage: ringdump %s %s [FLAGS]\n\n%s.\n\n", command->name, command->operands, command->summary);
     for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
         if (has_flag(command, flag->letter))
-            printf("  --%-15s %s\n", textf("%s %s", flag->name, flag->value ? flag->value : "").text, flag->help);
+            printf("  --%-15s %s%s\n", textf("%s %s", flag->name, flag->value ? flag->value : "").text, flag->help,
+                   flag->adds_up ? "; may be repeated" : "");
     if (!has_flag(command, 'k'))
         return;
     fputs("\nKinds: ", stdout);
@@ -143,62 +166,9 @@ static void print_help(const struct command *command)
     puts(".");
 }
 
-/* Read a number from 0 to `most`. Returns the rest of the text, or NULL if it begins with no such number. */
-static const char *read_number(const char *text, int64_t most, int64_t *number)
-{
-    char *end;
-    errno = 0;
-    *number = strtoll(text, &end, 10);
-    if (*text < '0' || *text > '9' || errno || *number > most)
-        return NULL;
-    return end;
-}
-
-static bool read_whole(const char *text, int64_t most, int64_t *number)
-{
-    const char *end = read_number(text, most, number);
-    return end && !*end;
-}
-
-static bool read_steps(const char *text, struct rd_filter *filter)
-{
-    filter->flags |= RD_FILTER_STEPS;
-    const char *end = read_number(text, INT64_MAX, &filter->first_step);
-    if (!end)
-        return false;
-    if (!*end) {
-        filter->last_step = filter->first_step;
-        return true;
-    }
-    if (*end != '-' || !read_whole(end + 1, INT64_MAX, &filter->last_step))
-        return false;
-    return filter->first_step <= filter->last_step;
-}
-
-static bool read_kind(const char *text, struct rd_filter *filter)
-{
-    for (uint32_t kind = 0; rd_kind_name(kind); kind++) {
-        if (strcasecmp(rd_kind_name(kind), text) == 0) {
-            filter->kinds |= (uint64_t)1 << kind;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool read_field(const char *text, struct rd_filter *filter, uint32_t flag, uint32_t *field)
-{
-    int64_t number;
-    bool valid = read_whole(text, UINT32_MAX, &number);
-    filter->flags |= flag;
-    *field = (uint32_t)number;
-    return valid;
-}
-
 /* Returns false if the flag cannot have this value. */
 static bool take_flag(struct arguments *args, int letter, const char *value)
 {
-    struct rd_filter *filter = &args->filter;
     char *end;
     switch (letter) {
     case 'e':
@@ -216,27 +186,6 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     case 'x':
         args->diff.flags |= RD_DIFF_EXACT;
         return true;
-    case 's':
-        return read_steps(value, filter);
-    case 'n':
-        filter->glob = value;
-        return true;
-    case 'm':
-        filter->model = value;
-        return true;
-    case 'k':
-        return read_kind(value, filter);
-    case 'r':
-        return read_field(value, filter, RD_FILTER_RANK, &filter->rank);
-    case 'a':
-        filter->flags |= RD_FILTER_ALL_ATTEMPTS;
-        if (strcmp(value, "all") == 0)
-            return true;
-        return read_field(value, filter, RD_FILTER_ATTEMPT, &filter->attempt);
-    case 'i':
-        return read_whole(value, UINT32_MAX, &args->index);
-    case 'l':
-        return read_whole(value, UINT32_MAX, &args->call);
     case 't':
         args->diff.tolerance = strtod(value, &end);
         return !*end && args->diff.tolerance > 0;
@@ -255,7 +204,7 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     case 'v':
         return read_whole(value, 1 << 24, &args->values);
     default:
-        return true;
+        return filter_take(args, letter, value);
     }
 }
 
@@ -276,6 +225,9 @@ static void list_options(const struct command *command, struct option *options)
             .val = flag->letter,
         };
     }
+    for (size_t i = 0; i < ABBREVIATION_COUNT; i++)
+        if (has_flag(command, abbreviations[i].val))
+            options[count++] = abbreviations[i];
 }
 
 /* A command's usage names one operand or two, and puts an optional one in brackets. */
@@ -286,17 +238,81 @@ static bool takes_operands(const struct command *command, int count)
     return count >= least && count <= most;
 }
 
-static int run_command(const struct command *command, int argc, char **argv)
+/* Whether so many changed, added, missing or swapped letters turn one word into the other. */
+static bool within_typos(const char *typed, const char *word, int typos) /* NOLINT(misc-no-recursion) */
 {
-    struct option options[FLAG_COUNT + 1] = {{0}};
+    while (*typed && tolower((unsigned char)*typed) == *word) {
+        typed++;
+        word++;
+    }
+    if (!*typed || !*word)
+        return strlen(typed) + strlen(word) <= (size_t)typos;
+    if (typos-- == 0)
+        return false;
+    if (typed[0] == word[1] && typed[1] == word[0] && within_typos(typed + 2, word + 2, typos))
+        return true;
+    return within_typos(typed + 1, word + 1, typos) || within_typos(typed + 1, word, typos) ||
+           within_typos(typed, word + 1, typos);
+}
+
+/* `names` ends with NULL. The text is empty if none of them is near. */
+static struct text did_you_mean(const char *typed, const char *prefix, const char *const *names)
+{
+    for (int typos = 0; typos <= MOST_TYPOS && (size_t)typos < strlen(typed); typos++)
+        for (const char *const *name = names; *name; name++)
+            if (within_typos(typed, *name, typos))
+                return textf(" (did you mean %s%s?)", prefix, *name);
+    return textf("%s", "");
+}
+
+static int refuse_command(const char *typed)
+{
+    const char *names[sizeof(commands) / sizeof(commands[0])] = {0};
+    for (size_t i = 0; commands[i].name; i++)
+        names[i] = commands[i].name;
+    return print_error(
+        textf("there is no command \"%.200s\"%s; see `ringdump --help`", typed, did_you_mean(typed, "", names).text)
+            .text);
+}
+
+static int refuse_flag(const struct command *command, const char *typed)
+{
+    const char *names[FLAG_COUNT + 1] = {0};
+    size_t count = 0;
+    for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
+        if (has_flag(command, flag->letter))
+            names[count++] = flag->name;
+    const char *name = typed + strspn(typed, "-");
+    struct text hint = did_you_mean(textf("%.*s", (int)strcspn(name, "="), name).text, "--", names);
+    return misuse(command, textf("%.200s is not a flag of this command%s", typed, hint.text));
+}
+
+/* getopt_long does not say which argument it refused: in a word such as -step, it stops at the first letter. */
+static const char *refused_argument(char **argv, int from)
+{
+    while (argv[from + 1] && (argv[from][0] != '-' || !argv[from][1]))
+        from++;
+    return argv[from];
+}
+
+static const struct flag *flag_of(int letter)
+{
+    const struct flag *flag = flags;
+    while (flag->letter != letter)
+        flag++;
+    return flag;
+}
+
+static int parse_and_run(const struct command *command, struct arguments *args, int argc, char **argv)
+{
+    struct option options[FLAG_COUNT + ABBREVIATION_COUNT + 1] = {{0}};
     list_options(command, options);
     const char *short_options = has_flag(command, 'o') ? ":ho:" : ":h";
-    struct arguments args = {
-        .filter.size = sizeof(args.filter), .index = -1, .call = -1, .values = 32, .diff.size = sizeof(args.diff)};
+    bool given[FLAG_COUNT] = {false};
     optind = 0;
     for (;;) {
-        int which = 0;
-        int letter = getopt_long(argc, argv, short_options, options, &which);
+        int from = optind ? optind : 1;
+        int letter = getopt_long(argc, argv, short_options, options, NULL);
         if (letter == -1)
             break;
         if (letter == 'h') {
@@ -306,20 +322,36 @@ static int run_command(const struct command *command, int argc, char **argv)
         if (letter == ':')
             return misuse(command, textf("%s needs a value", argv[optind - 1]));
         if (letter == '?')
-            return misuse(command, textf("%s is not a flag of this command", argv[optind - 1]));
-        if (!take_flag(&args, letter, optarg))
-            return misuse(command, textf("--%s cannot be \"%s\"", options[which].name, optarg));
+            return refuse_flag(command, refused_argument(argv, from));
+        const struct flag *flag = flag_of(letter);
+        if (given[flag - flags] && !flag->adds_up)
+            return misuse(command, textf("--%s can be given only once", flag->name));
+        given[flag - flags] = true;
+        if (!take_flag(args, letter, optarg))
+            return misuse(command, textf("--%s cannot be \"%s\"", flag->name, optarg));
     }
     if (!takes_operands(command, argc - optind))
         return misuse(command, textf("%s takes %s", command->name, command->operands));
-    if (has_flag(command, 'F') && !args.format)
+    if (has_flag(command, 'F') && !args->format)
         return misuse(command, textf("%s needs --format npy, safetensors or ascend", command->name));
-    if (has_flag(command, 'o') && !args.output)
+    if (has_flag(command, 'o') && !args->output)
         return misuse(command, textf("%s needs -o, to say where to write", command->name));
-    if (args.csv && args.json)
+    if (args->csv && args->json)
         return misuse(command, textf("choose one of --csv and --json"));
-    args.operands = argv + optind;
-    return command->run(&args);
+    args->operands = argv + optind;
+    if (command->run == cli_show) { /* Its name is a part of the filter, and its step is the last by default. */
+        args->filter.name = args->operands[1];
+        args->lists.last_step |= !args->filter.step_range_count;
+    }
+    return filter_finish(args) ? command->run(args) : EXIT_TROUBLE;
+}
+
+static int run_command(const struct command *command, int argc, char **argv)
+{
+    struct arguments args = {.values = 32, .diff.size = sizeof(args.diff)};
+    int status = filter_begin(&args, argc) ? parse_and_run(command, &args, argc, argv) : print_error("out of memory");
+    filter_end(&args);
+    return status;
 }
 
 static int dispatch(int argc, char **argv)
@@ -339,7 +371,7 @@ static int dispatch(int argc, char **argv)
     for (const struct command *c = commands; c->name; c++)
         if (!strcmp(argv[1], c->name))
             return run_command(c, argc - 1, argv + 1);
-    return print_error(textf("there is no command \"%s\"; see `ringdump --help`", argv[1]).text);
+    return refuse_command(argv[1]);
 }
 
 int cli_main(int argc, char **argv)

@@ -114,7 +114,8 @@ void print_gaps(FILE *out, const struct rd_status *s)
         {.count = s->live_ranks, .what = "ranks still being written"},
         {.count = s->cut_attempts,
          .what = "attempts cut short by a crash or a failure, so that their last records may be missing"},
-        {.count = s->damaged_files, .what = "index files damaged or missing"},
+        {.count = s->damaged_files,
+         .what = "index files damaged or missing, or files that do not belong together (`ringdump verify` says which)"},
         {.count = s->evicted_files, .what = "index files evicted to keep within max_disk"},
     };
     fflush(stdout);

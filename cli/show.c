@@ -107,28 +107,16 @@ static int show(const struct arguments *args, struct rd_cursor *cursor, const st
     return rc == -EBADMSG ? EXIT_FOUND : EXIT_TROUBLE;
 }
 
-/* Show each record that matches. With `last_step`, only find the last step that has one.
- * Returns the worst exit status, or NO_MATCH. */
-static int walk(const struct arguments *args, struct rd_run *run, int64_t *last_step)
+/* Show each record that matches. Returns the worst exit status, or NO_MATCH. */
+static int show_all(const struct arguments *args, struct rd_run *run)
 {
     struct rd_cursor *cursor;
+    const struct rd_record *r;
     struct rd_error err;
     int worst = NO_MATCH;
     int rc = rd_cursor_open(&cursor, run, &args->filter, &err);
-    while (rc >= 0) {
-        const struct rd_record *r;
-        rc = rd_cursor_next(cursor, &r, &err);
-        if (rc <= 0)
-            break;
-        if (args->index >= 0 && args->index != r->index)
-            continue;
-        if (args->call >= 0 && args->call != r->call)
-            continue;
-        int status = EXIT_CLEAN;
-        if (!last_step)
-            status = show(args, cursor, r);
-        else if (r->step > *last_step)
-            *last_step = r->step;
+    while (rc >= 0 && (rc = rd_cursor_next(cursor, &r, &err)) > 0) {
+        int status = show(args, cursor, r);
         if (status > worst)
             worst = status;
     }
@@ -142,25 +130,19 @@ int cli_show(struct arguments *args)
 {
     struct rd_run *run;
     struct rd_error err;
-    struct rd_filter *filter = &args->filter;
     if (rd_run_open(&run, args->operands[0], &err) < 0)
         return print_error(err.message);
-    filter->name = args->operands[1];
-    int status = EXIT_CLEAN;
-    if (!(filter->flags & RD_FILTER_STEPS)) {
-        status = walk(args, run, &filter->last_step);
-        filter->first_step = filter->last_step;
-    }
-    struct rd_filter asked = *filter;
-    filter->flags |= RD_FILTER_STEPS;
-    if (status == EXIT_CLEAN)
-        status = walk(args, run, NULL);
+    int status = show_all(args, run);
     if (status == NO_MATCH) {
-        rd_run_explain(run, &asked, &err);
+        if (args->lists.last_step) /* Every step was searched. */
+            args->filter.flags &= ~RD_FILTER_STEPS;
+        rd_run_explain(run, &args->filter, &err);
         print_error(err.message);
-        print_gaps(stderr, rd_run_status(run));
         status = rd_run_status(run)->complete ? EXIT_TROUBLE : EXIT_INCOMPLETE;
     }
+    print_gaps(stderr, rd_run_status(run));
+    if (status == EXIT_CLEAN && rd_run_status(run)->damaged_files)
+        status = EXIT_FOUND;
     rd_run_close(run);
     return status;
 }

@@ -68,7 +68,8 @@ abi-baseline: $(BUILD)/libringdump.so
 		--drop-undefined-syms --short-locs --out-file tests/golden/abi.xml $<
 test-abi: $(BUILD)/libringdump.so
 	if [ $(ARCH) = x86_64 ] && readelf -S $< | grep -q debug_info; then \
-		abidiff --drop-private-types --headers-dir2 include/ringdump --no-added-syms tests/golden/abi.xml $< && echo "1 passed, 0 failed"; \
+		abidiff --drop-private-types --headers-dir2 include/ringdump --no-added-syms --suppressions tests/abi-growth \
+			tests/golden/abi.xml $< && echo "1 passed, 0 failed"; \
 	else echo "SKIP abi: it needs x86-64 and -g"; echo "0 passed, 0 failed, 1 skipped"; fi
 
 test-old-program: $(BUILD)/libringdump.so

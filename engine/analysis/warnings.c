@@ -4,7 +4,7 @@
 static const char *gap_reason(const struct rd_status *s)
 {
     if (s->damaged_files)
-        return "its index is damaged";
+        return "its index is damaged, or a file is missing or from elsewhere (see `ringdump verify`)";
     if (s->dropped || s->skipped)
         return "some were dropped or skipped";
     if (s->missing_ranks)
@@ -55,6 +55,8 @@ void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct r
     if (filter->flags & RD_FILTER_ATTEMPT)
         return;
     for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        if (!rd_filter_wants_rank(filter, rank->number))
+            continue;
         if (found && rank->number != rd_json_int(found, "rank"))
             continue;
         if (say_rank_attempts(sentences, run, rank, found))

@@ -40,23 +40,15 @@ static int by_seq(const void *left, const void *right)
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static int by_step(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-static bool overlaps(const struct rd_summary *s, int64_t first, int64_t last)
-{
-    return s->first_step <= last && s->last_step >= first && s->first_step <= s->last_step;
-}
-
 static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, size_t i)
 {
     const struct rd_filter *filter = &c->filter;
     const struct rd_index_file *file = &rank->files[i];
     if (!file->header.version || file->header.number < c->first_file)
         return false;
-    if (!rd_filter_wants_file(filter, rank, file) || !overlaps(&file->summary, filter->first_step, filter->last_step))
+    if (!rd_filter_wants_attempt(filter, file->header.attempt))
+        return false;
+    if (!rd_filter_wants_steps(filter, file->summary.first_step, file->summary.last_step))
         return false;
     if (filter->flags & RD_FILTER_SEQ && file->summary.first_seq > filter->seq)
         return false;
@@ -65,57 +57,6 @@ static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, si
     /* New entries in the next file may finish a record that begins in this one. */
     const struct rd_index_file *next = i + 1 < rank->file_count ? file + 1 : file;
     return file->seen_bytes < file->nbytes || next->seen_bytes < next->nbytes;
-}
-
-static int collect_steps(struct rd_cursor *c, const struct rd_index *index, int64_t first, int64_t last)
-{
-    for (size_t i = 0; i < index->frame_count; i++) {
-        struct rd_entry entries = index->frames[i];
-        for (struct rd_entry e; rd_get_entry(&entries, &e);) {
-            if (e.type != RD_ENTRY_RECORD)
-                continue;
-            rd_get_number(&e, INT64_MAX); /* Skip the seq. */
-            int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
-            if (step < first || step > last)
-                continue;
-            if (c->repeated_count && c->repeated_steps[c->repeated_count - 1] == step)
-                continue;
-            if (!rd_grow(&c->repeated_steps, &c->repeated_capacity, c->repeated_count + 1, sizeof(step)))
-                return -ENOMEM;
-            c->repeated_steps[c->repeated_count++] = step;
-        }
-    }
-    return 0;
-}
-
-/* Find which steps of the attempt that begins at file `from` a later attempt has too. */
-static int find_repeats(struct rd_cursor *c, struct rd_rank *rank, size_t from, struct rd_error *err)
-{
-    c->repeated_count = 0;
-    if (c->filter.flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS))
-        return 0;
-    int64_t first = INT64_MAX, last = -1;
-    for (size_t i = from; i < rank->file_count; i++) {
-        struct rd_index_file *file = &rank->files[i];
-        struct rd_index index;
-        if (file->header.attempt == rank->files[from].header.attempt) {
-            first = rd_max(c->filter.first_step, rd_min(first, file->summary.first_step));
-            last = rd_min(c->filter.last_step, rd_max(last, file->summary.last_step));
-            continue;
-        }
-        if (!overlaps(&file->summary, first, last))
-            continue;
-        int rc = rd_run_load(c->payload.run, rank, file, &index, err);
-        if (rc > 0) {
-            rc = collect_steps(c, &index, first, last) < 0 ? rd_fail_memory(err) : 0;
-            rd_index_free(&index);
-        }
-        if (rc < 0)
-            return rc;
-    }
-    if (c->repeated_count)
-        qsort(c->repeated_steps, c->repeated_count, sizeof(int64_t), by_step);
-    return 0;
 }
 
 /* Whether to keep an entry that belongs to a record. An extent names no tap, so only its step and seq count. */
@@ -129,7 +70,9 @@ static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entr
         return false;
     if (f->flags & RD_FILTER_SEQ && *seq != f->seq)
         return false;
-    if (c->repeated_count && bsearch(&step, c->repeated_steps, c->repeated_count, sizeof(step), by_step))
+    if (f->step_ranges && !rd_filter_wants_steps(f, step, step))
+        return false;
+    if (c->repeats.count && rd_repeats_hide(&c->repeats, step, l->file->header.attempt))
         return false;
     if (e.type != RD_ENTRY_RECORD)
         return true;
@@ -139,6 +82,8 @@ static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entr
         return false;
     }
     if (f->flags & RD_FILTER_NEW && seen)
+        return false;
+    if (f->flags & RD_FILTER_CALL && rd_get_number(&e, UINT32_MAX) != f->call)
         return false;
     return rd_filter_wants_tap(f, tap);
 }
@@ -200,21 +145,37 @@ static void compact(struct rd_cursor *c)
     }
 }
 
+static int enter_rank(struct rd_cursor *c, struct rd_rank *rank, struct rd_error *err)
+{
+    rd_payload_close(&c->payload);
+    c->payload.rank = rank;
+    if (c->filter.flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS))
+        return 0;
+    struct rd_step_range steps = {.first = c->filter.first_step, .last = c->filter.last_step};
+    return rd_repeats_find(&c->repeats, c->payload.run, rank, steps, err);
+}
+
+/* The lowest seq in the files of the same attempt that are still to be loaded after this one. */
+static uint64_t lowest_seq_after(const struct rd_cursor *c, const struct rd_rank *rank, size_t at)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (size_t i = at + 1; i < rank->file_count; i++) {
+        const struct rd_index_file *file = &rank->files[i];
+        if (!file->header.version || file->summary.first_seq == UINT64_MAX)
+            continue;
+        if (file->header.attempt != rank->files[at].header.attempt)
+            break;
+        if (wants_file(c, rank, i))
+            lowest = rd_min(lowest, file->summary.first_seq);
+    }
+    return lowest;
+}
+
 static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struct rd_error *err)
 {
     struct rd_index_file *file = &rank->files[at];
-    int rc = 0;
-    if (c->payload.rank != rank) {
-        rd_payload_close(&c->payload);
-        c->payload.rank = rank;
-        c->safe_seq = UINT64_MAX;
-    }
-    if (c->safe_seq == UINT64_MAX) /* A new attempt begins. */
-        rc = find_repeats(c, rank, at, err);
-    c->safe_seq = UINT64_MAX;
-    for (size_t i = at + 1; i < rank->file_count; i++)
-        if (rank->files[i].header.attempt == file->header.attempt && wants_file(c, rank, i))
-            c->safe_seq = rd_min(c->safe_seq, rank->files[i].summary.first_seq);
+    int rc = c->payload.rank == rank ? 0 : enter_rank(c, rank, err);
+    c->safe_seq = lowest_seq_after(c, rank, at);
     if (rc < 0)
         return rc;
     struct rd_loaded *l = calloc(1, sizeof(*l));
@@ -230,8 +191,10 @@ static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struc
 static int advance(struct rd_cursor *c, struct rd_error *err)
 {
     compact(c);
-    for (struct rd_run *run = c->payload.run; c->next_rank < run->rank_count; c->next_rank++, c->next_file = 0) {
+    for (struct rd_run *run = c->payload.run; c->next_rank < c->end_rank; c->next_rank++, c->next_file = 0) {
         struct rd_rank *rank = &run->ranks[c->next_rank];
+        if (!rd_filter_wants_rank(&c->filter, rank->number))
+            continue;
         while (c->next_file < rank->file_count) {
             size_t at = c->next_file++;
             if (!wants_file(c, rank, at))
@@ -401,12 +364,14 @@ int rd_cursor_open(struct rd_cursor **cursor, struct rd_run *run, const struct r
     if (!c)
         return rd_fail_memory(err);
     c->payload = (struct rd_payload_reader){.run = run, .fd = -ENOENT};
-    int rc = rd_filter_copy(&c->filter, filter, err);
-    if (rc < 0)
+    int rc = rd_filter_open(&c->filter, filter, err);
+    if (rc < 0) {
         free(c);
-    else
-        *cursor = c;
-    return rc;
+        return rc;
+    }
+    rd_filter_rank_span(&c->filter, run, &c->next_rank, &c->end_rank);
+    *cursor = c;
+    return 0;
 }
 
 void rd_cursor_close(struct rd_cursor *c)
@@ -416,8 +381,8 @@ void rd_cursor_close(struct rd_cursor *c)
     c->next_item = c->item_count;
     compact(c);
     rd_payload_free(&c->payload);
-    rd_filter_free(&c->filter);
+    rd_filter_close(&c->filter);
     free(c->items);
-    free(c->repeated_steps);
+    free(c->repeats.latest);
     free(c);
 }

@@ -38,7 +38,8 @@ static int walk_file(struct walk *w, uint32_t rank, const struct rd_index_file *
                 (f->flags & RD_FILTER_NEW && (uint64_t)(e.at - index->bytes) < file->seen_bytes))
                 continue;
             found.tap = rd_index_tap(index, found.event.tap);
-            if (found.event.first_step <= f->last_step && found.event.last_step >= f->first_step &&
+            if (rd_filter_wants_steps(f, found.event.first_step,
+                                      rd_max(found.event.first_step, found.event.last_step)) &&
                 (!found.tap || rd_filter_wants_tap(f, found.tap)))
                 rc = w->visit(w, &found, err);
         }
@@ -48,20 +49,24 @@ static int walk_file(struct walk *w, uint32_t rank, const struct rd_index_file *
 
 static int walk_run(struct rd_run *run, const struct rd_filter *filter, struct walk *w, struct rd_error *err)
 {
-    int rc = run ? rd_filter_copy(&w->filter, filter, err) : rd_fail_null(err, "run");
+    int rc = run ? rd_filter_open(&w->filter, filter, err) : rd_fail_null(err, "run");
     if (rc < 0)
         return rc;
-    for (struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count && rc == 0; rank++) {
+    size_t first, end;
+    rd_filter_rank_span(&w->filter, run, &first, &end);
+    for (struct rd_rank *rank = run->ranks + first; rank < run->ranks + end && rc == 0; rank++) {
+        if (!rd_filter_wants_rank(&w->filter, rank->number))
+            continue;
         for (struct rd_index_file *file = rank->files; file < rank->files + rank->file_count && rc == 0; file++) {
             struct rd_index index;
-            if (file->summary.events && rd_filter_wants_file(&w->filter, rank, file) &&
+            if (file->summary.events && rd_filter_wants_attempt(&w->filter, file->header.attempt) &&
                 (rc = rd_run_load(run, rank, file, &index, err)) > 0) {
                 rc = walk_file(w, rank->number, file, &index, err);
                 rd_index_free(&index);
             }
         }
     }
-    rd_filter_free(&w->filter);
+    rd_filter_close(&w->filter);
     return rc;
 }
 

@@ -76,15 +76,6 @@ int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct 
     return rc;
 }
 
-int rd_folder_last(int folder, enum rd_file_type type, uint32_t *number)
-{
-    struct rd_numbers numbers;
-    int rc = rd_folder_list(folder, ".", type, &numbers);
-    *number = numbers.count ? numbers.items[numbers.count - 1] : 0;
-    free(numbers.items);
-    return rc;
-}
-
 int rd_folder_create(int folder, const char *name, mode_t mode)
 {
     int fd = rd_fd_keep(rd_open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL, mode));

@@ -21,10 +21,14 @@ struct rd_numbers {
     size_t count;
 };
 
+/* The highest, or 0. */
+static inline uint32_t rd_numbers_last(const struct rd_numbers *numbers)
+{
+    return numbers->count ? numbers->items[numbers->count - 1] : 0;
+}
+
 /* The numbers of all files of a type in folder `name` under `parent`. */
 int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct rd_numbers *numbers);
-/* The highest of them, or 0. */
-int rd_folder_last(int folder, enum rd_file_type type, uint32_t *number);
 
 /* Create a file that must not exist, with exactly this mode. Returns a descriptor for rd_fd_close. */
 int rd_folder_create(int folder, const char *name, mode_t mode);

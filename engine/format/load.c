@@ -22,8 +22,15 @@ static int take_header(struct rd_run *run, uint32_t rank, uint32_t number, const
     if (valid && header->version != RD_FORMAT_VERSION)
         return rd_fail(err, -ENOTSUP, "%s/%s has format version %u: it needs a later ringdump than " RD_VERSION,
                        run->path, rd_file_path(rank, RD_FILE_INDEX, number).text, header->version);
-    if (!valid || header->number != number)
+    const char *foreign = NULL;
+    if (valid && header->rank != rank)
+        foreign = "it was written by another rank";
+    else if (valid && header->number != number)
+        foreign = "it was written under another name";
+    if (!valid || foreign)
         *header = (struct rd_index_header){.number = number};
+    if (foreign)
+        rd_index_set_aside(file, foreign);
     return 0;
 }
 
@@ -64,7 +71,7 @@ static int find_frames(struct rd_index *index, size_t nbytes)
 static void cut_tail(struct rd_index *index)
 {
     struct rd_index_file *file = &index->file;
-    file->damaged = !file->header.version && index->committed_bytes;
+    file->damaged = file->foreign || (!file->header.version && index->committed_bytes);
     file->nbytes = RD_INDEX_HEADER_BYTES;
     if (!file->header.version) {
         index->frame_count = 0;
@@ -170,9 +177,11 @@ int rd_index_define(struct rd_index *index, struct rd_entry entry, struct rd_err
         return rd_fail(err, -ENOTSUP, "%s has an entry of type %u: it needs a later ringdump than " RD_VERSION,
                        rd_file_name(RD_FILE_INDEX, index->file.header.number).text, entry.type);
     if (entry.type == RD_ENTRY_TAP && rd_get_tap(entry, &tap)) {
-        if (!rd_grow(&index->taps, &index->tap_count, tap.id + 1, sizeof(tap)))
+        if (!rd_grow(&index->taps, &index->tap_capacity, index->tap_count + 1, sizeof(tap)) ||
+            !rd_grow(&index->tap_places, &index->tap_place_count, tap.id + 1, sizeof(*index->tap_places)))
             return rd_fail_memory(err);
-        index->taps[tap.id] = tap;
+        index->taps[index->tap_count++] = tap;
+        index->tap_places[tap.id] = (uint32_t)index->tap_count;
     } else if (entry.type == RD_ENTRY_ATTRIBUTES && rd_get_attributes(entry, &id, &json) && is_object(json)) {
         if (!rd_grow(&index->attributes, &index->attribute_count, id + 1, sizeof(json)))
             return rd_fail_memory(err);
@@ -186,6 +195,7 @@ void rd_index_free(struct rd_index *index)
     free(index->bytes);
     free(index->frames);
     free(index->taps);
+    free(index->tap_places);
     free((void *)index->attributes);
     *index = (struct rd_index){0};
 }

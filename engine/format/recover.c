@@ -222,14 +222,15 @@ static int end_indexes(struct recovery *v, struct rd_index_header *next, uint32_
         next->number = file->header.number + 1;
         *last_segment = (uint32_t)rd_max(*last_segment, file->summary.last_segment);
     }
+    if (v->rank->unindexed_segment) /* The number of the lost index file stays free, so that the loss stays visible. */
+        next->number++;
     return 0;
 }
 
 static int recover(struct recovery *v, struct rd_index_header *next, uint32_t *last_segment, struct rd_error *err)
 {
-    int rc = rd_folder_last(v->folder, RD_FILE_SEALED, last_segment);
-    if (rc == 0)
-        rc = rd_folder_list(v->folder, ".", RD_FILE_PARTIAL, &v->partials);
+    *last_segment = rd_numbers_last(&v->rank->segments);
+    int rc = rd_folder_list(v->folder, ".", RD_FILE_PARTIAL, &v->partials);
     if (rc < 0)
         return rd_fail_os(err, rc, "list %s/%s", v->run->path, rd_file_name(RD_FILE_RANK, v->rank->number).text);
     rc = scan_records(v, err);

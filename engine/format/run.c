@@ -30,7 +30,7 @@ static void find_damage(struct rd_rank *rank)
         rank->missing_files++;
 }
 
-static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
+static int scan_indexes(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
 {
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
     struct rd_numbers numbers;
@@ -52,7 +52,30 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
         return rc;
     if (!rank->live && !locked_by_caller) /* A writer may have started during the scan. */
         rank->live = rd_folder_locked(run->fd, rank->number);
+    rd_rank_check_headers(rank);
     find_damage(rank);
+    return 0;
+}
+
+static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
+{
+    /* Segments are listed first, so that a writer that comes and goes during the scan has indexed all of them. */
+    struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
+    struct rd_numbers partials = {0};
+    int rc = rd_folder_list(run->fd, name.text, RD_FILE_SEALED, &rank->segments);
+    if (rc == 0)
+        rc = rd_folder_list(run->fd, name.text, RD_FILE_PARTIAL, &partials);
+    if (rc < 0)
+        return rd_fail_os(err, rc, "list %s/%s", run->path, name.text);
+    uint32_t last_sealed = rd_numbers_last(&rank->segments);
+    uint32_t last_partial = rd_numbers_last(&partials);
+    free(partials.items);
+    rc = scan_indexes(run, rank, locked_by_caller, err);
+    if (rc < 0)
+        return rc;
+    /* A partial segment may have been made ahead of its use, so it counts only where no index is left at all. */
+    rank->unindexed_segment =
+        rd_rank_unindexed_segment(rank, rank->file_count ? last_sealed : rd_max(last_sealed, last_partial));
     return 0;
 }
 
@@ -63,6 +86,10 @@ static void count_rank(struct rd_status *status, const struct rd_rank *rank)
     else if (!rank->file_count)
         status->missing_ranks++;
     status->damaged_files += rank->missing_files;
+    if (rank->unindexed_segment)
+        status->damaged_files++;
+    if (rank->lacks_segment)
+        status->damaged_files++;
     status->evicted_files += (uint32_t)rank->evicted_indexes;
     bool cut = false;
     for (size_t i = 0; i < rank->file_count; i++) {
@@ -74,7 +101,8 @@ static void count_rank(struct rd_status *status, const struct rd_rank *rank)
         status->last_step = rd_max(status->last_step, s->last_step);
         if (rank->files[i].damaged)
             status->damaged_files++;
-        if (s->errors || s->ending == RD_RECOVERED || (s->ending == RD_UNENDED && !rank->live))
+        if (s->errors || s->ending == RD_RECOVERED ||
+            (s->ending == RD_UNENDED && !rank->live && !rank->files[i].foreign))
             cut = true;
         const struct rd_index_header *next = i + 1 < rank->file_count ? &rank->files[i + 1].header : NULL;
         bool attempt_ends = !next || (next->version && next->attempt != rank->files[i].header.attempt);
@@ -105,26 +133,40 @@ static void count_run(struct rd_run *run)
 
 static void free_ranks(struct rd_rank *ranks, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         free(ranks[i].files);
+        free(ranks[i].segments.items);
+    }
     free(ranks);
+}
+
+size_t rd_run_find_rank(const struct rd_run *run, uint32_t number)
+{
+    size_t low = 0, high = run->rank_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (run->ranks[middle].number < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 /* Carry over how much of each file the last scan saw. Both lists of files are in ascending order. */
 static void keep_seen(struct rd_rank *now, const struct rd_run *before)
 {
-    for (size_t r = 0; r < before->rank_count; r++) {
-        const struct rd_rank *old = &before->ranks[r];
-        if (old->number != now->number)
-            continue;
-        size_t j = 0;
-        for (size_t i = 0; i < now->file_count; i++) {
-            struct rd_index_file *file = &now->files[i];
-            while (j < old->file_count && old->files[j].header.number < file->header.number)
-                j++;
-            if (j < old->file_count && old->files[j].header.number == file->header.number)
-                file->seen_bytes = old->files[j].nbytes;
-        }
+    size_t at = rd_run_find_rank(before, now->number);
+    if (at == before->rank_count || before->ranks[at].number != now->number)
+        return;
+    const struct rd_rank *old = &before->ranks[at];
+    size_t j = 0;
+    for (size_t i = 0; i < now->file_count; i++) {
+        struct rd_index_file *file = &now->files[i];
+        while (j < old->file_count && old->files[j].header.number < file->header.number)
+            j++;
+        if (j < old->file_count && old->files[j].header.number == file->header.number)
+            file->seen_bytes = old->files[j].nbytes;
     }
 }
 
@@ -156,8 +198,12 @@ static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
     free_ranks(run->ranks, run->rank_count);
     run->ranks = ranks;
     run->rank_count = count;
+    for (size_t i = 0; i < count && !only && rc >= 0; i++) {
+        rc = rd_rank_lacks_segment(run, &ranks[i], err);
+        ranks[i].lacks_segment = rc > 0;
+    }
     count_run(run);
-    return 0;
+    return rd_min(rc, 0);
 }
 
 static int open_run(struct rd_run **out, const char *path, const uint32_t *only, struct rd_error *err)
@@ -223,9 +269,11 @@ void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file)
 bool rd_run_evicted(struct rd_run *run, struct rd_rank *rank, enum rd_file_type type, uint32_t number)
 {
     const uint64_t *mark = type == RD_FILE_INDEX ? &rank->evicted_indexes : &rank->evicted_segments;
-    if (number > *mark) { /* A writer logs an eviction before it unlinks, so it may have done so since we looked. */
+    /* A writer logs an eviction before it unlinks, so it may have done so since we looked. But where segments were
+     * gone even then, looking again for each of them would take too long. */
+    if (number > *mark && (rank->live || !rank->lacks_segment)) {
         struct rd_rank now = {.number = rank->number};
-        if (scan_rank(run, &now, true, NULL) == 0) {
+        if (scan_indexes(run, &now, true, NULL) == 0) {
             rank->evicted_indexes = rd_max(rank->evicted_indexes, now.evicted_indexes);
             rank->evicted_segments = rd_max(rank->evicted_segments, now.evicted_segments);
         }

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "format/folder.h"
 #include "format/index.h"
+#include "format/repeats.h"
 
 struct rd_index_file {
     struct rd_index_header header; /* All zero but `number` if it is not valid. */
@@ -12,6 +13,7 @@ struct rd_index_file {
     uint64_t nbytes;     /* Up to the crash tail, when the run was opened. Cursors read no further. */
     uint64_t seen_bytes; /* The same, before the last refresh. */
     bool damaged;
+    const char *foreign; /* Why it does not belong here, or NULL. */
 };
 
 struct rd_rank {
@@ -20,7 +22,10 @@ struct rd_rank {
     struct rd_index_file *files;
     size_t file_count;
     uint64_t evicted_segments, evicted_indexes;
-    uint32_t missing_files; /* Gaps in the numbers that no eviction explains. */
+    uint32_t missing_files;     /* Gaps in the numbers that no eviction explains. */
+    struct rd_numbers segments; /* The sealed ones. */
+    uint32_t unindexed_segment; /* The last one that no index file accounts for, or 0. */
+    bool lacks_segment;
 };
 
 struct rd_run {
@@ -33,9 +38,20 @@ struct rd_run {
 
 /* Open one rank alone, whose lock the caller holds. */
 int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err);
+/* The position of the first rank whose number is at least this. */
+size_t rd_run_find_rank(const struct rd_run *run, uint32_t number);
 void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file);
 /* Whether the quota has removed a file. For a live rank this looks at the index again. */
 bool rd_run_evicted(struct rd_run *run, struct rd_rank *rank, enum rd_file_type type, uint32_t number);
+
+/* Treat a file as one from elsewhere. */
+void rd_index_set_aside(struct rd_index_file *file, const char *reason);
+/* Set aside the index files that cannot follow those before them. */
+void rd_rank_check_headers(struct rd_rank *rank);
+/* Returns `last_on_disk` if an index file should name that segment and none does, and otherwise 0. */
+uint32_t rd_rank_unindexed_segment(const struct rd_rank *rank, uint32_t last_on_disk);
+/* Returns 1 if a segment with a record's payload is gone, and was not evicted. */
+int rd_rank_lacks_segment(struct rd_run *run, const struct rd_rank *rank, struct rd_error *err);
 
 /* An index file in memory. */
 struct rd_index {
@@ -44,8 +60,10 @@ struct rd_index {
     struct rd_entry *frames;
     size_t frame_count;
     uint64_t committed_bytes;  /* Payload that is named before this offset is durable. */
-    struct rd_tap_entry *taps; /* By id, once rd_index_define has run; `name` is NULL for an id that is not here. */
-    size_t tap_count;
+    struct rd_tap_entry *taps; /* Those that rd_index_define has been given. */
+    size_t tap_count, tap_capacity;
+    uint32_t *tap_places; /* By id: 1 + the tap's position, or 0. A file may have only a few of a million ids. */
+    size_t tap_place_count;
     const char **attributes;
     size_t attribute_count;
 };
@@ -63,14 +81,25 @@ int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *
 
 static inline const struct rd_tap_entry *rd_index_tap(const struct rd_index *index, uint64_t id)
 {
-    return id < index->tap_count && index->taps[id].name ? &index->taps[id] : NULL;
+    return id < index->tap_place_count && index->tap_places[id] ? &index->taps[index->tap_places[id] - 1] : NULL;
 }
 
-/* A checked copy of a caller's filter, with every range filled in. */
+/* A checked copy of a caller's filter, with every range filled in. It has a `glob` if it has any pattern.
+ * It borrows the caller's lists of steps and ranks. These still apply when `rank` or the steps are overridden. */
 int rd_filter_copy(struct rd_filter *to, const struct rd_filter *from, struct rd_error *err);
+/* Free a copy's names, patterns and model. The rest of it stays in force. */
 void rd_filter_free(struct rd_filter *filter);
+/* A copy for going through a run. It borrows nothing, and its step ranges are sorted and disjoint. */
+int rd_filter_open(struct rd_filter *to, const struct rd_filter *from, struct rd_error *err);
+void rd_filter_close(struct rd_filter *filter);
+
+/* Whether any of these steps passes a filter from rd_filter_open. */
+bool rd_filter_wants_steps(const struct rd_filter *filter, int64_t first, int64_t last);
 bool rd_filter_wants_tap(const struct rd_filter *filter, const struct rd_tap_entry *tap);
-bool rd_filter_wants_file(const struct rd_filter *filter, const struct rd_rank *rank, const struct rd_index_file *file);
+bool rd_filter_wants_rank(const struct rd_filter *filter, uint32_t rank);
+bool rd_filter_wants_attempt(const struct rd_filter *filter, uint32_t attempt);
+/* The positions in the run, from *first up to *end, of the ranks that may pass. */
+void rd_filter_rank_span(const struct rd_filter *filter, const struct rd_run *run, size_t *first, size_t *end);
 
 /* The payload of the record that a cursor is at. */
 struct rd_payload_reader {
@@ -109,13 +138,12 @@ struct rd_cursor {
     uint32_t first_file; /* Index files before this number are passed over. */
 
     struct rd_filter filter;
-    size_t next_rank, next_file;
+    size_t next_rank, end_rank, next_file;
     struct rd_item *items; /* Entries of this attempt that are loaded and not yet returned, by seq. */
     size_t item_count, item_capacity, next_item;
     uint64_t safe_seq; /* No file still to be loaded has a seq below this. */
     struct rd_loaded *loaded;
-    int64_t *repeated_steps; /* Steps that a later attempt has too, ascending. */
-    size_t repeated_count, repeated_capacity;
+    struct rd_repeats repeats; /* Of the rank that the cursor is in. */
 };
 
 /* Seal what a crashed writer left in a rank whose lock the caller holds, and add it to `report`, if any.

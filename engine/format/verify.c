@@ -97,6 +97,9 @@ static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_er
 {
     if (rank->missing_files)
         add_file_problem(check, rd_file_name(RD_FILE_RANK, rank->number), "an index file is missing");
+    if (rank->unindexed_segment)
+        add_file_problem(check, rd_file_path(rank->number, RD_FILE_SEALED, rank->unindexed_segment),
+                         "no index file names it, so its index file is missing, or it is from another run");
     for (struct rd_index_file *file = rank->files; file < rank->files + rank->file_count; file++) {
         struct rd_index index;
         bool unread = file->summary.first_step > file->summary.last_step; /* The cursor had no need of it. */
@@ -107,7 +110,7 @@ static int check_indexes(struct check *check, struct rd_rank *rank, struct rd_er
             rd_index_free(&index);
         if (file->damaged)
             add_file_problem(check, rd_file_path(rank->number, RD_FILE_INDEX, file->header.number),
-                             "a part of it is damaged, so records may be missing");
+                             file->foreign ? file->foreign : "a part of it is damaged, so records may be missing");
     }
     return 0;
 }

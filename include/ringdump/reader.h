@@ -26,7 +26,7 @@ struct rd_status {
     uint32_t missing_ranks; /* Ranks that were expected to dump, and have no folder. */
     uint32_t live_ranks;    /* Ranks with a writer now. */
     uint32_t cut_attempts;  /* Attempts that crashed or failed, so their last records may be missing. */
-    uint32_t damaged_files; /* Index files that are damaged or gone. */
+    uint32_t damaged_files; /* Files that are damaged or gone, or that do not belong to this run and rank. */
     uint32_t evicted_files; /* Index files that the disk quota removed. */
     uint32_t complete;      /* 1 if nothing above says that a record may be missing. */
 };
@@ -38,7 +38,14 @@ RD_API const struct rd_status *rd_run_status(const struct rd_run *run);
 #define RD_FILTER_SEQ 0x8u
 #define RD_FILTER_ALL_ATTEMPTS 0x10u /* Without this or an attempt, a step that repeats comes from its latest. */
 #define RD_FILTER_NEW 0x20u          /* Only what the last refresh took in. */
+#define RD_FILTER_INDEX 0x40u
+#define RD_FILTER_CALL 0x80u
 
+struct rd_step_range {
+    int64_t first, last; /* Both included. */
+};
+
+/* A record must pass every part of a filter. It passes a list if it matches any item, or if the list is empty. */
 struct rd_filter {
     uint32_t size;
     uint32_t flags;
@@ -49,6 +56,12 @@ struct rd_filter {
     const char *glob; /* or a pattern with *, ? and [...]. A name always matches itself. */
     const char *model;
     uint64_t kinds; /* Bit (1 << kind) for each kind wanted; 0 for all. */
+    uint32_t index, call;
+    const char *const *more_globs; /* A name may match one of these in place of `glob`. */
+    const char *const *excludes;   /* Patterns too. A name that matches one of them never passes. */
+    const struct rd_step_range *step_ranges;
+    const uint32_t *ranks;
+    uint32_t more_glob_count, exclude_count, step_range_count, rank_count;
 };
 
 union rd_number {
@@ -111,6 +124,9 @@ RD_API int rd_cursor_values(struct rd_cursor *cursor, uint64_t first, union rd_n
 /* The current record as one line of JSON, as `ringdump ls --json` prints it. */
 RD_API int rd_cursor_json(struct rd_cursor *cursor, char **json, struct rd_error *err);
 RD_API void rd_cursor_close(struct rd_cursor *cursor);
+
+/* Find the highest step with a record that passes the filter, or -1. This reads from the end of the run. */
+RD_API int rd_run_last_step(struct rd_run *run, const struct rd_filter *filter, int64_t *step, struct rd_error *err);
 
 /* Say in `err` why no record passes a filter. -ENODATA: it was dropped or skipped. -ENOENT: it was never dumped, and
  * the message has the nearest name, or the steps and kinds that this name has. */
