@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "analysis/answers.h"
+#include "base/text.h"
 #include "stats/stats.h"
 
 #define MAX_LISTED 100
@@ -106,8 +107,10 @@ struct rd_name rd_export_step_name(const struct rd_export *e)
 {
     struct rd_name name;
     bool several = (e->batch->filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
-    snprintf(name.text, sizeof(name.text), several ? "step-%06" PRId64 ".attempt-%u" : "step-%06" PRId64,
-             e->step[0]->step, e->step[0]->attempt);
+    int length = snprintf(name.text, sizeof(name.text), several ? "step-%06" PRId64 ".attempt-%u" : "step-%06" PRId64,
+                          e->step[0]->step, e->step[0]->attempt);
+    if (e->part)
+        snprintf(name.text + length, sizeof(name.text) - (size_t)length, ".part-%u", e->part);
     return name;
 }
 
@@ -143,6 +146,43 @@ static void select_step(struct rd_export *e, size_t first)
     }
 }
 
+static bool is_shard(const struct rd_kept *k)
+{
+    if (!k->attributes || !strstr(k->attributes, "\"shard\""))
+        return false;
+    json_t *attributes = json_loads(k->attributes, 0, NULL);
+    bool shard = json_object_get(attributes, "shard");
+    json_decref(attributes);
+    return shard;
+}
+
+/* Remember the step's attempt if it has a shard. Returns false for lack of memory. */
+static bool note_shards(struct rd_export *e)
+{
+    const struct rd_kept *first = e->step[0];
+    for (size_t i = 0; i < e->count; i++) {
+        if (!is_shard(e->step[i]))
+            continue;
+        if (!rd_grow(&e->shards, &e->shard_capacity, e->shard_count + 1, sizeof(*e->shards)))
+            return false;
+        e->shards[e->shard_count++] = (struct rd_step_attempt){.step = first->step, .attempt = first->attempt};
+        break;
+    }
+    return true;
+}
+
+/* The first step whose shards come from different attempts, or -1. With all attempts, the file names say which. */
+static int64_t first_mixed_step(const struct rd_export *e)
+{
+    if (!e->shard_count || e->batch->filter.flags & RD_FILTER_ALL_ATTEMPTS)
+        return -1;
+    qsort(e->shards, e->shard_count, sizeof(*e->shards), rd_step_attempt_order);
+    for (size_t i = 1; i < e->shard_count; i++)
+        if (e->shards[i].step == e->shards[i - 1].step && e->shards[i].attempt != e->shards[i - 1].attempt)
+            return e->shards[i].step;
+    return -1;
+}
+
 static int write_batch(struct rd_sweep *sweep, struct rd_error *err)
 {
     struct rd_export *e = (struct rd_export *)sweep;
@@ -154,8 +194,16 @@ static int write_batch(struct rd_sweep *sweep, struct rd_error *err)
     int rc = 0;
     for (size_t first = 0; first < b->count && rc == 0; first += e->count) {
         select_step(e, first);
+        const struct rd_kept *k = e->step[0];
+        bool continues = k->step == e->last_step && k->rank == e->last_rank;
+        if (!continues)
+            e->part = 0;
+        else if (first == 0)
+            e->part++;
+        e->last_step = k->step;
+        e->last_rank = k->rank;
         json_object_clear(e->names);
-        rc = e->format->write_step(e, err);
+        rc = note_shards(e) ? e->format->write_step(e, err) : rd_fail_memory(err);
         for (size_t i = 0; i < e->count; i++)
             if (e->step[i]->payload == RD_PAYLOAD_DAMAGED)
                 e->damaged++;
@@ -163,9 +211,10 @@ static int write_batch(struct rd_sweep *sweep, struct rd_error *err)
     return rc;
 }
 
-static int no_key(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap)
+/* Records with the same name and call stay in the same part of a step. */
+static int key_by_name(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap)
 {
-    return 0;
+    return (int)(rd_kernels()->checksum(tap->name, strlen(tap->name)) & INT_MAX);
 }
 
 static int sync_root(const struct rd_export *e, struct rd_error *err)
@@ -200,7 +249,8 @@ static int write_run(struct rd_export *e, struct rd_error *err)
     if (rc == 0 && e->files)
         rc = sync_root(e, err);
     if (rc == 0 && !e->sweep.done)
-        return rd_fail(err, -ENOENT, "no record of %s matches", e->batch->run->path);
+        return rd_fail(err, -ENOENT, "no record of %s matches%s", rd_quote(e->batch->run->path).text,
+                       e->batch->run->status.damaged_files ? ", but the run is damaged (see `ringdump verify`)" : "");
     return rc;
 }
 
@@ -215,13 +265,19 @@ static int make_answer(const struct rd_export *e, json_t **answer)
                e->left_out);
     if (e->damaged)
         rd_say(summary, "%" PRIu64 " payloads are damaged (see `ringdump verify`).", e->damaged);
+    int64_t mixed_step = first_mixed_step(e);
+    if (mixed_step >= 0)
+        rd_say(summary,
+               "The shards of step %" PRId64
+               " come from different attempts, so they make no whole tensor (see --attempt).",
+               mixed_step);
     rd_say_gaps(summary, e->batch->run);
     static const char *const verdicts[] = {
         [RD_CLEAN] = "clean", [RD_FOUND] = "damaged", [RD_INCOMPLETE] = "incomplete"};
     int verdict = RD_CLEAN;
     if (e->damaged)
         verdict = RD_FOUND;
-    else if (e->left_out || !e->batch->run->status.complete)
+    else if (e->left_out || mixed_step >= 0 || !e->batch->run->status.complete)
         verdict = RD_INCOMPLETE;
     *answer =
         json_pack("{ss sI sI sI sI sO so so}", "verdict", verdicts[verdict], "records", (json_int_t)e->records, "files",
@@ -252,8 +308,9 @@ int rd_export(const char *path, const char *format, const char *folder, const st
     if (!json)
         return rd_fail_null(err, "json");
     struct rd_export e = {
-        .sweep = {.key_of = no_key, .visit = write_batch, .progress = progress},
+        .sweep = {.splits_steps = true, .key_of = key_by_name, .visit = write_batch, .progress = progress},
         .root = folder,
+        .last_step = -1,
         .names = json_object(),
         .problems = json_array(),
     };
@@ -275,5 +332,6 @@ int rd_export(const char *path, const char *format, const char *folder, const st
     json_decref(e.names);
     json_decref(e.problems);
     free((void *)e.step);
+    free(e.shards);
     return rd_answer_finish(rc, answer, json, err);
 }

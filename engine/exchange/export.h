@@ -16,6 +16,12 @@ struct rd_export {
     struct rd_kept **step; /* The records to write, in execution order. */
     size_t count, capacity;
     json_t *names; /* Those that the step has used. */
+    /* A step that is too large for memory, or for one file, is written in parts. They are numbered from 0. */
+    uint32_t part;
+    uint32_t last_rank;
+    int64_t last_step;              /* Of the batch before, or -1. */
+    struct rd_step_attempt *shards; /* Where shards were written from. */
+    size_t shard_count, shard_capacity;
     json_t *problems;
     uint64_t records, files, left_out, damaged;
 
@@ -52,7 +58,7 @@ static inline void rd_export_count(struct rd_export *e, bool written)
 
 /* A name that no other record of the step has, such as "lm_head.output.call1". */
 void rd_export_name(struct rd_export *e, const struct rd_kept *record, char name[RD_EXPORT_NAME_BYTES]);
-/* "step-000007", with the attempt if there may be several. */
+/* "step-000007", with the attempt if there may be several, and with any part after the first. */
 struct rd_name rd_export_step_name(const struct rd_export *e);
 /* A record as JSON, with where it went in place of where it was. */
 json_t *rd_export_object(struct rd_export *e, const struct rd_kept *record, const char *key, const char *value);

@@ -1,4 +1,5 @@
-/* Export to safetensors: a file for each step of each rank. Its metadata has the records, under "records". */
+/* Export to safetensors: a file for each step of each rank. Its metadata has the records, under "records".
+ * The header is written a record at a time, so it is never in memory. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,73 +8,112 @@
 
 /* Wider elements go first, which aligns every tensor with no gap between them. */
 #define WIDEST_BYTES 16
+#define HEADER_BUDGET_BYTES (RD_HEADER_MAX_BYTES - RD_MIB) /* The rest is for the record that goes past it. */
+#define NUMBER_BYTES 21
+#define TENSOR_FIXED_BYTES (56 + 2 * NUMBER_BYTES)
 
 static bool has_width(const struct rd_kept *k, uint32_t width)
 {
     return k->payload == RD_PAYLOAD_PRESENT && rd_dtype_bytes(k->dtype) == width;
 }
 
-/* Returns 0, or -1 for lack of memory, as Jansson does. */
-static int add_tensor(json_t *header, const struct rd_kept *k, json_t *record, json_int_t at)
+/* One file's share of the step. */
+struct part {
+    size_t first, end;
+};
+
+static void put_tensor(FILE *out, const struct rd_export *e, const struct rd_kept *k, const char *key, uint64_t at)
 {
-    json_t *shape = json_copy(json_object_get(record, "shape"));
-    uint32_t dtype = k->dtype;
-    int failed = 0;
-    if (dtype == RD_C128) { /* safetensors lacks this dtype, so an element is stored as 16 bytes. */
-        dtype = RD_U8;
-        failed = json_array_append_new(shape, json_integer(16));
-    }
-    json_t *tensor = json_pack("{ss so s[II]}", "dtype", rd_dtype_name(dtype), "shape", shape, "data_offsets", at,
-                               at + (json_int_t)k->nbytes);
-    failed |= json_object_set_new(header, rd_json_text(record, "key"), tensor);
-    return failed;
+    bool as_bytes = k->dtype == RD_C128; /* safetensors lacks this dtype, so an element is stored as 16 bytes. */
+    fprintf(out, ",%s:{\"dtype\":\"%s\",\"shape\":[", key, rd_dtype_name(as_bytes ? RD_U8 : k->dtype));
+    for (uint32_t i = 0; i < k->ndim; i++)
+        fprintf(out, "%s%" PRId64, i ? "," : "", rd_kept_shape(e->batch, k)[i]);
+    if (as_bytes)
+        fprintf(out, "%s16", k->ndim ? "," : "");
+    fprintf(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", at, at + k->nbytes);
 }
 
-static char *make_header(struct rd_export *e)
+/* A text as a JSON string, or NULL for lack of memory. */
+static char *quoted(const char *text)
 {
-    json_t *header = json_object(), *records = json_array();
+    json_t *string = json_string(text);
+    char *json = json_dumps(string, JSON_ENCODE_ANY);
+    json_decref(string);
+    return json;
+}
+
+/* Write the metadata, and end the part where the header would get too long. Returns false for lack of memory. */
+static bool put_records(FILE *out, struct rd_export *e, struct part *part)
+{
     char name[RD_EXPORT_NAME_BYTES];
-    int failed = 0;
+    uint64_t bound = 0;
     json_object_clear(e->names);
-    for (size_t i = 0; i < e->count; i++) {
-        rd_export_name(e, e->step[i], name);
-        failed |= json_array_append_new(records, rd_export_object(e, e->step[i], "key", name));
-    }
-    json_int_t at = 0;
-    for (uint32_t width = WIDEST_BYTES; width; width /= 2) {
-        for (size_t i = 0; i < e->count; i++) {
-            if (!has_width(e->step[i], width))
-                continue;
-            failed |= add_tensor(header, e->step[i], json_array_get(records, i), at);
-            at += (json_int_t)e->step[i]->nbytes;
+    fputs("{\"__metadata__\":{\"records\":\"[", out);
+    for (part->end = part->first; part->end < e->count && bound < HEADER_BUDGET_BYTES; part->end++) {
+        const struct rd_kept *k = e->step[part->end];
+        rd_export_name(e, k, name);
+        json_t *record = rd_export_object(e, k, "key", name);
+        char *json = json_dumps(record, JSON_COMPACT);
+        char *text = json ? quoted(json) : NULL;
+        char *key = quoted(name);
+        bool made = text && key;
+        if (made) {
+            fprintf(out, "%s%.*s", part->end > part->first ? "," : "", (int)strlen(text) - 2, text + 1);
+            bound += strlen(text) + strlen(key) + TENSOR_FIXED_BYTES + (uint64_t)k->ndim * NUMBER_BYTES;
         }
+        json_decref(record);
+        free(json);
+        free(text);
+        free(key);
+        if (!made)
+            return false;
     }
-    char *text = json_dumps(records, JSON_COMPACT);
-    failed |= json_object_set_new(header, "__metadata__", json_pack("{ss}", "records", text));
-    free(text);
-    text = failed ? NULL : json_dumps(header, JSON_COMPACT);
-    json_decref(records);
-    json_decref(header);
-    return text;
+    fputs("]\"}", out);
+    return true;
 }
 
-static int fill(struct rd_export *e, FILE *out, void *unused, struct rd_error *err)
+static bool put_tensors(FILE *out, struct rd_export *e, const struct part *part)
 {
-    char *header = make_header(e);
-    if (!header)
-        return rd_fail_memory(err);
-    uint64_t nbytes = rd_round_up(strlen(header) + 8, 16) - 8;
-    if (nbytes > RD_HEADER_MAX_BYTES) {
-        free(header);
-        return rd_fail(err, -EFBIG, "step %" PRId64 " has more records than a safetensors file can list: export fewer",
-                       e->step[0]->step);
+    uint64_t offsets[WIDEST_BYTES + 1] = {0}; /* By width: where the next tensor goes. */
+    for (size_t i = part->first; i < part->end; i++)
+        for (uint32_t width = 1; width < rd_dtype_bytes(e->step[i]->dtype); width *= 2)
+            offsets[width] += e->step[i]->payload == RD_PAYLOAD_PRESENT ? e->step[i]->nbytes : 0;
+    char name[RD_EXPORT_NAME_BYTES];
+    json_object_clear(e->names); /* The same records get the same names again. */
+    for (size_t i = part->first; i < part->end; i++) {
+        const struct rd_kept *k = e->step[i];
+        rd_export_name(e, k, name);
+        if (k->payload != RD_PAYLOAD_PRESENT)
+            continue;
+        char *key = quoted(name);
+        if (!key)
+            return false;
+        uint64_t *at = &offsets[rd_dtype_bytes(k->dtype)];
+        put_tensor(out, e, k, key, *at);
+        *at += k->nbytes;
+        free(key);
     }
-    fwrite(&nbytes, sizeof(nbytes), 1, out);
-    fprintf(out, "%-*s", (int)nbytes, header);
-    free(header);
+    return true;
+}
+
+static int fill(struct rd_export *e, FILE *out, void *arg, struct rd_error *err)
+{
+    struct part *part = arg;
+    uint64_t header_bytes = 0;
+    fwrite(&header_bytes, sizeof(header_bytes), 1, out); /* The length is filled in once it is known. */
+    if (!put_records(out, e, part) || !put_tensors(out, e, part))
+        return rd_fail_memory(err);
+    fputc('}', out);
+    uint64_t written = (uint64_t)ftello(out);
+    uint64_t padded = rd_round_up(written, WIDEST_BYTES);
+    fprintf(out, "%*s", (int)(padded - written), "");
+    header_bytes = padded - sizeof(header_bytes);
+    if (fseeko(out, 0, SEEK_SET) < 0 || fwrite(&header_bytes, sizeof(header_bytes), 1, out) != 1 ||
+        fseeko(out, 0, SEEK_END) < 0)
+        return rd_fail_errno(err, "write under %s", e->root);
     int rc = 0;
     for (uint32_t width = WIDEST_BYTES; width; width /= 2)
-        for (size_t i = 0; i < e->count && rc == 0; i++)
+        for (size_t i = part->first; i < part->end && rc == 0; i++)
             if (has_width(e->step[i], width))
                 rc = rd_export_payload(e, e->step[i], false, out, err);
     return rc;
@@ -81,9 +121,14 @@ static int fill(struct rd_export *e, FILE *out, void *unused, struct rd_error *e
 
 static int write_step(struct rd_export *e, struct rd_error *err)
 {
-    char name[2 * sizeof(struct rd_name)];
-    snprintf(name, sizeof(name), "%s.safetensors", rd_export_step_name(e).text);
-    int rc = rd_export_file(e, rd_file_name(RD_FILE_RANK, e->step[0]->rank).text, name, fill, NULL, err);
+    int rc = 0;
+    for (struct part part = {0}; rc == 0 && part.end < e->count; part.first = part.end) {
+        char name[2 * sizeof(struct rd_name)];
+        if (part.first)
+            e->part++;
+        snprintf(name, sizeof(name), "%s.safetensors", rd_export_step_name(e).text);
+        rc = rd_export_file(e, rd_file_name(RD_FILE_RANK, e->step[0]->rank).text, name, fill, &part, err);
+    }
     for (size_t i = 0; i < e->count; i++)
         rd_export_count(e, e->step[i]->payload == RD_PAYLOAD_PRESENT);
     return rc;

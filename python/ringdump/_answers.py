@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ringdump import _core
 from ringdump._options import StrPath
-from ringdump._reader import query
+from ringdump._query import query
 
 
 def _path(path: StrPath | None) -> bytes | None:
@@ -30,7 +30,7 @@ def _ask(
     tolerance: float | None = None,
 ) -> dict[str, Any]:
     """`other` is the second run, or an export's format."""
-    if unknown := filters.keys() - {"step", "name", "kind", "model", "rank", "attempt"}:
+    if unknown := filters.keys() - {"step", "name", "exclude", "kind", "call", "model", "rank", "attempt"}:
         raise TypeError(f"{command}() has no argument {min(unknown)!r}")
     if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
         raise ValueError(f"{command}() takes a range of steps that leaves none out")

@@ -5,24 +5,22 @@ import importlib
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ringdump import _core, _tables
-from ringdump._dumper import checked_int, kind_number, warn
+from ringdump._dumper import warn
 from ringdump._options import StrPath
+from ringdump._query import Attempt, Ranks, Steps, Texts, is_several, query
 from ringdump._sources import DTYPE_NAMES
 
 Record: TypeAlias = dict[str, Any]
-Steps: TypeAlias = int | range | None
-Kinds: TypeAlias = str | Iterable[str] | None
-Attempt: TypeAlias = int | Literal["all"] | None
 
-# The extension takes these in place of a filter's number.
-_ANY = -1
-_ALL_ATTEMPTS = -2
+_VALUE_KINDS = ("tensor", "output", "param")
+_MOST_LISTED = 20
 
 
 class MissingRecordError(KeyError):
@@ -30,49 +28,6 @@ class MissingRecordError(KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-def _filter_number(value: int | None, what: str, limit: int = 2**32) -> int:
-    return _ANY if value is None else checked_int(value, what, limit)
-
-
-def _step_bounds(step: Steps) -> tuple[int, int]:
-    """The first and the last step."""
-    if not isinstance(step, range):
-        number = _filter_number(step, "step", 2**63)
-        return number, number
-    if not step:
-        return 1, 0  # No step lies between these.
-    first, last = sorted((step[0], step[-1]))
-    return max(0, first), last
-
-
-def _kind_bits(kind: Kinds) -> int:
-    names = [kind] if isinstance(kind, str) else kind
-    bits = 0
-    for name in names or ():
-        bits |= 1 << kind_number(name)
-    return bits
-
-
-def query(
-    path: StrPath,
-    *,
-    step: Steps = None,
-    name: str | None = None,
-    glob: str | None = None,
-    kind: Kinds = None,
-    model: str | None = None,
-    rank: int | None = None,
-    attempt: Attempt = None,
-    seq: int = _ANY,
-) -> tuple[Any, ...]:
-    """A run and a filter, as the extension takes them."""
-    first, last = _step_bounds(step)
-    kinds = _kind_bits(kind)
-    attempt_number = _ALL_ATTEMPTS if attempt == "all" else _filter_number(attempt, "attempt")
-    rank_number = _filter_number(rank, "rank")
-    return (os.fsencode(path), first, last, rank_number, attempt_number, seq, name, glob, model, kinds)
 
 
 def _numpy_dtype(name: str) -> Any:
@@ -107,7 +62,8 @@ def _to_torch(array: Any, record: Record) -> Any:
 class Run:
     """A run that is sealed, live or crashed. Nothing is read until it is asked for, and each call sees the run afresh.
 
-    The filters are the same everywhere. `step` is a number or a range, and `name` a pattern with `*`, `?` and `[...]`.
+    The filters are the same everywhere. `step` is a number, a range or "last". `name` and `exclude` are patterns with
+    `*`, `?` and `[...]`. These, `kind` and `rank` may be lists.
     Where a restart repeats a step, the latest attempt is used unless `attempt` is a number or "all".
     """
 
@@ -132,28 +88,36 @@ class Run:
         self,
         *,
         step: Steps = None,
-        name: str | None = None,
-        kind: Kinds = None,
+        name: Texts = None,
+        exclude: Texts = None,
+        kind: Texts = None,
+        call: int | None = None,
         model: str | None = None,
-        rank: int | None = None,
+        rank: Ranks = None,
         attempt: Attempt = None,
     ) -> list[Record]:
         """Records in execution order, as the dicts that `ringdump ls --json` prints."""
-        cursor = self._cursor(step=step, glob=name, kind=kind, model=model, rank=rank, attempt=attempt)
+        cursor = self._cursor(
+            step=step, glob=name, exclude=exclude, kind=kind, call=call, model=model, rank=rank, attempt=attempt
+        )
         return [json.loads(line) for line in self._lines(cursor, step)]
 
     def table(
         self,
         *,
         step: Steps = None,
-        name: str | None = None,
-        kind: Kinds = None,
+        name: Texts = None,
+        exclude: Texts = None,
+        kind: Texts = None,
+        call: int | None = None,
         model: str | None = None,
-        rank: int | None = None,
+        rank: Ranks = None,
         attempt: Attempt = None,
     ) -> Any:
         """The same as a `pyarrow.Table`, for pandas, Polars or DuckDB, with a column for each statistic."""
-        cursor = self._cursor(step=step, glob=name, kind=kind, model=model, rank=rank, attempt=attempt)
+        cursor = self._cursor(
+            step=step, glob=name, exclude=exclude, kind=kind, call=call, model=model, rank=rank, attempt=attempt
+        )
         return _tables.table(self._lines(cursor, step))
 
     def to_parquet(self, path: StrPath, **filters: Any) -> None:
@@ -167,9 +131,12 @@ class Run:
         """
         _tables.write_tensorboard(self._filtered(**filters), folder)
 
-    def events(self, *, rank: int | None = None, attempt: Attempt = None) -> list[dict[str, Any]]:
+    def events(self, *, rank: Ranks = None, attempt: Attempt = None) -> list[dict[str, Any]]:
         """Drops, skips, errors, warnings, evictions and attachments, of every attempt unless one is named."""
-        return [json.loads(line) for line in self._cursor(rank=rank, attempt=attempt).events()]
+        cursor = self._cursor(rank=rank, attempt=attempt)
+        events = [json.loads(line) for line in cursor.events()]
+        self._warn_of_damage(cursor)
+        return events
 
     def attachment(self, name: str, *, rank: int | None = None, attempt: Attempt = None) -> bytes:
         """The latest attachment of this name."""
@@ -178,7 +145,7 @@ class Run:
     def get(
         self,
         name: str,
-        step: int | None = None,
+        step: int | Literal["last"] | None = None,
         *,
         kind: str | None = None,
         index: int = 0,
@@ -196,30 +163,29 @@ class Run:
         """
         if framework not in ("numpy", "torch"):
             raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
-        cursor = self._cursor(step=step, name=name, kind=kind, model=model, rank=rank, attempt=attempt)
-        named = [json.loads(line) for line in self._lines(cursor, None)]
-        if not named:
-            raise MissingRecordError(cursor.explain())
-        candidates = [r for r in named if r["kind"] in ("tensor", "output", "param")] or named
-        found = [r for r in candidates if (r["index"], r["call"]) == (index, call)]
-        if not found:
-            places = sorted({(r["index"], r["call"]) for r in candidates})
-            raise MissingRecordError(f"{name} has no record with (index, call) = {(index, call)}; it has {places[:20]}")
-        last = max(r["step"] for r in found)
-        found = [r for r in found if r["step"] == last]
+        if isinstance(step, range) and len(step) == 1:
+            step = step[0]
+        if is_several(step) or is_several(rank):
+            raise ValueError("get() returns one tensor, so it takes one step and at most one rank: call it for each")
+        if isinstance(step, str) and step == "last":
+            step = None
+        cursor = self._cursor()
+        filters = {"step": step, "name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
+        found = self._find_last(cursor, filters, index, call)
+        last = found[0]["step"]
         for key in ("kind", "model"):
             if len(choices := sorted({r[key] for r in found})) > 1:
-                raise ValueError(f"{name} has several records at step {last}: choose {key}= from {choices}")
+                raise ValueError(f"{name!r} has several records at step {last}: choose {key}= from {choices}")
         if rank is None and "shard" in found[0].get("attributes", {}):
-            array = self._assemble(found)
+            array = self._assemble(cursor, found)
         else:
-            array = self._read_one_of(found)
+            array = self._read_one_of(cursor, found)
         return _to_torch(array, found[0]) if framework == "torch" else array
 
     def _cursor(self, **filters: Any) -> _core.Cursor:
         return _core.Cursor(query(self.path, **filters))
 
-    def _filtered(self, *, name: str | None = None, step: Steps = None, **filters: Any) -> Iterator[str]:
+    def _filtered(self, *, name: Texts = None, step: Steps = None, **filters: Any) -> Iterator[str]:
         return self._lines(self._cursor(glob=name, step=step, **filters), step)
 
     def _lines(self, cursor: _core.Cursor, step: Steps) -> Iterator[str]:
@@ -227,13 +193,42 @@ class Run:
             yield from (line for line in cursor if json.loads(line)["step"] in step)
         else:
             yield from cursor
-        if cursor.status()["damaged_files"]:
-            warn(f"the index of {self.path} is damaged, so records may be missing: see `ringdump verify`")
+        self._warn_of_damage(cursor)
 
-    def _read(self, record: Record) -> Any:
-        cursor = self._cursor(step=record["step"], rank=record["rank"], attempt=record["attempt"], seq=record["seq"])
+    def _warn_of_damage(self, cursor: _core.Cursor) -> None:
+        if cursor.status()["damaged_files"]:
+            warn(
+                f"the index of {self.path!r} is damaged, or its files do not belong together, so records may be "
+                "missing: see `ringdump verify`"
+            )
+
+    def _select(self, cursor: _core.Cursor, **filters: Any) -> _core.Cursor:
+        return cursor.select(query(self.path, **filters))
+
+    def _find_last(self, cursor: _core.Cursor, filters: dict[str, Any], index: int, call: int) -> list[Record]:
+        """The records at this index and call, in the last step that has one."""
+        of_values = {**filters, "kind": _VALUE_KINDS}
+        if filters["kind"] is None and self._select(cursor, **of_values).last_step() >= 0:
+            filters = of_values
+        last = self._select(cursor, **filters, index=index, call=call).last_step()
+        if last >= 0:
+            self._select(cursor, **{**filters, "step": last}, index=index, call=call)
+            if found := [json.loads(line) for line in self._lines(cursor, None)]:
+                return found
+        self._warn_of_damage(cursor)
+        last = self._select(cursor, **filters).last_step()
+        if last < 0:
+            raise MissingRecordError(cursor.explain())
+        records = map(json.loads, islice(self._select(cursor, **{**filters, "step": last}), 1000))
+        places = sorted({(r["index"], r["call"]) for r in records})[:_MOST_LISTED]
+        raise MissingRecordError(
+            f"{filters['name']!r} has no record with (index, call) = {(index, call)}; it has {places} at step {last}"
+        )
+
+    def _read(self, cursor: _core.Cursor, record: Record) -> Any:
+        self._select(cursor, step=record["step"], rank=record["rank"], attempt=record["attempt"], seq=record["seq"])
         if next(cursor, None) is None:
-            raise MissingRecordError(f"{record['name']} at step {record['step']} has just been evicted")
+            raise MissingRecordError(f"{record['name']!r} at step {record['step']} has just been evicted")
         try:
             data = cursor.read()
         except OSError as error:
@@ -242,37 +237,46 @@ class Run:
             raise MissingRecordError(error.strerror) from None
         return _to_numpy(data, record)
 
-    def _read_one_of(self, records: list[Record]) -> Any:
+    def _read_one_of(self, cursor: _core.Cursor, records: list[Record]) -> Any:
         """Read the last record. The others should hold the same value, as the copies of a replicated parameter do."""
         # A record without a hash counts as different from every other.
         values = {(r["dtype"], *r["shape"], r.get("stats", {}).get("hash", id(r))) for r in records}
         if len(values) > 1:
             ranks = sorted({r["rank"] for r in records})
             if len(ranks) > 1:
-                raise ValueError(f"{records[0]['name']} differs between ranks: choose rank= from {ranks[:20]}")
+                raise ValueError(
+                    f"{records[0]['name']!r} differs between ranks: choose rank= from {ranks[:_MOST_LISTED]}"
+                )
             warn(f"{records[0]['name']} was dumped {len(records)} times as the same call; this is the last")
-        return self._read(records[-1])
+        return self._read(cursor, records[-1])
 
-    def _assemble(self, records: list[Record]) -> Any:
-        """Put the ranks' shards of a tensor together."""
+    def _assemble(self, cursor: _core.Cursor, records: list[Record]) -> Any:
+        """Put the ranks' shards of a tensor together. Only those of the latest attempt among them count."""
+        attempts = sorted({r["attempt"] for r in records})
+        records = [r for r in records if r["attempt"] == attempts[-1]]
         name = records[0]["name"]
         full_shape = records[0]["attributes"]["shard"]["shape"]
         replicas_by_offset: dict[tuple[int, ...], list[Record]] = {}
         for record in records:
             shard = record.get("attributes", {}).get("shard", {})
             if shard.get("shape") != full_shape or "offset" not in shard:
-                raise ValueError(f"{name} is placed as {shard.get('placements')}, which is no plain slice: pass rank=")
+                raise ValueError(
+                    f"{name!r} is placed as {shard.get('placements')!r}, which is no plain slice: pass rank="
+                )
             if math.prod(record["shape"]) > 0:
                 replicas_by_offset.setdefault(tuple(shard["offset"]), []).append(record)
         elements = sum(math.prod(replicas[0]["shape"]) for replicas in replicas_by_offset.values())
         if elements != math.prod(full_shape):
             ranks = sorted(r["rank"] for r in records)
-            raise MissingRecordError(f"a shard of {name} is missing: ranks {ranks} have one")
+            message = f"a shard of {name!r} is missing: ranks {ranks} have one"
+            if len(attempts) > 1:
+                message += f" in attempt {attempts[-1]}, and the others are older: choose attempt= from {attempts}"
+            raise MissingRecordError(message)
         array = np.empty(full_shape, _numpy_dtype(DTYPE_NAMES[records[0]["dtype"]]))
         for offset, replicas in replicas_by_offset.items():
             sizes = replicas[0]["shape"]
             region = tuple(slice(start, start + size) for start, size in zip(offset, sizes, strict=True))
-            array[region] = self._read_one_of(replicas)
+            array[region] = self._read_one_of(cursor, replicas)
         return array
 
 

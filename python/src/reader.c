@@ -19,16 +19,39 @@ struct cursor {
         PyEval_RestoreThread(state);                \
     } while (0)
 
-/* The tuple is (path, first step, last step, rank, attempt, seq, name, glob, model, kinds).
+/* The tuple is (packed step ranges, packed ranks, patterns, how many of the last patterns exclude, a bytearray).
+ * The bytearray takes a pointer to each pattern, so that all of the filter lasts as long as the tuple. */
+static bool parse_lists(PyObject *tuple, struct rd_filter *filter)
+{
+    Py_ssize_t range_bytes, rank_bytes;
+    PyObject *patterns, *room;
+    if (!PyArg_ParseTuple(tuple, "y#y#O!IY", &filter->step_ranges, &range_bytes, &filter->ranks, &rank_bytes,
+                          &PyTuple_Type, &patterns, &filter->exclude_count, &room))
+        return false;
+    filter->step_range_count = (uint32_t)((size_t)range_bytes / sizeof(*filter->step_ranges));
+    filter->rank_count = (uint32_t)((size_t)rank_bytes / sizeof(*filter->ranks));
+    const char **texts = (const char **)PyByteArray_AsString(room);
+    Py_ssize_t count = PyTuple_Size(patterns);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!PyArg_Parse(PyTuple_GetItem(patterns, i), "s", &texts[i]))
+            return false;
+    filter->more_globs = texts;
+    filter->more_glob_count = (uint32_t)count - filter->exclude_count;
+    filter->excludes = texts + filter->more_glob_count;
+    return true;
+}
+
+/* The tuple is (path, first step, last step, rank, attempt, seq, index, call, name, glob, model, kinds, lists).
  * -1 or None leaves a field out of the filter. The attempt may also be ALL_ATTEMPTS. */
 int parse_query(PyObject *tuple, void *out)
 {
     struct query *query = out;
-    long long first_step, last_step, rank, attempt, seq;
+    long long first_step, last_step, rank, attempt, seq, index, call;
+    PyObject *lists;
     const char *name, *glob, *model;
     unsigned long long kinds;
-    if (!PyArg_ParseTuple(tuple, "yLLLLLzzzK", &query->path, &first_step, &last_step, &rank, &attempt, &seq, &name,
-                          &glob, &model, &kinds))
+    if (!PyArg_ParseTuple(tuple, "yLLLLLLLzzzKO", &query->path, &first_step, &last_step, &rank, &attempt, &seq, &index,
+                          &call, &name, &glob, &model, &kinds, &lists))
         return 0;
     uint32_t flags = 0;
     if (first_step >= 0)
@@ -37,6 +60,10 @@ int parse_query(PyObject *tuple, void *out)
         flags |= RD_FILTER_RANK;
     if (seq >= 0)
         flags |= RD_FILTER_SEQ;
+    if (index >= 0)
+        flags |= RD_FILTER_INDEX;
+    if (call >= 0)
+        flags |= RD_FILTER_CALL;
     if (attempt >= 0)
         flags |= RD_FILTER_ATTEMPT;
     if (attempt == ALL_ATTEMPTS)
@@ -53,8 +80,10 @@ int parse_query(PyObject *tuple, void *out)
         .glob = glob,
         .model = model,
         .kinds = kinds,
+        .index = (uint32_t)index,
+        .call = (uint32_t)call,
     };
-    return 1;
+    return parse_lists(lists, &query->filter);
 }
 
 static void cursor_free(struct cursor *self)
@@ -86,6 +115,34 @@ static PyObject *cursor_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         return raise_error(&err);
     }
     return (PyObject *)self;
+}
+
+/* select(query) starts over with another filter. It does not open the run again, which takes time for each rank. */
+static PyObject *cursor_select(struct cursor *self, PyObject *args)
+{
+    struct query query;
+    struct rd_cursor *cursor;
+    struct rd_error err;
+    if (!PyArg_ParseTuple(args, "O&", parse_query, &query))
+        return NULL;
+    if (rd_cursor_open(&cursor, self->run, &query.filter, &err) < 0)
+        return raise_error(&err);
+    rd_cursor_close(self->cursor);
+    Py_DECREF(self->arguments);
+    self->cursor = cursor;
+    self->arguments = Py_NewRef(args);
+    self->query = query;
+    return Py_NewRef((PyObject *)self);
+}
+
+/* The last step that the query matches, or -1. */
+static PyObject *cursor_last_step(struct cursor *self, PyObject *unused)
+{
+    struct rd_error err;
+    int64_t step;
+    int rc;
+    WITHOUT_GIL(rc = rd_run_last_step(self->run, &self->query.filter, &step, &err));
+    return rc < 0 ? raise_error(&err) : PyLong_FromLongLong(step);
 }
 
 /* The next record as JSON. */
@@ -186,6 +243,8 @@ static PyObject *cursor_attachment(struct cursor *self, PyObject *args)
 }
 
 static PyMethodDef methods[] = {
+    METHOD("select", cursor_select, METH_VARARGS),
+    METHOD("last_step", cursor_last_step, METH_NOARGS),
     METHOD("read", cursor_read, METH_NOARGS),
     METHOD("explain", cursor_explain, METH_NOARGS),
     METHOD("status", cursor_status, METH_NOARGS),
