@@ -1,5 +1,4 @@
-#include "format/repeats.h"
-
+/* Which steps of a rank were dumped again by a later attempt. Readers show such a step from its latest attempt. */
 #include <stdlib.h>
 
 #include "format/run.h"

@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "format/folder.h"
 #include "format/index.h"
-#include "format/repeats.h"
 
 struct rd_index_file {
     struct rd_index_header header; /* All zero but `number` if it is not valid. */
@@ -100,6 +99,26 @@ bool rd_filter_wants_rank(const struct rd_filter *filter, uint32_t rank);
 bool rd_filter_wants_attempt(const struct rd_filter *filter, uint32_t attempt);
 /* The positions in the run, from *first up to *end, of the ranks that may pass. */
 void rd_filter_rank_span(const struct rd_filter *filter, const struct rd_run *run, size_t *first, size_t *end);
+
+struct rd_step_attempt {
+    int64_t step;
+    uint32_t attempt;
+};
+
+/* The steps of a rank that a later attempt dumped again. */
+struct rd_repeats {
+    struct rd_step_attempt *latest; /* By step. Steps that no earlier attempt can have are left out. */
+    size_t count, capacity;
+};
+
+/* Find the repeats among these steps. This reads each index file at most once. */
+int rd_repeats_find(struct rd_repeats *repeats, struct rd_run *run, struct rd_rank *rank, struct rd_step_range steps,
+                    struct rd_error *err);
+/* Whether an attempt after this one has the step. */
+bool rd_repeats_hide(const struct rd_repeats *repeats, int64_t step, uint32_t attempt);
+
+/* For qsort: by step, and then by attempt. */
+int rd_step_attempt_order(const void *left, const void *right);
 
 /* The payload of the record that a cursor is at. */
 struct rd_payload_reader {
