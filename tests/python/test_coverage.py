@@ -88,6 +88,13 @@ def test_the_models_own_tensors_are_whole_up_to_a_mebibyte(options, expected):
     assert all(r["stats"]["max"] == 1 for r in found)
 
 
+def test_a_model_that_raises_has_its_inputs_once():
+    model = Pair(lambda m, x: x @ x)
+    with attach(model, keep_last=0), pytest.raises(RuntimeError):
+        model(X)
+    assert [(r["name"], r["kind"], r["has_data"]) for r in records()] == [("Pair", "input", True)]
+
+
 def test_a_parent_is_dumped_if_it_has_weights_of_its_own():
     model = nn.Sequential(*[Pair(lambda m, x: m.a(x)) for _ in range(3)])
     model[1].scale = nn.Parameter(torch.ones(1))

@@ -16,6 +16,8 @@ from ringdump._torch.ops import in_backward_id
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tracing import why_unseen
 
+_SMALL_TENSOR_BYTES = 2**20  # See RD_TAP_MODEL.
+
 
 class FailureHook(ModuleHook):
     """Runs after a forward even if it raised. The innermost module is the one that failed."""
@@ -32,11 +34,18 @@ class FailureHook(ModuleHook):
         core, op = self.tracker.core, (self.name, self.attachment.model_name, self.op_type)
         for index, (path, tensor) in enumerate(flatten(arguments_of(args, kwargs if output else {}))):
             tap = self.taps_at(index, path)[0]
-            if "input" not in self.attachment.capture or tap is None or not tap.selected():
+            if tap is None or not tap.selected() or not self.was_captured_whole(tensor):
                 attributes = core.attributes(json.dumps({"path": path[:1000]})) if path else 0
                 core.tap(*op, _core.KINDS["input"], index, 0, attributes).hook(step, call, None, tensor)
         stack = traceback.format_stack(sys._getframe(2), 30) + traceback.format_tb(error.__traceback__, -30)
         core.tap(*op, _core.KINDS["input"], 0, 0, 0).exception(exception_text(error), c_text("".join(stack)))
+
+    def was_captured_whole(self, tensor: torch.Tensor) -> bool:
+        """Whether the hook of the inputs has stored this one. Of the model's own, it stores only small ones whole."""
+        if not self.flags & _core.TAP_MODEL:
+            return "input" in self.attachment.capture
+        is_whole = not self.flags & _core.TAP_PARENT or tensor.numel() * tensor.element_size() <= _SMALL_TENSOR_BYTES
+        return is_whole and "input" in self.attachment.capture | self.attachment.root_kinds
 
 
 class WatchHook(ModuleHook):
