@@ -63,7 +63,10 @@ int cli_nan(struct arguments *args)
 {
     char *json;
     struct rd_error err;
-    int rc = rd_nan(args->operands[0], &args->filter, progress_begin("searching"), &json, &err);
+    const char *run = args->operands[0];
+    const struct rd_progress *progress = progress_begin("searching");
+    int rc = args->strict ? rd_nan_strict(run, &args->filter, progress, &json, &err)
+                          : rd_nan(run, &args->filter, progress, &json, &err);
     return print_report(args, rc, json, &err, describe_nan);
 }
 

@@ -22,7 +22,7 @@ struct filter_lists {
 struct arguments {
     char **operands;
     struct rd_filter filter;
-    bool json, csv, follow, events;
+    bool json, csv, follow, events, strict;
     struct filter_lists lists;
     int64_t values;
     const char *output, *format, *names_file;

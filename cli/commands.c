@@ -42,6 +42,7 @@ static const struct flag flags[] = {
     {.letter = 'v', .name = "values", .value = "N", .help = "how many values to print (default 32)"},
     {.letter = 'e', .name = "events", .help = "list events (drops, skips, errors, attachments) instead"},
     {.letter = 'f', .name = "follow", .help = "go on printing until the run's writers have gone"},
+    {.letter = 'S', .name = "strict", .help = "set nothing aside: neither masks nor a loss scaler's skipped steps"},
     {.letter = 'x', .name = "exact", .help = "any changed bit is a difference; this needs only statistics"},
     {.letter = 'N', .name = "noise", .value = "RUN_C", .help = "judge each record against this healthy run's error"},
     {.letter = 't', .name = "tolerance", .value = "X", .help = "the relative L2 error to allow (default: by dtype)"},
@@ -59,10 +60,8 @@ static const struct flag flags[] = {
 
 /* Abbreviations that newer flags would make ambiguous. They keep their meaning. */
 static const struct option abbreviations[] = {
-    {.name = "e", .val = 'e'},
-    {.name = "e", .val = 'x'},
-    {.name = "ex", .val = 'x'},
-    {.name = "c", .val = 'c'},
+    {.name = "e", .val = 'e'}, {.name = "e", .val = 'x'}, {.name = "ex", .val = 'x'},
+    {.name = "c", .val = 'c'}, {.name = "s", .val = 's'}, {.name = "st", .val = 's'},
 };
 #define ABBREVIATION_COUNT (sizeof(abbreviations) / sizeof(abbreviations[0]))
 #define MOST_TYPOS 2
@@ -90,7 +89,7 @@ static const struct command commands[] = {
      .run = cli_stats},
     {.name = "nan",
      .operands = "RUN",
-     .letters = "snXkmraljh",
+     .letters = "snXkmralSjh",
      .summary = "Find the first NaN or infinity, and where it arose",
      .run = cli_nan},
     {.name = "diff",
@@ -182,6 +181,9 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         return true;
     case 'j':
         args->json = true;
+        return true;
+    case 'S':
+        args->strict = true;
         return true;
     case 'x':
         args->diff.flags |= RD_DIFF_EXACT;

@@ -1,8 +1,7 @@
 /* What statistics can tell of a pair that lacks a payload. They can show a difference, but seldom rule one out. */
 #include "analysis/diff.h"
 
-#define MODEL_WHOLE_BYTES RD_MIB /* By default, the model's own tensors above this size have only statistics. */
-#define SUM_ROUNDING 1e-5        /* Equal values in two dtypes can have sums that are this far apart. */
+#define SUM_ROUNDING 1e-5 /* Equal values in two dtypes can have sums that are this far apart. */
 
 static void differ_in(struct rd_comparison *j, const char *statistic, double error)
 {
@@ -52,7 +51,7 @@ static bool compare_integers(const struct rd_kept *x, const struct rd_kept *y, s
 static bool is_large_model_tensor(const struct rd_whole *w)
 {
     const struct rd_kept *k = w->parts->record;
-    return k->payload == RD_PAYLOAD_STATS_ONLY && k->nbytes > MODEL_WHOLE_BYTES &&
+    return k->payload == RD_PAYLOAD_STATS_ONLY && k->nbytes > RD_SMALL_TENSOR_BYTES &&
            rd_kept_tap(w->batch, k)->flags & RD_TAP_MODEL;
 }
 

@@ -319,7 +319,15 @@ static json_t *records_before(struct search *search, const struct finding *f)
 
 static bool filters_taps(const struct rd_filter *filter)
 {
-    return filter->name || filter->glob || filter->model || filter->kinds || filter->flags & RD_FILTER_SEQ;
+    return filter->name || filter->glob || filter->exclude_count || filter->model || filter->kinds ||
+           filter->flags & (RD_FILTER_SEQ | RD_FILTER_INDEX | RD_FILTER_CALL);
+}
+
+static bool filters_steps_or_ranks(const struct rd_filter *filter, const struct rd_run *run)
+{
+    bool chooses_ranks = filter->flags & RD_FILTER_RANK || filter->rank_count;
+    return filter->first_step > run->status.first_step || filter->step_range_count ||
+           (chooses_ranks && run->rank_count > 1);
 }
 
 static int say_first(struct search *search, json_t *answer, struct rd_error *err)
@@ -344,8 +352,7 @@ static int say_first(struct search *search, json_t *answer, struct rd_error *err
         json_object_set(answer, "source", json_object_get(f->record, "name"));
     else
         rc = rd_blame(search->run, &search->catalog, f->record, f->tap, answer, err);
-    if (filters_taps(filter) || filter->first_step > search->run->status.first_step ||
-        (filter->flags & RD_FILTER_RANK && search->run->rank_count > 1)) {
+    if (filters_taps(filter) || filters_steps_or_ranks(filter, search->run)) {
         rd_say(summary, "It may be the victim of a record that the filter leaves out.");
         json_object_set(answer, "certain", json_false());
     }
@@ -446,7 +453,7 @@ static int search_ranks(struct search *search, const struct rd_progress *progres
         struct rd_filter one = *filter;
         one.flags |= RD_FILTER_RANK;
         one.rank = search->run->ranks[i].number;
-        if (!(filter->flags & RD_FILTER_RANK) || filter->rank == one.rank)
+        if (rd_filter_wants_rank(filter, one.rank))
             rc = search_rank(search, &one, progress, err);
     }
     return rc;

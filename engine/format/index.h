@@ -13,7 +13,8 @@
 #define RD_FRAME_MAX_BYTES (64 * RD_KIB)
 #define RD_END_FRAME_BYTES (RD_FRAME_HEADER_BYTES + 2 + sizeof(struct rd_summary))
 #define RD_EXTENT_MAX_BYTES (16 * RD_MIB)
-#define RD_MAX_IDS (1u << 20) /* Of taps, and of attribute sets. */
+#define RD_SMALL_TENSOR_BYTES RD_MIB /* By default, a model's own tensors above this size have only statistics. */
+#define RD_MAX_IDS (1u << 20)        /* Of taps, and of attribute sets. */
 #define RD_MAX_ATTRIBUTES_BYTES (16 * RD_KIB)
 #define RD_MAX_ATTACHMENT_BYTES (2 * RD_GIB)
 #define RD_ENTRY_FIXED_BYTES 320 /* No entry is longer than this plus its texts. */

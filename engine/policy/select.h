@@ -26,8 +26,6 @@ enum rd_verdict_bits {
     RD_TAP_WHOLE_IF_SMALL = 0x1000, /* Past RD_SMALL_TENSOR_BYTES, only statistics are kept. */
 };
 
-#define RD_SMALL_TENSOR_BYTES ((uint64_t)1 << 20)
-
 /* A tap's verdict, as it applies to one tensor. */
 static inline uint32_t rd_verdict_for_size(uint32_t verdict, uint64_t nbytes)
 {

@@ -16,7 +16,7 @@ from ringdump import _core, _open_dumpers
 from ringdump._options import Config, StrPath, layers_of
 from ringdump._sources import Source, source_of
 from ringdump._tracker import Tracker
-from ringdump._warnings import warn as warn  # The reader takes it from here.
+from ringdump._warnings import warn
 
 _EXIT_TIMEOUT_SECONDS = 120.0
 _CURRENT_STEP = -1  # To a tap, this means the current step and its next call.

@@ -12,10 +12,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ringdump import _core, _tables
-from ringdump._dumper import warn
 from ringdump._options import StrPath
 from ringdump._query import Attempt, Ranks, Steps, Texts, is_several, query
 from ringdump._sources import DTYPE_NAMES
+from ringdump._warnings import warn
 
 Record: TypeAlias = dict[str, Any]
 

@@ -4,13 +4,16 @@ Gradients come from hooks on the tensors, since a module's backward hook fails w
 outputs. They arrive late and in reverse, so their step and call are bound in the forward pass.
 """
 
+import sys
 from collections import deque
 from collections.abc import Mapping
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
+from torch.utils import checkpoint
 
 from ringdump import _core
 from ringdump._torch import ops
@@ -52,6 +55,16 @@ def _hook_traced(tensor: Tensor, ticket: Tensor, index: int) -> None:
         tensor.register_hook(take)
     else:
         torch.ops.ringdump.gradient(None, ticket, index)
+
+
+def _only_refills_saved_tensors() -> bool:
+    """Whether the innermost recomputation is that of a checkpoint that is not reentrant. No gradient flows through it."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals is vars(checkpoint) and frame.f_code.co_name in ("recompute_fn", "backward"):
+            return frame.f_code.co_name == "recompute_fn"
+        frame = frame.f_back
+    return False
 
 
 class ModuleHook(Hook):
@@ -109,6 +122,8 @@ class ModuleHook(Hook):
 
     def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
         """The forward that this repeats, if gradients flow through it: the first since the running node was made."""
+        if self.awaiting and _only_refills_saved_tensors():
+            return None
         node = torch._C._current_autograd_node()
         found = next(
             (entry for entry in self.awaiting.copy() if node is not None and entry[0] > node._sequence_nr()), None
