@@ -100,7 +100,7 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
 
 static int add_key(struct rd_sweep *s, struct rd_batch *b)
 {
-    int key = s->key_of(s, (int)(b - s->batches), &b->catalog.taps[b->key_count]);
+    int key = s->key_of ? s->key_of(s, (int)(b - s->batches), &b->catalog.taps[b->key_count]) : 0;
     if (key < 0 || !rd_grow(&b->keys, &b->key_capacity, b->key_count + 1, sizeof(*b->keys)))
         return -ENOMEM;
     b->keys[b->key_count++] = (uint32_t)key;

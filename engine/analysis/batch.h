@@ -42,7 +42,8 @@ struct rd_batch {
 struct rd_sweep {
     struct rd_batch batches[3];
     int count;
-    int (*key_of)(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap); /* 0 or more, or -ENOMEM. */
+    int (*key_of)(struct rd_sweep *sweep, int side,
+                  const struct rd_tap_entry *tap);              /* Optional. 0 or more, or -ENOMEM. */
     int (*visit)(struct rd_sweep *sweep, struct rd_error *err); /* Anything but 0 ends the sweep, and is returned. */
     /* If this is set, it is called instead for a step that is too large, and must read that step itself. */
     int (*visit_large)(struct rd_sweep *sweep, int64_t step, struct rd_error *err);

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "stats/stats.h"
 
+#define PART_BYTES (24 * RD_MIB) /* Of records in memory, without their payloads. */
 #define MAX_LISTED 100
 
 static int fill_file(struct rd_export *e, const char *path, rd_export_fill fill, void *arg, struct rd_error *err)
@@ -211,10 +212,19 @@ static int write_batch(struct rd_sweep *sweep, struct rd_error *err)
     return rc;
 }
 
-/* Records with the same name and call stay in the same part of a step. */
-static int key_by_name(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap)
+static int write_in_parts(struct rd_sweep *sweep, int64_t step, struct rd_error *err)
 {
-    return (int)(rd_kernels()->checksum(tap->name, strlen(tap->name)) & INT_MAX);
+    struct rd_batch *batch = sweep->batches;
+    struct rd_batch_reader reader;
+    int rc = rd_batch_open(&reader, batch, step, step, err);
+    for (bool has_more = true; has_more && rc == 0;) {
+        int read = rd_batch_read(sweep, &reader, PART_BYTES, err);
+        has_more = read > 0;
+        rc = read < 0 ? read : write_batch(sweep, err);
+        sweep->done += batch->count;
+    }
+    rd_cursor_close(reader.cursor);
+    return rc;
 }
 
 static int sync_root(const struct rd_export *e, struct rd_error *err)
@@ -308,7 +318,7 @@ int rd_export(const char *path, const char *format, const char *folder, const st
     if (!json)
         return rd_fail_null(err, "json");
     struct rd_export e = {
-        .sweep = {.splits_steps = true, .key_of = key_by_name, .visit = write_batch, .progress = progress},
+        .sweep = {.visit = write_batch, .progress = progress},
         .root = folder,
         .last_step = -1,
         .names = json_object(),
@@ -316,6 +326,8 @@ int rd_export(const char *path, const char *format, const char *folder, const st
     };
     e.batch = e.sweep.batches;
     int rc = choose_format(&e, format, err);
+    if (e.format != &rd_ascend_format) /* There, an op's records go into one file, so a step must be seen whole. */
+        e.sweep.visit_large = write_in_parts;
     if (rc == 0 && !*folder)
         rc = rd_fail(err, -EINVAL, "the folder's path is empty");
     if (rc == 0)

@@ -279,7 +279,6 @@ void closing_tests(Suite *suite)
     TCase *tc = add_case(suite, "closing", NULL);
     add_table(tc, an_exit_handler_can_use_the_global_dumper, exit_handlers);
     tcase_add_test(tc, the_exit_of_a_forked_child_leaves_the_global_dumper_alone);
-    tcase_add_test(tc, an_exit_from_within_a_call_seals_the_run);
     tcase_add_test(tc, a_disabled_dumper_uses_up_no_trigger);
     tcase_add_test(tc, a_signal_handler_can_dump_while_its_thread_counts_a_drop);
     tcase_add_test(tc, the_trigger_signal_is_harmless_after_close);
@@ -290,4 +289,8 @@ void closing_tests(Suite *suite)
     tcase_add_test(tc, a_dumper_that_is_still_closing_refuses_calls);
     tcase_add_test(tc, close_waits_for_the_copy_of_a_dropped_snapshot);
     tcase_add_test(tc, device_copies_end_before_their_runtime_is_taken_down);
+
+    TCase *locked = add_case(suite, "exit within a call", SANITIZED ? "it takes locks out of order on purpose" : NULL);
+    if (locked)
+        tcase_add_test(locked, an_exit_from_within_a_call_seals_the_run);
 }

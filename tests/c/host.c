@@ -1,5 +1,6 @@
 /* The host's process is not ours to disturb: its standard descriptors, its signals, and the thread that steps. */
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "dumper/dumper.h"
 #include "interpose.h"
@@ -22,11 +23,12 @@ static struct rd_dumper *open_with_file(const char *json)
 static _Atomic bool stop_printing;
 static _Atomic int prints_that_landed;
 
+/* This races with the placeholders on purpose, so it goes around TSan's wrapper of write. */
 static void *keep_printing(void *arg)
 {
     while (!stop_printing) {
         for (int fd = 0; fd <= STDERR_FILENO; fd++)
-            if (write(fd, "12345678", 8) >= 0 || errno != EBADF)
+            if (syscall(SYS_write, fd, "12345678", 8) >= 0 || errno != EBADF)
                 prints_that_landed++;
         sched_yield();
     }

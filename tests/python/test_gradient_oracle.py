@@ -79,3 +79,9 @@ def test_random_programs_have_the_records_of_an_out_of_place_run():
     assert faults == []
     assert recorded > 2000
     assert skipped < recorded * 0.05
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", [10084, 10315])
+def test_a_module_in_a_reentrant_checkpoint_and_in_the_other_kind_around_it(seed):
+    assert check_programs(first_seed=seed, count=1)[0] == []

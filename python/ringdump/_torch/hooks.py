@@ -58,7 +58,7 @@ def _hook_traced(tensor: Tensor, ticket: Tensor, index: int) -> None:
 
 
 def _only_refills_saved_tensors() -> bool:
-    """Whether the innermost recomputation is that of a checkpoint that is not reentrant. No gradient flows through it."""
+    """Whether the innermost recomputation is a non-reentrant checkpoint's. No gradient flows through that."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_globals is vars(checkpoint) and frame.f_code.co_name in ("recompute_fn", "backward"):
