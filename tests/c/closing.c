@@ -283,14 +283,15 @@ void closing_tests(Suite *suite)
     tcase_add_test(tc, a_signal_handler_can_dump_while_its_thread_counts_a_drop);
     tcase_add_test(tc, the_trigger_signal_is_harmless_after_close);
     add_table(tc, a_dump_never_waits_for_its_own_thread, nested_dumps);
+
+    tc = add_case(suite, "exit within a call", SANITIZED ? "it takes locks out of order on purpose" : NULL);
+    if (tc)
+        tcase_add_test(tc, an_exit_from_within_a_call_seals_the_run);
+
     tc = add_case(suite, "closing devices", lack_of_device(RD_DEVICE_OPENCL));
     if (!tc)
         return;
     tcase_add_test(tc, a_dumper_that_is_still_closing_refuses_calls);
     tcase_add_test(tc, close_waits_for_the_copy_of_a_dropped_snapshot);
     tcase_add_test(tc, device_copies_end_before_their_runtime_is_taken_down);
-
-    TCase *locked = add_case(suite, "exit within a call", SANITIZED ? "it takes locks out of order on purpose" : NULL);
-    if (locked)
-        tcase_add_test(locked, an_exit_from_within_a_call_seals_the_run);
 }
