@@ -7,6 +7,8 @@
 #define NOISE_FACTOR 1.5
 #define CHANNEL_FACTOR 20
 #define CHANNEL_NOISE_FACTOR 3
+#define FEWEST_FOR_DIRECTION 8
+#define PARALLEL_COSINE 0.98
 #define NEIGHBOURS ((size_t)4)
 
 static double tolerance_of(uint32_t dtype)
@@ -200,8 +202,13 @@ static int compare_with_tolerance(struct rd_diff *d, const struct rd_whole *a, c
     if (rc < 0 || j->outcome != RD_DIFFERENT)
         return rc;
     bool nonfinite = j->measured && d->measure.unlike;
-    if (nonfinite || !is_cancelled(a, b, rd_diff_tolerance(d)))
+    /* The rounding errors of two runs point in unrelated directions. A gradient that is scaled or negated does not. */
+    bool is_parallel = j->measured && rd_kept_elements(a->parts->record) >= FEWEST_FOR_DIRECTION &&
+                       fabs(rd_measure_cosine(&d->measure)) > PARALLEL_COSINE;
+    if (nonfinite || is_parallel || !is_cancelled(a, b, rd_diff_tolerance(d)))
         return 0;
+    if (j->measured)
+        rd_findings_note(d, RD_NOTE_CANCELLED, RD_SIDE_A, a->parts->record);
     j->outcome = j->measured ? RD_CLOSE : RD_UNCOMPARED;
     j->reason = j->measured ? NULL : "it has no payload";
     j->error = NAN;

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define DTYPE_SAMPLE_RECORDS 20000
 
@@ -114,6 +115,12 @@ static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
     return rd_sweep_run(s, err);
 }
 
+static bool is_same_folder(const char *a, const char *b)
+{
+    struct stat x, y;
+    return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
 static int open_diff(struct rd_diff *d, const char *a, const char *b, const struct rd_filter *filter,
                      const struct rd_diff_options *options, struct rd_error *err)
 {
@@ -121,8 +128,12 @@ static int open_diff(struct rd_diff *d, const char *a, const char *b, const stru
     if (rc < 0)
         return rc;
     bool exact = d->options.flags & RD_DIFF_EXACT;
-    if (d->options.flags & ~RD_DIFF_EXACT || !(d->options.tolerance >= 0 && d->options.tolerance < INFINITY))
-        return rd_fail(err, -EINVAL, "the options have an unknown flag, or a tolerance that is negative or not finite");
+    if (d->options.flags & ~RD_DIFF_EXACT)
+        return rd_fail(err, -EINVAL, "the options have an unknown flag");
+    if (!(d->options.tolerance >= 0 && d->options.tolerance < INFINITY))
+        return rd_fail(err, -EINVAL, "the tolerance is negative or not finite");
+    if (d->options.noise && is_same_folder(d->options.noise, b))
+        return rd_fail(err, -EINVAL, "the noise run is the second run itself, which would excuse every error");
     if (exact && (d->options.noise || d->options.tolerance))
         return rd_fail(err, -EINVAL, "an exact diff takes neither noise nor a tolerance");
     if (d->options.names)

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "analysis/diff.h"
+#include "format/excuses.h"
+#include "stats/stats.h"
 
 /* The first release set none of these flags, and by default it dumped few of the taps that have one. */
 #define NEWER_TAP_FLAGS (RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_EXPLICIT)
@@ -11,7 +13,7 @@
 static const char *const note_names[RD_NOTE_END] = {
     [RD_NOTE_RESHAPED] = "dimensions_of_1", [RD_NOTE_BY_STATISTICS] = "statistics_only",
     [RD_NOTE_EARLIER_SUM] = "earlier_sums", [RD_NOTE_RECOMPUTED] = "recomputed",
-    [RD_NOTE_NEWER_TAP] = "newer_taps",
+    [RD_NOTE_NEWER_TAP] = "newer_taps",     [RD_NOTE_CANCELLED] = "cancelled_biases",
 };
 
 static bool precedes(const struct rd_kept *k, const struct rd_finding *f)
@@ -140,6 +142,8 @@ int rd_findings_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_
         u->first_step = k->step;
     u->last_step = rd_max(u->last_step, k->step);
     u->count++;
+    if (k->has_stats && rd_stats_nonfinite(&k->stats))
+        u->has_nonfinite |= !rd_came_from_masking(rd_kept_tap(&d->sweep.batches[side], k), k->attributes, &k->stats);
     f->unmatched_counts[side]++;
     const struct rd_run *other = d->sweep.batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].run;
     if (!rd_rank_numbered(other, k->rank) && rd_coverage_add(&f->absent[side], k->tap, k->rank, k->step) < 0)
@@ -179,7 +183,8 @@ static int has_newer_taps(struct rd_run *run, struct rd_error *err)
     return rc;
 }
 
-/* A side's records of the newer taps are not missing from a run that has no such tap at all. */
+/* A side's records of the newer taps are not missing from a run that has no such tap at all.
+ * But a tap that has a NaN is never passed over. */
 static int set_newer_taps_aside(struct rd_diff *d, int side, struct rd_error *err)
 {
     struct rd_findings *f = &d->findings;
@@ -187,7 +192,7 @@ static int set_newer_taps_aside(struct rd_diff *d, int side, struct rd_error *er
     bool other_checked = false;
     for (size_t i = 0; i < f->unmatched_capacity[side]; i++) {
         struct rd_unmatched *u = &f->unmatched[side][i];
-        if (!u->count || !(d->sweep.batches[side].catalog.taps[i].flags & NEWER_TAP_FLAGS))
+        if (!u->count || u->has_nonfinite || !(d->sweep.batches[side].catalog.taps[i].flags & NEWER_TAP_FLAGS))
             continue;
         if (!other_checked) {
             int rc = has_newer_taps(d->sweep.batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].run, err);

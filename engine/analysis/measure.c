@@ -298,11 +298,16 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+double rd_measure_cosine(const struct rd_measure *m)
+{
+    double cosine = (m->gap.a2 + m->gap.b2 - m->gap.error2) / 2 / sqrt(m->gap.a2) / sqrt(m->gap.b2);
+    return isfinite(cosine) ? fmax(-1, fmin(cosine, 1)) : NAN;
+}
+
 json_t *rd_measure_object(struct rd_measure *m, const struct rd_whole *a)
 {
     json_t *position = m->elements ? rd_position_array(m->position, a->shape, a->ndim) : json_array();
-    double cosine = (m->gap.a2 + m->gap.b2 - m->gap.error2) / 2 / sqrt(m->gap.a2) / sqrt(m->gap.b2);
-    cosine = isfinite(cosine) ? fmax(-1, fmin(cosine, 1)) : NAN;
+    double cosine = rd_measure_cosine(m);
     double relative = rd_measure_relative(m);
     double max_abs = m->gap.largest / m->scale;
     if (m->unlike) /* The sums leave out the elements that differ most, so these three are not known. */

@@ -53,5 +53,7 @@ struct rd_channel rd_measure_worst_channel(const struct rd_measure *m);
 bool rd_measure_median_below(const struct rd_measure *m, double error);
 /* The measures as JSON. This spoils the channels' sums. */
 json_t *rd_measure_object(struct rd_measure *m, const struct rd_whole *a);
+/* The cosine similarity of the two tensors, or NaN if one is all zeros. */
+double rd_measure_cosine(const struct rd_measure *measure);
 
 #endif

@@ -50,10 +50,32 @@ static bool say_rank_attempts(json_t *sentences, const struct rd_run *run, const
     return true;
 }
 
+static void say_uneven_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter)
+{
+    const struct rd_index_header *first = NULL;
+    for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        if (!rank->file_count || !rd_filter_wants_rank(filter, rank->number))
+            continue;
+        const struct rd_index_header *latest = &rank->files[rank->file_count - 1].header;
+        if (!latest->version)
+            continue;
+        if (!first)
+            first = latest;
+        if (latest->attempt != first->attempt) {
+            rd_say(sentences,
+                   "In %s, the latest attempt of rank %u is %u, but that of rank %u is %u. So they may not be from one "
+                   "job.",
+                   run->path, first->rank, first->attempt, latest->rank, latest->attempt);
+            return;
+        }
+    }
+}
+
 void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter, json_t *found)
 {
     if (filter->flags & RD_FILTER_ATTEMPT)
         return;
+    say_uneven_attempts(sentences, run, filter);
     for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
         if (!rd_filter_wants_rank(filter, rank->number))
             continue;

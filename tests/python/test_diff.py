@@ -137,6 +137,24 @@ def test_a_run_without_the_newer_taps_does_not_miss_them(flag):
     assert answer["covered"] == {"names": 1, "kinds": ["output"], "ranks": 1, "first_step": 0, "last_step": 0}
     assert "That covers the outputs of 1 name, at step 0, on 1 rank." in answer["summary"]
     assert ringdump.diff("other", "new")["verdict"] == "incomplete"
+    write("broken", ("fc", "output", X), ("Net", "output", X * np.nan, flag))
+    assert ringdump.diff("old", "broken")["verdict"] == "incomplete"
+
+
+def test_a_tiny_bias_gradient_passes_as_rounding_error_but_not_if_it_is_negated():
+    bias, unrelated = np.random.default_rng(0).normal(size=(2, 64)).astype("f4") * 1e-9
+    for path, value in [("a", bias), ("unrelated", unrelated), ("negated", -bias)]:
+        write(path, ("fc.bias", "param_grad", value), ("fc.weight", "param_grad", X))
+    answer = ringdump.diff("a", "unrelated")
+    assert (answer["verdict"], notes(answer)) == ("close", {"cancelled_biases": 1})
+    assert ringdump.diff("a", "negated")["verdict"] == "different"
+    assert "second run itself" in cli("diff", "a", "negated", "--noise", "./negated/", status=2).stderr
+
+
+def test_an_answer_says_when_only_some_ranks_were_restarted():
+    for rank in (0, 1, 0):
+        write("run", ("x", "tensor", X), rank=rank)
+    assert "attempt of rank 0 is 1, but that of rank 1 is 0" in cli("nan", "run").stdout
 
 
 @pytest.mark.parametrize(
