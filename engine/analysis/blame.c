@@ -87,6 +87,7 @@ static void blame_input(struct blame *blame)
         rd_say(blame->summary, "It was bad when it reached %s, so it arose in the code that computes it.", name);
 }
 
+/* This is never certain, since the tensor may have a user that leads to no record. */
 static void blame_one_user(struct blame *blame, const struct rd_user *user)
 {
     const char *name = blame->tap->name;
@@ -95,7 +96,7 @@ static void blame_one_user(struct blame *blame, const struct rd_user *user)
                "It arose outside the model: in the backward of the loss, or of what else uses that output.");
         return;
     }
-    name_source(blame, json_string(user->tap->name), user->direct);
+    name_source(blame, json_string(user->tap->name), false);
     if (user->tap->kind == RD_KIND_INPUT) {
         rd_say(blame->summary, "It arose in the backward of the code between %s and %s.", name, user->tap->name);
     } else if (user->direct) {
@@ -105,6 +106,8 @@ static void blame_one_user(struct blame *blame, const struct rd_user *user)
                name);
         rd_say(blame->summary, "To tell which, capture the kinds input and grad_input too.");
     }
+    rd_say(blame->summary,
+           "If code outside the model also uses the output of %s, as an auxiliary loss may, suspect that too.", name);
 }
 
 static void add_suspects(json_t *names, const struct rd_neighbours *near, bool distant)
@@ -118,27 +121,16 @@ static void add_suspects(json_t *names, const struct rd_neighbours *near, bool d
 static void blame_users(struct blame *blame)
 {
     const struct rd_neighbours *near = blame->near;
-    json_t *nearest = json_array();
-    json_t *distant = json_array();
-    add_suspects(nearest, near, false);
-    add_suspects(distant, near, true);
-    if (json_array_size(nearest) == 1) {
+    if (near->user_count == 1) {
         blame_one_user(blame, &near->users[0]);
-    } else {
-        json_array_extend(blame->suspects, nearest);
-        rd_say(blame->summary,
-               "It arose in the backward of %s, which all use that tensor, or of code on the way to them.",
-               list_names(nearest, "or").message);
-        rd_say(blame->summary, "To tell which, run that step under torch.autograd.detect_anomaly().");
+        return;
     }
-    if (json_array_size(distant)) {
-        json_array_extend(blame->suspects, distant);
-        blame->certain = false;
-        rd_say(blame->summary, "The tensor also goes on to %s, which cannot be ruled out.",
-               list_names(distant, "and").message);
-    }
-    json_decref(nearest);
-    json_decref(distant);
+    add_suspects(blame->suspects, near, false);
+    add_suspects(blame->suspects, near, true);
+    rd_say(blame->summary,
+           "That tensor has several users. It arose in the backward of %s, or of the code on the way there.",
+           list_names(blame->suspects, "or").message);
+    rd_say(blame->summary, "To tell which, run that step under torch.autograd.detect_anomaly().");
 }
 
 static void blame_grad_output(struct blame *blame)

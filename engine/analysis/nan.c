@@ -11,6 +11,7 @@
 
 #define BEFORE 5
 #define MAX_LISTED 100
+#define STUCK_SKIPS 16 /* By then, the usual first scale has been halved down to 1. */
 
 struct good {
     uint32_t attempt;
@@ -49,6 +50,7 @@ struct search {
     uint64_t open_masks;        /* Those of that step which await such a result. */
     uint64_t unconfirmed_masks; /* Those for which none came. */
     bool saw_model_outputs;
+    size_t final_skips; /* The most skips in a row with which a rank ends. */
 };
 
 static int keep_skip(json_t *event, void *arg)
@@ -236,6 +238,18 @@ static bool comes_before(const struct finding *a, const struct finding *b)
     return a->opening_tap == b->opening_tap ? a->ordinal < b->ordinal : a->time_ns < b->time_ns;
 }
 
+static size_t count_final_skips(const struct search *search, int64_t last_step)
+{
+    size_t count = 0;
+    for (; count < search->skip_count; count++) {
+        const struct skip *skip = &search->skips[search->skip_count - 1 - count];
+        if (skip->last_step < last_step)
+            break;
+        last_step = skip->first_step - 1;
+    }
+    return count;
+}
+
 static void end_rank(struct search *search)
 {
     struct finding *f = &search->current;
@@ -285,6 +299,8 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
     }
     rd_cursor_close(c);
     close_masks(search);
+    if (search->overflow_step == step)
+        search->final_skips = rd_max(search->final_skips, count_final_skips(search, step));
     end_rank(search);
     return rc;
 }
@@ -384,6 +400,10 @@ static void say_none(const struct search *search, json_t *answer)
     rd_say_coverage(summary, json_object_get(answer, "covered"));
     if (!search->saw_model_outputs && saw_modules(search))
         rd_say(summary, "The outputs of the model as a whole are not among them.");
+    if (search->final_skips >= STUCK_SKIPS)
+        rd_say(summary,
+               "The loss scaler skipped its last %zu steps in a row, so the scale may not be to blame. Try --strict.",
+               search->final_skips);
     if (search->unconfirmed_masks)
         rd_say(summary,
                "No result that follows %" PRIu64 " of the masks was searched, so their -inf may have done harm. "
@@ -417,10 +437,11 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
     static const char *const verdicts[] = {
         [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
     json_t *first = search->earliest.record;
+    bool has_doubts = search->unchecked || search->unconfirmed_masks || search->final_skips >= STUCK_SKIPS;
     int verdict = RD_INCOMPLETE;
     if (first)
         verdict = RD_FOUND;
-    else if (search->run->status.complete && search->records && !search->unchecked && !search->unconfirmed_masks)
+    else if (search->run->status.complete && search->records && !has_doubts)
         verdict = RD_CLEAN;
 
     json_t *summary = json_array();

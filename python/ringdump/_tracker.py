@@ -150,7 +150,7 @@ class Tracker:
         between, self._dumped_between = self._dumped_between, {}
         for tap, (name, reference) in between.copy().items() if self.infers_steps else ():
             if tap in self._dumped_first or (reference is not None and is_input(reference())):
-                self._warn_once(
+                self.warn_once(
                     f"{name!r} is dumped before the model is called, so it lands in the step before. "
                     "Call step() at the top of the loop, or dump it after the forward."
                 )
@@ -178,7 +178,7 @@ class Tracker:
         message = str(error).partition("\n")[0][:500] or type(error).__name__
         if tap is not None and not isinstance(error, OSError):
             tap.skip(message)
-        self._warn_once(f"training goes on, but {message}", str(error.errno) if isinstance(error, OSError) else None)
+        self.warn_once(f"training goes on, but {message}", str(error.errno) if isinstance(error, OSError) else None)
 
     def skip(self, taps: Iterable[_core.Tap | None], reason: str) -> None:
         """Record that these taps' tensors were computed and not seen, as far as they are selected."""
@@ -186,7 +186,7 @@ class Tracker:
         for tap in selected:
             tap.skip(reason)
         if selected:
-            self._warn_once(f"training goes on, but {reason}")
+            self.warn_once(f"training goes on, but {reason}")
 
     def lose_sight(self, taps: Iterable[_core.Tap | None], reason: str) -> None:
         """These taps are in code that runs no hook. They are skipped now, and at every later call of the model."""
@@ -200,7 +200,7 @@ class Tracker:
         taps = ([] if hooks is None else hooks.taps()) + list(self._explicit_taps.values())
         self.complain(next((tap for tap in taps if tap.selected()), None), RuntimeError(reason))
 
-    def _warn_once(self, message: str, key: str | None = None) -> None:
+    def warn_once(self, message: str, key: str | None = None) -> None:
         if (key or message) not in self._complaints:
             self._complaints.add(key or message)
             warn(message)

@@ -65,6 +65,16 @@ def test_a_skipped_step_excuses_gradients_and_their_norm_but_not_the_loss():
         assert ringdump.nan(name, strict=True)["first"]["name"] == "fc.weight"
 
 
+def test_a_scaler_that_never_recovers_clears_no_run():
+    for good_steps, verdict in [({20}, "finite"), ({2}, "incomplete")]:
+        with ringdump.Dumper(verdict) as d:
+            for step in range(30):
+                d.step(step)
+                d.dump("fc.weight", GOOD if step in good_steps else spoiled(np.nan), kind="param_grad")
+                d.scaler_skipped(step not in good_steps)
+        assert ringdump.nan(verdict)["verdict"] == verdict
+
+
 def test_a_filtered_hunt_blames_nobody_and_an_empty_one_is_no_good_news():
     with ringdump.Dumper("run") as d:
         d.dump("fc", spoiled(np.nan), kind="output")

@@ -1,6 +1,7 @@
 """Where `nan` says that a NaN arose, and which -inf it sets aside, on models whose answer is known."""
 
 import contextlib
+import math
 
 import pytest
 import torch
@@ -74,25 +75,31 @@ def through_identity(net, x):
     return net.out(nan_in_backward(q)) + k
 
 
+def beside_a_later_user(net, x):
+    q = net.q(x)
+    return net.out(net.k(q) + nan_in_backward(q))
+
+
 def in_own_code(net, x):
     q, k = net.q(x), net.k(x)
     return nan_in_backward(q) + k
 
 
 @pytest.mark.parametrize(
-    ("wiring", "extra", "source", "certain", "suspects"),
+    ("wiring", "extra", "source", "suspects"),
     [
-        (siblings, Apply(nan_in_backward), "extra", True, ["extra"]),
-        (between, None, "out", False, ["out"]),
-        (two_users, Apply(nan_in_backward), None, False, ["extra", "k"]),
-        (after_in_place, Apply(nan_in_backward), "extra", False, ["extra"]),
-        (through_identity, nn.Identity(), "out", False, ["out"]),
-        (in_own_code, None, "Net", False, ["Net"]),
+        (siblings, Apply(nan_in_backward), "extra", ["extra"]),
+        (between, None, "out", ["out"]),
+        (two_users, Apply(nan_in_backward), None, ["extra", "k"]),
+        (after_in_place, Apply(nan_in_backward), "extra", ["extra"]),
+        (through_identity, nn.Identity(), "out", ["out"]),
+        (beside_a_later_user, None, None, ["k", "out"]),
+        (in_own_code, None, "Net", ["Net"]),
     ],
 )
-def test_a_bad_gradient_is_blamed_on_the_users_of_its_tensor(wiring, extra, source, certain, suspects):
+def test_a_bad_gradient_is_blamed_on_the_users_of_its_tensor(wiring, extra, source, suspects):
     answer = run(Net(wiring, extra))
-    assert (answer["source"], answer["certain"], answer["suspects"]) == (source, certain, suspects), answer["summary"]
+    assert (answer["source"], answer["certain"], answer["suspects"]) == (source, False, suspects), answer["summary"]
 
 
 def test_a_bad_loss_is_blamed_on_no_module():
@@ -157,6 +164,15 @@ class AddMask(nn.Module):
         return x + mask
 
 
+def hide_the_last(x):
+    return x.masked_fill(torch.arange(4) == 3, float("-inf"))
+
+
+class MaskInHelper(nn.Module):
+    def forward(self, x):
+        return hide_the_last(x * math.log(3))
+
+
 class Log(nn.Module):
     def forward(self, x):
         return (x.detach() > 0).float().log()
@@ -167,7 +183,7 @@ def attention(net, x):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("mask", [Mask, AddMask])
+@pytest.mark.parametrize("mask", [Mask, AddMask, MaskInHelper])
 def test_a_mask_stops_no_job_and_is_set_aside_unless_strict(mode, mask):
     answer = run(Net(attention, mask()), mode, keep_last=0, on_nonfinite="raise")
     assert (answer["verdict"], answer["set_aside"]["mask_names"]) == ("finite", ["extra"])
@@ -227,3 +243,9 @@ def test_a_clean_answer_says_what_it_covered():
     answer = run(Net(lambda net, x: net.out(net.q(x))), include="q", capture="output")
     assert answer["covered"] == {"names": 1, "kinds": ["output"], "ranks": 1, "first_step": 0, "last_step": 1}
     assert answer["summary"][-1] == "The outputs of the model as a whole are not among them."
+
+
+def test_a_fused_layer_that_hooks_keep_apart_draws_a_warning():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    with pytest.warns(UserWarning, match="fused inference path"):
+        run(layer, "no_grad")

@@ -26,15 +26,8 @@ _CARRIERS = (
 _ARITHMETIC = ("AddBackward", "SubBackward", "MulBackward", "DivBackward")
 _LOG_FUNCTIONS = {"log", "log_", "log2", "log10", "log1p", "logit", "xlogy"}
 _FILL_FUNCTIONS = {
-    "where",
-    "full",
-    "full_like",
-    "new_full",
-    "fill_",
-    "index_fill",
-    "index_fill_",
-    "scatter",
-    "scatter_",
+    *("masked_fill", "masked_fill_", "index_fill", "index_fill_", "fill_", "scatter", "scatter_"),
+    *("where", "full", "full_like", "new_full", "triu"),
 }
 _MOST_NODES = 12
 
@@ -65,20 +58,28 @@ def graph_shows_masking(node: Any, code_masks: bool) -> bool | None:
 
 
 def code_masks(module: nn.Module) -> bool:
-    """Whether the module's forward takes no log, and either deals with a mask or fills with an infinity."""
-    code = getattr(inspect.unwrap(module.forward), "__code__", None)
-    return code is not None and function_masks(code)
+    """Whether the module's forward masks, or a function or method that it names fills with -inf."""
+    forward = inspect.unwrap(module.forward)
+    code = getattr(forward, "__code__", None)
+    if code is None:
+        return False
+    known = getattr(forward, "__globals__", {})
+    named = [known.get(name) or getattr(type(module), name, None) for name in code.co_names]
+    helpers = [helper.__code__ for helper in named if inspect.isfunction(helper)]
+    return function_masks(code) or any(map(_fills_with_infinity, helpers))
 
 
 @functools.lru_cache(maxsize=1024)
 def function_masks(code: CodeType) -> bool:
+    """It fills with an infinity, or else it deals with a mask and takes no log."""
     names = {*code.co_names, *code.co_varnames}
-    if names & _LOG_FUNCTIONS:
-        return False
-    if any("mask" in name.lower() for name in names):
-        return True
-    has_infinity = "inf" in names or "-inf" in code.co_consts or "inf" in code.co_consts
-    return has_infinity and bool(names & _FILL_FUNCTIONS or "triu" in names)
+    has_mask = any("mask" in name.lower() for name in names)
+    return _fills_with_infinity(code) or (has_mask and not names & _LOG_FUNCTIONS)
+
+
+def _fills_with_infinity(code: CodeType) -> bool:
+    has_infinity = "inf" in code.co_names or "-inf" in code.co_consts or "inf" in code.co_consts
+    return has_infinity and not _FILL_FUNCTIONS.isdisjoint(code.co_names)
 
 
 def was_masked(tensor: Any, caller: CodeType | None) -> bool:

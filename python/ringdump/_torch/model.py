@@ -14,6 +14,7 @@ from ringdump import _core, _open_dumpers
 from ringdump._torch import ops, scaler
 from ringdump._torch.coverage import ADDED_LATE, Coverage
 from ringdump._torch.flow import Flow
+from ringdump._torch.fusion import UNFUSED, unfused_layers, would_fuse
 from ringdump._torch.hooks import ModuleHook
 from ringdump._torch.parameters import Parameter
 from ringdump._torch.reduction import BackwardStartHook, Reduction, has_process_group, is_sharded
@@ -65,6 +66,7 @@ class Attachment:
         self.leaf_handles: list[RemovableHandle] = []
         self.reduction = Reduction(self)
         self.coverage = Coverage(self)
+        self.fusable: list[nn.Module] = []
         self.flow = Flow(tracker.attributes)
 
     def hook(self, model: nn.Module) -> None:
@@ -166,6 +168,7 @@ class Attachment:
             is_root = site.op.module is self.tree.root
             site.install(self.capture | self.root_kinds if is_root else self.capture, self.everything)
         self.hooks = [hook for site in self.sites.values() for hook in site.hooks]
+        self.fusable = unfused_layers(self.tree.root)
 
     def renew_helpers(self) -> None:
         """The hooks that dump nothing themselves."""
@@ -221,6 +224,8 @@ class Attachment:
             return
         self.tracker.check_explicit(lambda dumped: self.trained_last and any(dumped is tensor for tensor in inputs))
         self.trained_last = torch.is_grad_enabled()
+        if self.fusable and not self.tracker.paused and would_fuse(self.fusable):
+            self.tracker.warn_once(UNFUSED)
         if reason is not None:
             self.enter_unseen(reason)
         elif self.enter() is not None:
