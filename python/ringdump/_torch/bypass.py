@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
 from torch import nn
 from torch.jit._script import ScriptModule
+
+from ringdump._torch.versions import keep_from_dynamo
 
 _CALL_IMPL = nn.Module._call_impl.__code__
 
@@ -99,10 +100,6 @@ class BypassWatch:
             self.stop()
 
 
-def _keep_from_dynamo(code: CodeType) -> None:
-    """Inside a compiled function, Dynamo would try to compile the trace function, and all that it calls."""
-    frames = torch._C._dynamo.eval_frame
-    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP))
-
-
-_keep_from_dynamo(BypassWatch.on_event.__code__)
+# Inside a compiled function, Dynamo would try to compile the trace function, and all that it calls.
+for _function in (BypassWatch.on_event, _was_called_properly, _module_of):
+    keep_from_dynamo(_function.__code__)

@@ -197,30 +197,35 @@ class ModuleHook(Hook):
         if not graph_takes_ops() or not all([ops.is_plain(tensor) for _, tensor in found]):
             _lose_sight(self.id_text)
             return
-        paths = "\n".join([path for path, _ in found])
-        ticket = torch.ops.ringdump.values([t.detach() for _, t in found], self.id, paths, torch.is_grad_enabled())
+        ticket = torch.ops.ringdump.place(self.id, torch.is_grad_enabled())
         for index, (_, tensor) in enumerate(found):
             if self.wants_gradients and tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
                 _hook_traced(tensor, ticket, index)
+        # This comes last, since torch 2.11 and 2.12 break a graph in which a tensor is used before it is hooked.
+        paths = "\n".join([path for path, _ in found])
+        torch.ops.ringdump.values([tensor.detach() for _, tensor in found], ticket, paths)
 
-    def run_compiled(self, tensors: list[Tensor], paths: list[str], grad_enabled: bool) -> tuple[int, int] | None:
+    def place_compiled(self, grad_enabled: bool) -> tuple[int, int] | None:
         if self.tracker.paused:
             return None
         if self.attachment.armed & _core.ARMED_WATCHER:
             self.tracker.complain(None, TypeError("the watcher sees nothing of compiled modules"))
-        self.paths.update(enumerate(paths))
         if in_backward_id() != -1:
             return self.place_recomputation(grad_enabled)
-        step, call = self.place_forward(grad_enabled)
+        return self.place_forward(grad_enabled)
+
+    def take_compiled_values(self, step: int, call: int, tensors: list[Tensor], paths: list[str]) -> None:
+        self.paths.update(enumerate(paths))
+        if in_backward_id() != -1:
+            return
         for index, tensor in enumerate(tensors):
             value_tap = self.taps_at(index, paths[index])[0]
             if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
                 attributes = self.attachment.flow.describe_compiled(self.place_at(index, paths[index]))
                 value_tap.hook(step, call, None, tensor, attributes)
-        return step, call
 
     def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
-        tap = None if self.tracker.paused else self.taps_at(index, self.paths[index])[1]
+        tap = None if self.tracker.paused else self.taps_at(index, self.paths.get(index, ""))[1]
         if tap is not None and gradient is not None:
             tap.hook(step, call, None, gradient)
         elif tap is not None and in_backward_id() == -1 and tap.selected():

@@ -74,11 +74,11 @@ class Attachment:
         self.coverage.check_compiled_calls(model)
         hide_hooks_from_torchscript()
         self.reduction.is_wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
-        self.rebuild()
         root, begin = self.tree.root, Notify(self.begin_forward, self.begin_compiled_forward)
         end = Notify(self.end_forward, self.tracker.leave_model)
         # ScriptModule refuses these methods, though it runs hooks when Python calls it.
         self.handles.append(nn.Module.register_forward_pre_hook(root, begin, prepend=True, with_kwargs=True))
+        self.rebuild()  # Only now, since torch 2.11 cannot compile a hook that was moved before one of ours.
         self.handles.append(nn.Module.register_forward_hook(root, end, always_call=True))
         self.rehook_parameters()
         scaler.listen(self.tracker)

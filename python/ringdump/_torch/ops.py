@@ -12,15 +12,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._library.effects import EffectType
 
 from ringdump import _model, _open_dumpers
 from ringdump._torch.masking import was_masked
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
+from ringdump._torch.versions import COMPILES_OPS
 
 in_backward_id = torch._C._current_graph_task_id  # -1 outside a backward pass.
 
-UNTRACEABLE = "compiled control flow, transforms and tensor subclasses run no hooks"
+if COMPILES_OPS:
+    UNTRACEABLE = "compiled control flow, transforms and tensor subclasses run no hooks"
+else:
+    UNTRACEABLE = "compiled code runs no hooks before torch 2.11"
 
 _library = torch.library.Library("ringdump", "DEF")
 _hooks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -45,11 +48,18 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lambda *arguments: None) -> None:
+    if not COMPILES_OPS:
+        return
+    from torch._inductor import config
+    from torch._library.effects import EffectType
+
     name = schema.partition("(")[0]
     _library.define(schema, tags=[torch.Tag.cudagraph_unsafe])
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"ringdump::{name}", fake, lib=_library)
     _library._register_effectful_op(f"ringdump::{name}", EffectType.ORDERED)
+    # Some versions of Inductor overlook the tag of an op that has an effect.
+    config.custom_should_partition_ops = [*config.custom_should_partition_ops, f"ringdump::{name}"]
 
 
 def _enter(hook_id: torch.Tensor) -> None:
@@ -57,12 +67,18 @@ def _enter(hook_id: torch.Tensor) -> None:
         hook.run()
 
 
-def _values(tensors: list[torch.Tensor], hook_id: torch.Tensor, paths: str, grad_enabled: bool) -> torch.Tensor:
-    """Returns a ticket for the gradients: the hook's id, and the step and call of this forward, or -1."""
+def _place(hook_id: torch.Tensor, grad_enabled: bool) -> torch.Tensor:
+    """Returns a ticket for the other ops: the hook's id, and the step and call of this forward, or -1."""
     number = hook_id.tolist()[0]
     hook = _hooks.get(number)
-    place = hook.run_compiled(tensors, paths.split("\n"), grad_enabled) if hook is not None else None
+    place = hook.place_compiled(grad_enabled) if hook is not None else None
     return torch.tensor([number, *(place or (-1, 0))], device="cpu")
+
+
+def _values(tensors: list[torch.Tensor], ticket: torch.Tensor, paths: str) -> None:
+    number, step, call = ticket.tolist()
+    if step >= 0 and (hook := _hooks.get(number)) is not None:
+        hook.take_compiled_values(step, call, tensors, paths.split("\n"))
 
 
 def _gradient(gradient: torch.Tensor | None, ticket: torch.Tensor, index: int) -> None:
@@ -77,11 +93,8 @@ def _named(tensor: object, name: str, masked: bool = False) -> None:
 
 
 _define("enter(Tensor hook_id) -> ()", _enter)
-_define(
-    "values(Tensor[] tensors, Tensor hook_id, str paths, bool grad_enabled) -> Tensor",
-    _values,
-    lambda tensors, hook_id, *rest: torch.empty_like(hook_id),
-)
+_define("place(Tensor hook_id, bool grad_enabled) -> Tensor", _place, lambda hook_id, _: torch.empty_like(hook_id))
+_define("values(Tensor[] tensors, Tensor ticket, str paths) -> ()", _values)
 _define("gradient(Tensor? gradient, Tensor ticket, int index) -> ()", _gradient)
 _define("backward(Tensor gradient, Tensor hook_id) -> ()", lambda gradient, hook_id: _enter(hook_id))
 _define("named(Tensor tensor, str name) -> ()", _named)

@@ -1,25 +1,24 @@
 """torch tensors whose memory is not simply their value, and the tensors within a module's nested outputs."""
 
 import dataclasses
-import sys
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from ringdump import _core
 from ringdump._sources import NoValuesError, Source, from_dlpack
+from ringdump._torch.versions import dtensor_package
 
 _core.trust(torch.Tensor, torch.nn.Parameter)
 
 
-def _shard(tensor: Any) -> dict[str, Any]:
-    from torch.distributed.tensor import Replicate, Shard
-    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
-
+def _shard(tensor: Any, package: ModuleType) -> dict[str, Any]:
     shard: dict[str, Any] = {"shape": list(tensor.shape), "placements": [repr(p) for p in tensor.placements]}
-    if all(type(placement) in (Shard, Replicate) for placement in tensor.placements):
-        offset = compute_local_shape_and_global_offset(tensor.shape, tensor.device_mesh, tensor.placements)[1]
+    if all(type(placement) in (package.Shard, package.Replicate) for placement in tensor.placements):
+        locate = package._utils.compute_local_shape_and_global_offset
+        offset = locate(tensor.shape, tensor.device_mesh, tensor.placements)[1]
         shard["offset"] = list(offset)
     return shard
 
@@ -45,10 +44,10 @@ def _check(tensor: torch.Tensor) -> None:
 
 
 def from_torch(tensor: Any) -> Source:
-    distributed = sys.modules.get("torch.distributed.tensor")
+    distributed = dtensor_package()
     if distributed is not None and isinstance(tensor, distributed.DTensor):
         source = from_torch(tensor._local_tensor)
-        source.attributes = {"shard": _shard(tensor)}
+        source.attributes = {"shard": _shard(tensor, distributed)}
         return source
     if type(tensor).__name__ == "AsyncCollectiveTensor":
         return from_torch(tensor.wait())

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 import torch.jit._recursive
-from torch.fx._symbolic_trace import is_fx_symbolic_tracing
+
+from ringdump._torch.versions import COMPILES_OPS, is_exporting, is_fx_symbolic_tracing
 
 NO_VALUES = "the tensors have no values"
 
@@ -41,7 +42,7 @@ def is_symbolic() -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def graph_takes_ops() -> bool:
     """Under torch.compile, whether an op with an effect may go here. Control flow and transforms refuse one."""
-    if _in_transform():
+    if not COMPILES_OPS or _in_transform():
         return False
     tracer = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output.current_tracer
     while tracer.parent is not None:
@@ -54,7 +55,7 @@ def graph_takes_ops() -> bool:
 
 def is_compiling_to_run() -> bool:
     """For a hook that is being traced. An exported program outlives the dumper, so it gets no op."""
-    return torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return torch.compiler.is_dynamo_compiling() and not is_exporting()
 
 
 def inert(*arguments: object) -> None:
