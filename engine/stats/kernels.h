@@ -7,6 +7,9 @@
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+#if XXH_VERSION_NUMBER < 800
+#error "ringdump needs xxHash 0.8 or later. Older versions have another XXH3, whose checksums no other build accepts."
+#endif
 
 #include "stats/stats.h"
 
