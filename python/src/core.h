@@ -12,8 +12,11 @@
 
 #include "ringdump/reader.h"
 
-/* Python 3.12's version takes no reference, which aborts older versions in the end. Use Py_NewRef(Py_None). */
+/* Python 3.12's versions take no reference, which aborts older versions in the end. Use Py_NewRef. */
 #undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
 
 /* A dumper only ever moves down this list. */
 enum dumper_state {
