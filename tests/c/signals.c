@@ -48,7 +48,7 @@ START_TEST(a_fatal_signal_saves_the_last_steps_and_still_kills)
     expect_int(WTERMSIG(status), ==, row->number);
     expect_listing("0: x~ 1: x 2: x");
     expect_int(check_patterns(), ==, 2);
-    expect_int(count_events("trigger", sigabbrev_np(row->number)), ==, 1);
+    expect_int(count_events("trigger", row->name + strlen("SIG")), ==, 1);
 }
 
 static volatile sig_atomic_t heard;
