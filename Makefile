@@ -1,10 +1,11 @@
-# make deps | all | demo | test | bench | lint | install | gpu-check. Everything is built into $(BUILD).
+# make deps | all | demo | test | bench | lint | install | wheel | gpu-check. Everything is built into $(BUILD).
 BUILD ?= build
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 BINDIR ?= $(PREFIX)/bin
 CFLAGS ?= -O2 -g
+NM ?= nm
 BENCH_DIR ?= $(BUILD)
 
 VERSION := $(shell sed -n 's/.*define RD_VERSION "\(.*\)"/\1/p' include/ringdump/ringdump.h)
@@ -32,7 +33,7 @@ ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS
 	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-.PHONY: all library deps demo bench install clean ptx
+.PHONY: all library deps demo bench install wheel clean ptx
 all: library $(BUILD)/ringdump $(BUILD)/ringdump-bench
 library: $(BUILD)/libringdump.a $(BUILD)/libringdump.so
 
@@ -43,10 +44,12 @@ $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basenam
 $(BUILD)/obj/engine/device/device.o: engine/device/kernels.cl engine/device/kernels.ptx
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 
+# Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.
+PROTOC ?= $(if $(shell command -v protoc),protoc,protoc-c)
 PROTO := $(BUILD)/generated/ascend.pb-c
 $(PROTO).c: engine/exchange/ascend.proto
 	@mkdir -p $(@D)
-	protoc-c -Iengine/exchange --c_out=$(@D) $<
+	$(PROTOC) -Iengine/exchange --c_out=$(@D) $<
 $(PROTO).o: $(PROTO).c
 	$(COMPILE) -w -c $< -o $@
 $(call objects,$(wildcard engine/exchange/*.c tests/fuzz/*.c)): $(PROTO).c
@@ -65,9 +68,18 @@ $(BUILD)/ringdump-bench: $(call objects,$(wildcard bench/*.c)) $(BUILD)/libringd
 # The Python extension, for setup.py. It has the engine and the command inside, and exports neither.
 PYTHON_INCLUDE ?= $(shell python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
 $(BUILD)/obj/python/%.o: TUNING = -Icli -isystem "$(PYTHON_INCLUDE)"
+# An extension leaves Python's symbols undefined, so the linker would let any other pass too. A trial link, in which
+# Python's symbols have stand-ins, refuses the others.
+PYTHON_STAND_INS = $$($(NM) -u $(filter %.o,$^) | sed -nE 's/.* U (_?Py.*)/-Wl,--defsym,\1=PyInit__core/p' | sort -u)
 $(BUILD)/_core.abi3.so: $(call objects,$(wildcard python/src/*.c) $(filter-out cli/main.c,$(wildcard cli/*.c))) \
 		$(BUILD)/libringdump.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,defs $(PYTHON_STAND_INS) -o $@.trial $^ $(LIBS)
+	rm $@.trial
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL,-z,nodelete -o $@ $^ $(LIBS)
+
+# One wheel in dist/, for glibc 2.28 or later and Python 3.10 or later. It needs micromamba.
+wheel:
+	scripts/build-wheel $(BUILD)/wheel dist
 
 # The PTX is kept in the repository, so that building needs no clang. `make lint` checks that it is current.
 ptx:

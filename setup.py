@@ -19,7 +19,8 @@ class BuildWithMake(build_ext):
             raise SystemExit(
                 "Building ringdump needs a C compiler and four libraries. On Debian or Ubuntu:\n"
                 "    sudo apt-get install gcc make pkg-config python3-dev liburing-dev libjansson-dev libxxhash-dev"
-                " libprotobuf-c-dev protobuf-c-compiler"
+                " libprotobuf-c-dev protobuf-c-compiler\n"
+                "Without root, take them from conda-forge, as docs/install.md shows."
             )
         built = Path(self.build_temp, "_core.abi3.so")
         variables = [f"BUILD={self.build_temp}", f"PYTHON_INCLUDE={sysconfig.get_path('include')}"]

@@ -5,9 +5,9 @@ VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
 export RINGDUMP_SOURCE := $(CURDIR)
-SUITES := c cuda-double ascend-double kernels neon model declarations install abi old-program asan tsan
+SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program asan tsan
 
-.PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit wheel install-wheel bench-python $(SUITES:%=test-%)
+.PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
 test:
 	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-python $(SUITES:%=test-%)
 
@@ -61,6 +61,9 @@ test-declarations:
 test-install: all
 	MAKE="$(MAKE)" tests/install $(abspath $(BUILD))
 
+test-build-guards: $(BUILD)/_core.abi3.so
+	MAKE="$(MAKE)" tests/build-guards $(BUILD)
+
 # The baseline is the last release's, for x86-64. Remake it only for additions: new functions, or members at the end
 # of a struct that the headers say may grow.
 abi-baseline: $(BUILD)/libringdump.so
@@ -79,15 +82,24 @@ $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install -q --no-compile -r $<
 	touch $@
-# One wheel for Python 3.10 and later, with its C libraries inside. It is built from the source distribution.
-wheel: $(VENV)/ready
-	rm -rf $(BUILD)/wheel dist/ringdump-*.whl
-	$(VENV)/bin/python -m build --outdir $(BUILD)/wheel > $(BUILD)/wheel.log 2>&1 || { cat $(BUILD)/wheel.log; false; }
-	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --strip -w dist $(BUILD)/wheel/*.whl 2>&1 | tail -n 1
-install-wheel: wheel
-	$(VENV)/bin/pip install -q --force-reinstall --no-deps dist/ringdump-*.whl
+.PHONY: local-wheel install-wheel test-portable test-wheel test-rootless
+# A wheel for this machine, with the system's C libraries inside. It is built from the source distribution.
+LOCAL_WHEEL := $(BUILD)/local-wheel
+local-wheel: $(VENV)/ready
+	rm -rf $(LOCAL_WHEEL)
+	$(VENV)/bin/python -m build --outdir $(LOCAL_WHEEL)/bare > $(LOCAL_WHEEL).log 2>&1 || { cat $(LOCAL_WHEEL).log; false; }
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --strip -w $(LOCAL_WHEEL) $(LOCAL_WHEEL)/bare/*.whl 2>&1 | tail -n 1
+install-wheel: local-wheel
+	$(VENV)/bin/pip install -q --force-reinstall --no-deps $(LOCAL_WHEEL)/ringdump-*.whl
 test-python: all install-wheel $(DOUBLES)
 	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
+
+# What docs/install.md promises. These tests need micromamba and conda-forge, so they are no part of `make test`.
+test-portable:
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-wheel test-rootless
+test-wheel test-rootless: test-%:
+	if command -v micromamba > /dev/null; then MAKE="$(MAKE)" tests/portable/$* $(abspath $(BUILD)); \
+	else echo "SKIP $*: no micromamba"; echo "0 passed, 0 failed, 1 skipped"; fi
 
 bench-python: install-wheel
 	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
