@@ -12,6 +12,10 @@ from setuptools.command.build_ext import build_ext
 
 
 class BuildWithMake(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """Python 3.15 would add the platform to the name, and older versions could not import that."""
+        return os.path.join(*fullname.split(".")) + ".abi3.so"
+
     def build_extension(self, ext: Extension) -> None:
         if not shutil.which("pkg-config") or subprocess.call(
             ["pkg-config", "--exists", "liburing", "jansson", "libxxhash", "libprotobuf-c"]
