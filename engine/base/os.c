@@ -13,6 +13,7 @@
 
 #define HUGE_PAGE (2 * RD_MIB)
 #define MAX_FDS (1 << 20)
+#define WRITE_RETRIES 10
 
 uint64_t rd_deadline_ns(int64_t timeout_ms)
 {
@@ -112,12 +113,26 @@ void rd_fd_close(int fd)
         close(fd);
 }
 
+int rd_sync_folder(int fd)
+{
+    return fsync(fd) == 0 || rd_is_unsupported(-errno) ? 0 : -1;
+}
+
+ssize_t rd_write_some(int fd, const void *data, size_t nbytes, uint64_t offset)
+{
+    for (int retries = 0;;) {
+        ssize_t moved = pwrite(fd, data, nbytes, (off_t)offset);
+        if (moved < 0 && errno == EAGAIN && retries < WRITE_RETRIES)
+            rd_sleep_ns(RD_MS << retries++);
+        else if (moved >= 0 || errno != EINTR)
+            return moved;
+    }
+}
+
 int rd_write_all(int fd, const void *data, size_t nbytes, uint64_t offset)
 {
     for (size_t done = 0; done < nbytes;) {
-        ssize_t moved = pwrite(fd, (const char *)data + done, nbytes - done, (off_t)(offset + done));
-        if (moved < 0 && errno == EINTR)
-            continue;
+        ssize_t moved = rd_write_some(fd, (const char *)data + done, nbytes - done, offset + done);
         if (moved <= 0)
             return moved ? rd_negative(-errno) : -EIO;
         done += (size_t)moved;

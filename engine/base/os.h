@@ -82,6 +82,22 @@ int rd_fd_keep(int fd);
 void rd_fd_forget(int fd);
 void rd_fd_close(int fd);
 
+/* Whether a negative errno says that the file system lacks the call. */
+static inline bool rd_is_unsupported(int rc)
+{
+    return rc == -ENOSYS || rc == -EOPNOTSUPP || rc == -EINVAL;
+}
+
+static inline bool rd_is_out_of_space(int rc)
+{
+    return rc == -ENOSPC || rc == -EDQUOT;
+}
+
+/* fsync for a folder. It succeeds where the file system cannot sync one, of which a dumper warns when it opens. */
+int rd_sync_folder(int fd);
+/* pwrite, tried again after EINTR, and for about a second after EAGAIN. */
+ssize_t rd_write_some(int fd, const void *data, size_t nbytes, uint64_t offset);
+
 /* Whole transfers. A read that meets the end of the file gives -ENODATA. */
 int rd_write_all(int fd, const void *data, size_t nbytes, uint64_t offset);
 int rd_read_all(int fd, void *data, size_t nbytes, uint64_t offset);

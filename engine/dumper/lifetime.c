@@ -102,7 +102,7 @@ int rd_open(struct rd_dumper **out, const char *path, const struct rd_config *gi
         return rc < 0 ? rc : rd_fail_memory(err);
     }
     *dumper = (struct rd_dumper){
-        .folder = {.fd = -1, .lock = -1},
+        .folder = {.fd = -1},
         .attachment_lock = PTHREAD_MUTEX_INITIALIZER,
         .given_settings = config->settings,
         .settings = rounded(config->settings),

@@ -63,7 +63,9 @@ static void change_config(struct rd_dumper *dumper, struct rd_config *config, js
     note_dump_stats(&dumper->channel, config);
     json_array_extend(warnings, config->warnings);
     warn_of_fixed_options(dumper, config, warnings);
-    if (!is_first)
+    if (is_first)
+        rd_rank_folder_warn(&dumper->folder, warnings);
+    else
         rd_channel_post_message(&dumper->channel, RD_EVENT_NOTE, "the config changed");
 }
 

@@ -8,9 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LOCK_NAME "lock"
-#define LOCK_TIMEOUT_NS (2 * RD_SECOND)
-
 struct rd_name rd_file_name(enum rd_file_type type, uint32_t number)
 {
     static const char *const endings[] = {"index", "safetensors", "partial", "attachment"};
@@ -82,44 +79,4 @@ int rd_folder_create(int folder, const char *name, mode_t mode)
     if (fd >= 0)
         fchmod(fd, mode); /* The umask must not narrow the mode. */
     return fd;
-}
-
-int rd_folder_lock(int folder, mode_t mode)
-{
-    rd_fork_watch();
-    int fd = rd_folder_create(folder, LOCK_NAME, mode);
-    if (fd == -EEXIST)
-        fd = rd_fd_keep(rd_open_at(folder, LOCK_NAME, O_WRONLY | O_NOFOLLOW, 0));
-    if (fd < 0)
-        return fd;
-    uint64_t deadline = rd_now_ns() + LOCK_TIMEOUT_NS;
-    while (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0) {
-        int rc = errno == EAGAIN || errno == EACCES ? -EBUSY : rd_negative(-errno);
-        if (rc != -EBUSY || rd_now_ns() > deadline) {
-            rd_fd_close(fd);
-            return rc;
-        }
-        rd_sleep_ns(5 * RD_MS);
-    }
-    return fd;
-}
-
-void rd_folder_unlock(int lock)
-{
-    if (lock >= 0) /* Closing is not enough: a child may have been forked with it a moment ago. */
-        fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
-    rd_fd_close(lock);
-}
-
-bool rd_folder_locked(int run, uint32_t rank)
-{
-    struct rd_name path;
-    snprintf(path.text, sizeof(path.text), "%.15s/" LOCK_NAME, rd_file_name(RD_FILE_RANK, rank).text);
-    int fd = rd_open_at(run, path.text, O_RDONLY | O_NONBLOCK, 0);
-    if (fd < 0)
-        return false;
-    struct flock probe = {.l_type = F_RDLCK};
-    bool locked = fcntl(fd, F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
-    close(fd);
-    return locked;
 }

@@ -1,4 +1,4 @@
-/* The names in a run, and the lock of a rank's folder. */
+/* The names in a run. */
 #ifndef RD_FOLDER_H
 #define RD_FOLDER_H
 
@@ -32,12 +32,5 @@ int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct 
 
 /* Create a file that must not exist, with exactly this mode. Returns a descriptor for rd_fd_close. */
 int rd_folder_create(int folder, const char *name, mode_t mode);
-
-/* Take a rank folder's lock, and return its descriptor. A killed writer's lock lasts until its I/O has ended, so this
- * waits a little before it gives -EBUSY. */
-int rd_folder_lock(int folder, mode_t mode);
-void rd_folder_unlock(int lock);
-/* Whether a rank has a writer. This takes no lock, so it cannot disturb one. */
-bool rd_folder_locked(int run, uint32_t rank);
 
 #endif

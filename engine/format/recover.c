@@ -8,6 +8,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "format/lock.h"
 #include "format/run.h"
 #include "format/segment.h"
 
@@ -241,7 +242,7 @@ static int recover(struct recovery *v, struct rd_index_header *next, uint32_t *l
         rc = seal_partial(v, v->partials.items[i], err);
     }
     *last_segment = (uint32_t)rd_max(*last_segment, v->rank->evicted_segments);
-    if (rc == 0 && v->rank->file_count && fsync(v->folder) < 0)
+    if (rc == 0 && v->rank->file_count && rd_sync_folder(v->folder) < 0)
         rc = rd_fail_errno(err, "sync %s", v->run->path);
     return rc < 0 ? rc : end_indexes(v, next, last_segment, err);
 }
@@ -277,15 +278,15 @@ static int lock_and_recover(struct rd_run *run, uint32_t rank, json_t *report, s
     struct rd_index_header next;
     uint32_t last_segment;
     int folder = rd_fd_keep(rd_open_at(run->fd, name.text, O_RDONLY | O_DIRECTORY, 0));
-    int lock = folder < 0 ? folder : rd_folder_lock(folder, 0600);
-    int rc;
-    if (lock >= 0)
+    struct rd_lock *lock = NULL;
+    int rc = folder < 0 ? folder : rd_lock_take(&lock, folder, 0600);
+    if (rc == 0)
         rc = rd_recover_rank(run->path, rank, folder, report, &next, &last_segment, err);
-    else if (lock == -EBUSY)
-        rc = rd_fail(err, lock, "%s/%s has a live writer", run->path, name.text);
+    else if (rc == -EBUSY)
+        rc = rd_fail(err, rc, "%s/%s has a live writer", run->path, name.text);
     else
-        rc = rd_fail_os(err, lock, "lock %s/%s", run->path, name.text);
-    rd_folder_unlock(lock);
+        rc = rd_fail_os(err, rc, "lock %s/%s", run->path, name.text);
+    rd_lock_release(lock);
     rd_fd_close(folder);
     return rc;
 }

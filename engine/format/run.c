@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "format/lock.h"
+
 /* Files end in order, so an unended one before an ended one was cut short later. */
 static void find_damage(struct rd_rank *rank)
 {
@@ -34,7 +36,7 @@ static int scan_indexes(struct rd_run *run, struct rd_rank *rank, bool locked_by
 {
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
     struct rd_numbers numbers;
-    rank->live = !locked_by_caller && rd_folder_locked(run->fd, rank->number);
+    rank->live = !locked_by_caller && rd_rank_has_writer(run->fd, rank->number);
     int rc = rd_folder_list(run->fd, name.text, RD_FILE_INDEX, &numbers);
     if (rc < 0)
         return rd_fail_os(err, rc, "list %s/%s", run->path, name.text);
@@ -51,7 +53,7 @@ static int scan_indexes(struct rd_run *run, struct rd_rank *rank, bool locked_by
     if (rc < 0)
         return rc;
     if (!rank->live && !locked_by_caller) /* A writer may have started during the scan. */
-        rank->live = rd_folder_locked(run->fd, rank->number);
+        rank->live = rd_rank_has_writer(run->fd, rank->number);
     rd_rank_check_headers(rank);
     find_damage(rank);
     return 0;

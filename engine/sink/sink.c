@@ -16,15 +16,21 @@ struct rd_io *rd_sink_take_finished(struct rd_sink *sink, bool wait)
     return sink->finished_count ? sink->finished[--sink->finished_count] : NULL;
 }
 
-static void pwrite_submit(struct rd_sink *sink, struct rd_io *io)
+/* Returns the byte count, or a negative errno. */
+static int transfer_now(const struct rd_io *io)
 {
     ssize_t moved;
     if (io->reads)
         moved = pread(io->fd, io->data, io->nbytes, (off_t)io->offset);
     else
-        moved = pwrite(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes,
-                       (off_t)(io->offset + io->done_bytes));
-    rd_sink_finish(sink, io, moved < 0 ? -errno : (int)moved);
+        moved =
+            rd_write_some(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes, io->offset + io->done_bytes);
+    return moved < 0 ? -errno : (int)moved;
+}
+
+static void pwrite_submit(struct rd_sink *sink, struct rd_io *io)
+{
+    rd_sink_finish(sink, io, transfer_now(io));
 }
 
 static void null_submit(struct rd_sink *sink, struct rd_io *io)
@@ -84,7 +90,7 @@ int rd_sink_reserve(struct rd_sink *sink, int fd, uint64_t size_bytes, uint64_t 
     do
         rc = fallocate(fd, 0, (off_t)size_bytes, (off_t)(wanted_bytes - size_bytes)) < 0 ? -errno : 0;
     while (rc == -EINTR);
-    if (rc == 0 || rc == -EOPNOTSUPP)
+    if (rc == 0 || rd_is_unsupported(rc))
         return 0;
     /* ext4 keeps the blocks that a failed fallocate got, so give them back. */
     if (ftruncate(fd, (off_t)size_bytes) < 0)
@@ -104,6 +110,9 @@ void rd_sink_submit(struct rd_sink *sink, struct rd_io *io)
 /* Take in the result of one transfer. Returns true if the request must be submitted again. */
 static bool account_transfer(struct rd_sink *sink, struct rd_io *io)
 {
+    /* io_uring gives these when it cannot start a worker, or lacks something for a moment. The file is not at fault. */
+    if (sink->ops != &pwrite_ops && (io->result == -ECANCELED || io->result == -EAGAIN))
+        io->result = transfer_now(io);
     if (io->result > 0) {
         io->done_bytes += (uint32_t)io->result;
         return io->done_bytes < io->nbytes && !io->reads;

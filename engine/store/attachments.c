@@ -129,7 +129,7 @@ static int write_file(const struct rd_rank_folder *folder, const char *name, con
     rd_write_signals_block(&signals);
     int rc = rd_write_all(fd, data, nbytes, 0);
     rd_write_signals_restore(&signals);
-    if (rc == 0 && (fdatasync(fd) < 0 || fsync(folder->fd) < 0))
+    if (rc == 0 && (fdatasync(fd) < 0 || rd_sync_folder(folder->fd) < 0))
         rc = -errno;
     if (rc < 0)
         unlinkat(folder->fd, name, 0);

@@ -53,7 +53,7 @@ int rd_index_writer_open(struct rd_index_writer *index, const struct rd_rank_fol
     if (rc < 0)
         return rc;
     /* Then even an attempt that loses power before its first flush is seen to have been cut short. */
-    if (rd_rank_folder_exists(folder) && fsync(folder->fd) < 0)
+    if (rd_rank_folder_exists(folder) && rd_sync_folder(folder->fd) < 0)
         return rd_fail_errno(err, "sync %s", folder->path);
     return 0;
 }

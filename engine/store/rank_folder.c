@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "format/run.h"
 #include "policy/rank.h"
@@ -20,12 +21,26 @@ static int create_and_lock(struct rd_rank_folder *folder, struct rd_error *err)
     if (folder->fd < 0)
         return rd_fail_os(err, folder->fd, "open the folder %s", folder->path);
 
-    folder->lock = rd_folder_lock(folder->fd, folder->file_mode);
-    if (folder->lock == -EBUSY)
+    rc = rd_lock_take(&folder->lock, folder->fd, folder->file_mode);
+    if (rc == -EBUSY)
         return rd_fail(err, -EBUSY,
                        "%s already has a writer: close the earlier dumper, or give each process its own rank",
                        folder->path);
-    return folder->lock < 0 ? rd_fail_os(err, folder->lock, "take the lock in %s", folder->path) : 0;
+    return rc < 0 ? rd_fail_os(err, rc, "take the lock in %s", folder->path) : 0;
+}
+
+/* Recovery comes before this, since it may free the space that the claim needs. */
+static int prepare_to_write(struct rd_rank_folder *folder, struct rd_error *err)
+{
+    int rc = rd_lock_ensure_claim(folder->lock);
+    if (rc < 0)
+        return rd_fail_os(err, rc, "write the lock file in %s", folder->path);
+    if (fsync(folder->fd) == 0)
+        return 0;
+    if (!rd_is_unsupported(-errno))
+        return rd_fail_errno(err, "sync %s", folder->path);
+    folder->sync_refusal = -errno;
+    return 0;
 }
 
 int rd_rank_folder_open(struct rd_rank_folder *folder, const char *run_path, const struct rd_settings *settings,
@@ -33,7 +48,6 @@ int rd_rank_folder_open(struct rd_rank_folder *folder, const char *run_path, con
 {
     *folder = (struct rd_rank_folder){
         .fd = -1,
-        .lock = -1,
         .file_mode = (mode_t)settings->file_mode,
         .min_free = settings->min_free,
     };
@@ -53,14 +67,33 @@ int rd_rank_folder_open(struct rd_rank_folder *folder, const char *run_path, con
     rc = create_and_lock(folder, err);
     if (rc == 0)
         rc = rd_recover_rank(run_path, rank, folder->fd, NULL, &folder->identity, &folder->last_segment, err);
+    if (rc == 0)
+        rc = prepare_to_write(folder, err);
     folder->identity.world_size = world_size;
     return rc;
 }
 
+void rd_rank_folder_warn(const struct rd_rank_folder *folder, json_t *warnings)
+{
+    if (folder->lock && folder->lock->refusal)
+        rd_say(warnings, "the file system has no locks (%s), so take care that each process has its own rank",
+               strerror(-folder->lock->refusal));
+    if (folder->sync_refusal)
+        rd_say(warnings, "the file system cannot sync a folder (%s), so a power cut may lose the newest files",
+               strerror(-folder->sync_refusal));
+}
+
+int rd_rank_folder_check_owner(const struct rd_rank_folder *folder, struct rd_error *err)
+{
+    if (folder->lock && rd_lock_is_lost(folder->lock))
+        return rd_fail(err, -EBUSY, "another process took %s while this one was writing it", folder->path);
+    return 0;
+}
+
 void rd_rank_folder_unlock(struct rd_rank_folder *folder)
 {
-    rd_folder_unlock(folder->lock);
-    folder->lock = -1;
+    rd_lock_release(folder->lock);
+    folder->lock = NULL;
 }
 
 void rd_rank_folder_close(struct rd_rank_folder *folder)

@@ -50,8 +50,14 @@ struct rd_segment_plan rd_segments_plan(const struct rd_segments *segments, cons
     return plan;
 }
 
+int rd_segment_trim(const struct rd_segment *segment, uint64_t offset)
+{
+    return ftruncate(segment->fd, (off_t)rd_round_up(offset, RD_IO_ALIGN)) < 0 ? -errno : 0;
+}
+
 /* Other ranks may share the disk, so a segment takes at most a quarter of what is spare. It is halved for as long as
- * the disk or the limit on file sizes refuses it. */
+ * the disk or the limit on file sizes refuses it. A user's quota shows only in such a refusal, and is shared in the
+ * same way. */
 static int preallocate(struct rd_segment *segment, const struct rd_segment_plan *plan,
                        const struct rd_rank_folder *folder, struct rd_sink *sink, struct rd_error *err)
 {
@@ -59,12 +65,17 @@ static int preallocate(struct rd_segment *segment, const struct rd_segment_plan 
     if (spare_bytes < plan->needed_bytes)
         return rd_rank_folder_fail_full(folder, err);
     uint64_t nbytes = rd_min(plan->wanted_bytes, align_down(spare_bytes / 4));
-    for (;;) {
+    for (bool met_quota = false;;) {
         segment->capacity_bytes = rd_max(nbytes, plan->needed_bytes);
         int rc = rd_sink_reserve(sink, segment->fd, 0, segment->capacity_bytes);
+        if (rc == 0 && met_quota) {
+            segment->capacity_bytes = rd_max(align_down(segment->capacity_bytes / 4), plan->needed_bytes);
+            rc = rd_segment_trim(segment, segment->capacity_bytes);
+        }
         if (rc == 0)
             return 0;
-        bool too_large = rc == -ENOSPC || rc == -EDQUOT || rc == -EFBIG;
+        met_quota |= rc == -EDQUOT;
+        bool too_large = rd_is_out_of_space(rc) || rc == -EFBIG;
         if (!too_large || segment->capacity_bytes == plan->needed_bytes)
             return rd_fail_os(err, rc, "reserve %" PRIu64 " bytes in %s", plan->needed_bytes, folder->path);
         nbytes = align_down(segment->capacity_bytes / 2);
@@ -138,6 +149,7 @@ void rd_segments_end(struct rd_segments *segments, struct rd_segment *segment, u
 {
     assert(segment->state == RD_SEGMENT_OPEN);
     segment->state = RD_SEGMENT_ENDED;
+    segment->end_offset = offset;
     if (!segment->is_shared)
         return;
     /* The next header is sized for records like these, with a tenth to spare. */

@@ -21,6 +21,7 @@ struct rd_segment {
     uint32_t number;
     bool is_shared; /* It takes many records. A large snapshot has a segment to itself. */
     uint64_t capacity_bytes;
+    uint64_t end_offset;  /* Of its payload, once it has ended. */
     uint64_t entry_bytes; /* Header room that is promised to the records so far. */
     struct rd_header header;
 
@@ -68,5 +69,7 @@ int rd_segments_open(struct rd_segments *segments, struct rd_segment *segment, c
 /* Whether a segment that is filled up to `offset` should take this record too. */
 bool rd_segment_takes(struct rd_segment *segment, uint64_t offset, const struct rd_segment_need *need);
 void rd_segments_end(struct rd_segments *segments, struct rd_segment *segment, uint64_t offset);
+/* Give back what is preallocated past `offset`. A later write there only extends the file. */
+int rd_segment_trim(const struct rd_segment *segment, uint64_t offset);
 
 #endif

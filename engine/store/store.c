@@ -11,8 +11,26 @@ static uint64_t attempt_time_ns(const struct rd_store *store)
 
 /* Failures */
 
+/* The job needs the space for its own files, and the index needs a little to record the failure. */
+static void give_space_back(struct rd_store *store)
+{
+    for (int i = 0; i < RD_SPOOL_COUNT; i++) {
+        const struct rd_spool *spool = &store->spools[i];
+        bool still_fills = spool->within_record && store->health != RD_STORE_BROKEN;
+        if (spool->segment && !still_fills)
+            rd_segment_trim(spool->segment, spool->offset);
+    }
+    for (int i = 0; i < RD_MAX_SEGMENTS; i++) {
+        const struct rd_segment *segment = &store->segments.items[i];
+        if (segment->state == RD_SEGMENT_ENDED)
+            rd_segment_trim(segment, segment->end_offset);
+    }
+}
+
 static void note_failure(struct rd_store *store, const struct rd_error *failure)
 {
+    if (rd_is_out_of_space(failure->code))
+        give_space_back(store);
     if (!store->failure.code)
         store->failure = *failure;
 }
@@ -32,6 +50,8 @@ static void refuse_records(struct rd_store *store, const struct rd_error *failur
 /* The frames that wait may name bytes that never reached their file. One drop event takes their place. */
 static void lose_write(struct rd_store *store, const struct rd_error *failure)
 {
+    bool was_broken = store->health == RD_STORE_BROKEN;
+    store->health = RD_STORE_BROKEN;
     note_failure(store, failure);
     struct rd_summary lost = rd_index_writer_discard(&store->index);
     rd_relaxed_add(&store->discarded_records, lost.records);
@@ -44,9 +64,8 @@ static void lose_write(struct rd_store *store, const struct rd_error *failure)
         .text = "a write failed",
     };
     /* This is tried only once, since the index itself may be what cannot be written. */
-    if (drop.count && store->health != RD_STORE_BROKEN)
+    if (drop.count && !was_broken)
         rd_index_writer_add_event(&store->index, NULL, &drop);
-    store->health = RD_STORE_BROKEN;
 }
 
 /* The quota */
@@ -147,7 +166,8 @@ int rd_store_open(struct rd_store *store, const struct rd_store_setup *setup, st
     if (!rd_segments_init(&store->segments, store->folder->last_segment, segment_bytes) ||
         !rd_blocks_init(&store->blocks, setup->staging, settings->staging_size, io_paths[settings->io], setup->wake_fd))
         return rd_fail_memory(err);
-    rd_sink_hold(&store->blocks.sink, store->folder->lock);
+    if (store->folder->lock)
+        rd_sink_hold(&store->blocks.sink, store->folder->lock->fd);
 
     if (rd_quota_is_set(&store->quota)) {
         int rc = add_earlier_files(store, RD_FILE_INDEX, err);

@@ -31,7 +31,7 @@ static int sync_in_order(const struct rd_rank_folder *folder, struct rd_sync_che
         if (rc < 0)
             return rc;
     }
-    if (fsync(folder->fd) < 0)
+    if (rd_sync_folder(folder->fd) < 0)
         return -errno;
     if (operation->ending == RD_UNENDED)
         return sync_data(operation->tail.fd);
@@ -55,7 +55,7 @@ static int evict(const struct rd_rank_folder *folder, const struct rd_sync_evict
 {
     struct rd_name name = rd_file_name(operation->victim.type, operation->victim.number);
     /* The folder's sync keeps the name of the index file that has the event. */
-    bool logged = fdatasync(operation->index_fd) == 0 && fsync(folder->fd) == 0;
+    bool logged = fdatasync(operation->index_fd) == 0 && rd_sync_folder(folder->fd) == 0;
     /* A user may have removed the victim already. */
     if (logged && (unlinkat(folder->fd, name.text, 0) == 0 || errno == ENOENT))
         return 0;
@@ -66,6 +66,9 @@ static int run_operation(const struct rd_rank_folder *folder, struct rd_sync_ope
 {
     if (!rd_rank_folder_exists(folder))
         return 0;
+    int rc = rd_rank_folder_check_owner(folder, err);
+    if (rc < 0)
+        return rc;
     if (operation->type == RD_SYNC_SEAL)
         return seal(folder, &operation->seal, err);
     if (operation->type == RD_SYNC_CHECKPOINT)

@@ -240,7 +240,7 @@ static int finish(struct rd_file *f, struct rd_error *err)
         note_failure(f, rd_write_all(f->fd, f->staging + at % (BLOCKS * BLOCK_BYTES), rest, at));
         rd_write_signals_restore(&signals);
     }
-    if (fdatasync(f->fd) < 0 || fsync(f->folder) < 0)
+    if (fdatasync(f->fd) < 0 || rd_sync_folder(f->folder) < 0)
         note_failure(f, -errno);
     int rc = f->failure.code ? rd_fail_with(err, &f->failure) : 0;
     destroy(f);

@@ -170,6 +170,8 @@ uint64_t disk_cut(size_t position, bool power, uint64_t *random)
         char path[64];
         unsigned char *bytes = blobs[blob_count++] = calloc(rooms[file] + 1, 1);
         uint64_t size = rebuild(&c, file, bytes, rooms[file]);
+        if (strcmp(now.names[file], "lock") == 0) /* Its claim names this process, which the cut stands for killing. */
+            size = 0;
         snprintf(path, sizeof(path), DISK_FOLDER "/%.31s", now.names[file]);
         int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
         ok(rd_write_all(fd, bytes, size, 0));
