@@ -1,4 +1,4 @@
-/* rd_doctor: try each part of the fast path in a folder, and say what to do about those that are refused. */
+/* rd_doctor: try each part of the fast path in a folder, and a real run, and say what to do about each lack. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "device/device.h"
 #include "sink/sink.h"
+#include "tools/trial.h"
 
 #define BLOCK_BYTES (4 * RD_MIB)
 #define STAGING_BYTES (48 * RD_MIB) /* The default staging_size. */
@@ -77,7 +78,21 @@ static void check_devices(json_t *checks)
     }
 }
 
-static int examine(int fd, unsigned char *staging, json_t **report)
+static void check_run(json_t *checks, const char *folder)
+{
+    struct rd_error problem;
+    json_t *warnings = json_array();
+    bool ok = rd_trial_run(folder, warnings, &problem) == 0;
+    add(checks, "run", ok, json_string(ok ? "a small run was written, sealed and verified" : problem.message),
+        "A run needs room, writes at any offset, truncation and renaming. Object stores lack some of these: dump to a "
+        "local disk, and copy the run when it is closed.");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        add(checks, "warning", false, json_incref(json_array_get(warnings, i)),
+            "A dumper gives this warning too, and goes on. docs/filesystems.md says what each file system needs.");
+    json_decref(warnings);
+}
+
+static int examine(const char *folder, int fd, unsigned char *staging, json_t **report)
 {
     struct statvfs disk;
     struct rd_sink sink;
@@ -98,6 +113,9 @@ static int examine(int fd, unsigned char *staging, json_t **report)
                : json_sprintf("writes %d MB/s; %" PRIu64 " GB free", (int)(speed / 1e6), free_bytes / 1000000000),
         "A dump can sustain no more than this. Select fewer tensors or steps, store only statistics, or use a local "
         "NVMe disk with room.");
+    if (ftruncate(fd, 0) < 0) /* The trial run may need the space. */
+        add(checks, "truncate", false, verdict(-errno), "Segments cannot be sealed here. Dump to a local disk.");
+    check_run(checks, folder);
     check_devices(checks);
     *report =
         json_pack("{ss sI sI so}", "io_path", rd_sink_path_name(rd_relaxed_load(&sink.path)), "write_bytes_per_second",
@@ -127,7 +145,7 @@ int rd_doctor(const char *folder, char **json, struct rd_error *err)
     unsigned char *staging = rd_pool_map(STAGING_BYTES, true);
     struct rd_write_signals signals;
     rd_write_signals_block(&signals);
-    rc = staging ? examine(fd, staging, &report) : -ENOMEM;
+    rc = staging ? examine(folder, fd, staging, &report) : -ENOMEM;
     rd_write_signals_restore(&signals);
     rd_pool_unmap(staging, STAGING_BYTES);
     close(fd);
