@@ -103,6 +103,31 @@ WRAP(int, openat, int folder, const char *name, int flags, ...)
     return flags & O_CREAT ? logged(fd, (struct disk_op){.act = DISK_CREATE}, fd, name, "") : fd;
 }
 
+struct file_system file_system;
+
+static bool refuses(int error)
+{
+    if (error)
+        errno = error;
+    return error != 0;
+}
+
+WRAP(int, fcntl, int fd, int command, ...)
+{
+    va_list args;
+    va_start(args, command);
+    void *argument = va_arg(args, void *);
+    va_end(args);
+    bool is_lock = command == F_OFD_SETLK || command == F_OFD_GETLK;
+    if (is_lock && refuses(file_system.lock_error))
+        return -1;
+    if (!is_lock || !file_system.hides_locks)
+        return __real_fcntl(fd, command, argument);
+    if (command == F_OFD_GETLK)
+        ((struct flock *)argument)->l_type = F_UNLCK;
+    return 0;
+}
+
 _Atomic bool stat_stalls;
 
 WRAP(int, stat, const char *path, struct stat *status)
@@ -114,6 +139,8 @@ WRAP(int, stat, const char *path, struct stat *status)
 
 WRAP(int, renameat, int from_folder, const char *from, int to_folder, const char *to)
 {
+    if (refuses(file_system.rename_error))
+        return -1;
     return logged(strikes(FAULT_NAME, EIO) ? -1 : __real_renameat(from_folder, from, to_folder, to),
                   (struct disk_op){.act = DISK_RENAME}, -1, to, from);
 }
@@ -126,6 +153,8 @@ WRAP(int, unlinkat, int folder, const char *name, int flags)
 
 WRAP(int, fallocate, int fd, int mode, off_t offset, off_t nbytes)
 {
+    if (file_system.quota_bytes && (uint64_t)(offset + nbytes) > file_system.quota_bytes && refuses(EDQUOT))
+        return -1;
     return logged(strikes(FAULT_NAME, ENOSPC) ? -1 : __real_fallocate(fd, mode, offset, nbytes),
                   (struct disk_op){.act = DISK_RESERVE, .offset = (uint64_t)(offset + nbytes)}, fd, "", "");
 }
@@ -139,6 +168,8 @@ WRAP(int, ftruncate, int fd, off_t nbytes)
 /* One that fails has written half. */
 WRAP(ssize_t, pwrite, int fd, const void *data, size_t nbytes, off_t offset)
 {
+    if (file_system.failing_writes > 0 && file_system.failing_writes-- > 0 && refuses(file_system.write_error))
+        return -1;
     bool fails = strikes(FAULT_WRITE, EIO);
     ssize_t moved = __real_pwrite(fd, data, fails ? nbytes / 2 : nbytes, offset);
     if (moved > 0 && disk_simulated)
@@ -160,7 +191,7 @@ static int synced(int (*real)(int), int fd)
 
 WRAP(int, fsync, int fd)
 {
-    return synced(__real_fsync, fd);
+    return refuses(file_system.folder_sync_error) ? -1 : synced(__real_fsync, fd);
 }
 
 WRAP(int, fdatasync, int fd)
@@ -186,7 +217,7 @@ static struct rd_io *finish_write(struct rd_sink *sink, bool wait)
         return NULL;
     struct rd_io *io = sink->finished[chosen];
     sink->finished[chosen] = sink->finished[--sink->finished_count];
-    ssize_t moved = pwrite(io->fd, io->data, io->nbytes, (off_t)io->offset);
+    ssize_t moved = refuses(file_system.uring_error) ? -1 : pwrite(io->fd, io->data, io->nbytes, (off_t)io->offset);
     io->result = moved < 0 ? -errno : (int)moved;
     return io;
 }
@@ -198,7 +229,8 @@ static void close_nothing(struct rd_sink *sink)
 WRAP(int, rd_uring_open, struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
 {
     static const struct rd_sink_ops ops = {hold_write, finish_write, close_nothing};
-    if (event_fd < 0 || (!disk_simulated && rd_relaxed_load(&armed) != FAULT_WRITE))
+    bool stands_in = disk_simulated || rd_relaxed_load(&armed) == FAULT_WRITE || file_system.uring_error;
+    if (event_fd < 0 || !stands_in)
         return __real_rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
     wake_fd = event_fd;
     sink->ops = &ops;

@@ -13,6 +13,18 @@ void fault_arm(enum fault fault, uint64_t number, bool for_good);
 /* Whether it came to that. */
 bool fault_disarm(void);
 
+/* Answers of other file systems. An error of 0 leaves the call as it is. */
+extern struct file_system {
+    _Atomic int lock_error;
+    _Atomic bool hides_locks; /* Locks are kept to one node, and this is another. */
+    _Atomic int folder_sync_error;
+    _Atomic int rename_error;
+    _Atomic int uring_error; /* For every write of a dumper that opens while it is set. */
+    _Atomic int write_error;
+    _Atomic int failing_writes;   /* So many calls of pwrite give write_error. */
+    _Atomic uint64_t quota_bytes; /* A larger fallocate gives EDQUOT. */
+} file_system;
+
 /* While this is set, stat does not return, as on a file system that has stalled. */
 extern _Atomic bool stat_stalls;
 

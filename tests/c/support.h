@@ -76,6 +76,7 @@ void recorder_tests(Suite *suite);
 void scene_tests(Suite *suite);
 void signal_tests(Suite *suite);
 void fault_tests(Suite *suite);
+void file_system_tests(Suite *suite);
 void damage_tests(Suite *suite);
 void unit_quota_tests(Suite *suite);
 void unit_store_tests(Suite *suite);
