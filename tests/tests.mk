@@ -94,6 +94,12 @@ install-wheel: local-wheel
 test-python: all install-wheel $(DOUBLES)
 	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
 
+# The oldest torch that is supported, with transformers 4, and the oldest that can dump compiled code.
+.PHONY: test-versions test-torch-oldest test-torch-2.11
+test-versions: all install-wheel
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-torch-oldest test-torch-2.11
+test-torch-oldest test-torch-2.11: test-torch-%:
+	tests/other-torch $(abspath $(BUILD)) $(abspath $(VENV)) $*
 # What docs/install.md promises. These tests need micromamba and conda-forge, so they are no part of `make test`.
 test-portable:
 	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-wheel test-rootless

@@ -147,6 +147,8 @@ def test_a_model_goes_through_an_ascend_tree_unchanged():
     assert named == [
         ["Linear", "block_0"],
         ["LinearGrad", "block_0_grad"],
+        ["Sequential", "Sequential"],
+        ["SequentialGrad", "Sequential_grad"],
         ["Tanh", "block_1"],
         ["TanhGrad", "block_1_grad"],
     ]

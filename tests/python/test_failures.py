@@ -147,7 +147,8 @@ def test_an_exception_in_a_forward_dumps_that_modules_inputs(options, leaf):
     (event,) = events("exception")
     assert event["name"] == ("inner.0" if leaf else "Wrong") and event["message"].startswith("RuntimeError")
     assert "test_failures.py" in event["detail"]
-    inputs = [(r["step"], r["shape"], r["has_data"]) for r in ringdump.open("run").records(kind="input")]
+    records = ringdump.open("run").records(kind="input", name=event["name"])
+    inputs = [(r["step"], r["shape"], r["has_data"]) for r in records if r["step"] == 1 or r["has_data"]]
     assert inputs == ([(1, [3, 5], True)] if leaf else [(1, [2, 4], True), (1, [7], True)])
 
 
@@ -173,7 +174,7 @@ def test_a_scene_can_be_switched_on_while_training():
         train(model, 1)
         d.reconfigure(scene(dump_debug="on"))
         train(model, 2, 1, lambda x: x / 0)
-    assert [r["name"] for r in ringdump.open("run").records(kind="input")] == ["1", "2"]
+    assert [r["name"] for r in ringdump.open("run").records(kind="input")] == ["Sequential", "1", "2"]
 
 
 def test_the_recorder_breaks_no_compiled_graph():

@@ -60,7 +60,7 @@ def test_ddp_and_fsdp_under_torchrun():
     compare_with_one_process()
     shutil.rmtree("fsdp-True/rank-00001")
     assert ringdump.diff("one", "fsdp-True", kind="param")["verdict"] == "incomplete"
-    with pytest.raises(ringdump.MissingRecordError, match=r"a shard of 0\.weight is missing"):
+    with pytest.raises(ringdump.MissingRecordError, match=r"a shard of '0\.weight' is missing"):
         run.get("0.weight", kind="param_grad")
 
 
