@@ -18,7 +18,7 @@ extern const char *const rd_trigger_stat_names[], *const rd_trigger_signal_names
 struct rd_settings {
     uint64_t arena, arena_size, staging_size, ring_slots, segment_size;
     uint64_t on_full, block_timeout_ns;
-    uint64_t rank, file_mode, io;
+    uint64_t rank, world_size, file_mode, io;
     uint64_t max_disk, min_free;
 
     uint64_t data, stats, kinds, every;

@@ -23,7 +23,8 @@ static int read_variable(const char *name, uint32_t *number, struct rd_error *er
     return 1;
 }
 
-int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *world_size, struct rd_error *err)
+/* `world_size` is NULL if it is not wanted. */
+static int ask_launcher(uint32_t *rank, uint32_t *world_size, struct rd_error *err)
 {
     /* The innermost launcher comes first: torchrun and mpirun both run inside Slurm jobs. */
     static const struct {
@@ -35,20 +36,26 @@ int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *w
         {.rank = "PMIX_RANK"},
         {.rank = "SLURM_PROCID", .world_size = "SLURM_STEP_NUM_TASKS"},
     };
-    *rank = 0;
-    *world_size = 0;
-    if (settings->rank != RD_UNSET) {
-        *rank = (uint32_t)settings->rank;
-        return 0;
-    }
     for (size_t i = 0; i < rd_countof(launchers); i++) {
         int rc = read_variable(launchers[i].rank, rank, err);
         if (rc == 0)
             continue;
-        bool every_rank_dumps = settings->ranks.count == 0;
-        if (rc > 0 && every_rank_dumps && launchers[i].world_size)
+        if (rc > 0 && world_size && launchers[i].world_size)
             rc = read_variable(launchers[i].world_size, world_size, err);
         return rc < 0 ? rc : 0;
     }
     return 0;
+}
+
+int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *world_size, struct rd_error *err)
+{
+    bool every_rank_dumps = settings->ranks.count == 0;
+    bool size_is_set = settings->world_size != RD_UNSET;
+    *rank = 0;
+    *world_size = every_rank_dumps && size_is_set ? (uint32_t)settings->world_size : 0;
+    if (settings->rank != RD_UNSET) {
+        *rank = (uint32_t)settings->rank;
+        return 0;
+    }
+    return ask_launcher(rank, every_rank_dumps && !size_is_set ? world_size : NULL, err);
 }

@@ -4,7 +4,7 @@
 
 #include "policy/options.h"
 
-/* The rank comes from the option, or else from a launcher's variables. `world_size` is how many ranks a reader should
+/* Both come from the options, or else from a launcher's variables. `world_size` is how many ranks a reader should
  * expect in the run, or 0 if that is not known. */
 int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *world_size, struct rd_error *err);
 

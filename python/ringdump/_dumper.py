@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringdump import _core, _open_dumpers
-from ringdump._options import Config, StrPath, layers_of
+from ringdump._options import Config, StrPath, layers_of, process_group_options
 from ringdump._sources import Source, source_of
 from ringdump._tracker import Tracker
 from ringdump._warnings import warn
@@ -102,7 +102,9 @@ class Dumper:
         self._borrowed: deque[Ticket] = deque()
         self._pending_warnings: list[str] = []
         folder = None if path is None else os.fsencode(path)
-        self._core = _core.Dumper(folder, layers_of(config, options), self._pending_warnings, self._put, self._complain)
+        self._default_layers = layers_of(None, process_group_options(config, options))
+        layers = self._default_layers + layers_of(config, options)
+        self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain)
         self._tracker = Tracker(self._core, self._catch_up)
         _open_dumpers.add(self)
         if self._core.armed() & _core.ARMED_RECORDER:
@@ -185,7 +187,7 @@ class Dumper:
 
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
-        self._core.reconfigure(layers_of(config, options))
+        self._core.reconfigure(self._default_layers + layers_of(config, options))
         if (hooks := self._tracker.hooks) is not None:
             hooks.widen()
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -27,6 +28,18 @@ def _option_text(option: str, value: Any) -> str:
 
 def _as_list(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def process_group_options(config: Config, options: Mapping[str, Any]) -> dict[str, int]:
+    """The rank and world size of torch.distributed, unless the user gives a rank. A group of one says nothing."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return {}
+    section = config.get("ringdump") if isinstance(config, Mapping) else None
+    has_rank = any(isinstance(given, Mapping) and given.get("rank") is not None for given in (section, options))
+    if has_rank or distributed.get_world_size() == 1:
+        return {}
+    return {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
 
 
 def layers_of(config: Config, options: Mapping[str, Any]) -> list[tuple[str | None, bytes]]:
