@@ -1,11 +1,12 @@
 """Hearing from every GradScaler which steps it skipped, with no wait for the device.
 
-A scaler has no hooks, and an optimizer's do not fire on a skipped step. So while a model is attached, two of the
-scaler's methods are wrapped.
+A scaler has no hooks, and an optimizer's do not fire on a skipped step. So while a model is attached, some methods
+of the scaler and of its subclasses are wrapped.
 """
 
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -27,24 +28,54 @@ def _on_update(scaler: Any, tracker: Tracker) -> None:
         tracker.scaler_tap().hook(-1, 0, None, skipped)
 
 
+# A subclass that is defined after `attach`, with a `scale` of its own, is first met as it makes its scale.
+_METHODS = {"scale": _on_scale, "_lazy_init_scale_growth_tracker": _on_scale, "update": _on_update}
+
+
+class _ThreadState(threading.local):
+    in_scaler = False  # A subclass may call the method that it overrides, and the step must be told only once.
+
+
+_this_thread = _ThreadState()
+
+
 def _wrap(method: Any, tell: Callable[[Any, Tracker], None]) -> Any:
     @functools.wraps(method)
     def wrapper(scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        for tracker in _listeners.copy() if not torch.compiler.is_compiling() and scaler.is_enabled() else ():
+        if torch.compiler.is_compiling() or _this_thread.in_scaler or not isinstance(scaler, torch.amp.GradScaler):
+            return method(scaler, *args, **kwargs)
+        for tracker in _listeners.copy() if scaler.is_enabled() else ():
             if tracker.core.is_open():
+                _wrap_class(type(scaler))
                 tell(scaler, tracker)
-        return method(scaler, *args, **kwargs)
+        try:
+            _this_thread.in_scaler = True
+            return method(scaler, *args, **kwargs)
+        finally:
+            _this_thread.in_scaler = False
 
     return wrapper
 
 
-def listen(tracker: Tracker) -> None:
-    _listeners.append(tracker)
-    for cls in (torch.amp.GradScaler, *torch.amp.GradScaler.__subclasses__()):
-        for name, tell in (("scale", _on_scale), ("update", _on_update)):
+def _wrap_class(scaler_type: type) -> None:
+    for cls in scaler_type.__mro__:
+        for name, tell in _METHODS.items():
             if name in vars(cls) and (cls, name) not in _originals:
                 _originals[cls, name] = vars(cls)[name]
                 setattr(cls, name, _wrap(vars(cls)[name], tell))
+
+
+def _with_subclasses(cls: type) -> Iterator[type]:
+    yield cls
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
+        yield from _with_subclasses(subclass)
+
+
+def listen(tracker: Tracker) -> None:
+    _listeners.append(tracker)
+    for cls in _with_subclasses(torch.amp.GradScaler):
+        _wrap_class(cls)
 
 
 def leave(tracker: Tracker) -> None:
