@@ -1,15 +1,21 @@
 """Run under torchrun by test_frameworks.py. Sizes are odd, so shards are uneven and one is empty."""
 
+import os
+import sys
+
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import ringdump
 
+SMALL = {"arena_size": "1MiB", "staging_size": "1MiB", "segment_size": "1MiB"}
+EVERYTHING = {"capture": ["output", "param", "param_grad"], **SMALL}
 
-def make_model():
-    torch.manual_seed(0)
+
+def make_model(seed=0):
+    torch.manual_seed(seed)
     return nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 1))
 
 
@@ -23,8 +29,7 @@ def shard(model):
     return fully_shard(model, mesh=mesh)
 
 
-def main():
-    dist.init_process_group("gloo")
+def ddp_and_fsdp():
     for name, wrap in [("ddp", nn.parallel.DistributedDataParallel), ("fsdp", shard)]:
         for early in (False, True):
             model = make_model() if early else wrap(make_model())
@@ -35,6 +40,66 @@ def main():
                 for _ in range(2):
                     model.zero_grad()
                     model(batch(dist.get_rank())).sum().backward()
+
+
+def fsdp1():
+    for keeps_parameters in (False, True):
+        for early in (False, True):
+            options = {"device_id": torch.device("cpu"), "use_orig_params": keeps_parameters}
+            path, model = f"fsdp1-{keeps_parameters}-{early}", make_model()
+            dumper = ringdump.attach(model, path, **EVERYTHING) if early else None
+            model[0] = FullyShardedDataParallel(model[0], **options)
+            model = FullyShardedDataParallel(model, **options)
+            with dumper or ringdump.attach(model, path, **EVERYTHING):
+                for _ in range(2):
+                    model(batch(dist.get_rank())).sum().backward()
+
+
+def accelerate():
+    from accelerate import Accelerator
+
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+    model = accelerator.prepare(make_model())
+    with ringdump.attach(model, "accelerate", **EVERYTHING) as dumper:
+        dumper.step()
+        for _ in range(2):
+            with accelerator.accumulate(model):
+                accelerator.backward(model(batch(dist.get_rank())).sum())
+
+
+def without_variables():
+    """As under mp.spawn."""
+    del os.environ["RANK"], os.environ["WORLD_SIZE"]
+    own_path = f"own-{dist.get_rank()}"
+    for path, options in [("spawned", {}), (own_path, {"rank": 0}), ("some", {"ranks": "0-1"})]:
+        with ringdump.Dumper(path, **options, **SMALL) as dumper:
+            dumper.dump("x", dist.get_rank())
+            dumper.reconfigure(**options, **SMALL)
+            dumper.step()
+
+
+def zero():
+    import deepspeed
+
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # This speed-up takes minutes to compile.
+    for stage, seed in [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1)]:
+        model = make_model(seed)
+        config = {
+            "train_batch_size": 4,
+            "zero_allow_untested_optimizer": True,
+            "zero_optimization": {"stage": stage, "reduce_bucket_size": 16, "allgather_bucket_size": 1000},
+        }
+        engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
+        with ringdump.attach(model, f"zero{stage}-{seed}", **EVERYTHING):
+            for _ in range(2):
+                engine.backward(engine(batch(dist.get_rank())).sum())
+                engine.step()
+
+
+def main():
+    dist.init_process_group("gloo")
+    for scenario in sys.argv[1:]:
+        globals()[scenario]()
     dist.barrier()
     dist.destroy_process_group()
 

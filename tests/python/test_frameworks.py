@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -6,7 +7,7 @@ import sys
 import pytest
 import ranks
 import torch
-from conftest import BUILD, ROOT, cli
+from conftest import BUILD, ROOT, cli, cli_json
 
 import ringdump
 
@@ -30,7 +31,7 @@ def compare_with_one_process():
     assert (first["name"], first["difference"]["position"]) == ("0.weight", [4, 2])
 
 
-def test_ddp_and_fsdp_under_torchrun():
+def launch(*scenarios):
     launcher = [
         sys.executable,
         "-m",
@@ -39,10 +40,85 @@ def test_ddp_and_fsdp_under_torchrun():
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    done = subprocess.run(
-        [*launcher, ranks.__file__], capture_output=True, text=True, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"}
+    done = subprocess.run([*launcher, ranks.__file__, *scenarios], capture_output=True, text=True, env=env)
+    assert done.returncode == 0, done.stderr[-6000:]
+
+
+@pytest.fixture(scope="module")
+def launched_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        launch("ddp_and_fsdp", "fsdp1", "accelerate", "without_variables")
+    return folder
+
+
+@pytest.fixture
+def two_ranks(launched_folder, in_fresh_folder, monkeypatch):
+    monkeypatch.chdir(launched_folder)
+
+
+def test_the_rank_comes_from_torch_distributed(two_ranks):
+    run = ringdump.open("spawned")
+    assert [run.get("x", rank=rank) for rank in (0, 1)] == [0, 1]
+    assert run.status()["complete"]
+    assert ringdump.open("own-1").get("x", rank=0) == 1
+    assert ringdump.open("own-1").status()["complete"]
+    for path, missing in [("spawned", 1), ("some", 0)]:
+        shutil.rmtree(f"{path}/rank-00001")
+        assert ringdump.open(path).status()["missing_ranks"] == missing
+
+
+def test_world_size_makes_a_lost_rank_known(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    for path, options in [("given", {"rank": 0}), ("launched", {})]:
+        ringdump.Dumper(path, world_size=3, **options, **ranks.SMALL).close()
+        assert ringdump.open(path).status()["missing_ranks"] == 2
+
+
+def check_flat_buffers(path, skipped_kinds):
+    """Outputs are right, and each parameter has a skip at each step for what is out of reach."""
+    run, model = ringdump.open(path), ranks.make_model()
+    assert run.get("2", 0, rank=1, framework="torch").equal(model(ranks.batch(1)))
+    assert {r["kind"] for r in run.records()} == {"output", "param"} - skipped_kinds
+    skips = [e for e in cli_json("ls", path, "--events") if e["event"] == "skip"]
+    assert {e["name"] for e in skips} == set(dict(model.named_parameters()))
+    assert sum(e["count"] for e in skips) == 2 * 2 * 4 * len(skipped_kinds)
+    for kind in skipped_kinds:
+        assert ringdump.diff(path, path, kind=kind)["verdict"] == "incomplete"
+
+
+@pytest.mark.parametrize("path", ["fsdp1-False-False", "fsdp1-False-True", "fsdp1-True-False", "fsdp1-True-True"])
+def test_fsdp1_parameters_are_skips(two_ranks, path):
+    check_flat_buffers(path, {"param", "param_grad"})
+
+
+def test_deepspeed_buffers_are_skips():
+    if importlib.util.find_spec("deepspeed") is None:
+        pytest.skip("deepspeed is not installed")
+    launch("zero")
+    for stage in (0, 1, 2):
+        check_flat_buffers(f"zero{stage}-0", {"param_grad"})
+        weight = ringdump.open(f"zero{stage}-0").get("0.weight", 0, kind="param", rank=1, framework="torch")
+        assert weight.equal(ranks.make_model()[0].weight)
+    check_flat_buffers("zero3-0", {"param", "param_grad"})
+    assert ringdump.diff("zero3-0", "zero3-1", kind="param")["verdict"] == "incomplete"
+
+
+def test_accelerate_gives_the_reduced_sum(two_ranks):
+    model, run = ranks.make_model(), ringdump.open("accelerate")
+    (model(torch.cat([ranks.batch(0), ranks.batch(1)])).sum() / 2).backward()
+    for name, parameter in model.named_parameters():
+        first, _ = run.records(name=name, kind="param_grad", rank=1)
+        assert "partial" in first["attributes"]
+        gradient = run.get(name, 0, kind="param_grad", rank=1, call=1, framework="torch")
+        torch.testing.assert_close(gradient, parameter.grad)
+    assert run.status()["complete"]
+
+
+def test_ddp_and_fsdp_under_torchrun(two_ranks):
     model = ranks.make_model()
     (model(torch.cat([ranks.batch(0), ranks.batch(1)])).sum() / 2).backward()
     for path in ["ddp-False", "ddp-True", "fsdp-False", "fsdp-True"]:

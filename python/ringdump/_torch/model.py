@@ -13,11 +13,13 @@ from torch.utils.hooks import RemovableHandle
 from ringdump import _core, _open_dumpers
 from ringdump._torch import ops, scaler
 from ringdump._torch.coverage import ADDED_LATE, Coverage
+from ringdump._torch.flattening import own_parameters
 from ringdump._torch.flow import Flow
 from ringdump._torch.fusion import UNFUSED, unfused_layers, would_fuse
 from ringdump._torch.hooks import ModuleHook
 from ringdump._torch.parameters import Parameter
 from ringdump._torch.reduction import BackwardStartHook, Reduction, has_process_group, is_sharded
+from ringdump._torch.replicas import Replicas
 from ringdump._torch.sites import Notify, Site
 from ringdump._torch.tensors import flatten, lacks_values
 from ringdump._torch.tracing import NO_VALUES, hide_hooks_from_torchscript, is_symbolic, why_unseen
@@ -65,6 +67,7 @@ class Attachment:
         self.helper_handles: list[RemovableHandle] = []  # These are renewed whenever the model changes.
         self.leaf_handles: list[RemovableHandle] = []
         self.reduction = Reduction(self)
+        self.replicas = Replicas(self.tree.root)
         self.coverage = Coverage(self)
         self.fusable: list[nn.Module] = []
         self.flow = Flow(tracker.attributes)
@@ -150,7 +153,7 @@ class Attachment:
     def rebuild_parameters(self) -> None:
         found: dict[int, tuple[nn.Module, str, dict[str, str]]] = {}
         for name, module in self.tree.modules if self.capture & {"param", "param_grad"} else []:
-            for attribute, value in module.named_parameters(recurse=False, remove_duplicate=False):
+            for attribute, value in own_parameters(module):
                 names = found.setdefault(id(value), (module, attribute, {}))[2]
                 names[f"{name}.{attribute}" if name else attribute] = class_name(module)
         old = {(id(parameter.module), *parameter.names): parameter for parameter in self.parameters}
@@ -216,6 +219,12 @@ class Attachment:
 
     def begin_forward(self, module: nn.Module, *arguments: Any) -> None:
         self.tracker.enter_model()
+        if vars(module).get("_is_replica"):
+            self.replicas.begin_once(module, lambda: self.begin_call(arguments))
+        else:
+            self.begin_call(arguments)
+
+    def begin_call(self, arguments: tuple[Any, ...]) -> None:
         reason = why_unseen()
         if reason is NO_VALUES or is_symbolic():
             return
@@ -348,6 +357,8 @@ class Attachment:
         for parameter in self.parameters:
             parameter.unhook()
         self.coverage.remove()
+        self.replicas.remove()
+        self.replicas = Replicas(nn.Module())
         self.sites, self.hooks, self.parameters, self.watched = {}, [], [], {}
         self.tree = Tree(nn.Module())
         scaler.leave(self.tracker)

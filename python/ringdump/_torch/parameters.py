@@ -9,6 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core
+from ringdump._torch import flattening
 
 if TYPE_CHECKING:
     from ringdump._torch.model import Attachment
@@ -103,6 +104,8 @@ class Parameter:
         self.last_sum = (0, 0)  # The gradient's identity and version after the last of them.
         self.awaits_reduction = False
         self.was_used = False  # An optimizer has had the gradient within this backward pass.
+        self.out_of_reach: dict[str, str] = {}  # For a kind that cannot be dumped, the reason.
+        self.skipped_step = -1  # The last step in which its gradient was out of reach.
 
     def add_kinds(self, kinds: set[str]) -> None:
         core, model = self.tracker.core, self.attachment.model_name
@@ -122,9 +125,35 @@ class Parameter:
                 return tap
         return None
 
+    def check_reach(self, under_deepspeed: bool) -> None:
+        """A forward pass begins. Record a skip if the gradient that follows from it cannot be had."""
+        tensor = self.current()
+        if tensor is None:
+            tensor = vars(self.module).get(self.attribute)
+        if tensor is None:
+            return
+        if flattening.is_in_fsdp1(tensor):
+            self.out_of_reach = {"param": flattening.FSDP1, "param_grad": flattening.FSDP1}
+        elif flattening.is_in_zero_3(tensor):
+            self.out_of_reach = {"param": flattening.ZERO_3, "param_grad": flattening.DEEPSPEED}
+        elif under_deepspeed:
+            self.out_of_reach = {"param_grad": flattening.DEEPSPEED}
+        if self.out_of_reach and torch.is_grad_enabled() and tensor.requires_grad:
+            self.skip_gradient()
+
+    def skip_gradient(self) -> None:
+        """Once in a step."""
+        if not self.tracker.paused and self.skipped_step != self.tracker.step:
+            self.skipped_step = self.tracker.step
+            self.tracker.skip([self.selected_tap("param_grad")], self.out_of_reach["param_grad"])
+
     def dump_value(self) -> None:
         """Once in a step."""
         tap = self.selected_tap("param") if self.value_step != self.tracker.step else None
+        if tap is not None and "param" in self.out_of_reach:
+            self.value_step = self.tracker.step
+            self.tracker.skip([tap], self.out_of_reach["param"])
+            return
         if tap is None or (tensor := self.current()) is None or nn.parameter.is_lazy(tensor):
             return
         self.value_step = self.tracker.step
@@ -133,7 +162,7 @@ class Parameter:
             self.attachment.watched[tap] = tensor
 
     def wants_gradient(self) -> bool:
-        return not self.tracker.paused and self.selected_tap("param_grad") is not None
+        return not self.tracker.paused and not self.out_of_reach and self.selected_tap("param_grad") is not None
 
     def gradient_came(self, gradient: Tensor | None) -> None:
         if gradient is None:
@@ -158,6 +187,9 @@ class Parameter:
         self.last_sum = (identity, version)
 
     def dump_gradient(self, gradient: Tensor, partial: str | None) -> None:
+        if self.out_of_reach:
+            self.skip_gradient()
+            return
         tap = None if self.tracker.paused else self.selected_tap("param_grad")
         if tap is None:
             return

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ringdump._torch import ops
+from ringdump._torch import flattening, ops
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tracing import Hook, graph_takes_ops, is_compiling_to_run, why_unseen
 
@@ -63,6 +63,9 @@ class Reduction:
 
     def forward_began(self) -> None:
         self.awaits_end = False  # A backward pass that raised has not said so.
+        under_deepspeed = flattening.is_run_by_deepspeed(self.attachment.tree.root)
+        for parameter in self.attachment.parameters:
+            parameter.check_reach(under_deepspeed)
         wrapper = DistributedDataParallel._get_active_ddp_module()
         if wrapper is not None:
             self.is_wrapped = True
