@@ -1,5 +1,6 @@
 """A callback for Lightning."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning.pytorch import Callback
@@ -12,21 +13,37 @@ __all__ = ["DumpCallback"]
 class DumpCallback(TrainingDump, Callback):
     """`Trainer(callbacks=[DumpCallback("runs/a")])`, with the arguments of `ringdump.attach`.
 
-    Steps are the Trainer's `global_step`. `dumper` is the Dumper, and after training `summary` is its Summary.
+    Steps are the Trainer's `global_step`. Each batch and its loss are dumped too, as `batch` and `loss`.
+    `dumper` is the Dumper, and after training `summary` is its Summary.
     """
 
+    _backward_losses: Sequence[Any] = ()
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._options = {"rank": trainer.global_rank, **self._options}  # Lightning's own launcher sets no RANK.
-        self._start(pl_module).reduction.is_told_of_end = True  # training_step need not call the module itself.
+        # Lightning's own launcher sets no RANK, and not every strategy uses torch.distributed.
+        place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
+        attachment = self._start(pl_module, **({} if "rank" in self._options else place))
+        # training_step need not call the module itself. The batch and the loss stand for its input and output.
+        attachment.reduction.is_told_of_end = True
+        attachment.coverage.root_is_optional = True
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._begin_step(trainer.global_step)
+        self._record("batch", batch)
+        self._backward_losses = []
+
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
+        self._backward_losses = [*self._backward_losses, loss.detach()]
 
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
         if self._attachment is not None:
             self._attachment.reduction.finish()
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        # The losses of the backward passes come second, since a loss scaler has multiplied them.
+        returned = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        for loss in self._backward_losses if returned is None else [returned]:
+            self._record("loss", loss)
         self._end_step()
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:

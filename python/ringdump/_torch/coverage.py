@@ -36,6 +36,7 @@ class Coverage:
         self.known_idle: set[ModuleHook] = set()  # These were silent in a pass that was watched.
         self.root_code: CodeType | None = None
         self.root_bypass_step = -1
+        self.root_is_optional = False  # A trainer records the batch and the loss, so the root's hooks need not run.
         self.model_was_called = False
         self.ran_without_root = False  # Since the last call of the model itself.
         self.first_without_root: ModuleHook | None = None  # It marks the start of each pass that has no root.
@@ -112,7 +113,7 @@ class Coverage:
         if is_symbolic() or why_unseen() is NO_VALUES:
             return
         if module is self.attachment.tree.root:
-            if self.root_bypass_step == self.tracker.step:
+            if self.root_is_optional or self.root_bypass_step == self.tracker.step:
                 return
             self.root_bypass_step = self.tracker.step
         else:

@@ -8,6 +8,7 @@ from ringdump._dumper import Dumper, Summary
 from ringdump._model import open_attached
 from ringdump._options import StrPath
 from ringdump._torch.model import Attachment
+from ringdump._torch.tensors import flatten
 from ringdump._warnings import warn
 
 
@@ -21,9 +22,9 @@ class TrainingDump:
         self.dumper: Dumper | None = None
         self.summary: Summary | None = None
 
-    def _start(self, model: torch.nn.Module) -> Attachment:
+    def _start(self, model: torch.nn.Module, **defaults: Any) -> Attachment:
         self._stop()
-        self.dumper, self._attachment = open_attached(model, self._path, **self._options)
+        self.dumper, self._attachment = open_attached(model, self._path, **(defaults | self._options))
         self._attachment.tracker.pause()
         return self._attachment
 
@@ -32,6 +33,16 @@ class TrainingDump:
             self._attachment.tracker.resume()
             self._attachment.tracker.step_by_hand(step)
             self._attachment.enter()
+
+    def _record(self, name: str, value: object, **attributes: Any) -> None:
+        """Dump each tensor in `value`, under a name such as "batch.input_ids"."""
+        if self._attachment is None:
+            return
+        tracker = self._attachment.tracker
+        with tracker.unless_closed():
+            label = tracker.attributes(attributes) if attributes else 0
+            for path, tensor in flatten(value, name):
+                tracker.explicit_tap(path).hook(-1, 0, None, tensor.detach(), label)
 
     def _end_step(self) -> None:
         if self._attachment is not None:
