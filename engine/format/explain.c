@@ -1,4 +1,5 @@
 /* Saying why a filter matches no record: it was dropped or skipped, its name is mistyped, or it is at other steps. */
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,11 +65,81 @@ static int explain_name(const char *name, const struct name_search *s, struct rd
                    s->first_step, s->last_step, kinds);
 }
 
+#define MOST_TYPOS 2
+#define LONGEST_PATTERN 256 /* A longer one gets no suggestion. */
+
+struct pattern_search {
+    const char *pattern;
+    bool matched;
+    char better[LONGEST_PATTERN];
+    size_t typos;
+};
+
+static void offer_pattern(struct pattern_search *s, const char *candidate, size_t typos, const char *name)
+{
+    if (typos < s->typos && fnmatch(candidate, name, 0) == 0) {
+        snprintf(s->better, sizeof(s->better), "%s", candidate);
+        s->typos = typos;
+    }
+}
+
+/* Try each of the name's words in place of one word of the pattern. */
+static void respell_word(struct pattern_search *s, const char *word, int length, const char *name)
+{
+    char typed[LONGEST_PATTERN], meant[LONGEST_PATTERN], candidate[LONGEST_PATTERN];
+    snprintf(typed, sizeof(typed), "%.*s", length, word);
+    for (const char *part = name; *part; part += strspn(part, "./")) {
+        int part_length = (int)strcspn(part, "./");
+        snprintf(meant, sizeof(meant), "%.*s", part_length, part);
+        part += part_length;
+        size_t typos = rd_edit_distance(typed, meant);
+        int needed = snprintf(candidate, sizeof(candidate), "%.*s%s%s", (int)(word - s->pattern), s->pattern, meant,
+                              word + length);
+        if (typos <= MOST_TYPOS && typos < (size_t)length && needed < LONGEST_PATTERN)
+            offer_pattern(s, candidate, typos, name);
+    }
+}
+
+static void try_name(struct pattern_search *s, const char *name)
+{
+    s->matched = strcmp(s->pattern, name) == 0 || fnmatch(s->pattern, name, 0) == 0;
+    for (const char *word = s->pattern; *word; word += strspn(word, "./*?")) {
+        int length = (int)strcspn(word, "./*?");
+        respell_word(s, word, length, name);
+        word += length;
+    }
+    char wider[LONGEST_PATTERN];
+    if (snprintf(wider, sizeof(wider), "*%s*", s->pattern) < LONGEST_PATTERN)
+        offer_pattern(s, wider, MOST_TYPOS, name);
+}
+
+static int explain_pattern(struct rd_run *run, const char *pattern, struct rd_error *err)
+{
+    struct pattern_search s = {.pattern = pattern, .typos = SIZE_MAX};
+    struct rd_cursor *cursor;
+    const struct rd_record *r;
+    json_t *seen = json_object();
+    int rc = rd_cursor_open(&cursor, run, NULL, err);
+    while (rc >= 0 && !s.matched && (rc = rd_cursor_next(cursor, &r, err)) > 0)
+        if (!json_object_get(seen, r->name) && json_object_set(seen, r->name, json_null()) == 0)
+            try_name(&s, r->name);
+    rd_cursor_close(cursor);
+    json_decref(seen);
+    if (rc < 0)
+        return rc;
+    if (s.matched || !*s.better)
+        return rd_fail(err, -ENOENT, "no record matches");
+    return rd_fail(err, -ENOENT, "no record matches %s (did you mean %s?)", rd_quote(pattern).text,
+                   rd_quote(s.better).text);
+}
+
 int rd_run_explain(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err)
 {
     int rc = rd_run_event_objects(run, filter, explain_loss, err, err);
     if (rc)
         return rc < 0 ? rc : -ENODATA;
+    if (filter && !filter->name && filter->glob)
+        return explain_pattern(run, filter->glob, err);
     if (!filter || !filter->name)
         return rd_fail(err, -ENOENT, "no record matches");
     struct name_search s = {.first_step = INT64_MAX, .last_step = -1, .distance = SIZE_MAX};

@@ -157,6 +157,10 @@ RD_API int rd_recover(const char *path, char **json, struct rd_error *err);
 /* Answers; docs/answers.md explains them and their JSON. Each streams its runs, and returns a verdict. `filter`,
  * `options` and `progress` may be NULL. */
 
+/* Say what a run holds and what it lacks, from its index alone. RD_FOUND means damage. */
+RD_API int rd_info(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+                   struct rd_error *err);
+
 /* Find the first record that is not finite. */
 RD_API int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
                   struct rd_error *err);

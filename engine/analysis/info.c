@@ -1,0 +1,210 @@
+/* What a run holds and what it lacks, from one walk over its index. This reads no payload. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/answers.h"
+#include "analysis/coverage.h"
+
+#define RECORDS_PER_REPORT 4096
+
+struct totals {
+    uint64_t records, nbytes, with_data, nonfinite;
+};
+
+struct survey {
+    struct rd_catalog catalog;
+    struct rd_coverage coverage;
+    struct totals all, by_kind[RD_KIND_END + 1];
+    uint64_t without_stats, first_time_ns, last_time_ns;
+    bool damaged;
+    json_t *seen_steps;
+    int64_t *steps; /* Each once, in the order of first sight. */
+    size_t step_count, step_capacity;
+    int64_t previous_step;
+};
+
+static void add_to_totals(struct totals *totals, const struct rd_record *r)
+{
+    totals->records++;
+    totals->nbytes += r->nbytes;
+    totals->with_data += r->payload == RD_PAYLOAD_PRESENT;
+    totals->nonfinite += r->stats && r->stats->numeric && (r->stats->nan || r->stats->pos_inf || r->stats->neg_inf);
+}
+
+static int add_step(struct survey *s, int64_t step)
+{
+    s->previous_step = step;
+    int number = rd_number_key(s->seen_steps, "%" PRId64, step);
+    if (number < 0 || !rd_grow(&s->steps, &s->step_capacity, s->step_count + 1, sizeof(*s->steps)))
+        return -ENOMEM;
+    if ((size_t)number == s->step_count)
+        s->steps[s->step_count++] = step;
+    return 0;
+}
+
+static int add_record(struct survey *s, const struct rd_cursor *cursor)
+{
+    const struct rd_record *r = &cursor->record;
+    int tap = rd_catalog_tap(&s->catalog, cursor);
+    if (tap < 0 || rd_coverage_add(&s->coverage, (uint32_t)tap, r->rank, r->step) < 0)
+        return -ENOMEM;
+    add_to_totals(&s->all, r);
+    add_to_totals(&s->by_kind[rd_min(r->kind, (uint32_t)RD_KIND_END)], r);
+    s->without_stats += !r->stats || !r->stats->numeric;
+    s->damaged |= r->payload == RD_PAYLOAD_DAMAGED;
+    s->first_time_ns = rd_min(s->first_time_ns, r->time_ns);
+    s->last_time_ns = rd_max(s->last_time_ns, r->time_ns);
+    return r->step == s->previous_step ? 0 : add_step(s, r->step);
+}
+
+static int walk(struct survey *s, struct rd_run *run, const struct rd_filter *filter,
+                const struct rd_progress *progress, struct rd_error *err)
+{
+    struct rd_cursor *cursor;
+    const struct rd_record *record;
+    int rc = rd_cursor_open(&cursor, run, filter, err);
+    while (rc >= 0 && (rc = rd_cursor_next(cursor, &record, err)) > 0) {
+        if (add_record(s, cursor) < 0)
+            rc = rd_fail(err, -ENOMEM, "list the run's names and steps");
+        else if (s->all.records % RECORDS_PER_REPORT == 0)
+            rc = rd_progress_tell(progress, s->all.records, run->status.records, err);
+    }
+    rd_cursor_close(cursor);
+    return rc;
+}
+
+static int step_order(const void *left, const void *right)
+{
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* The steps as ascending pairs of a first and a last. */
+static json_t *step_ranges(struct survey *s)
+{
+    json_t *ranges = json_array();
+    if (s->step_count)
+        qsort(s->steps, s->step_count, sizeof(*s->steps), step_order);
+    size_t first = 0;
+    for (size_t i = 0; i < s->step_count; i++) {
+        if (i + 1 < s->step_count && s->steps[i + 1] - 1 == s->steps[i])
+            continue;
+        json_array_append_new(ranges, json_pack("[II]", (json_int_t)s->steps[first], (json_int_t)s->steps[i]));
+        first = i + 1;
+    }
+    return ranges;
+}
+
+/* The taps' names or models, each once, in the order of first sight. */
+static json_t *distinct_texts(const struct rd_catalog *catalog, bool models)
+{
+    json_t *texts = json_array();
+    json_t *seen = json_object();
+    for (size_t i = 0; i < catalog->count; i++) {
+        const char *text = models ? catalog->taps[i].model : catalog->taps[i].name;
+        if (!*text || json_object_get(seen, text))
+            continue;
+        json_object_set_nocheck(seen, text, json_null());
+        json_array_append_new(texts, json_string_nocheck(text));
+    }
+    json_decref(seen);
+    return texts;
+}
+
+static json_t *totals_object(const struct totals *t)
+{
+    return json_pack("{sI sI sI sI}", "records", (json_int_t)t->records, "nbytes", (json_int_t)t->nbytes, "with_data",
+                     (json_int_t)t->with_data, "nonfinite", (json_int_t)t->nonfinite);
+}
+
+static json_t *kinds_object(const struct survey *s)
+{
+    json_t *kinds = json_object();
+    for (uint32_t kind = 0; kind <= RD_KIND_END; kind++)
+        if (s->by_kind[kind].records)
+            json_object_set_new(kinds, rd_kind_text(kind), totals_object(&s->by_kind[kind]));
+    return kinds;
+}
+
+static int count_event(json_t *event, void *counts)
+{
+    const char *type = rd_json_text(event, "event");
+    json_object_set_new(counts, type, json_integer(rd_json_int(counts, type) + 1));
+    return 0;
+}
+
+static json_t *summarize(const struct survey *s, const struct rd_run *run, const struct rd_filter *filter,
+                         json_t *covered)
+{
+    json_t *sentences = json_array();
+    if (s->all.records)
+        rd_say(sentences, "%s holds %" PRIu64 " record%s: %s.", run->path, s->all.records,
+               s->all.records == 1 ? "" : "s", rd_coverage_text(covered).text);
+    else
+        rd_say(sentences, "%s holds no record%s.", run->path, run->status.records ? " that matches" : "");
+    if (s->all.nonfinite)
+        rd_say(sentences, "Records with a NaN or an infinity: %" PRIu64 " (see `ringdump nan`).", s->all.nonfinite);
+    if (s->without_stats)
+        rd_say(sentences, "Records without statistics, whose values were not looked at: %" PRIu64 ".",
+               s->without_stats);
+    if (s->damaged)
+        rd_say(sentences, "Some payload is damaged or gone (see `ringdump verify`).");
+    rd_say_attempts(sentences, run, filter, NULL);
+    rd_say_gaps(sentences, run);
+    return sentences;
+}
+
+static int describe(struct survey *s, struct rd_run *run, const struct rd_filter *filter, json_t **answer,
+                    struct rd_error *err)
+{
+    json_t *events = json_object();
+    int rc = rd_run_event_objects(run, filter, count_event, events, err);
+    if (rc < 0) {
+        json_decref(events);
+        return rc;
+    }
+    int verdict = run->status.complete ? RD_CLEAN : RD_INCOMPLETE;
+    const char *word = run->status.complete ? "complete" : "incomplete";
+    if (s->damaged || run->status.damaged_files) {
+        verdict = RD_FOUND;
+        word = "damaged";
+    }
+    json_t *covered = rd_coverage_object(&s->coverage, &s->catalog);
+    json_t *summary = covered ? summarize(s, run, filter, covered) : NULL;
+    json_t *first_time = s->all.records ? json_integer((json_int_t)s->first_time_ns) : json_null();
+    json_t *last_time = s->all.records ? json_integer((json_int_t)s->last_time_ns) : json_null();
+    *answer = json_pack("{ss so so so so so so so so so so so}", "verdict", word, "summary", summary, "covered",
+                        covered, "totals", totals_object(&s->all), "kinds", kinds_object(s), "models",
+                        distinct_texts(&s->catalog, true), "names", distinct_texts(&s->catalog, false), "steps",
+                        step_ranges(s), "first_time_ns", first_time, "last_time_ns", last_time, "events", events,
+                        "status", rd_status_json(&run->status));
+    return verdict;
+}
+
+int rd_info(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+            struct rd_error *err)
+{
+    if (!json)
+        return rd_fail_null(err, "json");
+    *json = NULL;
+    struct rd_filter checked;
+    int rc = rd_filter_open(&checked, filter, err);
+    if (rc < 0)
+        return rc;
+    struct survey s = {.first_time_ns = UINT64_MAX, .previous_step = -1, .seen_steps = json_object()};
+    struct rd_run *run;
+    json_t *answer = NULL;
+    rc = rd_run_open(&run, path, err);
+    if (rc == 0)
+        rc = walk(&s, run, filter, progress, err);
+    if (rc == 0)
+        rc = describe(&s, run, &checked, &answer, err);
+    rd_run_close(run);
+    rd_filter_close(&checked);
+    rd_catalog_free(&s.catalog);
+    rd_coverage_free(&s.coverage);
+    json_decref(s.seen_steps);
+    free(s.steps);
+    return rd_answer_finish(rc, answer, json, err);
+}
