@@ -3,14 +3,35 @@
 A run is a path or a `Run`. The filters are those of `Run.records`.
 """
 
+import html
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from ringdump import _core
+from ringdump._open_dumpers import flush_own_dumpers
 from ringdump._options import StrPath
 from ringdump._query import query
+from ringdump._warnings import printable
+
+
+class Answer(dict[str, Any]):
+    """A dict that a notebook shows as its sentences, or as its page if it is a report."""
+
+    page: Path | None = None
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        lines = [*self.get("problems", ()), *self.get("summary", ()), f"(a dict with the keys {', '.join(self)})"]
+        printer.text("\n".join(map(printable, lines)))
+
+    def _repr_html_(self) -> str | None:
+        if self.page is None or not self.page.exists():
+            return None
+        page = html.escape(self.page.read_text(encoding="utf-8"))
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe title="ringdump report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def _path(path: StrPath | None) -> bytes | None:
@@ -36,12 +57,21 @@ def _ask(
         raise ValueError(f"{command}() takes a range of steps that leaves none out")
     if tolerance == 0:
         raise ValueError("a tolerance is above 0: for none, use exact=True")
+    flush_own_dumpers(run, noise, other if command != "export" else None)
     selection = query(run, glob=filters.pop("name", None), **filters)
     names_json = None if names is None else json.dumps(dict(names))
     text = _core.answer(
         command, selection, _path(other), _path(output), exact, _path(noise), names_json, tolerance or 0
     )
-    return dict(json.loads(text))
+    answer = Answer(json.loads(text))
+    if command == "report" and output is not None:
+        answer.page = Path(os.fsdecode(output)).absolute()
+    return answer
+
+
+def info(run: StrPath, **filters: Any) -> dict[str, Any]:
+    """Say what a run holds and what it lacks: its `models`, `names`, `steps`, `kinds`, `events` and `status`."""
+    return _ask("info", run, filters)
 
 
 def nan(run: StrPath, *, strict: bool = False, **filters: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from ringdump import _core, _open_dumpers
 from ringdump._options import Config, StrPath, layers_of, process_group_options
+from ringdump._pytrees import leaves_of
 from ringdump._sources import Source, source_of
 from ringdump._tracker import Tracker
 from ringdump._warnings import warn
@@ -41,6 +42,13 @@ class Summary:
     staging_high_water_bytes: int
     fetched_bytes: int
     pinned_records: int
+
+    def _in_words(self) -> str:
+        words = f"{self.written} records written, {self.dropped} dropped, {self.skipped} skipped"
+        return f"{words}, {len(self.never_fired)} never fired" if self.never_fired else words
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"<Summary of rank {self.rank}: {self._in_words()}>")
 
 
 class Ticket:
@@ -102,6 +110,9 @@ class Dumper:
         self._borrowed: deque[Ticket] = deque()
         self._pending_warnings: list[str] = []
         folder = None if path is None else os.fsencode(path)
+        self._path = None if path is None else os.path.abspath(os.fsdecode(path))
+        self._cell = _open_dumpers.current_cell()
+        _open_dumpers.make_way(self._path)
         self._default_layers = layers_of(None, process_group_options(config, options))
         layers = self._default_layers + layers_of(config, options)
         self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain)
@@ -135,11 +146,18 @@ class Dumper:
     ) -> bool:
         """Dump a NumPy array, a number, or a DLPack tensor (torch, JAX, CuPy), as it is now. It may be changed at once.
 
-        `step` and `call` place a tensor that comes late. Returns False if it was dropped for lack of room.
+        Nested dicts, lists, tuples and dataclasses give a record for each leaf, named like "name.key.0".
+        `step` and `call` place a tensor that comes late. Returns False if any was dropped for lack of room.
         Raises TypeError or ValueError for what cannot be dumped, and OSError once writing has failed.
         """
         if not isinstance(name, str):
             raise TypeError(f"dump takes a name and then a tensor, but the name is a {type(name).__name__}")
+        if not hasattr(tensor, "__dlpack__") and (leaves := leaves_of(name, tensor)) is not None:
+            kept = [
+                self.dump(path, leaf, kind=kind, index=index, model=model, step=step, call=call)
+                for path, leaf in leaves.items()
+            ]
+            return all(kept)
         tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
         if step is None and call is None:
             step, call = _CURRENT_STEP, 0
@@ -217,6 +235,10 @@ class Dumper:
             self._give_warnings()
             self._warn_of_losses(summary)
         return summary
+
+    def __repr__(self) -> str:
+        state = "open" if self._core.is_open() else "closed"
+        return f"<Dumper of {self._path or 'dump_path'!r}, {state}: {self.summary()._in_words()}>"
 
     def __enter__(self) -> "Dumper":
         return self

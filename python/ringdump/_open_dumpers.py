@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,31 @@ _unclosed: list["Dumper"] = []  # In the order of opening. One whose close has t
 _this_thread = _ThreadState()
 _latest: "weakref.ref[Tracker] | None" = None  # The one that was opened last or whose model ran last, on any thread.
 _worker_finalizer: Any = None
+before_opening: list[Callable[[], None]] = []  # `ringdump run` closes its own dumpers here.
+
+
+def current_cell() -> int | None:
+    """The number of the notebook cell that is running, or None outside IPython."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return None if shell is None else int(shell.execution_count)
+
+
+def make_way(path: str | None) -> None:
+    """A dumper is about to open this absolute path. In a notebook, it replaces one that an earlier cell left there."""
+    for callback in before_opening:
+        callback()
+    for dumper in all_open():
+        if path is not None and dumper._path == path and dumper._cell != current_cell():
+            dumper.close()
+
+
+def flush_own_dumpers(*paths: "str | os.PathLike[str] | None") -> None:
+    """These runs are about to be read. A notebook expects them to hold all that its cells have dumped."""
+    wanted = {os.path.abspath(path) for path in paths if path is not None}
+    for dumper in all_open() if current_cell() is not None else []:
+        if dumper._path in wanted:
+            with suppress(OSError):  # The dumper reports its own failure, and the run can still be read.
+                dumper.flush()
 
 
 def add(dumper: "Dumper") -> None:

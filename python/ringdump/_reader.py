@@ -5,13 +5,17 @@ import importlib
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ringdump import _core, _tables
+from ringdump._answers import info
+from ringdump._dumper import checked_int
+from ringdump._open_dumpers import flush_own_dumpers
 from ringdump._options import StrPath
 from ringdump._query import Attempt, Ranks, Steps, Texts, is_several, query
 from ringdump._sources import DTYPE_NAMES
@@ -20,6 +24,7 @@ from ringdump._warnings import warn
 Record: TypeAlias = dict[str, Any]
 
 _VALUE_KINDS = ("tensor", "output", "param")
+_IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
 _MOST_LISTED = 20
 
 
@@ -59,6 +64,21 @@ def _to_torch(array: Any, record: Record) -> Any:
     return torch.from_numpy(array.view(f"u{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
+def _check_framework(framework: str) -> None:
+    if framework not in ("numpy", "torch"):
+        raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
+
+
+def _read_current(cursor: _core.Cursor, record: Record) -> Any:
+    try:
+        data = cursor.read()
+    except OSError as error:
+        if error.errno != errno.ENODATA:
+            raise
+        raise MissingRecordError(error.strerror) from None
+    return _to_numpy(data, record)
+
+
 class Run:
     """A run that is sealed, live or crashed. Nothing is read until it is asked for, and each call sees the run afresh.
 
@@ -74,6 +94,12 @@ class Run:
     def __repr__(self) -> str:
         return f"ringdump.open({self.path!r})"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        status = self.status()
+        steps = "" if status["first_step"] is None else f" of steps {status['first_step']} to {status['last_step']}"
+        state = "complete" if status["complete"] else "incomplete"
+        printer.text(f"<Run {self.path!r}: {status['records']} records{steps}, {state}>")
+
     def __fspath__(self) -> str:
         return self.path
 
@@ -83,6 +109,16 @@ class Run:
         if status["first_step"] > status["last_step"]:
             status["first_step"] = status["last_step"] = None
         return status
+
+    @property
+    def names(self) -> list[str]:
+        """The names that have a record, in execution order. This reads the whole index."""
+        return list(info(self)["names"])
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that have a record, ascending. This reads the whole index."""
+        return [step for first, last in info(self)["steps"] for step in range(first, last + 1)]
 
     def records(
         self,
@@ -144,7 +180,7 @@ class Run:
 
     def get(
         self,
-        name: str,
+        name: str | Record,
         step: int | Literal["last"] | None = None,
         *,
         kind: str | None = None,
@@ -159,10 +195,13 @@ class Run:
 
         `step` defaults to the name's last, and `kind` to its tensor, output or param. Without `rank`, shards are put
         together. Raises MissingRecordError with the reason or the nearest name, ValueError if several different records
-        fit, and OSError for damage.
+        fit, and OSError for damage. In place of a name, it takes a record from `records()` or from an answer.
         """
-        if framework not in ("numpy", "torch"):
-            raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
+        _check_framework(framework)
+        if isinstance(name, dict):
+            if (step, kind, model, rank, attempt, index, call) != (None, None, None, None, None, 0, 0):
+                raise TypeError("a record says by itself which tensor it is, so get() takes only `framework` with it")
+            return self._get_record(name, framework)
         if isinstance(step, range) and len(step) == 1:
             step = step[0]
         if is_several(step) or is_several(rank):
@@ -171,18 +210,86 @@ class Run:
             step = None
         cursor = self._cursor()
         filters = {"step": step, "name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
+        array, record = self._get_named(cursor, filters, index, call)
+        return _to_torch(array, record) if framework == "torch" else array
+
+    def stack(
+        self,
+        name: str,
+        steps: Iterable[int] | None = None,
+        *,
+        kind: str | None = None,
+        index: int = 0,
+        call: int = 0,
+        model: str | None = None,
+        rank: int | None = None,
+        attempt: int | None = None,
+        framework: Literal["numpy", "torch"] = "numpy",
+    ) -> Any:
+        """One array whose row i is `get(name, steps[i], ...)`. `steps` defaults to `self.steps`.
+
+        No step is passed over: this raises as `get` does, and raises ValueError if the shape or the dtype changes.
+        """
+        _check_framework(framework)
+        wanted = self.steps if steps is None else [checked_int(step, "step") for step in steps]
+        if not wanted or is_several(rank):
+            raise ValueError("stack() takes at least one step, and at most one rank")
+        cursor = self._cursor()
+        filters = {"name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
+        first, record = self._get_named(cursor, {**filters, "step": wanted[0]}, index, call)
+        filters.update(kind=record["kind"], model=record["model"])
+        stacked = np.empty((len(wanted), *first.shape), first.dtype)
+        rows: dict[int, list[int]] = {}
+        for row, step in enumerate(wanted):
+            rows.setdefault(step, []).append(row)
+        for step, array in self._each_step(cursor, list(rows), filters, index, call):
+            if (array.shape, array.dtype) != (first.shape, first.dtype):
+                raise ValueError(
+                    f"{name!r} is {first.dtype} {first.shape} at step {wanted[0]}, "
+                    f"but {array.dtype} {array.shape} at step {step}"
+                )
+            for row in rows[step]:
+                stacked[row] = array
+        return _to_torch(stacked, record) if framework == "torch" else stacked
+
+    def _each_step(
+        self, cursor: _core.Cursor, steps: list[int], filters: dict[str, Any], index: int, call: int
+    ) -> Iterator[tuple[int, Any]]:
+        """Each step's tensor, in any order. One pass reads the steps that have just one whole record."""
+        selection = {**filters, "step": steps, "index": index, "call": call}
+        counts = Counter(json.loads(line)["step"] for line in self._select(cursor, **selection))
+        unread = set(steps)
+        for record in map(json.loads, self._select(cursor, **selection)):
+            needs_assembly = filters["rank"] is None and "shard" in record.get("attributes", {})
+            if counts[record["step"]] == 1 and not needs_assembly:
+                unread.remove(record["step"])
+                yield record["step"], _read_current(cursor, record)
+        for step in sorted(unread):
+            yield step, self._get_named(cursor, {**filters, "step": step}, index, call)[0]
+
+    def _get_named(self, cursor: _core.Cursor, filters: dict[str, Any], index: int, call: int) -> tuple[Any, Record]:
         found = self._find_last(cursor, filters, index, call)
-        last = found[0]["step"]
+        name, last = filters["name"], found[0]["step"]
         for key in ("kind", "model"):
             if len(choices := sorted({r[key] for r in found})) > 1:
                 raise ValueError(f"{name!r} has several records at step {last}: choose {key}= from {choices}")
-        if rank is None and "shard" in found[0].get("attributes", {}):
-            array = self._assemble(cursor, found)
-        else:
-            array = self._read_one_of(cursor, found)
-        return _to_torch(array, found[0]) if framework == "torch" else array
+        if filters["rank"] is None and "shard" in found[0].get("attributes", {}):
+            return self._assemble(cursor, found), found[0]
+        return self._read_one_of(cursor, found), found[0]
+
+    def _get_record(self, given: Record, framework: str) -> Any:
+        """The whole identity must match, since `seq` alone would find some other tensor in another run."""
+        if missing := [key for key in _IDENTITY if key not in given]:
+            raise ValueError(f"get() takes a name or a record, but this dict has no {missing[0]!r}")
+        cursor = self._cursor(**{key: given[key] for key in _IDENTITY})
+        if (line := next(cursor, None)) is None:
+            raise MissingRecordError(f"{self.path!r} has no such record of {given['name']!r} at step {given['step']}")
+        record = json.loads(line)
+        array = _read_current(cursor, record)
+        return _to_torch(array, record) if framework == "torch" else array
 
     def _cursor(self, **filters: Any) -> _core.Cursor:
+        flush_own_dumpers(self.path)
         return _core.Cursor(query(self.path, **filters))
 
     def _filtered(self, *, name: Texts = None, step: Steps = None, **filters: Any) -> Iterator[str]:
@@ -229,13 +336,7 @@ class Run:
         self._select(cursor, step=record["step"], rank=record["rank"], attempt=record["attempt"], seq=record["seq"])
         if next(cursor, None) is None:
             raise MissingRecordError(f"{record['name']!r} at step {record['step']} has just been evicted")
-        try:
-            data = cursor.read()
-        except OSError as error:
-            if error.errno != errno.ENODATA:
-                raise
-            raise MissingRecordError(error.strerror) from None
-        return _to_numpy(data, record)
+        return _read_current(cursor, record)
 
     def _read_one_of(self, cursor: _core.Cursor, records: list[Record]) -> Any:
         """Read the last record. The others should hold the same value, as the copies of a replicated parameter do."""

@@ -14,6 +14,12 @@ _REALS = ("min", "max", "mean", "l2")
 _COUNTS = ("nan", "pos_inf", "neg_inf", "zeros")
 
 
+def _path_of(line: str) -> str | None:
+    """Such as "input_ids". Attributes are the program's own, so this one need not be a text."""
+    path = json.loads(line).get("attributes", {}).get("path") if '"path"' in line else None
+    return path if isinstance(path, str) else None
+
+
 def _batches(lines: Iterator[str]) -> Iterator[Any]:
     """Arrow tables of the records. There is at least one, which may be empty."""
     import pyarrow as pa
@@ -23,14 +29,14 @@ def _batches(lines: Iterator[str]) -> Iterator[Any]:
     texts = ["model", "name", "op_type", "kind", "dtype", "payload", "file", "key", "device"]
     stats = [(key, pa.float64()) for key in _REALS] + [(key, pa.int64()) for key in _COUNTS] + [("hash", pa.string())]
     fields = [(key, pa.int64()) for key in numbers] + [(key, pa.string()) for key in texts]
-    schema = pa.schema(
-        [*fields, ("shape", pa.list_(pa.int64())), ("has_data", pa.bool_()), ("stats", pa.struct(stats))]
-    )
+    fields += [("shape", pa.list_(pa.int64())), ("has_data", pa.bool_()), ("stats", pa.struct(stats))]
+    schema = pa.schema(fields)
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     while True:
-        text = "\n".join(islice(lines, _BATCH_ROWS)).encode()
+        batch = list(islice(lines, _BATCH_ROWS))
+        text = "\n".join(batch).encode()
         nested = pyarrow.json.read_json(pa.BufferReader(text), parse_options=options) if text else schema.empty_table()
-        flat = nested.flatten()
+        flat = nested.flatten().append_column("path", pa.array(map(_path_of, batch), pa.string()))
         yield flat.rename_columns([column.removeprefix("stats.") for column in flat.column_names])
         if len(flat) < _BATCH_ROWS:
             return
