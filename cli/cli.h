@@ -19,19 +19,36 @@ struct filter_lists {
     bool last_step;
 };
 
+enum sort_column {
+    SORT_NONE,
+    SORT_MIN,
+    SORT_MAX,
+    SORT_MEAN,
+    SORT_L2,
+    SORT_NAN,
+    SORT_POS_INF,
+    SORT_NEG_INF,
+    SORT_ZEROS,
+    SORT_END
+};
+
 struct arguments {
     char **operands;
     struct rd_filter filter;
     bool json, csv, follow, events, strict;
     struct filter_lists lists;
     int64_t values;
+    enum sort_column sort;
     const char *output, *format, *names_file;
     struct rd_diff_options diff;
+    json_t *settings; /* The texts that --set gives, by option. */
 };
 
 /* The whole command. The Python package's `ringdump` calls it too. */
 int cli_main(int argc, char **argv);
 
+int cli_run(struct arguments *args);
+int cli_info(struct arguments *args);
 int cli_ls(struct arguments *args);
 int cli_stats(struct arguments *args);
 int cli_show(struct arguments *args);
@@ -44,6 +61,38 @@ int cli_diff(struct arguments *args);
 int cli_report(struct arguments *args);
 int cli_export(struct arguments *args);
 int cli_import(struct arguments *args);
+
+/* launch.c */
+struct ending {
+    bool started;
+    int status; /* As a shell would give it. */
+    int signal; /* The one that killed the program, or 0. */
+};
+/* Run a command to its end, and pass signals on to it. If it cannot start, this prints why. */
+struct ending launch(char **command);
+/* Die of the same signal, or else return the same status. */
+int end_like(struct ending ending);
+
+/* sort.c. Start a sorter from all zeros. */
+struct sorted_row {
+    double key;
+    size_t position;
+    struct rd_record record;
+    struct rd_stats stats;
+    char *json;
+};
+struct sorter {
+    struct sorted_row *rows;
+    size_t count;
+    json_t *texts;
+};
+bool read_sort_column(const char *text, enum sort_column *column);
+/* Keep a copy of a record, and of its JSON unless that is NULL. */
+int sorter_add(struct sorter *sorter, enum sort_column column, const struct rd_record *record, const char *json,
+               struct rd_error *err);
+/* The rows' records are valid only after this. */
+void sorter_sort(struct sorter *sorter);
+void sorter_free(struct sorter *sorter);
 
 /* filter.c */
 bool read_whole(const char *text, int64_t most, int64_t *number);
@@ -62,6 +111,10 @@ struct text {
 __attribute__((format(printf, 1, 2))) struct text textf(const char *format, ...);
 struct text size_text(uint64_t nbytes);
 const char *kind_text(const struct rd_record *record);
+/* The attribute `path`, such as "input_ids". It is empty if the record has none. */
+struct text path_text(const struct rd_record *record);
+/* The kind, with the path if that says more than the index does: "input (input_ids)". */
+struct text kind_and_path_text(const struct rd_record *record);
 struct text shape_text(const struct rd_record *record);
 struct text number_text(uint32_t dtype, union rd_number number, int digits);
 

@@ -42,6 +42,10 @@ static const struct flag flags[] = {
     {.letter = 'v', .name = "values", .value = "N", .help = "how many values to print (default 32)"},
     {.letter = 'e', .name = "events", .help = "list events (drops, skips, errors, attachments) instead"},
     {.letter = 'f', .name = "follow", .help = "go on printing until the run's writers have gone"},
+    {.letter = 'B',
+     .name = "sort",
+     .value = "COLUMN",
+     .help = "largest first by max, mean, l2, nan, pos_inf, neg_inf or zeros; smallest by min"},
     {.letter = 'S', .name = "strict", .help = "set nothing aside: neither masks nor a loss scaler's skipped steps"},
     {.letter = 'x', .name = "exact", .help = "any changed bit is a difference; this needs only statistics"},
     {.letter = 'N', .name = "noise", .value = "RUN_C", .help = "judge each record against this healthy run's error"},
@@ -52,6 +56,11 @@ static const struct flag flags[] = {
      .help = "a JSON object from names in the first run to those in the second"},
     {.letter = 'F', .name = "format", .value = "FORMAT", .help = "npy, safetensors or ascend (required)"},
     {.letter = 'o', .name = "output", .value = "PATH", .help = "where to write, also as -o (required)"},
+    {.letter = 'O',
+     .name = "set",
+     .value = "OPTION=VALUE",
+     .help = "an option or an argument of attach, such as data=stats",
+     .adds_up = true},
     {.letter = 'c', .name = "csv", .help = "print CSV"},
     {.letter = 'j', .name = "json", .help = "print JSON, an object a line"},
     {.letter = 'h', .name = "help", .help = "print this"},
@@ -60,8 +69,12 @@ static const struct flag flags[] = {
 
 /* Abbreviations that newer flags would make ambiguous. They keep their meaning. */
 static const struct option abbreviations[] = {
-    {.name = "e", .val = 'e'}, {.name = "e", .val = 'x'}, {.name = "ex", .val = 'x'},
-    {.name = "c", .val = 'c'}, {.name = "s", .val = 's'}, {.name = "st", .val = 's'},
+    {.name = "e", .val = 'e'},
+    {.name = "e", .val = 'x'},
+    {.name = "ex", .val = 'x'},
+    {.name = "c", .val = 'c'},
+    {.name = "s", .has_arg = required_argument, .val = 's'},
+    {.name = "st", .has_arg = required_argument, .val = 's'},
 };
 #define ABBREVIATION_COUNT (sizeof(abbreviations) / sizeof(abbreviations[0]))
 #define MOST_TYPOS 2
@@ -72,6 +85,16 @@ struct command {
 };
 
 static const struct command commands[] = {
+    {.name = "run",
+     .operands = "-- COMMAND...",
+     .letters = "oOjh",
+     .summary = "Run a program, and dump its models with no edit to it",
+     .run = cli_run},
+    {.name = "info",
+     .operands = "RUN",
+     .letters = "snXkmraljh",
+     .summary = "Say what a run holds, and what is missing",
+     .run = cli_info},
     {.name = "ls",
      .operands = "RUN",
      .letters = "snXkmralejh",
@@ -84,7 +107,7 @@ static const struct command commands[] = {
      .run = cli_show},
     {.name = "stats",
      .operands = "RUN",
-     .letters = "snXkmralfcjh",
+     .letters = "snXkmralfBcjh",
      .summary = "List each record's statistics",
      .run = cli_stats},
     {.name = "nan",
@@ -152,7 +175,10 @@ static bool has_flag(const struct command *command, int letter)
 
 static void print_help(const struct command *command)
 {
-    printf("Usage: ringdump %s %s [FLAGS]\n\n%s.\n\n", command->name, command->operands, command->summary);
+    if (command->run == cli_run)
+        printf("Usage: ringdump run [FLAGS] %s\n\n%s.\n\n", command->operands, command->summary);
+    else
+        printf("Usage: ringdump %s %s [FLAGS]\n\n%s.\n\n", command->name, command->operands, command->summary);
     for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
         if (has_flag(command, flag->letter))
             printf("  --%-15s %s%s\n", textf("%s %s", flag->name, flag->value ? flag->value : "").text, flag->help,
@@ -163,6 +189,14 @@ static void print_help(const struct command *command)
     for (uint32_t kind = 0; rd_kind_name(kind); kind++)
         printf("%s%s", kind ? ", " : "", rd_kind_name(kind));
     puts(".");
+}
+
+static bool take_setting(json_t *settings, const char *text)
+{
+    size_t length = strcspn(text, "=");
+    if (!length || !text[length])
+        return false;
+    return json_object_set_new(settings, textf("%.*s", (int)length, text).text, json_string(text + length + 1)) == 0;
 }
 
 /* Returns false if the flag cannot have this value. */
@@ -203,6 +237,10 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     case 'o':
         args->output = value;
         return true;
+    case 'O':
+        return take_setting(args->settings, value);
+    case 'B':
+        return read_sort_column(value, &args->sort);
     case 'v':
         return read_whole(value, 1 << 24, &args->values);
     default:
@@ -235,6 +273,8 @@ static void list_options(const struct command *command, struct option *options)
 /* A command's usage names one operand or two, and puts an optional one in brackets. */
 static bool takes_operands(const struct command *command, int count)
 {
+    if (command->run == cli_run)
+        return count > 0;
     int most = strchr(command->operands, ' ') ? 2 : 1;
     int least = strchr(command->operands, '[') ? most - 1 : most;
     return count >= least && count <= most;
@@ -310,6 +350,8 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
     struct option options[FLAG_COUNT + ABBREVIATION_COUNT + 1] = {{0}};
     list_options(command, options);
     const char *short_options = has_flag(command, 'o') ? ":ho:" : ":h";
+    if (command->run == cli_run) /* The flags after the program's name are the program's. */
+        short_options = "+:ho:";
     bool given[FLAG_COUNT] = {false};
     optind = 0;
     for (;;) {
@@ -340,6 +382,8 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
         return misuse(command, textf("%s needs -o, to say where to write", command->name));
     if (args->csv && args->json)
         return misuse(command, textf("choose one of --csv and --json"));
+    if (args->sort && args->follow)
+        return misuse(command, textf("choose one of --sort and --follow"));
     args->operands = argv + optind;
     if (command->run == cli_show) { /* Its name is a part of the filter, and its step is the last by default. */
         args->filter.name = args->operands[1];
@@ -350,9 +394,10 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
 
 static int run_command(const struct command *command, int argc, char **argv)
 {
-    struct arguments args = {.values = 32, .diff.size = sizeof(args.diff)};
+    struct arguments args = {.values = 32, .diff.size = sizeof(args.diff), .settings = json_object()};
     int status = filter_begin(&args, argc) ? parse_and_run(command, &args, argc, argv) : print_error("out of memory");
     filter_end(&args);
+    json_decref(args.settings);
     return status;
 }
 

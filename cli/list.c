@@ -1,4 +1,5 @@
 /* `ls` and `stats`. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ struct listing {
     struct arguments *args;
     struct table table;
     void (*add_row)(struct table *table, const struct rd_record *record);
+    struct sorter sorter;
     uint64_t count;
     bool damaged;
 };
@@ -22,16 +24,17 @@ static const char *const ls_headings[] = {">rank", ">attempt", ">step", ">seq", 
 static void add_ls_row(struct table *table, const struct rd_record *r)
 {
     static const char *const payloads[] = {"yes", "statistics only", "evicted", "lost in a crash", "DAMAGED"};
-    table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->name,
-                                      kind_text(r), COUNT(r->index), COUNT(r->call), rd_dtype_name(r->dtype),
-                                      shape_text(r).text, size_text(r->nbytes).text, payloads[r->payload]});
+    table_add(table,
+              (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->name,
+                               kind_and_path_text(r).text, COUNT(r->index), COUNT(r->call), rd_dtype_name(r->dtype),
+                               shape_text(r).text, size_text(r->nbytes).text, payloads[r->payload]});
 }
 
-#define STATS_HEADINGS ">min", ">max", ">mean", ">l2", ">nan", ">pos_inf", ">neg_inf", ">zeros", "hash", NULL
-static const char *const stats_headings[] = {">rank", ">step", "name", "kind", ">index", ">call", STATS_HEADINGS};
-static const char *const csv_headings[] = {">rank", ">attempt", ">step",    ">seq",        "model",
-                                           "name",  "kind",     ">index",   ">call",       "dtype",
-                                           "shape", ">nbytes",  "has_data", STATS_HEADINGS};
+#define STATS_HEADINGS ">min", ">max", ">mean", ">l2", ">nan", ">pos_inf", ">neg_inf", ">zeros", "hash"
+static const char *const stats_headings[] = {">rank", ">step", "name", "kind", ">index", ">call", STATS_HEADINGS, NULL};
+static const char *const csv_headings[] = {">rank",    ">attempt",     ">step", ">seq",  "model", "name",
+                                           "kind",     ">index",       ">call", "dtype", "shape", ">nbytes",
+                                           "has_data", STATS_HEADINGS, "path",  NULL};
 
 struct stats_cells {
     struct text min, max, mean, l2, nan, pos_inf, neg_inf, zeros, hash;
@@ -79,10 +82,11 @@ static void add_stats_row(struct table *table, const struct rd_record *r)
         table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->model,
                                           r->name, kind_text(r), COUNT(r->index), COUNT(r->call),
                                           rd_dtype_name(r->dtype), shape_text(r).text, COUNT(r->nbytes),
-                                          r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS(cells)});
+                                          r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS(cells),
+                                          path_text(r).text});
     else
-        table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->step), r->name, kind_text(r), COUNT(r->index),
-                                          COUNT(r->call), STATS_CELLS(cells)});
+        table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->step), r->name, kind_and_path_text(r).text,
+                                          COUNT(r->index), COUNT(r->call), STATS_CELLS(cells)});
 }
 
 static const char *const event_headings[] = {">rank", ">attempt", "steps", "event", ">count", "name", "message", NULL};
@@ -117,15 +121,46 @@ static int add_event(const char *json, void *arg)
     return 0;
 }
 
-static int print_record_json(struct rd_cursor *cursor, struct rd_error *err)
+static void print_record(struct listing *listing, const struct rd_record *record, const char *json)
 {
-    char *json;
-    int rc = rd_cursor_json(cursor, &json, err);
+    if (listing->args->json)
+        puts(json);
+    else
+        listing->add_row(&listing->table, record);
+}
+
+static int add_record(struct listing *listing, struct rd_cursor *cursor, const struct rd_record *record,
+                      struct rd_error *err)
+{
+    char *json = NULL;
+    int rc = listing->args->json ? rd_cursor_json(cursor, &json, err) : 0;
     if (rc < 0)
         return rc;
-    puts(json);
+    if (listing->args->sort)
+        rc = sorter_add(&listing->sorter, listing->args->sort, record, json, err);
+    else
+        print_record(listing, record, json);
     free(json);
-    return 0;
+    return rc;
+}
+
+static void print_sorted(struct listing *listing)
+{
+    struct sorter *sorter = &listing->sorter;
+    sorter_sort(sorter);
+    for (size_t i = 0; i < sorter->count && !ferror(stdout); i++)
+        print_record(listing, &sorter->rows[i].record, sorter->rows[i].json);
+}
+
+static void say_nothing_matches(const struct arguments *args, struct rd_run *run)
+{
+    struct rd_error err;
+    if (args->events)
+        print_error("no event matches");
+    else if (args->filter.glob && rd_run_explain(run, &args->filter, &err) == -ENOENT)
+        print_error(err.message);
+    else
+        print_error("no record matches");
 }
 
 static int add_records(struct listing *listing, struct rd_run *run, struct rd_error *err)
@@ -140,12 +175,12 @@ static int add_records(struct listing *listing, struct rd_run *run, struct rd_er
         listing->count++;
         if (record->payload == RD_PAYLOAD_DAMAGED)
             listing->damaged = true;
-        if (listing->args->json)
-            rc = print_record_json(cursor, err);
-        else
-            listing->add_row(&listing->table, record);
+        rc = add_record(listing, cursor, record, err);
     }
     rd_cursor_close(cursor);
+    if (rc >= 0)
+        print_sorted(listing);
+    sorter_free(&listing->sorter);
     return rc;
 }
 
@@ -172,9 +207,9 @@ static int list(struct listing *listing)
         return print_error(err.message);
     }
     struct rd_status status = *rd_run_status(run);
-    rd_run_close(run);
     if (!listing->count)
-        fprintf(stderr, "ringdump: no %s matches\n", args->events ? "event" : "record");
+        say_nothing_matches(args, run);
+    rd_run_close(run);
     print_gaps(stderr, &status);
     if (listing->damaged || status.damaged_files)
         return EXIT_FOUND;

@@ -39,6 +39,25 @@ const char *kind_text(const struct rd_record *record)
     return name ? name : "unknown";
 }
 
+struct text path_text(const struct rd_record *record)
+{
+    if (!record->attributes || !strstr(record->attributes, "\"path\""))
+        return textf("%s", "");
+    json_t *attributes = json_loads(record->attributes, 0, NULL);
+    const char *path = get_text(attributes, "path");
+    struct text text = textf("%s", path ? path : "");
+    json_decref(attributes);
+    return text;
+}
+
+struct text kind_and_path_text(const struct rd_record *record)
+{
+    struct text path = path_text(record);
+    if (!path.text[strspn(path.text, "0123456789")])
+        return textf("%s", kind_text(record));
+    return textf("%s (%s)", kind_text(record), path.text);
+}
+
 struct text shape_text(const struct rd_record *r)
 {
     struct text shape = textf("%s", "");

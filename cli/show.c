@@ -43,6 +43,18 @@ static void print_json(const char *record, const struct rd_record *r, const stru
     puts(readable ? "]}" : "}");
 }
 
+/* The attribute `flow` is for `nan`, and means little to a person. --json has it. */
+static void print_attributes(const char *text)
+{
+    json_t *attributes = json_loads(text, 0, NULL);
+    json_object_del(attributes, "flow");
+    char *rest = json_dumps(attributes, 0);
+    if (!attributes || json_object_size(attributes))
+        print_line(stdout, "  %s", rest ? rest : text);
+    free(rest);
+    json_decref(attributes);
+}
+
 static void print_heading(const struct rd_record *r)
 {
     print_line(stdout, "%s%s%s  %s %u, call %u%s", r->model, *r->model ? " / " : "", r->name, kind_text(r), r->index,
@@ -50,7 +62,7 @@ static void print_heading(const struct rd_record *r)
     printf("  step %" PRId64 ", rank %u, attempt %u, seq %" PRIu64 "\n", r->step, r->rank, r->attempt, r->seq);
     printf("  %s %s, %s\n", rd_dtype_name(r->dtype), shape_text(r).text, size_text(r->nbytes).text);
     if (r->attributes)
-        print_line(stdout, "  %s", r->attributes);
+        print_attributes(r->attributes);
     const struct rd_stats *s = r->stats;
     if (s && s->numeric && s->finite)
         printf("  min %s, max %s, mean %.7g, l2 %.7g\n", number_text(r->dtype, s->min, 7).text,
