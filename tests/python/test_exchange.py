@@ -159,8 +159,9 @@ def test_a_model_goes_through_an_ascend_tree_unchanged():
     ]
     ringdump.import_ascend("tree", "back")
     answer = ringdump.diff("run", "back", exact=True, kind="output")
-    assert (answer["verdict"], answer["counts"]["identical"]) == ("identical", 6)
-    assert [r["op_type"] for r in ringdump.open("back").records(step=0, kind="output")] == ["Linear", "Tanh", "Linear"]
+    assert (answer["verdict"], answer["counts"]["identical"]) == ("identical", 8)
+    types = [r["op_type"] for r in ringdump.open("back").records(step=0, kind="output")]
+    assert types == ["Linear", "Tanh", "Linear", "Sequential"]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def faults_of_step(run, records, skips, truth):
             yield f"{key} is recorded twice"
         found[key] = record
     for key, record in found.items():
-        value = run.get(record["name"], record["step"], kind=record["kind"], call=record["call"])
+        value = run.get(record)
         expected = np.zeros_like(value) if truth[key] is None else truth[key].detach().numpy()
         if value.shape != expected.shape or not np.abs(value - expected).max() < 1e-9:
             yield f"{key} is {value.ravel()}, not {expected.ravel()}"

@@ -112,9 +112,11 @@ class Flow:
     def record_of(self, tensor: Tensor, changes: int) -> _Record | None:
         """The tensor's latest record, if it has been changed so many times since. Inference mode counts no changes."""
         record = self.step.by_tensor.get(id(tensor))
-        if record is None or record[3]() is not tensor or record[4] < 0:
+        if record is None:
             return None
-        return record if tensor._version == record[4] + changes else None
+        _, _, _, reference, version = record
+        is_that_tensor = reference() is tensor
+        return record if is_that_tensor and version >= 0 and tensor._version == version + changes else None
 
     def recorded_inputs(self, arguments: Any, output: Tensor) -> list[_Record] | None:
         """The records of a module's floating-point arguments, or None unless they all have one."""
