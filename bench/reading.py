@@ -38,6 +38,8 @@ COMMANDS = {
     "verify": "verify RUN",
     "recover": "recover RUN",
     "nan": "nan RUN",
+    "info": "info RUN",
+    "diff": "diff RUN RUN",
     "export": "export RUN --format safetensors -o OUT",
     "get": "",
 }

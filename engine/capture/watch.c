@@ -31,8 +31,9 @@ static int get_pair_tap(struct rd_tap *after, struct rd_tap *watched, struct rd_
         .index = watched->entry.index,
     };
     int rc = rd_check_text(name, RD_MAX_NAME_BYTES, "the name", err);
-    if (rc == 0)
-        rc = rd_selection_get_tap(selection, &info, tap, err);
+    if (rc < 0)
+        return rc;
+    rc = rd_selection_get_tap(selection, &info, tap, err);
     if (rc < 0)
         return rc;
 

@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal, TypeAlias
 
@@ -67,6 +67,10 @@ def _to_torch(array: Any, record: Record) -> Any:
 def _check_framework(framework: str) -> None:
     if framework not in ("numpy", "torch"):
         raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
+
+
+def _form_of(record: Record) -> tuple[Any, ...]:
+    return record["dtype"], record["shape"], record.get("attributes", {}).get("numpy_dtype")
 
 
 def _read_current(cursor: _core.Cursor, record: Record) -> Any:
@@ -242,18 +246,34 @@ class Run:
         rows: dict[int, list[int]] = {}
         for row, step in enumerate(wanted):
             rows.setdefault(step, []).append(row)
-        for step, array in self._each_step(cursor, list(rows), filters, index, call):
+
+        def read(found: Record) -> Any:
+            """Read a record that is like the first straight into its row."""
+            if not found["has_data"] or _form_of(found) != _form_of(record) or found["nbytes"] != first.nbytes:
+                return _read_current(cursor, found)
+            row = stacked[rows[found["step"]][0], ...]
+            cursor.read_into(row.ctypes.data, row.nbytes)
+            return row
+
+        for step, array in self._each_step(cursor, list(rows), filters, index, call, read):
             if (array.shape, array.dtype) != (first.shape, first.dtype):
                 raise ValueError(
                     f"{name!r} is {first.dtype} {first.shape} at step {wanted[0]}, "
                     f"but {array.dtype} {array.shape} at step {step}"
                 )
             for row in rows[step]:
-                stacked[row] = array
+                if not np.may_share_memory(stacked[row, ...], array):
+                    stacked[row] = array
         return _to_torch(stacked, record) if framework == "torch" else stacked
 
     def _each_step(
-        self, cursor: _core.Cursor, steps: list[int], filters: dict[str, Any], index: int, call: int
+        self,
+        cursor: _core.Cursor,
+        steps: list[int],
+        filters: dict[str, Any],
+        index: int,
+        call: int,
+        read: Callable[[Record], Any],
     ) -> Iterator[tuple[int, Any]]:
         """Each step's tensor, in any order. One pass reads the steps that have just one whole record."""
         selection = {**filters, "step": steps, "index": index, "call": call}
@@ -263,7 +283,7 @@ class Run:
             needs_assembly = filters["rank"] is None and "shard" in record.get("attributes", {})
             if counts[record["step"]] == 1 and not needs_assembly:
                 unread.remove(record["step"])
-                yield record["step"], _read_current(cursor, record)
+                yield record["step"], read(record)
         for step in sorted(unread):
             yield step, self._get_named(cursor, {**filters, "step": step}, index, call)[0]
 

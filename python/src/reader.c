@@ -181,6 +181,22 @@ static PyObject *cursor_read(struct cursor *self, PyObject *unused)
     return bytes;
 }
 
+/* read_into(address, nbytes) puts the payload of the current record into memory of just its size. */
+static PyObject *cursor_read_into(struct cursor *self, PyObject *args)
+{
+    PyObject *address;
+    unsigned long long nbytes;
+    if (!PyArg_ParseTuple(args, "OK", &address, &nbytes))
+        return NULL;
+    void *buffer = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred())
+        return NULL;
+    struct rd_error err;
+    int rc;
+    WITHOUT_GIL(rc = rd_cursor_read(self->cursor, 0, buffer, nbytes, &err));
+    return none_or_error(rc, &err);
+}
+
 /* Why no record matches the query. */
 static PyObject *cursor_explain(struct cursor *self, PyObject *unused)
 {
@@ -246,6 +262,7 @@ static PyMethodDef methods[] = {
     METHOD("select", cursor_select, METH_VARARGS),
     METHOD("last_step", cursor_last_step, METH_NOARGS),
     METHOD("read", cursor_read, METH_NOARGS),
+    METHOD("read_into", cursor_read_into, METH_VARARGS),
     METHOD("explain", cursor_explain, METH_NOARGS),
     METHOD("status", cursor_status, METH_NOARGS),
     METHOD("events", cursor_events, METH_NOARGS),
