@@ -95,11 +95,20 @@ test-python: all install-wheel $(DOUBLES)
 	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
 
 # The oldest torch that is supported, with transformers 4, and the oldest that can dump compiled code.
-.PHONY: test-versions test-torch-oldest test-torch-2.11
+.PHONY: test-versions test-torch-oldest test-torch-2.11 test-extras
 test-versions: all install-wheel
-	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-torch-oldest test-torch-2.11
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-torch-oldest test-torch-2.11 test-extras
 test-torch-oldest test-torch-2.11: test-torch-%:
 	tests/other-torch $(abspath $(BUILD)) $(abspath $(VENV)) $*
+# The tests that `make test` skips for lack of DeepSpeed and Jupyter. These are installed beside the environment.
+EXTRAS = $(abspath $(BUILD))/extras
+$(BUILD)/extras/ready: $(VENV)/ready
+	$(VENV)/bin/pip install -q --no-compile --upgrade --target $(EXTRAS) ipykernel einops hjson msgpack ninja py-cpuinfo pydantic
+	$(VENV)/bin/pip install -q --no-compile --upgrade --target $(EXTRAS) --no-deps 'deepspeed==0.20.*'
+	touch $@
+test-extras: $(BUILD)/extras/ready
+	PYTHONPATH=$(EXTRAS) RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs -k 'deepspeed or kernel' \
+		tests/python/test_frameworks.py tests/python/test_everyday.py
 # What docs/install.md promises. These tests need micromamba and conda-forge, so they are no part of `make test`.
 test-portable:
 	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-wheel test-rootless
