@@ -89,7 +89,7 @@ static int prepare(struct rd_file *f, const struct rd_buffer *b, struct rd_error
     struct rd_device_id id;
     struct rd_device_setup setup = {{b->device, b->device_index, b->stream}, 0, f->staging, BLOCKS * BLOCK_BYTES};
     int rc = rd_device_identify(&setup.place, &ops, &id, err);
-    if (rc < 0 || !ops->fetch)
+    if (rc < 0 || b->device == RD_DEVICE_HOST)
         return rc;
     if (f->device && !rd_device_is(f->device, ops, id))
         close_device(f);

@@ -79,7 +79,9 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
         if (!exceeds)
             return false;
     }
-    rd_format(&finding->cause, "%s (%s) has %s", record->tap->name, rd_kind_name(record->tap->kind), fault.message);
+    /* "%.0u" prints nothing for 0. */
+    rd_format(&finding->cause, "%s (%s%s%.0u) has %s", record->tap->name, rd_kind_name(record->tap->kind),
+              record->call ? ", call " : "", record->call, fault.message);
     return true;
 }
 

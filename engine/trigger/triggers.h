@@ -13,6 +13,7 @@ struct rd_judged_record {
     const struct rd_tap_entry *tap;
     const char *attributes; /* Or NULL. */
     int64_t step;
+    uint32_t call;
     uint32_t dtype;
     const struct rd_stats *stats;
     const struct rd_rules *rules;

@@ -208,9 +208,9 @@ bool rd_identities_claim(struct rd_identities *identities, uint32_t identity_num
         !rd_grow(&identities->lists, &identities->list_capacity, (size_t)identity_number + 1, sizeof(struct rd_spans)))
         return false;
     struct rd_spans *list = &identities->lists[identity_number];
-    struct rd_span *last = list->count ? &list->items[list->count - 1] : NULL;
-    if (!last || step > last->last_step)
+    if (!list->count || step > list->items[list->count - 1].last_step)
         return claim_in_new_step(identities, list, step, *call);
+    struct rd_span *last = &list->items[list->count - 1];
     if (step == last->first_step && !last->stride && *call == (uint64_t)last->last_call + 1) {
         last->last_call = *call;
         return true;

@@ -143,6 +143,7 @@ static void check_values(struct rd_judge *judge, const struct rd_request *reques
         .tap = &request->tap->entry,
         .attributes = rd_attribute_table_text(&judge->channel->attributes, request->facts.attributes),
         .step = request->facts.step,
+        .call = request->facts.call,
         .dtype = request->facts.dtype,
         .stats = stats,
         .rules = &period->rules,

@@ -21,9 +21,16 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
+def _is_list_of_numbers(value: Any) -> bool:
+    """Such a list was more likely meant as one array than as many records."""
+    return type(value) in (list, tuple) and len(value) > 0 and all(isinstance(item, _NUMBERS) for item in value)
+
+
 def _walk(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, _NUMBERS) or hasattr(value, "__dlpack__"):
         yield name, value
+    elif _is_list_of_numbers(value):
+        raise TypeError(f"{name!r} is a plain list of numbers: make it an array")
     elif (children := _children(value)) is not None:
         for key, child in children:
             yield from _walk(f"{name}.{key}" if name else f"{key}", child)
@@ -32,11 +39,8 @@ def _walk(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def leaves_of(name: str, value: Any) -> dict[str, Any] | None:
-    """Returns None unless `value` is a tree. None is no leaf.
-
-    A list that holds only numbers is no tree either: it was more likely meant as one array than as many records.
-    """
-    if isinstance(value, _NUMBERS) or _children(value) is None:
+    """Returns None unless `value` is a tree. None is no leaf."""
+    if isinstance(value, _NUMBERS) or _is_list_of_numbers(value) or _children(value) is None:
         return None
     leaves: dict[str, Any] = {}
     for path, leaf in _walk(name, value):
@@ -45,6 +49,4 @@ def leaves_of(name: str, value: Any) -> dict[str, Any] | None:
         leaves[path] = leaf
     if not leaves:
         raise ValueError(f"the {type(value).__name__} given as {name!r} holds no tensor")
-    if type(value) in (list, tuple) and all(isinstance(leaf, _NUMBERS) for leaf in leaves.values()):
-        return None
     return leaves

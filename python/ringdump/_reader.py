@@ -246,9 +246,11 @@ class Run:
         rows: dict[int, list[int]] = {}
         for row, step in enumerate(wanted):
             rows.setdefault(step, []).append(row)
+        attempts: set[int] = set()
 
         def read(found: Record) -> Any:
             """Read a record that is like the first straight into its row."""
+            attempts.add(found["attempt"])
             if not found["has_data"] or _form_of(found) != _form_of(record) or found["nbytes"] != first.nbytes:
                 return _read_current(cursor, found)
             row = stacked[rows[found["step"]][0], ...]
@@ -264,6 +266,8 @@ class Run:
             for row in rows[step]:
                 if not np.may_share_memory(stacked[row, ...], array):
                     stacked[row] = array
+        if len(attempts) > 1:
+            warn(f"the rows of {name!r} come from the attempts {sorted(attempts)}: pass attempt= to choose one")
         return _to_torch(stacked, record) if framework == "torch" else stacked
 
     def _each_step(
@@ -285,7 +289,10 @@ class Run:
                 unread.remove(record["step"])
                 yield record["step"], read(record)
         for step in sorted(unread):
-            yield step, self._get_named(cursor, {**filters, "step": step}, index, call)[0]
+            try:
+                yield step, self._get_named(cursor, {**filters, "step": step}, index, call)[0]
+            except MissingRecordError as error:
+                raise MissingRecordError(f"at step {step}, {error.args[0]}") from None
 
     def _get_named(self, cursor: _core.Cursor, filters: dict[str, Any], index: int, call: int) -> tuple[Any, Record]:
         found = self._find_last(cursor, filters, index, call)

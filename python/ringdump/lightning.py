@@ -18,6 +18,7 @@ class DumpCallback(TrainingDump, Callback):
     """
 
     _backward_losses: Sequence[Any] = ()
+    _has_loss = False
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # Lightning's own launcher sets no RANK, and not every strategy uses torch.distributed.
@@ -30,10 +31,16 @@ class DumpCallback(TrainingDump, Callback):
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._begin_step(trainer.global_step)
         self._record("batch", batch)
-        self._backward_losses = []
+        self._backward_losses, self._has_loss = [], False
 
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
-        self._backward_losses = [*self._backward_losses, loss.detach()]
+        """The loss goes before its gradients, if this is the value that `training_step` returned."""
+        is_scaled = getattr(trainer.precision_plugin, "scaler", None) is not None
+        if pl_module.automatic_optimization and not is_scaled:
+            self._record("loss", loss)
+            self._has_loss = True
+        else:
+            self._backward_losses = [*self._backward_losses, loss.detach()]
 
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
         if self._attachment is not None:
@@ -42,12 +49,15 @@ class DumpCallback(TrainingDump, Callback):
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         # The losses of the backward passes come second, since a loss scaler has multiplied them.
         returned = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        for loss in self._backward_losses if returned is None else [returned]:
+        for loss in self._backward_losses if returned is None or self._has_loss else [returned]:
             self._record("loss", loss)
+        self._backward_losses = []
         self._end_step()
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._stop()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        for loss in self._backward_losses:
+            self._record("loss", loss)
         self._stop()

@@ -114,7 +114,7 @@ static _Atomic uint64_t dumps_in_handler;
 static void dump_nothing(void)
 {
     struct rd_tensor empty = {.size = sizeof(empty), .shape = (int64_t[]){0}, .ndim = 1, .dtype = RD_F32};
-    rd_dump(tap, &empty, NULL);
+    rd_dump(tap, &empty, NULL); /* NOLINT(bugprone-signal-handler): that it is safe is what the test shows. */
 }
 
 static void dump_in_handler(int number)

@@ -127,6 +127,13 @@ START_TEST(negative_infinity_is_excused_only_on_evidence)
                row->is_mask ? RD_TRIGGER_NOTHING : RD_TRIGGER_FIRE);
 }
 
+START_TEST(a_cause_names_any_call_but_the_first)
+{
+    struct rd_judged_record record = {.rules = &on_nonfinite, .call = 2};
+    expect_int(judge(record, RD_KIND_OUTPUT, NAN), ==, RD_TRIGGER_FIRE);
+    expect_contains(finding.cause.message, "x (output, call 2) has");
+}
+
 START_TEST(a_gradient_waits_for_the_scaler_and_a_forward_value_does_not)
 {
     struct rd_judged_record record = {.rules = &on_nonfinite, .has_scaler = true, .step = 3};
@@ -184,6 +191,7 @@ void unit_trigger_tests(Suite *suite)
     tcase_add_checked_fixture(tc, setup, teardown);
     add_table(tc, values_fire_as_the_rules_say, value_cases);
     add_table(tc, negative_infinity_is_excused_only_on_evidence, mask_cases);
+    tcase_add_test(tc, a_cause_names_any_call_but_the_first);
     tcase_add_test(tc, a_gradient_waits_for_the_scaler_and_a_forward_value_does_not);
     tcase_add_test(tc, a_scaler_that_always_skips_stops_being_an_excuse);
     add_table(tc, watched_memory_changes_at_most_once, change_cases);

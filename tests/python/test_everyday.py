@@ -144,3 +144,16 @@ def test_a_notebook_in_a_real_kernel(monkeypatch):
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
+
+
+def test_stack_warns_of_rows_from_an_earlier_attempt():
+    write_run("run", [{"x": np.ones(2)}] * 3)
+    write_run("run", [{"x": np.zeros(2)}])
+    with pytest.warns(UserWarning, match=r"attempts \[0, 1\]"):
+        assert ringdump.open("run").stack("x")[:, 0].tolist() == [0, 1, 1]
+
+
+def test_a_list_of_numbers_inside_a_tree_is_refused():
+    with ringdump.Dumper("run") as d, pytest.raises(TypeError, match=r"'batch\.ids' is a plain list"):
+        d.dump("batch", {"x": np.ones(2), "ids": [1, 2, 3]})
+    assert d.summary().written == 0
