@@ -222,7 +222,8 @@ START_TEST(a_file_size_limit_is_named)
     expect_sealed();
     expect_int(check_patterns(), ==, before);
     expect_int(count_events("error", "File too large"), ==, 1);
-    expect_int(run_status().dropped, >, 0);
+    expect_int(before, <=, 1 + row->nbytes / 100000);
+    expect_verdict(RD_INCOMPLETE);
 }
 
 static int give_up(void *calls)

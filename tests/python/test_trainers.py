@@ -149,6 +149,8 @@ def test_a_spike_under_lightning(how):
     assert run.get("loss", BAD_STEP) == pytest.approx(run.get("layer", BAD_STEP).item() ** 2)
     assert run.status()["complete"]
     assert ringdump.nan("run")["verdict"] == "finite"
+    order = [record["kind"] for record in run.records(step=BAD_STEP, name=["loss", "layer.weight"])]
+    assert order == (["param_grad", "tensor"] if how in ("manual", "scaled") else ["tensor", "param_grad"])
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
