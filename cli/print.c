@@ -81,6 +81,11 @@ struct text number_text(uint32_t dtype, union rd_number number, int digits)
 size_t print_text(FILE *out, const char *text)
 {
     size_t width = 0;
+    while (text[width] >= ' ' && text[width] <= '~') /* Most text is plain ASCII, which needs no decoding. */
+        width++;
+    if (out)
+        fwrite(text, 1, width, out);
+    text += width;
     for (const char *end = text + strlen(text); text < end;) {
         wchar_t c = 0;
         int length = (int)mbrtowc(&c, text, (size_t)(end - text), &(mbstate_t){0});

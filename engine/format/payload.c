@@ -8,6 +8,8 @@
 #include "format/run.h"
 #include "stats/stats.h"
 
+#define LONG_READ_BYTES (32 * RD_MIB)
+
 void rd_payload_close(struct rd_payload_reader *p)
 {
     if (p->fd >= 0)
@@ -105,6 +107,32 @@ static size_t find_extent(const struct rd_payload_reader *p, uint64_t offset)
     return low;
 }
 
+/* Whether this extent continues a long read in order, which is worth reading ahead of. */
+static bool continues_long_read(struct rd_payload_reader *p, const struct rd_extent *e)
+{
+    bool follows = e->file_offset >= p->run_end && e->file_offset - p->run_end <= e->nbytes;
+    p->run_bytes = follows ? p->run_bytes + e->nbytes : 0;
+    p->run_end = e->file_offset + e->nbytes;
+    return p->run_bytes > LONG_READ_BYTES;
+}
+
+static int read_part(struct rd_payload_reader *p, const struct rd_extent *e, size_t skip, size_t take, void *to)
+{
+    const unsigned char *bytes;
+    int rc;
+    if (continues_long_read(p, e)) {
+        rc = rd_payload_view(p, e, &bytes);
+    } else if (take == e->nbytes) {
+        return rd_payload_extent(p, e, to);
+    } else {
+        rc = rd_payload_extent(p, e, NULL);
+        bytes = p->scratch;
+    }
+    if (rc == 0)
+        memcpy(to, bytes + skip, take);
+    return rc;
+}
+
 int rd_cursor_read(struct rd_cursor *c, uint64_t offset, void *buffer, size_t nbytes, struct rd_error *err)
 {
     int rc = check_readable(c, buffer, nbytes, err);
@@ -119,11 +147,9 @@ int rd_cursor_read(struct rd_cursor *c, uint64_t offset, void *buffer, size_t nb
         const struct rd_extent *e = &p->extents[at];
         size_t skip = offset - e->record_offset;
         size_t take = rd_min(nbytes, e->nbytes - skip);
-        rc = rd_payload_extent(p, e, take == e->nbytes ? out : NULL);
+        rc = read_part(p, e, skip, take, out);
         if (rc < 0)
             return rd_payload_explain(p, e, r->name, rc, err);
-        if (take != e->nbytes)
-            memcpy(out, p->scratch + skip, take);
         out += take;
         offset += take;
         nbytes -= take;

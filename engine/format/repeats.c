@@ -91,9 +91,13 @@ int rd_repeats_find(struct rd_repeats *r, struct rd_run *run, struct rd_rank *ra
     return 0;
 }
 
-bool rd_repeats_hide(const struct rd_repeats *r, int64_t step, uint32_t attempt)
+bool rd_repeats_hide(struct rd_repeats *r, int64_t step, uint32_t attempt)
 {
+    if (r->last_found < r->count && r->latest[r->last_found].step == step)
+        return r->latest[r->last_found].attempt > attempt;
     const struct rd_step_attempt key = {.step = step};
     const struct rd_step_attempt *latest = r->count ? bsearch(&key, r->latest, r->count, sizeof(key), by_step) : NULL;
+    if (latest)
+        r->last_found = (size_t)(latest - r->latest);
     return latest && latest->attempt > attempt;
 }

@@ -109,13 +109,14 @@ struct rd_step_attempt {
 struct rd_repeats {
     struct rd_step_attempt *latest; /* By step. Steps that no earlier attempt can have are left out. */
     size_t count, capacity;
+    size_t last_found; /* The next record is most likely of the same step. */
 };
 
 /* Find the repeats among these steps. This reads each index file at most once. */
 int rd_repeats_find(struct rd_repeats *repeats, struct rd_run *run, struct rd_rank *rank, struct rd_step_range steps,
                     struct rd_error *err);
 /* Whether an attempt after this one has the step. */
-bool rd_repeats_hide(const struct rd_repeats *repeats, int64_t step, uint32_t attempt);
+bool rd_repeats_hide(struct rd_repeats *repeats, int64_t step, uint32_t attempt);
 
 /* For qsort: by step, and then by attempt. */
 int rd_step_attempt_order(const void *left, const void *right);
@@ -131,6 +132,8 @@ struct rd_payload_reader {
     bool sealed;
     unsigned char *scratch;
     size_t scratch_bytes;
+    uint64_t run_bytes;     /* How much rd_cursor_read has read in a row, with no large gap, */
+    uint64_t run_end;       /* and where in its segment that ended. */
     struct rd_ahead *ahead; /* Made by the first rd_payload_view. */
 };
 

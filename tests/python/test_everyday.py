@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import cli, cli_json, write_run
+from conftest import cli, cli_json, flip_payload_byte, write_run
 
 import ringdump
 
@@ -157,3 +157,15 @@ def test_a_list_of_numbers_inside_a_tree_is_refused():
     with ringdump.Dumper("run") as d, pytest.raises(TypeError, match=r"'batch\.ids' is a plain list"):
         d.dump("batch", {"x": np.ones(2), "ids": [1, 2, 3]})
     assert d.summary().written == 0
+
+
+def test_a_long_stack_is_read_ahead_and_still_checked():
+    rows = np.random.default_rng(0).integers(0, 256, (12, 3 * 2**20 + 5), dtype="u1")
+    write_run("run", [{"x": row} for row in rows])
+    assert np.array_equal(ringdump.open("run").stack("x"), rows)
+    with ringdump.Dumper("one") as d:
+        d.dump("x", rows)
+    assert np.array_equal(ringdump.open("one").get("x"), rows)
+    flip_payload_byte("one")
+    with pytest.raises(OSError, match="damaged"):
+        ringdump.open("one").get("x")
