@@ -153,11 +153,7 @@ class Dumper:
         if not isinstance(name, str):
             raise TypeError(f"dump takes a name and then a tensor, but the name is a {type(name).__name__}")
         if not hasattr(tensor, "__dlpack__") and (leaves := leaves_of(name, tensor)) is not None:
-            kept = [
-                self.dump(path, leaf, kind=kind, index=index, model=model, step=step, call=call)
-                for path, leaf in leaves.items()
-            ]
-            return all(kept)
+            return self._dump_leaves(leaves, kind=kind, index=index, model=model, step=step, call=call)
         tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
         if step is None and call is None:
             step, call = _CURRENT_STEP, 0
@@ -169,6 +165,11 @@ class Dumper:
         if getattr(tensor, "grad_fn", None) is not None and _graph_shows_masking(tensor):
             return tap.dump(tensor, step, call, self._tracker.attributes({"masked": True}))
         return tap.dump(tensor, step, call)
+
+    def _dump_leaves(self, leaves: dict[str, Any], **place: Any) -> bool:
+        """This is apart from `dump`, where its closure would slow every call."""
+        kept = [self.dump(path, leaf, **place) for path, leaf in leaves.items()]
+        return all(kept)
 
     def borrow(self, name: str, tensor: object, *, kind: str = "tensor", index: int = 0, model: str = "") -> Ticket:
         """Dump without the copy. Until the ticket is done, the tensor must not be changed, nor its storage resized."""
