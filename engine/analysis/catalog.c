@@ -42,8 +42,11 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
         catalog->rank = r->rank;
         catalog->attempt = r->attempt;
     }
-    int number = rd_number_key(catalog->ids, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%u %u", r->model,
-                               r->name, r->op_type, r->kind, r->index);
+    /* The name ends the key, so the key that the table keeps also serves as the tap's name. */
+    char key[3 * RD_MAX_NAME_BYTES + 128];
+    int key_length = snprintf(key, sizeof(key), "%u %u" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s", r->kind,
+                              r->index, r->model, r->op_type, r->name);
+    int number = rd_number_key(catalog->ids, "%s", key);
     if (number < 0 || !rd_grow(&catalog->taps, &catalog->capacity, (size_t)number + 1, sizeof(*catalog->taps)) ||
         !rd_grow(&catalog->local_taps, &catalog->local_tap_count, c->tap_id + 1, sizeof(uint32_t)))
         return -ENOMEM;
@@ -55,11 +58,11 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
         .flags = r->tap_flags,
         .model = keep_text(catalog, r->model),
         .op_type = keep_text(catalog, r->op_type),
-        .name = keep_text(catalog, r->name),
+        .name = json_object_iter_key(json_object_iter_at(catalog->ids, key)) + key_length - strlen(r->name),
     };
     catalog->count = json_object_size(catalog->ids);
     catalog->local_taps[c->tap_id] = (uint32_t)number + 1;
-    return tap->model && tap->op_type && tap->name ? number : -ENOMEM;
+    return tap->model && tap->op_type ? number : -ENOMEM;
 }
 
 const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *c)
