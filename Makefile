@@ -31,6 +31,7 @@ FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector
 FLAGS_avx2 := -mavx2 -mfma -mf16c
 ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c)) \
 	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))
+DEVICE_KERNELS := $(patsubst %,engine/kernels/%.cl,common reading checksum statistics entries)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 .PHONY: all library deps demo bench install wheel clean ptx
@@ -41,7 +42,7 @@ $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(BRIEF)$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
-$(BUILD)/obj/engine/device/device.o: engine/device/kernels.cl engine/device/kernels.ptx
+$(BUILD)/obj/engine/device/device.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.
@@ -82,11 +83,12 @@ wheel:
 	scripts/build-wheel $(BUILD)/wheel dist
 
 # The PTX is kept in the repository, so that building needs no clang. `make lint` checks that it is current.
+# With 64 registers, four groups fit a multiprocessor, and so a whole launch runs at once on a large GPU.
 ptx:
-	{ echo "// From kernels.cl by \`make ptx\`. Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)"; \
-	  clang -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 -S -o - \
-		engine/device/kernels.cl; } > $(BUILD)/kernels.ptx
-	mv $(BUILD)/kernels.ptx engine/device/kernels.ptx
+	{ echo "// Made by \`make ptx\`. Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)"; \
+	  cat $(DEVICE_KERNELS) | clang -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 \
+		-fno-verbose-asm -S -o - - | sed 's/^)$$/) .maxnreg 64/'; } > $(BUILD)/kernels.ptx
+	mv $(BUILD)/kernels.ptx engine/kernels/kernels.ptx
 
 deps:
 	scripts/install-deps

@@ -22,7 +22,7 @@ test-long: $(BUILD)/test-c $(BUILD)/ringdump-bench
 	$(BUILD)/ringdump-bench soak --steps 1000000 --dir $(BENCH_DIR)
 
 DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/host.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
-$(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c) $(DOUBLE)
+$(BUILD)/doubles/libcuda.so.1: $(call objects,tests/doubles/cuda.c tests/doubles/kernels.c) $(DOUBLE)
 $(BUILD)/doubles/libacl_rt.so: $(call objects,tests/doubles/ascend.c) $(DOUBLE)
 DOUBLES := $(BUILD)/doubles/libcuda.so.1 $(BUILD)/doubles/libacl_rt.so
 $(DOUBLES):
@@ -55,7 +55,7 @@ test-model: $(BUILD)/test-model
 test-declarations:
 	$(CXX) -std=c++17 -Iengine -isystem $(CUDA_HOME)/include -o $(BUILD)/$@ tests/declarations.cpp && $(BUILD)/$@
 	if [ -x $(CUDA_HOME)/bin/ptxas ]; then \
-		$(CUDA_HOME)/bin/ptxas -arch=sm_90 engine/device/kernels.ptx -o /dev/null && echo "1 passed, 0 failed"; \
+		$(CUDA_HOME)/bin/ptxas -arch=sm_90 engine/kernels/kernels.ptx -o /dev/null && echo "1 passed, 0 failed"; \
 	else echo "SKIP ptx: no ptxas"; echo "0 passed, 0 failed, 1 skipped"; fi
 
 test-install: all
@@ -122,7 +122,7 @@ bench-python: install-wheel
 lint: $(VENV)/ready $(PROTO).c
 	clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes
-	grep -q "Source: $$(sha256sum < engine/device/kernels.cl | cut -c1-16)" engine/device/kernels.ptx || \
+	grep -q "Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)" engine/kernels/kernels.ptx || \
 		{ echo "kernels.ptx is stale: run make ptx"; false; }
 	printf '%s\n' $(filter %.c,$(C_FILES)) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy
 	$(VENV)/bin/ruff check .

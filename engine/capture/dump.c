@@ -12,7 +12,8 @@ struct dump_options {
     void (*release)(void *arg);
     void *release_arg;
     bool from_graph;
-    uint64_t partial_bytes;
+    uint64_t results_bytes;
+    struct rd_relay *relay;
 };
 
 uint32_t rd_take_calls(struct rd_tap *tap, uint32_t count, int64_t *step)
@@ -144,16 +145,16 @@ static void fill_facts(struct rd_facts *facts, struct rd_tap *tap, const struct 
         facts->call = rd_take_calls(tap, 1, &facts->step);
 }
 
-/* The graph has summed the tensor already, so its slot is copied as it is. */
-static int submit_partials(struct rd_submission *submission, uint64_t nbytes, struct rd_error *err)
+/* The graph has summed the tensor already, so its slot holds results. */
+static int submit_partials(struct rd_submission *submission, const struct dump_options *options, struct rd_error *err)
 {
     struct rd_request *request = &submission->request;
     if (request->route.destination != RD_TO_NOWHERE)
         return rd_refuse_record(submission->channel, request->tap, request->facts.step, -ENOTSUP,
                                 "its CUDA graph was captured when only statistics were wanted", err);
-    request->route.content = RD_CONTENT_PARTIALS;
-    submission->view.nbytes = nbytes;
-    submission->view.end_bytes = (int64_t)nbytes;
+    submission->relay = options->relay;
+    submission->view.nbytes = options->results_bytes;
+    submission->view.end_bytes = (int64_t)options->results_bytes;
     return rd_submit(submission, err);
 }
 
@@ -179,8 +180,8 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
     request->route = route_of(verdict);
     request->route.call_given = tensor->flags & RD_TENSOR_AT && !options->from_graph;
     fill_facts(&request->facts, tap, tensor, verdict);
-    if (options->partial_bytes)
-        return submit_partials(submission, options->partial_bytes, err);
+    if (options->results_bytes)
+        return submit_partials(submission, options, err);
     return rd_submit(submission, err);
 }
 
@@ -206,6 +207,7 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
     struct rd_submission submission; /* It is large, so only what is needed is filled. */
     submission.channel = channel;
     submission.tensor = tensor;
+    submission.relay = NULL;
     submission.release = options->release;
     submission.release_arg = options->release_arg;
     rc = dump_if_selected(&submission, tap, options, err);
@@ -237,9 +239,11 @@ int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *tensor, void (*
     return dump(tap, tensor, &(struct dump_options){.release = release, .release_arg = arg}, err);
 }
 
-int rd_dump_graph_slot(struct rd_tap *tap, const struct rd_tensor *tensor, uint64_t partial_bytes, struct rd_error *err)
+int rd_dump_graph_slot(struct rd_tap *tap, const struct rd_tensor *tensor, uint64_t results_bytes,
+                       struct rd_relay *relay, struct rd_error *err)
 {
-    return dump(tap, tensor, &(struct dump_options){.from_graph = true, .partial_bytes = partial_bytes}, err);
+    struct dump_options options = {.from_graph = true, .results_bytes = results_bytes, .relay = relay};
+    return dump(tap, tensor, &options, err);
 }
 
 int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "capture/device_work.h"
 #include "capture/dump.h"
 #include "capture/graph_slots.h"
 
@@ -14,7 +15,6 @@ int rd_graph_start(struct rd_selection *selection, struct rd_graph **out, struct
         .selection = selection,
         .state = RD_GRAPH_CAPTURING,
         .config_version = rd_relaxed_load(&selection->config_version),
-        .large_bytes = selection->channel->large_bytes,
     };
     if (!rd_selection_change_graph(selection, NULL, graph)) {
         free(graph);
@@ -52,7 +52,8 @@ static void report_config_change(struct rd_graph *graph)
         "newly selected");
 }
 
-static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *stream, struct rd_error *err)
+static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *stream, struct rd_relay *relay,
+                     struct rd_error *err)
 {
     struct rd_graph_slot *first = &graph->slots[slot->first_slot];
     if (slot == first)
@@ -60,7 +61,7 @@ static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *s
     slot->tensor.step = first->replay_step;
     slot->tensor.call = first->replay_call + slot->call;
     slot->tensor.stream = stream;
-    return rd_dump_graph_slot(slot->tap, &slot->tensor, slot->partial_bytes, err);
+    return rd_dump_graph_slot(slot->tap, &slot->tensor, slot->results_bytes, relay, err);
 }
 
 int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err)
@@ -73,12 +74,14 @@ int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err
     if (first_error < 0)
         return first_error;
     report_config_change(graph);
+    struct rd_relay relay = {0};
     for (size_t i = 0; i < graph->slot_count; i++) {
-        int rc = dump_slot(graph, &graph->slots[i], stream, first_error ? NULL : err);
+        int rc = dump_slot(graph, &graph->slots[i], stream, &relay, first_error ? NULL : err);
         if (!first_error)
             first_error = rc;
     }
-    return first_error;
+    int rc = rd_relay_send(graph->selection->channel, &relay, first_error ? NULL : err);
+    return first_error ? first_error : rc;
 }
 
 void rd_graph_destroy(struct rd_graph *graph)

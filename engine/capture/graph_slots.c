@@ -2,35 +2,71 @@
 
 #include <stdlib.h>
 
+#define SLAB_BYTES (32 * RD_MIB)
+
+static int add_memory(struct rd_graph *graph, uint64_t nbytes, struct rd_memory *memory, struct rd_error *err)
+{
+    if (!rd_grow(&graph->memories, &graph->memory_capacity, graph->memory_count + 1, sizeof(*graph->memories)))
+        return rd_fail_memory(err);
+    int rc = graph->device->ops->map(graph->device, memory, nbytes, false, err);
+    if (rc == 0)
+        graph->memories[graph->memory_count++] = *memory;
+    return rc;
+}
+
+static int capture_values(struct rd_graph *graph, struct rd_capture capture, struct rd_graph_slot *slot,
+                          struct rd_error *err)
+{
+    struct rd_memory memory;
+    int rc = add_memory(graph, rd_round_up(capture.nbytes, 16), &memory, err);
+    if (rc < 0)
+        return rc;
+    slot->tensor.data = memory.base;
+    capture.work = RD_WORK_COPY;
+    capture.to = &memory;
+    return graph->device->ops->capture(graph->device, &capture, err);
+}
+
+static int capture_results(struct rd_graph *graph, struct rd_capture capture, struct rd_graph_slot *slot,
+                           struct rd_error *err)
+{
+    slot->results_bytes = rd_groups_for(RD_WORK_SUM, capture.nbytes) * sizeof(struct rd_result);
+    if (graph->slab_used_bytes + slot->results_bytes > graph->slab.nbytes) {
+        int rc = add_memory(graph, SLAB_BYTES, &graph->slab, err);
+        if (rc < 0)
+            return rc;
+        graph->slab_used_bytes = 0;
+    }
+    slot->tensor.data = graph->slab.base;
+    slot->tensor.offset_bytes = graph->slab_used_bytes;
+    graph->slab_used_bytes += slot->results_bytes;
+    capture.work = RD_WORK_SUM;
+    capture.results = &graph->slab;
+    capture.results_bytes = slot->tensor.offset_bytes;
+    return graph->device->ops->capture(graph->device, &capture, err);
+}
+
 static int add_slot(struct rd_graph *graph, struct rd_tap *tap, const struct rd_tensor *tensor,
                     const struct rd_view *view, bool only_stats, struct rd_error *err)
 {
     if (!rd_grow(&graph->slots, &graph->slot_capacity, graph->slot_count + 1, sizeof(*graph->slots)))
         return rd_fail_memory(err);
-    struct rd_device *device = graph->device;
-    struct rd_capture capture = {
-        .view = view, .nbytes = view->nbytes, .stream = tensor->stream, .dtype = tensor->dtype};
-    if (only_stats && view->nbytes)
-        capture.groups = rd_sum_groups(view->nbytes, graph->large_bytes);
-    uint64_t partial_bytes = capture.groups * sizeof(struct rd_partial);
-
-    if (view->nbytes) {
-        int rc = device->ops->allocate(device, &capture.to, partial_bytes ? partial_bytes : view->nbytes, err);
-        if (rc < 0)
-            return rc;
-        rc = device->ops->capture(device, &capture, err);
-        if (rc < 0) {
-            device->ops->release(device, capture.to);
-            return rc;
-        }
-    }
-    struct rd_graph_slot *slot = &graph->slots[graph->slot_count++];
-    *slot = (struct rd_graph_slot){.tap = tap, .tensor = *tensor, .partial_bytes = partial_bytes};
-    for (uint32_t i = 0; i < tensor->ndim; i++)
-        slot->shape[i] = tensor->shape[i];
-    slot->tensor.data = capture.to;
+    struct rd_graph_slot *slot = &graph->slots[graph->slot_count];
+    *slot = (struct rd_graph_slot){.tap = tap, .tensor = *tensor};
+    slot->tensor.data = NULL;
     slot->tensor.offset_bytes = 0;
     slot->tensor.strides = NULL;
+    for (uint32_t i = 0; i < tensor->ndim; i++)
+        slot->shape[i] = tensor->shape[i];
+
+    struct rd_capture capture = {
+        .view = view, .nbytes = view->nbytes, .stream = tensor->stream, .dtype = tensor->dtype};
+    int rc = 0;
+    if (view->nbytes)
+        rc = only_stats ? capture_results(graph, capture, slot, err) : capture_values(graph, capture, slot, err);
+    if (rc < 0)
+        return rc;
+    graph->slot_count++;
     return 1;
 }
 
@@ -42,7 +78,7 @@ int rd_graph_join(struct rd_graph *graph, struct rd_tap *tap, const struct rd_te
         return 0;
     /* The graph's device is that of its first slot. Until then, any dump may be the one that is captured. */
     if (graph->device && graph->device->id.device != tensor->device_index) {
-        if (graph->slot_count)
+        if (graph->slot_count || graph->memory_count)
             return 0;
         graph->device->ops->close(graph->device);
         graph->device = NULL;
@@ -57,7 +93,7 @@ int rd_graph_join(struct rd_graph *graph, struct rd_tap *tap, const struct rd_te
             return rc;
     }
     int rc = ops->admit(graph->device, view, tensor->stream, err);
-    return rc == RD_STREAM_CAPTURED ? add_slot(graph, tap, tensor, view, only_stats, err) : rc;
+    return rc == RD_STREAM_CAPTURED ? add_slot(graph, tap, tensor, view, only_stats, err) : rd_min(rc, 0);
 }
 
 struct tap_slots {
@@ -118,10 +154,10 @@ bool rd_graph_number_slots(struct rd_graph *graph)
 void rd_graph_free_slots(struct rd_graph *graph)
 {
     struct rd_device *device = graph->device;
-    for (size_t i = 0; i < graph->slot_count; i++)
-        if (graph->slots[i].tensor.data)
-            device->ops->release(device, (void *)graph->slots[i].tensor.data);
+    for (size_t i = 0; i < graph->memory_count; i++)
+        device->ops->unmap(device, &graph->memories[i]);
     if (device)
         device->ops->close(device);
+    free(graph->memories);
     free(graph->slots);
 }

@@ -15,7 +15,7 @@ struct rd_graph_slot {
     struct rd_tap *tap;
     struct rd_tensor tensor; /* Its data is the slot. */
     int64_t shape[RD_MAX_DIMS];
-    uint64_t partial_bytes; /* The size of the partial statistics, if the slot holds those and not the values. */
+    uint64_t results_bytes; /* The size of its results, if the slot holds those and not the values. */
 
     uint32_t call;       /* Within a replay. */
     uint32_t op_calls;   /* How many calls its op has in a replay. */
@@ -30,8 +30,11 @@ struct rd_graph {
     struct rd_selection *selection;
     enum rd_graph_state state;
     uint32_t config_version; /* The selection's, when the run was last told what the graph lacks. */
-    uint64_t large_bytes;
     struct rd_device *device;
+    struct rd_memory *memories; /* All that the slots lie in. */
+    size_t memory_count, memory_capacity;
+    struct rd_memory slab; /* The latest of those that hold results, which lie back to back. */
+    uint64_t slab_used_bytes;
     struct rd_graph_slot *slots;
     size_t slot_count, slot_capacity;
 };

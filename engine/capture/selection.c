@@ -79,6 +79,7 @@ static void begin_period(struct rd_selection *selection)
     if (!rd_periods_begin(&selection->channel->periods, &period))
         rd_channel_fail_memory(selection->channel, "the rules of a config");
     rd_relaxed_store(&selection->armed, period.rules.armed);
+    rd_relaxed_store(&selection->channel->expects_faults, period.rules.armed & RD_ARMED_EXCEPTION);
     rd_relaxed_store(&selection->raises, period.rules.on_nonfinite == RD_NONFINITE_RAISE);
     rd_relaxed_store(&selection->max_triggers, period.max_triggers);
 }

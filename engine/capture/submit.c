@@ -1,6 +1,6 @@
 #include "capture/submit.h"
 
-#include "channel/exit_drain.h"
+#include "capture/device_work.h"
 #include "channel/wait.h"
 #include "stats/stats.h"
 
@@ -53,7 +53,7 @@ static void fail_device(struct rd_submission *s, const struct rd_error *problem)
     rd_channel_report_device_error(s->channel, s->request.tap, &s->request.facts);
 }
 
-/* The three things that a dump may wait for */
+/* The four things that a dump may wait for */
 
 static bool try_reserve(void *arg)
 {
@@ -65,6 +65,13 @@ static uint64_t arena_progress(void *arg)
 {
     struct rd_submission *s = arg;
     return rd_relaxed_load(&s->request.queue->arena.tail);
+}
+
+static bool try_reserve_results(void *arg)
+{
+    struct rd_submission *s = arg;
+    uint64_t nbytes = s->result_count * sizeof(struct rd_result);
+    return rd_arena_reserve(&s->request.queue->results_arena, nbytes, &s->results_lease);
 }
 
 static bool try_claim(void *arg)
@@ -102,15 +109,20 @@ __attribute__((noinline)) static int wait_for(struct rd_submission *s, bool (*tr
         .stalled_at = stalled_at,
         .timeout_ns = s->timeout_ns,
     };
+    s->capture.in_context = false; /* The program's own code may run while we wait. */
+    if (s->relay)
+        rd_relay_send(s->channel, s->relay, NULL); /* Its requests may be the ones that hold the room. */
     return rd_wait_for_room(s->channel, &wait);
 }
 
-__attribute__((noinline)) static int wait_for_slot(struct rd_submission *s)
+/* Wait while holding a lease of the request's queue, if it has one. */
+__attribute__((noinline)) static int wait_with_lease(struct rd_submission *s, bool (*try_take)(void *),
+                                                     uint64_t (*progress)(void *), _Atomic uint64_t *stalled_at)
 {
     struct rd_device_queue *outer = waiting_with_lease_of;
     if (s->request.queue)
         waiting_with_lease_of = s->request.queue;
-    int rc = wait_for(s, try_claim, ring_progress, &s->channel->ring_stalled_at);
+    int rc = wait_for(s, try_take, progress, stalled_at);
     waiting_with_lease_of = outer;
     return rc;
 }
@@ -133,7 +145,7 @@ static bool crosses_watermark(const struct rd_submission *s)
 static int publish(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
-    int rc = try_claim(s) ? 0 : wait_for_slot(s);
+    int rc = try_claim(s) ? 0 : wait_with_lease(s, try_claim, ring_progress, &s->channel->ring_stalled_at);
     if (rc < 0) {
         if (request->queue)
             rd_device_queue_abandon(request->queue, &request->lease);
@@ -186,52 +198,56 @@ __attribute__((cold)) static int submit_around_arena(struct rd_submission *s, st
 
 /* Snapshots */
 
-/* Queue the copy or the sum in the caller's stream, and a fence after it. Borrowed memory needs only the fence. */
-static int start_device_work(struct rd_submission *s, uint64_t first_byte, struct rd_error *problem)
-{
-    const struct rd_request *request = &s->request;
-    struct rd_device *device = request->queue->device;
-    void **fence = NULL;
-    if (request->queue->tickets) {
-        struct rd_ticket *ticket = &request->queue->tickets[request->lease.ticket];
-        ticket->stream = s->tensor->stream;
-        fence = &ticket->fence;
-    }
-    if (request->route.source == RD_SOURCE_CALLER)
-        return device->ops->record(device, fence, s->tensor->stream, problem);
-    struct rd_capture capture = {
-        .view = &s->view,
-        .first_byte = first_byte,
-        .nbytes = s->sum_groups ? s->view.nbytes : request->nbytes,
-        .to = device->arena,
-        .to_bytes = request->lease.offset_bytes,
-        .stream = s->tensor->stream,
-        .fence = fence,
-        .groups = s->sum_groups,
-        .dtype = request->facts.dtype,
-    };
-    return device->ops->capture(device, &capture, problem);
-}
-
-/* Queue request.nbytes of the tensor, from `first_byte` on. Borrowed device memory takes a ticket and no bytes. */
-static int lease_and_publish(struct rd_submission *s, uint64_t first_byte, struct rd_error *err)
+static int copy_on_host(struct rd_submission *s, uint64_t first_byte, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
-    s->reserve_bytes = request->route.source == RD_SOURCE_CALLER ? 0 : request->nbytes;
+    struct rd_device_queue *queue = request->queue;
+    s->reserve_bytes = request->nbytes;
     if (!try_reserve(s)) {
-        if (waiting_with_lease_of == request->queue)
+        if (waiting_with_lease_of == queue)
             return submit_around_arena(s, err);
-        int rc = wait_for(s, try_reserve, arena_progress, &request->queue->stalled_at);
+        int rc = wait_for(s, try_reserve, arena_progress, &queue->stalled_at);
         if (rc < 0)
             return drop_after_wait(s, rc, err);
     }
+    s->capture.view = &s->view;
+    s->capture.first_byte = first_byte;
+    s->capture.nbytes = request->nbytes;
+    s->capture.to = &queue->on_host.memory;
+    s->capture.to_bytes = request->lease.offset_bytes;
+    queue->device->ops->capture(queue->device, &s->capture, NULL);
+    return publish(s, err);
+}
+
+/* Every capture takes a ticket and room for its results, and one that copies takes bytes of the arena too. */
+__attribute__((noinline)) static int capture_on_device(struct rd_submission *s, uint64_t first_byte,
+                                                       struct rd_error *err)
+{
+    struct rd_device_queue *queue = s->request.queue;
+    if (waiting_with_lease_of == queue)
+        return submit_around_arena(s, err);
+    rd_device_work_measure(s, first_byte);
+    int rc = try_reserve_results(s) ? 0 : wait_for(s, try_reserve_results, arena_progress, &queue->stalled_at);
+    if (rc < 0)
+        return drop_after_wait(s, rc, err);
+    rc = try_reserve(s) ? 0 : wait_with_lease(s, try_reserve, arena_progress, &queue->stalled_at);
+    if (rc < 0) {
+        rd_arena_free(&queue->results_arena, &s->results_lease);
+        return drop_after_wait(s, rc, err);
+    }
     struct rd_error problem;
-    if (start_device_work(s, first_byte, &problem) == 0)
+    if (rd_device_work_start(s, &problem) == 0)
         return publish(s, err);
-    /* The lease is kept for good, since nothing tells when the device is done with it. */
+    /* The leases are kept for good, since nothing tells when the device is done with them. */
     post_drop(s, "its device failed");
     fail_device(s, &problem);
     return rd_fail_with(err, &problem);
+}
+
+/* Queue request.nbytes of the tensor, from `first_byte` on. */
+static int lease_and_publish(struct rd_submission *s, uint64_t first_byte, struct rd_error *err)
+{
+    return s->request.queue->tickets ? capture_on_device(s, first_byte, err) : copy_on_host(s, first_byte, err);
 }
 
 static int send_pieces(struct rd_submission *s, struct rd_error *err)
@@ -240,10 +256,11 @@ static int send_pieces(struct rd_submission *s, struct rd_error *err)
     struct rd_request *request = &s->request;
     request->route.is_piece = true;
     request->memory.record_bytes = s->view.nbytes;
-    for (uint64_t piece = 0; piece * channel->wake_bytes < s->view.nbytes; piece++) {
-        uint64_t first_byte = piece * channel->wake_bytes;
+    for (uint64_t piece = 0, first_byte = 0; first_byte < s->view.nbytes; piece++, first_byte += request->nbytes) {
+        uint64_t left = s->view.nbytes - first_byte;
         request->memory.record_offset = first_byte;
-        request->nbytes = rd_min(channel->wake_bytes, s->view.nbytes - first_byte);
+        /* A piece takes in a tail that would be too short for a device to digest. */
+        request->nbytes = left <= channel->wake_bytes + RD_SHORT_INPUT_BYTES ? left : channel->wake_bytes;
         int rc = rd_error_cell_get(&channel->failure, NULL);
         rc = rc < 0 ? drop_after_wait(s, rc, err) : lease_and_publish(s, first_byte, err);
         if (rc < 0) {
@@ -254,11 +271,21 @@ static int send_pieces(struct rd_submission *s, struct rd_error *err)
     return 0;
 }
 
-/* A large snapshot could never fit whole, so it waits for room under either on_full policy. */
+/* Whether the arena seems to have room for all of a large snapshot now. Its last piece may have to skip the end. */
+static bool has_room_for_pieces(struct rd_submission *s)
+{
+    uint64_t used_bytes = rd_arena_used_bytes(&s->request.queue->arena);
+    return used_bytes + s->view.nbytes + s->channel->wake_bytes <= s->channel->devices.arena_bytes;
+}
+
 __attribute__((noinline)) static int submit_large(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_channel *channel = s->channel;
-    s->timeout_ns = rd_relaxed_load(&channel->block_timeout_ns);
+    if (rd_relaxed_load(&channel->drops_when_full) && !has_room_for_pieces(s)) {
+        rd_wakeup_signal(&channel->wakeup);
+        return drop_for(s, -EAGAIN, "it is larger than the room in the arena, and on_full is drop: raise arena_size",
+                        err);
+    }
     if (holding_turn == &channel->large || waiting_with_lease_of == s->request.queue)
         return submit_around_arena(s, err);
     int rc = try_take_turn(s) ? 0 : wait_for(s, try_take_turn, turn_progress, &channel->large.stalled_at);
@@ -299,34 +326,17 @@ __attribute__((noinline)) static int submit_stats(struct rd_submission *s, struc
 
 /* Devices */
 
-static void after_opening(struct rd_channel *channel, const struct rd_device_queue *queue, uint32_t device_type)
-{
-    if (queue->device->host_arena && !channel->devices.setup.pinned)
-        rd_channel_post_message(
-            channel, RD_EVENT_WARNING,
-            "a device has no room for arena_size, so its snapshots go straight to pinned memory, which is slower");
-    if (queue->tickets)
-        rd_exit_drain_add(channel, device_type);
-}
-
-/* Find the tensor's device, opening it at its first use, and have it check the memory. */
+/* Find the tensor's device, opening it at its first use, and have it check the memory. Then choose its work. */
 __attribute__((noinline)) static int find_device(struct rd_submission *s, struct rd_error *err)
 {
-    const struct rd_tensor *tensor = s->tensor;
     struct rd_request *request = &s->request;
-    struct rd_place place = {.type = tensor->device, .index = tensor->device_index, .stream = tensor->stream};
     struct rd_error problem;
-    int rc = rd_device_queues_find(&s->channel->devices, &place, &request->queue, &problem);
-    if (rc > 0)
-        after_opening(s->channel, request->queue, tensor->device);
-    if (rc >= 0)
-        rc = request->queue->device->ops->admit(request->queue->device, &s->view, tensor->stream, &problem);
+    int rc = rd_device_work_admit(s, &problem);
+    if (rc == 0 && request->queue->tickets)
+        rc = rd_device_work_choose(s, &problem);
     if (rc == 0)
         return 0;
 
-    if (rc == RD_STREAM_CAPTURED)
-        rc = rd_fail(&problem, -ENOTSUP,
-                     "its stream is being captured into a CUDA graph that the dumper was not told of");
     if (rc == -ENOTSUP)
         return rd_refuse_record(s->channel, request->tap, request->facts.step, rc, problem.message, err);
     if (rc != -EINVAL) /* That is the caller's mistake, and no loss. */
@@ -352,7 +362,6 @@ static void hand_over_release(struct rd_submission *s)
 
 static int submit_from_arena(struct rd_submission *s, struct rd_error *err)
 {
-    s->request.route.source = RD_SOURCE_ARENA;
     return s->request.nbytes <= s->channel->large_bytes ? lease_and_publish(s, 0, err) : submit_large(s, err);
 }
 
@@ -369,6 +378,7 @@ static int submit_host_tensor(struct rd_submission *s, struct rd_error *err)
         hand_over_release(s);
         return publish(s, err);
     }
+    request->route.source = RD_SOURCE_HOST_ARENA;
     request->queue = rd_device_queues_host(&s->channel->devices);
     int rc = request->queue ? 0 : find_device(s, err);
     return rc < 0 ? rc : submit_from_arena(s, err);
@@ -386,23 +396,13 @@ static int submit_device_tensor(struct rd_submission *s, struct rd_error *err)
     /* Even a snapshot of borrowed memory is only queued in its stream, so the release must wait for the writer. */
     if (s->release)
         hand_over_release(s);
-    bool only_stats = request->route.destination == RD_TO_NOWHERE && request->route.content == RD_CONTENT_VALUES;
-    if (only_stats && request->queue->device->sums) {
-        s->sum_groups = rd_sum_groups(s->view.nbytes, s->channel->large_bytes);
-        request->route.content = RD_CONTENT_PARTIALS;
-        request->nbytes = s->sum_groups * sizeof(struct rd_partial);
-    } else if (request->route.releases && rd_view_is_contiguous(&s->view)) {
-        request->route.source = RD_SOURCE_CALLER;
-        return lease_and_publish(s, 0, err);
-    }
-    return submit_from_arena(s, err);
+    return s->capture.to ? submit_from_arena(s, err) : capture_on_device(s, 0, err);
 }
 
 int rd_submit(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_channel *channel = s->channel;
     s->timeout_ns = rd_relaxed_load(&channel->drops_when_full) ? 0 : rd_relaxed_load(&channel->block_timeout_ns);
-    s->sum_groups = 0;
     s->request.queue = NULL;
     s->request.lease = (struct rd_lease){0};
     s->request.nbytes = s->view.nbytes;

@@ -7,6 +7,16 @@
 
 #include "channel/channel.h"
 
+/* Results that a graph has left in device memory. Those of neighbouring slots go to the host in one launch, which
+ * comes after their requests are published. */
+struct rd_relay {
+    struct rd_device_queue *queue; /* NULL before the first slot. */
+    void *stream;
+    struct rd_view view; /* Of the results that are yet to be sent. */
+    uint64_t results_bytes;
+    uint64_t stamp;
+};
+
 struct rd_submission {
     struct rd_channel *channel;
     const struct rd_tensor *tensor;
@@ -18,10 +28,14 @@ struct rd_submission {
     void (*release)(void *arg);
     void *release_arg;
 
-    /* The rest is for submit.c alone. */
+    struct rd_relay *relay; /* It is set if `view` holds a graph's results in place of the tensor's values. */
+
+    /* The rest is for submit.c and device_work.c alone. */
     uint64_t timeout_ns;
     uint64_t reserve_bytes;
-    uint32_t sum_groups; /* How many partial results the device is to make, or 0 for a copy. */
+    struct rd_capture capture;
+    uint32_t result_count;
+    struct rd_lease results_lease;
     struct rd_slot *slot;
     uint64_t position;
 };

@@ -26,21 +26,20 @@ int rd_channel_open(struct rd_channel *channel, const struct rd_settings *settin
         .fixed_time_ns = RD_NEVER,
         .large_bytes = settings->arena_size / 4,
         .wake_bytes = rd_min(4 * RD_MIB, power_of_two_below(settings->arena_size / 8)),
+        .pins_arena = settings->arena == RD_ARENA_PINNED,
+        .digest = (uint8_t)settings->digest,
         .wakeup.fd = -1,
         .ring_stalled_at = UINT64_MAX,
         .large.stalled_at = UINT64_MAX,
         .staging = rd_pool_map(staging_bytes, true),
-        .staging_bytes = staging_bytes,
     };
     struct rd_device_setup setup = {
-        .arena_bytes = settings->arena_size,
         .staging = channel->staging,
         .staging_bytes = staging_bytes,
         .captures = true,
-        .pinned = settings->arena == RD_ARENA_PINNED,
         .on_exception = hear_exception,
     };
-    rd_device_queues_init(&channel->devices, &setup, (uint32_t)settings->ring_slots);
+    rd_device_queues_init(&channel->devices, &setup, settings->arena_size, (uint32_t)settings->ring_slots);
     rd_event_queue_init(&channel->events);
     rd_periods_init(&channel->periods);
     rd_attribute_table_init(&channel->attributes);
@@ -55,10 +54,9 @@ int rd_channel_open(struct rd_channel *channel, const struct rd_settings *settin
     return rd_wakeup_open(&channel->wakeup, err);
 }
 
-void rd_channel_close(struct rd_channel *channel)
+void rd_channel_close(struct rd_channel *channel, uint64_t patience_ns)
 {
-    rd_device_queues_close(&channel->devices); /* They have the staging pool pinned, so they go first. */
-    rd_pool_unmap(channel->staging, channel->staging_bytes);
+    rd_device_queues_close(&channel->devices, patience_ns);
     rd_pool_unmap(channel->ring.slots, ring_bytes(channel->ring.mask + 1));
     rd_alarm_list_free(rd_mailbox_close(&channel->alarms.mailbox));
     rd_event_queue_free(&channel->events);

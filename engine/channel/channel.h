@@ -37,6 +37,10 @@ struct rd_channel {
     uint64_t wake_bytes;    /* The writer is woken once for this many bytes. It is a power of two. */
     _Atomic uint64_t block_timeout_ns;
     _Atomic bool drops_when_full;
+    _Atomic bool
+        expects_faults; /* An exception scene is armed, so snapshots must be in reach after a device's fault. */
+    bool pins_arena;
+    uint8_t digest;               /* enum rd_digest_place */
     struct rd_error_cell failure; /* The first background failure. */
 
     struct rd_ring ring;
@@ -67,13 +71,13 @@ struct rd_channel {
     struct rd_attribute_table attributes;
 
     unsigned char *staging; /* The writer's blocks, which each device pins. */
-    uint64_t staging_bytes;
 };
 
 /* `settings` has a power of two for ring_slots. Close the channel even if it failed to open. */
 int rd_channel_open(struct rd_channel *channel, const struct rd_settings *settings, uint64_t staging_bytes,
                     struct rd_error *err);
-void rd_channel_close(struct rd_channel *channel);
+/* `patience_ns` is as in rd_device_queues_close. */
+void rd_channel_close(struct rd_channel *channel, uint64_t patience_ns);
 
 /* Returns false if the state was not `from`. */
 bool rd_channel_change_state(struct rd_channel *channel, enum rd_dumper_state from, enum rd_dumper_state to);

@@ -5,31 +5,48 @@
 
 #include "base/host.h"
 
-void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint32_t ticket_count)
+/* With the default arena, this holds the results of 500 large tensors, or of more small ones than the ring does. */
+#define LEAST_RESULTS_BYTES (32 * RD_MIB)
+
+void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes,
+                           uint32_t ticket_count)
 {
     *queues = (struct rd_device_queues){
         .open_lock = PTHREAD_MUTEX_INITIALIZER,
         .setup = *setup,
+        .arena_bytes = arena_bytes,
         .ticket_count = ticket_count,
     };
+}
+
+/* Closing */
+
+static void retire_receipt(struct rd_device *device, struct rd_receipt *receipt)
+{
+    if (receipt->state)
+        device->ops->retire(device, receipt);
+    receipt->state = NULL;
 }
 
 static void close_queue(struct rd_device_queue *queue, uint32_t ticket_count)
 {
     struct rd_device *device = queue->device;
-    if (device && queue->tickets) {
-        for (uint32_t i = 0; i < ticket_count; i++)
-            if (queue->tickets[i].fence)
-                device->ops->destroy(device, queue->tickets[i].fence);
-    }
-    if (device)
+    if (device) {
+        for (uint32_t i = 0; queue->tickets && i < ticket_count; i++)
+            retire_receipt(device, &queue->tickets[i].receipt);
+        const struct rd_memory *memories[] = {&queue->on_host.memory, &queue->on_device.memory, &queue->results};
+        for (size_t i = 0; i < rd_countof(memories); i++)
+            if (memories[i]->nbytes)
+                device->ops->unmap(device, memories[i]);
         device->ops->close(device);
+    }
     free(queue->tickets);
     free((void *)queue->arena.marks);
+    free((void *)queue->results_arena.marks);
     free(queue);
 }
 
-void rd_device_queues_close(struct rd_device_queues *queues)
+static void close_all(struct rd_device_queues *queues)
 {
     /* The first device of a type pins the staging pool for all of them, so it closes last. */
     for (uint32_t number = RD_MAX_DEVICES; number-- > 0;) {
@@ -37,6 +54,52 @@ void rd_device_queues_close(struct rd_device_queues *queues)
         if (queue)
             close_queue(queue, queues->ticket_count);
     }
+    rd_pool_unmap(queues->setup.staging, queues->setup.staging_bytes);
+    rd_pool_unmap(queues->keep_pool.start, queues->keep_pool.nbytes);
+    while (!SLIST_EMPTY(&queues->failed)) {
+        struct rd_failed_device *failed = SLIST_FIRST(&queues->failed);
+        SLIST_REMOVE_HEAD(&queues->failed, link);
+        free(failed);
+    }
+}
+
+static void *close_and_free(void *queues)
+{
+    close_all(queues);
+    free(queues);
+    return NULL;
+}
+
+void rd_device_queues_close(struct rd_device_queues *queues, uint64_t patience_ns)
+{
+    bool only_host = !rd_device_queues_at(queues, rd_device_queues_host(queues) ? 1 : 0);
+    struct rd_device_queues *copy = only_host ? NULL : malloc(sizeof(*copy));
+    if (copy)
+        memcpy(copy, queues, sizeof(*copy));
+    pthread_t thread;
+    if (!copy || rd_thread_start(&thread, "ringdump-close", close_and_free, copy) < 0) {
+        free(copy);
+        close_all(queues);
+        return;
+    }
+    struct timespec deadline = rd_timespec(rd_clock_ns(CLOCK_REALTIME) + patience_ns);
+    if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+        pthread_detach(thread);
+}
+
+/* Opening */
+
+/* The host's arena is always needed. Any other device needs a place for the results of its captures. */
+static int map_first_memory(const struct rd_device_queues *queues, struct rd_device_queue *queue, struct rd_error *err)
+{
+    struct rd_device *device = queue->device;
+    if (!queue->tickets) {
+        queue->on_host.settled = true;
+        return device->ops->map(device, &queue->on_host.memory, queues->arena_bytes, true, err);
+    }
+    uint64_t nbytes = rd_round_up(rd_max(LEAST_RESULTS_BYTES, queues->arena_bytes / 128), RD_MIB);
+    rd_arena_init(&queue->results_arena, nbytes, queue->results_arena.marks, queues->ticket_count, 0);
+    return device->ops->map(device, &queue->results, nbytes, true, err);
 }
 
 static int open_queue(struct rd_device_queues *queues, const struct rd_device_ops *ops, const struct rd_place *place,
@@ -47,20 +110,24 @@ static int open_queue(struct rd_device_queues *queues, const struct rd_device_op
         return rd_fail_memory(err);
     *queue = (struct rd_device_queue){.stalled_at = UINT64_MAX};
 
-    bool has_fences = ops->record != NULL;
     queue->arena.marks = calloc(queues->ticket_count, sizeof(*queue->arena.marks));
-    if (has_fences)
+    bool allocated = queue->arena.marks;
+    if (ops->poll) {
         queue->tickets = calloc(queues->ticket_count, sizeof(*queue->tickets));
-    bool allocated = queue->arena.marks && (queue->tickets || !has_fences);
+        queue->results_arena.marks = calloc(queues->ticket_count, sizeof(*queue->results_arena.marks));
+        allocated = allocated && queue->tickets && queue->results_arena.marks;
+    }
 
     struct rd_device_setup setup = queues->setup;
     setup.place = *place;
     int rc = allocated ? rd_device_open(ops, &queue->device, &setup, err) : rd_fail_memory(err);
+    if (rc == 0)
+        rc = map_first_memory(queues, queue, err);
     if (rc < 0) {
         close_queue(queue, queues->ticket_count);
         return rc;
     }
-    rd_arena_init(&queue->arena, setup.arena_bytes, queue->arena.marks, queues->ticket_count, 0);
+    rd_arena_init(&queue->arena, queues->arena_bytes, queue->arena.marks, queues->ticket_count, 0);
     *out = queue;
     return 0;
 }
@@ -91,6 +158,25 @@ static int add_queue(struct rd_device_queues *queues, const struct rd_device_ops
     return 1;
 }
 
+static int add_queue_once(struct rd_device_queues *queues, const struct rd_device_ops *ops, struct rd_device_id id,
+                          const struct rd_place *place, uint32_t number, struct rd_device_queue **queue,
+                          struct rd_error *err)
+{
+    for (struct rd_failed_device *f = SLIST_FIRST(&queues->failed); f; f = SLIST_NEXT(f, link))
+        if (f->ops == ops && f->id.context == id.context && f->id.device == id.device)
+            return rd_fail_with(err, &f->failure);
+    struct rd_error problem;
+    int rc = add_queue(queues, ops, place, number, queue, &problem);
+    if (rc >= 0)
+        return rc;
+    struct rd_failed_device *failed = place->type == RD_DEVICE_HOST ? NULL : malloc(sizeof(*failed));
+    if (failed) {
+        *failed = (struct rd_failed_device){.ops = ops, .id = id, .failure = problem};
+        SLIST_INSERT_HEAD(&queues->failed, failed, link);
+    }
+    return rd_fail_with(err, &problem);
+}
+
 int rd_device_queues_find(struct rd_device_queues *queues, const struct rd_place *place, struct rd_device_queue **queue,
                           struct rd_error *err)
 {
@@ -108,9 +194,38 @@ int rd_device_queues_find(struct rd_device_queues *queues, const struct rd_place
     rd_lock_without_signals(&queues->open_lock, &mask);
     *queue = search(queues, ops, id, &number);
     if (!*queue)
-        rc = add_queue(queues, ops, place, number, queue, err);
+        rc = add_queue_once(queues, ops, id, place, number, queue, err);
     rd_unlock_with_signals(&queues->open_lock, &mask);
     return rc;
+}
+
+bool rd_device_queues_settle(struct rd_device_queues *queues, struct rd_device_queue *queue,
+                             struct rd_arena_memory *memory)
+{
+    if (atomic_load_explicit(&memory->settled, memory_order_acquire)) /* SETTLED: pairs with the store below. */
+        return false;
+    sigset_t mask;
+    rd_lock_without_signals(&queues->open_lock, &mask);
+    bool tries = !rd_relaxed_load(&memory->settled);
+    if (tries) {
+        struct rd_device *device = queue->device;
+        device->ops->map(device, &memory->memory, queues->arena_bytes, memory == &queue->on_host, &memory->failure);
+        atomic_store_explicit(&memory->settled, true, memory_order_release); /* SETTLED */
+    }
+    rd_unlock_with_signals(&queues->open_lock, &mask);
+    return tries;
+}
+
+/* Leases */
+
+void rd_device_queue_release(struct rd_device_queue *queue, const struct rd_lease *lease)
+{
+    if (queue->tickets) {
+        struct rd_ticket *ticket = &queue->tickets[lease->ticket];
+        retire_receipt(queue->device, &ticket->receipt);
+        rd_arena_free(&queue->results_arena, &ticket->results_lease);
+    }
+    rd_arena_free(&queue->arena, lease);
 }
 
 void rd_device_queue_abandon(struct rd_device_queue *queue, const struct rd_lease *lease)
@@ -119,7 +234,7 @@ void rd_device_queue_abandon(struct rd_device_queue *queue, const struct rd_leas
         rd_arena_free(&queue->arena, lease);
         return;
     }
-    /* The device may still be writing to the range, so the writer frees it once the fence has fired. */
+    /* The device may still be writing to the range, so the writer frees it once the capture is over. */
     struct rd_ticket *ticket = &queue->tickets[lease->ticket];
     ticket->lease = *lease;
     rd_mailbox_post(&queue->abandoned, &ticket->message);

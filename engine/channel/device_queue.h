@@ -3,6 +3,8 @@
 #ifndef RD_CHANNEL_DEVICE_QUEUE_H
 #define RD_CHANNEL_DEVICE_QUEUE_H
 
+#include <sys/queue.h>
+
 #include "arena.h"
 #include "base/os.h"
 #include "channel/mailbox.h"
@@ -14,33 +16,72 @@
 struct rd_ticket {
     struct rd_message message; /* It and `lease` serve only an abandoned snapshot. */
     struct rd_lease lease;
+    struct rd_lease results_lease;
     void *stream;
-    void *fence; /* It fires when the stream has produced the request's bytes. */
+    struct rd_receipt receipt;
+};
+
+/* Memory behind the arena's leases. It is mapped when a snapshot first needs it, so statistics alone take none. */
+struct rd_arena_memory {
+    _Atomic bool settled; /* It is mapped, or it has failed for good. */
+    struct rd_memory memory;
+    struct rd_error failure;
 };
 
 struct rd_device_queue {
     struct rd_arena arena;
     struct rd_device *device;
     uint32_t number;             /* Its place among the dumper's queues. */
-    struct rd_ticket *tickets;   /* NULL for the host, which needs no fences. */
-    struct rd_mailbox abandoned; /* Tickets of snapshots that were dropped after their copy was queued. */
+    struct rd_ticket *tickets;   /* NULL for the host, whose captures are done at once. */
     _Atomic uint64_t stalled_at; /* See struct rd_room_wait. */
+    struct rd_arena_memory on_host;
+
+    /* The rest is not for the host. A lease is a range of `on_device` or of `on_host`, as its request says. */
+    struct rd_arena_memory on_device;
+    struct rd_arena results_arena;
+    struct rd_memory results;
+    _Atomic uint64_t last_stamp;
+    struct rd_mailbox abandoned; /* Tickets of snapshots that were dropped after their copy was queued. */
+    _Atomic bool lost_work;      /* Some requests were published for work that could not be queued. */
+};
+
+/* A device that could not be opened. Trying again at every dump would cost the job as much each time. */
+struct rd_failed_device {
+    SLIST_ENTRY(rd_failed_device) link;
+    const struct rd_device_ops *ops;
+    struct rd_device_id id;
+    struct rd_error failure;
+};
+
+/* Host memory that devices may have pinned, and that so must outlive them. */
+struct rd_pinned_pool {
+    void *start;
+    uint64_t nbytes;
 };
 
 struct rd_device_queues {
     _Atomic(struct rd_device_queue *) host;
     _Atomic(struct rd_device_queue *) all[RD_MAX_DEVICES];
     pthread_mutex_t open_lock;
-    struct rd_device_setup setup; /* For every device, but for its place. */
+    SLIST_HEAD(, rd_failed_device) failed;
+    struct rd_device_setup setup; /* For every device, but for its place. The queues own its staging pool. */
+    uint64_t arena_bytes;
     uint32_t ticket_count;
+    struct rd_pinned_pool keep_pool; /* The recorder's, once the writer has handed it over. */
 };
 
-void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint32_t ticket_count);
-void rd_device_queues_close(struct rd_device_queues *queues);
+void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes,
+                           uint32_t ticket_count);
+/* Close the devices, and unmap the pools. A runtime may hold that up for as long as any stream of the program is stuck.
+ * So a thread does it, and is left to finish alone after `patience_ns`. */
+void rd_device_queues_close(struct rd_device_queues *queues, uint64_t patience_ns);
 
 /* Find the queue of a place. Returns 1 if this call opened its device, and otherwise 0 or an error. */
 int rd_device_queues_find(struct rd_device_queues *queues, const struct rd_place *place, struct rd_device_queue **queue,
                           struct rd_error *err);
+/* Map one of a queue's two memories, unless that has been tried. Returns true if this call was the one to try. */
+bool rd_device_queues_settle(struct rd_device_queues *queues, struct rd_device_queue *queue,
+                             struct rd_arena_memory *memory);
 
 /* QUEUE: both pair with the releases in rd_device_queues_find. Each gives NULL for a queue that is not open. */
 static inline struct rd_device_queue *rd_device_queues_at(struct rd_device_queues *queues, uint32_t number)
@@ -55,5 +96,7 @@ static inline struct rd_device_queue *rd_device_queues_host(struct rd_device_que
 
 /* For a producer: give up a lease that will never be in a request. */
 void rd_device_queue_abandon(struct rd_device_queue *queue, const struct rd_lease *lease);
+/* For the writer: give back a lease, and all that its ticket holds. */
+void rd_device_queue_release(struct rd_device_queue *queue, const struct rd_lease *lease);
 
 #endif

@@ -5,13 +5,15 @@
 #include <string.h>
 
 #include "arena.h"
+#include "channel/device_queue.h"
 #include "channel/tap.h"
 #include "ring.h"
 
 /* Where the request's bytes are. */
 enum rd_source {
     RD_SOURCE_NONE,
-    RD_SOURCE_ARENA,
+    RD_SOURCE_HOST_ARENA,
+    RD_SOURCE_DEVICE_ARENA,
     RD_SOURCE_CALLER,
     RD_SOURCE_RECORDER, /* The writer makes these requests itself, to save a payload. */
 };
@@ -19,7 +21,8 @@ enum rd_source {
 /* What the request carries. */
 enum rd_content {
     RD_CONTENT_VALUES,
-    RD_CONTENT_PARTIALS, /* The bytes are a device's partial statistics. */
+    RD_CONTENT_DIGESTED, /* There are values, and the receipt has a result for each of their extents. */
+    RD_CONTENT_PARTIALS, /* There are no bytes. The receipt has a device's partial statistics. */
     RD_CONTENT_STATS,    /* There are no bytes. The producer has computed `stats`. */
 };
 
@@ -95,6 +98,12 @@ static inline void rd_request_copy(struct rd_request *to, const struct rd_reques
         to->stats = from->stats;
     else if (from->route.is_piece || from->route.releases)
         to->memory = from->memory;
+}
+
+/* Only for a request from a device other than the host. */
+static inline struct rd_ticket *rd_request_ticket(const struct rd_request *request)
+{
+    return &request->queue->tickets[request->lease.ticket];
 }
 
 static inline uint64_t rd_request_record_bytes(const struct rd_request *request)

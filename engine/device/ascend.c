@@ -3,11 +3,15 @@
  *
  * There are no kernels here, and copies must be aligned. So a tensor that is strided or misaligned is packed on the
  * host: all the memory that it spans is copied there in the caller's stream, and the writer packs it. Likewise a
- * misaligned fetch goes to a bounce buffer, and is moved when its fence is seen to fire. */
+ * misaligned fetch goes to a bounce buffer, and is moved when its fence is seen to fire.
+ *
+ * After a fault, no event can be asked whether it has fired. So a copy straight to the host is followed by a copy of a
+ * marker, which takes the place of a kernel's stamp. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/os.h"
 #include "device/ascend_api.h"
@@ -20,6 +24,9 @@
 struct ascend {
     struct rd_device device;
     void *registered; /* The staging pool, if that could be pinned. */
+    void *marker;     /* On the device: a result whose every byte is 0xff. */
+    pthread_mutex_t pool_lock;
+    struct fence *pool; /* The fences of captures that are over. */
     _Atomic uint64_t host_copy_bytes;
     char *bounce;
     uint64_t bounce_bytes, bounce_at;
@@ -35,8 +42,11 @@ struct fence {
     void *event;
     uint64_t moves;  /* On the copy stream: how many moves had begun when the fence was recorded. */
     char *host_copy; /* Pinned: the packed bytes, then the span. */
-    uint64_t host_copy_bytes, first_byte, nbytes, to_bytes;
+    uint64_t host_copy_bytes, first_byte, nbytes;
     struct rd_view view; /* Of the span. */
+    char *to;            /* Where a capture's bytes go. */
+    bool to_host;
+    struct fence *next; /* In the pool. */
 };
 
 static struct rd_acl_runtime acl;
@@ -125,6 +135,8 @@ static int ascend_identify(const struct rd_place *place, struct rd_device_id *id
     return 0;
 }
 
+static void ascend_destroy(struct rd_device *device, void *fence);
+
 static void ascend_close(struct rd_device *device)
 {
     struct ascend *a = (struct ascend *)device;
@@ -137,22 +149,69 @@ static void ascend_close(struct rd_device *device)
         acl.HostUnregister(a->registered);
     if (a->bounce)
         acl.FreeHost(a->bounce);
-    if (device->arena && device->host_arena)
-        acl.FreeHost(device->arena);
-    else if (device->arena)
-        acl.Free(device->arena);
+    if (a->marker)
+        acl.Free(a->marker);
     leave_context(before);
+    for (struct fence *next; a->pool; a->pool = next) {
+        next = a->pool->next;
+        ascend_destroy(device, a->pool);
+    }
     free(a);
 }
 
-/* The arena goes to pinned host memory if the setup asks for that, or if the device has no room. */
-static int open_arena(struct rd_device *device, const struct rd_device_setup *setup, struct rd_error *err)
+static int ascend_map(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, bool on_host,
+                      struct rd_error *err)
 {
-    if (!setup->pinned && acl.Malloc(&device->arena, setup->arena_bytes, 0) == 0)
-        return 0;
-    int status = acl.MallocHost(&device->host_arena, setup->arena_bytes);
-    device->arena = status ? NULL : device->host_arena;
-    return check(status, "allocating the arena (try a lower arena_size)", err);
+    void *base;
+    int status = on_host ? acl.MallocHost(&base, nbytes) : acl.Malloc(&base, nbytes, 0);
+    if (status)
+        return rd_fail(err, -ENOMEM, "no %" PRIu64 " bytes for snapshots (Ascend error %d): try a lower arena_size",
+                       nbytes, status);
+    *memory = (struct rd_memory){.base = base, .host = on_host ? base : NULL, .nbytes = nbytes};
+    return 0;
+}
+
+static void ascend_unmap(struct rd_device *device, const struct rd_memory *memory)
+{
+    void *before = enter_context(device);
+    if (memory->host)
+        acl.FreeHost(memory->host);
+    else
+        acl.Free(memory->base);
+    leave_context(before);
+}
+
+/* The host digests all that comes from this device, so it may as well come through the staging pool. */
+static bool ascend_pin(struct rd_device *device, void *memory, uint64_t nbytes)
+{
+    return false;
+}
+
+static int make_marker(struct ascend *a)
+{
+    const size_t nbytes = sizeof(struct rd_result);
+    void *pattern;
+    int status = acl.MallocHost(&pattern, nbytes);
+    if (status)
+        return status;
+    memset(pattern, 0xff, nbytes);
+    status = acl.Malloc(&a->marker, nbytes, 0);
+    if (!status)
+        status = acl.MemcpyAsync(a->marker, nbytes, pattern, nbytes, RD_ACL_TO_DEVICE, a->device.copy_stream);
+    if (!status)
+        status = acl.SynchronizeStream(a->device.copy_stream);
+    acl.FreeHost(pattern);
+    return status;
+}
+
+/* On Linux 5.10 and older, only memory that is locked can be registered. If this fails, fetches are bounced. */
+static void register_staging(struct ascend *a, const struct rd_device_setup *setup)
+{
+    if (!acl.HostRegisterV2 || !acl.HostUnregister)
+        return;
+    mlock(setup->staging, setup->staging_bytes);
+    if (acl.HostRegisterV2(setup->staging, setup->staging_bytes, RD_ACL_HOST_PINNED) == 0)
+        a->registered = setup->staging;
 }
 
 static int ascend_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -162,18 +221,17 @@ static int ascend_open(struct rd_device **out, const struct rd_device_setup *set
         return rd_fail_memory(err);
     struct rd_device *device = &a->device;
     device->ops = &rd_ascend_ops;
+    pthread_mutex_init(&a->pool_lock, NULL);
     int rc = ascend_identify(&setup->place, &device->id, err);
     if (rc < 0) {
         free(a);
         return rc;
     }
     a->bounce_bytes = 2 * setup->staging_bytes + (uint64_t)MAX_MOVES * 2 * RD_ACL_ALIGN;
-    if (acl.HostRegisterV2 && acl.HostUnregister &&
-        acl.HostRegisterV2(setup->staging, setup->staging_bytes, RD_ACL_HOST_PINNED) == 0)
-        a->registered = setup->staging;
+    register_staging(a, setup);
     rc = check(acl.CreateStream(&device->copy_stream), "aclrtCreateStream", err);
-    if (rc == 0 && setup->arena_bytes)
-        rc = open_arena(device, setup, err);
+    if (rc == 0 && setup->captures)
+        rc = check(make_marker(a), "allocating a marker", err);
     if (rc < 0) {
         ascend_close(device);
         return rc;
@@ -208,7 +266,7 @@ static int ascend_record(struct rd_device *device, void **fence, void *stream, s
         return rd_fail_memory(err);
     f->moves = stream == device->copy_stream ? ((struct ascend *)device)->moves_begun : 0;
     void *before = enter_context(device);
-    int status = f->event ? 0 : acl.CreateEventExWithFlag(&f->event, RD_ACL_EVENT_SYNC);
+    int status = f->event ? 0 : acl.CreateEventExWithFlag(&f->event, RD_ACL_EVENT_FOR_PROGRESS);
     if (!status)
         status = acl.RecordEvent(f->event, stream);
     leave_context(before);
@@ -232,7 +290,6 @@ static int begin_host_pack(struct ascend *a, struct fence *f, const struct rd_ca
     f->view.offset_bytes = first - low;
     f->first_byte = v->ndim ? c->first_byte : 0;
     f->nbytes = c->nbytes;
-    f->to_bytes = c->to_bytes;
     return acl.MemcpyAsync(f->host_copy + packed_bytes, span_bytes, (void *)low, span_bytes, RD_ACL_TO_HOST, c->stream);
 }
 
@@ -246,13 +303,12 @@ static void free_host_copy(struct ascend *a, struct fence *f)
 static int finish_host_pack(struct ascend *a, struct fence *f)
 {
     struct rd_device *device = &a->device;
-    char *to = (char *)device->arena + f->to_bytes;
     int status = 0;
-    if (device->host_arena) {
-        rd_view_pack(&f->view, f->first_byte, f->nbytes, to);
+    if (f->to_host) {
+        rd_view_pack(&f->view, f->first_byte, f->nbytes, f->to);
     } else {
         rd_view_pack(&f->view, f->first_byte, f->nbytes, f->host_copy);
-        status = acl.MemcpyAsync(to, f->nbytes, f->host_copy, f->nbytes, RD_ACL_TO_DEVICE, device->copy_stream);
+        status = acl.MemcpyAsync(f->to, f->nbytes, f->host_copy, f->nbytes, RD_ACL_TO_DEVICE, device->copy_stream);
         if (!status)
             status = acl.SynchronizeStream(device->copy_stream);
     }
@@ -260,21 +316,51 @@ static int finish_host_pack(struct ascend *a, struct fence *f)
     return status;
 }
 
-static int ascend_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
+static int enqueue_copy(struct ascend *a, struct fence *f, const struct rd_capture *c)
 {
     const char *from = (const char *)c->view->base + c->view->offset_bytes + c->first_byte;
-    struct fence *f = fence_at(c->fence);
-    if (!f)
-        return rd_fail_memory(err);
+    f->to = (char *)c->to->base + c->to_bytes;
     int status;
     if (c->view->ndim || (uintptr_t)from % RD_ACL_ALIGN)
-        status = begin_host_pack((struct ascend *)device, f, c);
+        status = begin_host_pack(a, f, c);
     else
-        status = acl.MemcpyAsync((char *)c->to + c->to_bytes, c->nbytes, from, c->nbytes,
-                                 device->host_arena ? RD_ACL_TO_HOST : RD_ACL_WITHIN_DEVICE, c->stream);
+        status = acl.MemcpyAsync(f->to, c->nbytes, from, c->nbytes, f->to_host ? RD_ACL_TO_HOST : RD_ACL_WITHIN_DEVICE,
+                                 c->stream);
+    if (status || !f->to_host)
+        return status;
+    struct rd_result *result = c->receipt->results;
+    rd_relaxed_store(&result->stamp, 0);
+    return acl.MemcpyAsync(result, sizeof(*result), a->marker, sizeof(*result), RD_ACL_TO_HOST, c->stream);
+}
+
+static int ascend_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
+{
+    struct ascend *a = (struct ascend *)device;
+    sigset_t mask;
+    rd_lock_without_signals(&a->pool_lock, &mask);
+    c->receipt->state = a->pool;
+    if (a->pool)
+        a->pool = a->pool->next;
+    rd_unlock_with_signals(&a->pool_lock, &mask);
+
+    struct fence *f = fence_at(&c->receipt->state);
+    if (!f)
+        return rd_fail_memory(err);
+    f->to_host = c->to && c->to->host;
+    int status = c->to ? enqueue_copy(a, f, c) : 0;
     if (status)
         return check(status, "copying into the arena", err);
-    return ascend_record(device, c->fence, c->stream, err);
+    return ascend_record(device, &c->receipt->state, c->stream, err);
+}
+
+static void ascend_retire(struct rd_device *device, struct rd_receipt *receipt)
+{
+    struct ascend *a = (struct ascend *)device;
+    struct fence *f = receipt->state;
+    pthread_mutex_lock(&a->pool_lock);
+    f->next = a->pool;
+    a->pool = f;
+    pthread_mutex_unlock(&a->pool_lock);
 }
 
 static int ascend_query(struct rd_device *device, void *fence, struct rd_error *err)
@@ -294,6 +380,21 @@ static int ascend_query(struct rd_device *device, void *fence, struct rd_error *
     for (; a->moves_done < f->moves; a->moves_done++) {
         const struct move *m = &a->moves[a->moves_done % MAX_MOVES];
         memcpy(m->to, m->from, m->nbytes);
+    }
+    return 1;
+}
+
+static int ascend_poll(struct rd_device *device, struct rd_receipt *receipt, struct rd_error *err)
+{
+    struct fence *f = receipt->state;
+    int rc = ascend_query(device, f, err);
+    /* MARKER: the stream copies it after the bytes. */
+    if (rc >= 0 || !f->to_host || !atomic_load_explicit(&receipt->results->stamp, memory_order_acquire))
+        return rc;
+    if (f->host_copy) {
+        void *before = enter_context(device);
+        finish_host_pack((struct ascend *)device, f);
+        leave_context(before);
     }
     return 1;
 }
@@ -352,12 +453,18 @@ static void ascend_settle(struct rd_device *device)
 const struct rd_device_ops rd_ascend_ops = {
     .name = "ascend",
     .advice = "Only needed for Ascend tensors: put CANN's libraries on the library path.",
+    .has_addresses = true,
     .describe = ascend_describe,
     .identify = ascend_identify,
     .open = ascend_open,
     .close = ascend_close,
+    .map = ascend_map,
+    .unmap = ascend_unmap,
     .admit = ascend_admit,
     .capture = ascend_capture,
+    .poll = ascend_poll,
+    .retire = ascend_retire,
+    .pin = ascend_pin,
     .record = ascend_record,
     .query = ascend_query,
     .destroy = ascend_destroy,

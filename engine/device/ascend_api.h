@@ -7,7 +7,8 @@
 
 #define RD_ACL_ALIGN 64 /* Of both ends of a copy. */
 enum { RD_ACL_TO_DEVICE = 1, RD_ACL_TO_HOST, RD_ACL_WITHIN_DEVICE };
-enum { RD_ACL_EVENT_SYNC = 0x1, RD_ACL_HOST_PINNED = 0x10000000 };
+#define RD_ACL_EVENT_FOR_PROGRESS 0x2 /* Events that a stream can wait on, of flag 0x1, are limited in number. */
+#define RD_ACL_HOST_PINNED 0x10000000
 
 #define RD_ACL_FUNCTIONS(X)                                           \
     X(GetCurrentContext, void **)                                     \

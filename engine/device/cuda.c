@@ -1,5 +1,8 @@
 /* NVIDIA GPUs, through the driver API and each device's primary context, which is the one that the runtime API and
- * the frameworks use. A base is a CUdeviceptr. Every call leaves the thread's own context current. */
+ * the frameworks use. A base is a CUdeviceptr. Every call leaves the thread's own context current.
+ *
+ * Each capture is one kernel, whose groups stamp their results in pinned host memory. So a capture needs no event, and
+ * the writer can still see that it has finished when a later fault has made every driver call fail. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -9,15 +12,21 @@
 #include "device/cuda_api.h"
 #include "device/device.h"
 
-#define PACK_BLOCK 256
-#define PACK_MAX_BLOCKS 16384
+#define HEALTH_CHECK_PERIOD_NS (10 * RD_MS)
+#define KNOWN_RANGES 256
+#define KNOWN_RANGE_LIFE_NS RD_SECOND
 
 struct cuda {
     struct rd_device device;
     int handle;
-    void *context, *module, *pack, *sum;
-    uint64_t arena_bytes;
-    void *pinned; /* The staging pool, if this device was the one to register it. */
+    void *context, *module;
+    void *kernels[RD_KERNEL_COUNT];
+    void *pinned[2]; /* The staging pool and the recorder's, if this device was the one to register them. */
+    int pinned_count;
+
+    /* For `poll`. */
+    int fault;
+    uint64_t next_health_check_ns;
 };
 
 static struct rd_cuda cu;
@@ -131,13 +140,8 @@ static void cuda_close(struct rd_device *device)
         cu.StreamSynchronize(device->copy_stream);
         cu.StreamDestroy(device->copy_stream);
     }
-    if (c->pinned)
-        cu.MemHostUnregister(c->pinned);
-    if (device->host_arena)
-        cu.MemHostUnregister(device->host_arena);
-    else if (device->arena)
-        cu.MemFree((uintptr_t)device->arena);
-    rd_pool_unmap(device->host_arena, c->arena_bytes);
+    for (int i = 0; i < c->pinned_count; i++)
+        cu.MemHostUnregister(c->pinned[i]);
     if (c->module)
         cu.ModuleUnload(c->module);
     leave_context(saved);
@@ -145,43 +149,70 @@ static void cuda_close(struct rd_device *device)
     free(c);
 }
 
-/* Put the arena in pinned host memory, which the device's copies and kernels then write across the bus. */
-static int map_host_arena(struct cuda *c, uint64_t *address)
+static int map_on_host(uint64_t nbytes, void **host, uint64_t *address)
 {
-    void *host = rd_pool_map(c->arena_bytes, true);
-    if (!host)
+    *host = rd_pool_map(nbytes, true);
+    if (!*host)
         return RD_CUDA_ERROR_OUT_OF_MEMORY;
-    int status = cu.MemHostRegister(host, c->arena_bytes, RD_CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (status) {
-        rd_pool_unmap(host, c->arena_bytes);
-        return status;
+    int status = cu.MemHostRegister(*host, nbytes, RD_CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (!status) {
+        status = cu.MemHostGetDevicePointer(address, *host, 0);
+        if (status)
+            cu.MemHostUnregister(*host);
     }
-    c->device.host_arena = host;
-    return cu.MemHostGetDevicePointer(address, host, 0);
+    if (status)
+        rd_pool_unmap(*host, nbytes);
+    return status;
 }
 
-static int open_arena(struct cuda *c, const struct rd_device_setup *setup, struct rd_error *err)
+static int cuda_map(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, bool on_host,
+                    struct rd_error *err)
 {
-    uint64_t arena = 0;
-    c->arena_bytes = setup->arena_bytes;
-    int status = 0;
-    if (!setup->pinned)
-        status = cu.MemAlloc(&arena, c->arena_bytes);
-    if (setup->pinned || status == RD_CUDA_ERROR_OUT_OF_MEMORY)
-        status = map_host_arena(c, &arena);
-    c->device.arena = (void *)arena;
-    return check(status, "allocating the arena (try a lower arena_size)", err);
+    uint64_t address = 0;
+    void *host = NULL;
+    struct thread_state saved = enter_context(device, true);
+    int status = on_host ? map_on_host(nbytes, &host, &address) : cu.MemAlloc(&address, nbytes);
+    leave_context(saved);
+    if (!status)
+        *memory = (struct rd_memory){.base = (void *)address, .host = host, .nbytes = nbytes};
+    return check(status, on_host ? "pinning memory for snapshots (try a lower arena_size)" : "cuMemAlloc", err);
+}
+
+static void cuda_unmap(struct rd_device *device, const struct rd_memory *memory)
+{
+    struct thread_state saved = enter_context(device, true);
+    if (memory->host)
+        cu.MemHostUnregister(memory->host);
+    else
+        cu.MemFree((uintptr_t)memory->base);
+    leave_context(saved);
+    rd_pool_unmap(memory->host, memory->nbytes);
+}
+
+/* Another device may have pinned the range for all of them. */
+static int pin_range(struct cuda *c, void *memory, uint64_t nbytes)
+{
+    int status = cu.MemHostRegister(memory, nbytes, RD_CU_MEMHOSTREGISTER_PORTABLE);
+    if (!status)
+        c->pinned[c->pinned_count++] = memory;
+    return status == RD_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? 0 : status;
+}
+
+static bool cuda_pin(struct rd_device *device, void *memory, uint64_t nbytes)
+{
+    struct thread_state saved = enter_context(device, true);
+    int status = pin_range((struct cuda *)device, memory, nbytes);
+    leave_context(saved);
+    return status == 0;
 }
 
 /* The kernels are loaded at open, because loading one later can wait for the whole device. */
 static int load_kernels(struct cuda *c, struct rd_error *err)
 {
     int status = cu.ModuleLoadData(&c->module, rd_kernels_ptx);
-    if (!status)
-        status = cu.ModuleGetFunction(&c->pack, c->module, "rd_pack");
-    if (!status)
-        status = cu.ModuleGetFunction(&c->sum, c->module, "rd_sum");
-    c->device.sums = c->sum != NULL;
+    for (int i = 0; i < RD_KERNEL_COUNT && !status; i++)
+        status = cu.ModuleGetFunction(&c->kernels[i], c->module, rd_kernel_names[i]);
+    c->device.can_digest = true;
     return check(status, "loading the kernels", err);
 }
 
@@ -193,12 +224,8 @@ static int create_resources(struct cuda *c, const struct rd_device_setup *setup,
     int status = cu.StreamCreate(&c->device.copy_stream, RD_CU_STREAM_NON_BLOCKING);
     if (status)
         return check(status, "cuStreamCreate", err);
-    status = cu.MemHostRegister(setup->staging, setup->staging_bytes, RD_CU_MEMHOSTREGISTER_PORTABLE);
-    if (!status)
-        c->pinned = setup->staging;
-    else if (status != RD_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
-        return check(status, "pinning the staging pool (try a lower staging_size)", err);
-    return setup->arena_bytes ? open_arena(c, setup, err) : 0;
+    status = pin_range(c, setup->staging, setup->staging_bytes);
+    return check(status, "pinning the staging pool (try a lower staging_size)", err);
 }
 
 static int cuda_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -227,17 +254,65 @@ static int cuda_open(struct rd_device **out, const struct rd_device_setup *setup
     return rc;
 }
 
+/* An allocation that the driver has vouched for. A framework's tensors lie in a few large ones, so each thread
+ * remembers them for a while, and most dumps need not ask. */
+struct known_range {
+    uint64_t start, end;
+    uint64_t until_ns;
+    uintptr_t device;
+};
+
+static int ask_about_pointer(uintptr_t device, uint64_t address, struct known_range *range, struct rd_error *err)
+{
+    unsigned type = 0, is_managed = 0;
+    int ordinal = 0;
+    uint64_t start = 0;
+    size_t nbytes = 0;
+    int attributes[] = {RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, RD_CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                        RD_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, RD_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                        RD_CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&type, &is_managed, &ordinal, &start, &nbytes};
+    if (cu.PointerGetAttributes(rd_countof(attributes), attributes, values, address) || !type)
+        return rd_fail(err, -EINVAL, "the tensor reaches outside CUDA memory");
+    if (type == RD_CU_MEMORYTYPE_DEVICE && !is_managed && (uintptr_t)ordinal != device)
+        return rd_fail(err, -EINVAL, "its memory is on CUDA device %d, but its device_index is %" PRIuPTR, ordinal,
+                       device);
+    *range = (struct known_range){.start = start, .end = start + nbytes, .device = device};
+    return 0;
+}
+
+static int check_pointer(uintptr_t device, uint64_t address, uint64_t now_ns, uint64_t *range_end, struct rd_error *err)
+{
+    static _Thread_local struct known_range ranges[KNOWN_RANGES];
+    static _Thread_local uint32_t used, next;
+    for (uint32_t i = 0; i < used; i++) {
+        const struct known_range *range = &ranges[i];
+        if (address >= range->start && address < range->end && range->device == device && now_ns < range->until_ns) {
+            *range_end = range->end;
+            return 0;
+        }
+    }
+    struct known_range found;
+    int rc = ask_about_pointer(device, address, &found, err);
+    if (rc < 0)
+        return rc;
+    found.until_ns = now_ns + KNOWN_RANGE_LIFE_NS;
+    ranges[next] = found;
+    used = rd_max(used, next + 1);
+    next = (next + 1) % KNOWN_RANGES;
+    *range_end = found.end;
+    return 0;
+}
+
 /* A bad pointer would fault in the caller's stream, and that error sticks to its context. */
-static int check_pointers(const struct rd_view *view, struct rd_error *err)
+static int check_pointers(uintptr_t device, const struct rd_view *view, struct rd_error *err)
 {
     uint64_t origin = (uintptr_t)view->base + view->offset_bytes;
-    uint64_t first = origin + (uint64_t)view->low_bytes;
     uint64_t last = origin + (uint64_t)view->end_bytes - 1;
-    unsigned type;
-    if (cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, first) ||
-        cu.PointerGetAttribute(&type, RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, last))
-        return rd_fail(err, -EINVAL, "the tensor reaches outside CUDA memory");
-    return 0;
+    uint64_t now_ns = rd_now_ns();
+    uint64_t range_end;
+    int rc = check_pointer(device, origin + (uint64_t)view->low_bytes, now_ns, &range_end, err);
+    return rc < 0 || last < range_end ? rc : check_pointer(device, last, now_ns, &range_end, err);
 }
 
 static int cuda_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
@@ -253,50 +328,66 @@ static int cuda_admit(struct rd_device *device, const struct rd_view *view, void
     else if (capturing) /* A graph's own memory is not there until it is launched, so it cannot be checked. */
         rc = RD_STREAM_CAPTURED;
     else
-        rc = check_pointers(view, err);
+        rc = check_pointers(device->id.device, view, err);
     leave_context(saved);
-    return rc;
-}
-
-static int record_event(void **fence, void *stream)
-{
-    int status = *fence ? 0 : cu.EventCreate(fence, RD_CU_EVENT_DISABLE_TIMING);
-    return status ? status : cu.EventRecord(*fence, stream);
-}
-
-static int launch(struct cuda *cuda, const struct rd_capture *c)
-{
-    uint64_t base = (uintptr_t)c->view->base;
-    uint64_t to = (uintptr_t)c->to;
-    struct rd_pack_plan plan;
-    rd_capture_plan(c, base, &plan);
-    void *arguments[] = {&base, &to, &plan};
-    if (c->groups)
-        return cu.LaunchKernel(cuda->sum, c->groups, 1, 1, RD_SUM_GROUP, 1, 1, 0, c->stream, arguments, NULL);
-    unsigned blocks = (unsigned)rd_min((plan.count + PACK_BLOCK - 1) / PACK_BLOCK, PACK_MAX_BLOCKS);
-    return cu.LaunchKernel(cuda->pack, blocks, 1, 1, PACK_BLOCK, 1, 1, 0, c->stream, arguments, NULL);
+    return rc == 0 && !saved.moved ? RD_IN_CONTEXT : rc;
 }
 
 static int cuda_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
-    struct thread_state saved = enter_context(device, false);
-    int status;
-    if (c->view->ndim || c->groups) {
-        status = launch((struct cuda *)device, c);
-    } else {
-        uint64_t from = (uintptr_t)c->view->base + c->view->offset_bytes + c->first_byte;
-        status = cu.MemcpyAsync((uintptr_t)c->to + c->to_bytes, from, c->nbytes, c->stream);
-    }
-    if (!status && c->fence)
-        status = record_event(c->fence, c->stream);
+    uint64_t from = (uintptr_t)c->view->base;
+    uint64_t to = c->to ? (uintptr_t)c->to->base : 0;
+    uint64_t results = c->results ? (uintptr_t)c->results->base + c->results_bytes : 0;
+    struct rd_plan plan;
+    rd_capture_plan(c, from, &plan);
+    void *arguments[] = {&from, &to, &results, &plan};
+    void *kernel = ((struct cuda *)device)->kernels[rd_kernel_for(c->work, c->dtype)];
+    uint32_t groups = rd_groups_for(c->work, c->nbytes);
+
+    struct thread_state saved = c->in_context ? (struct thread_state){0} : enter_context(device, false);
+    int status = cu.LaunchKernel(kernel, groups, 1, 1, RD_GROUP_THREADS, 1, 1, 0, c->stream, arguments, NULL);
     leave_context(saved);
-    return check(status, "copying into the arena", err);
+    return check(status, "launching a kernel", err);
+}
+
+static bool all_stamped(struct rd_receipt *receipt)
+{
+    /* STAMP: pairs with the fence in stamp_result, in engine/kernels/common.cl. */
+    for (; receipt->results_seen < receipt->result_count; receipt->results_seen++)
+        if (atomic_load_explicit(&receipt->results[receipt->results_seen].stamp, memory_order_acquire) !=
+            receipt->stamp)
+            return false;
+    return true;
+}
+
+/* A fault sticks to the whole context, so our own stream shows it too. */
+static void check_health(struct cuda *c)
+{
+    uint64_t now_ns = rd_now_ns();
+    if (c->fault || now_ns < c->next_health_check_ns)
+        return;
+    c->next_health_check_ns = now_ns + HEALTH_CHECK_PERIOD_NS;
+    struct thread_state saved = enter_context(&c->device, true);
+    int status = cu.StreamQuery(c->device.copy_stream);
+    leave_context(saved);
+    c->fault = status == RD_CUDA_ERROR_NOT_READY ? 0 : status;
+}
+
+static int cuda_poll(struct rd_device *device, struct rd_receipt *receipt, struct rd_error *err)
+{
+    struct cuda *c = (struct cuda *)device;
+    if (all_stamped(receipt))
+        return 1;
+    check_health(c);
+    return all_stamped(receipt) ? 1 : check(c->fault, "work on the GPU", err);
 }
 
 static int cuda_record(struct rd_device *device, void **fence, void *stream, struct rd_error *err)
 {
     struct thread_state saved = enter_context(device, false);
-    int status = record_event(fence, stream);
+    int status = *fence ? 0 : cu.EventCreate(fence, RD_CU_EVENT_DISABLE_TIMING);
+    if (!status)
+        status = cu.EventRecord(*fence, stream);
     leave_context(saved);
     return check(status, "recording an event", err);
 }
@@ -334,38 +425,24 @@ static void cuda_settle(struct rd_device *device)
     leave_context(saved);
 }
 
-static int cuda_allocate(struct rd_device *device, void **base, uint64_t nbytes, struct rd_error *err)
-{
-    uint64_t address = 0;
-    struct thread_state saved = enter_context(device, true);
-    int status = cu.MemAlloc(&address, nbytes);
-    leave_context(saved);
-    *base = status ? NULL : (void *)address;
-    return check(status, "allocating its place in a CUDA graph", err);
-}
-
-static void cuda_release(struct rd_device *device, void *base)
-{
-    struct thread_state saved = enter_context(device, true);
-    cu.MemFree((uintptr_t)base);
-    leave_context(saved);
-}
-
 const struct rd_device_ops rd_cuda_ops = {
     .name = "cuda",
     .advice = "Only needed for CUDA tensors: install NVIDIA's driver.",
+    .has_addresses = true,
     .has_graphs = true,
     .describe = cuda_describe,
     .identify = cuda_identify,
     .open = cuda_open,
     .close = cuda_close,
+    .map = cuda_map,
+    .unmap = cuda_unmap,
     .admit = cuda_admit,
     .capture = cuda_capture,
+    .poll = cuda_poll,
+    .pin = cuda_pin,
     .record = cuda_record,
     .query = cuda_query,
     .destroy = cuda_destroy,
     .fetch = cuda_fetch,
     .settle = cuda_settle,
-    .allocate = cuda_allocate,
-    .release = cuda_release,
 };

@@ -20,7 +20,12 @@
     X(CU_MEMHOSTREGISTER_PORTABLE, 1)                 \
     X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)              \
-    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)
+    X(CU_MEMORYTYPE_DEVICE, 2)                        \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)            \
+    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)             \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)         \
+    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)      \
+    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)
 
 #define RD_CU_FUNCTIONS(X)                                                                                         \
     X(Init, unsigned)                                                                                              \
@@ -33,7 +38,7 @@
     X(CtxGetCurrent, void **)                                                                                      \
     X(CtxSetCurrent, void *)                                                                                       \
     X(ThreadExchangeStreamCaptureMode, int *)                                                                      \
-    X(PointerGetAttribute, void *, int, uint64_t)                                                                  \
+    X(PointerGetAttributes, unsigned, int *, void **, uint64_t)                                                    \
     X(MemAlloc, uint64_t *, size_t)                                                                                \
     X(MemFree, uint64_t)                                                                                           \
     X(MemHostRegister, void *, size_t, unsigned)                                                                   \
@@ -45,6 +50,7 @@
     X(StreamCreate, void **, unsigned)                                                                             \
     X(StreamDestroy, void *)                                                                                       \
     X(StreamSynchronize, void *)                                                                                   \
+    X(StreamQuery, void *)                                                                                         \
     X(StreamIsCapturing, void *, int *)                                                                            \
     X(EventCreate, void **, unsigned)                                                                              \
     X(EventDestroy, void *)                                                                                        \

@@ -1,10 +1,7 @@
-/* The list of back ends, and the kernels that they share. */
+/* The list of back ends, and what they share. */
 #include "device/device.h"
 
 #include "base/host.h"
-
-RD_EMBED(rd_kernels_cl, "engine/device/kernels.cl");
-RD_EMBED(rd_kernels_ptx, "engine/device/kernels.ptx");
 
 _Thread_local bool rd_thread_is_ours;
 
@@ -44,33 +41,18 @@ int rd_device_open(const struct rd_device_ops *ops, struct rd_device **device, c
     return rc;
 }
 
-void rd_capture_plan(const struct rd_capture *c, uint64_t base_address, struct rd_pack_plan *plan)
+void rd_capture_plan(const struct rd_capture *c, uint64_t base_address, struct rd_plan *plan)
 {
-    const struct rd_view *v = c->view;
-    /* The innermost run of contiguous bytes becomes a dimension of its own, counted in units. */
-    uint32_t outer = v->ndim;
-    uint64_t run_bytes = outer ? v->element_bytes : v->nbytes;
-    if (outer && v->strides_bytes[outer - 1] == v->element_bytes) {
-        outer--;
-        run_bytes *= (uint64_t)v->shape[outer];
-    }
-    /* The unit is the lowest bit that is set in any size, address or stride, and at most 16. */
-    uint64_t low_bits = 16 | run_bytes | c->nbytes | (base_address + v->offset_bytes);
-    *plan = (struct rd_pack_plan){.from_bytes = v->offset_bytes,
-                                  .to_bytes = c->to_bytes,
-                                  .ndim = outer,
-                                  .dtype = c->dtype,
-                                  .element_bytes = v->element_bytes};
-    for (uint32_t d = 0; d < outer; d++) {
-        plan->shape[d] = (uint64_t)v->shape[d];
-        plan->strides_bytes[d] = v->strides_bytes[d];
-        low_bits |= (uint64_t)v->strides_bytes[d];
-    }
-    plan->unit_bytes = (uint32_t)(low_bits & -low_bits);
-    if (run_bytes > plan->unit_bytes || !outer) {
-        plan->shape[plan->ndim] = run_bytes / plan->unit_bytes;
-        plan->strides_bytes[plan->ndim++] = plan->unit_bytes;
-    }
-    plan->first = c->first_byte / plan->unit_bytes;
-    plan->count = c->nbytes / plan->unit_bytes;
+    *plan = (struct rd_plan){
+        .to_bytes = c->to_bytes,
+        .first_byte = c->first_byte,
+        .nbytes = c->work == RD_WORK_MARK ? 0 : c->nbytes,
+        .stamp = c->receipt ? c->receipt->stamp : 0,
+        .dtype = c->dtype,
+    };
+    if (c->work == RD_WORK_COPY_DIGEST)
+        plan->flags |= RD_PLAN_COPIES;
+    if (c->work == RD_WORK_COPY_DIGEST || c->work == RD_WORK_DIGEST)
+        plan->flags |= RD_PLAN_CHECKSUMS;
+    rd_plan_reading(plan, c->view, base_address);
 }

@@ -1,13 +1,13 @@
 /* The table that every device back end fills. A runtime is opened with dlopen at its first use.
  *
- * Nothing here waits for the device but `close`. A fence is a runtime's event: a NULL one is made at its first
- * `record`, and it is reused once `query` has seen it fire. */
+ * Nothing here waits for the device but `unmap`, `settle` and `close`. A receipt follows a capture in the caller's
+ * stream. A fence follows copies to the host: a NULL one is made at its first `record`, and it is reused once `query`
+ * has seen it fire. */
 #ifndef RD_DEVICE_H
 #define RD_DEVICE_H
 
-#include "device/view.h"
+#include "device/plan.h"
 #include "ringdump/global.h"
-#include "stats/partial.h"
 
 /* Where a tensor lives, as its caller gave it. */
 struct rd_place {
@@ -23,76 +23,100 @@ struct rd_device_id {
 
 struct rd_device_setup {
     struct rd_place place;
-    uint64_t arena_bytes; /* 0 for none. */
-    void *staging;        /* Host memory that fetches will go to, to be pinned; or NULL. */
+    void *staging; /* Host memory that fetches will go to, to be pinned; or NULL. */
     uint64_t staging_bytes;
-    bool captures; /* It will be asked to. */
-    bool pinned;   /* Put the arena in pinned host memory, without trying the device's. */
+    bool captures;                                                     /* It will be asked to. */
     void (*on_exception)(const struct rd_device_exception *exception); /* For a runtime that reports them. */
 };
 
 struct rd_device { /* A back end's state begins with this. */
     const struct rd_device_ops *ops;
     struct rd_device_id id;
-    void *arena;       /* A base, like rd_tensor.data. */
-    void *host_arena;  /* The same as the host sees it, if it is in pinned memory. */
-    void *copy_stream; /* Fetches run on it. */
-    bool sums;         /* It has the statistics kernel. */
+    void *copy_stream;    /* Fetches run on it. */
+    uint32_t extra_bytes; /* A copy into the device's own memory needs so much more room than its size. */
+    bool can_digest;      /* It has the kernels for statistics and checksums. */
+    bool is_cpu;          /* Those kernels would take the host's own cores. */
 };
 
-/* Work for a stream: pack a range of a view, or with `groups` sum all of it into so many struct rd_partial. */
+/* Memory that captures write to. */
+struct rd_memory {
+    void *base; /* As the device takes it, like rd_tensor.data. */
+    void *host; /* As the host sees it, or NULL if it is the device's own. */
+    uint64_t nbytes;
+};
+
+/* Follows a capture, from the call that queues it until the writer is done with it. */
+struct rd_receipt {
+    struct rd_result *results; /* On the host. */
+    uint32_t result_count;
+    uint32_t results_seen; /* For `poll`. */
+    uint64_t stamp;        /* No earlier capture on the device had it. */
+    const void *base;      /* Where `fetch` finds the bytes. `capture` may change these two. */
+    uint64_t offset;
+    void *state; /* The back end's. It starts as NULL. */
+};
+
+/* Work for a stream, on a range of a view's packed order. `first_byte` and `to_bytes` are multiples of 16. */
 struct rd_capture {
+    enum rd_work work;
+    uint32_t dtype; /* 0 if statistics are not wanted. */
     const struct rd_view *view;
     uint64_t first_byte, nbytes;
-    void *to; /* The arena, or from `allocate`. */
+    const struct rd_memory *to; /* For a copy. It may write up to the next multiple of 16 bytes. */
     uint64_t to_bytes;
+    const struct rd_memory *results; /* NULL on the host, and for a copy within a graph. */
+    uint64_t results_bytes;          /* From the start of that memory. */
     void *stream;
-    void **fence; /* To record after it; NULL for the host, and within a graph. */
-    uint32_t groups, dtype;
+    struct rd_receipt *receipt; /* NULL on the host, and within a graph. */
+    bool in_context;            /* `admit` has just given RD_IN_CONTEXT on this thread. */
 };
 
+/* What `admit` can say of a tensor, besides 0. */
 #define RD_STREAM_CAPTURED 1
+#define RD_IN_CONTEXT 2 /* This thread is in the device's context, so the capture need not ask again. */
 
 struct rd_device_ops {
     const char *name;   /* As runs and commands spell it. */
     const char *advice; /* What `ringdump doctor` says if `describe` fails. */
-    bool has_graphs;    /* Its streams can be captured, so it has `allocate` and `release`. */
+    bool has_addresses; /* A base is an address, and not a handle. */
+    bool has_graphs;    /* Its streams can be captured, and it does RD_WORK_RELAY. */
 
     /* Any thread. */
     int (*describe)(char *text, size_t size, struct rd_error *err); /* Name the devices that are here. */
     int (*identify)(const struct rd_place *place, struct rd_device_id *id, struct rd_error *err);
     int (*open)(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err);
     void (*close)(struct rd_device *device);
-    /* Refuse memory that is not this device's (-EINVAL), or that it cannot capture (-ENOTSUP). Or RD_STREAM_CAPTURED.
-     */
+    /* Allocate the device's own memory, or host memory that it can write to. -ENOMEM if there is no room. */
+    int (*map)(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, bool on_host, struct rd_error *err);
+    void (*unmap)(struct rd_device *device, const struct rd_memory *memory);
+    /* Refuse memory that is not this device's (-EINVAL), or that it cannot capture (-ENOTSUP). */
     int (*admit)(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err);
     int (*capture)(struct rd_device *device, const struct rd_capture *capture, struct rd_error *err);
 
-    /* The rest are NULL for the host, whose memory is always ready and in reach. */
+    /* The rest are NULL for the host, whose memory is always ready and in reach. One thread at a time calls them. */
+    int (*poll)(struct rd_device *device, struct rd_receipt *receipt, struct rd_error *err); /* As `query`. */
+    /* Free a receipt's `state`. It is NULL for a back end that keeps none. */
+    void (*retire)(struct rd_device *device, struct rd_receipt *receipt);
+    /* Let fetches go to one more range of host memory, until close. Returns false if they cannot. */
+    bool (*pin)(struct rd_device *device, void *memory, uint64_t nbytes);
     int (*record)(struct rd_device *device, void **fence, void *stream, struct rd_error *err);
     int (*query)(struct rd_device *device, void *fence, struct rd_error *err); /* 1 fired, 0 not yet, or a failure. */
     void (*destroy)(struct rd_device *device, void *fence);
-    /* Queue a copy to staging on the copy stream. One thread at a time. A fence recorded after it fails if it did. */
+    /* Queue a copy to pinned memory on the copy stream. A fence recorded after it fails if it did. */
     int (*fetch)(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
                  struct rd_error *err);
     /* Wait until no such copy is under way. For when a fence has failed, and so cannot tell. */
     void (*settle)(struct rd_device *device);
-
-    /* Only where there are graphs. */
-    int (*allocate)(struct rd_device *device, void **base, uint64_t nbytes, struct rd_error *err);
-    void (*release)(struct rd_device *device, void *base);
 };
 
 /* Set on the writer, where a back end need not put a runtime's state back as it was. */
 extern _Thread_local bool rd_thread_is_ours;
 extern const struct rd_device_ops rd_host_ops, rd_cuda_ops, rd_opencl_ops, rd_ascend_ops;
-extern const char rd_kernels_cl[], rd_kernels_ptx[];
 
 #define RD_DEVICE_END (RD_DEVICE_ASCEND + 1)
 
-/* Plan a capture for the kernels, with the widest unit that every address allows. `base_address` is the view's base
- * where that is an address, else 0. Both `first_byte` and `to_bytes` are multiples of 16. */
-void rd_capture_plan(const struct rd_capture *capture, uint64_t base_address, struct rd_pack_plan *plan);
+/* The kernels' arguments for a capture. `base_address` is as in rd_plan_reading. */
+void rd_capture_plan(const struct rd_capture *capture, uint64_t base_address, struct rd_plan *plan);
 
 /* Find the back end of a place, and which of its devices the place is on. */
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,

@@ -11,7 +11,6 @@
 
 struct host {
     struct rd_device device;
-    uint64_t arena_bytes;
     const struct rd_kernels *kernels;
 };
 
@@ -31,22 +30,29 @@ static int host_open(struct rd_device **out, const struct rd_device_setup *setup
     struct host *host = calloc(1, sizeof(*host));
     if (!host)
         return rd_fail_memory(err);
-    *host = (struct host){.device.ops = &rd_host_ops, .arena_bytes = setup->arena_bytes, .kernels = rd_kernels()};
-    if (setup->arena_bytes)
-        host->device.arena = rd_pool_map(setup->arena_bytes, true);
-    if (setup->arena_bytes && !host->device.arena) {
-        free(host);
-        return rd_fail(err, -ENOMEM, "no memory for a host arena of %" PRIu64 " bytes: try a lower arena_size",
-                       setup->arena_bytes);
-    }
+    *host = (struct host){.device.ops = &rd_host_ops, .kernels = rd_kernels()};
     *out = &host->device;
     return 0;
 }
 
 static void host_close(struct rd_device *device)
 {
-    rd_pool_unmap(device->arena, ((struct host *)device)->arena_bytes);
     free(device);
+}
+
+static int host_map(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, bool on_host,
+                    struct rd_error *err)
+{
+    void *pool = rd_pool_map(nbytes, true);
+    if (!pool)
+        return rd_fail(err, -ENOMEM, "no memory for a host arena of %" PRIu64 " bytes: try a lower arena_size", nbytes);
+    *memory = (struct rd_memory){.base = pool, .host = pool, .nbytes = nbytes};
+    return 0;
+}
+
+static void host_unmap(struct rd_device *device, const struct rd_memory *memory)
+{
+    rd_pool_unmap(memory->host, memory->nbytes);
 }
 
 static int host_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
@@ -58,7 +64,7 @@ static int host_capture(struct rd_device *device, const struct rd_capture *c, st
 {
     const struct rd_view *view = c->view;
     uint64_t first_byte = c->first_byte, nbytes = c->nbytes;
-    char *to = (char *)c->to + c->to_bytes;
+    char *to = (char *)c->to->host + c->to_bytes;
     const struct host *host = (struct host *)device;
     if (!view->ndim && nbytes >= STREAM_BYTES)
         host->kernels->stream(to, (const char *)view->base + view->offset_bytes + first_byte, nbytes);
@@ -74,10 +80,13 @@ static int host_capture(struct rd_device *device, const struct rd_capture *c, st
 
 const struct rd_device_ops rd_host_ops = {
     .name = "host",
+    .has_addresses = true,
     .describe = host_describe,
     .identify = host_identify,
     .open = host_open,
     .close = host_close,
+    .map = host_map,
+    .unmap = host_unmap,
     .admit = host_admit,
     .capture = host_capture,
 };

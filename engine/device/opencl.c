@@ -1,4 +1,8 @@
-/* OpenCL devices. A base is a cl_mem, and a stream is a command queue, in order or not. */
+/* OpenCL devices. A base is a cl_mem, and a stream is a command queue, in order or not.
+ *
+ * OpenCL does not define what happens if one queue writes to a buffer while another reads it, even in another range.
+ * It does for sub-buffers that do not overlap. So each snapshot gets a sub-buffer of the arena, and whatever goes
+ * straight to the host passes through a buffer of its own. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -7,14 +11,17 @@
 #include "device/device.h"
 #include "device/opencl_api.h"
 
-#define PACK_GROUP 64
-#define PACK_MAX_THREADS (1 << 20)
-
 struct opencl {
     struct rd_device device;
     pthread_mutex_t kernel_lock; /* A kernel's arguments are shared state. */
-    void *pack, *sum;
+    void *kernels[RD_KERNEL_COUNT];
     void *last_fetch;
+};
+
+/* A receipt's state. The fence is the last command's own event, so it fails if that does. */
+struct snapshot {
+    void *sub_buffer;
+    void *fence;
 };
 
 static struct rd_opencl cl;
@@ -52,7 +59,7 @@ void *rd_opencl_default_device(struct rd_error *err)
     void *platforms[16], *device = NULL;
     uint32_t count = 0;
     cl.GetPlatformIDs(rd_countof(platforms), platforms, &count);
-    const uint64_t types[] = {4 /* GPU */, RD_CL_DEVICE_TYPE_ALL};
+    const uint64_t types[] = {RD_CL_DEVICE_TYPE_GPU, RD_CL_DEVICE_TYPE_ALL};
     for (size_t type = 0; type < rd_countof(types); type++)
         for (uint32_t i = 0; i < rd_min(count, rd_countof(platforms)); i++)
             if (cl.GetDeviceIDs(platforms[i], types[type], 1, &device, NULL) == 0)
@@ -90,42 +97,67 @@ static void opencl_close(struct rd_device *device)
     }
     if (o->last_fetch)
         cl.ReleaseEvent(o->last_fetch);
-    if (o->pack)
-        cl.ReleaseKernel(o->pack);
-    if (o->sum)
-        cl.ReleaseKernel(o->sum);
-    if (device->arena)
-        cl.ReleaseMemObject(device->arena);
+    for (int i = 0; i < RD_KERNEL_COUNT; i++)
+        if (o->kernels[i])
+            cl.ReleaseKernel(o->kernels[i]);
     pthread_mutex_destroy(&o->kernel_lock);
     free(o);
 }
 
-/* The statistics kernel needs doubles and subnormal floats. Without them, the writer does its work. */
-static bool can_sum(void *device)
+/* The digest kernels need doubles and subnormal floats. Without them, the writer does their work. */
+static void ask_about_device(struct rd_device *device)
 {
-    uint64_t single = 0, wide = 0;
-    size_t group = 0;
-    cl.GetDeviceInfo(device, RD_CL_DEVICE_SINGLE_FP_CONFIG, sizeof(single), &single, NULL);
-    cl.GetDeviceInfo(device, RD_CL_DEVICE_DOUBLE_FP_CONFIG, sizeof(wide), &wide, NULL);
-    cl.GetDeviceInfo(device, RD_CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(group), &group, NULL);
-    return single & RD_CL_FP_DENORM && wide & RD_CL_FP_DENORM && group >= RD_SUM_GROUP;
+    void *handle = (void *)device->id.device;
+    uint64_t single = 0, wide = 0, type = 0;
+    uint32_t alignment_bits = 0;
+    cl.GetDeviceInfo(handle, RD_CL_DEVICE_SINGLE_FP_CONFIG, sizeof(single), &single, NULL);
+    cl.GetDeviceInfo(handle, RD_CL_DEVICE_DOUBLE_FP_CONFIG, sizeof(wide), &wide, NULL);
+    cl.GetDeviceInfo(handle, RD_CL_DEVICE_TYPE, sizeof(type), &type, NULL);
+    cl.GetDeviceInfo(handle, RD_CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof(alignment_bits), &alignment_bits, NULL);
+    device->can_digest = single & RD_CL_FP_DENORM && wide & RD_CL_FP_DENORM;
+    device->is_cpu = type & RD_CL_DEVICE_TYPE_CPU;
+    device->extra_bytes = rd_max(alignment_bits / 8, 16); /* A sub-buffer begins at a multiple of this. */
 }
 
-static int open_arena(struct rd_device *device, uint64_t nbytes, struct rd_error *err)
+static int map_on_device(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, struct rd_error *err)
 {
     int32_t status = 0;
     uint64_t zero = 0;
-    device->arena = cl.CreateBuffer((void *)device->id.context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status);
+    void *buffer = cl.CreateBuffer((void *)device->id.context, RD_CL_MEM_READ_WRITE, nbytes, NULL, &status);
     /* Buffers are allocated lazily. The fill makes that happen now, and before any queue can race for it. */
     if (!status)
-        status =
-            cl.EnqueueFillBuffer(device->copy_stream, device->arena, &zero, sizeof(zero), 0, nbytes, 0, NULL, NULL);
+        status = cl.EnqueueFillBuffer(device->copy_stream, buffer, &zero, sizeof(zero), 0, nbytes, 0, NULL, NULL);
     if (!status)
         status = cl.Finish(device->copy_stream);
-    if (status)
-        return rd_fail(err, -ENOMEM, "no arena of %" PRIu64 " bytes (OpenCL error %d): try a lower arena_size", nbytes,
-                       status);
-    return 0;
+    if (!status) {
+        *memory = (struct rd_memory){.base = buffer, .nbytes = nbytes};
+        return 0;
+    }
+    if (buffer)
+        cl.ReleaseMemObject(buffer);
+    return rd_fail(err, -ENOMEM, "no buffer of %" PRIu64 " bytes (OpenCL error %d)", nbytes, status);
+}
+
+static int opencl_map(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, bool on_host,
+                      struct rd_error *err)
+{
+    if (!on_host)
+        return map_on_device(device, memory, nbytes, err);
+    *memory = (struct rd_memory){.host = rd_pool_map(nbytes, false), .nbytes = nbytes};
+    return memory->host ? 0 : rd_fail_memory(err);
+}
+
+static void opencl_unmap(struct rd_device *device, const struct rd_memory *memory)
+{
+    if (memory->base)
+        cl.ReleaseMemObject(memory->base);
+    rd_pool_unmap(memory->host, memory->nbytes);
+}
+
+/* A read may go to any host memory. */
+static bool opencl_pin(struct rd_device *device, void *memory, uint64_t nbytes)
+{
+    return true;
 }
 
 static int opencl_open(struct rd_device **out, const struct rd_device_setup *setup, struct rd_error *err)
@@ -141,11 +173,9 @@ static int opencl_open(struct rd_device **out, const struct rd_device_setup *set
     void *context = (void *)device->id.context;
     if (rc == 0) {
         device->copy_stream = cl.CreateCommandQueue(context, (void *)device->id.device, 0, &status);
-        device->sums = can_sum((void *)device->id.device);
+        ask_about_device(device);
         rc = check(status, "clCreateCommandQueue", err);
     }
-    if (rc == 0 && setup->arena_bytes)
-        rc = open_arena(device, setup->arena_bytes, err);
     if (rc < 0)
         opencl_close(device);
     else
@@ -167,61 +197,20 @@ static int opencl_admit(struct rd_device *device, const struct rd_view *view, vo
 }
 
 /* Building takes a second or so, so it waits for the first tensor that needs a kernel. */
-static int build(struct opencl *o, struct rd_error *err)
+static int32_t build(struct opencl *o)
 {
     int32_t status;
     void *device = (void *)o->device.id.device;
-    void *program =
-        cl.CreateProgramWithSource((void *)o->device.id.context, 1, (const char *[]){rd_kernels_cl}, NULL, &status);
+    void *program = cl.CreateProgramWithSource((void *)o->device.id.context, RD_KERNEL_SOURCE_COUNT,
+                                               (const char **)rd_kernel_sources, NULL, &status);
     if (!status)
         status = cl.BuildProgram(program, 1, &device, "", NULL, NULL);
-    if (!status)
-        o->pack = cl.CreateKernel(program, "rd_pack", &status);
-    if (!status && o->device.sums)
-        o->sum = cl.CreateKernel(program, "rd_sum", &status);
+    int count = o->device.can_digest ? RD_KERNEL_COUNT : RD_KERNEL_FIRST_DIGEST;
+    for (int i = 0; i < count && !status; i++)
+        o->kernels[i] = cl.CreateKernel(program, rd_kernel_names[i], &status);
     if (program)
         cl.ReleaseProgram(program);
-    return check(status, "building the kernels", err);
-}
-
-static int32_t enqueue_kernel(void *kernel, const struct rd_capture *c, const struct rd_pack_plan *plan)
-{
-    size_t group = RD_SUM_GROUP;
-    size_t threads = group * c->groups;
-    if (!c->groups) {
-        group = PACK_GROUP;
-        threads = rd_round_up(rd_min(plan->count, PACK_MAX_THREADS), PACK_GROUP);
-    }
-    int32_t status = cl.SetKernelArg(kernel, 0, sizeof(void *), &c->view->base);
-    if (!status)
-        status = cl.SetKernelArg(kernel, 1, sizeof(void *), &c->to);
-    if (!status)
-        status = cl.SetKernelArg(kernel, 2, sizeof(*plan), plan);
-    if (!status)
-        status = cl.EnqueueNDRangeKernel(c->stream, kernel, 1, NULL, &threads, &group, 0, NULL, c->fence);
     return status;
-}
-
-static int launch(struct opencl *o, const struct rd_capture *c, struct rd_error *err)
-{
-    struct rd_pack_plan plan;
-    rd_capture_plan(c, 0, &plan);
-    pthread_mutex_lock(&o->kernel_lock);
-    int rc = o->pack ? 0 : build(o, err);
-    if (rc == 0)
-        rc = check(enqueue_kernel(c->groups ? o->sum : o->pack, c, &plan), "launching a kernel", err);
-    pthread_mutex_unlock(&o->kernel_lock);
-    return rc;
-}
-
-/* An out-of-order queue gets a barrier on each side of our work, so that it acts as an in-order one. */
-static int order(void *queue, struct rd_error *err)
-{
-    uint64_t properties = 0;
-    int32_t status = cl.GetCommandQueueInfo(queue, RD_CL_QUEUE_PROPERTIES, sizeof(properties), &properties, NULL);
-    if (!status && properties & RD_CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
-        status = cl.EnqueueBarrierWithWaitList(queue, 0, NULL, NULL);
-    return check(status, "ordering the queue", err);
 }
 
 static void clear_fence(void **fence)
@@ -231,30 +220,124 @@ static void clear_fence(void **fence)
     *fence = NULL;
 }
 
-static int copy_range(const struct rd_capture *c, struct rd_error *err)
+static int32_t launch(struct opencl *o, const struct rd_capture *c, void *to, void *results, void **fence)
 {
-    uint64_t from_bytes = c->view->offset_bytes + c->first_byte;
-    int32_t status = cl.EnqueueCopyBuffer(c->stream, (void *)c->view->base, c->to, from_bytes, c->to_bytes, c->nbytes,
-                                          0, NULL, c->fence);
-    return check(status, "copying into the arena", err);
+    struct rd_plan plan;
+    rd_capture_plan(c, 0, &plan);
+    plan.to_bytes = 0;
+    const void *buffers[] = {c->view->base, to, results};
+    size_t group = RD_GROUP_THREADS;
+    size_t threads = group * rd_groups_for(c->work, c->nbytes);
+
+    pthread_mutex_lock(&o->kernel_lock);
+    int32_t status = o->kernels[RD_KERNEL_PACK] ? 0 : build(o);
+    void *kernel = o->kernels[rd_kernel_for(c->work, c->dtype)];
+    for (uint32_t i = 0; i < rd_countof(buffers) && !status; i++)
+        status = cl.SetKernelArg(kernel, i, sizeof(void *), (const void *)&buffers[i]);
+    if (!status)
+        status = cl.SetKernelArg(kernel, rd_countof(buffers), sizeof(plan), &plan);
+    if (!status)
+        status = cl.EnqueueNDRangeKernel(c->stream, kernel, 1, NULL, &threads, &group, 0, NULL, fence);
+    pthread_mutex_unlock(&o->kernel_lock);
+    return status;
 }
 
-/* The fence is the copy's own event, so it fails if the copy does. */
+/* An out-of-order queue gets a barrier on each side of our work, so that it acts as an in-order one. */
+static int32_t order(void *queue)
+{
+    uint64_t properties = 0;
+    int32_t status = cl.GetCommandQueueInfo(queue, RD_CL_QUEUE_PROPERTIES, sizeof(properties), &properties, NULL);
+    if (!status && properties & RD_CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        status = cl.EnqueueBarrierWithWaitList(queue, 0, NULL, NULL);
+    return status;
+}
+
+/* Queue a read that waits for `fence`, if there is one, and that takes its place. So a failure reaches the last. */
+static int32_t read_after(void **fence, void *queue, void *to, const void *buffer, uint64_t offset, uint64_t nbytes)
+{
+    void *event = NULL;
+    int32_t status = cl.EnqueueReadBuffer(queue, (void *)buffer, 0, offset, nbytes, to, *fence ? 1 : 0,
+                                          *fence ? fence : NULL, &event);
+    if (status)
+        return status;
+    clear_fence(fence);
+    *fence = event;
+    return 0;
+}
+
+/* Run the kernel with its copy or its results in a buffer of their own, and read that to the host. The runtime keeps
+ * the buffer until those commands end. */
+static int32_t launch_and_read(struct opencl *o, const struct rd_capture *c, struct snapshot *snapshot)
+{
+    bool is_copy = c->work == RD_WORK_COPY;
+    void *host = is_copy ? (char *)c->to->host + c->to_bytes : (char *)c->receipt->results;
+    uint64_t nbytes = is_copy ? c->nbytes : c->receipt->result_count * sizeof(struct rd_result);
+    int32_t status;
+    void *buffer =
+        cl.CreateBuffer((void *)o->device.id.context, RD_CL_MEM_READ_WRITE, rd_round_up(nbytes, 16), NULL, &status);
+    if (status)
+        return status;
+    status = is_copy ? launch(o, c, buffer, NULL, &snapshot->fence)
+                     : launch(o, c, snapshot->sub_buffer, buffer, &snapshot->fence);
+    if (!status)
+        status = read_after(&snapshot->fence, c->stream, host, buffer, 0, nbytes);
+    cl.ReleaseMemObject(buffer);
+    return status;
+}
+
+static int32_t make_sub_buffer(struct rd_device *device, const struct rd_capture *c, struct snapshot *snapshot)
+{
+    int32_t status;
+    size_t region[] = {rd_round_up(c->to_bytes, device->extra_bytes), rd_round_up(c->nbytes, 16)};
+    snapshot->sub_buffer =
+        cl.CreateSubBuffer(c->to->base, RD_CL_MEM_READ_WRITE, RD_CL_BUFFER_CREATE_TYPE_REGION, region, &status);
+    c->receipt->base = snapshot->sub_buffer;
+    c->receipt->offset = 0;
+    return status;
+}
+
+static int32_t enqueue_work(struct opencl *o, const struct rd_capture *c, struct snapshot *snapshot)
+{
+    /* This is a barrier rather than a marker, because the caller's next write must wait for it too. */
+    if (c->work == RD_WORK_MARK)
+        return cl.EnqueueBarrierWithWaitList(c->stream, 0, NULL, &snapshot->fence);
+    if (c->work != RD_WORK_COPY)
+        return launch_and_read(o, c, snapshot);
+    if (!rd_view_is_contiguous(c->view))
+        return c->to->host ? launch_and_read(o, c, snapshot)
+                           : launch(o, c, snapshot->sub_buffer, NULL, &snapshot->fence);
+    void *from = (void *)c->view->base;
+    uint64_t offset = c->view->offset_bytes + c->first_byte;
+    if (c->to->host)
+        return read_after(&snapshot->fence, c->stream, (char *)c->to->host + c->to_bytes, from, offset, c->nbytes);
+    return cl.EnqueueCopyBuffer(c->stream, from, snapshot->sub_buffer, offset, 0, c->nbytes, 0, NULL, &snapshot->fence);
+}
+
 static int opencl_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
-    clear_fence(c->fence);
-    int rc = order(c->stream, err);
-    if (rc < 0)
-        return rc;
-    if (c->view->ndim || c->groups)
-        rc = launch((struct opencl *)device, c, err);
-    else
-        rc = copy_range(c, err);
-    if (rc == 0)
-        rc = order(c->stream, err);
-    if (rc == 0)
-        rc = check(cl.Flush(c->stream), "clFlush", err);
-    return rc;
+    struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
+    if (!snapshot)
+        return rd_fail_memory(err);
+    c->receipt->state = snapshot;
+    int32_t status = c->to && !c->to->host ? make_sub_buffer(device, c, snapshot) : 0;
+    if (!status)
+        status = order(c->stream);
+    if (!status)
+        status = enqueue_work((struct opencl *)device, c, snapshot);
+    if (!status)
+        status = order(c->stream);
+    if (!status)
+        status = cl.Flush(c->stream);
+    return check(status, "queueing a snapshot", err);
+}
+
+static void opencl_retire(struct rd_device *device, struct rd_receipt *receipt)
+{
+    struct snapshot *snapshot = receipt->state;
+    clear_fence(&snapshot->fence);
+    if (snapshot->sub_buffer)
+        cl.ReleaseMemObject(snapshot->sub_buffer);
+    free(snapshot);
 }
 
 static void opencl_destroy(struct rd_device *device, void *fence)
@@ -262,8 +345,6 @@ static void opencl_destroy(struct rd_device *device, void *fence)
     cl.ReleaseEvent(fence);
 }
 
-/* The fence is a barrier rather than a marker, because in an out-of-order queue the caller's next write must wait for
- * our copy too. */
 static int opencl_record(struct rd_device *device, void **fence, void *queue, struct rd_error *err)
 {
     struct opencl *o = (struct opencl *)device;
@@ -289,20 +370,16 @@ static int opencl_query(struct rd_device *device, void *fence, struct rd_error *
     return state == 0;
 }
 
-/* Each read waits for the one before it, so that a failure reaches the fence. */
+static int opencl_poll(struct rd_device *device, struct rd_receipt *receipt, struct rd_error *err)
+{
+    return opencl_query(device, ((struct snapshot *)receipt->state)->fence, err);
+}
+
 static int opencl_fetch(struct rd_device *device, void *to, const void *base, uint64_t offset, uint64_t nbytes,
                         struct rd_error *err)
 {
     struct opencl *o = (struct opencl *)device;
-    void *before = o->last_fetch, *event = NULL;
-    int32_t status = cl.EnqueueReadBuffer(device->copy_stream, (void *)base, 0, offset, nbytes, to, before ? 1 : 0,
-                                          before ? &before : NULL, &event);
-    if (status)
-        return check(status, "clEnqueueReadBuffer", err);
-    if (before)
-        cl.ReleaseEvent(before);
-    o->last_fetch = event;
-    return 0;
+    return check(read_after(&o->last_fetch, device->copy_stream, to, base, offset, nbytes), "clEnqueueReadBuffer", err);
 }
 
 static void opencl_settle(struct rd_device *device)
@@ -317,8 +394,13 @@ const struct rd_device_ops rd_opencl_ops = {
     .identify = opencl_identify,
     .open = opencl_open,
     .close = opencl_close,
+    .map = opencl_map,
+    .unmap = opencl_unmap,
     .admit = opencl_admit,
     .capture = opencl_capture,
+    .poll = opencl_poll,
+    .retire = opencl_retire,
+    .pin = opencl_pin,
     .record = opencl_record,
     .query = opencl_query,
     .destroy = opencl_destroy,

@@ -8,6 +8,10 @@
 
 #define RD_CL_CONSTANTS(X)                    \
     X(DEVICE_TYPE_ALL, 0xffffffff)            \
+    X(DEVICE_TYPE_CPU, 2)                     \
+    X(DEVICE_TYPE_GPU, 4)                     \
+    X(DEVICE_TYPE, 0x1000)                    \
+    X(DEVICE_MEM_BASE_ADDR_ALIGN, 0x1019)     \
     X(DEVICE_NAME, 0x102b)                    \
     X(DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)     \
     X(DEVICE_SINGLE_FP_CONFIG, 0x101b)        \
@@ -18,6 +22,7 @@
     X(QUEUE_PROPERTIES, 0x1093)               \
     X(QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1) \
     X(MEM_READ_WRITE, 1)                      \
+    X(BUFFER_CREATE_TYPE_REGION, 0x1220)      \
     X(MEM_SIZE, 0x1102)                       \
     X(MEM_CONTEXT, 0x1106)                    \
     X(EVENT_COMMAND_EXECUTION_STATUS, 0x11d3)
@@ -34,6 +39,7 @@
     X(void *, CreateContext, const intptr_t *, uint32_t, void *const *, void *, void *, int32_t *)             \
     X(void *, CreateCommandQueue, void *, void *, uint64_t, int32_t *)                                         \
     X(void *, CreateBuffer, void *, uint64_t, size_t, void *, int32_t *)                                       \
+    X(void *, CreateSubBuffer, void *, uint64_t, uint32_t, const void *, int32_t *)                            \
     X(void *, CreateProgramWithSource, void *, uint32_t, const char **, const size_t *, int32_t *)             \
     X(int32_t, BuildProgram, void *, uint32_t, void *const *, const char *, void *, void *)                    \
     X(void *, CreateKernel, void *, const char *, int32_t *)                                                   \

@@ -24,15 +24,4 @@ int rd_view_init(struct rd_view *view, const struct rd_tensor *tensor, struct rd
 /* Copy a range of whole elements of a host view, in packed order. */
 void rd_view_pack(const struct rd_view *view, uint64_t first_byte, uint64_t nbytes, void *to);
 
-/* The arguments of the kernels, laid out as in kernels.cl. They read units of up to 16 bytes. */
-struct rd_pack_plan {
-    uint64_t from_bytes, to_bytes;
-    uint64_t first, count;
-    uint32_t unit_bytes;
-    uint32_t ndim;
-    uint64_t shape[RD_MAX_DIMS + 1];
-    int64_t strides_bytes[RD_MAX_DIMS + 1];
-    uint32_t dtype, element_bytes;
-};
-
 #endif

@@ -4,6 +4,7 @@
 
 #include "capture/selection.h"
 #include "dumper/config_source.h"
+#include "dumper/slowdown.h"
 #include "writer/writer.h"
 
 struct rd_dumper {
@@ -20,6 +21,7 @@ struct rd_dumper {
     struct rd_settings given_settings;
     struct rd_settings settings;
 
+    struct rd_slowdown slowdown;
     _Atomic uint64_t step_position;    /* The ring's, when the step began. */
     _Atomic uint64_t drain_stalled_at; /* The last drain that was served when a step's wait timed out. */
 };

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "capture/device_work.h"
 #include "channel/exit_drain.h"
 #include "channel/wait.h"
 #include "dumper/attach.h"
@@ -10,12 +11,16 @@
 #include "dumper/steps.h"
 #include "store/blocks.h"
 
-static void destroy(struct rd_dumper *dumper)
+/* The run is durable by then, so the job is not held up for long just to free device memory. */
+#define DEVICE_CLOSE_PATIENCE_NS RD_SECOND
+
+static void destroy(struct rd_dumper *dumper, uint64_t deadline_ns)
 {
     rd_signals_leave(dumper);
     rd_exit_drain_remove(&dumper->channel);
     rd_writer_free(dumper->writer);
-    rd_channel_close(&dumper->channel);
+    uint64_t now_ns = rd_now_ns();
+    rd_channel_close(&dumper->channel, rd_min(rd_max(deadline_ns, now_ns) - now_ns, DEVICE_CLOSE_PATIENCE_NS));
     rd_selection_free(&dumper->selection);
     rd_config_source_destroy(dumper->config_source);
     rd_attachments_close(&dumper->attachments);
@@ -110,10 +115,26 @@ int rd_open(struct rd_dumper **out, const char *path, const struct rd_config *gi
     };
     rc = start(dumper, path, config, err);
     if (rc < 0)
-        destroy(dumper);
+        destroy(dumper, RD_NEVER);
     else
         *out = dumper;
     return rc;
+}
+
+int rd_prepare_device(struct rd_dumper *dumper, uint32_t device, uint32_t device_index, void *stream,
+                      struct rd_error *err)
+{
+    int rc = rd_dumper_check_open(dumper, err);
+    if (rc < 0)
+        return rc;
+    struct rd_selection *selection = &dumper->selection;
+    pthread_mutex_lock(&selection->lock);
+    const struct rd_config *config = selection->config;
+    bool dumps = rd_config_dumps(config) && rd_ranges_hold(&config->settings.ranks, selection->rank);
+    bool copies = !rd_config_stats_only(config) || config->rules.armed & ~RD_ARMED_WATCHER;
+    pthread_mutex_unlock(&selection->lock);
+    struct rd_place place = {.type = device, .index = device_index, .stream = stream};
+    return dumps ? rd_device_work_prepare(&dumper->channel, &place, copies, err) : 0;
 }
 
 int rd_dumper_stop(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err)
@@ -131,12 +152,13 @@ int rd_close(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err)
 {
     if (!dumper)
         return 0;
+    uint64_t deadline_ns = rd_deadline_ns(timeout_ms);
     int rc = rd_dumper_check(dumper, err);
     if (rc == 0)
         rc = rd_dumper_stop(dumper, timeout_ms, err);
     if (rc < 0)
         return rc;
     rc = rd_dumper_outcome(dumper, err);
-    destroy(dumper);
+    destroy(dumper, deadline_ns);
     return rc;
 }

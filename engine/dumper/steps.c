@@ -82,6 +82,24 @@ static json_t *take_config(struct rd_dumper *dumper)
     return warnings;
 }
 
+/* The caller holds the selection's lock. Returns `warnings`, or a new array if that was NULL and there is one to add.
+ */
+static json_t *check_slowdown(struct rd_dumper *dumper, json_t *warnings)
+{
+    struct rd_totals now = {
+        .time_ns = rd_now_ns(),
+        .blocked_ns = rd_relaxed_load(&dumper->channel.blocked_ns),
+        .nbytes = rd_writer_finished_bytes(dumper->writer),
+    };
+    struct rd_error warning;
+    if (!rd_slowdown_check(&dumper->slowdown, now, dumper->selection.config, dumper->settings.arena_size, &warning))
+        return warnings;
+    if (!warnings)
+        warnings = json_array();
+    rd_say(warnings, "%s", warning.message);
+    return warnings;
+}
+
 int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err)
 {
     int rc = rd_dumper_check_open(dumper, err);
@@ -94,7 +112,7 @@ int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err)
     struct rd_selection *selection = &dumper->selection;
     pthread_mutex_lock(&selection->lock);
     rd_selection_begin_step(selection, step);
-    unlock_and_report(dumper, has_news ? take_config(dumper) : NULL);
+    unlock_and_report(dumper, check_slowdown(dumper, has_news ? take_config(dumper) : NULL));
 
     uint64_t position = rd_channel_position(&dumper->channel);
     if (position != rd_relaxed_load(&dumper->step_position)) { /* The last step has left something in the ring. */

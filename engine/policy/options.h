@@ -8,6 +8,7 @@
 
 enum rd_on_full { RD_FULL_BLOCK, RD_FULL_DROP };
 enum rd_arena_place { RD_ARENA_AUTO, RD_ARENA_PINNED };
+enum rd_digest_place { RD_DIGEST_AUTO, RD_DIGEST_ON_DEVICE, RD_DIGEST_ON_HOST };
 enum rd_data { RD_DATA_TENSOR, RD_DATA_STATS };
 enum rd_io_choice { RD_USE_AUTO, RD_USE_UNREGISTERED, RD_USE_PWRITE, RD_USE_BUFFERED, RD_USE_NULL };
 
@@ -15,8 +16,11 @@ enum rd_on_nonfinite { RD_NONFINITE_IGNORE, RD_NONFINITE_DUMP, RD_NONFINITE_RAIS
 enum rd_trigger_stat { RD_STAT_ABSMAX, RD_STAT_L2, RD_STAT_MEAN };
 extern const char *const rd_trigger_stat_names[], *const rd_trigger_signal_names[];
 
+#define RD_MAX_DIGEST_THREADS 64
+
 struct rd_settings {
     uint64_t arena, arena_size, staging_size, ring_slots, segment_size;
+    uint64_t digest, digest_threads;
     uint64_t on_full, block_timeout_ns;
     uint64_t rank, world_size, file_mode, io;
     uint64_t max_disk, min_free;

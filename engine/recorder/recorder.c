@@ -20,7 +20,8 @@ void rd_recorder_init(struct rd_recorder *recorder, uint64_t pool_bytes)
 
 void rd_recorder_free(struct rd_recorder *recorder)
 {
-    rd_pool_unmap(recorder->pool, recorder->pool_bytes);
+    if (!recorder->pool_is_given_away)
+        rd_pool_unmap(recorder->pool, recorder->pool_bytes);
     free(recorder->ops);
 }
 

@@ -77,6 +77,7 @@ struct rd_missed_steps {
 struct rd_recorder {
     unsigned char *pool; /* It is mapped at its first use. */
     uint64_t pool_bytes;
+    bool pool_is_given_away;  /* A device has pinned it, so whoever closes the device unmaps it. */
     struct rd_held_list held; /* Oldest first. */
     struct rd_held *large;    /* Of the large snapshot under way. */
     struct rd_recorder_op *ops;

@@ -31,22 +31,13 @@ static void advance(struct rd_spool *spool, const struct rd_blocks *blocks, uint
         close_block(spool);
 }
 
-/* How much of the open block must be passed over before a room can begin. */
-static uint32_t padding_for(const struct rd_spool *spool, const struct rd_blocks *blocks, struct rd_room_wish wish)
-{
-    uint32_t free_bytes = blocks->block_bytes - spool->block->used_bytes;
-    if (free_bytes < wish.unit_bytes)
-        return free_bytes;
-    return (uint32_t)(-spool->offset & (wish.alignment - 1));
-}
-
 bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, struct rd_room_wish wish,
                         struct rd_room *room)
 {
     for (;;) {
         if (!spool->block && !open_block(spool, blocks))
             return false;
-        uint32_t padding = padding_for(spool, blocks, wish);
+        uint32_t padding = (uint32_t)(-spool->offset & (wish.alignment - 1));
         if (!padding)
             break;
         memset(spool->block->io.data + spool->block->used_bytes, 0, padding);
@@ -58,7 +49,7 @@ bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, struct
         .block = block,
         .segment = spool->segment,
         .block_offset = block->used_bytes,
-        .nbytes = wish.nbytes <= free_bytes ? (uint32_t)wish.nbytes : free_bytes - free_bytes % wish.unit_bytes,
+        .nbytes = (uint32_t)rd_min(wish.nbytes, free_bytes),
     };
     block->unfilled_rooms++;
     advance(spool, blocks, room->nbytes);

@@ -25,8 +25,7 @@ struct rd_room {
 
 struct rd_room_wish {
     uint64_t nbytes;
-    uint32_t alignment;  /* A power of two. */
-    uint32_t unit_bytes; /* A room ends between units. It is 1 for a spool that is written. */
+    uint32_t alignment; /* A power of two. */
 };
 
 /* Take what is wished for, or else the rest of the block. Returns false if no block is free. */

@@ -252,8 +252,6 @@ bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, struct 
 void rd_store_add_extent(struct rd_store *store, const struct rd_room *room, struct rd_extent *extent)
 {
     extent->segment = room->block->segment;
-    extent->file_offset = rd_room_file_offset(room);
-    extent->nbytes = room->nbytes;
     rd_index_writer_add_extent(&store->index, extent, room->block->serial);
 }
 

@@ -66,7 +66,7 @@ bool rd_store_poll(struct rd_store *store, uint64_t now_ns);
 /* When rd_store_poll must run again, if nothing signals wake_fd before. */
 uint64_t rd_store_deadline_ns(const struct rd_store *store);
 
-/* A payload is stored in four steps: begin, take room until there is enough, add an extent for each room once it is
+/* A payload is stored in four steps: begin, take room until there is enough, add each extent once its rooms are
  * filled, and add the tensor. */
 enum rd_begin_result { RD_BEGIN_DONE, RD_BEGIN_LATER, RD_BEGIN_TOO_LARGE, RD_BEGIN_REFUSED };
 enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name, size_t key_stem_bytes,
@@ -74,7 +74,7 @@ enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spoo
 /* `remaining_bytes` are all that the record still needs, of which `wish` may be a part. */
 bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, struct rd_room_wish wish,
                         uint64_t remaining_bytes, struct rd_room *room);
-/* `extent` has its seq, step, record offset and checksum. The rest is filled from the room. */
+/* `room` is the one in which the extent ends, and gives it its segment. An extent may begin in an earlier room. */
 void rd_store_add_extent(struct rd_store *store, const struct rd_room *room, struct rd_extent *extent);
 /* Name the payload in its segment's header. This comes last, so that the header never names bytes that did not come. */
 static inline void rd_store_add_tensor(struct rd_segment *segment, const char *key_stem,

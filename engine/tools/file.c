@@ -87,7 +87,11 @@ static int prepare(struct rd_file *f, const struct rd_buffer *b, struct rd_error
 {
     const struct rd_device_ops *ops;
     struct rd_device_id id;
-    struct rd_device_setup setup = {{b->device, b->device_index, b->stream}, 0, f->staging, BLOCKS * BLOCK_BYTES};
+    struct rd_device_setup setup = {
+        .place = {.type = b->device, .index = b->device_index, .stream = b->stream},
+        .staging = f->staging,
+        .staging_bytes = BLOCKS * BLOCK_BYTES,
+    };
     int rc = rd_device_identify(&setup.place, &ops, &id, err);
     if (rc < 0 || b->device == RD_DEVICE_HOST)
         return rc;

@@ -1,12 +1,12 @@
 #include "writer/assembler.h"
 
 #define PREFETCH_CHUNKS 16
-#define SMALL_CHUNK_BYTES 2048 /* A smaller copy stays in the cache, and is prefetched. */
+#define SMALL_CHUNK_BYTES 2048        /* A smaller copy stays in the cache, and is prefetched. */
+#define LEAST_JOB_BYTES (32 * RD_KIB) /* Handing over a smaller digest costs more than it saves. */
 
 static const unsigned char *host_bytes(const struct rd_chunk *chunk)
 {
-    const struct rd_request *request = &chunk->pending->request;
-    return (const unsigned char *)rd_request_base(request) + rd_request_offset(request) + chunk->request_offset;
+    return rd_request_host_bytes(&chunk->pending->request) + chunk->request_offset;
 }
 
 /* A small record is over before the kernels' own prefetching can help. */
@@ -22,6 +22,8 @@ static void prefetch(const struct rd_chunk *chunk)
     }
 }
 
+/* Digests on the host */
+
 static struct rd_chunk_bytes bytes_of(const struct rd_chunk *chunk)
 {
     const struct rd_pending *pending = chunk->pending;
@@ -30,23 +32,46 @@ static struct rd_chunk_bytes bytes_of(const struct rd_chunk *chunk)
         .nbytes = chunk->nbytes,
         .dtype = request->facts.dtype,
         .record_offset = rd_request_record_offset(request) + chunk->request_offset,
+        .wants_stats = request->route.wants_stats,
         .wants_checksum = request->route.destination == RD_TO_SEGMENT,
         .bypasses_cache = chunk->nbytes >= SMALL_CHUNK_BYTES,
     };
-    if (request->route.content == RD_CONTENT_PARTIALS)
-        bytes.stats = RD_DIGEST_PARTIALS;
-    else if (request->route.wants_stats)
-        bytes.stats = RD_DIGEST_VALUES;
     if (!chunk->nbytes)
         return bytes;
-
-    bool copied_into_room = chunk->batch != 0;
-    bytes.from = copied_into_room ? rd_room_bytes(&chunk->room) : host_bytes(chunk);
-    if (request->route.destination == RD_TO_SEGMENT && !copied_into_room)
-        bytes.to = rd_room_bytes(&chunk->room);
     if (request->route.destination == RD_TO_RECORDER && pending->held)
         bytes.to = rd_held_bytes(pending->held) + bytes.record_offset;
+    if (chunk->batch) {
+        bytes.from = rd_room_bytes(&chunk->room);
+        return bytes;
+    }
+
+    bytes.from = host_bytes(chunk);
+    if (request->route.destination == RD_TO_SEGMENT)
+        bytes.to = rd_room_bytes(&chunk->room);
+    /* If a block ends within an extent, the extent's last chunk digests all of it. */
+    if (!chunk->is_last && (chunk->request_offset + chunk->nbytes) % RD_CHUNK_BYTES) {
+        bytes.wants_stats = false;
+        bytes.wants_checksum = false;
+        return bytes;
+    }
+    bytes.copied_bytes = chunk->request_offset % RD_CHUNK_BYTES;
+    bytes.from -= bytes.copied_bytes;
+    bytes.nbytes += bytes.copied_bytes;
+    bytes.record_offset -= bytes.copied_bytes;
     return bytes;
+}
+
+/* `extent` has its record offset, size and checksum. It ends within this chunk. */
+static void add_extent(struct rd_assembler *assembler, const struct rd_chunk *chunk, struct rd_extent extent)
+{
+    const struct rd_request *request = &chunk->pending->request;
+    uint64_t chunk_record_offset = rd_request_record_offset(request) + chunk->request_offset;
+    uint64_t record_file_offset = rd_room_file_offset(&chunk->room) - chunk_record_offset;
+    assembler->records[chunk->spool].file_offset = record_file_offset;
+    extent.seq = chunk->pending->seq;
+    extent.step = request->facts.step;
+    extent.file_offset = record_file_offset + extent.record_offset;
+    rd_store_add_extent(assembler->store, &chunk->room, &extent);
 }
 
 static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *chunk)
@@ -56,22 +81,68 @@ static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *
     bool is_first = bytes.record_offset == 0;
     struct rd_digest later;
     struct rd_digest *digest = is_first ? &record->digest : &later;
-    rd_digest_chunk(assembler->kernels, &bytes, digest);
-    if (!is_first && bytes.stats != RD_DIGEST_NO_STATS)
+    if (chunk->job)
+        *digest = chunk->job->digest;
+    else
+        rd_digest_chunk(assembler->kernels, &bytes, digest);
+    if (!is_first && bytes.wants_stats)
         rd_digest_combine(assembler->kernels, &record->digest.tally, &bytes, digest);
-    if (!bytes.wants_checksum)
-        return;
-
-    if (is_first)
-        record->file_offset = rd_room_file_offset(&chunk->room);
-    struct rd_extent extent = {
-        .seq = chunk->pending->seq,
-        .step = chunk->pending->request.facts.step,
-        .record_offset = bytes.record_offset,
-        .checksum = digest->checksum,
-    };
-    rd_store_add_extent(assembler->store, &chunk->room, &extent);
+    if (bytes.wants_checksum)
+        add_extent(assembler, chunk,
+                   (struct rd_extent){
+                       .record_offset = bytes.record_offset, .nbytes = bytes.nbytes, .checksum = digest->checksum});
 }
+
+/* Digests from a device */
+
+static void take_partials(struct rd_assembler *assembler, const struct rd_chunk *chunk)
+{
+    const struct rd_request *request = &chunk->pending->request;
+    const struct rd_receipt *receipt = &rd_request_ticket(request)->receipt;
+    struct rd_tally *tally = &assembler->records[chunk->spool].digest.tally;
+    if (rd_request_begins_record(request))
+        rd_tally_begin(tally, request->facts.dtype);
+    for (uint32_t i = 0; i < receipt->result_count && request->route.wants_stats; i++)
+        rd_tally_merge(tally, &receipt->results[i].partial);
+    rd_relaxed_add(&assembler->results_bytes, receipt->result_count * sizeof(struct rd_result));
+}
+
+/* Add the extents that end within this chunk. */
+static void take_checksums(struct rd_assembler *assembler, const struct rd_chunk *chunk)
+{
+    const struct rd_request *request = &chunk->pending->request;
+    const struct rd_receipt *receipt = &rd_request_ticket(request)->receipt;
+    uint32_t count = receipt->result_count;
+    for (uint32_t i = (uint32_t)rd_min(chunk->request_offset / RD_DEVICE_EXTENT_BYTES, count - 1); i < count; i++) {
+        uint64_t start = i * RD_DEVICE_EXTENT_BYTES;
+        uint64_t end = rd_device_extent_end(i, count, request->nbytes);
+        if (end > chunk->request_offset + chunk->nbytes)
+            return;
+        struct rd_extent extent = {
+            .record_offset = rd_request_record_offset(request) + start,
+            .nbytes = (uint32_t)(end - start),
+            .checksum = receipt->results[i].checksum,
+        };
+        add_extent(assembler, chunk, extent);
+    }
+}
+
+static void take_results(struct rd_assembler *assembler, const struct rd_chunk *chunk)
+{
+    const struct rd_pending *pending = chunk->pending;
+    const struct rd_request *request = &pending->request;
+    if (request->route.destination == RD_TO_SEGMENT)
+        take_checksums(assembler, chunk);
+    /* The recorder's bytes come through a room only if the device could not pin its pool. */
+    if (request->route.destination == RD_TO_RECORDER && pending->held && chunk->room.block) {
+        uint64_t record_offset = rd_request_record_offset(request) + chunk->request_offset;
+        memcpy(rd_held_bytes(pending->held) + record_offset, rd_room_bytes(&chunk->room), chunk->nbytes);
+    }
+    if (chunk->is_last)
+        take_partials(assembler, chunk);
+}
+
+/* Records */
 
 /* Returns the record's statistics, which may be in `computed`; or NULL if it has none. */
 static struct rd_stats *stats_of(struct rd_request *request, struct rd_tally *tally, struct rd_stats *computed)
@@ -80,7 +151,7 @@ static struct rd_stats *stats_of(struct rd_request *request, struct rd_tally *ta
         return &request->stats;
     if (!request->route.wants_stats)
         return NULL;
-    if (request->route.content == RD_CONTENT_PARTIALS) {
+    if (request->route.content != RD_CONTENT_VALUES) {
         uint64_t tensor_bytes = 0;
         rd_shape_bytes(request->facts.dtype, request->shape, request->facts.ndim, &tensor_bytes);
         rd_tally_merged(tally, tensor_bytes);
@@ -117,7 +188,7 @@ static void complete_record(struct rd_assembler *assembler, const struct rd_chun
         rd_index_writer_count_late_payload(&assembler->store->index, payload_bytes);
     }
 
-    if (request->queue && request->queue->tickets && !rd_request_needs_copy(request))
+    if (route->source == RD_SOURCE_HOST_ARENA && rd_request_is_from_device(request))
         rd_relaxed_add(&assembler->pinned_records, 1);
     if (route->destination == RD_TO_RECORDER)
         rd_recorder_filled(assembler->recorder, pending->held, request->facts.step);
@@ -164,8 +235,11 @@ static bool take_chunk(struct rd_assembler *assembler, const struct rd_chunk *ch
     struct rd_pending *pending = chunk->pending;
     if (!pending->loss && assembler->store->health == RD_STORE_BROKEN)
         pending->loss = rd_loss_to_failure;
-    if (!pending->loss && pending->request.route.content != RD_CONTENT_STATS)
+    enum rd_content content = pending->request.route.content;
+    if (!pending->loss && content == RD_CONTENT_VALUES)
         digest_chunk(assembler, chunk);
+    else if (!pending->loss && content != RD_CONTENT_STATS)
+        take_results(assembler, chunk);
     if (!pending->loss && chunk->is_last && rd_request_ends_record(&pending->request))
         complete_record(assembler, chunk);
     bool block_is_ready = chunk->room.block && rd_room_filled(&chunk->room);
@@ -174,21 +248,52 @@ static bool take_chunk(struct rd_assembler *assembler, const struct rd_chunk *ch
     return block_is_ready;
 }
 
+/* Whether the chunk's bytes are on the host, or will never be. */
+static bool has_arrived(struct rd_assembler *assembler, const struct rd_chunk *chunk)
+{
+    if (!chunk->batch)
+        return true;
+    enum rd_batch_state state = rd_copies_poll(assembler->copies, chunk->pending->request.queue, chunk->batch);
+    if (state == RD_BATCH_LOST)
+        chunk->pending->loss = rd_loss_to_device;
+    return state != RD_BATCH_UNDER_WAY;
+}
+
+static void offer_to_helpers(struct rd_assembler *assembler)
+{
+    struct rd_chunk_queue *chunks = assembler->chunks;
+    bool posted = false;
+    for (assembler->offered = rd_max(assembler->offered, chunks->removed); assembler->offered < chunks->added;
+         assembler->offered++) {
+        struct rd_chunk *chunk = &chunks->items[assembler->offered % RD_MAX_CHUNKS];
+        if (chunk->nbytes < LEAST_JOB_BYTES || chunk->pending->request.route.content != RD_CONTENT_VALUES)
+            continue;
+        if (!has_arrived(assembler, chunk))
+            break;
+        if (chunk->pending->loss)
+            continue;
+        struct rd_chunk_bytes bytes = bytes_of(chunk);
+        chunk->job = rd_helpers_post(assembler->helpers, &bytes);
+        if (!chunk->job)
+            break;
+        posted = true;
+    }
+    if (posted)
+        rd_helpers_wake(assembler->helpers);
+}
+
 bool rd_assembler_run(struct rd_assembler *assembler)
 {
     struct rd_chunk_queue *chunks = assembler->chunks;
     uint64_t removed_before = chunks->removed;
+    if (assembler->helpers)
+        offer_to_helpers(assembler);
     bool block_is_ready = false;
     /* A block goes to the disk before more is digested. */
     while (rd_chunk_queue_length(chunks) > 0 && !block_is_ready) {
         const struct rd_chunk *chunk = &chunks->items[chunks->removed % RD_MAX_CHUNKS];
-        if (chunk->batch) {
-            enum rd_batch_state state = rd_copies_poll(assembler->copies, chunk->pending->request.queue, chunk->batch);
-            if (state == RD_BATCH_UNDER_WAY)
-                break;
-            if (state == RD_BATCH_LOST)
-                chunk->pending->loss = rd_loss_to_device;
-        }
+        if (!has_arrived(assembler, chunk) || (chunk->job && !rd_helpers_finish_oldest(assembler->helpers)))
+            break;
         if (rd_chunk_queue_length(chunks) > PREFETCH_CHUNKS)
             prefetch(&chunks->items[(chunks->removed + PREFETCH_CHUNKS) % RD_MAX_CHUNKS]);
         block_is_ready = take_chunk(assembler, chunk);

@@ -3,7 +3,7 @@
 #ifndef RD_WRITER_ASSEMBLER_H
 #define RD_WRITER_ASSEMBLER_H
 
-#include "writer/digest.h"
+#include "writer/helpers.h"
 #include "writer/intake.h"
 #include "writer/judge.h"
 #include "writer/layout.h"
@@ -24,11 +24,14 @@ struct rd_assembler {
     struct rd_judge *judge;
     struct rd_intake *intake;
     struct rd_saves *saves;
+    struct rd_helpers *helpers; /* NULL if there are none. */
     const struct rd_kernels *kernels;
+    uint64_t offered; /* The chunks before this one have had their chance to go to the helpers. */
 
     /* Other records come between the pieces of a large snapshot, so each spool has one. */
     struct rd_partial_record records[RD_SPOOL_COUNT];
     _Atomic uint64_t pinned_records;
+    _Atomic uint64_t results_bytes; /* Of all that devices have given. */
 };
 
 /* Digest the chunks whose bytes are on the host. Returns true if there were any. */

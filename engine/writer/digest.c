@@ -12,29 +12,19 @@ static void sum_values(const struct rd_kernels *kernels, const struct rd_chunk_b
         rd_tally_add(&digest->tally, kernels, chunk->from + digest->head_bytes, chunk->nbytes - digest->head_bytes);
 }
 
-static void sum_partials(const struct rd_chunk_bytes *chunk, struct rd_digest *digest)
-{
-    for (uint32_t at = 0; at < chunk->nbytes; at += sizeof(struct rd_partial)) {
-        struct rd_partial partial;
-        memcpy(&partial, chunk->from + at, sizeof(partial));
-        rd_tally_merge(&digest->tally, &partial);
-    }
-}
-
 void rd_digest_chunk(const struct rd_kernels *kernels, const struct rd_chunk_bytes *chunk, struct rd_digest *digest)
 {
     digest->head_bytes = 0;
-    if (chunk->stats != RD_DIGEST_NO_STATS)
+    if (chunk->wants_stats) {
         rd_tally_begin(&digest->tally, chunk->dtype);
-    if (chunk->stats == RD_DIGEST_VALUES)
         sum_values(kernels, chunk, digest);
-    if (chunk->stats == RD_DIGEST_PARTIALS)
-        sum_partials(chunk, digest);
+    }
 
+    uint32_t copy_bytes = chunk->nbytes - chunk->copied_bytes;
     if (chunk->to && chunk->bypasses_cache)
-        kernels->stream(chunk->to, chunk->from, chunk->nbytes);
-    else if (chunk->to && chunk->nbytes)
-        memcpy(chunk->to, chunk->from, chunk->nbytes);
+        kernels->stream(chunk->to, chunk->from + chunk->copied_bytes, copy_bytes);
+    else if (chunk->to && copy_bytes)
+        memcpy(chunk->to, chunk->from + chunk->copied_bytes, copy_bytes);
 
     if (chunk->wants_checksum)
         digest->checksum = kernels->checksum(chunk->from, chunk->nbytes);

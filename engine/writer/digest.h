@@ -5,24 +5,19 @@
 #ifndef RD_WRITER_DIGEST_H
 #define RD_WRITER_DIGEST_H
 
-#include "stats/partial.h"
+#include "stats/stats.h"
 
 /* A chunk fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
 #define RD_CHUNK_BYTES ((uint32_t)256 * 1024)
-
-enum rd_digest_stats {
-    RD_DIGEST_NO_STATS,
-    RD_DIGEST_VALUES,
-    RD_DIGEST_PARTIALS, /* The bytes are whole struct rd_partial. */
-};
 
 struct rd_chunk_bytes {
     const unsigned char *from;
     unsigned char *to; /* NULL for no copy. */
     uint32_t nbytes;
+    uint32_t copied_bytes; /* So many of the first are in an earlier block already. `to` is for the rest. */
     uint32_t dtype;
     uint64_t record_offset;
-    enum rd_digest_stats stats;
+    bool wants_stats;
     bool wants_checksum;
     bool bypasses_cache; /* For the copy. */
 };

@@ -40,18 +40,13 @@ static struct rd_pending *allocate_pending(struct rd_intake *intake)
     return pending;
 }
 
-static struct rd_ticket *ticket_of(const struct rd_request *request)
-{
-    return &request->queue->tickets[request->lease.ticket];
-}
-
 static struct rd_pending_queue *queue_for(struct rd_intake *intake, const struct rd_request *request)
 {
-    if (!request->queue || !request->queue->tickets)
+    if (!rd_request_is_from_device(request))
         return &intake->ready;
     if (request->route.is_piece)
         return &intake->shared;
-    void *stream = ticket_of(request)->stream;
+    void *stream = rd_request_ticket(request)->stream;
     for (int i = 0; i < intake->stream_count; i++)
         if (intake->streams[i].device == request->queue && intake->streams[i].stream == stream)
             return &intake->streams[i].waiting;
@@ -144,16 +139,16 @@ bool rd_intake_take(struct rd_intake *intake)
     return true;
 }
 
-/* Fences */
+/* Captures */
 
-/* Returns 1 if the fence has fired, 0 if not yet, or the device's error. */
-static int query_fence(struct rd_intake *intake, struct rd_device *device, const struct rd_ticket *ticket)
+/* Returns 1 if the capture is over, 0 if not yet, or the device's error. */
+static int poll_capture(struct rd_intake *intake, struct rd_device_queue *queue, struct rd_ticket *ticket)
 {
     struct rd_error problem;
-    int fired = device->ops->query(device, ticket->fence, &problem);
-    if (fired < 0)
+    int over = queue->device->ops->poll(queue->device, &ticket->receipt, &problem);
+    if (over < 0)
         rd_channel_fail(intake->channel, &problem);
-    return fired;
+    return !over && rd_relaxed_load(&queue->lost_work) ? -EIO : over;
 }
 
 static bool poll_queue(struct rd_intake *intake, struct rd_pending_queue *queue)
@@ -161,10 +156,10 @@ static bool poll_queue(struct rd_intake *intake, struct rd_pending_queue *queue)
     bool moved = false;
     while (!STAILQ_EMPTY(queue)) {
         struct rd_pending *pending = STAILQ_FIRST(queue);
-        int fired = query_fence(intake, pending->request.queue->device, ticket_of(&pending->request));
-        if (!fired)
+        int over = poll_capture(intake, pending->request.queue, rd_request_ticket(&pending->request));
+        if (!over)
             break;
-        if (fired < 0)
+        if (over < 0)
             pending->loss = rd_loss_to_device;
         STAILQ_REMOVE_HEAD(queue, link);
         STAILQ_INSERT_TAIL(&intake->ready, pending, link);
@@ -182,7 +177,7 @@ static void remove_stream(struct rd_intake *intake, struct rd_stream_queue *empt
     STAILQ_CONCAT(&empty->waiting, &last->waiting);
 }
 
-bool rd_intake_poll_fences(struct rd_intake *intake)
+bool rd_intake_poll_captures(struct rd_intake *intake)
 {
     bool moved = poll_queue(intake, &intake->shared);
     for (int i = intake->stream_count - 1; i >= 0; i--) {
@@ -193,7 +188,7 @@ bool rd_intake_poll_fences(struct rd_intake *intake)
     return moved;
 }
 
-bool rd_intake_waits_for_fences(const struct rd_intake *intake)
+bool rd_intake_waits_for_captures(const struct rd_intake *intake)
 {
     return intake->stream_count > 0 || !STAILQ_EMPTY(&intake->shared);
 }
@@ -204,7 +199,8 @@ void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
     if (request->queue)
-        rd_arena_free(&request->queue->arena, &request->lease);
+        rd_device_queue_release(request->queue, &request->lease);
+    rd_relaxed_store(&intake->finished_bytes, rd_relaxed_load(&intake->finished_bytes) + request->nbytes);
     if (request->route.releases && rd_request_ends_record(request))
         request->memory.release(request->memory.release_arg);
     if (request->route.is_piece)
@@ -233,12 +229,12 @@ static void free_abandoned(struct rd_intake *intake, struct rd_device_queue *que
     if (!*waiting)
         *waiting = rd_mailbox_take(&queue->abandoned);
     while (*waiting) {
-        const struct rd_ticket *ticket = (struct rd_ticket *)*waiting;
-        if (!query_fence(intake, queue->device, ticket))
+        struct rd_ticket *ticket = (struct rd_ticket *)*waiting;
+        if (!poll_capture(intake, queue, ticket))
             return;
         struct rd_lease lease = ticket->lease;
         *waiting = ticket->message.next;
-        rd_arena_free(&queue->arena, &lease);
+        rd_device_queue_release(queue, &lease);
     }
 }
 
@@ -249,6 +245,8 @@ void rd_intake_reclaim(struct rd_intake *intake)
         free_abandoned(intake, queue);
         rd_track_maximum(&intake->arena_high_water, rd_arena_used_bytes(&queue->arena));
         intake->freed_room |= rd_arena_reclaim(&queue->arena);
+        if (queue->tickets)
+            intake->freed_room |= rd_arena_reclaim(&queue->results_arena);
     }
     if (intake->freed_room)
         rd_channel_announce_room(intake->channel);

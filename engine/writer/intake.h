@@ -32,7 +32,7 @@ struct rd_intake {
     struct rd_stream_queue streams[RD_MAX_STREAMS];
     int stream_count;
     struct rd_pending_queue shared; /* For streams beyond the limit, and for pieces, which must stay in order. */
-    struct rd_message *abandoned[RD_MAX_DEVICES]; /* Tickets of dropped snapshots, until their fences fire. */
+    struct rd_message *abandoned[RD_MAX_DEVICES]; /* Tickets of dropped snapshots, until their captures are over. */
 
     uint64_t next_seq;
     struct rd_identities identities;
@@ -47,6 +47,7 @@ struct rd_intake {
     uint64_t pending_below_mark; /* and how many pending requests came before it. */
     bool freed_room;
 
+    _Atomic uint64_t finished_bytes; /* Of all requests so far. */
     _Atomic uint64_t ring_high_water;
     _Atomic uint64_t arena_high_water;
 };
@@ -57,9 +58,9 @@ void rd_intake_free(struct rd_intake *intake);
 
 /* Take a batch from the ring. Returns true if more may wait there. */
 bool rd_intake_take(struct rd_intake *intake);
-/* Move on the requests whose fences have fired. Returns true if there were any. */
-bool rd_intake_poll_fences(struct rd_intake *intake);
-bool rd_intake_waits_for_fences(const struct rd_intake *intake);
+/* Move on the requests whose captures are over. Returns true if there were any. */
+bool rd_intake_poll_captures(struct rd_intake *intake);
+bool rd_intake_waits_for_captures(const struct rd_intake *intake);
 
 /* Give back a request's lease, the caller's memory, and `pending` itself. */
 void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending);

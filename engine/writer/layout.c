@@ -5,6 +5,8 @@
 
 /* The first block is then on its way to the disk while more are filled. */
 #define BLOCKS_PER_ROUND 2
+/* The host does not read what a device has digested, so such a chunk need not fit the cache. */
+#define DIGESTED_CHUNK_BYTES (4 * RD_MIB)
 
 static enum rd_spool_name spool_for(const struct rd_request *request)
 {
@@ -77,34 +79,72 @@ static bool begin_request(struct rd_layout *layout, struct rd_pending *pending)
     return true;
 }
 
+/* Whether a device can copy straight into the recorder's pool. The first call for a device has it pin the pool. */
+static bool reaches_recorder(struct rd_layout *layout, struct rd_device_queue *queue)
+{
+    uint64_t bit = (uint64_t)1 << queue->number;
+    struct rd_recorder *recorder = layout->recorder;
+    if (!(layout->asked_to_pin & bit) && queue->device->ops->pin(queue->device, recorder->pool, recorder->pool_bytes)) {
+        layout->pins_recorder |= bit;
+        layout->channel->devices.keep_pool = (struct rd_pinned_pool){recorder->pool, recorder->pool_bytes};
+        recorder->pool_is_given_away = true;
+    }
+    layout->asked_to_pin |= bit;
+    return layout->pins_recorder & bit;
+}
+
+static void start_copy(struct rd_layout *layout, struct rd_chunk *chunk, unsigned char *to)
+{
+    const struct rd_request *request = &chunk->pending->request;
+    const struct rd_receipt *receipt = &rd_request_ticket(request)->receipt;
+    struct rd_copy copy = {
+        .queue = request->queue,
+        .base = receipt->base,
+        .offset = receipt->offset + chunk->request_offset,
+        .to = to,
+        .nbytes = chunk->nbytes,
+    };
+    chunk->batch = rd_copies_add(layout->copies, copy);
+}
+
 /* Give a chunk its room, which may shorten it, and start its copy if its bytes are on a device. */
 static bool stage_chunk(struct rd_layout *layout, struct rd_chunk *chunk, bool needs_copy)
 {
     const struct rd_request *request = &chunk->pending->request;
-    if (needs_copy && !rd_copies_can_add(layout->copies, request->queue))
-        return false;
-    struct rd_room_wish wish = {
-        .nbytes = chunk->nbytes,
-        .alignment = rd_dtype_bytes(request->facts.dtype),
-        .unit_bytes = request->route.content == RD_CONTENT_PARTIALS ? sizeof(struct rd_partial) : 1,
-    };
+    struct rd_room_wish wish = {.nbytes = chunk->nbytes, .alignment = rd_dtype_bytes(request->facts.dtype)};
     if (!rd_store_take_room(layout->store, chunk->spool, wish, request->nbytes - chunk->request_offset, &chunk->room))
         return false;
     chunk->nbytes = chunk->room.nbytes;
-
-    if (needs_copy) {
-        struct rd_copy copy = {
-            .queue = request->queue,
-            .base = rd_request_base(request),
-            .offset = rd_request_offset(request) + chunk->request_offset,
-            .to = rd_room_bytes(&chunk->room),
-            .nbytes = chunk->nbytes,
-        };
-        chunk->batch = rd_copies_add(layout->copies, copy);
-    }
+    if (needs_copy)
+        start_copy(layout, chunk, rd_room_bytes(&chunk->room));
     if (chunk->room.block->state != RD_BLOCK_OPEN) /* A full block should not wait for the copies of the next. */
         rd_copies_end_batch(layout->copies);
     return true;
+}
+
+/* Cut the next chunk of a request that is not lost, and find it a place. Returns false if it must try again later. */
+static bool place_chunk(struct rd_layout *layout, struct rd_chunk *chunk)
+{
+    const struct rd_pending *pending = chunk->pending;
+    const struct rd_request *request = &pending->request;
+    bool is_digested = request->route.content == RD_CONTENT_DIGESTED;
+    uint64_t most_bytes = is_digested ? DIGESTED_CHUNK_BYTES : RD_CHUNK_BYTES - chunk->request_offset % RD_CHUNK_BYTES;
+    chunk->nbytes = (uint32_t)rd_min(request->nbytes - chunk->request_offset, most_bytes);
+
+    bool needs_copy = rd_request_needs_copy(request);
+    if (needs_copy && !rd_copies_can_add(layout->copies, request->queue))
+        return false;
+    if (is_digested && request->route.destination == RD_TO_RECORDER) {
+        if (!pending->held) /* The recorder has no room for the bytes, and nothing else needs them. */
+            return true;
+        if (reaches_recorder(layout, request->queue)) {
+            uint64_t record_offset = rd_request_record_offset(request) + chunk->request_offset;
+            start_copy(layout, chunk, rd_held_bytes(pending->held) + record_offset);
+            return true;
+        }
+    }
+    bool needs_room = needs_copy || request->route.destination == RD_TO_SEGMENT;
+    return !needs_room || stage_chunk(layout, chunk, needs_copy);
 }
 
 /* Add one chunk for the first request of a queue. Returns false if it must try again later. */
@@ -123,10 +163,7 @@ static bool add_chunk(struct rd_layout *layout, struct rd_pending_queue *queue)
         .is_last = true,
     };
     if (!pending->loss) {
-        chunk->nbytes = (uint32_t)rd_min(request->nbytes - pending->placed_bytes, RD_CHUNK_BYTES);
-        bool needs_copy = rd_request_needs_copy(request);
-        bool needs_room = needs_copy || request->route.destination == RD_TO_SEGMENT;
-        if (needs_room && !stage_chunk(layout, chunk, needs_copy))
+        if (!place_chunk(layout, chunk))
             return false;
         pending->placed_bytes += chunk->nbytes;
         chunk->is_last = pending->placed_bytes == request->nbytes;

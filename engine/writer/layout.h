@@ -9,15 +9,20 @@
 
 #define RD_MAX_CHUNKS 512
 
-/* A part of a request. A request that is lost, or that has no bytes, still has one, so that it ends in its turn. */
+/* A part of a request, in at most one room. A request that is lost, or that has no bytes, still has one, so that it
+ * ends in its turn.
+ *
+ * Where a block ends depends on timing. So bytes on the host are digested in extents that are cut at fixed places of
+ * their request, and a run's statistics and checksums are the same every time. */
 struct rd_chunk {
     struct rd_pending *pending;
     struct rd_room room; /* Its block is NULL if the bytes need no staging. */
     uint64_t request_offset;
-    uint64_t batch; /* Of the copy that brings its bytes into the room, or 0 if they are on the host. */
+    uint64_t batch; /* Of the copy that brings its bytes from a device, or 0. */
     uint32_t nbytes;
-    uint8_t spool; /* enum rd_spool_name */
-    bool is_last;  /* Of its request. */
+    uint8_t spool;             /* enum rd_spool_name */
+    bool is_last;              /* Of its request. */
+    struct rd_digest_job *job; /* It is set if the digest was offered to the helpers. */
 };
 
 /* The chunks that are laid out and not yet digested, in order. */
@@ -33,7 +38,8 @@ struct rd_layout {
     struct rd_recorder *recorder;
     struct rd_copies *copies;
     struct rd_chunk_queue *chunks;
-    const char *large_loss; /* Why the large snapshot under way is lost, or NULL. */
+    uint64_t asked_to_pin, pins_recorder; /* A bit for each device. */
+    const char *large_loss;               /* Why the large snapshot under way is lost, or NULL. */
 };
 
 static inline uint64_t rd_chunk_queue_length(const struct rd_chunk_queue *chunks)

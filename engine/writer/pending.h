@@ -21,26 +21,23 @@ struct rd_pending {
 
 STAILQ_HEAD(rd_pending_queue, rd_pending);
 
-/* Whether a request's bytes must be copied from a device. Those in a pinned arena are in the host's reach. */
+static inline bool rd_request_is_from_device(const struct rd_request *request)
+{
+    return request->queue && request->queue->tickets;
+}
+
+/* Whether a request's bytes must be fetched from a device. Those in a pinned arena are in the host's reach. */
 static inline bool rd_request_needs_copy(const struct rd_request *request)
 {
-    if (!request->queue || !request->queue->tickets)
-        return false;
-    return request->route.source == RD_SOURCE_CALLER || !request->queue->device->host_arena;
+    return request->nbytes && rd_request_is_from_device(request) && request->route.source != RD_SOURCE_HOST_ARENA;
 }
 
-/* A request's bytes are at this offset from this base, which is a host or a device address. */
-static inline const void *rd_request_base(const struct rd_request *request)
+/* Where the bytes are, if they need no copy. */
+static inline const unsigned char *rd_request_host_bytes(const struct rd_request *request)
 {
-    if (request->route.source != RD_SOURCE_ARENA)
-        return request->memory.base;
-    const struct rd_device *device = request->queue->device;
-    return device->host_arena ? device->host_arena : device->arena;
-}
-
-static inline uint64_t rd_request_offset(const struct rd_request *request)
-{
-    return request->route.source == RD_SOURCE_ARENA ? request->lease.offset_bytes : request->memory.offset_bytes;
+    if (request->route.source == RD_SOURCE_HOST_ARENA)
+        return (const unsigned char *)request->queue->on_host.memory.host + request->lease.offset_bytes;
+    return (const unsigned char *)request->memory.base + request->memory.offset_bytes;
 }
 
 #endif

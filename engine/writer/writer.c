@@ -26,6 +26,7 @@ struct rd_writer {
     struct rd_copies copies;
     struct rd_chunk_queue chunks;
     struct rd_assembler assembler;
+    struct rd_helpers helpers;
     struct rd_judge judge;
     struct rd_recorder recorder;
     struct rd_event_relay events;
@@ -48,7 +49,7 @@ static bool move_requests(struct rd_writer *w)
 {
     bool had_backlog = !STAILQ_EMPTY(&w->intake.ready);
     bool busy = rd_intake_take(&w->intake);
-    busy |= rd_intake_poll_fences(&w->intake);
+    busy |= rd_intake_poll_captures(&w->intake);
     busy |= rd_saves_take(&w->saves);
     bool moved = rd_layout_run(&w->layout, &w->saves.ready, &w->intake.ready);
     moved |= rd_assembler_run(&w->assembler);
@@ -75,7 +76,7 @@ static void take_events(struct rd_writer *w, uint64_t now_ns)
 static bool must_poll(const struct rd_writer *w)
 {
     bool drain_waits = w->flush.state == RD_FLUSH_DRAIN && STAILQ_EMPTY(&w->intake.ready);
-    return drain_waits || rd_chunk_queue_length(&w->chunks) > 0 || rd_intake_waits_for_fences(&w->intake);
+    return drain_waits || rd_chunk_queue_length(&w->chunks) > 0 || rd_intake_waits_for_captures(&w->intake);
 }
 
 static void sleep_until_needed(struct rd_writer *w, uint64_t now_ns, uint64_t idle_ns)
@@ -105,6 +106,7 @@ static void *run_loop(void *arg)
         else
             sleep_until_needed(w, now_ns, now_ns - last_busy_ns);
     }
+    rd_helpers_stop(&w->helpers);
     rd_sync_queue_stop(&w->store.sync);
     bool was_closing = rd_channel_change_state(w->channel, RD_DUMPER_CLOSING, RD_DUMPER_STOPPED);
     assert(was_closing);
@@ -148,12 +150,17 @@ static void connect_stages(struct rd_writer *w, struct rd_channel *channel, cons
     };
 }
 
-static int start_threads(struct rd_writer *w, struct rd_error *err)
+static int start_threads(struct rd_writer *w, uint64_t digest_threads, struct rd_error *err)
 {
     int rc = rd_sync_queue_start(&w->store.sync);
+    if (rc == 0 && digest_threads > 1) {
+        w->assembler.helpers = &w->helpers;
+        rc = rd_helpers_start(&w->helpers, (uint32_t)digest_threads - 1);
+    }
     if (rc == 0)
         rc = rd_thread_start(&w->thread, "ringdump-writer", run_loop, w);
     if (rc < 0) {
+        rd_helpers_stop(&w->helpers);
         rd_sync_queue_stop(&w->store.sync);
         return rd_fail_os(err, rc, "start the writer's threads");
     }
@@ -164,9 +171,10 @@ static int start_threads(struct rd_writer *w, struct rd_error *err)
 int rd_writer_start(struct rd_writer **writer, struct rd_channel *channel, const struct rd_rank_folder *folder,
                     const struct rd_attachments *attachments, const struct rd_settings *settings, struct rd_error *err)
 {
-    struct rd_writer *w = calloc(1, sizeof(*w));
+    struct rd_writer *w = aligned_alloc(alignof(struct rd_writer), sizeof(*w));
     if (!w)
         return rd_fail_memory(err);
+    memset(w, 0, sizeof(*w));
     connect_stages(w, channel, folder->run_path, settings->keep_size);
     struct rd_store_setup setup = {
         .folder = folder,
@@ -178,7 +186,7 @@ int rd_writer_start(struct rd_writer **writer, struct rd_channel *channel, const
     };
     int rc = rd_intake_init(&w->intake, channel) ? rd_store_open(&w->store, &setup, err) : rd_fail_memory(err);
     if (rc == 0)
-        rc = start_threads(w, err);
+        rc = start_threads(w, settings->digest_threads, err);
     if (rc < 0)
         rd_writer_free(w);
     else
@@ -215,6 +223,11 @@ void rd_writer_count(const struct rd_writer *w, struct rd_counters *counters)
     counters->arena_high_water_bytes = rd_relaxed_load(&w->intake.arena_high_water);
     counters->staging_high_water_bytes = rd_relaxed_load(&w->store.blocks.high_water_bytes);
     counters->io_path = rd_sink_path_name(rd_relaxed_load(&w->store.blocks.sink.path));
-    counters->fetched_bytes = rd_relaxed_load(&w->copies.copied_bytes);
+    counters->fetched_bytes = rd_relaxed_load(&w->copies.copied_bytes) + rd_relaxed_load(&w->assembler.results_bytes);
     counters->pinned_records = rd_relaxed_load(&w->assembler.pinned_records);
+}
+
+uint64_t rd_writer_finished_bytes(const struct rd_writer *w)
+{
+    return rd_relaxed_load(&w->intake.finished_bytes);
 }

@@ -17,5 +17,7 @@ void rd_writer_free(struct rd_writer *writer);
 
 /* Fill in the counters that the writer keeps, and add its own drops. Any thread. */
 void rd_writer_count(const struct rd_writer *writer, struct rd_counters *counters);
+/* The tensors' bytes that have gone through, whether to the disk or to the recorder. Any thread. */
+uint64_t rd_writer_finished_bytes(const struct rd_writer *writer);
 
 #endif

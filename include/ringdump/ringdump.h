@@ -97,6 +97,12 @@ RD_API void rd_config_destroy(struct rd_config *config);
 struct rd_dumper;
 RD_API int rd_open(struct rd_dumper **dumper, const char *path, const struct rd_config *config, struct rd_error *err);
 
+/* Open a device now, with the memory that the config needs there. Otherwise its first dump does that, in the middle of
+ * a step, and may wait for all the device's streams. The arguments are those of struct rd_tensor. A device that fails
+ * to open is not tried again, and its dumps are drops. Any thread. */
+RD_API int rd_prepare_device(struct rd_dumper *dumper, uint32_t device, uint32_t device_index, void *stream,
+                             struct rd_error *err);
+
 /* Replace the config, from the next rd_step on. Any thread. Options of memory and disk keep their first values. */
 RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *config, struct rd_error *err);
 
@@ -167,8 +173,8 @@ struct rd_tensor {
  * -EAGAIN: there was no room, so the record is dropped and the run says so. After a background failure, every call
  * returns that failure.
  * Threads: any. It takes no lock and allocates nothing, except at a device's first use, to count a drop, for a step
- * other than the current one, and under opname_range. It waits only for room, up to `block_timeout`; a tensor over a
- * quarter of the arena goes in pieces, and waits under either `on_full` policy. */
+ * other than the current one, and under opname_range. It waits only for room, up to `block_timeout`, and never if
+ * `on_full` is drop. A tensor over a quarter of the arena goes in pieces, one such tensor at a time. */
 RD_API int rd_dump(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_error *err);
 
 /* Dump without the copy. On 0, leave the data alive and unchanged until release(arg) runs: exactly once, even if the
@@ -283,7 +289,7 @@ struct rd_counters {
     const char *io_path; /* Static text, such as "io_uring, registered buffers, O_DIRECT". */
     uint64_t triggers;
     uint64_t fetched_bytes;  /* From devices to the host. */
-    uint64_t pinned_records; /* Snapshots that went straight to pinned memory, as their device has no arena. */
+    uint64_t pinned_records; /* Snapshots from devices that went straight to pinned memory. */
 };
 
 /* Fill `counters`, whose `size` the caller sets. Any thread. */

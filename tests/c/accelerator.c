@@ -324,9 +324,9 @@ START_TEST(an_old_ascend_release_pins_nothing_of_ours)
 void accelerator_tests(Suite *suite, TCase *tc, uint32_t type)
 {
     add_device_test(tc, statistics_are_the_hosts_for_every_dtype_length_and_alignment, type);
+    add_device_test(tc, without_room_on_the_device_snapshots_go_to_pinned_memory, type);
     if (type == RD_DEVICE_OPENCL) /* The scenes have its failures. */
         return;
-    add_device_test(tc, without_room_on_the_device_snapshots_go_to_pinned_memory, type);
     add_device_test(tc, after_a_sticky_error_what_is_on_the_host_is_saved, type);
     if (type == RD_DEVICE_CUDA) {
         tcase_add_test(tc, a_graph_that_the_dumper_was_not_told_of_is_a_skip_and_draining_does_not_ruin_it);

@@ -499,6 +499,31 @@ static void add_stream_tests(TCase *tc, uint32_t type)
         add_device_test(tc, memory_that_is_not_the_devices_is_refused, type);
 }
 
+static void choose_digest(const char *config)
+{
+    write_file("digest.json", requote(config));
+    expect_int(setenv("RINGDUMP_CONFIG", "digest.json", 1), ==, 0);
+}
+
+static void digest_on_device(void)
+{
+    choose_digest("{'ringdump': {'digest': 'device'}}");
+}
+
+static void digest_on_host(void)
+{
+    choose_digest("{'ringdump': {'digest': 'host', 'digest_threads': 2}}");
+}
+
+/* The same tests again, with the digests where the device does not have them by default. */
+static void add_other_digest(Suite *suite, uint32_t type)
+{
+    TCase *tc = add_case(suite, rd_device_name(type), NULL);
+    tcase_add_checked_fixture(tc, type == RD_DEVICE_OPENCL ? digest_on_device : digest_on_host, NULL);
+    add_common_tests(tc, type);
+    add_stream_tests(tc, type);
+}
+
 void conformance_tests(Suite *suite)
 {
     for (uint32_t type = 0; type < RD_DEVICE_END; type++) {
@@ -509,6 +534,11 @@ void conformance_tests(Suite *suite)
         if (type != RD_DEVICE_HOST) {
             add_stream_tests(tc, type);
             accelerator_tests(suite, tc, type);
+            driver_tests(suite, tc, type);
+        }
+        if (type == RD_DEVICE_CUDA || type == RD_DEVICE_OPENCL) {
+            device_digest_tests(tc, type);
+            add_other_digest(suite, type);
         }
     }
 }

@@ -37,6 +37,8 @@ static const struct setting {
     {"min_free", "0"},
     {"arena_size", "64KiB"},
     {"arena", "pinned"},
+    {"digest", "device"},
+    {"digest_threads", "3"},
     {"staging_size", "256KiB"},
     {"ring_slots", "2"},
     {"segment_size", "64KiB"},

@@ -30,7 +30,7 @@ START_TEST(chunks_digested_backwards_combine_to_the_whole)
                 .nbytes = (uint32_t)(1 + next_random(&random) % most_elements) * element_bytes,
                 .dtype = row->dtype,
                 .record_offset = total,
-                .stats = RD_DIGEST_VALUES,
+                .wants_stats = true,
                 .wants_checksum = true,
                 .bypasses_cache = seed % 2,
             };

@@ -137,6 +137,11 @@ void fault(struct gear *g, void *stream)
     expect_int(g->cu->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL), ==, 0);
 }
 
+bool ends_in_fault(struct gear *g, void *stream)
+{
+    return g->acl ? g->acl->SynchronizeStream(stream) : g->cu->StreamSynchronize(stream);
+}
+
 void capture_begin(struct gear *g, void *stream)
 {
     int (*begin)(void *, int);

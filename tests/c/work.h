@@ -21,6 +21,8 @@ void fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t c
 
 /* Not for OpenCL: a kernel whose error sticks. */
 void fault(struct gear *g, void *stream);
+/* Wait for a stream, and say whether it has met such an error. */
+bool ends_in_fault(struct gear *g, void *stream);
 
 /* Capture a CUDA stream, in the mode that other threads can ruin. The end gives a graph to launch. */
 void capture_begin(struct gear *g, void *stream);

@@ -1,4 +1,6 @@
 /* A stand-in for libacl_rt.so. With DOUBLE_OLD_RELEASE set, it cannot pin memory that it has not allocated. */
+#include <sys/mman.h>
+
 #include "device/ascend_api.h"
 #include "runtime.h"
 
@@ -75,7 +77,8 @@ int aclrtHostRegisterV2(void *start, uint64_t nbytes, uint32_t flags)
 {
     enter();
     assert((uintptr_t)start % 4096 == 0 && flags == RD_ACL_HOST_PINNED);
-    if (getenv("DOUBLE_OLD_RELEASE") || within(start, 1, true))
+    bool is_locked = msync(start, nbytes, MS_INVALIDATE) < 0 && errno == EBUSY; /* Old kernels need that. */
+    if (!is_locked || getenv("DOUBLE_OLD_RELEASE") || within(start, 1, true))
         return NOT_SUPPORTED;
     add_range(start, nbytes, true);
     return 0;
@@ -119,6 +122,7 @@ int aclrtSynchronizeStream(void *stream)
 
 int aclrtCreateEventExWithFlag(void **event, uint32_t flags)
 {
+    assert(flags == RD_ACL_EVENT_FOR_PROGRESS);
     *event = event_create();
     return 0;
 }

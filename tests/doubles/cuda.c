@@ -1,12 +1,16 @@
-/* A stand-in for libcuda.so.1. It runs no PTX: it knows the kernels by name, and does what they are meant to. */
+/* A stand-in for libcuda.so.1. It runs no PTX: it knows the kernels by name, and does what they are meant to.
+ * It counts its calls, which double_calls() returns. With DOUBLE_NO_KERNELS set, it cannot load a module. */
 #include "device/cuda_api.h"
-#include "runtime.h"
-#include "stats/partial.h"
+#include "kernels.h"
 
 #define INVALID_VALUE 1
 #define NOT_FOUND 500
 #define LAUNCH_FAILED 719
 
+#define LEGACY_STREAM ((void *)1)
+#define PER_THREAD_STREAM ((void *)2)
+
+static _Atomic uint64_t calls;
 static _Atomic int captures;
 static _Thread_local int capture_mode;
 
@@ -17,94 +21,60 @@ static int unsafe_in_capture(void)
     return enter();
 }
 
-static void gather(const struct task *t, char *to)
+/* The special handles stand for streams of the current context. */
+static struct stream *stream_of(void *handle)
 {
-    const struct rd_pack_plan *p = &t->plan;
-    assert(*t->held); /* Its module is still loaded. */
-    for (uint64_t i = 0; i < p->count; i++) {
-        uint64_t from = (uintptr_t)t->from + p->from_bytes, rest = p->first + i;
-        for (uint32_t d = p->ndim; d--; rest /= p->shape[d])
-            from += rest % p->shape[d] * (uint64_t)p->strides_bytes[d];
-        assert(from % p->unit_bytes == 0);
-        memcpy(to + i * p->unit_bytes, reach(from, p->unit_bytes), p->unit_bytes);
-    }
-}
-
-static void run_pack(struct task *t)
-{
-    gather(t, reach((uintptr_t)t->to, t->plan.count * t->plan.unit_bytes));
-}
-
-static int64_t order_of(uint32_t dtype, union rd_number x)
-{
-    uint32_t family = rd_dtypes[dtype].family;
-    return family == RD_FAMILY_UNSIGNED           ? x.i ^ INT64_MIN
-           : family == RD_FAMILY_FLOAT && x.i < 0 ? x.i ^ INT64_MAX
-                                                  : x.i;
-}
-
-/* The last group gets it all. */
-static void run_sum(struct task *t)
-{
-    struct rd_partial *out = (struct rd_partial *)reach((uintptr_t)t->to, t->count * sizeof(*out));
-    uint64_t nbytes = t->plan.count * t->plan.unit_bytes;
-    char *packed = malloc(nbytes);
-    struct rd_tally tally;
-    struct rd_stats s;
-    gather(t, packed);
-    rd_tally_begin(&tally, t->plan.dtype);
-    rd_tally_add(&tally, rd_kernels(), packed, nbytes);
-    rd_tally_end(&tally, &s);
-    free(packed);
-    for (uint64_t i = 1; i < t->count; i++)
-        *out++ = (struct rd_partial){.low = INT64_MAX, .high = INT64_MIN};
-    *out = (struct rd_partial){.low = order_of(tally.dtype, tally.min),
-                               order_of(tally.dtype, tally.max),
-                               s.hash - nbytes,
-                               (uint32_t)s.nan,
-                               (uint32_t)s.pos_inf,
-                               (uint32_t)s.neg_inf,
-                               (uint32_t)s.zeros};
-    bool large = tally.squares > 0x1p800L, small = tally.squares < 0x1p-800L;
-    *(large ? &out->large_sum : &out->sum) = (double)(tally.sum * (large ? 0x1p-600L : 1));
-    *(large   ? &out->large_squares
-      : small ? &out->small_squares
-              : &out->squares) = (double)(tally.squares * (large   ? 0x1p-1200L
-                                                           : small ? 0x1p1200L
-                                                                   : 1));
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct stream *legacy[DEVICES];
+    static _Thread_local struct stream *per_thread[DEVICES];
+    if (handle && handle != LEGACY_STREAM && handle != PER_THREAD_STREAM)
+        return handle;
+    enter();
+    struct stream **stream = &(handle == PER_THREAD_STREAM ? per_thread : legacy)[current - contexts];
+    pthread_mutex_lock(&lock);
+    if (!*stream)
+        *stream = stream_create();
+    pthread_mutex_unlock(&lock);
+    return *stream;
 }
 
 static int Init(unsigned flags)
 {
+    calls++;
     return 0;
 }
 
 static int GetErrorName(int error, const char **name)
 {
+    calls++;
     *name = "CUDA_ERROR_OF_THE_DOUBLE";
     return 0;
 }
 
 static int DeviceGetCount(int *count)
 {
+    calls++;
     *count = DEVICES;
     return 0;
 }
 
 static int DeviceGet(int *device, int ordinal)
 {
+    calls++;
     *device = ordinal;
     return ordinal < DEVICES ? 0 : INVALID_VALUE;
 }
 
 static int DeviceGetName(char *name, int size, int device)
 {
+    calls++;
     strncpy(name, "test double", (size_t)size);
     return 0;
 }
 
 static int DevicePrimaryCtxRetain(void **context, int device)
 {
+    calls++;
     *context = &contexts[device];
     contexts[device].retained++;
     return 0;
@@ -112,55 +82,85 @@ static int DevicePrimaryCtxRetain(void **context, int device)
 
 static int DevicePrimaryCtxRelease(int device)
 {
+    calls++;
     return contexts[device].retained-- > 0 ? 0 : INVALID_VALUE;
 }
 
 static int CtxGetCurrent(void **context)
 {
+    calls++;
     *context = current;
     return 0;
 }
 
 static int CtxSetCurrent(void *context)
 {
+    calls++;
     current = context;
     return 0;
 }
 
 static int ThreadExchangeStreamCaptureMode(int *mode)
 {
+    calls++;
     int before = capture_mode;
     capture_mode = *mode;
     *mode = before;
     return 0;
 }
 
-static int PointerGetAttribute(void *value, int attribute, uint64_t address)
+/* As in the driver, a pointer that is not known is no error, and has a type of 0. */
+static int PointerGetAttributes(unsigned count, int *attributes, void **values, uint64_t address)
 {
-    *(unsigned *)value = 2;
-    return within((char *)(address ^ DEVICE_BIT), 1, false) ? 0 : INVALID_VALUE;
+    calls++;
+    struct range range = {0};
+    bool found = address & DEVICE_BIT && find_range((char *)(address ^ DEVICE_BIT), &range);
+    for (unsigned i = 0; i < count; i++) {
+        if (attributes[i] == RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            *(unsigned *)values[i] = !found ? 0 : range.owner ? RD_CU_MEMORYTYPE_DEVICE : 1;
+        else if (attributes[i] == RD_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+            *(int *)values[i] = range.owner ? (int)(range.owner - contexts) : 0;
+        else if (attributes[i] == RD_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+            *(uint64_t *)values[i] = (uintptr_t)range.start | DEVICE_BIT;
+        else if (attributes[i] == RD_CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+            *(size_t *)values[i] = range.nbytes;
+        else
+            assert(attributes[i] == RD_CU_POINTER_ATTRIBUTE_IS_MANAGED);
+    }
+    return 0;
 }
 
 static int StreamSynchronize(void *stream)
 {
+    calls++;
     unsafe_in_capture();
-    return stream_sync(stream);
+    return stream_sync(stream_of(stream));
+}
+
+static int StreamQuery(void *stream)
+{
+    calls++;
+    int error = unsafe_in_capture();
+    return error ? error : stream_is_idle(stream_of(stream)) ? 0 : RD_CUDA_ERROR_NOT_READY;
 }
 
 static int MemAlloc(uint64_t *address, size_t nbytes)
 {
+    calls++;
     int error = unsafe_in_capture();
     return error ? error : (*address = device_alloc(nbytes)) ? 0 : RD_CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static int MemFree(uint64_t address)
 {
+    calls++;
     device_free(address);
     return unsafe_in_capture();
 }
 
 static int MemHostRegister(void *start, size_t nbytes, unsigned flags)
 {
+    calls++;
     unsafe_in_capture();
     if (within(start, 1, true))
         return RD_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
@@ -170,12 +170,14 @@ static int MemHostRegister(void *start, size_t nbytes, unsigned flags)
 
 static int MemHostUnregister(void *start)
 {
+    calls++;
     remove_range(start);
     return unsafe_in_capture();
 }
 
 static int MemHostGetDevicePointer(uint64_t *address, void *host, unsigned flags)
 {
+    calls++;
     assert(within(host, 1, true) && !flags);
     *address = (uintptr_t)host | DEVICE_BIT;
     return enter();
@@ -183,32 +185,36 @@ static int MemHostGetDevicePointer(uint64_t *address, void *host, unsigned flags
 
 static int MemcpyAsync(uint64_t to, uint64_t from, size_t nbytes, void *stream)
 {
-    return enqueue(stream, (struct task){run_copy, reach(to, nbytes), reach(from, nbytes), nbytes});
+    calls++;
+    return enqueue(stream_of(stream), (struct task){run_copy, reach(to, nbytes), reach(from, nbytes), nbytes});
 }
 
 static int MemcpyDtoHAsync(void *to, uint64_t from, size_t nbytes, void *stream)
 {
+    calls++;
     assert(within(to, nbytes, true)); /* The real one would wait instead. */
-    return enqueue(stream, (struct task){run_copy, to, reach(from, nbytes), nbytes});
+    return enqueue(stream_of(stream), (struct task){run_copy, to, reach(from, nbytes), nbytes});
 }
 
 static int MemcpyHtoDAsync(uint64_t to, const void *from, size_t nbytes, void *stream)
 {
-    return enqueue(stream, (struct task){run_copy, reach(to, nbytes), from, nbytes});
+    calls++;
+    return enqueue(stream_of(stream), (struct task){run_copy, reach(to, nbytes), from, nbytes});
 }
 
 static int MemsetD32Async(uint64_t to, unsigned value, size_t count, void *stream)
 {
-    return enqueue(stream, (struct task){run_fill, reach(to, 4 * count), NULL, count, value});
+    return enqueue(stream_of(stream), (struct task){run_fill, reach(to, 4 * count), NULL, count, value});
 }
 
 static int LaunchHostFunc(void *stream, void (*function)(void *), void *arg)
 {
-    return enqueue(stream, (struct task){run_function, arg, .function = function});
+    return enqueue(stream_of(stream), (struct task){run_function, arg, .function = function});
 }
 
 static int StreamCreate(void **stream, unsigned flags)
 {
+    calls++;
     assert(flags == RD_CU_STREAM_NON_BLOCKING);
     *stream = stream_create();
     return 0;
@@ -216,12 +222,14 @@ static int StreamCreate(void **stream, unsigned flags)
 
 static int StreamDestroy(void *stream)
 {
+    calls++;
     return enter();
 }
 
 static int StreamIsCapturing(void *stream, int *status)
 {
-    *status = ((struct stream *)stream)->capture != NULL;
+    calls++;
+    *status = stream_of(stream)->capture != NULL;
     return enter();
 }
 
@@ -249,29 +257,33 @@ static int GraphInstantiateWithFlags(void **launchable, void *graph, unsigned lo
 static int GraphLaunch(struct graph *graph, void *stream)
 {
     for (int i = 0; i < graph->count; i++)
-        enqueue(stream, graph->tasks[i]);
+        enqueue(stream_of(stream), graph->tasks[i]);
     return enter();
 }
 
 static int EventCreate(void **event, unsigned flags)
 {
+    calls++;
     *event = event_create();
     return 0;
 }
 
 static int EventDestroy(void *event)
 {
+    calls++;
     free(event);
     return enter();
 }
 
 static int EventRecord(void *event, void *stream)
 {
-    return event_record(event, stream);
+    calls++;
+    return event_record(event, stream_of(stream));
 }
 
 static int EventQuery(void *event)
 {
+    calls++;
     int fired;
     unsafe_in_capture();
     int error = event_query(event, &fired);
@@ -291,18 +303,23 @@ struct function {
 
 static int ModuleLoadData(void **module, const void *ptx)
 {
+    calls++;
+    if (getenv("DOUBLE_NO_KERNELS"))
+        return INVALID_VALUE;
     *module = memcpy(malloc(sizeof(struct module)), &(struct module){true, ptx, current}, sizeof(struct module));
     return unsafe_in_capture();
 }
 
 static int ModuleUnload(void *module)
 {
+    calls++;
     ((struct module *)module)->loaded = false;
     return unsafe_in_capture();
 }
 
 static int ModuleGetFunction(void **function, void *module, const char *name)
 {
+    calls++;
     *function = memcpy(malloc(sizeof(struct function)), &(struct function){module, name}, sizeof(struct function));
     return strstr(((struct module *)module)->ptx, name) ? 0 : NOT_FOUND;
 }
@@ -310,19 +327,36 @@ static int ModuleGetFunction(void **function, void *module, const char *name)
 static int LaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                         unsigned depth, unsigned shared, void *stream, void **args, void **extra)
 {
+    calls++;
     const struct function *f = function;
     assert(x && y * z * height * depth == 1 && width <= 1024 && f->module->context == current);
     if (!strcmp(f->name, "fault"))
-        return enqueue(stream, (struct task){run_fault, .value = LAUNCH_FAILED});
+        return enqueue(stream_of(stream), (struct task){run_fault, .value = LAUNCH_FAILED});
     uint64_t first = *(uint64_t *)args[0];
     if (!strcmp(f->name, "slow"))
-        return enqueue(stream,
+        return enqueue(stream_of(stream),
                        (struct task){run_slow_fill, reach(first, 4), NULL, *(uint32_t *)args[2], *(uint32_t *)args[1]});
-    const struct rd_pack_plan *plan = args[2];
-    bool sums = !strcmp(f->name, "rd_sum");
-    assert(!sums || width == RD_SUM_GROUP);
-    return enqueue(stream, (struct task){sums ? run_sum : run_pack, *(char **)args[1] + plan->to_bytes, (char *)first,
-                                         x, .held = &f->module->loaded, .plan = *plan});
+    assert(width == RD_GROUP_THREADS);
+    struct task task = {
+        .run = run_digest,
+        .from = (char *)first,
+        .to = *(char **)args[1],
+        .results = *(uint64_t *)args[2],
+        .plan = *(struct rd_plan *)args[3],
+        .count = x,
+        .held = &f->module->loaded,
+    };
+    if (!strcmp(f->name, "rd_pack"))
+        task.run = run_pack;
+    if (!strcmp(f->name, "rd_relay"))
+        task.run = run_relay;
+    return enqueue(stream_of(stream), task);
+}
+
+EXPORT uint64_t double_calls(void);
+uint64_t double_calls(void)
+{
+    return calls;
 }
 
 EXPORT int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags);

@@ -1,12 +1,5 @@
 #include "runtime.h"
 
-struct range {
-    char *start;
-    size_t nbytes;
-    struct context *owner; /* NULL if it is pinned. */
-    struct range *next;
-};
-
 struct context contexts[DEVICES];
 _Thread_local struct context *current;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -27,6 +20,18 @@ bool within(const void *start, size_t nbytes, bool pinned)
     while (r && !(r->owner == (pinned ? NULL : current) && (const char *)start >= r->start &&
                   (const char *)start + nbytes <= r->start + r->nbytes))
         r = r->next;
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+bool find_range(const void *address, struct range *range)
+{
+    pthread_mutex_lock(&lock);
+    struct range *r = ranges;
+    while (r && !((const char *)address >= r->start && (const char *)address < r->start + r->nbytes))
+        r = r->next;
+    if (r)
+        *range = *r;
     pthread_mutex_unlock(&lock);
     return r;
 }
@@ -118,6 +123,14 @@ struct stream *stream_create(void)
     return s;
 }
 
+bool stream_is_idle(struct stream *s)
+{
+    pthread_mutex_lock(&lock);
+    bool idle = s->done == s->queued;
+    pthread_mutex_unlock(&lock);
+    return idle;
+}
+
 int stream_sync(struct stream *s)
 {
     assert(!s->capture);
@@ -175,7 +188,6 @@ void run_function(struct task *t)
 
 void run_fault(struct task *t)
 {
-    rd_sleep_ns(100 * RD_MS);
     if (t->function)
         t->function(t->to);
     current->error = (int)t->value;

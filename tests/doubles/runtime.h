@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "base/os.h"
-#include "device/view.h"
+#include "device/plan.h"
 
 #define EXPORT __attribute__((visibility("default")))
 #define DEVICES 2
@@ -28,7 +28,8 @@ struct task {
     const char *from;
     uint64_t count, value;
     void (*function)(void *);
-    struct rd_pack_plan plan;
+    uint64_t results;
+    struct rd_plan plan;
     const bool *held; /* Whether its kernel is still loaded. */
     struct task *next;
 };
@@ -43,7 +44,7 @@ struct stream {
 };
 
 struct graph {
-    struct task tasks[64];
+    struct task tasks[512];
     int count;
 };
 
@@ -52,6 +53,14 @@ int enter(void);
 
 /* Memory of the current context, or host memory that is pinned. */
 bool within(const void *start, size_t nbytes, bool pinned);
+/* The allocation that holds an address. Its `owner` is NULL if it is pinned. */
+struct range {
+    char *start;
+    size_t nbytes;
+    struct context *owner;
+    struct range *next;
+};
+bool find_range(const void *address, struct range *range);
 char *reach(uint64_t address, size_t nbytes);
 uint64_t device_alloc(size_t nbytes);
 void device_free(uint64_t address);
@@ -59,6 +68,7 @@ void add_range(void *start, size_t nbytes, bool pinned);
 void remove_range(void *start);
 
 struct stream *stream_create(void);
+bool stream_is_idle(struct stream *stream);
 int stream_sync(struct stream *stream);
 int enqueue(struct stream *stream, struct task task);
 void run_copy(struct task *task);

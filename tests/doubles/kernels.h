@@ -1,0 +1,12 @@
+/* What the kernels of engine/kernels are meant to do, done with the host's code. PoCL runs the real ones. */
+#ifndef RD_DOUBLE_KERNELS_H
+#define RD_DOUBLE_KERNELS_H
+
+#include "runtime.h"
+
+/* The task's `from`, `to` and `results` are device addresses, and its `count` is the number of groups. */
+void run_pack(struct task *task);
+void run_relay(struct task *task);
+void run_digest(struct task *task);
+
+#endif
