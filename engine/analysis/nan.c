@@ -6,6 +6,7 @@
 #include "analysis/answers.h"
 #include "analysis/blame.h"
 #include "analysis/coverage.h"
+#include "analysis/masks.h"
 #include "format/excuses.h"
 #include "stats/stats.h"
 
@@ -42,13 +43,10 @@ struct search {
     int64_t overflow_step; /* A skipped step in which a gradient was bad. */
     struct finding current, earliest;
     json_t *ranks;
-    json_t *masks; /* An object, whose keys are the first names that had a mask's -inf. */
+    json_t *mask_names; /* An object, whose keys are the first names that had a mask's -inf. */
     uint64_t records, bad, unchecked, scaled, masked, skipped_steps;
 
-    /* A mask's -inf is harmless only once a result after it has been seen to be finite. */
-    int64_t mask_step;
-    uint64_t open_masks;        /* Those of that step which await such a result. */
-    uint64_t unconfirmed_masks; /* Those for which none came. */
+    struct rd_masks masks;
     bool saw_model_outputs;
     size_t final_skips; /* The most skips in a row with which a rank ends. */
 };
@@ -141,34 +139,14 @@ static void fill_finding(struct finding *f, struct rd_cursor *c, uint32_t tap, c
     f->time_ns = r.time_ns;
 }
 
-static void close_masks(struct search *search)
-{
-    search->unconfirmed_masks += search->open_masks;
-    search->open_masks = 0;
-}
-
 static bool set_aside_as_mask(struct search *search, const struct rd_record *r, uint32_t tap, const struct rd_stats *s)
 {
     if (!rd_came_from_masking(&search->catalog.taps[tap], r->attributes, s))
         return false;
-    if (r->step != search->mask_step)
-        close_masks(search);
-    search->mask_step = r->step;
-    search->open_masks++;
     search->masked++;
-    if (json_object_size(search->masks) < MAX_LISTED)
-        json_object_set(search->masks, r->name, json_true());
+    if (json_object_size(search->mask_names) < MAX_LISTED)
+        json_object_set(search->mask_names, r->name, json_true());
     return true;
-}
-
-/* The results are the model's outputs and the gradients. Among ops that belong to no known model, and plain tensors,
- * any later one may be the result. */
-static bool is_result(const struct rd_record *r)
-{
-    if (rd_kind_gradient(r->kind) || r->kind == RD_KIND_TENSOR)
-        return true;
-    bool is_module = r->attributes && strstr(r->attributes, "\"flow\"");
-    return r->kind == RD_KIND_OUTPUT && (r->tap_flags & RD_TAP_MODEL || !is_module);
 }
 
 static bool set_aside_as_scaled(struct search *search, const struct rd_record *r, uint32_t tap)
@@ -198,36 +176,38 @@ static void count_good(struct search *search, const struct rd_record *r)
     struct finding *f = &search->current;
     if (!f->record)
         f->recent[f->recent_count++ % BEFORE] = (struct good){.attempt = r->attempt, .step = r->step, .seq = r->seq};
-    if (search->open_masks && r->step == search->mask_step && is_result(r))
-        search->open_masks = 0;
 }
 
-static void examine(struct search *search, struct rd_cursor *c, uint32_t tap)
+/* Returns 0 or -ENOMEM. */
+static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 {
     const struct rd_record *r = &c->record;
     search->saw_model_outputs |= r->tap_flags & RD_TAP_MODEL && r->kind == RD_KIND_OUTPUT;
     if (rd_dtypes[rd_real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
         count_good(search, r);
-        return;
+        return 0;
     }
     const struct rd_stats *s = r->stats;
     struct rd_stats computed;
     if (!s || !s->numeric) {
         if (!compute_stats(c, &computed)) {
             search->unchecked++;
-            return;
+            return 0;
         }
         s = &computed;
     }
     if (!rd_stats_nonfinite(s)) {
         count_good(search, r);
-        return;
+        return rd_masks_add(&search->masks, &search->catalog, c, tap, false);
     }
-    if (!search->strict && (set_aside_as_mask(search, r, tap, s) || set_aside_as_scaled(search, r, tap)))
-        return;
+    if (!search->strict && set_aside_as_mask(search, r, tap, s))
+        return rd_masks_add(&search->masks, &search->catalog, c, tap, true);
+    if (!search->strict && set_aside_as_scaled(search, r, tap))
+        return 0;
     search->bad++;
     if (!search->current.record)
         fill_finding(&search->current, c, tap, s, search->strict || !has_mask_beside_fault(search, r, tap, s));
+    return 0;
 }
 
 /* Ranks that run the same program compare by their place in it, as clocks and speeds differ. Others go by the clock. */
@@ -293,12 +273,14 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
         } else if (!search->current.record) {
             search->current.ordinal++;
         }
-        examine(search, c, (uint32_t)tap);
-        if (++search->records % 4096 == 0)
+        if (examine(search, c, (uint32_t)tap) < 0)
+            rc = rd_fail_memory(err);
+        else if (++search->records % 4096 == 0)
             rc = rd_progress_tell(progress, search->records, search->run->status.records, err);
     }
     rd_cursor_close(c);
-    close_masks(search);
+    if (rc >= 0 && rd_masks_end_step(&search->masks, &search->catalog) < 0)
+        rc = rd_fail_memory(err);
     if (search->overflow_step == step)
         search->final_skips = rd_max(search->final_skips, count_final_skips(search, step));
     end_rank(search);
@@ -404,11 +386,11 @@ static void say_none(const struct search *search, json_t *answer)
         rd_say(summary,
                "The loss scaler skipped its last %zu steps in a row, so the scale may not be to blame. Try --strict.",
                search->final_skips);
-    if (search->unconfirmed_masks)
+    if (search->masks.unconfirmed)
         rd_say(summary,
                "No result that follows %" PRIu64 " of the masks was searched, so their -inf may have done harm. "
-               "Capture the model's outputs too.",
-               search->unconfirmed_masks);
+               "Capture the model's outputs too, or its gradients.",
+               search->masks.unconfirmed);
 }
 
 static void say_set_aside(const struct search *search, json_t *summary)
@@ -418,7 +400,7 @@ static void say_set_aside(const struct search *search, json_t *summary)
                search->scaled, search->skipped_steps);
     if (search->masked)
         rd_say(summary, "Set aside: %" PRIu64 " records whose -inf came from masking, first in %s.", search->masked,
-               json_object_iter_key(json_object_iter(search->masks)));
+               json_object_iter_key(json_object_iter(search->mask_names)));
     if (search->unchecked)
         rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.",
                search->unchecked);
@@ -437,7 +419,7 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
     static const char *const verdicts[] = {
         [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
     json_t *first = search->earliest.record;
-    bool has_doubts = search->unchecked || search->unconfirmed_masks || search->final_skips >= STUCK_SKIPS;
+    bool has_doubts = search->unchecked || search->masks.unconfirmed || search->final_skips >= STUCK_SKIPS;
     int verdict = RD_INCOMPLETE;
     if (first)
         verdict = RD_FOUND;
@@ -446,7 +428,7 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
 
     json_t *summary = json_array();
     json_t *set_aside = json_pack("{sI sI so}", "scaler", (json_int_t)search->scaled, "masks",
-                                  (json_int_t)search->masked, "mask_names", keys_of(search->masks));
+                                  (json_int_t)search->masked, "mask_names", keys_of(search->mask_names));
     *answer = json_pack("{ss sn sn sn sb s[] s[] sO sI sI sI so so so so}", "verdict", verdicts[verdict], "first",
                         "element", "source", "certain", false, "suspects", "before", "ranks", search->ranks, "records",
                         (json_int_t)search->records, "nonfinite", (json_int_t)search->bad, "unchecked",
@@ -483,7 +465,7 @@ static int search_ranks(struct search *search, const struct rd_progress *progres
 static int search_run(const char *path, const struct rd_filter *filter, bool strict, const struct rd_progress *progress,
                       json_t **answer, struct rd_error *err)
 {
-    struct search search = {.strict = strict, .ranks = json_array(), .masks = json_object()};
+    struct search search = {.strict = strict, .ranks = json_array(), .mask_names = json_object()};
     *answer = NULL;
     int rc = rd_filter_copy(&search.filter, filter, err);
     if (rc == 0)
@@ -494,8 +476,9 @@ static int search_run(const char *path, const struct rd_filter *filter, bool str
         rc = conclude(&search, answer, err);
     clear(&search.earliest);
     json_decref(search.ranks);
-    json_decref(search.masks);
+    json_decref(search.mask_names);
     free(search.skips);
+    rd_masks_free(&search.masks);
     rd_coverage_free(&search.coverage);
     rd_catalog_free(&search.catalog);
     rd_filter_free(&search.filter);

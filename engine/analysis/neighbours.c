@@ -4,7 +4,6 @@
 
 #include "stats/stats.h"
 
-/* A tensor of the forward pass is known by a key, which is a JSON text of its name, kind, index and call. */
 struct walk {
     struct rd_neighbours *found;
     struct rd_catalog *catalog;
@@ -24,22 +23,21 @@ size_t rd_owner_length(const char *parameter)
     return dot ? (size_t)(dot - parameter) : strlen(parameter);
 }
 
-static json_t *key_of(const char *name, const char *kind, json_int_t index, json_int_t call)
+json_t *rd_flow_key(const char *name, const char *kind, json_int_t index, json_int_t call)
 {
     return json_sprintf("%s %lld %lld %s", kind ? kind : "", index, call, name ? name : "");
 }
 
-/* A source is [name, kind, index, call], and its call counts from that of the record that lists it. */
-static json_t *key_of_source(json_t *source, uint32_t call)
+json_t *rd_flow_key_of_source(json_t *source, uint32_t call)
 {
-    return key_of(json_string_value(json_array_get(source, 0)), json_string_value(json_array_get(source, 1)),
-                  json_integer_value(json_array_get(source, 2)),
-                  (int32_t)json_integer_value(json_array_get(source, 3)) + (json_int_t)call);
+    return rd_flow_key(json_string_value(json_array_get(source, 0)), json_string_value(json_array_get(source, 1)),
+                       json_integer_value(json_array_get(source, 2)),
+                       (int32_t)json_integer_value(json_array_get(source, 3)) + (json_int_t)call);
 }
 
 static json_t *key_of_record(const struct rd_record *r)
 {
-    return key_of(r->name, rd_kind_name(r->kind), r->index, r->call);
+    return rd_flow_key(r->name, rd_kind_name(r->kind), r->index, r->call);
 }
 
 /* These three take over the key. */
@@ -68,7 +66,7 @@ static bool lists_any(json_t *flow, uint32_t call, json_t *set)
     size_t i;
     json_t *source;
     json_array_foreach (json_object_get(flow, "from"), i, source)
-        if (set_has(set, key_of_source(source, call)))
+        if (set_has(set, rd_flow_key_of_source(source, call)))
             return true;
     return false;
 }
@@ -172,7 +170,7 @@ static void list_sources(struct walk *walk, json_t *flow)
         json_t *name = json_array_get(source, 0);
         if (!json_is_string(name))
             continue;
-        set_add(walk->source_keys, key_of_source(source, walk->call));
+        set_add(walk->source_keys, rd_flow_key_of_source(source, walk->call));
         bool listed = false;
         for (size_t j = 0; j < json_array_size(walk->found->sources); j++)
             listed |= json_equal(name, json_array_get(walk->found->sources, j));

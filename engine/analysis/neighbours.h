@@ -38,6 +38,11 @@ int rd_neighbours_find(struct rd_neighbours *neighbours, struct rd_run *run, str
                        struct rd_error *err);
 void rd_neighbours_free(struct rd_neighbours *neighbours);
 
+/* A tensor of the forward pass is known by a key, which is a JSON text of its name, kind, index and call. */
+json_t *rd_flow_key(const char *name, const char *kind, json_int_t index, json_int_t call);
+/* A source is [name, kind, index, call], and its call counts from that of the record that lists it. */
+json_t *rd_flow_key_of_source(json_t *source, uint32_t call);
+
 /* The length of the name of a parameter's owner: all before the last dot. */
 size_t rd_owner_length(const char *parameter);
 

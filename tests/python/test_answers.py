@@ -1,5 +1,6 @@
 """`nan` and `diff` on runs made by hand, where the right answer is known."""
 
+import json
 import shutil
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import pytest
 from conftest import cli, cli_json, flip_payload_byte, write_run
 
 import ringdump
+from ringdump import _core
 
 GOOD = np.arange(1, 7, dtype="f4").reshape(2, 3)
 
@@ -48,11 +50,60 @@ def test_nan_goes_by_the_place_in_the_program_not_by_the_rank_or_the_clock():
 def test_nan_sets_an_additive_mask_aside_but_no_other_negative_infinity():
     steps = [{"bias": np.array([0, -np.inf]), "x": GOOD} for _ in range(3)]
     write_run("masked", steps)
-    assert ringdump.nan("masked")["verdict"] == "finite"
+    assert ringdump.nan("masked")["verdict"] == "incomplete"
+    assert ringdump.nan("masked", exclude="bias")["verdict"] == "finite"
     assert ringdump.nan("masked")["set_aside"]["mask_names"] == ["bias"]
-    assert ringdump.nan("masked", name="bias")["verdict"] == "incomplete"
     write_run("always", [step | {"x": spoiled(-np.inf)} for step in steps])
     assert where(ringdump.nan("always")["first"]) == (0, 0, "x")
+
+
+def record(name, kind="output", value=GOOD, model="net", flags=0, source=None, **attributes):
+    if source:
+        attributes["flow"] = {"from": [source]}
+    return name, kind, value, model, flags, attributes
+
+
+TAP_MODEL = 0x10
+SCORES = ["scores", "output", 0, 0]
+DROPOUT = record("dropout", value=spoiled(-np.inf), source=SCORES, masked=True)
+AFTER_A_MASK = {
+    "the model's output": ("finite", [record("net", flags=TAP_MODEL)]),
+    "a gradient": ("finite", [record("w", "param_grad")]),
+    "a gradient of no model": ("finite", [record("w", "param_grad", model="")]),
+    "a float from the mask": ("finite", [record("softmax", source=SCORES)]),
+    "a float from a mask from the mask": ("finite", [DROPOUT, record("softmax", source=["dropout", "output", 0, 0])]),
+    "only a mask from the mask": ("incomplete", [DROPOUT]),
+    "a float from one of two masks": ("incomplete", [DROPOUT, record("softmax", source=SCORES)]),
+    "a float from another tensor": ("incomplete", [record("v", source=["x", "output", 0, 0])]),
+    "a float from another call": ("incomplete", [record("softmax", source=["scores", "output", 0, 1])]),
+    "an integer from the mask": ("incomplete", [record("argmax", value=np.arange(2), source=SCORES)]),
+    "a learning rate": ("incomplete", [record("lr", "tensor", np.float32(0.1), model="")]),
+    "an output with no flow": ("incomplete", [record("other")]),
+    "the model's integer output": ("incomplete", [record("net", value=np.arange(2), flags=TAP_MODEL)]),
+    "an empty gradient": ("incomplete", [record("w", "param_grad", GOOD[:0])]),
+    "another model's output": ("incomplete", [record("teacher", model="teacher", flags=TAP_MODEL)]),
+    "another model's float": ("incomplete", [record("softmax", model="teacher", source=SCORES)]),
+}
+
+
+@pytest.mark.parametrize("case", AFTER_A_MASK)
+def test_only_a_result_or_a_float_from_a_mask_shows_that_it_did_no_harm(case):
+    verdict, later = AFTER_A_MASK[case]
+    records = [record("scores", value=spoiled(-np.inf), masked=True), *later]
+    with ringdump.Dumper("run", arena_size="8MiB", staging_size="1MiB") as d:
+        for name, kind, value, model, flags, attributes in records:
+            attributes_id = d._core.attributes(json.dumps(attributes))
+            d._core.tap(name, model, "", _core.KINDS[kind], 0, flags, attributes_id).dump(value, -1, 0)
+    assert ringdump.nan("run")["verdict"] == verdict
+
+
+def test_a_gradient_says_nothing_of_a_later_mask_or_of_another_steps():
+    with ringdump.Dumper("run") as d:
+        d.dump("w", GOOD, kind="param_grad")
+        d.dump("mask", spoiled(-np.inf))
+        d.step(1)
+        d.dump("w", GOOD, kind="param_grad")
+    assert ringdump.nan("run")["verdict"] == "incomplete"
 
 
 def test_a_skipped_step_excuses_gradients_and_their_norm_but_not_the_loss():

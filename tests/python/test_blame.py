@@ -224,7 +224,7 @@ def test_a_dump_is_judged_by_how_its_tensor_was_made():
     for tensor, verdict in [(x.masked_fill(x == 0, -torch.inf), "finite"), (x.log(), "nonfinite")]:
         with ringdump.Dumper(verdict) as d:
             d.dump("x", tensor)
-            d.dump("result", tensor.exp())
+            d.dump("x", torch.ones(2), kind="param_grad")
         assert ringdump.nan(verdict)["verdict"] == verdict
 
 
@@ -237,6 +237,10 @@ def test_a_mask_clears_no_run_in_which_no_result_was_seen():
     answer = run(Net(attention, Mask()), "no_grad", include=["q", "extra", "out"])
     assert answer["verdict"] == "incomplete"
     assert "Capture the model's outputs too" in cli("nan", "run", status=3).stdout
+
+
+def test_a_finite_output_that_the_graph_leads_to_from_a_mask_clears_it():
+    assert run(Net(attention, Mask()), include=["q", "extra", "out"], capture="output")["verdict"] == "finite"
 
 
 def test_a_clean_answer_says_what_it_covered():
