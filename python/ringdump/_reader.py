@@ -4,9 +4,12 @@ import errno
 import importlib
 import json
 import math
+import mmap
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 from typing import Any, Literal, TypeAlias
 
@@ -26,6 +29,8 @@ Record: TypeAlias = dict[str, Any]
 _VALUE_KINDS = ("tensor", "output", "param")
 _IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
 _MOST_LISTED = 20
+_PIECE_BYTES = 16 << 20
+_MOST_PAGING_THREADS = 4
 
 
 class MissingRecordError(KeyError):
@@ -33,6 +38,39 @@ class MissingRecordError(KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class _FreshRows:
+    """The rows of a new array, whose pages other threads touch ahead of the reader.
+
+    The kernel clears a page at its first touch. In a virtual machine, that can take longer than reading it from a disk.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self._bytes = array.reshape(-1).view(np.uint8) if array.nbytes > _PIECE_BYTES else np.empty(0, np.uint8)
+        self._threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PAGING_THREADS), "ringdump-pages")
+        self._pieces: list[Future[None]] = []
+        try:
+            for start in range(0, self._bytes.size, _PIECE_BYTES):
+                self._pieces.append(self._threads.submit(self._touch, start))
+        except RuntimeError:  # No thread can start, as when Python is exiting.
+            self.close()
+
+    def _touch(self, start: int) -> None:
+        self._bytes[start : start + _PIECE_BYTES : mmap.PAGESIZE] = 0
+
+    def take(self, number: int) -> Any:
+        """A row, once no other thread will write to it."""
+        row = self._array[number, ...]
+        start = number * row.nbytes
+        for piece in self._pieces[start // _PIECE_BYTES : (start + row.nbytes - 1) // _PIECE_BYTES + 1]:
+            piece.result()
+        return row
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._pieces.clear()
 
 
 def _numpy_dtype(name: str) -> Any:
@@ -253,19 +291,20 @@ class Run:
             attempts.add(found["attempt"])
             if not found["has_data"] or _form_of(found) != _form_of(record) or found["nbytes"] != first.nbytes:
                 return _read_current(cursor, found)
-            row = stacked[rows[found["step"]][0], ...]
+            row = fresh.take(rows[found["step"]][0])
             cursor.read_into(row.ctypes.data, row.nbytes)
             return row
 
-        for step, array in self._each_step(cursor, list(rows), filters, index, call, read):
-            if (array.shape, array.dtype) != (first.shape, first.dtype):
-                raise ValueError(
-                    f"{name!r} is {first.dtype} {first.shape} at step {wanted[0]}, "
-                    f"but {array.dtype} {array.shape} at step {step}"
-                )
-            for row in rows[step]:
-                if not np.may_share_memory(stacked[row, ...], array):
-                    stacked[row] = array
+        with closing(_FreshRows(stacked)) as fresh:
+            for step, array in self._each_step(cursor, list(rows), filters, index, call, read):
+                if (array.shape, array.dtype) != (first.shape, first.dtype):
+                    raise ValueError(
+                        f"{name!r} is {first.dtype} {first.shape} at step {wanted[0]}, "
+                        f"but {array.dtype} {array.shape} at step {step}"
+                    )
+                for row in map(fresh.take, rows[step]):
+                    if not np.may_share_memory(row, array):
+                        row[...] = array
         if len(attempts) > 1:
             warn(f"the rows of {name!r} come from the attempts {sorted(attempts)}: pass attempt= to choose one")
         return _to_torch(stacked, record) if framework == "torch" else stacked

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,13 @@ def test_advice_can_be_pasted_and_steers_no_terminal(path):
     with pytest.raises(ringdump.MissingRecordError) as caught:
         ringdump.open(path).get("x")
     assert str(caught.value).isprintable()
+
+
+def test_a_large_stack_is_whole_in_any_order_and_at_exit():
+    rows = [np.full((3 << 20) + 1, step + 1, np.uint8) for step in range(3)]
+    write_run("large", [{"x": row} for row in rows])
+    steps = [2, 1, 0] * 6
+    stacked = ringdump.open("large").stack("x", steps)
+    assert stacked.min(axis=1).tolist() == [step + 1 for step in steps]
+    script = f"import atexit, ringdump as r; atexit.register(lambda: print(r.open('large').stack('x', {steps}).min()))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "1\n"
