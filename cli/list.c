@@ -163,6 +163,22 @@ static void say_nothing_matches(const struct arguments *args, struct rd_run *run
         print_error("no record matches");
 }
 
+/* One of several patterns may match nothing, though the others fill the listing. */
+static void say_unmatched_patterns(const struct rd_filter *filter, struct rd_run *run)
+{
+    for (uint32_t i = 0; filter->more_glob_count && i <= filter->more_glob_count; i++) {
+        struct rd_filter one = *filter;
+        one.flags &= ~RD_FILTER_NEW;
+        one.glob = i ? filter->more_globs[i - 1] : filter->glob;
+        one.more_glob_count = 0;
+        struct rd_cursor *cursor;
+        const struct rd_record *record;
+        if (rd_cursor_open(&cursor, run, &one, NULL) == 0 && rd_cursor_next(cursor, &record, NULL) == 0)
+            print_error(textf("the pattern \"%.300s\" matched no record", one.glob).text);
+        rd_cursor_close(cursor);
+    }
+}
+
 static int add_records(struct listing *listing, struct rd_run *run, struct rd_error *err)
 {
     struct rd_cursor *cursor;
@@ -209,6 +225,8 @@ static int list(struct listing *listing)
     struct rd_status status = *rd_run_status(run);
     if (!listing->count)
         say_nothing_matches(args, run);
+    else if (!args->events)
+        say_unmatched_patterns(&args->filter, run);
     rd_run_close(run);
     print_gaps(stderr, &status);
     if (listing->damaged || status.damaged_files)

@@ -21,6 +21,10 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
 void rd_say_gaps(json_t *sentences, const struct rd_run *run);
 /* Add a sentence, if steps come from several attempts. `found` is the record that the answer names, or NULL. */
 void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter, json_t *found);
+/* If the filter has several patterns, add a sentence for each that matches no tap of the catalogs, which hold what
+ * passed the filter. `other` may be NULL. */
+void rd_say_unmatched_patterns(json_t *sentences, const struct rd_filter *filter, const struct rd_catalog *catalog,
+                               const struct rd_catalog *other);
 
 /* Give a public call's result: the answer as text, and the verdict. */
 static inline int rd_answer_finish(int verdict, json_t *answer, char **json, struct rd_error *err)

@@ -10,6 +10,7 @@
 #define FEWEST_FOR_DIRECTION 8
 #define PARALLEL_COSINE 0.98
 #define NEIGHBOURS ((size_t)4)
+#define DAMAGE_REASON "a payload is damaged or gone (see `ringdump verify`)"
 
 static double tolerance_of(uint32_t dtype)
 {
@@ -47,6 +48,14 @@ static bool has_payload(const struct rd_whole *w)
         if (w->parts[i].record->payload != RD_PAYLOAD_PRESENT)
             return false;
     return true;
+}
+
+static bool is_damaged(const struct rd_whole *w)
+{
+    for (size_t i = 0; i < w->count; i++)
+        if (w->parts[i].record->payload == RD_PAYLOAD_DAMAGED)
+            return true;
+    return false;
 }
 
 static bool same_shape(const struct rd_whole *a, const struct rd_whole *b)
@@ -242,7 +251,7 @@ static int compare_alike(struct rd_diff *d, const struct rd_whole *a, const stru
     struct rd_error problem;
     int rc = exact ? compare_exactly(d, a, b, j, &problem) : compare_with_tolerance(d, a, b, noise, j, &problem);
     if (rc == -EBADMSG || rc == -ENOENT)
-        *j = rd_uncompared("a payload is damaged or gone (see `ringdump verify`)");
+        *j = rd_uncompared(DAMAGE_REASON);
     else if (rc < 0)
         return rd_fail_with(err, &problem);
     return 0;
@@ -260,6 +269,9 @@ int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, struct rd_wh
     if (noise && !same_shape(a, noise))
         rd_whole_reshape(noise, a);
     int rc = compare_alike(d, a, b, noise, j, err);
+    /* The indexes can show a difference, but their agreement does not vouch for bytes that are gone. */
+    if (j->outcome != RD_DIFFERENT && (is_damaged(a) || is_damaged(b)))
+        *j = rd_uncompared(DAMAGE_REASON);
     j->reshaped = reshaped;
     if (reshaped && j->outcome == RD_IDENTICAL)
         j->outcome = RD_CLOSE;

@@ -214,6 +214,8 @@ json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
     json_object_foreach (d->names, key, entry)
         if (!json_object_get(d->names_used, key))
             rd_say(summary, "The name map's \"%s\" matched nothing in A.", key);
+    const struct rd_batch *a = &d->sweep.batches[RD_SIDE_A], *b = &d->sweep.batches[RD_SIDE_B];
+    rd_say_unmatched_patterns(summary, &a->filter, &a->catalog, d->names ? NULL : &b->catalog);
     json_t *firsts[] = {f->first.record, json_object_get(f->first.record, "other")};
     for (int side = 0; side < d->sweep.count; side++) {
         rd_say_attempts(summary, d->sweep.batches[side].run, &d->sweep.batches[side].filter,

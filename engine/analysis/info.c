@@ -150,6 +150,7 @@ static json_t *summarize(const struct survey *s, const struct rd_run *run, const
                s->without_stats);
     if (s->damaged)
         rd_say(sentences, "Some payload is damaged or gone (see `ringdump verify`).");
+    rd_say_unmatched_patterns(sentences, filter, &s->catalog, NULL);
     rd_say_attempts(sentences, run, filter, NULL);
     rd_say_gaps(sentences, run);
     return sentences;

@@ -443,6 +443,7 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
     else
         say_none(search, *answer);
     say_set_aside(search, summary);
+    rd_say_unmatched_patterns(summary, &search->filter, &search->catalog, NULL);
     rd_say_attempts(summary, search->run, &search->filter, first);
     rd_say_gaps(summary, search->run);
     return rc < 0 ? rc : verdict;

@@ -255,6 +255,8 @@ static bool plainly_identical(const struct rd_diff *d, const struct rd_identity 
         return false;
     if (!x->has_stats || !y->has_stats || x->stats.hash != y->stats.hash)
         return false;
+    if (x->payload == RD_PAYLOAD_DAMAGED || y->payload == RD_PAYLOAD_DAMAGED)
+        return false;
     if (d->together && may_be_shard(x->attributes)) /* It may be all that is left of its tensor. */
         return false;
     if (x->dtype != y->dtype || x->ndim != y->ndim || !placed_alike(x->attributes, y->attributes))

@@ -281,6 +281,8 @@ static int payload_state(struct rd_cursor *c, bool expected, bool committed, str
     int rc = rd_payload_open(p, p->extents[0].segment);
     if (rc == -ENOENT && is_evicted(p)) /* A failed open looks for new evictions. */
         return RD_PAYLOAD_EVICTED;
+    if (p->extents[0].file_offset + c->record.nbytes > p->sealed_bytes)
+        return unreadable;
     if (in_crash_tail) {
         for (size_t i = 0; i < p->extent_count && rc >= 0; i++)
             rc = rd_payload_extent(p, &p->extents[i], NULL);

@@ -102,7 +102,7 @@ static void respell_word(struct pattern_search *s, const char *word, int length,
 
 static void try_name(struct pattern_search *s, const char *name)
 {
-    s->matched = strcmp(s->pattern, name) == 0 || fnmatch(s->pattern, name, 0) == 0;
+    s->matched = rd_glob_matches(s->pattern, name);
     for (const char *word = s->pattern; *word; word += strspn(word, "./*?")) {
         int length = (int)strcspn(word, "./*?");
         respell_word(s, word, length, name);

@@ -173,11 +173,16 @@ bool rd_filter_wants_steps(const struct rd_filter *f, int64_t first, int64_t las
            bsearch(&steps, f->step_ranges, f->step_range_count, sizeof(steps), compare_unless_overlapping);
 }
 
+bool rd_glob_matches(const char *glob, const char *name)
+{
+    /* A name such as "h[0]" is no pattern for itself, so the glob is tried as plain text first. */
+    return !strcmp(glob, name) || !fnmatch(glob, name, 0);
+}
+
 static bool matches_any(const char *const *globs, uint32_t count, const char *name)
 {
-    /* A name such as "h[0]" is no pattern for itself, so each glob is tried as plain text first. */
     for (uint32_t i = 0; i < count; i++)
-        if (!strcmp(globs[i], name) || !fnmatch(globs[i], name, 0))
+        if (rd_glob_matches(globs[i], name))
             return true;
     return false;
 }
@@ -194,7 +199,7 @@ bool rd_filter_wants_tap(const struct rd_filter *f, const struct rd_tap_entry *t
         return false;
     if (matches_any(f->excludes, f->exclude_count, tap->name))
         return false;
-    return !f->glob || matches_any(&f->glob, 1, tap->name) || matches_any(f->more_globs, f->more_glob_count, tap->name);
+    return !f->glob || rd_glob_matches(f->glob, tap->name) || matches_any(f->more_globs, f->more_glob_count, tap->name);
 }
 
 bool rd_filter_wants_rank(const struct rd_filter *f, uint32_t rank)

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -33,6 +34,9 @@ int rd_payload_open(struct rd_payload_reader *p, uint32_t segment)
         if (p->fd < 0)
             p->fd = rd_negative(-errno);
     }
+    struct stat status;
+    bool has_size = p->fd >= 0 && p->sealed && fstat(p->fd, &status) == 0 && S_ISREG(status.st_mode);
+    p->sealed_bytes = has_size ? (uint64_t)status.st_size : UINT64_MAX;
     if (p->fd == -ENOENT)
         rd_run_evicted(p->run, p->rank, RD_FILE_SEALED, segment);
     else if (p->fd >= 0 && !p->sealed) /* Reading ahead of a live writer would cache blocks that it has yet to fill. */
@@ -80,7 +84,7 @@ static int check_readable(struct rd_cursor *c, const void *buffer, size_t count,
         [RD_PAYLOAD_STATS_ONLY] = "only its statistics were dumped",
         [RD_PAYLOAD_EVICTED] = "it was evicted to keep within the disk quota",
         [RD_PAYLOAD_LOST] = "it was lost in a crash, before it was flushed",
-        [RD_PAYLOAD_DAMAGED] = "its segment, or a part of its index, is missing",
+        [RD_PAYLOAD_DAMAGED] = "its segment, or a part of its index, is missing or cut short",
     };
     if (!c || (!buffer && count))
         return rd_fail_null(err, c ? "buffer" : "cursor");

@@ -94,6 +94,8 @@ void rd_filter_close(struct rd_filter *filter);
 
 /* Whether any of these steps passes a filter from rd_filter_open. */
 bool rd_filter_wants_steps(const struct rd_filter *filter, int64_t first, int64_t last);
+/* Whether a name matches one of a filter's patterns. */
+bool rd_glob_matches(const char *glob, const char *name);
 bool rd_filter_wants_tap(const struct rd_filter *filter, const struct rd_tap_entry *tap);
 bool rd_filter_wants_rank(const struct rd_filter *filter, uint32_t rank);
 bool rd_filter_wants_attempt(const struct rd_filter *filter, uint32_t attempt);
@@ -130,6 +132,7 @@ struct rd_payload_reader {
     uint32_t segment; /* The one that `fd` is for; fd is a negative errno if it could not be opened. */
     int fd;
     bool sealed;
+    uint64_t sealed_bytes; /* The size of a sealed segment, or UINT64_MAX for one that may still grow. */
     unsigned char *scratch;
     size_t scratch_bytes;
     uint64_t run_bytes;     /* How much rd_cursor_read has read in a row, with no large gap, */

@@ -1,7 +1,9 @@
 """`diff` and `report` on runs that do the same work in different ways."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,3 +200,19 @@ def test_a_report_finds_a_nan_that_only_the_second_run_has():
     assert answer["verdict"] == "nonfinite"
     assert answer["nan_b"]["first"]["step"] == 1
     assert cli("report", "a", "b", "-o", "report.html", status=1).stdout.startswith("B: ")
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("runs", ["ab", "ba"])
+@pytest.mark.parametrize(
+    ("harm", "lost"), [(lambda file: os.truncate(file, file.stat().st_size - 1), 1), (os.unlink, 2)]
+)
+def test_equal_hashes_do_not_hide_a_segment_that_is_cut_short_or_gone(harm, lost, runs, exact):
+    for run in runs:
+        write_run(run, [{"x": X, "y": X}])
+    harm(Path("b/rank-00000/000001.safetensors"))
+    answer = ringdump.diff(*runs, exact=exact)
+    assert (answer["verdict"], answer["counts"]["identical"]) == ("incomplete", 2 - lost)
+    assert [(entry["count"], entry["reason"]) for entry in answer["uncompared"]] == [
+        (lost, "a payload is damaged or gone (see `ringdump verify`)")
+    ]

@@ -120,3 +120,14 @@ def test_a_large_stack_is_whole_in_any_order_and_at_exit():
     assert stacked.min(axis=1).tolist() == [step + 1 for step in steps]
     script = f"import atexit, ringdump as r; atexit.register(lambda: print(r.open('large').stack('x', {steps}).min()))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "1\n"
+
+
+@pytest.mark.parametrize(
+    "command", ["diff run run", "nan run", "info run", "report run -o r.html", "ls run", "stats run"]
+)
+@pytest.mark.parametrize(("names", "unmatched"), [("a z*", 1), ("z* a", 1), ("a b*", 0)])
+def test_one_of_several_patterns_that_matches_nothing_is_named(command, names, unmatched):
+    write("run")
+    result = cli(*command.split(), *(f"--name={name}" for name in names.split()))
+    said = re.findall(r"pattern .(.*). matched no record", result.stdout + result.stderr)
+    assert said == ["z*"] * unmatched
