@@ -1,4 +1,4 @@
-/* The `ringdump` command: arguments and printing, over the public headers. */
+/* The `ringdump` command: arguments and printing, over the public headers and the text helpers of base/text.h. */
 #ifndef RD_CLI_H
 #define RD_CLI_H
 

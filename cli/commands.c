@@ -1,11 +1,11 @@
 /* The commands, their flags, and their help. */
-#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "cli.h"
 
 struct flag {
@@ -77,7 +77,6 @@ static const struct option abbreviations[] = {
     {.name = "st", .has_arg = required_argument, .val = 's'},
 };
 #define ABBREVIATION_COUNT (sizeof(abbreviations) / sizeof(abbreviations[0]))
-#define MOST_TYPOS 2
 
 struct command {
     const char *name, *operands, *letters, *summary;
@@ -280,31 +279,13 @@ static bool takes_operands(const struct command *command, int count)
     return count >= least && count <= most;
 }
 
-/* Whether so many changed, added, missing or swapped letters turn one word into the other. */
-static bool within_typos(const char *typed, const char *word, int typos) /* NOLINT(misc-no-recursion) */
-{
-    while (*typed && tolower((unsigned char)*typed) == *word) {
-        typed++;
-        word++;
-    }
-    if (!*typed || !*word)
-        return strlen(typed) + strlen(word) <= (size_t)typos;
-    if (typos-- == 0)
-        return false;
-    if (typed[0] == word[1] && typed[1] == word[0] && within_typos(typed + 2, word + 2, typos))
-        return true;
-    return within_typos(typed + 1, word + 1, typos) || within_typos(typed + 1, word, typos) ||
-           within_typos(typed, word + 1, typos);
-}
-
 /* `names` ends with NULL. The text is empty if none of them is near. */
 static struct text did_you_mean(const char *typed, const char *prefix, const char *const *names)
 {
-    for (int typos = 0; typos <= MOST_TYPOS && (size_t)typos < strlen(typed); typos++)
-        for (const char *const *name = names; *name; name++)
-            if (within_typos(typed, *name, typos))
-                return textf(" (did you mean %s%s?)", prefix, *name);
-    return textf("%s", "");
+    const char *nearest = rd_nearest(typed, names);
+    if (!nearest || rd_count_typos(typed, nearest) == SIZE_MAX)
+        return textf("%s", "");
+    return textf(" (did you mean %s%s?)", prefix, nearest);
 }
 
 static int refuse_command(const char *typed)

@@ -107,20 +107,35 @@ struct rd_quoted rd_quote_operand(const char *path)
     return quote(*path == '-' ? "./" : "", path);
 }
 
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
 size_t rd_edit_distance(const char *a, const char *b)
 {
-    size_t row[MOST + 1], length = MIN(strlen(b), MOST);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (size_t i = 0; i < MOST && a[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t changed = diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]));
-            diagonal = row[j];
-            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+    size_t a_length = strnlen(a, MOST), b_length = strnlen(b, MOST);
+    size_t rows[3][MOST + 1]; /* Row i has the distances from i letters of `a` to each beginning of `b`. */
+    for (size_t j = 0; j <= b_length; j++)
+        rows[0][j] = j;
+    for (size_t i = 1; i <= a_length; i++) {
+        size_t *row = rows[i % 3];
+        const size_t *above = rows[(i - 1) % 3];
+        row[0] = i;
+        for (size_t j = 1; j <= b_length; j++) {
+            size_t changed = above[j - 1] + !same_letter(a[i - 1], b[j - 1]);
+            row[j] = MIN(changed, MIN(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1]))
+                row[j] = MIN(row[j], rows[(i - 2) % 3][j - 2] + 1);
         }
     }
-    return row[length];
+    return rows[a_length % 3][b_length];
+}
+
+size_t rd_count_typos(const char *typed, const char *meant)
+{
+    size_t typos = rd_edit_distance(typed, meant);
+    return typos <= RD_MOST_TYPOS && typos < strlen(typed) ? typos : SIZE_MAX;
 }
 
 const char *rd_nearest(const char *word, const char *const *names)

@@ -20,8 +20,13 @@ struct rd_quoted rd_quote(const char *text);
 /* The same for a path in a command, where a leading '-' would make it a flag. */
 struct rd_quoted rd_quote_operand(const char *path);
 
-/* Edits between two texts, in any letter case. Only their first 256 bytes count. */
+#define RD_MOST_TYPOS 2
+
+/* How many changed, added, missing or swapped letters turn one text into the other, in any letter case.
+ * Only their first 256 bytes count. */
 size_t rd_edit_distance(const char *a, const char *b);
+/* That distance, or SIZE_MAX if it is too great for one word to be a slip for the other. */
+size_t rd_count_typos(const char *typed, const char *meant);
 /* The name with the least distance to `word`. `names` ends with NULL. */
 const char *rd_nearest(const char *word, const char *const *names);
 

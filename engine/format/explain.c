@@ -65,7 +65,6 @@ static int explain_name(const char *name, const struct name_search *s, struct rd
                    s->first_step, s->last_step, kinds);
 }
 
-#define MOST_TYPOS 2
 #define LONGEST_PATTERN 256 /* A longer one gets no suggestion. */
 
 struct pattern_search {
@@ -92,11 +91,10 @@ static void respell_word(struct pattern_search *s, const char *word, int length,
         int part_length = (int)strcspn(part, "./");
         snprintf(meant, sizeof(meant), "%.*s", part_length, part);
         part += part_length;
-        size_t typos = rd_edit_distance(typed, meant);
         int needed = snprintf(candidate, sizeof(candidate), "%.*s%s%s", (int)(word - s->pattern), s->pattern, meant,
                               word + length);
-        if (typos <= MOST_TYPOS && typos < (size_t)length && needed < LONGEST_PATTERN)
-            offer_pattern(s, candidate, typos, name);
+        if (needed < LONGEST_PATTERN)
+            offer_pattern(s, candidate, rd_count_typos(typed, meant), name);
     }
 }
 
@@ -110,7 +108,7 @@ static void try_name(struct pattern_search *s, const char *name)
     }
     char wider[LONGEST_PATTERN];
     if (snprintf(wider, sizeof(wider), "*%s*", s->pattern) < LONGEST_PATTERN)
-        offer_pattern(s, wider, MOST_TYPOS, name);
+        offer_pattern(s, wider, RD_MOST_TYPOS, name);
 }
 
 static int explain_pattern(struct rd_run *run, const char *pattern, struct rd_error *err)

@@ -77,6 +77,9 @@ def test_filters_add_up(monkeypatch):
         ("ls run --setp 1", "did you mean --step?"),
         ("ls run -step 1", "did you mean --step?"),
         ("verfy run", "did you mean verify?"),
+        ("EVRIYF run", "did you mean verify?"),
+        ("sl run", "did you mean ls?"),
+        ("xy run", 'no command "xy"; see'),
     ],
 )
 def test_mistaken_arguments_are_named(arguments, message):
