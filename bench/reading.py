@@ -14,6 +14,7 @@ from pathlib import Path
 
 MOST_RATIO = 13
 MOST_MIB = 256
+MOST_REPORT_TAPS = 20_000
 LEAST_SECONDS = 0.005  # A shorter time is mostly the start of the process.
 GET = "import sys, time, ringdump; r = ringdump.open(sys.argv[1]); t = time.process_time(); r.get('t0')\n"
 GET += "open(sys.argv[2], 'w').write(str(time.process_time() - t))"
@@ -40,6 +41,7 @@ COMMANDS = {
     "nan": "nan RUN",
     "info": "info RUN",
     "diff": "diff RUN RUN",
+    "report": "report RUN -o OUT",
     "export": "export RUN --format safetensors -o OUT",
     "get": "",
 }
@@ -91,6 +93,9 @@ def main() -> None:
                 spawn(sys.executable, "-c", WRITE, str(run), *map(str, sizes(shape, records)))
             for command in args.commands:
                 if (shape, command) == ("steps", "export"):  # That would be a million files.
+                    continue
+                if command == "report" and sizes(shape, args.records)[3] > MOST_REPORT_TAPS:
+                    print(f"{shape:9} {command:8} skipped: a report holds at most {MOST_REPORT_TAPS} taps", flush=True)
                     continue
                 (small, _), (large, mib) = (measure(args.program, command, run) for run in runs)
                 ratio = large / max(small, LEAST_SECONDS)

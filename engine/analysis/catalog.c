@@ -22,18 +22,13 @@ int rd_number_key(json_t *ids, const char *format, ...)
 
 static const char *keep_text(struct rd_catalog *catalog, const char *text)
 {
-    if (!json_object_get(catalog->texts, text) && json_object_set_nocheck(catalog->texts, text, json_null()) < 0)
-        return NULL;
-    return json_object_iter_key(json_object_iter_at(catalog->texts, text));
+    int number = rd_table_add(&catalog->texts, text);
+    return number < 0 ? NULL : rd_table_text(&catalog->texts, (size_t)number);
 }
 
 int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
 {
     const struct rd_record *r = &c->record;
-    if (!catalog->ids) {
-        catalog->ids = json_object();
-        catalog->texts = json_object();
-    }
     if (catalog->rank != r->rank || catalog->attempt != r->attempt) {
         for (size_t i = 0; i < catalog->local_tap_count; i++)
             catalog->local_taps[i] = 0;
@@ -42,27 +37,27 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
         catalog->rank = r->rank;
         catalog->attempt = r->attempt;
     }
+    int model = rd_table_add(&catalog->texts, r->model);
+    int op_type = rd_table_add(&catalog->texts, r->op_type);
+    if (model < 0 || op_type < 0)
+        return -ENOMEM;
     /* The name ends the key, so the key that the table keeps also serves as the tap's name. */
-    char key[3 * RD_MAX_NAME_BYTES + 128];
-    int key_length = snprintf(key, sizeof(key), "%u %u" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s", r->kind,
-                              r->index, r->model, r->op_type, r->name);
-    int number = rd_number_key(catalog->ids, "%s", key);
+    int number = rd_table_addf(&catalog->ids, "%u %u %d %d:%s", r->kind, r->index, model, op_type, r->name);
     if (number < 0 || !rd_grow(&catalog->taps, &catalog->capacity, (size_t)number + 1, sizeof(*catalog->taps)) ||
         !rd_grow(&catalog->local_taps, &catalog->local_tap_count, c->tap_id + 1, sizeof(uint32_t)))
         return -ENOMEM;
-    struct rd_tap_entry *tap = &catalog->taps[number];
-    *tap = (struct rd_tap_entry){
+    catalog->taps[number] = (struct rd_tap_entry){
         .id = (uint32_t)number,
         .kind = r->kind,
         .index = r->index,
         .flags = r->tap_flags,
-        .model = keep_text(catalog, r->model),
-        .op_type = keep_text(catalog, r->op_type),
-        .name = json_object_iter_key(json_object_iter_at(catalog->ids, key)) + key_length - strlen(r->name),
+        .model = rd_table_text(&catalog->texts, (size_t)model),
+        .op_type = rd_table_text(&catalog->texts, (size_t)op_type),
+        .name = strchr(rd_table_text(&catalog->ids, (size_t)number), ':') + 1,
     };
-    catalog->count = json_object_size(catalog->ids);
+    catalog->count = catalog->ids.count;
     catalog->local_taps[c->tap_id] = (uint32_t)number + 1;
-    return tap->model && tap->op_type ? number : -ENOMEM;
+    return number;
 }
 
 const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *c)
@@ -80,8 +75,8 @@ void rd_catalog_free(struct rd_catalog *catalog)
     free(catalog->taps);
     free(catalog->local_taps);
     free((void *)catalog->local_attributes);
-    json_decref(catalog->ids);
-    json_decref(catalog->texts);
+    rd_table_free(&catalog->ids);
+    rd_table_free(&catalog->texts);
 }
 
 json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim)

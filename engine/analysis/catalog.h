@@ -2,12 +2,14 @@
 #ifndef RD_CATALOG_H
 #define RD_CATALOG_H
 
+#include "base/table.h"
 #include "format/run.h"
 
 struct rd_catalog {
     struct rd_tap_entry *taps; /* Their texts last as long as the catalog. */
     size_t count, capacity;
-    json_t *ids, *texts;
+    struct rd_table ids;   /* A key for each tap, which ends with its name. */
+    struct rd_table texts; /* Models, op types and attributes. */
     /* Ids in an index hold for one attempt of one rank. The two arrays translate the ids of this one. */
     uint32_t rank, attempt;
     uint32_t *local_taps; /* An entry is 1 + the tap's number here, or 0 if it has none yet. */

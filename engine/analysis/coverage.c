@@ -46,16 +46,16 @@ int rd_coverage_grow(struct rd_coverage *c, uint32_t tap, uint32_t rank, int64_t
 json_t *rd_coverage_object(const struct rd_coverage *c, const struct rd_catalog *catalog)
 {
     bool has_kind[RD_KIND_END + 1] = {false};
-    json_t *names = json_object();
+    struct rd_table names = {0};
     int rc = 0;
-    for (size_t i = 0; i < c->tap_capacity && rc == 0; i++) {
+    for (size_t i = 0; i < c->tap_capacity && rc >= 0; i++) {
         if (!c->taps[i])
             continue;
         has_kind[rd_min(catalog->taps[i].kind, (uint32_t)RD_KIND_END)] = true;
-        rc = json_object_set_nocheck(names, catalog->taps[i].name, json_null());
+        rc = rd_table_add(&names, catalog->taps[i].name);
     }
-    json_int_t name_count = (json_int_t)json_object_size(names);
-    json_decref(names);
+    json_int_t name_count = (json_int_t)names.count;
+    rd_table_free(&names);
     if (rc < 0)
         return NULL;
     json_t *kinds = json_array();

@@ -17,7 +17,7 @@ static int key_of(struct rd_sweep *sweep, int side, const struct rd_tap_entry *t
     struct rd_diff *d = (struct rd_diff *)sweep;
     char name[RD_MAX_NAME_BYTES + 1];
     rd_names_apply(side == RD_SIDE_B ? NULL : d->names, side == RD_SIDE_A ? d->names_used : NULL, tap->name, name);
-    return rd_number_key(d->keys, "%s %u %u", name, tap->kind, tap->index);
+    return rd_table_addf(&d->keys, "%s %u %u", name, tap->kind, tap->index);
 }
 
 static int visit(struct rd_sweep *sweep, struct rd_error *err)
@@ -162,7 +162,6 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
     d->sweep = (struct rd_sweep){.key_of = key_of, .visit = visit, .visit_large = visit_large, .progress = progress};
     d->calls.sweep = &d->sweep;
     d->listener = listener;
-    d->keys = json_object();
     d->names_used = json_object();
     d->coarsest = RD_F64;
     int rc = open_diff(d, a, b, filter, options, err);
@@ -177,7 +176,7 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
         free(d->wholes[side].parts);
     json_decref(d->names);
     json_decref(d->names_used);
-    json_decref(d->keys);
+    rd_table_free(&d->keys);
     free(d->measure.sums);
     free(d->slots);
     free(d->table);

@@ -72,7 +72,8 @@ struct rd_diff {
     struct rd_sweep sweep; /* First, so that its callbacks can find the rest. */
     struct rd_diff_options options;
     struct rd_diff_listener *listener;
-    json_t *names, *names_used, *keys;
+    json_t *names, *names_used;
+    struct rd_table keys;
     bool together;                       /* All ranks are compared at once, rather than one rank number at a time. */
     uint32_t world_sizes[RD_SIDE_COUNT]; /* As the runs state them; 0 if one does not. */
     struct rd_calls calls;

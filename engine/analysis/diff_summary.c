@@ -80,7 +80,7 @@ static void say_no_records(const struct rd_diff *d, json_t *summary)
 }
 
 /* The kinds of a side's unmatched records, as bits. Their names are added to `names`, with A's as B would have them. */
-static uint64_t survey_unpaired(const struct rd_diff *d, enum rd_side side, json_t *names)
+static uint64_t survey_unpaired(const struct rd_diff *d, enum rd_side side, struct rd_table *names)
 {
     const struct rd_coverage *unpaired = &d->findings.unpaired[side];
     uint64_t kinds = 0;
@@ -90,16 +90,16 @@ static uint64_t survey_unpaired(const struct rd_diff *d, enum rd_side side, json
         const struct rd_tap_entry *tap = &d->sweep.batches[side].catalog.taps[i];
         char name[RD_MAX_NAME_BYTES + 1];
         rd_names_apply(side == RD_SIDE_A ? d->names : NULL, NULL, tap->name, name);
-        json_object_set_nocheck(names, name, json_null());
+        rd_table_add(names, name);
         kinds |= UINT64_C(1) << rd_min(tap->kind, (uint32_t)RD_KIND_END);
     }
     return kinds;
 }
 
-static bool share_key(json_t *a, json_t *b)
+static bool share_key(const struct rd_table *a, const struct rd_table *b)
 {
-    for (void *at = json_object_iter(a); at; at = json_object_iter_next(a, at))
-        if (json_object_get(b, json_object_iter_key(at)))
+    for (size_t i = 0; i < a->count; i++)
+        if (rd_table_find(b, rd_table_text(a, i)) >= 0)
             return true;
     return false;
 }
@@ -121,14 +121,14 @@ static bool share_rank(const struct rd_coverage *a, const struct rd_coverage *b)
 static void say_no_overlap(const struct rd_diff *d, json_t *summary)
 {
     const struct rd_coverage *a = &d->findings.unpaired[RD_SIDE_A], *b = &d->findings.unpaired[RD_SIDE_B];
-    json_t *names[2] = {json_object(), json_object()};
-    uint64_t kinds = survey_unpaired(d, RD_SIDE_A, names[0]) & survey_unpaired(d, RD_SIDE_B, names[1]);
+    struct rd_table names[2] = {0};
+    uint64_t kinds = survey_unpaired(d, RD_SIDE_A, &names[0]) & survey_unpaired(d, RD_SIDE_B, &names[1]);
     const char *cause = "no two records have the same step, name, kind, index, call and rank";
     const char *advice = "`ringdump ls` shows what each run has.";
     if (!kinds) {
         cause = "the runs have no kind in common";
         advice = "Dump the same kinds in both: see `capture`, and the `kind` of a dump.";
-    } else if (!share_key(names[0], names[1])) {
+    } else if (!share_key(&names[0], &names[1])) {
         cause = "the runs have no name in common";
         advice = "Try --names, which maps the names of A to those of B.";
     } else if (a->last_step < b->first_step || b->last_step < a->first_step) {
@@ -143,7 +143,7 @@ static void say_no_overlap(const struct rd_diff *d, json_t *summary)
         json_t *has = rd_coverage_object(&d->findings.unpaired[side], &d->sweep.batches[side].catalog);
         rd_say(summary, "%s has %s.", side_names[side], rd_coverage_text(has).text);
         json_decref(has);
-        json_decref(names[side]);
+        rd_table_free(&names[side]);
     }
     rd_say(summary, "%s", advice);
 }

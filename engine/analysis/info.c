@@ -18,7 +18,7 @@ struct survey {
     struct totals all, by_kind[RD_KIND_END + 1];
     uint64_t without_stats, first_time_ns, last_time_ns;
     bool damaged;
-    json_t *seen_steps;
+    struct rd_table seen_steps;
     int64_t *steps; /* Each once, in the order of first sight. */
     size_t step_count, step_capacity;
     int64_t previous_step;
@@ -35,7 +35,7 @@ static void add_to_totals(struct totals *totals, const struct rd_record *r)
 static int add_step(struct survey *s, int64_t step)
 {
     s->previous_step = step;
-    int number = rd_number_key(s->seen_steps, "%" PRId64, step);
+    int number = rd_table_addf(&s->seen_steps, "%" PRId64, step);
     if (number < 0 || !rd_grow(&s->steps, &s->step_capacity, s->step_count + 1, sizeof(*s->steps)))
         return -ENOMEM;
     if ((size_t)number == s->step_count)
@@ -99,16 +99,17 @@ static json_t *step_ranges(struct survey *s)
 /* The taps' names or models, each once, in the order of first sight. */
 static json_t *distinct_texts(const struct rd_catalog *catalog, bool models)
 {
-    json_t *texts = json_array();
-    json_t *seen = json_object();
-    for (size_t i = 0; i < catalog->count; i++) {
+    struct rd_table seen = {0};
+    int rc = 0;
+    for (size_t i = 0; i < catalog->count && rc >= 0; i++) {
         const char *text = models ? catalog->taps[i].model : catalog->taps[i].name;
-        if (!*text || json_object_get(seen, text))
-            continue;
-        json_object_set_nocheck(seen, text, json_null());
-        json_array_append_new(texts, json_string_nocheck(text));
+        if (*text)
+            rc = rd_table_add(&seen, text);
     }
-    json_decref(seen);
+    json_t *texts = rc < 0 ? NULL : json_array();
+    for (size_t i = 0; i < seen.count; i++)
+        json_array_append_new(texts, json_string_nocheck(rd_table_text(&seen, i)));
+    rd_table_free(&seen);
     return texts;
 }
 
@@ -193,7 +194,7 @@ int rd_info(const char *path, const struct rd_filter *filter, const struct rd_pr
     int rc = rd_filter_open(&checked, filter, err);
     if (rc < 0)
         return rc;
-    struct survey s = {.first_time_ns = UINT64_MAX, .previous_step = -1, .seen_steps = json_object()};
+    struct survey s = {.first_time_ns = UINT64_MAX, .previous_step = -1};
     struct rd_run *run;
     json_t *answer = NULL;
     rc = rd_run_open(&run, path, err);
@@ -205,7 +206,7 @@ int rd_info(const char *path, const struct rd_filter *filter, const struct rd_pr
     rd_filter_close(&checked);
     rd_catalog_free(&s.catalog);
     rd_coverage_free(&s.coverage);
-    json_decref(s.seen_steps);
+    rd_table_free(&s.seen_steps);
     free(s.steps);
     return rd_answer_finish(rc, answer, json, err);
 }

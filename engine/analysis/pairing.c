@@ -218,19 +218,19 @@ static int compare_slot(struct rd_diff *d, const struct rd_identity *s, struct r
                 several = true;
     if (!several)
         return compare_model(d, s, NULL, err);
-    json_t *seen = json_object();
+    struct rd_table seen = {0};
     int rc = 0;
     for (int side = 0; side < 2; side++) {
         for (uint32_t i = s->first[side]; i != RD_NONE && rc == 0; i = d->sweep.batches[side].records[i].next) {
-            size_t before = json_object_size(seen);
-            int number = rd_number_key(seen, "%s", model_at(d, side, i));
+            size_t before = seen.count;
+            int number = rd_table_add(&seen, model_at(d, side, i));
             if (number < 0)
                 rc = rd_fail_memory(err);
             else if ((size_t)number == before) /* The model has not been seen before. */
                 rc = compare_model(d, s, model_at(d, side, i), err);
         }
     }
-    json_decref(seen);
+    rd_table_free(&seen);
     return rc;
 }
 

@@ -65,7 +65,8 @@ struct report {
     int source_count;
     enum rd_side side; /* The one that is being read. */
     json_t *names;     /* The diff's name map, or NULL. */
-    json_t *row_ids, *rows, *events;
+    struct rd_table row_ids;
+    json_t *rows, *events;
     json_t *rows_for_b;  /* The row of each tap as B names it: with its model, and with any. */
     uint32_t *pair_rows; /* From 1, by the diff's number of A's tap. */
     size_t pair_row_capacity;
@@ -93,7 +94,7 @@ static struct tap_key tap_key(const char *model, const char *name, const char *k
 /* Returns the row's number, or an error. A new row is added until the cells are allocated, and is -ENOENT after. */
 static int row_of(struct report *r, const char *model, const char *name, const char *kind, json_int_t index)
 {
-    int row = rd_number_key(r->row_ids, "%s", tap_key(model, name, kind, index).text);
+    int row = rd_table_add(&r->row_ids, tap_key(model, name, kind, index).text);
     if (row >= 0 && (size_t)row >= json_array_size(r->rows)) {
         if (r->cells)
             return -ENOENT;
@@ -473,7 +474,7 @@ static void free_report(struct report *r)
         free(source->taps);
     }
     json_decref(r->names);
-    json_decref(r->row_ids);
+    rd_table_free(&r->row_ids);
     json_decref(r->rows);
     json_decref(r->rows_for_b);
     json_decref(r->events);
@@ -505,7 +506,6 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
         return rd_fail(err, -EINVAL, "the options of a diff need a second run");
     struct report r = {
         .listener = {.on_pair = on_pair},
-        .row_ids = json_object(),
         .rows = json_array(),
         .rows_for_b = json_object(),
         .events = json_array(),

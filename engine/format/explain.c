@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/table.h"
 #include "base/text.h"
 #include "format/run.h"
 
@@ -18,6 +19,14 @@ static int explain_loss(json_t *event, void *arg)
     return 1;
 }
 
+/* For lack of memory, a name may count as new more than once. */
+static bool is_new(struct rd_table *seen, const char *name)
+{
+    size_t count = seen->count;
+    int number = rd_table_add(seen, name);
+    return number < 0 || (size_t)number == count;
+}
+
 struct name_search {
     int64_t first_step, last_step; /* These and `kinds` cover the records with exactly the name. */
     uint64_t kinds;
@@ -29,14 +38,14 @@ static int search_names(struct rd_run *run, const char *name, struct name_search
 {
     struct rd_cursor *cursor;
     const struct rd_record *r;
-    json_t *seen = json_object();
+    struct rd_table seen = {0};
     int rc = rd_cursor_open(&cursor, run, NULL, err);
     while (rc >= 0 && (rc = rd_cursor_next(cursor, &r, err)) > 0) {
         if (!strcmp(r->name, name)) {
             s->first_step = rd_min(s->first_step, r->step);
             s->last_step = rd_max(s->last_step, r->step);
             s->kinds |= (uint64_t)1 << r->kind;
-        } else if (!json_object_get(seen, r->name) && json_object_set(seen, r->name, json_null()) == 0) {
+        } else if (is_new(&seen, r->name)) {
             size_t distance = strstr(r->name, name) ? 1 : 2 * rd_edit_distance(name, r->name);
             if (distance < s->distance) {
                 free(s->nearest);
@@ -46,7 +55,7 @@ static int search_names(struct rd_run *run, const char *name, struct name_search
         }
     }
     rd_cursor_close(cursor);
-    json_decref(seen);
+    rd_table_free(&seen);
     return rc;
 }
 
@@ -116,13 +125,13 @@ static int explain_pattern(struct rd_run *run, const char *pattern, struct rd_er
     struct pattern_search s = {.pattern = pattern, .typos = SIZE_MAX};
     struct rd_cursor *cursor;
     const struct rd_record *r;
-    json_t *seen = json_object();
+    struct rd_table seen = {0};
     int rc = rd_cursor_open(&cursor, run, NULL, err);
     while (rc >= 0 && !s.matched && (rc = rd_cursor_next(cursor, &r, err)) > 0)
-        if (!json_object_get(seen, r->name) && json_object_set(seen, r->name, json_null()) == 0)
+        if (is_new(&seen, r->name))
             try_name(&s, r->name);
     rd_cursor_close(cursor);
-    json_decref(seen);
+    rd_table_free(&seen);
     if (rc < 0)
         return rc;
     if (s.matched || !*s.better)

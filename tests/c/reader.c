@@ -1,6 +1,7 @@
 /* Reading runs that crashed, were damaged, or come from a later version. */
 #include <signal.h>
 
+#include "base/table.h"
 #include "format/index.h"
 #include "support.h"
 
@@ -151,6 +152,26 @@ START_TEST(a_reader_outlives_the_seal_and_follows_the_writer)
     fails(rd_run_open(&r.run, ".", &err), ENOENT, "is not a run");
 }
 
+START_TEST(a_table_keeps_its_numbers_and_texts_as_it_grows)
+{
+    const int count = 30000; /* Their texts fill several blocks. */
+    struct rd_table table = {0};
+    expect_int(rd_table_find(&table, ""), ==, -ENOENT);
+    expect_int(rd_table_add(&table, "first"), ==, 0);
+    const char *first = rd_table_text(&table, 0);
+    int misnumbered = 0;
+    for (int round = 0; round < 2; round++)
+        for (int i = 1; i < count; i++)
+            misnumbered += rd_table_addf(&table, "tap %d", i) != i;
+    expect_int(misnumbered, ==, 0);
+    expect(rd_table_text(&table, 0) == first);
+    expect_text(rd_table_text(&table, 29999), "tap 29999");
+    expect_int(rd_table_find(&table, "tap 12345"), ==, 12345);
+    expect_int(rd_table_find(&table, "tap 0"), ==, -ENOENT);
+    expect_int(rd_table_add(&table, ""), ==, count);
+    rd_table_free(&table);
+}
+
 void reader_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "reader", NULL);
@@ -159,4 +180,5 @@ void reader_tests(Suite *suite)
     tcase_add_test(tc, no_flipped_segment_byte_passes_as_clean);
     tcase_add_test(tc, an_unknown_entry_is_passed_over_unless_it_must_be_understood);
     tcase_add_test(tc, a_reader_outlives_the_seal_and_follows_the_writer);
+    tcase_add_test(tc, a_table_keeps_its_numbers_and_texts_as_it_grows);
 }
