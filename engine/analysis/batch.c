@@ -23,6 +23,18 @@ int rd_sweep_open(struct rd_sweep *s, const char *path, const struct rd_filter *
     return 0;
 }
 
+static void free_records(struct rd_batch *b)
+{
+    rd_batch_clear(b);
+    free(b->records);
+    free(b->shapes);
+    free(b->extents);
+    b->records = NULL;
+    b->shapes = NULL;
+    b->extents = NULL;
+    b->capacity = b->shape_capacity = b->extent_capacity = 0;
+}
+
 void rd_sweep_free(struct rd_sweep *s)
 {
     for (struct rd_batch *b = s->batches; b < s->batches + s->count; b++) {
@@ -30,9 +42,7 @@ void rd_sweep_free(struct rd_sweep *s)
         rd_filter_free(&b->filter);
         rd_catalog_free(&b->catalog);
         rd_run_close(b->run);
-        free(b->records);
-        free(b->shapes);
-        free(b->extents);
+        free_records(b);
         free(b->keys);
     }
 }
@@ -179,8 +189,11 @@ static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *er
         rc = load(s, &s->batches[i], w, budget - rd_min(used_bytes, budget), err);
         used_bytes += batch_bytes(&s->batches[i]);
     }
-    if (rc > 0 && one_step)
+    if (rc > 0 && one_step) {
+        for (int i = 0; i < s->count; i++) /* The step is read again in small pieces. */
+            free_records(&s->batches[i]);
         return s->visit_large ? s->visit_large(s, w.first_step, err) : rd_fail_memory(err);
+    }
     if (rc > 0) {
         s->span = (w.last_step - w.first_step) / 2 + 1;
         struct window first = {.first_step = w.first_step, .last_step = w.first_step + s->span - 1};

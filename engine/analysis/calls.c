@@ -91,7 +91,6 @@ void rd_calls_rewind(struct rd_calls *c)
 
 void rd_calls_begin(struct rd_calls *c)
 {
-    rd_calls_rewind(c);
     c->tally_count = c->table_size = 0;
     c->has_uneven_sums = false;
 }
@@ -115,10 +114,10 @@ static void number_record(struct rd_numbering *n, struct rd_kept *k, bool recomp
 int rd_calls_number(struct rd_calls *c, enum rd_side side)
 {
     struct rd_batch *b = &c->sweep->batches[side];
-    if (!rd_grow(&c->numberings[side], &c->numbering_capacity[side], b->catalog.count, sizeof(struct rd_numbering)))
+    if (!rd_grow(&c->numberings, &c->numbering_capacity, b->catalog.count, sizeof(struct rd_numbering)))
         return -ENOMEM;
     for (struct rd_kept *k = b->records; k < b->records + b->count; k++) {
-        struct rd_numbering *n = &c->numberings[side][k->tap];
+        struct rd_numbering *n = &c->numberings[k->tap];
         if (n->reading != c->reading || n->step != k->step || n->rank != k->rank)
             *n = (struct rd_numbering){.reading = c->reading, .step = k->step, .rank = k->rank};
         number_record(n, k, k->flags & RD_TENSOR_RECOMPUTED && !rd_kind_gradient(rd_kept_tap(b, k)->kind));
@@ -228,23 +227,28 @@ void rd_calls_place_sums(const struct rd_calls *c, enum rd_side side)
     }
 }
 
-static bool has_later_calls(const struct rd_sweep *s)
+bool rd_calls_matter(const struct rd_calls *c, enum rd_side side)
 {
-    for (const struct rd_batch *b = s->batches; b < s->batches + s->count; b++)
-        for (size_t i = 0; i < b->count; i++)
-            if (b->records[i].call || b->records[i].flags & RD_TENSOR_RECOMPUTED)
-                return true;
+    const struct rd_batch *b = &c->sweep->batches[side];
+    for (size_t i = 0; i < b->count; i++)
+        if (c->ranks_differ || b->records[i].call || b->records[i].flags & RD_TENSOR_RECOMPUTED)
+            return true;
     return false;
 }
 
 int rd_calls_match(struct rd_calls *c)
 {
     rd_calls_begin(c);
-    if (!c->ranks_differ && !has_later_calls(c->sweep))
+    bool matter = false;
+    for (int side = 0; side < c->sweep->count && !matter; side++)
+        matter = rd_calls_matter(c, side);
+    if (!matter)
         return 0;
-    for (int side = 0; side < c->sweep->count; side++)
+    for (int side = 0; side < c->sweep->count; side++) {
+        rd_calls_rewind(c);
         if (rd_calls_number(c, side) < 0 || rd_calls_count(c, side) < 0)
             return -ENOMEM;
+    }
     if (rd_calls_conclude(c) < 0)
         return -ENOMEM;
     for (int side = 0; side < c->sweep->count && c->has_uneven_sums; side++)
@@ -339,8 +343,7 @@ int rd_calls_doubt(struct rd_calls *c, const struct rd_kept *a, const struct rd_
 
 void rd_calls_free(struct rd_calls *c)
 {
-    for (int side = 0; side < RD_SIDE_COUNT; side++)
-        free(c->numberings[side]);
+    free(c->numberings);
     free(c->tallies);
     free(c->table);
 }

@@ -15,9 +15,9 @@ enum rd_side { RD_SIDE_A, RD_SIDE_B, RD_SIDE_NOISE, RD_SIDE_COUNT };
 
 struct rd_calls {
     struct rd_sweep *sweep;
-    bool ranks_differ;                              /* The two jobs had different numbers of ranks. */
-    struct rd_numbering *numberings[RD_SIDE_COUNT]; /* By tap. */
-    size_t numbering_capacity[RD_SIDE_COUNT];
+    bool ranks_differ;               /* The two jobs had different numbers of ranks. */
+    struct rd_numbering *numberings; /* By tap, for the side that is being read. */
+    size_t numbering_capacity;
     uint64_t reading; /* A numbering from an earlier reading of the records is void. */
     struct rd_call_tally *tallies;
     size_t tally_count, tally_capacity;
@@ -38,8 +38,12 @@ static inline bool rd_kind_of_parameter(uint32_t kind)
 /* Set the places of whole steps that are in the sweep's batches. Returns 0 or -ENOMEM, as do the stages below. */
 int rd_calls_match(struct rd_calls *calls);
 
-/* The same in stages, for a step that passes through the batches a piece at a time. Number and count every piece, and
- * conclude. If `has_uneven_sums` is then set, rewind; and number every piece again, and place its sums. */
+/* Whether a side's batch shows that calls must be counted. If no batch of a step does, its places are right already. */
+bool rd_calls_matter(const struct rd_calls *calls, enum rd_side side);
+
+/* rd_calls_match in stages, for a step that passes through the batches a piece at a time. Number and count every piece,
+ * and conclude. If `has_uneven_sums` is then set, number every piece again, and place its sums.
+ * Rewind before the first piece of each side. */
 void rd_calls_begin(struct rd_calls *calls);
 int rd_calls_number(struct rd_calls *calls, enum rd_side side);
 int rd_calls_count(struct rd_calls *calls, enum rd_side side);

@@ -31,6 +31,11 @@ struct repeats {
     uint32_t rank, count;
 };
 
+/* What a deal does about calls. Each is tried only if the one before shows a need, as counting takes memory by tap. */
+enum stage { STAGE_PLAIN, STAGE_COUNT_CALLS, STAGE_PLACE_SUMS };
+
+#define CALLS_MATTER 1 /* A plain deal stops with this. */
+
 struct large_step {
     struct rd_diff *diff;
     int64_t step;
@@ -126,26 +131,29 @@ static int deal_piece(struct large_step *l, enum rd_side side)
     return rc;
 }
 
-static int place_piece(struct large_step *l, enum rd_side side, bool counted)
+static int place_piece(struct large_step *l, enum rd_side side, enum stage stage)
 {
     struct rd_calls *calls = &l->diff->calls;
-    if (rd_calls_number(calls, side) < 0 || (!counted && rd_calls_count(calls, side) < 0))
+    if (stage == STAGE_PLAIN)
+        return rd_calls_matter(calls, side) ? CALLS_MATTER : 0;
+    if (rd_calls_number(calls, side) < 0 || (stage == STAGE_COUNT_CALLS && rd_calls_count(calls, side) < 0))
         return rd_fail_memory(l->err);
-    if (counted)
+    if (stage == STAGE_PLACE_SUMS)
         rd_calls_place_sums(calls, side);
     return 0;
 }
 
-static int deal_side(struct large_step *l, enum rd_side side, bool counted)
+static int deal_side(struct large_step *l, enum rd_side side, enum stage stage)
 {
     struct rd_sweep *s = &l->diff->sweep;
     for (size_t i = 0; i < l->repeat_capacity; i++)
         l->repeats[i].count = 0;
+    rd_calls_rewind(&l->diff->calls);
     struct rd_batch_reader reader;
     int rc = rd_batch_open(&reader, &s->batches[side], l->step, l->step, l->err);
     for (int more = 1; more > 0 && rc == 0;) {
         more = rd_batch_read(s, &reader, PIECE_BYTES, l->err);
-        rc = more < 0 ? more : place_piece(l, side, counted);
+        rc = more < 0 ? more : place_piece(l, side, stage);
         if (rc == 0)
             rc = deal_piece(l, side);
         if (rc == 0)
@@ -155,8 +163,8 @@ static int deal_side(struct large_step *l, enum rd_side side, bool counted)
     return rc;
 }
 
-/* Empty the piles, and deal the step. `counted` says that an earlier deal has counted its calls. */
-static int deal(struct large_step *l, bool counted)
+/* Empty the piles, and deal the step. */
+static int deal(struct large_step *l, enum stage stage)
 {
     l->file_bytes = 0;
     for (size_t i = 0; i < RD_SIDE_COUNT * l->pile_count; i++)
@@ -165,7 +173,7 @@ static int deal(struct large_step *l, bool counted)
     rd_write_signals_block(&signals);
     int rc = 0;
     for (int side = 0; side < l->diff->sweep.count && rc == 0; side++)
-        rc = deal_side(l, side, counted);
+        rc = deal_side(l, side, stage);
     rd_write_signals_restore(&signals);
     return rc;
 }
@@ -216,13 +224,13 @@ static int pair_step(struct large_step *l)
     rd_calls_begin(calls);
     int rc = open_file(l);
     if (rc == 0)
-        rc = deal(l, false);
+        rc = deal(l, STAGE_PLAIN);
+    if (rc == CALLS_MATTER)
+        rc = deal(l, STAGE_COUNT_CALLS);
     if (rc == 0 && rd_calls_conclude(calls) < 0)
         rc = rd_fail_memory(l->err);
-    if (rc == 0 && calls->has_uneven_sums) { /* Only now is it known which sums are partners. */
-        rd_calls_rewind(calls);
-        rc = deal(l, true);
-    }
+    if (rc == 0 && calls->has_uneven_sums) /* Only now is it known which sums are partners. */
+        rc = deal(l, STAGE_PLACE_SUMS);
     for (size_t i = 0; i < l->pile_count && rc == 0; i++)
         rc = pair_pile(l, i);
     return rc;

@@ -193,6 +193,20 @@ def test_a_step_too_large_for_memory():
     assert "TMPDIR" in cli("diff", "a", "b", env={"TMPDIR": "none"}, status=2).stderr
 
 
+def test_a_large_step_of_many_taps_counts_calls_even_if_only_its_end_has_a_second():
+    for path, sums in [("a", [2]), ("b", [1, 2])]:
+        with ringdump.Dumper(path, data="stats") as d:
+            values = np.arange(160_000, dtype="i4")[:, None]
+            values[123_456] += path == "b"
+            for number, value in enumerate(values):
+                d._core.tap(f"t{number}", "", "", _core.KINDS["tensor"], 0, 0, 0).dump(value, -1, 0)
+            for value in sums:
+                d.dump("w", float(value), kind="param_grad")
+    answer = ringdump.diff("a", "b", kind="tensor")
+    assert (answer["first"]["name"], answer["counts"]["identical"]) == ("t123456", 159_999)
+    assert ringdump.diff("a", "b")["counts"]["identical"] == 160_000
+
+
 def test_a_report_finds_a_nan_that_only_the_second_run_has():
     write_run("a", [{"x": X}])
     write_run("b", [{"x": X}, {"x": X * np.nan}])
