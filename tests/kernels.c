@@ -286,13 +286,122 @@ static void extremes_do_not_overflow_or_vanish(void)
         {.name = "the lowest", .dtype = RD_I64, .bits = (uint64_t)1 << 63},
         {.name = "the largest", .dtype = RD_U8, .bits = 255},
         {.name = "the lowest", .dtype = RD_I8, .bits = 128},
+        {.name = "the largest", .dtype = RD_U16, .bits = 0xffff},
+        {.name = "the lowest", .dtype = RD_U16, .bits = 0},
+        {.name = "the lowest", .dtype = RD_I16, .bits = 0x8000},
+        {.name = "false", .dtype = RD_BOOL, .bits = 0},
+        {.name = "true", .dtype = RD_BOOL, .bits = 2},
+        {.name = "the largest", .dtype = RD_F8_E4M3, .bits = 0x7e},
+        {.name = "minus zero", .dtype = RD_F8_E4M3, .bits = 0x80},
+        {.name = "minus infinity", .dtype = RD_F8_E5M2, .bits = 0xfc},
+        {.name = "the lowest", .dtype = RD_F8_E5M2FNUZ, .bits = 0xff},
+        {.name = "NaN", .dtype = RD_F8_E4M3FNUZ, .bits = 0x80},
+        {.name = "the largest", .dtype = RD_F8_E8M0, .bits = 254},
+        {.name = "NaN", .dtype = RD_F8_E8M0, .bits = 255},
     };
-    static unsigned char data[40000];
+    static unsigned char data[300000]; /* More than any kernel takes at once. */
     for (size_t i = 0; i < rd_countof(cases); i++) {
         size_t size = rd_dtype_bytes(cases[i].dtype);
         for (size_t at = 0; at < sizeof(data); at += size)
             memcpy(data + at, &cases[i].bits, size);
         compare(cases[i].name, cases[i].dtype, data, sizeof(data) / size);
+    }
+}
+
+/* Values that every quick scan takes: finite, near 1, of both signs, and with some zeros. */
+static void fill_ordinary(unsigned char *data, uint32_t dtype, size_t count)
+{
+    fill(data, dtype, count, true);
+    for (size_t i = 0; i < count && rd_dtype_bytes(dtype) == 1; i++) {
+        if (dtype == RD_F8_E8M0)
+            data[i] = (unsigned char)(100 + next_random() % 50);
+        else if (data[i])
+            data[i] = (unsigned char)((next_random() >> 40 & 0xbf) | 1);
+    }
+}
+
+/* A quick scan must give up on these wherever they are, and count nothing twice. */
+static void odd_values_among_ordinary_ones(void)
+{
+    static const struct {
+        const char *name;
+        uint32_t dtype;
+        uint64_t bits;
+    } cases[] = {
+        {.name = "NaN", .dtype = RD_F64, .bits = 0x7ff8000000000000},
+        {.name = "infinity", .dtype = RD_F64, .bits = 0x7ff0000000000000},
+        {.name = "minus infinity", .dtype = RD_F64, .bits = 0xfff0000000000000},
+        {.name = "the lowest", .dtype = RD_F64, .bits = 0xffefffffffffffff},
+        {.name = "NaN", .dtype = RD_F32, .bits = 0xff800001},
+        {.name = "infinity", .dtype = RD_F32, .bits = 0x7f800000},
+        {.name = "minus infinity", .dtype = RD_F32, .bits = 0xff800000},
+        {.name = "minus zero", .dtype = RD_F32, .bits = 0x80000000},
+        {.name = "minus infinity", .dtype = RD_BF16, .bits = 0xff80},
+        {.name = "the lowest", .dtype = RD_BF16, .bits = 0xff7f},
+        {.name = "a subnormal", .dtype = RD_BF16, .bits = 1},
+        {.name = "minus infinity", .dtype = RD_F16, .bits = 0xfc00},
+        {.name = "minus infinity", .dtype = RD_F8_E5M2, .bits = 0xfc},
+        {.name = "NaN", .dtype = RD_F8_E5M2, .bits = 0x7d},
+        {.name = "NaN", .dtype = RD_F8_E4M3, .bits = 0xff},
+        {.name = "NaN", .dtype = RD_F8_E5M2FNUZ, .bits = 0x80},
+        {.name = "NaN", .dtype = RD_F8_E4M3FNUZ, .bits = 0x80},
+        {.name = "NaN", .dtype = RD_F8_E8M0, .bits = 255},
+        {.name = "the least", .dtype = RD_F8_E8M0, .bits = 0},
+    };
+    static unsigned char data[10240];
+    for (size_t i = 0; i < rd_countof(cases); i++) {
+        size_t size = rd_dtype_bytes(cases[i].dtype);
+        size_t count = sizeof(data) / size;
+        const size_t places[] = {0, next_random() % count, count - 1};
+        for (size_t place = 0; place < rd_countof(places); place++) {
+            fill_ordinary(data, cases[i].dtype, count);
+            memcpy(data + places[place] * size, &cases[i].bits, size);
+            compare(cases[i].name, cases[i].dtype, data, count);
+        }
+        for (size_t at = 0; at < count; at++) /* A causal mask, in rows of 37. */
+            if (at % 37 > at / 37 % 37)
+                memcpy(data + at * size, &cases[i].bits, size);
+        compare(cases[i].name, cases[i].dtype, data, count);
+    }
+}
+
+/* One large value heads each lane. The small ones after it are each half a unit in the last place of an f32 sum. */
+static void small_terms_are_not_lost_after_a_large_one(void)
+{
+    static const struct {
+        uint32_t dtype;
+        uint16_t large, small;
+    } cases[] = {
+        {.dtype = RD_BF16, .large = 127 << 7, .small = 103 << 7},
+        {.dtype = RD_F16, .large = 30 << 10, .small = 6 << 10},
+        {.dtype = RD_F8_E5M2, .large = 30 << 2, .small = 6 << 2},
+        {.dtype = RD_F8_E5M2FNUZ, .large = 30 << 2, .small = 6 << 2},
+        {.dtype = RD_F8_E8M0, .large = 127, .small = 103},
+        {.dtype = RD_F8_E4M3, .large = 14 << 3, .small = 2 << 3}, /* Here it is the squares. */
+    };
+    unsigned char data[4096];
+    for (size_t i = 0; i < rd_countof(cases); i++) {
+        size_t size = rd_dtype_bytes(cases[i].dtype);
+        for (size_t at = 0; at < sizeof(data); at += size)
+            memcpy(data + at, at < 64 ? &cases[i].large : &cases[i].small, size);
+        compare("small terms", cases[i].dtype, data, sizeof(data) / size);
+    }
+}
+
+static void the_address_does_not_change_a_result(void)
+{
+    static unsigned char data[9600 + 64];
+    for (uint32_t dtype = RD_BOOL; dtype < RD_DTYPE_END; dtype++) {
+        fill_ordinary(data, dtype, 9600 / rd_dtype_bytes(dtype));
+        struct rd_stats first = scan(dtype, data, 9600, 0);
+        for (size_t offset = 1; offset < 64; offset++) {
+            subject = (struct subject){.name = "the offset", .dtype = dtype, .number = offset};
+            memmove(data + offset, data + offset - 1, 9600);
+            struct rd_stats moved = scan(dtype, data + offset, 9600, 0);
+            expect_equal(moved.hash, first.hash);
+            expect_close(moved.mean, first.mean, 0);
+            expect_close(moved.l2, first.l2, 0);
+        }
     }
 }
 
@@ -367,6 +476,9 @@ int main(int argc, char **argv)
     void (*const tests[])(void) = {every_pattern,
                                    every_tail_length,
                                    extremes_do_not_overflow_or_vanish,
+                                   odd_values_among_ordinary_ones,
+                                   small_terms_are_not_lost_after_a_large_one,
+                                   the_address_does_not_change_a_result,
                                    the_hashes_are_the_specified_ones,
                                    copies_are_exact,
                                    the_mean_holds_over_a_billion_elements};

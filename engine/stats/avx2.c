@@ -10,10 +10,12 @@
 #include "stats/x86.h"
 
 #define any(a) (!_mm256_testz_si256((VECTOR)(a), (VECTOR)(a)))
-#define widen_low_f16(a) ((vf32)_mm256_cvtph_ps(_mm256_castsi256_si128((VECTOR)(a))))
-#define widen_high_f16(a) ((vf32)_mm256_cvtph_ps(_mm256_extracti128_si256((VECTOR)(a), 1)))
-#define widen_low_f32(a) ((vf64)_mm256_cvtps_pd(_mm256_castps256_ps128((__m256)(a))))
-#define widen_high_f32(a) ((vf64)_mm256_cvtps_pd(_mm256_extractf128_ps((__m256)(a), 1)))
+#define load_f16_as_f32(data) ((vf32)_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(data))))
+#define load_f32_as_f64(data) ((vf64)_mm256_cvtps_pd(_mm_loadu_ps((const float *)(data))))
+
+/* A mask gives one bit for each byte, so a counter holds bytes. */
+#define count_mask(N, c, mask) count_bits(c, (uint32_t)_mm256_movemask_epi8((VECTOR)(mask)))
+#define count_total(N, c) ((c) / sizeof(int##N##_t))
 
 #define KERNELS rd_kernels_avx2
 #define KERNELS_NAME "AVX2"

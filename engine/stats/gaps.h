@@ -10,13 +10,10 @@ static void widen(uint32_t dtype, const void *data, size_t count, double *restri
     if (dtype == RD_BF16)
         for (; i < count; i++)
             values[i] = float_of((uint32_t)((const half *)data)[i] << 16);
-    for (; dtype == RD_F16 && i + LANES(half) <= count; i += LANES(half)) {
-        vi16 x = (vi16)load((const unsigned char *)data + 2 * i);
-        vf32 low = widen_low_f16(x), high = widen_high_f16(x);
-        for (int lane = 0; lane < LANES(float); lane++) {
-            values[i + (size_t)lane] = low[lane];
-            values[i + (size_t)(lane + LANES(float))] = high[lane];
-        }
+    for (; dtype == RD_F16 && i + LANES(float) <= count; i += LANES(float)) {
+        vf32 wide = load_f16_as_f32((const unsigned char *)data + 2 * i);
+        for (int lane = 0; lane < LANES(float); lane++)
+            values[i + (size_t)lane] = wide[lane];
     }
     if (dtype == RD_F64)
         memcpy(values, data, (i = count) * sizeof(double));

@@ -5,17 +5,19 @@
 #include <math.h>
 #include <string.h>
 
-extern const struct rd_kernels rd_kernels_avx512, rd_kernels_avx2, rd_kernels_neon, rd_kernels_portable;
+extern const struct rd_kernels rd_kernels_avx512_bf16, rd_kernels_avx512, rd_kernels_avx2;
+extern const struct rd_kernels rd_kernels_neon, rd_kernels_portable;
 
 const struct rd_stats rd_no_stats;
 
 const struct rd_kernels *const *rd_kernels_available(void)
 {
 #if defined(__x86_64__)
-    static const struct rd_kernels *const sets[] = {&rd_kernels_avx512, &rd_kernels_avx2, &rd_kernels_portable, NULL};
+    static const struct rd_kernels *const sets[] = {&rd_kernels_avx512_bf16, &rd_kernels_avx512, &rd_kernels_avx2,
+                                                    &rd_kernels_portable, NULL};
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return sets;
-    return sets + (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 1 : 2);
+        return sets + (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi") ? 0 : 1);
+    return sets + (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 2 : 3);
 #elif defined(__aarch64__)
     static const struct rd_kernels *const sets[] = {&rd_kernels_neon, &rd_kernels_portable, NULL};
     return sets;

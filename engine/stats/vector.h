@@ -10,6 +10,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #define LANES(type) ((int)(VECTOR_BYTES / sizeof(type)))
 
+typedef int8_t vi8 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t vi16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));

@@ -2,14 +2,28 @@
 #ifndef RD_X86_H
 #define RD_X86_H
 
+#define max_i8(a, b) ((vi8)X86(max_epi8)((VECTOR)(a), (VECTOR)(b)))
+#define min_i8(a, b) ((vi8)X86(min_epi8)((VECTOR)(a), (VECTOR)(b)))
+#define max_u8(a, b) ((vi8)X86(max_epu8)((VECTOR)(a), (VECTOR)(b)))
+#define min_u8(a, b) ((vi8)X86(min_epu8)((VECTOR)(a), (VECTOR)(b)))
 #define max_i16(a, b) ((vi16)X86(max_epi16)((VECTOR)(a), (VECTOR)(b)))
 #define min_i16(a, b) ((vi16)X86(min_epi16)((VECTOR)(a), (VECTOR)(b)))
 #define max_u16(a, b) ((vi16)X86(max_epu16)((VECTOR)(a), (VECTOR)(b)))
 #define max_i32(a, b) ((vi32)X86(max_epi32)((VECTOR)(a), (VECTOR)(b)))
 #define min_i32(a, b) ((vi32)X86(min_epi32)((VECTOR)(a), (VECTOR)(b)))
 #define max_u32(a, b) ((vi32)X86(max_epu32)((VECTOR)(a), (VECTOR)(b)))
+#define max_f32(a, b) ((vf32)X86(max_ps)(a, b))
+#define min_f32(a, b) ((vf32)X86(min_ps)(a, b))
+#define multiply_add_pairs(a, b) ((vi32)X86(madd_epi16)((VECTOR)(a), (VECTOR)(b)))
 #define swap_halves(a) ((vu64)X86(shuffle_epi32)((VECTOR)(a), 0xb1))
 #define multiply_low_halves(a, b) ((vu64)X86(mul_epu32)((VECTOR)(a), (VECTOR)(b)))
+
+/* Counting is left to the scalar units, which are otherwise idle. */
+#define HAS_SCALAR_COUNTERS
+#define count_bits(c, bits) ((c) + (uint64_t)__builtin_popcountll(bits))
+
+/* A conversion that widens is cheaper from memory than from a register, where it needs shuffles too. */
+#define keep_in_memory(variable) __asm__("" : "+m"(variable))
 
 static void stream(void *to, const void *from, size_t nbytes)
 {

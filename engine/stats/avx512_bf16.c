@@ -1,0 +1,16 @@
+/* The kernels for AVX-512 with BF16 and VBMI. One instruction sums bf16 values, and fp8 becomes bf16 by a table. */
+#ifdef __AVX512BF16__ /* The Makefile gives this file its flags on x86-64 alone. */
+#include "stats/avx512.h"
+
+#define HAS_BF16_DOT
+/* Add the products of each pair of bf16 lanes to an f32 lane. Subnormal values count as zeros. */
+#define dot_bf16(sums, a, b) ((vf32)_mm512_dpbf16_ps(sums, (__m512bh)(a), (__m512bh)(b)))
+/* Look up the low 7 bits of each byte in a table of two vectors. */
+#define look_up(table, x) ((vi8)_mm512_permutex2var_epi8((VECTOR)(table)[0], (VECTOR)(x), (VECTOR)(table)[1]))
+#define interleave_low(a, b) ((vi16)_mm512_unpacklo_epi8((VECTOR)(a), (VECTOR)(b)))
+#define interleave_high(a, b) ((vi16)_mm512_unpackhi_epi8((VECTOR)(a), (VECTOR)(b)))
+
+#define KERNELS rd_kernels_avx512_bf16
+#define KERNELS_NAME "AVX-512 BF16"
+#include "stats/kernels.h"
+#endif
