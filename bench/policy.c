@@ -55,24 +55,45 @@ static double time_pass(const unsigned char *data, uint32_t dtype)
     return (double)STATS_BYTES / (seconds() - start);
 }
 
+/* Ordinary numbers in the dtype, in which no byte is 0xff. */
+static void fill_ordinary(uint16_t *halves, uint32_t dtype)
+{
+    uint16_t kept = 0x83fe, set = 0x3800;
+    if (dtype == RD_F8_E8M0) {
+        kept = 0x0f0f;
+        set = 0x7070;
+    } else if (rd_dtype_bytes(dtype) == 1) {
+        kept = 0xbfbf;
+        set = 0x0101;
+    }
+    for (size_t i = 0; i < STATS_BYTES / 2; i++)
+        halves[i] = (halves[i] & kept) | set;
+}
+
 void bench_stats(const struct bench *b)
 {
-    uint16_t *halves = (uint16_t *)random_floats(STATS_BYTES);
-    for (size_t i = 0; i < STATS_BYTES / 2; i++) /* Ordinary numbers in each of the dtypes. */
-        halves[i] = (halves[i] & 0x83fe) | 0x3800;
-    const uint32_t dtypes[] = {RD_F32, RD_BF16, RD_F16, RD_F64, RD_F8_E4M3, RD_I64, RD_U8};
+    static const struct {
+        uint32_t dtype;
+        bool has_target;
+    } rows[] = {
+        {RD_F32, true},     {RD_BF16, true},        {RD_F16, false},        {RD_F64, false},    {RD_F8_E4M3, true},
+        {RD_F8_E5M2, true}, {RD_F8_E4M3FNUZ, true}, {RD_F8_E5M2FNUZ, true}, {RD_F8_E8M0, true}, {RD_I64, false},
+        {RD_I32, false},    {RD_I16, false},        {RD_I8, true},          {RD_U8, true},      {RD_BOOL, true},
+    };
     size_t rounds = (size_t)b->rounds;
-    for (size_t i = 0; i < rd_countof(dtypes); i++) {
+    for (size_t i = 0; i < rd_countof(rows); i++) {
+        uint16_t *halves = (uint16_t *)random_floats(STATS_BYTES);
+        fill_ordinary(halves, rows[i].dtype);
         double speeds[2][MAX_ROUNDS];
         for (size_t run = 0; run < 2 * rounds; run++) {
             bool peer = (run + run / 2) % 2;
-            speeds[peer][run / 2] = time_pass((unsigned char *)halves, peer ? 0 : dtypes[i]);
+            speeds[peer][run / 2] = time_pass((unsigned char *)halves, peer ? 0 : rows[i].dtype);
         }
         double ratio = median_ratio(speeds[0], speeds[1], rounds);
-        print_result(fmt("statistics and hash, %s", rd_dtype_name(dtypes[i])),
+        print_result(fmt("statistics and hash, %s", rd_dtype_name(rows[i].dtype)),
                      fmt("%.2f GB/s", median(speeds[0], rounds) / 1e9),
                      fmt("%.2f GB/s plain read", median(speeds[1], rounds) / 1e9), fmt("%.2f", ratio),
-                     i < 2 ? "at least 0.6" : "", ratio >= 0.6);
+                     rows[i].has_target ? "at least 0.6" : "", ratio >= 0.6);
+        rd_pool_unmap(halves, STATS_BYTES);
     }
-    rd_pool_unmap(halves, STATS_BYTES);
 }
