@@ -13,8 +13,10 @@
 
 static size_t scan(struct rd_tally *t, const unsigned char *data, size_t nbytes)
 {
-    size_t max_vectors = rd_dtypes[t->dtype].bits == 8 ? MAX_VECTORS_OF_BYTES : MAX_VECTORS;
-    nbytes = rd_min(nbytes / VECTOR_BYTES, max_vectors) * VECTOR_BYTES;
+    size_t vectors = rd_min(nbytes / VECTOR_BYTES, MAX_VECTORS);
+    if (rd_dtypes[t->dtype].bits == 8)
+        vectors = rd_min(vectors, MAX_VECTORS_OF_BYTES);
+    nbytes = vectors * VECTOR_BYTES;
     if (!nbytes)
         return 0;
     switch (t->dtype) {
