@@ -1,11 +1,16 @@
 """What must hold on every supported torch. `make test-versions` runs this on the older ones too."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
 
 import ringdump
+from ringdump._torch import ops  # noqa: F401  This defines the ops.
 from ringdump._torch.versions import COMPILES_OPS
+
+needs_ops = pytest.mark.skipif(not COMPILES_OPS, reason="this torch is too old to dump compiled code")
 
 
 def train(path, wrap):
@@ -23,11 +28,72 @@ def compile_afresh(model):
     return torch.compile(model, backend="aot_eager")
 
 
-@pytest.mark.skipif(not COMPILES_OPS, reason="this torch is too old to dump compiled code")
+@needs_ops
 def test_compiled_code_gives_the_records_of_eager_code():
     train("eager", lambda model: model)
     assert train("compiled", compile_afresh).skipped == 0
     assert ringdump.diff("eager", "compiled")["verdict"] in ("identical", "close")
+
+
+@torch.library.custom_op("versions_test::ordinary", mutates_args=())
+def ordinary(x: torch.Tensor) -> torch.Tensor:
+    """An op that belongs in a CUDA graph. Inductor would ask the driver about a GPU for one of torch's own."""
+    return x.clone()
+
+
+ordinary.register_fake(lambda x: torch.empty_like(x))
+
+
+def every_op(x, hook_id):
+    ours = torch.ops.ringdump
+    ours.enter(hook_id)
+    y = ordinary(x)
+    ticket = ours.place(hook_id, True)
+    ours.values([y], ticket, "")
+    ours.gradient(y, ticket, 0)
+    ours.backward(y, hook_id)
+    ours.named(y, "y")
+    return (ordinary(y),)
+
+
+class Partitioned(BaseException):
+    """Ends a compilation before it needs a GPU. Inductor would wrap an ordinary exception."""
+
+
+@needs_ops
+@pytest.mark.parametrize("thread", ["same", "other"])
+def test_inductor_leaves_our_ops_out_of_its_cuda_graphs(monkeypatch, thread):
+    """This is Inductor's own partitioner, on fake CUDA tensors. No graph is captured."""
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.scheduler import BaseScheduling, Scheduler
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    inside, outside = set(), set()
+
+    def note_partitions(scheduler):
+        for nodes, signature in zip(*scheduler.graph_partition(), strict=True):
+            names = {str(getattr(node.node, "op_overload", None)) for node in nodes}
+            (outside if signature.skip_cudagraph else inside).update(names)
+        raise Partitioned
+
+    def compile_for_cuda():
+        with torch._subclasses.FakeTensorMode():
+            inputs = [torch.empty(8, 8, device="cuda:0"), torch.empty(3, dtype=torch.int64)]
+            graph = make_fx(every_op)(*inputs)
+        options = {"triton.cudagraphs": True, "fx_graph_cache": False, "compile_threads": 1, "pattern_matcher": False}
+        with torch.no_grad(), pytest.raises(Partitioned):
+            compile_fx(graph, inputs, config_patches=options)
+
+    monkeypatch.setattr(Scheduler, "codegen", note_partitions)
+    monkeypatch.setattr(Scheduler, "create_backend", lambda scheduler, device: BaseScheduling(scheduler))
+    if thread == "same":
+        compile_for_cuda()
+    else:
+        with ThreadPoolExecutor() as pool:
+            pool.submit(compile_for_cuda).result()
+    assert inside - {"None"} == {"versions_test.ordinary.default"}
+    defined = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("ringdump::")]
+    assert outside - {"None"} == {name.replace("::", ".") + ".default" for name in defined}
 
 
 @pytest.mark.skipif(COMPILES_OPS, reason="this torch can dump compiled code")

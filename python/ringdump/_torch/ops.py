@@ -47,10 +47,19 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return not hasattr(type(tensor), "__tensor_flatten__")
 
 
+def _keep_out_of_cuda_graphs(op: str) -> None:
+    """Some versions of Inductor overlook the tag of an op that has an effect, so its config must name the op."""
+    from torch._inductor import config
+
+    config.custom_should_partition_ops = [*config.custom_should_partition_ops, op]
+    # In later versions that holds only for this thread. The others begin with the default.
+    entry = config._config["custom_should_partition_ops"]
+    entry.default = [*entry.default, op]
+
+
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lambda *arguments: None) -> None:
     if not COMPILES_OPS:
         return
-    from torch._inductor import config
     from torch._library.effects import EffectType
 
     name = schema.partition("(")[0]
@@ -58,8 +67,7 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lam
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"ringdump::{name}", fake, lib=_library)
     _library._register_effectful_op(f"ringdump::{name}", EffectType.ORDERED)
-    # Some versions of Inductor overlook the tag of an op that has an effect.
-    config.custom_should_partition_ops = [*config.custom_should_partition_ops, f"ringdump::{name}"]
+    _keep_out_of_cuda_graphs(f"ringdump::{name}")
 
 
 def _enter(hook_id: torch.Tensor) -> None:
