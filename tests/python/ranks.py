@@ -12,6 +12,7 @@ import ringdump
 
 SMALL = {"arena_size": "1MiB", "staging_size": "1MiB", "segment_size": "1MiB"}
 EVERYTHING = {"capture": ["output", "param", "param_grad"], **SMALL}
+ACTIVATIONS = {"capture": ["output", "grad_output"], **SMALL}
 
 
 def make_model(seed=0):
@@ -53,6 +54,8 @@ def fsdp1():
             with dumper or ringdump.attach(model, path, **EVERYTHING):
                 for _ in range(2):
                     model(batch(dist.get_rank())).sum().backward()
+            with ringdump.attach(model, f"{path}-activations", **ACTIVATIONS):
+                model(batch(dist.get_rank())).sum().backward()
 
 
 def accelerate():
@@ -65,6 +68,62 @@ def accelerate():
         for _ in range(2):
             with accelerator.accumulate(model):
                 accelerator.backward(model(batch(dist.get_rank())).sum())
+
+
+def examples():
+    """Each rank gets two batches of one example. An example's values are its number."""
+    return [torch.full((4,), float(number)) for number in range(4)]
+
+
+def hugging_face():
+    import transformers
+
+    from ringdump.transformers import DumpCallback
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = make_model()
+
+        def forward(self, x):
+            return {"loss": self.net(x).sum()}
+
+    arguments = transformers.TrainingArguments(
+        "out",
+        num_train_epochs=1,
+        per_device_train_batch_size=1,
+        max_grad_norm=0,
+        save_strategy="no",
+        report_to=[],
+        use_cpu=True,
+        ddp_backend="gloo",
+        disable_tqdm=True,
+    )
+    data = [{"x": x} for x in examples()]
+    callback = DumpCallback("hugging-face", **EVERYTHING)
+    transformers.Trainer(Model(), arguments, train_dataset=data, callbacks=[callback]).train()
+
+
+def lightning():
+    from lightning import LightningModule, Trainer
+
+    from ringdump.lightning import DumpCallback
+
+    class Module(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = make_model()
+
+        def training_step(self, batch):
+            return self.net(batch["x"]).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    callback = DumpCallback("lightning", **EVERYTHING)
+    trainer = Trainer(max_epochs=1, accelerator="cpu", devices=2, strategy="ddp", callbacks=[callback], **quiet)
+    trainer.fit(Module(), torch.utils.data.DataLoader([{"x": x} for x in examples()]))
 
 
 def without_variables():
@@ -90,6 +149,8 @@ def zero():
             "zero_optimization": {"stage": stage, "reduce_bucket_size": 16, "allgather_bucket_size": 1000},
         }
         engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
+        with ringdump.attach(model, f"zero{stage}-{seed}-activations", **ACTIVATIONS):
+            engine.backward(engine(batch(dist.get_rank())).sum())
         with ringdump.attach(model, f"zero{stage}-{seed}", **EVERYTHING):
             for _ in range(2):
                 engine.backward(engine(batch(dist.get_rank())).sum())

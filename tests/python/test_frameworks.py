@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import os
 import shutil
@@ -50,7 +51,7 @@ def launched_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        launch("ddp_and_fsdp", "fsdp1", "accelerate", "without_variables")
+        launch("ddp_and_fsdp", "fsdp1", "accelerate", "hugging_face", "lightning", "without_variables")
     return folder
 
 
@@ -78,8 +79,20 @@ def test_world_size_makes_a_lost_rank_known(monkeypatch):
         assert ringdump.open(path).status()["missing_ranks"] == 2
 
 
+def check_activations(path):
+    """A run of activations and their gradients is complete and right, wherever the parameters are kept."""
+    run, model = ringdump.open(path), ranks.make_model()
+    assert run.status()["complete"]
+    for rank in (0, 1):
+        hidden = model[0](ranks.batch(rank))
+        (gradient,) = torch.autograd.grad(model[1:](hidden).sum(), hidden)
+        assert run.get("0", 0, rank=rank, framework="torch").equal(hidden)
+        assert run.get("0", 0, kind="grad_output", rank=rank, framework="torch").equal(gradient)
+
+
 def check_flat_buffers(path, skipped_kinds):
     """Outputs are right, and each parameter has a skip at each step for what is out of reach."""
+    check_activations(f"{path}-activations")
     run, model = ringdump.open(path), ranks.make_model()
     assert run.get("2", 0, rank=1, framework="torch").equal(model(ranks.batch(1)))
     assert {r["kind"] for r in run.records()} == {"output", "param"} - skipped_kinds
@@ -116,6 +129,29 @@ def test_accelerate_gives_the_reduced_sum(two_ranks):
         gradient = run.get(name, 0, kind="param_grad", rank=1, call=1, framework="torch")
         torch.testing.assert_close(gradient, parameter.grad)
     assert run.status()["complete"]
+
+
+@pytest.mark.parametrize("path", ["hugging-face", "lightning"])
+def test_a_callback_on_two_ranks(two_ranks, path):
+    run, model = ringdump.open(path), ranks.make_model()
+    assert run.status()["complete"]
+    seen = []
+    for step in (0, 1):
+        get = functools.partial(run.get, step=step, framework="torch")
+        model.load_state_dict({name: get(f"net.{name}", kind="param", rank=0) for name in model.state_dict()})
+        model.zero_grad()
+        for rank in (0, 1):
+            batch = get("batch.x", rank=rank)
+            seen.append(batch[0, 0].item())
+            loss = model(batch).sum()
+            torch.testing.assert_close(get("loss", rank=rank), loss)
+            (loss / 2).backward()
+        for rank in (0, 1):
+            for name, parameter in model.named_parameters():
+                torch.testing.assert_close(get(f"net.{name}", kind="param_grad", rank=rank), parameter.grad)
+    assert sorted(seen) == [0, 1, 2, 3]
+    shutil.rmtree(f"{path}/rank-00001")
+    assert ringdump.open(path).status()["missing_ranks"] == 1
 
 
 def test_ddp_and_fsdp_under_torchrun(two_ranks):
