@@ -161,6 +161,9 @@ class AsWritten(Machine):
         return function(x)
 
     def write(self, x, name, other):
+        if isinstance(x, nn.Parameter) or isinstance(x._base, nn.Parameter):
+            # Torch may refuse this too late. By then, torch 2.4 has given the parameter a history for good.
+            raise RuntimeError("a parameter cannot be written in place")
         return WRITES[name][0](x, other)
 
     def linear(self, x, module):

@@ -1,8 +1,8 @@
 """Records against an out-of-place run of the same program."""
 
-import copy
 import itertools
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -16,13 +16,10 @@ KINDS = ["input", "output", "grad_input", "grad_output", "param", "param_grad"]
 
 def valid_programs(model, first_seed):
     """Programs with their results. Torch refuses many random ones, such as those that overwrite a saved tensor."""
-    weights = copy.deepcopy(model.state_dict())
     for seed in itertools.count(first_seed):
         program = make_program(seed)
-        try:
+        with suppress(RuntimeError):
             yield program, AsWritten(model, program).step()
-        except RuntimeError:
-            model.load_state_dict(weights)  # A custom Function writes to a parameter before torch refuses it.
 
 
 def bits(tensors):
