@@ -53,7 +53,7 @@ def train(model, call=None, steps=2):
     trace = []
     for _ in range(steps):
         optimizer.zero_grad()
-        loss = (call or model)(TOKENS).square().mean()
+        loss = (model if call is None else call)(TOKENS).square().mean()
         loss.backward()
         trace += [loss.detach(), *(p.grad.clone() for p in model.parameters())]
         optimizer.step()
@@ -303,13 +303,44 @@ def fresh_compiler():
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize(
-    ("backend", "options"),
-    [("inductor", {}), ("aot_eager", {"inplace": True})],
-)
-def test_a_compiled_model_gives_the_same_records_in_one_graph(backend, options):
-    compiled = dump(Net(**options), "compiled", lambda model: torch.compile(model, fullgraph=True, backend=backend))
-    torch.testing.assert_close(compiled, dump(Net(**options), "eager"))
+def test_a_compiled_model_gives_the_same_records_in_one_graph():
+    compiled = dump(Net(), "compiled", lambda model: torch.compile(model, fullgraph=True, backend="inductor"))
+    torch.testing.assert_close(compiled, dump(Net(), "eager"))
+
+
+class WrittenView(nn.Module):
+    """The view has a user before the write, so a plain hook on it gets a part of its gradient."""
+
+    def __init__(self, inplace):
+        super().__init__()
+        torch.manual_seed(0)
+        self.inplace = inplace
+        self.embed, self.view, self.unwritten = nn.Embedding(5, 4), nn.Flatten(), nn.Flatten(0)
+
+    def forward(self, tokens):
+        x = self.view(self.embed(tokens))
+        return self.unwritten(x * 2 + nn.functional.relu(x, self.inplace))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("written_view", [False, True])
+def test_compiled_writes_in_place_give_the_right_gradient_or_a_skip(written_view):
+    make = WrittenView if written_view else Net
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ringdump.DumpWarning)
+        compiled = dump(
+            make(inplace=True), "compiled", lambda model: torch.compile(model, fullgraph=True, backend="aot_eager")
+        )
+    eager = dump(make(inplace=False), "eager")
+    lacking = eager.keys() - compiled.keys()
+    torch.testing.assert_close(compiled, {key: value for key, value in eager.items() if key not in lacking})
+    assert ringdump.open("compiled").status()["skipped"] == len(lacking)
+    views = {("view", "grad_output")} if written_view else set()
+    if not written_view and nn.Linear(2, 2)(torch.ones(2, 2, 2))._is_view():
+        views = {
+            (f"blocks.{i}.{n}", kind) for i in (0, 1) for n, kind in [("up", "grad_output"), ("act", "grad_input")]
+        }
+    assert {key[1:3] for key in lacking} == views
 
 
 @pytest.mark.usefixtures("fresh_compiler")

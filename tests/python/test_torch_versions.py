@@ -51,6 +51,7 @@ def every_op(x, hook_id):
     ticket = ours.place(hook_id, True)
     ours.values([y], ticket, "")
     ours.gradient(y, ticket, 0)
+    ours.lost(y, ticket, 0)
     ours.backward(y, hook_id)
     ours.named(y, "y")
     return (ordinary(y),)

@@ -16,7 +16,7 @@ from torch.compiler import is_compiling
 from torch.utils import checkpoint
 
 from ringdump import _core
-from ringdump._torch import ops
+from ringdump._torch import compiled_gradients, ops
 from ringdump._torch.flow import Place
 from ringdump._torch.gradients import watch_gradient
 from ringdump._torch.ops import in_backward_id
@@ -32,29 +32,11 @@ _TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, M
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _made_in_this_graph() -> bool:
-    """Of the caller's `tensor`. A checkpoint is traced as a subgraph, and Dynamo cannot hook one of its arguments."""
-    graph = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output
-    return graph.current_tx.symbolic_locals["tensor"].as_proxy().tracer is graph.current_tracer
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _lose_sight(id_text: str) -> bool:
     """This runs once, as the hook is traced. The code that is compiled has nothing of the hook in it."""
     hook = ops.hook_with_id(int(id_text))
     hook.tracker.lose_sight(hook.expected_taps(), ops.UNTRACEABLE)
     return True
-
-
-def _hook_traced(tensor: Tensor, ticket: Tensor, index: int) -> None:
-    def take(gradient: Tensor) -> Tensor:
-        torch.ops.ringdump.gradient(gradient, ticket, index)
-        return gradient
-
-    if _made_in_this_graph():
-        tensor.register_hook(take)
-    else:
-        torch.ops.ringdump.gradient(None, ticket, index)
 
 
 def _only_refills_saved_tensors() -> bool:
@@ -200,8 +182,7 @@ class ModuleHook(Hook):
         ticket = torch.ops.ringdump.place(self.id, torch.is_grad_enabled())
         for index, (_, tensor) in enumerate(found):
             if self.wants_gradients and tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
-                _hook_traced(tensor, ticket, index)
-        # This comes last, since torch 2.11 and 2.12 break a graph in which a tensor is used before it is hooked.
+                compiled_gradients.hook(tensor, ticket, index)
         paths = "\n".join([path for path, _ in found])
         torch.ops.ringdump.values([tensor.detach() for _, tensor in found], ticket, paths)
 
@@ -230,6 +211,11 @@ class ModuleHook(Hook):
             tap.hook(step, call, None, gradient)
         elif tap is not None and in_backward_id() == -1 and tap.selected():
             self.tracker.complain(tap, TypeError("torch.compile cannot hook the gradient of a checkpoint's argument"))
+
+    def lose_compiled_gradient(self, index: int) -> None:
+        tap = None if self.tracker.paused else self.taps_at(index, self.paths.get(index, ""))[1]
+        if tap is not None and tap.selected():
+            self.tracker.complain(tap, TypeError("a view that compiled code writes in place has no known gradient"))
 
 
 class OutputHook(ModuleHook):

@@ -16,7 +16,7 @@ import torch
 from ringdump import _model, _open_dumpers
 from ringdump._torch.masking import was_masked
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
-from ringdump._torch.versions import COMPILES_OPS
+from ringdump._torch.versions import COMPILES_OPS, RECOMPUTES_EFFECTS
 
 in_backward_id = torch._C._current_graph_task_id  # -1 outside a backward pass.
 
@@ -95,6 +95,12 @@ def _gradient(gradient: torch.Tensor | None, ticket: torch.Tensor, index: int) -
         hook.take_compiled_gradient(index, step, call, gradient)
 
 
+def _lost(gradient_of_base: torch.Tensor, ticket: torch.Tensor, index: int) -> None:
+    number, step, _ = ticket.tolist()
+    if step >= 0 and (hook := _hooks.get(number)) is not None:
+        hook.lose_compiled_gradient(index)
+
+
 def _named(tensor: object, name: str, masked: bool = False) -> None:
     if in_backward_id() == -1:
         _model.dump_to_current(name, tensor, masked)
@@ -104,8 +110,30 @@ _define("enter(Tensor hook_id) -> ()", _enter)
 _define("place(Tensor hook_id, bool grad_enabled) -> Tensor", _place, lambda hook_id, _: torch.empty_like(hook_id))
 _define("values(Tensor[] tensors, Tensor ticket, str paths) -> ()", _values)
 _define("gradient(Tensor? gradient, Tensor ticket, int index) -> ()", _gradient)
+_define("lost(Tensor gradient_of_base, Tensor ticket, int index) -> ()", _lost)
 _define("backward(Tensor gradient, Tensor hook_id) -> ()", lambda gradient, hook_id: _enter(hook_id))
 _define("named(Tensor tensor, str name) -> ()", _named)
+
+
+def _make_checkpoints_save_tickets() -> None:
+    """A ticket that is made again in the backward pass has no step and no call, so its gradients would be lost."""
+    from torch._functorch import partitioners
+    from torch.utils.checkpoint import CheckpointPolicy
+
+    save_effects = partitioners.force_save_effectful_ops
+
+    def save_ours_too(joint_module: Any) -> None:
+        for node in joint_module.graph.nodes:
+            if node.target is torch.ops.higher_order.with_effects and node.args[1] is torch.ops.ringdump.place.default:
+                for saved in (node, *node.users):
+                    saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        save_effects(joint_module)
+
+    partitioners.force_save_effectful_ops = save_ours_too
+
+
+if COMPILES_OPS and RECOMPUTES_EFFECTS:
+    _make_checkpoints_save_tickets()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

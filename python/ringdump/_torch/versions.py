@@ -1,5 +1,6 @@
 """What differs between the versions of torch that ringdump supports, which are 2.4 and later."""
 
+import importlib.util
 import sys
 from types import CodeType, ModuleType
 
@@ -10,6 +11,12 @@ VERSION = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
 # Before this, torch cannot keep an op in a compiled graph for its effect alone.
 COMPILES_OPS = VERSION >= (2, 11)
+
+# Before this, a compiled checkpoint may run an op with an effect again in the backward pass.
+RECOMPUTES_EFFECTS = VERSION < (2, 16)
+
+# Without this, Dynamo makes a custom Function of a tensor's hook. No in-place op may then write to the tensor.
+DYNAMO_KEEPS_HOOKS = importlib.util.find_spec("torch._higher_order_ops.register_hook") is not None
 
 _tracing = torch.fx._symbolic_trace
 is_fx_symbolic_tracing = getattr(_tracing, "is_fx_symbolic_tracing", _tracing.is_fx_tracing)

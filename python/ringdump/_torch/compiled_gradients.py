@@ -1,0 +1,67 @@
+"""Getting a tensor's gradient to the ops, in code that Dynamo traces.
+
+Dynamo copies a call of an `allow_in_graph` function into its graph unread. AOTAutograd runs that call as it traces the
+forward, and runs the hooks that it made as it traces the backward. So such a function costs nothing at each step.
+"""
+
+import torch
+from torch import Tensor
+
+from ringdump._torch.versions import DYNAMO_KEEPS_HOOKS
+
+
+def _register(tensor: Tensor, ticket: Tensor, index: int) -> None:
+    def take(gradient: Tensor) -> Tensor:
+        torch.ops.ringdump.gradient(gradient, ticket, index)
+        return gradient
+
+    tensor.register_hook(take)
+
+
+def _register_on_view(view: Tensor, ticket: Tensor, index: int) -> None:
+    """After a write in place, the view's hook gets a part of the gradient or none. The base's hook tells of that."""
+    probe, version = view.detach(), view._version
+
+    def on_view(gradient: Tensor) -> None:
+        if probe._version == version:
+            torch.ops.ringdump.gradient(gradient, ticket, index)
+
+    def on_base(gradient: Tensor | None) -> None:
+        if gradient is not None and probe._version != version:
+            torch.ops.ringdump.lost(gradient, ticket, index)
+
+    view.register_hook(on_view)
+    view._base.register_hook(on_base)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _register_unread(tensor: Tensor, ticket: Tensor, index: int) -> None:
+    if not tensor.requires_grad:
+        return
+    if tensor._base is None or tensor._base.is_leaf:
+        _register(tensor, ticket, index)
+    else:
+        _register_on_view(tensor, ticket, index)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _origin() -> str:
+    """Where the caller's `tensor` comes from."""
+    graph = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output
+    variable = graph.current_tx.symbolic_locals["tensor"]
+    proxy = variable.as_proxy()
+    if proxy.tracer is not graph.current_tracer:
+        return "outer graph"
+    if variable.source is not None:
+        return "input"
+    return "view" if proxy.node.meta["example_value"]._is_view() else "result"
+
+
+def hook(tensor: Tensor, ticket: Tensor, index: int) -> None:
+    origin = _origin()
+    if origin == "outer graph":  # A checkpoint is traced as a subgraph, and Dynamo cannot hook one of its arguments.
+        torch.ops.ringdump.gradient(None, ticket, index)
+    elif origin == "input" or (origin == "result" and DYNAMO_KEEPS_HOOKS):
+        _register(tensor, ticket, index)
+    else:
+        _register_unread(tensor, ticket, index)
