@@ -38,9 +38,7 @@ class Ticket:
 
 class Tap:
     def dump(self, tensor: object, step: int, call: int, attributes: int = 0, /) -> bool: ...
-    def hook(
-        self, step: int, call: int, shape: tuple[int, ...] | None, tensor: object, attributes: int = 0, /
-    ) -> None: ...
+    def hook(self, step: int, call: int, tensor: object, attributes: int = 0, /) -> None: ...
     def put(
         self, source: object, step: int, call: int, attributes: int, stream: int | None, how: Ticket | Tap | None, /
     ) -> bool: ...
@@ -56,7 +54,7 @@ class Dumper:
         path: bytes | None,
         layers: list[tuple[str | None, bytes]],
         warnings: list[str],
-        convert: Callable[[Tap, object, int, int, tuple[int, ...] | None, int], bool],
+        convert: Callable[[Tap, object, int, int, int], bool],
         complain: Callable[[Tap, Exception], None],
         /,
     ) -> None: ...

@@ -177,7 +177,7 @@ class Dumper:
         tap = self._tap(name, kind, index, model)
         if self._tracker.infers_steps:
             self._tracker.note_explicit(name, tap, tensor)
-        self._put(tap, tensor, _CURRENT_STEP, 0, None, 0, ticket)
+        self._put(tap, tensor, _CURRENT_STEP, 0, 0, ticket)
         self._catch_up()
         return ticket
 
@@ -202,7 +202,7 @@ class Dumper:
 
         Its gradients then fire no trigger. Call it with False before the first step too. `attach` handles a GradScaler.
         """
-        self._tracker.scaler_tap().hook(_CURRENT_STEP, 0, None, skipped)
+        self._tracker.scaler_tap().hook(_CURRENT_STEP, 0, skipped)
 
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
@@ -276,20 +276,13 @@ class Dumper:
         return self._taps[key]
 
     def _put(
-        self,
-        tap: _core.Tap,
-        tensor: Any,
-        step: int,
-        call: int,
-        shape: tuple[int, ...] | None,
-        attributes: int,
-        ticket: Ticket | None = None,
+        self, tap: _core.Tap, tensor: Any, step: int, call: int, attributes: int, ticket: Ticket | None = None
     ) -> bool:
         """Dump what the extension cannot describe by itself. With a ticket, borrow it."""
         if step == _CURRENT_STEP and not tap.selected() and self._core.is_open():
             return True
         try:
-            source = source_of(tensor if shape is None else tensor.reshape(shape))
+            source = source_of(tensor)
         except (TypeError, ValueError) as error:
             raise type(error)(f"the tensor cannot be dumped: {error}") from None
         if source.attributes:

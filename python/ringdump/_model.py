@@ -67,7 +67,7 @@ def dump_to_current(name: str, tensor: object, masked: bool = False) -> None:
         tap = tracker.explicit_tap(name)
         if tracker.infers_steps:
             tracker.note_explicit(name, tap, tensor)
-        tap.hook(-1, 0, None, tensor, tracker.attributes({"masked": True}) if masked else 0)
+        tap.hook(-1, 0, tensor, tracker.attributes({"masked": True}) if masked else 0)
 
 
 # ringdump._torch.ops puts in a version that knows of compiling and recomputing.

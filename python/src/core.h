@@ -36,7 +36,7 @@ struct dumper {
     bool close_gave_up;            /* The last close timed out or was interrupted, and its caller was told. */
     bool step_used;                /* A step has begun or a dump was asked for, so the next step needs a new number. */
     PyObject *warnings;            /* A list that Python empties. */
-    PyObject *convert;             /* convert(tap, object, step, call, shape, attributes) is the slow path. */
+    PyObject *convert;             /* convert(tap, object, step, call, attributes) is the slow path. */
     PyObject *complain;            /* complain(tap, exception) takes what a hook must not raise. */
     atomic_int calls_awaiting_gil; /* Active calls that have left the engine. At exit they never get the GIL. */
     struct dumper *next_unclosed;
@@ -93,8 +93,6 @@ struct described {
 bool describe_quickly(PyObject *object, struct described *out);
 /* From an object with the C exchange API, a DLPack capsule, or (address, dtype, shape, strides). */
 bool describe(PyObject *source, struct described *out);
-/* Give a contiguous tensor this shape. False, without an exception, if it is not contiguous. */
-bool reshape(struct described *d, PyObject *shape);
 PyObject *trust_types(PyObject *module, PyObject *args);
 PyObject *has_exchange(PyObject *module, PyObject *type);
 

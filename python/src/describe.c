@@ -177,32 +177,6 @@ static bool read_sizes(PyObject *tuple, int64_t *sizes)
     return !PyErr_Occurred();
 }
 
-static bool is_contiguous(const struct rd_tensor *t)
-{
-    if (!t->strides)
-        return true;
-    int64_t dense_stride = 1;
-    for (int i = (int)t->ndim - 1; i >= 0; i--) {
-        if (t->shape[i] != 1 && t->strides[i] != dense_stride)
-            return false;
-        dense_stride *= t->shape[i];
-    }
-    return true;
-}
-
-bool reshape(struct described *d, PyObject *shape)
-{
-    if (!is_contiguous(&d->tensor))
-        return false;
-    if (!read_sizes(shape, d->shape)) {
-        PyErr_Clear();
-        return false;
-    }
-    d->tensor.strides = NULL;
-    d->tensor.ndim = (uint32_t)PyTuple_Size(shape);
-    return true;
-}
-
 /* From (address, dtype, shape, strides or None), which describes host memory. */
 static bool from_tuple(PyObject *tuple, struct described *out)
 {

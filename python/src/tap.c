@@ -106,15 +106,11 @@ static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct
 }
 
 /* `attributes` stand in for the tap's own, unless they are 0. */
-static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step, PyObject *call, PyObject *shape,
-                             unsigned attributes)
+static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step, PyObject *call, unsigned attributes)
 {
     struct described described;
-    bool ready = describe_quickly(object, &described);
-    if (ready && shape != Py_None)
-        ready = reshape(&described, shape);
-    if (!ready)
-        return PyObject_CallFunction(self->owner->convert, "OOOOOI", self, object, step, call, shape, attributes);
+    if (!describe_quickly(object, &described))
+        return PyObject_CallFunction(self->owner->convert, "OOOOI", self, object, step, call, attributes);
     described.tensor.attributes = attributes ? attributes : self->attributes;
     struct request request = {.step = PyLong_AsLongLong(step), .call = PyLong_AsLongLong(call)};
     if (PyErr_Occurred())
@@ -136,7 +132,7 @@ static PyObject *tap_dump(struct tap *self, PyObject *const *args, Py_ssize_t co
     if (count == 4 && PyErr_Occurred())
         return NULL;
     self->owner->step_used = true;
-    return dump_object(self, args[0], args[1], args[2], Py_None, attributes);
+    return dump_object(self, args[0], args[1], args[2], attributes);
 }
 
 /* Clear the current exception, and hand it to the dumper's `complain`. */
@@ -152,19 +148,19 @@ static PyObject *complain(struct tap *self)
     return result;
 }
 
-/* hook(step, call, shape, tensor, attributes=0): the order lets functools.partial make a gradient hook of this.
+/* hook(step, call, tensor, attributes=0): the order lets functools.partial make a gradient hook of this.
  * Attributes other than 0 replace the tap's for this record. It raises nothing but KeyboardInterrupt and its like. */
 static PyObject *tap_hook(struct tap *self, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 4 && count != 5)
-        return PyErr_Format(PyExc_TypeError, "hook takes 4 or 5 arguments");
-    unsigned attributes = count == 5 ? (unsigned)PyLong_AsUnsignedLong(args[4]) : 0;
-    if (count == 5 && PyErr_Occurred())
+    if (count != 3 && count != 4)
+        return PyErr_Format(PyExc_TypeError, "hook takes 3 or 4 arguments");
+    unsigned attributes = count == 4 ? (unsigned)PyLong_AsUnsignedLong(args[3]) : 0;
+    if (count == 4 && PyErr_Occurred())
         return NULL;
-    PyObject *tensor = args[3];
+    PyObject *tensor = args[2];
     if (tensor == Py_None || dumper_is_closing_or_closed(self->owner))
         return Py_NewRef(Py_None);
-    PyObject *result = dump_object(self, tensor, args[0], args[1], args[2], attributes);
+    PyObject *result = dump_object(self, tensor, args[0], args[1], attributes);
     if (!result && PyErr_ExceptionMatches(PyExc_Exception))
         result = complain(self);
     if (!result)

@@ -36,7 +36,7 @@ class FailureHook(ModuleHook):
             tap = self.taps_at(index, path)[0]
             if tap is None or not tap.selected() or not self.was_captured_whole(tensor):
                 attributes = core.attributes(json.dumps({"path": path[:1000]})) if path else 0
-                core.tap(*op, _core.KINDS["input"], index, 0, attributes).hook(step, call, None, tensor)
+                core.tap(*op, _core.KINDS["input"], index, 0, attributes).hook(step, call, tensor)
         stack = traceback.format_stack(sys._getframe(2), 30) + traceback.format_tb(error.__traceback__, -30)
         core.tap(*op, _core.KINDS["input"], 0, 0, 0).exception(exception_text(error), c_text("".join(stack)))
 

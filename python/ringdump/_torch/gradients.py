@@ -89,7 +89,7 @@ def watch_gradient(tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs:
     """
     if _arguments and in_backward_id() != -1 and (tap, step, call) in _arguments:
         return
-    take = Take(tap.hook, step, call, None)
+    take = Take(tap.hook, step, call)
     try:
         if torch.is_grad_enabled():
             _watch(tap, take, tensor, inputs, hook_leaf)

@@ -162,7 +162,7 @@ class ModuleHook(Hook):
             value_tap, gradient_tap = self.taps_at(index, path)
             if value_tap is not None and (is_late or value_tap.selected()):
                 attributes = self.attachment.flow.describe(self.place_at(index, path), step, call, tensor, arguments)
-                value_tap.hook(step, call, None, tensor, attributes)
+                value_tap.hook(step, call, tensor, attributes)
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
                 self.hook_gradient(gradient_tap, step, call, tensor, inputs)
 
@@ -203,12 +203,12 @@ class ModuleHook(Hook):
             value_tap = self.taps_at(index, paths[index])[0]
             if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
                 attributes = self.attachment.flow.describe_compiled(self.place_at(index, paths[index]))
-                value_tap.hook(step, call, None, tensor, attributes)
+                value_tap.hook(step, call, tensor, attributes)
 
     def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
         tap = None if self.tracker.paused else self.taps_at(index, self.paths.get(index, ""))[1]
         if tap is not None and gradient is not None:
-            tap.hook(step, call, None, gradient)
+            tap.hook(step, call, gradient)
         elif tap is not None and in_backward_id() == -1 and tap.selected():
             self.tracker.complain(tap, TypeError("torch.compile cannot hook the gradient of a checkpoint's argument"))
 

@@ -157,7 +157,7 @@ class Parameter:
         if tap is None or (tensor := self.current()) is None or nn.parameter.is_lazy(tensor):
             return
         self.value_step = self.tracker.step
-        tap.hook(-1, 0, None, tensor)
+        tap.hook(-1, 0, tensor)
         if self.attachment.armed & _core.ARMED_WATCHER:
             self.attachment.watched[tap] = tensor
 
@@ -194,7 +194,7 @@ class Parameter:
         if tap is None:
             return
         attributes = self.attachment.reduction.label(self.passes, partial) if partial or self.passes > 1 else 0
-        tap.hook(-1, 0, None, gradient, attributes)
+        tap.hook(-1, 0, gradient, attributes)
 
     def rehook(self) -> None:
         tensor, hook = self.current(), self.hook

@@ -25,7 +25,7 @@ def _on_update(scaler: Any, tracker: Tracker) -> None:
     found = [t for state in scaler._per_optimizer_states.values() for t in state["found_inf_per_device"].values()]
     if found:
         skipped = sum((t.to(found[0].device, non_blocking=True) for t in found[1:]), found[0])
-        tracker.scaler_tap().hook(-1, 0, None, skipped)
+        tracker.scaler_tap().hook(-1, 0, skipped)
 
 
 # A subclass that is defined after `attach`, with a `scale` of its own, is first met as it makes its scale.

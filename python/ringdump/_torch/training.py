@@ -42,7 +42,7 @@ class TrainingDump:
         with tracker.unless_closed():
             label = tracker.attributes(attributes) if attributes else 0
             for path, tensor in flatten(value, name):
-                tracker.explicit_tap(path).hook(-1, 0, None, tensor.detach(), label)
+                tracker.explicit_tap(path).hook(-1, 0, tensor.detach(), label)
 
     def _end_step(self) -> None:
         if self._attachment is not None:
