@@ -55,7 +55,15 @@ int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *w
     *world_size = every_rank_dumps && size_is_set ? (uint32_t)settings->world_size : 0;
     if (settings->rank != RD_UNSET) {
         *rank = (uint32_t)settings->rank;
-        return 0;
+    } else {
+        int rc = ask_launcher(rank, every_rank_dumps && !size_is_set ? world_size : NULL, err);
+        if (rc < 0)
+            return rc;
     }
-    return ask_launcher(rank, every_rank_dumps && !size_is_set ? world_size : NULL, err);
+    if (*world_size && *rank >= *world_size)
+        return rd_fail(err, -EINVAL,
+                       "the rank is %u, but ranks count from 0 and the world size is %u: set the options rank and "
+                       "world_size",
+                       *rank, *world_size);
+    return 0;
 }

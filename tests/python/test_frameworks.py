@@ -79,6 +79,15 @@ def test_world_size_makes_a_lost_rank_known(monkeypatch):
         assert ringdump.open(path).status()["missing_ranks"] == 2
 
 
+@pytest.mark.parametrize("options", [{}, {"world_size": 2}, {"rank": 2, "world_size": 2}])
+def test_a_rank_outside_the_world_is_refused(monkeypatch, options):
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "8" if options else "2")
+    with pytest.raises(ValueError, match=r"the rank is 2, .* the world size is 2"):
+        ringdump.Dumper("run", **options, **ranks.SMALL)
+    assert not os.path.exists("run")
+
+
 def check_activations(path):
     """A run of activations and their gradients is complete and right, wherever the parameters are kept."""
     run, model = ringdump.open(path), ranks.make_model()
