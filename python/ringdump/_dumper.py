@@ -14,7 +14,7 @@ from typing import Any
 
 from ringdump import _core, _open_dumpers
 from ringdump._options import Config, StrPath, layers_of, process_group_options
-from ringdump._pytrees import leaves_of
+from ringdump._pytrees import check_leaf, leaves_of
 from ringdump._sources import Source, source_of
 from ringdump._tracker import Tracker
 from ringdump._warnings import warn
@@ -146,7 +146,7 @@ class Dumper:
     ) -> bool:
         """Dump a NumPy array, a number, or a DLPack tensor (torch, JAX, CuPy), as it is now. It may be changed at once.
 
-        Nested dicts, lists, tuples and dataclasses give a record for each leaf, named like "name.key.0".
+        Nested dicts, lists, tuples, dataclasses and pytree nodes give a record for each leaf, named like "name.key.0".
         `step` and `call` place a tensor that comes late. Returns False if any was dropped for lack of room.
         Raises TypeError or ValueError for what cannot be dumped, and OSError once writing has failed.
         """
@@ -167,7 +167,11 @@ class Dumper:
         return tap.dump(tensor, step, call)
 
     def _dump_leaves(self, leaves: dict[str, Any], **place: Any) -> bool:
-        """This is apart from `dump`, where its closure would slow every call."""
+        """Dump all the leaves, or none if one is bad. In `dump`, the closure here would slow every call."""
+        for path, leaf in leaves.items():
+            tap = self._tap(path, place["kind"], place["index"], place["model"])
+            if place["step"] is not None or place["call"] is not None or tap.selected():
+                check_leaf(path, leaf)
         kept = [self.dump(path, leaf, **place) for path, leaf in leaves.items()]
         return all(kept)
 

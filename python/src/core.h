@@ -94,6 +94,9 @@ bool describe_quickly(PyObject *object, struct described *out);
 /* From an object with the C exchange API, a DLPack capsule, or (address, dtype, shape, strides). */
 bool describe(PyObject *source, struct described *out);
 PyObject *trust_types(PyObject *module, PyObject *args);
+/* These tell Python beforehand what `describe_quickly` and `describe` would say. The second raises, or returns None. */
+PyObject *is_ready(PyObject *module, PyObject *object);
+PyObject *check_source(PyObject *module, PyObject *source);
 PyObject *has_exchange(PyObject *module, PyObject *type);
 
 struct query {

@@ -218,3 +218,15 @@ bool describe(PyObject *source, struct described *out)
     }
     return from_exchange(exchange, source, out);
 }
+
+PyObject *is_ready(PyObject *module, PyObject *object)
+{
+    struct described described;
+    return PyBool_FromLong(describe_quickly(object, &described));
+}
+
+PyObject *check_source(PyObject *module, PyObject *source)
+{
+    struct described described;
+    return describe(source, &described) ? Py_NewRef(Py_None) : NULL;
+}

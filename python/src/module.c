@@ -161,6 +161,8 @@ static PyMethodDef functions[] = {
     METHOD("answer", answer, METH_VARARGS),
     METHOD("trust", trust_types, METH_VARARGS),
     METHOD("has_exchange", has_exchange, METH_O),
+    METHOD("is_ready", is_ready, METH_O),
+    METHOD("check_source", check_source, METH_O),
     METHOD("disown_dumpers", disown_dumpers, METH_NOARGS),
     {0},
 };

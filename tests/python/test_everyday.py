@@ -118,6 +118,66 @@ def test_dump_takes_pytrees():
     assert run.get("opt.state.moments.nu") == 3
 
 
+def test_a_bad_leaf_keeps_the_whole_tree_out():
+    import torch
+
+    bad_leaves = {
+        "sparse": torch.eye(2).to_sparse(),
+        "meta": torch.ones(2, device="meta"),
+        "text": np.array(["a"]),
+        "deep": np.ones([1] * 32),
+        "deep_torch": torch.ones([1] * 32),
+    }
+    with ringdump.Dumper("run", exclude="spared.sparse", **SMALL) as d:
+        for key, leaf in bad_leaves.items():
+            with pytest.raises((TypeError, ValueError), match=f"'tree.{key}' cannot be dumped"):
+                d.dump("tree", {"good": torch.ones(2), key: leaf})
+        with pytest.raises(ValueError, match="null character"):
+            d.dump("tree", {"good": torch.ones(2), "a\0b": 1})
+        assert d.dump("spared", {"good": torch.ones(2), "sparse": bad_leaves["sparse"]})
+    assert ringdump.open("run").names == ["spared.good"]
+
+
+def test_dump_takes_the_pytree_nodes_of_torch():
+    from torch.utils import _pytree
+
+    class Numbered:
+        pass
+
+    class Keyed:
+        pass
+
+    _pytree.register_pytree_node(Numbered, lambda node: ([1, 2], None), None)
+    keyed = [(_pytree.GetAttrKey("a"), Numbered()), (_pytree.MappingKey("b"), 3)]
+    _pytree.register_pytree_node(Keyed, None, None, flatten_with_keys_fn=lambda node: (keyed, None))
+    with ringdump.Dumper("run", **SMALL) as d:
+        d.dump("x", Keyed())
+    run = ringdump.open("run")
+    assert {name: run.get(name) for name in run.names} == {"x.a.0": 1, "x.a.1": 2, "x.b": 3}
+
+
+def test_dump_takes_the_pytree_nodes_of_jax():
+    tree_util = pytest.importorskip("jax.tree_util")
+
+    class Numbered:
+        pass
+
+    @dataclass
+    class State:
+        moments: object
+        label: str
+
+    tree_util.register_pytree_node(Numbered, lambda node: ([1, None, 2], None), lambda *parts: Numbered())
+    tree_util.register_dataclass(State, data_fields=["moments"], meta_fields=["label"])
+    with ringdump.Dumper("run", **SMALL) as d:
+        d.dump("x", State(Numbered(), "no tensor"))
+        for leaf in (None, object()):
+            with pytest.raises(TypeError, match="neither a NumPy array"):
+                d.dump("bad", leaf)
+    run = ringdump.open("run")
+    assert {name: run.get(name) for name in run.names} == {"x.moments.0": 1, "x.moments.2": 2}
+
+
 def test_a_notebook_in_a_real_kernel(monkeypatch):
     manager = pytest.importorskip("jupyter_client.manager")
     pytest.importorskip("ipykernel")
