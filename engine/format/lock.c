@@ -153,6 +153,14 @@ static int clear_claim(const struct rd_lock *lock)
     return ftruncate(lock->fd, 0) < 0 ? -errno : 0;
 }
 
+/* A thread can still be seen for a moment after it has been joined, and so can the claim that names it. */
+static void wait_for_claim_to_lapse(const struct rd_lock *lock)
+{
+    uint64_t deadline_ns = rd_now_ns() + DYING_NS;
+    while (rd_claim_owner(&lock->claim, lock->fd) == RD_OWNER_ALIVE && rd_now_ns() < deadline_ns)
+        rd_sleep_ns(LOCK_POLL_NS);
+}
+
 void rd_lock_release(struct rd_lock *lock)
 {
     if (!lock)
@@ -161,8 +169,8 @@ void rd_lock_release(struct rd_lock *lock)
         lock->stopping = true;
         rd_futex_wake(&lock->stopping);
         pthread_join(lock->thread, NULL);
-        if (!rd_lock_is_lost(lock))
-            clear_claim(lock); /* If this fails, the claim lapses. */
+        if (!rd_lock_is_lost(lock) && clear_claim(lock) < 0)
+            wait_for_claim_to_lapse(lock);
     }
     if (lock->fd >= 0) /* Closing is not enough: a child may have been forked with it a moment ago. */
         fcntl(lock->fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});

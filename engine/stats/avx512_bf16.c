@@ -1,5 +1,4 @@
 /* The kernels for AVX-512 with BF16 and VBMI. One instruction sums bf16 values, and fp8 becomes bf16 by a table. */
-#ifdef __AVX512BF16__ /* The Makefile gives this file its flags on x86-64 alone. */
 #include "stats/avx512.h"
 
 #define HAS_BF16_DOT
@@ -13,4 +12,3 @@
 #define KERNELS rd_kernels_avx512_bf16
 #define KERNELS_NAME "AVX-512 BF16"
 #include "stats/kernels.h"
-#endif

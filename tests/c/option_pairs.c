@@ -44,7 +44,7 @@ static const struct setting {
     {"segment_size", "64KiB"},
     {"segment_size", "8MiB"},
     {"rank", "3"},
-    {"world_size", "1"},
+    {"world_size", "4"},
     {"file_mode", "0644"},
     {"io", "pwrite"},
     {"io", "buffered"},
