@@ -23,6 +23,8 @@ struct bench {
 void bench_replay(const struct bench *b);
 void bench_demo(const struct bench *b);
 void bench_disk(const struct bench *b);
+void bench_sustained(const struct bench *b);
+void bench_digests(const struct bench *b);
 void bench_ring(const struct bench *b);
 void bench_snapshot(const struct bench *b);
 void bench_memory(const struct bench *b);

@@ -26,11 +26,10 @@ static struct rd_tensor tensor_at(const struct setting *s, uint64_t number, uint
 
 static double copy_speed(struct setting *s, bool to_host)
 {
-    double start = seconds();
+    struct gear_timer timer = gear_timer_start(&s->gear);
     for (uint64_t at = 0; at < TENSORS * TENSOR_BYTES; at += TENSOR_BYTES)
         gear_copy(&s->gear, to_host ? s->pinned : s->target, to_host, s->source, at, TENSOR_BYTES);
-    gear_sync(&s->gear, s->gear.stream);
-    return TENSORS * TENSOR_BYTES / (seconds() - start);
+    return TENSORS * TENSOR_BYTES / gear_timer_stop(&s->gear, timer);
 }
 
 /* Until the caller's stream is free again; or, with `drained`, until all is written. */
@@ -39,19 +38,22 @@ static double dump_speed(struct setting *s, const char *const *options, uint32_t
     struct rd_dumper *d = open_dumper(scratch_path(s->bench, "data"), NULL, options);
     struct rd_tap *tap = named_tap(d, "x");
     uint64_t count = drained ? s->bench->run_bytes / TENSOR_BYTES : TENSORS;
-    double start = 0;
-    for (uint64_t i = 0; i <= count; i++) {
+    struct rd_tensor first = tensor_at(s, 0, dtype);
+    must(rd_dump(tap, &first, &bench_error)); /* The first dump opens the device, so it is not timed. */
+    must(rd_flush(d, -1, &bench_error));
+
+    double start = seconds();
+    struct gear_timer timer = gear_timer_start(&s->gear);
+    for (uint64_t i = 1; i <= count; i++) {
         struct rd_tensor t = tensor_at(s, i, dtype);
         must(rd_dump(tap, &t, &bench_error));
-        if (i == 0) { /* The first dump opens the device, so it is not timed. */
-            must(rd_flush(d, -1, &bench_error));
-            start = seconds();
-        }
     }
-    gear_sync(&s->gear, s->gear.stream);
-    if (drained)
+    double elapsed = gear_timer_stop(&s->gear, timer);
+    if (drained) {
         must(rd_flush(d, -1, &bench_error));
-    double speed = (double)(count * TENSOR_BYTES) / (seconds() - start);
+        elapsed = seconds() - start;
+    }
+    double speed = (double)(count * TENSOR_BYTES) / elapsed;
     must(rd_close(d, -1, &bench_error));
     return speed;
 }
@@ -75,7 +77,7 @@ enum row { TO_STAGING, TO_DISK, SNAPSHOT, SUM_F32, SUM_BF16, ROW_END };
 static double measure_ringdump(struct setting *s, enum row row)
 {
     if (row == TO_STAGING)
-        return dump_speed(s, (const char *[]){"io", "null", "stats", "false", NULL}, RD_F32, true);
+        return dump_speed(s, (const char *[]){"io", "null", NULL}, RD_F32, true);
     if (row == TO_DISK)
         return dump_speed(s, NULL, RD_F32, true);
     if (row == SNAPSHOT)
@@ -95,8 +97,8 @@ static double measure_peer(struct setting *s, enum row row)
     }
     if (row == SNAPSHOT)
         return copy_speed(s, false);
-    return 2 *
-           copy_speed(s, false); /* A copy reads each byte and writes it, so it uses twice its speed in bandwidth. */
+    /* A copy reads each byte and writes it, so it uses twice its speed in bandwidth. */
+    return 2 * copy_speed(s, false);
 }
 
 void bench_device(const struct bench *b)

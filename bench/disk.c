@@ -112,7 +112,7 @@ static const struct {
     [M16] = {.run = run_ringdump, .argument = 16 * RD_MIB, .name = "sustained, 16 MiB tensors"},
 };
 
-static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
+static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds, unsigned chosen)
 {
     static const struct {
         enum run ours, peer;
@@ -120,16 +120,20 @@ static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
     } pairs[] = {
         {.ours = K4, .peer = FIO, .target = 0.8},      {.ours = K4, .peer = FIO_BEST, .target = 0.85},
         {.ours = K4, .peer = FILE_EACH, .target = 10}, {.ours = K256, .peer = FIO, .target = 0.95},
-        {.ours = M1, .peer = FIO, .target = 0.95},     {.ours = M1, .peer = FIO_BEST, .target = 0.95},
+        {.ours = M1, .peer = FIO, .target = 0.95},     {.ours = M1, .peer = FIO_BEST, .target = 0.98},
         {.ours = M16, .peer = FIO, .target = 0.95},    {.ours = NULL_SINK, .peer = MEMCPY, .target = 0.6},
     };
     for (size_t i = 0; i < rd_countof(pairs); i++) {
+        if (!(chosen >> pairs[i].ours & chosen >> pairs[i].peer & 1))
+            continue;
         const double *ours = speeds[pairs[i].ours], *peer = speeds[pairs[i].peer];
         double ratio = median_ratio(ours, peer, rounds);
         print_result(runs[pairs[i].ours].name, fmt("%.2f GB/s", median(ours, rounds) / 1e9),
                      fmt("%.2f GB/s %s", median(peer, rounds) / 1e9, runs[pairs[i].peer].name), fmt("%.2f", ratio),
                      fmt("at least %g", pairs[i].target), ratio >= pairs[i].target);
     }
+    if (!(chosen >> B256 & 1))
+        return;
     for (enum run run = NULL_B256; run <= B256; run++) {
         double millions = median(speeds[run], rounds) / 256 / 1e6;
         print_result(runs[run].name, fmt("%.2f M/s", millions), "", "", "at least 2", millions >= 2);
@@ -138,7 +142,8 @@ static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds)
                  index_bytes_each < 100);
 }
 
-void bench_disk(const struct bench *b)
+/* `chosen` has a bit for each run. */
+static void measure(const struct bench *b, unsigned chosen)
 {
     struct source source = {
         .host = random_floats(SOURCE_BYTES), .target = rd_pool_map(SOURCE_BYTES, true), .best = best_fio(b)};
@@ -153,15 +158,27 @@ void bench_disk(const struct bench *b)
     for (size_t round = 0; round <= rounds; round++) { /* The first warms both sides, and is overwritten. */
         for (size_t turn = 0; turn < RUN_END; turn++) {
             size_t i = (round + (round % 2 ? turn : RUN_END - 1 - turn)) % RUN_END;
+            if (!(chosen >> i & 1))
+                continue;
             scratch_path(b, "data");
             sync();
             speeds[i][round % rounds] = runs[i].run(b, &source, runs[i].argument);
         }
     }
-    print_speeds(speeds, rounds);
+    print_speeds(speeds, rounds, chosen);
     printf("(fio was at its best with %" PRIu64 " MiB x %d, on huge pages)\n", source.best.block_bytes / RD_MIB,
            source.best.depth);
     scratch_path(b, "data");
     rd_pool_unmap((void *)source.host, SOURCE_BYTES);
     rd_pool_unmap(source.target, SOURCE_BYTES);
+}
+
+void bench_disk(const struct bench *b)
+{
+    measure(b, ~0U);
+}
+
+void bench_sustained(const struct bench *b)
+{
+    measure(b, 1U << FIO_BEST | 1U << K4 | 1U << M1);
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
+#include "base/os.h"
 
 void gear_check(int status, const char *what)
 {
@@ -179,4 +179,33 @@ void gear_copy(struct gear *g, void *to, bool to_host, void *from, size_t offset
     else
         status = g->cl->EnqueueCopyBuffer(g->stream, from, to, offset, offset, nbytes, 0, NULL, NULL);
     gear_check(status, "copying");
+}
+
+static void *record_timed_event(struct gear *g)
+{
+    void *event;
+    gear_check(g->cu->EventCreate(&event, 0), "creating an event");
+    gear_check(g->cu->EventRecord(event, g->stream), "recording an event");
+    return event;
+}
+
+struct gear_timer gear_timer_start(struct gear *g)
+{
+    return (struct gear_timer){.event = g->cu ? record_timed_event(g) : NULL, .start_ns = rd_now_ns()};
+}
+
+double gear_timer_stop(struct gear *g, struct gear_timer timer)
+{
+    void *end = g->cu ? record_timed_event(g) : NULL;
+    gear_sync(g, g->stream);
+    if (!g->cu)
+        return (double)(rd_now_ns() - timer.start_ns) / 1e9;
+    int (*elapsed_time)(float *, void *, void *);
+    float milliseconds;
+    gear_check(g->cu->GetProcAddress("cuEventElapsedTime", (void **)&elapsed_time, RD_CU_VERSION, 0),
+               "finding a timer");
+    gear_check(elapsed_time(&milliseconds, timer.event, end), "timing the events");
+    g->cu->EventDestroy(timer.event);
+    g->cu->EventDestroy(end);
+    return milliseconds / 1e3;
 }

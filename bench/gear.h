@@ -38,6 +38,15 @@ void gear_upload(struct gear *gear, void *memory, size_t offset, const void *fro
 /* CUDA and OpenCL: queue a copy from `offset`, to the start of pinned memory or to the same offset on the device. */
 void gear_copy(struct gear *gear, void *to, bool to_host, void *from, size_t offset, size_t nbytes);
 
+/* Time the work that is queued in the gear's stream between these two, and wait for it. CUDA times it with events, so
+ * the host's delay in noticing its end is left out. */
+struct gear_timer {
+    void *event;
+    uint64_t start_ns;
+};
+struct gear_timer gear_timer_start(struct gear *gear);
+double gear_timer_stop(struct gear *gear, struct gear_timer timer);
+
 static inline struct rd_tensor gear_tensor(const struct gear *gear, const void *memory, uint32_t dtype,
                                            const int64_t *shape, uint32_t ndim)
 {

@@ -11,8 +11,8 @@ static const char usage[] =
     "       ringdump-bench demo [--dir DIR] [--device D]\n"
     "       ringdump-bench device --device cuda|opencl [--dir DIR] [--rounds N] [--mib N]\n"
     "       ringdump-bench index --out RUN --steps N | soak --steps N [--dir DIR]\n"
-    "       ringdump-bench all|disk|ring|snapshot|memory|select|stats|recorder|answers [--dir DIR] [--rounds N] [--mib "
-    "N]\n\n"
+    "       ringdump-bench all|disk|sustained|digests|ring|snapshot|memory|select|stats|recorder|answers\n"
+    "                      [--dir DIR] [--rounds N] [--mib N]\n\n"
     "replay loads a file's tensors onto a device (host, opencl or cuda), and dumps each at steps 0 to N-1.\n"
     "demo dumps from the best device here, and verifies the run. index writes statistics of 1,000 taps, with one\n"
     "spike and one NaN. The rest measure ringdump beside its peers, as\n"
@@ -26,6 +26,8 @@ static const struct {
     {.name = "replay", .run = bench_replay},
     {.name = "demo", .run = bench_demo},
     {.name = "disk", .run = bench_disk, .in_all = true},
+    {.name = "sustained", .run = bench_sustained},
+    {.name = "digests", .run = bench_digests, .in_all = true},
     {.name = "ring", .run = bench_ring, .in_all = true},
     {.name = "snapshot", .run = bench_snapshot, .in_all = true},
     {.name = "memory", .run = bench_memory, .in_all = true},

@@ -15,7 +15,7 @@ from typing import Any
 from ringdump import _core, _open_dumpers
 from ringdump._options import Config, StrPath, layers_of, process_group_options
 from ringdump._pytrees import check_leaf, leaves_of
-from ringdump._sources import Source, source_of
+from ringdump._sources import Source, snapshot_source_of, source_of
 from ringdump._tracker import Tracker
 from ringdump._warnings import warn
 
@@ -286,13 +286,14 @@ class Dumper:
         if step == _CURRENT_STEP and not tap.selected() and self._core.is_open():
             return True
         try:
-            source = source_of(tensor)
+            source = snapshot_source_of(tensor) if ticket is None else source_of(tensor)
         except (TypeError, ValueError) as error:
             raise type(error)(f"the tensor cannot be dumped: {error}") from None
         if source.attributes:
             attributes = self._tracker.attributes(source.attributes, attributes)
         if ticket is None and not source.foreign_stream:
             return tap.put(source.memory, step, call, attributes, source.stream, None)
+        self._release_borrowed()
         ticket = ticket or Ticket()
         ticket._source, ticket._core = source, _core.Ticket()
         self._borrowed.append(ticket)  # Before the call, so that no exception can free what the writer holds.

@@ -87,6 +87,25 @@ def from_dlpack(tensor: Any, stream: int | None = None) -> Source:
     return Source(memory=tensor.__dlpack__(stream=chosen), owner=tensor, stream=chosen, foreign_stream=stream is None)
 
 
+def snapshot_source_of(tensor: Any) -> Source:
+    """For a dump, after which the caller may do anything with the tensor.
+
+    We must hold a JAX array on a GPU until it has been copied, and JAX refuses to donate an array that is held. So
+    JAX itself makes the snapshot, in its own stream's order, and we hold that.
+    """
+    jax = sys.modules.get("jax")
+    if jax is not None and isinstance(tensor, jax.Array) and _is_on_cuda(tensor):
+        tensor = tensor.copy()
+    return source_of(tensor)
+
+
+def _is_on_cuda(tensor: Any) -> bool:
+    try:
+        return tensor.__dlpack_device__()[0] in _CUDA_DEVICES
+    except (BufferError, RuntimeError, TypeError):  # `source_of` meets the same error, and explains it.
+        return False
+
+
 def source_of(tensor: Any) -> Source:
     """Raises TypeError or ValueError, saying what it is, for what cannot be dumped."""
     if isinstance(tensor, np.ndarray | np.generic | int | float | complex):

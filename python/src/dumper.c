@@ -143,6 +143,18 @@ static PyObject *dumper_reconfigure(struct dumper *self, PyObject *layers)
     return none_or_error(rc, &err);
 }
 
+/* prepare_cuda(index) */
+static PyObject *dumper_prepare_cuda(struct dumper *self, PyObject *args)
+{
+    unsigned index;
+    if (!PyArg_ParseTuple(args, "I", &index) || !dumper_enter(self, RELEASE_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_prepare_device(self->engine, RD_DEVICE_CUDA, index, NULL, &err);
+    dumper_leave(self, rc);
+    return none_or_error(rc, &err);
+}
+
 static PyObject *dumper_attach(struct dumper *self, PyObject *args)
 {
     const char *name, *media_type, *data;
@@ -235,6 +247,7 @@ static PyMethodDef methods[] = {
     METHOD("attributes", dumper_attributes, METH_VARARGS),
     METHOD("step", dumper_step, METH_VARARGS),
     METHOD("reconfigure", dumper_reconfigure, METH_O),
+    METHOD("prepare_cuda", dumper_prepare_cuda, METH_VARARGS),
     METHOD("attach", dumper_attach, METH_VARARGS),
     METHOD("trigger", dumper_trigger, METH_VARARGS),
     METHOD("armed", dumper_armed, METH_NOARGS),

@@ -99,6 +99,7 @@ START_TEST(dropping_never_waits_even_for_a_large_tensor)
     struct rd_dumper *d = open_run("on_full", "drop");
     struct rd_tensor t = gear_tensor(&g, gear_alloc(&g, 2 * RD_MIB), RD_U8, &(int64_t){400000}, 1);
     fill(&g, g.stream, (void *)t.data, 0, RD_MIB / 2);
+    ok(rd_prepare_device(d, g.type, 0, g.stream, &err)); /* Opening a real device may wait for its streams. */
     struct gate gate;
     gate_close(&g, g.stream, &gate);
     ok(rd_dump(tap_of(d, "fits"), &t, &err));

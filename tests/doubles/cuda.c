@@ -261,10 +261,23 @@ static int GraphLaunch(struct graph *graph, void *stream)
     return enter();
 }
 
+static void note_time(void *event)
+{
+    ((struct event *)event)->fired_ns = rd_now_ns();
+}
+
+static int EventElapsedTime(float *milliseconds, struct event *start, struct event *end)
+{
+    assert(start->fired_ns && end->fired_ns);
+    *milliseconds = (float)(end->fired_ns - start->fired_ns) / RD_MS;
+    return enter();
+}
+
 static int EventCreate(void **event, unsigned flags)
 {
     calls++;
     *event = event_create();
+    ((struct event *)*event)->is_timed = !(flags & RD_CU_EVENT_DISABLE_TIMING);
     return 0;
 }
 
@@ -278,7 +291,8 @@ static int EventDestroy(void *event)
 static int EventRecord(void *event, void *stream)
 {
     calls++;
-    return event_record(event, stream_of(stream));
+    int error = event_record(event, stream_of(stream));
+    return error || !((struct event *)event)->is_timed ? error : LaunchHostFunc(stream, note_time, event);
 }
 
 static int EventQuery(void *event)
@@ -371,6 +385,7 @@ int cuGetProcAddress(const char *name, void **function, int version, uint64_t fl
     OFFER(StreamBeginCapture, struct stream *, int)
     OFFER(StreamEndCapture, struct stream *, void **)
     OFFER(GraphInstantiateWithFlags, void **, void *, unsigned long long)
+    OFFER(EventElapsedTime, float *, struct event *, struct event *)
     OFFER(GraphLaunch, struct graph *, void *)
     return *function ? 0 : NOT_FOUND;
 }

@@ -205,7 +205,8 @@ int event_record(struct event *e, struct stream *s)
 {
     assert(!s->capture && s->context == current && e->context == current);
     pthread_mutex_lock(&lock);
-    *e = (struct event){current, s, s->queued};
+    e->stream = s;
+    e->after = s->queued;
     pthread_mutex_unlock(&lock);
     return enter();
 }

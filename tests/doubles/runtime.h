@@ -81,6 +81,8 @@ struct event {
     struct context *context;
     struct stream *stream;
     uint64_t after;
+    bool is_timed;
+    uint64_t fired_ns; /* Only an event that is timed gets this. */
 };
 struct event *event_create(void);
 int event_record(struct event *event, struct stream *stream);

@@ -1,6 +1,9 @@
 """Run by test_frameworks.py on the CUDA double, with a stand-in for torch.cuda.CUDAGraph over its driver calls."""
 
 import ctypes
+import sys
+import time
+import weakref
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from types import SimpleNamespace
 
@@ -95,3 +98,32 @@ with ringdump.attach(model, "branches", arena_size="1MiB"):
     graph.begin_capture_to_if_node()
     graph.capture_end()
     graph.replay()
+
+
+class JaxArray(OnDouble):
+    """It has no stream to offer, and counts the exports that would stop JAX from donating it."""
+
+    __cuda_array_interface__ = {}  # noqa: RUF012
+    exports = 0
+    copies = weakref.WeakSet()
+
+    def __dlpack__(self, stream):
+        self.exports += 1
+        return super().__dlpack__(stream)
+
+    def copy(self):
+        copy = JaxArray()
+        self.copies.add(copy)
+        return copy
+
+
+sys.modules["jax"] = SimpleNamespace(Array=JaxArray)
+with ringdump.Dumper("jax", arena_size="1MiB") as d:
+    array = JaxArray()
+    d.dump("x", array)
+    assert array.exports == 0
+    (first_copy,) = map(weakref.ref, JaxArray.copies)
+    while first_copy() is not None:  # A later dump lets it go, with no step or flush.
+        time.sleep(0.01)
+        d.dump("x", array)
+assert not JaxArray.copies

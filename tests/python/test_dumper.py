@@ -85,6 +85,19 @@ def test_packed_fp4_comes_back():
     assert cli_json("ls", "run")[0]["shape"] == [4, 6]
 
 
+def test_a_jax_array_can_be_donated_after_a_dump():
+    code = """if True:
+        import jax, ringdump
+        x = jax.numpy.arange(4096.0)
+        with ringdump.Dumper("run") as d:
+            d.dump("x", x)
+            jax.jit(lambda x: x + 1, donate_argnums=0)(x).block_until_ready()
+            assert x.is_deleted()
+    """
+    assert python(code).returncode == 0
+    assert ringdump.open("run").get("x").tolist() == list(range(4096))
+
+
 def test_jax_and_other_dlpack_tensors_come_back():
     class Foreign:
         array = np.arange(6.0).reshape(2, 3).T

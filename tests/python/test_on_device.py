@@ -66,6 +66,18 @@ class OnCpu(unittest.TestCase):
             self.assertAlmostEqual(there.pop("mean"), here.pop("mean"), 5)
             self.assertEqual(there, here)
 
+    def test_the_device_digests_what_it_stores(self):
+        images = torch.randn(8, 64, 28, 28, device=self.device).to(memory_format=torch.channels_last)
+        for path, digest in ((self.path, "device"), (self.other, "host")):
+            with ringdump.Dumper(path, digest=digest, **SMALL) as d:
+                for tensor in (images, images.bfloat16(), images > 0, images.flatten()[1:], images.repeat(4, 1, 1, 1)):
+                    d.dump("x", tensor)
+        self.assertTrue(ringdump.open(self.path).get("x", call=0, framework="torch").equal(images.cpu()))
+        for call in range(1, 5):  # Reading a tensor checks its checksums.
+            there, here = (ringdump.open(path).get("x", call=call, framework="torch") for path in (self.path, self.other))
+            self.assertTrue(there.equal(here))
+        self.assert_agrees(exact=True)
+
     def test_hooks_give_the_gradients_that_the_model_has(self):
         model = self.train(self.path)
         self.train(self.other, data="stats")

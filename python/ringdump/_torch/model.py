@@ -85,6 +85,16 @@ class Attachment:
         self.handles.append(nn.Module.register_forward_hook(root, end, always_call=True))
         self.rehook_parameters()
         scaler.listen(self.tracker)
+        self.prepare_devices()
+
+    def prepare_devices(self) -> None:
+        """Opening a GPU may wait for all its streams. In the middle of a step, one of them could be in a collective."""
+        on_gpus = [value for value in self.tree.root.parameters() if value.is_cuda and not lacks_values(value)]
+        for index in sorted({value.device.index for value in on_gpus}):
+            try:
+                self.tracker.core.prepare_cuda(index)
+            except (OSError, MemoryError) as error:
+                self.tracker.complain(None, error)
 
     # Following the model and the config.
 
