@@ -134,6 +134,8 @@ static bool crosses_watermark(const struct rd_submission *s)
 {
     struct rd_channel *channel = s->channel;
     const struct rd_request *request = &s->request;
+    if (s->tensor->device != RD_DEVICE_HOST && rd_relaxed_load(&channel->wakeup.polls))
+        return false;
     uint64_t bytes_before = request->lease.offset_bytes;
     if (request->route.source == RD_SOURCE_CALLER)
         bytes_before = rd_relaxed_add(&channel->borrowed_bytes, request->nbytes);

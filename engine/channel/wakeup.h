@@ -12,7 +12,8 @@ enum rd_wake_state {
 
 struct rd_wakeup {
     _Atomic enum rd_wake_state state;
-    int fd; /* An eventfd. The sink and the sync thread signal it too. */
+    _Atomic bool polls; /* The writer is polling a device, so it will soon look at the ring by itself. */
+    int fd;             /* An eventfd. The sink and the sync thread signal it too. */
 };
 
 int rd_wakeup_open(struct rd_wakeup *wakeup, struct rd_error *err);

@@ -292,7 +292,8 @@ bool rd_assembler_run(struct rd_assembler *assembler)
     /* A block goes to the disk before more is digested. */
     while (rd_chunk_queue_length(chunks) > 0 && !block_is_ready) {
         const struct rd_chunk *chunk = &chunks->items[chunks->removed % RD_MAX_CHUNKS];
-        if (!has_arrived(assembler, chunk) || (chunk->job && !rd_helpers_finish_oldest(assembler->helpers)))
+        assembler->waits_for_helper = chunk->job && !rd_helpers_finish_oldest(assembler->helpers);
+        if (assembler->waits_for_helper || !has_arrived(assembler, chunk))
             break;
         if (rd_chunk_queue_length(chunks) > PREFETCH_CHUNKS)
             prefetch(&chunks->items[(chunks->removed + PREFETCH_CHUNKS) % RD_MAX_CHUNKS]);

@@ -26,6 +26,7 @@ struct rd_assembler {
     struct rd_saves *saves;
     struct rd_helpers *helpers; /* NULL if there are none. */
     const struct rd_kernels *kernels;
+    bool waits_for_helper;
     uint64_t offered; /* The chunks before this one have had their chance to go to the helpers. */
 
     /* Other records come between the pieces of a large snapshot, so each spool has one. */

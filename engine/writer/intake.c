@@ -119,6 +119,7 @@ static void take_request(struct rd_intake *intake, const struct rd_request *requ
         intake->pending_below_mark++;
     struct rd_pending_queue *queue = queue_for(intake, &pending->request);
     STAILQ_INSERT_TAIL(queue, pending, link);
+    intake->captures_waiting += queue != &intake->ready;
 }
 
 bool rd_intake_take(struct rd_intake *intake)
@@ -163,6 +164,8 @@ static bool poll_queue(struct rd_intake *intake, struct rd_pending_queue *queue)
             pending->loss = rd_loss_to_device;
         STAILQ_REMOVE_HEAD(queue, link);
         STAILQ_INSERT_TAIL(&intake->ready, pending, link);
+        intake->captures_waiting--;
+        intake->captures_ended++;
         moved = true;
     }
     return moved;
@@ -186,11 +189,6 @@ bool rd_intake_poll_captures(struct rd_intake *intake)
             remove_stream(intake, &intake->streams[i]);
     }
     return moved;
-}
-
-bool rd_intake_waits_for_captures(const struct rd_intake *intake)
-{
-    return intake->stream_count > 0 || !STAILQ_EMPTY(&intake->shared);
 }
 
 /* Finishing requests */

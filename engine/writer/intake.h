@@ -34,6 +34,8 @@ struct rd_intake {
     struct rd_pending_queue shared; /* For streams beyond the limit, and for pieces, which must stay in order. */
     struct rd_message *abandoned[RD_MAX_DEVICES]; /* Tickets of dropped snapshots, until their captures are over. */
 
+    uint64_t captures_waiting, captures_ended;
+
     uint64_t next_seq;
     struct rd_identities identities;
     bool warned_of_repeat;
@@ -60,7 +62,6 @@ void rd_intake_free(struct rd_intake *intake);
 bool rd_intake_take(struct rd_intake *intake);
 /* Move on the requests whose captures are over. Returns true if there were any. */
 bool rd_intake_poll_captures(struct rd_intake *intake);
-bool rd_intake_waits_for_captures(const struct rd_intake *intake);
 
 /* Give back a request's lease, the caller's memory, and `pending` itself. */
 void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending);

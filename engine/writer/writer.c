@@ -6,12 +6,11 @@
 
 #include "writer/assembler.h"
 #include "writer/flush.h"
+#include "writer/pace.h"
 
 /* The writer looks at the ring and the events at least this often. With RD_LINGER_NS, a record reaches the kernel well
  * within 100 ms. */
 #define TICK_NS (25 * RD_MS)
-#define QUICK_POLL_NS (RD_MS / 25)
-#define SLOW_POLL_NS (2 * RD_MS)
 #define TIMER_SLACK_NS 5000
 
 struct rd_writer {
@@ -19,6 +18,7 @@ struct rd_writer {
     pthread_t thread;
     bool joinable;
     uint64_t events_taken_ns;
+    struct rd_pace capture_pace, chunk_pace;
 
     struct rd_intake intake;
     struct rd_saves saves;
@@ -72,18 +72,21 @@ static void take_events(struct rd_writer *w, uint64_t now_ns)
     w->events_taken_ns = now_ns;
 }
 
-/* Devices give no signal that is safe to use, and a producer may be about to publish a slot that a flush waits for. */
-static bool must_poll(const struct rd_writer *w)
-{
-    bool drain_waits = w->flush.state == RD_FLUSH_DRAIN && STAILQ_EMPTY(&w->intake.ready);
-    return drain_waits || rd_chunk_queue_length(&w->chunks) > 0 || rd_intake_waits_for_captures(&w->intake);
-}
-
 static void sleep_until_needed(struct rd_writer *w, uint64_t now_ns, uint64_t idle_ns)
 {
-    uint64_t deadline_ns = rd_min(now_ns + TICK_NS, rd_store_deadline_ns(&w->store));
-    if (must_poll(w)) /* Polls are quick at first, and slow down as the wait goes on. */
-        deadline_ns = rd_min(deadline_ns, now_ns + rd_min(QUICK_POLL_NS + idle_ns / 8, SLOW_POLL_NS));
+    const struct rd_intake *intake = &w->intake;
+    uint64_t poll_ns = rd_pace_next(&w->capture_pace, now_ns, intake->captures_waiting, intake->captures_ended);
+    uint64_t chunk_poll_ns = rd_pace_next(&w->chunk_pace, now_ns, rd_chunk_queue_length(&w->chunks), w->chunks.removed);
+    bool copies_keep_up = intake->captures_waiting > rd_chunk_queue_length(&w->chunks) && STAILQ_EMPTY(&intake->ready);
+    if (!copies_keep_up)
+        poll_ns = rd_min(poll_ns, chunk_poll_ns);
+    if (w->assembler.waits_for_helper)
+        poll_ns = RD_QUICK_POLL_NS;
+    rd_relaxed_store(&w->channel->wakeup.polls, poll_ns != RD_NEVER);
+    /* A caller waits for a drain, so polls are quicker near its end. A producer may be about to publish a slot, too. */
+    if (w->flush.state == RD_FLUSH_DRAIN && STAILQ_EMPTY(&intake->ready))
+        poll_ns = rd_min(poll_ns, RD_QUICK_POLL_NS * (1 + intake->captures_waiting / 2) + idle_ns / 8);
+    uint64_t deadline_ns = rd_min(now_ns + rd_min(poll_ns, TICK_NS), rd_store_deadline_ns(&w->store));
     rd_wakeup_sleep(&w->channel->wakeup, deadline_ns > now_ns ? deadline_ns - now_ns : 0);
 }
 
