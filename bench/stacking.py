@@ -10,7 +10,10 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +28,10 @@ def drop_cache(files: list[Path]) -> None:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def speed_of_stack(run: str, files: list[Path]) -> float:
+def speed_of_stack(run: str, files: list[Path], out: Any = None) -> float:
     drop_cache(files)
     start = time.perf_counter()
-    stacked = ringdump.open(run).stack("x")
+    stacked = ringdump.open(run).stack("x", out=out)
     return float(stacked.nbytes / (time.perf_counter() - start))
 
 
@@ -54,13 +57,20 @@ def main() -> None:
                 dumper.step(step)
                 dumper.dump("x", tensor)
         files = sorted(Path(run).glob("*/*.safetensors"))
-        pairs = []
-        for pair in range(arguments.pairs):
-            readers = [speed_of_stack, speed_of_fio]
-            speeds = {reader: reader(run, files) for reader in (readers[::-1] if pair % 2 else readers)}
-            pairs.append((speeds[speed_of_stack], speeds[speed_of_fio]))
-    ours, theirs = (statistics.median(side) / 1e9 for side in zip(*pairs, strict=True))
-    print(f"stack {ours:.2f} GB/s, fio {theirs:.2f} GB/s, ratio {statistics.median(a / b for a, b in pairs):.2f}")
+        readers: dict[str, Callable[[str, list[Path]], float]] = {
+            "into new memory": speed_of_stack,
+            "into an earlier result": partial(speed_of_stack, out=ringdump.open(run).stack("x")),
+            "fio": speed_of_fio,
+        }
+        speeds: dict[str, list[float]] = {name: [] for name in readers}
+        for turn in range(arguments.pairs):
+            for name in (list(readers) * 2)[turn % 3 :][:3]:
+                speeds[name].append(readers[name](run, files))
+    fio = speeds.pop("fio")
+    for name, ours in speeds.items():
+        ratio = statistics.median(a / b for a, b in zip(ours, fio, strict=True))
+        median_ours, median_fio = statistics.median(ours) / 1e9, statistics.median(fio) / 1e9
+        print(f"stack {name}: {median_ours:.2f} GB/s, fio {median_fio:.2f} GB/s, ratio {ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,14 @@ class MissingRecordError(KeyError):
         return str(self.args[0])
 
 
+def _array_to_fill(out: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    if out is None:
+        return np.empty(shape, dtype)
+    if not (isinstance(out, np.ndarray) and (out.shape, out.dtype) == (shape, dtype) and out.flags.carray):
+        raise ValueError(f"out must be a writable, contiguous NumPy array of {dtype} {shape}")
+    return out
+
+
 class _FreshRows:
     """The rows of a new array, whose pages other threads touch ahead of the reader.
 
@@ -267,10 +275,12 @@ class Run:
         rank: int | None = None,
         attempt: int | None = None,
         framework: Literal["numpy", "torch"] = "numpy",
+        out: Any = None,
     ) -> Any:
         """One array whose row i is `get(name, steps[i], ...)`. `steps` defaults to `self.steps`.
 
         No step is passed over: this raises as `get` does, and raises ValueError if the shape or the dtype changes.
+        `out` is a NumPy array to fill, such as an earlier result. That saves the time that new memory takes to clear.
         """
         _check_framework(framework)
         wanted = self.steps if steps is None else [checked_int(step, "step") for step in steps]
@@ -280,7 +290,7 @@ class Run:
         filters = {"name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
         first, record = self._get_named(cursor, {**filters, "step": wanted[0]}, index, call)
         filters.update(kind=record["kind"], model=record["model"])
-        stacked = np.empty((len(wanted), *first.shape), first.dtype)
+        stacked = _array_to_fill(out, (len(wanted), *first.shape), first.dtype)
         rows: dict[int, list[int]] = {}
         for row, step in enumerate(wanted):
             rows.setdefault(step, []).append(row)

@@ -90,6 +90,14 @@ def test_stack_passes_over_no_step(run):
         run.stack("count")
 
 
+def test_stack_fills_an_earlier_result(run):
+    rows = run.stack("layers.0.mlp", [0, 1])
+    assert run.stack("layers.0.mlp", [7, 2], out=rows) is rows
+    assert rows.tolist() == [[7, 7], [2, 2]]
+    with pytest.raises(ValueError, match=r"out must be .* \(3, 2\)"):
+        run.stack("layers.0.mlp", [0, 1, 2], out=rows)
+
+
 def test_stack_does_not_pick_a_rank():
     for rank in range(2):
         write_run("run", [{"x": 0.0}, {"x": float(rank)}], rank=rank)
