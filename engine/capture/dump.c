@@ -68,6 +68,11 @@ int rd_tap_enabled(struct rd_tap *tap)
     return tap && rd_relaxed_load(&tap->verdict);
 }
 
+int rd_tap_stores(struct rd_tap *tap)
+{
+    return tap && rd_relaxed_load(&tap->verdict) & (RD_TAP_PAYLOAD | RD_TAP_HOLD);
+}
+
 int rd_tap_selected(struct rd_tap *tap)
 {
     if (!tap || rd_channel_check_open(tap->selection->channel, NULL) < 0)

@@ -5,7 +5,7 @@
 #include "capture/graph.h"
 #include "dumper/dumper.h"
 
-#define TAP_FLAGS (RD_TAP_KERNEL | RD_TAP_BY_NAME | RD_TAP_SCALER | RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_EXPLICIT)
+#define TAP_FLAGS (2 * RD_TAP_ALWAYS - 1)
 #define MAX_OP_TENSORS 65536
 
 static int check_optional_text(const char *text, const char *what, struct rd_error *err)

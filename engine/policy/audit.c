@@ -88,7 +88,7 @@ static int index_taps(struct audit *audit)
 {
     for (size_t i = 0; i < audit->tap_count; i++) {
         const struct rd_tap_entry *tap = audit->taps[i];
-        struct rd_slice names[2];
+        struct rd_slice names[RD_MAX_TAP_NAMES];
         size_t count = rd_names_of_tap(tap, names);
         for (size_t j = 0; j < count; j++)
             add_seen(&audit->seen[FIELD_NAME], tap->model, names[j]);

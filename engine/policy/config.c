@@ -57,6 +57,12 @@ static int merge(struct rd_config *config, json_t *document, struct rd_error *er
     return 0;
 }
 
+bool rd_config_asks_for_tensors(const struct rd_config *config)
+{
+    json_t *data = json_object_get(json_object_get(config->document, "ringdump"), "data");
+    return json_is_string(data) && !rd_config_stats_only(config);
+}
+
 bool rd_config_dumps(const struct rd_config *config)
 {
     const struct rd_acl *acl = &config->acl;

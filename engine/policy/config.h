@@ -44,6 +44,8 @@ static inline bool rd_config_stats_only(const struct rd_config *config)
 {
     return config->settings.data == RD_DATA_STATS || config->acl.data == RD_DATA_STATS;
 }
+/* Whether `data` is tensor because the config says so, and not by default. */
+bool rd_config_asks_for_tensors(const struct rd_config *config);
 /* The folder for the run if the program names none. It is NULL if the config names none either. */
 const char *rd_config_folder(const struct rd_config *config);
 

@@ -4,9 +4,22 @@
 
 #include "base/error.h"
 
-size_t rd_names_of_tap(const struct rd_tap_entry *tap, struct rd_slice names[2])
+/* An operator has the names of its module and of those around it, from the outermost in. */
+static size_t add_modules(const char *name, struct rd_slice names[RD_MAX_TAP_NAMES])
+{
+    size_t count = 1;
+    size_t module_length = strcspn(name, "/");
+    for (size_t length = 1; length <= module_length; length++)
+        if (length == module_length || (name[length] == '.' && count < RD_MAX_TAP_NAMES - 1))
+            names[count++] = (struct rd_slice){.bytes = name, .length = length};
+    return count;
+}
+
+size_t rd_names_of_tap(const struct rd_tap_entry *tap, struct rd_slice names[RD_MAX_TAP_NAMES])
 {
     names[0] = rd_slice_of(tap->name);
+    if (tap->flags & RD_TAP_OPERATOR)
+        return add_modules(tap->name, names);
     if (tap->kind != RD_KIND_PARAM && tap->kind != RD_KIND_PARAM_GRAD)
         return 1;
     const char *dot = strrchr(tap->name, '.');

@@ -17,9 +17,11 @@ static inline struct rd_slice rd_slice_of(const char *text)
     return (struct rd_slice){.bytes = text, .length = strlen(text)};
 }
 
+#define RD_MAX_TAP_NAMES 32
+
 /* Give the names that select a tap, and return their count. A parameter such as "mlp.weight" also goes by its owner's
  * name, "mlp". */
-size_t rd_names_of_tap(const struct rd_tap_entry *tap, struct rd_slice names[2]);
+size_t rd_names_of_tap(const struct rd_tap_entry *tap, struct rd_slice names[RD_MAX_TAP_NAMES]);
 
 /* Keys sort by their members, in this order. The table's owner gives `number` and `value` their meaning. */
 struct rd_key {

@@ -156,7 +156,7 @@ static bool search_tap(const struct rd_patterns *patterns, const struct rd_tap_e
     struct search search; /* It has no initialiser, which would clear the long name for nothing. */
     search.matched = matched;
     search.done = false;
-    struct rd_slice names[2];
+    struct rd_slice names[RD_MAX_TAP_NAMES];
     size_t count = rd_names_of_tap(tap, names);
     for (size_t i = 0; i < count; i++)
         search_name(patterns, &search, names[i]);

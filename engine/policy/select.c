@@ -21,7 +21,7 @@ static bool has_entry(const struct rd_config *config, enum rd_entry_table table,
 static bool is_listed(const struct rd_config *config, enum rd_entry_table table, const struct rd_tap_entry *tap)
 {
     const struct rd_keys *keys = &config->entries.tables[table];
-    struct rd_slice names[2];
+    struct rd_slice names[RD_MAX_TAP_NAMES];
     size_t count = rd_names_of_tap(tap, names);
     for (size_t i = 0; i < count; i++)
         if (rd_keys_find(keys, NULL, names[i]).count > 0 || rd_keys_find(keys, tap->model, names[i]).count > 0)
@@ -112,7 +112,7 @@ static bool share_an_entry(struct rd_key_span a, struct rd_key_span b)
 /* Whether one of these entries has the tap among its watcher_nodes. No entry of the watcher scene names a model. */
 static bool any_watches(const struct rd_config *config, struct rd_key_span entries, const struct rd_tap_entry *tap)
 {
-    struct rd_slice names[2];
+    struct rd_slice names[RD_MAX_TAP_NAMES];
     size_t count = rd_names_of_tap(tap, names);
     for (size_t i = 0; i < count; i++)
         if (share_an_entry(entries, rd_keys_find(&config->entries.tables[RD_ENTRY_WATCHER_NODES], NULL, names[i])))
@@ -126,7 +126,7 @@ bool rd_select_watch(const struct rd_config *config, const struct rd_tap_entry *
     bool same_op = strcmp(after->name, watched->name) == 0 && strcmp(after->model, watched->model) == 0;
     if (same_op || !can_be_watched(watched))
         return false;
-    struct rd_slice names[2];
+    struct rd_slice names[RD_MAX_TAP_NAMES];
     size_t count = rd_names_of_tap(after, names);
     for (size_t i = 0; i < count; i++)
         if (any_watches(config, rd_keys_find(&config->entries.tables[RD_ENTRY_LAYERS], NULL, names[i]), watched))
@@ -196,7 +196,13 @@ static bool options_allow(const struct rd_config *config, const struct rd_tap_en
 static uint32_t add_handling(const struct rd_config *config, const struct rd_tap_entry *tap, uint32_t verdict)
 {
     const struct rd_settings *settings = &config->settings;
-    if (config->rules.judges && (!settings->trigger_names || rd_patterns_match(&config->trigger_names, tap)))
+    bool is_operator = tap->flags & RD_TAP_OPERATOR;
+    if (is_operator && !rd_config_asks_for_tensors(config))
+        return (verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE | RD_TAP_MOVES_RANGES)) | RD_TAP_STATS;
+    if (is_operator) /* They are what the answers read, whatever `stats` says. */
+        verdict |= RD_TAP_STATS;
+    if (!is_operator && config->rules.judges &&
+        (!settings->trigger_names || rd_patterns_match(&config->trigger_names, tap)))
         verdict |= RD_TAP_JUDGE;
     if (config->rules.armed & RD_ARMED_RECORDER) /* The recorder always writes statistics. */
         return (verdict & ~(uint32_t)RD_TAP_QUIET) | RD_TAP_HOLD | RD_TAP_STATS;
@@ -215,7 +221,17 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
         return 0;
     if (tap->flags & RD_TAP_SCALER)
         return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_SCALER_REPORT : 0;
+    if (tap->flags & RD_TAP_ALWAYS)
+        return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_PAYLOAD : 0;
 
+    /* An operator's records are of use only together, so each is selected as its first output is. */
+    struct rd_tap_entry as_output;
+    if (tap->flags & RD_TAP_OPERATOR) {
+        as_output = *tap;
+        as_output.kind = RD_KIND_OUTPUT;
+        as_output.index = 0;
+        tap = &as_output;
+    }
     bool named = config->settings.include != NULL;
     uint32_t verdict = select_by_acl(config, tap, &named);
     bool selected = verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE);

@@ -123,6 +123,14 @@ RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *conf
 /* `include` does not hide the tap, as suits a tensor that is dumped beside a model's. `exclude` does. */
 #define RD_TAP_EXPLICIT 0x20u
 
+/* The op is one operator within a module, and is named MODULE/OPERATOR. Selecting that module, or one around it,
+ * selects the tap. It stores statistics alone unless the config itself sets `data` to tensor, and it fires no trigger.
+ */
+#define RD_TAP_OPERATOR 0x40u
+
+/* The tap's tensors are stored whole at every selected step and rank, whatever else the config says. */
+#define RD_TAP_ALWAYS 0x80u
+
 /* A tap is a place that tensors come from. Each text is at most 4096 bytes. */
 struct rd_tap_info {
     uint32_t size;
@@ -143,6 +151,9 @@ RD_API int rd_tap_get(struct rd_dumper *dumper, const struct rd_tap_info *info, 
 RD_API int rd_tap_selected(struct rd_tap *tap);
 /* 0 if the current config has no use for this tap at any step, else 1. Any thread. */
 RD_API int rd_tap_enabled(struct rd_tap *tap);
+/* 1 if the current config stores or keeps this tap's tensors, and 0 if it takes their statistics at most. Any thread.
+ */
+RD_API int rd_tap_stores(struct rd_tap *tap);
 
 /* No two records of a name, kind and index share a step and a call. If a record's call is taken, as when a step is
  * begun twice, it gets the next one that is free. */

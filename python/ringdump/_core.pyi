@@ -7,6 +7,8 @@ TAP_SCALER: int
 TAP_PARENT: int
 TAP_MODEL: int
 TAP_EXPLICIT: int
+TAP_OPERATOR: int
+TAP_ALWAYS: int
 ARMED_RECORDER: int
 ARMED_OVERFLOW: int
 ARMED_EXCEPTION: int
@@ -48,6 +50,7 @@ class Tap:
     def exception(self, message: bytes, stack: bytes, /) -> None: ...
     def selected(self) -> bool: ...
     def enabled(self) -> bool: ...
+    def stores(self) -> bool: ...
     def fired(self) -> bool: ...
 
 class Dumper:

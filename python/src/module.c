@@ -142,6 +142,8 @@ static bool add_constants(PyObject *module)
         {.name = "TAP_PARENT", .value = RD_TAP_PARENT},
         {.name = "TAP_MODEL", .value = RD_TAP_MODEL},
         {.name = "TAP_EXPLICIT", .value = RD_TAP_EXPLICIT},
+        {.name = "TAP_OPERATOR", .value = RD_TAP_OPERATOR},
+        {.name = "TAP_ALWAYS", .value = RD_TAP_ALWAYS},
         {.name = "ARMED_RECORDER", .value = RD_ARMED_RECORDER},
         {.name = "ARMED_OVERFLOW", .value = RD_ARMED_OVERFLOW},
         {.name = "ARMED_EXCEPTION", .value = RD_ARMED_EXCEPTION},

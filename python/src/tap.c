@@ -240,6 +240,11 @@ static PyObject *tap_enabled(struct tap *self, PyObject *unused)
     return PyBool_FromLong(is_open(self) && rd_tap_enabled(self->tap));
 }
 
+static PyObject *tap_stores(struct tap *self, PyObject *unused)
+{
+    return PyBool_FromLong(is_open(self) && rd_tap_stores(self->tap));
+}
+
 static PyObject *tap_fired(struct tap *self, PyObject *unused)
 {
     return PyBool_FromLong(self->fired);
@@ -266,6 +271,7 @@ static PyMethodDef tap_methods[] = {
     METHOD("skip", tap_skip, METH_VARARGS),
     METHOD("selected", tap_selected, METH_NOARGS),
     METHOD("enabled", tap_enabled, METH_NOARGS),
+    METHOD("stores", tap_stores, METH_NOARGS),
     METHOD("fired", tap_fired, METH_NOARGS),
     METHOD("exception", tap_exception, METH_VARARGS),
     {0},
