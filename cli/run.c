@@ -57,7 +57,7 @@ static const char sitecustomize[] =
     "    sys.modules.setdefault('sitecustomize', this)\n";
 
 /* Adapters take these. Every other name must be an option of the engine. */
-static const char *const adapter_arguments[] = {"capture", "model_name", "config", NULL};
+static const char *const adapter_arguments[] = {"capture", "model_name", "operators", "config", NULL};
 
 static bool fail(const char *doing, const char *what)
 {

@@ -22,6 +22,7 @@ def attach(
     *,
     capture: str | Iterable[str] | None = None,
     model_name: str | None = None,
+    operators: bool = False,
     config: Config = None,
     **options: Any,
 ) -> Dumper:
@@ -32,8 +33,12 @@ def attach(
     weights of their own are dumped, and so is any module that `include` (or a `layer` of the config) names. Until
     `step()` is called, each call of the model is a step. The other arguments are the Dumper's. Attach before
     `torch.compile`.
+
+    `operators` also records the statistics of every operator, with its module and its line of source. `ringdump.nan`
+    then gives the `origin` of a NaN.
     """
-    return open_attached(model, path, capture=capture, model_name=model_name, config=config, **options)[0]
+    arguments = {"capture": capture, "model_name": model_name, "operators": operators, "config": config}
+    return open_attached(model, path, **(options | arguments))[0]
 
 
 def open_attached(
@@ -42,18 +47,19 @@ def open_attached(
     *,
     capture: str | Iterable[str] | None = None,
     model_name: str | None = None,
+    operators: bool = False,
     config: Config = None,
     **options: Any,
 ) -> tuple[Dumper, "Attachment"]:
     from ringdump._torch.model import Attachment, check_arguments
 
-    kinds = check_arguments(model, capture)
+    kinds = check_arguments(model, capture, operators)
     dumper = Dumper(path, config=config, **options)
     # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
     everything = config is not None or bool(os.environ.get("RINGDUMP_CONFIG"))
     try:
         attachment = Attachment(dumper._tracker, model, kinds, model_name, everything)
-        attachment.hook(model)
+        attachment.hook(model, operators)
     except BaseException:
         dumper._tracker.remove_hooks()
         dumper.close()

@@ -71,7 +71,7 @@ class DumpCallback(TrainingDump, TrainerCallback):
             except BaseException:
                 self._stop()
                 raise
-            self._end_step()  # If training is interrupted now, later calls of the model do not join this step.
+            self._pause()  # If training is interrupted now, later calls of the model do not join this step.
             return loss
 
         self._trainer, self._own_training_step = trainer, vars(trainer).get("training_step")

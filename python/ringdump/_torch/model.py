@@ -17,6 +17,7 @@ from ringdump._torch.flattening import own_parameters
 from ringdump._torch.flow import Flow
 from ringdump._torch.fusion import UNFUSED, unfused_layers, would_fuse
 from ringdump._torch.hooks import ModuleHook
+from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.parameters import Parameter
 from ringdump._torch.reduction import BackwardStartHook, Reduction, has_process_group, is_sharded
 from ringdump._torch.replicas import Replicas
@@ -31,10 +32,12 @@ KINDS = ("input", "output", "grad_input", "grad_output", "param", "param_grad")
 _DEFAULT_KINDS = ("output", "grad_output", "param_grad")
 
 
-def check_arguments(model: object, capture: str | Iterable[str] | None) -> set[str] | None:
+def check_arguments(model: object, capture: str | Iterable[str] | None, operators: object) -> set[str] | None:
     """Returns the kinds that `capture` names."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"attach takes a torch.nn.Module first, not a {type(model).__name__}")
+    if not isinstance(operators, bool):
+        raise TypeError(f"operators is True or False, not {operators!r}")
     if capture is None:
         return None
     kinds = {kind.strip() for kind in capture.split(",")} if isinstance(capture, str) else set(capture)
@@ -71,9 +74,12 @@ class Attachment:
         self.coverage = Coverage(self)
         self.fusable: list[nn.Module] = []
         self.flow = Flow(tracker.attributes)
+        self.operators: Operators | None = None
 
-    def hook(self, model: nn.Module) -> None:
+    def hook(self, model: nn.Module, operators: bool) -> None:
         self.tracker.adopt(self)
+        if operators:
+            self.operators = Operators(self.tracker, self.model_name)
         self.coverage.check_compiled_calls(model)
         hide_hooks_from_torchscript()
         self.reduction.is_wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
@@ -117,7 +123,17 @@ class Attachment:
             self.reduction.forward_began()
         for parameter in self.parameters if "param" in self.capture and not self.tracker.paused else []:
             parameter.dump_value()
+        self.start_operators()
         return new
+
+    def start_operators(self) -> None:
+        if self.operators is not None and not self.tracker.paused:
+            self.operators.start(self.tree)
+
+    def end_step(self) -> None:
+        """For a trainer, whose evaluation is no part of the step before it."""
+        if self.operators is not None:
+            self.operators.stop()
 
     def rebuild(self) -> list[ModuleHook]:
         self.arm()
@@ -272,6 +288,8 @@ class Attachment:
             if self.tree.has_grown():
                 self.coverage.report(self.follow_changes(), ADDED_LATE)
             self.coverage.end_pass()
+            if self.operators is not None:
+                self.operators.model_returned(self.inputs_of(arguments[2:]))
         self.tracker.leave_model()
 
     def is_listening(self) -> bool:
@@ -313,6 +331,7 @@ class Attachment:
             if self.called_step < 0 or self.coverage.ran_without_root:  # Else the next call of the model does it.
                 self.follow_changes()
             self.coverage.step_began()
+            self.start_operators()
 
     def rest(self) -> None:
         self.coverage.watch.stop()
@@ -360,6 +379,8 @@ class Attachment:
 
     def remove(self) -> None:
         self.removed = True
+        if self.operators is not None:
+            self.operators.remove()
         for handle in self.handles + self.helper_handles + self.leaf_handles:
             handle.remove()
         for site in self.sites.values():

@@ -44,9 +44,14 @@ class TrainingDump:
             for path, tensor in flatten(value, name):
                 tracker.explicit_tap(path).hook(-1, 0, tensor.detach(), label)
 
-    def _end_step(self) -> None:
+    def _pause(self) -> None:
         if self._attachment is not None:
             self._attachment.tracker.pause()
+
+    def _end_step(self) -> None:
+        self._pause()
+        if self._attachment is not None:
+            self._attachment.end_step()
 
     def _stop(self) -> None:
         attachment, self._attachment = self._attachment, None

@@ -1,0 +1,210 @@
+"""Where an operator is: its line of source, its module and its phase.
+
+The stack gives the place of a forward operator. A backward one has the place of the forward operator that made its
+autograd node, which is found by the node's sequence number.
+"""
+
+import enum
+import linecache
+import os
+import sys
+import threading
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+import ringdump
+from ringdump._torch.tree import Tree, class_name
+
+OUTSIDE, OPTIMIZER = "outside", "optimizer"
+_MOST_SOURCE_CHARACTERS = 300
+_MOST_NODES = 500_000  # Past so many, the older half is forgotten.
+
+_TORCH, _OURS = (os.path.dirname(package.__file__ or "") + os.sep for package in (torch, ringdump))
+_COMPILERS = (f"{_TORCH}_inductor{os.sep}", f"{_TORCH}_functorch{os.sep}_aot_autograd{os.sep}")
+_STANDARD_WRAPPERS = {sys.modules[name].__file__ for name in ("contextlib", "functools", "copy")}
+_next_node_number = torch._C._autograd._get_sequence_nr
+_current_node = torch._C._current_autograd_node
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    source: str
+
+
+NO_LINE = Line("", 0, "")
+
+
+class Place(NamedTuple):
+    line: Line
+    module: str | None
+    phase: str
+    stage: str = ""  # The autograd node that runs the operator, or "recomputed".
+
+
+COMPILED = Place(NO_LINE, None, "forward", "compiled")
+
+
+class Role(enum.Enum):
+    """What a frame of this code says about the operators beneath it."""
+
+    NOTHING = enum.auto()
+    OURS = enum.auto()
+    USER = enum.auto()
+    MODULE = enum.auto()
+    ENGINE = enum.auto()
+    CHECKPOINT = enum.auto()
+    OPTIMIZER = enum.auto()
+    CLOSURE = enum.auto()
+    COMPILER = enum.auto()
+
+
+_NOTHING, _OUR_CODE, _USER, _MODULE, _ENGINE = Role.NOTHING, Role.OURS, Role.USER, Role.MODULE, Role.ENGINE
+_TORCH_ROLES = {
+    (f"nn{os.sep}modules{os.sep}module.py", "_wrapped_call_impl"): Role.MODULE,
+    (f"autograd{os.sep}graph.py", "_engine_run_backward"): Role.ENGINE,
+    (f"utils{os.sep}checkpoint.py", "recompute_fn"): Role.CHECKPOINT,
+    (f"utils{os.sep}checkpoint.py", "backward"): Role.CHECKPOINT,
+    (f"optim{os.sep}optimizer.py", "wrapper"): Role.OPTIMIZER,
+}
+_roles: dict[int, Role] = {}  # By the id of the code, since hashing code is slow.
+_known_code: list[CodeType] = []  # This keeps those ids from being reused.
+_lines: dict[tuple[int, int], Line] = {}
+
+
+def _learn_role(code: CodeType) -> Role:
+    file = code.co_filename
+    if file.startswith(_COMPILERS):
+        role = Role.COMPILER
+    elif file.startswith(_TORCH):
+        role = _TORCH_ROLES.get((file.removeprefix(_TORCH), code.co_name), Role.NOTHING)
+    elif file.startswith(_OURS):
+        role = Role.OURS
+    elif file in _STANDARD_WRAPPERS or file.startswith("<eval_with_key>"):
+        role = Role.NOTHING
+    else:
+        role = Role.CLOSURE if "closure" in code.co_name else Role.USER
+    _known_code.append(code)
+    _roles[id(code)] = role
+    return role
+
+
+def _line_of(frame: FrameType) -> Line:
+    code = frame.f_code
+    line = _lines.get((id(code), frame.f_lasti))
+    if line is None:
+        number = frame.f_lineno or 0
+        source = linecache.getline(code.co_filename, number, frame.f_globals).strip()[:_MOST_SOURCE_CHARACTERS]
+        file = os.path.abspath(code.co_filename) if os.path.exists(code.co_filename) else code.co_filename
+        line = _lines[id(code), frame.f_lasti] = Line(file, number, source)
+    return line
+
+
+def is_ours(frame: FrameType | None) -> bool:
+    return frame is not None and (_roles.get(id(frame.f_code)) or _learn_role(frame.f_code)) is _OUR_CODE
+
+
+class _Nodes(threading.local):
+    """The places at which this thread made its autograd nodes. Each thread numbers its own."""
+
+    def __init__(self) -> None:
+        self.places: dict[int, Place] = {}
+        self.next_number = _next_node_number()
+
+
+class Places:
+    def __init__(self) -> None:
+        self.tree: Tree | None = None
+        self.module_names: dict[int, str] = {}
+        self.owner_names: dict[int, str] = {}  # By the id of a parameter.
+        self.nodes = _Nodes()
+        self.model_thread_places = self.nodes.places
+
+    def start(self, tree: Tree) -> None:
+        """The model is about to run on this thread. Nodes that were made unseen have no place."""
+        if tree is not self.tree:
+            self.tree = tree
+            self.module_names = {id(module): name or class_name(module) for name, module in tree.modules}
+            self.owner_names = {
+                id(parameter): self.module_names[id(module)]
+                for _, module in reversed(tree.modules)
+                for parameter in module.parameters(recurse=False)
+            }
+        places = self.model_thread_places = self.nodes.places
+        self.nodes.next_number = _next_node_number()
+        for number in list(places)[: len(places) // 2] if len(places) > _MOST_NODES else ():
+            del places[number]
+
+    def has_new_nodes(self) -> bool:
+        return bool(_next_node_number() != self.nodes.next_number)
+
+    def own_new_nodes(self, place: Place) -> bool:
+        """Autograd makes an operator's node before it runs the operator. Returns whether there was one."""
+        nodes, end = self.nodes, _next_node_number()
+        start = nodes.next_number
+        if start == end:
+            return False
+        for number in range(start, end):
+            nodes.places.setdefault(number, place)
+        nodes.next_number = end
+        return True
+
+    def own_next_node(self, place: Place) -> None:
+        """An operator that writes to a view gets one more node, after it has run."""
+        self.nodes.places[_next_node_number()] = place
+
+    def find(self, frame: FrameType | None) -> Place:
+        """The place of the operator that `frame` has called. It is None on an autograd thread."""
+        node = _current_node()
+        line = module = None
+        is_recomputed = False
+        while frame is not None:
+            role = _roles.get(id(frame.f_code)) or _learn_role(frame.f_code)
+            if role is _NOTHING or role is _OUR_CODE:
+                pass
+            elif role is _USER:
+                line = line or _line_of(frame)
+            elif role is _MODULE:
+                module = module or self.module_names.get(id(frame.f_locals.get("self")))
+            elif role is _ENGINE:
+                break
+            elif role is Role.COMPILER:
+                return COMPILED
+            elif role is Role.CHECKPOINT:
+                is_recomputed = True
+            elif role is Role.CLOSURE:  # An optimizer may call the forward pass.
+                return Place(line or _line_of(frame), module, "forward")
+            elif module is None and node is None:
+                return Place(line or self.calling_line(frame), None, "optimizer")
+            if line and module:
+                break
+            frame = frame.f_back
+
+        if node is None and (frame is None or module):
+            return Place(line or NO_LINE, module, "forward")
+        if module and line:
+            return Place(line, module, "forward", "recomputed")
+        forward = self.place_of_node(node, frame)
+        if is_recomputed or module:
+            return Place(line or forward.line, module or forward.module, "forward", "recomputed")
+        stage = "backward" if node is None else node.name().rpartition("::")[2]
+        return Place(line or forward.line, forward.module, "backward", stage)
+
+    def place_of_node(self, node: Any, engine_frame: FrameType | None) -> Place:
+        """The nodes of a backward pass were made by the thread that began it. An autograd thread has no such frame."""
+        places = self.nodes.places if engine_frame is not None else self.model_thread_places
+        place = None if node is None else places.get(node._sequence_nr())
+        if place is not None:
+            return place
+        owner = self.owner_names.get(id(getattr(node, "variable", None)))
+        return Place(self.calling_line(engine_frame), owner, "backward")
+
+    @staticmethod
+    def calling_line(frame: FrameType | None) -> Line:
+        while frame is not None:
+            if (_roles.get(id(frame.f_code)) or _learn_role(frame.f_code)) in (Role.USER, Role.CLOSURE):
+                return _line_of(frame)
+            frame = frame.f_back
+        return NO_LINE

@@ -1,0 +1,373 @@
+"""Records each operator's outputs, and those of its inputs that no earlier record of the step describes."""
+
+import json
+import math
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ringdump import _core
+from ringdump._torch.operators import arguments
+from ringdump._torch.operators.mode import LastingMode
+from ringdump._torch.operators.places import COMPILED, OPTIMIZER, OUTSIDE, Line, Place, Places, is_ours
+from ringdump._torch.operators.provenance import MOST_LINKS, Links, Provenance, is_weight, mark_weight, storage_of
+from ringdump._torch.operators.rules import Rule, Sort, lanes_of, tensors_in
+from ringdump._torch.operators.side_effects import warning_for
+from ringdump._torch.tree import Tree
+from ringdump._tracker import Tracker
+from ringdump._warnings import DumpWarning
+
+_INPUT, _OUTPUT = _core.KINDS["input"], _core.KINDS["output"]
+_CALL_SHIFT = 20  # A link has a tap's number below this bit, and the call above it.
+_NOT_COMPILED = "the operators of compiled code are not recorded: run it eagerly to see them"
+_COMPUTES, _ALIASES, _MAY_ALIAS = Sort.COMPUTES, Sort.ALIASES, Sort.MAY_ALIAS
+_SEED_GRADIENT = torch.autograd._make_grads.__code__
+_current_node = torch._C._current_autograd_node
+_rules: dict[int, tuple[Rule, Any]] = {}  # By the id of the operator, which is kept too.
+
+
+class Mark:
+    """Stands in for a rule where a tensor is no operator's output, but is one that the job acts on."""
+
+    is_random = is_blank = False
+    unread: frozenset[int | str] = frozenset()
+
+    def __init__(self, name: str) -> None:
+        self.op = self.name = name
+
+
+_LOSS, _GRADIENT, _MODEL_OUTPUT = Mark("loss"), Mark("gradient"), Mark("output")
+
+
+class Site:
+    """One operator at one place."""
+
+    def __init__(self, rule: Rule | Mark, place: Place) -> None:
+        self.rule = rule
+        owner = place.module or (OPTIMIZER if place.phase == "optimizer" else OUTSIDE)
+        self.name = "/".join(part for part in (owner, place.stage, rule.name) if part)
+        self.is_forward = place.phase == "forward"
+        self.is_accumulation = place.stage == "AccumulateGrad"
+        self.description = {
+            "op": rule.op,
+            "file": place.line.file,
+            "line": place.line.number,
+            "source": place.line.source,
+            "module": place.module,
+            "phase": place.phase,
+        }
+        self.taps: dict[int, list[tuple[_core.Tap, int]]] = {_INPUT: [], _OUTPUT: []}  # Each with its number.
+        self.attribute_ids: dict[tuple[Any, ...], int] = {}
+
+
+class Launch:
+    """One call of an operator, from the records of its inputs until those of its outputs."""
+
+    __slots__ = ("arguments", "call", "is_literal", "links", "site", "step", "written")
+
+    def __init__(self, site: Site, step: int, call: int, written: list[Tensor]) -> None:
+        self.site, self.step, self.call, self.written = site, step, call, written
+        self.links: Links | None = None  # It stays None if the operator is not selected.
+        self.is_literal = False
+        self.arguments: str | None = None
+
+
+class Operators:
+    def __init__(self, tracker: Tracker, model_name: str) -> None:
+        self.tracker, self.model_name = tracker, model_name
+        self.mode = LastingMode(self.run)
+        self.places = Places()
+        self.provenance = Provenance()
+        self.sites: dict[tuple[Rule | Mark, Place], Site] = {}
+        self.tap_numbers: dict[tuple[str, int, int], int] = {}
+        self.tap_keys: list[tuple[str, str, int]] = []
+        self.step_tap = tracker.core.tap("operators", model_name, "", _OUTPUT, 0, _core.TAP_ALWAYS, 0)
+        self.missed_step = -1
+        self.is_on = False
+
+        # For a replay.
+        self.records_every_input = False  # Then a write that bypasses the dispatcher is not blamed on its reader.
+        self.stored_name: str | None = None  # The operators of this name are stored whole.
+        self.given_line: Line | None = None  # The line of the operators that ringdump itself is calling.
+
+    def start(self, tree: Tree) -> None:
+        """A step or a call of the model begins. The mode is on only at the steps that are selected."""
+        if not self.step_tap.selected():
+            self.stop()
+            return
+        self.places.start(tree)
+        for parameter in tree.root.parameters():
+            mark_weight(parameter)
+        self.mode.start()
+        self.is_on = True
+
+    def stop(self) -> None:
+        self.is_on = False
+        self.mode.stop()
+
+    def remove(self) -> None:
+        self.is_on = False
+        self.mode.remove()
+
+    def model_returned(self, outputs: list[Tensor]) -> None:
+        if self.is_on:
+            place = self.places.find(sys._getframe())
+            for tensor in outputs:
+                if type(tensor) is Tensor and tensor.is_floating_point():
+                    self.mark(_MODEL_OUTPUT, place, tensor)
+
+    # The dispatch mode's handler.
+
+    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        known = _rules.get(id(func))
+        if known is None:
+            known = _rules[id(func)] = Rule(func), func
+        rule = known[0]
+        sort = rule.sort
+        if sort is _ALIASES and not self.places.has_new_nodes() and rule.name != "detach":
+            return func(*args, **kwargs)
+
+        try:
+            frame = sys._getframe(2)
+        except ValueError:  # This is an autograd thread.
+            frame = None
+        if self.given_line is None and is_ours(frame):
+            return func(*args, **kwargs)
+        place = self.places.find(frame)
+        if self.given_line is not None:
+            place = place._replace(line=self.given_line)
+        has_node = self.places.own_new_nodes(place)
+
+        if sort is not _COMPUTES or place is COMPILED:
+            result = func(*args, **kwargs)
+            self.guard(self.after_other, rule, place, args, kwargs, result)
+            return result
+        launches = self.guard(self.before, rule, place, has_node, args, kwargs)
+        result = func(*args, **kwargs)
+        if launches:
+            self.guard(self.after, rule, launches, args, kwargs, result)
+        if rule.name == "ones_like" and frame is not None and frame.f_code is _SEED_GRADIENT:
+            self.guard(self.mark, _LOSS, place, args[0])
+        return result
+
+    def guard(self, action: Any, *values: Any) -> Any:
+        """A fault of ours must not stop the job."""
+        try:
+            return action(*values)
+        except DumpWarning:  # The user has made warnings into errors.
+            raise
+        except Exception as error:
+            self.miss(f"an operator could not be recorded: {type(error).__name__}: {error!s:.300}")
+            return None
+
+    def miss(self, reason: str) -> None:
+        if self.missed_step != self.tracker.step:
+            self.missed_step = self.tracker.step
+            self.tracker.skip([self.step_tap], reason)
+
+    def before(
+        self, rule: Rule, place: Place, has_node: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Launch]:
+        if rule.has_lanes:
+            return [self.begin_lane(rule, place, has_node, *lane) for lane in lanes_of(args, kwargs)]
+        return [self.begin_lane(rule, place, has_node, args, kwargs)]
+
+    def begin_lane(
+        self, rule: Rule, place: Place, has_node: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Launch:
+        written = rule.written_tensors(args, kwargs) if rule.written or rule.is_batch_norm else []
+        if has_node and written and written[0]._is_view():
+            self.places.own_next_node(place)
+        if place.module is None and place.phase == "forward" and not has_node and self.is_update(args, written):
+            place = place._replace(phase="optimizer")
+        return self.begin(self.site_of(rule, place), args, kwargs, written)
+
+    def is_update(self, args: tuple[Any, ...], written: list[Tensor]) -> bool:
+        """Clipping, unscaling and an update by hand are outside an optimizer's `step`, but are a part of its work."""
+        for tensor in tensors_in(args):
+            contents = self.provenance.contents_of(tensor)
+            if contents is not None and contents.follows_gradients and contents.step == self.tracker.step:
+                return True
+        return any(map(is_weight, written))
+
+    def after(
+        self, rule: Rule, launches: list[Launch], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    ) -> None:
+        if rule.has_lanes:
+            for lane, launch in enumerate(launches):
+                self.finish(launch, launch.written or [result[lane]])
+            return
+        launch = launches[0]
+        if rule.non_blocking is not None and rule.is_unfinished_copy(args, kwargs, result):
+            self.provenance.wrote_unseen(result, launch.step, launch.site, launch.links or ())
+            return
+        outputs = [result] if type(result) is Tensor else list(tensors_in(result))
+        if launch.written:
+            outputs += [tensor for tensor in launch.written if not any(tensor is output for output in outputs)]
+        self.finish(launch, outputs, "loss" if rule.is_loss and outputs and not outputs[0].ndim else None)
+
+    def after_other(self, rule: Rule, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        step = self.tracker.step
+        if place is COMPILED:
+            self.miss(_NOT_COMPILED)
+            for tensor in [*rule.written_tensors(args, kwargs), *tensors_in(result)] if rule.sort is _COMPUTES else ():
+                self.provenance.wrote(tensor, step, None, False, False)
+        elif rule.sort is _ALIASES:
+            if place.stage == "AccumulateGrad":  # It takes a first gradient as it is.
+                self.mark(_GRADIENT, place, args[0])
+        elif rule.sort is _MAY_ALIAS:
+            inputs = [storage_of(tensor) for tensor in tensors_in(args)]
+            outputs = [tensor for tensor in tensors_in(result) if not any(storage_of(tensor) is s for s in inputs)]
+            if outputs:
+                is_loss = rule.is_loss and not outputs[0].ndim
+                self.finish(
+                    self.begin(self.site_of(rule, place), args, kwargs, []), outputs, "loss" if is_loss else None
+                )
+        elif rule.sort is Sort.ALLOCATES:
+            self.provenance.wrote_unseen(result, step, self.site_of(rule, place))
+        else:
+            self.after_collective(self.site_of(rule, place), list(tensors_in(args)), list(tensors_in(result)))
+
+    def after_collective(self, site: Site, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """Its schema does not say which arguments it writes, so each is recorded again when it is next read."""
+        step = self.tracker.step
+        known = [(contents, tensor) for tensor in inputs if (contents := self.provenance.contents_of(tensor))]
+        sources = [link for contents, tensor in known for link in contents.links_to(tensor, step)]
+        is_in_place = len(inputs) == 1 and all(storage_of(tensor) is storage_of(inputs[0]) for tensor in outputs)
+        for tensor in inputs + outputs:
+            self.provenance.wrote_unseen(tensor, step, site, () if is_in_place else tuple(sources[:MOST_LINKS]))
+
+    def mark(self, mark: Mark, place: Place, tensor: Tensor) -> None:
+        self.finish(self.begin(self.site_of(mark, place), (tensor,), {}, []), [tensor], mark.name)
+
+    # Records.
+
+    def site_of(self, rule: Rule | Mark, place: Place) -> Site:
+        site = self.sites.get((rule, place))
+        if site is None:
+            site = self.sites[rule, place] = Site(rule, place)
+            self.tap_of(site, _OUTPUT, 0)
+            if site.taps[_OUTPUT][0][0].enabled() and (warning := warning_for(rule.name, place.stage)):
+                self.tracker.warn_once(warning)
+        return site
+
+    def tap_of(self, site: Site, kind: int, index: int) -> tuple[_core.Tap, int]:
+        taps = site.taps[kind]
+        while len(taps) <= index:
+            flags = _core.TAP_OPERATOR | (_core.TAP_ALWAYS if site.name == self.stored_name else 0)
+            tap = self.tracker.core.tap(site.name, self.model_name, site.rule.name, kind, len(taps), flags, 0)
+            number = self.tap_numbers.setdefault((site.name, kind, len(taps)), len(self.tap_keys))
+            if number == len(self.tap_keys):
+                self.tap_keys.append((site.name, "input" if kind == _INPUT else "output", len(taps)))
+            taps.append((tap, number))
+        return taps[index]
+
+    def begin(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Tensor]) -> Launch:
+        step, call = self.tracker.place(site.name)
+        launch = Launch(site, step, call, written)
+        first_tap = site.taps[_OUTPUT][0][0]
+        if not first_tap.selected():
+            return launch
+
+        inputs: list[Tensor] = []
+        unread = site.rule.unread
+        for key, value in (*enumerate(args), *kwargs.items()) if kwargs or unread else enumerate(args):
+            if isinstance(value, Tensor):
+                if key not in unread:
+                    inputs.append(value)
+            elif type(value) is float:
+                launch.is_literal |= not math.isfinite(value)
+            elif type(value) is list and value and type(value[0]) is not int and key not in unread:
+                inputs += tensors_in(value)
+
+        stores = first_tap.stores()
+        if stores:
+            launch.arguments = _arguments_text(args, kwargs, inputs)
+        is_crowded = len(inputs) > MOST_LINKS  # Its own records of its inputs then stand in for the links.
+        always = stores or is_crowded or self.records_every_input
+        links = [self.link_input(launch, index, tensor, always) for index, tensor in enumerate(inputs)]
+        launch.links = () if is_crowded else tuple(links)
+        return launch
+
+    def link_input(self, launch: Launch, index: int, tensor: Tensor, always: bool) -> int:
+        """The link to a record that has just these values. One is made if there is none, or if `always` is set."""
+        step = launch.step
+        storage = storage_of(tensor)
+        contents = getattr(storage, self.provenance.key, None)
+        is_whole = storage is not None and tensor.nbytes == storage.nbytes()
+        is_current = contents is not None and contents.step == step
+        if is_current and is_whole and contents.dtype is tensor.dtype and not always:  # type: ignore[union-attr]
+            return contents.link  # type: ignore[no-any-return, union-attr]
+
+        links = () if contents is None else contents.links_to(tensor, step)
+        writer = None if contents is None or step > contents.step + 1 else contents.unseen_writer
+        tap, number = self.tap_of(launch.site, _INPUT, index)
+        attributes = launch.site.attribute_ids.get((links, writer))
+        if attributes is None:
+            extra = {} if writer is None else {"unseen_writer": writer.description}
+            attributes = launch.site.attribute_ids[links, writer] = self.intern(launch.site, links, extra)
+        tap.hook(step, launch.call, _real(tensor), attributes)
+        link = launch.call << _CALL_SHIFT | number
+        if is_whole and tap.selected():
+            self.provenance.wrote(
+                tensor, step, link, bool(contents and is_current and contents.follows_gradients), True
+            )
+        return link
+
+    def finish(self, launch: Launch, outputs: list[Tensor], reaches: str | None = None) -> None:
+        site, step, links = launch.site, launch.step, launch.links
+        is_mark = isinstance(site.rule, Mark)
+        if site.is_accumulation:
+            reaches = "gradient"
+        for index, tensor in enumerate(outputs):
+            link = None
+            if links is not None:
+                role = "weight" if launch.written and is_weight(tensor) else reaches
+                key = (links, role, launch.is_literal, launch.arguments)
+                attributes = site.attribute_ids.get(key)
+                if attributes is None:
+                    attributes = site.attribute_ids[key] = self.intern(site, links, _extra_attributes(launch, role))
+                tap, number = self.tap_of(site, _OUTPUT, index)
+                tap.hook(step, launch.call, _real(tensor), attributes)
+                link = launch.call << _CALL_SHIFT | number
+            if not is_mark:
+                self.provenance.wrote(tensor, step, link, not site.is_forward, not site.rule.is_blank)
+
+    def intern(self, site: Site, links: Links, extra: dict[str, Any]) -> int:
+        inputs = []
+        for link in links:
+            number = link if link >= 0 else ~link
+            key = [*self.tap_keys[number % (1 << _CALL_SHIFT)], number >> _CALL_SHIFT]
+            inputs.append(key if link >= 0 else [*key, -1])
+        return self.tracker.core.attributes(json.dumps({"operator": site.description, "inputs": inputs, **extra}))
+
+
+def _real(tensor: Tensor) -> Tensor:
+    """A complex tensor has no statistics, so it is recorded as pairs of reals."""
+    if not tensor.is_complex() or tensor.layout != torch.strided:
+        return tensor
+    with torch._C._DisableTorchDispatch():
+        return torch.view_as_real(tensor.detach().resolve_conj())
+
+
+def _extra_attributes(launch: Launch, reaches: str | None) -> dict[str, Any]:
+    extra = {
+        "reaches": reaches,
+        "literal": launch.is_literal,
+        "random": launch.site.rule.is_random,
+        "arguments": launch.arguments and json.loads(launch.arguments),
+    }
+    return {key: value for key, value in extra.items() if value}
+
+
+def _arguments_text(args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Tensor]) -> str:
+    def encode_tensor(tensor: Tensor) -> dict[str, Any]:
+        index = next((index for index, candidate in enumerate(inputs) if candidate is tensor), None)
+        if index is None:
+            return {"blank": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
+        return {"input": index, "pairs": True} if tensor.is_complex() else {"input": index}
+
+    keywords = {key: arguments.encode(value, encode_tensor) for key, value in kwargs.items()}
+    return json.dumps({"args": arguments.encode(args, encode_tensor), "kwargs": keywords})
