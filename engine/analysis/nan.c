@@ -7,6 +7,7 @@
 #include "analysis/blame.h"
 #include "analysis/coverage.h"
 #include "analysis/masks.h"
+#include "analysis/origins.h"
 #include "format/excuses.h"
 #include "stats/stats.h"
 
@@ -49,6 +50,13 @@ struct search {
     struct rd_masks masks;
     bool saw_model_outputs;
     size_t final_skips; /* The most skips in a row with which a rank ends. */
+
+    /* Operators are searched apart, since their NaN counts only if it reaches a result. */
+    struct rd_origins origins;
+    struct rd_origin origin;
+    struct rd_origin origin_of_first; /* Of this rank's first bad record. */
+    uint64_t bad_operator_records;
+    bool saw_marks, saw_gradients;
 };
 
 static int keep_skip(json_t *event, void *arg)
@@ -149,11 +157,15 @@ static bool set_aside_as_mask(struct search *search, const struct rd_record *r, 
     return true;
 }
 
+static bool was_skipped(const struct search *search, const struct rd_record *r)
+{
+    return search->skip_count && bsearch(r, search->skips, search->skip_count, sizeof(*search->skips), by_skip);
+}
+
 static bool set_aside_as_scaled(struct search *search, const struct rd_record *r, uint32_t tap)
 {
     bool follows = r->step == search->overflow_step && rd_measures_gradients(&search->catalog.taps[tap]);
-    if (!(rd_kind_gradient(r->kind) || follows) || !search->skip_count ||
-        !bsearch(r, search->skips, search->skip_count, sizeof(*search->skips), by_skip))
+    if (!(rd_kind_gradient(r->kind) || follows) || !was_skipped(search, r))
         return false;
     if (r->step != search->overflow_step)
         search->skipped_steps++;
@@ -178,10 +190,32 @@ static void count_good(struct search *search, const struct rd_record *r)
         f->recent[f->recent_count++ % BEFORE] = (struct good){.attempt = r->attempt, .step = r->step, .seq = r->seq};
 }
 
+static int examine_operator(struct search *search, const struct rd_record *r)
+{
+    enum rd_origin_rule rule = search->strict ? RD_ORIGIN_STRICT : RD_ORIGIN_USUAL;
+    if (r->stats && rd_stats_nonfinite(r->stats)) {
+        search->bad_operator_records++;
+        if (!search->strict && was_skipped(search, r))
+            rule = RD_ORIGIN_SCALED;
+    }
+    return rd_origins_add(&search->origins, r, rule);
+}
+
+/* Where no operator's record shows what reached a result, the first bad record may be the same tensor as one. */
+static void find_origin_of_first(struct search *search, const struct rd_record *r, const struct rd_stats *s)
+{
+    bool is_result = r->kind == RD_KIND_TENSOR || r->tap_flags & RD_TAP_MODEL || rd_kind_gradient(r->kind);
+    if (is_result || !search->origins.saw_marks)
+        search->origin_of_first = rd_origins_of_copy(&search->origins, r, s->hash);
+}
+
 /* Returns 0 or -ENOMEM. */
 static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 {
     const struct rd_record *r = &c->record;
+    if (r->tap_flags & RD_TAP_OPERATOR)
+        return examine_operator(search, r);
+    search->saw_gradients |= rd_kind_gradient(r->kind);
     search->saw_model_outputs |= r->tap_flags & RD_TAP_MODEL && r->kind == RD_KIND_OUTPUT;
     if (rd_dtypes[rd_real_dtype(r->dtype)].family != RD_FAMILY_FLOAT || !r->nbytes) {
         count_good(search, r);
@@ -205,8 +239,10 @@ static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
     if (!search->strict && set_aside_as_scaled(search, r, tap))
         return 0;
     search->bad++;
-    if (!search->current.record)
-        fill_finding(&search->current, c, tap, s, search->strict || !has_mask_beside_fault(search, r, tap, s));
+    if (search->current.record)
+        return 0;
+    fill_finding(&search->current, c, tap, s, search->strict || !has_mask_beside_fault(search, r, tap, s));
+    find_origin_of_first(search, r, s);
     return 0;
 }
 
@@ -228,6 +264,34 @@ static size_t count_final_skips(const struct search *search, int64_t last_step)
         last_step = skip->first_step - 1;
     }
     return count;
+}
+
+/* If a NaN reached a result before any other record was bad, the operator's own record is the rank's first. */
+static int take_origin(struct search *search, struct rd_error *err)
+{
+    struct rd_origin origin = search->origins.found;
+    if (origin.cause.sort == RD_CAUSE_NONE)
+        origin = search->origin_of_first;
+    search->saw_marks |= search->origins.saw_marks;
+    search->origin_of_first = (struct rd_origin){0};
+    rd_origins_free(&search->origins);
+    if (rd_origin_precedes(&origin, &search->origin))
+        search->origin = origin;
+    struct finding *f = &search->current;
+    if (origin.cause.sort == RD_CAUSE_NONE || (f->record && f->step <= origin.reached_step))
+        return 0;
+
+    struct rd_cursor *c = NULL;
+    int rc = rd_origin_open(search->run, &origin, &c, err);
+    int tap = rc < 0 ? rc : rd_catalog_tap(&search->catalog, c);
+    if (tap >= 0) {
+        clear(f);
+        f->recent_count = 0;
+        fill_finding(f, c, (uint32_t)tap, c->record.stats, !origin.cause.took_mask);
+        search->bad++;
+    }
+    rd_cursor_close(c);
+    return rc == 0 && tap < 0 ? rd_fail_memory(err) : rc;
 }
 
 static void end_rank(struct search *search)
@@ -283,6 +347,8 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
         rc = rd_fail_memory(err);
     if (search->overflow_step == step)
         search->final_skips = rd_max(search->final_skips, count_final_skips(search, step));
+    if (rc >= 0)
+        rc = take_origin(search, err);
     end_rank(search);
     return rc;
 }
@@ -346,10 +412,14 @@ static int say_first(struct search *search, json_t *answer, struct rd_error *err
 
     const struct rd_filter *filter = &search->filter;
     int rc = 0;
-    if (filters_taps(filter))
+    if (search->origin.cause.sort != RD_CAUSE_NONE)
+        rc = rd_origin_explain(search->run, &search->origin, answer, err);
+    else if (filters_taps(filter))
         json_object_set(answer, "source", json_object_get(f->record, "name"));
     else
         rc = rd_blame(search->run, &search->catalog, f->record, f->tap, answer, err);
+    if (search->origin.cause.sort == RD_CAUSE_NONE && search->saw_marks && !filters_taps(filter))
+        rd_say(summary, "No NaN or infinity of a recorded operator reached the loss, a gradient or a weight.");
     if (filters_taps(filter) || filters_steps_or_ranks(filter, search->run)) {
         rd_say(summary, "It may be the victim of a record that the filter leaves out.");
         json_object_set(answer, "certain", json_false());
@@ -370,6 +440,12 @@ static bool saw_modules(const struct search *search)
     return false;
 }
 
+/* Whether operators had values that are not finite, and nothing shows whether those did any harm. */
+static bool operators_are_in_doubt(const struct search *search)
+{
+    return search->bad_operator_records && !search->saw_marks && !search->saw_model_outputs && !search->saw_gradients;
+}
+
 static void say_none(const struct search *search, json_t *answer)
 {
     json_t *summary = json_object_get(answer, "summary");
@@ -378,7 +454,7 @@ static void say_none(const struct search *search, json_t *answer)
         return;
     }
     rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
-           search->records - search->unchecked - search->scaled - search->masked);
+           search->records - search->unchecked - search->scaled - search->masked - search->bad_operator_records);
     rd_say_coverage(summary, json_object_get(answer, "covered"));
     if (!search->saw_model_outputs && saw_modules(search))
         rd_say(summary, "The outputs of the model as a whole are not among them.");
@@ -386,6 +462,17 @@ static void say_none(const struct search *search, json_t *answer)
         rd_say(summary,
                "The loss scaler skipped its last %zu steps in a row, so the scale may not be to blame. Try --strict.",
                search->final_skips);
+    if (operators_are_in_doubt(search))
+        rd_say(summary,
+               "%" PRIu64 " records of operators are not finite, and no result that follows them was searched. "
+               "Try --strict.",
+               search->bad_operator_records);
+    else if (search->bad_operator_records)
+        rd_say(summary,
+               "Set aside: %" PRIu64
+               " records of operators whose NaN or infinity did not reach the loss, a gradient or "
+               "a weight.",
+               search->bad_operator_records);
     if (search->masks.unconfirmed)
         rd_say(summary,
                "No result that follows %" PRIu64 " of the masks was searched, so their -inf may have done harm. "
@@ -419,7 +506,8 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
     static const char *const verdicts[] = {
         [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
     json_t *first = search->earliest.record;
-    bool has_doubts = search->unchecked || search->masks.unconfirmed || search->final_skips >= STUCK_SKIPS;
+    bool has_doubts = search->unchecked || search->masks.unconfirmed || search->final_skips >= STUCK_SKIPS ||
+                      operators_are_in_doubt(search);
     int verdict = RD_INCOMPLETE;
     if (first)
         verdict = RD_FOUND;
@@ -427,11 +515,12 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
         verdict = RD_CLEAN;
 
     json_t *summary = json_array();
-    json_t *set_aside = json_pack("{sI sI so}", "scaler", (json_int_t)search->scaled, "masks",
-                                  (json_int_t)search->masked, "mask_names", keys_of(search->mask_names));
-    *answer = json_pack("{ss sn sn sn sb s[] s[] sO sI sI sI so so so so}", "verdict", verdicts[verdict], "first",
-                        "element", "source", "certain", false, "suspects", "before", "ranks", search->ranks, "records",
-                        (json_int_t)search->records, "nonfinite", (json_int_t)search->bad, "unchecked",
+    json_t *set_aside = json_pack("{sI sI sI so}", "operators", first ? 0 : (json_int_t)search->bad_operator_records,
+                                  "scaler", (json_int_t)search->scaled, "masks", (json_int_t)search->masked,
+                                  "mask_names", keys_of(search->mask_names));
+    *answer = json_pack("{ss sn sn sn sn sb s[] s[] sO sI sI sI so so so so}", "verdict", verdicts[verdict], "first",
+                        "element", "origin", "source", "certain", false, "suspects", "before", "ranks", search->ranks,
+                        "records", (json_int_t)search->records, "nonfinite", (json_int_t)search->bad, "unchecked",
                         (json_int_t)search->unchecked, "set_aside", set_aside, "covered",
                         rd_coverage_object(&search->coverage, &search->catalog), "summary", summary, "status",
                         rd_status_json(&search->run->status));
@@ -479,6 +568,7 @@ static int search_run(const char *path, const struct rd_filter *filter, bool str
     json_decref(search.ranks);
     json_decref(search.mask_names);
     free(search.skips);
+    rd_origins_free(&search.origins);
     rd_masks_free(&search.masks);
     rd_coverage_free(&search.coverage);
     rd_catalog_free(&search.catalog);

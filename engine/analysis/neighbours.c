@@ -152,7 +152,7 @@ static void meet_earlier(struct walk *walk, const struct rd_record *r)
 
 static void meet(struct walk *walk, const struct rd_record *r, uint32_t tap)
 {
-    if (strcmp(r->model, walk->model) != 0)
+    if (r->tap_flags & RD_TAP_OPERATOR || strcmp(r->model, walk->model) != 0)
         return;
     if (r->seq < walk->seq)
         meet_earlier(walk, r);

@@ -228,6 +228,8 @@ static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step
 {
     const struct rd_record *record = &c->record;
     struct source *source = &r->sources[r->side];
+    if (record->tap_flags & RD_TAP_OPERATOR) /* There are too many for rows, and the answer has the one that matters. */
+        return 0;
     int number = rd_catalog_tap(&source->catalog, c);
     if (number < 0 || !rd_grow(&source->taps, &source->tap_capacity, (size_t)number + 1, sizeof(*source->taps)))
         return rd_fail_memory(r->err);
@@ -326,6 +328,8 @@ static void on_pair(struct rd_diff_listener *listener, const struct rd_tap_entry
                     bool differs)
 {
     struct report *r = (struct report *)listener;
+    if (tap->flags & RD_TAP_OPERATOR)
+        return;
     int row = pair_row(r, tap);
     if (row < 0 || step < r->first_step || step > r->last_step) /* A live run has gone on since. */
         return;

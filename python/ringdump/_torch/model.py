@@ -123,7 +123,6 @@ class Attachment:
             self.reduction.forward_began()
         for parameter in self.parameters if "param" in self.capture and not self.tracker.paused else []:
             parameter.dump_value()
-        self.start_operators()
         return new
 
     def start_operators(self) -> None:
@@ -264,6 +263,7 @@ class Attachment:
         if reason is not None:
             self.enter_unseen(reason)
         elif self.enter() is not None:
+            self.start_operators()
             self.coverage.model_called()
             self.coverage.begin_pass()
 
@@ -280,6 +280,8 @@ class Attachment:
         new = self.enter()
         if new is not None:
             self.coverage.model_called()
+            if self.operators is not None:
+                self.operators.miss_compiled()
             taps = [tap for hook in new for tap in hook.expected_taps()]
             self.tracker.lose_sight(taps, "a module was added to a compiled model, which ignores new hooks")
 

@@ -167,6 +167,9 @@ class Operators:
             self.missed_step = self.tracker.step
             self.tracker.skip([self.step_tap], reason)
 
+    def miss_compiled(self) -> None:
+        self.miss(_NOT_COMPILED)
+
     def before(
         self, rule: Rule, place: Place, has_node: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> list[Launch]:
@@ -211,7 +214,7 @@ class Operators:
     def after_other(self, rule: Rule, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         step = self.tracker.step
         if place is COMPILED:
-            self.miss(_NOT_COMPILED)
+            self.miss_compiled()
             for tensor in [*rule.written_tensors(args, kwargs), *tensors_in(result)] if rule.sort is _COMPUTES else ():
                 self.provenance.wrote(tensor, step, None, False, False)
         elif rule.sort is _ALIASES:

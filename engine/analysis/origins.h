@@ -1,0 +1,85 @@
+/* Following NaN and infinity through one rank's operators, in a single pass. Start from all zeros.
+ *
+ * Each record that is not finite takes its cause from its inputs, or is a cause itself. A cause counts only once it
+ * reaches a tensor that the job acts on. docs/operators.md describes the records. */
+#ifndef RD_ANALYSIS_ORIGINS_H
+#define RD_ANALYSIS_ORIGINS_H
+
+#include "analysis/catalog.h"
+
+/* Of several causes, a later sort here is the likelier. */
+enum rd_cause_sort {
+    RD_CAUSE_NONE,
+    RD_CAUSE_MASK,       /* An infinity that the program wrote on purpose. */
+    RD_CAUSE_ALLOCATION, /* Memory that no operator had written. */
+    RD_CAUSE_TRANSFER,   /* It came through a collective, or a copy that has no record. */
+    RD_CAUSE_OUTSIDE,    /* It was in an input that no recorded operator had made so. */
+    RD_CAUSE_OPERATOR,
+};
+
+/* Finds a record again, within a rank and an attempt. */
+struct rd_spot {
+    int64_t step;
+    uint64_t seq;
+    bool is_set;
+};
+
+struct rd_cause {
+    enum rd_cause_sort sort;
+    struct rd_spot first;     /* The record that first had the bad values. */
+    struct rd_spot first_nan; /* Where its infinities turned into NaN. */
+    struct rd_spot rival;     /* Another cause that joined it on the way, and may be the true one. */
+    bool took_mask;           /* The operator made it from a mask's infinities. */
+};
+
+struct rd_bad_operand {
+    struct rd_cause cause;
+    uint64_t hash;
+    bool has_nan, has_pos_inf;
+};
+
+/* The records of one step that are not finite. */
+struct rd_bad_step {
+    int64_t step;
+    struct rd_table keys;
+    struct rd_bad_operand *operands; /* By the number of their key. */
+    size_t capacity;
+};
+
+struct rd_origin {
+    struct rd_cause cause; /* Its sort is NONE if there is no origin. */
+    uint32_t rank, attempt;
+    int64_t reached_step;
+    const char *reached; /* Static: "loss", "output", "gradient" or "weight"; or NULL if that is not known. */
+};
+
+struct rd_origins {
+    struct rd_bad_step steps[2]; /* The current one, and the one before it. */
+    uint32_t attempt;
+    struct rd_origin found;
+    bool saw_marks; /* The records say which tensors the job acts on. */
+};
+
+enum rd_origin_rule {
+    RD_ORIGIN_USUAL,
+    RD_ORIGIN_SCALED, /* A loss scaler threw this step's gradients away. */
+    RD_ORIGIN_STRICT, /* Every bad record counts. */
+};
+
+/* Take in an operator's record. Returns 0 or -ENOMEM. */
+int rd_origins_add(struct rd_origins *origins, const struct rd_record *record, enum rd_origin_rule rule);
+/* The origin of the latest operator's record that has the same bytes as this one, which is no operator's. */
+struct rd_origin rd_origins_of_copy(const struct rd_origins *origins, const struct rd_record *record, uint64_t hash);
+/* Whether `a`, of one rank, is likelier to be the source of `b`, of another, than the other way round. */
+bool rd_origin_precedes(const struct rd_origin *a, const struct rd_origin *b);
+/* This leaves it empty, and ready for use. */
+void rd_origins_free(struct rd_origins *origins);
+
+/* origin_summary.c */
+
+/* Open a cursor at the origin's first bad record. The caller closes it, even after a failure. */
+int rd_origin_open(struct rd_run *run, const struct rd_origin *origin, struct rd_cursor **cursor, struct rd_error *err);
+/* Set `origin`, `source`, `suspects` and `certain` in an answer of `nan`, and add to its summary. */
+int rd_origin_explain(struct rd_run *run, const struct rd_origin *origin, json_t *answer, struct rd_error *err);
+
+#endif
