@@ -43,7 +43,8 @@ $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(BRIEF)$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
-$(BUILD)/obj/engine/device/device.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
+$(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
+$(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.

@@ -1,4 +1,5 @@
-/* `nan`, `diff`, `report`, `export` and `import`. The library has each answer in sentences; this adds the tables. */
+/* `nan`, `repro`, `diff`, `report`, `export` and `import`. The library has each answer in sentences; this adds the
+ * tables. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,6 +69,14 @@ int cli_nan(struct arguments *args)
     int rc = args->strict ? rd_nan_strict(run, &args->filter, progress, &json, &err)
                           : rd_nan(run, &args->filter, progress, &json, &err);
     return print_report(args, rc, json, &err, describe_nan);
+}
+
+int cli_repro(struct arguments *args)
+{
+    char *json;
+    struct rd_error err;
+    int rc = rd_repro(args->operands[0], args->output, &args->filter, progress_begin("searching"), &json, &err);
+    return print_report(args, rc, json, &err, describe_summary);
 }
 
 static void add_worst(struct table *table, json_t *row)

@@ -190,6 +190,10 @@ RD_API int rd_report(const char *a, const char *b, const char *page, const struc
 /* Write records into `folder` as "npy", "safetensors" or "ascend". It overwrites nothing. */
 RD_API int rd_export(const char *path, const char *format, const char *folder, const struct rd_filter *filter,
                      const struct rd_progress *progress, char **json, struct rd_error *err);
+/* Write into `folder` the tensors of the operator in which a NaN arose, and a script that runs it alone. If the run
+ * lacks those tensors, it takes them from the run's replay. It overwrites nothing. */
+RD_API int rd_repro(const char *path, const char *folder, const struct rd_filter *filter,
+                    const struct rd_progress *progress, char **json, struct rd_error *err);
 /* Make a new run from a tree of Ascend dump files. A damaged file is named, and the rest are imported. */
 RD_API int rd_import(const char *folder, const char *path, const struct rd_progress *progress, char **json,
                      struct rd_error *err);

@@ -74,7 +74,9 @@ class OnCpu(unittest.TestCase):
                     d.dump("x", tensor)
         self.assertTrue(ringdump.open(self.path).get("x", call=0, framework="torch").equal(images.cpu()))
         for call in range(1, 5):  # Reading a tensor checks its checksums.
-            there, here = (ringdump.open(path).get("x", call=call, framework="torch") for path in (self.path, self.other))
+            there, here = (
+                ringdump.open(path).get("x", call=call, framework="torch") for path in (self.path, self.other)
+            )
             self.assertTrue(there.equal(here))
         self.assert_agrees(exact=True)
 

@@ -1,0 +1,142 @@
+/* `repro`: the tensors of the operator in which a NaN arose, and a script that runs it alone. The script is the same
+ * for every run, and finds the operator in the tensors' metadata. So no text of a run ever becomes code. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "analysis/answers.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#define SCRIPT "repro.py"
+#define TENSORS "tensors.safetensors"
+#define HOW_TO_STORE "Replay the step with ringdump.replay, or attach with operators=True and data=\"tensor\""
+
+RD_EMBED(rd_repro_script, "engine/exchange/repro.py");
+extern const char rd_repro_script[];
+
+struct path {
+    char text[PATH_MAX];
+};
+
+static int join(struct path *path, const char *folder, const char *name, struct rd_error *err)
+{
+    if (snprintf(path->text, sizeof(path->text), "%s/%s", folder, name) >= (int)sizeof(path->text))
+        return rd_fail(err, -ENAMETOOLONG, "the path of %s under %s is too long", name, folder);
+    return 0;
+}
+
+static int check_stored(json_t *nan, const char *path, struct rd_error *err)
+{
+    json_t *origin = json_object_get(nan, "origin");
+    json_t *record = json_object_get(origin, "record");
+    if (!json_is_object(origin) || strcmp(rd_json_text(record, "kind"), "output") != 0)
+        return rd_fail(err, -ENOENT, "`ringdump nan` finds no operator in %s that made a NaN. %s", path,
+                       json_is_null(json_object_get(nan, "first")) ? "The run has none"
+                                                                   : "See what it says. " HOW_TO_STORE);
+    bool stored = json_object_get(json_object_get(record, "attributes"), "arguments");
+    size_t i;
+    json_t *input;
+    json_array_foreach (json_object_get(origin, "inputs"), i, input)
+        stored = stored && json_is_true(json_object_get(input, "has_data"));
+    if (!stored)
+        return rd_fail(err, -ENODATA, "the inputs of %s were not stored in %s. " HOW_TO_STORE,
+                       rd_quote(rd_json_text(origin, "name")).text, path);
+    return 0;
+}
+
+/* Returns a verdict of `nan`, if the run has an origin whose inputs were stored. */
+static int find_origin(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
+                       json_t **nan, struct rd_error *err)
+{
+    json_decref(*nan);
+    int rc = rd_nan_answer(path, filter, progress, nan, err);
+    return rc < 0 ? rc : check_stored(*nan, path, err);
+}
+
+static int export_tensors(const char *path, json_t *record, const char *folder, const char *file, struct rd_error *err)
+{
+    struct rd_filter call = {
+        .size = sizeof(call),
+        .flags = RD_FILTER_STEPS | RD_FILTER_RANK | RD_FILTER_ATTEMPT | RD_FILTER_CALL,
+        .first_step = rd_json_int(record, "step"),
+        .last_step = rd_json_int(record, "step"),
+        .rank = (uint32_t)rd_json_int(record, "rank"),
+        .attempt = (uint32_t)rd_json_int(record, "attempt"),
+        .name = rd_json_text(record, "name"),
+        .call = (uint32_t)rd_json_int(record, "call"),
+    };
+    struct path rank, exported;
+    char name[64], *report = NULL;
+    snprintf(name, sizeof(name), "step-%06" PRId64 ".safetensors", call.first_step);
+    int rc = join(&rank, folder, rd_file_name(RD_FILE_RANK, call.rank).text, err);
+    if (rc == 0)
+        rc = join(&exported, rank.text, name, err);
+    if (rc == 0)
+        rc = rd_export(path, "safetensors", folder, &call, NULL, &report, err);
+    free(report);
+    if (rc < 0)
+        return rc;
+    if (rc == RD_FOUND) {
+        unlink(exported.text);
+        rc = rd_fail(err, -EBADMSG, "a tensor of %s is damaged: see `ringdump verify`", rd_quote(call.name).text);
+    } else {
+        rc = rename(exported.text, file) < 0 ? rd_fail_errno(err, "create %s", file) : 0;
+    }
+    rmdir(rank.text);
+    return rc;
+}
+
+static int write_script(const char *file, struct rd_error *err)
+{
+    int fd = rd_open_at(AT_FDCWD, file, O_WRONLY | O_CREAT | O_EXCL, 0644);
+    int rc = fd < 0 ? -errno : rd_write_all(fd, rd_repro_script, strlen(rd_repro_script), 0);
+    if (fd >= 0 && close(fd) < 0 && rc == 0)
+        rc = -errno;
+    return rc < 0 ? rd_fail_os(err, rc, "write %s", file) : 0;
+}
+
+static int write_files(const char *path, json_t *origin, const char *folder, json_t *summary, struct rd_error *err)
+{
+    struct path script, tensors;
+    int rc = join(&script, folder, SCRIPT, err);
+    if (rc == 0)
+        rc = join(&tensors, folder, TENSORS, err);
+    if (rc == 0 && (access(script.text, F_OK) == 0 || access(tensors.text, F_OK) == 0))
+        rc = rd_fail(err, -EEXIST, "%s has a " SCRIPT " or a " TENSORS " already, and nothing is overwritten", folder);
+    if (rc == 0)
+        rc = export_tensors(path, json_object_get(origin, "record"), folder, tensors.text, err);
+    if (rc == 0)
+        rc = write_script(script.text, err);
+    if (rc == 0) {
+        rd_say(summary, "Wrote the tensors of %s, from step %lld of %s.", rd_json_text(origin, "name"),
+               rd_json_int(origin, "step"), path);
+        rd_say(summary, "Next: python %s", rd_quote_operand(script.text).text);
+    }
+    return rc;
+}
+
+int rd_repro(const char *path, const char *folder, const struct rd_filter *filter, const struct rd_progress *progress,
+             char **json, struct rd_error *err)
+{
+    if (!json || !path || !folder)
+        return rd_fail_null(err, !json ? "json" : !path ? "path" : "folder");
+    if (!*folder)
+        return rd_fail(err, -EINVAL, "the output's path is empty");
+    json_t *nan = NULL;
+    struct path replayed;
+    int rc = find_origin(path, filter, progress, &nan, err);
+    bool lacks_inputs = nan && (rc == -ENOENT || rc == -ENODATA);
+    if (lacks_inputs && join(&replayed, path, "replay", NULL) == 0 && access(replayed.text, F_OK) == 0) {
+        path = replayed.text;
+        rc = find_origin(path, filter, progress, &nan, err);
+    }
+    json_t *origin = json_object_get(nan, "origin"), *summary = json_array();
+    if (rc == 0)
+        rc = write_files(path, origin, folder, summary, err);
+    json_t *answer = json_pack("{ss sO? so}", "verdict", "written", "origin", origin, "summary", summary);
+    json_decref(nan);
+    return rd_answer_finish(rc, answer, json, err);
+}
