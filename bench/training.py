@@ -13,7 +13,8 @@ import tempfile
 import threading
 import timeit
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint
 from safetensors.torch import save_file
+from torch.utils._debug_mode import DebugMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import ringdump
@@ -66,6 +69,41 @@ class Ringdump(Job):
 
     def drain(self) -> None:
         self.dumper.flush()
+
+
+class Operators(Ringdump):
+    """Its dispatch mode would stay on for the other jobs' steps, so it goes on to a step that is not selected."""
+
+    def __init__(self, size: tuple[int, ...], folder: Path) -> None:
+        super().__init__(size, folder, operators=True, data="stats", every=2)
+
+    def step(self) -> None:
+        self.dumper.step(2 * self.number)
+        super().step()
+        self.dumper.step(2 * self.number - 1)
+
+
+class InContext(Job):
+    """A job whose steps run within one of PyTorch's own tools."""
+
+    def __init__(self, size: tuple[int, ...], folder: Path, context: Callable[[], Any]) -> None:
+        super().__init__(size, folder)
+        self.context = context
+
+    def step(self) -> None:
+        with self.context():
+            super().step()
+
+
+class EmptyMode(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def debug_mode() -> Iterator[None]:
+    with DebugMode(), DebugMode.log_tensor_hashes():
+        yield
 
 
 class Clone(Job):
@@ -153,6 +191,14 @@ LIGHT: dict[str, Method] = {
     STATS: partial(Ringdump, data="stats"),
     IDLE: partial(Ringdump, steps=10**9),
 }
+OPERATORS = "ringdump, statistics of every operator"
+EVERY_OPERATOR: dict[str, Method] = {
+    "no dump": Job,
+    "an empty dispatch mode": partial(InContext, context=EmptyMode),
+    OPERATORS: Operators,
+    "anomaly mode": partial(InContext, context=torch.autograd.detect_anomaly),
+    "DebugMode with hashes": partial(InContext, context=debug_mode),
+}
 
 
 def timed(action: Callable[[], object], times: int = 1) -> float:
@@ -207,6 +253,12 @@ def bench_model(size: tuple[int, ...], folder: Path, rounds: int, steps: int, la
     report(f"{ARMED} / {OURS}", ratio(quick, ARMED, OURS), 1)
     del found[IDLE], found[ARMED]
     return found
+
+
+def bench_operators(size: tuple[int, ...], folder: Path) -> None:
+    times = measure(EVERY_OPERATOR, size, folder, 30, 1)
+    for name in list(times)[1:]:
+        report(f"{name} / no dump", ratio(times, name, "no dump"), 1.25 if name == OPERATORS else None)
 
 
 def torch_statistics(x: torch.Tensor) -> list[torch.Tensor]:
@@ -266,6 +318,8 @@ def main() -> None:
         for title, size in MODELS.items():
             print(title, flush=True)
             results[title] = bench_model(size, Path(folder), arguments.rounds, arguments.steps, not results)
+            if len(results) == 1:
+                bench_operators(size, Path(folder))
     if arguments.chart:
         draw(results, arguments.chart)
 
