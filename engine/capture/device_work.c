@@ -33,6 +33,7 @@ int rd_device_work_admit(struct rd_submission *s, struct rd_error *err)
     if (rc == RD_STREAM_CAPTURED)
         return rd_fail(err, -ENOTSUP, "its stream is being captured into a CUDA graph that the dumper was not told of");
     s->capture.in_context = rc == RD_IN_CONTEXT;
+    s->needs_copy = rc == RD_NEEDS_COPY;
     return rd_min(rc, 0);
 }
 
@@ -75,7 +76,7 @@ static bool digests_on_device(const struct rd_submission *s)
 static bool can_fetch_in_place(const struct rd_submission *s, bool digests)
 {
     const struct rd_view *view = &s->view;
-    if (!s->release || !rd_view_is_contiguous(view) || rd_relaxed_load(&s->channel->expects_faults))
+    if (!s->release || s->needs_copy || !rd_view_is_contiguous(view) || rd_relaxed_load(&s->channel->expects_faults))
         return false;
     if (!digests)
         return true;

@@ -34,6 +34,7 @@ struct rd_submission {
     uint64_t timeout_ns;
     uint64_t reserve_bytes;
     struct rd_capture capture;
+    bool needs_copy;
     uint32_t result_count;
     struct rd_lease results_lease;
     struct rd_slot *slot;

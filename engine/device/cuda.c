@@ -312,7 +312,14 @@ static int check_pointers(uintptr_t device, const struct rd_view *view, struct r
     uint64_t now_ns = rd_now_ns();
     uint64_t range_end;
     int rc = check_pointer(device, origin + (uint64_t)view->low_bytes, now_ns, &range_end, err);
-    return rc < 0 || last < range_end ? rc : check_pointer(device, last, now_ns, &range_end, err);
+    if (rc < 0 || last < range_end)
+        return rc;
+    /* Strides may step over a gap between two allocations, but contiguous bytes may not. */
+    for (uint64_t end = 0; rc == 0 && rd_view_is_contiguous(view) && range_end > end && range_end <= last;) {
+        end = range_end;
+        rc = end > origin ? check_pointer(device, end, now_ns, &range_end, err) : 0;
+    }
+    return rc < 0 ? rc : check_pointer(device, last, now_ns, &range_end, err);
 }
 
 static int cuda_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
@@ -339,7 +346,7 @@ static int cuda_capture(struct rd_device *device, const struct rd_capture *c, st
     uint64_t to = c->to ? (uintptr_t)c->to->base : 0;
     uint64_t results = c->results ? (uintptr_t)c->results->base + c->results_bytes : 0;
     struct rd_plan plan;
-    rd_capture_plan(c, from, &plan);
+    rd_capture_plan(c, from + c->view->offset_bytes, &plan);
     void *arguments[] = {&from, &to, &results, &plan};
     void *kernel = ((struct cuda *)device)->kernels[rd_kernel_for(c->work, c->dtype)];
     uint32_t groups = rd_groups_for(c->work, c->nbytes);

@@ -41,7 +41,7 @@ int rd_device_open(const struct rd_device_ops *ops, struct rd_device **device, c
     return rc;
 }
 
-void rd_capture_plan(const struct rd_capture *c, uint64_t base_address, struct rd_plan *plan)
+void rd_capture_plan(const struct rd_capture *c, uint64_t address_bits, struct rd_plan *plan)
 {
     *plan = (struct rd_plan){
         .to_bytes = c->to_bytes,
@@ -54,5 +54,5 @@ void rd_capture_plan(const struct rd_capture *c, uint64_t base_address, struct r
         plan->flags |= RD_PLAN_COPIES;
     if (c->work == RD_WORK_COPY_DIGEST || c->work == RD_WORK_DIGEST)
         plan->flags |= RD_PLAN_CHECKSUMS;
-    rd_plan_reading(plan, c->view, base_address);
+    rd_plan_reading(plan, c->view, address_bits);
 }

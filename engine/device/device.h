@@ -74,6 +74,7 @@ struct rd_capture {
 /* What `admit` can say of a tensor, besides 0. */
 #define RD_STREAM_CAPTURED 1
 #define RD_IN_CONTEXT 2 /* This thread is in the device's context, so the capture need not ask again. */
+#define RD_NEEDS_COPY 3 /* The memory cannot be fetched or digested where it lies. */
 
 struct rd_device_ops {
     const char *name;   /* As runs and commands spell it. */
@@ -115,8 +116,8 @@ extern const struct rd_device_ops rd_host_ops, rd_cuda_ops, rd_opencl_ops, rd_as
 
 #define RD_DEVICE_END (RD_DEVICE_ASCEND + 1)
 
-/* The kernels' arguments for a capture. `base_address` is as in rd_plan_reading. */
-void rd_capture_plan(const struct rd_capture *capture, uint64_t base_address, struct rd_plan *plan);
+/* The kernels' arguments for a capture. `address_bits` is as in rd_plan_reading. */
+void rd_capture_plan(const struct rd_capture *capture, uint64_t address_bits, struct rd_plan *plan);
 
 /* Find the back end of a place, and which of its devices the place is on. */
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,

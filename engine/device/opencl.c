@@ -5,6 +5,7 @@
  * straight to the host passes through a buffer of its own. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/os.h"
@@ -15,6 +16,7 @@ struct opencl {
     struct rd_device device;
     pthread_mutex_t kernel_lock; /* A kernel's arguments are shared state. */
     void *kernels[RD_KERNEL_COUNT];
+    size_t group_threads;
     void *last_fetch;
 };
 
@@ -104,9 +106,10 @@ static void opencl_close(struct rd_device *device)
     free(o);
 }
 
-/* The digest kernels need doubles and subnormal floats. Without them, the writer does their work. */
-static void ask_about_device(struct rd_device *device)
+/* The digest kernels need doubles, subnormal floats and whole groups. Without them, the writer does their work. */
+static void ask_about_device(struct opencl *o)
 {
+    struct rd_device *device = &o->device;
     void *handle = (void *)device->id.device;
     uint64_t single = 0, wide = 0, type = 0;
     uint32_t alignment_bits = 0;
@@ -114,7 +117,9 @@ static void ask_about_device(struct rd_device *device)
     cl.GetDeviceInfo(handle, RD_CL_DEVICE_DOUBLE_FP_CONFIG, sizeof(wide), &wide, NULL);
     cl.GetDeviceInfo(handle, RD_CL_DEVICE_TYPE, sizeof(type), &type, NULL);
     cl.GetDeviceInfo(handle, RD_CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof(alignment_bits), &alignment_bits, NULL);
-    device->can_digest = single & RD_CL_FP_DENORM && wide & RD_CL_FP_DENORM;
+    cl.GetDeviceInfo(handle, RD_CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(o->group_threads), &o->group_threads, NULL);
+    o->group_threads = rd_min(o->group_threads, RD_GROUP_THREADS);
+    device->can_digest = single & RD_CL_FP_DENORM && wide & RD_CL_FP_DENORM && o->group_threads == RD_GROUP_THREADS;
     device->is_cpu = type & RD_CL_DEVICE_TYPE_CPU;
     device->extra_bytes = rd_max(alignment_bits / 8, 16); /* A sub-buffer begins at a multiple of this. */
 }
@@ -173,7 +178,7 @@ static int opencl_open(struct rd_device **out, const struct rd_device_setup *set
     void *context = (void *)device->id.context;
     if (rc == 0) {
         device->copy_stream = cl.CreateCommandQueue(context, (void *)device->id.device, 0, &status);
-        ask_about_device(device);
+        ask_about_device(o);
         rc = check(status, "clCreateCommandQueue", err);
     }
     if (rc < 0)
@@ -181,6 +186,21 @@ static int opencl_open(struct rd_device **out, const struct rd_device_setup *set
     else
         *out = device;
     return rc;
+}
+
+/* A buffer that uses the program's own memory is aligned no better than that is. Any other is aligned for all types. */
+static uint64_t misalignment_of(const struct rd_view *view)
+{
+    uintptr_t host_pointer = 0;
+    cl.GetMemObjectInfo((void *)view->base, RD_CL_MEM_HOST_PTR, sizeof(host_pointer), &host_pointer, NULL);
+    return host_pointer % 16;
+}
+
+static bool host_may_read(const struct rd_view *view)
+{
+    uint64_t flags = 0;
+    cl.GetMemObjectInfo((void *)view->base, RD_CL_MEM_FLAGS, sizeof(flags), &flags, NULL);
+    return !(flags & (RD_CL_MEM_HOST_NO_ACCESS | RD_CL_MEM_HOST_WRITE_ONLY));
 }
 
 static int opencl_admit(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err)
@@ -193,7 +213,7 @@ static int opencl_admit(struct rd_device *device, const struct rd_view *view, vo
         return rd_fail(err, -EINVAL, "`data` is not a buffer of the queue's OpenCL context");
     if ((int64_t)view->offset_bytes + view->low_bytes < 0 || view->offset_bytes + (uint64_t)view->end_bytes > size)
         return rd_fail(err, -EINVAL, "the tensor reaches outside its OpenCL buffer of %zu bytes", size);
-    return 0;
+    return misalignment_of(view) || !host_may_read(view) ? RD_NEEDS_COPY : 0;
 }
 
 /* Building takes a second or so, so it waits for the first tensor that needs a kernel. */
@@ -203,8 +223,10 @@ static int32_t build(struct opencl *o)
     void *device = (void *)o->device.id.device;
     void *program = cl.CreateProgramWithSource((void *)o->device.id.context, RD_KERNEL_SOURCE_COUNT,
                                                (const char **)rd_kernel_sources, NULL, &status);
+    char options[64];
+    snprintf(options, sizeof(options), "-DGROUP_THREADS=%zu", o->group_threads);
     if (!status)
-        status = cl.BuildProgram(program, 1, &device, "", NULL, NULL);
+        status = cl.BuildProgram(program, 1, &device, options, NULL, NULL);
     int count = o->device.can_digest ? RD_KERNEL_COUNT : RD_KERNEL_FIRST_DIGEST;
     for (int i = 0; i < count && !status; i++)
         o->kernels[i] = cl.CreateKernel(program, rd_kernel_names[i], &status);
@@ -223,10 +245,10 @@ static void clear_fence(void **fence)
 static int32_t launch(struct opencl *o, const struct rd_capture *c, void *to, void *results, void **fence)
 {
     struct rd_plan plan;
-    rd_capture_plan(c, 0, &plan);
+    rd_capture_plan(c, misalignment_of(c->view) | c->view->offset_bytes, &plan);
     plan.to_bytes = 0;
     const void *buffers[] = {c->view->base, to, results};
-    size_t group = RD_GROUP_THREADS;
+    size_t group = o->group_threads;
     size_t threads = group * rd_groups_for(c->work, c->nbytes);
 
     pthread_mutex_lock(&o->kernel_lock);
@@ -303,7 +325,7 @@ static int32_t enqueue_work(struct opencl *o, const struct rd_capture *c, struct
         return cl.EnqueueBarrierWithWaitList(c->stream, 0, NULL, &snapshot->fence);
     if (c->work != RD_WORK_COPY)
         return launch_and_read(o, c, snapshot);
-    if (!rd_view_is_contiguous(c->view))
+    if (!rd_view_is_contiguous(c->view) || (c->to->host && !host_may_read(c->view)))
         return c->to->host ? launch_and_read(o, c, snapshot)
                            : launch(o, c, snapshot->sub_buffer, NULL, &snapshot->fence);
     void *from = (void *)c->view->base;

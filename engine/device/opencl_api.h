@@ -23,6 +23,10 @@
     X(QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1) \
     X(MEM_READ_WRITE, 1)                      \
     X(BUFFER_CREATE_TYPE_REGION, 0x1220)      \
+    X(MEM_HOST_WRITE_ONLY, 0x80)              \
+    X(MEM_HOST_NO_ACCESS, 0x200)              \
+    X(MEM_FLAGS, 0x1101)                      \
+    X(MEM_HOST_PTR, 0x1103)                   \
     X(MEM_SIZE, 0x1102)                       \
     X(MEM_CONTEXT, 0x1106)                    \
     X(EVENT_COMMAND_EXECUTION_STATUS, 0x11d3)

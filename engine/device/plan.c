@@ -72,7 +72,7 @@ static void plan_memory_order(struct rd_plan *plan)
     }
 }
 
-void rd_plan_reading(struct rd_plan *plan, const struct rd_view *view, uint64_t base_address)
+void rd_plan_reading(struct rd_plan *plan, const struct rd_view *view, uint64_t address_bits)
 {
     /* The innermost run of contiguous bytes becomes a dimension of its own, counted in units. */
     uint32_t outer = view->ndim;
@@ -82,7 +82,7 @@ void rd_plan_reading(struct rd_plan *plan, const struct rd_view *view, uint64_t 
         run_bytes *= (uint64_t)view->shape[outer];
     }
     /* The unit is the lowest bit that is set in any size, address or stride, and at most 16. */
-    uint64_t low_bits = 16 | run_bytes | (base_address + view->offset_bytes);
+    uint64_t low_bits = 16 | run_bytes | address_bits;
     plan->from_bytes = view->offset_bytes;
     plan->ndim = outer;
     for (uint32_t d = 0; d < outer; d++) {

@@ -61,8 +61,8 @@ uint32_t rd_kernel_for(enum rd_work work, uint32_t dtype);
 uint32_t rd_groups_for(enum rd_work work, uint64_t nbytes);
 
 /* Fill in how to read a view, with the widest unit that every address allows. `plan` has its range already.
- * `base_address` is the view's base where that is an address, and otherwise 0. */
-void rd_plan_reading(struct rd_plan *plan, const struct rd_view *view, uint64_t base_address);
+ * `address_bits` has every low bit that may be set in the address of the view's first element. */
+void rd_plan_reading(struct rd_plan *plan, const struct rd_view *view, uint64_t address_bits);
 
 /* Where an extent of a digest ends. The last one takes in a tail that would be too short. */
 static inline uint64_t rd_device_extent_end(uint32_t extent, uint32_t extent_count, uint64_t nbytes)

@@ -28,6 +28,10 @@ static void advise(char *text, size_t size, const struct stretch *stretch, const
                  ceil(1.25 * selected_step_bytes / RD_MIB));
     if (config->rules.armed & (RD_ARMED_RECORDER | RD_ARMED_OVERFLOW | RD_ARMED_EXCEPTION))
         snprintf(text, size, "Keeping a tensor for a trigger moves all of its bytes, so narrow include.");
+    else if (rd_config_stats_only(config) && config->settings.digest == RD_DIGEST_ON_HOST)
+        snprintf(text, size, "Set digest=device, narrow include, or set every=%" PRIu64 ".", every);
+    else if (rd_config_stats_only(config))
+        snprintf(text, size, "Narrow include, or set every=%" PRIu64 ".", every);
     else
         snprintf(text, size, "Set data=stats, narrow include, or set every=%" PRIu64 "%s.", every, arena);
 }
@@ -47,8 +51,9 @@ bool rd_slowdown_check(struct rd_slowdown *slowdown, struct rd_totals now, const
     slowdown->start = now;
     slowdown->steps = 0;
 
-    /* Several threads can wait at once, so the sum of their waits can exceed the time that has passed. */
-    uint64_t blocked_ns = rd_min(now.blocked_ns - start.blocked_ns, elapsed_ns - elapsed_ns / 1000);
+    /* Each of the two measures can only be too high. */
+    uint64_t blocked_ns = rd_min(now.blocked_ns - start.blocked_ns, now.holding_up_ns - start.holding_up_ns);
+    blocked_ns = rd_min(blocked_ns, elapsed_ns - elapsed_ns / 1000);
     struct stretch stretch = {
         .own_seconds = (double)(elapsed_ns - blocked_ns) / RD_SECOND,
         .blocked_seconds = (double)blocked_ns / RD_SECOND,

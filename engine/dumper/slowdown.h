@@ -7,7 +7,8 @@
 /* The dumper's totals at the start of a step. */
 struct rd_totals {
     uint64_t time_ns;
-    uint64_t blocked_ns;
+    uint64_t blocked_ns;    /* Summed over the threads that waited. */
+    uint64_t holding_up_ns; /* As the writer saw it. */
     uint64_t nbytes;
 };
 

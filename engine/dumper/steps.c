@@ -89,6 +89,7 @@ static json_t *check_slowdown(struct rd_dumper *dumper, json_t *warnings)
     struct rd_totals now = {
         .time_ns = rd_now_ns(),
         .blocked_ns = rd_relaxed_load(&dumper->channel.blocked_ns),
+        .holding_up_ns = rd_writer_holding_up_ns(dumper->writer),
         .nbytes = rd_writer_finished_bytes(dumper->writer),
     };
     struct rd_error warning;

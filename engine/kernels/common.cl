@@ -41,7 +41,9 @@ typedef uint uint4 __attribute__((ext_vector_type(4)));
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* These match device/plan.h. */
+#ifndef GROUP_THREADS /* An OpenCL device may allow fewer, and then runs only rd_pack. */
 #define GROUP_THREADS 256
+#endif
 #define EXTENT_BYTES 65536
 #define PLAN_DIMS 17
 #define PLAN_COPIES 1

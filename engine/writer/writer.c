@@ -18,6 +18,7 @@ struct rd_writer {
     pthread_t thread;
     bool joinable;
     uint64_t events_taken_ns;
+    _Atomic uint64_t holding_up_ns;
     struct rd_pace capture_pace, chunk_pace;
 
     struct rd_intake intake;
@@ -90,14 +91,24 @@ static void sleep_until_needed(struct rd_writer *w, uint64_t now_ns, uint64_t id
     rd_wakeup_sleep(&w->channel->wakeup, deadline_ns > now_ns ? deadline_ns - now_ns : 0);
 }
 
+/* A producer that waits while its device still has captures to run is only far ahead of that device. */
+static void count_holding_up(struct rd_writer *w, uint64_t elapsed_ns)
+{
+    if (rd_relaxed_load(&w->channel->room_waiters) && !w->intake.captures_waiting)
+        rd_relaxed_add(&w->holding_up_ns, elapsed_ns);
+}
+
 static void *run_loop(void *arg)
 {
     struct rd_writer *w = arg;
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
     rd_thread_is_ours = true;
     uint64_t last_busy_ns = 0;
+    uint64_t now_ns = rd_now_ns();
     while (w->flush.state != RD_FLUSH_STOPPED) {
-        uint64_t now_ns = rd_now_ns();
+        uint64_t before_ns = now_ns;
+        now_ns = rd_now_ns();
+        count_holding_up(w, now_ns - before_ns);
         poll_alarms(w, now_ns);
         bool busy = move_requests(w);
         take_events(w, now_ns);
@@ -233,4 +244,9 @@ void rd_writer_count(const struct rd_writer *w, struct rd_counters *counters)
 uint64_t rd_writer_finished_bytes(const struct rd_writer *w)
 {
     return rd_relaxed_load(&w->intake.finished_bytes);
+}
+
+uint64_t rd_writer_holding_up_ns(const struct rd_writer *w)
+{
+    return rd_relaxed_load(&w->holding_up_ns);
 }

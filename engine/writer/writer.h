@@ -19,5 +19,7 @@ void rd_writer_free(struct rd_writer *writer);
 void rd_writer_count(const struct rd_writer *writer, struct rd_counters *counters);
 /* The tensors' bytes that have gone through, whether to the disk or to the recorder. Any thread. */
 uint64_t rd_writer_finished_bytes(const struct rd_writer *writer);
+/* About how long producers have waited for the writer itself, and not for their own devices. Any thread. */
+uint64_t rd_writer_holding_up_ns(const struct rd_writer *writer);
 
 #endif

@@ -184,6 +184,51 @@ START_TEST(a_pointer_of_another_gpu_is_refused)
     expect_verdict(RD_CLEAN);
 }
 
+static const struct buffer_case {
+    const char *name;
+    uint64_t flags;
+    const char *option, *value;
+    const char *most_threads;
+} buffer_cases[] = {
+    {.name = "misaligned memory of the program",
+     .flags = 0x8 /* USE_HOST_PTR */,
+     .option = "digest",
+     .value = "device"},
+    {.name = "the same, with statistics", .flags = 0x8, .option = "data", .value = "stats"},
+    {.name = "no access for the host", .flags = 0x220 /* And COPY_HOST_PTR. */, .option = "arena", .value = "auto"},
+    {.name = "the same, with a pinned arena", .flags = 0x220, .option = "arena", .value = "pinned"},
+    {.name = "small groups", .flags = 0x20, .option = "digest", .value = "device", .most_threads = "64"},
+};
+
+static void ignore_release(void *arg)
+{
+}
+
+START_TEST(any_opencl_buffer_can_be_dumped)
+{
+    const struct buffer_case *row = ROW(buffer_cases);
+    static _Alignas(16) uint32_t words[1 + 8 * WORDS];
+    for (size_t i = 0; i < rd_countof(words); i++)
+        words[i] = 7;
+    if (row->most_threads)
+        expect_int(setenv("POCL_MAX_WORK_GROUP_SIZE", row->most_threads, 1), ==, 0);
+    expect(gear_open(&g, RD_DEVICE_OPENCL, &err));
+    int32_t status;
+    void *buffer = g.cl->CreateBuffer(g.context, row->flags, sizeof(words) - 4, words + 1, &status);
+    expect_int(status, ==, 0);
+    struct rd_dumper *d = open_run(row->option, row->value);
+    struct rd_tensor t = gear_tensor(&g, buffer, RD_U32, (int64_t[]){WORDS, 4}, 2);
+    ok(rd_dump(tap_of(d, "x"), &t, &err));
+    ok(rd_dump_borrowed(tap_of(d, "x"), &t, ignore_release, NULL, &err));
+    t.strides = (int64_t[]){8, 1};
+    ok(rd_dump(tap_of(d, "x"), &t, &err));
+    ok(rd_close(d, -1, &err));
+    struct reading r = read_run(NULL);
+    for (int i = 0; i < 3; i++)
+        expect_next_filled(&r, 7);
+    expect(!read_next(&r));
+}
+
 /* The rest need the CUDA double, which counts its calls and can be made to fail. */
 
 static uint64_t driver_calls(void)
@@ -291,6 +336,17 @@ START_TEST(a_device_that_failed_to_open_is_not_tried_again)
     expect_int(run_status().dropped, ==, 3);
 }
 
+START_TEST(a_tensor_may_not_span_the_gap_between_two_allocations)
+{
+    expect(gear_open(&g, RD_DEVICE_CUDA, &err));
+    uintptr_t a = (uintptr_t)gear_alloc(&g, 100), b = (uintptr_t)gear_alloc(&g, 100);
+    int64_t span = (int64_t)(rd_max(a, b) - rd_min(a, b)) + 100;
+    struct rd_tensor t = gear_tensor(&g, (void *)rd_min(a, b), RD_U8, &span, 1);
+    struct rd_dumper *d = open_run();
+    fails(rd_dump(tap_of(d, "x"), &t, &err), EINVAL, "reaches outside");
+    ok(rd_close(d, -1, &err));
+}
+
 static void probe_double(void *arg)
 {
     _exit(!is_double(RD_DEVICE_CUDA));
@@ -300,7 +356,9 @@ void driver_tests(Suite *suite, TCase *tc, uint32_t type)
 {
     add_device_test(tc, close_does_not_wait_for_a_stuck_stream_that_it_has_no_work_in, type);
     add_device_test(tc, dropping_never_waits_even_for_a_large_tensor, type);
-    if (type != RD_DEVICE_OPENCL)
+    if (type == RD_DEVICE_OPENCL)
+        add_table(tc, any_opencl_buffer_can_be_dumped, buffer_cases);
+    else
         add_device_test(tc, the_exception_scene_has_the_inputs_of_the_op_that_faulted, type);
     if (type != RD_DEVICE_CUDA)
         return;
@@ -314,5 +372,6 @@ void driver_tests(Suite *suite, TCase *tc, uint32_t type)
     add_table(tc, a_record_takes_three_driver_calls, calls_cases);
     tcase_add_test(tc, the_statistics_of_a_graph_reach_the_host_in_one_launch);
     tcase_add_test(tc, the_arena_is_allocated_only_once_a_tensor_is_to_be_stored);
+    tcase_add_test(tc, a_tensor_may_not_span_the_gap_between_two_allocations);
     tcase_add_test(tc, a_device_that_failed_to_open_is_not_tried_again);
 }

@@ -6,9 +6,16 @@ static const struct slowdown_case {
     const char *name;
     const char *config;
     uint64_t own_ms, blocked_ms, step_mib;
+    bool waits_for_own_device;
     const char *words; /* NULL for no warning. */
 } cases[] = {
     {.name = "under a fifth", .config = "{}", .own_ms = 100, .blocked_ms = 19, .step_mib = 100},
+    {.name = "ahead of its device", .config = "{}", .own_ms = 1, .blocked_ms = 99, .waits_for_own_device = true},
+    {.name = "statistics already",
+     .config = "{'ringdump': {'data': 'stats'}}",
+     .own_ms = 50,
+     .blocked_ms = 50,
+     .words = "room. Narrow include"},
     {.name = "over a fifth",
      .config = "{}",
      .own_ms = 100,
@@ -43,6 +50,7 @@ START_TEST(a_job_that_is_held_up_is_warned_once)
         warnings += rd_slowdown_check(&slowdown, totals, config, 256 * RD_MIB, &warning);
         totals.time_ns += (row->own_ms + row->blocked_ms) * RD_MS;
         totals.blocked_ns += row->blocked_ms * RD_MS;
+        totals.holding_up_ns = row->waits_for_own_device ? 0 : totals.blocked_ns;
         totals.nbytes += row->step_mib * RD_MIB;
     }
     expect_int(warnings, ==, row->words != NULL);

@@ -102,6 +102,7 @@ class Coverage:
         if self.first_without_root in (None, hook):
             self.first_without_root = hook
             self.report(self.attachment.prepare_pass(), ADDED_LATE)
+            self.attachment.start_operators()
         root = self.attachment.tree.root
         if self.root_bypass_step != self.tracker.step and bypass.is_inside_forward(root, self.root_code):
             self.report_bypass(root)
