@@ -79,7 +79,8 @@ def main() -> None:
         ratio = statistics.median(a / b for a, b in zip(ours, plain, strict=True))
         verdict = "met" if ratio <= most else "MISSED"
         peer = f"{statistics.median(plain) * 1e3:.1f} ms with no dump"
-        print(f"{title:<34} {statistics.median(ours) * 1e3:9.1f} ms  {peer:<30} {ratio:7.3f}  at most {most}: {verdict}")
+        milliseconds = statistics.median(ours) * 1e3
+        print(f"{title:<34} {milliseconds:9.1f} ms  {peer:<30} {ratio:7.3f}  at most {most}: {verdict}")
 
 
 if __name__ == "__main__":

@@ -74,8 +74,8 @@ class Ringdump(Job):
 class Operators(Ringdump):
     """Its dispatch mode would stay on for the other jobs' steps, so it goes on to a step that is not selected."""
 
-    def __init__(self, size: tuple[int, ...], folder: Path) -> None:
-        super().__init__(size, folder, operators=True, data="stats", every=2)
+    def __init__(self, size: tuple[int, ...], folder: Path, **options: Any) -> None:
+        super().__init__(size, folder, operators=True, data="stats", every=2, **options)
 
     def step(self) -> None:
         self.dumper.step(2 * self.number)
@@ -196,6 +196,7 @@ EVERY_OPERATOR: dict[str, Method] = {
     "no dump": Job,
     "an empty dispatch mode": partial(InContext, context=EmptyMode),
     OPERATORS: Operators,
+    "the same, with no records of modules": partial(Operators, capture=()),
     "anomaly mode": partial(InContext, context=torch.autograd.detect_anomaly),
     "DebugMode with hashes": partial(InContext, context=debug_mode),
 }

@@ -37,7 +37,7 @@ def attach(
     `operators` also records the statistics of every operator, with its module and its line of source. `ringdump.nan`
     then gives the `origin` of a NaN.
     """
-    arguments = {"capture": capture, "model_name": model_name, "operators": operators, "config": config}
+    arguments: dict[str, Any] = {"capture": capture, "model_name": model_name, "operators": operators, "config": config}
     return open_attached(model, path, **(options | arguments))[0]
 
 

@@ -105,7 +105,7 @@ class JaxArray(OnDouble):
 
     __cuda_array_interface__ = {}  # noqa: RUF012
     exports = 0
-    copies = weakref.WeakSet()
+    copies = weakref.WeakSet()  # noqa: RUF012
 
     def __dlpack__(self, stream):
         self.exports += 1

@@ -35,7 +35,7 @@ class LastingMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, handler: Handler) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.handler: Handler | None = handler  # None leaves the mode inert, on the threads that still have it.
         self.thread = _ThreadState()
         _modes.add(self)
