@@ -54,7 +54,7 @@ struct search {
     /* Operators are searched apart, since their NaN counts only if it reaches a result. */
     struct rd_origins origins;
     struct rd_origin origin;
-    struct rd_origin origin_of_first; /* Of this rank's first bad record. */
+    struct rd_origin origin_of_first; /* Of this rank's first bad record, in case nothing reaches a result. */
     uint64_t bad_operator_records;
     bool saw_marks, saw_gradients;
 };
@@ -149,7 +149,10 @@ static void fill_finding(struct finding *f, struct rd_cursor *c, uint32_t tap, c
 
 static bool set_aside_as_mask(struct search *search, const struct rd_record *r, uint32_t tap, const struct rd_stats *s)
 {
-    if (!rd_came_from_masking(&search->catalog.taps[tap], r->attributes, s))
+    /* Where operators were recorded, they show how the tensor was made. */
+    bool has_masks_cause = rd_origins_of_copy(&search->origins, r, s->hash).cause.sort == RD_CAUSE_MASK;
+    bool is_within_model = r->kind != RD_KIND_TENSOR && has_masks_cause;
+    if (!rd_came_from_masking(&search->catalog.taps[tap], is_within_model ? "{\"masked\": true}" : r->attributes, s))
         return false;
     search->masked++;
     if (json_object_size(search->mask_names) < MAX_LISTED)
@@ -201,14 +204,6 @@ static int examine_operator(struct search *search, const struct rd_record *r)
     return rd_origins_add(&search->origins, r, rule);
 }
 
-/* Where no operator's record shows what reached a result, the first bad record may be the same tensor as one. */
-static void find_origin_of_first(struct search *search, const struct rd_record *r, const struct rd_stats *s)
-{
-    bool is_result = r->kind == RD_KIND_TENSOR || r->tap_flags & RD_TAP_MODEL || rd_kind_gradient(r->kind);
-    if (is_result || !search->origins.saw_marks)
-        search->origin_of_first = rd_origins_of_copy(&search->origins, r, s->hash);
-}
-
 /* Returns 0 or -ENOMEM. */
 static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 {
@@ -242,7 +237,7 @@ static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
     if (search->current.record)
         return 0;
     fill_finding(&search->current, c, tap, s, search->strict || !has_mask_beside_fault(search, r, tap, s));
-    find_origin_of_first(search, r, s);
+    search->origin_of_first = rd_origins_of_copy(&search->origins, r, s->hash);
     return 0;
 }
 
@@ -418,8 +413,9 @@ static int say_first(struct search *search, json_t *answer, struct rd_error *err
         json_object_set(answer, "source", json_object_get(f->record, "name"));
     else
         rc = rd_blame(search->run, &search->catalog, f->record, f->tap, answer, err);
-    if (search->origin.cause.sort == RD_CAUSE_NONE && search->saw_marks && !filters_taps(filter))
-        rd_say(summary, "No NaN or infinity of a recorded operator reached the loss, a gradient or a weight.");
+    if (!search->origin.reached && search->saw_marks && !search->strict && !filters_taps(filter))
+        rd_say(summary, "No NaN or infinity was seen to reach the loss, a gradient or a weight. An operator such as a "
+                        "clamp may have hidden it, and the results may still be wrong.");
     if (filters_taps(filter) || filters_steps_or_ranks(filter, search->run)) {
         rd_say(summary, "It may be the victim of a record that the filter leaves out.");
         json_object_set(answer, "certain", json_false());

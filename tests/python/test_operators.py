@@ -3,13 +3,14 @@
 import contextlib
 import inspect
 import runpy
+import sys
 from functools import partial
 from pathlib import Path
 
 import planted_nans
 import pytest
 import torch
-from conftest import cli, cli_json
+from conftest import ROOT, cli, cli_json
 from planted_nans import BAD_STEP, FAULTS, train
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -123,6 +124,16 @@ def test_bad_data_has_no_origin_but_its_first_reader_is_named():
     assert "model(x).sum().backward()" in "\n".join(answer["summary"])
 
 
+def test_an_overflow_that_is_clamped_later_has_its_line_and_reaches_nothing():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Hardtanh()).half()
+    nn.init.constant_(model[0].weight, 1000)
+    with attach(model), torch.no_grad():
+        model(torch.full((1, 2), 1000.0).half())
+    answer = ringdump.nan("run")
+    assert (answer["origin"]["op"], answer["origin"]["reaches"]) == ("aten.addmm.default", None)
+    assert any("may have hidden it" in sentence for sentence in answer["summary"])
+
+
 def test_a_nan_that_the_last_update_makes_is_found():
     train(attach, "adam_without_epsilon", steps=BAD_STEP + 1)
     answer = ringdump.nan("run")
@@ -210,6 +221,11 @@ def test_compiled_code_stays_compiled_and_is_a_skip(whole):
     assert not operator_records(name="*/addmm")
     assert not ringdump.open("run").status()["complete"]
     assert torch._C._len_torch_dispatch_stack() == 0
+
+
+def test_the_example_of_the_manual_needs_no_edit():
+    cli("run", "-o", "run", "--set", "operators=true", "--", sys.executable, ROOT / "examples/naive_loss.py")
+    assert ringdump.nan("run")["origin"]["source"] == "weights = logits.exp()"
 
 
 def test_the_report_shows_the_line():
