@@ -14,7 +14,7 @@ struct rd_dtype_info {
 };
 
 #define RD_DTYPE_END (RD_C128 + 1)
-#define RD_KIND_END (RD_KIND_WORKSPACE + 1)
+#define RD_KIND_END (RD_KIND_OPTIMIZER_STATE + 1)
 extern const struct rd_dtype_info rd_dtypes[RD_DTYPE_END];
 extern const char *const rd_kind_names[RD_KIND_END + 1]; /* Ends with NULL. */
 

@@ -27,7 +27,7 @@ int rd_flush(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err)
     return rc < 0 ? rd_fail_wait(err, rc, "the flush") : rd_dumper_outcome(dumper, err);
 }
 
-int rd_dumper_await_nonfinite(struct rd_dumper *dumper, struct rd_error *err)
+static int await_statistics(struct rd_dumper *dumper)
 {
     struct rd_channel *channel = &dumper->channel;
     uint64_t timeout_ns = rd_relaxed_load(&channel->block_timeout_ns);
@@ -38,10 +38,30 @@ int rd_dumper_await_nonfinite(struct rd_dumper *dumper, struct rd_error *err)
     bool stalled = rd_relaxed_load(&dumper->drain_stalled_at) == last_served;
     uint64_t deadline_ns = stalled ? 0 : rd_now_ns() + timeout_ns;
     int rc = rd_wait_for_barrier(channel, &channel->drain, ticket, deadline_ns, RD_WAIT_INTERRUPTIBLE);
-    if (rc == -EINTR)
-        return rd_fail_wait(err, rc, "the wait for the statistics");
     if (rc == -ETIMEDOUT)
         rd_relaxed_store(&dumper->drain_stalled_at, last_served);
+    return rc;
+}
+
+int rd_await_triggers(struct rd_dumper *dumper, struct rd_error *err)
+{
+    int rc = rd_dumper_check_open(dumper, err);
+    if (rc < 0)
+        return rc;
+    rc = await_statistics(dumper);
+    if (rc < 0)
+        return rd_fail_wait(err, rc, "the wait for the statistics");
+    uint64_t fired = rd_relaxed_load(&dumper->channel.alarms.triggers_fired);
+    return (int)rd_min(fired, (uint64_t)INT32_MAX);
+}
+
+int rd_dumper_await_nonfinite(struct rd_dumper *dumper, struct rd_error *err)
+{
+    struct rd_channel *channel = &dumper->channel;
+    uint64_t timeout_ns = rd_relaxed_load(&channel->block_timeout_ns);
+    int rc = await_statistics(dumper);
+    if (rc == -EINTR)
+        return rd_fail_wait(err, rc, "the wait for the statistics");
 
     if (rd_error_cell_empty(&channel->nonfinite))
         return 0;

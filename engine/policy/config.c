@@ -78,8 +78,11 @@ static uint32_t armed_bits(const struct rd_config *config)
     uint32_t armed = 0;
     if (config->settings.keep_last != RD_UNSET)
         armed |= RD_ARMED_RECORDER;
-    /* With statistics alone, a trigger would have nothing to save. So asking for one arms the recorder. */
-    if (rd_config_stats_only(config) && (config->rules.judges || config->settings.trigger_signal))
+    /* With statistics alone and no replay, a trigger would have nothing to save. So asking for one arms the recorder.
+     */
+    if (config->settings.replay)
+        armed |= RD_ARMED_REPLAY;
+    else if (rd_config_stats_only(config) && (config->rules.judges || config->settings.trigger_signal))
         armed |= RD_ARMED_RECORDER;
     if (config->acl.debug)
         armed |= RD_ARMED_OVERFLOW;
@@ -105,7 +108,7 @@ static void work_out_rules(struct rd_config *config)
     if (keeps_steps)
         rules->keep_last = (int64_t)settings->keep_last;
     if (rules->on_nonfinite == RD_UNSET)
-        rules->on_nonfinite = keeps_steps ? RD_NONFINITE_DUMP : RD_NONFINITE_IGNORE;
+        rules->on_nonfinite = keeps_steps || settings->replay ? RD_NONFINITE_DUMP : RD_NONFINITE_IGNORE;
     rules->judges = rules->on_nonfinite != RD_NONFINITE_IGNORE || !isnan(rules->above) || !isnan(rules->jump);
     if (rd_config_dumps(config))
         rules->armed = armed_bits(config);

@@ -189,7 +189,11 @@ static void say_failure_handling(FILE *out, const struct rd_settings *settings, 
                 rd_amount_text(RD_OPTION_SIZE, settings->keep_size).text);
         end_sentence(out);
     }
-    if (recorder || rules->judges || settings->trigger_signal)
+    if (settings->replay) {
+        fputs("At a trigger, an attached model saves what it takes to replay the step", out);
+        end_sentence(out);
+    }
+    if (recorder || settings->replay || rules->judges || settings->trigger_signal)
         say_triggers(out, settings, rules);
     if (settings->fatal_signals) {
         fprintf(out, "A fatal signal waits up to %s for the disk",

@@ -74,8 +74,8 @@ const struct rd_option rd_options[] = {
      .live = true,
      .offset = AT(on_nonfinite),
      .choices = CHOICES("ignore", "dump", "raise"),
-     .help =
-         "Whether a NaN or an infinity is a trigger, and then an error too. Unset, it is dump if keep_last is set."},
+     .help = "Whether a NaN or an infinity is a trigger, and then an error too. Unset, it is dump if keep_last or "
+             "replay is set."},
     {.name = "trigger_stat",
      .type = RD_OPTION_CHOICE,
      .live = true,
@@ -105,6 +105,12 @@ const struct rd_option rd_options[] = {
      .fallback = "none",
      .choices = rd_trigger_signal_names,
      .help = "Trigger on this signal."},
+    {.name = "replay",
+     .type = RD_OPTION_SWITCH,
+     .offset = AT(replay),
+     .fallback = "false",
+     .help = "At a trigger, have an attached PyTorch model save what it takes to replay the step. This does not arm "
+             "the flight recorder."},
     {.name = "max_triggers",
      .type = RD_OPTION_COUNT,
      .live = true,

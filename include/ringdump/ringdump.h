@@ -61,6 +61,8 @@ enum rd_kind {
     RD_KIND_PARAM,
     RD_KIND_PARAM_GRAD,
     RD_KIND_WORKSPACE,
+    RD_KIND_BUFFER,
+    RD_KIND_OPTIMIZER_STATE,
 };
 
 enum rd_device_type { RD_DEVICE_HOST, RD_DEVICE_CUDA, RD_DEVICE_OPENCL, RD_DEVICE_ASCEND };
@@ -253,11 +255,16 @@ RD_API int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err)
 #define RD_ARMED_OVERFLOW 0x2u
 #define RD_ARMED_EXCEPTION 0x4u
 #define RD_ARMED_WATCHER 0x8u
+#define RD_ARMED_REPLAY 0x10u /* At a trigger, the program is to save what it takes to run the step again. */
 /* The RD_ARMED_ bits of the current config. */
 RD_API uint32_t rd_armed(struct rd_dumper *dumper);
 
 /* Save what the flight recorder holds, and the rest of this step. 1, or 0 if `max_triggers` are used up. */
 RD_API int rd_trigger(struct rd_dumper *dumper, const char *cause, struct rd_error *err);
+
+/* Wait, up to `block_timeout`, until every dump so far has been judged. Returns how many triggers have fired in all,
+ * or -ETIMEDOUT. It waits for the devices, but makes nothing durable. */
+RD_API int rd_await_triggers(struct rd_dumper *dumper, struct rd_error *err);
 
 /* Report that this tap's op has failed, which saves the tensors of its latest call. `stack` stands for the host's call
  * stack, and may be NULL. For a failure that is known only by stream and task, see rd_global_exception_add. */

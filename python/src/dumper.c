@@ -180,6 +180,18 @@ static PyObject *dumper_trigger(struct dumper *self, PyObject *args)
     return PyBool_FromLong(rc);
 }
 
+static PyObject *dumper_await_triggers(struct dumper *self, PyObject *unused)
+{
+    if (!dumper_enter(self, RELEASE_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_await_triggers(self->engine, &err);
+    dumper_leave(self, rc);
+    if (rc < 0)
+        return raise_error(&err);
+    return PyLong_FromLong(rc);
+}
+
 static PyObject *dumper_armed(struct dumper *self, PyObject *unused)
 {
     if (self->state != DUMPER_OPEN)
@@ -250,6 +262,7 @@ static PyMethodDef methods[] = {
     METHOD("prepare_cuda", dumper_prepare_cuda, METH_VARARGS),
     METHOD("attach", dumper_attach, METH_VARARGS),
     METHOD("trigger", dumper_trigger, METH_VARARGS),
+    METHOD("await_triggers", dumper_await_triggers, METH_NOARGS),
     METHOD("armed", dumper_armed, METH_NOARGS),
     METHOD("flush", dumper_flush, METH_VARARGS),
     METHOD("close", dumper_close, METH_VARARGS),

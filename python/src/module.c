@@ -147,6 +147,7 @@ static bool add_constants(PyObject *module)
         {.name = "ARMED_RECORDER", .value = RD_ARMED_RECORDER},
         {.name = "ARMED_OVERFLOW", .value = RD_ARMED_OVERFLOW},
         {.name = "ARMED_EXCEPTION", .value = RD_ARMED_EXCEPTION},
+        {.name = "ARMED_REPLAY", .value = RD_ARMED_REPLAY},
         {.name = "ARMED_WATCHER", .value = RD_ARMED_WATCHER},
     };
     for (size_t i = 0; i < sizeof(flags) / sizeof(flags[0]); i++)

@@ -20,6 +20,7 @@ static const struct setting {
     {"stats", "false"},
     {"keep_last", "0"},
     {"keep_last", "1000000"},
+    {"replay", "true"},
     {"keep_size", "64KiB"},
     {"on_nonfinite", "dump"},
     {"on_nonfinite", "raise"},
