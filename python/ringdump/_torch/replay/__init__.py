@@ -1,0 +1,1 @@
+"""Saving a step at a trigger, and running it again. docs/replay.md describes both."""
