@@ -20,6 +20,7 @@ from ringdump._tracker import Tracker
 from ringdump._warnings import warn
 
 _EXIT_TIMEOUT_SECONDS = 120.0
+_EXCEPTIONS_TRIGGER = _core.ARMED_RECORDER | _core.ARMED_REPLAY
 _CURRENT_STEP = -1  # To a tap, this means the current step and its next call.
 
 
@@ -118,7 +119,7 @@ class Dumper:
         self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain)
         self._tracker = Tracker(self._core, self._catch_up)
         _open_dumpers.add(self)
-        if self._core.armed() & _core.ARMED_RECORDER:
+        if self._core.armed() & _EXCEPTIONS_TRIGGER:
             _trigger_on_thread_exceptions()
         if (torch := sys.modules.get("torch")) is not None:
             from ringdump._torch import graphs, ops  # noqa: F401  A compiled model needs the ops for ringdump.tap.
@@ -268,7 +269,11 @@ class Dumper:
             warn(str(error))
 
     def _trigger_for(self, error: BaseException | None) -> None:
-        if error is not None and self._core.armed() & _core.ARMED_RECORDER and self._tracker.is_news(error):
+        if error is None or not self._core.armed() & _EXCEPTIONS_TRIGGER:
+            return
+        if isinstance(error, Exception) and not isinstance(error, _core.NonFiniteError):
+            self._tracker.exception = exception_text(error).decode()
+        if self._tracker.is_news(error):
             with self._tracker.unless_closed():
                 self._core.trigger(b"an uncaught " + exception_text(error))
 

@@ -23,6 +23,7 @@ def attach(
     capture: str | Iterable[str] | None = None,
     model_name: str | None = None,
     operators: bool = False,
+    optimizer: "torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None" = None,
     config: Config = None,
     **options: Any,
 ) -> Dumper:
@@ -36,9 +37,12 @@ def attach(
 
     `operators` also records the statistics of every operator, with its module and its line of source. `ringdump.nan`
     then gives the `origin` of a NaN.
+
+    With the option `replay=True`, a trigger saves what `ringdump.replay` needs to run that step again. `capture` also
+    takes buffer and optimizer_state. Both follow `optimizer`, or else any optimizer of the model's parameters.
     """
-    arguments: dict[str, Any] = {"capture": capture, "model_name": model_name, "operators": operators, "config": config}
-    return open_attached(model, path, **(options | arguments))[0]
+    arguments = {"capture": capture, "model_name": model_name, "operators": operators, "config": config}
+    return open_attached(model, path, optimizer=optimizer, **(options | arguments))[0]
 
 
 def open_attached(
@@ -48,18 +52,21 @@ def open_attached(
     capture: str | Iterable[str] | None = None,
     model_name: str | None = None,
     operators: bool = False,
+    optimizer: object = None,
     config: Config = None,
     **options: Any,
 ) -> tuple[Dumper, "Attachment"]:
     from ringdump._torch.model import Attachment, check_arguments
+    from ringdump._torch.optimizers import optimizers_in
 
     kinds = check_arguments(model, capture, operators)
+    optimizers = optimizers_in(optimizer)
     dumper = Dumper(path, config=config, **options)
     # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
     everything = config is not None or bool(os.environ.get("RINGDUMP_CONFIG"))
     try:
         attachment = Attachment(dumper._tracker, model, kinds, model_name, everything)
-        attachment.hook(model, operators)
+        attachment.hook(model, operators, optimizers)
     except BaseException:
         dumper._tracker.remove_hooks()
         dumper.close()

@@ -25,6 +25,7 @@ class Hooks(Protocol):
 
     def widen(self) -> None: ...
     def step_began(self) -> None: ...
+    def step_ends(self) -> None: ...
     def rest(self) -> None: ...
     def account(self) -> None: ...
     def remove(self) -> None: ...
@@ -52,6 +53,7 @@ class Tracker:
         self.paused = False
         self.infers_steps = False  # A model is attached, and each of its calls is a step.
         self.hooks: Hooks | None = None
+        self.exception: str | None = None  # The one that fired a trigger in this step.
         self.graph_capture: Any = None  # This dumper's part in the CUDA graph that is being captured.
         self.thread = _ThreadState()
         self._after_step = after_step
@@ -83,7 +85,10 @@ class Tracker:
         if step is None:
             step = self.step + 1 if self.core.step_used() else self.step
         if step != self.step:
+            if (hooks := self.hooks) is not None:
+                hooks.step_ends()
             self._current = _Step(step)
+            self.exception = None
         self.step = step
         self.core.step(step)
         self._after_step()

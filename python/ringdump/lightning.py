@@ -27,6 +27,8 @@ class DumpCallback(TrainingDump, Callback):
         # training_step need not call the module itself. The batch and the loss stand for its input and output.
         attachment.reduction.is_told_of_end = True
         attachment.coverage.root_is_optional = True
+        if attachment.saver is not None:
+            attachment.saver.follow_parts()
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._begin_step(trainer.global_step)

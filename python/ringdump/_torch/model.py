@@ -18,17 +18,20 @@ from ringdump._torch.flow import Flow
 from ringdump._torch.fusion import UNFUSED, unfused_layers, would_fuse
 from ringdump._torch.hooks import ModuleHook
 from ringdump._torch.operators.recorder import Operators
+from ringdump._torch.optimizers import Optimizers
 from ringdump._torch.parameters import Parameter
 from ringdump._torch.reduction import BackwardStartHook, Reduction, has_process_group, is_sharded
+from ringdump._torch.replay.saver import COMPILED, Saver
 from ringdump._torch.replicas import Replicas
 from ringdump._torch.sites import Notify, Site
+from ringdump._torch.state import State
 from ringdump._torch.tensors import flatten, lacks_values
 from ringdump._torch.tracing import NO_VALUES, hide_hooks_from_torchscript, is_symbolic, why_unseen
 from ringdump._torch.tree import Tree, class_name, unwrap
 from ringdump._tracker import Tracker
 from ringdump._warnings import warn
 
-KINDS = ("input", "output", "grad_input", "grad_output", "param", "param_grad")
+KINDS = ("input", "output", "grad_input", "grad_output", "param", "param_grad", "buffer", "optimizer_state")
 _DEFAULT_KINDS = ("output", "grad_output", "param_grad")
 
 
@@ -75,8 +78,11 @@ class Attachment:
         self.fusable: list[nn.Module] = []
         self.flow = Flow(tracker.attributes)
         self.operators: Operators | None = None
+        self.state = State(tracker, self.model_name)
+        self.optimizers: Optimizers | None = None
+        self.saver: Saver | None = None
 
-    def hook(self, model: nn.Module, operators: bool) -> None:
+    def hook(self, model: nn.Module, operators: bool, optimizers: list[torch.optim.Optimizer]) -> None:
         self.tracker.adopt(self)
         if operators:
             self.operators = Operators(self.tracker, self.model_name)
@@ -91,7 +97,18 @@ class Attachment:
         self.handles.append(nn.Module.register_forward_hook(root, end, always_call=True))
         self.rehook_parameters()
         scaler.listen(self.tracker)
+        self.follow_optimizers(optimizers)
         self.prepare_devices()
+
+    def follow_optimizers(self, given: list[torch.optim.Optimizer]) -> None:
+        replays, dumps_state = self.armed & _core.ARMED_REPLAY, "optimizer_state" in self.capture
+        if not replays and not dumps_state:
+            return
+        self.optimizers = Optimizers(self.tree.root, given)
+        if replays:
+            self.saver = Saver(self, self.optimizers)
+        if dumps_state:
+            self.optimizers.after_update.append(lambda optimizer: self.state.dump_optimizer(self.tree, optimizer))
 
     def prepare_devices(self) -> None:
         """Opening a GPU may wait for all its streams. In the middle of a step, one of them could be in a collective."""
@@ -123,6 +140,8 @@ class Attachment:
             self.reduction.forward_began()
         for parameter in self.parameters if "param" in self.capture and not self.tracker.paused else []:
             parameter.dump_value()
+        if "buffer" in self.capture and not self.tracker.paused:
+            self.state.dump_buffers(self.tree)
         return new
 
     def start_operators(self) -> None:
@@ -133,6 +152,12 @@ class Attachment:
         """For a trainer, whose evaluation is no part of the step before it."""
         if self.operators is not None:
             self.operators.stop()
+        if self.saver is not None:
+            self.saver.settle()
+
+    def step_ends(self) -> None:
+        if self.saver is not None:
+            self.saver.end_step()
 
     def rebuild(self) -> list[ModuleHook]:
         self.arm()
@@ -244,12 +269,14 @@ class Attachment:
 
     def begin_forward(self, module: nn.Module, *arguments: Any) -> None:
         self.tracker.enter_model()
+        if self.saver is not None:
+            self.saver.mode.stop()
         if vars(module).get("_is_replica"):
-            self.replicas.begin_once(module, lambda: self.begin_call(arguments))
+            self.replicas.begin_once(module, lambda: self.begin_call(arguments, is_replica=True))
         else:
             self.begin_call(arguments)
 
-    def begin_call(self, arguments: tuple[Any, ...]) -> None:
+    def begin_call(self, arguments: tuple[Any, ...], is_replica: bool = False) -> None:
         reason = why_unseen()
         if reason is NO_VALUES or is_symbolic():
             return
@@ -266,6 +293,8 @@ class Attachment:
             self.start_operators()
             self.coverage.model_called()
             self.coverage.begin_pass()
+            if self.saver is not None and not is_replica:
+                self.saver.begin_call(self.tree.root, *arguments)
 
     @staticmethod
     def inputs_of(arguments: tuple[Any, ...]) -> list[torch.Tensor]:
@@ -277,6 +306,8 @@ class Attachment:
     def begin_compiled_forward(self) -> None:
         self.tracker.enter_model()
         self.tracker.check_explicit(lambda dumped: False)
+        if self.saver is not None:
+            self.tracker.warn_once(COMPILED)
         new = self.enter()
         if new is not None:
             self.coverage.model_called()
@@ -285,13 +316,15 @@ class Attachment:
             taps = [tap for hook in new for tap in hook.expected_taps()]
             self.tracker.lose_sight(taps, "a module was added to a compiled model, which ignores new hooks")
 
-    def end_forward(self, *arguments: object) -> None:
+    def end_forward(self, *arguments: Any) -> None:
         if not self.tracker.paused and ops.in_backward_id() == -1 and why_unseen() is None:
             if self.tree.has_grown():
                 self.coverage.report(self.follow_changes(), ADDED_LATE)
             self.coverage.end_pass()
             if self.operators is not None:
                 self.operators.model_returned(self.inputs_of(arguments[2:]))
+        if self.saver is not None:
+            self.saver.end_call(arguments[0], arguments[-1])
         self.tracker.leave_model()
 
     def is_listening(self) -> bool:
@@ -378,11 +411,13 @@ class Attachment:
     def account(self) -> None:
         if not self.tracker.core.is_forked():
             self.coverage.account()
+            self.step_ends()
 
     def remove(self) -> None:
         self.removed = True
-        if self.operators is not None:
-            self.operators.remove()
+        for part in (self.operators, self.optimizers, self.saver):
+            if part is not None:
+                part.remove()
         for handle in self.handles + self.helper_handles + self.leaf_handles:
             handle.remove()
         for site in self.sites.values():
