@@ -11,6 +11,7 @@ from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, Summary, Ticket
 from ringdump._model import attach, tap
 from ringdump._reader import MissingRecordError, Run, open
+from ringdump._replay import replay
 from ringdump._warnings import DumpWarning
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "info",
     "nan",
     "open",
+    "replay",
     "report",
     "tap",
 ]

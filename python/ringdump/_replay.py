@@ -1,0 +1,37 @@
+"""The entry point for replaying a step. This module does not import torch."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from ringdump._options import StrPath
+from ringdump._reader import Run
+
+if TYPE_CHECKING:
+    import torch
+
+
+def replay(
+    path: StrPath,
+    model: "torch.nn.Module",
+    *,
+    optimizer: "torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None" = None,
+    output: StrPath | None = None,
+    rank: int | None = None,
+    step: int | None = None,
+) -> dict[str, Any]:
+    """Run again the step that `attach(..., replay=True)` saved at a trigger, and record every operator.
+
+    Returns what `nan` gives for that step, and `reproduced`, which is True if the failure came back bit for bit.
+    `model` is built as in the run. Its weights do not matter, and it is left as it was. `optimizer` is needed only for
+    one that is not in `torch.optim`. The new run goes to `output`, or else to the folder `replay` in `path`.
+    """
+    import torch
+
+    from ringdump._torch.optimizers import optimizers_in
+    from ringdump._torch.replay import session
+
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"replay takes a run and then a torch.nn.Module, not a {type(model).__name__}")
+    folder = None if output is None else os.fspath(output)
+    return session.replay(Run(path), model, optimizers_in(optimizer), folder, rank, step)

@@ -1,0 +1,67 @@
+"""Whether a replay gave the failure again, by the hashes of its records and of the original run's."""
+
+from typing import NamedTuple
+
+from ringdump._reader import Record, Run
+from ringdump._torch.replay.storage import SavedStep
+
+COMPUTED_KINDS = ("input", "output", "grad_input", "grad_output", "param_grad")
+
+
+class Comparison(NamedTuple):
+    equal: int  # So many records have the same hash in both.
+    difference: str | None
+
+
+def _key(record: Record) -> tuple[object, ...]:
+    return record["model"], record["name"], record["kind"], record["index"], record["call"]
+
+
+def _hash(record: Record) -> object:
+    return record.get("stats", {}).get("hash")
+
+
+def _is_finite(record: Record) -> bool:
+    return not any(record.get("stats", {}).get(count) for count in ("nan", "pos_inf", "neg_inf"))
+
+
+def _in_words(record: Record) -> str:
+    call = f", call {record['call']}" if record["call"] else ""
+    return f"{record['name']} ({record['kind']}{call})"
+
+
+def _is_of_module(record: Record) -> bool:
+    return record["kind"] in COMPUTED_KINDS and "operator" not in record.get("attributes", {})
+
+
+def _trigger_records(run: Run, saved: SavedStep, originals: list[Record]) -> list[Record]:
+    """The first non-finite record under the name of the step's trigger, or else all of that name."""
+    events = run.events(rank=saved.rank, attempt=saved.attempt)
+    names = {event.get("name") for event in events if (event["event"], event["first_step"]) == ("trigger", saved.step)}
+    named = [record for record in originals if record["name"] in names and record["kind"] != "param"]
+    return [record for record in named if not _is_finite(record)][:1] or named
+
+
+def compare(run: Run, saved: SavedStep, replayed: list[Record]) -> Comparison:
+    originals = run.records(step=saved.step, rank=saved.rank, attempt=saved.attempt)
+    is_reduced = saved.description["is_reduced"]
+    partners = {_key(record): record for record in replayed}
+    equal = 0
+    for record in filter(_is_of_module, originals):
+        partner = partners.get(_key(record))
+        if partner is None or _hash(record) is None or (is_reduced and record["kind"] == "param_grad"):
+            continue
+        if _hash(partner) != _hash(record):
+            return Comparison(equal, f"{_in_words(record)} is the first record that differs")
+        equal += 1
+
+    hashes = set(map(_hash, replayed)) - {None}  # A tensor that was dumped by name is some operator's output here.
+    for record in _trigger_records(run, saved, originals):
+        if is_reduced and record["kind"] == "param_grad":
+            if _is_finite(record) or _is_finite(partners.get(_key(record), {})):
+                return Comparison(equal, f"{_in_words(record)} fired as a sum over all ranks, so try another rank")
+        elif _hash(record) in hashes:
+            equal += not _is_of_module(record)
+        else:
+            return Comparison(equal, f"{_in_words(record)} fired the trigger, and no tensor of the replay equals it")
+    return Comparison(equal, None)

@@ -1,0 +1,221 @@
+"""Runs the actions of a saved step on a model."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
+
+from ringdump._torch.operators.places import Line
+from ringdump._torch.operators.recorder import Operators
+from ringdump._torch.operators.rules import Rule, Sort, tensors_in
+from ringdump._torch.replay import settings, values
+from ringdump._torch.replay.storage import SavedStep
+from ringdump._torch.replay.values import Json, UnsavedValueError
+from ringdump._torch.state import named_members
+from ringdump._torch.tensors import flatten
+from ringdump._torch.tree import Tree, class_name
+
+_FILE_OPERATORS = ("from_file", "save")
+
+
+class RefusedError(ValueError):
+    """The saved step cannot be run here. Any other exception is one that the step itself raised."""
+
+
+def _operator_named(name: str) -> Any:
+    namespace, packet, overload = name.split(".")
+    operator = getattr(getattr(getattr(torch.ops, namespace), packet, None), overload, None)
+    if not isinstance(operator, torch._ops.OpOverload):
+        raise RefusedError(f"the step ran {name}, which torch does not have here: import the library that defines it")
+    if packet in _FILE_OPERATORS or Rule(operator).sort is Sort.FINISHES_LATER:
+        raise RefusedError(f"the saved step names {name}, which reaches outside this process")
+    return operator
+
+
+def check_model(saved: SavedStep, tree: Tree) -> None:
+    """A tied weight is saved under its first name."""
+    description = saved.description
+    weights = {id(tensor): (name, tensor) for name, _, _, tensor in reversed([*named_members(tree, "_parameters")])}
+    theirs = {f"module {name!r}": kind for name, kind in description["modules"].items()}
+    theirs |= {f"weight {name!r}": saved.shape_of(number) for name, number in description["weights"].items()}
+    ours: Json = {f"module {name!r}": class_name(module) for name, module in tree.modules}
+    ours |= {f"weight {name!r}": list(tensor.shape) for name, tensor in weights.values()}
+    for key in theirs | ours:
+        if theirs.get(key) != ours.get(key):
+            what = "its class" if key == "module ''" else f"the {key}"
+            raise ValueError(
+                f"this is not the model that ran step {saved.step}: "
+                f"{what} is {ours.get(key, 'missing')}, and was {theirs.get(key, 'missing')}"
+            )
+
+
+class Player:
+    def __init__(self, saved: SavedStep, tree: Tree, optimizers: list[Optimizer]) -> None:
+        self.saved, self.tree, self.given_optimizers = saved, tree, optimizers
+        self.modules = dict(tree.modules)
+        self.parameters = {name: tensor for name, _, _, tensor in named_members(tree, "_parameters")}
+        self.results: dict[int, Tensor] = {}
+        self.kept: dict[int, Tensor] = {}
+        self.notes: list[str] = []
+        self.error: Exception | None = None
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        """Lend the model the saved state. It and the process get their own back afterwards."""
+        description = self.saved.description
+        with ExitStack() as undo:
+            undo.callback(settings.apply_random_states, settings.current_random_states())
+            undo.callback(settings.apply_settings, settings.current_settings())
+            undo.callback(torch.clear_autocast_cache)
+            for module in self.modules.values():
+                undo.callback(setattr, module, "training", module.training)
+                for attribute, buffer in module._buffers.items():
+                    undo.callback(module._buffers.__setitem__, attribute, buffer)
+            for name, number in description["buffers"].items():
+                owner, _, attribute = name.rpartition(".")
+                self.modules[owner]._buffers[attribute] = self.saved.tensor(number)
+            for name, number in description["weights"].items():
+                parameter = self.parameters[name]
+                undo.callback(_set_parameter, parameter, parameter.data, parameter.grad, parameter.requires_grad)
+                _set_parameter(parameter, self.saved.tensor(number), None, name not in description["frozen"])
+            yield
+
+    def play(self, operators: Operators) -> None:
+        methods = {"call": self.call, "operator": self.operator, "backward": self.backward, "update": self.update}
+        for action in self.saved.description["actions"]:
+            if action["action"] == "update" and (reason := self.why_no_update(action)):
+                self.notes.append(f"The replay stops before the optimizer, as {reason}.")
+                return
+            try:
+                with torch._C._DisableTorchDispatch():
+                    settings.apply_settings(settings.NO_AUTOCAST | action["settings"])
+                    if "random" in action:
+                        settings.apply_random_states(action["random"])
+                    arguments = values.decode(action["arguments"], self.tensor_of)
+                results = methods[action["action"]](action, operators, *arguments)
+            except (RefusedError, UnsavedValueError) as error:
+                raise ValueError(f"step {self.saved.step} cannot be replayed: {error}") from None
+            except Exception as error:
+                self.error = error
+                return
+            finally:
+                operators.given_line = None
+            if "first_result" in action:
+                self.results.update(enumerate(results, action["first_result"]))
+
+    def tensor_of(self, reference: Json) -> Tensor | None:
+        if "param" in reference:
+            return self.parameters[reference["param"]]
+        if "grad" in reference:
+            return self.parameters[reference["grad"]].grad
+        if "result" in reference:
+            if reference["result"] not in self.results:
+                raise RefusedError("the model returned fewer tensors than it did in the run")
+            return self.results[reference["result"]]
+        number = reference["kept"]
+        if number not in self.kept:
+            self.kept[number] = self.saved.tensor(number)
+            if reference.get("requires_grad"):
+                with torch.enable_grad():  # type: ignore[no-untyped-call]
+                    self.kept[number] = self.kept[number].requires_grad_().clone()  # A leaf could not be written to.
+        return self.kept[number]
+
+    # The actions. Each returns its results.
+
+    def call(self, action: Json, operators: Operators, args: Any, kwargs: Any) -> list[Tensor]:
+        evaluating = set(action["evaluating"])
+        for name, module in self.modules.items():
+            module.training = name not in evaluating
+        module = self.modules[action["module"]]
+        with ExitStack() as undo:
+            if action.get("widens_outputs"):
+                undo.enter_context(module.register_forward_hook(_widen, prepend=True))
+            torch.autocast_increment_nesting()  # Otherwise a block within the model would clear the cache of casts.
+            undo.callback(torch.clear_autocast_cache)
+            undo.callback(torch.autocast_decrement_nesting)
+            return [tensor for _, tensor in flatten(module(*args, **kwargs))]
+
+    def operator(self, action: Json, operators: Operators, args: Any, kwargs: Any) -> list[Tensor]:
+        operator = _operator_named(action["op"])
+        operators.given_line = Line(*action["line"])
+        return list(tensors_in(operator(*args, **kwargs)))
+
+    def backward(self, action: Json, operators: Operators, roots: Any, seeds: Any, options: Json) -> list[Tensor]:
+        for name in action["cleared"]:
+            self.parameters[name].grad = None
+        for name, number in action["gradients"].items():
+            self.parameters[name].grad = self.saved.tensor(number)
+        options["inputs"] = options["inputs"] or None
+        with ExitStack() as undo:
+            if "output_gradients" in action:
+                roots = [self.results[result] for result, _ in action["output_gradients"]]
+                seeds = [self.saved.tensor(number) for _, number in action["output_gradients"]]
+                for root, seed in zip(roots, seeds, strict=True):  # It includes what other outputs pass to this one.
+                    undo.enter_context(root.grad_fn.register_prehook(partial(_replace, root.output_nr, seed)))
+            if not action["accumulate"]:
+                return list(tensors_in(torch.autograd.grad(roots, grad_outputs=seeds, allow_unused=True, **options)))
+            if roots:
+                torch.autograd.backward(roots, seeds, **options)
+        return []
+
+    def update(self, action: Json, operators: Operators, groups: list[Json], scaling: Json) -> list[Tensor]:
+        groups = [group | {"params": [self.parameters[name] for name in group["params"]]} for group in groups]
+        states = values.decode(action["state"], self.tensor_of)
+        optimizer = self.given_optimizer(action) or _torch_optimizer(action["optimizer"])(groups)
+        own = vars(optimizer).copy()
+        try:
+            optimizer.param_groups = groups
+            optimizer.state = defaultdict(dict, {self.parameters[name]: state for name, state in states.items()})
+            vars(optimizer).update({name: scaling[name] for name in ("grad_scale", "found_inf") if name in scaling})
+            if action["is_torch"]:  # Another optimizer has lines of its own.
+                operators.given_line = Line(*action["line"])
+            optimizer.step()
+        finally:
+            vars(optimizer).clear()
+            vars(optimizer).update(own)
+        return []
+
+    def given_optimizer(self, action: Json) -> Optimizer | None:
+        return next((given for given in self.given_optimizers if type(given).__name__ == action["optimizer"]), None)
+
+    def why_no_update(self, action: Json) -> str | None:
+        if self.saved.description["is_reduced"]:
+            return "that needs the gradients of the other ranks"
+        if "state" not in action:
+            return "its state was not saved"
+        if action["optimizer"] == "LBFGS":
+            return "LBFGS needs its closure"
+        if not action["is_torch"] and self.given_optimizer(action) is None:
+            return f"{action['optimizer']} is not in torch.optim: pass one as optimizer="
+        return None
+
+
+def _torch_optimizer(name: str) -> Any:
+    found = vars(torch.optim).get(name)
+    if not isinstance(found, type) or not issubclass(found, Optimizer):
+        raise RefusedError(f"this torch.optim has no optimizer {name!r}")
+    return found
+
+
+def _set_parameter(parameter: Tensor, data: Tensor, gradient: Tensor | None, requires_grad: bool) -> None:
+    parameter.grad = None
+    parameter.requires_grad = False
+    parameter.data = data
+    parameter.requires_grad = requires_grad
+    parameter.grad = gradient
+
+
+def _replace(position: int, gradient: Tensor, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (*gradients[:position], gradient, *gradients[position + 1 :])
+
+
+def _widen(module: nn.Module, args: object, output: Any) -> Any:
+    """Accelerate does this to the outputs of a model in mixed precision."""
+    halves = (torch.float16, torch.bfloat16)
+    return tree_map_only(Tensor, lambda tensor: tensor.float() if tensor.dtype in halves else tensor, output)

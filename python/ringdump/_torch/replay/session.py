@@ -1,0 +1,111 @@
+"""One replay from start to end: choosing the saved step, running it into a new run, and giving the answer."""
+
+import os
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from ringdump._answers import nan
+from ringdump._dumper import exception_text
+from ringdump._model import open_attached
+from ringdump._reader import Run
+from ringdump._torch.replay import check
+from ringdump._torch.replay.player import Player, check_model
+from ringdump._torch.replay.storage import SavedStep, saved_steps
+from ringdump._torch.tree import Tree, unwrap
+
+
+class Outcome(NamedTuple):
+    attempt: int
+    notes: list[str]
+    exception: str | None
+    other_weight: str | None  # The first that the update left otherwise than it did in the run.
+
+
+def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
+    """By default it is the latest attempt's first, on the rank of the first NaN."""
+    saved = saved_steps(run)
+    if not saved:
+        has_trigger = any(event["event"] == "trigger" for event in run.events())
+        reason = "it was not attached with replay=True, or could not save" if has_trigger else "no trigger fired"
+        raise ValueError(f"{run.path!r} has no step saved for a replay: {reason}")
+    wanted = [place for place in saved if rank in (None, place[0]) and step in (None, place[2])]
+    if not wanted:
+        choices = sorted({(place[0], place[2]) for place in saved})[:20]
+        raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
+    first = nan(run)["first"] if len({place[0] for place in wanted}) > 1 else None
+    first_rank = first and first["rank"]
+    return SavedStep(run, *min(wanted, key=lambda place: (-place[1], place[2], place[0] != first_rank, place[0])))
+
+
+def _first_other_weight(player: Player) -> str | None:
+    for name, number in player.saved.description.get("updated_weights", {}).items():
+        pair = player.parameters[name].detach(), player.saved.tensor(number)
+        if not torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in pair)):
+            return str(name)
+    return None
+
+
+def run_step(
+    saved: SavedStep, model: nn.Module, optimizers: list[Optimizer], output: str, stored_name: str | None
+) -> Outcome:
+    player = Player(saved, Tree(model), optimizers)
+    options: dict[str, Any] = {"data": "stats", "rank": saved.rank, "world_size": saved.rank + 1, "operators": True}
+    with player.loaded():
+        name = saved.description["model_name"]
+        dumper, attachment = open_attached(model, output, capture=check.COMPUTED_KINDS, model_name=name, **options)
+        with dumper:
+            operators = attachment.operators
+            assert operators is not None
+            operators.records_every_input, operators.stored_name = True, stored_name
+            attachment.coverage.root_is_optional = True
+            dumper.step(saved.step)
+            player.play(operators)
+        exception = None if player.error is None else exception_text(player.error).decode()
+        return Outcome(dumper.summary().attempt, player.notes, exception, _first_other_weight(player))
+
+
+def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison) -> str | None:
+    expected = saved.description.get("exception")
+    if comparison.difference is not None:
+        return comparison.difference
+    if outcome.exception != expected:
+        return f"the run raised {expected or 'nothing'}, and the replay raised {outcome.exception or 'nothing'}"
+    if outcome.other_weight is not None:
+        return f"{outcome.other_weight} differs after the update"
+    if not comparison.equal and expected is None and "updated_weights" not in saved.description:
+        return "the run has no hash of this step to compare with"
+    return None
+
+
+def replay(
+    run: Run, model: nn.Module, optimizers: list[Optimizer], output: str | None, rank: int | None, step: int | None
+) -> dict[str, Any]:
+    saved = choose_step(run, rank, step)
+    model = unwrap(model)
+    check_model(saved, Tree(model))
+    output = os.path.abspath(output or os.path.join(run.path, "replay"))
+    if os.path.realpath(output) == os.path.realpath(run.path):
+        raise ValueError("a replay needs a folder of its own, and output is the run itself")
+    place: dict[str, Any] = {"rank": saved.rank, "step": saved.step}
+
+    outcome = run_step(saved, model, optimizers, output, None)
+    answer = nan(output, attempt=outcome.attempt, **place)
+    if answer.get("origin"):  # Once more, to store the inputs of that operator.
+        outcome = run_step(saved, model, optimizers, output, answer["origin"]["name"])
+        answer = nan(output, attempt=outcome.attempt, **place)
+
+    comparison = check.compare(run, saved, Run(output).records(attempt=outcome.attempt, **place))
+    difference = _difference(saved, outcome, comparison)
+    subject = f"Step {saved.step} of rank {saved.rank}"
+    if difference is None:
+        sentences = [f"{subject} was reproduced: {comparison.equal} records have the same hash as in the run."]
+        sentences += [] if outcome.exception is None else [f"It raised {outcome.exception} again."]
+    else:
+        sentences = [f"{subject} was NOT reproduced: {difference}."]
+    answer["summary"] = [*sentences, *saved.description["notes"], *outcome.notes, *answer["summary"]]
+    answer["reproduced"] = difference is None
+    answer["replay"] = {"path": output, **place, "equal": comparison.equal, "difference": difference}
+    return answer
