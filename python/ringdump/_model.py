@@ -41,8 +41,8 @@ def attach(
     With the option `replay=True`, a trigger saves what `ringdump.replay` needs to run that step again. `capture` also
     takes buffer and optimizer_state. Both follow `optimizer`, or else any optimizer of the model's parameters.
     """
-    arguments = {"capture": capture, "model_name": model_name, "operators": operators, "config": config}
-    return open_attached(model, path, optimizer=optimizer, **(options | arguments))[0]
+    options.update(capture=capture, model_name=model_name, operators=operators, optimizer=optimizer, config=config)
+    return open_attached(model, path, **options)[0]
 
 
 def open_attached(

@@ -13,8 +13,12 @@ class Comparison(NamedTuple):
     difference: str | None
 
 
+def _tap(entry: Record) -> tuple[object, ...]:
+    return tuple(entry.get(key) for key in ("name", "kind", "index"))
+
+
 def _key(record: Record) -> tuple[object, ...]:
-    return record["model"], record["name"], record["kind"], record["index"], record["call"]
+    return record["model"], *_tap(record), record["call"]
 
 
 def _hash(record: Record) -> object:
@@ -34,11 +38,10 @@ def _is_of_module(record: Record) -> bool:
     return record["kind"] in COMPUTED_KINDS and "operator" not in record.get("attributes", {})
 
 
-def _trigger_records(run: Run, saved: SavedStep, originals: list[Record]) -> list[Record]:
-    """The first non-finite record under the name of the step's trigger, or else all of that name."""
-    events = run.events(rank=saved.rank, attempt=saved.attempt)
-    names = {event.get("name") for event in events if (event["event"], event["first_step"]) == ("trigger", saved.step)}
-    named = [record for record in originals if record["name"] in names and record["kind"] != "param"]
+def _trigger_records(triggers: list[Record], originals: list[Record]) -> list[Record]:
+    """The first non-finite record of the tap that fired, or else all of that tap's records."""
+    taps = set(map(_tap, triggers))
+    named = [record for record in originals if _tap(record) in taps]
     return [record for record in named if not _is_finite(record)][:1] or named
 
 
@@ -55,8 +58,12 @@ def compare(run: Run, saved: SavedStep, replayed: list[Record]) -> Comparison:
             return Comparison(equal, f"{_in_words(record)} is the first record that differs")
         equal += 1
 
+    events = run.events(rank=saved.rank, attempt=saved.attempt)
+    triggers = [event for event in events if (event["event"], event["first_step"]) == ("trigger", saved.step)]
+    if not triggers and "updated_weights" not in saved.description:
+        return Comparison(equal, "the trigger was for an earlier step, which had not been kept")
     hashes = set(map(_hash, replayed)) - {None}  # A tensor that was dumped by name is some operator's output here.
-    for record in _trigger_records(run, saved, originals):
+    for record in _trigger_records(triggers, originals):
         if is_reduced and record["kind"] == "param_grad":
             if _is_finite(record) or _is_finite(partners.get(_key(record), {})):
                 return Comparison(equal, f"{_in_words(record)} fired as a sum over all ranks, so try another rank")

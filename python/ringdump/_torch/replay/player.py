@@ -11,21 +11,17 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
-from ringdump._torch.operators.places import Line
+from ringdump._torch.operators.places import NO_LINE, Line
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.operators.rules import Rule, Sort, tensors_in
 from ringdump._torch.replay import settings, values
 from ringdump._torch.replay.storage import SavedStep
-from ringdump._torch.replay.values import Json, UnsavedValueError
+from ringdump._torch.replay.values import Json, RefusedError
 from ringdump._torch.state import named_members
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tree import Tree, class_name
 
 _FILE_OPERATORS = ("from_file", "save")
-
-
-class RefusedError(ValueError):
-    """The saved step cannot be run here. Any other exception is one that the step itself raised."""
 
 
 def _operator_named(name: str) -> Any:
@@ -87,19 +83,18 @@ class Player:
             yield
 
     def play(self, operators: Operators) -> None:
-        methods = {"call": self.call, "operator": self.operator, "backward": self.backward, "update": self.update}
+        methods: Json = {method.__name__: method for method in (self.call, self.operator, self.backward, self.update)}
         for action in self.saved.description["actions"]:
             if action["action"] == "update" and (reason := self.why_no_update(action)):
                 self.notes.append(f"The replay stops before the optimizer, as {reason}.")
                 return
             try:
-                with torch._C._DisableTorchDispatch():
-                    settings.apply_settings(settings.NO_AUTOCAST | action["settings"])
-                    if "random" in action:
-                        settings.apply_random_states(action["random"])
-                    arguments = values.decode(action["arguments"], self.tensor_of)
+                settings.apply_settings(settings.NO_AUTOCAST | action["settings"])
+                if "random" in action:
+                    settings.apply_random_states(action["random"])
+                arguments = values.decode(action["arguments"], self.tensor_of)
                 results = methods[action["action"]](action, operators, *arguments)
-            except (RefusedError, UnsavedValueError) as error:
+            except RefusedError as error:
                 raise ValueError(f"step {self.saved.step} cannot be replayed: {error}") from None
             except Exception as error:
                 self.error = error
@@ -122,7 +117,7 @@ class Player:
         if number not in self.kept:
             self.kept[number] = self.saved.tensor(number)
             if reference.get("requires_grad"):
-                with torch.enable_grad():  # type: ignore[no-untyped-call]
+                with torch.enable_grad():
                     self.kept[number] = self.kept[number].requires_grad_().clone()  # A leaf could not be written to.
         return self.kept[number]
 
@@ -135,7 +130,7 @@ class Player:
         module = self.modules[action["module"]]
         with ExitStack() as undo:
             if action.get("widens_outputs"):
-                undo.enter_context(module.register_forward_hook(_widen, prepend=True))
+                undo.enter_context(module.register_forward_hook(partial(_widen, operators), prepend=True))
             torch.autocast_increment_nesting()  # Otherwise a block within the model would clear the cache of casts.
             undo.callback(torch.clear_autocast_cache)
             undo.callback(torch.autocast_decrement_nesting)
@@ -215,7 +210,10 @@ def _replace(position: int, gradient: Tensor, gradients: tuple[Any, ...]) -> tup
     return (*gradients[:position], gradient, *gradients[position + 1 :])
 
 
-def _widen(module: nn.Module, args: object, output: Any) -> Any:
+def _widen(operators: Operators, module: nn.Module, args: object, output: Any) -> Any:
     """Accelerate does this to the outputs of a model in mixed precision."""
     halves = (torch.float16, torch.bfloat16)
-    return tree_map_only(Tensor, lambda tensor: tensor.float() if tensor.dtype in halves else tensor, output)
+    operators.given_line = NO_LINE  # Without a line, an operator that ringdump calls has no record.
+    widened = tree_map_only(Tensor, lambda tensor: tensor.float() if tensor.dtype in halves else tensor, output)
+    operators.given_line = None
+    return widened

@@ -5,15 +5,16 @@ An action names a tensor as {"param": NAME}, {"grad": NAME}, {"result": N} for w
 """
 
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ringdump._torch.operators.places import Line
+from ringdump._torch.operators.places import Line, Places
 from ringdump._torch.operators.provenance import mark_weight
-from ringdump._torch.operators.rules import tensors_in
+from ringdump._torch.operators.rules import Rule, tensors_in
 from ringdump._torch.replay import values
 from ringdump._torch.replay.settings import NO_AUTOCAST, current_random_states, current_settings
 from ringdump._torch.replay.storage import Kept
@@ -65,7 +66,7 @@ class Recording:
         return len(self.tensors) - 1
 
     def know(self, tensor: Tensor, reference: Json | None) -> None:
-        self.references[tensor._cdata] = reference, torch._C._WeakTensorRef(tensor)  # type: ignore[attr-defined]
+        self.references[tensor._cdata] = reference, torch._C._WeakTensorRef(tensor)
 
     def knows(self, tensor: Tensor) -> bool:
         return tensor._cdata in self.references
@@ -126,12 +127,15 @@ class Recording:
         if self.why_no_tape is not None and not self.has_ended and gradients[position] is not None:
             self.output_gradients.append([number, self.keep(gradients[position])])
 
-    def add_operator(self, name: str, args: Any, kwargs: Any, line: Line, is_random: bool) -> Json:
-        action = {"action": "operator", "op": name, "line": line, "settings": {"grad": torch.is_grad_enabled()}}
-        if is_random:
+    def add_operator(self, rule: Rule, args: Any, kwargs: Any, caller: FrameType | None) -> Json:
+        action: Json = {"action": "operator", "op": rule.op, "line": Places.calling_line(caller)}
+        action["settings"] = {"grad": torch.is_grad_enabled()}
+        if rule.is_random:
             action["random"] = current_random_states()
         in_custom_function = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-        if in_custom_function:
+        if in_custom_function and caller is not None and caller.f_globals is vars(nn.parallel.distributed):
+            action["settings"] = {"grad": True}  # DDP's Function only copies the outputs.
+        elif in_custom_function:
             self.why_no_tape = "the loss uses a custom autograd Function"
         return self.add(action, [args, kwargs])
 

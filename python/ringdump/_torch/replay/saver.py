@@ -18,6 +18,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ringdump import _core
+from ringdump._torch import flattening
 from ringdump._torch.operators.mode import LastingMode
 from ringdump._torch.operators.places import Places, is_ours
 from ringdump._torch.operators.provenance import is_weight
@@ -25,6 +26,7 @@ from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.operators.rules import Rule, Sort, tensors_in
 from ringdump._torch.ops import in_backward_id
 from ringdump._torch.optimizers import Optimizers
+from ringdump._torch.reduction import is_sharded
 from ringdump._torch.replay import backward, storage
 from ringdump._torch.replay.recording import FullError, Recording
 from ringdump._torch.replay.values import Json
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from ringdump._torch.model import Attachment
 
 COMPILED = "a compiled model cannot be replayed, so nothing is saved for that: run it eagerly"
+_SHARDED = "a sharded model cannot be replayed, so nothing is saved for that"
 _TOO_LARGE = "The model is too large for a copy before each update."
 _rule_of = cache(Rule)
 
@@ -45,10 +48,19 @@ def _callable_parts(module: nn.Module) -> Iterator[nn.Module]:
         yield from [child] if has_forward(child) else _callable_parts(child)
 
 
+def _is_sharded(model: nn.Module) -> bool:
+    """One rank has only a part of such weights, and even reading them may wait for the other ranks."""
+    if flattening.is_run_by_deepspeed(model) or any(map(is_sharded, model.modules())):
+        return True
+    weights = (tensor for module in model.modules() for _, tensor in flattening.own_parameters(module))
+    return any(hasattr(tensor, "_local_tensor") or flattening.is_in_fsdp1(tensor) for tensor in weights)
+
+
 def _caller(frame: FrameType) -> FrameType | None:
     """The frame that called an operator, from that of `run_operator`. The mode of `operators` may lie between."""
     caller = frame.f_back and frame.f_back.f_back
-    return _caller(caller) if caller is not None and caller.f_code is Operators.run.__code__ else caller
+    above = caller and caller.f_back
+    return _caller(above) if above is not None and above.f_code is Operators.run.__code__ else caller
 
 
 def _autocast_of_accelerate(module: nn.Module) -> Json:
@@ -128,6 +140,9 @@ class Saver:
             return
         with self.guarded():
             if self.recording is None:
+                if self.attachment.reduction.has_group and _is_sharded(self.attachment.tree.root):
+                    self.tracker.warn_once(_SHARDED)
+                    return
                 self.thread = threading.get_ident()
                 self.recording = Recording(self.tracker.step, self.attachment.tree)
             if (recording := self.open_recording()) is not None:
@@ -169,7 +184,7 @@ class Saver:
         with self.guarded():
             if not recording.is_updated and any(map(is_weight, rule.written_tensors(args, kwargs))):
                 self.before_weights_change(recording, None, None)
-            action = recording.add_operator(rule.op, args, kwargs, Places.calling_line(caller), rule.is_random)
+            action = recording.add_operator(rule, args, kwargs, caller)
         result = func(*args, **kwargs)
         if action is not None:
             recording.add_results(action, list(tensors_in(result)))

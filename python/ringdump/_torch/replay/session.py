@@ -62,7 +62,11 @@ def run_step(
             operators.records_every_input, operators.stored_name = True, stored_name
             attachment.coverage.root_is_optional = True
             dumper.step(saved.step)
-            player.play(operators)
+            try:
+                player.play(operators)
+            except ValueError:
+                attachment.tracker.remove_hooks()  # Otherwise closing would warn of all that has not run.
+                raise
         exception = None if player.error is None else exception_text(player.error).decode()
         return Outcome(dumper.summary().attempt, player.notes, exception, _first_other_weight(player))
 

@@ -77,7 +77,7 @@ def apply_settings(values: Json) -> None:
 def current_random_states() -> Json:
     """This is not JSON yet, since that takes longer. See `random_states_as_json`."""
     states: Json = {"torch": torch.get_rng_state(), "python": random.getstate(), "numpy": np.random.get_state(False)}
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         states["cuda"] = [torch.cuda.current_device(), torch.cuda.get_rng_state()]
     return states
 

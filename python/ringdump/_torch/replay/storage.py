@@ -58,7 +58,7 @@ def write(core: _core.Dumper, description: Json, tensors: list[Kept]) -> None:
 def saved_steps(run: Run) -> list[tuple[int, int, int]]:
     """The rank, attempt and step of each."""
     attachments = [event for event in run.events() if event["event"] == "attachment"]
-    matches = [(event, _NAME.fullmatch(event["message"])) for event in attachments]
+    matches = [(event, _NAME.fullmatch(event["name"])) for event in attachments]
     return [(event["rank"], event["attempt"], int(match[1])) for event, match in matches if match]
 
 

@@ -13,8 +13,8 @@ from ringdump._torch.operators import arguments
 Json = dict[str, Any]
 
 
-class UnsavedValueError(ValueError):
-    """The step had a value of a type that is not saved."""
+class RefusedError(ValueError):
+    """The saved step cannot be run here. Any other exception in a replay is one that the step itself raised."""
 
 
 def encode(value: Any, encode_tensor: Callable[[Tensor], Any]) -> Any:
@@ -47,7 +47,7 @@ def decode(value: Any, decode_tensor: Callable[[Json], Any]) -> Any:
         case {"torch": name}:
             return torch_constant(name)
         case {"unknown": name}:
-            raise UnsavedValueError(f"the step was given a {name}, which cannot be saved without pickling")
+            raise RefusedError(f"the step was given a {name}, which cannot be saved without pickling")
         case dict():
             return decode_tensor(value)
     return value
@@ -56,7 +56,7 @@ def decode(value: Any, decode_tensor: Callable[[Json], Any]) -> Any:
 def torch_constant(name: str) -> Any:
     constant = vars(torch).get(name)
     if not isinstance(constant, (torch.dtype, torch.layout, torch.memory_format)):
-        raise ValueError(f"the saved step names {name!r}, which is no dtype or layout of this torch")
+        raise RefusedError(f"the saved step names {name!r}, which is no dtype or layout of this torch")
     return constant
 
 
