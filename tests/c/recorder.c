@@ -77,6 +77,19 @@ START_TEST(negative_infinity_at_every_step_is_no_mask)
     expect_listing("0: x 1: x~");
 }
 
+START_TEST(replay_triggers_without_the_recorder)
+{
+    d = open_run("replay", "true", "data", "stats");
+    expect_int(rd_armed(d), ==, RD_ARMED_REPLAY);
+    put("a", RD_KIND_OUTPUT, 1);
+    expect_int(rd_await_triggers(d, &err), ==, 0);
+    put("b", RD_KIND_OUTPUT, NAN);
+    expect_int(rd_await_triggers(d, &err), ==, 1);
+    ok(rd_close(d, -1, &err));
+    expect_listing("0: a~ b~");
+}
+END_TEST
+
 START_TEST(a_threshold_arms_the_recorder_for_statistics)
 {
     d = open_run("data", "stats", "trigger_above", "1e3");
@@ -225,6 +238,7 @@ void recorder_tests(Suite *suite)
     add_table(tc, a_nan_saves_its_whole_step_and_those_before_it_once, nan_cases);
     tcase_add_test(tc, triggers_fire_up_to_their_limit);
     tcase_add_test(tc, negative_infinity_at_every_step_is_no_mask);
+    tcase_add_test(tc, replay_triggers_without_the_recorder);
     tcase_add_test(tc, a_threshold_arms_the_recorder_for_statistics);
     tcase_add_test(tc, a_jump_is_judged_against_the_recent_past);
     tcase_add_test(tc, only_the_named_taps_trigger);
