@@ -162,17 +162,20 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
         int tap = rd_catalog_tap(&b->catalog, reader->cursor);
         if (tap < 0 || ((size_t)tap == b->key_count && add_key(s, b) < 0))
             return rd_fail_memory(err);
-        if (keep(b, reader->cursor, (uint32_t)tap, reader->ordinal++) < 0)
+        uint32_t ordinal = reader->ordinal++;
+        if (s->takes == (r->tap_flags & RD_TAP_OPERATOR ? RD_TAKES_NO_OPERATORS : RD_TAKES_OPERATORS))
+            continue;
+        if (keep(b, reader->cursor, (uint32_t)tap, ordinal) < 0)
             return rd_fail_memory(err);
     }
     return 1;
 }
 
-/* Load a window's records. Returns 1 if they take more than `room_bytes`. */
-static int load(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room_bytes, struct rd_error *err)
+int rd_batch_load(struct rd_sweep *s, struct rd_batch *b, int64_t first_step, int64_t last_step, uint64_t room_bytes,
+                  struct rd_error *err)
 {
     struct rd_batch_reader reader;
-    int rc = rd_batch_open(&reader, b, w.first_step, w.last_step, err);
+    int rc = rd_batch_open(&reader, b, first_step, last_step, err);
     if (rc == 0)
         rc = rd_batch_read(s, &reader, room_bytes, err);
     rd_cursor_close(reader.cursor);
@@ -186,7 +189,7 @@ static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *er
     uint64_t used_bytes = 0;
     int rc = 0;
     for (int i = 0; i < s->count && rc == 0; i++) {
-        rc = load(s, &s->batches[i], w, budget - rd_min(used_bytes, budget), err);
+        rc = rd_batch_load(s, &s->batches[i], w.first_step, w.last_step, budget - rd_min(used_bytes, budget), err);
         used_bytes += batch_bytes(&s->batches[i]);
     }
     if (rc > 0 && one_step) {

@@ -39,9 +39,13 @@ struct rd_batch {
     const unsigned char *view;
 };
 
+/* Which of the records that pass its filters a sweep takes. */
+enum rd_takes { RD_TAKES_ALL, RD_TAKES_NO_OPERATORS, RD_TAKES_OPERATORS };
+
 struct rd_sweep {
     struct rd_batch batches[3];
     int count;
+    enum rd_takes takes;
     int (*key_of)(struct rd_sweep *sweep, int side,
                   const struct rd_tap_entry *tap);              /* Optional. 0 or more, or -ENOMEM. */
     int (*visit)(struct rd_sweep *sweep, struct rd_error *err); /* Anything but 0 ends the sweep, and is returned. */
@@ -70,6 +74,9 @@ int rd_batch_open(struct rd_batch_reader *reader, struct rd_batch *batch, int64_
                   struct rd_error *err);
 /* Replace the batch's records with the next ones. Returns 1 if it stopped because they take more than `room_bytes`. */
 int rd_batch_read(struct rd_sweep *sweep, struct rd_batch_reader *reader, uint64_t room_bytes, struct rd_error *err);
+/* The same for all the records of some steps. */
+int rd_batch_load(struct rd_sweep *sweep, struct rd_batch *batch, int64_t first_step, int64_t last_step,
+                  uint64_t room_bytes, struct rd_error *err);
 void rd_batch_clear(struct rd_batch *batch);
 /* Put back a record that the batch had before. Returns 0 or -ENOMEM. */
 int rd_batch_append(struct rd_batch *batch, const struct rd_kept *kept, const int64_t *shape,

@@ -156,20 +156,23 @@ static int by_rank(const void *rank, const void *part)
     return (wanted > found) - (wanted < found);
 }
 
+void rd_whole_of_record(struct rd_whole *one, struct rd_part *part, struct rd_batch *batch, const struct rd_kept *k)
+{
+    part->record = k;
+    one->batch = batch;
+    one->parts = part;
+    one->count = one->gathered = 1;
+    one->ndim = k->ndim;
+    for (uint32_t d = 0; d < one->ndim; d++) {
+        one->shape[d] = part->shape[d] = rd_kept_shape(batch, k)[d];
+        part->offset[d] = 0;
+    }
+}
+
 void rd_whole_of_rank(struct rd_whole *one, struct rd_part *part, const struct rd_whole *all, uint32_t rank)
 {
     const struct rd_part *found = bsearch(&rank, all->parts, all->count, sizeof(*all->parts), by_rank);
-    if (!found)
-        found = all->parts;
-    part->record = found->record;
-    one->batch = all->batch;
-    one->parts = part;
-    one->count = one->gathered = 1;
-    one->ndim = found->record->ndim;
-    for (uint32_t d = 0; d < one->ndim; d++) {
-        one->shape[d] = part->shape[d] = found->shape[d];
-        part->offset[d] = 0;
-    }
+    rd_whole_of_record(one, part, all->batch, (found ? found : all->parts)->record);
 }
 
 /* Copy the entries of `sizes` for the dimensions of the tensor that are not 1. Returns their number. */

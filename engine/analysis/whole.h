@@ -30,6 +30,9 @@ int rd_whole_gather(struct rd_whole *whole, struct rd_batch *batch, uint32_t fir
 const char *rd_whole_join(struct rd_whole *whole);
 /* Make a tensor of one rank's record, or of the first record if that rank has none. `part` is its storage. */
 void rd_whole_of_rank(struct rd_whole *one, struct rd_part *part, const struct rd_whole *all, uint32_t rank);
+/* Make a tensor of one record. */
+void rd_whole_of_record(struct rd_whole *one, struct rd_part *part, struct rd_batch *batch,
+                        const struct rd_kept *record);
 /* Give a tensor the shape of another, if they differ only by dimensions of 1. Returns whether they do. */
 bool rd_whole_reshape(struct rd_whole *whole, const struct rd_whole *like);
 
