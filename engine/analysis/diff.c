@@ -16,8 +16,11 @@ static int key_of(struct rd_sweep *sweep, int side, const struct rd_tap_entry *t
 {
     struct rd_diff *d = (struct rd_diff *)sweep;
     char name[RD_MAX_NAME_BYTES + 1];
-    rd_names_apply(side == RD_SIDE_B ? NULL : d->names, side == RD_SIDE_A ? d->names_used : NULL, tap->name, name);
-    return rd_table_addf(&d->keys, "%s %u %u", name, tap->kind, tap->index);
+    char module[RD_MAX_NAME_BYTES + 1]; /* The name map applies to the module in an operator's name. */
+    size_t length = strcspn(tap->name, tap->flags & RD_TAP_OPERATOR ? "/" : "");
+    snprintf(module, sizeof(module), "%.*s", (int)length, tap->name);
+    rd_names_apply(side == RD_SIDE_B ? NULL : d->names, side == RD_SIDE_A ? d->names_used : NULL, module, name);
+    return rd_table_addf(&d->keys, "%s%s %u %u", name, tap->name + length, tap->kind, tap->index);
 }
 
 static int visit(struct rd_sweep *sweep, struct rd_error *err)
@@ -115,6 +118,60 @@ static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
     return rd_sweep_run(s, err);
 }
 
+static bool has_operators(const struct rd_batch *b)
+{
+    for (size_t i = 0; i < b->catalog.count; i++)
+        if (b->catalog.taps[i].flags & RD_TAP_OPERATOR)
+            return true;
+    return false;
+}
+
+static int note_operators(struct rd_sweep *s, struct rd_error *err)
+{
+    (void)err;
+    struct rd_diff *d = (struct rd_diff *)s;
+    bool in_both = has_operators(&s->batches[RD_SIDE_A]) && has_operators(&s->batches[RD_SIDE_B]);
+    for (int side = 0; side < 2; side++)
+        for (size_t i = 0; i < s->batches[side].count; i++)
+            rd_findings_note(d, in_both ? RD_NOTE_SPLIT_OPERATORS : RD_NOTE_ONE_RUNS_OPERATORS, side,
+                             &s->batches[side].records[i]);
+    return 0;
+}
+
+static int note_large_step(struct rd_sweep *s, int64_t step, struct rd_error *err)
+{
+    int rc = 0;
+    for (int side = 0; side < 2 && rc == 0; side++) {
+        struct rd_batch_reader reader;
+        rc = rd_batch_open(&reader, &s->batches[side], step, step, err);
+        for (int more = 1; more > 0 && rc == 0;) {
+            more = rd_batch_read(s, &reader, RD_MIB, err);
+            rc = more < 0 ? more : note_operators(s, err);
+        }
+        rd_cursor_close(reader.cursor);
+        rd_batch_clear(&s->batches[side]);
+    }
+    return rc;
+}
+
+/* The first pass has passed over the operators, but has put their taps in the catalogs. */
+static int sweep_operators(struct rd_diff *d, struct rd_error *err)
+{
+    struct rd_sweep *s = &d->sweep;
+    struct rd_findings *f = &d->findings;
+    bool in_a = has_operators(&s->batches[RD_SIDE_A]), in_b = has_operators(&s->batches[RD_SIDE_B]);
+    if (!in_a && !in_b)
+        return 0;
+    bool can_align = in_a && in_b && !d->together && !f->splits_differ && !f->notes[RD_NOTE_EARLIER_SUM].count;
+    f->other_pairs = f->counts[RD_IDENTICAL] + f->counts[RD_CLOSE];
+    s->takes = RD_TAKES_OPERATORS;
+    s->visit = can_align ? rd_operators_visit : note_operators;
+    s->visit_large = can_align ? rd_operators_visit_large : note_large_step;
+    s->span = 0;
+    bool chosen = s->batches[RD_SIDE_A].filter.flags & RD_FILTER_RANK;
+    return chosen || !can_align ? rd_sweep_run(s, err) : sweep_each_rank(s, err);
+}
+
 static bool is_same_folder(const char *a, const char *b)
 {
     struct stat x, y;
@@ -160,6 +217,7 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
     if (!d)
         return rd_fail_memory(err);
     d->sweep = (struct rd_sweep){.key_of = key_of, .visit = visit, .visit_large = visit_large, .progress = progress};
+    d->sweep.takes = RD_TAKES_NO_OPERATORS;
     d->calls.sweep = &d->sweep;
     d->listener = listener;
     d->names_used = json_object();
@@ -168,6 +226,8 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
     if (rc == 0)
         rc = sweep_ranks(d, err);
     if (rc == 0)
+        rc = sweep_operators(d, err);
+    if (rc == 0)
         rc = rd_findings_conclude(d, answer, err);
     rd_calls_free(&d->calls);
     rd_findings_free(&d->findings);
@@ -175,6 +235,7 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
     for (int side = 0; side < RD_SIDE_COUNT; side++)
         free(d->wholes[side].parts);
     json_decref(d->names);
+    json_decref(d->unpaired_calls);
     json_decref(d->names_used);
     rd_table_free(&d->keys);
     free(d->measure.sums);

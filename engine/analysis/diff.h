@@ -1,5 +1,6 @@
 /* Comparing runs. diff.c takes them through their steps, and pairing.c pairs their records, with help from calls.c.
- * compare.c decides on each pair, findings.c collects the results, and diff_summary.c puts them in words. */
+ * compare.c decides on each pair, findings.c collects the results, and diff_summary.c puts them in words.
+ * Operators are aligned rather than paired, in a second pass: see operator_diff.h. */
 #ifndef RD_DIFF_H
 #define RD_DIFF_H
 
@@ -48,6 +49,11 @@ enum rd_note {
     RD_NOTE_RECOMPUTED,
     RD_NOTE_NEWER_TAP,
     RD_NOTE_CANCELLED,
+    RD_NOTE_INSERTED_OPERATOR,
+    RD_NOTE_UNJUDGED_OPERATOR,
+    RD_NOTE_UNUSED_OUTPUT,
+    RD_NOTE_ONE_RUNS_OPERATORS,
+    RD_NOTE_SPLIT_OPERATORS,
     RD_NOTE_END
 };
 
@@ -59,6 +65,9 @@ struct rd_noted {
 struct rd_findings {
     uint64_t counts[RD_OUTCOME_END], unmatched_counts[2];
     struct rd_finding first, first_inexact, worst[RD_WORST];
+    struct rd_finding origin;          /* Its `record` describes an operator. */
+    uint64_t other_pairs;              /* How many pairs agree that are not of operators. */
+    bool splits_differ;                /* The runs were seen to divide a step differently. */
     struct rd_unmatched *unmatched[2]; /* By tap. */
     size_t unmatched_capacity[2];
     json_t *uncompared; /* By reason. */
@@ -84,12 +93,27 @@ struct rd_diff {
     uint32_t coarsest; /* The least precise dtype of the runs. */
     struct rd_measure measure;
     struct rd_findings findings;
+    json_t *unpaired_calls; /* The operators that only one run had, in the last step that was aligned. */
 };
 
 static inline struct rd_comparison rd_uncompared(const char *reason)
 {
     return (struct rd_comparison){.outcome = RD_UNCOMPARED, .reason = reason, .error = NAN};
 }
+
+static inline bool rd_precedes(const struct rd_kept *k, const struct rd_finding *f)
+{
+    return !f->record || k->step < f->step || (k->step == f->step && k->ordinal < f->ordinal);
+}
+
+static inline bool rd_findings_inexact(const struct rd_findings *f)
+{
+    return f->counts[RD_CLOSE] || f->notes[RD_NOTE_UNJUDGED_OPERATOR].count;
+}
+
+/* operator_diff.c. A sweep's callbacks, for batches that hold the operators of one rank. */
+int rd_operators_visit(struct rd_sweep *sweep, struct rd_error *err);
+int rd_operators_visit_large(struct rd_sweep *sweep, int64_t step, struct rd_error *err);
 
 /* pairing.c. Pair and compare the records in the batches, which diff->calls must have counted.
  * Returns 0, RD_START_OVER or an error. */
@@ -113,6 +137,7 @@ int rd_findings_add(struct rd_diff *diff, const struct rd_whole *a, const struct
                     const struct rd_comparison *comparison);
 int rd_findings_identical(struct rd_diff *diff, const struct rd_kept *record_of_a);
 int rd_findings_unmatched(struct rd_diff *diff, enum rd_side side, const struct rd_kept *record);
+void rd_findings_uncompared(struct rd_diff *diff, enum rd_side side, const struct rd_kept *record, const char *reason);
 void rd_findings_note(struct rd_diff *diff, enum rd_note note, enum rd_side side, const struct rd_kept *record);
 int rd_findings_conclude(struct rd_diff *diff, json_t **answer, struct rd_error *err);
 void rd_findings_free(struct rd_findings *findings);

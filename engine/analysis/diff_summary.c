@@ -15,6 +15,11 @@ static const char *const note_texts[RD_NOTE_END] = {
     [RD_NOTE_RECOMPUTED] = "Recomputations that only one run has were not compared",
     [RD_NOTE_NEWER_TAP] = "One run may be from the first release, so the other's newer taps were not compared",
     [RD_NOTE_CANCELLED] = "Gradients of biases that are tiny beside their weights' were taken for rounding errors",
+    [RD_NOTE_INSERTED_OPERATOR] = "Operators that only one run has were judged by what follows them",
+    [RD_NOTE_UNJUDGED_OPERATOR] = "Operators' records that are not identical were left unjudged (try --exact)",
+    [RD_NOTE_UNUSED_OUTPUT] = "Outputs that differ, may be uninitialised and changed nothing later were passed over",
+    [RD_NOTE_ONE_RUNS_OPERATORS] = "Only one run has operators, so their records were not compared",
+    [RD_NOTE_SPLIT_OPERATORS] = "The runs divide their work differently, so their operators were not compared",
 };
 
 static double real_at(json_t *object, const char *key)
@@ -60,6 +65,51 @@ static void say_first(json_t *summary, json_t *record)
     free(position);
     free(shapes[0]);
     free(shapes[1]);
+}
+
+static const char *text_at(json_t *object, const char *key)
+{
+    const char *text = rd_json_text(object, key);
+    return text ? text : "?";
+}
+
+static void say_line(json_t *summary, const char *lead, json_t *call)
+{
+    rd_say(summary, "%s %s, at %s:%lld: %s", lead, text_at(call, "name"), text_at(call, "file"),
+           rd_json_int(call, "line"), text_at(call, "source"));
+}
+
+static void say_origin(json_t *summary, json_t *origin)
+{
+    const char *cause = text_at(origin, "cause");
+    json_t *other = json_object_get(origin, "other");
+    bool is_replaced = !strcmp(cause, "replaced");
+    if (!strcmp(cause, "inserted")) {
+        rd_say(summary, "An operator that only %s has changed the values, at step %lld.",
+               side_names[*text_at(origin, "run") == 'b'], rd_json_int(origin, "step"));
+        say_line(summary, "It is", origin);
+        return;
+    }
+    rd_say(summary, "The operators part at step %lld on rank %lld.", rd_json_int(origin, "step"),
+           rd_json_int(origin, "rank"));
+    say_line(summary, "A has", origin);
+    if (is_replaced || !json_equal(json_object_get(origin, "source"), json_object_get(other, "source")))
+        say_line(summary, "B has", other);
+    if (is_replaced)
+        rd_say(summary, "Each is only in its own run, and the values differ after them.");
+    else if (!strcmp(cause, "input"))
+        rd_say(summary,
+               "Its input %lld already differs, and no recorded operator was seen to cause that. It may be data or a "
+               "weight.",
+               rd_json_int(origin, "input"));
+    else if (!strcmp(cause, "random"))
+        rd_say(summary, "Its inputs are equal and its outputs are not. It draws random numbers, so check the seeds.");
+    else if (!strcmp(cause, "operator"))
+        rd_say(summary, "Its inputs are equal and its outputs are not. It may be nondeterministic, or have got other "
+                        "scalar arguments or other views of those inputs.");
+    else
+        rd_say(summary,
+               "Its outputs differ. Its inputs are not known to be equal, nor to differ by more than is allowed.");
 }
 
 static void say_no_records(const struct rd_diff *d, json_t *summary)
@@ -156,13 +206,16 @@ static void say_verdict(const struct rd_diff *d, int verdict, json_t *summary)
         say_first(summary, f->first.record);
     else if (!compared && f->counts[RD_UNCOMPARED])
         rd_say(summary, "Nothing was compared: the runs have pairs, but none that could be.");
+    else if (!compared && (f->notes[RD_NOTE_ONE_RUNS_OPERATORS].count || f->notes[RD_NOTE_SPLIT_OPERATORS].count ||
+                           f->notes[RD_NOTE_UNJUDGED_OPERATOR].count || f->notes[RD_NOTE_INSERTED_OPERATOR].count))
+        rd_say(summary, "Nothing was compared: the operators could not be, and no other records have partners.");
     else if (!compared && f->unpaired[RD_SIDE_A].rank_count && f->unpaired[RD_SIDE_B].rank_count)
         say_no_overlap(d, summary);
     else if (!compared)
         say_no_records(d, summary);
     else if (verdict == RD_INCOMPLETE)
         rd_say(summary, "No difference was found, but not all could be compared.");
-    else if (f->counts[RD_CLOSE])
+    else if (rd_findings_inexact(f))
         rd_say(summary, "The runs agree within the tolerance.");
     else
         rd_say(summary, "The runs are identical.");
@@ -200,6 +253,8 @@ json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
     const uint64_t *n = f->counts;
     json_t *summary = json_array();
     say_verdict(d, verdict, summary);
+    if (f->origin.record)
+        say_origin(summary, f->origin.record);
     if (verdict != RD_FOUND)
         rd_say_coverage(summary, covered);
     json_t *inexact = f->first_inexact.record, *entry;

@@ -11,15 +11,18 @@
 #define NEWER_TAP_FLAGS (RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_EXPLICIT)
 
 static const char *const note_names[RD_NOTE_END] = {
-    [RD_NOTE_RESHAPED] = "dimensions_of_1", [RD_NOTE_BY_STATISTICS] = "statistics_only",
-    [RD_NOTE_EARLIER_SUM] = "earlier_sums", [RD_NOTE_RECOMPUTED] = "recomputed",
-    [RD_NOTE_NEWER_TAP] = "newer_taps",     [RD_NOTE_CANCELLED] = "cancelled_biases",
+    [RD_NOTE_RESHAPED] = "dimensions_of_1",
+    [RD_NOTE_BY_STATISTICS] = "statistics_only",
+    [RD_NOTE_EARLIER_SUM] = "earlier_sums",
+    [RD_NOTE_RECOMPUTED] = "recomputed",
+    [RD_NOTE_NEWER_TAP] = "newer_taps",
+    [RD_NOTE_CANCELLED] = "cancelled_biases",
+    [RD_NOTE_INSERTED_OPERATOR] = "inserted_operators",
+    [RD_NOTE_UNJUDGED_OPERATOR] = "unjudged_operators",
+    [RD_NOTE_UNUSED_OUTPUT] = "unused_outputs",
+    [RD_NOTE_ONE_RUNS_OPERATORS] = "operators_of_one_run",
+    [RD_NOTE_SPLIT_OPERATORS] = "operators_of_other_splits",
 };
-
-static bool precedes(const struct rd_kept *k, const struct rd_finding *f)
-{
-    return !f->record || k->step < f->step || (k->step == f->step && k->ordinal < f->ordinal);
-}
 
 static json_t *describe(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                         const struct rd_comparison *j)
@@ -42,7 +45,8 @@ static void replace(struct rd_finding *f, struct rd_finding by)
     json_incref(f->record);
 }
 
-static void add_uncompared(struct rd_findings *f, const struct rd_whole *a, const char *reason)
+static void add_uncompared(struct rd_findings *f, const struct rd_batch *batch, const struct rd_kept *k,
+                           const char *reason)
 {
     if (!f->uncompared)
         f->uncompared = json_object();
@@ -50,9 +54,14 @@ static void add_uncompared(struct rd_findings *f, const struct rd_whole *a, cons
     if (count)
         json_integer_set(count, json_integer_value(count) + 1);
     else
-        json_object_set_new(
-            f->uncompared, reason,
-            json_pack("{ss si so}", "reason", reason, "count", 1, "first", rd_kept_object(a->batch, a->parts->record)));
+        json_object_set_new(f->uncompared, reason,
+                            json_pack("{ss si so}", "reason", reason, "count", 1, "first", rd_kept_object(batch, k)));
+}
+
+void rd_findings_uncompared(struct rd_diff *d, enum rd_side side, const struct rd_kept *k, const char *reason)
+{
+    d->findings.counts[RD_UNCOMPARED]++;
+    add_uncompared(&d->findings, &d->sweep.batches[side], k, reason);
 }
 
 void rd_findings_note(struct rd_diff *d, enum rd_note note, enum rd_side side, const struct rd_kept *k)
@@ -68,8 +77,8 @@ static void rank_pair(struct rd_diff *d, const struct rd_whole *a, const struct 
 {
     struct rd_findings *f = &d->findings;
     const struct rd_kept *k = a->parts->record;
-    bool first = j->outcome == RD_DIFFERENT && precedes(k, &f->first);
-    bool inexact = precedes(k, &f->first_inexact);
+    bool first = j->outcome == RD_DIFFERENT && rd_precedes(k, &f->first);
+    bool inexact = rd_precedes(k, &f->first_inexact);
     int place = RD_WORST;
     while (place && j->error > f->worst[place - 1].error)
         place--;
@@ -119,7 +128,7 @@ int rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct rd
     const struct rd_kept *k = a->parts->record;
     count_pair(d, k, j->outcome, j->error);
     if (j->outcome == RD_UNCOMPARED) {
-        add_uncompared(f, a, j->reason);
+        add_uncompared(f, a->batch, k, j->reason);
         return 0;
     }
     if (j->reshaped)
@@ -228,6 +237,8 @@ static int verdict_of(const struct rd_diff *d)
         return RD_INCOMPLETE;
     if (f->counts[RD_UNCOMPARED] || f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])
         return RD_INCOMPLETE;
+    if (f->notes[RD_NOTE_UNJUDGED_OPERATOR].count && !f->other_pairs && !f->counts[RD_CLOSE])
+        return RD_INCOMPLETE; /* Nothing vouches for those operators. */
     return f->counts[RD_IDENTICAL] || f->counts[RD_CLOSE] ? RD_CLEAN : RD_INCOMPLETE;
 }
 
@@ -237,7 +248,7 @@ static const char *verdict_name(const struct rd_findings *f, int verdict)
         return "different";
     if (verdict == RD_INCOMPLETE)
         return "incomplete";
-    return f->counts[RD_CLOSE] ? "close" : "identical";
+    return rd_findings_inexact(f) ? "close" : "identical";
 }
 
 static json_t *counts_object(const struct rd_findings *f)
@@ -268,16 +279,18 @@ int rd_findings_conclude(struct rd_diff *d, json_t **answer, struct rd_error *er
     double tolerance = d->options.flags & RD_DIFF_EXACT ? 0 : rd_diff_tolerance(d);
     json_t *status = json_pack("{so so}", "a", rd_status_json(&d->sweep.batches[RD_SIDE_A].run->status), "b",
                                rd_status_json(&d->sweep.batches[RD_SIDE_B].run->status));
-    *answer = json_pack("{ss sO? sO? so so so so sf so so so so}", "verdict", verdict_name(f, verdict), "first",
-                        f->first.record, "first_inexact", f->first_inexact.record, "worst", worst, "unmatched",
-                        list_unmatched(d), "uncompared", uncompared, "counts", counts_object(f), "tolerance", tolerance,
-                        "summary", summary, "status", status, "covered", covered, "notes", list_notes(f));
+    *answer =
+        json_pack("{ss sO? sO? sO? so so so so sf so so so so}", "verdict", verdict_name(f, verdict), "first",
+                  f->first.record, "origin", f->origin.record, "first_inexact", f->first_inexact.record, "worst", worst,
+                  "unmatched", list_unmatched(d), "uncompared", uncompared, "counts", counts_object(f), "tolerance",
+                  tolerance, "summary", summary, "status", status, "covered", covered, "notes", list_notes(f));
     return *answer ? verdict : rd_fail_memory(err);
 }
 
 void rd_findings_free(struct rd_findings *f)
 {
     json_decref(f->first.record);
+    json_decref(f->origin.record);
     json_decref(f->first_inexact.record);
     for (int i = 0; i < RD_WORST; i++)
         json_decref(f->worst[i].record);

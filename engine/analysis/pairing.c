@@ -106,8 +106,10 @@ static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd
         int rc = rd_calls_doubt(&d->calls, a->parts->record, b->parts->record, &doubt, err);
         if (rc < 0)
             return rc;
-        if (doubt)
+        if (doubt) {
             *j = rd_uncompared(doubt);
+            d->findings.splits_differ = true;
+        }
     }
     return rd_findings_add(d, a, b, j) < 0 ? rd_fail_memory(err) : 0;
 }
