@@ -170,8 +170,10 @@ static int pair_moved_calls(struct rd_operator_stream *s, struct stretch all)
     struct anchor *anchors;
     for (uint32_t i = 0; i < s[0].call_count; i++) {
         struct rd_operator_call *a = &s[0].calls[i];
-        struct rd_operator_call *b = a->partner == RD_NONE ? NULL : &s[1].calls[a->partner];
-        if (b && a->evidence[RD_SAME_VALUES] != b->evidence[RD_SAME_VALUES]) {
+        if (a->partner == RD_NONE)
+            continue;
+        struct rd_operator_call *b = &s[1].calls[a->partner];
+        if (a->evidence[RD_SAME_VALUES] != b->evidence[RD_SAME_VALUES]) {
             a->loose_partner = a->partner;
             a->partner = b->partner = RD_NONE;
         }

@@ -138,8 +138,8 @@ static void follow_readers(struct rd_operator_stream *s)
     }
 }
 
-/* Rounding alone can put an intermediate result far out: it flips an index, or a sum cancels. So past the forward
- * pass, a difference counts only if the inputs were the same, or if the runs are known to differ by then. */
+/* Rounding alone can put a record far out: it flips an index, or a sum cancels, or a weight is still near zero. So but
+ * for the floats that the forward pass makes, the inputs must be equal, or the runs be known to differ by then. */
 static bool is_sure_difference(const struct rd_operator_step *step, const struct rd_operator_call *call,
                                const struct rd_operator_pair *pair)
 {
@@ -150,7 +150,8 @@ static bool is_sure_difference(const struct rd_operator_step *step, const struct
     if (rd_operator_inputs_equal(step->streams, call))
         return k->dtype == pair->parts[1].record->dtype;
     bool is_float = rd_dtypes[k->dtype].family == RD_FAMILY_FLOAT;
-    return pair->comparison.measured && call->is_forward && is_float && !d->options.noise;
+    bool is_output = rd_kept_tap(step->streams[0].batch, k)->kind != RD_KIND_INPUT;
+    return pair->comparison.measured && call->is_forward && is_output && is_float && !d->options.noise;
 }
 
 static int judge_pair(struct rd_operator_step *step, const struct rd_operator_call *call, uint32_t a, uint32_t b)
