@@ -139,3 +139,19 @@ def test_autocast_stays_close():
 def test_a_run_without_operators_is_judged_by_what_both_have():
     answer = compare({}, {"operators": False})
     assert (answer["verdict"], notes(answer)) == ("identical", {"operators_of_one_run"})
+
+
+def test_a_path_that_the_mode_changes_gets_one_warning():
+    model = torch.nn.Linear(64, 64)
+    x = torch.rand(64, generator=torch.Generator().manual_seed(0)).add(0.5).requires_grad_()
+
+    def gradient():
+        model(x)
+        return torch.autograd.grad(x.prod(), x)[0]
+
+    plain = gradient()
+    with pytest.warns(ringdump.DumpWarning) as caught, ringdump.attach(model, "a", operators=True):
+        recorded = gradient()
+    assert sum("the gradient of prod" in str(warning.message) for warning in caught) == 1
+    assert not torch.equal(plain, recorded)
+    assert torch.allclose(plain, recorded)
