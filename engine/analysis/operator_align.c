@@ -1,7 +1,7 @@
 /* Aligning two streams of operator calls, either of which may have calls that the other lacks.
  *
- * A short stretch is aligned for the best score. A long one is first cut at anchors, which are calls that agree in
- * their values; or failing that in their source; or at last in their names. So the time is n log n for any streams. */
+ * The streams are cut at anchors, which are calls that agree in their source. A short stretch between two is aligned
+ * for the best score. A long one is cut again by values, and then by names. So the time is n log n for any streams. */
 #include <stdlib.h>
 
 #include "analysis/operator_stream.h"
@@ -144,7 +144,7 @@ static int chain_anchors(struct anchor *anchors, uint32_t count, uint32_t *last)
 static int align(struct rd_operator_stream *s, struct stretch at, enum rd_evidence evidence)
 {
     uint64_t cells = (uint64_t)(at.end[0] - at.first[0]) * (at.end[1] - at.first[1]);
-    if (cells <= MOST_CELLS)
+    if (cells <= MOST_CELLS && evidence != RD_SAME_SOURCE)
         return cells ? align_by_score(s, at) : 0;
     if (evidence == RD_EVIDENCE_END)
         return 0;
@@ -164,35 +164,22 @@ static int align(struct rd_operator_stream *s, struct stretch at, enum rd_eviden
     return rc < 0 ? rc : align(s, at, evidence + 1);
 }
 
-/* A call that has only moved goes with its like, wherever that is, and not with another call of its name. */
-static int pair_moved_calls(struct rd_operator_stream *s, struct stretch all)
+/* A call that has only moved goes with its like, wherever that is. */
+static int pair_moved_calls(struct rd_operator_stream *s, struct stretch all, enum rd_evidence evidence)
 {
     struct anchor *anchors;
-    for (uint32_t i = 0; i < s[0].call_count; i++) {
-        struct rd_operator_call *a = &s[0].calls[i];
-        if (a->partner == RD_NONE)
-            continue;
-        struct rd_operator_call *b = &s[1].calls[a->partner];
-        if (a->evidence[RD_SAME_VALUES] != b->evidence[RD_SAME_VALUES]) {
-            a->loose_partner = a->partner;
-            a->partner = b->partner = RD_NONE;
-        }
-    }
-    int count = find_anchors(s, all, RD_SAME_VALUES, true, &anchors);
+    int count = find_anchors(s, all, evidence, true, &anchors);
     for (int i = 0; i < count; i++)
         pair(s, anchors[i].calls[0], anchors[i].calls[1]);
     free(anchors);
-    for (uint32_t i = 0; i < s[0].call_count; i++) {
-        const struct rd_operator_call *a = &s[0].calls[i];
-        if (a->partner == RD_NONE && a->loose_partner != RD_NONE && s[1].calls[a->loose_partner].partner == RD_NONE)
-            pair(s, i, a->loose_partner);
-    }
     return rd_min(count, 0);
 }
 
 int rd_streams_align(struct rd_operator_stream streams[2])
 {
     struct stretch all = {.end = {streams[0].call_count, streams[1].call_count}};
-    int rc = align(streams, all, RD_SAME_VALUES);
-    return rc < 0 ? rc : pair_moved_calls(streams, all);
+    int rc = align(streams, all, RD_SAME_SOURCE);
+    if (rc == 0)
+        rc = pair_moved_calls(streams, all, RD_SAME_VALUES);
+    return rc < 0 ? rc : pair_moved_calls(streams, all, RD_SAME_SOURCE);
 }

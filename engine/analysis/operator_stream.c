@@ -89,7 +89,6 @@ static void add_output(struct rd_operator_stream *s, uint32_t record, json_t *de
         s->calls[s->call_count++] = (struct rd_operator_call){
             .first_output = record,
             .partner = RD_NONE,
-            .loose_partner = RD_NONE,
             .source = digest_text(rd_json_text(description, "source")),
             .is_forward = phase && !strcmp(phase, "forward"),
         };

@@ -5,13 +5,13 @@
 
 #include "analysis/batch.h"
 
-/* Digests of a call, from the strongest evidence that two calls are the same one to the weakest. */
-enum rd_evidence { RD_SAME_VALUES, RD_SAME_SOURCE, RD_SAME_NAME, RD_EVIDENCE_END };
+/* Digests of a call, from the strongest evidence that two calls are the same one to the weakest. Values come second,
+ * since a counter that is off by one has the values of its neighbours. */
+enum rd_evidence { RD_SAME_SOURCE, RD_SAME_VALUES, RD_SAME_NAME, RD_EVIDENCE_END };
 
 struct rd_operator_call {
     uint32_t first_output, output_count; /* These are records of the stream. */
     uint32_t partner;                    /* The other stream's call, or RD_NONE. */
-    uint32_t loose_partner;              /* A partner whose values differ, while a better one is sought. */
     uint64_t evidence[RD_EVIDENCE_END];
     uint64_t shapes, inputs, source; /* These digests choose between calls of one name. */
     bool is_forward;

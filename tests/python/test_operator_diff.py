@@ -155,3 +155,16 @@ def test_a_path_that_the_mode_changes_gets_one_warning():
     assert sum("the gradient of prod" in str(warning.message) for warning in caught) == 1
     assert not torch.equal(plain, recorded)
     assert torch.allclose(plain, recorded)
+
+
+def test_a_counter_that_is_off_by_one_is_not_taken_for_an_insertion():
+    def count(first):
+        def after(model):
+            total = torch.zeros(1)
+            for increment in [first, *[1] * 9]:
+                total = total + increment
+
+        return {"after": after}
+
+    origin = compare(count(1), count(2))["origin"]
+    assert (origin["cause"], origin["source"]) == ("operator", "total = total + increment")
