@@ -122,6 +122,9 @@ json_t *rd_export_object(struct rd_export *e, const struct rd_kept *k, const cha
     json_object_del(object, "key");
     if (k->payload == RD_PAYLOAD_PRESENT)
         json_object_set_new(object, key, json_string(value));
+    uint32_t flags = rd_kept_tap(e->batch, k)->flags;
+    if (flags)
+        json_object_set_new(object, "tap_flags", json_integer(flags));
     return object;
 }
 
