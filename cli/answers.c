@@ -171,6 +171,6 @@ int cli_import(struct arguments *args)
 {
     char *json;
     struct rd_error err;
-    int rc = rd_import(args->operands[0], args->output, progress_begin("importing"), &json, &err);
+    int rc = rd_import_as(args->operands[0], args->format, args->output, progress_begin("importing"), &json, &err);
     return print_report(args, rc, json, &err, describe_summary);
 }

@@ -54,7 +54,7 @@ static const struct flag flags[] = {
      .name = "names",
      .value = "FILE",
      .help = "a JSON object from names in the first run to those in the second"},
-    {.letter = 'F', .name = "format", .value = "FORMAT", .help = "npy, safetensors or ascend (required)"},
+    {.letter = 'F', .name = "format", .value = "FORMAT", .help = "npy, safetensors or ascend (import's default)"},
     {.letter = 'o', .name = "output", .value = "PATH", .help = "where to write, also as -o (required)"},
     {.letter = 'O',
      .name = "set",
@@ -135,9 +135,9 @@ static const struct command commands[] = {
      .summary = "Write records as npy files, safetensors files or an Ascend tree",
      .run = cli_export},
     {.name = "import",
-     .operands = "ASCEND_DIR",
-     .letters = "ojh",
-     .summary = "Make a run from an Ascend dump tree",
+     .operands = "DIR",
+     .letters = "Fojh",
+     .summary = "Make a run from npy files, safetensors files or an Ascend tree",
      .run = cli_import},
     {.name = "verify",
      .operands = "RUN",
@@ -362,7 +362,7 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
     }
     if (!takes_operands(command, argc - optind))
         return misuse(command, textf("%s takes %s", command->name, command->operands));
-    if (has_flag(command, 'F') && !args->format)
+    if (command->run == cli_export && !args->format)
         return misuse(command, textf("%s needs --format npy, safetensors or ascend", command->name));
     if (has_flag(command, 'o') && !args->output)
         return misuse(command, textf("%s needs -o, to say where to write", command->name));

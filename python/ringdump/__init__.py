@@ -5,7 +5,7 @@ run = ringdump.open("runs/a")           # anywhere, even while it runs
 x = run.get("lm_head", step=7, kind="output")
 """
 
-from ringdump._answers import diff, export, import_ascend, info, nan, report
+from ringdump._answers import diff, export, import_ascend, import_folder, info, nan, report
 from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, Summary, Ticket
@@ -27,6 +27,7 @@ __all__ = [
     "diff",
     "export",
     "import_ascend",
+    "import_folder",
     "info",
     "nan",
     "open",

@@ -50,14 +50,14 @@ def _ask(
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
 ) -> dict[str, Any]:
-    """`other` is the second run, or an export's format."""
+    """`other` is the second run, or the format of an export or an import."""
     if unknown := filters.keys() - {"step", "name", "exclude", "kind", "call", "model", "rank", "attempt"}:
         raise TypeError(f"{command}() has no argument {min(unknown)!r}")
     if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
         raise ValueError(f"{command}() takes a range of steps that leaves none out")
     if tolerance == 0:
         raise ValueError("a tolerance is above 0: for none, use exact=True")
-    flush_own_dumpers(run, noise, other if command != "export" else None)
+    flush_own_dumpers(run, noise, other if command not in ("export", "import") else None)
     selection = query(run, glob=filters.pop("name", None), **filters)
     names_json = None if names is None else json.dumps(dict(names))
     text = _core.answer(
@@ -122,6 +122,11 @@ def export(
 ) -> dict[str, Any]:
     """Write records into the folder `output`. Nothing there is overwritten."""
     return _ask("export", run, filters, other=format, output=output)
+
+
+def import_folder(folder: StrPath, output: StrPath, *, format: str) -> dict[str, Any]:
+    """Make the new run `output` from "npy" or "safetensors" files. Damaged files are named in `problems`."""
+    return _ask("import", folder, {}, other=format, output=output)
 
 
 def import_ascend(folder: StrPath, output: StrPath) -> dict[str, Any]:

@@ -6,7 +6,7 @@
 struct request {
     const char *command;
     struct query query;
-    const char *other; /* The second run, or an export's format. */
+    const char *other; /* The second run, or the format of an export or an import. */
     const char *output;
     struct rd_diff_options options;
 };
@@ -52,7 +52,7 @@ static int run_request(const struct request *r, struct rd_progress *progress, ch
         return rd_report(path, r->other, r->output, filter, &r->options, progress, json, err);
     if (strcmp(r->command, "export") == 0)
         return rd_export(path, r->other, r->output, filter, progress, json, err);
-    return rd_import(path, r->output, progress, json, err);
+    return rd_import_as(path, r->other, r->output, progress, json, err);
 }
 
 /* answer(command, query, other run or format, output, exact, noise, names, tolerance) returns JSON. */

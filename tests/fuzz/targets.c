@@ -131,9 +131,24 @@ static bool fuzz_weights(const uint8_t *data, size_t nbytes)
     return taken;
 }
 
+/* The input is both a tensor file and the records.jsonl beside it. */
+static bool fuzz_folder(const char *format, const uint8_t *data, size_t nbytes)
+{
+    char *json = NULL;
+    rd_make_folders("work/in", 0700);
+    put("work/in/x.npy", data, nbytes);
+    put("work/in/x.safetensors", data, nbytes);
+    put("work/in/records.jsonl", data, nbytes);
+    rd_import_as("work/in", format, "work/run", NULL, &json, NULL);
+    free(json);
+    return list_run();
+}
+
 bool fuzz_one(const char *target, const uint8_t *data, size_t nbytes)
 {
     nftw("work", remove_one, 16, FTW_DEPTH | FTW_PHYS);
+    if (*target == 'n' || *target == 's')
+        return fuzz_folder(*target == 'n' ? "npy" : "safetensors", data, nbytes);
     return (*target == 'i'   ? fuzz_index
             : *target == 'c' ? fuzz_config
             : *target == 'a' ? fuzz_ascend
