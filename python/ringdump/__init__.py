@@ -5,6 +5,7 @@ run = ringdump.open("runs/a")           # anywhere, even while it runs
 x = run.get("lm_head", step=7, kind="output")
 """
 
+from ringdump import onnx
 from ringdump._answers import diff, export, import_ascend, import_folder, info, nan, report
 from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
@@ -30,6 +31,7 @@ __all__ = [
     "import_folder",
     "info",
     "nan",
+    "onnx",
     "open",
     "replay",
     "report",
