@@ -217,6 +217,7 @@ class Dumper:
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every dump so far is durable. Raises TimeoutError after `timeout` seconds."""
+        _open_dumpers.wait_for_taps()
         self._core.flush(_milliseconds(timeout))
         self._catch_up()
 
@@ -228,6 +229,7 @@ class Dumper:
         """Remove any hooks, flush and seal. It can be called again, and must be after a TimeoutError."""
         if not self._core.needs_close():
             return self.summary()
+        _open_dumpers.wait_for_taps(of_all_threads=True)
         self._trigger_for(sys.exc_info()[1])
         try:
             self._tracker.finish()

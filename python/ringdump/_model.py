@@ -1,6 +1,7 @@
 """The entry points for PyTorch models. This module does not import torch."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -75,8 +76,18 @@ def open_attached(
 
 
 def dump_to_current(name: str, tensor: object, masked: bool = False) -> None:
+    if "jax.core" in sys.modules and not isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from ringdump import _jax
+
+        _jax.tap(name, tensor)
+    else:
+        dump_now(name, tensor, masked)
+
+
+def dump_now(name: str, tensor: object, masked: bool = False) -> None:
     tracker = _open_dumpers.current()
     if tracker is not None:
+        tracker.was_tapped = True
         tap = tracker.explicit_tap(name)
         if tracker.infers_steps:
             tracker.note_explicit(name, tap, tensor)
@@ -88,7 +99,7 @@ tap_backend: Callable[[str, object], None] = dump_to_current
 
 
 def tap(name: str, tensor: T) -> T:
-    """Dump a tensor from inside a model, compiled or not, and return it.
+    """Dump a tensor from inside a model, compiled or not, and return it. It works under JAX's transforms too.
 
     It goes to the dumper whose model is running on this thread. Outside a model, it goes to the dumper whose model ran
     last, on this thread if any did, or that was opened last. With none open, nothing happens.

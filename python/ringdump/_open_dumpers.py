@@ -31,6 +31,13 @@ _this_thread = _ThreadState()
 _latest: "weakref.ref[Tracker] | None" = None  # The one that was opened last or whose model ran last, on any thread.
 _worker_finalizer: Any = None
 before_opening: list[Callable[[], None]] = []  # `ringdump run` closes its own dumpers here.
+tap_waiters: list[Callable[[bool], None]] = []  # JAX's is added at its first traced tap.
+
+
+def wait_for_taps(of_all_threads: bool = False) -> None:
+    """Wait for the taps in work that an asynchronous framework has begun."""
+    for wait in tap_waiters:
+        wait(of_all_threads)
 
 
 def current_cell() -> int | None:
@@ -41,6 +48,7 @@ def current_cell() -> int | None:
 
 def make_way(path: str | None) -> None:
     """A dumper is about to open this absolute path. In a notebook, it replaces one that an earlier cell left there."""
+    wait_for_taps()
     for callback in before_opening:
         callback()
     for dumper in all_open():

@@ -50,6 +50,7 @@ class Tracker:
     def __init__(self, core: _core.Dumper, after_step: Callable[[], None]) -> None:
         self.core = core
         self.step = 0
+        self.was_tapped = False  # `ringdump.tap` has run, so step 0 has begun.
         self.paused = False
         self.infers_steps = False  # A model is attached, and each of its calls is a step.
         self.hooks: Hooks | None = None
@@ -82,8 +83,9 @@ class Tracker:
         return number
 
     def _begin(self, step: int | None) -> int:
+        _open_dumpers.wait_for_taps()
         if step is None:
-            step = self.step + 1 if self.core.step_used() else self.step
+            step = self.step + 1 if self.core.step_used() or self.was_tapped else self.step
         if step != self.step:
             if (hooks := self.hooks) is not None:
                 hooks.step_ends()
