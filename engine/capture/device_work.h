@@ -2,7 +2,7 @@
 #ifndef RD_CAPTURE_DEVICE_WORK_H
 #define RD_CAPTURE_DEVICE_WORK_H
 
-#include "capture/submit.h"
+#include "capture/submission.h"
 
 /* The steps of a dump, in order. The last two run for each piece, with the leases taken between them. */
 
