@@ -52,6 +52,11 @@ def from_torch(tensor: Any) -> Source:
     if type(tensor).__name__ == "AsyncCollectiveTensor":
         return from_torch(tensor.wait())
     _check(tensor)
+    with torch._C._DisableTorchDispatch():  # `as_subclass` fails under any dispatch mode.
+        return _from_dense(tensor)
+
+
+def _from_dense(tensor: torch.Tensor) -> Source:
     tensor = tensor.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
     if tensor._is_zerotensor():
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)

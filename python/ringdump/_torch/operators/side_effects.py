@@ -4,6 +4,10 @@ It then takes every tensor for a subclass, and avoids shortcuts that look at val
 paths whose bits change on a CPU, among the samples of PyTorch's own `op_db` and `module_db`.
 """
 
+import sys
+
+from ringdump._torch.versions import COMPILES_OPS
+
 _OPERATORS = {
     "_linalg_svd": "singular values without their vectors (svdvals, cond, and the nuclear and spectral norms)",
     "_linalg_eigh": "eigenvalues without their vectors (eigvalsh)",
@@ -12,6 +16,7 @@ _PRODUCT = "the gradient of prod"
 _NODES = {
     "ProdBackward0": _PRODUCT,
     "ProdBackward1": _PRODUCT,
+    "CumprodBackward0": "the gradient of cumprod",
     "MaskedFillBackward1": "the gradient of masked_fill's value, if that is a tensor",
 }
 
@@ -25,3 +30,11 @@ def warning_for(operator: str, node: str) -> str | None:
         f"while operators are recorded, PyTorch has another way to compute {what}. The last bits may differ from "
         "those of a run without operators=True, so compare exactly only with runs that have it too"
     )
+
+
+def compilation_warning() -> str | None:
+    """For a job that has called `torch.compile` on a torch whose compiler cannot ignore a mode."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    if COMPILES_OPS or frames is None or not any(frames.cached_backends.values()):
+        return None
+    return "while operators are recorded, a torch before 2.11 may run compiled code eagerly, or compile it again"
