@@ -201,6 +201,11 @@ static void assign(struct blame *blame)
         rd_say(blame->summary,
                "The parameter was bad before the step used it: look at the optimizer, or at what loaded it.");
         break;
+    case RD_KIND_BUFFER:
+    case RD_KIND_OPTIMIZER_STATE:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary, "It outlives the step, so look at the code that updates it, or at what loaded it.");
+        break;
     default:
         name_source(blame, json_string(blame->tap->name), false);
         rd_say(blame->summary, "It arose in the code that computes %s.", blame->tap->name);

@@ -8,12 +8,14 @@
 #include "analysis/coverage.h"
 #include "analysis/masks.h"
 #include "analysis/origins.h"
+#include "analysis/skipped_steps.h"
 #include "format/excuses.h"
 #include "stats/stats.h"
 
 #define BEFORE 5
 #define MAX_LISTED 100
-#define STUCK_SKIPS 16 /* By then, the usual first scale has been halved down to 1. */
+#define STUCK_SKIPS 16   /* By then, the usual first scale has been halved down to 1. */
+#define MOST_HALVINGS 30 /* That is the whole range of normal f16 numbers. */
 
 struct good {
     uint32_t attempt;
@@ -37,11 +39,8 @@ struct search {
     struct rd_catalog catalog;
     bool strict; /* Nothing is set aside. */
     struct rd_coverage coverage;
-    struct skip {
-        int64_t attempt, first_step, last_step;
-    } * skips; /* Of this rank, by attempt and step. */
-    size_t skip_count, skip_capacity;
-    int64_t overflow_step; /* A skipped step in which a gradient was bad. */
+    struct rd_skipped_steps skipped; /* Of this rank. */
+    int64_t overflow_step;           /* A skipped step in which a gradient was bad. */
     struct finding current, earliest;
     json_t *ranks;
     json_t *mask_names; /* An object, whose keys are the first names that had a mask's -inf. */
@@ -50,40 +49,16 @@ struct search {
     struct rd_masks masks;
     bool saw_model_outputs;
     size_t final_skips; /* The most skips in a row with which a rank ends. */
+    size_t halvings;    /* The most of any rank's loss scale. */
 
     /* Operators are searched apart, since their NaN counts only if it reaches a result. */
     struct rd_origins origins;
     struct rd_origin origin;
     struct rd_origin origin_of_first; /* Of this rank's first bad record, in case nothing reaches a result. */
+    struct rd_origin unread;          /* The first that ended in a tensor which no operator read. */
     uint64_t bad_operator_records;
     bool saw_marks, saw_gradients;
 };
-
-static int keep_skip(json_t *event, void *arg)
-{
-    struct search *search = arg;
-    if (strcmp(rd_json_text(event, "event"), "scaler_skip") != 0)
-        return 0;
-    if (!rd_grow(&search->skips, &search->skip_capacity, search->skip_count + 1, sizeof(*search->skips)))
-        return -ENOMEM;
-    search->skips[search->skip_count++] = (struct skip){
-        .attempt = rd_json_int(event, "attempt"),
-        .first_step = rd_json_int(event, "first_step"),
-        .last_step = rd_json_int(event, "last_step"),
-    };
-    return 0;
-}
-
-static int by_skip(const void *record, const void *item)
-{
-    const struct rd_record *r = record;
-    const struct skip *s = item;
-    if (r->attempt != s->attempt)
-        return r->attempt < s->attempt ? -1 : 1;
-    if (r->step < s->first_step)
-        return -1;
-    return r->step > s->last_step ? 1 : 0;
-}
 
 /* Compute statistics for a record that was stored without them. Returns false if its payload cannot be read. */
 static bool compute_stats(struct rd_cursor *c, struct rd_stats *stats)
@@ -150,9 +125,12 @@ static void fill_finding(struct finding *f, struct rd_cursor *c, uint32_t tap, c
 static bool set_aside_as_mask(struct search *search, const struct rd_record *r, uint32_t tap, const struct rd_stats *s)
 {
     /* Where operators were recorded, they show how the tensor was made. */
-    bool has_masks_cause = rd_origins_of_copy(&search->origins, r, s->hash).cause.sort == RD_CAUSE_MASK;
-    bool is_within_model = r->kind != RD_KIND_TENSOR && has_masks_cause;
-    if (!rd_came_from_masking(&search->catalog.taps[tap], is_within_model ? "{\"masked\": true}" : r->attributes, s))
+    struct rd_origin origin = rd_origins_of_copy(&search->origins, r, s->hash);
+    bool is_seen_mask = r->kind != RD_KIND_TENSOR && rd_cause_is_mask(&origin.cause);
+    struct rd_tap_entry entry = search->catalog.taps[tap];
+    if (is_seen_mask) /* Then even the model's output may be masked, as a policy's logits are. */
+        entry.flags &= ~RD_TAP_MODEL;
+    if (!rd_came_from_masking(&entry, is_seen_mask ? "{\"masked\": true}" : r->attributes, s))
         return false;
     search->masked++;
     if (json_object_size(search->mask_names) < MAX_LISTED)
@@ -160,15 +138,10 @@ static bool set_aside_as_mask(struct search *search, const struct rd_record *r, 
     return true;
 }
 
-static bool was_skipped(const struct search *search, const struct rd_record *r)
-{
-    return search->skip_count && bsearch(r, search->skips, search->skip_count, sizeof(*search->skips), by_skip);
-}
-
 static bool set_aside_as_scaled(struct search *search, const struct rd_record *r, uint32_t tap)
 {
     bool follows = r->step == search->overflow_step && rd_measures_gradients(&search->catalog.taps[tap]);
-    if (!(rd_kind_gradient(r->kind) || follows) || !was_skipped(search, r))
+    if (!(rd_kind_gradient(r->kind) || follows) || !rd_skipped_steps_hold(&search->skipped, r))
         return false;
     if (r->step != search->overflow_step)
         search->skipped_steps++;
@@ -198,7 +171,7 @@ static int examine_operator(struct search *search, const struct rd_record *r)
     enum rd_origin_rule rule = search->strict ? RD_ORIGIN_STRICT : RD_ORIGIN_USUAL;
     if (r->stats && rd_stats_nonfinite(r->stats)) {
         search->bad_operator_records++;
-        if (!search->strict && was_skipped(search, r))
+        if (!search->strict && rd_skipped_steps_hold(&search->skipped, r))
             rule = RD_ORIGIN_SCALED;
     }
     return rd_origins_add(&search->origins, r, rule);
@@ -249,21 +222,12 @@ static bool comes_before(const struct finding *a, const struct finding *b)
     return a->opening_tap == b->opening_tap ? a->ordinal < b->ordinal : a->time_ns < b->time_ns;
 }
 
-static size_t count_final_skips(const struct search *search, int64_t last_step)
-{
-    size_t count = 0;
-    for (; count < search->skip_count; count++) {
-        const struct skip *skip = &search->skips[search->skip_count - 1 - count];
-        if (skip->last_step < last_step)
-            break;
-        last_step = skip->first_step - 1;
-    }
-    return count;
-}
-
 /* If a NaN reached a result before any other record was bad, the operator's own record is the rank's first. */
 static int take_origin(struct search *search, struct rd_error *err)
 {
+    rd_origins_end(&search->origins);
+    if (rd_origin_precedes(&search->origins.first_unread, &search->unread))
+        search->unread = search->origins.first_unread;
     struct rd_origin origin = search->origins.found;
     if (origin.cause.sort == RD_CAUSE_NONE)
         origin = search->origin_of_first;
@@ -308,15 +272,11 @@ static void end_rank(struct search *search)
 static int search_rank(struct search *search, const struct rd_filter *filter, const struct rd_progress *progress,
                        struct rd_error *err)
 {
-    struct rd_filter events = {.size = sizeof(events), .flags = RD_FILTER_RANK, .rank = filter->rank};
     struct rd_cursor *c = NULL;
     const struct rd_record *r;
     int64_t step = -1;
     search->overflow_step = -1;
-    search->skip_count = 0;
-    int rc = rd_run_event_objects(search->run, &events, keep_skip, search, err);
-    if (rc == -ENOMEM)
-        rc = rd_fail_memory(err);
+    int rc = rd_skipped_steps_read(&search->skipped, search->run, filter->rank, err);
     if (rc >= 0)
         rc = rd_cursor_open(&c, search->run, filter, err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
@@ -341,7 +301,9 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
     if (rc >= 0 && rd_masks_end_step(&search->masks, &search->catalog) < 0)
         rc = rd_fail_memory(err);
     if (search->overflow_step == step)
-        search->final_skips = rd_max(search->final_skips, count_final_skips(search, step));
+        search->final_skips = rd_max(search->final_skips, rd_skipped_steps_at_end(&search->skipped, step));
+    if (search->overflow_step >= 0)
+        search->halvings = rd_max(search->halvings, rd_skipped_steps_halvings(&search->skipped));
     if (rc >= 0)
         rc = take_origin(search, err);
     end_rank(search);
@@ -442,22 +404,41 @@ static bool operators_are_in_doubt(const struct search *search)
     return search->bad_operator_records && !search->saw_marks && !search->saw_model_outputs && !search->saw_gradients;
 }
 
-static void say_none(const struct search *search, json_t *answer)
+static bool scaler_is_in_doubt(const struct search *search)
+{
+    return search->final_skips >= STUCK_SKIPS || search->halvings >= MOST_HALVINGS;
+}
+
+static void say_scaler_doubts(const struct search *search, json_t *summary)
+{
+    if (search->final_skips >= STUCK_SKIPS)
+        rd_say(summary,
+               "The loss scaler skipped its last %zu steps in a row, so the scale may not be to blame. Try --strict.",
+               search->final_skips);
+    else if (search->halvings >= MOST_HALVINGS)
+        rd_say(summary,
+               "The loss scaler halved its scale at least %zu times, so the scale may not be to blame. Try --strict.",
+               search->halvings);
+    else if (search->final_skips > 1)
+        rd_say(summary,
+               "The run ends with %zu skipped steps, so it does not show that a lower scale helps. --strict says "
+               "where they overflowed.",
+               search->final_skips);
+}
+
+static int say_none(const struct search *search, json_t *answer, struct rd_error *err)
 {
     json_t *summary = json_object_get(answer, "summary");
     if (!search->records) {
         rd_say(summary, "Nothing was searched: no record of %s matches.", search->run->path);
-        return;
+        return 0;
     }
     rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
            search->records - search->unchecked - search->scaled - search->masked - search->bad_operator_records);
     rd_say_coverage(summary, json_object_get(answer, "covered"));
     if (!search->saw_model_outputs && saw_modules(search))
         rd_say(summary, "The outputs of the model as a whole are not among them.");
-    if (search->final_skips >= STUCK_SKIPS)
-        rd_say(summary,
-               "The loss scaler skipped its last %zu steps in a row, so the scale may not be to blame. Try --strict.",
-               search->final_skips);
+    say_scaler_doubts(search, summary);
     if (operators_are_in_doubt(search))
         rd_say(summary,
                "%" PRIu64 " records of operators are not finite, and no result that follows them was searched. "
@@ -469,11 +450,13 @@ static void say_none(const struct search *search, json_t *answer)
                " records of operators whose NaN or infinity did not reach the loss, a gradient or "
                "a weight.",
                search->bad_operator_records);
+    int rc = rd_origin_say_unread(search->run, &search->unread, summary, err);
     if (search->masks.unconfirmed)
         rd_say(summary,
                "No result that follows %" PRIu64 " of the masks was searched, so their -inf may have done harm. "
                "Capture the model's outputs too, or its gradients.",
                search->masks.unconfirmed);
+    return rc;
 }
 
 static void say_set_aside(const struct search *search, json_t *summary)
@@ -502,8 +485,8 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
     static const char *const verdicts[] = {
         [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
     json_t *first = search->earliest.record;
-    bool has_doubts = search->unchecked || search->masks.unconfirmed || search->final_skips >= STUCK_SKIPS ||
-                      operators_are_in_doubt(search);
+    bool has_doubts =
+        search->unchecked || search->masks.unconfirmed || scaler_is_in_doubt(search) || operators_are_in_doubt(search);
     int verdict = RD_INCOMPLETE;
     if (first)
         verdict = RD_FOUND;
@@ -522,11 +505,7 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
                         rd_status_json(&search->run->status));
     if (!*answer)
         return rd_fail_memory(err);
-    int rc = 0;
-    if (first)
-        rc = say_first(search, *answer, err);
-    else
-        say_none(search, *answer);
+    int rc = first ? say_first(search, *answer, err) : say_none(search, *answer, err);
     say_set_aside(search, summary);
     rd_say_unmatched_patterns(summary, &search->filter, &search->catalog, NULL);
     rd_say_attempts(summary, search->run, &search->filter, first);
@@ -563,7 +542,7 @@ static int search_run(const char *path, const struct rd_filter *filter, bool str
     clear(&search.earliest);
     json_decref(search.ranks);
     json_decref(search.mask_names);
-    free(search.skips);
+    rd_skipped_steps_free(&search.skipped);
     rd_origins_free(&search.origins);
     rd_masks_free(&search.masks);
     rd_coverage_free(&search.coverage);

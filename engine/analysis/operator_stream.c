@@ -107,7 +107,7 @@ static int read_record(struct reading *r, uint32_t record)
     const char *writer = rd_json_text(json_object_get(attributes, "unseen_writer"), "op");
     s->values[record] = (struct rd_operator_value){
         .call = RD_NONE,
-        .is_acted_on = reaches != NULL,
+        .is_acted_on = reaches && strcmp(reaches, "state") != 0, /* A buffer may have parts that are never read. */
         .is_state = reaches && (!strcmp(reaches, "weight") || !strcmp(reaches, "gradient")),
         .has_unseen_writer = writer != NULL,
         .is_allocated = writer && strstr(writer, "empty"),

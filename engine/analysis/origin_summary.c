@@ -60,6 +60,11 @@ static json_t *attribute_of(json_t *record, const char *key)
     return json_object_get(json_object_get(record, "attributes"), key);
 }
 
+static bool is_output(json_t *record)
+{
+    return strcmp(rd_json_text(record, "kind"), "output") == 0;
+}
+
 /* Inputs */
 
 static int append_matches(const struct explanation *e, const struct rd_filter *filter, json_t *records)
@@ -161,6 +166,15 @@ static int say_other_place(const struct explanation *e, const char *opening, str
     return rc;
 }
 
+static const char *mask_hint(const char *op)
+{
+    if (strstr(op, "softmax") || strstr(op, "attention"))
+        return " A softmax makes NaN of a row that is all masked.";
+    if (strstr(op, "mul") || strstr(op, "mm"))
+        return " Zero times infinity is NaN.";
+    return strstr(op, "loss") ? " A label may be one of the masked classes." : "";
+}
+
 /* For a bad record that is an operator's output. */
 static int blame_operator(const struct explanation *e, json_t *record, json_t *inputs, bool *certain)
 {
@@ -175,16 +189,23 @@ static int blame_operator(const struct explanation *e, json_t *record, json_t *i
     if (!*certain)
         rd_say(e->summary, "An input of that operator has no record, so it may have been bad already.");
     if (e->origin->cause.took_mask)
-        rd_say(e->summary, "A mask's infinity goes into it. A softmax makes NaN of a row that is all masked.");
-    if (e->origin->cause.sort == RD_CAUSE_MASK)
-        rd_say(e->summary, "The program wrote that infinity itself, as for a mask.");
+        rd_say(e->summary, "A mask's infinity goes into it.%s", mask_hint(text_at(record, "op_type")));
+    if (e->origin->cause.is_literal)
+        rd_say(e->summary, "The program gave it that value as a plain number%s.",
+               e->origin->cause.sort == RD_CAUSE_MASK ? ", as for a mask" : ", so look at the code that computes it");
     return rc;
 }
 
-/* For a bad record that is an input. Returns the operator that may have made it so, or NULL. */
+/* For a bad record that no operator computed. Returns the operator that may have made it so, or NULL. */
 static json_t *blame_input(const struct explanation *e, json_t *record)
 {
     json_t *writer = attribute_of(record, "unseen_writer");
+    if (is_output(record)) {
+        say_place(e->summary, "It was bad already when it became a tensor, in", attribute_of(record, "operator"));
+        say_range(e->summary, "That tensor", record);
+        rd_say(e->summary, "So look at the data.");
+        return NULL;
+    }
     say_place(e->summary, "It was bad already when it was read by", attribute_of(record, "operator"));
     say_range(e->summary, "That input", record);
     if (e->origin->cause.sort == RD_CAUSE_ALLOCATION) {
@@ -198,7 +219,8 @@ static json_t *blame_input(const struct explanation *e, json_t *record)
                "your own, NumPy, compiled code, or an operator that was not selected.");
     } else {
         rd_say(e->summary,
-               "No recorded operator made it. Look at the data, the weights, and code that was not selected.");
+               "No operator was seen to make it in this step or the one before. Look at the data, the weights, "
+               "earlier steps (with --strict), and code that was not selected.");
     }
     return writer;
 }
@@ -206,12 +228,18 @@ static json_t *blame_input(const struct explanation *e, json_t *record)
 static void say_reach(const struct explanation *e)
 {
     static const char *const things[][2] = {
-        {"loss", "the loss"}, {"output", "the model's output"}, {"gradient", "a gradient"}, {"weight", "a weight"}};
+        {"loss", "it reached the loss"},
+        {"output", "it reached the model's output"},
+        {"gradient", "it reached a gradient"},
+        {"weight", "it reached a weight"},
+        {"state", "it reached a tensor that outlives the step, such as a buffer or the optimizer's state"},
+        {"exception", "it was in a tensor that nothing was computed from when the job raised an exception"},
+    };
     const struct rd_origin *origin = e->origin;
     for (size_t i = 0; i < rd_countof(things) && origin->reached; i++)
         if (strcmp(origin->reached, things[i][0]) == 0)
-            rd_say(e->summary, "That was at step %" PRId64 " on rank %u, and it reached %s%s.",
-                   origin->cause.first.step, origin->rank, things[i][1],
+            rd_say(e->summary, "That was at step %" PRId64 " on rank %u, and %s%s.", origin->cause.first.step,
+                   origin->rank, things[i][1],
                    origin->reached_step == origin->cause.first.step ? "" : " at a later step");
 }
 
@@ -235,7 +263,7 @@ int rd_origin_explain(struct rd_run *run, const struct rd_origin *origin, json_t
     json_t *inputs = json_array(), *suspects = json_object_get(answer, "suspects");
     json_t *place = attribute_of(record, "operator");
     bool certain = false;
-    if (strcmp(rd_json_text(record, "kind"), "output") == 0)
+    if (is_output(record) && origin->cause.sort != RD_CAUSE_OUTSIDE)
         rc = blame_operator(&e, record, inputs, &certain);
     else
         place = blame_input(&e, record);
@@ -258,4 +286,15 @@ int rd_origin_explain(struct rd_run *run, const struct rd_origin *origin, json_t
     json_decref(inputs);
     json_decref(record);
     return rc;
+}
+
+int rd_origin_say_unread(struct rd_run *run, const struct rd_origin *origin, json_t *summary, struct rd_error *err)
+{
+    struct explanation e = {.run = run, .origin = origin, .summary = summary, .err = err};
+    struct rd_error opening;
+    rd_format(&opening,
+              "Some ended in a tensor that no operator read, as a metric does. The first, at step %" PRId64
+              ", arose in",
+              origin->cause.first.step);
+    return say_other_place(&e, opening.message, origin->cause.first, NULL);
 }

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "stats/stats.h"
 
-static const char *const roles[] = {"loss", "output", "gradient", "weight", NULL};
+static const char *const roles[] = {"loss", "output", "gradient", "weight", "state", NULL};
 
 /* None of these can turn -inf into +inf. So if one gives +inf from a mask, it has overflowed. */
 static const char *const rising_operators[] = {"exp", "exp_", "exp2",   "expm1",     "add",      "add_",
@@ -18,6 +18,24 @@ static const char *find_text(const char *const *texts, const char *text)
     while (text && *texts && strcmp(*texts, text) != 0)
         texts++;
     return text ? *texts : NULL;
+}
+
+static bool is_text(const char *text, const char *wanted)
+{
+    return text && strcmp(text, wanted) == 0;
+}
+
+static void blame(struct rd_origins *origins, struct rd_cause cause, const char *role)
+{
+    if (origins->found.cause.sort != RD_CAUSE_NONE)
+        return;
+    origins->found = (struct rd_origin){
+        .cause = cause,
+        .rank = origins->rank,
+        .attempt = origins->attempt,
+        .reached_step = origins->steps[0].step,
+        .reached = role,
+    };
 }
 
 /* The table of bad records */
@@ -33,7 +51,7 @@ static struct key key_of(const char *name, const char *kind, json_int_t index, j
     return key;
 }
 
-static const struct rd_bad_operand *look_up(const struct rd_origins *origins, int64_t step, struct key key)
+static struct rd_bad_operand *look_up(const struct rd_origins *origins, int64_t step, struct key key)
 {
     for (size_t i = 0; i < rd_countof(origins->steps); i++) {
         const struct rd_bad_step *bad = &origins->steps[i];
@@ -51,15 +69,38 @@ static void clear_step(struct rd_bad_step *bad)
     *bad = (struct rd_bad_step){0};
 }
 
+static void settle_waiting_loss(struct rd_origins *origins)
+{
+    if (origins->waiting_loss.sort != RD_CAUSE_NONE)
+        blame(origins, origins->waiting_loss, "loss");
+}
+
+static void end_step(struct rd_origins *origins)
+{
+    settle_waiting_loss(origins);
+    const struct rd_bad_step *bad = &origins->steps[0];
+    for (size_t i = 0; bad->unread_count && i < bad->keys.count; i++) {
+        const struct rd_bad_operand *operand = &bad->operands[i];
+        if (!operand->is_unread || operand->cause.sort != RD_CAUSE_OPERATOR || operand->cause.is_literal)
+            continue;
+        if (origins->first_unread.cause.sort == RD_CAUSE_NONE)
+            origins->first_unread =
+                (struct rd_origin){.cause = operand->cause, .rank = origins->rank, .attempt = origins->attempt};
+        origins->unread[origins->unread_count++ % RD_KEPT_UNREAD] = *operand;
+    }
+}
+
 static void go_to_step(struct rd_origins *origins, const struct rd_record *record)
 {
+    origins->rank = record->rank;
+    if (record->attempt == origins->attempt && record->step == origins->steps[0].step)
+        return;
+    end_step(origins);
     if (record->attempt != origins->attempt) {
         clear_step(&origins->steps[0]);
-        clear_step(&origins->steps[1]);
+        origins->unread_count = 0;
         origins->attempt = record->attempt;
     }
-    if (record->step == origins->steps[0].step)
-        return;
     clear_step(&origins->steps[1]);
     origins->steps[1] = origins->steps[0];
     origins->steps[0] = (struct rd_bad_step){.step = record->step};
@@ -70,9 +111,34 @@ static int remember(struct rd_bad_step *bad, struct key key, const struct rd_bad
     if (!rd_grow(&bad->operands, &bad->capacity, bad->keys.count + 1, sizeof(*bad->operands)))
         return -ENOMEM;
     int number = rd_table_add(&bad->keys, key.text);
-    if (number >= 0)
-        bad->operands[number] = *operand;
-    return rd_min(number, 0);
+    if (number < 0)
+        return number;
+    bad->operands[number] = *operand;
+    bad->unread_count += operand->is_unread;
+    return 0;
+}
+
+/* NULL if the record that the link names was finite. */
+static struct rd_bad_operand *follow(const struct rd_origins *origins, const struct rd_record *record, json_t *link)
+{
+    const char *name, *kind;
+    json_int_t index, call;
+    if (json_unpack(link, "[s s I I *]", &name, &kind, &index, &call) < 0)
+        return NULL;
+    return look_up(origins, record->step - (json_array_size(link) > 4 ? 1 : 0), key_of(name, kind, index, call));
+}
+
+static void mark_inputs_read(struct rd_origins *origins, const struct rd_record *record, json_t *attributes)
+{
+    size_t i;
+    json_t *link;
+    json_array_foreach (json_object_get(attributes, "inputs"), i, link) {
+        struct rd_bad_operand *input = json_array_size(link) > 4 ? NULL : follow(origins, record, link);
+        if (input && input->is_unread) {
+            input->is_unread = false;
+            origins->steps[0].unread_count--;
+        }
+    }
 }
 
 /* Causes */
@@ -117,31 +183,51 @@ static struct rd_bad_operand likeliest_input(const struct rd_origins *origins, c
         weigh(&best, look_up(origins, record->step, key_of_own_inputs(record)));
     size_t i;
     json_t *link;
-    json_array_foreach (json_object_get(attributes, "inputs"), i, link) {
-        const char *name, *kind;
-        json_int_t index, call;
-        if (json_unpack(link, "[s s I I *]", &name, &kind, &index, &call) < 0)
-            continue;
-        int64_t step = record->step - (json_array_size(link) > 4 ? 1 : 0);
-        weigh(&best, look_up(origins, step, key_of(name, kind, index, call)));
-    }
+    json_array_foreach (json_object_get(attributes, "inputs"), i, link)
+        weigh(&best, follow(origins, record, link));
     return best;
 }
 
-/* For a record whose inputs were all finite. */
-static enum rd_cause_sort sort_of_new_cause(const struct rd_record *record, json_t *attributes)
+/* `torch.tensor` and `torch.from_numpy` make their tensors known in this way. */
+static bool is_from_python(const struct rd_record *record)
+{
+    return record->kind == RD_KIND_OUTPUT &&
+           find_text((const char *[]){"lift_fresh", "scalar_tensor", NULL}, record->op_type);
+}
+
+static struct rd_cause cause_of_input(const struct rd_origins *origins, const struct rd_record *record,
+                                      json_t *attributes, struct rd_spot here)
 {
     const struct rd_stats *stats = record->stats;
-    if (record->kind == RD_KIND_OUTPUT) {
-        bool is_constant = json_array_size(json_object_get(attributes, "inputs")) == 0 &&
-                           find_text((const char *[]){"lift_fresh", "scalar_tensor", NULL}, record->op_type);
-        bool is_literal = json_is_true(json_object_get(attributes, "literal")) || is_constant;
-        return is_literal && !stats->nan ? RD_CAUSE_MASK : RD_CAUSE_OPERATOR;
-    }
     const char *writer = rd_json_text(json_object_get(attributes, "unseen_writer"), "op");
     if (writer)
-        return strstr(writer, "empty") ? RD_CAUSE_ALLOCATION : RD_CAUSE_TRANSFER;
-    return stats->nan || stats->pos_inf ? RD_CAUSE_OUTSIDE : RD_CAUSE_MASK;
+        return (struct rd_cause){.sort = strstr(writer, "empty") ? RD_CAUSE_ALLOCATION : RD_CAUSE_TRANSFER,
+                                 .first = here};
+    /* Links go back only one step. All scalar NaNs have the same bytes, so theirs show nothing. */
+    bool is_scalar = record->nbytes == rd_dtype_bytes(record->dtype);
+    for (uint64_t i = 0; i < rd_min(origins->unread_count, RD_KEPT_UNREAD) && !is_scalar; i++)
+        if (origins->unread[i].hash == stats->hash)
+            return origins->unread[i].cause;
+    return (struct rd_cause){.sort = stats->nan || stats->pos_inf ? RD_CAUSE_OUTSIDE : RD_CAUSE_MASK, .first = here};
+}
+
+/* For a record whose inputs were all finite. */
+static struct rd_cause new_cause(const struct rd_origins *origins, const struct rd_record *record, json_t *attributes,
+                                 struct rd_spot here)
+{
+    const struct rd_stats *stats = record->stats;
+    bool is_data = is_from_python(record) && record->nbytes > rd_dtype_bytes(record->dtype);
+    if (record->kind != RD_KIND_OUTPUT || is_data)
+        return cause_of_input(origins, record, attributes, here);
+    bool is_literal = json_is_true(json_object_get(attributes, "literal")) || is_from_python(record);
+    bool is_update = is_text(rd_json_text(json_object_get(attributes, "operator"), "phase"), "optimizer");
+    bool has_zeros_and_neg_inf = !stats->nan && !stats->pos_inf && stats->zeros && stats->zeros == stats->finite;
+    return (struct rd_cause){
+        .sort = is_literal && !stats->nan && !is_update ? RD_CAUSE_MASK : RD_CAUSE_OPERATOR,
+        .first = here,
+        .is_literal = is_literal,
+        .may_be_mask = is_text(record->op_type, "log") && has_zeros_and_neg_inf,
+    };
 }
 
 static struct rd_cause cause_of(const struct rd_origins *origins, const struct rd_record *record, json_t *attributes)
@@ -149,17 +235,19 @@ static struct rd_cause cause_of(const struct rd_origins *origins, const struct r
     struct rd_spot here = {.step = record->step, .seq = record->seq, .is_set = true};
     struct rd_bad_operand input = likeliest_input(origins, record, attributes);
     if (input.cause.sort == RD_CAUSE_NONE)
-        return (struct rd_cause){.sort = sort_of_new_cause(record, attributes), .first = here};
+        return new_cause(origins, record, attributes, here);
 
     bool is_output = record->kind == RD_KIND_OUTPUT;
     bool makes_nan = record->stats->nan && !input.has_nan;
     bool overflows = record->stats->pos_inf && !input.has_pos_inf && find_text(rising_operators, record->op_type);
-    if (input.cause.sort == RD_CAUSE_MASK && is_output && (makes_nan || overflows))
+    bool picks_masked_label = is_text(rd_json_text(attributes, "reaches"), "loss") && !is_text(record->op_type, "loss");
+    if (input.cause.sort == RD_CAUSE_MASK && is_output && (makes_nan || overflows || picks_masked_label))
         return (struct rd_cause){.sort = RD_CAUSE_OPERATOR, .first = here, .took_mask = true};
     if (input.cause.sort == RD_CAUSE_MASK && makes_nan)
-        return (struct rd_cause){.sort = sort_of_new_cause(record, attributes), .first = here};
+        return new_cause(origins, record, attributes, here);
     if (makes_nan && is_output && !input.cause.first_nan.is_set)
         input.cause.first_nan = here;
+    input.cause.may_be_mask &= !record->stats->nan && !record->stats->pos_inf;
     return input.cause;
 }
 
@@ -167,30 +255,30 @@ static bool counts(const struct rd_cause *cause, const char *role, enum rd_origi
 {
     if (rule == RD_ORIGIN_STRICT)
         return true;
-    if (!role || (rule == RD_ORIGIN_SCALED && strcmp(role, "gradient") == 0))
+    if (is_text(role, "state")) /* A job may fill its buffers with infinities, or leave a part of them unwritten. */
+        return rule == RD_ORIGIN_USUAL && cause->sort == RD_CAUSE_OPERATOR && !cause->is_literal && !cause->may_be_mask;
+    if (!role || (rule == RD_ORIGIN_SCALED && is_text(role, "gradient")))
         return false;
-    return cause->sort != RD_CAUSE_MASK || strcmp(role, "loss") == 0;
+    if (cause->may_be_mask && is_text(role, "output"))
+        return false;
+    return cause->sort != RD_CAUSE_MASK || is_text(role, "loss");
 }
 
 static int add_bad(struct rd_origins *origins, const struct rd_record *record, json_t *attributes,
                    enum rd_origin_rule rule)
 {
-    go_to_step(origins, record);
     struct rd_bad_operand operand = {
         .cause = cause_of(origins, record, attributes),
         .hash = record->stats->hash,
         .has_nan = record->stats->nan > 0,
         .has_pos_inf = record->stats->pos_inf > 0,
     };
+    operand.is_unread = !rd_cause_is_mask(&operand.cause) && rule != RD_ORIGIN_SCALED;
     const char *role = find_text(roles, rd_json_text(attributes, "reaches"));
     if (counts(&operand.cause, role, rule))
-        origins->found = (struct rd_origin){
-            .cause = operand.cause,
-            .rank = record->rank,
-            .attempt = record->attempt,
-            .reached_step = record->step,
-            .reached = role,
-        };
+        blame(origins, operand.cause, role);
+    if (json_is_true(json_object_get(attributes, "needs_gradient")) && !rd_cause_is_mask(&operand.cause))
+        origins->waiting_loss = operand.cause;
 
     struct rd_bad_step *bad = &origins->steps[0];
     int rc = remember(bad, key_of(record->name, rd_kind_text(record->kind), record->index, record->call), &operand);
@@ -198,19 +286,58 @@ static int add_bad(struct rd_origins *origins, const struct rd_record *record, j
         return rc;
     weigh(&operand, look_up(origins, record->step, key_of_own_inputs(record)));
     operand.hash = 0;
+    operand.is_unread = false;
     return remember(bad, key_of_own_inputs(record), &operand);
+}
+
+/* A job that tests for NaN and then raises has computed no floating-point value from the tensor that it tested. */
+static void blame_for_exception(struct rd_origins *origins)
+{
+    settle_waiting_loss(origins);
+    const struct rd_bad_step *bad = &origins->steps[0];
+    for (size_t i = bad->keys.count; i-- > 0;)
+        if (bad->operands[i].is_unread && !bad->operands[i].cause.is_literal)
+            blame(origins, bad->operands[i].cause, "exception");
+}
+
+static void hear_mark(struct rd_origins *origins, const char *mark)
+{
+    if (is_text(mark, "loss"))
+        origins->waiting_loss = (struct rd_cause){0};
+    else if (is_text(mark, "output"))
+        settle_waiting_loss(origins);
+    else if (is_text(mark, "exception"))
+        blame_for_exception(origins);
 }
 
 int rd_origins_add(struct rd_origins *origins, const struct rd_record *record, enum rd_origin_rule rule)
 {
     if (!origins->saw_marks && find_text(roles, record->op_type))
         origins->saw_marks = true;
-    if (origins->found.cause.sort != RD_CAUSE_NONE || !record->stats || !rd_stats_nonfinite(record->stats))
+    if (origins->found.cause.sort != RD_CAUSE_NONE || !record->stats)
         return 0;
+    bool is_bad = rd_stats_nonfinite(record->stats);
+    if (is_bad || record->step > origins->steps[0].step || record->attempt != origins->attempt)
+        go_to_step(origins, record);
+    if (origins->steps[0].keys.count > 0 && record->kind == RD_KIND_OUTPUT)
+        hear_mark(origins, record->op_type);
+    bool may_read_bad = origins->steps[0].unread_count > 0 && record->step == origins->steps[0].step &&
+                        rd_dtypes[record->dtype].family == RD_FAMILY_FLOAT;
+    if (!is_bad && !may_read_bad)
+        return 0;
+
     json_t *attributes = record->attributes ? json_loads(record->attributes, 0, NULL) : NULL;
-    int rc = record->attributes && !attributes ? -ENOMEM : add_bad(origins, record, attributes, rule);
+    if (record->attributes && !attributes)
+        return -ENOMEM;
+    mark_inputs_read(origins, record, attributes);
+    int rc = is_bad ? add_bad(origins, record, attributes, rule) : 0;
     json_decref(attributes);
     return rc;
+}
+
+void rd_origins_end(struct rd_origins *origins)
+{
+    end_step(origins);
 }
 
 struct rd_origin rd_origins_of_copy(const struct rd_origins *origins, const struct rd_record *record, uint64_t hash)

@@ -30,12 +30,20 @@ struct rd_cause {
     struct rd_spot first_nan; /* Where its infinities turned into NaN. */
     struct rd_spot rival;     /* Another cause that joined it on the way, and may be the true one. */
     bool took_mask;           /* The operator made it from a mask's infinities. */
+    bool is_literal;          /* The operator was given it as a plain number. */
+    bool may_be_mask;         /* It is the log of zeros and ones, which is one way to make a mask. */
 };
+
+static inline bool rd_cause_is_mask(const struct rd_cause *cause)
+{
+    return cause->sort == RD_CAUSE_MASK || cause->may_be_mask;
+}
 
 struct rd_bad_operand {
     struct rd_cause cause;
     uint64_t hash;
     bool has_nan, has_pos_inf;
+    bool is_unread; /* It is no mask, and no operator has computed floating-point values from it. */
 };
 
 /* The records of one step that are not finite. */
@@ -44,20 +52,32 @@ struct rd_bad_step {
     struct rd_table keys;
     struct rd_bad_operand *operands; /* By the number of their key. */
     size_t capacity;
+    size_t unread_count;
 };
 
 struct rd_origin {
     struct rd_cause cause; /* Its sort is NONE if there is no origin. */
     uint32_t rank, attempt;
     int64_t reached_step;
-    const char *reached; /* Static: "loss", "output", "gradient" or "weight"; or NULL if that is not known. */
+    const char *reached; /* Static: a value of the attribute `reaches`, or NULL if none is known. */
 };
+
+#define RD_KEPT_UNREAD 64
 
 struct rd_origins {
     struct rd_bad_step steps[2]; /* The current one, and the one before it. */
-    uint32_t attempt;
+    uint32_t rank, attempt;
     struct rd_origin found;
     bool saw_marks; /* The records say which tensors the job acts on. */
+
+    /* A bad scalar that needs a gradient. It is taken for a loss that the job has skipped, unless another loss gets
+     * a backward pass first. */
+    struct rd_cause waiting_loss;
+
+    /* What operators made bad in earlier steps, and nothing read there. The latest are kept. */
+    struct rd_bad_operand unread[RD_KEPT_UNREAD];
+    uint64_t unread_count;
+    struct rd_origin first_unread;
 };
 
 enum rd_origin_rule {
@@ -68,6 +88,8 @@ enum rd_origin_rule {
 
 /* Take in an operator's record. Returns 0 or -ENOMEM. */
 int rd_origins_add(struct rd_origins *origins, const struct rd_record *record, enum rd_origin_rule rule);
+/* The rank has no more records. */
+void rd_origins_end(struct rd_origins *origins);
 /* The origin of the latest operator's record that has the same bytes as this one, which is no operator's. */
 struct rd_origin rd_origins_of_copy(const struct rd_origins *origins, const struct rd_record *record, uint64_t hash);
 /* Whether `a`, of one rank, is likelier to be the source of `b`, of another, than the other way round. */
@@ -81,5 +103,7 @@ void rd_origins_free(struct rd_origins *origins);
 int rd_origin_open(struct rd_run *run, const struct rd_origin *origin, struct rd_cursor **cursor, struct rd_error *err);
 /* Set `origin`, `source`, `suspects` and `certain` in an answer of `nan`, and add to its summary. */
 int rd_origin_explain(struct rd_run *run, const struct rd_origin *origin, json_t *answer, struct rd_error *err);
+/* Add to a summary where a value arose that no operator read. */
+int rd_origin_say_unread(struct rd_run *run, const struct rd_origin *origin, json_t *summary, struct rd_error *err);
 
 #endif

@@ -37,12 +37,13 @@ def run(title, wide):
     result = operator(*args, **{key: decode(value, wide) for key, value in arguments["kwargs"].items()})
     results = result if isinstance(result, (list, tuple)) else args[0] if result is None else [result]
     values = torch.cat([tensor.flatten().abs().double() for tensor in results if isinstance(tensor, torch.Tensor)])
-    nan, inf, largest = int(values.isnan().sum()), int(values.isinf().sum()), values.nan_to_num(0, 0).max()
-    print(f"{title}: {nan} NaN and {inf} infinities; the largest finite magnitude is {largest:.6g}.")
+    nan, inf, finite = int(values.isnan().sum()), int(values.isinf().sum()), values[values.isfinite()]
+    largest = f"the largest finite magnitude is {finite.max():.6g}" if len(finite) else "nothing is finite"
+    print(f"{title}: {nan} NaN and {inf} infinities; {largest}.")
     return nan + inf
 
 
 print(f"{place['op']!r} from {place['file']!r}, line {place['line']}: {place['source']!r}")
 if not run("As it ran", wide=False):
     raise SystemExit("It does not fail here. The device, or the layout of its inputs, may matter.")
-print("It fails in f64 too, so it is bad maths." if run("In f64", wide=True) else "So it is too little precision.")
+print("So it is bad maths, or rounding spoiled an input." if run("In f64", True) else "So it is too little precision.")

@@ -197,13 +197,14 @@ static uint32_t add_handling(const struct rd_config *config, const struct rd_tap
 {
     const struct rd_settings *settings = &config->settings;
     bool is_operator = tap->flags & RD_TAP_OPERATOR;
-    if (is_operator && !rd_config_asks_for_tensors(config))
-        return (verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE | RD_TAP_MOVES_RANGES)) | RD_TAP_STATS;
-    if (is_operator) /* They are what the answers read, whatever `stats` says. */
-        verdict |= RD_TAP_STATS;
-    if (!is_operator && config->rules.judges &&
+    bool may_trigger = !is_operator || (tap->kind == RD_KIND_OUTPUT && strcmp(tap->op_type, "loss") == 0);
+    if (may_trigger && config->rules.judges &&
         (!settings->trigger_names || rd_patterns_match(&config->trigger_names, tap)))
         verdict |= RD_TAP_JUDGE;
+    if (is_operator && !rd_config_asks_for_tensors(config))
+        return (verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE | RD_TAP_MOVES_RANGES | RD_TAP_JUDGE)) | RD_TAP_STATS;
+    if (is_operator) /* They are what the answers read, whatever `stats` says. */
+        verdict |= RD_TAP_STATS;
     if (config->rules.armed & RD_ARMED_RECORDER) /* The recorder always writes statistics. */
         return (verdict & ~(uint32_t)RD_TAP_QUIET) | RD_TAP_HOLD | RD_TAP_STATS;
     if (verdict & RD_TAP_HOLD || rd_config_stats_only(config))

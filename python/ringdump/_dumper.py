@@ -271,9 +271,12 @@ class Dumper:
             warn(str(error))
 
     def _trigger_for(self, error: BaseException | None) -> None:
+        is_jobs_own = isinstance(error, Exception) and not isinstance(error, _core.NonFiniteError)
+        if is_jobs_own and (hooks := self._tracker.hooks) is not None:
+            hooks.job_failed()
         if error is None or not self._core.armed() & _EXCEPTIONS_TRIGGER:
             return
-        if isinstance(error, Exception) and not isinstance(error, _core.NonFiniteError):
+        if is_jobs_own:
             self._tracker.exception = exception_text(error).decode()
         if self._tracker.is_news(error):
             with self._tracker.unless_closed():

@@ -16,6 +16,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ringdump
+from ringdump._torch.versions import COMPILES_OPS
 
 SMALL = {"arena_size": "8MiB", "staging_size": "1MiB"}
 
@@ -201,9 +202,20 @@ def test_the_mode_stays_beneath_the_users_own_and_out_of_workers():
     assert torch._C._len_torch_dispatch_stack() == 0
 
 
+@pytest.mark.skipif(COMPILES_OPS, reason="this torch keeps compiled code as it is")
+def test_an_old_torch_is_said_to_undo_compilation():
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    with pytest.warns(ringdump.DumpWarning) as caught, attach(model):
+        model[0].compile(backend="aot_eager")
+        model(torch.ones(2, 2))
+    torch.compiler.reset()
+    assert any("compile it again" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.skipif(not COMPILES_OPS, reason="this torch is too old to dump compiled code")
 @pytest.mark.parametrize("whole", [True, False])
 def test_compiled_code_stays_compiled_and_is_a_skip(whole):
-    graphs = []
+    graphs, counts = [], []
 
     def backend(graph, inputs):
         graphs.append(graph)
@@ -215,8 +227,9 @@ def test_compiled_code_stays_compiled_and_is_a_skip(whole):
         (model if whole else model[0]).compile(backend=backend, fullgraph=True)
         for _ in range(3):
             model(torch.ones(2, 8)).sum().backward()
+            counts.append(len(graphs))
     assert any("operators of compiled code" in str(warning.message) for warning in caught)
-    assert len(graphs) == 1
+    assert 0 < counts[0] == counts[-1]
     assert len(operator_records(name="1/relu", kind="output")) == (0 if whole else 3)
     assert not operator_records(name="*/addmm")
     assert not ringdump.open("run").status()["complete"]

@@ -155,6 +155,10 @@ class Attachment:
         if self.saver is not None:
             self.saver.settle()
 
+    def job_failed(self) -> None:
+        if self.operators is not None:
+            self.operators.job_failed()
+
     def step_ends(self) -> None:
         if self.saver is not None:
             self.saver.end_step()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 MOST_LINKS = 64
 _MOST_PARTS = 1024
-_WEIGHT = "_ringdump_weight"
+_ROLE = "_ringdump_role"
 _numbers = itertools.count()
 
 # A link is a number for one record of the current step, or its complement for one of the step before.
@@ -53,14 +53,19 @@ def storage_of(tensor: Tensor) -> Any:
         return None
 
 
-def mark_weight(parameter: Tensor) -> None:
-    storage = storage_of(getattr(parameter, "_local_tensor", parameter))
+def give_role(tensor: Tensor, role: str) -> None:
+    """It is "weight", or "state" for any other tensor that outlives a step."""
+    storage = storage_of(getattr(tensor, "_local_tensor", tensor))
     if storage is not None:
-        setattr(storage, _WEIGHT, True)
+        setattr(storage, _ROLE, role)
+
+
+def role_of(tensor: Tensor) -> str | None:
+    return getattr(storage_of(tensor), _ROLE, None)
 
 
 def is_weight(tensor: Tensor) -> bool:
-    return hasattr(storage_of(tensor), _WEIGHT)
+    return role_of(tensor) == "weight"
 
 
 class Provenance:

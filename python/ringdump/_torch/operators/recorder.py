@@ -11,10 +11,18 @@ from torch import Tensor
 from ringdump import _core
 from ringdump._torch.operators import arguments
 from ringdump._torch.operators.mode import LastingMode
-from ringdump._torch.operators.places import COMPILED, OPTIMIZER, OUTSIDE, Line, Place, Places, is_ours
-from ringdump._torch.operators.provenance import MOST_LINKS, Links, Provenance, is_weight, mark_weight, storage_of
+from ringdump._torch.operators.places import COMPILED, NO_LINE, OPTIMIZER, OUTSIDE, Line, Place, Places, is_ours
+from ringdump._torch.operators.provenance import (
+    MOST_LINKS,
+    Links,
+    Provenance,
+    give_role,
+    is_weight,
+    role_of,
+    storage_of,
+)
 from ringdump._torch.operators.rules import Rule, Sort, lanes_of, tensors_in
-from ringdump._torch.operators.side_effects import warning_for
+from ringdump._torch.operators.side_effects import compilation_warning, warning_for
 from ringdump._torch.tree import Tree
 from ringdump._tracker import Tracker
 from ringdump._warnings import DumpWarning
@@ -38,7 +46,7 @@ class Mark:
         self.op = self.name = name
 
 
-_LOSS, _GRADIENT, _MODEL_OUTPUT = Mark("loss"), Mark("gradient"), Mark("output")
+_LOSS, _GRADIENT, _MODEL_OUTPUT, _EXCEPTION = map(Mark, ("loss", "gradient", "output", "exception"))
 
 
 class Site:
@@ -49,6 +57,7 @@ class Site:
         owner = place.module or (OPTIMIZER if place.phase == "optimizer" else OUTSIDE)
         self.name = "/".join(part for part in (owner, place.stage, rule.name) if part)
         self.is_forward = place.phase == "forward"
+        self.is_outside_forward = self.is_forward and place.module is None
         self.is_accumulation = place.stage == "AccumulateGrad"
         self.description = {
             "op": rule.op,
@@ -65,12 +74,12 @@ class Site:
 class Launch:
     """One call of an operator, from the records of its inputs until those of its outputs."""
 
-    __slots__ = ("arguments", "call", "is_literal", "links", "site", "step", "written")
+    __slots__ = ("arguments", "call", "has_node", "is_literal", "links", "site", "step", "written")
 
     def __init__(self, site: Site, step: int, call: int, written: list[Tensor]) -> None:
         self.site, self.step, self.call, self.written = site, step, call, written
         self.links: Links | None = None  # It stays None if the operator is not selected.
-        self.is_literal = False
+        self.is_literal = self.has_node = False
         self.arguments: str | None = None
 
 
@@ -86,6 +95,7 @@ class Operators:
         self.step_tap = tracker.core.tap("operators", model_name, "", _OUTPUT, 0, _core.TAP_ALWAYS, 0)
         self.missed_step = -1
         self.is_on = False
+        self.python_number: tuple[int, str, int] | None = None  # The step, text and link of the last bad `.item()`.
 
         # For a replay.
         self.records_every_input = False  # Then a write that bypasses the dispatcher is not blamed on its reader.
@@ -99,7 +109,11 @@ class Operators:
             return
         self.places.start(tree)
         for parameter in tree.root.parameters():
-            mark_weight(parameter)
+            give_role(parameter, "weight")
+        for buffer in tree.root.buffers():
+            give_role(buffer, "state")
+        if warning := compilation_warning():
+            self.tracker.warn_once(warning)
         self.mode.start()
         self.is_on = True
 
@@ -118,6 +132,11 @@ class Operators:
                 if type(tensor) is Tensor and tensor.is_floating_point():
                     self.mark(_MODEL_OUTPUT, place, tensor)
 
+    def job_failed(self) -> None:
+        """An exception is in flight. A NaN that the job has only tested may be its cause."""
+        if self.is_on:
+            self.guard(self.mark, _EXCEPTION, Place(NO_LINE, None, "forward"), torch.zeros((), device="cpu"))
+
     # The dispatch mode's handler.
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -127,7 +146,10 @@ class Operators:
         rule = known[0]
         sort = rule.sort
         if sort is _ALIASES and not self.places.has_new_nodes() and rule.name != "detach":
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            if type(result) is float and not math.isfinite(result):
+                self.guard(self.note_number, args[0], result)
+            return result
 
         try:
             frame = sys._getframe(2)
@@ -145,7 +167,11 @@ class Operators:
             self.guard(self.after_other, rule, place, args, kwargs, result)
             return result
         launches = self.guard(self.before, rule, place, has_node, args, kwargs)
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError:  # Some operators refuse a NaN, as `multinomial` does.
+            self.job_failed()
+            raise
         if launches:
             self.guard(self.after, rule, launches, args, kwargs, result)
         if rule.name == "ones_like" and frame is not None and frame.f_code is _SEED_GRADIENT:
@@ -170,6 +196,20 @@ class Operators:
     def miss_compiled(self) -> None:
         self.miss(_NOT_COMPILED)
 
+    def note_number(self, tensor: Tensor, number: float) -> None:
+        """A NaN or an infinity leaves as a Python number. An operator that is given it has read the tensor."""
+        step, contents = self.tracker.step, self.provenance.contents_of(tensor)
+        links = () if contents is None or contents.step != step else contents.links_to(tensor, step)
+        self.python_number = (step, str(number), links[-1]) if links and links[-1] >= 0 else None
+
+    def links_to_number(self, numbers: list[float], step: int) -> list[int]:
+        if self.python_number is None:
+            return []
+        number_step, text, link = self.python_number
+        if step - number_step not in (0, 1) or text not in map(str, numbers):
+            return []
+        return [link if step == number_step else ~link]
+
     def before(
         self, rule: Rule, place: Place, has_node: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> list[Launch]:
@@ -185,7 +225,15 @@ class Operators:
             self.places.own_next_node(place)
         if place.module is None and place.phase == "forward" and not has_node and self.is_update(args, written):
             place = place._replace(phase="optimizer")
-        return self.begin(self.site_of(rule, place), args, kwargs, written)
+        elif place.phase == "optimizer" and has_node:  # This is the optimizer's closure.
+            place = place._replace(phase="forward")
+        for tensor in written:
+            contents = self.provenance.contents_of(tensor)
+            if contents is not None and contents.step != self.tracker.step and role_of(tensor) is None:
+                give_role(tensor, "state")
+        launch = self.begin(self.site_of(rule, place), args, kwargs, written)
+        launch.has_node = has_node
+        return launch
 
     def is_update(self, args: tuple[Any, ...], written: list[Tensor]) -> bool:
         """Clipping, unscaling and an update by hand are outside an optimizer's `step`, but are a part of its work."""
@@ -275,13 +323,15 @@ class Operators:
             return launch
 
         inputs: list[Tensor] = []
+        bad_numbers: list[float] = []
         unread = site.rule.unread
         for key, value in (*enumerate(args), *kwargs.items()) if kwargs or unread else enumerate(args):
             if isinstance(value, Tensor):
                 if key not in unread:
                     inputs.append(value)
             elif type(value) is float:
-                launch.is_literal |= not math.isfinite(value)
+                if not math.isfinite(value):
+                    bad_numbers.append(value)
             elif type(value) is list and value and type(value[0]) is not int and key not in unread:
                 inputs += tensors_in(value)
 
@@ -291,6 +341,9 @@ class Operators:
         is_crowded = len(inputs) > MOST_LINKS  # Its own records of its inputs then stand in for the links.
         always = stores or is_crowded or self.records_every_input
         links = [self.link_input(launch, index, tensor, always) for index, tensor in enumerate(inputs)]
+        if bad_numbers:
+            launch.is_literal = True
+            links += self.links_to_number(bad_numbers, step)
         launch.links = () if is_crowded else tuple(links)
         return launch
 
@@ -327,11 +380,13 @@ class Operators:
         for index, tensor in enumerate(outputs):
             link = None
             if links is not None:
-                role = "weight" if launch.written and is_weight(tensor) else reaches
-                key = (links, role, launch.is_literal, launch.arguments)
+                role = reaches or (role_of(tensor) if launch.written else None)
+                may_be_loss = launch.has_node and site.is_outside_forward and not tensor.ndim
+                key = (links, role, launch.is_literal, may_be_loss, launch.arguments)
                 attributes = site.attribute_ids.get(key)
                 if attributes is None:
-                    attributes = site.attribute_ids[key] = self.intern(site, links, _extra_attributes(launch, role))
+                    extra = _extra_attributes(launch, role, may_be_loss)
+                    attributes = site.attribute_ids[key] = self.intern(site, links, extra)
                 tap, number = self.tap_of(site, _OUTPUT, index)
                 tap.hook(step, launch.call, _real(tensor), attributes)
                 link = launch.call << _CALL_SHIFT | number
@@ -355,9 +410,10 @@ def _real(tensor: Tensor) -> Tensor:
         return torch.view_as_real(tensor.detach().resolve_conj())
 
 
-def _extra_attributes(launch: Launch, reaches: str | None) -> dict[str, Any]:
+def _extra_attributes(launch: Launch, reaches: str | None, may_be_loss: bool) -> dict[str, Any]:
     extra = {
         "reaches": reaches,
+        "needs_gradient": may_be_loss,
         "literal": launch.is_literal,
         "random": launch.site.rule.is_random,
         "arguments": launch.arguments and json.loads(launch.arguments),

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump._torch.operators.places import Line, Places
-from ringdump._torch.operators.provenance import mark_weight
+from ringdump._torch.operators.provenance import give_role
 from ringdump._torch.operators.rules import Rule, tensors_in
 from ringdump._torch.replay import values
 from ringdump._torch.replay.settings import NO_AUTOCAST, current_random_states, current_settings
@@ -55,7 +55,7 @@ class Recording:
         self.parameters = {name: self.parameters[name] for name in reversed(self.names.values())}
         for name, parameter in self.parameters.items():
             self.know(parameter, {"param": name})
-            mark_weight(parameter)
+            give_role(parameter, "weight")
         self.frozen = [name for name, parameter in self.parameters.items() if not parameter.requires_grad]
         self.buffers = {name: self.keep(tensor) for name, _, _, tensor in named_members(tree, "_buffers")}
 
