@@ -35,9 +35,11 @@ ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS
 DEVICE_KERNELS := $(patsubst %,engine/kernels/%.cl,common reading checksum statistics entries)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-.PHONY: all library deps demo bench install wheel clean ptx
-all: library $(BUILD)/ringdump $(BUILD)/ringdump-bench
+.PHONY: all library adapters deps demo bench install wheel clean ptx
+ADAPTERS := $(BUILD)/ggml-preload.so $(BUILD)/ggml-adapter.so
+all: library adapters $(BUILD)/ringdump $(BUILD)/ringdump-bench
 library: $(BUILD)/libringdump.a $(BUILD)/libringdump.so
+adapters: $(ADAPTERS) $(BUILD)/libringdump-ggml.a
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
@@ -67,6 +69,16 @@ $(BUILD)/ringdump: $(call objects,$(wildcard cli/*.c)) $(BUILD)/libringdump.a
 	$(LINK)
 $(BUILD)/ringdump-bench: $(call objects,$(wildcard bench/*.c)) $(BUILD)/libringdump.a
 	$(LINK)
+
+# `ringdump run` preloads the first of these, which needs only libc. That loads the second once ggml computes a graph.
+GGML_ADAPTER := $(call objects,adapters/task.c adapters/ggml/library.c adapters/ggml/pass.c)
+$(BUILD)/obj/adapters/ggml/pass.o: TUNING = -fexceptions
+$(BUILD)/ggml-preload.so: $(call objects,adapters/ggml/preload.c adapters/ggml/lookup.c)
+	$(BRIEF)$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,defs -o $@ $^ -ldl -pthread
+$(BUILD)/ggml-adapter.so: $(GGML_ADAPTER) $(BUILD)/libringdump.a
+	$(BRIEF)$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL,-z,nodelete,-z,defs -o $@ $^ $(LIBS)
+$(BUILD)/libringdump-ggml.a: $(GGML_ADAPTER) $(call objects,adapters/ggml/linked.c)
+	$(BRIEF)rm -f $@ && $(AR) rcs $@ $^
 
 # The Python extension, for setup.py. It has the engine and the command inside, and exports neither.
 PYTHON_INCLUDE ?= $(shell python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
@@ -101,16 +113,21 @@ demo: all
 bench: all
 	$(BUILD)/ringdump-bench all --dir $(BENCH_DIR)
 
-install: library $(BUILD)/ringdump
+# The command finds the adapters from its own place, so an installed tree can be moved.
+ADAPTERDIR = $(BINDIR)/../libexec/ringdump
+FILL_IN = sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|'
+install: library adapters $(BUILD)/ringdump
 	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(INCLUDEDIR)/ringdump"
 	install -m 755 $(BUILD)/ringdump "$(DESTDIR)$(BINDIR)"
+	install -d "$(DESTDIR)$(ADAPTERDIR)"
+	install -m 755 $(ADAPTERS) "$(DESTDIR)$(ADAPTERDIR)"
 	install -m 644 include/ringdump/*.h "$(DESTDIR)$(INCLUDEDIR)/ringdump"
-	install -m 644 $(BUILD)/libringdump.a "$(DESTDIR)$(LIBDIR)"
+	install -m 644 $(BUILD)/libringdump.a $(BUILD)/libringdump-ggml.a "$(DESTDIR)$(LIBDIR)"
 	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(LIBDIR)/libringdump.so.$(VERSION)"
 	ln -sf libringdump.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libringdump.so"
-	sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|' engine/ringdump.pc.in \
-		> "$(DESTDIR)$(LIBDIR)/pkgconfig/ringdump.pc"
+	$(FILL_IN) engine/ringdump.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/ringdump.pc"
+	$(FILL_IN) adapters/ggml/ringdump-ggml.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/ringdump-ggml.pc"
 	$(if $(DESTDIR),,-ldconfig 2>/dev/null)
 
 clean:

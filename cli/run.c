@@ -6,15 +6,19 @@
  *   RINGDUMP_RUN_OPENED   a folder, in which it creates an empty file for each run that it opens. The file is named
  *                         "run" for the run itself, and otherwise as the subfolder of the run that it opened. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <ftw.h>
 #include <limits.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli.h"
+
+#define PRELOAD_NAME "ggml-preload.so"
 
 /* Python imports this at its start. It costs next to nothing in a process that never imports torch. */
 static const char sitecustomize[] =
@@ -85,14 +89,15 @@ static bool set_variable(const char *name, const char *value)
     return (value && setenv(name, value, 1) == 0) || fail("set", name);
 }
 
-/* Put an entry first in a list such as PYTHONPATH or LD_PRELOAD. */
-static bool prepend_to_variable(const char *name, const char *entry)
+/* Set a list such as PYTHONPATH or LD_PRELOAD from two parts, of which one may be NULL or empty. */
+static bool set_list(const char *name, const char *front, const char *back)
 {
-    const char *rest = getenv(name);
     char *list;
-    if (!rest || !*rest)
-        return set_variable(name, entry);
-    if (asprintf(&list, "%s:%s", entry, rest) < 0)
+    if (!front || !*front)
+        return set_variable(name, back);
+    if (!back || !*back)
+        return set_variable(name, front);
+    if (asprintf(&list, "%s:%s", front, back) < 0)
         return fail("set", name);
     bool done = set_variable(name, list);
     free(list);
@@ -110,7 +115,43 @@ static bool prepare_python(const char *scratch)
     bool written = fputs(sitecustomize, file) >= 0;
     if (fclose(file) != 0 || !written)
         return fail("write", path);
-    return prepend_to_variable("PYTHONPATH", folder);
+    return set_list("PYTHONPATH", folder, getenv("PYTHONPATH"));
+}
+
+/* It lies beside this code in a build folder and in the Python package, and in libexec after `make install`. */
+static bool find_preload(char path[PATH_MAX])
+{
+    static const char *const places[] = {PRELOAD_NAME, "../libexec/ringdump/" PRELOAD_NAME, NULL};
+    char folder[PATH_MAX], candidate[PATH_MAX];
+    Dl_info info;
+    struct link_map *code;
+    if (!dladdr1(sitecustomize, &info, (void **)&code, RTLD_DL_LINKMAP) ||
+        !realpath(*code->l_name ? code->l_name : "/proc/self/exe", folder))
+        return false;
+    *strrchr(folder, '/') = '\0';
+    for (const char *const *place = places; *place; place++)
+        if (join(candidate, folder, *place) && realpath(candidate, path))
+            return true;
+    return false;
+}
+
+/* Returns NULL, or why no ggml program can be dumped. That is no error yet, since the command may not be one. */
+static const char *prepare_ggml(const char *scratch)
+{
+    static const char separators[] = " :"; /* LD_PRELOAD has no way to quote them. */
+    char library[PATH_MAX], alias[PATH_MAX];
+    if (!find_preload(library))
+        return PRELOAD_NAME " is not installed with this command";
+    const char *entry = library;
+    if (strpbrk(library, separators)) {
+        if (strpbrk(scratch, separators) || !join(alias, scratch, PRELOAD_NAME) || symlink(library, alias) != 0)
+            return "LD_PRELOAD cannot hold a space or a colon, so ringdump or TMPDIR needs a path without them";
+        entry = alias;
+    }
+    /* A program that is built with AddressSanitizer would refuse to start after any preloaded library. */
+    bool done = set_list("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS")) &&
+                set_list("LD_PRELOAD", getenv("LD_PRELOAD"), entry);
+    return done ? NULL : "LD_PRELOAD could not be set";
 }
 
 static bool is_adapter_argument(const char *name)
@@ -197,7 +238,7 @@ static void say_what_run_holds(const char *path, json_t *runs)
     rd_run_close(run);
 }
 
-static void say_what_was_dumped(const struct arguments *args, const char *opened)
+static void say_what_was_dumped(const struct arguments *args, const char *opened, const char *ggml_obstacle)
 {
     struct dirent **entries = NULL;
     int count = scandir(opened, &entries, NULL, alphasort);
@@ -215,7 +256,10 @@ static void say_what_was_dumped(const struct arguments *args, const char *opened
     free((void *)entries);
     if (!any)
         print_error("`ringdump run` dumped nothing, because it attached to no model. It finds a torch.nn.Module with "
-                    "parameters that Python calls as model(...), unless the script opens a dumper itself");
+                    "parameters that Python calls as model(...), unless the script opens a dumper itself. It also "
+                    "finds the graphs that a dynamically linked ggml computes with its scheduler");
+    if (!any && ggml_obstacle)
+        print_error(textf("no ggml program can be dumped: %s", ggml_obstacle).text);
     json_t *report = json_pack("{so}", "runs", runs);
     if (args->json && json_dumpf(report, stdout, 0) == 0)
         putchar('\n');
@@ -239,10 +283,11 @@ int cli_run(struct arguments *args)
         return EXIT_TROUBLE;
     }
     struct ending ending = {.status = EXIT_TROUBLE};
+    const char *ggml_obstacle = prepare_ggml(scratch);
     if (join(opened, scratch, "opened") && describe_task(args, opened) && prepare_python(scratch))
         ending = launch(args->operands);
     if (ending.started)
-        say_what_was_dumped(args, opened);
+        say_what_was_dumped(args, opened, ggml_obstacle);
     nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     return end_like(ending);
 }

@@ -1,0 +1,178 @@
+#include "task.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* These two guard no other memory, so every access is relaxed. */
+static atomic_bool stopped;
+static _Atomic pid_t owner; /* The process that began the first step, or 0. */
+
+/* A thread holds the lock throughout its step. It guards all that follows. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct rd_dumper *dumper;
+static json_t *options;
+static int64_t next_step;
+static int nested_steps;
+
+static void warn(const char *message, void *arg)
+{
+    fprintf(stderr, "ringdump: %s\n", message);
+}
+
+bool rd_task_is_active(void)
+{
+    return !atomic_load_explicit(&stopped, memory_order_relaxed) && getenv("RINGDUMP_RUN_PATH");
+}
+
+void rd_task_stop(const char *reason)
+{
+    if (!atomic_exchange_explicit(&stopped, true, memory_order_relaxed))
+        fprintf(stderr, "ringdump: %s goes on without a dump: %s\n", program_invocation_short_name, reason);
+}
+
+static bool is_forked_child(void)
+{
+    pid_t id = atomic_load_explicit(&owner, memory_order_relaxed);
+    return id != 0 && id != getpid();
+}
+
+static void close_run(void)
+{
+    if (is_forked_child())
+        return;
+    struct rd_error err;
+    atomic_store_explicit(&stopped, true, memory_order_relaxed);
+    pthread_mutex_lock(&lock);
+    if (rd_close(dumper, -1, &err) < 0)
+        warn(err.message, NULL);
+    dumper = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+static const char *option_text(const char *name)
+{
+    return json_string_value(json_object_get(options, name));
+}
+
+static int configure(struct rd_config *config, struct rd_error *err)
+{
+    const char *name;
+    json_t *value;
+    int rc = rd_config_on_warning(config, warn, NULL, err);
+    if (rc == 0 && option_text("config"))
+        rc = rd_config_load(config, option_text("config"), err);
+    json_object_foreach (options, name, value) {
+        if (rc < 0)
+            break;
+        rc = rd_config_set(config, name, json_string_value(value), err);
+        if (rc == -ENOENT) /* The launcher has checked the names, so this is an argument of an adapter. */
+            rc = 0;
+    }
+    return rc;
+}
+
+/* This fails harmlessly in a process that has outlived the launcher. */
+static void tell_launcher(const char *folder)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/run", folder);
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0)
+        close(file);
+}
+
+static void open_run(void)
+{
+    const char *text = getenv("RINGDUMP_RUN_OPTIONS");
+    const char *opened = getenv("RINGDUMP_RUN_OPENED");
+    options = text ? json_loads(text, 0, NULL) : NULL;
+    if (!options || !opened) {
+        rd_task_stop("its launcher did not pass on the RINGDUMP_RUN_ variables");
+        return;
+    }
+    struct rd_config *config = NULL;
+    struct rd_error err;
+    int rc = rd_config_create(&config, &err);
+    if (rc == 0)
+        rc = configure(config, &err);
+    if (rc == 0)
+        rc = rd_open(&dumper, getenv("RINGDUMP_RUN_PATH"), config, &err);
+    rd_config_destroy(config);
+    if (rc < 0) {
+        rd_task_stop(err.message);
+        return;
+    }
+    tell_launcher(opened);
+    if (atexit(close_run) != 0)
+        rd_task_stop("the run could not be closed at exit");
+}
+
+static void advance_step(void)
+{
+    struct rd_error err;
+    if (!dumper)
+        open_run();
+    if (dumper && rd_step(dumper, next_step++, &err) < 0)
+        rd_task_stop(err.message);
+}
+
+bool rd_task_begin_step(void)
+{
+    if (is_forked_child())
+        rd_task_stop("it was forked from the process that writes the run");
+    if (!rd_task_is_active())
+        return false;
+    atomic_store_explicit(&owner, getpid(), memory_order_relaxed);
+    pthread_mutex_lock(&lock);
+    if (nested_steps++ == 0 && rd_task_is_active())
+        advance_step();
+    if (rd_task_is_active())
+        return true;
+    rd_task_end_step();
+    return false;
+}
+
+void rd_task_end_step(void)
+{
+    nested_steps--;
+    pthread_mutex_unlock(&lock);
+}
+
+struct rd_tap *rd_task_selected_tap(struct rd_tap_info info)
+{
+    struct rd_tap *tap;
+    struct rd_error err;
+    info.model = option_text("model_name") ? option_text("model_name") : "ggml";
+    if (rd_tap_get(dumper, &info, &tap, &err) < 0) {
+        rd_task_stop(err.message);
+        return NULL;
+    }
+    return rd_tap_selected(tap) ? tap : NULL;
+}
+
+void rd_task_dump(struct rd_tap *tap, struct rd_tensor tensor, const char *attributes)
+{
+    struct rd_error err;
+    int rc = attributes ? rd_attributes_get(dumper, attributes, &tensor.attributes, &err) : 0;
+    if (rc == 0)
+        rc = rd_dump(tap, &tensor, &err);
+    if (rc == -EINVAL)
+        rd_task_skip(tap, err.message);
+    else if (rc < 0 && rc != -EAGAIN) /* The run itself records a drop. */
+        rd_task_stop(err.message);
+}
+
+void rd_task_skip(struct rd_tap *tap, const char *reason)
+{
+    struct rd_error err;
+    if (rd_skip(tap, reason, &err) < 0)
+        rd_task_stop(err.message);
+}
