@@ -1,4 +1,4 @@
-/* The library that `ringdump run` preloads into every process. It stands in front of four functions of ggml and
+/* The library that `ringdump run` preloads into every process. It stands in front of a few functions of ggml and
  * llama.cpp, and runs no code until one is called. It needs only libc: the engine and its libraries are loaded at the
  * first graph, out of the program's sight. Any thread. */
 #include <dlfcn.h>
@@ -10,11 +10,15 @@
 #include "lookup.h"
 #include "pass.h"
 
+RD_API int ggml_backend_sched_graph_compute(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph);
 RD_API int ggml_backend_sched_graph_compute_async(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph);
 RD_API void ggml_backend_sched_set_eval_callback(struct ggml_backend_sched *scheduler, rd_ggml_callback callback,
                                                  void *arg);
 RD_API void ggml_backend_sched_free(struct ggml_backend_sched *scheduler);
 RD_API void llama_set_warmup(void *context, bool warmup);
+/* common_context_can_seq_rm(llama_context *), which is C++. */
+#define PROBE_SYMBOL "_Z25common_context_can_seq_rmP13llama_context"
+RD_API int probe_context(void *context) __asm__(PROBE_SYMBOL);
 
 /* Within one of those functions, the one that it stands in front of. */
 #define REAL(function) ((__typeof__(function) *)require_function(#function, __builtin_return_address(0)))
@@ -96,9 +100,9 @@ static void load_adapter(void)
     }
 }
 
-int ggml_backend_sched_graph_compute_async(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph)
+static int compute_async(__typeof__(ggml_backend_sched_graph_compute_async) *compute,
+                         struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph)
 {
-    __typeof__(ggml_backend_sched_graph_compute_async) *compute = REAL(ggml_backend_sched_graph_compute_async);
     if (warming_up)
         return compute(scheduler, graph);
     pthread_once(&adapter_once, load_adapter);
@@ -110,6 +114,21 @@ int ggml_backend_sched_graph_compute_async(struct ggml_backend_sched *scheduler,
     struct own_callback own = noted_callback(scheduler);
     return dump_pass(&(struct rd_ggml_pass){
         .ggml = &ggml, .scheduler = scheduler, .graph = graph, .callback = own.function, .callback_arg = own.arg});
+}
+
+int ggml_backend_sched_graph_compute_async(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph)
+{
+    return compute_async(REAL(ggml_backend_sched_graph_compute_async), scheduler, graph);
+}
+
+/* ggml's own does the same. But if it is linked with -Bsymbolic-functions, as Ubuntu links, its call bypasses us. */
+int ggml_backend_sched_graph_compute(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph)
+{
+    void (*synchronize)(struct ggml_backend_sched *) =
+        (__typeof__(synchronize))require_function("ggml_backend_sched_synchronize", __builtin_return_address(0));
+    int status = compute_async(REAL(ggml_backend_sched_graph_compute_async), scheduler, graph);
+    synchronize(scheduler);
+    return status;
 }
 
 void ggml_backend_sched_set_eval_callback(struct ggml_backend_sched *scheduler, rd_ggml_callback callback, void *arg)
@@ -128,4 +147,15 @@ void llama_set_warmup(void *context, bool warmup)
 {
     warming_up = warmup;
     REAL(llama_set_warmup)(context, warmup);
+}
+
+/* llama-server and llama-cli try their cache at the start, with a pass over two dummy tokens. */
+int probe_context(void *context)
+{
+    __typeof__(probe_context) *probe = (__typeof__(probe))require_function(PROBE_SYMBOL, __builtin_return_address(0));
+    bool was_warming_up = warming_up;
+    warming_up = true;
+    int result = probe(context);
+    warming_up = was_warming_up;
+    return result;
 }

@@ -39,7 +39,6 @@ def completed(model_file, tmp_path_factory):
 @pytest.fixture
 def build(llama_cpp, tmp_path):
     def compile_and_link(source, output, *flags):
-        # conda's libraries need its own libstdc++, which they find by themselves when they are loaded.
         ggml = [f"-L{llama_cpp}/lib", f"-Wl,-rpath,{llama_cpp}/lib", "-lggml-cpu", "-lggml-base"]
         language = ["-std=c11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-idirafter", llama_cpp / "include"]
         llama.execute(["cc", *language, HERE / source, "-o", tmp_path / output, *flags, *ggml])
@@ -83,6 +82,13 @@ def test_each_pass_is_a_step_and_the_warm_up_is_left_out(completed, smollm):
     assert run.get("inp_tokens", step=0).ravel().tolist() == llama.tokenize(smollm)
     for step in [1, 2]:
         assert run.get("inp_tokens", step=step).item() == run.get("result_output", step=step - 1).argmax()
+
+
+def test_the_trial_pass_of_llama_cli_is_left_out(model_file, llama_cpp, smollm, tmp_path):
+    options = ["--single-turn", "--ctx-size", "256", "--threads", "1", "--device", "none", "-n", "1"]
+    llama.dump(tmp_path / "run", [llama_cpp / "bin/llama-cli", "-m", model_file, "-p", llama.PROMPT, *options])
+    assert ringdump.open(tmp_path / "run").steps == [0]
+    assert set(llama.tokens_of(tmp_path / "run")) >= set(llama.tokenize(smollm))
 
 
 def test_the_run_is_whole_and_says_what_each_node_is(completed):
@@ -150,13 +156,19 @@ def test_a_callback_sees_its_node_when_the_config_leaves_that_out(program, tmp_p
     [("LARGER", "its tensors have another size"), ("NAME_MOVED", "a tensor's data or name is in another place")],
 )
 def test_an_unknown_layout_is_refused_and_the_program_goes_on(build, tmp_path, change, difference):
-    later = build("later_ggml.c", "later.so", f"-D{change}", "-shared", "-fPIC", "-Wl,--no-as-needed")
-    program = build("ggml_program.c", "program", "-Wl,--no-as-needed", later)
+    other = build("other_ggml.c", "other.so", f"-D{change}", "-shared", "-fPIC", "-Wl,--no-as-needed")
+    program = build("ggml_program.c", "program", "-Wl,--no-as-needed", other)
     done = llama.dump(tmp_path / "run", [program, "watch"])
     refusal = f"program goes on without a dump: ringdump {ringdump.__version__} does not know this version of ggml"
     assert done.stderr.count(f"{refusal}: {difference}\n") == 1, done.stderr
     assert done.stdout == llama.execute([program, "watch"]).stdout
     assert not (tmp_path / "run").exists()
+
+
+def test_a_ggml_that_binds_its_own_calls_is_dumped(build, tmp_path):
+    other = build("other_ggml.c", "other.so", "-shared", "-fPIC", "-Wl,-Bsymbolic-functions")
+    llama.dump(tmp_path / "run", [build("ggml_program.c", "program", other)])
+    assert_holds_the_programs_values(tmp_path / "run")
 
 
 def test_a_run_that_cannot_be_opened_does_not_stop_the_program(program, tmp_path):

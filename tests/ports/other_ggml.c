@@ -1,5 +1,5 @@
-/* A library that stands for a later ggml, whose tensors differ in the way that a macro chooses. It is linked in front
- * of the real one, which does the work. */
+/* A library that stands for another build of ggml, which differs in the way that its flags choose. It is linked in
+ * front of the real one, which does the work. */
 #include <dlfcn.h>
 #include <ggml-backend.h>
 #include <ggml.h>
@@ -8,6 +8,13 @@ enum ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t sch
 {
     __typeof__(ggml_backend_sched_graph_compute_async) *compute = dlsym(RTLD_NEXT, __func__);
     return compute(scheduler, graph);
+}
+
+enum ggml_status ggml_backend_sched_graph_compute(ggml_backend_sched_t scheduler, struct ggml_cgraph *graph)
+{
+    enum ggml_status status = ggml_backend_sched_graph_compute_async(scheduler, graph);
+    ggml_backend_sched_synchronize(scheduler);
+    return status;
 }
 
 #ifdef LARGER
