@@ -1,5 +1,6 @@
 """A quick check of an installed ringdump, which needs only NumPy. Run it with the Python to be checked."""
 
+import ctypes
 import json
 import subprocess
 import sys
@@ -51,9 +52,18 @@ def check_the_command(folder):
     assert "spoilt" in answer.stdout, answer
 
 
+def check_the_ggml_adapter_loads(folder):
+    command = Path(sysconfig.get_path("scripts"), "ringdump")
+    script = "import ctypes; print(ctypes.CDLL(None).ggml_backend_sched_graph_compute_async.__name__)"
+    done = subprocess.run([command, "run", "-o", folder, "--", sys.executable, "-c", script], capture_output=True)
+    assert done.stdout == b"ggml_backend_sched_graph_compute_async\n", done
+    assert ctypes.CDLL(Path(ringdump.__file__).with_name("ggml-adapter.so").as_posix()).rd_ggml_dump_pass
+
+
 assert Path(ringdump.__file__).is_relative_to(sys.prefix), f"{ringdump.__file__} is not the installed package"
 with tempfile.TemporaryDirectory() as temporary:
     check_constants_keep_their_references(Path(temporary, "calls"))
     check_values_come_back(Path(temporary, "values"))
     check_the_command(Path(temporary, "values"))
+    check_the_ggml_adapter_loads(Path(temporary, "ggml"))
 print(f"ringdump {ringdump.__version__} works on Python {sys.version.split()[0]}.")
