@@ -3,7 +3,9 @@ CUDA_HOME ?= /usr/local/cuda
 ARM_CC ?= aarch64-linux-gnu-gcc
 VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
-	python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
+	adapters/*.[ch] adapters/*/*.[ch] python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
+# The programs in tests/ports need ggml's headers, which only `make test-ports` installs.
+TIDY_FILES = $(filter-out tests/ports/%,$(filter %.c,$(C_FILES)))
 export RINGDUMP_SOURCE := $(CURDIR)
 SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program asan tsan
 
@@ -116,6 +118,15 @@ test-wheel test-rootless: test-%:
 	if command -v micromamba > /dev/null; then MAKE="$(MAKE)" tests/portable/$* $(abspath $(BUILD)); \
 	else echo "SKIP $*: no micromamba"; echo "0 passed, 0 failed, 1 skipped"; fi
 
+# Real models in llama.cpp, ONNX Runtime and JAX. Lavapipe gives llama.cpp a Vulkan device, with no GPU.
+.PHONY: test-ports
+LLAMA_CPP ?= $(abspath $(BUILD))/llama.cpp
+$(LLAMA_CPP)/bin/llama-completion:
+	if command -v micromamba > /dev/null; then micromamba create -y -q -p $(LLAMA_CPP) --override-channels \
+		-c conda-forge 'llama.cpp=9222=cpu*' mesa-lavapipe; fi
+test-ports: all install-wheel $(LLAMA_CPP)/bin/llama-completion
+	RINGDUMP_BUILD=$(abspath $(BUILD)) RINGDUMP_LLAMA_CPP=$(LLAMA_CPP) $(VENV)/bin/python -m pytest -q -rs tests/ports
+
 bench-python: install-wheel
 	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
 
@@ -124,7 +135,7 @@ lint: $(VENV)/ready $(PROTO).c
 	scripts/check-includes
 	grep -q "Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)" engine/kernels/kernels.ptx || \
 		{ echo "kernels.ptx is stale: run make ptx"; false; }
-	printf '%s\n' $(filter %.c,$(C_FILES)) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy
+	printf '%s\n' $(TIDY_FILES) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
