@@ -1,0 +1,13 @@
+/* How much error rounding can bring into a tensor whose inputs were exact. */
+#ifndef RD_PORT_ROUNDING_H
+#define RD_PORT_ROUNDING_H
+
+#include "analysis/port_run.h"
+
+/* What the record's dtype and its attribute `weights` say. It is 0 if they show nothing narrower than f32. */
+double rd_stated_rounding(const struct rd_kept *record);
+
+/* A runtime need not say that it rounds. This covers 16 bits anywhere, and weights of 8 bits in blocks. */
+#define RD_UNSTATED_ROUNDING 0.025
+
+#endif
