@@ -96,9 +96,35 @@ static void add_unmatched(struct table *table, json_t *row)
                                       COUNT(row, "first_step"), COUNT(row, "last_step")});
 }
 
+static void add_pair(struct table *table, json_t *row)
+{
+    bool is_first = strcmp(get_text(row, "state"), "first") == 0;
+    table_add(table,
+              (const char *[]){get_text(row, "name"), get_text(json_object_get(row, "other"), "name"),
+                               get_text(row, "layout"), real_text(row, "error").text, is_first ? "<- first" : ""});
+}
+
+static void describe_pairs(json_t *pairs)
+{
+    size_t first = 0;
+    while (first < json_array_size(pairs) && strcmp(get_text(json_array_get(pairs, first), "state"), "first") != 0)
+        first++;
+    if (first == json_array_size(pairs))
+        return;
+    json_t *around = json_array();
+    for (size_t i = first < MOST_ROWS / 2 ? 0 : first - MOST_ROWS / 2; i < first + MOST_ROWS / 2; i++)
+        json_array_append(around, json_array_get(pairs, i));
+    print_table("The pairs around it", around, (const char *[]){"a", "b", "layout", ">error", "", NULL}, add_pair);
+    json_decref(around);
+}
+
 static void describe_diff(json_t *answer)
 {
     describe_summary(answer);
+    if (json_object_get(answer, "pairs")) {
+        describe_pairs(json_object_get(answer, "pairs"));
+        return;
+    }
     print_table(
         "The largest errors", json_object_get(answer, "worst"),
         (const char *[]){">rank", ">step", "name", "kind", ">relative_l2", ">cosine", ">max_abs", "differs_in", NULL},

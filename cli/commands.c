@@ -54,6 +54,15 @@ static const struct flag flags[] = {
      .name = "names",
      .value = "FILE",
      .help = "a JSON object from names in the first run to those in the second"},
+    {.letter = 'V',
+     .name = "match",
+     .value = "HOW",
+     .help = "pair tensors by names (the default), or by values for a port"},
+    {.letter = 'T',
+     .name = "align",
+     .value = "tokens",
+     .help = "ignore padding and join decoding steps, as --match values does"},
+    {.letter = 'W', .name = "save-names", .value = "FILE", .help = "write the name map that --match values finds"},
     {.letter = 'F', .name = "format", .value = "FORMAT", .help = "npy, safetensors or ascend (import's default)"},
     {.letter = 'o', .name = "output", .value = "PATH", .help = "where to write, also as -o (required)"},
     {.letter = 'O',
@@ -75,6 +84,8 @@ static const struct option abbreviations[] = {
     {.name = "c", .val = 'c'},
     {.name = "s", .has_arg = required_argument, .val = 's'},
     {.name = "st", .has_arg = required_argument, .val = 's'},
+    {.name = "m", .has_arg = required_argument, .val = 'm'},
+    {.name = "a", .has_arg = required_argument, .val = 'a'},
 };
 #define ABBREVIATION_COUNT (sizeof(abbreviations) / sizeof(abbreviations[0]))
 
@@ -121,12 +132,12 @@ static const struct command commands[] = {
      .run = cli_repro},
     {.name = "diff",
      .operands = "RUN_A RUN_B",
-     .letters = "snXkmralxNtMjh",
+     .letters = "snXkmralxNtMVTWjh",
      .summary = "Find where two runs first differ",
      .run = cli_diff},
     {.name = "report",
      .operands = "RUN [RUN_B]",
-     .letters = "snXkmralxNtMojh",
+     .letters = "snXkmralxNtMVTojh",
      .summary = "Write one HTML page on a run, or on how two differ",
      .run = cli_report},
     {.name = "export",
@@ -234,6 +245,15 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         return true;
     case 'M':
         args->names_file = value;
+        return true;
+    case 'V':
+        args->diff.flags |= strcmp(value, "values") == 0 ? RD_DIFF_BY_VALUES : 0;
+        return strcmp(value, "values") == 0 || strcmp(value, "names") == 0;
+    case 'T':
+        args->diff.flags |= RD_DIFF_ALIGN_TOKENS;
+        return strcmp(value, "tokens") == 0;
+    case 'W':
+        args->diff.save_names = value;
         return true;
     case 'F':
         args->format = value;

@@ -17,6 +17,17 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
                    const struct rd_progress *progress, struct rd_diff_listener *listener, json_t **answer,
                    struct rd_error *err);
 
+/* port_diff.c. The same for options that have been checked, and that have RD_DIFF_BY_VALUES or RD_DIFF_ALIGN_TOKENS. */
+int rd_port_diff_answer(const char *const paths[2], const struct rd_filter *filter,
+                        const struct rd_diff_options *options, const struct rd_progress *progress,
+                        struct rd_diff_listener *listener, json_t **answer, struct rd_error *err);
+
+/* A filter's names are those of run A. If this is true, the other runs are not filtered by name. */
+static inline bool rd_names_differ(const struct rd_diff_options *options)
+{
+    return options->names || options->flags & RD_DIFF_BY_VALUES;
+}
+
 /* warnings.c. Add a sentence, if records may be missing from the run. */
 void rd_say_gaps(json_t *sentences, const struct rd_run *run);
 /* Add a sentence, if steps come from several attempts. `found` is the record that the answer names, or NULL. */

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #define DTYPE_SAMPLE_RECORDS 20000
+#define PORT_FLAGS (RD_DIFF_BY_VALUES | RD_DIFF_ALIGN_TOKENS)
 
 static int key_of(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap)
 {
@@ -178,23 +179,35 @@ static bool is_same_folder(const char *a, const char *b)
     return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
-static int open_diff(struct rd_diff *d, const char *a, const char *b, const struct rd_filter *filter,
-                     const struct rd_diff_options *options, struct rd_error *err)
+static int read_options(struct rd_diff_options *options, const struct rd_diff_options *given, const char *b,
+                        struct rd_error *err)
 {
-    int rc = options ? rd_sized_read(&d->options, options, "options", err) : 0;
+    *options = (struct rd_diff_options){.size = sizeof(*options)};
+    int rc = given ? rd_sized_read(options, given, "options", err) : 0;
     if (rc < 0)
         return rc;
-    bool exact = d->options.flags & RD_DIFF_EXACT;
-    if (d->options.flags & ~RD_DIFF_EXACT)
+    bool exact = options->flags & RD_DIFF_EXACT;
+    if (options->flags & ~(RD_DIFF_EXACT | PORT_FLAGS))
         return rd_fail(err, -EINVAL, "the options have an unknown flag");
-    if (!(d->options.tolerance >= 0 && d->options.tolerance < INFINITY))
+    if (!(options->tolerance >= 0 && options->tolerance < INFINITY))
         return rd_fail(err, -EINVAL, "the tolerance is negative or not finite");
-    if (d->options.noise && is_same_folder(d->options.noise, b))
+    if (options->noise && is_same_folder(options->noise, b))
         return rd_fail(err, -EINVAL, "the noise run is the second run itself, which would excuse every error");
-    if (exact && (d->options.noise || d->options.tolerance))
+    if (exact && (options->noise || options->tolerance))
         return rd_fail(err, -EINVAL, "an exact diff takes neither noise nor a tolerance");
-    if (d->options.names)
-        rc = rd_names_parse(d->options.names, &d->names, err);
+    if (options->flags & PORT_FLAGS && (exact || options->noise))
+        return rd_fail(err, -EINVAL,
+                       "a diff that matches values or aligns tokens is never exact, and needs no noise run");
+    if (options->save_names && !(options->flags & RD_DIFF_BY_VALUES))
+        return rd_fail(err, -EINVAL, "only a diff that matches values has names to save");
+    return 0;
+}
+
+static int open_diff(struct rd_diff *d, const char *a, const char *b, const struct rd_filter *filter,
+                     struct rd_error *err)
+{
+    bool exact = d->options.flags & RD_DIFF_EXACT;
+    int rc = d->options.names ? rd_names_parse(d->options.names, &d->names, err) : 0;
     int sides = d->options.noise ? 3 : 2;
     const char *paths[] = {a, b, d->options.noise};
     for (int side = 0; side < sides && rc == 0; side++) {
@@ -202,7 +215,7 @@ static int open_diff(struct rd_diff *d, const char *a, const char *b, const stru
         rc = rd_sweep_open(&d->sweep, paths[side], filter, err);
         if (rc == 0 && !exact)
             rc = sample_dtypes(d, batch->run, err);
-        if (side != RD_SIDE_A && d->names) /* The filter's names are A's, so the other runs are not filtered by name. */
+        if (side != RD_SIDE_A && rd_names_differ(&d->options))
             rd_filter_free(&batch->filter);
     }
     return rc;
@@ -212,17 +225,24 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
                    const struct rd_progress *progress, struct rd_diff_listener *listener, json_t **answer,
                    struct rd_error *err)
 {
-    struct rd_diff *d = calloc(1, sizeof(*d));
+    struct rd_diff_options checked;
     *answer = NULL;
+    int rc = read_options(&checked, options, b, err);
+    if (rc < 0)
+        return rc;
+    if (checked.flags & PORT_FLAGS)
+        return rd_port_diff_answer((const char *const[]){a, b}, filter, &checked, progress, listener, answer, err);
+    struct rd_diff *d = calloc(1, sizeof(*d));
     if (!d)
         return rd_fail_memory(err);
+    d->options = checked;
     d->sweep = (struct rd_sweep){.key_of = key_of, .visit = visit, .visit_large = visit_large, .progress = progress};
     d->sweep.takes = RD_TAKES_NO_OPERATORS;
     d->calls.sweep = &d->sweep;
     d->listener = listener;
     d->names_used = json_object();
     d->coarsest = RD_F64;
-    int rc = open_diff(d, a, b, filter, options, err);
+    rc = open_diff(d, a, b, filter, err);
     if (rc == 0)
         rc = sweep_ranks(d, err);
     if (rc == 0)

@@ -1,6 +1,7 @@
 /* Name maps, for two implementations of one model.
  * Each * of a new name stands for what the same * of the old name matched. */
 #include <string.h>
+#include <sys/stat.h>
 
 #include "analysis/diff.h"
 
@@ -120,4 +121,29 @@ void rd_names_apply(json_t *names, json_t *used, const char *name, char renamed[
         *dot = 0;
     }
     snprintf(renamed, RD_MAX_NAME_BYTES + 1, "%s", name);
+}
+
+/* A mistyped path must not overwrite a script or a config. */
+int rd_names_check_file(const char *path, struct rd_error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
+        return 0;
+    json_t *old = (uint64_t)status.st_size <= MAX_BYTES ? json_load_file(path, 0, NULL) : NULL, *to;
+    bool is_map = json_is_object(old);
+    const char *from;
+    json_object_foreach (old, from, to)
+        is_map &= json_is_string(to);
+    json_decref(old);
+    return is_map ? 0 : rd_fail(err, -EEXIST, "%s exists, and is no name map: it was left as it is", path);
+}
+
+int rd_names_save(json_t *names, const char *path, struct rd_error *err)
+{
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
+    int rc =
+        json_dump_file(names, path, RD_JSON_FLAGS | JSON_INDENT(2)) == 0 ? 0 : rd_fail_errno(err, "write %s", path);
+    rd_write_signals_restore(&signals);
+    return rc;
 }

@@ -463,10 +463,9 @@ static int open_second_source(struct report *r, const char *path, const struct r
     int rc = open_source(r, path, filter);
     if (rc == 0 && given)
         rc = rd_sized_read(&options, given, "options", r->err);
-    if (rc < 0 || !options.names)
-        return rc;
-    rd_filter_free(&r->sources[RD_SIDE_B].filter); /* The filter's names are A's, so B is not filtered by name. */
-    return rd_names_parse(options.names, &r->names, r->err);
+    if (rc == 0 && rd_names_differ(&options))
+        rd_filter_free(&r->sources[RD_SIDE_B].filter);
+    return rc < 0 || !options.names ? rc : rd_names_parse(options.names, &r->names, r->err);
 }
 
 static void free_report(struct report *r)

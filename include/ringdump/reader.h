@@ -169,13 +169,17 @@ RD_API int rd_nan_strict(const char *path, const struct rd_filter *filter, const
                          char **json, struct rd_error *err);
 
 #define RD_DIFF_EXACT 0x1u
+/* These two are for different implementations of one model: see docs/ports.md. The first implies the second. */
+#define RD_DIFF_BY_VALUES 0x2u    /* Pair tensors by their values, whatever their names. */
+#define RD_DIFF_ALIGN_TOKENS 0x4u /* Ignore padding, and join the steps of decoding. */
 
 struct rd_diff_options {
     uint32_t size;
     uint32_t flags;
-    const char *noise; /* The path of a healthy run, whose error against `a` sets each record's tolerance. */
-    const char *names; /* A JSON object from names or patterns in `a` to those in `b`. */
-    double tolerance;  /* Of the relative L2 error; 0 picks one by the runs' dtypes. */
+    const char *noise;      /* The path of a healthy run, whose error against `a` sets each record's tolerance. */
+    const char *names;      /* A JSON object from names or patterns in `a` to those in `b`. */
+    double tolerance;       /* Of the relative L2 error; 0 picks one by the runs' dtypes. */
+    const char *save_names; /* With RD_DIFF_BY_VALUES: a file for the name map. It replaces only another name map. */
 };
 
 /* Find where run `b` first parts from run `a`. */

@@ -49,6 +49,9 @@ def _ask(
     noise: StrPath | None = None,
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    match: str = "names",
+    align: str | None = None,
+    save_names: StrPath | None = None,
 ) -> dict[str, Any]:
     """`other` is the second run, or the format of an export or an import."""
     if unknown := filters.keys() - {"step", "name", "exclude", "kind", "call", "model", "rank", "attempt"}:
@@ -57,11 +60,26 @@ def _ask(
         raise ValueError(f"{command}() takes a range of steps that leaves none out")
     if tolerance == 0:
         raise ValueError("a tolerance is above 0: for none, use exact=True")
+    if match not in ("names", "values"):
+        raise ValueError(f'match is "names" or "values", not {match!r}')
+    if align not in (None, "tokens"):
+        raise ValueError(f'align is "tokens" or None, not {align!r}')
+    flags = _core.DIFF_EXACT if exact else 0
+    flags |= _core.DIFF_BY_VALUES if match == "values" else 0
+    flags |= _core.DIFF_ALIGN_TOKENS if align else 0
     flush_own_dumpers(run, noise, other if command not in ("export", "import") else None)
     selection = query(run, glob=filters.pop("name", None), **filters)
     names_json = None if names is None else json.dumps(dict(names))
     text = _core.answer(
-        command, selection, _path(other), _path(output), exact, _path(noise), names_json, tolerance or 0
+        command,
+        selection,
+        _path(other),
+        _path(output),
+        flags,
+        _path(noise),
+        names_json,
+        tolerance or 0,
+        _path(save_names),
     )
     answer = Answer(json.loads(text))
     if command == "report" and output is not None:
@@ -90,14 +108,32 @@ def diff(
     noise: StrPath | None = None,
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    match: Literal["names", "values"] = "names",
+    align: Literal["tokens"] | None = None,
+    save_names: StrPath | None = None,
     **filters: Any,
 ) -> dict[str, Any]:
     """Find where run `b` first parts from run `a`: `first` is that record or None.
 
     `noise` is a healthy run, whose error against `a` sets each record's tolerance. `names` maps names or patterns of
     `a` to those of `b`. Only the verdicts "identical" and "close" say that all was compared.
+
+    `match="values"` is for a port to another runtime. It pairs tensors by their values, and `save_names` is a file for
+    the map that it finds. It also ignores padding and joins the steps of decoding, as `align="tokens"` does by names.
     """
-    return _ask("diff", a, filters, other=b, exact=exact, noise=noise, names=names, tolerance=tolerance)
+    return _ask(
+        "diff",
+        a,
+        filters,
+        other=b,
+        exact=exact,
+        noise=noise,
+        names=names,
+        tolerance=tolerance,
+        match=match,
+        align=align,
+        save_names=save_names,
+    )
 
 
 def report(
@@ -109,11 +145,23 @@ def report(
     noise: StrPath | None = None,
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    match: Literal["names", "values"] = "names",
+    align: Literal["tokens"] | None = None,
     **filters: Any,
 ) -> dict[str, Any]:
     """Write one HTML page on run `a`, and on how `b` differs from it."""
     return _ask(
-        "report", a, filters, other=b, output=output, exact=exact, noise=noise, names=names, tolerance=tolerance
+        "report",
+        a,
+        filters,
+        other=b,
+        output=output,
+        exact=exact,
+        noise=noise,
+        names=names,
+        tolerance=tolerance,
+        match=match,
+        align=align,
     )
 
 

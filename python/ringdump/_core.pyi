@@ -9,6 +9,9 @@ TAP_MODEL: int
 TAP_EXPLICIT: int
 TAP_OPERATOR: int
 TAP_ALWAYS: int
+DIFF_EXACT: int
+DIFF_BY_VALUES: int
+DIFF_ALIGN_TOKENS: int
 ARMED_RECORDER: int
 ARMED_OVERFLOW: int
 ARMED_EXCEPTION: int
@@ -23,10 +26,11 @@ def answer(
     query: tuple[Any, ...],
     other: bytes | None,
     output: bytes | None,
-    exact: bool,
+    flags: int,
     noise: bytes | None,
     names: str | None,
     tolerance: float,
+    save_names: bytes | None,
     /,
 ) -> str: ...
 def trust(tensor: type, parameter: type, /) -> None: ...

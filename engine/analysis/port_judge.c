@@ -1,0 +1,324 @@
+/* Finding the pair at which the error jumps. docs/ports.md gives the rules. */
+#include <stdlib.h>
+
+#include "analysis/port.h"
+#include "analysis/port_rounding.h"
+
+#define GROWTH 3.5       /* An op may multiply the error of the recent tensors by so much. */
+#define ORDERLY_GROWTH 2 /* The same, if the error has a form that rounding cannot give. */
+#define F32_ERROR 3e-5
+#define ORDERLY_F32_ERROR 5e-6
+#define MOST_ERROR 0.5
+#define RECENT 8
+#define LOOK_BACK 6
+
+struct family_state {
+    size_t last_good; /* 1 + the number of a pair. */
+    double errors[2]; /* Of its last good pairs. */
+    uint32_t dropped;
+    uint32_t members, level_members; /* The latter have no more error than their neighbours allow. */
+};
+
+struct judge {
+    struct rd_port *port;
+    struct rd_port_pair *pairs;
+    size_t count;
+    struct family_state *families; /* By A's. */
+    size_t *precedents;            /* By pair: 1 + the good pair of its family before it. */
+    size_t recent[RECENT];         /* The last good pairs, in a ring. */
+    size_t good_count;
+    struct rd_table sorts; /* The sorts of op that have been seen. */
+    double rounding;       /* The most that either run states, or may have without stating it. */
+    double largest_rise;
+};
+
+static bool is_judged(const struct rd_port_pair *pair)
+{
+    return !pair->is_dropped && pair->now.rows;
+}
+
+static struct family_state *family_of(const struct judge *j, size_t pair)
+{
+    uint32_t family = rd_pair_tensor(j->port, &j->pairs[pair], 0)->family;
+    return family == RD_NONE ? NULL : &j->families[family];
+}
+
+/* 0 is the last good pair. */
+static const struct rd_port_pair *good_pair(const struct judge *j, size_t back)
+{
+    return back < rd_min(j->good_count, RECENT) ? &j->pairs[j->recent[(j->good_count - 1 - back) % RECENT]] : NULL;
+}
+
+static int by_value(const void *left, const void *right)
+{
+    double x = *(const double *)left, y = *(const double *)right;
+    return (x > y) - (x < y);
+}
+
+static double median(double *values, size_t count)
+{
+    qsort(values, count, sizeof(*values), by_value);
+    return count ? values[count / 2] : 0;
+}
+
+static double usual_recent_error(const struct judge *j)
+{
+    double errors[RECENT];
+    size_t count = 0;
+    for (; good_pair(j, count); count++)
+        errors[count] = good_pair(j, count)->now.error;
+    return median(errors, count);
+}
+
+/* The error that the pair's inputs may have had, or that its like had in the layers before. */
+static double reference_error(const struct judge *j, size_t pair)
+{
+    const struct family_state *family = family_of(j, pair);
+    double error = family ? fmax(family->errors[0], family->errors[1]) : 0;
+    for (size_t back = 0; good_pair(j, back); back++)
+        error = fmax(error, good_pair(j, back)->now.error);
+    return error;
+}
+
+/* An op that rounds does so from its first layer on. Without a family, an op is known by the widths that lead to it.
+ * Returns 1 for the first of its sort, 0, or -ENOMEM. */
+static int is_first_of_sort(struct judge *j, size_t pair)
+{
+    const struct family_state *family = family_of(j, pair);
+    if (family)
+        return !family->last_good || rd_pair_tensor(j->port, &j->pairs[family->last_good - 1], 0) ==
+                                         rd_pair_tensor(j->port, &j->pairs[pair], 0);
+    size_t known = j->sorts.count;
+    uint32_t widths[2] = {0};
+    for (size_t back = 0; back < 2 && good_pair(j, back); back++)
+        widths[back] = good_pair(j, back)->columns.count;
+    int sort = rd_table_addf(&j->sorts, "%u %u %u", j->pairs[pair].columns.count, widths[0], widths[1]);
+    return sort < 0 ? sort : (size_t)sort == known || j->good_count < RECENT || pair + 1 == j->count;
+}
+
+/* Rounding hits every token, in all directions, and whatever the value. Returns 1 if this error does not. */
+static int is_orderly(struct judge *j, struct rd_port_pair *pair)
+{
+    const struct rd_port_error *now = &pair->now;
+    if (now->elements < 32)
+        return 0;
+    if (now->after_row_factors < now->error / 4 || now->least_token_error < now->error / 40)
+        return 1;
+    int rc = rd_port_measure_pair(j->port, pair, j->port->judged, true);
+    if (rc < 0)
+        return rc;
+    struct rd_error_form form = rd_port_measure_form(&j->port->measure);
+    return form.curve_share > 0.5 || (now->rows > 2 && form.offset_share > 0.995);
+}
+
+/* A mean over few tokens, or few elements, strays further. */
+static double margin_of(const struct rd_port_error *error)
+{
+    return 1 + 0.5 / error->rows + 4 / sqrt((double)error->elements);
+}
+
+static int find_allowed_error(struct judge *j, size_t number, double *allowed)
+{
+    struct rd_port_pair *pair = &j->pairs[number];
+    *allowed = j->port->options.tolerance;
+    if (*allowed)
+        return 0;
+    int is_first = is_first_of_sort(j, number);
+    if (is_first < 0)
+        return rd_fail_memory(j->port->err);
+    double reference = reference_error(j, number), margin = margin_of(&pair->now);
+    double rounding = is_first ? j->rounding : F32_ERROR;
+    for (int side = 0; side < 2; side++)
+        rounding = fmax(rounding, rd_stated_rounding(rd_pair_tensor(j->port, pair, side)->record));
+    *allowed = fmin(margin * fmax(GROWTH * reference, rounding), fmax(MOST_ERROR, j->rounding));
+
+    double if_orderly = margin * fmax(ORDERLY_GROWTH * reference, ORDERLY_F32_ERROR);
+    int rc = pair->now.error > if_orderly && pair->now.error <= *allowed ? is_orderly(j, pair) : 0;
+    if (rc > 0)
+        *allowed = if_orderly;
+    return rd_min(rc, 0);
+}
+
+static bool never_had_twin(const struct judge *j, size_t pair)
+{
+    const struct family_state *family = family_of(j, pair);
+    return family && family->dropped && !family->last_good;
+}
+
+/* A wrong tensor raises the error of those that follow. One that only resembles its partner does not. */
+static bool persists(const struct judge *j, size_t number)
+{
+    double errors[RECENT], own = j->pairs[number].now.error;
+    size_t count = 0;
+    for (size_t i = number + 1; i < j->count && count < RECENT; i++)
+        if (is_judged(&j->pairs[i]) && !never_had_twin(j, i))
+            errors[count++] = j->pairs[i].now.error;
+    if (!count)
+        return true;
+    double after = median(errors, count), before = fmax(usual_recent_error(j), 1e-7);
+    if (after <= 2 * before)
+        return false;
+    return after >= own / 8 || after > 2 * j->rounding || (after >= own / 300 && after > 30 * before);
+}
+
+/* Whether the family's tensors have true twins in most other layers. */
+static bool is_established(const struct judge *j, size_t pair)
+{
+    const struct family_state *family = family_of(j, pair);
+    return family && family->level_members && 3 * family->level_members >= 2 * (family->members - 1);
+}
+
+static void count_level_members(struct judge *j)
+{
+    for (size_t i = 0; i < j->count; i++) {
+        struct family_state *family = family_of(j, i);
+        if (!family || !j->pairs[i].now.rows)
+            continue;
+        double errors[2 * RECENT + 1];
+        size_t count = 0;
+        for (size_t near = i - rd_min(i, RECENT / 2); near < rd_min(j->count, i + RECENT); near++)
+            if (near != i && j->pairs[near].now.rows)
+                errors[count++] = j->pairs[near].now.error;
+        family->members++;
+        family->level_members += j->pairs[i].now.error <= fmax(GROWTH * median(errors, count), F32_ERROR);
+    }
+}
+
+static void accept(struct judge *j, size_t number)
+{
+    const struct rd_port_pair *pair = &j->pairs[number];
+    double rise = pair->now.error / fmax(reference_error(j, number), F32_ERROR / GROWTH);
+    if (rise > fmax(j->largest_rise, GROWTH)) {
+        j->largest_rise = rise;
+        j->port->finding.rounded = number;
+    }
+    struct family_state *family = family_of(j, number);
+    if (family) {
+        j->precedents[number] = family->last_good;
+        family->last_good = number + 1;
+        family->errors[1] = family->errors[0];
+        family->errors[0] = pair->now.error;
+    }
+    j->recent[j->good_count++ % RECENT] = number;
+}
+
+static bool has_interleaving(const struct rd_port_pair *pair)
+{
+    return pair->columns.maps[0].is_interleaved || pair->columns.maps[1].is_interleaved;
+}
+
+/* The pair of an earlier layer that has the same sort of twin, in another layout; or SIZE_MAX.
+ * `earlier` is 1 + the family's last good pair before this one. */
+static size_t other_layout_before(const struct judge *j, size_t number, size_t earlier)
+{
+    const struct rd_port_pair *pair = &j->pairs[number];
+    uint32_t family_of_b = rd_pair_tensor(j->port, pair, 1)->family;
+    for (int tried = 0; earlier && tried < RECENT && family_of_b != RD_NONE; tried++) {
+        const struct rd_port_pair *other = &j->pairs[earlier - 1];
+        if (rd_pair_tensor(j->port, other, 1)->family != family_of_b) {
+            earlier = j->precedents[earlier - 1];
+            continue;
+        }
+        bool is_same = has_interleaving(pair) == has_interleaving(other) &&
+                       pair->columns.maps[0].offset == other->columns.maps[0].offset &&
+                       (pair->now.is_transposed == other->now.is_transposed || pair->now.is_subset);
+        return is_same ? SIZE_MAX : earlier - 1;
+    }
+    return SIZE_MAX;
+}
+
+/* A tensor can have the right values in the wrong place. Then only the op that reads it shows an error. */
+static void look_for_misplaced_values(struct judge *j)
+{
+    struct rd_port_finding *finding = &j->port->finding;
+    for (size_t back = 0; back < LOOK_BACK && good_pair(j, back); back++) {
+        size_t number = (size_t)(good_pair(j, back) - j->pairs),
+               precedent = other_layout_before(j, number, j->precedents[number]);
+        if (j->pairs[number].usual_twin == RD_NONE && precedent == SIZE_MAX)
+            continue;
+        finding->fault = precedent == SIZE_MAX ? RD_FAULT_TWIN : RD_FAULT_LAYOUT;
+        finding->first = number;
+        finding->precedent = precedent;
+        finding->last_good = good_pair(j, back + 1) ? (size_t)(good_pair(j, back + 1) - j->pairs) : SIZE_MAX;
+    }
+}
+
+static void blame(struct judge *j, size_t number, double allowed, bool has_effect)
+{
+    struct rd_port_finding *finding = &j->port->finding;
+    finding->fault = RD_FAULT_JUMP;
+    finding->first = finding->jump = number;
+    finding->last_good = j->good_count ? (size_t)(good_pair(j, 0) - j->pairs) : SIZE_MAX;
+    finding->allowed = allowed;
+    finding->error_before = usual_recent_error(j);
+    finding->persists = has_effect;
+}
+
+/* RoPE turns the same columns in every layer. So this is a mistake even where noise hides its effect. */
+static void check_interleaving(struct judge *j, size_t number)
+{
+    const struct family_state *family = family_of(j, number);
+    size_t precedent = family ? other_layout_before(j, number, family->last_good) : SIZE_MAX;
+    if (precedent == SIZE_MAX || has_interleaving(&j->pairs[precedent]) == has_interleaving(&j->pairs[number]))
+        return;
+    blame(j, number, j->pairs[number].allowed, true);
+    j->port->finding.fault = RD_FAULT_LAYOUT;
+    j->port->finding.precedent = precedent;
+}
+
+static int judge_pair(struct judge *j, size_t number, bool may_drop)
+{
+    struct rd_port_pair *pair = &j->pairs[number];
+    double allowed;
+    int rc = find_allowed_error(j, number, &allowed);
+    if (rc < 0)
+        return rc;
+    pair->allowed = allowed;
+    if (pair->now.error <= allowed) {
+        check_interleaving(j, number);
+        accept(j, number);
+        return 0;
+    }
+    bool has_effect = persists(j, number);
+    if (!may_drop || (!never_had_twin(j, number) && (has_effect || is_established(j, number)))) {
+        blame(j, number, allowed, has_effect);
+        look_for_misplaced_values(j);
+        return 0;
+    }
+    pair->is_dropped = true;
+    if (family_of(j, number))
+        family_of(j, number)->dropped++;
+    return 0;
+}
+
+static double coarsest_rounding(const struct rd_port *port)
+{
+    double rounding = RD_UNSTATED_ROUNDING;
+    for (int side = 0; side < 2; side++)
+        for (uint32_t i = rd_searched_pass(port, side)->first; i < rd_searched_pass(port, side)->end; i++)
+            rounding = fmax(rounding, rd_stated_rounding(port->runs[side].tensors[i].record));
+    return rounding;
+}
+
+int rd_port_judge(struct rd_port *port)
+{
+    struct judge j = {
+        .port = port,
+        .pairs = port->pairs.items,
+        .count = port->pairs.count,
+        .families = calloc(port->runs[0].family_count + 1, sizeof(*j.families)),
+        .precedents = calloc(port->pairs.count + 1, sizeof(*j.precedents)),
+        .rounding = coarsest_rounding(port),
+    };
+    int rc = j.families && j.precedents ? 0 : rd_fail_memory(port->err);
+    if (rc == 0)
+        count_level_members(&j);
+    /* A pair that has agreed in earlier segments has twins. */
+    bool may_drop = port->judged.first == port->alignment.segments;
+    for (size_t i = 0; i < j.count && rc == 0 && !port->finding.fault; i++)
+        rc = is_judged(&j.pairs[i]) ? judge_pair(&j, i, may_drop) : 0;
+    free(j.families);
+    free(j.precedents);
+    rd_table_free(&j.sorts);
+    return rc;
+}
