@@ -126,6 +126,8 @@ int rd_port_pair_by_values(struct rd_port *port);
 
 /* port_order.c */
 
+/* If B's names show no pattern, take a tensor's twin to lie where it did in the layer before. */
+int rd_port_carry_order(struct rd_port *port);
 /* Pair the last outputs with each other, if they lack twins. */
 int rd_port_pair_ends(struct rd_port *port);
 /* Look for a wrong pair among the tensors with no twin that come just before the finding, and make it the first. */

@@ -8,14 +8,15 @@
 #define ORDERLY_GROWTH 2 /* The same, if the error has a form that rounding cannot give. */
 #define F32_ERROR 3e-5
 #define ORDERLY_F32_ERROR 5e-6
-#define MOST_ERROR 0.5
+#define MOST_LAST_ERROR 0.5
+#define EARLY_LAYERS 2
 #define RECENT 8
 #define LOOK_BACK 6
 
 struct family_state {
     size_t last_good; /* 1 + the number of a pair. */
     double errors[2]; /* Of its last good pairs. */
-    uint32_t dropped;
+    uint32_t good_layers, dropped;
     uint32_t members, level_members; /* The latter have no more error than their neighbours allow. */
 };
 
@@ -27,9 +28,10 @@ struct judge {
     size_t *precedents;            /* By pair: 1 + the good pair of its family before it. */
     size_t recent[RECENT];         /* The last good pairs, in a ring. */
     size_t good_count;
-    struct rd_table sorts; /* The sorts of op that have been seen. */
-    double rounding;       /* The most that either run states, or may have without stating it. */
-    double largest_rise;
+    struct rd_table sorts;   /* The sorts of op that have been seen. */
+    double stated_rounding;  /* The most that either run states. */
+    uint32_t deepest_family; /* The most layers in which one family has been good. */
+    double largest_good_error, largest_rise;
 };
 
 static bool is_judged(const struct rd_port_pair *pair)
@@ -85,9 +87,9 @@ static double reference_error(const struct judge *j, size_t pair)
 static int is_first_of_sort(struct judge *j, size_t pair)
 {
     const struct family_state *family = family_of(j, pair);
-    if (family)
-        return !family->last_good || rd_pair_tensor(j->port, &j->pairs[family->last_good - 1], 0) ==
-                                         rd_pair_tensor(j->port, &j->pairs[pair], 0);
+    if (family) /* The other parts of a fused tensor are as new as its first. */
+        return !family->good_layers ||
+               (family->good_layers == 1 && j->pairs[family->last_good - 1].tensors[0] == j->pairs[pair].tensors[0]);
     size_t known = j->sorts.count;
     uint32_t widths[2] = {0};
     for (size_t back = 0; back < 2 && good_pair(j, back); back++)
@@ -96,13 +98,20 @@ static int is_first_of_sort(struct judge *j, size_t pair)
     return sort < 0 ? sort : (size_t)sort == known || j->good_count < RECENT || pair + 1 == j->count;
 }
 
+static double own_rounding(const struct judge *j, const struct rd_port_pair *pair)
+{
+    return fmax(rd_stated_rounding(rd_pair_tensor(j->port, pair, 0)->record),
+                rd_stated_rounding(rd_pair_tensor(j->port, pair, 1)->record));
+}
+
 /* Rounding hits every token, in all directions, and whatever the value. Returns 1 if this error does not. */
 static int is_orderly(struct judge *j, struct rd_port_pair *pair)
 {
     const struct rd_port_error *now = &pair->now;
     if (now->elements < 32)
         return 0;
-    if (now->after_row_factors < now->error / 4 || now->least_token_error < now->error / 40)
+    bool spares_token = now->least_token_error < now->error / 40 && now->error > own_rounding(j, pair);
+    if (spares_token || now->after_row_factors < now->error / 4)
         return 1;
     int rc = rd_port_measure_pair(j->port, pair, j->port->judged, true);
     if (rc < 0)
@@ -126,11 +135,13 @@ static int find_allowed_error(struct judge *j, size_t number, double *allowed)
     int is_first = is_first_of_sort(j, number);
     if (is_first < 0)
         return rd_fail_memory(j->port->err);
-    double reference = reference_error(j, number), margin = margin_of(&pair->now);
-    double rounding = is_first ? j->rounding : F32_ERROR;
-    for (int side = 0; side < 2; side++)
-        rounding = fmax(rounding, rd_stated_rounding(rd_pair_tensor(j->port, pair, side)->record));
-    *allowed = fmin(margin * fmax(GROWTH * reference, rounding), fmax(MOST_ERROR, j->rounding));
+    /* A new sort of op may read any earlier tensor, as cross-attention does. */
+    double reference = is_first ? j->largest_good_error : reference_error(j, number), margin = margin_of(&pair->now);
+    bool is_last = number + 1 == j->count;
+    double unstated = j->deepest_family <= EARLY_LAYERS || is_last ? RD_UNSTATED_ROUNDING : RD_LATE_UNSTATED_ROUNDING;
+    double rounding = fmax(own_rounding(j, pair), is_first ? fmax(j->stated_rounding, unstated) : F32_ERROR);
+    double most = fmax(is_last ? MOST_LAST_ERROR : RD_TWIN_ERROR, j->stated_rounding);
+    *allowed = fmin(margin * fmax(GROWTH * reference, rounding), most);
 
     double if_orderly = margin * fmax(ORDERLY_GROWTH * reference, ORDERLY_F32_ERROR);
     int rc = pair->now.error > if_orderly && pair->now.error <= *allowed ? is_orderly(j, pair) : 0;
@@ -139,10 +150,23 @@ static int find_allowed_error(struct judge *j, size_t number, double *allowed)
     return rd_min(rc, 0);
 }
 
+static bool has_rival(const struct judge *j, size_t pair)
+{
+    for (size_t i = pair + 1; i < rd_min(j->count, pair + RECENT); i++)
+        if (j->pairs[i].tensors[1] == j->pairs[pair].tensors[1])
+            return true;
+    return false;
+}
+
+/* Whether its like in the earlier layers had no twin, and nothing shows that this one is different. */
 static bool never_had_twin(const struct judge *j, size_t pair)
 {
     const struct family_state *family = family_of(j, pair);
-    return family && family->dropped && !family->last_good;
+    const struct rd_port_tensor *a = rd_pair_tensor(j->port, &j->pairs[pair], 0);
+    if (!family || family->last_good)
+        return false;
+    return family->dropped ||
+           (rd_port_member(&j->port->runs[0], a->family, a->layer - 1) != RD_NONE && has_rival(j, pair));
 }
 
 /* A wrong tensor raises the error of those that follow. One that only resembles its partner does not. */
@@ -158,14 +182,16 @@ static bool persists(const struct judge *j, size_t number)
     double after = median(errors, count), before = fmax(usual_recent_error(j), 1e-7);
     if (after <= 2 * before)
         return false;
-    return after >= own / 8 || after > 2 * j->rounding || (after >= own / 300 && after > 30 * before);
+    return after >= own / 8 || after > 2 * fmax(j->stated_rounding, RD_UNSTATED_ROUNDING) ||
+           (after >= own / 300 && after > 30 * before);
 }
 
 /* Whether the family's tensors have true twins in most other layers. */
 static bool is_established(const struct judge *j, size_t pair)
 {
     const struct family_state *family = family_of(j, pair);
-    return family && family->level_members && 3 * family->level_members >= 2 * (family->members - 1);
+    return family && j->pairs[pair].basis != RD_BY_ORDER && family->level_members &&
+           3 * family->level_members >= 2 * (family->members - 1);
 }
 
 static void count_level_members(struct judge *j)
@@ -194,11 +220,14 @@ static void accept(struct judge *j, size_t number)
     }
     struct family_state *family = family_of(j, number);
     if (family) {
+        family->good_layers += !family->last_good || j->pairs[family->last_good - 1].tensors[0] != pair->tensors[0];
+        j->deepest_family = rd_max(j->deepest_family, family->good_layers);
         j->precedents[number] = family->last_good;
         family->last_good = number + 1;
         family->errors[1] = family->errors[0];
         family->errors[0] = pair->now.error;
     }
+    j->largest_good_error = fmax(j->largest_good_error, pair->now.error);
     j->recent[j->good_count++ % RECENT] = number;
 }
 
@@ -293,7 +322,7 @@ static int judge_pair(struct judge *j, size_t number, bool may_drop)
 
 static double coarsest_rounding(const struct rd_port *port)
 {
-    double rounding = RD_UNSTATED_ROUNDING;
+    double rounding = 0;
     for (int side = 0; side < 2; side++)
         for (uint32_t i = rd_searched_pass(port, side)->first; i < rd_searched_pass(port, side)->end; i++)
             rounding = fmax(rounding, rd_stated_rounding(port->runs[side].tensors[i].record));
@@ -308,7 +337,7 @@ int rd_port_judge(struct rd_port *port)
         .count = port->pairs.count,
         .families = calloc(port->runs[0].family_count + 1, sizeof(*j.families)),
         .precedents = calloc(port->pairs.count + 1, sizeof(*j.precedents)),
-        .rounding = coarsest_rounding(port),
+        .stated_rounding = coarsest_rounding(port),
     };
     int rc = j.families && j.precedents ? 0 : rd_fail_memory(port->err);
     if (rc == 0)

@@ -59,6 +59,7 @@ static struct rd_row_sums sum_row(struct rd_port_measure *m, const struct rd_por
             error = isfinite(error) ? error : 0;
             a = isfinite(a) ? a : 0;
         }
+        sums.a += a;
         sums.a2 += (double)a * a;
         sums.error2 += error * error;
         sums.error_a += error * a;
@@ -90,15 +91,19 @@ int rd_port_measure_add(struct rd_port_measure *m, const struct rd_port_layout *
     return 0;
 }
 
-/* A row near zero would make any error large. So its norm counts as at least a share of the typical one's. */
+/* A row near zero would make any error large. So its norm counts as at least a share of the typical one's.
+ * Rows that are not tokens, such as those of a channel that is never active, need not matter equally. */
 static double least_a2(const struct rd_port_measure *m)
 {
-    double logs = 0, count = 0;
+    double logs = 0, norms = 0, count = 0;
     for (const struct rd_row_sums *row = m->rows; row < m->rows + m->result.rows; row++) {
         logs += row->a2 > 0 ? log(row->a2) : 0;
+        norms += sqrt(row->a2);
         count += row->a2 > 0;
     }
-    return (count > 0 ? exp(logs / count) : 1e-30) * (m->width < NARROW_ROW ? 1 : 0.01);
+    if (count == 0)
+        return 1e-30;
+    return m->rows->token && m->width >= NARROW_ROW ? 0.01 * exp(logs / count) : norms * norms / (count * count);
 }
 
 void rd_port_measure_end(struct rd_port_measure *m)
@@ -116,7 +121,8 @@ void rd_port_measure_end(struct rd_port_measure *m)
         along += row->error_a / a2;
         weight += row->a2 / a2;
         b2 += (row->a2 + 2 * row->error_a + row->error2) / a2;
-        if (row->token && m->width >= NARROW_ROW)
+        bool is_constant = row->a * row->a >= 0.999 * m->width * row->a2; /* Rounding may leave it exact. */
+        if (row->token && m->width >= NARROW_ROW && !is_constant)
             result->least_token_error = fmin(result->least_token_error, row->error);
         if (row->token && row->error > worst) {
             worst = row->error;

@@ -30,7 +30,7 @@ struct rd_error_form {
 
 struct rd_row_sums {
     const struct rd_aligned_token *token; /* Or NULL. */
-    double a2, error2, error_a;           /* The sums of a * a, e * e and e * a, where e is b - a. */
+    double a, a2, error2, error_a;        /* The sums of a, a * a, e * e and e * a, where e is b - a. */
     double error;                         /* Relative. `rd_port_measure_end` sets it. */
 };
 

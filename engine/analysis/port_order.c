@@ -1,8 +1,73 @@
 /* Pairing by order and shape, where the values are too far apart and no pattern is known. */
+#include <stdlib.h>
+
 #include "analysis/port.h"
 
 #define MOST_TRIED 24
 #define BROKEN_ERROR 0.1 /* A tensor that is wholly wrong leaves at least this in those that follow. */
+
+/* Carrying the order of one layer on to the next */
+
+struct twins {
+    size_t *pairs_of_a; /* By tensor: 1 + the number of its pair. */
+    bool *is_taken;     /* By B's tensor. */
+};
+
+/* The pair of the same tensor in the layer before, or NULL. */
+static const struct rd_port_pair *pair_before(const struct rd_port *port, const struct twins *twins, uint32_t a)
+{
+    const struct rd_port_tensor *tensor = &port->runs[0].tensors[a];
+    uint32_t before =
+        tensor->family == RD_NONE ? RD_NONE : rd_port_member(&port->runs[0], tensor->family, tensor->layer - 1);
+    return before != RD_NONE && twins->pairs_of_a[before] ? &port->pairs.items[twins->pairs_of_a[before] - 1] : NULL;
+}
+
+/* `anchor` is the last tensor before this one that has a twin. */
+static int carry_order_to(struct rd_port *port, struct twins *twins, uint32_t a, uint32_t anchor)
+{
+    const struct rd_port_pair *model = pair_before(port, twins, a), *anchors_model = pair_before(port, twins, anchor);
+    if (!model || !anchors_model)
+        return 0;
+    uint32_t b =
+        port->pairs.items[twins->pairs_of_a[anchor] - 1].tensors[1] + model->tensors[1] - anchors_model->tensors[1];
+    const struct rd_port_pass *pass = rd_searched_pass(port, 1);
+    if (b < pass->first || b >= pass->end || (twins->is_taken[b] && !rd_pair_has_part(model, 1)) ||
+        !rd_port_is_float(&port->runs[1].tensors[b]))
+        return 0;
+    struct rd_port_pair pair = {
+        .tensors = {a, b}, .columns = model->columns, .basis = RD_BY_ORDER, .usual_twin = RD_NONE};
+    int rc = rd_port_measure_pair(port, &pair, (struct rd_segment_span){.first = port->searched, .count = 1}, false);
+    if (rc < 0 || !pair.now.rows)
+        return rc;
+    twins->pairs_of_a[a] = port->pairs.count + 1;
+    twins->is_taken[b] = true;
+    return rd_port_add_pair(port, &pair);
+}
+
+int rd_port_carry_order(struct rd_port *port)
+{
+    const struct rd_port_pass *pass = rd_searched_pass(port, 0);
+    struct twins twins = {
+        .pairs_of_a = calloc(pass->end, sizeof(*twins.pairs_of_a)),
+        .is_taken = calloc(rd_searched_pass(port, 1)->end, sizeof(*twins.is_taken)),
+    };
+    int rc = twins.pairs_of_a && twins.is_taken ? 0 : rd_fail_memory(port->err);
+    for (size_t i = 0; i < port->pairs.count && rc == 0; i++) {
+        twins.pairs_of_a[port->pairs.items[i].tensors[0]] = i + 1;
+        twins.is_taken[port->pairs.items[i].tensors[1]] = true;
+    }
+    for (uint32_t a = pass->first, anchor = RD_NONE; a < pass->end && rc == 0; a++) {
+        if (!twins.pairs_of_a[a] && anchor != RD_NONE && port->runs[0].tensors[a].original == a)
+            rc = carry_order_to(port, &twins, a, anchor);
+        anchor = twins.pairs_of_a[a] ? a : anchor;
+    }
+    free(twins.pairs_of_a);
+    free(twins.is_taken);
+    rd_port_tidy_pairs(port);
+    return rc;
+}
+
+/* The last outputs, and the gap before a finding */
 
 static bool is_paired(const struct rd_port *port, int side, uint32_t tensor)
 {

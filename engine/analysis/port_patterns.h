@@ -18,6 +18,7 @@ struct rd_port_pattern {
 struct rd_family_patterns {
     struct rd_port_pattern *items;
     uint32_t count;
+    bool has_twins;
     uint32_t vain_searches;
 };
 

@@ -46,7 +46,8 @@ static bool begins_pass(const struct rd_port_run *run, const struct rd_kept *rec
     const struct rd_tap_entry *tap = rd_kept_tap(run->batch, first);
     bool is_input =
         rd_dtypes[first->dtype].family != RD_FAMILY_FLOAT || (tap->kind == RD_KIND_INPUT && tap->flags & RD_TAP_MODEL);
-    return record->step != first->step || (is_input && record->tap == first->tap);
+    bool follows_result = rd_dtypes[record[-1].dtype].family == RD_FAMILY_FLOAT;
+    return record->step != first->step || (is_input && record->tap == first->tap && follows_result);
 }
 
 struct identity {

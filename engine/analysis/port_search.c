@@ -11,6 +11,8 @@
 #define MOST_NOMINEES 12 /* Their scores are only from samples, so the best few are measured whole. */
 #define VAIN_SEARCHES 2  /* A family that has had so many gets only simple ones. */
 #define LARGE_BYTES RD_MIB
+#define VAGUE_ERROR 0.2
+#define MOST_CROSSINGS 2 /* Queries, keys and values may come in any order. */
 
 struct nominee {
     uint32_t b;
@@ -143,11 +145,14 @@ static int search_for(struct search *s, uint32_t a)
 {
     uint32_t number = s->port->runs[0].tensors[a].family;
     struct rd_family_patterns *family = number == RD_NONE ? NULL : &s->families[number];
-    bool is_in_vain = family && !family->count && family->vain_searches >= VAIN_SEARCHES;
+    bool is_in_vain = family && !family->has_twins && family->vain_searches >= VAIN_SEARCHES;
+    size_t before = s->port->pairs.count;
     int rc = gather_nominees(s, a, is_in_vain || s->missed > LOST / fmin(s->pace, 1));
     if (rc == 0)
         rc = choose_twins(s, a);
-    if (family)
+    if (family && s->port->pairs.count > before)
+        family->has_twins = true;
+    else if (family)
         family->vain_searches++;
     return rc;
 }
@@ -204,6 +209,30 @@ static void drop_second_best(struct rd_port *port)
     rd_port_tidy_pairs(port);
 }
 
+static bool is_out_of_order(const struct rd_pair_list *pairs, size_t number)
+{
+    const struct rd_port_pair *pair = &pairs->items[number];
+    size_t crossings = 0;
+    for (size_t i = number - rd_min(number, NEAR); i < rd_min(pairs->count, number + NEAR); i++) {
+        const struct rd_port_pair *other = &pairs->items[i];
+        bool crosses = i < number ? other->tensors[1] > pair->tensors[1] : other->tensors[1] < pair->tensors[1];
+        crossings += crosses && other->now.error < pair->now.error / 4;
+    }
+    return crossings > MOST_CROSSINGS;
+}
+
+/* Among all the slices and rows of all the tensors, some are vaguely alike by chance. */
+static void drop_chance_pairs(struct rd_port *port)
+{
+    for (size_t i = 0; i < port->pairs.count; i++) {
+        struct rd_port_pair *pair = &port->pairs.items[i];
+        bool is_piece = pair->now.is_subset || rd_pair_has_part(pair, 0) || rd_pair_has_part(pair, 1);
+        if (pair->basis != RD_BY_NAMES && pair->now.error > VAGUE_ERROR)
+            pair->is_dropped = (is_piece && pair->now.error > 2 * VAGUE_ERROR) || is_out_of_order(&port->pairs, i);
+    }
+    rd_port_tidy_pairs(port);
+}
+
 static int list_candidates(struct search *s)
 {
     const struct rd_port_pass *of_a = rd_searched_pass(s->port, 0), *of_b = rd_searched_pass(s->port, 1);
@@ -249,5 +278,7 @@ int rd_port_pair_by_values(struct rd_port *port)
     if (rc < 0)
         return rc;
     drop_second_best(port);
-    return rd_port_patterns_carry(port);
+    drop_chance_pairs(port);
+    rc = rd_port_patterns_carry(port);
+    return rc < 0 ? rc : rd_port_carry_order(port);
 }

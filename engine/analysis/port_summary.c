@@ -76,6 +76,26 @@ static void say_mismatch(const struct rd_port *port, json_t *summary)
         rd_say(summary, "Check the prompt, its template and the tokenizer.");
 }
 
+static void say_unchecked_between(const struct rd_port *port, json_t *summary)
+{
+    const struct rd_port_finding *f = &port->finding;
+    uint32_t start =
+        f->last_good == SIZE_MAX ? rd_searched_pass(port, 0)->first : port->pairs.items[f->last_good].tensors[0] + 1;
+    uint32_t count = 0, first = 0;
+    for (uint32_t i = port->pairs.items[f->first].tensors[0]; i-- > start;) {
+        if (rd_port_is_candidate(&port->runs[0], i)) {
+            count++;
+            first = i;
+        }
+    }
+    if (count == 1 && f->fault == RD_FAULT_JUMP)
+        rd_say(summary, "The mistake may also be in %s, which comes just before it and has no twin.",
+               rd_port_label(port, 0, first).text);
+    else if (count && f->fault == RD_FAULT_JUMP)
+        rd_say(summary, "The mistake may also be in the %u tensors before it that have no twin, from %s on.", count,
+               rd_port_label(port, 0, first).text);
+}
+
 static void say_finding(const struct rd_port *port, json_t *summary, json_t *hints)
 {
     const struct rd_port_finding *f = &port->finding;
@@ -97,6 +117,7 @@ static void say_finding(const struct rd_port *port, json_t *summary, json_t *hin
                error_of(port, f->last_good));
     else
         rd_say(summary, "No tensor before it agrees. If none does, the runs may be of different models or inputs.");
+    say_unchecked_between(port, summary);
     json_array_extend(summary, hints);
     if (first->basis == RD_BY_ORDER && f->jump != f->first)
         rd_say(summary,
