@@ -255,6 +255,9 @@ json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
     say_verdict(d, verdict, summary);
     if (f->origin.record)
         say_origin(summary, f->origin.record);
+    if (f->origin.record && f->notes[RD_NOTE_UNJUDGED_OPERATOR].count)
+        rd_say(summary,
+               "The runs may part at an operator that was left unjudged. If they should be equal, use --exact.");
     if (verdict != RD_FOUND)
         rd_say_coverage(summary, covered);
     json_t *inexact = f->first_inexact.record, *entry;

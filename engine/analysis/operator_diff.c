@@ -199,7 +199,12 @@ static int judge_call(struct rd_operator_step *step, const struct rd_operator_ca
         if (is_from_outside(&s[0], a, x) && is_from_outside(&s[1], b, y))
             rc = judge_pair(step, a, x, y);
     }
-    for (uint32_t i = 0; i < rd_min(a->output_count, b->output_count) && rc == 0; i++) {
+    if (a->output_count != b->output_count && rc == 0) { /* Nothing says which of the outputs one run lacks. */
+        rd_findings_uncompared(step->diff, RD_SIDE_A, &s[0].records[a->first_output],
+                               "this operator gives other outputs in each run, as when only one needs a gradient");
+        return 0;
+    }
+    for (uint32_t i = 0; i < a->output_count && rc == 0; i++) {
         const struct rd_operator_value *output = &s[0].values[a->first_output + i];
         if (output->differs && !output->matters)
             rd_findings_note(step->diff, RD_NOTE_UNUSED_OUTPUT, RD_SIDE_A, &s[0].records[a->first_output + i]);

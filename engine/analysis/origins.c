@@ -240,7 +240,7 @@ static struct rd_cause cause_of(const struct rd_origins *origins, const struct r
     bool is_output = record->kind == RD_KIND_OUTPUT;
     bool makes_nan = record->stats->nan && !input.has_nan;
     bool overflows = record->stats->pos_inf && !input.has_pos_inf && find_text(rising_operators, record->op_type);
-    bool picks_masked_label = is_text(rd_json_text(attributes, "reaches"), "loss") && !is_text(record->op_type, "loss");
+    bool picks_masked_label = strstr(record->op_type, "nll_loss") && !strstr(record->op_type, "backward");
     if (input.cause.sort == RD_CAUSE_MASK && is_output && (makes_nan || overflows || picks_masked_label))
         return (struct rd_cause){.sort = RD_CAUSE_OPERATOR, .first = here, .took_mask = true};
     if (input.cause.sort == RD_CAUSE_MASK && makes_nan)
@@ -277,7 +277,8 @@ static int add_bad(struct rd_origins *origins, const struct rd_record *record, j
     const char *role = find_text(roles, rd_json_text(attributes, "reaches"));
     if (counts(&operand.cause, role, rule))
         blame(origins, operand.cause, role);
-    if (json_is_true(json_object_get(attributes, "needs_gradient")) && !rd_cause_is_mask(&operand.cause))
+    bool may_be_loss = json_is_true(json_object_get(attributes, "may_be_loss")) && !origins->had_backward_pass;
+    if (may_be_loss && !rd_cause_is_mask(&operand.cause))
         origins->waiting_loss = operand.cause;
 
     struct rd_bad_step *bad = &origins->steps[0];
@@ -302,12 +303,15 @@ static void blame_for_exception(struct rd_origins *origins)
 
 static void hear_mark(struct rd_origins *origins, const char *mark)
 {
-    if (is_text(mark, "loss"))
+    if (is_text(mark, "loss")) {
         origins->waiting_loss = (struct rd_cause){0};
-    else if (is_text(mark, "output"))
+        origins->had_backward_pass = true;
+    } else if (is_text(mark, "output")) {
         settle_waiting_loss(origins);
-    else if (is_text(mark, "exception"))
+        origins->had_backward_pass = false;
+    } else if (is_text(mark, "exception")) {
         blame_for_exception(origins);
+    }
 }
 
 int rd_origins_add(struct rd_origins *origins, const struct rd_record *record, enum rd_origin_rule rule)
@@ -319,7 +323,7 @@ int rd_origins_add(struct rd_origins *origins, const struct rd_record *record, e
     bool is_bad = rd_stats_nonfinite(record->stats);
     if (is_bad || record->step > origins->steps[0].step || record->attempt != origins->attempt)
         go_to_step(origins, record);
-    if (origins->steps[0].keys.count > 0 && record->kind == RD_KIND_OUTPUT)
+    if (record->kind == RD_KIND_OUTPUT)
         hear_mark(origins, record->op_type);
     bool may_read_bad = origins->steps[0].unread_count > 0 && record->step == origins->steps[0].step &&
                         rd_dtypes[record->dtype].family == RD_FAMILY_FLOAT;

@@ -70,9 +70,10 @@ struct rd_origins {
     struct rd_origin found;
     bool saw_marks; /* The records say which tensors the job acts on. */
 
-    /* A bad scalar that needs a gradient. It is taken for a loss that the job has skipped, unless another loss gets
-     * a backward pass first. */
+    /* A bad scalar that may be a loss. It is taken for one that the job has skipped or only evaluated, unless that call
+     * of the model gets a backward pass. */
     struct rd_cause waiting_loss;
+    bool had_backward_pass;
 
     /* What operators made bad in earlier steps, and nothing read there. The latest are kept. */
     struct rd_bad_operand unread[RD_KEPT_UNREAD];

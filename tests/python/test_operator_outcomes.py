@@ -82,6 +82,44 @@ def test_a_metric_that_is_nan_is_set_aside_with_its_line():
     assert "    y[y > 100].mean().item()" in answer["summary"]
 
 
+def test_metrics_beside_a_sound_loss_draw_no_alarm():
+    accuracies = torch.zeros(4)
+
+    def step(model, y, number):
+        functional.cross_entropy(y.detach()[:0], torch.zeros(0).long())
+        y.mean().backward()
+        y[y > 100].mean().item()
+        accuracies[:] = accuracies + torch.zeros(4) / 0
+
+    assert train(step)["verdict"] == "finite"
+
+
+def test_a_loss_that_is_only_evaluated_is_found():
+    def step(model, y, number):
+        functional.mse_loss(y.detach().log(), torch.ones(6, 4))
+
+    assert train(step)["origin"]["reaches"] == "loss"
+
+
+@pytest.mark.parametrize("target", ["weight", "buffer", "average"])
+def test_a_nan_that_is_assigned_and_not_written_in_place_is_found(target):
+    model = nn.Linear(4, 4)
+    model.register_buffer("scale", torch.ones(4))
+    averages = [torch.zeros(4, 4)]
+
+    def step(model, y, number):
+        y.mean().backward()
+        if target == "weight":
+            model.weight.data = model.weight.data / (2 - number)
+        elif target == "buffer":
+            model.scale = model.scale / (2 - number)
+        else:
+            averages[0] = 0.9 * averages[0] + model.weight.detach() / (1 - number)
+
+    origin = train(step, model)["origin"]
+    assert (origin["op"], origin["reaches"]) == ("aten.div.Tensor", "weight" if target == "weight" else "state")
+
+
 def test_a_running_variance_that_overflows_is_found():
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     nn.init.constant_(model[0].weight, 1e20)

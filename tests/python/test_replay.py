@@ -1,3 +1,4 @@
+import contextlib
 import json
 import random
 import subprocess
@@ -190,3 +191,50 @@ def test_buffers_and_optimizer_state_are_kinds():
     average = optimizer.state[model.last.bias]["exp_avg"]
     assert run.get("last.bias.exp_avg", 1, kind="optimizer_state").tolist() == average.tolist()
     assert "buffers and optimizer states" in summary_of(ringdump.nan("run"))
+
+
+def replay_plain_layers(finish_step):
+    """A model with no code of the user's own. The job ends after one step."""
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    optimizer = torch.optim.SGD(model.parameters())
+    with contextlib.suppress(AssertionError), ringdump.attach(model, "run", **OPTIONS):
+        for _ in range(2):
+            finish_step(model, optimizer)
+    return ringdump.replay("run", torch.nn.Sequential(torch.nn.Linear(2, 2)))
+
+
+def test_an_origin_in_torchs_own_layers_has_the_jobs_line():
+    def step(model, optimizer):
+        torch.nn.init.constant_(model[0].weight, 1e30)
+        model(torch.full((1, 2), 1e30))
+
+    assert replay_plain_layers(step)["origin"]["source"] == "model(torch.full((1, 2), 1e30))"
+
+
+def test_an_assignment_to_a_gradient_is_replayed():
+    def step(model, optimizer):
+        model(torch.zeros(1, 2)).sum().backward()
+        model[0].weight.grad = model[0].weight.grad / model[0].weight.grad.norm()
+        optimizer.step()
+
+    answer = replay_plain_layers(step)
+    assert answer["reproduced"], answer["summary"]
+    assert (answer["origin"]["op"], answer["origin"]["reaches"]) == ("aten.div.Tensor", "weight")
+
+
+def test_a_nan_that_the_job_asserts_against_is_reproduced():
+    def step(model, optimizer):
+        assert (-model(torch.ones(1, 2)).abs()).log().sum().isfinite()
+
+    answer = replay_plain_layers(step)
+    assert answer["reproduced"], answer["summary"]
+    assert answer["origin"]["op"] == "aten.log.default"
+
+
+def test_a_failure_that_does_not_come_back_is_not_called_finite():
+    def step(model, optimizer):
+        with model[0].weight.register_hook(lambda gradient: gradient / 0):
+            model(torch.ones(1, 2)).sum().backward()
+
+    answer = replay_plain_layers(step)
+    assert (answer["reproduced"], answer["verdict"]) == (False, "incomplete")

@@ -151,6 +151,7 @@ class Attachment:
     def end_step(self) -> None:
         """For a trainer, whose evaluation is no part of the step before it."""
         if self.operators is not None:
+            self.operators.step_ends(self.tree)
             self.operators.stop()
         if self.saver is not None:
             self.saver.settle()
@@ -160,6 +161,8 @@ class Attachment:
             self.operators.job_failed()
 
     def step_ends(self) -> None:
+        if self.operators is not None:
+            self.operators.step_ends(self.tree)
         if self.saver is not None:
             self.saver.end_step()
 

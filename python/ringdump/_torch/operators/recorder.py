@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import Parameter, is_lazy
 
 from ringdump import _core
 from ringdump._torch.operators import arguments
@@ -39,7 +40,7 @@ _rules: dict[int, tuple[Rule, Any]] = {}  # By the id of the operator, which is 
 class Mark:
     """Stands in for a rule where a tensor is no operator's output, but is one that the job acts on."""
 
-    is_random = is_blank = False
+    is_random = is_blank = is_loss = False
     unread: frozenset[int | str] = frozenset()
 
     def __init__(self, name: str) -> None:
@@ -47,6 +48,8 @@ class Mark:
 
 
 _LOSS, _GRADIENT, _MODEL_OUTPUT, _EXCEPTION = map(Mark, ("loss", "gradient", "output", "exception"))
+_WEIGHT, _STATE = Mark("weight"), Mark("state")
+_NOWHERE = Place(NO_LINE, None, "forward")
 
 
 class Site:
@@ -74,12 +77,12 @@ class Site:
 class Launch:
     """One call of an operator, from the records of its inputs until those of its outputs."""
 
-    __slots__ = ("arguments", "call", "has_node", "is_literal", "links", "site", "step", "written")
+    __slots__ = ("arguments", "call", "carries_state", "has_node", "is_literal", "links", "site", "step", "written")
 
     def __init__(self, site: Site, step: int, call: int, written: list[Tensor]) -> None:
         self.site, self.step, self.call, self.written = site, step, call, written
         self.links: Links | None = None  # It stays None if the operator is not selected.
-        self.is_literal = self.has_node = False
+        self.is_literal = self.has_node = self.carries_state = False
         self.arguments: str | None = None
 
 
@@ -95,11 +98,13 @@ class Operators:
         self.step_tap = tracker.core.tap("operators", model_name, "", _OUTPUT, 0, _core.TAP_ALWAYS, 0)
         self.missed_step = -1
         self.is_on = False
+        self.matrix_shapes: set[torch.Size] = set()  # Of the weights.
         self.python_number: tuple[int, str, int] | None = None  # The step, text and link of the last bad `.item()`.
 
         # For a replay.
         self.records_every_input = False  # Then a write that bypasses the dispatcher is not blamed on its reader.
         self.stored_name: str | None = None  # The operators of this name are stored whole.
+        self.stand_ins: dict[Line, Line] = {}  # The job's line, for the one that began the replay.
         self.given_line: Line | None = None  # The line of the operators that ringdump itself is calling.
 
     def start(self, tree: Tree) -> None:
@@ -108,14 +113,27 @@ class Operators:
             self.stop()
             return
         self.places.start(tree)
-        for parameter in tree.root.parameters():
-            give_role(parameter, "weight")
-        for buffer in tree.root.buffers():
-            give_role(buffer, "state")
+        self.guard(self.follow_state, tree)
         if warning := compilation_warning():
             self.tracker.warn_once(warning)
         self.mode.start()
         self.is_on = True
+
+    def follow_state(self, tree: Tree) -> None:
+        """No operator shows that a weight or a buffer was given another tensor, so that gets a mark."""
+        for mark, tensors in ((_WEIGHT, tree.root.parameters()), (_STATE, tree.root.buffers())):
+            for tensor in tensors:
+                if role_of(tensor) is not None:
+                    continue
+                if self.is_on and self.provenance.contents_of(tensor) is not None:
+                    self.mark(mark, _NOWHERE, tensor)
+                give_role(tensor, mark.name)
+                if mark is _WEIGHT and not is_lazy(tensor) and tensor.ndim > 1:
+                    self.matrix_shapes.add(tensor.shape)
+
+    def step_ends(self, tree: Tree) -> None:
+        if self.is_on:
+            self.guard(self.follow_state, tree)
 
     def stop(self) -> None:
         self.is_on = False
@@ -135,7 +153,7 @@ class Operators:
     def job_failed(self) -> None:
         """An exception is in flight. A NaN that the job has only tested may be its cause."""
         if self.is_on:
-            self.guard(self.mark, _EXCEPTION, Place(NO_LINE, None, "forward"), torch.zeros((), device="cpu"))
+            self.guard(self.mark, _EXCEPTION, _NOWHERE, torch.zeros((), device="cpu"))
 
     # The dispatch mode's handler.
 
@@ -160,6 +178,8 @@ class Operators:
         place = self.places.find(frame)
         if self.given_line is not None:
             place = place._replace(line=self.given_line)
+        elif self.stand_ins and place.line in self.stand_ins:
+            place = place._replace(line=self.stand_ins[place.line])
         has_node = self.places.own_new_nodes(place)
 
         if sort is not _COMPUTES or place is COMPILED:
@@ -227,13 +247,21 @@ class Operators:
             place = place._replace(phase="optimizer")
         elif place.phase == "optimizer" and has_node:  # This is the optimizer's closure.
             place = place._replace(phase="forward")
-        for tensor in written:
-            contents = self.provenance.contents_of(tensor)
-            if contents is not None and contents.step != self.tracker.step and role_of(tensor) is None:
+        carries_state = False
+        for tensor in (written or tensors_in(args)) if place.module is None and not has_node else ():
+            if self.is_carried_state(tensor, place) and (written or tensor.shape in self.matrix_shapes):
                 give_role(tensor, "state")
+                carries_state = not written
         launch = self.begin(self.site_of(rule, place), args, kwargs, written)
-        launch.has_node = has_node
+        launch.has_node, launch.carries_state = has_node, carries_state
         return launch
+
+    def is_carried_state(self, tensor: Tensor, place: Place) -> bool:
+        """An optimizer's state or an average of the weights, from an earlier step. A running metric is neither."""
+        if place.phase != "optimizer" and not isinstance(tensor, Parameter) and tensor.shape not in self.matrix_shapes:
+            return False
+        contents = self.provenance.contents_of(tensor)
+        return contents is not None and contents.step != self.tracker.step and role_of(tensor) is None
 
     def is_update(self, args: tuple[Any, ...], written: list[Tensor]) -> bool:
         """Clipping, unscaling and an update by hand are outside an optimizer's `step`, but are a part of its work."""
@@ -257,7 +285,7 @@ class Operators:
         outputs = [result] if type(result) is Tensor else list(tensors_in(result))
         if launch.written:
             outputs += [tensor for tensor in launch.written if not any(tensor is output for output in outputs)]
-        self.finish(launch, outputs, "loss" if rule.is_loss and outputs and not outputs[0].ndim else None)
+        self.finish(launch, outputs)
 
     def after_other(self, rule: Rule, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         step = self.tracker.step
@@ -272,10 +300,7 @@ class Operators:
             inputs = [storage_of(tensor) for tensor in tensors_in(args)]
             outputs = [tensor for tensor in tensors_in(result) if not any(storage_of(tensor) is s for s in inputs)]
             if outputs:
-                is_loss = rule.is_loss and not outputs[0].ndim
-                self.finish(
-                    self.begin(self.site_of(rule, place), args, kwargs, []), outputs, "loss" if is_loss else None
-                )
+                self.finish(self.begin(self.site_of(rule, place), args, kwargs, []), outputs)
         elif rule.sort is Sort.ALLOCATES:
             self.provenance.wrote_unseen(result, step, self.site_of(rule, place))
         else:
@@ -381,7 +406,9 @@ class Operators:
             link = None
             if links is not None:
                 role = reaches or (role_of(tensor) if launch.written else None)
-                may_be_loss = launch.has_node and site.is_outside_forward and not tensor.ndim
+                if launch.carries_state and tensor.shape in self.matrix_shapes:
+                    role = "state"
+                may_be_loss = site.is_outside_forward and (launch.has_node or site.rule.is_loss) and not tensor.ndim
                 key = (links, role, launch.is_literal, may_be_loss, launch.arguments)
                 attributes = site.attribute_ids.get(key)
                 if attributes is None:
@@ -413,7 +440,7 @@ def _real(tensor: Tensor) -> Tensor:
 def _extra_attributes(launch: Launch, reaches: str | None, may_be_loss: bool) -> dict[str, Any]:
     extra = {
         "reaches": reaches,
-        "needs_gradient": may_be_loss,
+        "may_be_loss": may_be_loss,
         "literal": launch.is_literal,
         "random": launch.site.rule.is_random,
         "arguments": launch.arguments and json.loads(launch.arguments),

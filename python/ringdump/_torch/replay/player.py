@@ -1,5 +1,6 @@
 """Runs the actions of a saved step on a model."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
-from ringdump._torch.operators.places import NO_LINE, Line
+from ringdump._torch.operators.places import NO_LINE, Line, Places
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.operators.rules import Rule, Sort, tensors_in
 from ringdump._torch.replay import settings, values
@@ -89,6 +90,7 @@ class Player:
                 self.notes.append(f"The replay stops before the optimizer, as {reason}.")
                 return
             try:
+                operators.stand_ins = {Places.calling_line(sys._getframe()): Line(*action["line"])}
                 settings.apply_settings(settings.NO_AUTOCAST | action["settings"])
                 if "random" in action:
                     settings.apply_random_states(action["random"])
@@ -159,7 +161,11 @@ class Player:
                 torch.autograd.backward(roots, seeds, **options)
         return []
 
-    def update(self, action: Json, operators: Operators, groups: list[Json], scaling: Json) -> list[Tensor]:
+    def update(
+        self, action: Json, operators: Operators, groups: list[Json], scaling: Json, gradients: Json
+    ) -> list[Tensor]:
+        for name, gradient in gradients.items():
+            self.parameters[name].grad = gradient
         groups = [group | {"params": [self.parameters[name] for name in group["params"]]} for group in groups]
         states = values.decode(action["state"], self.tensor_of)
         optimizer = self.given_optimizer(action) or _torch_optimizer(action["optimizer"])(groups)

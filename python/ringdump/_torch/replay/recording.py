@@ -4,6 +4,7 @@ An action names a tensor as {"param": NAME}, {"grad": NAME}, {"result": N} for w
 {"kept": N} for a copy of one that came from elsewhere. Only operators that read one of the first three are listed.
 """
 
+import sys
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -109,6 +110,7 @@ class Recording:
     def add_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Json:
         action = {
             "action": "call",
+            "line": Places.calling_line(sys._getframe()),
             "module": next(name for name, candidate in self.tree.modules if candidate is module),
             "evaluating": [name for name, part in self.tree.modules if not part.training],
             "settings": current_settings(),
@@ -143,6 +145,7 @@ class Recording:
         """`options` are keywords of `torch.autograd.backward`, and `accumulate`, which is False for `grad`."""
         gradients = {name: parameter.grad for name, parameter in self.parameters.items()}
         action: Json = {"action": "backward", "accumulate": options.pop("accumulate"), "settings": current_settings()}
+        action["line"] = Places.calling_line(sys._getframe())
         action["cleared"] = [name for name, gradient in gradients.items() if gradient is None]
         action["gradients"] = {
             name: self.keep(gradient)
@@ -177,7 +180,15 @@ class Recording:
             "line": line,
             "settings": current_settings() | NO_AUTOCAST,
         }
-        return self.add(action, [groups, scaling])
+        return self.add(action, [groups, scaling, self.assigned_gradients()])
+
+    def assigned_gradients(self) -> dict[str, Tensor | None]:
+        """An assignment to `.grad` is no operator, so the update has to bring it along."""
+        return {
+            name: parameter.grad
+            for name, parameter in self.parameters.items()
+            if parameter.grad is None or self.references.get(parameter.grad._cdata, (None,))[0] != {"grad": name}
+        }
 
     # State that an update overwrites.
 

@@ -71,11 +71,12 @@ def run_step(
         return Outcome(dumper.summary().attempt, player.notes, exception, _first_other_weight(player))
 
 
-def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison) -> str | None:
+def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison, has_nan: bool) -> str | None:
     expected = saved.description.get("exception")
     if comparison.difference is not None:
         return comparison.difference
-    if outcome.exception != expected:
+    job_tested_for_nan = outcome.exception is None and has_nan and comparison.equal > 0
+    if outcome.exception != expected and not job_tested_for_nan:
         return f"the run raised {expected or 'nothing'}, and the replay raised {outcome.exception or 'nothing'}"
     if outcome.other_weight is not None:
         return f"{outcome.other_weight} differs after the update"
@@ -102,13 +103,17 @@ def replay(
         answer = nan(output, attempt=outcome.attempt, **place)
 
     comparison = check.compare(run, saved, Run(output).records(attempt=outcome.attempt, **place))
-    difference = _difference(saved, outcome, comparison)
+    difference = _difference(saved, outcome, comparison, answer["verdict"] == "nonfinite")
     subject = f"Step {saved.step} of rank {saved.rank}"
     if difference is None:
         sentences = [f"{subject} was reproduced: {comparison.equal} records have the same hash as in the run."]
-        sentences += [] if outcome.exception is None else [f"It raised {outcome.exception} again."]
+        if outcome.exception is not None:
+            sentences.append(f"It raised {outcome.exception} again.")
+        elif expected := saved.description.get("exception"):
+            sentences.append(f"The job then raised {expected}, in code that is not replayed.")
     else:
         sentences = [f"{subject} was NOT reproduced: {difference}."]
+        answer["verdict"] = "incomplete" if answer["verdict"] == "finite" else answer["verdict"]
     answer["summary"] = [*sentences, *saved.description["notes"], *outcome.notes, *answer["summary"]]
     answer["reproduced"] = difference is None
     answer["replay"] = {"path": output, **place, "equal": comparison.equal, "difference": difference}
