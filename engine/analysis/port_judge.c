@@ -309,7 +309,8 @@ static int judge_pair(struct judge *j, size_t number, bool may_drop)
         return 0;
     }
     bool has_effect = persists(j, number);
-    if (!may_drop || (!never_had_twin(j, number) && (has_effect || is_established(j, number)))) {
+    bool agrees_but_for_nan = pair->now.distance <= allowed;
+    if (!may_drop || agrees_but_for_nan || (!never_had_twin(j, number) && (has_effect || is_established(j, number)))) {
         blame(j, number, allowed, has_effect);
         look_for_misplaced_values(j);
         return 0;

@@ -56,6 +56,7 @@ static struct rd_row_sums sum_row(struct rd_port_measure *m, const struct rd_por
             if (rd_are_void(a, b))
                 continue;
             m->result.nonfinite += isfinite(error) ? 0 : 1;
+            m->result.differs_in_mask |= a == -INFINITY || b == -INFINITY;
             error = isfinite(error) ? error : 0;
             a = isfinite(a) ? a : 0;
         }
@@ -139,6 +140,7 @@ void rd_port_measure_end(struct rd_port_measure *m)
     result->cosine = result->size_ratio > 0 ? result->factor / result->size_ratio : 0;
     if (m->width < NARROW_ROW)
         result->after_row_factors = result->after_factor;
+    result->distance = result->differs_in_mask ? INFINITY : result->error;
     if (result->nonfinite)
         result->error = INFINITY;
 }

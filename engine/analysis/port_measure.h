@@ -10,8 +10,11 @@
 struct rd_port_error {
     uint32_t rows; /* It is 0 if nothing was compared. */
     uint64_t elements;
-    uint64_t nonfinite; /* Elements that are not finite, and not the same. Then `error` is infinite. */
+    uint64_t nonfinite;   /* Elements that are not finite, and not the same. Then `error` is infinite. */
+    bool differs_in_mask; /* One of those is -inf, which a mask that only one tensor has would explain. */
     double error;
+    double
+        distance; /* The error of the finite elements alone, unless it differs in a mask. Twins are chosen by this. */
     double cosine, size_ratio;
     double factor, after_factor; /* The best constant factor from A to B, and the error that it leaves. */
     double after_row_factors;    /* The same with a factor for each row. */

@@ -103,8 +103,8 @@ static bool is_same_part(const struct rd_port_pair *x, const struct rd_port_pair
 /* Of copies that are equally near, the earliest is the twin. */
 static bool is_nearer(const struct rd_port_pair *x, const struct rd_port_pair *y)
 {
-    bool is_tie = fabs(x->now.error - y->now.error) <= 1e-6 * y->now.error;
-    return is_tie ? x->tensors[1] < y->tensors[1] : x->now.error < y->now.error;
+    bool is_tie = fabs(x->now.distance - y->now.distance) <= 1e-6 * y->now.distance;
+    return is_tie ? x->tensors[1] < y->tensors[1] : x->now.distance < y->now.distance;
 }
 
 /* Add the best pair for the whole tensor, or else the best for each of its parts. */
@@ -123,7 +123,7 @@ static int choose_twins(struct search *s, uint32_t a)
         int rc = rd_port_make_pair(s->port, a, nominee->b, &nominee->columns, &pair);
         if (rc < 0)
             return rc;
-        if (!pair.now.rows || pair.now.error > RD_TWIN_ERROR || (i < count && !is_nearer(&pair, &best[i])))
+        if (!pair.now.rows || pair.now.distance > RD_TWIN_ERROR || (i < count && !is_nearer(&pair, &best[i])))
             continue;
         best[i] = pair;
         scores[i] = nominee->score;
@@ -131,9 +131,9 @@ static int choose_twins(struct search *s, uint32_t a)
     }
     double least = INFINITY;
     for (size_t i = 0; i < count; i++)
-        least = fmin(least, best[i].now.error);
+        least = fmin(least, best[i].now.distance);
     for (size_t i = 0; i < count; i++)
-        if (!rd_pair_has_part(&best[i], 0) && best[i].now.error <= 3 * least + 1e-6)
+        if (!rd_pair_has_part(&best[i], 0) && best[i].now.distance <= 3 * least + 1e-6)
             return rd_port_add_pair(s->port, &best[i]);
     int rc = 0;
     for (size_t i = 0; i < count && rc == 0; i++)
@@ -171,10 +171,10 @@ static int follow_twins(struct search *s, size_t first, size_t end)
         const struct rd_port_pair *pair = &s->port->pairs.items[i];
         uint32_t original = rd_pair_tensor(s->port, pair, 1)->original;
         const uint32_t *place = bsearch(&original, s->candidates, s->count, sizeof(uint32_t), by_number);
-        if (place && pair->now.error < RD_TWIN_ERROR / 2) {
+        if (place && pair->now.distance < RD_TWIN_ERROR / 2) {
             s->cursor = (size_t)(place - s->candidates) + 1;
             s->missed = 0;
-            s->last_score = pair->now.error;
+            s->last_score = pair->now.distance;
         }
         int rc = rd_port_patterns_vote(s->port, s->families, pair);
         if (rc < 0)
@@ -188,7 +188,7 @@ static int by_tensor_of_b(const void *left, const void *right)
     const struct rd_port_pair *x = left, *y = right;
     if (x->tensors[1] != y->tensors[1])
         return x->tensors[1] < y->tensors[1] ? -1 : 1;
-    return (x->now.error > y->now.error) - (x->now.error < y->now.error);
+    return (x->now.distance > y->now.distance) - (x->now.distance < y->now.distance);
 }
 
 /* A tensor with no twin is often near its neighbour's. That neighbour is nearer still. */
@@ -204,7 +204,7 @@ static void drop_second_best(struct rd_port *port)
             best++;
         double margin = pairs[i].now.is_subset == pairs[best].now.is_subset ? 1.25 : 4;
         pairs[i].is_dropped =
-            pairs[i].basis != RD_BY_NAMES && pairs[i].now.error > margin * pairs[best].now.error + 1e-6;
+            pairs[i].basis != RD_BY_NAMES && pairs[i].now.distance > margin * pairs[best].now.distance + 1e-6;
     }
     rd_port_tidy_pairs(port);
 }
@@ -216,7 +216,7 @@ static bool is_out_of_order(const struct rd_pair_list *pairs, size_t number)
     for (size_t i = number - rd_min(number, NEAR); i < rd_min(pairs->count, number + NEAR); i++) {
         const struct rd_port_pair *other = &pairs->items[i];
         bool crosses = i < number ? other->tensors[1] > pair->tensors[1] : other->tensors[1] < pair->tensors[1];
-        crossings += crosses && other->now.error < pair->now.error / 4;
+        crossings += crosses && other->now.distance < pair->now.distance / 4;
     }
     return crossings > MOST_CROSSINGS;
 }
@@ -227,8 +227,8 @@ static void drop_chance_pairs(struct rd_port *port)
     for (size_t i = 0; i < port->pairs.count; i++) {
         struct rd_port_pair *pair = &port->pairs.items[i];
         bool is_piece = pair->now.is_subset || rd_pair_has_part(pair, 0) || rd_pair_has_part(pair, 1);
-        if (pair->basis != RD_BY_NAMES && pair->now.error > VAGUE_ERROR)
-            pair->is_dropped = (is_piece && pair->now.error > 2 * VAGUE_ERROR) || is_out_of_order(&port->pairs, i);
+        if (pair->basis != RD_BY_NAMES && pair->now.distance > VAGUE_ERROR)
+            pair->is_dropped = (is_piece && pair->now.distance > 2 * VAGUE_ERROR) || is_out_of_order(&port->pairs, i);
     }
     rd_port_tidy_pairs(port);
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import toy_port
 from conftest import cli, run_program, write_run
 
 import ringdump
@@ -120,3 +121,19 @@ def test_a_report_that_cannot_be_written():
     write_run("run", [{"x": np.ones(1)}])
     assert "No such file" in cli("report", "run", "-o", "none/report.html", status=2).stderr
     assert "No space" in cli("report", "run", "-o", "/dev/full", status=2).stderr
+
+
+def test_a_port_has_its_error_by_depth_and_by_token_beside_an_infinity(page):
+    weights = toy_port.make_weights()
+    port = toy_port.forward(toy_port.quantise(weights))
+    port["final"][0, 0, 0] = np.inf
+    runs = toy_port.write("a", toy_port.forward(weights)), toy_port.write("b", toy_port.renamed(port))
+    ringdump.report(*runs, match="values", output="report.html")
+    page.open()
+    assert page.inner_text("#pair") == "Error by token: final"
+    assert "Error: infinite" in page.inner_text("#twin")
+    assert (pixels(page, "depth", 8) == RED).all(axis=1).any()
+    assert page.evaluate("10 ** high") < 1
+    page.click("#depth", position={"x": 50, "y": 100})
+    assert page.inner_text("#pair") == "Error by token: embed"
+    assert (pixels(page, "tokens", 199) == [43, 108, 176]).all(axis=1).any()
