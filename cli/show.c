@@ -120,7 +120,7 @@ static int show(const struct arguments *args, struct rd_cursor *cursor, const st
 }
 
 /* Show each record that matches. Returns the worst exit status, or NO_MATCH. */
-static int show_all(const struct arguments *args, struct rd_run *run)
+static int show_all(const struct arguments *args, struct rd_run *run, bool with_updates)
 {
     struct rd_cursor *cursor;
     const struct rd_record *r;
@@ -128,7 +128,8 @@ static int show_all(const struct arguments *args, struct rd_run *run)
     int worst = NO_MATCH;
     int rc = rd_cursor_open(&cursor, run, &args->filter, &err);
     while (rc >= 0 && (rc = rd_cursor_next(cursor, &r, &err)) > 0) {
-        int status = show(args, cursor, r);
+        bool is_update = r->kind == RD_KIND_UPDATED_PARAM || r->kind == RD_KIND_UPDATE;
+        int status = with_updates || !is_update ? show(args, cursor, r) : NO_MATCH;
         if (status > worst)
             worst = status;
     }
@@ -144,7 +145,9 @@ int cli_show(struct arguments *args)
     struct rd_error err;
     if (rd_run_open(&run, args->operands[0], &err) < 0)
         return print_error(err.message);
-    int status = show_all(args, run);
+    int status = show_all(args, run, args->filter.kinds != 0);
+    if (status == NO_MATCH && !args->filter.kinds) /* A frozen parameter has no other records. */
+        status = show_all(args, run, true);
     if (status == NO_MATCH) {
         if (args->lists.last_step) /* Every step was searched. */
             args->filter.flags &= ~RD_FILTER_STEPS;

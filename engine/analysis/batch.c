@@ -165,6 +165,8 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
         uint32_t ordinal = reader->ordinal++;
         if (s->takes == (r->tap_flags & RD_TAP_OPERATOR ? RD_TAKES_NO_OPERATORS : RD_TAKES_OPERATORS))
             continue;
+        if (rd_kind_of_update(r->kind) && !b->filter.kinds) /* They have no payload, so they must be asked for. */
+            continue;
         if (keep(b, reader->cursor, (uint32_t)tap, ordinal) < 0)
             return rd_fail_memory(err);
     }

@@ -201,6 +201,11 @@ static void assign(struct blame *blame)
         rd_say(blame->summary,
                "The parameter was bad before the step used it: look at the optimizer, or at what loaded it.");
         break;
+    case RD_KIND_UPDATED_PARAM:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary,
+               "No recorded gradient was bad before it. Look at the optimizer, at clipping, or at what loaded it.");
+        break;
     case RD_KIND_BUFFER:
     case RD_KIND_OPTIMIZER_STATE:
         name_source(blame, json_string(blame->tap->name), false);

@@ -20,9 +20,9 @@ const char *rd_dtype_name(uint32_t dtype)
     return rd_dtype_known(dtype) ? rd_dtypes[dtype].name : NULL;
 }
 
-const char *const rd_kind_names[RD_KIND_END + 1] = {"tensor",      "input",          "output",     "grad_input",
-                                                    "grad_output", "param",          "param_grad", "workspace",
-                                                    "buffer",      "optimizer_state"};
+const char *const rd_kind_names[RD_KIND_END + 1] = {"tensor",      "input",           "output",        "grad_input",
+                                                    "grad_output", "param",           "param_grad",    "workspace",
+                                                    "buffer",      "optimizer_state", "updated_param", "update"};
 
 const char *rd_kind_name(uint32_t kind)
 {

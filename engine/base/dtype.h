@@ -14,7 +14,7 @@ struct rd_dtype_info {
 };
 
 #define RD_DTYPE_END (RD_C128 + 1)
-#define RD_KIND_END (RD_KIND_OPTIMIZER_STATE + 1)
+#define RD_KIND_END (RD_KIND_UPDATE + 1)
 extern const struct rd_dtype_info rd_dtypes[RD_DTYPE_END];
 extern const char *const rd_kind_names[RD_KIND_END + 1]; /* Ends with NULL. */
 
@@ -26,6 +26,11 @@ static inline bool rd_dtype_known(uint64_t dtype)
 static inline bool rd_kind_gradient(uint32_t kind)
 {
     return kind == RD_KIND_GRAD_INPUT || kind == RD_KIND_GRAD_OUTPUT || kind == RD_KIND_PARAM_GRAD;
+}
+
+static inline bool rd_kind_of_update(uint32_t kind)
+{
+    return kind == RD_KIND_UPDATED_PARAM || kind == RD_KIND_UPDATE;
 }
 
 /* The size and natural alignment of an element; 1 for the dtypes narrower than a byte. */

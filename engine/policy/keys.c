@@ -20,7 +20,9 @@ size_t rd_names_of_tap(const struct rd_tap_entry *tap, struct rd_slice names[RD_
     names[0] = rd_slice_of(tap->name);
     if (tap->flags & RD_TAP_OPERATOR)
         return add_modules(tap->name, names);
-    if (tap->kind != RD_KIND_PARAM && tap->kind != RD_KIND_PARAM_GRAD && tap->kind != RD_KIND_BUFFER)
+    bool is_of_parameter =
+        tap->kind == RD_KIND_PARAM || tap->kind == RD_KIND_PARAM_GRAD || rd_kind_of_update(tap->kind);
+    if (!is_of_parameter && tap->kind != RD_KIND_BUFFER)
         return 1;
     const char *dot = strrchr(tap->name, '.');
     if (!dot)

@@ -197,6 +197,8 @@ static uint32_t add_handling(const struct rd_config *config, const struct rd_tap
 {
     const struct rd_settings *settings = &config->settings;
     bool is_operator = tap->flags & RD_TAP_OPERATOR;
+    if (rd_kind_of_update(tap->kind))
+        return (verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE)) | RD_TAP_STATS;
     bool may_trigger = !is_operator || (tap->kind == RD_KIND_OUTPUT && strcmp(tap->op_type, "loss") == 0);
     if (may_trigger && config->rules.judges &&
         (!settings->trigger_names || rd_patterns_match(&config->trigger_names, tap)))

@@ -63,6 +63,9 @@ enum rd_kind {
     RD_KIND_WORKSPACE,
     RD_KIND_BUFFER,
     RD_KIND_OPTIMIZER_STATE,
+    /* These two have only statistics, and are what rd_check reads: see docs/check.md. */
+    RD_KIND_UPDATED_PARAM,
+    RD_KIND_UPDATE,
 };
 
 enum rd_device_type { RD_DEVICE_HOST, RD_DEVICE_CUDA, RD_DEVICE_OPENCL, RD_DEVICE_ASCEND };

@@ -17,7 +17,7 @@ from typing import Any
 
 from ringdump import _open_dumpers
 from ringdump._dumper import Dumper
-from ringdump._model import attach
+from ringdump._model import open_attached
 from ringdump._warnings import warn
 
 _MOST_MODELS = 8  # Each has a dumper, with its own memory and threads.
@@ -86,7 +86,7 @@ class _Finder:
         with warnings.catch_warnings():
             if not anything_was_compiled():  # torch.compile may have wrapped the model, but has traced nothing yet.
                 warnings.filterwarnings("ignore", "THE MODEL WAS COMPILED BEFORE ATTACH")
-            return attach(model, path, **self.options)
+            return open_attached(model, path, finds_optimizers=True, **self.options)[0]
 
     def attach_to(self, model: Any) -> None:
         from ringdump._torch.tree import class_name, unwrap

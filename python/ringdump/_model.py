@@ -39,8 +39,9 @@ def attach(
     `operators` also records the statistics of every operator, with its module and its line of source. `ringdump.nan`
     then gives the `origin` of a NaN.
 
-    With the option `replay=True`, a trigger saves what `ringdump.replay` needs to run that step again. `capture` also
-    takes buffer and optimizer_state. Both follow `optimizer`, or else any optimizer of the model's parameters.
+    `optimizer` also records what each of its steps does to the weights, for `ringdump.check`. With the option
+    `replay=True`, a trigger saves what `ringdump.replay` needs to run that step again. `capture` also takes buffer,
+    optimizer_state and update. Without `optimizer`, all of these follow any optimizer of the model's parameters.
     """
     options.update(capture=capture, model_name=model_name, operators=operators, optimizer=optimizer, config=config)
     return open_attached(model, path, **options)[0]
@@ -55,8 +56,10 @@ def open_attached(
     operators: bool = False,
     optimizer: object = None,
     config: Config = None,
+    finds_optimizers: bool = False,
     **options: Any,
 ) -> tuple[Dumper, "Attachment"]:
+    """`finds_optimizers` adds the updates to the default kinds, for a caller that cannot be given the optimizer."""
     from ringdump._torch.model import Attachment, check_arguments
     from ringdump._torch.optimizers import optimizers_in
 
@@ -67,7 +70,7 @@ def open_attached(
     everything = config is not None or bool(os.environ.get("RINGDUMP_CONFIG"))
     try:
         attachment = Attachment(dumper._tracker, model, kinds, model_name, everything)
-        attachment.hook(model, operators, optimizers)
+        attachment.hook(model, operators, optimizers, finds_optimizers)
     except BaseException:
         dumper._tracker.remove_hooks()
         dumper.close()

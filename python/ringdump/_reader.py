@@ -27,6 +27,7 @@ from ringdump._warnings import warn
 Record: TypeAlias = dict[str, Any]
 
 _VALUE_KINDS = ("tensor", "output", "param")
+_STORED_KINDS = tuple(kind for kind in _core.KINDS if kind not in ("updated_param", "update"))
 _IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
 _MOST_LISTED = 20
 _PIECE_BYTES = 16 << 20
@@ -390,9 +391,10 @@ class Run:
 
     def _find_last(self, cursor: _core.Cursor, filters: dict[str, Any], index: int, call: int) -> list[Record]:
         """The records at this index and call, in the last step that has one."""
-        of_values = {**filters, "kind": _VALUE_KINDS}
-        if filters["kind"] is None and self._select(cursor, **of_values).last_step() >= 0:
-            filters = of_values
+        for kinds in (_VALUE_KINDS, _STORED_KINDS) if filters["kind"] is None else ():
+            if self._select(cursor, **{**filters, "kind": kinds}).last_step() >= 0:
+                filters = {**filters, "kind": kinds}
+                break
         last = self._select(cursor, **filters, index=index, call=call).last_step()
         if last >= 0:
             self._select(cursor, **{**filters, "step": last}, index=index, call=call)

@@ -28,10 +28,11 @@ from ringdump._torch.state import State
 from ringdump._torch.tensors import flatten, lacks_values
 from ringdump._torch.tracing import NO_VALUES, hide_hooks_from_torchscript, is_symbolic, why_unseen
 from ringdump._torch.tree import Tree, class_name, unwrap
+from ringdump._torch.updates import Updates
 from ringdump._tracker import Tracker
 from ringdump._warnings import warn
 
-KINDS = ("input", "output", "grad_input", "grad_output", "param", "param_grad", "buffer", "optimizer_state")
+KINDS = ("input", "output", "grad_input", "grad_output", "param", "param_grad", "buffer", "optimizer_state", "update")
 _DEFAULT_KINDS = ("output", "grad_output", "param_grad")
 
 
@@ -81,8 +82,12 @@ class Attachment:
         self.state = State(tracker, self.model_name)
         self.optimizers: Optimizers | None = None
         self.saver: Saver | None = None
+        self.updates: Updates | None = None
+        self.has_default_kinds = kinds is None
 
-    def hook(self, model: nn.Module, operators: bool, optimizers: list[torch.optim.Optimizer]) -> None:
+    def hook(
+        self, model: nn.Module, operators: bool, optimizers: list[torch.optim.Optimizer], finds_optimizers: bool
+    ) -> None:
         self.tracker.adopt(self)
         if operators:
             self.operators = Operators(self.tracker, self.model_name)
@@ -97,16 +102,19 @@ class Attachment:
         self.handles.append(nn.Module.register_forward_hook(root, end, always_call=True))
         self.rehook_parameters()
         scaler.listen(self.tracker)
-        self.follow_optimizers(optimizers)
+        self.follow_optimizers(optimizers, finds_optimizers and self.has_default_kinds)
         self.prepare_devices()
 
-    def follow_optimizers(self, given: list[torch.optim.Optimizer]) -> None:
+    def follow_optimizers(self, given: list[torch.optim.Optimizer], updates_by_default: bool) -> None:
+        asks_for_updates = bool(given) or "update" in self.capture
         replays, dumps_state = self.armed & _core.ARMED_REPLAY, "optimizer_state" in self.capture
-        if not replays and not dumps_state:
+        if not (replays or dumps_state or asks_for_updates or updates_by_default):
             return
         self.optimizers = Optimizers(self.tree.root, given)
         if replays:
             self.saver = Saver(self, self.optimizers)
+        if asks_for_updates or updates_by_default:
+            self.updates = Updates(self, self.optimizers, asks_for_updates)
         if dumps_state:
             self.optimizers.after_update.append(lambda optimizer: self.state.dump_optimizer(self.tree, optimizer))
 
@@ -153,6 +161,8 @@ class Attachment:
         if self.operators is not None:
             self.operators.step_ends(self.tree)
             self.operators.stop()
+        if self.updates is not None:
+            self.updates.step_ends()
         if self.saver is not None:
             self.saver.settle()
 
@@ -163,6 +173,10 @@ class Attachment:
     def step_ends(self) -> None:
         if self.operators is not None:
             self.operators.step_ends(self.tree)
+        if self.optimizers is not None:
+            self.optimizers.forget_failed_steps()
+        if self.updates is not None:
+            self.updates.step_ends()
         if self.saver is not None:
             self.saver.end_step()
 
@@ -380,6 +394,8 @@ class Attachment:
 
     def gradient_came(self) -> bool:
         """Returns whether parameter gradients must wait for the end of the backward pass."""
+        if self.updates is not None and not self.tracker.paused:
+            self.updates.gradient_step = self.tracker.step
         if self.called_step != self.tracker.step or self.coverage.ran_without_root:
             self.coverage.gradient_came()
         return self.reduction.has_group and self.reduction.defers()
@@ -435,7 +451,7 @@ class Attachment:
         self.replicas.remove()
         self.replicas = Replicas(nn.Module())
         self.sites, self.hooks, self.parameters, self.watched = {}, [], [], {}
-        self.tree = Tree(nn.Module())
+        self.tree, self.updates = Tree(nn.Module()), None
         scaler.leave(self.tracker)
 
 

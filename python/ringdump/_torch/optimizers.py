@@ -1,6 +1,7 @@
 """Knowing a model's optimizers, and when each of them updates the weights."""
 
 import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -29,6 +30,22 @@ def parameters_of(optimizer: Optimizer) -> Iterator[Tensor]:
         yield from group["params"]
 
 
+def masters_of(optimizer: Optimizer, model: nn.Module) -> dict[int, Tensor]:
+    """The model's parameter for each master weight, by the master's id.
+
+    A master is a wider copy of a parameter, which the optimizer holds in its place. Nothing links the two, so they are
+    matched by their shapes, in order.
+    """
+    held = list(parameters_of(optimizer))
+    held_ids, own_ids = set(map(id, held)), set(map(id, model.parameters()))
+    waiting: defaultdict[torch.Size, deque[Tensor]] = defaultdict(deque)
+    for parameter in model.parameters():
+        if parameter.requires_grad and id(parameter) not in held_ids and parameter.element_size() < 4:
+            waiting[parameter.shape].append(parameter)
+    strangers = (tensor for tensor in held if id(tensor) not in own_ids and tensor.element_size() >= 4)
+    return {id(tensor): waiting[tensor.shape].popleft() for tensor in strangers if waiting[tensor.shape]}
+
+
 class Optimizers:
     """Follows the given optimizers. If none is given, it follows each one that holds a parameter of the model."""
 
@@ -38,6 +55,7 @@ class Optimizers:
         self.known = weakref.WeakSet(given)
         self.before_update: list[Listener] = []  # These come after the closure, if the step has one.
         self.after_update: list[Listener] = []
+        self.running: list[Optimizer] = []  # A wrapper or a subclass steps another within its own step.
         self.handles = [
             register_optimizer_step_pre_hook(self.step_begins),
             register_optimizer_step_post_hook(self.step_ended),
@@ -48,13 +66,17 @@ class Optimizers:
             return False
         if self.finds_them and optimizer not in self.known:
             own = set(map(id, self.model.parameters()))
-            if not own.isdisjoint(map(id, parameters_of(optimizer))):
+            held = list(map(id, parameters_of(optimizer)))
+            if not own.isdisjoint(held) or 0 < len(held) == len(masters_of(optimizer, self.model)):
                 self.known.add(optimizer)
         return optimizer in self.known
 
     def step_begins(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`args` begins with the optimizer."""
         if not self.follows(optimizer):
+            return None
+        self.running.append(optimizer)
+        if len(self.running) > 1:
             return None
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
@@ -71,8 +93,15 @@ class Optimizers:
         return args, kwargs | {"closure": run_and_tell}
 
     def step_ended(self, optimizer: Optimizer, *arguments: object) -> None:
-        if self.follows(optimizer):
+        if not self.follows(optimizer):
+            return
+        del self.running[-1:]
+        if not self.running:
             _tell(self.after_update, optimizer)
+
+    def forget_failed_steps(self) -> None:
+        """Torch calls no hook after an exception."""
+        self.running.clear()
 
     def remove(self) -> None:
         for handle in self.handles:

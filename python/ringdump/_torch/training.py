@@ -24,7 +24,9 @@ class TrainingDump:
 
     def _start(self, model: torch.nn.Module, **defaults: Any) -> Attachment:
         self._stop()
-        self.dumper, self._attachment = open_attached(model, self._path, **(defaults | self._options))
+        self.dumper, self._attachment = open_attached(
+            model, self._path, finds_optimizers=True, **(defaults | self._options)
+        )
         self._attachment.tracker.pause()
         return self._attachment
 
