@@ -1,0 +1,127 @@
+#include "analysis/check_batches.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "stats/stats.h"
+
+#define MOST_DIGESTS 2000000
+#define MOST_NAMES 16
+#define FEWEST_STEPS 2 /* A sampler may fill up the last batch of an epoch with the same examples. */
+
+/* Ranks may well evaluate on the same batch, so only the steps that train count. */
+int rd_batches_end_step(struct rd_batches *b)
+{
+    bool counts = b->has_input && b->has_trained;
+    b->has_input = b->has_trained = false;
+    b->is_too_large |= counts && b->count == MOST_DIGESTS;
+    if (!counts || b->is_too_large)
+        return 0;
+    if (!rd_grow(&b->digests, &b->capacity, b->count + 1, sizeof(*b->digests)))
+        return -ENOMEM;
+    b->digests[b->count++] = b->current;
+    return 0;
+}
+
+/* A trainer's callback dumps the batch under this name. */
+static bool is_input(const struct rd_record *record)
+{
+    if (record->kind == RD_KIND_TENSOR)
+        return !strncmp(record->name, "batch", 5) && (!record->name[5] || record->name[5] == '.');
+    return record->kind == RD_KIND_INPUT && record->tap_flags & RD_TAP_MODEL;
+}
+
+static void note_name(struct rd_batches *b, const struct rd_record *record)
+{
+    b->names = b->names ? b->names : json_object();
+    if (json_object_size(b->names) < MOST_NAMES)
+        json_object_set_new(b->names, record->name, json_true());
+}
+
+int rd_batches_add(struct rd_batches *b, const struct rd_record *record)
+{
+    if (record->step != b->current.step || record->rank != b->current.rank) {
+        if (rd_batches_end_step(b) < 0)
+            return -ENOMEM;
+        b->current = (struct rd_batch_digest){.step = record->step, .rank = record->rank};
+    }
+    b->has_trained |= rd_kind_gradient(record->kind) || record->kind == RD_KIND_UPDATE;
+    if (!record->stats || !is_input(record))
+        return 0;
+    b->current.digest = rd_hash_mix(b->current.digest + record->stats->hash, 0);
+    b->has_input |= record->nbytes > rd_dtype_bytes(record->dtype);
+    if (!b->count)
+        note_name(b, record);
+    return 0;
+}
+
+static int by_step_and_digest(const void *left, const void *right)
+{
+    const struct rd_batch_digest *x = left, *y = right;
+    if (x->step != y->step)
+        return x->step < y->step ? -1 : 1;
+    return (x->digest > y->digest) - (x->digest < y->digest);
+}
+
+/* Whether this rank has the same batch as the one before it in the sorted list. */
+static bool repeats(const struct rd_batches *b, size_t i)
+{
+    return i > 0 && i < b->count && !by_step_and_digest(&b->digests[i - 1], &b->digests[i]) &&
+           b->digests[i - 1].rank != b->digests[i].rank;
+}
+
+static void report(const struct rd_batches *b, size_t first, size_t same_steps, size_t steps,
+                   struct rd_check_findings *findings)
+{
+    struct rd_error evidence;
+    rd_format(&evidence, "Their inputs have the same hashes in %zu of %zu training steps.", same_steps, steps);
+    struct rd_symptom symptom = {
+        .check = RD_CHECK_SAME_BATCH,
+        .cause = "Usually the loader has no DistributedSampler, or the data set is not sharded, or every rank has the "
+                 "same seed.",
+        .step = b->digests[first].step,
+        .evidence = evidence.message,
+    };
+    json_t *finding = rd_check_add(findings, &symptom);
+    for (void *at = json_object_iter(b->names); at; at = json_object_iter_next(b->names, at)) {
+        symptom.name = json_object_iter_key(at);
+        rd_check_add(findings, &symptom);
+    }
+    for (size_t i = first; i < b->count && b->digests[i].step == symptom.step; i++)
+        if (repeats(b, i) || repeats(b, i + 1))
+            rd_check_add_rank(finding, b->digests[i].rank);
+}
+
+void rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd_check_findings *findings)
+{
+    if (b->count)
+        qsort(b->digests, b->count, sizeof(*b->digests), by_step_and_digest);
+    size_t steps = 0, same_steps = 0, streak = 0, start_of_streak = 0, found = SIZE_MAX;
+    for (size_t first = 0, end = 0; first < b->count; first = end) {
+        bool is_same = false;
+        for (; end < b->count && b->digests[end].step == b->digests[first].step; end++)
+            is_same |= repeats(b, end);
+        steps += end - first > 1;
+        same_steps += is_same;
+        start_of_streak = streak ? start_of_streak : first;
+        streak = is_same ? streak + 1 : 0;
+        if (streak == FEWEST_STEPS && found == SIZE_MAX)
+            found = start_of_streak;
+    }
+    const char **obstacle = &findings->obstacles[RD_CHECK_SAME_BATCH];
+    if (is_model_parallel)
+        *obstacle = "the ranks hold parts of one model, so some of them must get the same batch";
+    else if (steps < FEWEST_STEPS)
+        *obstacle = "it needs the model's inputs on two ranks, in two training steps";
+    findings->is_checked[RD_CHECK_SAME_BATCH] = !*obstacle;
+    if (!*obstacle && found != SIZE_MAX)
+        report(b, found, same_steps, steps, findings);
+    if (!*obstacle && b->is_too_large)
+        *obstacle = "the run has too many steps for all its ranks to be compared, so choose some";
+}
+
+void rd_batches_free(struct rd_batches *b)
+{
+    free(b->digests);
+    json_decref(b->names);
+}

@@ -1,0 +1,29 @@
+/* Whether ranks train on the same batch. Start from all zeros, and take the ranks one after another. */
+#ifndef RD_CHECK_BATCHES_H
+#define RD_CHECK_BATCHES_H
+
+#include "analysis/check_findings.h"
+#include "format/run.h"
+
+struct rd_batch_digest {
+    uint64_t digest; /* Of all the model's inputs in the step. */
+    int64_t step;
+    uint32_t rank;
+};
+
+struct rd_batches {
+    struct rd_batch_digest current;
+    bool has_input, has_trained;
+    struct rd_batch_digest *digests;
+    size_t count, capacity;
+    json_t *names; /* Of the inputs, as the keys of an object. */
+    bool is_too_large;
+};
+
+/* Take in any record. These two return 0 or -ENOMEM. */
+int rd_batches_add(struct rd_batches *batches, const struct rd_record *record);
+int rd_batches_end_step(struct rd_batches *batches);
+void rd_batches_conclude(struct rd_batches *batches, bool is_model_parallel, struct rd_check_findings *findings);
+void rd_batches_free(struct rd_batches *batches);
+
+#endif

@@ -1,0 +1,53 @@
+/* What a record's attributes tell `check`. Each set is parsed once for each rank. Start from all zeros. */
+#ifndef RD_CHECK_LABELS_H
+#define RD_CHECK_LABELS_H
+
+#include "format/run.h"
+
+/* The attribute `update`. docs/check.md explains the values. */
+enum rd_update_state {
+    RD_UPDATE_UNSTATED,
+    RD_UPDATE_INITIAL,
+    RD_UPDATE_UPDATED,
+    RD_UPDATE_RAMP,
+    RD_UPDATE_ZERO_RATE,
+    RD_UPDATE_NO_GRADIENT,
+    RD_UPDATE_FROZEN,
+    RD_UPDATE_UNHELD,
+    RD_UPDATE_NO_STEP,
+    RD_UPDATE_COPY,
+    RD_UPDATE_END
+};
+
+enum rd_sharding {
+    RD_WHOLE_TENSOR,
+    RD_REPLICATED_SHARD, /* Some other ranks have the same shard. */
+    RD_UNIQUE_SHARD,
+};
+
+struct rd_labels {
+    bool is_known;
+    enum rd_update_state state;
+    enum rd_sharding sharding;
+    uint64_t shard_key;     /* It is the same for the same shard of the same shape. */
+    uint64_t gradient_hash; /* Or 0. */
+    bool is_accumulated, is_compensated, is_tensor_parallel;
+};
+
+struct rd_label_cache {
+    struct rd_labels *sets; /* By the id of the attributes. */
+    size_t capacity;
+    uint32_t rank, attempt;
+};
+
+const struct rd_labels *rd_labels_parse(struct rd_label_cache *cache, const struct rd_cursor *cursor);
+
+/* They last until the next call. NULL means no memory. */
+static inline const struct rd_labels *rd_labels_of(struct rd_label_cache *cache, const struct rd_cursor *cursor)
+{
+    bool is_known = cache->rank == cursor->record.rank && cache->attempt == cursor->record.attempt &&
+                    cursor->attributes_id < cache->capacity && cache->sets[cursor->attributes_id].is_known;
+    return is_known ? &cache->sets[cursor->attributes_id] : rd_labels_parse(cache, cursor);
+}
+
+#endif

@@ -1,0 +1,329 @@
+#include "analysis/check_replicas.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/check_drift.h"
+#include "stats/stats.h"
+
+#define MOST_KEPT_BYTES (96 * RD_MIB)
+#define MOST_OPENING_STEPS 256 /* Gradients may be accumulated for so long before the first update. */
+#define MOST_REREAD_RANKS 50000
+
+/* What a group's ranks had of one weight at first. */
+struct census {
+    struct rd_opening first;
+    uint64_t other_hash;
+    uint32_t like_first, like_other, like_gradient;
+};
+
+struct rd_replica_group {
+    enum rd_sharding sharding;
+    uint32_t *ranks;
+    size_t rank_count, rank_capacity;
+    struct census *weights; /* By tap. */
+    size_t weight_count;
+    struct rd_step_digest *steps; /* Those of its first rank, by step. */
+    size_t step_count;
+};
+
+static uint64_t mix(uint64_t value, uint32_t tap, uint32_t call)
+{
+    return rd_hash_mix(rd_hash_mix(value, tap), call);
+}
+
+/* A rank's openings end with the step of its first update. */
+static bool is_opening(struct rd_replicas *r, const struct rd_record *record, const struct rd_labels *labels)
+{
+    if (!r->opening_steps || record->step != r->opening_step) {
+        if (r->has_settled || r->opening_steps == MOST_OPENING_STEPS)
+            return false;
+        r->opening_step = record->step;
+        r->opening_steps++;
+    }
+    r->has_settled |= labels->state != RD_UPDATE_NO_STEP && labels->state != RD_UPDATE_FROZEN;
+    return true;
+}
+
+static int add_opening(struct rd_holding *holding, struct rd_replica_tap *state, const struct rd_record *record,
+                       uint32_t tap, const struct rd_labels *labels)
+{
+    if (!state->opening || state->opening > holding->opening_count ||
+        holding->openings[state->opening - 1].tap != tap) {
+        if (!rd_grow(&holding->openings, &holding->opening_capacity, holding->opening_count + 1,
+                     sizeof(*holding->openings)))
+            return -ENOMEM;
+        holding->openings[holding->opening_count++] = (struct rd_opening){
+            .tap = tap,
+            .is_constant = record->stats->numeric && record->stats->min.u == record->stats->max.u,
+            .hash = record->stats->hash,
+        };
+        holding->signature += mix(labels->shard_key ^ record->nbytes, tap, 0);
+        state->opening = (uint32_t)holding->opening_count;
+    }
+    if (labels->gradient_hash)
+        holding->openings[state->opening - 1].gradient_hash = labels->gradient_hash;
+    return 0;
+}
+
+int rd_replicas_add(struct rd_replicas *r, const struct rd_record *record, uint32_t tap, const struct rd_labels *labels)
+{
+    r->has_weights = true;
+    r->has_shards |= labels->sharding != RD_WHOLE_TENSOR;
+    r->is_model_parallel |= labels->is_tensor_parallel;
+    if (labels->sharding == RD_UNIQUE_SHARD)
+        return 0;
+    if (tap >= r->tap_capacity && !rd_grow(&r->taps, &r->tap_capacity, (size_t)tap + 1, sizeof(*r->taps)))
+        return -ENOMEM;
+    struct rd_holding *holding = &r->holdings[labels->sharding];
+    if (is_opening(r, record, labels) && add_opening(holding, &r->taps[tap], record, tap, labels) < 0)
+        return -ENOMEM;
+    if (r->taps[tap].is_no_replica)
+        return 0;
+    if (!holding->step_count || holding->steps[holding->step_count - 1].step != record->step) {
+        if (!rd_grow(&holding->steps, &holding->step_capacity, holding->step_count + 1, sizeof(*holding->steps)))
+            return -ENOMEM;
+        holding->steps[holding->step_count++] =
+            (struct rd_step_digest){.step = record->step, .ranks = 1, .agreeing = 1};
+    }
+    holding->steps[holding->step_count - 1].digest += mix(record->stats->hash, tap, record->call);
+    return 0;
+}
+
+static int by_tap(const void *left, const void *right)
+{
+    uint32_t x = ((const struct rd_opening *)left)->tap, y = ((const struct rd_opening *)right)->tap;
+    return (x > y) - (x < y);
+}
+
+static int by_step(const void *left, const void *right)
+{
+    int64_t x = ((const struct rd_step_digest *)left)->step, y = ((const struct rd_step_digest *)right)->step;
+    return (x > y) - (x < y);
+}
+
+/* A step comes twice if a late record of it follows the next step's. */
+static void sort_steps(struct rd_holding *holding)
+{
+    if (!holding->step_count)
+        return;
+    qsort(holding->steps, holding->step_count, sizeof(*holding->steps), by_step);
+    size_t kept = 1;
+    for (size_t i = 1; i < holding->step_count; i++) {
+        if (holding->steps[i].step == holding->steps[kept - 1].step)
+            holding->steps[kept - 1].digest += holding->steps[i].digest;
+        else
+            holding->steps[kept++] = holding->steps[i];
+    }
+    holding->step_count = kept;
+}
+
+static int found_group(struct rd_replicas *r, struct rd_replica_group *group, const struct rd_holding *holding)
+{
+    size_t nbytes = holding->opening_count * sizeof(*group->weights) + holding->step_count * sizeof(*group->steps);
+    if (r->kept_bytes + nbytes > MOST_KEPT_BYTES) {
+        r->is_too_large = true;
+        return 0;
+    }
+    r->kept_bytes += nbytes;
+    group->weights = calloc(holding->opening_count + 1, sizeof(*group->weights));
+    group->steps = calloc(holding->step_count + 1, sizeof(*group->steps));
+    if (!group->weights || !group->steps)
+        return -ENOMEM;
+    for (; group->weight_count < holding->opening_count; group->weight_count++)
+        group->weights[group->weight_count] =
+            (struct census){.first = holding->openings[group->weight_count], .like_first = 1, .like_gradient = 1};
+    for (; group->step_count < holding->step_count; group->step_count++)
+        group->steps[group->step_count] = holding->steps[group->step_count];
+    return 0;
+}
+
+static void join_group(struct rd_replica_group *group, const struct rd_holding *holding)
+{
+    for (size_t i = 0; i < rd_min(group->weight_count, holding->opening_count); i++) {
+        struct census *census = &group->weights[i];
+        const struct rd_opening *opening = &holding->openings[i];
+        census->like_gradient += opening->gradient_hash == census->first.gradient_hash;
+        if (opening->hash == census->first.hash) {
+            census->like_first++;
+        } else if (!census->like_other || opening->hash == census->other_hash) {
+            census->other_hash = opening->hash;
+            census->like_other++;
+        }
+    }
+    for (size_t i = 0, j = 0; i < group->step_count && j < holding->step_count;) {
+        int order = by_step(&group->steps[i], &holding->steps[j]);
+        if (order == 0) {
+            group->steps[i].ranks++;
+            group->steps[i].agreeing += group->steps[i].digest == holding->steps[j].digest;
+        }
+        i += order <= 0;
+        j += order >= 0;
+    }
+}
+
+static int add_holding(struct rd_replicas *r, enum rd_sharding sharding, uint32_t rank)
+{
+    struct rd_holding *holding = &r->holdings[sharding];
+    qsort(holding->openings, holding->opening_count, sizeof(*holding->openings), by_tap);
+    sort_steps(holding);
+    int number = rd_table_addf(&r->signatures, "%d %" PRIx64, sharding, holding->signature);
+    if (number < 0 || !rd_grow(&r->groups, &r->group_capacity, (size_t)number + 1, sizeof(*r->groups)))
+        return -ENOMEM;
+    r->group_count = r->signatures.count;
+    struct rd_replica_group *group = &r->groups[number];
+    if (!rd_grow(&group->ranks, &group->rank_capacity, group->rank_count + 1, sizeof(*group->ranks)))
+        return -ENOMEM;
+    group->sharding = sharding;
+    group->ranks[group->rank_count++] = rank;
+    if (group->rank_count == 1)
+        return found_group(r, group, holding);
+    join_group(group, holding);
+    return 0;
+}
+
+int rd_replicas_end_rank(struct rd_replicas *r, uint32_t rank)
+{
+    int rc = 0;
+    for (int sharding = 0; sharding < 2; sharding++) {
+        struct rd_holding *holding = &r->holdings[sharding];
+        if (holding->opening_count && rc == 0)
+            rc = add_holding(r, sharding, rank);
+        holding->opening_count = holding->step_count = holding->signature = 0;
+    }
+    r->opening_steps = 0;
+    r->has_settled = false;
+    return rc;
+}
+
+static bool has_equal_gradients(const struct rd_replica_group *group, const struct census *census)
+{
+    return census->first.gradient_hash && census->like_gradient == group->rank_count;
+}
+
+static bool began_as_replica(const struct rd_replica_group *group, const struct census *census)
+{
+    return has_equal_gradients(group, census) ||
+           2 * (size_t)rd_max(census->like_first, census->like_other) > group->rank_count;
+}
+
+/* Where tensors are split by hand, a part that begins as zeros or ones is the same on all ranks, but is no replica. */
+static bool mark_those_that_are_no_replicas(struct rd_replicas *r, const struct rd_replica_group *group)
+{
+    const struct census *end = group->weights + group->weight_count;
+    bool is_split = false;
+    for (const struct census *census = group->weights; census < end; census++)
+        is_split |= !began_as_replica(group, census);
+    for (const struct census *census = group->weights; census < end && is_split; census++)
+        if (!began_as_replica(group, census) || (census->first.is_constant && !has_equal_gradients(group, census)))
+            r->taps[census->first.tap].is_no_replica = true;
+    return is_split;
+}
+
+static void free_groups(struct rd_replicas *r)
+{
+    for (struct rd_replica_group *group = r->groups; group < r->groups + r->group_count; group++) {
+        free(group->ranks);
+        free(group->weights);
+        free(group->steps);
+        *group = (struct rd_replica_group){0};
+    }
+    rd_table_free(&r->signatures);
+    r->group_count = r->kept_bytes = 0;
+}
+
+bool rd_replicas_start_over(struct rd_replicas *r)
+{
+    size_t whole_groups = 0;
+    for (const struct rd_replica_group *group = r->groups; group < r->groups + r->group_count; group++) {
+        r->is_second_pass |= mark_those_that_are_no_replicas(r, group);
+        whole_groups += group->sharding == RD_WHOLE_TENSOR;
+    }
+    r->is_model_parallel |= r->is_second_pass || whole_groups > 1;
+    if (r->is_second_pass)
+        free_groups(r);
+    return r->is_second_pass;
+}
+
+static bool is_replica(const void *replicas, uint32_t tap)
+{
+    const struct rd_replicas *r = replicas;
+    return tap < r->tap_capacity && !r->taps[tap].is_no_replica;
+}
+
+/* Digests also part where a record is missing, so each such step is read again. Once a drift is known, only a step at
+ * which more ranks part is. */
+static int examine_group(struct rd_replicas *r, const struct rd_replica_group *group, struct rd_drift_search *search,
+                         size_t *budget)
+{
+    uint32_t known_odd = 0;
+    search->ranks = group->ranks;
+    search->rank_count = group->rank_count;
+    search->sharding = group->sharding;
+    search->last_equal_step = -1;
+    for (const struct rd_step_digest *step = group->steps; step < group->steps + group->step_count; step++) {
+        uint32_t odd = step->ranks - step->agreeing;
+        search->findings->is_checked[RD_CHECK_REPLICA_DRIFT] |= step->ranks > 1;
+        if (!odd && step->ranks > 1) {
+            search->last_equal_step = step->step;
+            known_odd = 0;
+        }
+        if (odd <= known_odd)
+            continue;
+        if (*budget < group->rank_count) {
+            search->findings->obstacles[RD_CHECK_REPLICA_DRIFT] =
+                "the ranks' records differ at too many steps to read them all again";
+            return 0;
+        }
+        *budget -= group->rank_count;
+        int found = rd_drift_examine(search, step->step);
+        if (found < 0)
+            return found;
+        known_odd = found ? odd : known_odd;
+    }
+    return 0;
+}
+
+static const char *obstacle_of(const struct rd_replicas *r, bool is_checked)
+{
+    if (r->is_too_large)
+        return "the run has too many steps or shards, so choose some";
+    if (r->is_second_pass)
+        return "some weights differ between the ranks from the start and get other gradients, so they were taken for "
+               "parts of a split model";
+    if (is_checked)
+        return NULL;
+    if (!r->has_weights)
+        return "it needs optimizer=, or the kind param";
+    return r->has_shards ? "the weights are sharded, with no replicas" : "it needs two ranks with the same weights";
+}
+
+int rd_replicas_conclude(struct rd_replicas *r, struct rd_run *run, const struct rd_filter *filter,
+                         struct rd_catalog *catalog, struct rd_check_findings *findings, struct rd_error *err)
+{
+    struct rd_drift_search search = {.run = run,
+                                     .filter = filter,
+                                     .catalog = catalog,
+                                     .is_replica = is_replica,
+                                     .arg = r,
+                                     .findings = findings,
+                                     .err = err};
+    size_t budget = MOST_REREAD_RANKS;
+    int rc = 0;
+    for (size_t i = 0; i < r->group_count && rc == 0; i++)
+        rc = examine_group(r, &r->groups[i], &search, &budget);
+    if (!findings->obstacles[RD_CHECK_REPLICA_DRIFT])
+        findings->obstacles[RD_CHECK_REPLICA_DRIFT] = obstacle_of(r, findings->is_checked[RD_CHECK_REPLICA_DRIFT]);
+    return rc;
+}
+
+void rd_replicas_free(struct rd_replicas *r)
+{
+    free_groups(r);
+    free(r->groups);
+    free(r->taps);
+    for (int sharding = 0; sharding < 2; sharding++) {
+        free(r->holdings[sharding].openings);
+        free(r->holdings[sharding].steps);
+    }
+}
