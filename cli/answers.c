@@ -1,5 +1,5 @@
-/* `nan`, `repro`, `diff`, `report`, `export` and `import`. The library has each answer in sentences; this adds the
- * tables. */
+/* `nan`, `check`, `repro`, `diff`, `report`, `export` and `import`. The library has each answer in sentences; this adds
+ * the tables. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,6 +69,14 @@ int cli_nan(struct arguments *args)
     int rc = args->strict ? rd_nan_strict(run, &args->filter, progress, &json, &err)
                           : rd_nan(run, &args->filter, progress, &json, &err);
     return print_report(args, rc, json, &err, describe_nan);
+}
+
+int cli_check(struct arguments *args)
+{
+    char *json;
+    struct rd_error err;
+    int rc = rd_check(args->operands[0], &args->filter, progress_begin("checking"), &json, &err);
+    return print_report(args, rc, json, &err, describe_summary);
 }
 
 int cli_repro(struct arguments *args)

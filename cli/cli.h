@@ -57,6 +57,7 @@ int cli_recover(struct arguments *args);
 int cli_doctor(struct arguments *args);
 int cli_check_config(struct arguments *args);
 int cli_nan(struct arguments *args);
+int cli_check(struct arguments *args);
 int cli_repro(struct arguments *args);
 int cli_diff(struct arguments *args);
 int cli_report(struct arguments *args);

@@ -7,6 +7,9 @@
 int rd_nan_answer(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, json_t **answer,
                   struct rd_error *err);
 
+int rd_check_answer(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
+                    json_t **answer, struct rd_error *err);
+
 /* A listener is called for each record of run A that was compared. `error` is relative, and NaN if it is not known. */
 struct rd_diff_listener {
     void (*on_pair)(struct rd_diff_listener *listener, const struct rd_tap_entry *tap, int64_t step, double error,

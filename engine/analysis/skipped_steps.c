@@ -49,6 +49,11 @@ bool rd_skipped_steps_hold(const struct rd_skipped_steps *skipped, const struct 
            bsearch(record, skipped->spans, skipped->count, sizeof(*skipped->spans), compare_with_span);
 }
 
+int64_t rd_skipped_steps_first(const struct rd_skipped_steps *skipped)
+{
+    return skipped->spans[0].first_step;
+}
+
 size_t rd_skipped_steps_at_end(const struct rd_skipped_steps *skipped, int64_t last_step)
 {
     size_t count = 0;

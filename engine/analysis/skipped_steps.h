@@ -12,6 +12,8 @@ struct rd_skipped_steps {
 /* This replaces the steps of any earlier rank. */
 int rd_skipped_steps_read(struct rd_skipped_steps *skipped, struct rd_run *run, uint32_t rank, struct rd_error *err);
 bool rd_skipped_steps_hold(const struct rd_skipped_steps *skipped, const struct rd_record *record);
+/* The first of them. There must be one. */
+int64_t rd_skipped_steps_first(const struct rd_skipped_steps *skipped);
 /* The number of skips in a row that end at `last_step`. */
 size_t rd_skipped_steps_at_end(const struct rd_skipped_steps *skipped, int64_t last_step);
 /* How often the scale was halved at least, from its highest to its lowest. A good step doubles it at most once. */

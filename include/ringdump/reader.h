@@ -168,6 +168,10 @@ RD_API int rd_nan(const char *path, const struct rd_filter *filter, const struct
 RD_API int rd_nan_strict(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
                          char **json, struct rd_error *err);
 
+/* Look for silent training bugs, such as replicas that differ or a layer that never learns. */
+RD_API int rd_check(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+                    struct rd_error *err);
+
 #define RD_DIFF_EXACT 0x1u
 /* These two are for different implementations of one model: see docs/ports.md. The first implies the second. */
 #define RD_DIFF_BY_VALUES 0x2u    /* Pair tensors by their values, whatever their names. */

@@ -100,6 +100,14 @@ def nan(run: StrPath, *, strict: bool = False, **filters: Any) -> dict[str, Any]
     return _ask("nan --strict" if strict else "nan", run, filters)
 
 
+def check(run: StrPath, **filters: Any) -> dict[str, Any]:
+    """Look for silent training bugs. Each of the `findings` has its `check`, `names`, `step` and `ranks`.
+
+    Most checks need a run that was attached with `optimizer=`. `unchecked` lists those that had too little data.
+    """
+    return _ask("check", run, filters)
+
+
 def diff(
     a: StrPath,
     b: StrPath,

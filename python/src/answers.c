@@ -46,6 +46,8 @@ static int run_request(const struct request *r, struct rd_progress *progress, ch
         return rd_nan(path, filter, progress, json, err);
     if (strcmp(r->command, "nan --strict") == 0)
         return rd_nan_strict(path, filter, progress, json, err);
+    if (strcmp(r->command, "check") == 0)
+        return rd_check(path, filter, progress, json, err);
     if (strcmp(r->command, "diff") == 0)
         return rd_diff(path, r->other, filter, &r->options, progress, json, err);
     if (strcmp(r->command, "report") == 0)

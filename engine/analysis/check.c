@@ -1,0 +1,295 @@
+/* `check`: silent training bugs, from one run's index. Each check has a module, and takes the records rank by rank. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/answers.h"
+#include "analysis/check_batches.h"
+#include "analysis/check_parameters.h"
+#include "analysis/check_replicas.h"
+#include "analysis/coverage.h"
+#include "stats/stats.h"
+
+#define F16_MAX 65504.0
+#define MASK_VALUE (-9e8) /* A mask has -1e9, or the least number of its dtype. */
+#define MOST_HALVINGS 24
+
+struct checker {
+    struct rd_run *run;
+    struct rd_filter filter;
+    struct rd_catalog catalog;
+    struct rd_coverage coverage;
+    struct rd_label_cache labels;
+    struct rd_skipped_steps skipped;
+    struct rd_replicas replicas;
+    struct rd_batches batches;
+    struct rd_parameters parameters;
+    struct rd_check_findings findings;
+    uint32_t *blamed_on_rank; /* By tap: 1 + the place of the last rank on which one of its records was a symptom. */
+    size_t blamed_capacity;
+    size_t rank_place;
+    uint64_t records;
+    const struct rd_progress *progress;
+    struct rd_error *err;
+};
+
+/* The checks that a single record can fail */
+
+/* Only a tap's first such record on each rank is taken. */
+static int add_symptom(struct checker *c, const struct rd_record *record, uint32_t tap, struct rd_symptom *symptom)
+{
+    if (!rd_grow(&c->blamed_on_rank, &c->blamed_capacity, (size_t)tap + 1, sizeof(*c->blamed_on_rank)))
+        return -ENOMEM;
+    c->blamed_on_rank[tap] = (uint32_t)c->rank_place + 1;
+    symptom->name = record->name;
+    symptom->step = record->step;
+    rd_check_add_rank(rd_check_add(&c->findings, symptom), record->rank);
+    return 0;
+}
+
+static bool is_blamed(const struct checker *c, uint32_t tap)
+{
+    return tap < c->blamed_capacity && c->blamed_on_rank[tap] == c->rank_place + 1;
+}
+
+static bool may_be_mask(const struct rd_record *record)
+{
+    return record->stats->min.f <= MASK_VALUE || record->stats->max.f == 0 ||
+           (record->attributes && strstr(record->attributes, "\"masked\""));
+}
+
+/* A scalar is most likely a loss, which no one computes in f16. */
+static int check_range(struct checker *c, const struct rd_record *record, uint32_t tap)
+{
+    const struct rd_stats *stats = record->stats;
+    if (rd_dtypes[record->dtype].family != RD_FAMILY_FLOAT || !stats->numeric || stats->finite < 2)
+        return 0;
+    c->findings.is_checked[RD_CHECK_F16_RANGE] = true;
+    bool is_too_low = stats->min.f < -F16_MAX && !may_be_mask(record);
+    if ((!is_too_low && stats->max.f <= F16_MAX) || is_blamed(c, tap))
+        return 0;
+    double extreme = is_too_low && -stats->min.f > stats->max.f ? stats->min.f : stats->max.f;
+    struct rd_error evidence;
+    rd_format(&evidence, "The output of %.200s reaches %.3g, and f16 ends at 65504.", record->name, extreme);
+    struct rd_symptom symptom = {
+        .check = RD_CHECK_F16_RANGE,
+        .cause = "In f16 those would be infinite. Keep those layers in bf16 or f32, or find why their values grow.",
+        .evidence = evidence.message,
+    };
+    return add_symptom(c, record, tap, &symptom);
+}
+
+static int check_finite(struct checker *c, const struct rd_record *record, uint32_t tap)
+{
+    c->findings.is_checked[RD_CHECK_NONFINITE] = true;
+    if (!record->stats->nan || is_blamed(c, tap))
+        return 0;
+    struct rd_error evidence;
+    rd_format(&evidence, "%.200s has %" PRIu64 " NaN.", record->name, record->stats->nan);
+    struct rd_symptom symptom = {.check = RD_CHECK_NONFINITE,
+                                 .cause = "`ringdump nan` says where the first came from.",
+                                 .evidence = evidence.message};
+    return add_symptom(c, record, tap, &symptom);
+}
+
+static void check_scaler(struct checker *c, uint32_t rank)
+{
+    size_t halvings = rd_skipped_steps_halvings(&c->skipped);
+    c->findings.is_checked[RD_CHECK_SKIPPED_STEPS] |= c->parameters.has_updates || c->skipped.count;
+    if (halvings < MOST_HALVINGS)
+        return;
+    struct rd_error evidence;
+    rd_format(&evidence, "It skipped %zu updates, and so halved its scale at least %zu times.", c->skipped.count,
+              halvings);
+    struct rd_symptom symptom = {
+        .check = RD_CHECK_SKIPPED_STEPS,
+        .cause = "Usually the backward pass makes a NaN that no scale can cure. `ringdump nan --strict` says where.",
+        .step = rd_skipped_steps_first(&c->skipped),
+        .evidence = evidence.message,
+    };
+    rd_check_add_rank(rd_check_add(&c->findings, &symptom), rank);
+}
+
+/* Reading */
+
+/* Returns 0 or -ENOMEM. */
+static int examine(struct checker *c, const struct rd_cursor *cursor, uint32_t tap)
+{
+    static const struct rd_labels no_labels;
+    const struct rd_record *record = &cursor->record;
+    uint32_t kind = record->kind;
+    bool is_of_parameter = kind == RD_KIND_PARAM_GRAD || rd_kind_of_update(kind);
+    const struct rd_labels *labels =
+        is_of_parameter || kind == RD_KIND_PARAM ? rd_labels_of(&c->labels, cursor) : &no_labels;
+    int rc = labels ? 0 : -ENOMEM;
+    if (rc == 0 && rd_is_weight_kind(kind))
+        rc = rd_replicas_add(&c->replicas, record, tap, labels);
+    if (rc < 0 || c->replicas.is_second_pass)
+        return rc;
+    rc = rd_coverage_add(&c->coverage, tap, record->rank, record->step);
+    if (rc == 0)
+        rc = rd_batches_add(&c->batches, record);
+    if (rc == 0 && (is_of_parameter || kind == RD_KIND_OUTPUT))
+        rc = rd_parameters_add(&c->parameters, record, tap, labels, &c->skipped);
+    if (rc == 0 && kind == RD_KIND_OUTPUT)
+        rc = check_range(c, record, tap);
+    return rc == 0 && rd_is_weight_kind(kind) ? check_finite(c, record, tap) : rc;
+}
+
+static int read_records(struct checker *c, uint32_t rank)
+{
+    struct rd_filter filter = c->filter;
+    filter.flags |= RD_FILTER_RANK;
+    filter.rank = rank;
+    struct rd_cursor *cursor = NULL;
+    const struct rd_record *record;
+    int rc = rd_cursor_open(&cursor, c->run, &filter, c->err);
+    while (rc >= 0 && (rc = rd_cursor_next(cursor, &record, c->err)) > 0) {
+        bool is_wanted = record->stats && !(record->tap_flags & RD_TAP_OPERATOR);
+        int tap = is_wanted ? rd_catalog_tap(&c->catalog, cursor) : 0;
+        if (tap < 0 || (is_wanted && examine(c, cursor, (uint32_t)tap) < 0))
+            rc = rd_fail_memory(c->err);
+        else if (++c->records % 4096 == 0)
+            rc = rd_progress_tell(c->progress, c->records, c->run->status.records, c->err);
+    }
+    rd_cursor_close(cursor);
+    return rc;
+}
+
+static int read_rank(struct checker *c, uint32_t rank)
+{
+    int rc = rd_skipped_steps_read(&c->skipped, c->run, rank, c->err);
+    if (rc >= 0)
+        rc = read_records(c, rank);
+    if (rc < 0)
+        return rc;
+    check_scaler(c, rank);
+    bool has_memory = rd_replicas_end_rank(&c->replicas, rank) == 0 && rd_batches_end_step(&c->batches) == 0 &&
+                      rd_parameters_end_rank(&c->parameters, c->run, c->rank_place) == 0;
+    return has_memory ? 0 : rd_fail_memory(c->err);
+}
+
+static int read_ranks(struct checker *c)
+{
+    int rc = 0;
+    c->records = 0;
+    for (c->rank_place = 0; c->rank_place < c->run->rank_count && rc == 0; c->rank_place++) {
+        uint32_t rank = c->run->ranks[c->rank_place].number;
+        rc = rd_filter_wants_rank(&c->filter, rank) ? read_rank(c, rank) : 0;
+    }
+    return rc;
+}
+
+/* The answer */
+
+static void list_checks(const struct rd_check_findings *findings, json_t *checked, json_t *unchecked)
+{
+    static const char *const needs[RD_CHECK_END] = {
+        [RD_CHECK_NONFINITE] = "it needs optimizer=, or the kind param",
+        [RD_CHECK_SKIPPED_STEPS] = "it needs optimizer=, and an optimizer that steps",
+        [RD_CHECK_F16_RANGE] = "it needs the statistics of the kind output",
+    };
+    for (int check = 0; check < RD_CHECK_END; check++) {
+        const char *obstacle =
+            findings->is_checked[check] || findings->obstacles[check] ? findings->obstacles[check] : needs[check];
+        if (findings->is_checked[check])
+            json_array_append_new(checked, json_string(rd_check_name_text(check)));
+        if (obstacle)
+            json_array_append_new(unchecked,
+                                  json_pack("{ss ss}", "check", rd_check_name_text(check), "reason", obstacle));
+    }
+}
+
+/* Checks with one reason share a sentence. */
+static void say_unchecked(json_t *summary, json_t *unchecked)
+{
+    json_t *by_reason = json_object(), *entry, *checks;
+    size_t i;
+    json_array_foreach (unchecked, i, entry) {
+        const char *before = rd_json_text(by_reason, rd_json_text(entry, "reason"));
+        json_object_set_new(
+            by_reason, rd_json_text(entry, "reason"),
+            json_sprintf("%s%s%s", before ? before : "", before ? ", " : "", rd_json_text(entry, "check")));
+    }
+    const char *reason;
+    json_object_foreach (by_reason, reason, checks)
+        rd_say(summary, "Too little data for %s: %s.", json_string_value(checks), reason);
+    json_decref(by_reason);
+}
+
+static int conclude(struct checker *c, json_t **answer)
+{
+    static const char *const verdicts[] = {
+        [RD_CLEAN] = "clean", [RD_FOUND] = "findings", [RD_INCOMPLETE] = "incomplete"};
+    json_t *findings = rd_check_list_findings(&c->findings), *checked = json_array(), *unchecked = json_array();
+    json_t *summary = json_array(), *covered = rd_coverage_object(&c->coverage, &c->catalog);
+    list_checks(&c->findings, checked, unchecked);
+    int verdict = RD_CLEAN;
+    if (json_array_size(findings))
+        verdict = RD_FOUND;
+    else if (!c->run->status.complete || !c->findings.is_checked[RD_CHECK_NEVER_MOVES] || c->replicas.is_too_large)
+        verdict = RD_INCOMPLETE;
+
+    rd_check_say_findings(summary, findings);
+    if (verdict != RD_FOUND) {
+        rd_say(summary, "No finding, from %zu of the %d checks.", json_array_size(checked), RD_CHECK_END);
+        rd_say_coverage(summary, covered);
+    }
+    json_array_extend(summary, c->findings.notes);
+    say_unchecked(summary, unchecked);
+    rd_say_unmatched_patterns(summary, &c->filter, &c->catalog, NULL);
+    rd_say_attempts(summary, c->run, &c->filter, NULL);
+    rd_say_gaps(summary, c->run);
+    *answer = json_pack("{ss so so so so so so}", "verdict", verdicts[verdict], "findings", findings, "checked",
+                        checked, "unchecked", unchecked, "covered", covered, "summary", summary, "status",
+                        rd_status_json(&c->run->status));
+    return *answer && !c->findings.lacks_memory ? verdict : rd_fail_memory(c->err);
+}
+
+static int check_run(struct checker *c, json_t **answer)
+{
+    int rc = read_ranks(c);
+    if (rc == 0 && rd_replicas_start_over(&c->replicas))
+        rc = read_ranks(c);
+    if (rc == 0)
+        rc = rd_replicas_conclude(&c->replicas, c->run, &c->filter, &c->catalog, &c->findings, c->err);
+    if (rc < 0)
+        return rc;
+    rd_batches_conclude(&c->batches, c->replicas.is_model_parallel, &c->findings);
+    rd_parameters_conclude(&c->parameters, c->run, &c->catalog, &c->findings);
+    return conclude(c, answer);
+}
+
+int rd_check_answer(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
+                    json_t **answer, struct rd_error *err)
+{
+    struct checker c = {.findings.notes = json_array(), .progress = progress, .err = err};
+    *answer = NULL;
+    int rc = rd_filter_copy(&c.filter, filter, err);
+    if (rc == 0)
+        rc = rd_run_open(&c.run, path, err);
+    if (rc == 0)
+        rc = check_run(&c, answer);
+    free(c.blamed_on_rank);
+    free(c.labels.sets);
+    rd_check_findings_free(&c.findings);
+    rd_parameters_free(&c.parameters);
+    rd_batches_free(&c.batches);
+    rd_replicas_free(&c.replicas);
+    rd_skipped_steps_free(&c.skipped);
+    rd_coverage_free(&c.coverage);
+    rd_catalog_free(&c.catalog);
+    rd_filter_free(&c.filter);
+    rd_run_close(c.run);
+    return rc;
+}
+
+int rd_check(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+             struct rd_error *err)
+{
+    if (!json)
+        return rd_fail_null(err, "json");
+    json_t *answer;
+    int verdict = rd_check_answer(path, filter, progress, &answer, err);
+    return rd_answer_finish(verdict, answer, json, err);
+}

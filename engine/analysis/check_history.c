@@ -1,0 +1,182 @@
+#include "analysis/check_history.h"
+
+#include <math.h>
+#include <string.h>
+
+#define FEWEST_UPDATES 2
+/* Zeros at the start are by design in LoRA, and in a stack of zeroed layers they last for two updates. A warm-up may
+ * begin at a rate of zero. */
+#define FEWEST_IDLE_UPDATES 3
+#define LEAST_MOVED_SHARE 0.5
+#define LEAST_GRADIENT_SHARE 0.05 /* Below this, the sample has too few elements with a gradient. */
+#define FEWEST_COPY_ELEMENTS 64
+
+static double nonzero_share(const struct rd_record *record)
+{
+    const struct rd_stats *stats = record->stats;
+    uint64_t count = stats->finite + stats->nan + stats->pos_inf + stats->neg_inf;
+    return count ? (double)(count - stats->zeros) / (double)count : 0;
+}
+
+void rd_history_add_gradient(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels)
+{
+    double share = nonzero_share(record);
+    h->has_gradient_record = true;
+    h->has_fresh_gradient |= !labels->is_accumulated;
+    h->gradient_share = rd_max(h->gradient_share, share);
+    if (record->stats->finite) {
+        double size = record->stats->l2 / sqrt((double)record->stats->finite);
+        h->largest_gradient = rd_max(h->largest_gradient, size);
+    }
+}
+
+void rd_history_add_change(struct rd_history *h, const struct rd_record *record)
+{
+    h->has_change = true;
+    h->moved_share = nonzero_share(record);
+}
+
+static void extend(struct rd_streak *streak, int64_t step)
+{
+    streak->first_step = streak->count++ ? streak->first_step : step;
+}
+
+static void note_feeding(struct rd_history *h, const struct rd_record *record, enum rd_update_state state, bool is_fed)
+{
+    if (is_fed) {
+        h->is_intermittent |= h->starved.count && h->fed_updates;
+        h->starved.count = 0;
+        h->fed_updates++;
+    } else if (state != RD_UPDATE_NO_STEP && state != RD_UPDATE_ZERO_RATE) {
+        h->gets_zeros = h->has_gradient_record;
+        extend(&h->starved, record->step);
+    }
+}
+
+/* While the rate ramps up or down, rounding may rightly lose an update. It may then too in a weight that has moved. */
+static void note_stillness(struct rd_history *h, const struct rd_record *record, enum rd_update_state state)
+{
+    bool is_excused = state == RD_UPDATE_RAMP || (state == RD_UPDATE_NO_STEP && !h->has_fresh_gradient) ||
+                      (state == RD_UPDATE_UPDATED && (h->moves || rd_dtypes[record->dtype].bits < 32));
+    if (is_excused)
+        return;
+    if (state != h->still_state)
+        h->still.count = 0;
+    h->still_state = state;
+    extend(&h->still, record->step);
+}
+
+static void note_rounding(struct rd_history *h, const struct rd_record *record)
+{
+    bool may_be_sparse = strstr(record->op_type, "Embedding");
+    double gradient_share = h->has_gradient_record ? h->gradient_share : !may_be_sparse;
+    if (!h->has_change || rd_dtypes[record->dtype].bits >= 32 || gradient_share < LEAST_GRADIENT_SHARE)
+        return;
+    double share = fmin(1, h->moved_share / gradient_share);
+    h->narrow_updates++;
+    h->moved_share_sum += share;
+    if (share < LEAST_MOVED_SHARE && !h->has_lost) {
+        h->has_lost = true;
+        h->first_lost_step = record->step;
+    }
+}
+
+static void note_update(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels,
+                        struct rd_step_facts facts)
+{
+    enum rd_update_state state = labels->state;
+    bool is_held = state != RD_UPDATE_UNHELD && state != RD_UPDATE_NO_STEP;
+    if (!h->has_gradient_record && !is_held && !facts.has_gradients) /* Nothing says whether it got a gradient. */
+        return;
+    bool is_fed = h->has_gradient_record ? h->gradient_share > 0 : is_held && state != RD_UPDATE_NO_GRADIENT;
+    h->updates += state != RD_UPDATE_NO_STEP || h->has_fresh_gradient;
+    note_feeding(h, record, state, is_fed);
+    if (is_fed && (!h->has_hash || h->hash == record->stats->hash))
+        note_stillness(h, record, state);
+    if (is_fed && state == RD_UPDATE_UPDATED && !labels->is_compensated)
+        note_rounding(h, record);
+}
+
+/* A small tensor, or one such as a norm's, may rightly wait long for its master to move by a whole unit. */
+static void note_copy(struct rd_history *h, const struct rd_record *record)
+{
+    h->copy_has_moved |= h->has_copy_hash && h->copy_hash != record->stats->hash;
+    h->has_copy_hash = true;
+    h->copy_hash = record->stats->hash;
+    bool should_move = record->ndim > 1 && record->stats->finite >= FEWEST_COPY_ELEMENTS;
+    if (should_move && h->moves > h->stale_copy.count)
+        extend(&h->stale_copy, record->step);
+}
+
+void rd_history_add_value(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels,
+                          struct rd_step_facts facts)
+{
+    if (labels->state == RD_UPDATE_COPY) {
+        note_copy(h, record);
+        return;
+    }
+    bool is_initial = labels->state == RD_UPDATE_INITIAL;
+    if (is_initial || labels->state == RD_UPDATE_FROZEN)
+        h->starved.count = h->still.count = 0;
+    else if (!facts.is_skipped && labels->state != RD_UPDATE_UNSTATED)
+        note_update(h, record, labels, facts);
+    if (h->has_hash && h->hash != record->stats->hash && !is_initial) {
+        h->moves++;
+        h->still.count = 0;
+    }
+    h->has_hash = true;
+    h->hash = record->stats->hash;
+    if (!is_initial) {
+        h->has_gradient_record = h->has_fresh_gradient = h->has_change = false;
+        h->gradient_share = 0;
+    }
+}
+
+static struct rd_diagnosis from_streak(enum rd_ailment ailment, struct rd_streak streak)
+{
+    return (struct rd_diagnosis){.ailment = ailment, .step = streak.first_step, .count = streak.count};
+}
+
+static enum rd_ailment starvation(const struct rd_history *h)
+{
+    if (h->fed_updates) {
+        bool was_regular = !h->is_intermittent && h->updates - h->fed_updates <= h->starved.count + FEWEST_IDLE_UPDATES;
+        return was_regular && h->starved.count >= FEWEST_IDLE_UPDATES ? RD_NO_LONGER_FED : RD_HEALTHY;
+    }
+    if (h->gets_zeros)
+        return h->starved.count >= FEWEST_IDLE_UPDATES ? RD_FED_ZEROS : RD_HEALTHY;
+    return h->starved.count >= FEWEST_UPDATES ? RD_NEVER_FED : RD_HEALTHY;
+}
+
+static enum rd_ailment stillness(const struct rd_history *h)
+{
+    static const struct {
+        enum rd_ailment ailment;
+        uint32_t fewest;
+    } rules[RD_UPDATE_END] = {
+        [RD_UPDATE_UPDATED] = {RD_STILL_THOUGH_UPDATED, FEWEST_UPDATES},
+        [RD_UPDATE_ZERO_RATE] = {RD_STILL_AT_ZERO_RATE, FEWEST_IDLE_UPDATES},
+        [RD_UPDATE_NO_GRADIENT] = {RD_STILL_CLEARED, FEWEST_UPDATES},
+        [RD_UPDATE_UNHELD] = {RD_STILL_UNHELD, FEWEST_UPDATES},
+        [RD_UPDATE_NO_STEP] = {RD_STILL_WITHOUT_STEP, FEWEST_IDLE_UPDATES},
+    };
+    return h->still.count >= rules[h->still_state].fewest ? rules[h->still_state].ailment : RD_HEALTHY;
+}
+
+struct rd_diagnosis rd_history_diagnose(const struct rd_history *h)
+{
+    if (starvation(h))
+        return from_streak(starvation(h), h->starved);
+    if (stillness(h))
+        return from_streak(stillness(h), h->still);
+    if (!h->copy_has_moved && h->stale_copy.count >= FEWEST_IDLE_UPDATES)
+        return from_streak(RD_STALE_COPY, h->stale_copy);
+    if (h->narrow_updates < FEWEST_UPDATES || h->moved_share_sum >= LEAST_MOVED_SHARE * h->narrow_updates)
+        return (struct rd_diagnosis){.ailment = RD_HEALTHY};
+    return (struct rd_diagnosis){
+        .ailment = RD_LOST_TO_ROUNDING,
+        .step = h->first_lost_step,
+        .count = h->narrow_updates,
+        .moved_share = h->moved_share_sum / h->narrow_updates,
+    };
+}

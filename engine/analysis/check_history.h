@@ -1,0 +1,70 @@
+/* What has happened to one parameter on one rank, and what that says of it. Start from all zeros. */
+#ifndef RD_CHECK_HISTORY_H
+#define RD_CHECK_HISTORY_H
+
+#include "analysis/check_labels.h"
+
+/* Updates in a row, up to the latest. */
+struct rd_streak {
+    uint32_t count;
+    int64_t first_step;
+};
+
+struct rd_history {
+    /* Since the last update. */
+    bool has_gradient_record, has_fresh_gradient;
+    double gradient_share; /* Of the elements, those whose gradient is not zero. */
+    bool has_change;
+    double moved_share;
+
+    bool has_hash, has_copy_hash;
+    uint64_t hash, copy_hash;
+    uint32_t updates; /* Those in which it was meant to learn. */
+    uint32_t fed_updates, moves;
+    bool is_intermittent; /* It has had a gradient, then none, and then one again. */
+    struct rd_streak starved, still, stale_copy;
+    bool gets_zeros; /* The gradient that it lacks is there, and is all zeros. */
+    enum rd_update_state still_state;
+    bool copy_has_moved;
+    uint32_t narrow_updates; /* Those that rounding could lose. */
+    double moved_share_sum;
+    int64_t first_lost_step;
+    bool has_lost;
+    double largest_gradient; /* The root of its mean square. */
+};
+
+enum rd_ailment {
+    RD_HEALTHY,
+    RD_NEVER_FED,
+    RD_FED_ZEROS,
+    RD_NO_LONGER_FED,
+    RD_STILL_UNHELD,
+    RD_STILL_WITHOUT_STEP,
+    RD_STILL_CLEARED,
+    RD_STILL_AT_ZERO_RATE,
+    RD_STILL_THOUGH_UPDATED,
+    RD_STALE_COPY,
+    RD_LOST_TO_ROUNDING,
+};
+
+struct rd_diagnosis {
+    enum rd_ailment ailment;
+    int64_t step;
+    uint32_t count; /* Of the updates that show it. */
+    double moved_share;
+};
+
+void rd_history_add_gradient(struct rd_history *history, const struct rd_record *record,
+                             const struct rd_labels *labels);
+void rd_history_add_change(struct rd_history *history, const struct rd_record *record);
+
+struct rd_step_facts {
+    bool is_skipped;    /* By a loss scaler. */
+    bool has_gradients; /* Some parameter has a record of its gradient in this step. */
+};
+/* The record is of the kind updated_param, and comes after the step's others. */
+void rd_history_add_value(struct rd_history *history, const struct rd_record *record, const struct rd_labels *labels,
+                          struct rd_step_facts facts);
+struct rd_diagnosis rd_history_diagnose(const struct rd_history *history);
+
+#endif

@@ -1,0 +1,49 @@
+/* Whether each parameter learns. Start from all zeros, and take the ranks one after another.
+ * A parameter is blamed only if it ails on every rank that has it, since a shard may well get no gradient. */
+#ifndef RD_CHECK_PARAMETERS_H
+#define RD_CHECK_PARAMETERS_H
+
+#include "analysis/catalog.h"
+#include "analysis/check_findings.h"
+#include "analysis/check_history.h"
+#include "analysis/skipped_steps.h"
+
+struct rd_parameter {
+    uint32_t tap; /* Of one of its records. */
+    uint32_t ndim, dtype;
+    uint64_t nbytes;
+    bool is_on_rank;
+    struct rd_history history;
+
+    uint32_t rank_count, ailing_count;
+    struct rd_diagnosis diagnosis;
+    uint8_t *ailing_ranks; /* A bit for each of the run's ranks, or NULL. */
+    bool is_ever_fed, is_intermittent;
+    double largest_gradient;
+
+    /* Modules are entries too. They have only these, which are of their outputs. */
+    uint64_t output_bytes;
+    int64_t output_width;
+};
+
+struct rd_parameters {
+    struct rd_table names; /* Each is a model, RD_NOT_TEXT and a name. */
+    struct rd_parameter *items;
+    size_t capacity;
+    uint32_t *by_tap; /* 1 + the number of its item. */
+    size_t tap_capacity;
+    int64_t gradient_step;
+    bool has_gradients, has_updates, copies_move;
+    uint32_t most_updates;
+};
+
+/* These two return 0 or -ENOMEM. The record is an output, a parameter's gradient or one of an update, with statistics.
+ */
+int rd_parameters_add(struct rd_parameters *parameters, const struct rd_record *record, uint32_t tap,
+                      const struct rd_labels *labels, const struct rd_skipped_steps *skipped);
+int rd_parameters_end_rank(struct rd_parameters *parameters, const struct rd_run *run, size_t rank_place);
+void rd_parameters_conclude(const struct rd_parameters *parameters, const struct rd_run *run,
+                            const struct rd_catalog *catalog, struct rd_check_findings *findings);
+void rd_parameters_free(struct rd_parameters *parameters);
+
+#endif
