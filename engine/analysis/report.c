@@ -435,17 +435,24 @@ static int run_analyses(struct report *r, const struct rd_diff_options *options,
                         json_t **answer)
 {
     const struct source *a = &r->sources[RD_SIDE_A], *b = &r->sources[RD_SIDE_B];
-    json_t *nans[2] = {NULL, NULL}, *diff = NULL;
+    struct rd_report_parts parts = {.events = r->events};
     int rc = 0;
-    for (int side = 0; side < r->source_count && rc >= 0; side++)
-        rc = rd_nan_answer(r->sources[side].run->path, &r->sources[side].filter, progress, &nans[side], r->err);
+    for (int side = 0; side < r->source_count && rc >= 0; side++) {
+        const struct source *source = &r->sources[side];
+        rc = rd_nan_answer(source->run->path, &source->filter, progress, &parts.nans[side], r->err);
+        if (rc >= 0)
+            rc = rd_check_answer(source->run->path, &source->filter, progress, &parts.checks[side], r->err);
+    }
     if (b->run && rc >= 0)
-        rc = rd_diff_answer(a->run->path, b->run->path, &a->filter, options, progress, &r->listener, &diff, r->err);
+        rc = rd_diff_answer(a->run->path, b->run->path, &a->filter, options, progress, &r->listener, &parts.diff,
+                            r->err);
     if (rc >= 0)
-        rc = rd_report_answer(nans, diff, answer, r->err);
-    json_decref(nans[RD_SIDE_A]);
-    json_decref(nans[RD_SIDE_B]);
-    json_decref(diff);
+        rc = rd_report_answer(&parts, answer, r->err);
+    for (int side = 0; side < 2; side++) {
+        json_decref(parts.nans[side]);
+        json_decref(parts.checks[side]);
+    }
+    json_decref(parts.diff);
     return rc;
 }
 

@@ -1,11 +1,16 @@
-/* A report's one verdict and summary, from the answers that it holds. */
+/* The answer of a report, from those of its analyses. */
 #ifndef RD_REPORT_ANSWER_H
 #define RD_REPORT_ANSWER_H
 
 #include "base/json.h"
 
-/* `nans` has the NaN searches of A and B. For a report of one run, the second and `diff` are NULL.
- * Returns the verdict, or an error. */
-int rd_report_answer(json_t *nans[2], json_t *diff, json_t **answer, struct rd_error *err);
+/* The second run's are NULL if there is one run. */
+struct rd_report_parts {
+    json_t *nans[2], *checks[2], *diff;
+    json_t *events; /* Each has its `run`. */
+};
+
+/* Returns the verdict. */
+int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struct rd_error *err);
 
 #endif
