@@ -22,6 +22,7 @@ struct rd_port_pair {
     struct rd_port_error now; /* In the segments that are being judged. */
     double largest_error;     /* In all of them so far. */
     double allowed;           /* In the segments that were judged last. It is 0 for a pair after the finding. */
+    bool has_agreed;          /* In some segments, so the two are twins. */
     bool is_dropped;          /* The two are only alike. */
     float *token_errors;      /* The largest in each bin of tokens, or NaN. */
 };
@@ -39,6 +40,7 @@ struct rd_segment_span {
 enum rd_port_fault {
     RD_FAULT_NONE,
     RD_FAULT_JUMP,   /* Its error is more than was allowed. */
+    RD_FAULT_TOKEN,  /* One of its tokens is wholly wrong. */
     RD_FAULT_TWIN,   /* It agrees with another tensor than it does in other layers, and a jump follows. */
     RD_FAULT_LAYOUT, /* It has another layout than in other layers. */
 };
@@ -52,7 +54,8 @@ struct rd_port_finding {
     double allowed;
     double error_before;
     bool persists;
-    size_t rounded; /* The pair at which rounding raised the error most, or SIZE_MAX. */
+    size_t rerouted; /* So many pairs were excused, as a token may have gone to another expert. */
+    size_t rounded;  /* The pair at which rounding raised the error most, or SIZE_MAX. */
 };
 
 /* A run of tensors with no twin. */

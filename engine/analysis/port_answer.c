@@ -51,8 +51,10 @@ static json_t *describe(const struct rd_port *port, size_t number, const char *r
 
 static json_t *describe_first(const struct rd_port *port)
 {
-    static const char *const reasons[] = {
-        [RD_FAULT_JUMP] = "values", [RD_FAULT_TWIN] = "twin", [RD_FAULT_LAYOUT] = "layout"};
+    static const char *const reasons[] = {[RD_FAULT_JUMP] = "values",
+                                          [RD_FAULT_TOKEN] = "values",
+                                          [RD_FAULT_TWIN] = "twin",
+                                          [RD_FAULT_LAYOUT] = "layout"};
     const struct rd_port_finding *finding = &port->finding;
     const struct rd_token_mismatch *mismatch = &port->alignment.mismatch;
     if (finding->fault) {

@@ -36,13 +36,27 @@ static struct rd_segment_span span_from(const struct rd_port *port, const struct
     return span;
 }
 
-/* A first token is a poor one to search by: many models give it the same huge values in every layer. */
-static const struct rd_segment *segment_to_search(struct rd_segment_span span)
+/* A runtime that takes a prompt in chunks computes no outputs for any but the last. */
+static bool computes_outputs(const struct rd_port *port, const struct rd_segment *segment)
 {
-    const struct rd_segment *largest = span.first;
-    for (const struct rd_segment *segment = span.first; segment < span.first + span.count; segment++)
-        largest = segment->count >= largest->count ? segment : largest;
-    return largest;
+    for (int side = 0; side < 2; side++)
+        if (!port->runs[side].tensors[port->runs[side].passes[segment->pass[side]].end - 1].record->nbytes)
+            return false;
+    return true;
+}
+
+/* A first token is a poor one to search by: many models give it the same huge values in every layer. */
+static const struct rd_segment *segment_to_search(const struct rd_port *port)
+{
+    for (struct rd_segment_span span = port->judged; span.count; span = span_from(port, span.first + span.count)) {
+        const struct rd_segment *largest = NULL;
+        for (const struct rd_segment *segment = span.first; segment < span.first + span.count; segment++)
+            if (computes_outputs(port, segment) && (!largest || segment->count >= largest->count))
+                largest = segment;
+        if (largest)
+            return largest;
+    }
+    return port->judged.first;
 }
 
 static int pair_tensors(struct rd_port *port)
@@ -101,7 +115,7 @@ static int measure_pairs(struct rd_port *port)
             rc = rd_progress_tell(port->sweep.progress, (uint64_t)(port->judged.first - port->alignment.segments),
                                   port->alignment.segment_count, port->err);
     }
-    if (last && !last->now.rows)
+    if (last && !last->now.rows && computes_outputs(port, &port->judged.first[port->judged.count - 1]))
         port->unmeasured_segments += port->judged.count;
     return rc;
 }
@@ -129,7 +143,7 @@ static int compare(struct rd_port *port)
     if (rc < 0 || !port->alignment.segment_count)
         return rc;
     port->judged = span_from(port, port->alignment.segments);
-    port->searched = segment_to_search(port->judged);
+    port->searched = segment_to_search(port);
     rc = pair_tensors(port);
     if (rc == 0)
         rc = judge_segments(port);

@@ -25,10 +25,8 @@ static void say_row_factors(const struct rd_port_measure *measure, json_t *hints
         least = fmin(least, factor);
         most = fmax(most, factor);
     }
-    rd_say(
-        hints,
-        "Each of B's rows is A's times a factor of its own, from %.6g to %.6g. A norm with another epsilon does that.",
-        least, most);
+    rd_say(hints, "Each of B's rows is A's times a factor of its own, from %.6g to %.6g.%s", least, most,
+           measure->result.error < 0.2 ? " A norm with another epsilon does that." : "");
 }
 
 static void say_form(const struct rd_port *port, const struct rd_port_pair *pair, json_t *hints)
@@ -46,23 +44,30 @@ static void say_form(const struct rd_port *port, const struct rd_port_pair *pair
         say_row_factors(&port->measure, hints);
     else if (has_same_statistics(port, pair))
         rd_say(hints, "B seems to have the same values in another order, as after a wrong transpose or reshape.");
-    else if (now->rows > 2 && form.offset_share > 0.9)
+    else if (form.offset_share > 0.8)
         rd_say(hints, "The error is the same in every row, as from a wrong or missing bias.");
-    else if (now->rows > 3 && form.column_factor_share > 0.98 && !form.last_column)
+    else if (now->rows > 3 && form.column_factor_share > 0.98 && !form.has_wrong_columns)
         rd_say(hints, "Each of B's columns is A's times a factor of its own, as from a norm with other weights.");
     else if (fabs(now->cosine) < 0.3)
         rd_say(hints, "B's values are unrelated to A's, as from a wrong or transposed weight.");
-    else if (form.last_column)
+    else if (form.has_wrong_columns && form.first_column == form.last_column)
+        rd_say(hints, "The error lies in the column %u, of %u.", form.first_column, pair->columns.count);
+    else if (form.has_wrong_columns)
         rd_say(hints, "The error lies in the columns %u to %u, of %u.", form.first_column, form.last_column,
                pair->columns.count);
+    else if (form.spared_column_share > 0.5)
+        rd_say(hints, "Most of its columns are right.");
     else if (form.curve_share > 0.5)
-        rd_say(hints, "The error depends on the value itself, as from another activation function or a clamp.");
+        rd_say(
+            hints,
+            "The error depends on the value itself, as from another activation function, a clamp or a norm's epsilon.");
 }
 
 static void say_positions(const struct rd_port *port, json_t *hints)
 {
     const struct rd_port_measure *measure = &port->measure;
-    double limit = fmin(fmax(3 * port->finding.error_before, measure->result.error / 20), measure->result.error / 3);
+    double limit =
+        fmin(fmax(3 * port->finding.error_before, measure->result.error / RD_SPARED), measure->result.error / 3);
     uint32_t first_wrong = RD_NONE, last_wrong = 0, last = 0;
     for (const struct rd_row_sums *row = measure->rows; row < measure->rows + measure->result.rows; row++) {
         if (!row->token || measure->result.is_subset)
@@ -73,13 +78,16 @@ static void say_positions(const struct rd_port *port, json_t *hints)
             last_wrong = rd_max(last_wrong, row->token->position);
         }
     }
-    if (first_wrong != RD_NONE && first_wrong > 0)
+    /* Huge values make any error small at the first token of many models. */
+    bool spares_first = first_wrong > 1 || measure->result.least_token_error < measure->result.error / RD_SPARED;
+    if (first_wrong != RD_NONE && first_wrong > 0 && spares_first)
         rd_say(hints,
                "Only later positions are wrong, from %u on. Suspect what depends on the position or on earlier tokens: "
                "RoPE, the attention's scale or mask, or the cache.",
                first_wrong);
-    else if (first_wrong != RD_NONE && last_wrong < last)
-        rd_say(hints, "Only the positions up to %u are wrong. Suspect the attention's mask.", last_wrong);
+    else if (first_wrong == 0 && last_wrong < last)
+        rd_say(hints, "Only the positions up to %u are wrong. Suspect a mask, or the positions of padded sequences.",
+               last_wrong);
 }
 
 static bool has_same_shape(const struct rd_port *port, const struct rd_port_pair *pair)
@@ -105,6 +113,8 @@ int rd_port_say_hints(struct rd_port *port, json_t *hints)
 {
     const struct rd_port_finding *finding = &port->finding;
     struct rd_port_pair *pair = &port->pairs.items[finding->first];
+    if (finding->fault == RD_FAULT_TOKEN)
+        return 0;
     if (finding->fault != RD_FAULT_JUMP) {
         say_misplaced(port, pair, hints);
         return 0;

@@ -1,5 +1,6 @@
 /* Finding the pair at which the error jumps. docs/ports.md gives the rules. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "analysis/port.h"
 #include "analysis/port_rounding.h"
@@ -9,6 +10,9 @@
 #define F32_ERROR 3e-5
 #define ORDERLY_F32_ERROR 5e-6
 #define MOST_LAST_ERROR 0.5
+#define QUANTISED_ERROR 0.004
+#define WRONG_TOKEN_ERROR 0.7
+#define ROUTING_NOISE 1e-4 /* From here on, a token may go to another expert. */
 #define EARLY_LAYERS 2
 #define RECENT 8
 #define LOOK_BACK 6
@@ -17,7 +21,6 @@ struct family_state {
     size_t last_good; /* 1 + the number of a pair. */
     double errors[2]; /* Of its last good pairs. */
     uint32_t good_layers, dropped;
-    uint32_t members, level_members; /* The latter have no more error than their neighbours allow. */
 };
 
 struct judge {
@@ -31,6 +34,7 @@ struct judge {
     struct rd_table sorts;   /* The sorts of op that have been seen. */
     double stated_rounding;  /* The most that either run states. */
     uint32_t deepest_family; /* The most layers in which one family has been good. */
+    bool has_experts;
     double largest_good_error, largest_rise;
 };
 
@@ -104,20 +108,22 @@ static double own_rounding(const struct judge *j, const struct rd_port_pair *pai
                 rd_stated_rounding(rd_pair_tensor(j->port, pair, 1)->record));
 }
 
-/* Rounding hits every token, in all directions, and whatever the value. Returns 1 if this error does not. */
-static int is_orderly(struct judge *j, struct rd_port_pair *pair)
+/* Rounding hits every token and every column, in all directions, whatever the value. Returns 1 if this error does not.
+ * The first quantised weight can give nearly the same error to each row, since the rows share a few large values. */
+static int is_orderly(struct judge *j, struct rd_port_pair *pair, bool is_first)
 {
     const struct rd_port_error *now = &pair->now;
-    if (now->elements < 32)
+    if (now->elements < 32 || now->error <= own_rounding(j, pair) / 2)
         return 0;
-    bool spares_token = now->least_token_error < now->error / 40 && now->error > own_rounding(j, pair);
-    if (spares_token || now->after_row_factors < now->error / 4)
+    if (now->least_token_error < now->error / RD_SPARED || now->after_row_factors < now->error / 4)
         return 1;
     int rc = rd_port_measure_pair(j->port, pair, j->port->judged, true);
     if (rc < 0)
         return rc;
     struct rd_error_form form = rd_port_measure_form(&j->port->measure);
-    return form.curve_share > 0.5 || (now->rows > 2 && form.offset_share > 0.995);
+    if (now->error <= rd_dtype_rounding(form.shown_dtype) / 2)
+        return 0;
+    return form.curve_share > 0.5 || form.spared_column_share > 0.5 || form.offset_share > (is_first ? 0.99 : 0.8);
 }
 
 /* A mean over few tokens, or few elements, strays further. */
@@ -141,10 +147,12 @@ static int find_allowed_error(struct judge *j, size_t number, double *allowed)
     double unstated = j->deepest_family <= EARLY_LAYERS || is_last ? RD_UNSTATED_ROUNDING : RD_LATE_UNSTATED_ROUNDING;
     double rounding = fmax(own_rounding(j, pair), is_first ? fmax(j->stated_rounding, unstated) : F32_ERROR);
     double most = fmax(is_last ? MOST_LAST_ERROR : RD_TWIN_ERROR, j->stated_rounding);
-    *allowed = fmin(margin * fmax(GROWTH * reference, rounding), most);
+    double growth =
+        is_first && reference > QUANTISED_ERROR ? 2 * GROWTH : GROWTH; /* Some weights quantise far worse. */
+    *allowed = fmin(margin * fmax(growth * reference, rounding), most);
 
     double if_orderly = margin * fmax(ORDERLY_GROWTH * reference, ORDERLY_F32_ERROR);
-    int rc = pair->now.error > if_orderly && pair->now.error <= *allowed ? is_orderly(j, pair) : 0;
+    int rc = pair->now.error > if_orderly && pair->now.error <= *allowed ? is_orderly(j, pair, is_first) : 0;
     if (rc > 0)
         *allowed = if_orderly;
     return rd_min(rc, 0);
@@ -186,33 +194,56 @@ static bool persists(const struct judge *j, size_t number)
            (after >= own / 300 && after > 30 * before);
 }
 
-/* Whether the family's tensors have true twins in most other layers. */
-static bool is_established(const struct judge *j, size_t pair)
+/* Whether the family's tensors agree far better in most other layers, and so have true twins. */
+static bool is_established(const struct judge *j, size_t number)
 {
-    const struct family_state *family = family_of(j, pair);
-    return family && j->pairs[pair].basis != RD_BY_ORDER && family->level_members &&
-           3 * family->level_members >= 2 * (family->members - 1);
+    const struct family_state *family = family_of(j, number);
+    if (!family || j->pairs[number].basis == RD_BY_ORDER)
+        return false;
+    uint32_t others = 0, better = 0;
+    for (size_t i = 0; i < j->count; i++) {
+        if (i == number || family_of(j, i) != family || !j->pairs[i].now.rows ||
+            j->pairs[i].columns.maps[0].offset != j->pairs[number].columns.maps[0].offset)
+            continue;
+        others++;
+        better += j->pairs[i].now.error < j->pairs[number].now.error / 2;
+    }
+    return better && 3 * better >= 2 * others;
 }
 
-static void count_level_members(struct judge *j)
+/* Among many tokens, the mean hides one that is wholly wrong. */
+static bool has_wrong_token(const struct judge *j, const struct rd_port_pair *pair)
 {
-    for (size_t i = 0; i < j->count; i++) {
-        struct family_state *family = family_of(j, i);
-        if (!family || !j->pairs[i].now.rows)
-            continue;
-        double errors[2 * RECENT + 1];
-        size_t count = 0;
-        for (size_t near = i - rd_min(i, RECENT / 2); near < rd_min(j->count, i + RECENT); near++)
-            if (near != i && j->pairs[near].now.rows)
-                errors[count++] = j->pairs[near].now.error;
-        family->members++;
-        family->level_members += j->pairs[i].now.error <= fmax(GROWTH * median(errors, count), F32_ERROR);
-    }
+    double before = 0;
+    for (size_t back = 0; good_pair(j, back); back++)
+        before = fmax(before, good_pair(j, back)->now.largest_row_error);
+    const struct family_state *family = family_of(j, (size_t)(pair - j->pairs));
+    if (family && family->last_good)
+        before = fmax(before, j->pairs[family->last_good - 1].now.largest_row_error);
+    bool is_judged_by_token = !isnan(pair->now.least_token_error) && !j->port->options.tolerance && !j->has_experts;
+    return is_judged_by_token && pair->now.largest_row_error > fmax(WRONG_TOKEN_ERROR, 3 * GROWTH * before);
+}
+
+static bool is_of_experts(const char *name)
+{
+    return strcasestr(name, "expert") || strcasestr(name, "moe");
+}
+
+/* Noise can send a token to another expert. That spoils its row, and shifts the rows that each expert gets. */
+static bool may_be_rerouted(const struct judge *j, const struct rd_port_pair *pair, double allowed)
+{
+    if (!j->has_experts || j->port->options.tolerance || usual_recent_error(j) < ROUTING_NOISE || pair->now.nonfinite)
+        return false;
+    if (pair->now.worst_token)
+        return pair->now.rows > 2 && pair->now.usual_error <= allowed / 1.5 &&
+               pair->now.least_token_error <= allowed / GROWTH;
+    return is_of_experts(rd_port_tap(&j->port->runs[0], pair->tensors[0])->name);
 }
 
 static void accept(struct judge *j, size_t number)
 {
-    const struct rd_port_pair *pair = &j->pairs[number];
+    struct rd_port_pair *pair = &j->pairs[number];
+    pair->has_agreed = true;
     double rise = pair->now.error / fmax(reference_error(j, number), F32_ERROR / GROWTH);
     if (rise > fmax(j->largest_rise, GROWTH)) {
         j->largest_rise = rise;
@@ -295,7 +326,7 @@ static void check_interleaving(struct judge *j, size_t number)
     j->port->finding.precedent = precedent;
 }
 
-static int judge_pair(struct judge *j, size_t number, bool may_drop)
+static int judge_pair(struct judge *j, size_t number)
 {
     struct rd_port_pair *pair = &j->pairs[number];
     double allowed;
@@ -303,14 +334,26 @@ static int judge_pair(struct judge *j, size_t number, bool may_drop)
     if (rc < 0)
         return rc;
     pair->allowed = allowed;
+    if (pair->now.error <= allowed && has_wrong_token(j, pair)) {
+        blame(j, number, allowed, true);
+        j->port->finding.fault = RD_FAULT_TOKEN;
+        return 0;
+    }
     if (pair->now.error <= allowed) {
         check_interleaving(j, number);
         accept(j, number);
         return 0;
     }
+    if (may_be_rerouted(j, pair, allowed)) {
+        j->port->finding.rerouted++;
+        if (pair->now.worst_token)
+            accept(j, number);
+        return 0;
+    }
     bool has_effect = persists(j, number);
     bool agrees_but_for_nan = pair->now.distance <= allowed;
-    if (!may_drop || agrees_but_for_nan || (!never_had_twin(j, number) && (has_effect || is_established(j, number)))) {
+    if (pair->has_agreed || agrees_but_for_nan ||
+        (!never_had_twin(j, number) && (has_effect || is_established(j, number)))) {
         blame(j, number, allowed, has_effect);
         look_for_misplaced_values(j);
         return 0;
@@ -321,13 +364,13 @@ static int judge_pair(struct judge *j, size_t number, bool may_drop)
     return 0;
 }
 
-static double coarsest_rounding(const struct rd_port *port)
+static void survey_run(struct judge *j, int side)
 {
-    double rounding = 0;
-    for (int side = 0; side < 2; side++)
-        for (uint32_t i = rd_searched_pass(port, side)->first; i < rd_searched_pass(port, side)->end; i++)
-            rounding = fmax(rounding, rd_stated_rounding(port->runs[side].tensors[i].record));
-    return rounding;
+    const struct rd_port_run *run = &j->port->runs[side];
+    for (uint32_t i = rd_searched_pass(j->port, side)->first; i < rd_searched_pass(j->port, side)->end; i++) {
+        j->stated_rounding = fmax(j->stated_rounding, rd_stated_rounding(run->tensors[i].record));
+        j->has_experts |= is_of_experts(rd_port_tap(run, i)->name);
+    }
 }
 
 int rd_port_judge(struct rd_port *port)
@@ -338,15 +381,12 @@ int rd_port_judge(struct rd_port *port)
         .count = port->pairs.count,
         .families = calloc(port->runs[0].family_count + 1, sizeof(*j.families)),
         .precedents = calloc(port->pairs.count + 1, sizeof(*j.precedents)),
-        .stated_rounding = coarsest_rounding(port),
     };
+    survey_run(&j, 0);
+    survey_run(&j, 1);
     int rc = j.families && j.precedents ? 0 : rd_fail_memory(port->err);
-    if (rc == 0)
-        count_level_members(&j);
-    /* A pair that has agreed in earlier segments has twins. */
-    bool may_drop = port->judged.first == port->alignment.segments;
     for (size_t i = 0; i < j.count && rc == 0 && !port->finding.fault; i++)
-        rc = is_judged(&j.pairs[i]) ? judge_pair(&j, i, may_drop) : 0;
+        rc = is_judged(&j.pairs[i]) ? judge_pair(&j, i) : 0;
     free(j.families);
     free(j.precedents);
     rd_table_free(&j.sorts);

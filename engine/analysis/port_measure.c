@@ -9,7 +9,7 @@
 #define NARROW_ROW 16
 
 struct rd_error_sums {
-    double count, error, error2, a2, error_a;
+    double count, error, error2, a, a2, error_a;
 };
 
 int rd_port_measure_begin(struct rd_port_measure *m, uint32_t width, bool finds_form)
@@ -19,6 +19,8 @@ int rd_port_measure_begin(struct rd_port_measure *m, uint32_t width, bool finds_
     m->result = (struct rd_port_error){.least_token_error = NAN};
     m->width = width;
     m->finds_form = finds_form;
+    m->used_bits[0] = m->used_bits[1] = 0;
+    m->has_leading_tokens = false;
     m->columns = finds_form ? calloc(width, sizeof(*m->columns)) : NULL;
     m->bins = finds_form ? calloc(BIN_COUNT, sizeof(*m->bins)) : NULL;
     return finds_form && (!m->columns || !m->bins) ? -ENOMEM : 0;
@@ -29,6 +31,7 @@ static void add_to(struct rd_error_sums *sums, double a, double error)
     sums->count++;
     sums->error += error;
     sums->error2 += error * error;
+    sums->a += a;
     sums->a2 += a * a;
     sums->error_a += error * a;
 }
@@ -65,9 +68,11 @@ static struct rd_row_sums sum_row(struct rd_port_measure *m, const struct rd_por
         sums.error2 += error * error;
         sums.error_a += error * a;
         if (m->finds_form) {
-            uint32_t bits;
-            memcpy(&bits, &a, sizeof(bits));
-            add_to(&m->bins[bits >> BIN_SHIFT], a, error);
+            uint32_t bits[2];
+            memcpy(bits, (const float[]){a, b}, sizeof(bits));
+            m->used_bits[0] |= bits[0];
+            m->used_bits[1] |= bits[1];
+            add_to(&m->bins[bits[0] >> BIN_SHIFT], a, error);
             add_to(&m->columns[column], a, error);
         }
     }
@@ -88,6 +93,8 @@ int rd_port_measure_add(struct rd_port_measure *m, const struct rd_port_layout *
     }
     result->elements += (uint64_t)layout->rows * m->width;
     result->is_transposed |= layout->views[0].is_transposed != layout->views[1].is_transposed;
+    for (side = 0; side < 2; side++)
+        m->has_leading_tokens |= layout->views[side].tokens && !layout->views[side].is_transposed;
     result->is_subset |= layout->is_subset;
     return 0;
 }
@@ -104,7 +111,7 @@ static double least_a2(const struct rd_port_measure *m)
     }
     if (count == 0)
         return 1e-30;
-    return m->rows->token && m->width >= NARROW_ROW ? 0.01 * exp(logs / count) : norms * norms / (count * count);
+    return m->has_leading_tokens && m->width >= NARROW_ROW ? 0.01 * exp(logs / count) : norms * norms / (count * count);
 }
 
 void rd_port_measure_end(struct rd_port_measure *m)
@@ -113,16 +120,19 @@ void rd_port_measure_end(struct rd_port_measure *m)
     if (!result->rows)
         return;
     double floor2 = least_a2(m), share = 1.0 / result->rows, worst = -1;
-    double along = 0, weight = 0, b2 = 0;
+    double along = 0, weight = 0, b2 = 0, logs = 0;
     for (struct rd_row_sums *row = m->rows; row < m->rows + result->rows; row++) {
         double a2 = fmax(row->a2, floor2);
         row->error = sqrt(row->error2 / a2);
         result->error += share * row->error;
-        result->after_row_factors += share * sqrt(fmax(0, row->error2 - row->error_a * row->error_a / a2) / a2);
+        bool is_constant = row->a * row->a >= 0.999 * m->width * row->a2; /* Its rounding is a factor, or is exact. */
+        double by_factor2 = is_constant ? 0 : row->error_a * row->error_a / a2;
+        result->after_row_factors += share * sqrt(fmax(0, row->error2 - by_factor2) / a2);
+        result->largest_row_error = fmax(result->largest_row_error, row->error);
+        logs += share * log(row->error + 1e-12);
         along += row->error_a / a2;
         weight += row->a2 / a2;
         b2 += (row->a2 + 2 * row->error_a + row->error2) / a2;
-        bool is_constant = row->a * row->a >= 0.999 * m->width * row->a2; /* Rounding may leave it exact. */
         if (row->token && m->width >= NARROW_ROW && !is_constant)
             result->least_token_error = fmin(result->least_token_error, row->error);
         if (row->token && row->error > worst) {
@@ -135,6 +145,7 @@ void rd_port_measure_end(struct rd_port_measure *m)
         double left2 = row->error2 - 2 * excess * row->error_a + excess * excess * row->a2;
         result->after_factor += share * sqrt(fmax(0, left2) / fmax(row->a2, floor2));
     }
+    result->usual_error = exp(logs);
     result->factor = 1 + excess;
     result->size_ratio = weight > 0 ? sqrt(fmax(0, b2) / weight) : INFINITY;
     result->cosine = result->size_ratio > 0 ? result->factor / result->size_ratio : 0;
@@ -165,28 +176,63 @@ static void find_wrong_columns(const struct rd_port_measure *m, struct rd_error_
     if (first != RD_NONE && last - first < m->width / 2) {
         form->first_column = first;
         form->last_column = last;
+        form->has_wrong_columns = true;
     }
+}
+
+/* If A's own rows are all alike, so are their rounding errors. Then that shows nothing. */
+static double offset_share(const struct rd_port_measure *m)
+{
+    double offset2 = 0, error2 = 0, mean2 = 0, a2 = 0;
+    for (const struct rd_error_sums *column = m->columns; column < m->columns + m->width; column++) {
+        offset2 += explained_by_mean(column);
+        error2 += column->error2;
+        mean2 += column->count > 1 ? (column->a * column->a - column->a2) / (column->count - 1) : column->a2;
+        a2 += column->a2;
+    }
+    if (m->result.rows < 3 || error2 == 0 || mean2 >= 0.999 * a2)
+        return 0;
+    return 1 - (1 - offset2 / error2) / (1 - fmax(mean2, 0) / a2);
+}
+
+/* Each bin weighs by its count, so that a few huge values cannot decide. */
+static double curve_share(const struct rd_port_measure *m)
+{
+    double explained = 0, counted = 0;
+    for (const struct rd_error_sums *bin = m->bins; bin < m->bins + BIN_COUNT; bin++) {
+        if (bin->count < FEWEST_IN_BIN || bin->error2 == 0)
+            continue;
+        double mean2 = bin->a * bin->a / bin->count;
+        bool is_one_value = bin->a2 - mean2 <= 1e-4 * mean2; /* It always rounds the same way. */
+        explained += is_one_value ? 0 : bin->count * explained_by_mean(bin) / bin->error2;
+        counted += bin->count;
+    }
+    return counted > (double)m->result.elements / 4 ? explained / counted : 0;
+}
+
+static uint32_t shown_dtype(const struct rd_port_measure *m)
+{
+    if (!(m->used_bits[0] & 0xffff) || !(m->used_bits[1] & 0xffff))
+        return RD_BF16;
+    return m->used_bits[0] & 0x1fff && m->used_bits[1] & 0x1fff ? RD_F32 : RD_F16;
 }
 
 struct rd_error_form rd_port_measure_form(const struct rd_port_measure *m)
 {
-    double offset2 = 0, scaled2 = 0, error2 = 0, explained = 0, counted = 0;
+    double scaled2 = 0, error2 = 0, used = 0, spared = 0;
+    double spared_error2 = m->result.error * m->result.error / (RD_SPARED * RD_SPARED);
     for (const struct rd_error_sums *column = m->columns; column < m->columns + m->width; column++) {
-        offset2 += explained_by_mean(column);
         scaled2 += column->a2 > 0 ? column->error_a * column->error_a / column->a2 : 0;
         error2 += column->error2;
-    }
-    /* Each bin weighs by its count, so that a few huge values cannot decide. */
-    for (const struct rd_error_sums *bin = m->bins; bin < m->bins + BIN_COUNT; bin++) {
-        if (bin->count < FEWEST_IN_BIN || bin->error2 == 0)
-            continue;
-        explained += bin->count * explained_by_mean(bin) / bin->error2;
-        counted += bin->count;
+        used += column->a2 > 0;
+        spared += column->error2 < spared_error2 * column->a2;
     }
     struct rd_error_form form = {
-        .offset_share = error2 > 0 ? offset2 / error2 : 0,
+        .offset_share = offset_share(m),
         .column_factor_share = error2 > 0 ? scaled2 / error2 : 0,
-        .curve_share = counted > (double)m->result.elements / 4 ? explained / counted : 0,
+        .curve_share = curve_share(m),
+        .shown_dtype = shown_dtype(m),
+        .spared_column_share = used > 0 ? spared / used : 0,
     };
     find_wrong_columns(m, &form);
     return form;

@@ -7,6 +7,8 @@
 
 #include "analysis/port_layouts.h"
 
+#define RD_SPARED 40.0 /* A token or a column is spared if its error is so many times smaller than the tensor's. */
+
 struct rd_port_error {
     uint32_t rows; /* It is 0 if nothing was compared. */
     uint64_t elements;
@@ -18,17 +20,23 @@ struct rd_port_error {
     double cosine, size_ratio;
     double factor, after_factor; /* The best constant factor from A to B, and the error that it leaves. */
     double after_row_factors;    /* The same with a factor for each row. */
-    double least_token_error;    /* It is NaN if the rows are not tokens. */
+    double largest_row_error;
+    double usual_error;                         /* The geometric mean, which a few rows cannot raise. */
+    double least_token_error;                   /* It is NaN if the rows are not tokens. */
     const struct rd_aligned_token *worst_token; /* Or NULL. */
     bool is_transposed, is_subset;
 };
 
 /* These take longer, and so are found only for a suspect. */
 struct rd_error_form {
-    double offset_share;                /* Of the error, the part that is the same in every row. */
-    double column_factor_share;         /* The part that a factor for each column explains. */
-    double curve_share;                 /* And the part that A's value alone explains. */
-    uint32_t first_column, last_column; /* Only these are wrong, if the last is above 0. */
+    double offset_share;        /* Of the error, the part that is the same in every row. */
+    double column_factor_share; /* The part that a factor for each column explains. */
+    double curve_share;         /* And the part that A's value alone explains. */
+    double spared_column_share;
+    uint32_t
+        shown_dtype; /* The narrowest that holds all of one tensor's values. It may have been widened for the dump. */
+    bool has_wrong_columns; /* Only those in this range are wrong. */
+    uint32_t first_column, last_column;
 };
 
 struct rd_row_sums {
@@ -43,6 +51,8 @@ struct rd_port_measure {
     size_t row_capacity;
     uint32_t width;
     bool finds_form;
+    bool has_leading_tokens; /* If tokens are on a later axis of both tensors, they may really be channels. */
+    uint32_t used_bits[2];
     struct rd_error_sums *columns, *bins;
 };
 

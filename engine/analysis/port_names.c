@@ -4,7 +4,7 @@
 #include "analysis/diff.h"
 #include "analysis/port.h"
 
-#define MOST_NAMESAKES 16
+#define MOST_NAMESAKES 256
 
 /* B's tensors, chained by name. */
 struct directory {
@@ -55,13 +55,14 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
         same = next[same - start];
     struct rd_port_pair best = {0}, pair;
     int rc = same == RD_NONE ? 0 : rd_port_make_pair(port, a, same, NULL, &best);
-    bool searches = same == RD_NONE || (port->names && best.now.error > RD_TWIN_ERROR);
+    bool searches = same == RD_NONE || port->names;
     for (uint32_t b = first, tried = 0; searches && b != RD_NONE && tried < MOST_NAMESAKES && rc == 0; tried++) {
         rc = rd_port_make_pair(port, a, b, NULL, &pair);
         bool is_alike = pair.now.error < RD_TWIN_ERROR;
         bool has_same_role = (rd_port_tap(&port->runs[0], a)->kind == RD_KIND_INPUT) ==
                              (rd_port_tap(&port->runs[1], b)->kind == RD_KIND_INPUT);
-        if (pair.now.rows && (best.now.rows ? is_alike && pair.now.error < best.now.error : is_alike || has_same_role))
+        if (pair.now.rows &&
+            (best.now.rows ? is_alike && pair.now.error < best.now.error / 2 : is_alike || has_same_role))
             best = pair;
         b = next[b - start];
     }

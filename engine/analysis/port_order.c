@@ -191,6 +191,25 @@ static int insert_first(struct rd_port *port, struct rd_port_pair *pair)
     return 0;
 }
 
+static int64_t last_size(const struct rd_port *port, const struct rd_port_pair *pair, int side)
+{
+    const struct rd_kept *record = rd_pair_tensor(port, pair, side)->record;
+    return record->ndim ? rd_kept_shape(port->runs[side].batch, record)[record->ndim - 1] : 1;
+}
+
+/* Unrelated values can be twins only if their sizes and shapes are alike, and both runs record in like detail. */
+static bool is_plausible(const struct rd_port *port, const struct rd_port_pair *pair)
+{
+    bool has_like_size = fabs(log(pair->now.size_ratio)) < log(3);
+    if (pair->now.nonfinite || (has_like_size && fabs(pair->now.cosine) > 0.5))
+        return true;
+    uint32_t counts[2] = {0};
+    for (int side = 0; side < 2; side++)
+        for (uint32_t i = rd_searched_pass(port, side)->first; i < rd_searched_pass(port, side)->end; i++)
+            counts[side] += rd_port_is_candidate(&port->runs[side], i);
+    return counts[0] < 3 * counts[1] && has_like_size && last_size(port, pair, 0) == last_size(port, pair, 1);
+}
+
 int rd_port_fill_gap(struct rd_port *port)
 {
     const struct rd_port_finding *finding = &port->finding;
@@ -210,7 +229,8 @@ int rd_port_fill_gap(struct rd_port *port)
             return rc;
         bool is_scaled = fabs(pair.now.cosine) > 0.99 && pair.now.after_factor < pair.now.error / 10;
         bool may_be_cause = wrong.now.error >= BROKEN_ERROR && (!pair.now.nonfinite || wrong.now.nonfinite);
-        if (pair.now.rows && pair.now.error > finding->allowed && (is_scaled || may_be_cause))
+        if (pair.now.rows && pair.now.error > finding->allowed &&
+            (is_scaled || (may_be_cause && is_plausible(port, &pair))))
             return insert_first(port, &pair);
     }
     return 0;

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#define VOTING_ERROR 0.25 /* Beyond this, the nearest tensor may be a neighbour of the twin. */
+#define SURE_ERROR 0.25 /* Beyond this, the nearest tensor may be a neighbour of the twin. */
+#define SURE_VOTES 3    /* A pair within that error has so many, and any other has one. */
 #define REFUTING_ERROR 0.3
 
 struct rd_family_patterns *rd_port_patterns_new(const struct rd_port *port)
@@ -37,8 +38,7 @@ int rd_port_patterns_vote(struct rd_port *port, struct rd_family_patterns *famil
     uint32_t i = 0;
     while (i < family->count && !follows(port, pair, &family->items[i]))
         i++;
-    bool votes = pair->now.error < VOTING_ERROR;
-    if (i == RD_MOST_PATTERNS || (i == family->count && !votes))
+    if (i == RD_MOST_PATTERNS || pair->now.distance > RD_TWIN_ERROR)
         return 0;
     if (i == family->count)
         family->items[family->count++] = (struct rd_port_pattern){
@@ -47,7 +47,7 @@ int rd_port_patterns_vote(struct rd_port *port, struct rd_family_patterns *famil
             .columns = pair->columns,
             .part = pair->columns.maps[0].offset,
         };
-    family->items[i].votes += votes;
+    family->items[i].votes += pair->now.distance < SURE_ERROR ? SURE_VOTES : 1;
     family->items[i].last_error = pair->now.error;
     return 0;
 }
@@ -58,7 +58,7 @@ static bool leads(const struct rd_family_patterns *family, const struct rd_port_
     uint32_t others = 0;
     for (const struct rd_port_pattern *other = family->items; other < family->items + family->count; other++)
         others += other != pattern && other->part == pattern->part ? other->votes : 0;
-    return pattern->votes > others;
+    return pattern->votes > rd_max(others, 1);
 }
 
 /* `now.rows` is 0 if B has no such tensor. */
@@ -82,7 +82,7 @@ int rd_port_patterns_predict(struct rd_port *port, const struct rd_family_patter
         if (!leads(family, pattern))
             continue;
         struct rd_port_pair pair = {0};
-        int rc = pattern->votes < 2 ? 0 : make_pair_by(port, pattern, a, &pair);
+        int rc = pattern->votes < 2 * SURE_VOTES ? 0 : make_pair_by(port, pattern, a, &pair);
         if (rc == 0 && pair.now.rows && pair.now.error <= fmin(2 * pattern->last_error + 1e-6, RD_TWIN_ERROR)) {
             rc = rd_port_add_pair(port, &pair);
         } else if (rc == 0) {

@@ -19,11 +19,15 @@ static double rounding_of_type(const char *type)
     return 0;
 }
 
+double rd_dtype_rounding(uint32_t dtype)
+{
+    return rd_dtypes[dtype].family == RD_FAMILY_FLOAT ? rounding_of_type(rd_dtypes[dtype].name) : 0;
+}
+
 double rd_stated_rounding(const struct rd_kept *record)
 {
     json_t *weights = rd_kept_attribute(record, "weights");
     double rounding = json_is_string(weights) ? rounding_of_type(json_string_value(weights)) : 0;
     json_decref(weights);
-    bool is_float = rd_dtypes[record->dtype].family == RD_FAMILY_FLOAT;
-    return fmax(rounding, is_float ? rounding_of_type(rd_dtypes[record->dtype].name) : 0);
+    return fmax(rounding, rd_dtype_rounding(record->dtype));
 }

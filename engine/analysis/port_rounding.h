@@ -4,6 +4,7 @@
 
 #include "analysis/port_run.h"
 
+double rd_dtype_rounding(uint32_t dtype);
 /* What the record's dtype and its attribute `weights` say. It is 0 if they show nothing narrower than f32. */
 double rd_stated_rounding(const struct rd_kept *record);
 

@@ -104,6 +104,8 @@ static bool is_same_part(const struct rd_port_pair *x, const struct rd_port_pair
 static bool is_nearer(const struct rd_port_pair *x, const struct rd_port_pair *y)
 {
     bool is_tie = fabs(x->now.distance - y->now.distance) <= 1e-6 * y->now.distance;
+    if (is_tie && x->now.nonfinite != y->now.nonfinite)
+        return x->now.nonfinite < y->now.nonfinite;
     return is_tie ? x->tensors[1] < y->tensors[1] : x->now.distance < y->now.distance;
 }
 

@@ -134,6 +134,19 @@ static int try_mask(struct grid *grid, struct rd_port_run *run, uint32_t tensor,
     return rc;
 }
 
+/* The rows of a convolution's output are channels, and few other tensors have so many. */
+static bool is_usual_row_count(const struct rd_port_run *run, const struct rd_port_pass *pass, uint64_t rows)
+{
+    uint32_t all = 0, alike = 0;
+    for (uint32_t i = pass->first; i < pass->end; i++) {
+        if (!rd_port_is_distinctive(&run->tensors[i]))
+            continue;
+        all++;
+        alike += rd_kept_elements(run->tensors[i].record) == rows * last_size(run, i);
+    }
+    return 4 * alike >= all;
+}
+
 /* A run with no ids most likely begins with its embeddings, as [batch, length, width] or [length, width]. */
 static void guess_sizes(struct grid *grid, const struct rd_port_run *run, const struct rd_port_pass *pass)
 {
@@ -146,7 +159,7 @@ static void guess_sizes(struct grid *grid, const struct rd_port_run *run, const 
     uint64_t rows = rd_kept_elements(record) / last_size(run, first);
     uint64_t length = record->ndim > 1 ? (uint64_t)rd_kept_shape(run->batch, record)[record->ndim - 2] : 1;
     bool is_image = record->ndim > 3 && rows / length != (uint64_t)rd_kept_shape(run->batch, record)[record->ndim - 3];
-    if (rows > MOST_TOKENS || is_image)
+    if (rows > MOST_TOKENS || is_image || !is_usual_row_count(run, pass, rows))
         return;
     grid->length = (uint32_t)length;
     grid->batch_size = (uint32_t)(rows / length);

@@ -60,6 +60,11 @@ static void say_mismatch(const struct rd_port *port, json_t *summary)
     int present = m->tensor[0] == RD_NONE;
     struct rd_error where;
     rd_format(&where, m->sequence ? "position %u of sequence %u" : "position %u", m->position, m->sequence);
+    if (m->is_of_masks) {
+        rd_say(summary, "The masks differ: the runs have the same token ids, but not the same padding, from %s on.",
+               where.message);
+        return;
+    }
     const char *opening = m->is_generated ? "The generated tokens differ" : "The input tokens differ";
     if (m->tensor[!present] == RD_NONE)
         rd_say(summary, "%s: %s ends at %s, where %s goes on with the token %" PRId64 ".", opening, run_names[!present],
@@ -107,6 +112,9 @@ static void say_finding(const struct rd_port *port, json_t *summary, json_t *hin
            name_in(port, f->first, 1).text);
     if (f->fault == RD_FAULT_JUMP)
         rd_say(summary, "Its error is %.2g, where at most %.2g was expected.", first->now.error, f->allowed);
+    else if (f->fault == RD_FAULT_TOKEN)
+        rd_say(summary, "Its error is %.2g at position %u, and %.2g on average.", first->now.largest_row_error,
+               first->now.worst_token->position, first->now.error);
     else if (f->jump == f->first)
         rd_say(summary, "Its values agree, but are not in their usual places.");
     else
@@ -155,6 +163,9 @@ static void say_close(const struct rd_port *port, json_t *summary)
 static void say_rounding(const struct rd_port *port, json_t *summary)
 {
     size_t pair = port->finding.rounded;
+    if (port->finding.rerouted)
+        rd_say(summary, "%zu pairs differ as they would if noise sent some tokens to other experts.",
+               port->finding.rerouted);
     if (pair != SIZE_MAX && !port->options.tolerance)
         rd_say(summary,
                "The error rises to %.2g in %s, as it would from 16 bits or quantised weights. If both runs should be "
@@ -201,7 +212,8 @@ static void say_tokens(const struct rd_port *port, json_t *summary)
             a->real_tokens[0], a->real_tokens[1]);
     else if (a->leaves_some_out)
         rd_say(summary,
-               "A has %zu passes and B has %zu, and they cannot be joined without token ids. So the rest were not "
+               "A has %zu passes and B has %zu, and they can be joined only if each begins with its token ids. So the "
+               "rest were not "
                "compared.",
                passes[0], passes[1]);
 }

@@ -127,6 +127,9 @@ static void note_mismatch(struct aligning *a, const size_t at[2], uint32_t posit
 {
     struct rd_token_mismatch *mismatch = &a->result->mismatch;
     *mismatch = (struct rd_token_mismatch){.is_set = true, .position = position, .shifted_side = -1};
+    mismatch->is_of_masks = a->streams[0].count == a->streams[1].count;
+    for (size_t i = 0; i < a->streams[0].count && mismatch->is_of_masks; i++)
+        mismatch->is_of_masks = same_id(a, i, i);
     for (int side = 1; side >= 0; side--) {
         const struct rd_token_stream *stream = &a->streams[side];
         mismatch->tensor[side] = RD_NONE;

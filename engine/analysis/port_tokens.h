@@ -25,7 +25,7 @@ struct rd_token_mismatch {
     uint32_t tensor[2];
     uint32_t sequence, position;
     int64_t id[2];
-    bool is_generated;
+    bool is_generated, is_of_masks;
     int shifted_side; /* The run that has one more token there, after which they agree again; or -1. */
 };
 

@@ -137,6 +137,7 @@ MISTAKES = {
     "last weight": (with_weight("head", WEIGHTS["head"][::-1]), "logits", "unrelated"),
     "shuffled": (at("2.o", lambda x: x[..., ::-1]), "layers.2.o", "in another order"),
     "one head": (at("3.q", lambda x: x * (np.arange(64) // 16 != 2)), "layers.3.q", "columns 32 to 47"),
+    "one logit": (at("logits", lambda x: x * np.where(np.arange(120) == 7, 0.9, 1)), "logits", "the column 7, of 120"),
     "late tokens": (at("1.o", lambda x: x * (np.arange(10) < 6)[:, None]), "layers.1.o", "from 6 on"),
     "nan": (at("2.gate", lambda x: np.where(x > 2, np.nan, x)), "layers.2.gate", "NaN or infinite"),
 }
@@ -151,6 +152,38 @@ def test_a_mistake_is_named_with_its_hint(name, naming):
     assert hint in " ".join(answer["hints"])
     names = [name for name, x in REFERENCE.items() if x.dtype == np.float32]
     assert (answer["last_good"] or {"name": None})["name"] == [None, *names][names.index(first)]
+
+
+def test_one_wrong_token_among_many_is_found_in_noise():
+    tokens = np.random.default_rng(0).integers(0, 120, (1, 200))
+    spoil = at("2.down", lambda x: np.where(np.arange(200)[:, None] == 150, -x, x))
+    answer = diff(renamed(forward(quantise(WEIGHTS), tokens, **spoil)), forward(WEIGHTS, tokens))
+    assert answer["first"]["name"] == "layers.2.down"
+    assert "at position 150" in answer["summary"][1]
+
+
+def test_a_missing_bias_is_found_in_noise():
+    answer = diff(renamed(forward(quantise(WEIGHTS), **at("2.up", lambda x: x + np.linspace(-0.1, 0.1, 96)))))
+    assert answer["first"]["name"] == "layers.2.up"
+
+
+def test_the_rounding_of_one_repeated_token_is_no_bias():
+    tokens = np.full((1, 10), 7)
+    assert diff(renamed(forward(quantise(WEIGHTS), tokens)), forward(WEIGHTS, tokens))["verdict"] == "close"
+
+
+def test_noise_may_send_a_token_to_another_expert():
+    def with_experts(tensors):
+        return {name.replace("down", "experts"): x for name, x in tensors.items()}
+
+    rerouted = forward(quantise(WEIGHTS), **at("3.down", lambda x: np.where(np.arange(10)[:, None] == 4, -x, x)))
+    assert diff(rerouted)["verdict"] == "different"
+    assert diff(with_experts(rerouted), with_experts(REFERENCE))["verdict"] == "close"
+
+
+def test_a_tensor_that_only_resembles_its_partner_is_not_blamed_for_a_later_mistake():
+    port = with_each(forward(WEIGHTS, **at("1.down", np.negative)), (".q",), lambda x: x + 0.3 * x[:, ::-1])
+    assert diff(renamed(port))["first"]["name"] == "layers.1.down"
 
 
 def test_swapped_weights_are_named_where_they_are_swapped():

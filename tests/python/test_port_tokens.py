@@ -88,6 +88,18 @@ def test_different_tokens_are_the_answer(diff, name):
     assert words in " ".join(answer["summary"])
 
 
+def test_different_masks_are_the_answer(diff):
+    a = padded("right")
+    answer = diff(a, a | {"attention_mask": np.ones_like(a["attention_mask"])})
+    assert answer["summary"][0].startswith("The masks differ")
+
+
+def test_only_the_last_chunk_of_a_prompt_needs_outputs(diff):
+    chunks = in_steps(FULL, [8, 10])
+    chunks[0]["logits"], chunks[1]["logits"] = FULL["logits"][0, :0], FULL["logits"][0, -1:]
+    assert diff(FULL, chunks)["verdict"] == "close"
+
+
 def test_a_mistake_comes_before_the_generated_tokens_that_it_changes(diff):
     other = np.where(TOKENS == 41, 42, TOKENS)
     answer = diff(in_steps(FULL, [8, 9, 10]), in_steps(forward(WEIGHTS, other, epsilon=1e-6), [8, 9, 10]))
