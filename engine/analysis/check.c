@@ -14,6 +14,12 @@
 #define MASK_VALUE (-9e8) /* A mask has -1e9, or the least number of its dtype. */
 #define MOST_HALVINGS 24
 
+/* Each is 1 + the place of the last rank on which it was so. */
+struct tap_marks {
+    uint32_t blamed; /* One of its records was a symptom. */
+    uint32_t finite; /* One of its records had no infinity. */
+};
+
 struct checker {
     struct rd_run *run;
     struct rd_filter filter;
@@ -25,8 +31,8 @@ struct checker {
     struct rd_batches batches;
     struct rd_parameters parameters;
     struct rd_check_findings findings;
-    uint32_t *blamed_on_rank; /* By tap: 1 + the place of the last rank on which one of its records was a symptom. */
-    size_t blamed_capacity;
+    struct tap_marks *marks; /* By tap. */
+    size_t mark_capacity;
     size_t rank_place;
     uint64_t records;
     const struct rd_progress *progress;
@@ -36,20 +42,17 @@ struct checker {
 /* The checks that a single record can fail */
 
 /* Only a tap's first such record on each rank is taken. */
-static int add_symptom(struct checker *c, const struct rd_record *record, uint32_t tap, struct rd_symptom *symptom)
+static void add_symptom(struct checker *c, const struct rd_record *record, uint32_t tap, struct rd_symptom *symptom)
 {
-    if (!rd_grow(&c->blamed_on_rank, &c->blamed_capacity, (size_t)tap + 1, sizeof(*c->blamed_on_rank)))
-        return -ENOMEM;
-    c->blamed_on_rank[tap] = (uint32_t)c->rank_place + 1;
+    c->marks[tap].blamed = (uint32_t)c->rank_place + 1;
     symptom->name = record->name;
     symptom->step = record->step;
     rd_check_add_rank(rd_check_add(&c->findings, symptom), record->rank);
-    return 0;
 }
 
 static bool is_blamed(const struct checker *c, uint32_t tap)
 {
-    return tap < c->blamed_capacity && c->blamed_on_rank[tap] == c->rank_place + 1;
+    return c->marks[tap].blamed == c->rank_place + 1;
 }
 
 static bool may_be_mask(const struct rd_record *record)
@@ -59,15 +62,15 @@ static bool may_be_mask(const struct rd_record *record)
 }
 
 /* A scalar is most likely a loss, which no one computes in f16. */
-static int check_range(struct checker *c, const struct rd_record *record, uint32_t tap)
+static void check_range(struct checker *c, const struct rd_record *record, uint32_t tap)
 {
     const struct rd_stats *stats = record->stats;
     if (rd_dtypes[record->dtype].family != RD_FAMILY_FLOAT || !stats->numeric || stats->finite < 2)
-        return 0;
+        return;
     c->findings.is_checked[RD_CHECK_F16_RANGE] = true;
     bool is_too_low = stats->min.f < -F16_MAX && !may_be_mask(record);
     if ((!is_too_low && stats->max.f <= F16_MAX) || is_blamed(c, tap))
-        return 0;
+        return;
     double extreme = is_too_low && -stats->min.f > stats->max.f ? stats->min.f : stats->max.f;
     struct rd_error evidence;
     rd_format(&evidence, "The output of %.200s reaches %.3g, and f16 ends at 65504.", record->name, extreme);
@@ -76,20 +79,26 @@ static int check_range(struct checker *c, const struct rd_record *record, uint32
         .cause = "In f16 those would be infinite. Keep those layers in bf16 or f32, or find why their values grow.",
         .evidence = evidence.message,
     };
-    return add_symptom(c, record, tap, &symptom);
+    add_symptom(c, record, tap, &symptom);
 }
 
-static int check_finite(struct checker *c, const struct rd_record *record, uint32_t tap)
+/* An infinity that was there from the start is a mask, or a forbidden transition. */
+static void check_finite(struct checker *c, const struct rd_record *record, uint32_t tap)
 {
+    uint64_t infinities = record->stats->pos_inf + record->stats->neg_inf;
     c->findings.is_checked[RD_CHECK_NONFINITE] = true;
-    if (!record->stats->nan || is_blamed(c, tap))
-        return 0;
+    if (!infinities)
+        c->marks[tap].finite = (uint32_t)c->rank_place + 1;
+    bool has_new_infinity = infinities && c->marks[tap].finite == c->rank_place + 1;
+    if ((!record->stats->nan && !has_new_infinity) || is_blamed(c, tap))
+        return;
     struct rd_error evidence;
-    rd_format(&evidence, "%.200s has %" PRIu64 " NaN.", record->name, record->stats->nan);
+    rd_format(&evidence, "%.200s has %" PRIu64 " NaN and %" PRIu64 " infinite.", record->name, record->stats->nan,
+              infinities);
     struct rd_symptom symptom = {.check = RD_CHECK_NONFINITE,
                                  .cause = "`ringdump nan` says where the first came from.",
                                  .evidence = evidence.message};
-    return add_symptom(c, record, tap, &symptom);
+    add_symptom(c, record, tap, &symptom);
 }
 
 static void check_scaler(struct checker *c, uint32_t rank)
@@ -103,7 +112,8 @@ static void check_scaler(struct checker *c, uint32_t rank)
               halvings);
     struct rd_symptom symptom = {
         .check = RD_CHECK_SKIPPED_STEPS,
-        .cause = "Usually the backward pass makes a NaN that no scale can cure. `ringdump nan --strict` says where.",
+        .cause =
+            "Usually the model makes a NaN or an infinity that no scale can cure. `ringdump nan --strict` says where.",
         .step = rd_skipped_steps_first(&c->skipped),
         .evidence = evidence.message,
     };
@@ -131,9 +141,13 @@ static int examine(struct checker *c, const struct rd_cursor *cursor, uint32_t t
         rc = rd_batches_add(&c->batches, record);
     if (rc == 0 && (is_of_parameter || kind == RD_KIND_OUTPUT))
         rc = rd_parameters_add(&c->parameters, record, tap, labels, &c->skipped);
-    if (rc == 0 && kind == RD_KIND_OUTPUT)
-        rc = check_range(c, record, tap);
-    return rc == 0 && rd_is_weight_kind(kind) ? check_finite(c, record, tap) : rc;
+    if (tap >= c->mark_capacity && !rd_grow(&c->marks, &c->mark_capacity, (size_t)tap + 1, sizeof(*c->marks)))
+        return -ENOMEM;
+    if (kind == RD_KIND_OUTPUT)
+        check_range(c, record, tap);
+    if (rd_is_weight_kind(kind))
+        check_finite(c, record, tap);
+    return rc;
 }
 
 static int read_records(struct checker *c, uint32_t rank)
@@ -182,7 +196,7 @@ static int read_ranks(struct checker *c)
 
 /* The answer */
 
-static void list_checks(const struct rd_check_findings *findings, json_t *checked, json_t *unchecked)
+static void list_checks(struct rd_check_findings *findings, json_t *checked, json_t *unchecked)
 {
     static const char *const needs[RD_CHECK_END] = {
         [RD_CHECK_NONFINITE] = "it needs optimizer=, or the kind param",
@@ -190,8 +204,9 @@ static void list_checks(const struct rd_check_findings *findings, json_t *checke
         [RD_CHECK_F16_RANGE] = "it needs the statistics of the kind output",
     };
     for (int check = 0; check < RD_CHECK_END; check++) {
-        const char *obstacle =
-            findings->is_checked[check] || findings->obstacles[check] ? findings->obstacles[check] : needs[check];
+        if (!findings->is_checked[check] && !findings->obstacles[check])
+            findings->obstacles[check] = needs[check];
+        const char *obstacle = findings->obstacles[check];
         if (findings->is_checked[check])
             json_array_append_new(checked, json_string(rd_check_name_text(check)));
         if (obstacle)
@@ -201,20 +216,24 @@ static void list_checks(const struct rd_check_findings *findings, json_t *checke
 }
 
 /* Checks with one reason share a sentence. */
-static void say_unchecked(json_t *summary, json_t *unchecked)
+static void say_unchecked(json_t *summary, const struct rd_check_findings *findings)
 {
-    json_t *by_reason = json_object(), *entry, *checks;
-    size_t i;
-    json_array_foreach (unchecked, i, entry) {
-        const char *before = rd_json_text(by_reason, rd_json_text(entry, "reason"));
-        json_object_set_new(
-            by_reason, rd_json_text(entry, "reason"),
-            json_sprintf("%s%s%s", before ? before : "", before ? ", " : "", rd_json_text(entry, "check")));
+    const char *const *obstacles = findings->obstacles;
+    bool is_said[RD_CHECK_END] = {0};
+    for (int check = 0; check < RD_CHECK_END; check++) {
+        if (!obstacles[check] || is_said[check])
+            continue;
+        struct rd_error names = {0};
+        for (int other = check; other < RD_CHECK_END; other++) {
+            if (!obstacles[other] || strcmp(obstacles[other], obstacles[check]) != 0)
+                continue;
+            struct rd_error before = names;
+            rd_format(&names, "%s%s%s", before.message, other > check ? ", " : "", rd_check_name_text(other));
+            is_said[other] = true;
+        }
+        rd_say(summary, "%s %s: %s.", findings->is_checked[check] ? "Could only partly check" : "Could not check",
+               names.message, obstacles[check]);
     }
-    const char *reason;
-    json_object_foreach (by_reason, reason, checks)
-        rd_say(summary, "Too little data for %s: %s.", json_string_value(checks), reason);
-    json_decref(by_reason);
 }
 
 static int conclude(struct checker *c, json_t **answer)
@@ -227,7 +246,7 @@ static int conclude(struct checker *c, json_t **answer)
     int verdict = RD_CLEAN;
     if (json_array_size(findings))
         verdict = RD_FOUND;
-    else if (!c->run->status.complete || !c->findings.is_checked[RD_CHECK_NEVER_MOVES] || c->replicas.is_too_large)
+    else if (!c->run->status.complete || !c->findings.is_checked[RD_CHECK_NEVER_MOVES] || c->findings.is_unsure)
         verdict = RD_INCOMPLETE;
 
     rd_check_say_findings(summary, findings);
@@ -236,7 +255,7 @@ static int conclude(struct checker *c, json_t **answer)
         rd_say_coverage(summary, covered);
     }
     json_array_extend(summary, c->findings.notes);
-    say_unchecked(summary, unchecked);
+    say_unchecked(summary, &c->findings);
     rd_say_unmatched_patterns(summary, &c->filter, &c->catalog, NULL);
     rd_say_attempts(summary, c->run, &c->filter, NULL);
     rd_say_gaps(summary, c->run);
@@ -255,7 +274,8 @@ static int check_run(struct checker *c, json_t **answer)
         rc = rd_replicas_conclude(&c->replicas, c->run, &c->filter, &c->catalog, &c->findings, c->err);
     if (rc < 0)
         return rc;
-    rd_batches_conclude(&c->batches, c->replicas.is_model_parallel, &c->findings);
+    bool shares_batches = rd_batches_conclude(&c->batches, c->replicas.is_model_parallel, &c->findings);
+    rd_replicas_say_split(&c->replicas, &c->catalog, shares_batches, &c->findings);
     rd_parameters_conclude(&c->parameters, c->run, &c->catalog, &c->findings);
     return conclude(c, answer);
 }
@@ -270,7 +290,7 @@ int rd_check_answer(const char *path, const struct rd_filter *filter, const stru
         rc = rd_run_open(&c.run, path, err);
     if (rc == 0)
         rc = check_run(&c, answer);
-    free(c.blamed_on_rank);
+    free(c.marks);
     free(c.labels.sets);
     rd_check_findings_free(&c.findings);
     rd_parameters_free(&c.parameters);

@@ -92,7 +92,7 @@ static void report(const struct rd_batches *b, size_t first, size_t same_steps, 
             rd_check_add_rank(finding, b->digests[i].rank);
 }
 
-void rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd_check_findings *findings)
+bool rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd_check_findings *findings)
 {
     if (b->count)
         qsort(b->digests, b->count, sizeof(*b->digests), by_step_and_digest);
@@ -109,7 +109,7 @@ void rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd
             found = start_of_streak;
     }
     const char **obstacle = &findings->obstacles[RD_CHECK_SAME_BATCH];
-    if (is_model_parallel)
+    if (is_model_parallel && found != SIZE_MAX)
         *obstacle = "the ranks hold parts of one model, so some of them must get the same batch";
     else if (steps < FEWEST_STEPS)
         *obstacle = "it needs the model's inputs on two ranks, in two training steps";
@@ -118,6 +118,7 @@ void rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd
         report(b, found, same_steps, steps, findings);
     if (!*obstacle && b->is_too_large)
         *obstacle = "the run has too many steps for all its ranks to be compared, so choose some";
+    return found != SIZE_MAX;
 }
 
 void rd_batches_free(struct rd_batches *b)

@@ -23,7 +23,8 @@ struct rd_batches {
 /* Take in any record. These two return 0 or -ENOMEM. */
 int rd_batches_add(struct rd_batches *batches, const struct rd_record *record);
 int rd_batches_end_step(struct rd_batches *batches);
-void rd_batches_conclude(struct rd_batches *batches, bool is_model_parallel, struct rd_check_findings *findings);
+/* Returns whether some ranks have the same batch. */
+bool rd_batches_conclude(struct rd_batches *batches, bool is_model_parallel, struct rd_check_findings *findings);
 void rd_batches_free(struct rd_batches *batches);
 
 #endif

@@ -103,7 +103,7 @@ static struct outline outline_of(const struct table *table, const struct rd_drif
 static const char *cause_of(struct outline outline, size_t row_count)
 {
     if (outline.is_from_start)
-        return "Usually each rank made or loaded its own weights, and none were broadcast.";
+        return "Usually each rank made or loaded its own weights, and none were broadcast, as when DDP is left out.";
     if (outline.has_majority)
         return "Usually code that only those ranks run has changed the weights or their gradients, or their hardware "
                "is faulty.";

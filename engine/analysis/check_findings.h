@@ -32,6 +32,7 @@ struct rd_check_findings {
     bool is_checked[RD_CHECK_END];
     const char *obstacles[RD_CHECK_END]; /* Static: why a check was not made, or was made only in part. */
     json_t *notes;                       /* Sentences on what was set aside. */
+    bool is_unsure;                      /* The run cannot be called clean. */
     bool lacks_memory;
 };
 

@@ -1,7 +1,8 @@
 #include "analysis/check_history.h"
 
 #include <math.h>
-#include <string.h>
+
+#include "stats/stats.h"
 
 #define FEWEST_UPDATES 2
 /* Zeros at the start are by design in LoRA, and in a stack of zeroed layers they last for two updates. A warm-up may
@@ -10,6 +11,7 @@
 #define LEAST_MOVED_SHARE 0.5
 #define LEAST_GRADIENT_SHARE 0.05 /* Below this, the sample has too few elements with a gradient. */
 #define FEWEST_COPY_ELEMENTS 64
+#define FEWEST_UNUSED_GRADIENTS 8 /* Beyond twice its longest wait so far. */
 
 static double nonzero_share(const struct rd_record *record)
 {
@@ -18,11 +20,20 @@ static double nonzero_share(const struct rd_record *record)
     return count ? (double)(count - stats->zeros) / (double)count : 0;
 }
 
-void rd_history_add_gradient(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels)
+static void extend(struct rd_streak *streak, int64_t step)
+{
+    streak->first_step = streak->count++ ? streak->first_step : step;
+}
+
+void rd_history_add_gradient(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels,
+                             struct rd_step_facts facts)
 {
     double share = nonzero_share(record);
-    h->has_gradient_record = true;
+    h->has_gradient_record = h->has_had_gradient_record = true;
     h->has_fresh_gradient |= !labels->is_accumulated;
+    h->has_nonfinite_gradient = rd_stats_nonfinite(record->stats);
+    if (!labels->is_accumulated && !facts.is_skipped && !h->has_nonfinite_gradient && share > 0)
+        extend(&h->unused, record->step);
     h->gradient_share = rd_max(h->gradient_share, share);
     if (record->stats->finite) {
         double size = record->stats->l2 / sqrt((double)record->stats->finite);
@@ -34,11 +45,6 @@ void rd_history_add_change(struct rd_history *h, const struct rd_record *record)
 {
     h->has_change = true;
     h->moved_share = nonzero_share(record);
-}
-
-static void extend(struct rd_streak *streak, int64_t step)
-{
-    streak->first_step = streak->count++ ? streak->first_step : step;
 }
 
 static void note_feeding(struct rd_history *h, const struct rd_record *record, enum rd_update_state state, bool is_fed)
@@ -66,12 +72,15 @@ static void note_stillness(struct rd_history *h, const struct rd_record *record,
     extend(&h->still, record->step);
 }
 
-static void note_rounding(struct rd_history *h, const struct rd_record *record)
+static void note_rounding(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels)
 {
-    bool may_be_sparse = strstr(record->op_type, "Embedding");
-    double gradient_share = h->has_gradient_record ? h->gradient_share : !may_be_sparse;
-    if (!h->has_change || rd_dtypes[record->dtype].bits >= 32 || gradient_share < LEAST_GRADIENT_SHARE)
+    if (!h->has_change || rd_dtypes[record->dtype].bits >= 32)
         return;
+    double gradient_share = h->has_gradient_record && !labels->samples_busiest_rows ? h->gradient_share : 1;
+    if (gradient_share < LEAST_GRADIENT_SHARE) {
+        h->is_too_sparse = true;
+        return;
+    }
     double share = fmin(1, h->moved_share / gradient_share);
     h->narrow_updates++;
     h->moved_share_sum += share;
@@ -88,13 +97,17 @@ static void note_update(struct rd_history *h, const struct rd_record *record, co
     bool is_held = state != RD_UPDATE_UNHELD && state != RD_UPDATE_NO_STEP;
     if (!h->has_gradient_record && !is_held && !facts.has_gradients) /* Nothing says whether it got a gradient. */
         return;
-    bool is_fed = h->has_gradient_record ? h->gradient_share > 0 : is_held && state != RD_UPDATE_NO_GRADIENT;
+    /* A gradient that is zeroed in place is still there for the optimizer, though no backward pass has reached it. */
+    bool was_passed_over = h->has_had_gradient_record && facts.has_gradients;
+    bool is_fed =
+        h->has_gradient_record ? h->gradient_share > 0 : is_held && state != RD_UPDATE_NO_GRADIENT && !was_passed_over;
+    h->is_unheld = !is_held;
     h->updates += state != RD_UPDATE_NO_STEP || h->has_fresh_gradient;
     note_feeding(h, record, state, is_fed);
     if (is_fed && (!h->has_hash || h->hash == record->stats->hash))
         note_stillness(h, record, state);
     if (is_fed && state == RD_UPDATE_UPDATED && !labels->is_compensated)
-        note_rounding(h, record);
+        note_rounding(h, record, labels);
 }
 
 /* A small tensor, or one such as a norm's, may rightly wait long for its master to move by a whole unit. */
@@ -116,9 +129,10 @@ void rd_history_add_value(struct rd_history *h, const struct rd_record *record, 
         return;
     }
     bool is_initial = labels->state == RD_UPDATE_INITIAL;
+    bool is_spoiled = h->has_nonfinite_gradient || record->stats->nan; /* Other checks speak of that. */
     if (is_initial || labels->state == RD_UPDATE_FROZEN)
         h->starved.count = h->still.count = 0;
-    else if (!facts.is_skipped && labels->state != RD_UPDATE_UNSTATED)
+    else if (!facts.is_skipped && !is_spoiled && labels->state != RD_UPDATE_UNSTATED)
         note_update(h, record, labels, facts);
     if (h->has_hash && h->hash != record->stats->hash && !is_initial) {
         h->moves++;
@@ -127,8 +141,10 @@ void rd_history_add_value(struct rd_history *h, const struct rd_record *record, 
     h->has_hash = true;
     h->hash = record->stats->hash;
     if (!is_initial) {
-        h->has_gradient_record = h->has_fresh_gradient = h->has_change = false;
+        h->has_gradient_record = h->has_fresh_gradient = h->has_nonfinite_gradient = h->has_change = false;
         h->gradient_share = 0;
+        h->most_unused = rd_max(h->most_unused, h->unused.count);
+        h->unused.count = 0;
     }
 }
 
@@ -143,6 +159,8 @@ static enum rd_ailment starvation(const struct rd_history *h)
         bool was_regular = !h->is_intermittent && h->updates - h->fed_updates <= h->starved.count + FEWEST_IDLE_UPDATES;
         return was_regular && h->starved.count >= FEWEST_IDLE_UPDATES ? RD_NO_LONGER_FED : RD_HEALTHY;
     }
+    if (h->is_unheld && h->moves) /* It is kept up in another way, as a moving average is. */
+        return RD_HEALTHY;
     if (h->gets_zeros)
         return h->starved.count >= FEWEST_IDLE_UPDATES ? RD_FED_ZEROS : RD_HEALTHY;
     return h->starved.count >= FEWEST_UPDATES ? RD_NEVER_FED : RD_HEALTHY;
@@ -169,6 +187,8 @@ struct rd_diagnosis rd_history_diagnose(const struct rd_history *h)
         return from_streak(starvation(h), h->starved);
     if (stillness(h))
         return from_streak(stillness(h), h->still);
+    if (h->has_hash && h->unused.count >= 2 * (uint64_t)h->most_unused + FEWEST_UNUSED_GRADIENTS)
+        return from_streak(RD_NO_LONGER_STEPPED, h->unused);
     if (!h->copy_has_moved && h->stale_copy.count >= FEWEST_IDLE_UPDATES)
         return from_streak(RD_STALE_COPY, h->stale_copy);
     if (h->narrow_updates < FEWEST_UPDATES || h->moved_share_sum >= LEAST_MOVED_SHARE * h->narrow_updates)

@@ -12,8 +12,9 @@ struct rd_streak {
 
 struct rd_history {
     /* Since the last update. */
-    bool has_gradient_record, has_fresh_gradient;
-    double gradient_share; /* Of the elements, those whose gradient is not zero. */
+    bool has_gradient_record, has_fresh_gradient, has_nonfinite_gradient;
+    struct rd_streak unused; /* The fresh gradients. */
+    double gradient_share;   /* Of the elements, those whose gradient is not zero. */
     bool has_change;
     double moved_share;
 
@@ -21,6 +22,10 @@ struct rd_history {
     uint64_t hash, copy_hash;
     uint32_t updates; /* Those in which it was meant to learn. */
     uint32_t fed_updates, moves;
+    uint32_t most_unused; /* The most fresh gradients that have come between two updates. */
+    bool has_had_gradient_record;
+    bool is_unheld;
+    bool is_too_sparse;   /* In some update, the sample could not show what rounding did. */
     bool is_intermittent; /* It has had a gradient, then none, and then one again. */
     struct rd_streak starved, still, stale_copy;
     bool gets_zeros; /* The gradient that it lacks is there, and is all zeros. */
@@ -40,6 +45,7 @@ enum rd_ailment {
     RD_NO_LONGER_FED,
     RD_STILL_UNHELD,
     RD_STILL_WITHOUT_STEP,
+    RD_NO_LONGER_STEPPED,
     RD_STILL_CLEARED,
     RD_STILL_AT_ZERO_RATE,
     RD_STILL_THOUGH_UPDATED,
@@ -54,14 +60,14 @@ struct rd_diagnosis {
     double moved_share;
 };
 
-void rd_history_add_gradient(struct rd_history *history, const struct rd_record *record,
-                             const struct rd_labels *labels);
-void rd_history_add_change(struct rd_history *history, const struct rd_record *record);
-
 struct rd_step_facts {
     bool is_skipped;    /* By a loss scaler. */
     bool has_gradients; /* Some parameter has a record of its gradient in this step. */
 };
+
+void rd_history_add_gradient(struct rd_history *history, const struct rd_record *record, const struct rd_labels *labels,
+                             struct rd_step_facts facts);
+void rd_history_add_change(struct rd_history *history, const struct rd_record *record);
 /* The record is of the kind updated_param, and comes after the step's others. */
 void rd_history_add_value(struct rd_history *history, const struct rd_record *record, const struct rd_labels *labels,
                           struct rd_step_facts facts);

@@ -55,6 +55,7 @@ const struct rd_labels *rd_labels_parse(struct rd_label_cache *cache, const stru
         .is_accumulated = json_object_get(attributes, "accumulated"),
         .is_compensated = json_is_true(json_object_get(attributes, "compensated")),
         .is_tensor_parallel = json_is_true(json_object_get(attributes, "tensor_parallel")),
+        .samples_busiest_rows = json_is_true(json_object_get(attributes, "busiest_rows")),
     };
     if (json_object_get(attributes, "shard"))
         read_shard(labels, json_object_get(attributes, "shard"));

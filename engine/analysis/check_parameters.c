@@ -39,19 +39,21 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         return -ENOMEM;
     if (record->kind == RD_KIND_OUTPUT) {
         add_output(item, record);
-    } else if (!record->nbytes || !record->stats->numeric) {
         return 0;
-    } else if (record->kind == RD_KIND_PARAM_GRAD) {
-        rd_history_add_gradient(&item->history, record, labels);
+    }
+    if (!record->nbytes || !record->stats->numeric)
+        return 0;
+    struct rd_step_facts facts = {
+        .is_skipped = rd_skipped_steps_hold(skipped, record),
+        .has_gradients = p->has_gradients && p->gradient_step == record->step,
+    };
+    if (record->kind == RD_KIND_PARAM_GRAD) {
+        rd_history_add_gradient(&item->history, record, labels, facts);
         p->has_gradients = true;
         p->gradient_step = record->step;
     } else if (record->kind == RD_KIND_UPDATE) {
         rd_history_add_change(&item->history, record);
     } else {
-        struct rd_step_facts facts = {
-            .is_skipped = rd_skipped_steps_hold(skipped, record),
-            .has_gradients = p->has_gradients && p->gradient_step == record->step,
-        };
         rd_history_add_value(&item->history, record, labels, facts);
         item->is_on_rank = p->has_updates = true;
         p->copies_move |= item->history.copy_has_moved;
@@ -87,6 +89,7 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
     for (size_t i = 0; i < p->names.count && rc == 0; i++) {
         struct rd_parameter *item = &p->items[i];
         p->most_updates = rd_max(p->most_updates, item->history.updates);
+        p->is_any_too_sparse |= item->history.is_too_sparse && !item->history.narrow_updates;
         rc = item->is_on_rank ? end_history(item, run, rank_place) : 0;
         item->history = (struct rd_history){0};
         item->is_on_rank = false;
@@ -187,6 +190,8 @@ static const struct {
     [RD_STILL_WITHOUT_STEP] =
         {RD_CHECK_NEVER_MOVES, "kept its hash, as no optimizer made any of",
          "Usually optimizer.step() is never called, or the optimizer holds another copy of the model."},
+    [RD_NO_LONGER_STEPPED] = {RD_CHECK_NEVER_MOVES, "had a gradient, and missed the last",
+                              "Usually its optimizer is no longer stepped. If it should stay as it is, freeze it."},
     [RD_STILL_CLEARED] = {RD_CHECK_NEVER_MOVES, "no longer had its gradient when the optimizer made",
                           "Usually zero_grad() comes between backward() and step()."},
     [RD_STILL_AT_ZERO_RATE] = {RD_CHECK_NEVER_MOVES, "had a learning rate of zero in the last",
@@ -238,6 +243,8 @@ void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *
         bool may_be_cancelled = ailment == RD_STILL_THOUGH_UPDATED || ailment == RD_LOST_TO_ROUNDING;
         if (!ailment || item->ailing_count < item->rank_count || (may_be_cancelled && is_cancelled(p, i)))
             continue;
+        if (ailment == RD_FED_ZEROS && findings->groups[RD_CHECK_SKIPPED_STEPS]) /* The scale makes them underflow. */
+            continue;
         if (ailment == RD_STALE_COPY && p->copies_move && item->diagnosis.count < LONGEST_COPY_WAIT)
             continue;
         if (ailments[ailment].check == RD_CHECK_NO_GRADIENT && is_idle_expert(p, i))
@@ -254,6 +261,8 @@ void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *
             findings->obstacles[check] =
                 p->has_updates ? "it needs two updates" : "it needs optimizer=, and an optimizer that steps";
     }
+    if (p->is_any_too_sparse && findings->is_checked[RD_CHECK_LOST_UPDATES])
+        findings->obstacles[RD_CHECK_LOST_UPDATES] = "some weights have a gradient in too few elements for the sample";
 }
 
 void rd_parameters_free(struct rd_parameters *p)

@@ -33,7 +33,7 @@ struct rd_parameters {
     uint32_t *by_tap; /* 1 + the number of its item. */
     size_t tap_capacity;
     int64_t gradient_step;
-    bool has_gradients, has_updates, copies_move;
+    bool has_gradients, has_updates, copies_move, is_any_too_sparse;
     uint32_t most_updates;
 };
 

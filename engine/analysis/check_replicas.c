@@ -207,6 +207,19 @@ static bool began_as_replica(const struct rd_replica_group *group, const struct 
            2 * (size_t)rd_max(census->like_first, census->like_other) > group->rank_count;
 }
 
+/* The ranks of a split model still agree on some gradient, unless they are the stages of a pipeline. Those that agree
+ * on none were most likely meant to be replicas. Without hashes of gradients, nothing can tell. */
+static bool may_be_split(const struct rd_replica_group *group, bool has_stages)
+{
+    bool has_gradient_hashes = false;
+    for (const struct census *census = group->weights; census < group->weights + group->weight_count; census++) {
+        if (has_equal_gradients(group, census))
+            return true;
+        has_gradient_hashes |= census->first.gradient_hash != 0;
+    }
+    return has_stages || !has_gradient_hashes;
+}
+
 /* Where tensors are split by hand, a part that begins as zeros or ones is the same on all ranks, but is no replica. */
 static bool mark_those_that_are_no_replicas(struct rd_replicas *r, const struct rd_replica_group *group)
 {
@@ -214,9 +227,11 @@ static bool mark_those_that_are_no_replicas(struct rd_replicas *r, const struct 
     bool is_split = false;
     for (const struct census *census = group->weights; census < end; census++)
         is_split |= !began_as_replica(group, census);
-    for (const struct census *census = group->weights; census < end && is_split; census++)
-        if (!began_as_replica(group, census) || (census->first.is_constant && !has_equal_gradients(group, census)))
-            r->taps[census->first.tap].is_no_replica = true;
+    for (const struct census *census = group->weights; census < end && is_split; census++) {
+        struct rd_replica_tap *tap = &r->taps[census->first.tap];
+        tap->began_apart |= !began_as_replica(group, census);
+        tap->is_no_replica |= tap->began_apart || (census->first.is_constant && !has_equal_gradients(group, census));
+    }
     return is_split;
 }
 
@@ -235,10 +250,11 @@ static void free_groups(struct rd_replicas *r)
 bool rd_replicas_start_over(struct rd_replicas *r)
 {
     size_t whole_groups = 0;
-    for (const struct rd_replica_group *group = r->groups; group < r->groups + r->group_count; group++) {
-        r->is_second_pass |= mark_those_that_are_no_replicas(r, group);
-        whole_groups += group->sharding == RD_WHOLE_TENSOR;
-    }
+    for (size_t i = 0; i < r->group_count; i++)
+        whole_groups += r->groups[i].sharding == RD_WHOLE_TENSOR;
+    for (size_t i = 0; i < r->group_count; i++)
+        if (may_be_split(&r->groups[i], whole_groups > 1))
+            r->is_second_pass |= mark_those_that_are_no_replicas(r, &r->groups[i]);
     r->is_model_parallel |= r->is_second_pass || whole_groups > 1;
     if (r->is_second_pass)
         free_groups(r);
@@ -289,8 +305,7 @@ static const char *obstacle_of(const struct rd_replicas *r, bool is_checked)
     if (r->is_too_large)
         return "the run has too many steps or shards, so choose some";
     if (r->is_second_pass)
-        return "some weights differ between the ranks from the start and get other gradients, so they were taken for "
-               "parts of a split model";
+        return "some weights were taken for the parts of a split model";
     if (is_checked)
         return NULL;
     if (!r->has_weights)
@@ -314,7 +329,23 @@ int rd_replicas_conclude(struct rd_replicas *r, struct rd_run *run, const struct
         rc = examine_group(r, &r->groups[i], &search, &budget);
     if (!findings->obstacles[RD_CHECK_REPLICA_DRIFT])
         findings->obstacles[RD_CHECK_REPLICA_DRIFT] = obstacle_of(r, findings->is_checked[RD_CHECK_REPLICA_DRIFT]);
+    findings->is_unsure |= r->is_too_large;
     return rc;
+}
+
+void rd_replicas_say_split(const struct rd_replicas *r, const struct rd_catalog *catalog, bool shares_batches,
+                           struct rd_check_findings *findings)
+{
+    const char *unexplained = NULL;
+    for (size_t tap = 0; tap < r->tap_capacity && !unexplained && !shares_batches; tap++)
+        if (r->taps[tap].began_apart && !strcasestr(catalog->taps[tap].name, "expert"))
+            unexplained = catalog->taps[tap].name;
+    if (!unexplained)
+        return;
+    findings->is_unsure = true;
+    rd_say(findings->notes, "Some weights differ between the ranks from the start and get other gradients, first %s.",
+           unexplained);
+    rd_say(findings->notes, "  That is right if each rank has its own part of the model. If not, DDP lacks them.");
 }
 
 void rd_replicas_free(struct rd_replicas *r)

@@ -34,6 +34,7 @@ struct rd_holding {
 struct rd_replica_tap {
     uint32_t opening; /* 1 + its place in this rank's holding. */
     bool is_no_replica;
+    bool began_apart;
 };
 
 struct rd_replicas {
@@ -60,6 +61,10 @@ int rd_replicas_end_rank(struct rd_replicas *replicas, uint32_t rank);
 bool rd_replicas_start_over(struct rd_replicas *replicas);
 int rd_replicas_conclude(struct rd_replicas *replicas, struct rd_run *run, const struct rd_filter *filter,
                          struct rd_catalog *catalog, struct rd_check_findings *findings, struct rd_error *err);
+/* The parts of a split model are set aside by a guess. It clears the run only if they are experts, or if the ranks
+ * share their batches as under tensor parallelism. */
+void rd_replicas_say_split(const struct rd_replicas *replicas, const struct rd_catalog *catalog, bool shares_batches,
+                           struct rd_check_findings *findings);
 void rd_replicas_free(struct rd_replicas *replicas);
 
 static inline bool rd_is_weight_kind(uint32_t kind)

@@ -97,6 +97,16 @@ static bool say_findings(json_t *summary, json_t *check, const char *prefix)
     return i > 0;
 }
 
+/* A run with no updates was not meant for `check`, so its page is spared the list of what could not be checked. */
+static void say_checked(json_t *summary, json_t *check)
+{
+    json_t *checked = json_object_get(check, "checked"), *name = json_string(rd_check_name_text(RD_CHECK_NEVER_MOVES));
+    if (contains(checked, name) && !json_array_size(json_object_get(check, "findings")))
+        rd_say(summary, "No silent training bug was found, by %zu of the %d checks%s.", json_array_size(checked),
+               RD_CHECK_END, verdict_of(check) == RD_CLEAN ? "" : ", but `ringdump check` could not clear the run");
+    json_decref(name);
+}
+
 int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struct rd_error *err)
 {
     json_t *summary = json_array(), *triggers = list_triggers(parts->events);
@@ -115,6 +125,8 @@ int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struc
             verdict = milder[i];
         }
     }
+    if (!parts->diff)
+        say_checked(summary, parts->checks[0]);
     json_t *covered = json_object_get(parts->diff ? parts->diff : parts->nans[0], "covered");
     *answer = json_pack("{ss sO sO? sO? sO sO? so so sO?}", "verdict", name, "nan", parts->nans[0], "nan_b",
                         parts->nans[1], "diff", parts->diff, "check", parts->checks[0], "check_b", parts->checks[1],

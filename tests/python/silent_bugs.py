@@ -173,6 +173,26 @@ class UnitsDie(Job):
         return model
 
 
+@bug("no_gradient", BEFORE_MIDDLE, step=4)
+class DetachedLateWithGradientsKept(Job):
+    def build(self):
+        model = Net()
+        model.between = lambda run, x: run(x.detach() if self.step >= 4 else x)
+        return model
+
+    def update(self):
+        self.optimizers[0].step()
+        self.optimizers[0].zero_grad(set_to_none=False)
+
+
+@bug("never_moves", ALL, step=4)
+class CheckpointLoadedByAssignment(Job):
+    def backward(self):
+        if self.step == 4:
+            self.model.load_state_dict(copy.deepcopy(self.model.state_dict()), assign=True)
+        super().backward()
+
+
 @bug("never_moves", ["head.weight", "head.bias"])
 class HeadReplacedAfterOptimizer(Job):
     def make_optimizers(self):
@@ -214,6 +234,18 @@ class WeightsInBf16(Job):
 
     def make_optimizers(self):
         return [torch.optim.AdamW(self.model.parameters(), 1e-5)]
+
+
+@bug("lost_updates", ["first.weight"])
+class LargeEmbeddingInBf16(Job):
+    def build(self):
+        model = Net()
+        model.first = nn.Embedding(50000, 16).bfloat16()
+        model.first.register_forward_hook(lambda module, inputs, output: output.float())
+        return model
+
+    def loss(self):
+        return self.runner(torch.randint(50000, (12,), generator=self.data)).square().mean()
 
 
 @recipe()
@@ -283,6 +315,26 @@ class WeightsNotBroadcast(AveragedByHand):
         nn.init.normal_(model.norm.weight)
         nn.init.normal_(model.norm.bias)
         return model
+
+
+@bug("replica_drift", ALL, ranks=EVERY_RANK)
+class DdpLeftOut(Job):
+    def seed(self):
+        return self.rank
+
+    def wrap(self, model):
+        return model
+
+
+class HeadAddedAfterDdp(Job):
+    """Its records are also those of a model whose head is split on purpose."""
+
+    def wrap(self, model):
+        model.head = nn.Identity()
+        runner = super().wrap(model)
+        torch.manual_seed(self.rank)
+        model.head = nn.Linear(16, 4)
+        return runner
 
 
 @bug("same_batch", ["Net"], ranks=EVERY_RANK)
@@ -416,6 +468,18 @@ class FrozenAndUnfrozen(Job):
 
 
 @recipe()
+class MovingAverageInside(Job):
+    def make_optimizers(self):
+        optimizers = super().make_optimizers()
+        self.model.average = torch.optim.swa_utils.AveragedModel(self.model.head)
+        return optimizers
+
+    def update(self):
+        super().update()
+        self.model.average.update_parameters(self.model.head)
+
+
+@recipe()
 class LayerDrop(Job):
     def build(self):
         model = Net()
@@ -454,6 +518,7 @@ def main():
     for name, entry in RECIPES.items():
         if entry["ranks"]:
             entry["job"]().train(name, int(sys.argv[1]))
+    HeadAddedAfterDdp().train("late_head", 3)
     FlippedBits().train("flips", 2 * FLIPS)
     dist.destroy_process_group()
 

@@ -68,6 +68,30 @@ def test_each_flipped_bit_has_its_rank_step_and_tensor(distributed):
     ]
 
 
+def test_a_guess_that_the_model_is_split_does_not_clear_the_run(distributed):
+    answer = ringdump.check(distributed / "late_head")
+    assert answer["verdict"] == "incomplete"
+    assert any("differ between the ranks from the start" in line and "head." in line for line in answer["summary"])
+
+
+def test_an_optimizer_that_stops_stepping_is_a_finding():
+    job = Job()
+    job.update = lambda: Job.update(job) if job.step < 5 else job.model.zero_grad()
+    job.train("run", 15)
+    (finding,) = ringdump.check("run")["findings"]
+    assert (finding["check"], finding["step"], sorted(finding["names"])) == ("never_moves", 5, sorted(ALL))
+
+
+def test_only_a_new_infinity_in_a_weight_is_a_finding():
+    with ringdump.Dumper("run", **OPTIONS) as d:
+        for step, value in enumerate([1, np.inf]):
+            d.step(step)
+            d.dump("mask", np.array([0, -np.inf]), kind="param")
+            d.dump("w", np.array([0.0, value]), kind="param")
+    (finding,) = ringdump.check("run")["findings"]
+    assert (finding["check"], finding["step"], finding["names"]) == ("nonfinite", 1, ["w"])
+
+
 def write_weights(hashes_by_rank):
     """Each rank has a weight's value at each step."""
     for rank, values in enumerate(hashes_by_rank):
@@ -162,13 +186,14 @@ def test_masks_are_not_taken_for_an_overflow():
 
 def test_a_scaler_that_never_steps_and_weights_that_are_nan_are_findings():
     job = RECIPES["F16WithScaler"]["job"]()
-    job.model.between = lambda run, x: (run(x) * 0).sqrt()
-    job.train("scaler", 26)
+    job.model.between = lambda run, x: run(x) + (x * 0).sqrt()
+    job.train("scaler", 140)  # After 128 skips in a row, they are no longer excused.
     assert [finding["check"] for finding in ringdump.check("scaler")["findings"]] == ["skipped_steps"]
     job = Job()
     job.optimizers[0].param_groups[0]["lr"] = float("nan")
-    job.train("nan", 2)
-    assert ringdump.check("nan")["findings"][0]["check"] == "nonfinite"
+    job.model.half()
+    job.train("nan", 5)
+    assert [finding["check"] for finding in ringdump.check("nan")["findings"]] == ["nonfinite"]
     assert ringdump.nan("nan")["first"]["kind"] == "updated_param"
 
 

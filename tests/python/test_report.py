@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import silent_bugs
 import torch
 import toy_port
 from conftest import cli, run_program, write_run
@@ -58,7 +59,7 @@ def test_names_stay_text_and_a_click_gives_the_records(page):
     assert page.inner_text("#tap") == f"{name} : tensor"
     assert "NaN or infinity" in page.inner_text("tr.chosen")
     assert "trigger" in page.inner_text("#events")
-    assert pixels(page, "overview", 28)[-1].tolist() == [26, 150, 65]
+    assert pixels(page, "overview", 28)[-1].tolist() == [106, 27, 154]
     page.click("#map", position={"x": 310, "y": 5})
     assert page.inner_text("#tap") == "plain : tensor"
     assert [line.split()[:2] for line in page.inner_text("#records").splitlines()[1:]] == [
@@ -115,6 +116,30 @@ def test_thinning_hides_no_nan_and_no_spike(page):
     spike = int(np.where((strip == RED).all(axis=1), 999, strip.sum(axis=1)).argmin())
     page.click("#overview", position={"x": 301 + spike, "y": 40})
     assert page.inner_text("#command").endswith("'layers.333' --kind output --step 3333")
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "verdict", "headline"),
+    [
+        (silent_bugs.Job, {}, "finite", "No NaN"),
+        (silent_bugs.UnitsDie, {}, "findings", "Parameters get no gradient, from step 4"),
+        (silent_bugs.UnitsDie, {"trigger_above": 0.1, "keep_last": 0}, "findings", "A trigger fired at step 0"),
+        (silent_bugs.Job, {"trigger_above": 0.1, "keep_last": 0}, "triggered", "A trigger fired at step 0"),
+    ],
+)
+def test_the_page_leads_with_triggers_and_findings_and_is_green_only_without(
+    page, monkeypatch, job, options, verdict, headline
+):
+    monkeypatch.setattr(silent_bugs, "OPTIONS", silent_bugs.OPTIONS | options)
+    job().train("run", 8)
+    answer = ringdump.report("run", output="report.html")
+    page.open()
+    is_healthy = verdict == "finite"
+    assert answer["verdict"] == verdict
+    assert page.inner_text("#verdict").startswith(headline)
+    assert (page.evaluate("document.body.style.getPropertyValue('--tone')") == "#1a9641") == is_healthy
+    assert ("No silent training bug" in page.inner_text("#summary")) == (job is silent_bugs.Job)
+    assert pixels(page, "overview", 28).any() != is_healthy
 
 
 def test_a_report_that_cannot_be_written():

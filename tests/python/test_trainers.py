@@ -63,6 +63,8 @@ def test_a_spike_leads_to_the_batch_and_the_logged_step():
     assert worst["step"] == BAD_STEP + loss["attributes"]["logged_step_offset"]
     assert worst["loss"] == pytest.approx(run.get("loss", BAD_STEP))
     assert "training_step" not in vars(trainer)
+    assert [record["step"] for record in run.records(kind="update")] == list(range(8))
+    assert ringdump.check("run")["verdict"] == "clean"
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
@@ -100,7 +102,7 @@ def test_a_new_callback_takes_over_from_an_interrupted_one():
     for path in ("run", "other"):
         assert ringdump.open(path).status()["complete"]
         assert len(ringdump.open(path).records(name="loss", step=7)) == 1
-        assert {r["call"] for r in ringdump.open(path).records()} == {0}
+        assert {r["call"] for r in ringdump.open(path).records(kind=["tensor", "output"])} == {0}
 
 
 def fit(how, callback, error=None):
@@ -146,10 +148,12 @@ def test_a_spike_under_lightning(how):
     assert trigger_steps() == [BAD_STEP]
     run = ringdump.open("run")
     assert run.get("batch", BAD_STEP).tolist() == [[100, 100]]
+    assert len(run.records(kind="update", step=0)) == 1
     assert run.get("loss", BAD_STEP) == pytest.approx(run.get("layer", BAD_STEP).item() ** 2)
     assert run.status()["complete"]
     assert ringdump.nan("run")["verdict"] == "finite"
-    order = [record["kind"] for record in run.records(step=BAD_STEP, name=["loss", "layer.weight"])]
+    records = run.records(step=BAD_STEP, name=["loss", "layer.weight"], kind=["tensor", "param_grad"])
+    order = [record["kind"] for record in records]
     assert order == (["param_grad", "tensor"] if how in ("manual", "scaled") else ["tensor", "param_grad"])
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ringdump._torch.model import Attachment
 
 _SAMPLE_SIZE = 1024
+_SAMPLED_ROWS = 8
 _UPDATED_PARAM, _UPDATE = _core.KINDS["updated_param"], _core.KINDS["update"]
 _COMPENSATION_WORDS = ("kahan", "compensat", "stochastic", "master")
 _OUT_OF_REACH = "the updates of parameters in flat shards or in a tensor subclass are not recorded"
@@ -39,6 +40,16 @@ def _sample(tensor: Tensor) -> Tensor:
     while math.gcd(spacing, count) > 1 and count:
         spacing += 1
     return tensor.as_strided((-(-count // spacing),), (spacing,))
+
+
+def _busiest_rows(module: nn.Module, tensor: Tensor) -> Tensor | None:
+    """Few rows of a large table get a gradient, so an even sample would not show what rounding does to them."""
+    if not isinstance(module, (nn.Embedding, nn.EmbeddingBag)) or tensor.element_size() >= 4 or tensor.grad is None:
+        return None
+    gradient = _local(tensor.grad)
+    if gradient.layout != torch.strided or gradient.numel() <= _SAMPLE_SIZE or gradient.dim() != 2:
+        return None
+    return gradient[:, 0].abs().topk(min(_SAMPLED_ROWS, len(gradient))).indices
 
 
 def _has_plain_values(tensor: Tensor) -> bool:
@@ -64,7 +75,8 @@ class Weight:
         self.master_tap = self.tracker.core.tap(*place, _UPDATED_PARAM, 1, 0, 0)
         self.update_tap = self.tracker.core.tap(*place, _UPDATE, 0, 0, 0)
         self.tree = attachment.tree
-        self.is_held = False  # An optimizer has stepped with it, or with its master.
+        self.held_id = 0  # An optimizer has stepped with the tensor that has this id, or with its master.
+        self.held_type: type | None = None
         self.has_master = False
         self.labels: dict[tuple[Any, ...], int] = {}
 
@@ -72,8 +84,13 @@ class Weight:
         tensor = self.module._parameters.get(self.attribute, vars(self.module).get(self.attribute))
         return None if tensor is None or nn.parameter.is_lazy(tensor) else tensor
 
+    def is_held(self) -> bool:
+        """FSDP2 puts a tensor of another type in the parameter's place for a while. That does not replace it."""
+        tensor = self.current()
+        return self.held_type is not None and (self.held_id == id(tensor) or self.held_type is not type(tensor))
+
     def label(self, tensor: Tensor, state: str, **facts: Any) -> int:
-        key = (state, type(tensor), *facts.values())
+        key = (state, type(tensor), *facts.items())
         if key not in self.labels:
             facts = {name: value for name, value in facts.items() if value}
             if tensor is not _local(tensor):
@@ -100,7 +117,14 @@ class Held(NamedTuple):
     weight: Weight
     tensor: Tensor
     state: str
-    is_compensated: bool
+    is_compensated: bool = False
+    rows: Tensor | None = None  # The rows that are sampled, if the sample is not even.
+
+    def sample(self) -> Tensor:
+        values = _local(self.tensor)
+        if self.rows is None:
+            return _sample(values)
+        return values[self.rows, : _SAMPLE_SIZE // _SAMPLED_ROWS].flatten()
 
 
 class Batch(NamedTuple):
@@ -137,7 +161,8 @@ class Updates:
             self.tracker.skip([weight.value_tap for weight in self.weights.values()][:1], reason)
 
     def is_listening(self) -> bool:
-        return not self.tracker.paused and self.tracker.graph_capture is None
+        """A trainer pauses the dump between its passes, and that is when the optimizer steps."""
+        return self.tracker.graph_capture is None and not self.tracker.core.is_forked()
 
     def follow_model(self) -> None:
         """Sharding and surgery replace parameters, so they are looked up afresh in each step."""
@@ -181,10 +206,12 @@ class Updates:
                 own = copies.get(id(tensor), tensor)
                 if (weight := self.by_tensor.get(id(own))) is None:
                     continue
-                if tensor.grad is None:
-                    yield Held(weight, tensor, "no_gradient" if own.requires_grad else "frozen", False)
+                if not own.requires_grad:
+                    yield Held(weight, tensor, "frozen")
+                elif tensor.grad is None:
+                    yield Held(weight, tensor, "no_gradient")
                 else:
-                    yield Held(weight, tensor, state, is_compensated)
+                    yield Held(weight, tensor, state, is_compensated, _busiest_rows(weight.module, tensor))
 
     def dump_initial(self, held: Held) -> None:
         """Ranks whose gradients are equal hold replicas, even if their weights are not."""
@@ -193,7 +220,9 @@ class Updates:
             sample = _sample(_local(gradient).contiguous()).cpu().contiguous()
             gradient_hash = zlib.crc32(sample.view(torch.uint8).numpy().tobytes()) if sample.any() else None
         held.weight.dump(held.tensor, "initial", gradient_hash=gradient_hash)
-        held.weight.is_held, held.weight.has_master = True, held.tensor is not held.weight.current()
+        own = held.weight.current()
+        held.weight.held_id, held.weight.held_type = id(own), type(own)
+        held.weight.has_master = held.tensor is not own
 
     def before_update(self, optimizer: Optimizer) -> None:
         if not self.is_listening() or id(optimizer) in self.pending:  # LBFGS calls its closure several times.
@@ -202,12 +231,12 @@ class Updates:
             self.follow_model()
             groups = defaultdict(list)
             for held in self.held_by(optimizer):
-                if not held.weight.is_held:
+                if not held.weight.is_held():
                     self.dump_initial(held)
                 groups[_local(held.tensor).device, held.tensor.dtype].append(held)
             self.pending[id(optimizer)] = batches = []
             for members in groups.values():
-                samples = [_sample(_local(held.tensor)) for held in members]
+                samples = [held.sample() for held in members]
                 batches.append(Batch(members, [len(sample) for sample in samples], torch.cat(samples)))
 
     def after_update(self, optimizer: Optimizer) -> None:
@@ -217,14 +246,13 @@ class Updates:
         self.updated_step = self.tracker.step
         with self.quietly():
             for members, sizes, before in batches:
-                after = torch.cat(
-                    [_sample(_local(held.tensor)) for held in members]
-                )  # An optimizer may assign `.data`.
+                after = torch.cat([held.sample() for held in members])  # An optimizer may assign `.data`.
                 wide = torch.promote_types(after.dtype, torch.float32)
                 changes = (after.to(wide) - before.to(wide)).nan_to_num_()  # The weight's own record shows any NaN.
                 for held, change in zip(members, changes.split(sizes), strict=True):
                     held.weight.update_tap.hook(-1, 0, change)
-                    held.weight.dump(held.tensor, held.state, compensated=held.is_compensated)
+                    facts = {"compensated": held.is_compensated, "busiest_rows": held.rows is not None}
+                    held.weight.dump(held.tensor, held.state, **facts)
 
     def step_ends(self) -> None:
         """Record the parameters that no optimizer holds. By now, masters have been copied to theirs."""
@@ -239,7 +267,10 @@ class Updates:
             self.follow_model()
             for weight in self.by_tensor.values():
                 tensor = weight.current()
-                if tensor is None or (weight.is_held and not weight.has_master):
+                if tensor is None:
                     continue
-                state = "unheld" if had_update else "no_step"
-                weight.dump(tensor, "copy" if weight.has_master else state if tensor.requires_grad else "frozen")
+                if not weight.is_held():
+                    state = "unheld" if had_update else "no_step"
+                    weight.dump(tensor, state if tensor.requires_grad else "frozen")
+                elif weight.has_master:
+                    weight.dump(tensor, "copy")
