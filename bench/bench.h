@@ -32,6 +32,7 @@ void bench_select(const struct bench *b);
 void bench_stats(const struct bench *b);
 void bench_recorder(const struct bench *b);
 void bench_answers(const struct bench *b);
+void bench_check(const struct bench *b);
 void bench_device(const struct bench *b);
 void bench_soak(const struct bench *b);
 void bench_index(const struct bench *b);

@@ -11,7 +11,7 @@ static const char usage[] =
     "       ringdump-bench demo [--dir DIR] [--device D]\n"
     "       ringdump-bench device --device cuda|opencl [--dir DIR] [--rounds N] [--mib N]\n"
     "       ringdump-bench index --out RUN --steps N | soak --steps N [--dir DIR]\n"
-    "       ringdump-bench all|disk|sustained|digests|ring|snapshot|memory|select|stats|recorder|answers\n"
+    "       ringdump-bench all|disk|sustained|digests|ring|snapshot|memory|select|stats|recorder|answers|check\n"
     "                      [--dir DIR] [--rounds N] [--mib N]\n\n"
     "replay loads a file's tensors onto a device (host, opencl or cuda), and dumps each at steps 0 to N-1.\n"
     "demo dumps from the best device here, and verifies the run. index writes statistics of 1,000 taps, with one\n"
@@ -35,6 +35,7 @@ static const struct {
     {.name = "stats", .run = bench_stats, .in_all = true},
     {.name = "recorder", .run = bench_recorder, .in_all = true},
     {.name = "answers", .run = bench_answers, .in_all = true},
+    {.name = "check", .run = bench_check, .in_all = true},
     {.name = "index", .run = bench_index},
     {.name = "soak", .run = bench_soak},
     {.name = "device", .run = bench_device},

@@ -15,6 +15,7 @@ from pathlib import Path
 MOST_RATIO = 13
 MOST_MIB = 256
 MOST_REPORT_TAPS = 20_000
+INCOMPLETE = 3  # The status of `check`, since these runs have no updates.
 LEAST_SECONDS = 0.005  # A shorter time is mostly the start of the process.
 GET = "import sys, time, ringdump; r = ringdump.open(sys.argv[1]); t = time.process_time(); r.get('t0')\n"
 GET += "open(sys.argv[2], 'w').write(str(time.process_time() - t))"
@@ -40,6 +41,7 @@ COMMANDS = {
     "recover": "recover RUN",
     "nan": "nan RUN",
     "info": "info RUN",
+    "check": "check RUN",
     "diff": "diff RUN RUN",
     "report": "report RUN -o OUT",
     "export": "export RUN --format safetensors -o OUT",
@@ -62,7 +64,7 @@ def spawn(*argv: str) -> tuple[float, int]:
     """Run a program, and return its CPU seconds and its peak MiB."""
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
     _, status, usage = os.wait4(os.posix_spawn(argv[0], argv, os.environ, file_actions=quiet), 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in (0, INCOMPLETE if "check" in argv else 0):
         sys.exit(f"{argv} failed")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
 

@@ -63,8 +63,10 @@ class Job:
 
 
 class Ringdump(Job):
-    def __init__(self, size: tuple[int, ...], folder: Path, **options: Any) -> None:
+    def __init__(self, size: tuple[int, ...], folder: Path, follows_updates: bool = False, **options: Any) -> None:
         super().__init__(size, folder)
+        if follows_updates:
+            options["optimizer"] = self.optimizer
         self.dumper = ringdump.attach(self.model, self.folder, **options)
 
     def drain(self) -> None:
@@ -191,6 +193,12 @@ LIGHT: dict[str, Method] = {
     STATS: partial(Ringdump, data="stats"),
     IDLE: partial(Ringdump, steps=10**9),
 }
+UPDATES, REPLAY = "the same, with optimizer=", "the same, with replay=True too"
+ALWAYS_ON: dict[str, Method] = {
+    STATS: partial(Ringdump, data="stats"),
+    UPDATES: partial(Ringdump, data="stats", follows_updates=True),
+    REPLAY: partial(Ringdump, data="stats", follows_updates=True, replay=True),
+}
 OPERATORS = "ringdump, statistics of every operator"
 EVERY_OPERATOR: dict[str, Method] = {
     "no dump": Job,
@@ -254,6 +262,12 @@ def bench_model(size: tuple[int, ...], folder: Path, rounds: int, steps: int, la
     report(f"{ARMED} / {OURS}", ratio(quick, ARMED, OURS), 1)
     del found[IDLE], found[ARMED]
     return found
+
+
+def bench_always_on(size: tuple[int, ...], folder: Path) -> None:
+    times = measure(ALWAYS_ON, size, folder, 90, 1)
+    report("statistics with optimizer= / without", ratio(times, UPDATES, STATS), 1.03)
+    report("those with replay=True / without", ratio(times, REPLAY, UPDATES), 1.02)
 
 
 def bench_operators(size: tuple[int, ...], folder: Path) -> None:
@@ -320,6 +334,7 @@ def main() -> None:
             print(title, flush=True)
             results[title] = bench_model(size, Path(folder), arguments.rounds, arguments.steps, not results)
             if len(results) == 1:
+                bench_always_on(size, Path(folder))
                 bench_operators(size, Path(folder))
     if arguments.chart:
         draw(results, arguments.chart)
