@@ -157,7 +157,7 @@ gpu-check:
 
 # It needs clang and its runtime. Copy any finding from $(BUILD)/fuzz into tests/fuzz/inputs, as TARGET-what-it-was.
 FUZZ_SECONDS ?= 600
-FUZZERS := $(patsubst %,fuzz-%,index config ascend weights)
+FUZZERS := $(patsubst %,fuzz-%,index questions config ascend npy safetensors weights)
 .PHONY: fuzz fuzzer $(FUZZERS)
 fuzz: $(FUZZERS)
 $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) bench/weights.c) $(BUILD)/libringdump.a
@@ -168,5 +168,5 @@ fuzzer:
 $(FUZZERS): fuzz-%: fuzzer
 	mkdir -p $(BUILD)/fuzz/$* && cp tests/fuzz/inputs/$*-* $(BUILD)/fuzz/$*
 	cd $$(mktemp -d -p /dev/shm) && trap 'rm -r "$$PWD"' EXIT && FUZZ_TARGET=$* setarch -R $(abspath $(BUILD))/fuzz/fuzzer \
-		-max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -malloc_limit_mb=128 -verbosity=0 -print_final_stats=1 \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=$(if $(filter questions,$*),65536,8192) -timeout=20 -malloc_limit_mb=128 -verbosity=0 -print_final_stats=1 \
 		-artifact_prefix=$(abspath $(BUILD))/fuzz/$*- $(abspath $(BUILD))/fuzz/$*

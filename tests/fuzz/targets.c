@@ -84,6 +84,28 @@ static bool fuzz_index(const uint8_t *data, size_t nbytes)
     return listed;
 }
 
+/* The input is a segment and then its index. So payloads are sound, and the answers get as far as the attributes. */
+static bool fuzz_questions(const uint8_t *data, size_t nbytes)
+{
+    unsigned char *bytes = memcpy(malloc(nbytes + 1), data, nbytes), *index = memmem(bytes, nbytes, "RINGDUMP", 8);
+    size_t segment_bytes = index ? (size_t)(index - bytes) : 0;
+    mend_checksums(bytes + segment_bytes, nbytes - segment_bytes);
+    rd_make_folders("work/run/rank-00000", 0700);
+    put("work/run/rank-00000/000001.safetensors", bytes, segment_bytes);
+    put("work/run/rank-00000/000001.index", bytes + segment_bytes, nbytes - segment_bytes);
+    free(bytes);
+    struct rd_diff_options by_values = {.size = sizeof(by_values), .flags = RD_DIFF_BY_VALUES};
+    char *json[5] = {0};
+    bool is_taken = rd_info("work/run", NULL, NULL, &json[0], NULL) >= 0;
+    rd_check("work/run", NULL, NULL, &json[1], NULL);
+    rd_repro("work/run", "work/out", NULL, NULL, &json[2], NULL);
+    rd_diff("work/run", "work/run", NULL, &by_values, NULL, &json[3], NULL);
+    rd_report("work/run", "work/run", "/dev/null", NULL, NULL, NULL, &json[4], NULL);
+    for (size_t i = 0; i < rd_countof(json); i++)
+        free(json[i]);
+    return is_taken;
+}
+
 static bool fuzz_config(const uint8_t *data, size_t nbytes)
 {
     struct rd_config *config;
@@ -131,14 +153,14 @@ static bool fuzz_weights(const uint8_t *data, size_t nbytes)
     return taken;
 }
 
-/* The input is both a tensor file and the records.jsonl beside it. */
+/* The input is a tensor file, and also the records.jsonl or the order.txt beside it. */
 static bool fuzz_folder(const char *format, const uint8_t *data, size_t nbytes)
 {
     char *json = NULL;
     rd_make_folders("work/in", 0700);
     put("work/in/x.npy", data, nbytes);
     put("work/in/x.safetensors", data, nbytes);
-    put("work/in/records.jsonl", data, nbytes);
+    put(nbytes && *data == '{' ? "work/in/records.jsonl" : "work/in/order.txt", data, nbytes);
     rd_import_as("work/in", format, "work/run", NULL, &json, NULL);
     free(json);
     return list_run();
@@ -147,10 +169,20 @@ static bool fuzz_folder(const char *format, const uint8_t *data, size_t nbytes)
 bool fuzz_one(const char *target, const uint8_t *data, size_t nbytes)
 {
     nftw("work", remove_one, 16, FTW_DEPTH | FTW_PHYS);
-    if (*target == 'n' || *target == 's')
-        return fuzz_folder(*target == 'n' ? "npy" : "safetensors", data, nbytes);
-    return (*target == 'i'   ? fuzz_index
-            : *target == 'c' ? fuzz_config
-            : *target == 'a' ? fuzz_ascend
-                             : fuzz_weights)(data, nbytes);
+    switch (*target) {
+    case 'a':
+        return fuzz_ascend(data, nbytes);
+    case 'c':
+        return fuzz_config(data, nbytes);
+    case 'i':
+        return fuzz_index(data, nbytes);
+    case 'n':
+        return fuzz_folder("npy", data, nbytes);
+    case 'q':
+        return fuzz_questions(data, nbytes);
+    case 's':
+        return fuzz_folder("safetensors", data, nbytes);
+    default:
+        return fuzz_weights(data, nbytes);
+    }
 }
