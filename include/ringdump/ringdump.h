@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #define RD_API __attribute__((visibility("default")))
-#define RD_VERSION "0.1.0"
+#define RD_VERSION "0.2.0"
 #define RD_MAX_DIMS 16
 
 struct rd_error {
@@ -129,8 +129,8 @@ RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *conf
 #define RD_TAP_EXPLICIT 0x20u
 
 /* The op is one operator within a module, and is named MODULE/OPERATOR. Selecting that module, or one around it,
- * selects the tap. It stores statistics alone unless the config itself sets `data` to tensor, and it fires no trigger.
- */
+ * selects the tap. It stores statistics alone unless the config itself sets `data` to tensor. It fires no trigger,
+ * unless it is an output whose op type is "loss". */
 #define RD_TAP_OPERATOR 0x40u
 
 /* The tap's tensors are stored whole at every selected step and rank, whatever else the config says. */

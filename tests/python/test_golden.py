@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from conftest import ROOT, cli, cli_json
 
 import ringdump
@@ -28,3 +29,30 @@ def test_format_1(reopened):
     assert [run.get("loss", 2, attempt=0), run.get("loss", 3), run.get("loss", rank=1).sum()] == [1, 3, 10]
     assert run.attachment("graph") == b"x -> y"
     assert ringdump.nan("run")["first"]["name"] == "odd é\n"
+
+
+class Net(torch.nn.Module):
+    """The model of the run `v1-training`."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.unused = torch.nn.Linear(2, 2), torch.nn.Linear(1, 1, bias=False)
+        self.register_buffer("shift", torch.ones(2))
+
+    def forward(self, x):
+        return (self.layer(x) + self.shift).log()
+
+
+def test_format_1_with_operators_updates_and_a_saved_step():
+    """Release 0.2.0 wrote it. Rank 0 saved its failing step, and rank 1 recorded its operators."""
+    shutil.copytree(ROOT / "tests/golden/v1-training", "run")
+    wanted = [json.loads(line) for line in (ROOT / "tests/golden/v1-training.jsonl").read_text().splitlines()]
+    got = cli_json("ls", "run", "--step", "3") + cli_json("ls", "run", "--events")
+    assert [{key: new[key] for key in old} for old, new in zip(wanted, got, strict=True)] == wanted
+    assert "clean: checked 234 records" in cli("verify", "run").stdout
+    assert ringdump.open("run").get("shift", 0, rank=0).tolist() == [1, 1]
+    origin = ringdump.nan("run")["origin"]
+    assert (origin["op"], origin["file"], origin["line"]) == ("aten.log.default", "job.py", 11)
+    findings = [(finding["check"], finding["names"]) for finding in ringdump.check("run")["findings"]]
+    assert findings == [("same_batch", ["Net"]), ("no_gradient", ["unused.weight"])]
+    assert ringdump.replay("run", Net(), rank=0)["origin"]["op"] == "aten.log.default"
