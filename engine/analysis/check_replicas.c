@@ -237,7 +237,8 @@ static bool mark_those_that_are_no_replicas(struct rd_replicas *r, const struct 
 
 static void free_groups(struct rd_replicas *r)
 {
-    for (struct rd_replica_group *group = r->groups; group < r->groups + r->group_count; group++) {
+    for (size_t i = 0; i < r->group_count; i++) {
+        struct rd_replica_group *group = &r->groups[i];
         free(group->ranks);
         free(group->weights);
         free(group->steps);
