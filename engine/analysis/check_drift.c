@@ -89,7 +89,8 @@ struct outline {
 static struct outline outline_of(const struct table *table, const struct rd_drift_search *search)
 {
     struct outline outline = {.has_majority = true};
-    for (const struct row *row = table->rows; row < table->rows + table->keys.count; row++) {
+    for (size_t i = 0; i < table->keys.count; i++) {
+        const struct row *row = &table->rows[i];
         struct vote vote = vote_on(row, search->rank_count);
         if (vote.agreeing == vote.present)
             continue;
@@ -131,7 +132,8 @@ static void report(const struct table *table, const struct rd_drift_search *sear
         .step = step,
         .evidence = evidence.message,
     };
-    for (const struct row *row = table->rows; row < table->rows + table->keys.count; row++) {
+    for (size_t j = 0; j < table->keys.count; j++) {
+        const struct row *row = &table->rows[j];
         struct vote vote = vote_on(row, search->rank_count);
         if (vote.agreeing == vote.present)
             continue;

@@ -212,7 +212,8 @@ static bool began_as_replica(const struct rd_replica_group *group, const struct 
 static bool may_be_split(const struct rd_replica_group *group, bool has_stages)
 {
     bool has_gradient_hashes = false;
-    for (const struct census *census = group->weights; census < group->weights + group->weight_count; census++) {
+    for (size_t i = 0; i < group->weight_count; i++) {
+        const struct census *census = &group->weights[i];
         if (has_equal_gradients(group, census))
             return true;
         has_gradient_hashes |= census->first.gradient_hash != 0;
@@ -278,7 +279,8 @@ static int examine_group(struct rd_replicas *r, const struct rd_replica_group *g
     search->rank_count = group->rank_count;
     search->sharding = group->sharding;
     search->last_equal_step = -1;
-    for (const struct rd_step_digest *step = group->steps; step < group->steps + group->step_count; step++) {
+    for (size_t i = 0; i < group->step_count; i++) {
+        const struct rd_step_digest *step = &group->steps[i];
         uint32_t odd = step->ranks - step->agreeing;
         search->findings->is_checked[RD_CHECK_REPLICA_DRIFT] |= step->ranks > 1;
         if (!odd && step->ranks > 1) {

@@ -243,7 +243,8 @@ static void judge_unpaired_calls(struct rd_operator_step *step, enum rd_side sid
     const struct rd_operator_stream *s = &step->streams[side], *other = &step->streams[!side];
     bool is_inexact = rd_findings_inexact(&d->findings);
     bool replaces = has_rival(other, NULL);
-    for (const struct rd_operator_call *call = s->calls; call < s->calls + s->call_count; call++) {
+    for (size_t i = 0; i < s->call_count; i++) {
+        const struct rd_operator_call *call = &s->calls[i];
         const struct rd_kept *k = &s->records[call->first_output];
         bool is_state = s->values[call->first_output].is_state;
         if (call->partner != RD_NONE)

@@ -166,7 +166,8 @@ void rd_origin_remember(struct rd_operator_step *step)
         return;
     for (int side = 0; side < 2; side++) {
         const struct rd_operator_stream *s = &step->streams[side];
-        for (const struct rd_operator_call *call = s->calls; call < s->calls + s->call_count; call++) {
+        for (size_t i = 0; i < s->call_count; i++) {
+            const struct rd_operator_call *call = &s->calls[i];
             const struct rd_kept *k = &s->records[call->first_output];
             if (call->partner != RD_NONE || s->values[call->first_output].is_checked || changes_nothing(s, call))
                 continue;

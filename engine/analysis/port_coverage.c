@@ -111,7 +111,8 @@ static struct rd_stretch find_stretch(struct gaps *gaps, size_t pair_count)
     size_t rank = rd_max(gaps->layers ? gaps->layers / 2 : pair_count / 16, 2);
     uint32_t recurring = rank <= gaps->count ? gaps->items[rank - 1].stretch.count : 0;
     struct rd_stretch first = {0};
-    for (const struct gap *gap = gaps->items; gap < gaps->items + gaps->count; gap++) {
+    for (size_t i = 0; i < gaps->count; i++) {
+        const struct gap *gap = &gaps->items[i];
         bool is_long = gap->stretch.count >= 2 * recurring + SHORTEST_STRETCH || gap->expected >= 3;
         if (is_long && (!first.count || gap->stretch.first < first.first))
             first = gap->stretch;

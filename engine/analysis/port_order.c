@@ -71,9 +71,11 @@ int rd_port_carry_order(struct rd_port *port)
 
 static bool is_paired(const struct rd_port *port, int side, uint32_t tensor)
 {
-    for (const struct rd_port_pair *pair = port->pairs.items; pair < port->pairs.items + port->pairs.count; pair++)
+    for (size_t i = 0; i < port->pairs.count; i++) {
+        const struct rd_port_pair *pair = &port->pairs.items[i];
         if (!pair->is_dropped && rd_pair_tensor(port, pair, side)->original == tensor)
             return true;
+    }
     return false;
 }
 

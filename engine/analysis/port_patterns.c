@@ -56,8 +56,10 @@ int rd_port_patterns_vote(struct rd_port *port, struct rd_family_patterns *famil
 static bool leads(const struct rd_family_patterns *family, const struct rd_port_pattern *pattern)
 {
     uint32_t others = 0;
-    for (const struct rd_port_pattern *other = family->items; other < family->items + family->count; other++)
+    for (size_t i = 0; i < family->count; i++) {
+        const struct rd_port_pattern *other = &family->items[i];
         others += other != pattern && other->part == pattern->part ? other->votes : 0;
+    }
     return pattern->votes > rd_max(others, 1);
 }
 

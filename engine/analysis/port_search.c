@@ -115,7 +115,8 @@ static int choose_twins(struct search *s, uint32_t a)
     struct rd_port_pair best[MOST_NOMINEES];
     double scores[MOST_NOMINEES];
     size_t count = 0;
-    for (const struct nominee *nominee = s->nominees; nominee < s->nominees + s->nominee_count; nominee++) {
+    for (size_t j = 0; j < s->nominee_count; j++) {
+        const struct nominee *nominee = &s->nominees[j];
         struct rd_port_pair pair = {.columns = nominee->columns};
         size_t i = 0;
         while (i < count && !is_same_part(&best[i], &pair, 0))

@@ -235,7 +235,8 @@ static int describe_segments(struct aligning *a, int side)
         return -ENOMEM;
     for (size_t i = 0; i < stream->count; i++)
         real_counts[stream->tokens[i].pass] += !stream->tokens[i].is_padding;
-    for (struct rd_segment *s = a->result->segments; s < a->result->segments + a->result->segment_count; s++) {
+    for (size_t j = 0; j < a->result->segment_count; j++) {
+        struct rd_segment *s = &a->result->segments[j];
         const struct rd_port_pass *pass = &run->passes[s->pass[side]];
         s->is_whole[side] = s->count == real_counts[s->pass[side]];
         s->is_plain &= s->count == pass->batch_size * pass->length;
@@ -249,7 +250,8 @@ static int cut_segments(struct aligning *a)
     struct rd_alignment *result = a->result;
     qsort(result->tokens, result->token_count, sizeof(*result->tokens), by_passes);
     size_t capacity = 0;
-    for (const struct rd_aligned_token *token = result->tokens; token < result->tokens + result->token_count; token++) {
+    for (size_t i = 0; i < result->token_count; i++) {
+        const struct rd_aligned_token *token = &result->tokens[i];
         if (token == result->tokens || memcmp(token->pass, token[-1].pass, sizeof(token->pass)) != 0) {
             if (!rd_grow(&result->segments, &capacity, result->segment_count + 1, sizeof(*result->segments)))
                 return -ENOMEM;
