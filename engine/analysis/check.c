@@ -256,6 +256,8 @@ static int conclude(struct checker *c, json_t **answer)
     }
     json_array_extend(summary, c->findings.notes);
     say_unchecked(summary, &c->findings);
+    if (c->filter.glob && !c->parameters.has_updates)
+        rd_say(summary, "No parameter with updates has such a name. For those of a module, add .* to its name.");
     rd_say_unmatched_patterns(summary, &c->filter, &c->catalog, NULL);
     rd_say_attempts(summary, c->run, &c->filter, NULL);
     rd_say_gaps(summary, c->run);

@@ -11,7 +11,7 @@
 #define LEAST_MOVED_SHARE 0.5
 #define LEAST_GRADIENT_SHARE 0.05 /* Below this, the sample has too few elements with a gradient. */
 #define FEWEST_COPY_ELEMENTS 64
-#define FEWEST_UNUSED_GRADIENTS 8 /* Beyond twice its longest wait so far. */
+#define FEWEST_UNUSED_GRADIENTS 3 /* Beyond twice its longest wait so far. */
 
 static double nonzero_share(const struct rd_record *record)
 {
@@ -72,6 +72,15 @@ static void note_stillness(struct rd_history *h, const struct rd_record *record,
     extend(&h->still, record->step);
 }
 
+/* Decay and momentum keep a weight moving, though its gradient is zeroed before the optimizer has it. */
+static void note_zeroing(struct rd_history *h, const struct rd_record *record, struct rd_step_facts facts)
+{
+    if (facts.optimizer_got_zeros && h->gradient_share >= LEAST_GRADIENT_SHARE)
+        extend(&h->zeroed, record->step);
+    else
+        h->zeroed.count = 0;
+}
+
 static void note_rounding(struct rd_history *h, const struct rd_record *record, const struct rd_labels *labels)
 {
     if (!h->has_change || rd_dtypes[record->dtype].bits >= 32)
@@ -106,6 +115,8 @@ static void note_update(struct rd_history *h, const struct rd_record *record, co
     note_feeding(h, record, state, is_fed);
     if (is_fed && (!h->has_hash || h->hash == record->stats->hash))
         note_stillness(h, record, state);
+    if (state == RD_UPDATE_UPDATED || state == RD_UPDATE_RAMP)
+        note_zeroing(h, record, facts);
     if (is_fed && state == RD_UPDATE_UPDATED && !labels->is_compensated)
         note_rounding(h, record, labels);
 }
@@ -157,7 +168,9 @@ static enum rd_ailment starvation(const struct rd_history *h)
 {
     if (h->fed_updates) {
         bool was_regular = !h->is_intermittent && h->updates - h->fed_updates <= h->starved.count + FEWEST_IDLE_UPDATES;
-        return was_regular && h->starved.count >= FEWEST_IDLE_UPDATES ? RD_NO_LONGER_FED : RD_HEALTHY;
+        if (!was_regular || h->starved.count < FEWEST_IDLE_UPDATES)
+            return RD_HEALTHY;
+        return h->gets_zeros ? RD_NOW_FED_ZEROS : RD_NO_LONGER_FED;
     }
     if (h->is_unheld && h->moves) /* It is kept up in another way, as a moving average is. */
         return RD_HEALTHY;
@@ -185,6 +198,8 @@ struct rd_diagnosis rd_history_diagnose(const struct rd_history *h)
 {
     if (starvation(h))
         return from_streak(starvation(h), h->starved);
+    if (h->zeroed.count >= FEWEST_UPDATES)
+        return from_streak(RD_STILL_CLEARED, h->zeroed);
     if (stillness(h))
         return from_streak(stillness(h), h->still);
     if (h->has_hash && h->unused.count >= 2 * (uint64_t)h->most_unused + FEWEST_UNUSED_GRADIENTS)

@@ -27,7 +27,7 @@ struct rd_history {
     bool is_unheld;
     bool is_too_sparse;   /* In some update, the sample could not show what rounding did. */
     bool is_intermittent; /* It has had a gradient, then none, and then one again. */
-    struct rd_streak starved, still, stale_copy;
+    struct rd_streak starved, still, stale_copy, zeroed;
     bool gets_zeros; /* The gradient that it lacks is there, and is all zeros. */
     enum rd_update_state still_state;
     bool copy_has_moved;
@@ -43,6 +43,7 @@ enum rd_ailment {
     RD_NEVER_FED,
     RD_FED_ZEROS,
     RD_NO_LONGER_FED,
+    RD_NOW_FED_ZEROS,
     RD_STILL_UNHELD,
     RD_STILL_WITHOUT_STEP,
     RD_NO_LONGER_STEPPED,
@@ -61,8 +62,9 @@ struct rd_diagnosis {
 };
 
 struct rd_step_facts {
-    bool is_skipped;    /* By a loss scaler. */
-    bool has_gradients; /* Some parameter has a record of its gradient in this step. */
+    bool is_skipped;          /* By a loss scaler. */
+    bool has_gradients;       /* Some parameter has a record of its gradient in this step. */
+    bool optimizer_got_zeros; /* So says its sample of the gradients. */
 };
 
 void rd_history_add_gradient(struct rd_history *history, const struct rd_record *record, const struct rd_labels *labels,

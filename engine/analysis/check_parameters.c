@@ -46,11 +46,14 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
     struct rd_step_facts facts = {
         .is_skipped = rd_skipped_steps_hold(skipped, record),
         .has_gradients = p->has_gradients && p->gradient_step == record->step,
+        .optimizer_got_zeros = p->optimizer_got_zeros,
     };
     if (record->kind == RD_KIND_PARAM_GRAD) {
         rd_history_add_gradient(&item->history, record, labels, facts);
         p->has_gradients = true;
         p->gradient_step = record->step;
+    } else if (record->kind == RD_KIND_UPDATE && record->index) {
+        p->optimizer_got_zeros = record->stats->zeros == record->stats->finite;
     } else if (record->kind == RD_KIND_UPDATE) {
         rd_history_add_change(&item->history, record);
     } else {
@@ -94,7 +97,7 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
         item->history = (struct rd_history){0};
         item->is_on_rank = false;
     }
-    p->has_gradients = false;
+    p->has_gradients = p->optimizer_got_zeros = false;
     return rc;
 }
 
@@ -182,8 +185,11 @@ static const struct {
     [RD_FED_ZEROS] = {RD_CHECK_NO_GRADIENT, "had a gradient of all zeros in",
                       "Usually its output is multiplied by zero or goes into dead ReLUs, or both factors of a product "
                       "began as zeros."},
-    [RD_NO_LONGER_FED] = {RD_CHECK_NO_GRADIENT, "had a gradient before, and none but zeros in the last",
-                          "Usually its units have died or saturated, or a branch of the model is no longer taken."},
+    [RD_NO_LONGER_FED] =
+        {RD_CHECK_NO_GRADIENT, "had a gradient before, and none in the last",
+         "Usually a branch of the model is no longer taken, or a detach or a no_grad now cuts it off."},
+    [RD_NOW_FED_ZEROS] = {RD_CHECK_NO_GRADIENT, "had a gradient before, and one of all zeros in the last",
+                          "Usually its units have died or saturated."},
     [RD_STILL_UNHELD] = {RD_CHECK_NEVER_MOVES, "is in no optimizer that steps, and kept its hash through",
                          "Usually it was added, replaced or unfrozen after the optimizer was made. If it should stay "
                          "as it is, freeze it."},
@@ -192,8 +198,9 @@ static const struct {
          "Usually optimizer.step() is never called, or the optimizer holds another copy of the model."},
     [RD_NO_LONGER_STEPPED] = {RD_CHECK_NEVER_MOVES, "had a gradient, and missed the last",
                               "Usually its optimizer is no longer stepped. If it should stay as it is, freeze it."},
-    [RD_STILL_CLEARED] = {RD_CHECK_NEVER_MOVES, "no longer had its gradient when the optimizer made",
-                          "Usually zero_grad() comes between backward() and step()."},
+    [RD_STILL_CLEARED] =
+        {RD_CHECK_NEVER_MOVES, "no longer had its gradient when the optimizer made",
+         "Usually zero_grad() comes between backward() and step(), or it is clipped to a norm of zero."},
     [RD_STILL_AT_ZERO_RATE] = {RD_CHECK_NEVER_MOVES, "had a learning rate of zero in the last",
                                "Usually the schedule is shorter than the run, or is never stepped."},
     [RD_STILL_THOUGH_UPDATED] =
@@ -243,7 +250,8 @@ void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *
         bool may_be_cancelled = ailment == RD_STILL_THOUGH_UPDATED || ailment == RD_LOST_TO_ROUNDING;
         if (!ailment || item->ailing_count < item->rank_count || (may_be_cancelled && is_cancelled(p, i)))
             continue;
-        if (ailment == RD_FED_ZEROS && findings->groups[RD_CHECK_SKIPPED_STEPS]) /* The scale makes them underflow. */
+        bool gets_zeros = ailment == RD_FED_ZEROS || ailment == RD_NOW_FED_ZEROS;
+        if (gets_zeros && findings->groups[RD_CHECK_SKIPPED_STEPS]) /* The scale makes them underflow. */
             continue;
         if (ailment == RD_STALE_COPY && p->copies_move && item->diagnosis.count < LONGEST_COPY_WAIT)
             continue;

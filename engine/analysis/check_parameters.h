@@ -34,6 +34,7 @@ struct rd_parameters {
     size_t tap_capacity;
     int64_t gradient_step;
     bool has_gradients, has_updates, copies_move, is_any_too_sparse;
+    bool optimizer_got_zeros; /* In the latest sample of gradients, which comes before the updates that it made. */
     uint32_t most_updates;
 };
 

@@ -41,7 +41,7 @@ def attach(
 
     `optimizer` also records what each of its steps does to the weights, for `ringdump.check`. With the option
     `replay=True`, a trigger saves what `ringdump.replay` needs to run that step again. `capture` also takes buffer,
-    optimizer_state and update. Without `optimizer`, all of these follow any optimizer of the model's parameters.
+    optimizer_state and update. All of these also follow any other optimizer of the model's parameters.
     """
     options.update(capture=capture, model_name=model_name, operators=operators, optimizer=optimizer, config=config)
     return open_attached(model, path, **options)[0]

@@ -215,6 +215,13 @@ class ClearedBeforeStep(Job):
 
 
 @bug("never_moves", ALL)
+class ClippedToZeroUnderDecay(Job):
+    def update(self):
+        nn.utils.clip_grad_norm_(self.model.parameters(), 0)
+        super().update()
+
+
+@bug("never_moves", ALL)
 class NoStep(Job):
     def update(self):
         self.optimizers[0].zero_grad()
@@ -369,6 +376,18 @@ class Fsdp2(Job):
         return fully_shard(model, mesh=dist.init_device_mesh("cpu", self.mesh, mesh_dim_names=names))
 
 
+@bug("never_moves", ["head.weight", "head.bias"], ranks=EVERY_RANK)
+class HeadLeftOutUnderFsdp2WithEvaluation(Fsdp2):
+    def make_optimizers(self):
+        return [torch.optim.AdamW(p for name, p in self.model.named_parameters() if "head" not in name)]
+
+    def update(self):
+        super().update()
+        if self.step % 2:
+            with torch.no_grad():
+                self.loss()
+
+
 @recipe(is_distributed=True)
 class HybridSharding(Fsdp2):
     mesh = (2, 2)
@@ -477,6 +496,14 @@ class MovingAverageInside(Job):
     def update(self):
         super().update()
         self.model.average.update_parameters(self.model.head)
+
+
+@recipe()
+class NewOptimizerForASecondPhase(Job):
+    def update(self):
+        if self.step == 6:
+            self.optimizers = self.make_optimizers()
+        super().update()
 
 
 @recipe()

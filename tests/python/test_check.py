@@ -77,7 +77,7 @@ def test_a_guess_that_the_model_is_split_does_not_clear_the_run(distributed):
 def test_an_optimizer_that_stops_stepping_is_a_finding():
     job = Job()
     job.update = lambda: Job.update(job) if job.step < 5 else job.model.zero_grad()
-    job.train("run", 15)
+    job.train("run", 10)
     (finding,) = ringdump.check("run")["findings"]
     assert (finding["check"], finding["step"], sorted(finding["names"])) == ("never_moves", 5, sorted(ALL))
 
@@ -129,7 +129,8 @@ def test_an_update_has_its_size_and_the_share_that_moved():
         before = model.weight.detach().clone()
         optimizer.step()
     run = ringdump.open("run")
-    (update,) = run.records(kind="update")
+    gradients, update = run.records(kind="update")
+    assert (gradients["index"], gradients["stats"]["max"]) == (1, 1)
     assert 1 - update["stats"]["zeros"] / update["shape"][0] == pytest.approx(0.25, abs=0.01)
     assert update["stats"]["min"] == pytest.approx(-0.5)
     values = run.records(kind="updated_param")
@@ -208,3 +209,10 @@ def test_ringdump_run_finds_the_optimizer():
     paths = os.pathsep.join([str(Path(silent_bugs.__file__).parent), *sys.path])
     cli("run", "-o", "run", "--set", "data=stats", "--", sys.executable, "job.py", env={"PYTHONPATH": paths})
     assert "not copied back" in cli("check", "run", status=1).stdout
+
+
+def test_an_answer_names_the_runs_of_the_other_models():
+    Job().train("run", 2)
+    Job().train("run/model-2-Critic", 2)
+    for answer in (ringdump.check, ringdump.nan, ringdump.info):
+        assert any(line.endswith("run/model-2-Critic.") for line in answer("run")["summary"])

@@ -47,7 +47,7 @@ def masters_of(optimizer: Optimizer, model: nn.Module) -> dict[int, Tensor]:
 
 
 class Optimizers:
-    """Follows the given optimizers. If none is given, it follows each one that holds a parameter of the model."""
+    """Follows the given optimizers, and any other that holds a parameter of the model, such as a later one."""
 
     def __init__(self, model: nn.Module, given: list[Optimizer]) -> None:
         self.model = model
@@ -64,10 +64,12 @@ class Optimizers:
     def follows(self, optimizer: Optimizer) -> bool:
         if torch.compiler.is_compiling():
             return False
-        if self.finds_them and optimizer not in self.known:
+        if optimizer not in self.known:
             own = set(map(id, self.model.parameters()))
             held = list(map(id, parameters_of(optimizer)))
-            if not own.isdisjoint(held) or 0 < len(held) == len(masters_of(optimizer, self.model)):
+            if not own.isdisjoint(held) or (
+                self.finds_them and 0 < len(held) == len(masters_of(optimizer, self.model))
+            ):
                 self.known.add(optimizer)
         return optimizer in self.known
 

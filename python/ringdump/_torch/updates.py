@@ -42,6 +42,11 @@ def _sample(tensor: Tensor) -> Tensor:
     return tensor.as_strided((-(-count // spacing),), (spacing,))
 
 
+def _is_dense(tensor: Tensor) -> bool:
+    """A gradient that was assigned by hand may be expanded from fewer elements."""
+    return tensor.layout == torch.strided and 0 not in tensor.stride()
+
+
 def _busiest_rows(module: nn.Module, tensor: Tensor) -> Tensor | None:
     """Few rows of a large table get a gradient, so an even sample would not show what rounding does to them."""
     if not isinstance(module, (nn.Embedding, nn.EmbeddingBag)) or tensor.element_size() >= 4 or tensor.grad is None:
@@ -74,20 +79,24 @@ class Weight:
         self.value_tap = self.tracker.core.tap(*place, _UPDATED_PARAM, 0, 0, 0)
         self.master_tap = self.tracker.core.tap(*place, _UPDATED_PARAM, 1, 0, 0)
         self.update_tap = self.tracker.core.tap(*place, _UPDATE, 0, 0, 0)
+        self.gradients_tap = self.tracker.core.tap(*place, _UPDATE, 1, 0, 0)
         self.tree = attachment.tree
         self.held_id = 0  # An optimizer has stepped with the tensor that has this id, or with its master.
-        self.held_type: type | None = None
+        self.shard: Tensor | None = None
         self.has_master = False
         self.labels: dict[tuple[Any, ...], int] = {}
 
     def current(self) -> Tensor | None:
+        """FSDP2 leaves a whole copy in its shard's place after a forward pass that has no backward pass."""
         tensor = self.module._parameters.get(self.attribute, vars(self.module).get(self.attribute))
-        return None if tensor is None or nn.parameter.is_lazy(tensor) else tensor
+        if tensor is None or nn.parameter.is_lazy(tensor):
+            return None
+        if tensor is not _local(tensor):
+            self.shard = tensor
+        return tensor if self.shard is None else self.shard
 
     def is_held(self) -> bool:
-        """FSDP2 puts a tensor of another type in the parameter's place for a while. That does not replace it."""
-        tensor = self.current()
-        return self.held_type is not None and (self.held_id == id(tensor) or self.held_type is not type(tensor))
+        return self.held_id == id(self.current())
 
     def label(self, tensor: Tensor, state: str, **facts: Any) -> int:
         key = (state, type(tensor), *facts.items())
@@ -133,6 +142,13 @@ class Batch(NamedTuple):
     members: list[Held]
     sizes: list[int]
     before: Tensor
+    gradients: Tensor | None  # A sample of them all, as the optimizer gets them.
+
+
+def _sample_gradients(members: list[Held]) -> Tensor | None:
+    gradients = [_local(held.tensor.grad) for held in members if held.tensor.grad is not None]
+    samples = [_sample(gradient) for gradient in gradients if _is_dense(gradient)]
+    return torch.cat(samples).nan_to_num_(1.0) if samples else None  # Their own records show any NaN.
 
 
 class Updates:
@@ -221,8 +237,7 @@ class Updates:
             gradient_hash = zlib.crc32(sample.view(torch.uint8).numpy().tobytes()) if sample.any() else None
         held.weight.dump(held.tensor, "initial", gradient_hash=gradient_hash)
         own = held.weight.current()
-        held.weight.held_id, held.weight.held_type = id(own), type(own)
-        held.weight.has_master = held.tensor is not own
+        held.weight.held_id, held.weight.has_master = id(own), held.tensor is not own
 
     def before_update(self, optimizer: Optimizer) -> None:
         if not self.is_listening() or id(optimizer) in self.pending:  # LBFGS calls its closure several times.
@@ -237,7 +252,8 @@ class Updates:
             self.pending[id(optimizer)] = batches = []
             for members in groups.values():
                 samples = [held.sample() for held in members]
-                batches.append(Batch(members, [len(sample) for sample in samples], torch.cat(samples)))
+                sizes = [len(sample) for sample in samples]
+                batches.append(Batch(members, sizes, torch.cat(samples), _sample_gradients(members)))
 
     def after_update(self, optimizer: Optimizer) -> None:
         batches = self.pending.pop(id(optimizer), None)
@@ -245,7 +261,9 @@ class Updates:
             return
         self.updated_step = self.tracker.step
         with self.quietly():
-            for members, sizes, before in batches:
+            for members, sizes, before, gradients in batches:
+                if gradients is not None:
+                    members[0].weight.gradients_tap.hook(-1, 0, gradients)
                 after = torch.cat([held.sample() for held in members])  # An optimizer may assign `.data`.
                 wide = torch.promote_types(after.dtype, torch.float32)
                 changes = (after.to(wide) - before.to(wide)).nan_to_num_()  # The weight's own record shows any NaN.
