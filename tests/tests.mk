@@ -10,8 +10,10 @@ export RINGDUMP_SOURCE := $(CURDIR)
 SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program asan tsan
 
 .PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
+# The Python tests take longest. What they need is made first, so that they start at once and keep one core throughout.
 test:
-	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-python $(SUITES:%=test-%)
+	@$(MAKE) -s --no-print-directory -j2 install-wheel all $(DOUBLES) $(BUILD)/test-c
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target -o install-wheel test-python $(SUITES:%=test-%)
 
 $(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c bench/gear.c bench/weights.c) \
 		$(BUILD)/libringdump.a
@@ -35,9 +37,12 @@ test-cuda-double test-ascend-double: test-%-double: $(BUILD)/test-c $(DOUBLES)
 
 test-asan: FLAGS = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-tsan: FLAGS = -fsanitize=thread
+# Up to GCC 13, the leak check misreads a thread's dynamic storage at some addresses, and crashes. It is told to pass
+# over that storage, which can only make it report more leaks.
 test-asan test-tsan: test-%:
 	$(MAKE) BUILD=$(BUILD)/$* CFLAGS="-O1 -g" SANITIZE="$(FLAGS)" $(BUILD)/$*/test-c
-	TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" LSAN_OPTIONS=print_suppressions=0 setarch -R $(BUILD)/$*/test-c
+	ASAN_OPTIONS=intercept_tls_get_addr=0 LSAN_OPTIONS=print_suppressions=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
+		setarch -R $(BUILD)/$*/test-c
 
 $(BUILD)/test-kernels: $(call objects,tests/kernels.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
 	$(CC) $(LDFLAGS) -o $@ $^ -lm
