@@ -7,13 +7,16 @@ C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.
 # The programs in tests/ports need ggml's headers, which only `make test-ports` installs.
 TIDY_FILES = $(filter-out tests/ports/%,$(filter %.c,$(C_FILES)))
 export RINGDUMP_SOURCE := $(CURDIR)
+# Many container images set this. Every process of the tests would then compile torch again, which takes seconds.
+unexport PYTHONDONTWRITEBYTECODE
 SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program asan tsan
 
 .PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
 # The Python tests take longest. What they need is made first, so that they start at once and keep one core throughout.
+# The C tests wait for the disk half of the time, so two of their suites share the other core.
 test:
 	@$(MAKE) -s --no-print-directory -j2 install-wheel all $(DOUBLES) $(BUILD)/test-c
-	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target -o install-wheel test-python $(SUITES:%=test-%)
+	@tests/tally $(MAKE) -s --no-print-directory -k -j3 --output-sync=target -o install-wheel test-python $(SUITES:%=test-%)
 
 $(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c bench/gear.c bench/weights.c) \
 		$(BUILD)/libringdump.a

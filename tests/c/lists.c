@@ -411,6 +411,7 @@ void list_tests(Suite *suite)
     tcase_add_test(tc, patterns_select_what_a_naive_matcher_selects);
     tcase_add_test(tc, a_dump_list_selects_what_a_naive_matcher_selects);
     tcase_add_test(tc, the_watcher_pairs_what_a_naive_matcher_pairs);
-    add_table(tc, a_long_list_is_not_walked_for_each_name, long_lists);
     tcase_add_test(tc, an_option_that_runs_out_of_memory_changes_nothing);
+    if ((tc = add_case(suite, "long lists", SANITIZED ? "it runs in the plain build" : NULL)))
+        add_table(tc, a_long_list_is_not_walked_for_each_name, long_lists);
 }

@@ -218,6 +218,8 @@ def train_unaware():
 
 
 def train_all():
+    for seed in (random.seed, np.random.seed, torch.manual_seed):  # Some draws would make no NaN.
+        seed(0)
     train_unaware()
     for name, (arguments, _) in JOBS.items():
         if "ddp" in arguments:
