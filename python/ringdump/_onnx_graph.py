@@ -73,9 +73,11 @@ def computed_values(graph: Any) -> list[Value]:
         for tensor in graph.initializer
         if tensor.data_type in _NARROW_TYPES and len(tensor.dims) > 1
     }
-    values = []
+    values: dict[str, Value] = {}
     for node in _in_execution_order(graph.node):
         weights = next((narrow[name] for name in node.input if name in narrow), None)
+        if node.op_type in ("DequantizeLinear", "Cast") and node.input[0] in values:
+            weights = values[node.input[0]].weights  # An embedding's rows may be widened only after the lookup.
         has_subgraph = any(True for _ in _subgraphs(node))
         is_constant = constants.issuperset(_names_read(node)) and not node.op_type.startswith(_RANDOM_OPS)
         for name in filter(None, node.output):
@@ -84,5 +86,5 @@ def computed_values(graph: Any) -> list[Value]:
                 if weights:
                     narrow[name] = weights
             else:
-                values.append(Value(name, node.name, node.op_type, weights, has_subgraph))
-    return values
+                values[name] = Value(name, node.name, node.op_type, weights, has_subgraph)
+    return list(values.values())

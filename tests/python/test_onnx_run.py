@@ -123,6 +123,17 @@ def test_a_quantised_weight_is_named_where_it_is_used(onnx):
     assert [record.get("attributes", {}).get("weights") for record in cli_json("ls", "run")] == [None, "I8", None]
 
 
+def test_rows_of_a_quantised_table_keep_its_type_when_they_are_widened(onnx):
+    graph = """g (int64[2] x) => (float[2, 2] y) <int8[2, 2] q = {1, 2, 3, 4}, float scale = {0.5}> {
+        rows = Gather(q, x)
+        wide = DequantizeLinear(rows, scale)
+        y = Relu(wide)
+    }"""
+    run(onnx, graph, {"x": np.array([1, 0])})
+    weights = [record.get("attributes", {}).get("weights") for record in cli_json("ls", "run")]
+    assert weights == [None, "I8", "I8", None]
+
+
 def test_it_says_when_tapping_changes_the_result(onnx):
     """ONNX Runtime folds the Add into the Conv's bias, so the large numbers cancel before they can round x away."""
     graph = """g (float[1, 1, 1, 1] x) => (float[1, 1, 1, 1] y)
