@@ -24,8 +24,10 @@ $(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c ben
 test-c: $(BUILD)/test-c
 	$<
 # The counts that docs/trust.md gives.
-test-long: $(BUILD)/test-c $(BUILD)/ringdump-bench
+test-long: $(BUILD)/test-c all install-wheel
 	RINGDUMP_LONG=1 $<
+	RINGDUMP_LONG=1 RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs \
+		tests/python/test_check.py tests/python/test_gradient_oracle.py
 	$(BUILD)/ringdump-bench soak --steps 1000000 --dir $(BENCH_DIR)
 
 DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/host.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))

@@ -4,7 +4,7 @@ Run as a script under torchrun, it trains the jobs that need several ranks.
 """
 
 import copy
-import sys
+import os
 
 import torch
 import torch.distributed as dist
@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import ringdump
 
 OPTIONS = {"data": "stats", "arena_size": "1MiB", "staging_size": "1MiB"}
-HEALTHY_STEPS = 200
+HEALTHY_STEPS = 200 if "RINGDUMP_LONG" in os.environ else 40
 FLIPS = 100
 
 
@@ -544,7 +544,7 @@ def main():
             entry["job"]().train(name, entry["step"] + 3)
     for name, entry in RECIPES.items():
         if entry["ranks"]:
-            entry["job"]().train(name, int(sys.argv[1]))
+            entry["job"]().train(name, HEALTHY_STEPS)
     HeadAddedAfterDdp().train("late_head", 3)
     FlippedBits().train("flips", 2 * FLIPS)
     dist.destroy_process_group()

@@ -23,7 +23,7 @@ def distributed(tmp_path_factory):
     """The folder with the runs of four ranks."""
     folder = tmp_path_factory.mktemp("ranks")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "4"]
-    command = [*launcher, silent_bugs.__file__, str(HEALTHY_STEPS)]
+    command = [*launcher, silent_bugs.__file__]
     done = subprocess.run(
         command, cwd=folder, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
     )

@@ -1,6 +1,7 @@
 """Records against an out-of-place run of the same program."""
 
 import itertools
+import os
 from collections import Counter, defaultdict
 from contextlib import suppress
 
@@ -72,9 +73,10 @@ def check_programs(first_seed, count):
 
 @pytest.mark.filterwarnings("ignore")
 def test_random_programs_have_the_records_of_an_out_of_place_run():
-    faults, recorded, skipped = check_programs(first_seed=0, count=500)
+    count = 500 if "RINGDUMP_LONG" in os.environ else 150
+    faults, recorded, skipped = check_programs(first_seed=0, count=count)
     assert faults == []
-    assert recorded > 2000
+    assert recorded > 4 * count
     assert skipped < recorded * 0.05
 
 
