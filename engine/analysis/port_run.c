@@ -42,7 +42,7 @@ static bool begins_pass(const struct rd_port_run *run, const struct rd_kept *rec
 {
     if (!run->pass_count)
         return true;
-    const struct rd_kept *first = run->tensors[run->passes[run->pass_count - 1].first].record;
+    const struct rd_kept *first = &run->batch->records[run->passes[run->pass_count - 1].first];
     const struct rd_tap_entry *tap = rd_kept_tap(run->batch, first);
     bool is_input =
         rd_dtypes[first->dtype].family != RD_FAMILY_FLOAT || (tap->kind == RD_KIND_INPUT && tap->flags & RD_TAP_MODEL);
@@ -98,7 +98,7 @@ static int find_originals(struct rd_port_run *run, const struct rd_port_pass *pa
     uint32_t *firsts = calloc(pass->end - pass->first, sizeof(*firsts)); /* By content: 1 + its first tensor. */
     int rc = firsts ? 0 : -ENOMEM;
     for (uint32_t i = pass->first; i < pass->end && rc >= 0; i++) {
-        const struct rd_kept *record = run->tensors[i].record;
+        const struct rd_kept *record = &run->batch->records[i];
         if (!record->has_stats)
             continue;
         rc = rd_table_addf(&contents, "%" PRIx64 " %" PRIu64 " %u", record->stats.hash, record->nbytes, record->dtype);

@@ -3,6 +3,7 @@
  * OpenCL does not define what happens if one queue writes to a buffer while another reads it, even in another range.
  * It does for sub-buffers that do not overlap. So each snapshot gets a sub-buffer of the arena, and whatever goes
  * straight to the host passes through a buffer of its own. */
+#include <assert.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -325,6 +326,7 @@ static int32_t enqueue_work(struct opencl *o, const struct rd_capture *c, struct
         return cl.EnqueueBarrierWithWaitList(c->stream, 0, NULL, &snapshot->fence);
     if (c->work != RD_WORK_COPY)
         return launch_and_read(o, c, snapshot);
+    assert(c->to);
     if (!rd_view_is_contiguous(c->view) || (c->to->host && !host_may_read(c->view)))
         return c->to->host ? launch_and_read(o, c, snapshot)
                            : launch(o, c, snapshot->sub_buffer, NULL, &snapshot->fence);
