@@ -249,9 +249,9 @@ def report(measure: str, value: float, most: float | None = None) -> None:
 
 
 def bench_model(size: tuple[int, ...], folder: Path, rounds: int, steps: int, larger: bool) -> dict[str, float]:
-    quick = measure(QUICK, size, folder, rounds if larger else 4 * rounds, steps)
+    quick = measure(QUICK, size, folder, rounds if larger else 3 * rounds, steps)
     light = measure(LIGHT, size, folder, 60 if larger else 300, 1)
-    slow = measure({"no dump": Job, **SLOW}, size, folder, 1 if larger else 3, steps)
+    slow = measure({"no dump": Job, **SLOW}, size, folder, 5, steps)
     print(f"  a step with no dump takes {statistics.median(quick['no dump']) * 1e3:.1f} ms")
     found = {
         name: ratio(times, name, "no dump") for times in (light, quick, slow) for name in times if name != "no dump"
@@ -321,8 +321,8 @@ def draw(results: dict[str, dict[str, float]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dir", default=".", help="where to write")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
