@@ -64,9 +64,10 @@ bool rd_slowdown_check(struct rd_slowdown *slowdown, struct rd_totals now, const
 
     char advice[256];
     advise(advice, sizeof(advice), &stretch, config, arena_bytes);
-    rd_format(warning, "dumping holds the job up by %.0f%%: a step dumps %.1f MiB, and waits %.0f ms for room. %s",
-              100 * stretch.blocked_seconds / stretch.own_seconds, stretch.bytes_a_step / RD_MIB,
-              1000 * stretch.blocked_seconds / (double)steps, advice);
+    double mib = stretch.bytes_a_step / RD_MIB, wait_ms = 1000 * stretch.blocked_seconds / (double)steps;
+    rd_format(warning, "dumping holds the job up by %.0f%%: a step dumps %.*f MiB, and waits %.*f ms for room. %s",
+              100 * stretch.blocked_seconds / stretch.own_seconds, mib < 1 ? 3 : 1, mib, wait_ms < 10 ? 2 : 0, wait_ms,
+              advice);
     slowdown->warned = true;
     return true;
 }

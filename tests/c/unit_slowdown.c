@@ -23,6 +23,7 @@ static const struct slowdown_case {
      .step_mib = 100,
      .words =
          "by 25%: a step dumps 100.0 MiB, and waits 25 ms for room. Set data=stats, narrow include, or set every=2."},
+    {.name = "a small step", .config = "{}", .own_ms = 20, .blocked_ms = 8, .words = "and waits 8.00 ms for room"},
     {.name = "a step that outgrows the arena",
      .config = "{'ringdump': {'every': 2}}",
      .own_ms = 50,
