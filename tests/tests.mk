@@ -1,4 +1,4 @@
-# Tests and lint. `make test` runs them all, and sums their results on its last line.
+# Tests and lint. `make test` runs the tests that are quick enough, and sums their results on its last line.
 CUDA_HOME ?= /usr/local/cuda
 ARM_CC ?= aarch64-linux-gnu-gcc
 VENV ?= $(BUILD)/venv
@@ -9,9 +9,9 @@ TIDY_FILES = $(filter-out tests/ports/%,$(filter %.c,$(C_FILES)))
 export RINGDUMP_SOURCE := $(CURDIR)
 # Many container images set this. Every process of the tests would then compile torch again, which takes seconds.
 unexport PYTHONDONTWRITEBYTECODE
-SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program asan tsan
+SUITES := asan c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program
 
-.PHONY: abi-baseline test test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
+.PHONY: abi-baseline test test-tsan test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
 # The Python tests take longest. What they need is made first, so that they start at once and keep one core throughout.
 # The C tests wait for the disk half of the time, so two of their suites share the other core.
 test:
