@@ -4,6 +4,7 @@ Whatever captures tensors is its client: the hooks, the ops of compiled code, CU
 A client asks the tracker where a record belongs, and tells it of whatever ran unseen. Any thread may call in here.
 """
 
+import functools
 import itertools
 import json
 import os
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ringdump import _core, _open_dumpers
+from ringdump import _core, _guard, _open_dumpers
 from ringdump._sources import NoValuesError
 from ringdump._warnings import warn
 
@@ -71,6 +72,7 @@ class Tracker:
         self._never_fired: list[str] = []  # As it was when the hooks were removed.
         self._dumped_first: set[_core.Tap] = set()  # Explicit taps that came before the model's first call.
         self._dumped_between: dict[_core.Tap, tuple[str, weakref.ref[Any] | None]] = {}  # And since its last.
+        self.guard = functools.partial(_guard.guard, self.failed)  # guard(work, *arguments)
         self._exception_mark = os.urandom(8)
         self.is_news(getattr(sys, "last_value", None))  # An exception from before this dumper must not trigger it.
 
@@ -187,6 +189,16 @@ class Tracker:
         if tap is not None and not isinstance(error, OSError):
             tap.skip(message)
         self.warn_once(f"training goes on, but {message}", str(error.errno) if isinstance(error, OSError) else None)
+
+    def failed(self, error: Exception, taps: Iterable[_core.Tap | None] = ()) -> None:
+        """Our own code has failed behind the guard. `taps` are those that lose a record, if that is known."""
+        if not self.core.is_open():
+            return
+        reason = f"ringdump failed: {_guard.describe(error)}"
+        known = [tap for tap in taps if tap is not None and tap.selected()]
+        for tap in known or [self.core.tap("ringdump", "", "", 0, 0, _core.TAP_ALWAYS, 0)]:
+            tap.skip(reason)
+        self.warn_once(f"the job goes on, but {reason}", "failed")
 
     def skip(self, taps: Iterable[_core.Tap | None], reason: str) -> None:
         """Record that these taps' tensors were computed and not seen, as far as they are selected."""

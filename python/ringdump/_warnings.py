@@ -19,8 +19,16 @@ def printable(text: str) -> str:
 
 
 def warn(message: str) -> None:
-    """Give a DumpWarning that points at the user's code, with control characters escaped."""
+    """Give a DumpWarning that points at the user's code, with control characters escaped.
+
+    It is an error only under a filter that names DumpWarning. A job that runs with `-W error` has not asked to die of it.
+    """
     frame, level = sys._getframe(1), 2
     while frame.f_back is not None and _is_library_frame(frame):
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), DumpWarning, stacklevel=level)
+    try:
+        warnings.warn(printable(message), DumpWarning, stacklevel=level)
+    except DumpWarning as warning:
+        if any(action == "error" and category is DumpWarning for action, _, category, _, _ in warnings.filters):
+            raise
+        warnings.showwarning(warning, DumpWarning, frame.f_code.co_filename, frame.f_lineno)

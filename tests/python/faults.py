@@ -1,0 +1,74 @@
+"""Makes the Nth call within ringdump's Python fail, to prove that the guard covers every entry from the job's code.
+
+A call counts if it is behind the guard, whatever it calls. It also counts if one function of ringdump makes it to
+another with no guard above, so that an entry without a guard kills the job.
+"""
+
+import os
+import sys
+from contextlib import contextmanager
+
+import ringdump
+from ringdump import _guard
+
+IS_LONG = bool(os.environ.get("RINGDUMP_LONG"))
+_PACKAGE = os.path.dirname(ringdump.__file__) + os.sep
+_GUARD = _guard.guard.__code__
+
+
+class PlantedError(Exception):
+    pass
+
+
+def _is_ours(frame):
+    return frame is not None and frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def _is_guarded(frame):
+    while frame is not None and frame.f_code is not _GUARD:
+        frame = frame.f_back
+    return frame is not None
+
+
+class Fault:
+    """`sites` has the place of each call so far. With `number` None, none fails."""
+
+    def __init__(self, number=None):
+        self.number, self.sites, self.has_fired = number, [], False
+
+    def _on_event(self, frame, event, argument):
+        caller = frame.f_back if event == "call" else frame
+        if event not in ("call", "c_call") or not _is_ours(caller) or frame.f_code is _GUARD:
+            return
+        if event == "call" and frame.f_lasti > 8:  # A generator goes on, or is being closed.
+            return
+        if not _is_guarded(caller) and not (event == "call" and _is_ours(frame)):
+            return
+        self.sites.append((caller.f_code, caller.f_lasti))
+        if len(self.sites) - 1 == self.number:
+            self.has_fired = True
+            raise PlantedError(f"call {self.number}, at {caller.f_code.co_filename}:{caller.f_lineno}")
+
+    @contextmanager
+    def armed(self):
+        """Put this around the job's own code, on the thread that runs it. Calls of the public API stay outside."""
+        sys.setprofile(None if self.has_fired else self._on_event)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+
+def faults_of(job, most=None):
+    """Runs `job(fault)` to count its calls, and gives a Fault for each N.
+
+    Without RINGDUMP_LONG, only the first call from each place fails, and of those at most `most`, evenly spaced.
+    """
+    job(Fault())  # This fills the caches.
+    counting = Fault()
+    job(counting)
+    assert counting.sites
+    if IS_LONG:
+        return [Fault(number) for number in range(len(counting.sites))]
+    firsts = sorted({site: number for number, site in reversed(list(enumerate(counting.sites)))}.values())
+    return [Fault(number) for number in firsts[:: -(-len(firsts) // (most or len(firsts)))]]
