@@ -32,16 +32,30 @@ bool rd_task_is_active(void)
     return !atomic_load_explicit(&stopped, memory_order_relaxed) && getenv("RINGDUMP_RUN_PATH");
 }
 
-void rd_task_stop(const char *reason)
-{
-    if (!atomic_exchange_explicit(&stopped, true, memory_order_relaxed))
-        fprintf(stderr, "ringdump: %s goes on without a dump: %s\n", program_invocation_short_name, reason);
-}
-
 static bool is_forked_child(void)
 {
     pid_t id = atomic_load_explicit(&owner, memory_order_relaxed);
     return id != 0 && id != getpid();
+}
+
+/* An open run must not pass for a whole one. */
+static void record_stop(void)
+{
+    struct rd_tap_info info = {.size = sizeof(info), .name = "the rest of the run", .flags = RD_TAP_ALWAYS};
+    struct rd_tap *tap;
+    pthread_mutex_lock(&lock);
+    if (dumper && rd_tap_get(dumper, &info, &tap, NULL) == 0)
+        rd_skip(tap, "dumping stopped here after a failure, and the program went on", NULL);
+    pthread_mutex_unlock(&lock);
+}
+
+void rd_task_stop(const char *reason)
+{
+    if (atomic_exchange_explicit(&stopped, true, memory_order_relaxed))
+        return;
+    fprintf(stderr, "ringdump: %s goes on without a dump: %s\n", program_invocation_short_name, reason);
+    if (!is_forked_child())
+        record_stop();
 }
 
 static void close_run(void)

@@ -15,6 +15,8 @@
 
 #define RD_GGML_OP_NONE 0
 #define RD_GGML_USAGE_WEIGHTS 1
+#define RD_GGML_STATUS_FAILED (-1)
+#define RD_GGML_DEVICE_META 4 /* It spreads its tensors over other devices. Every lower type is a single device. */
 
 #define RD_GGML_FLAG_INPUT 0x1u
 #define RD_GGML_FLAG_OUTPUT 0x2u
@@ -62,6 +64,9 @@ struct rd_ggml_context_options {
     X(struct ggml_tensor *, graph_get_tensor, (struct ggml_cgraph *, const char *))                   \
     X(bool, backend_buffer_is_host, (void *))                                                         \
     X(int, backend_buffer_get_usage, (void *))                                                        \
+    X(void *, backend_buffer_get_type, (void *))                                                      \
+    X(void *, backend_buft_get_device, (void *))                                                      \
+    X(int, backend_dev_type, (void *))                                                                \
     X(void, backend_tensor_get, (const struct ggml_tensor *, void *, size_t, size_t))                 \
     X(void, backend_sched_set_eval_callback, (struct ggml_backend_sched *, rd_ggml_callback, void *)) \
     X(int, backend_sched_graph_compute_async, (struct ggml_backend_sched *, struct ggml_cgraph *))

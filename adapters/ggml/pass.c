@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,9 +93,33 @@ static const char *narrow_weight_type(const struct recording *r, const struct gg
     return NULL;
 }
 
-/* NULL if the config leaves the tensor out. */
-static struct rd_tap *selected_tap(const struct recording *r, const struct ggml_tensor *tensor, uint32_t kind)
+static void *buffer_of(const struct ggml_tensor *tensor)
 {
+    return tensor->view_of ? tensor->view_of->buffer : tensor->buffer;
+}
+
+/* Such a tensor may be a partial sum on each device, and ggml has no way to ask. Reading one aborts the program. Even a
+ * stop after one changes the results, because the devices add up no sum that ends a piece of the graph. */
+static bool is_spread_over_devices(const struct recording *r, const struct ggml_tensor *tensor)
+{
+    void *buffer = buffer_of(tensor);
+    void *device = buffer ? r->ggml->backend_buft_get_device(r->ggml->backend_buffer_get_type(buffer)) : NULL;
+    return device && r->ggml->backend_dev_type(device) >= RD_GGML_DEVICE_META;
+}
+
+static void skip_spread_tensor(struct rd_tap *tap)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT; /* It guards no other memory, so it is relaxed. */
+    if (!atomic_flag_test_and_set_explicit(&has_warned, memory_order_relaxed))
+        fprintf(stderr, "ringdump: the tensors that ggml spreads over devices are skipped: try --split-mode layer\n");
+    rd_task_skip(tap, "ggml spreads the tensor over devices, as under --split-mode tensor");
+}
+
+/* NULL if the config leaves the tensor out, or if it is skipped. */
+static struct rd_tap *tap_to_fill(const struct recording *r, const struct ggml_tensor *tensor, uint32_t kind)
+{
+    if (!rd_task_is_active())
+        return NULL;
     struct rd_tap_info info = {.size = sizeof(info), .kind = kind, .name = *tensor->name ? tensor->name : "unnamed"};
     if (kind == RD_KIND_INPUT) {
         info.flags = RD_TAP_MODEL | RD_TAP_EXPLICIT;
@@ -102,7 +127,12 @@ static struct rd_tap *selected_tap(const struct recording *r, const struct ggml_
         info.flags = tensor->flags & RD_GGML_FLAG_OUTPUT ? RD_TAP_MODEL : 0;
         info.op_type = r->ggml->op_desc(tensor);
     }
-    return rd_task_selected_tap(info);
+    struct rd_tap *tap = rd_task_selected_tap(info);
+    if (tap && is_spread_over_devices(r, tensor)) {
+        skip_spread_tensor(tap);
+        return NULL;
+    }
+    return tap;
 }
 
 static void dump_tensor(const struct recording *r, struct rd_tap *tap, const struct ggml_tensor *tensor,
@@ -123,7 +153,7 @@ static void dump_tensor(const struct recording *r, struct rd_tap *tap, const str
         strides[RD_GGML_DIMS - 1 - i] = (int64_t)(tensor->stride_bytes[i] / type->nbytes);
     }
     size_t nbytes = r->ggml->nbytes(tensor);
-    void *buffer = tensor->view_of ? tensor->view_of->buffer : tensor->buffer;
+    void *buffer = buffer_of(tensor);
     void *copy = NULL;
     if (nbytes && buffer && !r->ggml->backend_buffer_is_host(buffer)) {
         copy = malloc(nbytes);
@@ -162,7 +192,7 @@ static bool on_node(struct ggml_tensor *node, bool ask, void *arg)
     const struct rd_ggml_pass *pass = r->pass;
     if (ask) {
         r->program_wants_node = pass->callback && pass->callback(node, true, pass->callback_arg);
-        r->tap = is_computed(r, node) && has_new_values(r, node) ? selected_tap(r, node, RD_KIND_OUTPUT) : NULL;
+        r->tap = is_computed(r, node) && has_new_values(r, node) ? tap_to_fill(r, node, RD_KIND_OUTPUT) : NULL;
         return r->tap || r->program_wants_node;
     }
     /* The program goes first. If it edits the tensor, the run holds what the next nodes will read. */
@@ -195,7 +225,7 @@ static void dump_inputs_of(const struct recording *r, const struct ggml_tensor *
         bool is_input = (source->flags & RD_GGML_FLAG_INPUT) && source->op == RD_GGML_OP_NONE && source->data;
         if (!is_input || !add_if_new(dumped, source))
             continue;
-        struct rd_tap *tap = selected_tap(r, source, RD_KIND_INPUT);
+        struct rd_tap *tap = tap_to_fill(r, source, RD_KIND_INPUT);
         bool holds_positions = i == 1 && has_op(r, node, "ROPE"); /* llama.cpp gives them no name. */
         if (tap)
             dump_tensor(r, tap, source, holds_positions ? "{\"path\": \"positions\"}" : NULL);
@@ -252,6 +282,8 @@ static void end_step(const bool *began)
 
 int rd_ggml_dump_pass(const struct rd_ggml_pass *pass)
 {
+    if (rd_task_is_active() && pass->callback_is_lost)
+        rd_task_stop("there was no memory to note its eval callback");
     /* A process can hold several copies of ggml, so each pass is checked. That takes microseconds. */
     if (rd_task_is_active())
         refuse_unknown_layout(pass->ggml);

@@ -11,6 +11,7 @@ struct rd_ggml_pass {
     struct ggml_cgraph *graph;
     rd_ggml_callback callback; /* The program's own, or NULL. */
     void *callback_arg;
+    bool callback_is_lost; /* The program may have set another, which we could neither call nor put back. */
 };
 
 /* Compute the graph and dump it, or say why it cannot be dumped. Returns ggml's status. It is exported only for

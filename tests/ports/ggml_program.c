@@ -1,5 +1,6 @@
 /* A small ggml program. It computes a graph twice, and prints the results. Its argument chooses its eval callback:
- * "watch" prints one node, "edit" zeroes it, and "stop" ends the graph there. With -DLINKED it calls the adapter. */
+ * "watch" prints one node, "edit" zeroes it, and "stop" ends the graph there. With -DLINKED it calls the adapter.
+ * With -DANNOUNCES, it calls its first pass a warm-up. */
 #include <ggml-backend.h>
 #include <ggml-cpu.h>
 #include <ggml.h>
@@ -9,6 +10,8 @@
 #ifdef LINKED
 #include <ringdump/ggml.h>
 #endif
+
+void llama_set_warmup(void *context, bool warmup) __attribute__((weak));
 
 #define PASSES 2
 #define COLUMNS 3
@@ -59,6 +62,9 @@ int main(int argc, char **argv)
         for (int i = 0; i < ROWS * COLUMNS; i++)
             values[i] = (float)(pass + i);
         ggml_backend_tensor_set(x, values, 0, sizeof(values));
+#ifdef ANNOUNCES
+        llama_set_warmup(NULL, pass == 0);
+#endif
 #ifdef LINKED
         int status = rd_ggml_compute(scheduler, graph, callback, mode);
 #else

@@ -4,6 +4,11 @@
 #include <ggml-backend.h>
 #include <ggml.h>
 
+#ifdef QUIET_WARMUP
+void llama_set_warmup(void)
+{
+}
+#else
 enum ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t scheduler, struct ggml_cgraph *graph)
 {
     __typeof__(ggml_backend_sched_graph_compute_async) *compute = dlsym(RTLD_NEXT, __func__);
@@ -16,6 +21,7 @@ enum ggml_status ggml_backend_sched_graph_compute(ggml_backend_sched_t scheduler
     ggml_backend_sched_synchronize(scheduler);
     return status;
 }
+#endif
 
 #ifdef LARGER
 size_t ggml_tensor_overhead(void)

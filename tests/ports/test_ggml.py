@@ -1,5 +1,6 @@
 """The ggml adapter, against conda-forge's llama.cpp."""
 
+import itertools
 import json
 import shutil
 import sys
@@ -84,9 +85,35 @@ def test_each_pass_is_a_step_and_the_warm_up_is_left_out(completed, smollm):
         assert run.get("inp_tokens", step=step).item() == run.get("result_output", step=step - 1).argmax()
 
 
-def test_the_trial_pass_of_llama_cli_is_left_out(model_file, llama_cpp, smollm, tmp_path):
+def without_announcement(build):
+    """The start of a command under which llama.cpp's calls of llama_set_warmup reach nobody, as it now makes none."""
+    library = build("other_ggml.c", "quiet.so", "-DQUIET_WARMUP", "-shared", "-fPIC")
+    return ["sh", "-c", 'LD_PRELOAD="$0:$LD_PRELOAD" exec "$@"', library]
+
+
+@pytest.mark.parametrize("options", [["-fit", "on"], ["-fit", "off", "--no-warmup"]])
+def test_an_unannounced_warm_up_is_left_out_but_no_prompt_of_the_same_tokens(
+    build, model_file, llama_cpp, tmp_path, options
+):
+    prompt = "<|im_start|><|im_end|>"  # These are BOS and EOS. llama-completion would stop at the second.
+    fixed = ["--pooling", "last", "--ctx-size", "256", "--threads", "1", "--device", "none"]
+    command = [llama_cpp / "bin/llama-embedding", "-m", model_file, "-p", prompt, *fixed, *options]
+    done = llama.dump(tmp_path / "run", [*without_announcement(build), *command])
+    assert llama.tokens_of(tmp_path / "run") == [1, 2]
+    assert "has announced" not in done.stderr
+
+
+def test_a_warm_up_that_a_program_announces_itself_is_left_out_aloud(build, tmp_path):
+    done = llama.dump(tmp_path / "run", [build("ggml_program.c", "program", "-DANNOUNCES")])
+    assert done.stderr.count("program has announced a warm-up") == 1
+    assert ringdump.open(tmp_path / "run").steps == [0]
+    assert ringdump.open(tmp_path / "run").get("x").min() == 1
+
+
+def test_the_trial_pass_of_llama_cli_is_left_out(build, model_file, llama_cpp, smollm, tmp_path):
     options = ["--single-turn", "--ctx-size", "256", "--threads", "1", "--device", "none", "-n", "1"]
-    llama.dump(tmp_path / "run", [llama_cpp / "bin/llama-cli", "-m", model_file, "-p", llama.PROMPT, *options])
+    command = [llama_cpp / "bin/llama-cli", "-m", model_file, "-p", llama.PROMPT, *options]
+    llama.dump(tmp_path / "run", [*without_announcement(build), *command])
     assert ringdump.open(tmp_path / "run").steps == [0]
     assert set(llama.tokens_of(tmp_path / "run")) >= set(llama.tokenize(smollm))
 
@@ -110,12 +137,16 @@ def test_options_select_names_steps_and_statistics(model_file, tmp_path):
         ringdump.open(tmp_path / "run").get("l_out-0")
 
 
-def test_tensors_on_a_vulkan_device_are_read(completed, model_file, llama_cpp, tmp_path, monkeypatch):
+@pytest.fixture
+def lavapipe(llama_cpp, monkeypatch):
     """Lavapipe is a Vulkan driver that computes on the CPU. To ggml, its memory is not the host's."""
     drivers = list(llama_cpp.glob("share/vulkan/icd.d/lvp_icd.*.json"))
     if not drivers:
         pytest.skip("mesa-lavapipe is not installed beside llama.cpp")
     monkeypatch.setenv("VK_DRIVER_FILES", str(drivers[0]))
+
+
+def test_tensors_on_a_vulkan_device_are_read(completed, model_file, lavapipe, tmp_path, monkeypatch):
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
     done = llama.dump(tmp_path / "run", llama.completion(model_file, "--verbose", device="Vulkan0"))
     assert f"offloaded {DEPTH + 1}/{DEPTH + 1} layers" in done.stderr
@@ -124,6 +155,41 @@ def test_tensors_on_a_vulkan_device_are_read(completed, model_file, llama_cpp, t
     for name in ["attn_norm-0", "ffn_up-0", "l_out-0", "result_output"]:
         expected = on_host.get(name, step=0)
         assert np.linalg.norm(on_device.get(name) - expected) < 0.02 * np.linalg.norm(expected), name
+
+
+def test_tensors_that_are_split_over_devices_are_skips_and_the_text_is_the_same(
+    model_file, lavapipe, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0,0,0")  # The model has three heads of keys.
+    options = ["--split-mode", "tensor", "-ngl", "99", "-fa", "on", "-fit", "off", "--no-warmup"]
+    command = llama.completion(model_file, *options, passes=3, device="Vulkan0,Vulkan1,Vulkan2")
+    done = llama.dump(tmp_path / "run", command)
+    assert done.stdout == llama.execute(command).stdout
+    assert done.stderr.count("try --split-mode layer") == 1
+    run = ringdump.open(tmp_path / "run")
+    assert [record["step"] for record in run.records(name="inp_tokens")] == [0, 1, 2]
+    assert {"attn_out-0", "result_output"} <= {event["name"] for event in run.events() if event["event"] == "skip"}
+
+
+def test_the_program_is_unchanged_whichever_call_of_ours_fails(build, tmp_path):
+    program = [build("ggml_program.c", "program"), "edit"]
+    failing = build("failing_calls.c", "failing.so", "-shared", "-fPIC")
+    expected = llama.execute(program).stdout
+    whole = [(step, name) for step in range(2) for name in ["x", "squared", "tripled", "transposed"]]
+    for number in itertools.count():
+        path = tmp_path / str(number)
+        script = f'FAILING_CALL={number} LD_PRELOAD="$0:$LD_PRELOAD" exec "$@"'
+        done = llama.dump(path, ["sh", "-c", script, failing, *program])
+        assert done.stdout == expected, number
+        assert done.stderr.count("goes on without a dump") <= 1, done.stderr
+        if "planted" not in done.stderr:
+            break
+        if not list(path.glob("*/*.index")):
+            assert "goes on without a dump" in done.stderr, done.stderr
+        elif [(record["step"], record["name"]) for record in ringdump.open(path).records()] != whole:
+            assert not ringdump.open(path).status()["complete"], done.stderr
+        shutil.rmtree(path, ignore_errors=True)
+    assert number > 100
 
 
 def test_a_program_is_dumped_and_prints_the_same(program, tmp_path):
