@@ -76,19 +76,6 @@ static const struct flag flags[] = {
 };
 #define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
 
-/* Abbreviations that newer flags would make ambiguous. They keep their meaning. */
-static const struct option abbreviations[] = {
-    {.name = "e", .val = 'e'},
-    {.name = "e", .val = 'x'},
-    {.name = "ex", .val = 'x'},
-    {.name = "c", .val = 'c'},
-    {.name = "s", .has_arg = required_argument, .val = 's'},
-    {.name = "st", .has_arg = required_argument, .val = 's'},
-    {.name = "m", .has_arg = required_argument, .val = 'm'},
-    {.name = "a", .has_arg = required_argument, .val = 'a'},
-};
-#define ABBREVIATION_COUNT (sizeof(abbreviations) / sizeof(abbreviations[0]))
-
 struct command {
     const char *name, *operands, *letters, *summary;
     int (*run)(struct arguments *args);
@@ -294,9 +281,6 @@ static void list_options(const struct command *command, struct option *options)
             .val = flag->letter,
         };
     }
-    for (size_t i = 0; i < ABBREVIATION_COUNT; i++)
-        if (has_flag(command, abbreviations[i].val))
-            options[count++] = abbreviations[i];
 }
 
 /* A command's usage names one operand or two, and puts an optional one in brackets. */
@@ -358,7 +342,7 @@ static const struct flag *flag_of(int letter)
 
 static int parse_and_run(const struct command *command, struct arguments *args, int argc, char **argv)
 {
-    struct option options[FLAG_COUNT + ABBREVIATION_COUNT + 1] = {{0}};
+    struct option options[FLAG_COUNT + 1] = {{0}};
     list_options(command, options);
     const char *short_options = has_flag(command, 'o') ? ":ho:" : ":h";
     if (command->run == cli_run) /* The flags after the program's name are the program's. */

@@ -38,7 +38,6 @@ struct rd_finding {
 struct rd_unmatched {
     uint64_t count;
     int64_t first_step, last_step;
-    bool has_nonfinite; /* Other than a mask's -inf. */
 };
 
 /* What an answer passed over, and must own up to. */
@@ -47,7 +46,6 @@ enum rd_note {
     RD_NOTE_BY_STATISTICS,
     RD_NOTE_EARLIER_SUM,
     RD_NOTE_RECOMPUTED,
-    RD_NOTE_NEWER_TAP,
     RD_NOTE_CANCELLED,
     RD_NOTE_INSERTED_OPERATOR,
     RD_NOTE_UNJUDGED_OPERATOR,

@@ -13,7 +13,6 @@ static const char *const note_texts[RD_NOTE_END] = {
     [RD_NOTE_EARLIER_SUM] =
         "The runs add up their gradients differently, so the sums before the last were not compared",
     [RD_NOTE_RECOMPUTED] = "Recomputations that only one run has were not compared",
-    [RD_NOTE_NEWER_TAP] = "One run may be from the first release, so the other's newer taps were not compared",
     [RD_NOTE_CANCELLED] = "Gradients of biases that are tiny beside their weights' were taken for rounding errors",
     [RD_NOTE_INSERTED_OPERATOR] = "Operators that only one run has were judged by what follows them",
     [RD_NOTE_UNJUDGED_OPERATOR] = "Operators' records that are not identical were left unjudged (try --exact)",

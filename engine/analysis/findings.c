@@ -4,18 +4,12 @@
 #include <string.h>
 
 #include "analysis/diff.h"
-#include "format/excuses.h"
-#include "stats/stats.h"
-
-/* The first release set none of these flags, and by default it dumped few of the taps that have one. */
-#define NEWER_TAP_FLAGS (RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_EXPLICIT)
 
 static const char *const note_names[RD_NOTE_END] = {
     [RD_NOTE_RESHAPED] = "dimensions_of_1",
     [RD_NOTE_BY_STATISTICS] = "statistics_only",
     [RD_NOTE_EARLIER_SUM] = "earlier_sums",
     [RD_NOTE_RECOMPUTED] = "recomputed",
-    [RD_NOTE_NEWER_TAP] = "newer_taps",
     [RD_NOTE_CANCELLED] = "cancelled_biases",
     [RD_NOTE_INSERTED_OPERATOR] = "inserted_operators",
     [RD_NOTE_UNJUDGED_OPERATOR] = "unjudged_operators",
@@ -151,8 +145,6 @@ int rd_findings_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_
         u->first_step = k->step;
     u->last_step = rd_max(u->last_step, k->step);
     u->count++;
-    if (k->has_stats && rd_stats_nonfinite(&k->stats))
-        u->has_nonfinite |= !rd_came_from_masking(rd_kept_tap(&d->sweep.batches[side], k), k->attributes, &k->stats);
     f->unmatched_counts[side]++;
     const struct rd_run *other = d->sweep.batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].run;
     if (!rd_rank_numbered(other, k->rank) && rd_coverage_add(&f->absent[side], k->tap, k->rank, k->step) < 0)
@@ -177,45 +169,6 @@ static json_t *list_unmatched(const struct rd_diff *d)
             if (d->findings.unmatched[side][i].count)
                 json_array_append_new(list, unmatched_object(d, side, i));
     return list;
-}
-
-/* Returns 1 if any record of the run, filtered out or not, has one of the newer flags. */
-static int has_newer_taps(struct rd_run *run, struct rd_error *err)
-{
-    struct rd_cursor *c;
-    const struct rd_record *r;
-    int rc = rd_cursor_open(&c, run, NULL, err);
-    while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0)
-        if (r->tap_flags & NEWER_TAP_FLAGS)
-            break;
-    rd_cursor_close(c);
-    return rc;
-}
-
-/* A side's records of the newer taps are not missing from a run that has no such tap at all.
- * But a tap that has a NaN is never passed over. */
-static int set_newer_taps_aside(struct rd_diff *d, int side, struct rd_error *err)
-{
-    struct rd_findings *f = &d->findings;
-    struct rd_noted *noted = &f->notes[RD_NOTE_NEWER_TAP];
-    bool other_checked = false;
-    for (size_t i = 0; i < f->unmatched_capacity[side]; i++) {
-        struct rd_unmatched *u = &f->unmatched[side][i];
-        if (!u->count || u->has_nonfinite || !(d->sweep.batches[side].catalog.taps[i].flags & NEWER_TAP_FLAGS))
-            continue;
-        if (!other_checked) {
-            int rc = has_newer_taps(d->sweep.batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].run, err);
-            if (rc)
-                return rd_min(rc, 0);
-            other_checked = true;
-        }
-        if (!noted->first)
-            noted->first = unmatched_object(d, side, i);
-        noted->count += u->count;
-        f->unmatched_counts[side] -= u->count;
-        u->count = 0;
-    }
-    return 0;
 }
 
 static json_t *list_notes(const struct rd_findings *f)
@@ -262,11 +215,6 @@ static json_t *counts_object(const struct rd_findings *f)
 int rd_findings_conclude(struct rd_diff *d, json_t **answer, struct rd_error *err)
 {
     const struct rd_findings *f = &d->findings;
-    for (int side = 0; side < 2; side++) {
-        int rc = set_newer_taps_aside(d, side, err);
-        if (rc < 0)
-            return rc;
-    }
     int verdict = verdict_of(d);
     json_t *worst = json_array(), *uncompared = json_array(), *entry;
     for (int i = 0; i < RD_WORST && f->worst[i].record; i++)

@@ -129,18 +129,16 @@ def test_joined_shards_cover_the_tensor_and_come_from_one_attempt():
 
 
 @pytest.mark.parametrize("flag", [TAP_PARENT, TAP_MODEL, TAP_EXPLICIT])
-def test_a_run_without_the_newer_taps_does_not_miss_them(flag):
-    write("old", ("fc", "output", X))
-    write("new", ("fc", "output", X), ("Net", "output", X, flag))
-    write("other", ("fc", "output", X, flag))
-    answer = ringdump.diff("old", "new")
-    assert answer["verdict"] == "identical"
-    assert notes(answer) == {"newer_taps": 1}
+def test_a_tap_that_only_one_run_has_is_missing_whatever_its_part_in_the_model(flag):
+    write("less", ("fc", "output", X))
+    write("more", ("fc", "output", X), ("Net", "output", X, flag))
+    answer = ringdump.diff("less", "more")
+    assert answer["verdict"] == "incomplete"
+    assert [(tap["run"], tap["name"]) for tap in answer["unmatched"]] == [("b", "Net")]
     assert answer["covered"] == {"names": 1, "kinds": ["output"], "ranks": 1, "first_step": 0, "last_step": 0}
+    answer = ringdump.diff("less", "more", exclude="Net")
+    assert answer["verdict"] == "identical"
     assert "That covers the outputs of 1 name, at step 0, on 1 rank." in answer["summary"]
-    assert ringdump.diff("other", "new")["verdict"] == "incomplete"
-    write("broken", ("fc", "output", X), ("Net", "output", X * np.nan, flag))
-    assert ringdump.diff("old", "broken")["verdict"] == "incomplete"
 
 
 def test_a_tiny_bias_gradient_passes_as_rounding_error_but_not_if_it_is_negated():

@@ -57,11 +57,6 @@ def test_stats_sorts(run):
     cli("stats", "run", "--sort", "l2", "--follow", status=2)
 
 
-@pytest.mark.parametrize("flag", ["--s", "--st"])
-def test_step_keeps_its_abbreviations(run, flag):
-    assert [r["step"] for r in cli_json("stats", "run", flag, "1")] == [1, 1]
-
-
 @pytest.mark.parametrize("typed, meant", [("layer.*", "layers.*"), ("*.mpl", "*.mlp"), ("mlp", "*mlp*")])
 def test_a_pattern_that_matches_nothing_gets_a_suggestion(run, typed, meant):
     assert f"did you mean '{meant}'?" in cli("ls", "run", "--name", typed).stderr

@@ -297,10 +297,6 @@ def test_mistaken_flags_are_refused(flags, message):
     assert Path("train.py").read_text() == "import torch"
 
 
-def test_the_older_abbreviations_keep_their_meaning():
-    cli("diff", write("a", REFERENCE), "a", "--m", "", "--a", "0", "--s", "0")
-
-
 @pytest.mark.parametrize("seed", range(10))
 def test_runs_of_any_shapes_and_dtypes_get_an_answer(seed):
     random = np.random.default_rng(seed)
