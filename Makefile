@@ -47,6 +47,7 @@ $(BUILD)/obj/%.o: %.c
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
 $(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
 $(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py
+$(BUILD)/obj/cli/run.o: cli/sitecustomize.py
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.

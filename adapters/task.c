@@ -76,20 +76,32 @@ static const char *option_text(const char *name)
     return json_string_value(json_object_get(options, name));
 }
 
+/* The engine's options, as the text of a config. Returns NULL if memory runs out. */
+static char *engine_options(void)
+{
+    static const char *const adapter_arguments[] = {"capture", "operators", "model_name", "config", NULL};
+    json_t *document = json_pack("{so}", "ringdump", json_copy(options));
+    for (const char *const *name = adapter_arguments; *name; name++)
+        json_object_del(json_object_get(document, "ringdump"), *name);
+    char *text = json_dumps(document, 0);
+    json_decref(document);
+    return text;
+}
+
 static int configure(struct rd_config *config, struct rd_error *err)
 {
-    const char *name;
-    json_t *value;
     int rc = rd_config_on_warning(config, warn, NULL, err);
     if (rc == 0 && option_text("config"))
         rc = rd_config_load(config, option_text("config"), err);
-    json_object_foreach (options, name, value) {
-        if (rc < 0)
-            break;
-        rc = rd_config_set(config, name, json_string_value(value), err);
-        if (rc == -ENOENT) /* The launcher has checked the names, so this is an argument of an adapter. */
-            rc = 0;
+    if (rc < 0)
+        return rc;
+    char *text = engine_options();
+    if (!text) {
+        snprintf(err->message, sizeof(err->message), "out of memory");
+        return -ENOMEM;
     }
+    rc = rd_config_parse(config, text, strlen(text), err);
+    free(text);
     return rc;
 }
 

@@ -1,4 +1,4 @@
-/* The `ringdump` command: arguments and printing, over the public headers and the text helpers of base/text.h. */
+/* The `ringdump` command: arguments and printing, over the public headers, engine/base and engine/policy. */
 #ifndef RD_CLI_H
 #define RD_CLI_H
 
@@ -41,7 +41,7 @@ struct arguments {
     enum sort_column sort;
     const char *output, *format, *names_file;
     struct rd_diff_options diff;
-    json_t *settings; /* The texts that --set gives, by option. */
+    json_t *settings; /* For each name that --set gives, an array of its texts. */
 };
 
 /* The whole command. The Python package's `ringdump` calls it too. */
@@ -64,16 +64,16 @@ int cli_report(struct arguments *args);
 int cli_export(struct arguments *args);
 int cli_import(struct arguments *args);
 
-/* launch.c */
-struct ending {
-    bool started;
-    int status; /* As a shell would give it. */
-    int signal; /* The one that killed the program, or 0. */
-};
-/* Run a command to its end, and pass signals on to it. If it cannot start, this prints why. */
-struct ending launch(char **command);
-/* Die of the same signal, or else return the same status. */
-int end_like(struct ending ending);
+/* settings.c */
+extern const char *const capture_kinds[]; /* What `capture` can name, here and in Python. It ends with NULL. */
+/* Check the settings of `run`, and return them as its adapters take them. On NULL, this has printed why. *writes says
+ * whether a dumper with them writes files. */
+json_t *read_settings(json_t *given, bool *writes);
+
+/* literal.c. Both return NULL if the whole text is no such value. */
+json_t *literal_number(const char *text);
+/* A quoted text, or an array for a list, a tuple, a set or a range. Its numbers may be left as texts. */
+json_t *literal_text_or_list(const char *text);
 
 /* sort.c. Start a sorter from all zeros. */
 struct sorted_row {
@@ -125,6 +125,8 @@ size_t print_text(FILE *out, const char *text);
 __attribute__((format(printf, 2, 3))) void print_line(FILE *out, const char *format, ...);
 /* Print an error, and return EXIT_TROUBLE. */
 int print_error(const char *message);
+/* Print what could not be done, with errno as the cause, and return false. */
+bool print_failure(const char *doing, const char *what);
 /* Say why records may be missing, a line for each reason. */
 void print_gaps(FILE *out, const struct rd_status *status);
 void print_lines(const char *prefix, json_t *texts);

@@ -203,7 +203,10 @@ static bool take_setting(json_t *settings, const char *text)
     size_t length = strcspn(text, "=");
     if (!length || !text[length])
         return false;
-    return json_object_set_new(settings, textf("%.*s", (int)length, text).text, json_string(text + length + 1)) == 0;
+    struct text name = textf("%.*s", (int)length, text);
+    if (!json_object_get(settings, name.text))
+        json_object_set_new(settings, name.text, json_array());
+    return json_array_append_new(json_object_get(settings, name.text), json_string(text + length + 1)) == 0;
 }
 
 /* Returns false if the flag cannot have this value. */

@@ -1,81 +1,128 @@
-/* Run a program as if the shell had: it gets this process's signals, and this process ends as it did. */
+/* The launcher, which launch.h describes. */
+#include "launch.h"
+
 #include <errno.h>
-#include <signal.h>
-#include <spawn.h>
-#include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli.h"
 
-#define EXIT_CANNOT_EXECUTE 126 /* These three are the shell's. */
-#define EXIT_NOT_FOUND 127
-#define EXIT_SIGNAL_BASE 128
+#define EXIT_SIGNAL_BASE 128 /* As in a shell. */
 
-static const int passed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
-#define PASSED_SIGNAL_COUNT (sizeof(passed_signals) / sizeof(passed_signals[0]))
-
-static volatile sig_atomic_t child;        /* 0 while there is none. */
-static volatile sig_atomic_t early_signal; /* One that came before the child's id was known. */
+static volatile sig_atomic_t keeper;
 
 static void pass_on(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
-    /* A terminal sends Ctrl-C and Ctrl-\ to the whole process group, so the child has them already. */
+    /* A terminal sends Ctrl-C and Ctrl-\ to the whole process group, so the command has them already. */
     bool from_keyboard = info->si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
-    if (!child)
-        early_signal = number;
-    else if (!from_keyboard)
-        kill(child, number);
+    if (!from_keyboard)
+        kill(keeper, number);
     errno = saved_errno;
 }
 
-static void catch_signals(struct sigaction *earlier)
+static void catch_signals(struct sigaction earlier[NSIG])
 {
     const struct sigaction action = {.sa_sigaction = pass_on, .sa_flags = SA_SIGINFO | SA_RESTART};
-    for (size_t i = 0; i < PASSED_SIGNAL_COUNT; i++) {
-        sigaction(passed_signals[i], NULL, &earlier[i]);
-        if (earlier[i].sa_handler != SIG_IGN) /* What nohup ignores, the child ignores too. */
-            sigaction(passed_signals[i], &action, NULL);
-    }
-    signal(SIGCHLD, SIG_DFL); /* If it were ignored, the child's status would be thrown away. */
-}
-
-struct ending launch(char **command)
-{
-    struct sigaction earlier[PASSED_SIGNAL_COUNT];
-    catch_signals(earlier);
-    pid_t id;
-    int status = 0;
-    int failure = posix_spawnp(&id, command[0], NULL, NULL, command, environ);
-    if (!failure) {
-        child = id;
-        if (early_signal)
-            kill(id, early_signal);
-        while (waitpid(id, &status, 0) < 0 && errno == EINTR)
+    for (int number = 1; number < NSIG; number++) {
+        if (!is_passed_on(number) || sigaction(number, NULL, &earlier[number]) < 0)
             continue;
-        child = 0;
+        if (earlier[number].sa_handler != SIG_IGN) /* What nohup ignores, the command ignores too. */
+            sigaction(number, &action, NULL);
     }
-    for (size_t i = 0; i < PASSED_SIGNAL_COUNT; i++)
-        sigaction(passed_signals[i], &earlier[i], NULL);
-    if (failure) {
-        print_error(textf("run %.200s: %s", command[0], strerror(failure)).text);
-        return (struct ending){.status = failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE};
-    }
-    if (WIFSIGNALED(status))
-        return (struct ending){
-            .started = true, .signal = WTERMSIG(status), .status = EXIT_SIGNAL_BASE + WTERMSIG(status)};
-    return (struct ending){.started = true, .status = WEXITSTATUS(status)};
 }
 
-int end_like(struct ending ending)
+/* Pass signals on until the job has ended, or the keeper has died. */
+static void follow_job(int from_keeper, struct job_state *state)
 {
-    if (ending.signal) {
-        fflush(stdout);
-        setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* A core file of ours could replace the child's. */
-        signal(ending.signal, SIG_DFL);
-        raise(ending.signal);
+    struct sigaction earlier[NSIG] = {0};
+    catch_signals(earlier);
+    while (!state->ended) {
+        struct job_state message;
+        ssize_t nbytes = recv(from_keeper, &message, sizeof(message), 0);
+        if (nbytes == (ssize_t)sizeof(message))
+            *state = message;
+        else if (nbytes == 0 || (nbytes < 0 && errno != EINTR))
+            break;
     }
-    return ending.status;
+    for (int number = 1; number < NSIG; number++)
+        if (is_passed_on(number))
+            sigaction(number, &earlier[number], NULL);
+}
+
+/* Get ready to adopt the job if the keeper dies. A launcher that a shell has left children of its own does not, since
+ * it could not tell the job from those. */
+static bool become_subreaper(void)
+{
+    siginfo_t info;
+    bool has_children = waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+    return !has_children && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
+}
+
+/* Returns its wait status. */
+static int end_keeper(void)
+{
+    int status = 0;
+    kill(keeper, SIGKILL);
+    while (waitpid(keeper, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return status;
+}
+
+static int end_like(int wait_status)
+{
+    if (!WIFSIGNALED(wait_status))
+        return WEXITSTATUS(wait_status);
+    int number = WTERMSIG(wait_status);
+    fflush(stdout);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* A core file of ours could replace the command's. */
+    signal(number, SIG_DFL);
+    raise(number);
+    return EXIT_SIGNAL_BASE + number;
+}
+
+/* Returns the socket on which the keeper reports, or -1. */
+static int start_keeper(const struct job *job)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    keeper = fork();
+    if (keeper == 0) {
+        close(ends[0]);
+        keep(job, ends[1]);
+    }
+    close(ends[1]);
+    if (keeper > 0)
+        return ends[0];
+    close(ends[0]);
+    return -1;
+}
+
+int launch(const struct job *job)
+{
+    signal(SIGCHLD, SIG_DFL); /* If it were ignored, a child's status would be thrown away. */
+    bool adopts = become_subreaper();
+    int from_keeper = start_keeper(job);
+    if (from_keeper < 0) {
+        print_failure("start", job->command[0]);
+        return EXIT_TROUBLE;
+    }
+    struct job_state state = {0};
+    follow_job(from_keeper, &state);
+    if (!state.ended) {
+        state.wait_status = end_keeper();
+        if (adopts)
+            kill_descendants();
+    }
+    if (state.started)
+        job->conclude(state.folder, job->arg);
+    remove_folder(state.folder);
+    if (state.ended)
+        end_keeper();
+    close(from_keeper);
+    return end_like(state.wait_status);
 }

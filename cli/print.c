@@ -1,4 +1,5 @@
 /* Text for people: numbers, names that are safe for a terminal, errors and progress. */
+#include <errno.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -124,6 +125,12 @@ int print_error(const char *message)
     fflush(stdout);
     print_line(stderr, "ringdump: %s", message);
     return EXIT_TROUBLE;
+}
+
+bool print_failure(const char *doing, const char *what)
+{
+    print_error(textf("%s %.250s: %s", doing, what, strerror(errno)).text);
+    return false;
 }
 
 void print_gaps(FILE *out, const struct rd_status *s)

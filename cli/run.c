@@ -2,13 +2,13 @@
  *
  * Every adapter learns its task from three variables:
  *   RINGDUMP_RUN_PATH     the run's absolute path
- *   RINGDUMP_RUN_OPTIONS  a JSON object of the texts given with --set
+ *   RINGDUMP_RUN_OPTIONS  a JSON object of the checked settings, which can be the keywords of `attach`. A switch is
+ *                         true or false, a list is an array, and a number with no unit is a number
  *   RINGDUMP_RUN_OPENED   a folder, in which it creates an empty file for each run that it opens. The file is named
  *                         "run" for the run itself, and otherwise as the subfolder of the run that it opened. */
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
-#include <ftw.h>
 #include <limits.h>
 #include <link.h>
 #include <stdlib.h>
@@ -16,63 +16,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "cli.h"
+#include "launch.h"
 
 #define PRELOAD_NAME "ggml-preload.so"
+#define PRELOAD_SEPARATORS " :" /* LD_PRELOAD has no way to quote them. */
 
-/* Python imports this at its start. It costs next to nothing in a process that never imports torch. */
-static const char sitecustomize[] =
-    "import importlib.util, os, sys\n"
-    "\n"
-    "class TorchWatcher:\n"
-    "    searching = False\n"
-    "\n"
-    "    def find_spec(self, name, path=None, target=None):\n"
-    "        if name != 'torch' or self.searching:\n"
-    "            return None\n"
-    "        self.searching = True\n"
-    "        try:\n"
-    "            spec = importlib.util.find_spec(name)\n"
-    "        finally:\n"
-    "            self.searching = False\n"
-    "        if spec is not None and spec.origin is not None:\n"
-    "            execute = spec.loader.exec_module\n"
-    "            def execute_and_watch(module):\n"
-    "                execute(module)\n"
-    "                watch_models()\n"
-    "            spec.loader.exec_module = execute_and_watch\n"
-    "        return spec\n"
-    "\n"
-    "def watch_models():\n"
-    "    try:\n"
-    "        from ringdump import _launched\n"
-    "    except ImportError as error:\n"
-    "        print(f'ringdump: {sys.executable} dumps nothing: {error}', file=sys.stderr)\n"
-    "    else:\n"
-    "        _launched.watch_models()\n"
-    "\n"
-    "sys.meta_path.insert(0, TorchWatcher())\n"
-    "sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]\n"
-    "this = sys.modules.pop('sitecustomize')\n"
-    "try:\n"
-    "    if importlib.util.find_spec('sitecustomize') is not None:\n"
-    "        import sitecustomize  # The user's own.\n"
-    "finally:\n"
-    "    sys.modules.setdefault('sitecustomize', this)\n";
+RD_EMBED(rd_sitecustomize, "cli/sitecustomize.py");
+extern const char rd_sitecustomize[];
 
-/* Adapters take these. Every other name must be an option of the engine. */
-static const char *const adapter_arguments[] = {"capture", "model_name", "operators", "config", NULL};
-
-static bool fail(const char *doing, const char *what)
-{
-    print_error(textf("%s %.250s: %s", doing, what, strerror(errno)).text);
-    return false;
-}
+struct task {
+    const struct arguments *args;
+    json_t *settings;
+    bool writes;         /* With io=null, a dumper needs no folder. */
+    char path[PATH_MAX]; /* The run's, absolute. */
+};
 
 static bool join(char path[PATH_MAX], const char *folder, const char *name)
 {
     errno = ENAMETOOLONG;
-    return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX || fail("use", folder);
+    return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX || print_failure("use", folder);
 }
 
 /* The command may change its working folder. */
@@ -81,12 +45,12 @@ static bool make_absolute(char absolute[PATH_MAX], const char *path)
     char folder[PATH_MAX];
     if (*path == '/')
         return join(absolute, "", path + 1);
-    return getcwd(folder, sizeof(folder)) ? join(absolute, folder, path) : fail("find", "the working folder");
+    return getcwd(folder, sizeof(folder)) ? join(absolute, folder, path) : print_failure("find", "the working folder");
 }
 
 static bool set_variable(const char *name, const char *value)
 {
-    return (value && setenv(name, value, 1) == 0) || fail("set", name);
+    return (value && setenv(name, value, 1) == 0) || print_failure("set", name);
 }
 
 /* Set a list such as PYTHONPATH or LD_PRELOAD from two parts, of which one may be NULL or empty. */
@@ -98,7 +62,7 @@ static bool set_list(const char *name, const char *front, const char *back)
     if (!back || !*back)
         return set_variable(name, front);
     if (asprintf(&list, "%s:%s", front, back) < 0)
-        return fail("set", name);
+        return print_failure("set", name);
     bool done = set_variable(name, list);
     free(list);
     return done;
@@ -111,10 +75,10 @@ static bool prepare_python(const char *scratch)
         return false;
     FILE *file = mkdir(folder, 0700) == 0 ? fopen(path, "we") : NULL;
     if (!file)
-        return fail("create", path);
-    bool written = fputs(sitecustomize, file) >= 0;
+        return print_failure("create", path);
+    bool written = fputs(rd_sitecustomize, file) >= 0;
     if (fclose(file) != 0 || !written)
-        return fail("write", path);
+        return print_failure("write", path);
     return set_list("PYTHONPATH", folder, getenv("PYTHONPATH"));
 }
 
@@ -125,7 +89,7 @@ static bool find_preload(char path[PATH_MAX])
     char folder[PATH_MAX], candidate[PATH_MAX];
     Dl_info info;
     struct link_map *code;
-    if (!dladdr1(sitecustomize, &info, (void **)&code, RTLD_DL_LINKMAP) ||
+    if (!dladdr1(rd_sitecustomize, &info, (void **)&code, RTLD_DL_LINKMAP) ||
         !realpath(*code->l_name ? code->l_name : "/proc/self/exe", folder))
         return false;
     *strrchr(folder, '/') = '\0';
@@ -135,67 +99,94 @@ static bool find_preload(char path[PATH_MAX])
     return false;
 }
 
-/* Returns NULL, or why no ggml program can be dumped. That is no error yet, since the command may not be one. */
-static const char *prepare_ggml(const char *scratch)
+/* Returns NULL, or why no ggml program can be dumped. That is no error, since the command may not be one. */
+static const char *find_ggml_obstacle(const char *scratch, char library[PATH_MAX])
 {
-    static const char separators[] = " :"; /* LD_PRELOAD has no way to quote them. */
-    char library[PATH_MAX], alias[PATH_MAX];
     if (!find_preload(library))
         return PRELOAD_NAME " is not installed with this command";
+    if (strpbrk(library, PRELOAD_SEPARATORS) && strpbrk(scratch, PRELOAD_SEPARATORS))
+        return "LD_PRELOAD cannot hold a space or a colon, so ringdump or TMPDIR needs a path without them";
+    return NULL;
+}
+
+static bool prepare_ggml(const char *scratch)
+{
+    char library[PATH_MAX], alias[PATH_MAX];
+    if (find_ggml_obstacle(scratch, library))
+        return true;
     const char *entry = library;
-    if (strpbrk(library, separators)) {
-        if (strpbrk(scratch, separators) || !join(alias, scratch, PRELOAD_NAME) || symlink(library, alias) != 0)
-            return "LD_PRELOAD cannot hold a space or a colon, so ringdump or TMPDIR needs a path without them";
+    if (strpbrk(library, PRELOAD_SEPARATORS)) {
+        if (!join(alias, scratch, PRELOAD_NAME))
+            return false;
+        if (symlink(library, alias) != 0)
+            return print_failure("create", alias);
         entry = alias;
     }
     /* A program that is built with AddressSanitizer would refuse to start after any preloaded library. */
-    bool done = set_list("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS")) &&
-                set_list("LD_PRELOAD", getenv("LD_PRELOAD"), entry);
-    return done ? NULL : "LD_PRELOAD could not be set";
+    return set_list("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS")) &&
+           set_list("LD_PRELOAD", getenv("LD_PRELOAD"), entry);
 }
 
-static bool is_adapter_argument(const char *name)
-{
-    for (const char *const *argument = adapter_arguments; *argument; argument++)
-        if (strcmp(*argument, name) == 0)
-            return true;
-    return false;
-}
-
-/* A mistake should show now, and not once the job has loaded its model. */
-static bool check_settings(json_t *settings)
-{
-    struct rd_config *config = NULL;
-    struct rd_error err;
-    const char *name;
-    json_t *value;
-    int rc = rd_config_create(&config, &err);
-    if (rc == 0 && get_text(settings, "config"))
-        rc = rd_config_load(config, get_text(settings, "config"), &err);
-    json_object_foreach (settings, name, value) {
-        if (rc == 0 && !is_adapter_argument(name))
-            rc = rd_config_set(config, name, json_string_value(value), &err);
-    }
-    rd_config_destroy(config);
-    if (rc < 0)
-        print_error(err.message);
-    return rc == 0;
-}
-
-static bool describe_task(const struct arguments *args, const char *opened)
+static bool make_configs_absolute(json_t *settings)
 {
     char path[PATH_MAX];
-    const char *config = get_text(args->settings, "config");
-    if (config && !make_absolute(path, config))
+    const char *variable = getenv("RINGDUMP_CONFIG");
+    if (variable && *variable && !(make_absolute(path, variable) && set_variable("RINGDUMP_CONFIG", path)))
         return false;
-    if (config)
-        json_object_set_new(args->settings, "config", json_string_nocheck(path));
-    char *options = json_dumps(args->settings, 0);
+    const char *config = get_text(settings, "config");
+    if (!config)
+        return true;
+    if (!make_absolute(path, config))
+        return false;
+    errno = EILSEQ; /* JSON holds only UTF-8. */
+    return json_object_set_new(settings, "config", json_string(path)) == 0 || print_failure("pass on the path", path);
+}
+
+static bool describe_task(const struct task *task, const char *scratch)
+{
+    char opened[PATH_MAX];
+    if (!make_configs_absolute(task->settings) || !join(opened, scratch, "opened"))
+        return false;
+    if (mkdir(opened, 0700) != 0)
+        return print_failure("create", opened);
+    char *options = json_dumps(task->settings, 0);
     bool done = set_variable("RINGDUMP_RUN_OPTIONS", options);
     free(options);
-    if (!done || !make_absolute(path, args->output) || !set_variable("RINGDUMP_RUN_PATH", path))
+    return done && set_variable("RINGDUMP_RUN_PATH", task->path) && set_variable("RINGDUMP_RUN_OPENED", opened);
+}
+
+/* Try to make a folder where the run will make its first. The run's own folder is left to the job: it may dump nothing,
+ * and the launchers of other nodes may be using that folder already. */
+static bool check_output(const char *path)
+{
+    char existing[PATH_MAX], trial[PATH_MAX];
+    if (!join(existing, path, "model-N/rank-NNNNNNN/NNNNNN.safetensors")) /* The run's files need room in a path too. */
         return false;
-    return mkdir(opened, 0700) == 0 ? set_variable("RINGDUMP_RUN_OPENED", opened) : fail("create", opened);
+    existing[strlen(path)] = '\0';
+    struct stat status;
+    while (*existing && lstat(existing, &status) != 0) {
+        char *name = strrchr(existing, '/');
+        if (strlen(name + 1) > NAME_MAX)
+            errno = ENAMETOOLONG;
+        if (errno != ENOENT)
+            return print_failure("write a run to", path);
+        *name = '\0';
+    }
+    if (!join(trial, existing, ".ringdump-XXXXXX"))
+        return false;
+    if (!mkdtemp(trial))
+        return print_failure("write a run to", path);
+    rmdir(trial);
+    return true;
+}
+
+/* The output is checked here, in the keeper, so that a killed launcher leaves no trial folder. */
+static bool prepare_job(const char *scratch, void *arg)
+{
+    const struct task *task = arg;
+    if (task->writes && !check_output(task->path))
+        return false;
+    return describe_task(task, scratch) && prepare_ggml(scratch) && prepare_python(scratch);
 }
 
 /* Print a word so that a shell reads it back whole. */
@@ -238,8 +229,12 @@ static void say_what_run_holds(const char *path, json_t *runs)
     rd_run_close(run);
 }
 
-static void say_what_was_dumped(const struct arguments *args, const char *opened, const char *ggml_obstacle)
+static void say_what_was_dumped(const char *scratch, void *task)
 {
+    const struct arguments *args = ((const struct task *)task)->args;
+    char opened[PATH_MAX], library[PATH_MAX];
+    if (!join(opened, scratch, "opened"))
+        return;
     struct dirent **entries = NULL;
     int count = scandir(opened, &entries, NULL, alphasort);
     json_t *runs = json_array();
@@ -258,7 +253,8 @@ static void say_what_was_dumped(const struct arguments *args, const char *opened
         print_error("`ringdump run` dumped nothing, because it attached to no model. It finds a torch.nn.Module with "
                     "parameters that Python calls as model(...), unless the script opens a dumper itself. It also "
                     "finds the graphs that a dynamically linked ggml computes with its scheduler");
-    if (!any && ggml_obstacle)
+    const char *ggml_obstacle = any ? NULL : find_ggml_obstacle(scratch, library);
+    if (ggml_obstacle)
         print_error(textf("no ggml program can be dumped: %s", ggml_obstacle).text);
     json_t *report = json_pack("{so}", "runs", runs);
     if (args->json && json_dumpf(report, stdout, 0) == 0)
@@ -266,28 +262,24 @@ static void say_what_was_dumped(const struct arguments *args, const char *opened
     json_decref(report);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    return remove(path);
-}
-
 int cli_run(struct arguments *args)
 {
-    const char *temporary = getenv("TMPDIR");
-    char folder[PATH_MAX], scratch[PATH_MAX], opened[PATH_MAX];
-    if (!check_settings(args->settings) || !make_absolute(folder, temporary && *temporary ? temporary : "/tmp") ||
-        !join(scratch, folder, "ringdump-run-XXXXXX"))
-        return EXIT_TROUBLE;
-    if (!mkdtemp(scratch)) {
-        fail("create a folder in", folder);
-        return EXIT_TROUBLE;
-    }
-    struct ending ending = {.status = EXIT_TROUBLE};
-    const char *ggml_obstacle = prepare_ggml(scratch);
-    if (join(opened, scratch, "opened") && describe_task(args, opened) && prepare_python(scratch))
-        ending = launch(args->operands);
-    if (ending.started)
-        say_what_was_dumped(args, opened, ggml_obstacle);
-    nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-    return end_like(ending);
+    if (!*args->output)
+        return print_error("the run's path is empty");
+    struct task task = {.args = args};
+    task.settings = read_settings(args->settings, &task.writes);
+    const char *variable = getenv("TMPDIR");
+    char temporary[PATH_MAX];
+    bool ready = task.settings && make_absolute(task.path, args->output) &&
+                 make_absolute(temporary, variable && *variable ? variable : "/tmp");
+    struct job job = {
+        .command = args->operands,
+        .temporary = temporary,
+        .prepare = prepare_job,
+        .conclude = say_what_was_dumped,
+        .arg = &task,
+    };
+    int status = ready ? launch(&job) : EXIT_TROUBLE;
+    json_decref(task.settings);
+    return status;
 }

@@ -19,6 +19,7 @@ ARMED_WATCHER: int
 ARMED_REPLAY: int
 DTYPES: dict[str, int]
 KINDS: dict[str, int]
+CAPTURE_KINDS: tuple[str, ...]
 
 def main(argv: list[bytes], /) -> int: ...
 def answer(

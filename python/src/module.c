@@ -101,6 +101,22 @@ static bool add_names(PyObject *module, const char *attribute, const char *(*nam
     return ok;
 }
 
+static bool add_capture_kinds(PyObject *module)
+{
+    Py_ssize_t count = 0;
+    while (capture_kinds[count])
+        count++;
+    PyObject *names = PyTuple_New(count);
+    bool ok = names != NULL;
+    for (Py_ssize_t i = 0; ok && i < count; i++) {
+        PyObject *name = PyUnicode_FromString(capture_kinds[i]);
+        ok = name && PyTuple_SetItem(names, i, name) == 0;
+    }
+    ok = ok && PyModule_AddObjectRef(module, "CAPTURE_KINDS", names) == 0;
+    Py_XDECREF(names);
+    return ok;
+}
+
 static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
 {
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
@@ -159,7 +175,7 @@ static bool add_constants(PyObject *module)
     if (PyModule_AddStringConstant(module, "VERSION", rd_version()) < 0)
         return false;
     return add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) &&
-           add_names(module, "KINDS", rd_kind_name, RD_KIND_TENSOR);
+           add_names(module, "KINDS", rd_kind_name, RD_KIND_TENSOR) && add_capture_kinds(module);
 }
 
 static PyMethodDef functions[] = {

@@ -2,9 +2,12 @@
 
 import json
 import os
+import pty
+import select
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -84,7 +87,7 @@ def test_it_dumps_each_model_until_the_script_attaches_by_itself(own_site):
 def test_it_dumps_each_rank_of_torchrun(own_site):
     Path("train.py").write_text(TRAIN)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    options = [*SMALL, "--set", "capture=output", "--set", "model_name=Mine"]
+    options = [*SMALL, "--set", "capture=['output']", "--set", "model_name=Mine", "--set", "operators=False"]
     done = cli("run", "-o", "run", *options, *torchrun, "--nproc-per-node", 2, "train.py", env=own_site)
     assert done.stderr.endswith("on 2 ranks. Next: ringdump info run\n")
     info = ringdump.info("run")
@@ -112,6 +115,20 @@ def test_it_passes_on_a_signal_and_ends_as_the_command_does(program, script, sta
         (["--set", "maxdisk=1", "touch", "ran"], 2, "max_disk"),
         (["--set", "data", "touch", "ran"], 2, "--set cannot be"),
         (["--set", "config=absent.json", "touch", "ran"], 2, "absent.json"),
+        (["--set", "operator=True", "touch", "ran"], 2, "the nearest is operators"),
+        (["--set", "operators=yes", "touch", "ran"], 2, "operators: must be true or false"),
+        (["--set", "capture=outputs", "touch", "ran"], 2, '"outputs" is not one of "input", "output"'),
+        (["--set", "capture=['output', 'workspace']", "touch", "ran"], 2, '"workspace" is not one of'),
+        (["--set", "capture=[]", "touch", "ran"], 2, "not empty"),
+        (["--set", "model_name=" + "x" * 4097, "touch", "ran"], 2, "model_name"),
+        (["--set", "include=['a', 'b'", "touch", "ran"], 2, "a bracket is missing"),
+        (["--set", "every=1e-1", "touch", "ran"], 2, "every: must be a whole number"),
+        (["--set", "every=[1]", "touch", "ran"], 2, "every: must be a whole number"),
+        (["--set", "steps=range(5, 5)", "touch", "ran"], 2, "not empty"),
+        (["--set", "steps=range(0, 1e18, 2)", "touch", "ran"], 2, "more than 1024"),
+        (["--set", "data=stats", "--set", "data=tensor", "touch", "ran"], 2, "only once"),
+        (["--set", "steps=1", "--set", "steps=None", "touch", "ran"], 2, "None cannot be added"),
+        (["--set", "rank=2", "--set", "world_size=2", "touch", "ran"], 2, "ranks count from 0"),
         ([], 2, "run takes -- COMMAND"),
         (["./absent"], 127, "No such file"),
     ],
@@ -119,3 +136,157 @@ def test_it_passes_on_a_signal_and_ends_as_the_command_does(program, script, sta
 def test_a_mistake_stops_it_before_the_command(args, status, words):
     assert words in cli("run", "-o", "run", *args, status=status).stderr
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    "output, env, words",
+    [
+        ("run", {"RINGDUMP_CONFIG": "file"}, "RINGDUMP_CONFIG: file: line 1"),
+        ("run", {"RANK": "first"}, "the variable RANK"),
+        ("run", {"TMPDIR": "file"}, "create a folder in"),
+        ("", {}, "path is empty"),
+        ("file", {}, "Not a directory"),
+        ("file/a/b", {}, "Not a directory"),
+        ("dangling", {}, "No such file"),
+        ("a/" + "b" * 256, {}, "too long"),
+    ],
+)
+def test_unusable_surroundings_stop_it_before_the_command(output, env, words):
+    Path("file").write_text("text")
+    os.symlink("absent", "dangling")
+    assert words in cli("run", "-o", output, "touch", "ran", env=env, status=2).stderr
+    assert sorted(os.listdir()) == ["dangling", "file"]
+
+
+@pytest.mark.parametrize(
+    "settings, keywords",
+    [
+        (["operators=True", "stats=False", "replay=on"], {"operators": True, "stats": False, "replay": True}),
+        (["operators=None", "config=None", "include=None", "keep_last=None"], {}),
+        (["model_name=true", "data='Stats'"], {"model_name": "true", "data": "stats"}),
+        (["trigger_signal=signal.SIGUSR1"], {"trigger_signal": "SIGUSR1"}),
+        (["every=1_000", "keep_last=1e3", "ring_slots=0x10"], {"every": 1000, "keep_last": 1000, "ring_slots": 16}),
+        (["block_timeout=1e-5", "max_disk=2 GB"], {"block_timeout": 1e-5, "max_disk": "2 GB"}),
+        (["file_mode=0o640"], {"file_mode": "0640"}),
+        (["file_mode=640"], {"file_mode": "640"}),
+        (["include=a", r"include=['b, c', 'it\'s',]", 'include=["\\u00e9"]'], {"include": ["a", "b, c", "it's", "é"]}),
+        (["exclude=[ab]*", "exclude=[02]", "exclude=[a, *.b]"], {"exclude": ["[ab]*", "[02]", "a", "*.b"]}),
+        (["capture=update, Output", "capture=('input', 'output')"], {"capture": ["input", "output", "update"]}),
+        (["kinds={'param'}", "kinds=output"], {"kinds": ["output", "param"]}),
+        (["steps=range(3)", "steps=range(10, 15, 2)", "steps=[1_000]"], {"steps": ["0-2", 10, 12, 14, 1000]}),
+        (["ranks=0|5-10", "ranks=(11, '20-21')"], {"ranks": ["0|5-10", 11, "20-21"]}),
+    ],
+)
+def test_the_adapters_get_keywords(settings, keywords):
+    flags = [word for setting in settings for word in ("--set", setting)]
+    given = json.loads(cli("run", "-o", "run", *flags, "printenv", "RINGDUMP_RUN_OPTIONS").stdout)
+    assert repr(given) == repr(keywords)
+    options = {name: value for name, value in given.items() if name not in ("capture", "operators", "model_name")}
+    ringdump.Dumper("run", arena_size="8MiB", staging_size="1MiB", **options).close()
+
+
+def test_the_configs_are_found_from_any_folder():
+    Path("dump.json").write_text('{"ringdump": {}}')
+    command = ["--set", "config=dump.json", "printenv", "RINGDUMP_CONFIG", "RINGDUMP_RUN_OPTIONS"]
+    variable, options = cli("run", "-o", "run", *command, env={"RINGDUMP_CONFIG": "dump.json"}).stdout.splitlines()
+    assert variable == json.loads(options)["config"] == os.path.abspath("dump.json")
+
+
+@pytest.mark.parametrize("source", ["import absent", "1 / 0", "def (", "def watch_models(): raise MemoryError"])
+@pytest.mark.parametrize("start", ["pass", "sys.stderr.close()", "sys.stderr = None"])
+def test_a_failure_to_start_the_adapter_does_not_stop_the_job(source, start):
+    """Both packages are stand-ins, which the working folder puts first."""
+    for package in "torch", "ringdump":
+        Path(package).mkdir()
+        Path(package, "__init__.py").touch()
+    Path("ringdump/_launched.py").write_text(source)
+    done = cli("run", "-o", "run", sys.executable, "-c", f"import sys; {start}; import torch; print('finished')")
+    assert done.stdout == "finished\n"
+    assert ("dumps nothing: " in done.stderr) == (start == "pass")
+
+
+# The worker has a session of its own, as torchrun's have. The daemon has lost its parent.
+FAMILY = """
+setsid sh -c 'echo worker $$; exec sleep 60' &
+(sleep 60 & echo daemon $!)
+echo keeper $PPID; echo command $$; wait
+"""
+
+
+@contextmanager
+def launched(script, lines, program="C"):
+    """Gives the launcher, and a pidfd of each process that the script names in its first lines."""
+    os.mkdir("scratch")
+    command = [*PROGRAMS[program], "run", "-o", "run", "sh", "-c", "ulimit -c 0\n" + script]
+    env = {**os.environ, "TMPDIR": "scratch"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env, start_new_session=True) as launcher:
+        named = dict(launcher.stdout.readline().split() for _ in range(lines))
+        processes = {name: os.pidfd_open(int(number)) for name, number in named.items()}
+        try:
+            yield launcher, processes
+        finally:
+            for process in processes.values():
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(process, signal.SIGKILL)
+                os.close(process)
+
+
+def ends(process, seconds=10):
+    return bool(select.select([process], [], [], seconds)[0])
+
+
+@pytest.mark.parametrize(
+    "program, target, number",
+    [
+        *(("C", "launcher", signal.Signals[f"SIG{name}"]) for name in ("KILL", "TERM", "INT", "HUP", "PWR", "RTMIN")),
+        ("C", "group", signal.SIGKILL),
+        ("C", "keeper", signal.SIGKILL),
+        ("wheel", "launcher", signal.SIGKILL),
+    ],
+)
+def test_nothing_outlives_a_killed_launcher(program, target, number):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip(f"the tests were started with {number.name} ignored")
+    with launched(FAMILY, 4, program) as (launcher, processes):
+        if target == "keeper":
+            signal.pidfd_send_signal(processes["keeper"], number)
+        else:
+            os.kill(-launcher.pid if target == "group" else launcher.pid, number)
+        assert launcher.wait(10) == -number
+        assert [name for name, process in processes.items() if not ends(process)] == []
+        assert os.listdir("scratch") == []
+
+
+def test_the_program_of_a_terminated_shell_gets_time_to_save():
+    program = "trap 'sleep 0.2; touch saved; exit' TERM; echo program $$; while :; do sleep 0.05; done"
+    Path("program").write_text(program)
+    with launched("sh program; echo never", 1) as (launcher, _):
+        launcher.terminate()
+        assert launcher.wait(10) == -signal.SIGTERM
+        assert Path("saved").exists()
+
+
+def test_a_command_that_ends_by_itself_keeps_its_background_processes():
+    with launched("sleep 60 & echo daemon $!", 1) as (launcher, processes):
+        assert launcher.wait(10) == 0
+        assert not ends(processes["daemon"], 0.1)
+        assert os.listdir("scratch") == []
+
+
+def test_the_command_reads_the_terminal_and_gets_ctrl_c_once():
+    job = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print(input().upper(), flush=True)
+print([signal.sigtimedwait([signal.SIGINT], seconds) is not None for seconds in (10, 0.2)])
+"""
+    keyboard, terminal = pty.openpty()
+    command = ["setsid", "--ctty", *PROGRAMS["C"], "run", "-o", "run", sys.executable, "-c", job]
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, text=True) as launcher:
+        os.write(keyboard, b"typed\n")
+        assert launcher.stdout.readline() == "TYPED\n"
+        os.write(keyboard, b"\x03")
+        assert launcher.stdout.readline() == "[True, False]\n"
+    assert launcher.returncode == 0
+    os.close(keyboard)
+    os.close(terminal)
