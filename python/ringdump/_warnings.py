@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 def warn(message: str) -> None:
     """Give a DumpWarning that points at the user's code, with control characters escaped.
 
-    It is an error only under a filter that names DumpWarning. A job that runs with `-W error` has not asked to die of it.
+    It is an error only under a filter that names DumpWarning, so that `-W error` does not stop the job.
     """
     frame, level = sys._getframe(1), 2
     while frame.f_back is not None and _is_library_frame(frame):
