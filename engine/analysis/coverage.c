@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A sentence has one word for the three kinds of gradient. */
+/* A sentence has one word for all kinds of gradient. */
 static const char *const kind_words[RD_KIND_END + 1] = {
     [RD_KIND_TENSOR] = "tensors",        [RD_KIND_INPUT] = "inputs",
     [RD_KIND_OUTPUT] = "outputs",        [RD_KIND_GRAD_INPUT] = "gradients",
@@ -13,7 +13,8 @@ static const char *const kind_words[RD_KIND_END + 1] = {
     [RD_KIND_PARAM_GRAD] = "gradients",  [RD_KIND_WORKSPACE] = "workspaces",
     [RD_KIND_BUFFER] = "buffers",        [RD_KIND_OPTIMIZER_STATE] = "optimizer states",
     [RD_KIND_UPDATED_PARAM] = "updates", [RD_KIND_UPDATE] = "updates",
-    [RD_KIND_END] = "other records",
+    [RD_KIND_LOSS] = "losses",           [RD_KIND_RATE] = "rates",
+    [RD_KIND_GRAD_NORM] = "gradients",   [RD_KIND_END] = "other records",
 };
 
 /* The place of the first rank that is not below this one. */

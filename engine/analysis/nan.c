@@ -141,7 +141,8 @@ static bool set_aside_as_mask(struct search *search, const struct rd_record *r, 
 static bool set_aside_as_scaled(struct search *search, const struct rd_record *r, uint32_t tap)
 {
     bool follows = r->step == search->overflow_step && rd_measures_gradients(&search->catalog.taps[tap]);
-    if (!(rd_kind_gradient(r->kind) || follows) || !rd_skipped_steps_hold(&search->skipped, r))
+    if (!(rd_kind_gradient(r->kind) || r->kind == RD_KIND_GRAD_NORM || follows) ||
+        !rd_skipped_steps_hold(&search->skipped, r))
         return false;
     if (r->step != search->overflow_step)
         search->skipped_steps++;

@@ -20,13 +20,19 @@ const char *rd_dtype_name(uint32_t dtype)
     return rd_dtype_known(dtype) ? rd_dtypes[dtype].name : NULL;
 }
 
-const char *const rd_kind_names[RD_KIND_END + 1] = {"tensor",      "input",           "output",        "grad_input",
-                                                    "grad_output", "param",           "param_grad",    "workspace",
-                                                    "buffer",      "optimizer_state", "updated_param", "update"};
+const char *const rd_kind_names[RD_KIND_END + 1] = {
+    "tensor", "input",           "output",        "grad_input", "grad_output", "param", "param_grad", "workspace",
+    "buffer", "optimizer_state", "updated_param", "update",     "loss",        "rate",  "grad_norm"};
 
 const char *rd_kind_name(uint32_t kind)
 {
     return kind < RD_KIND_END ? rd_kind_names[kind] : NULL;
+}
+
+const char *rd_phase_name(uint32_t phase)
+{
+    static const char *const names[RD_PHASE_END] = {"training", "evaluation", "probe"};
+    return phase < RD_PHASE_END ? names[phase] : NULL;
 }
 
 const char *rd_kind_text(uint32_t kind)

@@ -14,7 +14,8 @@ struct rd_dtype_info {
 };
 
 #define RD_DTYPE_END (RD_C128 + 1)
-#define RD_KIND_END (RD_KIND_UPDATE + 1)
+#define RD_KIND_END (RD_KIND_GRAD_NORM + 1)
+#define RD_PHASE_END (RD_PHASE_PROBE + 1)
 extern const struct rd_dtype_info rd_dtypes[RD_DTYPE_END];
 extern const char *const rd_kind_names[RD_KIND_END + 1]; /* Ends with NULL. */
 
@@ -31,6 +32,12 @@ static inline bool rd_kind_gradient(uint32_t kind)
 static inline bool rd_kind_of_update(uint32_t kind)
 {
     return kind == RD_KIND_UPDATED_PARAM || kind == RD_KIND_UPDATE;
+}
+
+/* The loss, a rate or the gradients' norm. */
+static inline bool rd_kind_scalar(uint32_t kind)
+{
+    return kind == RD_KIND_LOSS || kind == RD_KIND_RATE || kind == RD_KIND_GRAD_NORM;
 }
 
 /* The size and natural alignment of an element; 1 for the dtypes narrower than a byte. */

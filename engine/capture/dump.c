@@ -16,16 +16,16 @@ struct dump_options {
     struct rd_relay *relay;
 };
 
-uint32_t rd_take_calls(struct rd_tap *tap, uint32_t count, int64_t *step)
+uint32_t rd_take_calls(struct rd_tap *tap, uint32_t phase, uint32_t count, int64_t *step)
 {
     /* CALLS: the step is read after the counter, so a thread that lags behind rd_step cannot turn the counter back. */
-    uint64_t calls = atomic_load_explicit(&tap->calls, memory_order_acquire);
+    uint64_t calls = atomic_load_explicit(&tap->calls[phase], memory_order_acquire);
     for (;;) {
         *step = rd_relaxed_load(&tap->selection->channel->step);
         bool same_step = calls >> 32 == (uint32_t)*step;
         uint32_t first_call = same_step ? (uint32_t)calls : 0;
         uint64_t next = (uint64_t)*step << 32 | (uint32_t)(first_call + count);
-        if (atomic_compare_exchange_weak_explicit(&tap->calls, &calls, next, memory_order_acq_rel,
+        if (atomic_compare_exchange_weak_explicit(&tap->calls[phase], &calls, next, memory_order_acq_rel,
                                                   memory_order_acquire))
             return first_call;
     }
@@ -37,6 +37,10 @@ static int check_tensor(struct rd_channel *channel, const struct rd_tensor *tens
         return rd_fail(err, -EINVAL, "tensor.flags has an unknown bit");
     if (tensor->flags & RD_TENSOR_AT && tensor->step < 0)
         return rd_fail(err, -EINVAL, "step %" PRId64 " is negative", tensor->step);
+    if (tensor->flags & RD_TENSOR_AT && tensor->phase >= RD_PHASE_END)
+        return rd_fail(err, -EINVAL, "there is no phase %u", tensor->phase);
+    if (tensor->reserved)
+        return rd_fail(err, -E2BIG, "tensor sets a field that ringdump " RD_VERSION " does not know");
     if (tensor->device >= RD_DEVICE_END || tensor->device_index > UINT16_MAX)
         return rd_fail(err, -EINVAL, "there is no device of type %u and index %u", tensor->device,
                        tensor->device_index);
@@ -141,13 +145,14 @@ static void fill_facts(struct rd_facts *facts, struct rd_tap *tap, const struct 
         .device = (uint8_t)tensor->device,
         .dtype = (uint8_t)tensor->dtype,
         .ndim = (uint8_t)tensor->ndim,
+        .phase = (uint8_t)(tensor->flags & RD_TENSOR_AT ? tensor->phase : rd_relaxed_load(&channel->phase)),
     };
     if (tensor->flags & RD_TENSOR_RECOMPUTED)
         facts->bits |= RD_HAS_RECOMPUTED;
     if (verdict & RD_TAP_PAYLOAD)
         facts->bits |= RD_HAS_PAYLOAD;
     if (!(tensor->flags & RD_TENSOR_AT))
-        facts->call = rd_take_calls(tap, 1, &facts->step);
+        facts->call = rd_take_calls(tap, facts->phase, 1, &facts->step);
 }
 
 /* The graph has summed the tensor already, so its slot holds results. */
@@ -262,6 +267,6 @@ int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
     if (rc < 0 || !is_selected(tap, rd_relaxed_load(&tap->verdict), NULL))
         return rc;
     int64_t step;
-    rd_take_calls(tap, 1, &step);
+    rd_take_calls(tap, rd_relaxed_load(&channel->phase), 1, &step);
     return rd_channel_post_loss(channel, RD_EVENT_SKIP, tap, step, reason) < 0 ? rd_fail_closed(err) : 0;
 }

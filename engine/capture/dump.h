@@ -4,8 +4,8 @@
 
 #include "channel/tap.h"
 
-/* Take `count` calls of a tap at the current step. Returns the first, and the step. */
-uint32_t rd_take_calls(struct rd_tap *tap, uint32_t count, int64_t *step);
+/* Take `count` calls of a tap in a phase of the current step. Returns the first, and the step. */
+uint32_t rd_take_calls(struct rd_tap *tap, uint32_t phase, uint32_t count, int64_t *step);
 
 /* Dump a graph's slot. With `results_bytes`, it holds that much of results in place of the values, and they join
  * `relay`, which the caller sends after its last slot. */

@@ -56,8 +56,11 @@ static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *s
                      struct rd_error *err)
 {
     struct rd_graph_slot *first = &graph->slots[slot->first_slot];
-    if (slot == first)
-        first->replay_call = rd_take_calls(slot->tap, slot->op_calls, &first->replay_step);
+    if (slot == first) {
+        first->tensor.phase = rd_relaxed_load(&graph->selection->channel->phase);
+        first->replay_call = rd_take_calls(slot->tap, first->tensor.phase, slot->op_calls, &first->replay_step);
+    }
+    slot->tensor.phase = first->tensor.phase;
     slot->tensor.step = first->replay_step;
     slot->tensor.call = first->replay_call + slot->call;
     slot->tensor.stream = stream;

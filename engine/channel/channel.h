@@ -29,6 +29,7 @@ struct rd_barrier {
 struct rd_channel {
     /* Every dump reads these, and they seldom change. */
     _Atomic int64_t step;
+    _Atomic uint32_t phase;
     _Atomic enum rd_dumper_state state;
     uint32_t fork_count;
     uint64_t start_ns;      /* The attempt's start, on the monotonic clock. */

@@ -30,8 +30,8 @@ struct rd_tap {
     struct rd_queued_event *last_skip;
     uint64_t loss_batch;
 
-    /* The low half of a step, and then the number of calls in it. The writer never reads this cache line. */
-    alignas(64) _Atomic uint64_t calls;
+    /* By phase: the low half of a step, and then the number of calls in it. The writer never reads this cache line. */
+    alignas(64) _Atomic uint64_t calls[RD_PHASE_END];
 };
 
 #endif

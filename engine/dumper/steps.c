@@ -123,6 +123,17 @@ int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err)
     return rd_relaxed_load(&selection->raises) ? rd_dumper_await_nonfinite(dumper, err) : 0;
 }
 
+int rd_phase(struct rd_dumper *dumper, uint32_t phase, struct rd_error *err)
+{
+    int rc = rd_dumper_check_open(dumper, err);
+    if (rc < 0)
+        return rc;
+    if (phase >= RD_PHASE_END)
+        return rd_fail(err, -EINVAL, "there is no phase %u", phase);
+    rd_relaxed_store(&dumper->channel.phase, phase);
+    return 0;
+}
+
 int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *config, struct rd_error *err)
 {
     struct rd_config *copy;

@@ -228,6 +228,7 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     r->index = tap->index;
     r->tap_flags = tap->flags;
     r->call = f->call;
+    r->phase = f->phase;
     r->flags = f->bits & RD_HAS_RECOMPUTED ? RD_TENSOR_RECOMPUTED : 0;
     r->dtype = f->dtype;
     r->ndim = f->ndim;

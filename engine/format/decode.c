@@ -79,6 +79,8 @@ bool rd_get_record(struct rd_entry e, struct rd_record_entry *record, uint64_t *
     f->time_ns = get_u64(&e);
     uint32_t bits = get_u32(&e);
     f->bits = bits & (RD_HAS_RECOMPUTED | RD_HAS_PAYLOAD);
+    if (bits & (RD_IS_EVALUATION | RD_IS_PROBE))
+        f->phase = bits & RD_IS_PROBE ? RD_PHASE_PROBE : RD_PHASE_EVALUATION;
     f->dtype = (uint8_t)rd_get_number(&e, UINT8_MAX);
     f->ndim = (uint8_t)rd_get_number(&e, RD_MAX_DIMS);
     for (uint32_t i = 0; i < f->ndim; i++)

@@ -68,6 +68,8 @@ static uint32_t record_bits(const struct rd_facts *f, const struct rd_stats *s)
     uint32_t bits = f->bits;
     if (f->device || f->device_index || f->task_id || f->stream_id)
         bits |= RD_HAS_PLACE;
+    if (f->phase)
+        bits |= f->phase == RD_PHASE_PROBE ? RD_IS_PROBE : RD_IS_EVALUATION;
     if (f->attributes)
         bits |= RD_HAS_ATTRIBUTES;
     if (s)

@@ -33,7 +33,7 @@ static bool is_additive_mask(const struct rd_tap_entry *tap, const struct rd_sta
 
 bool rd_came_from_masking(const struct rd_tap_entry *tap, const char *attributes, const struct rd_stats *stats)
 {
-    if (!stats->neg_inf || stats->nan || stats->pos_inf || rd_kind_gradient(tap->kind))
+    if (!stats->neg_inf || stats->nan || stats->pos_inf || rd_kind_gradient(tap->kind) || rd_kind_scalar(tap->kind))
         return false;
     if (tap->flags & RD_TAP_MODEL && tap->kind == RD_KIND_OUTPUT)
         return false;
@@ -44,6 +44,16 @@ bool rd_came_from_masking(const struct rd_tap_entry *tap, const char *attributes
         return true;
     bool is_masking_op = tap->kind == RD_KIND_OUTPUT && strcasestr(tap->op_type, "maskedfill");
     return is_masking_op || is_additive_mask(tap, stats);
+}
+
+bool rd_is_final(const char *attributes)
+{
+    if (!attributes || !strstr(attributes, "\"final\""))
+        return false;
+    json_t *object = json_loads(attributes, 0, NULL);
+    bool is_final = json_is_true(json_object_get(object, "final"));
+    json_decref(object);
+    return is_final;
 }
 
 bool rd_measures_gradients(const struct rd_tap_entry *tap)

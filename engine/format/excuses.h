@@ -12,4 +12,7 @@ bool rd_came_from_masking(const struct rd_tap_entry *tap, const char *attributes
 /* Whether a tap that is no gradient measures gradients, as a dump of their norm does. It overflows when they do. */
 bool rd_measures_gradients(const struct rd_tap_entry *tap);
 
+/* Whether a gradient's attributes, which may be NULL, say that it is what the optimizer got. */
+bool rd_is_final(const char *attributes);
+
 #endif

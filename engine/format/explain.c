@@ -65,10 +65,10 @@ static int explain_name(const char *name, const struct name_search *s, struct rd
         return rd_fail(err, -ENOENT, "no record is named %s; the nearest name is %s", name, rd_quote(s->nearest).text);
     if (!s->kinds)
         return rd_fail(err, -ENOENT, "no record is named %s; the run has none at all", name);
-    char kinds[128] = "";
+    char kinds[RD_KIND_END * 20] = "";
     for (uint32_t kind = 0; kind < RD_KIND_END; kind++)
         if (s->kinds >> kind & 1)
-            snprintf(strchr(kinds, 0), 16, "%s%s", *kinds ? ", " : "", rd_kind_name(kind));
+            snprintf(strchr(kinds, 0), 20, "%s%s", *kinds ? ", " : "", rd_kind_name(kind));
     return rd_fail(err, -ENOENT,
                    "no record of %s matches; it has records from step %" PRId64 " to %" PRId64 ", of kind %s", name,
                    s->first_step, s->last_step, kinds);

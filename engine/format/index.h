@@ -48,6 +48,8 @@ enum rd_record_bits {
     RD_HAS_ATTRIBUTES = 0x8,
     RD_HAS_HASH = 0x10,
     RD_HAS_NUMBERS = 0x20,
+    RD_IS_EVALUATION = 0x40,
+    RD_IS_PROBE = 0x80,
 };
 
 /* What a record says of its tensor, but for the shape. */
@@ -56,7 +58,7 @@ struct rd_facts {
     uint64_t time_ns;
     uint32_t call, attributes, task_id, stream_id;
     uint16_t device_index;
-    uint8_t device, dtype, ndim;
+    uint8_t device, dtype, ndim, phase;
     uint8_t bits; /* RD_HAS_RECOMPUTED and RD_HAS_PAYLOAD; the codec sees to the others. */
 };
 

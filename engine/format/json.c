@@ -83,6 +83,7 @@ static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, b
             rd_device_name(r->device), r->device_index, r->stream_id);
     fprintf(out, ", \"task_id\": %u, \"recomputed\": %s", r->task_id,
             r->flags & RD_TENSOR_RECOMPUTED ? "true" : "false");
+    fprintf(out, ", \"phase\": \"%s\"", rd_phase_name(r->phase));
     fprintf(out, ", \"level\": \"%s\"", r->tap_flags & RD_TAP_KERNEL ? "kernel" : "op");
     if (r->attributes)
         ok = ok && put(out, "attributes", json_loads(r->attributes, 0, NULL));

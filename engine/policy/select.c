@@ -51,9 +51,15 @@ static bool mode_allows(const struct rd_acl *acl, const struct rd_tap_entry *tap
     return true;
 }
 
+/* A plain tensor is of no op. */
+static bool is_plain(const struct rd_tap_entry *tap)
+{
+    return tap->kind == RD_KIND_TENSOR || rd_kind_scalar(tap->kind);
+}
+
 static bool list_allows(const struct rd_config *config, const struct rd_tap_entry *tap)
 {
-    bool op_outside_models = !*tap->model && tap->kind != RD_KIND_TENSOR; /* A plain tensor is no op. */
+    bool op_outside_models = !*tap->model && !is_plain(tap);
     if (op_outside_models && !config->acl.op_switch)
         return false;
     if (is_banned(config, RD_ENTRY_BANNED_TYPES, tap->op_type, tap))
@@ -154,9 +160,8 @@ static uint32_t select_for_watcher(const struct rd_config *config, const struct 
 static uint32_t select_for_failure(const struct rd_acl *acl, const struct rd_tap_entry *tap)
 {
     const uint32_t held = RD_TAP_ON | RD_TAP_HOLD | RD_TAP_QUIET;
-    switch (tap->kind) {
+    switch (is_plain(tap) ? RD_KIND_OUTPUT : tap->kind) {
     case RD_KIND_OUTPUT:
-    case RD_KIND_TENSOR:
         return acl->debug ? held | RD_TAP_OVERFLOW : held;
     case RD_KIND_INPUT:
         return held;
@@ -182,11 +187,20 @@ static uint32_t select_by_acl(const struct rd_config *config, const struct rd_ta
     return select_by_list(config, tap, named);
 }
 
+/* Whether this is an input of the model that `include` leaves out. It is selected as if there were no `include`, since
+ * a layer's activations are of little use without their token ids and mask. */
+static bool is_unnamed_model_input(const struct rd_config *config, const struct rd_tap_entry *tap)
+{
+    return config->settings.include && tap->flags & RD_TAP_MODEL && tap->kind == RD_KIND_INPUT &&
+           !rd_patterns_match(&config->include, tap);
+}
+
 static bool options_allow(const struct rd_config *config, const struct rd_tap_entry *tap)
 {
     if (!(config->settings.kinds >> tap->kind & 1))
         return false;
-    bool must_be_included = config->settings.include && !(tap->flags & RD_TAP_EXPLICIT);
+    bool must_be_included =
+        config->settings.include && !(tap->flags & RD_TAP_EXPLICIT) && !is_unnamed_model_input(config, tap);
     if (must_be_included && !rd_patterns_match(&config->include, tap))
         return false;
     return !rd_patterns_match(&config->exclude, tap);
@@ -235,14 +249,15 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
         as_output.index = 0;
         tap = &as_output;
     }
-    bool named = config->settings.include != NULL;
+    bool unnamed_input = is_unnamed_model_input(config, tap);
+    bool named = config->settings.include && !unnamed_input;
     uint32_t verdict = select_by_acl(config, tap, &named);
     bool selected = verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE);
     if (tap->flags & RD_TAP_BY_NAME && !named)
         selected = false;
     if (!selected || !options_allow(config, tap))
         return verdict & (RD_TAP_MOVES_RANGES | RD_TAP_WATCHES);
-    if (is_model_of_other_ops(tap) && !named)
+    if ((is_model_of_other_ops(tap) || unnamed_input) && !named)
         verdict |= RD_TAP_WHOLE_IF_SMALL;
     return add_handling(config, tap, verdict);
 }

@@ -71,7 +71,7 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
             return false;
         rd_format(&fault, "non-finite values: %" PRIu64 " NaN, %" PRIu64 " +inf and %" PRIu64 " -inf", stats->nan,
                   stats->pos_inf, stats->neg_inf);
-    } else if (!stats->finite) {
+    } else if (!stats->finite || record->tap->kind == RD_KIND_RATE) {
         return false;
     } else {
         bool exceeds = exceeds_limits(history, record, &fault);
@@ -80,21 +80,36 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
             return false;
     }
     /* "%.0u" prints nothing for 0. */
-    rd_format(&finding->cause, "%s (%s%s%.0u) has %s", record->tap->name, rd_kind_name(record->tap->kind),
-              record->call ? ", call " : "", record->call, fault.message);
+    rd_format(&finding->cause, "%s (%s%s%.0u%s) has %s", record->tap->name, rd_kind_name(record->tap->kind),
+              record->call ? ", call " : "", record->call,
+              record->phase == RD_PHASE_EVALUATION ? ", in evaluation" : "", fault.message);
     return true;
+}
+
+/* A value is held against earlier ones of its own series, since a scaled gradient is no measure for an unscaled one. */
+enum series { SERIES_TRAINING, SERIES_EVALUATION, SERIES_FINAL, SERIES_COUNT };
+
+static enum series series_of(const struct rd_judged_record *record)
+{
+    if (record->phase == RD_PHASE_EVALUATION)
+        return SERIES_EVALUATION;
+    return isfinite(record->rules->jump) && rd_is_final(record->attributes) ? SERIES_FINAL : SERIES_TRAINING;
 }
 
 enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const struct rd_judged_record *record,
                                            struct rd_finding *finding)
 {
     const struct rd_tap_entry *tap = record->tap;
-    if (!rd_grow(&triggers->histories, &triggers->history_capacity, (size_t)tap->id + 1, sizeof(*triggers->histories)))
+    if (record->phase == RD_PHASE_PROBE)
+        return RD_TRIGGER_NOTHING;
+    size_t place = (size_t)tap->id * SERIES_COUNT + series_of(record);
+    if (!rd_grow(&triggers->histories, &triggers->history_capacity, place + 1, sizeof(*triggers->histories)))
         return RD_TRIGGER_NO_MEMORY;
-    if (!find_fault(&triggers->histories[tap->id], record, finding))
+    if (!find_fault(&triggers->histories[place], record, finding))
         return RD_TRIGGER_NOTHING;
 
-    bool scaled = rd_kind_gradient(tap->kind) || (triggers->has_deferred && rd_measures_gradients(tap));
+    bool scaled = rd_kind_gradient(tap->kind) || tap->kind == RD_KIND_GRAD_NORM ||
+                  (triggers->has_deferred && rd_measures_gradients(tap));
     if (!scaled || !record->has_scaler)
         return RD_TRIGGER_FIRE;
     if (triggers->has_deferred)

@@ -14,6 +14,7 @@ struct rd_judged_record {
     const char *attributes; /* Or NULL. */
     int64_t step;
     uint32_t call;
+    uint32_t phase;
     uint32_t dtype;
     const struct rd_stats *stats;
     const struct rd_rules *rules;
@@ -32,7 +33,7 @@ struct rd_finding {
 };
 
 struct rd_triggers {
-    struct rd_value_history *histories; /* By tap id. */
+    struct rd_value_history *histories; /* By tap id, and then by series. */
     size_t history_capacity;
 
     bool has_deferred;

@@ -84,8 +84,9 @@ static void number_record(struct rd_intake *intake, struct rd_pending *pending)
         return;
     }
     pending->seq = intake->next_seq++;
+    uint32_t identity = request->tap->identity_number * RD_PHASE_END + facts->phase;
     if (request->route.indexing != RD_INDEX_NEVER &&
-        !rd_identities_claim(&intake->identities, request->tap->identity_number, facts->step, &facts->call)) {
+        !rd_identities_claim(&intake->identities, identity, facts->step, &facts->call)) {
         rd_channel_fail_memory(intake->channel, "the list of calls");
         pending->loss = rd_loss_to_failure;
     }

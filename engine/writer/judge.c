@@ -144,6 +144,7 @@ static void check_values(struct rd_judge *judge, const struct rd_request *reques
         .attributes = rd_attribute_table_text(&judge->channel->attributes, request->facts.attributes),
         .step = request->facts.step,
         .call = request->facts.call,
+        .phase = request->facts.phase,
         .dtype = request->facts.dtype,
         .stats = stats,
         .rules = &period->rules,

@@ -104,6 +104,7 @@ struct rd_record {
     const char *attributes;       /* A JSON object, or NULL. */
     const struct rd_stats *stats; /* Or NULL. */
     uint32_t payload;             /* enum rd_payload */
+    uint32_t phase;               /* enum rd_phase */
 };
 
 /* Walk the records that pass `filter` (NULL for all) by rank, attempt and seq, in bounded memory. */

@@ -25,7 +25,7 @@ struct rd_error {
     char message[1020]; /* What failed, and what to try. */
 };
 
-/* The values of these three enums are stored in runs. */
+/* The values of these four enums are stored in runs. */
 enum rd_dtype {
     RD_BOOL = 1,
     RD_U8,
@@ -66,7 +66,14 @@ enum rd_kind {
     /* These two have only statistics, and are what rd_check reads: see docs/check.md. */
     RD_KIND_UPDATED_PARAM,
     RD_KIND_UPDATE,
+    /* These three are single numbers about the job. Each is named as its kind is, and has no model. */
+    RD_KIND_LOSS,      /* What a backward pass starts from. */
+    RD_KIND_RATE,      /* A group's learning rate at an update. The index is the group. */
+    RD_KIND_GRAD_NORM, /* The L2 norm of all gradients. The last of a step is that of what the optimizer gets. */
 };
+
+/* A probe is a call whose results the job does not use, such as a warm-up. It fires no trigger. */
+enum rd_phase { RD_PHASE_TRAINING, RD_PHASE_EVALUATION, RD_PHASE_PROBE };
 
 enum rd_device_type { RD_DEVICE_HOST, RD_DEVICE_CUDA, RD_DEVICE_OPENCL, RD_DEVICE_ASCEND };
 
@@ -75,6 +82,7 @@ RD_API const char *rd_version(void);
 /* "F32", "grad_output" and so on; NULL for a value that this version does not know. */
 RD_API const char *rd_dtype_name(uint32_t dtype);
 RD_API const char *rd_kind_name(uint32_t kind);
+RD_API const char *rd_phase_name(uint32_t phase);
 
 /* Configs. One thread at a time uses each; docs/config.md lists the options. */
 struct rd_config;
@@ -160,9 +168,9 @@ RD_API int rd_tap_enabled(struct rd_tap *tap);
  */
 RD_API int rd_tap_stores(struct rd_tap *tap);
 
-/* No two records of a name, kind and index share a step and a call. If a record's call is taken, as when a step is
- * begun twice, it gets the next one that is free. */
-#define RD_TENSOR_AT 0x1u         /* Use `step` and `call` as given, rather than the current step and next call. */
+/* No two records of a name, kind and index share a step, a phase and a call. If a record's call is taken, as when a
+ * step is begun twice, it gets the next one that is free. */
+#define RD_TENSOR_AT 0x1u         /* Use `step`, `phase` and `call` as given, not the current ones and the next call. */
 #define RD_TENSOR_RECOMPUTED 0x2u /* Mark the record as a recomputation, as under activation checkpointing. */
 
 struct rd_tensor {
@@ -182,6 +190,8 @@ struct rd_tensor {
     uint32_t attributes; /* From rd_attributes_get(), or 0. */
     uint32_t task_id;    /* A runtime's own ids, stored with the record. */
     uint32_t stream_id;
+    uint32_t phase; /* enum rd_phase */
+    uint32_t reserved;
 };
 
 /* Dump a snapshot. On return the copy is made (host) or queued on `stream` (device), so the caller may overwrite or
@@ -251,6 +261,10 @@ RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_
  * If `on_nonfinite` is raise, it also waits for the statistics so far, and gives -EDOM once a NaN's tensors are
  * durable. The step begins all the same. Flush and close give that too, if they come first. */
 RD_API int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err);
+
+/* Set the phase of later dumps, skips and graph replays. A new dumper is in training, and rd_step leaves the phase as
+ * it is. Each phase counts its own calls within a step. Any thread. It takes no lock. */
+RD_API int rd_phase(struct rd_dumper *dumper, uint32_t phase, struct rd_error *err);
 
 /* Catching failures; docs/failures.md explains each way. These calls are safe on any thread, and do not wait for the
  * disk: what they save becomes durable in the background, and a flush waits for it. */

@@ -129,6 +129,22 @@ static PyObject *dumper_step(struct dumper *self, PyObject *args)
     return none_or_error(rc, &err);
 }
 
+/* Hooks call this, and a close on another thread must not make them raise. */
+static PyObject *dumper_phase(struct dumper *self, PyObject *number)
+{
+    unsigned long phase = PyLong_AsUnsignedLong(number);
+    if (PyErr_Occurred())
+        return NULL;
+    if (dumper_is_closing_or_closed(self))
+        return Py_NewRef(Py_None);
+    if (!dumper_enter(self, KEEP_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_phase(self->engine, phase > UINT32_MAX ? UINT32_MAX : (uint32_t)phase, &err);
+    dumper_leave(self, rc);
+    return none_or_error(rc == -ESHUTDOWN ? 0 : rc, &err);
+}
+
 static PyObject *dumper_reconfigure(struct dumper *self, PyObject *layers)
 {
     struct rd_config *config = make_config(self, layers);
@@ -258,6 +274,7 @@ static PyMethodDef methods[] = {
     METHOD("tap", tap_get, METH_VARARGS),
     METHOD("attributes", dumper_attributes, METH_VARARGS),
     METHOD("step", dumper_step, METH_VARARGS),
+    METHOD("phase", dumper_phase, METH_O),
     METHOD("reconfigure", dumper_reconfigure, METH_O),
     METHOD("prepare_cuda", dumper_prepare_cuda, METH_VARARGS),
     METHOD("attach", dumper_attach, METH_VARARGS),

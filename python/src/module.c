@@ -175,7 +175,8 @@ static bool add_constants(PyObject *module)
     if (PyModule_AddStringConstant(module, "VERSION", rd_version()) < 0)
         return false;
     return add_names(module, "DTYPES", rd_dtype_name, RD_BOOL) &&
-           add_names(module, "KINDS", rd_kind_name, RD_KIND_TENSOR) && add_capture_kinds(module);
+           add_names(module, "KINDS", rd_kind_name, RD_KIND_TENSOR) &&
+           add_names(module, "PHASES", rd_phase_name, RD_PHASE_TRAINING) && add_capture_kinds(module);
 }
 
 static PyMethodDef functions[] = {
