@@ -1,4 +1,4 @@
-"""Which values of an ONNX graph are recorded, and in what order."""
+"""Which values of an ONNX graph are recorded, in what order, and where its weights are."""
 
 import graphlib
 import heapq
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from google.protobuf.message import Message
 from onnx import TensorProto
 
 _NARROW_TYPES = {
@@ -61,6 +62,18 @@ def _in_execution_order(nodes: Any) -> Iterator[Any]:
         position = heapq.heappop(ready)
         sorter.done(position)
         yield nodes[position]
+
+
+def external_locations(message: Any) -> Iterator[Any]:
+    """The entry that names the file of each tensor with external data, anywhere in a model."""
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            yield from (entry for entry in message.external_data if entry.key == "location")
+        return
+    for field, content in message.ListFields():
+        if field.message_type is not None:
+            for part in [content] if isinstance(content, Message) else content:
+                yield from external_locations(part)
 
 
 def computed_values(graph: Any) -> list[Value]:

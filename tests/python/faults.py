@@ -4,6 +4,7 @@ A call counts if it is behind the guard, whatever it calls. It also counts if on
 another with no guard above, so that an entry without a guard kills the job.
 """
 
+import gc
 import os
 import sys
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ class Fault:
 
     def __init__(self, number=None):
         self.number, self.sites, self.has_fired = number, [], False
+        self._only_behind_the_guard = False
 
     def _on_event(self, frame, event, argument):
         caller = frame.f_back if event == "call" else frame
@@ -42,7 +44,8 @@ class Fault:
             return
         if event == "call" and frame.f_lasti > 8:  # A generator goes on, or is being closed.
             return
-        if not _is_guarded(caller) and not (event == "call" and _is_ours(frame)):
+        must_be_guarded = event == "call" and _is_ours(frame) and not self._only_behind_the_guard
+        if not must_be_guarded and not _is_guarded(caller):
             return
         self.sites.append((caller.f_code, caller.f_lasti))
         if len(self.sites) - 1 == self.number:
@@ -50,13 +53,19 @@ class Fault:
             raise PlantedError(f"call {self.number}, at {caller.f_code.co_filename}:{caller.f_lineno}")
 
     @contextmanager
-    def armed(self):
-        """Put this around the job's own code, on the thread that runs it. Calls of the public API stay outside."""
+    def armed(self, only_behind_the_guard=False):
+        """Put this around the job's own code, on the thread that runs it. Calls of the public API stay outside.
+
+        `only_behind_the_guard` is for a public call that does the job's work too, as `ringdump.onnx.run` does.
+        """
+        self._only_behind_the_guard = only_behind_the_guard
+        gc.disable()  # Its callbacks and finalizers would count as calls of ours.
         sys.setprofile(None if self.has_fired else self._on_event)
         try:
             yield
         finally:
             sys.setprofile(None)
+            gc.enable()
 
 
 def faults_of(job, most=None):

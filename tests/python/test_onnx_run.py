@@ -1,13 +1,18 @@
 """`ringdump.onnx.run` on small graphs."""
 
+import gc
+import os
+import shutil
 import subprocess
 import sys
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import cli, cli_json
+from faults import faults_of
 
 import ringdump
 
@@ -75,6 +80,99 @@ def test_nodes_out_of_order_and_external_data(onnx):
     ringdump.onnx.run(Path("folder/model.onnx"), {"x": X}, "run")
     assert listed("name") == [("x",), ("product",), ("y",)]
     np.testing.assert_array_equal(ringdump.open("run").get("product"), PRODUCT)
+
+
+def save_with_external_data(onnx, model, file, **options):
+    for weight in model.graph.initializer:
+        weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight), weight.name))
+    onnx.save(model, file, save_as_external_data=True, size_threshold=0, **options)
+
+
+def test_external_data_behind_links_as_in_the_hugging_face_cache(onnx):
+    graph = """g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 3, 2, 4}, float[2, 2] v = {1, 1, 1, 1}> {
+        product = MatMul(x, w)
+        y = Add(product, v)
+    }"""
+    snapshot = Path("snapshots/1/onnx")
+    snapshot.mkdir(parents=True)
+    Path("blobs").mkdir()
+    save_with_external_data(onnx, parse(onnx, graph), snapshot / "model.onnx", all_tensors_to_one_file=False)
+    assert sorted(os.listdir(snapshot)) == ["model.onnx", "v", "w"]
+    for number, file in enumerate(list(snapshot.iterdir())):
+        file.rename(f"blobs/{number}")
+        file.symlink_to(f"../../../blobs/{number}")
+    ringdump.onnx.run(snapshot / "model.onnx", {"x": X}, "run")
+    np.testing.assert_array_equal(ringdump.open("run").get("y"), PRODUCT + 1)
+
+
+def test_new_external_data_is_loaded_although_the_model_file_is_the_same(onnx):
+    save_with_external_data(onnx, parse(onnx, CHAIN), "model.onnx", location="weights")
+    with ringdump.Dumper("run") as d:
+        ringdump.onnx.run("model.onnx", {"x": X}, d)
+        np.eye(2, dtype=np.float32).tofile("new")
+        os.replace("new", "weights")
+        (y,) = ringdump.onnx.run("model.onnx", {"x": X}, d)
+    np.testing.assert_array_equal(y, np.maximum(X, 0))
+    np.testing.assert_array_equal(ringdump.open("run").get("product", step=1), X)
+
+
+@pytest.mark.parametrize(("name", "most"), [("model.onnx", 2), ("epoch-{}.onnx", 8)])
+def test_sessions_do_not_pile_up_and_a_model_in_use_is_not_loaded_again(onnx, monkeypatch, name, most):
+    import onnxruntime
+
+    loaded = []
+
+    class NotedSession(onnxruntime.InferenceSession):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            loaded.append(weakref.ref(self))
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", NotedSession)
+    with ringdump.Dumper("run") as d:
+        for epoch in range(10):
+            onnx.save(parse(onnx, CHAIN), name.format(epoch))
+            os.utime(name.format(epoch), (epoch, epoch))
+            for _ in range(2):
+                ringdump.onnx.run(name.format(epoch), {"x": X}, d)
+    gc.collect()
+    assert len(loaded) == 20
+    assert sum(session() is not None for session in loaded) == most
+
+
+def test_a_model_that_cannot_be_tapped_still_gives_its_outputs(onnx):
+    import onnxruntime
+
+    onnx.save(parse(onnx, CHAIN), "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = "model.ort"  # Only ONNX Runtime reads this format.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    onnxruntime.InferenceSession("model.onnx", options)
+    with pytest.warns(ringdump.DumpWarning) as caught, ringdump.Dumper("run") as d:
+        for _ in range(3):
+            np.testing.assert_array_equal(ringdump.onnx.run("model.ort", {"x": X}, d), [np.maximum(PRODUCT, 0)])
+    assert sum("copy of the model could not be made" in str(warning.message) for warning in caught) == 1
+    assert d.summary().skipped == 3
+
+
+def test_the_outputs_are_the_same_whichever_call_behind_the_guard_fails(onnx):
+    save_with_external_data(onnx, parse(onnx, CHAIN), "model.onnx", location="weights")
+
+    def job(fault):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            with ringdump.Dumper("run", arena_size="1MiB", staging_size="1MiB") as d:
+                with fault.armed(only_behind_the_guard=True):
+                    outputs = [ringdump.onnx.run("model.onnx", {"x": X}, d) for _ in range(2)]
+                warned = len(caught)
+        np.testing.assert_array_equal(outputs, [[np.maximum(PRODUCT, 0)]] * 2)
+        summary = d.summary()
+        assert warned <= 1
+        assert summary.written == 6 or (summary.skipped and warned), fault.sites[-1]
+        shutil.rmtree("run")
+
+    for fault in faults_of(job):
+        job(fault)
+        assert fault.has_fired
 
 
 def test_each_call_into_an_open_dumper_is_a_step(onnx):
@@ -145,7 +243,7 @@ def test_it_says_when_tapping_changes_the_result(onnx):
         (y,) = run(onnx, graph, {"x": np.full((1, 1, 1, 1), 1.125, np.float32)})
     assert y.item() == 1.125
     assert ringdump.open("run").get("y").item() == 1
-    assert cli_json("ls", "run")[-1]["attributes"]["tapping_change"] == pytest.approx(1 / 9)
+    assert cli_json("ls", "run")[-1]["attributes"]["tapping_change"] == 0.111
 
 
 def test_bad_feeds_leave_no_run(onnx):
