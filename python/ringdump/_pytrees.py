@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ringdump import _core
-from ringdump._sources import source_of
+from ringdump._sources import is_jax_array, source_of
 
 _NUMBERS = (int, float, complex, np.generic)
 
@@ -62,7 +62,7 @@ def _is_list_of_numbers(value: Any) -> bool:
 
 
 def _walk(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, _NUMBERS) or hasattr(value, "__dlpack__"):
+    if isinstance(value, _NUMBERS) or hasattr(value, "__dlpack__") or is_jax_array(value):
         yield name, value
     elif _is_list_of_numbers(value):
         raise TypeError(f"{name!r} is a plain list of numbers: make it an array")

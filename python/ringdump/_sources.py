@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ringdump import _core
+from ringdump import _blocks, _core
 
 # NumPy, ml_dtypes and torch agree on these names.
 DTYPE_NAMES = {
@@ -87,14 +87,37 @@ def from_dlpack(tensor: Any, stream: int | None = None) -> Source:
     return Source(memory=tensor.__dlpack__(stream=chosen), owner=tensor, stream=chosen, foreign_stream=stream is None)
 
 
+def is_jax_array(tensor: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(tensor, jax.Array) and not isinstance(tensor, jax.core.Tracer)
+
+
+def _from_jax(array: Any) -> Source:
+    jax = sys.modules["jax"]
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    if len(array.sharding.device_set) == 1:
+        return from_dlpack(array)
+    # JAX exports no array on several devices, so copy to the host what this process holds of it.
+    if getattr(getattr(array.sharding, "spec", None), "unreduced", None):
+        raise ValueError("it is an unreduced sum over devices")
+    shards = {tuple(part.start or 0 for part in shard.index): shard for shard in array.addressable_shards}
+    if not shards:
+        raise NoValuesError("all its devices belong to other processes")
+    joined, shard = _blocks.join({offset: np.asarray(shard.data) for offset, shard in shards.items()}, array.shape)
+    source = _from_numpy(joined)
+    if joined.shape != array.shape:
+        source.attributes = (source.attributes or {}) | {"shard": shard}
+    return source
+
+
 def snapshot_source_of(tensor: Any) -> Source:
     """For a dump, after which the caller may do anything with the tensor.
 
     We must hold a JAX array on a GPU until it has been copied, and JAX refuses to donate an array that is held. So
     JAX itself makes the snapshot, in its own stream's order, and we hold that.
     """
-    jax = sys.modules.get("jax")
-    if jax is not None and isinstance(tensor, jax.Array) and _is_on_cuda(tensor):
+    if is_jax_array(tensor) and _is_on_cuda(tensor):
         tensor = tensor.copy()
     return source_of(tensor)
 
@@ -102,7 +125,7 @@ def snapshot_source_of(tensor: Any) -> Source:
 def _is_on_cuda(tensor: Any) -> bool:
     try:
         return tensor.__dlpack_device__()[0] in _CUDA_DEVICES
-    except (BufferError, RuntimeError, TypeError):  # `source_of` meets the same error, and explains it.
+    except (AttributeError, BufferError, RuntimeError, TypeError):  # `source_of` finds another way, or explains.
         return False
 
 
@@ -115,9 +138,9 @@ def source_of(tensor: Any) -> Source:
         from ringdump._torch.tensors import from_torch
 
         return from_torch(tensor)
-    if not hasattr(tensor, "__dlpack__"):
+    if not hasattr(tensor, "__dlpack__") and not is_jax_array(tensor):
         raise TypeError(f"a {type(tensor).__name__} is neither a NumPy array nor a DLPack tensor")
     try:
-        return from_dlpack(tensor)
+        return _from_jax(tensor) if is_jax_array(tensor) else from_dlpack(tensor)
     except (BufferError, RuntimeError) as error:
         raise ValueError(f"it cannot be exported: {error}") from error
