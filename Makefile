@@ -46,7 +46,7 @@ $(BUILD)/obj/%.o: %.c
 	$(BRIEF)$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
 $(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
-$(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py
+$(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py python/ringdump/_torch/replay/allowed.py
 $(BUILD)/obj/cli/run.o: cli/sitecustomize.py
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 

@@ -148,6 +148,6 @@ int rd_names_parse(const char *text, json_t **names, struct rd_error *err);
 void rd_names_apply(json_t *names, json_t *used, const char *name, char renamed[RD_MAX_NAME_BYTES + 1]);
 /* Check that a file may be replaced by a name map; and write one. */
 int rd_names_check_file(const char *path, struct rd_error *err);
-int rd_names_save(json_t *names, const char *path, struct rd_error *err);
+int rd_names_save(json_t *names, const char *path, mode_t mode, struct rd_error *err);
 
 #endif

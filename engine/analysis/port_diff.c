@@ -195,8 +195,12 @@ int rd_port_diff_answer(const char *const paths[2], const struct rd_filter *filt
         tell_listener(&port, listener);
     if (rc == 0)
         rc = rd_port_conclude(&port, answer);
-    int saved =
-        rc >= 0 && options->save_names ? rd_names_save(json_object_get(*answer, "names"), options->save_names, err) : 0;
+    int saved = 0;
+    if (rc >= 0 && options->save_names) {
+        const struct rd_batch *batches = port.sweep.batches;
+        mode_t mode = rd_run_file_mode(batches[RD_SIDE_A].run) & rd_run_file_mode(batches[RD_SIDE_B].run);
+        saved = rd_names_save(json_object_get(*answer, "names"), options->save_names, mode, err);
+    }
     free_port(&port);
     return saved < 0 ? saved : rc;
 }

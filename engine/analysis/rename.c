@@ -1,7 +1,9 @@
 /* Name maps, for two implementations of one model.
  * Each * of a new name stands for what the same * of the old name matched. */
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "analysis/diff.h"
 
@@ -138,12 +140,16 @@ int rd_names_check_file(const char *path, struct rd_error *err)
     return is_map ? 0 : rd_fail(err, -EEXIST, "%s exists, and is no name map: it was left as it is", path);
 }
 
-int rd_names_save(json_t *names, const char *path, struct rd_error *err)
+int rd_names_save(json_t *names, const char *path, mode_t mode, struct rd_error *err)
 {
+    int fd = rd_open_output(path, O_TRUNC, mode);
+    if (fd < 0)
+        return rd_fail_errno(err, "write %s", path);
     struct rd_write_signals signals;
     rd_write_signals_block(&signals);
-    int rc =
-        json_dump_file(names, path, RD_JSON_FLAGS | JSON_INDENT(2)) == 0 ? 0 : rd_fail_errno(err, "write %s", path);
+    int rc = json_dumpfd(names, fd, RD_JSON_FLAGS | JSON_INDENT(2)) == 0 ? 0 : rd_fail_errno(err, "write %s", path);
+    if (close(fd) < 0 && rc == 0)
+        rc = rd_fail_errno(err, "write %s", path);
     rd_write_signals_restore(&signals);
     return rc;
 }

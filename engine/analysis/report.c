@@ -415,13 +415,16 @@ static int write_page(struct report *r, const char *page, json_t *answer)
     json_t *marks = json_array(), *paths = json_array();
     for (size_t i = 0; i < r->columns; i++)
         json_array_append_new(marks, json_integer(r->marks[i]));
-    for (int side = 0; side < r->source_count; side++)
+    mode_t mode = 0777;
+    for (int side = 0; side < r->source_count; side++) {
         rd_say(paths, "%s", r->sources[side].run->path);
+        mode &= rd_run_file_mode(r->sources[side].run);
+    }
     json_t *data = json_pack("{sO so sO sO sI so sI sI sI sI}", "answer", answer, "paths", paths, "rows", r->rows,
                              "events", r->events, "event_count", (json_int_t)r->event_count, "marks", marks,
                              "first_step", (json_int_t)r->first_step, "last_step", (json_int_t)r->last_step, "stride",
                              (json_int_t)r->stride, "width", (json_int_t)r->width);
-    int fd = data ? rd_open_at(AT_FDCWD, page, O_WRONLY | O_CREAT | O_TRUNC, 0600) : -1;
+    int fd = data ? rd_open_output(page, O_TRUNC, mode) : -1;
     FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
     bool written = out && put_page(r, data, out);
     int rc = out && fclose(out) == 0 && written ? 0 : rd_fail_errno(r->err, "write %s", page);

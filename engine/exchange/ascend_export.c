@@ -46,14 +46,14 @@ static int shorten(struct rd_export *e, const char *folder, char *name, size_t r
     line[length++] = '\n';
     snprintf(name, 32, "%.*s", start - 1, line);
     int at = snprintf(path, PATH_MAX, "%s/%s", e->root, folder);
-    int rc = at < PATH_MAX ? rd_make_folders(path, 0700) : -ENAMETOOLONG;
+    int rc = at < PATH_MAX ? rd_make_folders(path, rd_folder_mode(e->file_mode)) : -ENAMETOOLONG;
     if (rc < 0)
         return rd_fail_os(err, rc, "create the folder %s", path);
     snprintf(path + at, NAME_MAX, "/%s", name);
     if (access(path, F_OK) == 0)
         return 0;
     snprintf(path + at, NAME_MAX, "/mapping.csv");
-    int fd = rd_open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600);
+    int fd = rd_open_output(path, O_APPEND | O_NOFOLLOW, e->file_mode);
     rc = fd < 0 ? -errno : rd_write_all(fd, line, (size_t)length, 0);
     rd_fd_close(fd);
     return rc < 0 ? rd_fail_os(err, rc, "write %s", path) : 0;

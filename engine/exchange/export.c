@@ -15,7 +15,7 @@
 
 static int fill_file(struct rd_export *e, const char *path, rd_export_fill fill, void *arg, struct rd_error *err)
 {
-    int fd = rd_open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    int fd = rd_open_output(path, O_EXCL, e->file_mode);
     if (fd < 0 && errno == EEXIST)
         return rd_fail(err, -EEXIST, "%s exists, and an export overwrites nothing", path);
     if (fd < 0)
@@ -40,7 +40,7 @@ int rd_export_file(struct rd_export *e, const char *folder, const char *name, rd
         return rd_fail(err, -ENAMETOOLONG, "the path of %s under %s is too long", name, e->root);
     char *slash = strrchr(path, '/');
     *slash = 0;
-    int rc = access(path, F_OK) == 0 ? 0 : rd_make_folders(path, 0700);
+    int rc = access(path, F_OK) == 0 ? 0 : rd_make_folders(path, rd_folder_mode(e->file_mode));
     if (rc < 0)
         return rd_fail_os(err, rc, "create the folder %s", path);
     *slash = '/';
@@ -256,6 +256,7 @@ static int sweep_ranks(struct rd_export *e, struct rd_error *err)
 
 static int write_run(struct rd_export *e, struct rd_error *err)
 {
+    e->file_mode = rd_run_file_mode(e->batch->run);
     int rc = e->format->begin ? e->format->begin(e, err) : 0;
     if (rc == 0)
         rc = sweep_ranks(e, err);

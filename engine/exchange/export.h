@@ -12,6 +12,7 @@ struct rd_export {
     struct rd_sweep sweep; /* First, so that its callbacks can find the rest. */
     const struct rd_export_format *format;
     const char *root;
+    mode_t file_mode;
     struct rd_batch *batch;
     struct rd_kept **step; /* The records to write, in execution order. */
     size_t count, capacity;

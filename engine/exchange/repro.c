@@ -4,11 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "analysis/answers.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "format/replays.h"
 
 #define SCRIPT "repro.py"
 #define TENSORS "tensors.safetensors"
@@ -17,7 +19,10 @@
     "trigger's steps are stored"
 
 RD_EMBED(rd_repro_script, "engine/exchange/repro.py");
-extern const char rd_repro_script[];
+RD_EMBED(rd_repro_allowed, "python/ringdump/_torch/replay/allowed.py");
+extern const char rd_repro_script[], rd_repro_allowed[];
+/* The script is to stand alone, so the text of that module takes the place of the statement that imports it. */
+#define IMPORT_OF_ALLOWED "from ringdump._torch.replay.allowed import ("
 
 struct path {
     char text[PATH_MAX];
@@ -50,12 +55,49 @@ static int check_stored(json_t *nan, const char *path, struct rd_error *err)
 }
 
 /* Returns a verdict of `nan`, if the run has an origin whose inputs were stored. */
-static int find_origin(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
+static int find_origin(struct rd_run *run, const struct rd_filter *filter, const struct rd_progress *progress,
                        json_t **nan, struct rd_error *err)
 {
+    int rc = rd_nan_answer(run->path, filter, progress, nan, err);
+    return rc < 0 ? rc : check_stored(*nan, run->path, err);
+}
+
+/* The same for a run that replays have written. Only the latest of those that pass the filter counts. */
+static int find_replayed_origin(struct rd_run *run, const struct rd_filter *filter, const struct rd_progress *progress,
+                                json_t **nan, struct rd_error *err)
+{
+    struct rd_filter latest;
+    int rc = rd_filter_copy(&latest, filter, err);
+    if (rc < 0)
+        return rc;
+    rc = rd_replays_choose_latest(run, &latest, err);
+    if (rc == 0)
+        rc = find_origin(run, &latest, progress, nan, err);
+    rd_filter_free(&latest);
+    return rc;
+}
+
+/* Look in the run, and then in its folder `replay`, which then takes the place of *run. */
+static int search(struct rd_run **run, const struct rd_filter *filter, const struct rd_progress *progress, json_t **nan,
+                  struct rd_error *err)
+{
+    if (rd_replays_wrote(*run))
+        return find_replayed_origin(*run, filter, progress, nan, err);
+    int rc = find_origin(*run, filter, progress, nan, err);
+    bool lacks_inputs = *nan && (rc == -ENOENT || rc == -ENODATA);
+    struct path replayed;
+    struct stat status;
+    if (!lacks_inputs || join(&replayed, (*run)->path, "replay", NULL) < 0 || lstat(replayed.text, &status) < 0)
+        return rc;
+    if (S_ISLNK(status.st_mode))
+        return rd_fail(err, -ELOOP,
+                       "%s is a symbolic link, and no link in a run is followed: name the replay's own folder",
+                       replayed.text);
     json_decref(*nan);
-    int rc = rd_nan_answer(path, filter, progress, nan, err);
-    return rc < 0 ? rc : check_stored(*nan, path, err);
+    *nan = NULL;
+    rd_run_close(*run);
+    rc = rd_run_open(run, replayed.text, err);
+    return rc < 0 ? rc : find_replayed_origin(*run, filter, progress, nan, err);
 }
 
 static int export_tensors(const char *path, json_t *record, const char *folder, const char *file, struct rd_error *err)
@@ -91,17 +133,26 @@ static int export_tensors(const char *path, json_t *record, const char *folder, 
     return rc;
 }
 
-static int write_script(const char *file, struct rd_error *err)
+static int write_script(const char *file, mode_t mode, struct rd_error *err)
 {
-    int fd = rd_open_at(AT_FDCWD, file, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    int rc = fd < 0 ? -errno : rd_write_all(fd, rd_repro_script, strlen(rd_repro_script), 0);
+    const char *import = strstr(rd_repro_script, IMPORT_OF_ALLOWED);
+    char *text;
+    int length = asprintf(&text, "%.*s%s%s", (int)(import - rd_repro_script), rd_repro_script, rd_repro_allowed,
+                          strchr(import, ')') + 1);
+    if (length < 0)
+        return rd_fail_memory(err);
+    int fd = rd_open_output(file, O_EXCL, mode);
+    int rc = fd < 0 ? -errno : rd_write_all(fd, text, (size_t)length, 0);
+    free(text);
     if (fd >= 0 && close(fd) < 0 && rc == 0)
         rc = -errno;
     return rc < 0 ? rd_fail_os(err, rc, "write %s", file) : 0;
 }
 
-static int write_files(const char *path, json_t *origin, const char *folder, json_t *summary, struct rd_error *err)
+static int write_files(const struct rd_run *run, json_t *origin, const char *folder, json_t *summary,
+                       struct rd_error *err)
 {
+    const char *path = run->path;
     struct path script, tensors;
     int rc = join(&script, folder, SCRIPT, err);
     if (rc == 0)
@@ -111,7 +162,7 @@ static int write_files(const char *path, json_t *origin, const char *folder, jso
     if (rc == 0)
         rc = export_tensors(path, json_object_get(origin, "record"), folder, tensors.text, err);
     if (rc == 0)
-        rc = write_script(script.text, err);
+        rc = write_script(script.text, rd_run_file_mode(run), err);
     if (rc == 0) {
         rd_say(summary, "Wrote the tensors of %s, from step %lld of %s.", rd_json_text(origin, "name"),
                rd_json_int(origin, "step"), path);
@@ -128,16 +179,14 @@ int rd_repro(const char *path, const char *folder, const struct rd_filter *filte
     if (!*folder)
         return rd_fail(err, -EINVAL, "the output's path is empty");
     json_t *nan = NULL;
-    struct path replayed;
-    int rc = find_origin(path, filter, progress, &nan, err);
-    bool lacks_inputs = nan && (rc == -ENOENT || rc == -ENODATA);
-    if (lacks_inputs && join(&replayed, path, "replay", NULL) == 0 && access(replayed.text, F_OK) == 0) {
-        path = replayed.text;
-        rc = find_origin(path, filter, progress, &nan, err);
-    }
+    struct rd_run *run;
+    int rc = rd_run_open(&run, path, err);
+    if (rc == 0)
+        rc = search(&run, filter, progress, &nan, err);
     json_t *origin = json_object_get(nan, "origin"), *summary = json_array();
     if (rc == 0)
-        rc = write_files(path, origin, folder, summary, err);
+        rc = write_files(run, origin, folder, summary, err);
+    rd_run_close(run);
     json_t *answer = json_pack("{ss sO? so}", "verdict", "written", "origin", origin, "summary", summary);
     json_decref(nan);
     return rd_answer_finish(rc, answer, json, err);

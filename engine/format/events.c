@@ -94,6 +94,8 @@ static json_t *particulars(const struct found_event *found)
         return eviction_object(found, RD_FILE_INDEX);
     if (evicts_attachment(e))
         return eviction_object(found, RD_FILE_ATTACHMENT);
+    if (e->type == RD_EVENT_WARNING && !strncmp(e->text, RD_NOT_STORED_TEXT, strlen(RD_NOT_STORED_TEXT)))
+        return json_pack("{ss sI ss}", "message", e->text, "count", (json_int_t)e->count, "name", e->detail);
     return json_pack("{ss sI ss*}", "message", e->text, "count", (json_int_t)e->count, "detail",
                      *e->detail ? e->detail : NULL);
 }

@@ -102,6 +102,8 @@ enum rd_event_type {
 
 /* The text of an eviction. For an attachment the event is a note with this text, and with the file's number. */
 #define RD_EVICTION_TEXT "removed to keep within max_disk"
+/* A warning whose text begins with this, and then the reason, has the name of an attachment as its detail. */
+#define RD_NOT_STORED_TEXT "an attachment was not stored: "
 
 struct rd_event {
     uint32_t type;

@@ -8,7 +8,6 @@
 
 #include "format/folder.h"
 
-#define LOCK_NAME "lock"
 /* A killed writer's lock lasts until its I/O has ended. */
 #define DYING_NS (2 * RD_SECOND)
 #define LOCK_POLL_NS (5 * RD_MS)
@@ -49,7 +48,7 @@ static int watch_claim(int folder, const struct rd_claim *first)
     while (rd_now_ns() < deadline_ns) {
         rd_sleep_ns(CLAIM_POLL_NS);
         struct rd_claim now;
-        int rc = rd_claim_read(folder, LOCK_NAME, &now);
+        int rc = rd_claim_read(folder, RD_LOCK_NAME, &now);
         if (rc <= 0)
             return rc;
         if (now.time_ns != first->time_ns)
@@ -61,7 +60,7 @@ static int watch_claim(int folder, const struct rd_claim *first)
 static int wait_for_earlier_owner(const struct rd_lock *lock)
 {
     struct rd_claim claim;
-    int rc = rd_claim_read(lock->folder, LOCK_NAME, &claim);
+    int rc = rd_claim_read(lock->folder, RD_LOCK_NAME, &claim);
     if (rc <= 0)
         return rc;
     enum rd_owner owner = rd_claim_owner(&claim, lock->fd);
@@ -117,9 +116,9 @@ int rd_lock_take(struct rd_lock **out, int folder, mode_t mode)
         return -ENOMEM;
     rd_fork_watch();
     lock->folder = folder;
-    lock->fd = rd_folder_create(folder, LOCK_NAME, mode);
+    lock->fd = rd_folder_create(folder, RD_LOCK_NAME, mode);
     if (lock->fd == -EEXIST)
-        lock->fd = rd_fd_keep(rd_open_at(folder, LOCK_NAME, O_WRONLY | O_NOFOLLOW, 0));
+        lock->fd = rd_fd_keep(rd_open_at(folder, RD_LOCK_NAME, O_WRONLY | O_NOFOLLOW | O_NONBLOCK, 0));
     int rc = lock->fd < 0 ? lock->fd : take_file_lock(lock);
     if (rc == 0)
         rc = wait_for_earlier_owner(lock);
@@ -144,7 +143,7 @@ bool rd_lock_is_lost(const struct rd_lock *lock)
     if (!lock->claimed)
         return false;
     struct rd_claim claim;
-    int rc = rd_claim_read(lock->folder, LOCK_NAME, &claim);
+    int rc = rd_claim_read(lock->folder, RD_LOCK_NAME, &claim);
     return rc == 0 || (rc > 0 && !rd_claim_same_owner(&claim, &lock->claim));
 }
 
@@ -204,7 +203,7 @@ static enum sighting look_for_writer(int run, const char *path, int fd)
 bool rd_rank_has_writer(int run, uint32_t rank)
 {
     struct rd_name path;
-    snprintf(path.text, sizeof(path.text), "%.15s/" LOCK_NAME, rd_file_name(RD_FILE_RANK, rank).text);
+    snprintf(path.text, sizeof(path.text), "%.15s/" RD_LOCK_NAME, rd_file_name(RD_FILE_RANK, rank).text);
     int fd = rd_open_at(run, path.text, O_RDONLY | O_NONBLOCK, 0);
     if (fd < 0)
         return false;

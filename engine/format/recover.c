@@ -272,14 +272,14 @@ int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report,
     return rc;
 }
 
-static int lock_and_recover(struct rd_run *run, uint32_t rank, json_t *report, struct rd_error *err)
+static int lock_and_recover(struct rd_run *run, uint32_t rank, mode_t mode, json_t *report, struct rd_error *err)
 {
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank);
     struct rd_index_header next;
     uint32_t last_segment;
-    int folder = rd_fd_keep(rd_open_at(run->fd, name.text, O_RDONLY | O_DIRECTORY, 0));
+    int folder = rd_fd_keep(rd_open_at(run->fd, name.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0));
     struct rd_lock *lock = NULL;
-    int rc = folder < 0 ? folder : rd_lock_take(&lock, folder, 0600);
+    int rc = folder < 0 ? folder : rd_lock_take(&lock, folder, mode);
     if (rc == 0)
         rc = rd_recover_rank(run->path, rank, folder, report, &next, &last_segment, err);
     else if (rc == -EBUSY)
@@ -301,8 +301,9 @@ int rd_recover(const char *path, char **json, struct rd_error *err)
     if (rc < 0)
         return rc;
     json_t *ranks = json_array();
+    mode_t mode = rd_run_file_mode(run);
     for (size_t i = 0; i < run->rank_count && rc == 0; i++)
-        rc = lock_and_recover(run, run->ranks[i].number, ranks, err);
+        rc = lock_and_recover(run, run->ranks[i].number, mode, ranks, err);
     if (rc == 0)
         rc = rd_run_refresh(run, err);
     if (rc == 0) {

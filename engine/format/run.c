@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "format/lock.h"
@@ -61,10 +62,13 @@ static int scan_indexes(struct rd_run *run, struct rd_rank *rank, bool locked_by
 
 static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
 {
+    int rc = rd_folder_check_rank(run->path, run->fd, rank->number, err);
+    if (rc < 0)
+        return rc;
     /* Segments are listed first, so that a writer that comes and goes during the scan has indexed all of them. */
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
     struct rd_numbers partials = {0};
-    int rc = rd_folder_list(run->fd, name.text, RD_FILE_SEALED, &rank->segments);
+    rc = rd_folder_list(run->fd, name.text, RD_FILE_SEALED, &rank->segments);
     if (rc == 0)
         rc = rd_folder_list(run->fd, name.text, RD_FILE_PARTIAL, &partials);
     if (rc < 0)
@@ -258,6 +262,26 @@ void rd_run_close(struct rd_run *run)
 const struct rd_status *rd_run_status(const struct rd_run *run)
 {
     return run ? &run->status : NULL;
+}
+
+uint32_t rd_run_file_mode(const struct rd_run *run)
+{
+    mode_t mode = 0777;
+    bool has_file = false;
+    for (size_t r = 0; run && r < run->rank_count; r++) {
+        const struct rd_rank *rank = &run->ranks[r];
+        for (size_t i = 0; i < rank->file_count; i++) {
+            struct rd_name path = rd_file_path(rank->number, RD_FILE_INDEX, rank->files[i].header.number);
+            struct stat status;
+            if (fstatat(run->fd, path.text, &status, AT_SYMLINK_NOFOLLOW) < 0)
+                continue;
+            has_file = true;
+            mode &= status.st_mode;
+            if (status.st_uid != geteuid()) /* Someone else must not open our files, such as a script, to everyone. */
+                mode &= ~(mode_t)S_IWOTH;
+        }
+    }
+    return has_file ? mode | 0600 : 0600;
 }
 
 void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file)

@@ -348,6 +348,14 @@ int rd_config_on_warning(struct rd_config *config, void (*warn)(const char *mess
     return 0;
 }
 
+int rd_config_ignore_environment(struct rd_config *config, struct rd_error *err)
+{
+    if (!config)
+        return rd_fail_null(err, "config");
+    config->has_environment = true;
+    return 0;
+}
+
 static int create(struct rd_config **config, const struct rd_config *like, json_t *layers, struct rd_error *err)
 {
     *config = calloc(1, sizeof(**config));

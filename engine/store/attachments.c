@@ -116,7 +116,7 @@ int rd_attachments_evict(struct rd_attachments *attachments, struct rd_error *er
         return rd_fail_errno(err, "evict %s/%s", attachments->folder->path, name.text);
     attachments->first_evictable++;
     attachments->evictable_bytes -= disk_bytes(victim->nbytes);
-    rd_relaxed_add(&attachments->used_bytes, -disk_bytes(victim->nbytes));
+    rd_attachments_refund(attachments, victim->nbytes);
     return 0;
 }
 
@@ -137,15 +137,28 @@ static int write_file(const struct rd_rank_folder *folder, const char *name, con
     return rc;
 }
 
+bool rd_attachments_charge(struct rd_attachments *attachments, size_t nbytes)
+{
+    rd_relaxed_add(&attachments->used_bytes, disk_bytes(nbytes));
+    bool has_quota = attachments->share_bytes != RD_UNSET / RD_ATTACHMENT_SHARE;
+    return has_quota && rd_relaxed_load(&attachments->used_bytes) > RD_ATTACHMENT_RESERVE_BYTES;
+}
+
+void rd_attachments_refund(struct rd_attachments *attachments, size_t nbytes)
+{
+    rd_relaxed_add(&attachments->used_bytes, -disk_bytes(nbytes));
+}
+
 int rd_attachments_write(struct rd_attachments *attachments, const void *data, size_t nbytes, struct rd_error *err)
 {
     uint32_t number = ++attachments->last_number;
     struct rd_name name = rd_file_name(RD_FILE_ATTACHMENT, number);
-    rd_relaxed_add(&attachments->used_bytes, disk_bytes(nbytes));
     int rc = write_file(attachments->folder, name.text, data, nbytes);
-    if (rc < 0) {
-        rd_relaxed_add(&attachments->used_bytes, -disk_bytes(nbytes));
-        return rd_fail_os(err, rc, "write %s/%s", attachments->folder->path, name.text);
-    }
-    return (int)number;
+    return rc < 0 ? rd_fail_os(err, rc, "write %s/%s", attachments->folder->path, name.text) : (int)number;
+}
+
+void rd_attachments_discard(struct rd_attachments *attachments, uint32_t number, size_t nbytes)
+{
+    if (unlinkat(attachments->folder->fd, rd_file_name(RD_FILE_ATTACHMENT, number).text, 0) == 0)
+        rd_attachments_refund(attachments, nbytes);
 }

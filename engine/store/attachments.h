@@ -1,5 +1,5 @@
 /* The files of attachments, and their share of the quota. One caller at a time uses them, and the writer only reads
- * `used_bytes`.
+ * `used_bytes` and answers the requests for room.
  *
  * A job that restarts often attaches the same things each time. So under a quota, an attachment that an earlier attempt
  * stored is used again, and those that are not used again make way when the share is full. */
@@ -19,6 +19,9 @@ struct rd_attachments {
     uint64_t share_bytes;
     _Atomic uint64_t used_bytes;
     uint32_t last_number;
+    /* A caller counts its request once `used_bytes` includes its file. The writer, its answer once the quota is kept.
+     */
+    _Atomic uint32_t room_asked, room_made;
 
     /* Those of earlier attempts, oldest first. They are listed only under a quota. */
     struct rd_earlier_attachment *earlier;
@@ -42,7 +45,13 @@ const struct rd_earlier_attachment *rd_attachments_next_victim(struct rd_attachm
 /* Remove that file, once the run has recorded its eviction. */
 int rd_attachments_evict(struct rd_attachments *attachments, struct rd_error *err);
 
-/* Write and sync a new file. Returns its number. */
+/* Count a file that is about to be written. Returns whether records may have to make way for it first. */
+bool rd_attachments_charge(struct rd_attachments *attachments, size_t nbytes);
+void rd_attachments_refund(struct rd_attachments *attachments, size_t nbytes);
+
+/* Write and sync a new file, which has been charged. Returns its number. */
 int rd_attachments_write(struct rd_attachments *attachments, const void *data, size_t nbytes, struct rd_error *err);
+/* Remove and refund a new file that no event names. */
+void rd_attachments_discard(struct rd_attachments *attachments, uint32_t number, size_t nbytes);
 
 #endif

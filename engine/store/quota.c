@@ -6,8 +6,6 @@
 
 #define FOLDER_BYTES (64 * RD_KIB)
 #define DISK_BLOCK_BYTES 4096
-/* Callers write attachments at any time, without asking the writer. So up to this much is always kept free for them. */
-#define ATTACHMENT_RESERVE_BYTES (16 * RD_MIB)
 
 void rd_quota_free(struct rd_quota *quota)
 {
@@ -37,7 +35,7 @@ static uint64_t used_bytes(const struct rd_quota *quota, const struct rd_unseale
 {
     /* Attachments are over their share only just after an open, which evicts some. No record must go for those. */
     uint64_t share = quota->limit_bytes / RD_ATTACHMENT_SHARE;
-    uint64_t attachment_bytes = rd_min(rd_max(use->attachment_bytes, ATTACHMENT_RESERVE_BYTES), share);
+    uint64_t attachment_bytes = rd_min(rd_max(use->attachment_bytes, RD_ATTACHMENT_RESERVE_BYTES), share);
     return FOLDER_BYTES + quota->sealed_bytes + use->segment_bytes + use->index_bytes + attachment_bytes;
 }
 

@@ -8,6 +8,8 @@
 #include "format/folder.h"
 
 #define RD_ATTACHMENT_SHARE 8 /* Attachments may take an eighth of the quota. */
+/* So much is always kept free for attachments, so that callers can write small ones without asking the writer. */
+#define RD_ATTACHMENT_RESERVE_BYTES (16 * RD_MIB)
 
 struct rd_sealed_file {
     enum rd_file_type type; /* RD_FILE_SEALED or RD_FILE_INDEX. */

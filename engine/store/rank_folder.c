@@ -4,20 +4,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "format/run.h"
 #include "policy/rank.h"
 
+/* This comes before anything is written there. */
+static int check_earlier_files(const struct rd_rank_folder *folder, struct rd_error *err)
+{
+    struct stat status;
+    if (lstat(folder->path, &status) < 0 || S_ISREG(status.st_mode))
+        return 0;
+    int run = rd_open_at(AT_FDCWD, folder->run_path, O_PATH | O_DIRECTORY, 0);
+    if (run < 0)
+        return rd_fail_errno(err, "open the folder %s", folder->run_path);
+    int rc = rd_folder_check_rank(folder->run_path, run, folder->identity.rank, err);
+    close(run);
+    return rc;
+}
+
 static int create_and_lock(struct rd_rank_folder *folder, struct rd_error *err)
 {
-    mode_t search_for_readers = (folder->file_mode & 0444) >> 2;
-    int rc = rd_make_folders(folder->path, folder->file_mode | search_for_readers);
+    int rc = check_earlier_files(folder, err);
+    if (rc < 0)
+        return rc;
+    rc = rd_make_folders(folder->path, rd_folder_mode(folder->file_mode));
     if (rc < 0)
         return rd_fail_os(err, rc, "create the folder %s", folder->path);
 
-    folder->fd = rd_fd_keep(rd_open_at(AT_FDCWD, folder->path, O_RDONLY | O_DIRECTORY, 0));
+    folder->fd = rd_fd_keep(rd_open_at(AT_FDCWD, folder->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0));
     if (folder->fd < 0)
         return rd_fail_os(err, folder->fd, "open the folder %s", folder->path);
 

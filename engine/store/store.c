@@ -522,6 +522,18 @@ static bool seal_segments(struct rd_store *store)
     return moved;
 }
 
+static void make_room_for_attachment(struct rd_store *store)
+{
+    struct rd_attachments *attachments = store->attachments;
+    /* ASKED: pairs with the release in await_room, so `used_bytes` includes the caller's file. */
+    uint32_t asked = atomic_load_explicit(&attachments->room_asked, memory_order_acquire);
+    bool index_is_open = store->index.tail.fd >= 0; /* An eviction is logged there. */
+    if (asked == rd_relaxed_load(&attachments->room_made) || !index_is_open || make_room(store, 0) == RD_QUOTA_WAIT)
+        return;
+    rd_relaxed_store(&attachments->room_made, asked); /* It guards no memory. */
+    rd_futex_wake(&attachments->room_made);
+}
+
 bool rd_store_poll(struct rd_store *store, uint64_t now_ns)
 {
     bool moved = take_sync_results(store);
@@ -530,6 +542,7 @@ bool rd_store_poll(struct rd_store *store, uint64_t now_ns)
     moved |= write_blocks(store);
     moved |= write_index(store);
     moved |= seal_segments(store);
+    make_room_for_attachment(store);
     return moved;
 }
 

@@ -26,7 +26,7 @@ enum rd_spool_name {
 
 struct rd_store_setup {
     const struct rd_rank_folder *folder;
-    const struct rd_attachments *attachments;
+    struct rd_attachments *attachments;
     const struct rd_settings *settings;
     unsigned char *staging; /* It has rd_blocks_pool_bytes. */
     int wake_fd;            /* An eventfd to signal when there is something for rd_store_poll, or -1. */
@@ -35,7 +35,7 @@ struct rd_store_setup {
 
 struct rd_store {
     const struct rd_rank_folder *folder;
-    const struct rd_attachments *attachments;
+    struct rd_attachments *attachments;
     uint64_t start_ns;
 
     enum rd_store_health health;

@@ -183,7 +183,7 @@ static int start_threads(struct rd_writer *w, uint64_t digest_threads, struct rd
 }
 
 int rd_writer_start(struct rd_writer **writer, struct rd_channel *channel, const struct rd_rank_folder *folder,
-                    const struct rd_attachments *attachments, const struct rd_settings *settings, struct rd_error *err)
+                    struct rd_attachments *attachments, const struct rd_settings *settings, struct rd_error *err)
 {
     struct rd_writer *w = aligned_alloc(alignof(struct rd_writer), sizeof(*w));
     if (!w)

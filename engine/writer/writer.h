@@ -10,7 +10,7 @@ struct rd_writer;
 
 /* All four arguments must outlive the writer. */
 int rd_writer_start(struct rd_writer **writer, struct rd_channel *channel, const struct rd_rank_folder *folder,
-                    const struct rd_attachments *attachments, const struct rd_settings *settings, struct rd_error *err);
+                    struct rd_attachments *attachments, const struct rd_settings *settings, struct rd_error *err);
 /* These two are for a writer that has stopped. The second joins it too, and takes NULL. */
 void rd_writer_join(struct rd_writer *writer);
 void rd_writer_free(struct rd_writer *writer);

@@ -31,6 +31,9 @@ struct rd_status {
     uint32_t complete;      /* 1 if nothing above says that a record may be missing. */
 };
 RD_API const struct rd_status *rd_run_status(const struct rd_run *run);
+/* The mode for a file that holds this run's data. It is the `file_mode` that the run was written with, as its index
+ * files have it now. If they differ, it allows only what all of them allow. The owner may always read and write. */
+RD_API uint32_t rd_run_file_mode(const struct rd_run *run);
 
 #define RD_FILTER_STEPS 0x1u /* Each of these bits switches on its fields. */
 #define RD_FILTER_RANK 0x2u
@@ -200,7 +203,7 @@ RD_API int rd_report(const char *a, const char *b, const char *page, const struc
 RD_API int rd_export(const char *path, const char *format, const char *folder, const struct rd_filter *filter,
                      const struct rd_progress *progress, char **json, struct rd_error *err);
 /* Write into `folder` the tensors of the operator in which a NaN arose, and a script that runs it alone. If the run
- * lacks those tensors, it takes them from the run's replay. It overwrites nothing. */
+ * lacks those tensors, it takes them from the run's latest replay. It overwrites nothing. */
 RD_API int rd_repro(const char *path, const char *folder, const struct rd_filter *filter,
                     const struct rd_progress *progress, char **json, struct rd_error *err);
 /* Make a new run from a tree of Ascend dump files. A damaged file is named, and the rest are imported. */

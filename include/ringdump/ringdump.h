@@ -99,6 +99,8 @@ RD_API int rd_config_load(struct rd_config *config, const char *path, struct rd_
  * within rd_open, rd_step and rd_close. Warnings are recorded in the run in any case. */
 RD_API int rd_config_on_warning(struct rd_config *config, void (*warn)(const char *message, void *arg), void *arg,
                                 struct rd_error *err);
+/* Keep RINGDUMP_CONFIG from going over this config. That is for a tool that writes a run within a job's environment. */
+RD_API int rd_config_ignore_environment(struct rd_config *config, struct rd_error *err);
 /* Say as JSON what the config will dump, with its warnings. */
 RD_API int rd_config_describe(const struct rd_config *config, char **json, struct rd_error *err);
 RD_API void rd_config_destroy(struct rd_config *config);
@@ -292,9 +294,22 @@ RD_API int rd_exception(struct rd_tap *tap, const char *message, const char *sta
 RD_API int rd_watch(struct rd_tap *after, struct rd_tap *watched, const struct rd_tensor *tensor, struct rd_error *err);
 
 /* Store a named blob or text of at most 2 GiB with the run, such as the model's graph. `media_type` may be NULL.
- * It is written within the call, and durable after the next flush. Any thread. */
+ * It is written within the call, and durable after the next flush. Any thread. It keeps to max_disk (-EDQUOT) and to
+ * min_free (-ENOSPC). If it cannot be stored, the run gets a warning that says why, and dumping goes on. */
 RD_API int rd_attach(struct rd_dumper *dumper, const char *name, const char *media_type, const void *data,
                      size_t nbytes, struct rd_error *err);
+
+struct rd_attachment {
+    const char *name, *media_type;
+    const void *data;
+    size_t nbytes;
+};
+/* Store attachments that are of use only together: all of them, or none. `name` stands for them in messages. If
+ * `least_bytes` cannot fit, none is asked for. `next` returns 1 with a part, which must last until its next call, or 0
+ * at the end, or a negative errno with `err` filled. It runs on the calling thread. The rest is as for rd_attach. */
+RD_API int rd_attach_all(struct rd_dumper *dumper, const char *name, uint64_t least_bytes,
+                         int (*next)(struct rd_attachment *part, void *arg, struct rd_error *err), void *arg,
+                         struct rd_error *err);
 
 /* Wait until every dump that returned before this call is durable and released. Any thread.
  * Returns the first background failure, or -ETIMEDOUT. Drops are no failure: see the counters. */

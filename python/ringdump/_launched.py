@@ -55,7 +55,7 @@ class _Finder:
 
     def meet(self, module: Any) -> bool:
         """The module is called from outside any model. Returns whether the modules that it calls are its parts."""
-        if id(module) in self.settled:
+        if id(module) in self.settled or _open_dumpers.is_replaying():
             return True
         first = next(module.parameters(), None)
         if first is None or first.is_meta:

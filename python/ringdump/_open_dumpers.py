@@ -9,8 +9,8 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from ringdump import _core
@@ -24,6 +24,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.running: list[weakref.ref[Tracker]] = []  # Those whose models are in a forward, the innermost last.
         self.ran_last: weakref.ref[Tracker] | None = None
+        self.replaying = False
 
 
 _unclosed: list["Dumper"] = []  # In the order of opening. One whose close has timed out is still here.
@@ -49,7 +50,7 @@ def current_cell() -> int | None:
 def make_way(path: str | None) -> None:
     """A dumper is about to open this absolute path. In a notebook, it replaces one that an earlier cell left there."""
     wait_for_taps()
-    for callback in before_opening:
+    for callback in [] if is_replaying() else before_opening:
         callback()
     for dumper in all_open():
         if path is not None and dumper._path == path and dumper._cell != current_cell():
@@ -109,10 +110,27 @@ def current() -> "Tracker | None":
     """The tracker of the dumper that `ringdump.tap` uses on this thread."""
     for reference in (*reversed(_this_thread.running), _this_thread.ran_last, _latest):
         tracker = None if reference is None else reference()
-        if tracker is not None and tracker.core.is_open():
+        if tracker is not None and tracker.core.is_open() and not (_this_thread.replaying and tracker.paused):
             return tracker
     others = trackers()
     return others[-1] if others else None
+
+
+def is_replaying() -> bool:
+    return _this_thread.replaying
+
+
+@contextmanager
+def replaying() -> Iterator[None]:
+    """This thread runs a replay, which is no part of the job. Afterwards `ringdump.tap` goes where it went before."""
+    global _latest
+    before = _latest, _this_thread.ran_last, _this_thread.running
+    _this_thread.replaying = True
+    try:
+        yield
+    finally:
+        _this_thread.replaying = False
+        _latest, _this_thread.ran_last, _this_thread.running = before
 
 
 def _close_all(uncaught: BaseException | None) -> None:

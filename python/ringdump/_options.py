@@ -12,6 +12,10 @@ StrPath: TypeAlias = str | os.PathLike[str]
 Config: TypeAlias = "StrPath | Mapping[str, Any] | None"
 
 
+class SealedConfig(dict[str, Any]):
+    """A config that RINGDUMP_CONFIG does not go over."""
+
+
 def _option_text(option: str, value: Any) -> str:
     if isinstance(value, str):
         return value
@@ -45,6 +49,8 @@ def process_group_options(config: Config, options: Mapping[str, Any]) -> dict[st
 def layers_of(config: Config, options: Mapping[str, Any]) -> list[tuple[str | None, bytes]]:
     """Each layer is (None, JSON), ("", the path of a file) or (option, value). A later one overrides an earlier."""
     layers: list[tuple[str | None, bytes]] = []
+    if isinstance(config, SealedConfig):
+        layers.append((None, b""))
     if isinstance(config, Mapping):
         layers.append((None, json.dumps(dict(config), default=os.fspath).encode()))
     elif config is not None:

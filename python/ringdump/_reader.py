@@ -209,14 +209,14 @@ class Run:
 
     def to_parquet(self, path: StrPath, **filters: Any) -> None:
         """Write `table(**filters)` to a Parquet file, in bounded memory."""
-        _tables.write_parquet(self._filtered(**filters), path)
+        _tables.write_parquet(self._filtered(**filters), path, self._file_mode())
 
     def to_tensorboard(self, folder: StrPath, **filters: Any) -> None:
         """Write the statistics of `records(**filters)` as scalars, a TensorBoard run for each rank.
 
         This needs the `tensorboard` package.
         """
-        _tables.write_tensorboard(self._filtered(**filters), folder)
+        _tables.write_tensorboard(self._filtered(**filters), folder, self._file_mode())
 
     def events(self, *, rank: Ranks = None, attempt: Attempt = None) -> list[dict[str, Any]]:
         """Drops, skips, errors, warnings, evictions and attachments, of every attempt unless one is named."""
@@ -368,6 +368,9 @@ class Run:
     def _cursor(self, **filters: Any) -> _core.Cursor:
         flush_own_dumpers(self.path)
         return _core.Cursor(query(self.path, **filters))
+
+    def _file_mode(self) -> int:
+        return self._cursor().file_mode()
 
     def _filtered(self, *, name: Texts = None, step: Steps = None, **filters: Any) -> Iterator[str]:
         return self._lines(self._cursor(glob=name, step=step, **filters), step)

@@ -2,10 +2,13 @@
 
 import json
 import os
+import stat
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, suppress
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from ringdump._options import StrPath
 
@@ -48,12 +51,30 @@ def table(lines: Iterator[str]) -> Any:
     return pa.concat_tables(_batches(lines))
 
 
-def write_parquet(lines: Iterator[str], path: StrPath) -> None:
+def _open_output(path: StrPath, mode: int) -> BinaryIO:
+    """The file gets exactly this mode, whatever the umask. A terminal or a pipe keeps its own."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        with suppress(OSError):  # Some file systems have no modes.
+            os.fchmod(descriptor, mode)
+    return open(descriptor, "wb")
+
+
+def _make_folders(folder: Path, file_mode: int) -> None:
+    """New folders are made as a run's are: whoever may read the files may search."""
+    mode = file_mode | (file_mode & 0o444) >> 2
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.is_dir()]):
+        missing.mkdir(mode, exist_ok=True)
+        with suppress(OSError):
+            missing.chmod(mode | missing.stat().st_mode & stat.S_ISGID)
+
+
+def write_parquet(lines: Iterator[str], path: StrPath, file_mode: int) -> None:
     from pyarrow.parquet import ParquetWriter
 
     batches = _batches(lines)
     first = next(batches)
-    with open(path, "wb") as file, ParquetWriter(file, first.schema) as writer:
+    with _open_output(path, file_mode) as file, ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
         for batch in batches:
             writer.write_table(batch)
@@ -68,9 +89,9 @@ def _tag_prefix(record: dict[str, Any]) -> str:
     return "/".join(part for part in (record["model"], record["name"], kind) if part)
 
 
-def write_tensorboard(lines: Iterator[str], folder: StrPath) -> None:
+def write_tensorboard(lines: Iterator[str], folder: StrPath, file_mode: int) -> None:
     from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
     rank = None
     with ExitStack() as stack:
@@ -78,10 +99,15 @@ def write_tensorboard(lines: Iterator[str], folder: StrPath) -> None:
             if record["rank"] != rank:
                 rank = record["rank"]
                 stack.close()
-                writer = stack.enter_context(closing(EventFileWriter(os.path.join(folder, f"rank-{rank:05}"), 1000)))
+                path = Path(
+                    os.path.abspath(folder), f"rank-{rank:05}", f"events.out.tfevents.{time.time():.6f}.ringdump"
+                )
+                _make_folders(path.parent, file_mode)
+                writer = RecordWriter(stack.enter_context(_open_output(path, file_mode)))
+                writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
             prefix = _tag_prefix(record)
             event = Event(step=record["step"], wall_time=record["time_ns"] / 1e9)
             for key in (*_REALS, *_COUNTS):
                 if (value := record.get("stats", {}).get(key)) is not None:
                     event.summary.value.add(tag=f"{prefix}/{key}", simple_value=value)
-            writer.add_event(event)
+            writer.write(event.SerializeToString())

@@ -35,6 +35,7 @@ struct dumper {
     bool close_active;             /* One of them is a close. */
     bool close_gave_up;            /* The last close timed out or was interrupted, and its caller was told. */
     bool step_used;                /* A step has begun or a dump was asked for, so the next step needs a new number. */
+    unsigned long muted_thread;    /* The one that is running a replay, which is no part of this run; or 0. */
     PyObject *warnings;            /* A list that Python empties. */
     PyObject *convert;             /* convert(tap, object, step, call, attributes) is the slow path. */
     PyObject *complain;            /* complain(tap, exception) takes what a hook must not raise. */
@@ -67,6 +68,9 @@ enum gil_policy {
  * Leave takes what the engine returned. */
 bool dumper_enter(struct dumper *self, enum gil_policy policy);
 void dumper_leave(struct dumper *self, int rc);
+/* Bracket a callback from a call that was entered with RELEASE_GIL. */
+void dumper_take_gil(void);
+void dumper_release_gil(void);
 /* Open the engine. From then until it is closed, the dumper keeps itself alive. Raises and returns false on failure. */
 bool dumper_open(struct dumper *self, const char *path, struct rd_config *config);
 PyObject *dumper_close(struct dumper *self, PyObject *args);
@@ -78,6 +82,11 @@ void close_dumpers_after_python(void);
 static inline bool dumper_is_closing_or_closed(const struct dumper *self)
 {
     return self->state != DUMPER_OPEN && self->state != DUMPER_FORKED;
+}
+
+static inline bool dumper_is_muted(const struct dumper *self)
+{
+    return self->muted_thread && self->muted_thread == PyThread_get_thread_ident();
 }
 
 /* Dumper.tap(name, model, op type, kind, index, flags, attributes) */

@@ -2,7 +2,8 @@
  */
 #include "core.h"
 
-/* A layer is (option, value), (None, JSON) or ("", path). Raises and returns false on failure. */
+/* A layer is (option, value), (None, JSON), ("", path), or (None, "") to ignore RINGDUMP_CONFIG.
+ * Raises and returns false on failure. */
 static bool add_layer(struct rd_config *config, PyObject *layer)
 {
     const char *option, *value;
@@ -10,7 +11,9 @@ static bool add_layer(struct rd_config *config, PyObject *layer)
         return false;
     struct rd_error err;
     int rc;
-    if (!option) {
+    if (!option && value[0] == '\0') {
+        rc = rd_config_ignore_environment(config, &err);
+    } else if (!option) {
         rc = rd_config_parse(config, value, strlen(value), &err);
     } else if (option[0] == '\0') {
         rc = rd_config_load(config, value, &err);
@@ -183,9 +186,78 @@ static PyObject *dumper_attach(struct dumper *self, PyObject *args)
     return none_or_error(rc, &err);
 }
 
+struct parts {
+    PyObject *iterator;
+    PyObject *current; /* It owns the bytes that the engine is storing. */
+};
+
+static int fail_with_exception(struct rd_error *err)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    PyObject *text = PyObject_Repr(error);
+    const char *message = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    *err = (struct rd_error){.code = -ECANCELED};
+    snprintf(err->message, sizeof(err->message), "%s", message ? message : "an exception");
+    Py_XDECREF(text);
+    PyErr_Restore(type, error, traceback);
+    return err->code;
+}
+
+static int take_part(struct parts *parts, struct rd_attachment *part, struct rd_error *err)
+{
+    Py_CLEAR(parts->current);
+    parts->current = PyIter_Next(parts->iterator);
+    if (!parts->current && !PyErr_Occurred())
+        return 0;
+    Py_ssize_t nbytes;
+    if (!parts->current ||
+        !PyArg_ParseTuple(parts->current, "ssy#", &part->name, &part->media_type, &part->data, &nbytes))
+        return fail_with_exception(err);
+    part->nbytes = (size_t)nbytes;
+    return 1;
+}
+
+static int next_part(struct rd_attachment *part, void *parts, struct rd_error *err)
+{
+    dumper_take_gil();
+    int rc = take_part(parts, part, err);
+    dumper_release_gil();
+    return rc;
+}
+
+/* attach_all(name, least_bytes, iterator of (name, media type, bytes)) */
+static PyObject *dumper_attach_all(struct dumper *self, PyObject *args)
+{
+    const char *name;
+    unsigned long long least_bytes;
+    struct parts parts = {0};
+    if (!PyArg_ParseTuple(args, "sKO", &name, &least_bytes, &parts.iterator))
+        return NULL;
+    if (!PyIter_Check(parts.iterator))
+        return PyErr_Format(PyExc_TypeError, "attach_all takes an iterator");
+    if (!dumper_enter(self, RELEASE_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_attach_all(self->engine, name, least_bytes, next_part, &parts, &err);
+    dumper_leave(self, rc);
+    Py_XDECREF(parts.current);
+    return none_or_error(rc, &err);
+}
+
+/* mute(muted): whether this thread's dumps, skips and triggers are to be ignored. */
+static PyObject *dumper_mute(struct dumper *self, PyObject *muted)
+{
+    self->muted_thread = muted == Py_True ? PyThread_get_thread_ident() : 0;
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *dumper_trigger(struct dumper *self, PyObject *args)
 {
     const char *cause;
+    if (dumper_is_muted(self))
+        return Py_NewRef(Py_False);
     if (!PyArg_ParseTuple(args, "y", &cause) || !dumper_enter(self, KEEP_GIL))
         return NULL;
     struct rd_error err;
@@ -278,6 +350,8 @@ static PyMethodDef methods[] = {
     METHOD("reconfigure", dumper_reconfigure, METH_O),
     METHOD("prepare_cuda", dumper_prepare_cuda, METH_VARARGS),
     METHOD("attach", dumper_attach, METH_VARARGS),
+    METHOD("attach_all", dumper_attach_all, METH_VARARGS),
+    METHOD("mute", dumper_mute, METH_O),
     METHOD("trigger", dumper_trigger, METH_VARARGS),
     METHOD("await_triggers", dumper_await_triggers, METH_NOARGS),
     METHOD("armed", dumper_armed, METH_NOARGS),

@@ -57,6 +57,16 @@ static void take_gil(void)
     saved_thread = NULL;
 }
 
+void dumper_take_gil(void)
+{
+    take_gil();
+}
+
+void dumper_release_gil(void)
+{
+    release_gil();
+}
+
 bool dumper_enter(struct dumper *self, enum gil_policy policy)
 {
     if (self->state == DUMPER_FORKED) {

@@ -225,6 +225,11 @@ static PyObject *cursor_status(struct cursor *self, PyObject *unused)
     /* clang-format on */
 }
 
+static PyObject *cursor_file_mode(struct cursor *self, PyObject *unused)
+{
+    return PyLong_FromUnsignedLong(rd_run_file_mode(self->run));
+}
+
 static int append_event(const char *json, void *list)
 {
     PyObject *text = PyUnicode_FromString(json);
@@ -264,6 +269,7 @@ static PyMethodDef methods[] = {
     METHOD("read", cursor_read, METH_NOARGS),
     METHOD("read_into", cursor_read_into, METH_VARARGS),
     METHOD("explain", cursor_explain, METH_NOARGS),
+    METHOD("file_mode", cursor_file_mode, METH_NOARGS),
     METHOD("status", cursor_status, METH_NOARGS),
     METHOD("events", cursor_events, METH_NOARGS),
     METHOD("attachment", cursor_attachment, METH_VARARGS),

@@ -80,6 +80,8 @@ struct request {
 /* Returns True, False for a drop, or NULL with an exception. */
 static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct request *request)
 {
+    if (dumper_is_muted(self->owner))
+        return Py_NewRef(Py_True);
     tensor->flags = request->step < 0 ? 0 : RD_TENSOR_AT;
     tensor->step = request->step;
     tensor->call = (uint32_t)request->call;
@@ -120,7 +122,7 @@ static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step,
 
 static bool is_open(const struct tap *self)
 {
-    return self->owner->state == DUMPER_OPEN;
+    return self->owner->state == DUMPER_OPEN && !dumper_is_muted(self->owner);
 }
 
 /* dump(tensor, step, call, attributes=0) */

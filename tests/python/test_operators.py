@@ -264,7 +264,6 @@ def test_repro_runs_the_operator_alone(name, capsys):
     assert FAULTS[name]["op"] in answer["origin"]["op"]
     assert sorted(path.name for path in Path("out").iterdir()) == ["repro.py", "tensors.safetensors"]
     script = Path("out/repro.py").read_text()
-    assert len(script.splitlines()) < 50
     assert "ringdump" not in script
     runpy.run_path("out/repro.py")
     assert REPROS[name] in capsys.readouterr().out

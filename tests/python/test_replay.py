@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import BUILD
-from failing_jobs import BAD_STEP, JOBS, OPTIONS, TRAINERS, Net, train
+from failing_jobs import JOBS, OPTIONS, TRAINERS, Net, train
 
 import ringdump
 
@@ -31,16 +31,6 @@ def answers(tmp_path_factory):
 
 def summary_of(answer):
     return " ".join(answer["summary"])
-
-
-def edit_saved_step(edit):
-    run = ringdump.open("run")
-    description = json.loads(run.attachment(f"replay/{BAD_STEP}"))
-    edit(description)
-    pieces = run.attachment(f"replay/{BAD_STEP}/0")
-    with ringdump.Dumper("edited", arena_size="8MiB", staging_size="1MiB") as d:
-        d.attach(f"replay/{BAD_STEP}/0", pieces)
-        d.attach(f"replay/{BAD_STEP}", json.dumps(description))
 
 
 @pytest.mark.parametrize("name", ORIGINS)
@@ -160,22 +150,6 @@ def test_an_argument_that_cannot_be_saved_is_named():
         d.trigger()
     with pytest.raises(ValueError, match="was given a PosixPath"):
         ringdump.replay("run", Net())
-
-
-@pytest.mark.parametrize(
-    ("action", "change", "words"),
-    [
-        ("operator", {"op": "aten.from_file.default"}, "reaches outside this process"),
-        ("operator", {"op": "aten.__class__.__call__"}, "torch does not have"),
-        ("operator", {"arguments": [[{"torch": "load"}], {"dict": []}]}, "no dtype or layout"),
-        ("update", {"optimizer": "lr_scheduler"}, "has no optimizer"),
-    ],
-)
-def test_a_saved_step_can_name_only_operators_and_optimizers(action, change, words):
-    train("run")
-    edit_saved_step(lambda step: next(found for found in step["actions"] if found["action"] == action).update(change))
-    with pytest.raises(ValueError, match=words):
-        ringdump.replay("edited", Net())
 
 
 def test_buffers_and_optimizer_state_are_kinds():

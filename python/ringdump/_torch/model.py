@@ -1,5 +1,6 @@
 """A whole model's hooks: putting them on, following the model as it changes, and taking them off again."""
 
+import errno
 import json
 import threading
 from collections.abc import Callable, Iterable
@@ -217,7 +218,7 @@ class Attachment:
                 with self.tracker.unless_closed():
                     self.tracker.core.attach("modules", "application/json", description.encode())
             except OSError as error:
-                if is_first:
+                if is_first and error.errno != errno.ENOSPC:
                     raise
                 self.tracker.complain(None, error)
 

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from ringdump._open_dumpers import is_replaying
+
 Listener = Callable[[Optimizer], None]
 
 
@@ -62,7 +64,7 @@ class Optimizers:
         ]
 
     def follows(self, optimizer: Optimizer) -> bool:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or is_replaying():
             return False
         if optimizer not in self.known:
             own = set(map(id, self.model.parameters()))

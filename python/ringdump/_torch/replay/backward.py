@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from ringdump._open_dumpers import is_replaying
+
 # A listener gets a function that runs the pass, and then the arguments of the engine. It returns that one's result.
 Listener = Callable[..., Any]
 
@@ -16,7 +18,7 @@ _listeners: list[Listener] = []
 
 def _run_with_listeners(*args: Any, **kwargs: Any) -> Any:
     run = partial(_run_engine, *args, **kwargs)
-    for listener in [] if torch.compiler.is_compiling() else _listeners.copy():
+    for listener in [] if torch.compiler.is_compiling() or is_replaying() else _listeners.copy():
         run = partial(listener, run, *args, **kwargs)
     return run()
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -14,25 +14,18 @@ from torch.utils._pytree import tree_map_only
 
 from ringdump._torch.operators.places import NO_LINE, Line, Places
 from ringdump._torch.operators.recorder import Operators
-from ringdump._torch.operators.rules import Rule, Sort, tensors_in
-from ringdump._torch.replay import settings, values
-from ringdump._torch.replay.storage import SavedStep
-from ringdump._torch.replay.values import Json, RefusedError
+from ringdump._torch.operators.rules import tensors_in
+from ringdump._torch.replay import allowed, settings, values
+from ringdump._torch.replay.allowed import RefusedError
+from ringdump._torch.replay.storage import SavedStep, refusing
+from ringdump._torch.replay.values import Json, printable
 from ringdump._torch.state import named_members
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tree import Tree, class_name
 
-_FILE_OPERATORS = ("from_file", "save")
+_BACKWARD_OPTIONS = {"retain_graph", "create_graph", "inputs"}
 
-
-def _operator_named(name: str) -> Any:
-    namespace, packet, overload = name.split(".")
-    operator = getattr(getattr(getattr(torch.ops, namespace), packet, None), overload, None)
-    if not isinstance(operator, torch._ops.OpOverload):
-        raise RefusedError(f"the step ran {name}, which torch does not have here: import the library that defines it")
-    if packet in _FILE_OPERATORS or Rule(operator).sort is Sort.FINISHES_LATER:
-        raise RefusedError(f"the saved step names {name}, which reaches outside this process")
-    return operator
+Work = Callable[[], Any]  # What the step itself did. An exception from it is the step's own.
 
 
 def check_model(saved: SavedStep, tree: Tree) -> None:
@@ -48,7 +41,7 @@ def check_model(saved: SavedStep, tree: Tree) -> None:
             what = "its class" if key == "module ''" else f"the {key}"
             raise ValueError(
                 f"this is not the model that ran step {saved.step}: "
-                f"{what} is {ours.get(key, 'missing')}, and was {theirs.get(key, 'missing')}"
+                f"{what} is {ours.get(key, 'missing')}, and was {printable(str(theirs.get(key, 'missing')))}"
             )
 
 
@@ -72,15 +65,15 @@ class Player:
             undo.callback(torch.clear_autocast_cache)
             for module in self.modules.values():
                 undo.callback(setattr, module, "training", module.training)
-                for attribute, buffer in module._buffers.items():
-                    undo.callback(module._buffers.__setitem__, attribute, buffer)
-            for name, number in description["buffers"].items():
-                owner, _, attribute = name.rpartition(".")
-                self.modules[owner]._buffers[attribute] = self.saved.tensor(number)
-            for name, number in description["weights"].items():
-                parameter = self.parameters[name]
-                undo.callback(_set_parameter, parameter, parameter.data, parameter.grad, parameter.requires_grad)
-                _set_parameter(parameter, self.saved.tensor(number), None, name not in description["frozen"])
+                undo.callback(_restore, module._buffers, module._buffers.copy())
+            with refusing(self.saved.step):
+                for name, number in description["buffers"].items():
+                    owner, _, attribute = name.rpartition(".")
+                    self.modules[owner]._buffers[attribute] = self.saved.tensor(number)
+                for name, number in description["weights"].items():
+                    parameter = self.parameters[name]
+                    undo.callback(_set_parameter, parameter, parameter.data, parameter.grad, parameter.requires_grad)
+                    _set_parameter(parameter, self.saved.tensor(number), None, name not in description["frozen"])
             yield
 
     def play(self, operators: Operators) -> None:
@@ -89,22 +82,23 @@ class Player:
             if action["action"] == "update" and (reason := self.why_no_update(action)):
                 self.notes.append(f"The replay stops before the optimizer, as {reason}.")
                 return
-            try:
+            with refusing(self.saved.step), ExitStack() as undo:
+                undo.callback(setattr, operators, "given_line", None)
                 operators.stand_ins = {Places.calling_line(sys._getframe()): Line(*action["line"])}
                 settings.apply_settings(settings.NO_AUTOCAST | action["settings"])
                 if "random" in action:
                     settings.apply_random_states(action["random"])
                 arguments = values.decode(action["arguments"], self.tensor_of)
-                results = methods[action["action"]](action, operators, *arguments)
-            except RefusedError as error:
-                raise ValueError(f"step {self.saved.step} cannot be replayed: {error}") from None
-            except Exception as error:
-                self.error = error
-                return
-            finally:
-                operators.given_line = None
+                work = methods[action["action"]](action, operators, undo, *arguments)
+                try:
+                    results = work()
+                except Exception as error:
+                    self.error = error
+                    return
+                if action["action"] == "operator":
+                    allowed.check_results(results)
             if "first_result" in action:
-                self.results.update(enumerate(results, action["first_result"]))
+                self.results.update(enumerate(tensors_in(results), action["first_result"]))
 
     def tensor_of(self, reference: Json) -> Tensor | None:
         if "param" in reference:
@@ -123,64 +117,64 @@ class Player:
                     self.kept[number] = self.kept[number].requires_grad_().clone()  # A leaf could not be written to.
         return self.kept[number]
 
-    # The actions. Each returns its results.
+    # The actions. Each checks and prepares what was saved, and returns the work. `undo` ends after that has run.
 
-    def call(self, action: Json, operators: Operators, args: Any, kwargs: Any) -> list[Tensor]:
+    def call(self, action: Json, operators: Operators, undo: ExitStack, args: Any, kwargs: Any) -> Work:
         evaluating = set(action["evaluating"])
         for name, module in self.modules.items():
             module.training = name not in evaluating
         module = self.modules[action["module"]]
-        with ExitStack() as undo:
-            if action.get("widens_outputs"):
-                undo.enter_context(module.register_forward_hook(partial(_widen, operators), prepend=True))
-            torch.autocast_increment_nesting()  # Otherwise a block within the model would clear the cache of casts.
-            undo.callback(torch.clear_autocast_cache)
-            undo.callback(torch.autocast_decrement_nesting)
-            return [tensor for _, tensor in flatten(module(*args, **kwargs))]
+        if action.get("widens_outputs"):
+            undo.enter_context(module.register_forward_hook(partial(_widen, operators), prepend=True))
+        torch.autocast_increment_nesting()  # Otherwise a block within the model would clear the cache of casts.
+        undo.callback(torch.clear_autocast_cache)
+        undo.callback(torch.autocast_decrement_nesting)
+        return lambda: [tensor for _, tensor in flatten(module(*args, **kwargs))]
 
-    def operator(self, action: Json, operators: Operators, args: Any, kwargs: Any) -> list[Tensor]:
-        operator = _operator_named(action["op"])
+    def operator(self, action: Json, operators: Operators, undo: ExitStack, args: Any, kwargs: Any) -> Work:
+        operator = allowed.operator_named(action["op"])
+        allowed.check_arguments(operator, args, kwargs)
         operators.given_line = Line(*action["line"])
-        return list(tensors_in(operator(*args, **kwargs)))
+        return lambda: operator(*args, **kwargs)
 
-    def backward(self, action: Json, operators: Operators, roots: Any, seeds: Any, options: Json) -> list[Tensor]:
+    def backward(
+        self, action: Json, operators: Operators, undo: ExitStack, roots: Any, seeds: Any, options: Json
+    ) -> Work:
+        if unknown := options.keys() - _BACKWARD_OPTIONS:
+            raise RefusedError(f"a backward pass has no option {unknown.pop()!r}")
         for name in action["cleared"]:
             self.parameters[name].grad = None
         for name, number in action["gradients"].items():
             self.parameters[name].grad = self.saved.tensor(number)
         options["inputs"] = options["inputs"] or None
-        with ExitStack() as undo:
-            if "output_gradients" in action:
-                roots = [self.results[result] for result, _ in action["output_gradients"]]
-                seeds = [self.saved.tensor(number) for _, number in action["output_gradients"]]
-                for root, seed in zip(roots, seeds, strict=True):  # It includes what other outputs pass to this one.
-                    undo.enter_context(root.grad_fn.register_prehook(partial(_replace, root.output_nr, seed)))
-            if not action["accumulate"]:
-                return list(tensors_in(torch.autograd.grad(roots, grad_outputs=seeds, allow_unused=True, **options)))
-            if roots:
-                torch.autograd.backward(roots, seeds, **options)
-        return []
+        if "output_gradients" in action:
+            roots = [self.tensor_of({"result": result}) for result, _ in action["output_gradients"]]
+            seeds = [self.saved.tensor(number) for _, number in action["output_gradients"]]
+            for root, seed in zip(roots, seeds, strict=True):  # It includes what other outputs pass to this one.
+                undo.enter_context(root.grad_fn.register_prehook(partial(_replace, root.output_nr, seed)))
+        if not action["accumulate"]:
+            return lambda: torch.autograd.grad(roots, grad_outputs=seeds, allow_unused=True, **options)
+        return lambda: torch.autograd.backward(roots, seeds, **options) if roots else None
 
     def update(
-        self, action: Json, operators: Operators, groups: list[Json], scaling: Json, gradients: Json
-    ) -> list[Tensor]:
+        self, action: Json, operators: Operators, undo: ExitStack, groups: list[Json], scaling: Json, gradients: Json
+    ) -> Work:
         for name, gradient in gradients.items():
             self.parameters[name].grad = gradient
         groups = [group | {"params": [self.parameters[name] for name in group["params"]]} for group in groups]
-        states = values.decode(action["state"], self.tensor_of)
+        states = {
+            self.parameters[name]: state for name, state in values.decode(action["state"], self.tensor_of).items()
+        }
         optimizer = self.given_optimizer(action) or _torch_optimizer(action["optimizer"])(groups)
-        own = vars(optimizer).copy()
-        try:
-            optimizer.param_groups = groups
-            optimizer.state = defaultdict(dict, {self.parameters[name]: state for name, state in states.items()})
-            vars(optimizer).update({name: scaling[name] for name in ("grad_scale", "found_inf") if name in scaling})
-            if action["is_torch"]:  # Another optimizer has lines of its own.
-                operators.given_line = Line(*action["line"])
-            optimizer.step()
-        finally:
-            vars(optimizer).clear()
-            vars(optimizer).update(own)
-        return []
+        for parameter in (parameter for group in groups if group.get("fused") for parameter in group["params"]):
+            _check_fused_update(parameter, states.get(parameter, {}))
+        undo.callback(_restore, vars(optimizer), vars(optimizer).copy())
+        optimizer.param_groups = groups
+        optimizer.state = defaultdict(dict, states)
+        vars(optimizer).update({name: scaling[name] for name in ("grad_scale", "found_inf") if name in scaling})
+        if action["is_torch"]:  # Another optimizer has lines of its own.
+            operators.given_line = Line(*action["line"])
+        return partial(optimizer.step)
 
     def given_optimizer(self, action: Json) -> Optimizer | None:
         return next((given for given in self.given_optimizers if type(given).__name__ == action["optimizer"]), None)
@@ -193,7 +187,7 @@ class Player:
         if action["optimizer"] == "LBFGS":
             return "LBFGS needs its closure"
         if not action["is_torch"] and self.given_optimizer(action) is None:
-            return f"{action['optimizer']} is not in torch.optim: pass one as optimizer="
+            return f"{printable(action['optimizer'])} is not in torch.optim: pass one as optimizer="
         return None
 
 
@@ -202,6 +196,16 @@ def _torch_optimizer(name: str) -> Any:
     if not isinstance(found, type) or not issubclass(found, Optimizer):
         raise RefusedError(f"this torch.optim has no optimizer {name!r}")
     return found
+
+
+def _check_fused_update(parameter: Tensor, state: Json) -> None:
+    tensors = [parameter, parameter.grad, *(value for key, value in state.items() if key != "step")]
+    allowed.check_fused_update(list(tensors_in(tensors)))
+
+
+def _restore(changed: dict[str, Any], original: dict[str, Any]) -> None:
+    changed.clear()
+    changed.update(original)
 
 
 def _set_parameter(parameter: Tensor, data: Tensor, gradient: Tensor | None, requires_grad: bool) -> None:

@@ -1,6 +1,5 @@
 """One replay from start to end: choosing the saved step, running it into a new run, and giving the answer."""
 
-import os
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +9,13 @@ from torch.optim import Optimizer
 from ringdump._answers import nan
 from ringdump._dumper import exception_text
 from ringdump._model import open_attached
+from ringdump._options import SealedConfig
 from ringdump._reader import Run
 from ringdump._torch.replay import check
+from ringdump._torch.replay.output import choose_folder, name_source, unseen_by_other_dumpers
 from ringdump._torch.replay.player import Player, check_model
-from ringdump._torch.replay.storage import SavedStep, saved_steps
+from ringdump._torch.replay.storage import Place, SavedStep, saved_steps, unsaved_steps
+from ringdump._torch.replay.values import printable
 from ringdump._torch.tree import Tree, unwrap
 
 
@@ -24,20 +26,38 @@ class Outcome(NamedTuple):
     other_weight: str | None  # The first that the update left otherwise than it did in the run.
 
 
+def _why_none_is_saved(run: Run) -> str:
+    events = run.events()
+    if errors := [event["message"] for event in events if event["event"] == "error"]:
+        return f"dumping had stopped: {printable(errors[-1])}"
+    has_trigger = any(event["event"] == "trigger" for event in events)
+    return "it was not attached with replay=True, or could not save" if has_trigger else "no trigger fired"
+
+
 def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
     """By default it is the latest attempt's first, on the rank of the first NaN."""
-    saved = saved_steps(run)
+
+    def is_wanted(place: Place) -> bool:
+        return rank in (None, place[0]) and step in (None, place[2])
+
+    saved, unsaved = saved_steps(run), unsaved_steps(run)
+    wanted = list(filter(is_wanted, saved))
+    choices = sorted({(place[0], place[2]) for place in saved})[:20]
+    latest_attempt = max((place[1] for place in wanted), default=-1)
+    # An earlier attempt's step is another failure, so it does not stand in for one that could not be saved.
+    lost = [place for place in unsaved if is_wanted(place) and place[1] > latest_attempt]
+    if lost and (step is None or not wanted):
+        place = min(lost, key=lambda place: (-place[1], place[2], place[0]))
+        others = f". The run has (rank, step) = {choices}" if choices else ""
+        raise ValueError(f"step {place[2]} of {run.path!r} could not be saved for a replay: {unsaved[place]}{others}")
     if not saved:
-        has_trigger = any(event["event"] == "trigger" for event in run.events())
-        reason = "it was not attached with replay=True, or could not save" if has_trigger else "no trigger fired"
-        raise ValueError(f"{run.path!r} has no step saved for a replay: {reason}")
-    wanted = [place for place in saved if rank in (None, place[0]) and step in (None, place[2])]
+        raise ValueError(f"{run.path!r} has no step saved for a replay: {_why_none_is_saved(run)}")
     if not wanted:
-        choices = sorted({(place[0], place[2]) for place in saved})[:20]
         raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
     first = nan(run)["first"] if len({place[0] for place in wanted}) > 1 else None
     first_rank = first and first["rank"]
-    return SavedStep(run, *min(wanted, key=lambda place: (-place[1], place[2], place[0] != first_rank, place[0])))
+    place = min(wanted, key=lambda place: (-place[1], place[2], place[0] != first_rank, place[0]))
+    return SavedStep(run, place, saved[place])
 
 
 def _first_other_weight(player: Player) -> str | None:
@@ -49,14 +69,21 @@ def _first_other_weight(player: Player) -> str | None:
 
 
 def run_step(
-    saved: SavedStep, model: nn.Module, optimizers: list[Optimizer], output: str, stored_name: str | None
+    saved: SavedStep,
+    model: nn.Module,
+    optimizers: list[Optimizer],
+    output: str,
+    file_mode: int,
+    stored_name: str | None,
 ) -> Outcome:
     player = Player(saved, Tree(model), optimizers)
     options: dict[str, Any] = {"data": "stats", "rank": saved.rank, "world_size": saved.rank + 1, "operators": True}
-    with player.loaded():
+    options |= {"config": SealedConfig(ringdump={}), "file_mode": file_mode}
+    with unseen_by_other_dumpers(), player.loaded():
         name = saved.description["model_name"]
         dumper, attachment = open_attached(model, output, capture=check.COMPUTED_KINDS, model_name=name, **options)
         with dumper:
+            name_source(dumper, saved)
             operators = attachment.operators
             assert operators is not None
             operators.records_every_input, operators.stored_name = True, stored_name
@@ -91,15 +118,13 @@ def replay(
     saved = choose_step(run, rank, step)
     model = unwrap(model)
     check_model(saved, Tree(model))
-    output = os.path.abspath(output or os.path.join(run.path, "replay"))
-    if os.path.realpath(output) == os.path.realpath(run.path):
-        raise ValueError("a replay needs a folder of its own, and output is the run itself")
+    output, file_mode = choose_folder(run, output), run._file_mode()
     place: dict[str, Any] = {"rank": saved.rank, "step": saved.step}
 
-    outcome = run_step(saved, model, optimizers, output, None)
+    outcome = run_step(saved, model, optimizers, output, file_mode, None)
     answer = nan(output, attempt=outcome.attempt, **place)
     if answer.get("origin"):  # Once more, to store the inputs of that operator.
-        outcome = run_step(saved, model, optimizers, output, answer["origin"]["name"])
+        outcome = run_step(saved, model, optimizers, output, file_mode, answer["origin"]["name"])
         answer = nan(output, attempt=outcome.attempt, **place)
 
     comparison = check.compare(run, saved, Run(output).records(attempt=outcome.attempt, **place))
@@ -114,7 +139,7 @@ def replay(
     else:
         sentences = [f"{subject} was NOT reproduced: {difference}."]
         answer["verdict"] = "incomplete" if answer["verdict"] == "finite" else answer["verdict"]
-    answer["summary"] = [*sentences, *saved.description["notes"], *outcome.notes, *answer["summary"]]
+    answer["summary"] = [*map(printable, [*sentences, *saved.description["notes"], *outcome.notes]), *answer["summary"]]
     answer["reproduced"] = difference is None
     answer["replay"] = {"path": output, **place, "equal": comparison.equal, "difference": difference}
     return answer

@@ -1,5 +1,6 @@
 """What a computation depends on besides its tensors: the random states and the numeric settings."""
 
+import os
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringdump._torch.replay.values import Json, constant_name, torch_constant
+from ringdump._torch.replay.allowed import RefusedError, torch_constant
+from ringdump._torch.replay.values import Json, constant_name, device_named
 
 Setting = tuple[Callable[[], Any], Callable[[Any], object]]
+
+_MOST_THREADS = 1024
 
 
 def _attribute(owner: Any, name: str) -> Setting:
@@ -22,12 +26,18 @@ def _dtype(get: Callable[[], torch.dtype], put: Callable[[torch.dtype], object])
     return lambda: constant_name(get()), lambda name: put(torch_constant(name))
 
 
+def _set_threads(count: int) -> None:
+    if count > max(_MOST_THREADS, os.cpu_count() or 0):
+        raise RefusedError(f"it asks for {count} threads")
+    torch.set_num_threads(count)
+
+
 def _all_settings() -> dict[str, Setting]:
     backends: Any = torch.backends
     cuda = backends.cuda
     settings: dict[str, Setting] = {
         "grad": (torch.is_grad_enabled, torch._C._set_grad_enabled),
-        "threads": (torch.get_num_threads, torch.set_num_threads),
+        "threads": (torch.get_num_threads, _set_threads),
         "default_dtype": _dtype(torch.get_default_dtype, torch.set_default_dtype),
         "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
         "matmul_precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
@@ -91,7 +101,12 @@ def apply_random_states(states: Json) -> None:
     torch.set_rng_state(torch.as_tensor(states["torch"], dtype=torch.uint8, device="cpu"))
     version, words, gaussian = states["python"]
     random.setstate((version, tuple(words), gaussian))
+    inner = states["numpy"]["state"]
+    if "pos" in inner and not 0 <= inner["pos"] <= len(inner["key"]) == 624:  # NumPy trusts these.
+        raise RefusedError("its random state of NumPy is not valid")
     np.random.set_state(states["numpy"])
     if "cuda" in states and torch.cuda.is_available():
         device, state = states["cuda"]
-        torch.cuda.set_rng_state(torch.as_tensor(state, dtype=torch.uint8, device="cpu"), device)
+        torch.cuda.set_rng_state(
+            torch.as_tensor(state, dtype=torch.uint8, device="cpu"), device_named(f"cuda:{device}")
+        )

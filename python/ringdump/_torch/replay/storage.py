@@ -4,7 +4,11 @@ They are not records, so no answer takes them for something that the step comput
 """
 
 import json
+import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,36 +16,43 @@ from torch import Tensor
 
 from ringdump import _core
 from ringdump._reader import Run
+from ringdump._torch.replay.allowed import MOST_ELEMENTS, RefusedError, check_view, torch_constant
+from ringdump._torch.replay.form import check_description
 from ringdump._torch.replay.settings import random_states_as_json
-from ringdump._torch.replay.values import Json, constant_name, torch_constant
+from ringdump._torch.replay.values import Json, constant_name, device_named, printable
 
 _VERSION = 1
 _PIECE_BYTES = 64 << 20
-_NAME = re.compile(r"replay/(\d+)")
+_NAME = re.compile(r"replay/(0|[1-9][0-9]{0,18})")
+_NOT_STORED = "an attachment was not stored: "
 
 Kept = tuple[Tensor, tuple[int, ...]]  # A tensor's values, and the strides that the step saw it with.
+Place = tuple[int, int, int]  # The rank, attempt and step.
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_quantized
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:
-    if type(tensor) is not Tensor or tensor.layout != torch.strided or tensor.is_quantized:
+    if not _is_plain(tensor):
         raise TypeError(f"it has a {type(tensor).__name__} that is sharded, sparse or quantized")
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
     flat.view(tensor.shape).copy_(tensor)
     return flat.view(torch.uint8)
 
 
-def write(core: _core.Dumper, description: Json, tensors: list[Kept]) -> None:
-    """The JSON comes last, so a step that is listed is whole."""
-    name = f"replay/{description['step']}"
+def _attachments(name: str, description: Json, tensors: list[Kept]) -> Iterator[tuple[str, str, bytes]]:
     table: list[Json] = []
     pending = bytearray()
     offset = pieces = 0
 
-    def write_piece() -> None:
+    def take_piece() -> tuple[str, str, bytes]:
         nonlocal pieces
-        core.attach(f"{name}/{pieces}", "application/octet-stream", bytes(pending[:_PIECE_BYTES]))
+        piece = f"{name}/{pieces}", "application/octet-stream", bytes(pending[:_PIECE_BYTES])
         del pending[:_PIECE_BYTES]
         pieces += 1
+        return piece
 
     for tensor, strides in tensors:
         form = {"dtype": constant_name(tensor.dtype), "shape": list(tensor.shape), "strides": list(strides)}
@@ -49,37 +60,82 @@ def write(core: _core.Dumper, description: Json, tensors: list[Kept]) -> None:
         pending += _bytes_of(tensor).numpy().data
         offset += tensor.nbytes
         while len(pending) >= _PIECE_BYTES:
-            write_piece()
-    write_piece()
+            yield take_piece()
+    yield take_piece()
     whole = description | {"version": _VERSION, "tensors": table, "pieces": pieces}
-    core.attach(name, "application/json", json.dumps(whole, default=random_states_as_json).encode())
+    yield name, "application/json", json.dumps(whole, default=random_states_as_json).encode()
 
 
-def saved_steps(run: Run) -> list[tuple[int, int, int]]:
-    """The rank, attempt and step of each."""
-    attachments = [event for event in run.events() if event["event"] == "attachment"]
-    matches = [(event, _NAME.fullmatch(event["name"])) for event in attachments]
-    return [(event["rank"], event["attempt"], int(match[1])) for event, match in matches if match]
+def write(core: _core.Dumper, description: Json, tensors: list[Kept]) -> None:
+    """All of the step is stored, or none of it and a warning that says why.
+
+    The JSON comes last, so even after a crash a step that is listed is whole.
+    """
+    name = f"replay/{description['step']}"
+    least_bytes = sum(tensor.nbytes for tensor, _ in tensors if _is_plain(tensor))
+    core.attach_all(name, least_bytes, _attachments(name, description, tensors))
+
+
+def _events_by_place(run: Run, kind: str) -> dict[Place, Json]:
+    matches = [(event, _NAME.fullmatch(event.get("name", ""))) for event in run.events() if event["event"] == kind]
+    return {(event["rank"], event["attempt"], int(match[1])): event for event, match in matches if match}
+
+
+def saved_steps(run: Run) -> dict[Place, int]:
+    """The time at which each was saved."""
+    return {place: event["time_ns"] for place, event in _events_by_place(run, "attachment").items()}
+
+
+def unsaved_steps(run: Run) -> dict[Place, str]:
+    """Those that could not be stored, and why."""
+    warnings = _events_by_place(run, "warning").items()
+    return {place: printable(event["message"].removeprefix(_NOT_STORED)) for place, event in warnings}
+
+
+@contextmanager
+def refusing(step: int) -> Iterator[None]:
+    """For work on what a run says, as against the step's own. Any failure there means that the step cannot be used."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, RefusedError) else f"what was saved is not valid ({error!r:.300})"
+        raise ValueError(f"step {step} cannot be replayed: {reason}") from None
 
 
 class SavedStep:
-    def __init__(self, run: Run, rank: int, attempt: int, step: int) -> None:
-        self.rank, self.attempt, self.step = rank, attempt, step
-        self.description: Any = json.loads(run.attachment(f"replay/{step}", rank=rank, attempt=attempt))
-        if self.description["version"] > _VERSION:
-            raise ValueError(f"step {step} was saved by a later release of ringdump, which it needs for a replay")
-        self.data = bytearray()
-        for piece in range(self.description["pieces"]):
-            self.data += run.attachment(f"replay/{step}/{piece}", rank=rank, attempt=attempt)
-        for device in {torch.device(form["device"]) for form in self.description["tensors"]}:
-            if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-                raise ValueError(f"step {step} ran on {device}, which this process does not have")
+    def __init__(self, run: Run, place: Place, time_ns: int) -> None:
+        self.rank, self.attempt, self.step = place
+        self.time_ns = time_ns
+        read = partial(run.attachment, rank=self.rank, attempt=self.attempt)
+        with refusing(self.step):
+            self.description: Any = json.loads(read(f"replay/{self.step}"))
+            if self.description["version"] > _VERSION:
+                raise RefusedError("it was saved by a later release of ringdump")
+            check_description(self.description)
+            self.data = bytearray()
+            for piece in range(self.description["pieces"]):
+                self.data += read(f"replay/{self.step}/{piece}")
+            for form in self.description["tensors"]:
+                self._check_tensor(form)
+
+    def _check_tensor(self, form: Json) -> None:
+        device_named(form["device"])
+        check_view(form["shape"], form["strides"], 0, MOST_ELEMENTS)
+        nbytes = math.prod(form["shape"]) * torch_constant(form["dtype"]).itemsize
+        if not 0 <= form["offset"] <= len(self.data) - nbytes:
+            raise RefusedError(
+                f"a tensor of {nbytes} bytes at {form['offset']} is not within its {len(self.data)} bytes"
+            )
 
     def shape_of(self, number: int) -> list[int]:
         return list(self.description["tensors"][number]["shape"])
 
     def tensor(self, number: int) -> Tensor:
         """A new copy. It has the strides of the original, since they decide the order of sums."""
+        if not 0 <= number < len(self.description["tensors"]):
+            raise RefusedError(f"it names the tensor {number}, which it does not have")
         form = self.description["tensors"][number]
         shape, strides, dtype = form["shape"], form["strides"], torch_constant(form["dtype"])
         tensor = torch.empty_strided(shape, strides, dtype=dtype, device=form["device"])

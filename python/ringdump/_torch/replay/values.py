@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ringdump._torch.operators import arguments
+from ringdump._torch.replay.allowed import RefusedError, torch_constant
 
 Json = dict[str, Any]
 
-
-class RefusedError(ValueError):
-    """The saved step cannot be run here. Any other exception in a replay is one that the step itself raised."""
+_ACCELERATORS = ("cuda", "npu", "xpu")
+_MOST_FIELDS = 1000
 
 
 def encode(value: Any, encode_tensor: Callable[[Tensor], Any]) -> Any:
@@ -32,7 +32,7 @@ def decode(value: Any, decode_tensor: Callable[[Json], Any]) -> Any:
     match value:
         case list():
             return [decode(item, decode_tensor) for item in value]
-        case {"tuple": items, "fields": fields}:
+        case {"tuple": items, "fields": list(fields)} if len(fields) <= _MOST_FIELDS:  # Only identifiers pass.
             return namedtuple("Arguments", fields)(*decode(items, decode_tensor))
         case {"tuple": items}:
             return tuple(decode(items, decode_tensor))
@@ -43,21 +43,27 @@ def decode(value: Any, decode_tensor: Callable[[Json], Any]) -> Any:
         case {"complex": text}:
             return complex(text)
         case {"device": text}:
-            return torch.device(text)
+            return device_named(text)
         case {"torch": name}:
             return torch_constant(name)
         case {"unknown": name}:
-            raise RefusedError(f"the step was given a {name}, which cannot be saved without pickling")
+            raise RefusedError(f"the step was given a {printable(str(name))}, which cannot be saved without pickling")
         case dict():
             return decode_tensor(value)
     return value
 
 
-def torch_constant(name: str) -> Any:
-    constant = vars(torch).get(name)
-    if not isinstance(constant, (torch.dtype, torch.layout, torch.memory_format)):
-        raise RefusedError(f"the saved step names {name!r}, which is no dtype or layout of this torch")
-    return constant
+def device_named(text: str) -> torch.device:
+    device = torch.device(text)
+    module = getattr(torch, device.type, None) if device.type in _ACCELERATORS else None
+    if device.type not in ("cpu", "meta") and (module is None or (device.index or 0) >= module.device_count()):
+        raise RefusedError(f"it ran on {device}, which this process does not have")
+    return device
+
+
+def printable(text: str) -> str:
+    """A run's text, with escapes for whatever could steer a terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def constant_name(constant: object) -> str:
