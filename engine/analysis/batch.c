@@ -47,9 +47,11 @@ void rd_sweep_free(struct rd_sweep *s)
     }
 }
 
-static uint64_t batch_bytes(const struct rd_batch *b)
+static uint64_t batch_bytes(const struct rd_batch *b, bool with_attributes)
 {
-    return b->count * sizeof(*b->records) + b->shape_count * sizeof(*b->shapes) + b->extent_count * sizeof(*b->extents);
+    uint64_t nbytes =
+        b->count * sizeof(*b->records) + b->shape_count * sizeof(*b->shapes) + b->extent_count * sizeof(*b->extents);
+    return with_attributes ? nbytes + rd_table_bytes(&b->attributes) : nbytes;
 }
 
 /* Make room for one more record. This runs for every record, so rd_grow is called only when it is needed. */
@@ -102,7 +104,7 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     k->seq = r->seq;
     k->time_ns = r->time_ns;
     k->nbytes = r->nbytes;
-    k->attributes = r->attributes ? rd_catalog_attributes(&b->catalog, c) : NULL;
+    k->attributes = r->attributes ? rd_table_keep(&b->attributes, r->attributes) : NULL;
     k->stats = c->stats;
     store_arrays(b, k, r->shape, c->payload.extents);
     return r->attributes && !k->attributes ? -ENOMEM : 0;
@@ -121,15 +123,18 @@ void rd_batch_clear(struct rd_batch *b)
 {
     b->count = b->shape_count = b->extent_count = 0;
     b->viewed = NULL;
+    rd_table_free(&b->attributes);
 }
 
 int rd_batch_append(struct rd_batch *b, const struct rd_kept *kept, const int64_t *shape,
                     const struct rd_extent *extents)
 {
-    if (!reserve(b, kept->ndim, kept->extent_count))
+    const char *attributes = kept->attributes ? rd_table_keep(&b->attributes, kept->attributes) : NULL;
+    if ((kept->attributes && !attributes) || !reserve(b, kept->ndim, kept->extent_count))
         return -ENOMEM;
     struct rd_kept *k = &b->records[b->count++];
     *k = *kept;
+    k->attributes = attributes;
     store_arrays(b, k, shape, extents);
     return 0;
 }
@@ -149,7 +154,7 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
 {
     struct rd_batch *b = reader->batch;
     rd_batch_clear(b);
-    while (batch_bytes(b) <= room_bytes) {
+    while (batch_bytes(b, reader->weighs_attributes) <= room_bytes) {
         const struct rd_record *r;
         int rc = rd_cursor_next(reader->cursor, &r, err);
         if (rc <= 0)
@@ -173,15 +178,22 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
     return 1;
 }
 
-int rd_batch_load(struct rd_sweep *s, struct rd_batch *b, int64_t first_step, int64_t last_step, uint64_t room_bytes,
-                  struct rd_error *err)
+static int load_window(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room_bytes,
+                       bool weighs_attributes, struct rd_error *err)
 {
     struct rd_batch_reader reader;
-    int rc = rd_batch_open(&reader, b, first_step, last_step, err);
+    int rc = rd_batch_open(&reader, b, w.first_step, w.last_step, err);
+    reader.weighs_attributes = weighs_attributes;
     if (rc == 0)
         rc = rd_batch_read(s, &reader, room_bytes, err);
     rd_cursor_close(reader.cursor);
     return rc;
+}
+
+int rd_batch_load(struct rd_sweep *s, struct rd_batch *b, int64_t first_step, int64_t last_step, uint64_t room_bytes,
+                  struct rd_error *err)
+{
+    return load_window(s, b, (struct window){.first_step = first_step, .last_step = last_step}, room_bytes, false, err);
 }
 
 static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *err)
@@ -191,8 +203,9 @@ static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *er
     uint64_t used_bytes = 0;
     int rc = 0;
     for (int i = 0; i < s->count && rc == 0; i++) {
-        rc = rd_batch_load(s, &s->batches[i], w.first_step, w.last_step, budget - rd_min(used_bytes, budget), err);
-        used_bytes += batch_bytes(&s->batches[i]);
+        /* Attributes make a window narrower. Whether one step is too large goes by its records alone. */
+        rc = load_window(s, &s->batches[i], w, budget - rd_min(used_bytes, budget), !one_step, err);
+        used_bytes += batch_bytes(&s->batches[i], !one_step);
     }
     if (rc > 0 && one_step) {
         for (int i = 0; i < s->count; i++) /* The step is read again in small pieces. */

@@ -20,7 +20,7 @@ struct rd_kept {
     uint16_t device_index;
     uint32_t task_id, stream_id;
     uint64_t seq, time_ns, nbytes;
-    const char *attributes;
+    const char *attributes; /* They last until the batch is cleared. */
     struct rd_stats stats;
 };
 
@@ -31,6 +31,7 @@ struct rd_batch {
     struct rd_kept *records; /* By rank, attempt and seq. */
     int64_t *shapes;
     struct rd_extent *extents;
+    struct rd_table attributes;
     uint32_t *keys; /* By tap. */
     size_t count, shape_count, extent_count, key_count;
     size_t capacity, shape_capacity, extent_capacity, key_capacity;
@@ -64,6 +65,7 @@ void rd_sweep_free(struct rd_sweep *sweep);
 
 /* Reads some steps of one of a sweep's runs, as much at a time as the caller has room for. */
 struct rd_batch_reader {
+    bool weighs_attributes; /* Their texts count towards the room. */
     struct rd_batch *batch;
     struct rd_cursor *cursor; /* The caller closes it. */
     int64_t step;

@@ -20,20 +20,12 @@ int rd_number_key(json_t *ids, const char *format, ...)
     return json_object_set_new_nocheck(ids, key, json_integer(number)) == 0 ? number : -ENOMEM;
 }
 
-static const char *keep_text(struct rd_catalog *catalog, const char *text)
-{
-    int number = rd_table_add(&catalog->texts, text);
-    return number < 0 ? NULL : rd_table_text(&catalog->texts, (size_t)number);
-}
-
 int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
 {
     const struct rd_record *r = &c->record;
     if (catalog->rank != r->rank || catalog->attempt != r->attempt) {
         for (size_t i = 0; i < catalog->local_tap_count; i++)
             catalog->local_taps[i] = 0;
-        for (size_t i = 0; i < catalog->local_attribute_count; i++)
-            catalog->local_attributes[i] = NULL;
         catalog->rank = r->rank;
         catalog->attempt = r->attempt;
     }
@@ -60,21 +52,10 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
     return number;
 }
 
-const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *c)
-{
-    if (!rd_grow(&catalog->local_attributes, &catalog->local_attribute_count, c->attributes_id + 1, sizeof(char *)))
-        return NULL;
-    const char **known = &catalog->local_attributes[c->attributes_id];
-    if (!*known)
-        *known = keep_text(catalog, c->record.attributes);
-    return *known;
-}
-
 void rd_catalog_free(struct rd_catalog *catalog)
 {
     free(catalog->taps);
     free(catalog->local_taps);
-    free((void *)catalog->local_attributes);
     rd_table_free(&catalog->ids);
     rd_table_free(&catalog->texts);
 }

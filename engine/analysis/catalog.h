@@ -1,4 +1,4 @@
-/* A run's taps and attribute sets, numbered across its ranks and attempts, so that analyses can keep arrays by tap. */
+/* A run's taps, numbered across its ranks and attempts, so that analyses can keep arrays by tap. */
 #ifndef RD_CATALOG_H
 #define RD_CATALOG_H
 
@@ -9,12 +9,11 @@ struct rd_catalog {
     struct rd_tap_entry *taps; /* Their texts last as long as the catalog. */
     size_t count, capacity;
     struct rd_table ids;   /* A key for each tap, which ends with its name. */
-    struct rd_table texts; /* Models, op types and attributes. */
-    /* Ids in an index hold for one attempt of one rank. The two arrays translate the ids of this one. */
+    struct rd_table texts; /* Models and op types. */
+    /* Ids in an index hold for one attempt of one rank. The array translates the ids of this one. */
     uint32_t rank, attempt;
     uint32_t *local_taps; /* An entry is 1 + the tap's number here, or 0 if it has none yet. */
-    const char **local_attributes;
-    size_t local_tap_count, local_attribute_count;
+    size_t local_tap_count;
 };
 
 int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *cursor);
@@ -27,9 +26,6 @@ static inline int rd_catalog_tap(struct rd_catalog *catalog, const struct rd_cur
     return known ? (int)catalog->local_taps[c->tap_id] - 1 : rd_catalog_add(catalog, c);
 }
 
-/* Returns a lasting copy of the cursor's attributes, or NULL for lack of memory.
- * The record must have attributes, and rd_catalog_tap must have been called for it. */
-const char *rd_catalog_attributes(struct rd_catalog *catalog, const struct rd_cursor *cursor);
 /* The number of a key among those that `ids` has been asked for, from 0; or -ENOMEM. */
 __attribute__((format(printf, 2, 3))) int rd_number_key(json_t *ids, const char *format, ...);
 void rd_catalog_free(struct rd_catalog *catalog);

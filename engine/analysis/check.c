@@ -293,7 +293,7 @@ int rd_check_answer(const char *path, const struct rd_filter *filter, const stru
     if (rc == 0)
         rc = check_run(&c, answer);
     free(c.marks);
-    free(c.labels.sets);
+    rd_label_cache_free(&c.labels);
     rd_check_findings_free(&c.findings);
     rd_parameters_free(&c.parameters);
     rd_batches_free(&c.batches);

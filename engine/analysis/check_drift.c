@@ -157,7 +157,7 @@ int rd_drift_examine(const struct rd_drift_search *search, int64_t step)
     for (size_t i = 0; i < table.keys.count; i++)
         free(table.rows[i].hashes);
     free(table.rows);
-    free(table.labels.sets);
+    rd_label_cache_free(&table.labels);
     rd_table_free(&table.keys);
     return rc < 0 ? rc : outline.differing > 0;
 }

@@ -6,6 +6,9 @@
 #include "base/json.h"
 #include "stats/stats.h"
 
+/* A run may have any number of sets, so the cache begins again when its texts take this much. */
+#define MOST_CACHED_BYTES (4 * RD_MIB)
+
 static enum rd_update_state state_named(const char *name)
 {
     static const char *const names[RD_UPDATE_END] = {
@@ -35,21 +38,10 @@ static void read_shard(struct rd_labels *labels, json_t *shard)
     free(text);
 }
 
-const struct rd_labels *rd_labels_parse(struct rd_label_cache *cache, const struct rd_cursor *cursor)
+static void parse(struct rd_labels *labels, const char *text)
 {
-    const struct rd_record *record = &cursor->record;
-    if (cache->sets && (cache->rank != record->rank || cache->attempt != record->attempt))
-        memset(cache->sets, 0, cache->capacity * sizeof(*cache->sets));
-    cache->rank = record->rank;
-    cache->attempt = record->attempt;
-    json_t *attributes = json_loads(record->attributes ? record->attributes : "{}", 0, NULL);
-    if (!rd_grow(&cache->sets, &cache->capacity, (size_t)cursor->attributes_id + 1, sizeof(*cache->sets))) {
-        json_decref(attributes);
-        return NULL;
-    }
-    struct rd_labels *labels = &cache->sets[cursor->attributes_id];
+    json_t *attributes = json_loads(text, 0, NULL);
     *labels = (struct rd_labels){
-        .is_known = true,
         .state = state_named(rd_json_text(attributes, "update")),
         .gradient_hash = (uint64_t)rd_json_int(attributes, "gradient_hash"),
         .is_accumulated = json_object_get(attributes, "accumulated"),
@@ -60,5 +52,26 @@ const struct rd_labels *rd_labels_parse(struct rd_label_cache *cache, const stru
     if (json_object_get(attributes, "shard"))
         read_shard(labels, json_object_get(attributes, "shard"));
     json_decref(attributes);
-    return labels;
+}
+
+const struct rd_labels *rd_labels_of(struct rd_label_cache *cache, const struct rd_cursor *cursor)
+{
+    const char *text = cursor->record.attributes ? cursor->record.attributes : "{}";
+    if (rd_table_bytes(&cache->texts) > MOST_CACHED_BYTES)
+        rd_table_free(&cache->texts);
+    size_t known_count = cache->texts.count;
+    if (!rd_grow(&cache->sets, &cache->capacity, known_count + 1, sizeof(*cache->sets)))
+        return NULL;
+    int number = rd_table_add(&cache->texts, text);
+    if (number < 0)
+        return NULL;
+    if ((size_t)number == known_count)
+        parse(&cache->sets[number], text);
+    return &cache->sets[number];
+}
+
+void rd_label_cache_free(struct rd_label_cache *cache)
+{
+    rd_table_free(&cache->texts);
+    free(cache->sets);
 }

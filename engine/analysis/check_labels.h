@@ -1,7 +1,8 @@
-/* What a record's attributes tell `check`. Each set is parsed once for each rank. Start from all zeros. */
+/* What a record's attributes tell `check`. A cache saves parsing a set again. Start from all zeros. */
 #ifndef RD_CHECK_LABELS_H
 #define RD_CHECK_LABELS_H
 
+#include "base/table.h"
 #include "format/run.h"
 
 /* The attribute `update`. docs/check.md explains the values. */
@@ -26,7 +27,6 @@ enum rd_sharding {
 };
 
 struct rd_labels {
-    bool is_known;
     enum rd_update_state state;
     enum rd_sharding sharding;
     uint64_t shard_key;     /* It is the same for the same shard of the same shape. */
@@ -35,19 +35,13 @@ struct rd_labels {
 };
 
 struct rd_label_cache {
-    struct rd_labels *sets; /* By the id of the attributes. */
+    struct rd_table texts;
+    struct rd_labels *sets; /* By the number of their text. */
     size_t capacity;
-    uint32_t rank, attempt;
 };
 
-const struct rd_labels *rd_labels_parse(struct rd_label_cache *cache, const struct rd_cursor *cursor);
-
 /* They last until the next call. NULL means no memory. */
-static inline const struct rd_labels *rd_labels_of(struct rd_label_cache *cache, const struct rd_cursor *cursor)
-{
-    bool is_known = cache->rank == cursor->record.rank && cache->attempt == cursor->record.attempt &&
-                    cursor->attributes_id < cache->capacity && cache->sets[cursor->attributes_id].is_known;
-    return is_known ? &cache->sets[cursor->attributes_id] : rd_labels_parse(cache, cursor);
-}
+const struct rd_labels *rd_labels_of(struct rd_label_cache *cache, const struct rd_cursor *cursor);
+void rd_label_cache_free(struct rd_label_cache *cache);
 
 #endif

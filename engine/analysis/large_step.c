@@ -18,7 +18,7 @@
 #define NEIGHBOURS 32 /* Keys and calls this near mostly share a pile, so that their payloads are read together. */
 
 /* One run's share of a pile: its full blocks are in the file, and the rest is in `tail`. A record is written as its
- * struct rd_kept, its shape and its extents. */
+ * struct rd_kept, its shape, its extents, and the text of its attributes if it has any. */
 struct pile {
     uint64_t *offsets;
     size_t block_count, block_capacity;
@@ -101,6 +101,19 @@ static int put(struct large_step *l, struct pile *pile, const void *data, size_t
     return rc;
 }
 
+static size_t padded_bytes(const char *text)
+{
+    return rd_round_up(strlen(text) + 1, 8);
+}
+
+static int put_text(struct large_step *l, struct pile *pile, const char *text)
+{
+    static const char zeros[8];
+    size_t length = strlen(text);
+    int rc = put(l, pile, text, length);
+    return rc < 0 ? rc : put(l, pile, zeros, padded_bytes(text) - length);
+}
+
 static size_t pile_number(struct large_step *l, const struct rd_kept *k)
 {
     struct repeats *repeats = &l->repeats[k->tap];
@@ -127,6 +140,8 @@ static int deal_piece(struct large_step *l, enum rd_side side)
             rc = put(l, pile, rd_kept_shape(b, k), k->ndim * sizeof(int64_t));
         if (rc == 0 && k->extent_count)
             rc = put(l, pile, b->extents + k->extent_at, k->extent_count * sizeof(*b->extents));
+        if (rc == 0 && k->attributes)
+            rc = put_text(l, pile, k->attributes);
     }
     return rc;
 }
@@ -192,15 +207,18 @@ static int load_pile(struct large_step *l, const struct pile *pile, struct rd_ba
             return fail_file(l, rc);
     }
     memcpy(l->bytes + pile->block_count * BLOCK_BYTES, pile->tail, pile->tail_bytes);
-    /* The size of each of the three is a multiple of 8, so all are aligned. */
+    /* The size of each part is a multiple of 8, so all are aligned. */
     _Static_assert(sizeof(struct rd_kept) % 8 == 0 && sizeof(struct rd_extent) % 8 == 0, "a pile must stay aligned");
     for (const void *at = l->bytes; at != l->bytes + nbytes;) {
         const struct rd_kept *k = at;
         const int64_t *shape = (const void *)(k + 1);
         const struct rd_extent *extents = (const void *)(shape + k->ndim);
-        if (rd_batch_append(b, k, shape, extents) < 0)
+        const char *text = (const void *)(extents + k->extent_count);
+        struct rd_kept kept = *k;
+        kept.attributes = k->attributes ? text : NULL;
+        if (rd_batch_append(b, &kept, shape, extents) < 0)
             return rd_fail_memory(l->err);
-        at = extents + k->extent_count;
+        at = text + (kept.attributes ? padded_bytes(text) : 0);
     }
     return 0;
 }

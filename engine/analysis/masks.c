@@ -79,6 +79,8 @@ int rd_masks_end_step(struct rd_masks *masks, const struct rd_catalog *catalog)
         const struct rd_mask_note *note = &masks->notes[--masks->count];
         rc = weigh(masks, &later, note, &catalog->taps[note->tap]);
     }
+    masks->count = 0;
+    rd_table_free(&masks->attributes);
     json_decref(later.results);
     json_decref(later.sources);
     return rc;
@@ -105,7 +107,7 @@ int rd_masks_add(struct rd_masks *masks, struct rd_catalog *catalog, const struc
     }
     struct rd_mask_note note = {.role = is_mask ? ROLE_MASK : role_of_finite(r), .tap = tap, .call = r->call};
     if (r->attributes && strstr(r->attributes, "\"from\"")) {
-        note.attributes = rd_catalog_attributes(catalog, cursor);
+        note.attributes = rd_table_keep(&masks->attributes, r->attributes);
         if (!note.attributes)
             return -ENOMEM;
     } else if (note.role == ROLE_FOLLOWER) {
@@ -120,4 +122,5 @@ int rd_masks_add(struct rd_masks *masks, struct rd_catalog *catalog, const struc
 void rd_masks_free(struct rd_masks *masks)
 {
     free(masks->notes);
+    rd_table_free(&masks->attributes);
 }

@@ -13,6 +13,7 @@ struct rd_masks {
     uint32_t attempt;
     struct rd_mask_note *notes; /* The step's masks, and the records after the first that may be evidence. */
     size_t count, capacity;
+    struct rd_table attributes; /* The texts of the notes. */
 };
 
 /* Add the cursor's record, whose number in the catalog is `tap`. It is a mask, or else finite floats.

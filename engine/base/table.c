@@ -115,6 +115,12 @@ int rd_table_addf(struct rd_table *table, const char *format, ...)
     return (size_t)length < sizeof(text) ? rd_table_add(table, text) : -ENOMEM;
 }
 
+const char *rd_table_keep(struct rd_table *table, const char *text)
+{
+    int number = rd_table_add(table, text);
+    return number < 0 ? NULL : rd_table_text(table, (size_t)number);
+}
+
 int rd_table_find(const struct rd_table *table, const char *text)
 {
     return find(table, text, hash_of(text));

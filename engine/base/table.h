@@ -23,10 +23,18 @@ struct rd_table {
 int rd_table_add(struct rd_table *table, const char *text);
 /* The same for a text that is given as printf takes it. It has room for three names and a few numbers. */
 __attribute__((format(printf, 2, 3))) int rd_table_addf(struct rd_table *table, const char *format, ...);
+/* Add a text, and return the table's copy of it; or NULL if there is no room. */
+const char *rd_table_keep(struct rd_table *table, const char *text);
 /* The number of a text, or -ENOENT. */
 int rd_table_find(const struct rd_table *table, const char *text);
 /* This leaves it empty, and ready for use. */
 void rd_table_free(struct rd_table *table);
+
+/* About how much memory the table takes. */
+static inline size_t rd_table_bytes(const struct rd_table *table)
+{
+    return table->block_count * RD_TABLE_BLOCK_BYTES + (table->slot_count + table->offset_capacity) * sizeof(uint32_t);
+}
 
 /* The table's copy of a text. It stays in its place until the table is freed. */
 static inline const char *rd_table_text(const struct rd_table *table, size_t number)

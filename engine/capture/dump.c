@@ -44,9 +44,7 @@ static int check_tensor(struct rd_channel *channel, const struct rd_tensor *tens
     if (tensor->device >= RD_DEVICE_END || tensor->device_index > UINT16_MAX)
         return rd_fail(err, -EINVAL, "there is no device of type %u and index %u", tensor->device,
                        tensor->device_index);
-    if (tensor->attributes && !rd_attribute_table_has(&channel->attributes, tensor->attributes))
-        return rd_fail(err, -EINVAL, "tensor.attributes is not from rd_attributes_get on this dumper");
-    return 0;
+    return rd_attribute_table_check(channel->attributes, tensor->attributes, err);
 }
 
 /* `tensor` is NULL when the caller only asks. */

@@ -15,8 +15,10 @@ int rd_graph_start(struct rd_selection *selection, struct rd_graph **out, struct
         .selection = selection,
         .state = RD_GRAPH_CAPTURING,
         .config_version = rd_relaxed_load(&selection->config_version),
+        .attributes = rd_attribute_table_share(selection->channel->attributes),
     };
     if (!rd_selection_change_graph(selection, NULL, graph)) {
+        rd_attribute_table_leave(graph->attributes);
         free(graph);
         return rd_fail(err, -EBUSY, "this dumper is capturing another graph");
     }
@@ -83,6 +85,7 @@ int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err
         if (!first_error)
             first_error = rc;
     }
+    graph->replayed_position = rd_channel_position(graph->selection->channel);
     int rc = rd_relay_send(graph->selection->channel, &relay, first_error ? NULL : err);
     return first_error ? first_error : rc;
 }
@@ -94,5 +97,6 @@ void rd_graph_destroy(struct rd_graph *graph)
     if (graph->state == RD_GRAPH_CAPTURING)
         rd_graph_end(graph, NULL);
     rd_graph_free_slots(graph);
+    rd_attribute_table_leave(graph->attributes);
     free(graph);
 }

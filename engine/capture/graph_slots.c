@@ -64,6 +64,8 @@ static int add_slot(struct rd_graph *graph, struct rd_tap *tap, const struct rd_
     int rc = 0;
     if (view->nbytes)
         rc = only_stats ? capture_results(graph, capture, slot, err) : capture_values(graph, capture, slot, err);
+    if (rc >= 0)
+        rc = rd_attribute_table_retain(graph->attributes, tensor->attributes, err);
     if (rc < 0)
         return rc;
     graph->slot_count++;
@@ -158,6 +160,8 @@ void rd_graph_free_slots(struct rd_graph *graph)
         device->ops->unmap(device, &graph->memories[i]);
     if (device)
         device->ops->close(device);
+    for (size_t i = 0; i < graph->slot_count; i++)
+        rd_attribute_table_release(graph->attributes, graph->slots[i].tensor.attributes, graph->replayed_position);
     free(graph->memories);
     free(graph->slots);
 }

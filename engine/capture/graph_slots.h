@@ -8,6 +8,7 @@
 #ifndef RD_CAPTURE_GRAPH_SLOTS_H
 #define RD_CAPTURE_GRAPH_SLOTS_H
 
+#include "channel/attributes.h"
 #include "channel/tap.h"
 #include "device/device.h"
 
@@ -29,7 +30,9 @@ enum rd_graph_state { RD_GRAPH_CAPTURING, RD_GRAPH_READY, RD_GRAPH_FAILED };
 struct rd_graph {
     struct rd_selection *selection;
     enum rd_graph_state state;
-    uint32_t config_version; /* The selection's, when the run was last told what the graph lacks. */
+    uint32_t config_version;               /* The selection's, when the run was last told what the graph lacks. */
+    struct rd_attribute_table *attributes; /* Each slot is a user of its tensor's set. */
+    uint64_t replayed_position;            /* The ring's, after the latest replay. */
     struct rd_device *device;
     struct rd_memory *memories; /* All that the slots lie in. */
     size_t memory_count, memory_capacity;

@@ -131,6 +131,8 @@ void rd_selection_begin_step(struct rd_selection *selection, int64_t step)
     rd_relaxed_store(&selection->channel->step, step);
     update_step_on(selection);
     json_object_clear(selection->ranges.states);
+    for (size_t i = 0; i < selection->watched_count; i++)
+        rd_channel_release_attributes(selection->channel, selection->watched[i].tensor.attributes);
     selection->watched_count = 0;
 }
 

@@ -75,9 +75,13 @@ static void keep_tensor(struct rd_watched_tensor *kept, struct rd_tap *tap, cons
 static int remember(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_error *err)
 {
     struct rd_selection *selection = tap->selection;
+    int rc = rd_attribute_table_retain(selection->channel->attributes, tensor->attributes, err);
+    if (rc < 0)
+        return rc;
     pthread_mutex_lock(&selection->lock);
     size_t count = selection->watched_count;
     bool listed = tap->watch_place < count && selection->watched[tap->watch_place].tap == tap;
+    uint32_t replaced_attributes = listed ? selection->watched[tap->watch_place].tensor.attributes : 0;
     if (!listed && rd_grow(&selection->watched, &selection->watched_capacity, count + 1, sizeof(*selection->watched))) {
         tap->watch_place = selection->watched_count++;
         listed = true;
@@ -85,15 +89,19 @@ static int remember(struct rd_tap *tap, const struct rd_tensor *tensor, struct r
     if (listed)
         keep_tensor(&selection->watched[tap->watch_place], tap, tensor);
     pthread_mutex_unlock(&selection->lock);
+    rd_channel_release_attributes(selection->channel, listed ? replaced_attributes : tensor->attributes);
     return listed ? 0 : rd_fail_memory(err);
 }
 
+/* The caller releases the attributes, which another thread may replace meanwhile. */
 static bool recall(struct rd_selection *selection, size_t place, struct rd_watched_tensor *watched)
 {
     pthread_mutex_lock(&selection->lock);
     bool found = place < selection->watched_count;
-    if (found)
+    if (found) {
         *watched = selection->watched[place];
+        rd_attribute_table_retain(selection->channel->attributes, watched->tensor.attributes, NULL);
+    }
     pthread_mutex_unlock(&selection->lock);
     if (!found)
         return false;
@@ -123,6 +131,7 @@ static int dump_watched(struct rd_op *op, const struct rd_op_call *call, struct 
         if (own && own->dtype && own->device == tensor->device && own->device_index == tensor->device_index)
             tensor->stream = own->stream; /* Then the copy comes after this op's work. */
         int rc = rd_watch(op->taps[0], watched.tap, tensor, err);
+        rd_channel_release_attributes(op->selection->channel, tensor->attributes);
         if (rc < 0)
             return rc;
     }

@@ -42,8 +42,10 @@ int rd_channel_open(struct rd_channel *channel, const struct rd_settings *settin
     rd_device_queues_init(&channel->devices, &setup, settings->arena_size, (uint32_t)settings->ring_slots);
     rd_event_queue_init(&channel->events);
     rd_periods_init(&channel->periods);
-    rd_attribute_table_init(&channel->attributes);
+    channel->attributes = rd_attribute_table_new();
 
+    if (!channel->attributes)
+        return rd_fail_memory(err);
     if (!channel->staging)
         return rd_fail(err, -ENOMEM, "no memory for %" PRIu64 " bytes of staging: try a lower staging_size",
                        staging_bytes);
@@ -61,7 +63,7 @@ void rd_channel_close(struct rd_channel *channel, uint64_t patience_ns)
     rd_alarm_list_free(rd_mailbox_close(&channel->alarms.mailbox));
     rd_event_queue_free(&channel->events);
     rd_periods_free(&channel->periods);
-    rd_attribute_table_free(&channel->attributes);
+    rd_attribute_table_leave(channel->attributes);
     rd_wakeup_close(&channel->wakeup);
 }
 

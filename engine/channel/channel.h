@@ -41,7 +41,8 @@ struct rd_channel {
     _Atomic bool
         expects_faults; /* An exception scene is armed, so snapshots must be in reach after a device's fault. */
     bool pins_arena;
-    uint8_t digest;               /* enum rd_digest_place */
+    uint8_t digest; /* enum rd_digest_place */
+    struct rd_attribute_table *attributes;
     struct rd_error_cell failure; /* The first background failure. */
 
     struct rd_ring ring;
@@ -69,7 +70,6 @@ struct rd_channel {
     struct rd_periods periods;
     _Atomic bool has_scaler;        /* A tap with RD_TAP_SCALER exists. */
     struct rd_error_cell nonfinite; /* What the next step is to raise, under on_nonfinite="raise". */
-    struct rd_attribute_table attributes;
 
     unsigned char *staging; /* The writer's blocks, which each device pins. */
 };
@@ -110,6 +110,12 @@ static inline int rd_channel_check_open(struct rd_channel *channel, struct rd_er
 static inline uint64_t rd_channel_position(struct rd_channel *channel)
 {
     return rd_ring_head(&channel->ring) & ~RD_RING_CLOSED;
+}
+
+/* Let go of a set of attributes, which lasts until the requests so far are finished. */
+static inline int rd_channel_release_attributes(struct rd_channel *channel, uint32_t id)
+{
+    return rd_attribute_table_release(channel->attributes, id, rd_channel_position(channel));
 }
 
 /* Record a background failure, unless there has been one. It ends every wait for room. */

@@ -111,11 +111,17 @@ int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_t *attr
     if (rc == 0)
         rc = rd_check_text(json, RD_MAX_ATTRIBUTES_BYTES, "the attributes' JSON", err);
     if (rc == 0)
-        rc = rd_attribute_table_intern(&dumper->channel.attributes, json, err);
+        rc = rd_attribute_table_intern(dumper->channel.attributes, json, err);
     if (rc < 0)
         return rc;
     *attributes = (uint32_t)rc;
     return 0;
+}
+
+int rd_attributes_release(struct rd_dumper *dumper, uint32_t attributes)
+{
+    int rc = rd_dumper_check(dumper, NULL);
+    return rc < 0 ? rc : rd_channel_release_attributes(&dumper->channel, attributes);
 }
 
 int rd_graph_begin(struct rd_dumper *dumper, struct rd_graph **graph, struct rd_error *err)

@@ -35,6 +35,7 @@ static int take_tensor(const struct rd_ascend_tensor *t, void *arg)
     free(attributes);
     if (rc == 0 && (rc = rd_tap_get(im->dumper, &info, &tap, &im->failure)) == 0)
         rc = rd_dump(tap, &tensor, &im->failure);
+    rd_attributes_release(im->dumper, tensor.attributes);
     im->records++;
     im->raw += t->attributes != NULL;
     return rc;

@@ -134,7 +134,10 @@ static int dump_item(struct import *im, const struct rd_import_item *item, void 
     struct rd_tap *tap = NULL;
     if (rc == 0)
         rc = rd_tap_get(im->dumper, &info, &tap, problem);
-    return rc < 0 ? rc : rd_dump(tap, &tensor, problem);
+    if (rc == 0)
+        rc = rd_dump(tap, &tensor, problem);
+    rd_attributes_release(im->dumper, tensor.attributes);
+    return rc;
 }
 
 static void skip_item(struct import *im, const struct rd_import_item *item, const char *problem)

@@ -216,7 +216,6 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     const struct rd_facts *f = &entry.facts;
     const struct rd_tap_entry *tap = rd_index_tap(index, entry.tap);
     c->tap_id = entry.tap;
-    c->attributes_id = f->attributes;
     r->rank = c->payload.rank->number;
     r->attempt = index->file.header.attempt;
     r->step = f->step;

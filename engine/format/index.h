@@ -14,7 +14,7 @@
 #define RD_END_FRAME_BYTES (RD_FRAME_HEADER_BYTES + 2 + sizeof(struct rd_summary))
 #define RD_EXTENT_MAX_BYTES (16 * RD_MIB)
 #define RD_SMALL_TENSOR_BYTES RD_MIB /* By default, a model's own tensors above this size have only statistics. */
-#define RD_MAX_IDS (1u << 20)        /* Of taps, and of attribute sets. */
+#define RD_MAX_IDS (1u << 20)        /* Of taps, and of the attribute sets in one index file. */
 #define RD_MAX_ATTRIBUTES_BYTES (16 * RD_KIB)
 #define RD_MAX_ATTACHMENT_BYTES (2 * RD_GIB)
 #define RD_ENTRY_FIXED_BYTES 320 /* No entry is longer than this plus its texts. */
@@ -60,6 +60,14 @@ struct rd_facts {
     uint16_t device_index;
     uint8_t device, dtype, ndim, phase;
     uint8_t bits; /* RD_HAS_RECOMPUTED and RD_HAS_PAYLOAD; the codec sees to the others. */
+};
+
+/* A set of attributes on its way to the index writer, which chooses its id in the file. */
+struct rd_attribute_set {
+    const char *text; /* JSON, or NULL if the record has none. */
+    uint64_t serial;  /* No other set of the dumper ever has it. */
+    uint32_t slot;    /* A small number, which a later set may take over. */
+    uint32_t nbytes;  /* Of the text, with its zero byte. */
 };
 
 struct rd_record_entry {

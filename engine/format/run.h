@@ -157,7 +157,7 @@ struct rd_cursor {
     struct rd_record record;
     struct rd_stats stats;
     struct rd_payload_reader payload;
-    uint32_t tap_id, attributes_id; /* They mean the same throughout an attempt. */
+    uint32_t tap_id; /* It means the same throughout an attempt. */
     bool at_record;
     bool voided;         /* Recovery has marked the payload as lost. */
     uint32_t first_file; /* Index files before this number are passed over. */

@@ -169,7 +169,7 @@ void rd_recorder_saved(struct rd_recorder *recorder, struct rd_held *held)
 
 static uint64_t pool_bytes_for(const struct rd_held_record *record)
 {
-    return rd_held_header_bytes(record->facts.ndim) + rd_round_up(record->nbytes, 64);
+    return rd_held_header_bytes(record) + rd_round_up(record->nbytes, 64);
 }
 
 /* A payload will not be there if it is asked for. */
@@ -244,6 +244,9 @@ static struct rd_held *add_newest(struct rd_recorder *recorder, unsigned char *r
         .record = *record,
     };
     memcpy(held->shape, admission->shape, record->facts.ndim * sizeof(int64_t));
+    if (record->attributes.text)
+        held->record.attributes.text =
+            memcpy(held->shape + record->facts.ndim, record->attributes.text, record->attributes.nbytes);
     if (op->newest)
         op->newest->newer_of_op = held;
     op->newest = held;

@@ -26,9 +26,10 @@ struct rd_held_record {
     uint64_t seq;
     uint64_t nbytes;
     struct rd_facts facts;
+    struct rd_attribute_set attributes; /* A record in the pool has its own copy of the text. */
 };
 
-/* A record in the pool. Its bytes follow its shape. */
+/* A record in the pool. The text of its attributes follows its shape, and then come its bytes. */
 struct rd_held {
     TAILQ_ENTRY(rd_held) by_age;
     struct rd_held *older_of_op;
@@ -153,14 +154,14 @@ static inline struct rd_launch rd_launch_of(const struct rd_held_record *record)
     return (struct rd_launch){.step = record->facts.step, .call = record->op_call, .lap = record->lap};
 }
 
-static inline uint64_t rd_held_header_bytes(uint32_t ndim)
+static inline uint64_t rd_held_header_bytes(const struct rd_held_record *record)
 {
-    return rd_round_up(sizeof(struct rd_held) + ndim * sizeof(int64_t), 64);
+    return rd_round_up(sizeof(struct rd_held) + record->facts.ndim * sizeof(int64_t) + record->attributes.nbytes, 64);
 }
 
 static inline unsigned char *rd_held_bytes(struct rd_held *held)
 {
-    return (unsigned char *)held + rd_held_header_bytes(held->record.facts.ndim);
+    return (unsigned char *)held + rd_held_header_bytes(&held->record);
 }
 
 #endif

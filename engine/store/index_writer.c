@@ -7,6 +7,8 @@
 #define MAX_FILE_BYTES (4 * RD_MIB) /* This is what a reader must load to find one step. */
 #define MAX_WAITING_FRAMES 48
 #define COMMIT_FRAME_BYTES 48
+/* A definition of attributes and its record take at least 16 bytes. */
+#define MAX_ATTRIBUTE_IDS_IN_FILE (MAX_FILE_BYTES / 16)
 #define ENTRIES_PER_ADDITION 4 /* A record may come with a step end, its tap and its attributes. */
 
 static int create_file(struct rd_index_writer *index, uint32_t number, struct rd_index_tail *tail, struct rd_error *err)
@@ -69,8 +71,8 @@ void rd_index_writer_close(struct rd_index_writer *index)
         free(frame);
     }
     free(index->scrap);
-    free(index->taps.epochs);
-    free(index->attributes.epochs);
+    free(index->tap_epochs);
+    free(index->attributes);
     rd_fd_close(index->tail.fd);
 }
 
@@ -104,6 +106,16 @@ static struct rd_frame *allocate_frame(struct rd_index_writer *index)
     return index->scrap;
 }
 
+/* Sets keep their ids from file to file, until the next file might run out. Then the ids begin again at 1. */
+static void make_room_for_attribute_ids(struct rd_index_writer *index)
+{
+    if (index->last_attributes_id + MAX_ATTRIBUTE_IDS_IN_FILE <= RD_MAX_IDS)
+        return;
+    index->last_attributes_id = 0;
+    for (size_t slot = 0; slot < index->attributes_capacity; slot++)
+        index->attributes[slot].serial = 0;
+}
+
 static struct rd_frame *open_next_frame(struct rd_index_writer *index)
 {
     rd_index_writer_cut(index);
@@ -111,6 +123,7 @@ static struct rd_frame *open_next_frame(struct rd_index_writer *index)
         index->planned_bytes = 0;
         index->file++;
         index->epoch++; /* Each file stands alone. */
+        make_room_for_attribute_ids(index);
     }
     struct rd_frame *frame = allocate_frame(index);
     memset(frame, 0, offsetof(struct rd_frame, data));
@@ -130,32 +143,44 @@ static inline struct rd_frame *frame_with_room(struct rd_index_writer *index, si
     return open_next_frame(index);
 }
 
-static bool is_defined(const struct rd_index_writer *index, const struct rd_definitions *definitions, uint32_t id)
+static bool is_defined(const struct rd_index_writer *index, const struct rd_tap_entry *tap)
 {
-    return id < definitions->capacity && definitions->epochs[id] == index->epoch;
-}
-
-static void mark_defined(const struct rd_index_writer *index, struct rd_definitions *definitions, uint32_t id)
-{
-    /* Without memory for the mark, the id is only defined again. */
-    if (rd_grow(&definitions->epochs, &definitions->capacity, (size_t)id + 1, sizeof(*definitions->epochs)))
-        definitions->epochs[id] = index->epoch;
+    return tap->id < index->tap_capacity && index->tap_epochs[tap->id] == index->epoch;
 }
 
 /* The room that a tap's definition needs. A new frame is empty, so it has room even if it begins a new epoch. */
 static size_t definition_bytes(const struct rd_index_writer *index, const struct rd_tap_entry *tap)
 {
-    if (is_defined(index, &index->taps, tap->id))
+    if (is_defined(index, tap))
         return 0;
     return strlen(tap->model) + strlen(tap->op_type) + strlen(tap->name);
 }
 
 static void define_tap(struct rd_index_writer *index, struct rd_frame *frame, const struct rd_tap_entry *tap)
 {
-    if (is_defined(index, &index->taps, tap->id))
+    if (is_defined(index, tap))
         return;
     frame->end = rd_put_tap(frame->end, tap);
-    mark_defined(index, &index->taps, tap->id);
+    /* Without memory for the mark, the tap is only defined again. */
+    if (rd_grow(&index->tap_epochs, &index->tap_capacity, (size_t)tap->id + 1, sizeof(*index->tap_epochs)))
+        index->tap_epochs[tap->id] = index->epoch;
+}
+
+/* Returns the set's id in the frame's file. */
+static uint32_t define_attributes(struct rd_index_writer *index, struct rd_frame *frame,
+                                  const struct rd_attribute_set *set)
+{
+    struct rd_attributes_definition unkept = {0}; /* Without memory to keep it, the set is only defined again. */
+    bool has_place = set->slot < index->attributes_capacity ||
+                     rd_grow(&index->attributes, &index->attributes_capacity, (size_t)set->slot + 1, sizeof(unkept));
+    struct rd_attributes_definition *definition = has_place ? &index->attributes[set->slot] : &unkept;
+    if (definition->serial != set->serial)
+        *definition = (struct rd_attributes_definition){.serial = set->serial, .id = ++index->last_attributes_id};
+    if (definition->epoch != index->epoch) {
+        frame->end = rd_put_attributes(frame->end, definition->id, set->text);
+        definition->epoch = index->epoch;
+    }
+    return definition->id;
 }
 
 void rd_index_writer_add_extent(struct rd_index_writer *index, const struct rd_extent *extent, uint64_t block_serial)
@@ -165,22 +190,19 @@ void rd_index_writer_add_extent(struct rd_index_writer *index, const struct rd_e
     frame->needs_serial = rd_max(frame->needs_serial, block_serial);
 }
 
-void rd_index_writer_add_record(struct rd_index_writer *index, const struct rd_tap_entry *tap, const char *attributes,
-                                const struct rd_record_entry *record, uint64_t payload_bytes)
+void rd_index_writer_add_record(struct rd_index_writer *index, const struct rd_tap_entry *tap,
+                                const struct rd_attribute_set *attributes, struct rd_record_entry *record,
+                                uint64_t payload_bytes)
 {
-    const struct rd_facts *facts = &record->facts;
-    size_t attribute_bytes = attributes ? RD_MAX_ATTRIBUTES_BYTES : 0;
-    struct rd_frame *frame = frame_with_room(index, definition_bytes(index, tap) + attribute_bytes);
+    struct rd_facts *facts = &record->facts;
+    struct rd_frame *frame = frame_with_room(index, definition_bytes(index, tap) + attributes->nbytes);
     if (facts->step > index->step) {
         if (index->step >= 0)
             frame->end = rd_put_numbers(frame->end, RD_ENTRY_STEP_END, (uint64_t)index->step, facts->time_ns);
         index->step = facts->step;
     }
     define_tap(index, frame, tap);
-    if (attributes && !is_defined(index, &index->attributes, facts->attributes)) {
-        frame->end = rd_put_attributes(frame->end, facts->attributes, attributes);
-        mark_defined(index, &index->attributes, facts->attributes);
-    }
+    facts->attributes = attributes->text ? define_attributes(index, frame, attributes) : 0;
     frame->end = rd_put_record(frame->end, record);
     frame->records++;
     frame->payload_bytes += payload_bytes;

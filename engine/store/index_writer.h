@@ -20,10 +20,11 @@ struct rd_frame {
 
 STAILQ_HEAD(rd_frames, rd_frame);
 
-/* For each id of a tap or an attribute set, the epoch in which it was last defined. */
-struct rd_definitions {
-    uint32_t *epochs;
-    size_t capacity;
+/* What the index calls the latest set of attributes that came from one slot. */
+struct rd_attributes_definition {
+    uint64_t serial;
+    uint32_t id;
+    uint32_t epoch; /* In which it was last defined. */
 };
 
 struct rd_index_writer {
@@ -43,8 +44,11 @@ struct rd_index_writer {
     uint64_t planned_bytes; /* What the frames so far will take of it. */
     bool stays_in_file;     /* A write has failed, so no new file is begun. */
     uint32_t epoch;         /* It changes whenever taps and attributes must be defined again. */
-    struct rd_definitions taps;
-    struct rd_definitions attributes;
+    uint32_t *tap_epochs;   /* By id: the epoch in which the tap was last defined. */
+    size_t tap_capacity;
+    struct rd_attributes_definition *attributes; /* By slot. */
+    size_t attributes_capacity;
+    uint32_t last_attributes_id;
     int64_t step; /* The highest so far, or -1. */
 
     uint64_t synced_bytes; /* The tail's size at the last checkpoint. */
@@ -57,11 +61,12 @@ int rd_index_writer_open(struct rd_index_writer *index, const struct rd_rank_fol
                          struct rd_error *err);
 void rd_index_writer_close(struct rd_index_writer *index);
 
-/* These add to the open frame. `attributes` is the JSON of the record's set, if it has one. `tap` may be NULL for an
+/* These add to the open frame. The record's id of attributes is replaced by the file's own. `tap` may be NULL for an
  * event. A late payload is one whose record was added earlier. */
 void rd_index_writer_add_extent(struct rd_index_writer *index, const struct rd_extent *extent, uint64_t block_serial);
-void rd_index_writer_add_record(struct rd_index_writer *index, const struct rd_tap_entry *tap, const char *attributes,
-                                const struct rd_record_entry *record, uint64_t payload_bytes);
+void rd_index_writer_add_record(struct rd_index_writer *index, const struct rd_tap_entry *tap,
+                                const struct rd_attribute_set *attributes, struct rd_record_entry *record,
+                                uint64_t payload_bytes);
 void rd_index_writer_count_late_payload(struct rd_index_writer *index, uint64_t payload_bytes);
 void rd_index_writer_add_event(struct rd_index_writer *index, const struct rd_tap_entry *tap,
                                const struct rd_event *event);

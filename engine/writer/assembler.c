@@ -160,6 +160,13 @@ static struct rd_stats *stats_of(struct rd_request *request, struct rd_tally *ta
     return computed;
 }
 
+static struct rd_attribute_set attributes_of(const struct rd_assembler *assembler, const struct rd_pending *pending)
+{
+    if (pending->request.route.source == RD_SOURCE_RECORDER) /* Its id may be another set's by now. */
+        return pending->held->record.attributes;
+    return rd_attribute_table_set(assembler->channel->attributes, pending->request.facts.attributes);
+}
+
 static void complete_record(struct rd_assembler *assembler, const struct rd_chunk *last_chunk)
 {
     struct rd_pending *pending = last_chunk->pending;
@@ -182,8 +189,8 @@ static void complete_record(struct rd_assembler *assembler, const struct rd_chun
                             payload_bytes);
     }
     if (route->indexing == RD_INDEX_NOW) {
-        const char *attributes = rd_attribute_table_text(&assembler->channel->attributes, request->facts.attributes);
-        rd_index_writer_add_record(&assembler->store->index, &request->tap->entry, attributes, &entry, payload_bytes);
+        struct rd_attribute_set attributes = attributes_of(assembler, pending);
+        rd_index_writer_add_record(&assembler->store->index, &request->tap->entry, &attributes, &entry, payload_bytes);
     } else if (route->indexing == RD_INDEX_DONE) {
         rd_index_writer_count_late_payload(&assembler->store->index, payload_bytes);
     }

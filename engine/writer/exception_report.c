@@ -30,7 +30,7 @@ bool rd_exception_find_launch(const struct rd_recorder *recorder, const struct r
     return false;
 }
 
-static void describe_tensor(FILE *out, const struct rd_channel *channel, const struct rd_held *held)
+static void describe_tensor(FILE *out, const struct rd_held *held)
 {
     const struct rd_tap_entry *tap = &held->record.tap->entry;
     const struct rd_facts *facts = &held->record.facts;
@@ -38,18 +38,18 @@ static void describe_tensor(FILE *out, const struct rd_channel *channel, const s
     for (uint32_t i = 0; i < facts->ndim; i++)
         fprintf(out, "%s%" PRId64, i ? ", " : "", held->shape[i]);
     fputc(']', out);
-    if (facts->attributes)
-        fprintf(out, " %s", rd_attribute_table_text(&channel->attributes, facts->attributes));
+    if (held->record.attributes.text)
+        fprintf(out, " %s", held->record.attributes.text);
     fputc('\n', out);
 }
 
-static void describe_launch(FILE *out, const struct rd_recorder *recorder, const struct rd_channel *channel,
-                            const struct rd_tap *tap, struct rd_launch launch)
+static void describe_launch(FILE *out, const struct rd_recorder *recorder, const struct rd_tap *tap,
+                            struct rd_launch launch)
 {
     fprintf(out, "op %s of type %s\n", tap->entry.name, tap->entry.op_type);
     const struct rd_held *held = rd_recorder_oldest_of_launch(recorder, tap->op_number, launch);
     for (; held; held = rd_held_next_of_launch(held))
-        describe_tensor(out, channel, held);
+        describe_tensor(out, held);
 }
 
 static void describe_stack(FILE *out, const struct rd_alarm *alarm)
@@ -64,8 +64,8 @@ static void describe_stack(FILE *out, const struct rd_alarm *alarm)
     free((void *)symbols);
 }
 
-char *rd_exception_detail(const struct rd_recorder *recorder, const struct rd_channel *channel,
-                          const struct rd_alarm *alarm, const struct rd_launch *launch, const struct rd_rules *rules)
+char *rd_exception_detail(const struct rd_recorder *recorder, const struct rd_alarm *alarm,
+                          const struct rd_launch *launch, const struct rd_rules *rules)
 {
     /* Without an exception scene, the event has all that is at hand. */
     bool has_scene = rules->armed & RD_ARMED_EXCEPTION;
@@ -78,7 +78,7 @@ char *rd_exception_detail(const struct rd_recorder *recorder, const struct rd_ch
     if (!out)
         return NULL;
     if (launch && wants_tensors)
-        describe_launch(out, recorder, channel, alarm->tap, *launch);
+        describe_launch(out, recorder, alarm->tap, *launch);
     if (wants_stack)
         describe_stack(out, alarm);
     fclose(out);

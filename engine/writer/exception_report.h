@@ -11,7 +11,7 @@ bool rd_exception_find_launch(const struct rd_recorder *recorder, const struct r
                               struct rd_alarm *alarm, struct rd_launch *launch);
 
 /* Return as much detail as the scene asks for, or NULL. `launch` may be NULL. The caller frees the text. */
-char *rd_exception_detail(const struct rd_recorder *recorder, const struct rd_channel *channel,
-                          const struct rd_alarm *alarm, const struct rd_launch *launch, const struct rd_rules *rules);
+char *rd_exception_detail(const struct rd_recorder *recorder, const struct rd_alarm *alarm,
+                          const struct rd_launch *launch, const struct rd_rules *rules);
 
 #endif

@@ -116,8 +116,8 @@ static void take_request(struct rd_intake *intake, const struct rd_request *requ
     number_record(intake, pending);
 
     intake->pending_count++;
-    if (pending->position < intake->mark)
-        intake->pending_below_mark++;
+    if (pending->position < intake->flush_mark.position)
+        intake->flush_mark.pending_count++;
     struct rd_pending_queue *queue = queue_for(intake, &pending->request);
     STAILQ_INSERT_TAIL(queue, pending, link);
     intake->captures_waiting += queue != &intake->ready;
@@ -204,8 +204,10 @@ void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending)
         request->memory.release(request->memory.release_arg);
     if (request->route.is_piece)
         intake->large_pieces_finished++;
-    if (pending->position < intake->mark)
-        intake->pending_below_mark--;
+    if (pending->position < intake->flush_mark.position)
+        intake->flush_mark.pending_count--;
+    if (pending->position < intake->attributes_mark.position)
+        intake->attributes_mark.pending_count--;
     intake->pending_count--;
     STAILQ_INSERT_HEAD(&intake->free, pending, link);
 }
@@ -237,8 +239,20 @@ static void free_abandoned(struct rd_intake *intake, struct rd_device_queue *que
     }
 }
 
+/* Requests finish out of order. So a mark waits for all that were taken before it, and then moves up to the ring. */
+static void move_attributes_mark(struct rd_intake *intake)
+{
+    struct rd_intake_mark *mark = &intake->attributes_mark;
+    if (mark->pending_count)
+        return;
+    uint64_t taken_position = intake->channel->ring.tail;
+    rd_attribute_table_pass(intake->channel->attributes, intake->pending_count ? mark->position : taken_position);
+    *mark = (struct rd_intake_mark){.position = taken_position, .pending_count = intake->pending_count};
+}
+
 void rd_intake_reclaim(struct rd_intake *intake)
 {
+    move_attributes_mark(intake);
     struct rd_device_queue *queue;
     for (uint32_t number = 0; (queue = rd_device_queues_at(&intake->channel->devices, number)); number++) {
         free_abandoned(intake, queue);
@@ -256,13 +270,12 @@ void rd_intake_reclaim(struct rd_intake *intake)
 
 void rd_intake_set_mark(struct rd_intake *intake, uint64_t position)
 {
-    intake->mark = position;
-    intake->pending_below_mark = intake->pending_count;
+    intake->flush_mark = (struct rd_intake_mark){.position = position, .pending_count = intake->pending_count};
 }
 
 bool rd_intake_passed_mark(const struct rd_intake *intake)
 {
-    return intake->channel->ring.tail >= intake->mark && !intake->pending_below_mark;
+    return intake->channel->ring.tail >= intake->flush_mark.position && !intake->flush_mark.pending_count;
 }
 
 bool rd_intake_has_abandoned_copies(const struct rd_intake *intake)

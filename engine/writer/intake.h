@@ -20,6 +20,12 @@ struct rd_stream_queue {
     struct rd_pending_queue waiting;
 };
 
+/* A position in the ring, and how many pending requests came before it. */
+struct rd_intake_mark {
+    uint64_t position;
+    uint64_t pending_count;
+};
+
 struct rd_intake {
     struct rd_channel *channel;
     struct rd_pending_queue ready; /* Their bytes are there. The layout takes them from here. */
@@ -45,8 +51,8 @@ struct rd_intake {
     uint32_t large_call;
     uint64_t large_pieces_finished;
 
-    uint64_t mark;               /* A position in the ring, */
-    uint64_t pending_below_mark; /* and how many pending requests came before it. */
+    struct rd_intake_mark flush_mark;
+    struct rd_intake_mark attributes_mark; /* Once it is passed, sets that were released before it may be replaced. */
     bool freed_room;
 
     _Atomic uint64_t finished_bytes; /* Of all requests so far. */
@@ -68,7 +74,7 @@ void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending);
 /* Whether the large snapshot was given up, and all the pieces that it sent are finished. */
 bool rd_intake_large_is_abandoned(struct rd_intake *intake);
 void rd_intake_end_large(struct rd_intake *intake);
-/* Reclaim arena space, and tell the producers that wait. */
+/* Reclaim arena space and sets of attributes, and tell the producers that wait. */
 void rd_intake_reclaim(struct rd_intake *intake);
 
 /* For flushes: set a mark, and ask whether every request before it is finished. */

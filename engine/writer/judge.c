@@ -141,7 +141,7 @@ static void check_values(struct rd_judge *judge, const struct rd_request *reques
 {
     struct rd_judged_record record = {
         .tap = &request->tap->entry,
-        .attributes = rd_attribute_table_text(&judge->channel->attributes, request->facts.attributes),
+        .attributes = rd_attribute_table_set(judge->channel->attributes, request->facts.attributes).text,
         .step = request->facts.step,
         .call = request->facts.call,
         .phase = request->facts.phase,
@@ -234,7 +234,7 @@ static void act_on_exception(struct rd_judge *judge, struct rd_alarm *alarm)
     struct rd_launch launch = {.step = alarm->step, .call = alarm->call, .lap = period->lap};
     bool found = alarm->type == RD_ALARM_DEVICE || rd_exception_find_launch(judge->recorder, channel, alarm, &launch);
 
-    char *detail = rd_exception_detail(judge->recorder, channel, alarm, found ? &launch : NULL, &period->rules);
+    char *detail = rd_exception_detail(judge->recorder, alarm, found ? &launch : NULL, &period->rules);
     rd_channel_post_text(channel, RD_EVENT_EXCEPTION, alarm->tap, alarm->step, alarm->cause.message, detail);
     free(detail);
 

@@ -50,6 +50,7 @@ static bool begin_in_recorder(struct rd_layout *layout, struct rd_pending *pendi
         .record.seq = pending->seq,
         .record.nbytes = rd_request_record_bytes(request),
         .record.facts = request->facts,
+        .record.attributes = rd_attribute_table_set(channel->attributes, request->facts.attributes),
         .shape = request->shape,
         .is_large = request->route.is_piece,
         .keep_last = period->rules.keep_last,

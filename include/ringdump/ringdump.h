@@ -255,8 +255,13 @@ RD_API void rd_graph_destroy(struct rd_graph *graph);
 /* Record that a tensor of this tap could not be dumped at the current step, and why. Any thread. */
 RD_API int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err);
 
-/* Intern a JSON object of at most 16 KiB, for rd_tensor.attributes. docs/format.md names the keys in use. */
+/* Intern a JSON object of at most 16 KiB, for rd_tensor.attributes. docs/format.md names the keys in use.
+ * The set lasts until close, or until each get of it has been released. Any thread. Both calls take a lock. */
 RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_t *attributes, struct rd_error *err);
+/* Balance one rd_attributes_get, so that attributes which keep changing do not pile up. Call it as soon
+ * as the last dump with the id has returned: queued records, the flight recorder and graphs keep what they need.
+ * 0 is harmless. Returns 0, -EINVAL for an id that is not in use, or -ECHILD. */
+RD_API int rd_attributes_release(struct rd_dumper *dumper, uint32_t attributes);
 
 /* Begin a step (0 or more). A new dumper is at step 0. A new config takes effect here. Any thread.
  * It does no file I/O. Just after an edit of a config file, it waits up to 250 ms for the edit to be read.

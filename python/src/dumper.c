@@ -119,6 +119,17 @@ static PyObject *dumper_attributes(struct dumper *self, PyObject *args)
     return PyLong_FromUnsignedLong(id);
 }
 
+/* Finalizers call this, at any time, so it raises nothing. It keeps the GIL, and so no close can run beside it. */
+static PyObject *dumper_release_attributes(struct dumper *self, PyObject *id)
+{
+    unsigned long attributes = PyLong_AsUnsignedLong(id);
+    if (PyErr_Occurred())
+        PyErr_Clear();
+    else if (self->state == DUMPER_OPEN && attributes <= UINT32_MAX)
+        rd_attributes_release(self->engine, (uint32_t)attributes);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *dumper_step(struct dumper *self, PyObject *args)
 {
     long long step;
@@ -345,6 +356,7 @@ static PyObject *dumper_is_forked(struct dumper *self, PyObject *unused)
 static PyMethodDef methods[] = {
     METHOD("tap", tap_get, METH_VARARGS),
     METHOD("attributes", dumper_attributes, METH_VARARGS),
+    METHOD("release_attributes", dumper_release_attributes, METH_O),
     METHOD("step", dumper_step, METH_VARARGS),
     METHOD("phase", dumper_phase, METH_O),
     METHOD("reconfigure", dumper_reconfigure, METH_O),

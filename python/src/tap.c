@@ -10,6 +10,7 @@ struct tap {
     struct dumper *owner;
     struct rd_tap *tap; /* Valid only while the owner is open. */
     uint32_t attributes;
+    PyObject *attributes_object; /* The id as it was given, whose finalizer may release it. */
     bool fired;
 };
 
@@ -44,6 +45,7 @@ PyObject *tap_get(struct dumper *owner, PyObject *args)
     self->owner = (struct dumper *)Py_NewRef((PyObject *)owner);
     self->tap = found;
     self->attributes = attributes;
+    self->attributes_object = Py_NewRef(PyTuple_GetItem(args, 6));
     return (PyObject *)self;
 }
 
@@ -256,12 +258,14 @@ static int tap_traverse(struct tap *self, visitproc visit, void *arg)
 {
     Py_VISIT(Py_TYPE((PyObject *)self));
     Py_VISIT(self->owner);
+    Py_VISIT(self->attributes_object);
     return 0;
 }
 
 static void tap_free(struct tap *self)
 {
     PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->attributes_object);
     Py_XDECREF((PyObject *)self->owner);
     free_object((PyObject *)self);
 }

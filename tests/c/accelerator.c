@@ -217,7 +217,9 @@ START_TEST(every_replay_of_a_graph_gives_its_own_records)
     fails(rd_graph_begin(d, &(struct rd_graph *){NULL}, &err), EBUSY, "another graph");
     capture_begin(&g, g.stream);
     expect_int(g.cu->MemcpyAsync((uintptr_t)x.data, (uintptr_t)input.data, (size_t)4 * WORDS, g.stream), ==, 0);
+    ok(rd_attributes_get(d, "{\"captured\": 1}", &x.attributes, &err));
     ok(rd_dump(tap_of(d, "x"), &x, &err));
+    expect_int(rd_attributes_release(d, x.attributes), ==, 0);
     fill(&g, g.stream, (void *)x.data, 99, WORDS);
     ok(rd_dump(tap_of(d, "x"), &strided, &err));
     ok(dump_pattern(tap_of(d, "host"), 8, 0));
@@ -226,6 +228,7 @@ START_TEST(every_replay_of_a_graph_gives_its_own_records)
     for (uint32_t i = 0; i < 40; i++) {
         if (i % 2 == 0)
             ok(rd_step(d, i / 2, &err));
+        ok(rd_attributes_get(d, "{\"later\": 1}", &input.attributes, &err)); /* It would take a free slot. */
         fill(&g, g.stream, (void *)input.data, i, WORDS);
         launch_graph(&g, launchable, g.stream);
         ok(rd_graph_replayed(graph, g.stream, &err));
@@ -239,6 +242,8 @@ START_TEST(every_replay_of_a_graph_gives_its_own_records)
         expect_filled(&r, i % 2 ? 99 : i / 2);
         expect_int(r.record->step, ==, i / 4);
         expect_int(r.record->call, ==, i % 4);
+        if (i % 2 == 0)
+            expect_text(r.record->attributes, "{\"captured\": 1}");
         expect_int((r.record->payload == RD_PAYLOAD_PRESENT), ==, row->has_payload);
     }
     expect(!read_next(&r));

@@ -60,6 +60,7 @@ void check_same_bytes(const void *actual, const void *expected, size_t nbytes, c
 
 /* Add a case, or report it as skipped if `lack` says what is missing. */
 TCase *add_case(Suite *suite, const char *name, const char *lack);
+void attribute_tests(Suite *suite);
 void ring_tests(Suite *suite);
 void conformance_tests(Suite *suite);
 void accelerator_tests(Suite *suite, TCase *tc, uint32_t type);
