@@ -20,8 +20,15 @@ typedef uint uint4 __attribute__((ext_vector_type(4)));
 #define fabs __builtin_fabsf
 #define fmin __builtin_fminf
 #define fmax __builtin_fmaxf
-#define mul_hi __nvvm_mulhi_ull
 #define popcount __builtin_popcount
+
+/* Clang's builtin for this takes `long long`, which has 128 bits in OpenCL, and silently gives 0. */
+static inline ulong mul_hi(ulong a, ulong b)
+{
+    ulong high;
+    __asm__("mul.hi.u64 %0, %1, %2;" : "=l"(high) : "l"(a), "l"(b));
+    return high;
+}
 #else
 #define GROUP ((uint)get_group_id(0))
 #define GROUPS ((uint)get_num_groups(0))
