@@ -15,6 +15,14 @@ static struct text real_text(json_t *object, const char *key)
     return json_is_number(value) ? textf("%.4g", json_number_value(value)) : textf("-");
 }
 
+static const char *text_or_empty(json_t *object, const char *key)
+{
+    return get_text(object, key) ? get_text(object, key) : "";
+}
+
+/* A record's phase and model, under the headings of those names. */
+#define PLACE_CELLS(row) text_or_empty(row, "phase"), text_or_empty(row, "model")
+
 static void print_table(const char *title, json_t *rows, const char *const *headings,
                         void (*add)(struct table *table, json_t *row))
 {
@@ -39,25 +47,25 @@ static void describe_summary(json_t *answer)
 static void add_good(struct table *table, json_t *row)
 {
     json_t *stats = json_object_get(row, "stats");
-    table_add(table, (const char *[]){COUNT(row, "step"), get_text(row, "name"), get_text(row, "kind"),
-                                      real_text(stats, "min").text, real_text(stats, "max").text,
+    table_add(table, (const char *[]){COUNT(row, "step"), PLACE_CELLS(row), get_text(row, "name"),
+                                      get_text(row, "kind"), real_text(stats, "min").text, real_text(stats, "max").text,
                                       real_text(stats, "l2").text});
 }
 
 static void add_rank(struct table *table, json_t *row)
 {
-    table_add(table,
-              (const char *[]){COUNT(row, "rank"), COUNT(row, "step"), get_text(row, "name"), get_text(row, "kind")});
+    table_add(table, (const char *[]){COUNT(row, "rank"), COUNT(row, "step"), PLACE_CELLS(row), get_text(row, "name"),
+                                      get_text(row, "kind")});
 }
 
 static void describe_nan(json_t *answer)
 {
     describe_summary(answer);
     print_table("The good records just before it", json_object_get(answer, "before"),
-                (const char *[]){">step", "name", "kind", ">min", ">max", ">l2", NULL}, add_good);
+                (const char *[]){">step", "?phase", "?model", "name", "kind", ">min", ">max", ">l2", NULL}, add_good);
     if (json_array_size(json_object_get(answer, "ranks")) > 1)
         print_table("The first on each rank", json_object_get(answer, "ranks"),
-                    (const char *[]){">rank", ">step", "name", "kind", NULL}, add_rank);
+                    (const char *[]){">rank", ">step", "?phase", "?model", "name", "kind", NULL}, add_rank);
 }
 
 int cli_nan(struct arguments *args)
@@ -91,17 +99,17 @@ static void add_worst(struct table *table, json_t *row)
 {
     json_t *difference = json_object_get(row, "difference");
     const char *reason = get_text(difference, "reason");
-    table_add(table,
-              (const char *[]){COUNT(row, "rank"), COUNT(row, "step"), get_text(row, "name"), get_text(row, "kind"),
-                               real_text(difference, "relative_l2").text, real_text(difference, "cosine").text,
-                               real_text(difference, "max_abs").text, reason ? reason : "-"});
+    table_add(table, (const char *[]){COUNT(row, "rank"), COUNT(row, "step"), PLACE_CELLS(row), get_text(row, "name"),
+                                      get_text(row, "kind"), real_text(difference, "relative_l2").text,
+                                      real_text(difference, "cosine").text, real_text(difference, "max_abs").text,
+                                      reason ? reason : "-"});
 }
 
 static void add_unmatched(struct table *table, json_t *row)
 {
-    table_add(table, (const char *[]){*get_text(row, "run") == 'a' ? "A" : "B", get_text(row, "name"),
-                                      get_text(row, "kind"), COUNT(row, "index"), COUNT(row, "count"),
-                                      COUNT(row, "first_step"), COUNT(row, "last_step")});
+    table_add(table, (const char *[]){*get_text(row, "run") == 'a' ? "A" : "B", text_or_empty(row, "model"),
+                                      get_text(row, "name"), get_text(row, "kind"), COUNT(row, "index"),
+                                      COUNT(row, "count"), COUNT(row, "first_step"), COUNT(row, "last_step")});
 }
 
 static void add_pair(struct table *table, json_t *row)
@@ -133,13 +141,14 @@ static void describe_diff(json_t *answer)
         describe_pairs(json_object_get(answer, "pairs"));
         return;
     }
+    print_table("The largest errors", json_object_get(answer, "worst"),
+                (const char *[]){">rank", ">step", "?phase", "?model", "name", "kind", ">relative_l2", ">cosine",
+                                 ">max_abs", "differs_in", NULL},
+                add_worst);
     print_table(
-        "The largest errors", json_object_get(answer, "worst"),
-        (const char *[]){">rank", ">step", "name", "kind", ">relative_l2", ">cosine", ">max_abs", "differs_in", NULL},
-        add_worst);
-    print_table("Unmatched", json_object_get(answer, "unmatched"),
-                (const char *[]){"only_in", "name", "kind", ">index", ">records", ">first_step", ">last_step", NULL},
-                add_unmatched);
+        "Unmatched", json_object_get(answer, "unmatched"),
+        (const char *[]){"only_in", "?model", "name", "kind", ">index", ">records", ">first_step", ">last_step", NULL},
+        add_unmatched);
 }
 
 /* Read the file that --names gives, if any, into the diff options. On failure, print why and return false. */

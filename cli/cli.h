@@ -101,6 +101,8 @@ bool read_whole(const char *text, int64_t most, int64_t *number);
 bool filter_begin(struct arguments *args, int argument_count);
 /* Take a flag that selects records. Returns false if it cannot have this value. */
 bool filter_take(struct arguments *args, int letter, const char *value);
+/* Unless a flag chose phases, keep to the first in which a record of any step passes. It fails as the next does. */
+bool filter_choose_phase(struct arguments *args);
 /* Complete the filter once all flags are read. On failure, this prints why and returns false. */
 bool filter_finish(struct arguments *args);
 void filter_end(struct arguments *args);
@@ -140,10 +142,14 @@ void progress_end(void);
 /* table.c. Rows stream out in batches, so a column can widen later but never narrows. */
 #define MAX_COLUMNS 24
 struct table {
-    const char *const *headings; /* Ends with NULL. One that begins with '>' is for numbers, and aligns right. */
+    /* They end with NULL. One that begins with '>' is for numbers, and aligns right. One that begins with '?' is shown
+     * only once its cells have had two different texts, and then the headings are printed again. */
+    const char *const *headings;
     bool csv, on_terminal, headings_printed;
     size_t widths[MAX_COLUMNS];
     json_t *rows;
+    char first_texts[MAX_COLUMNS][SHORT_TEXT];
+    bool varies[MAX_COLUMNS];
 };
 void table_add(struct table *table, const char *const *cells);
 void table_flush(struct table *table);

@@ -47,6 +47,17 @@ static bool read_kind(const char *text, struct rd_filter *filter)
     return false;
 }
 
+static bool read_phase(const char *text, struct rd_filter *filter)
+{
+    for (uint32_t phase = 0; rd_phase_name(phase); phase++) {
+        if (strcasecmp(rd_phase_name(phase), text) == 0) {
+            filter->phases |= (uint64_t)1 << phase;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool read_field(const char *text, struct rd_filter *filter, uint32_t flag, uint32_t *field)
 {
     int64_t number;
@@ -107,6 +118,8 @@ bool filter_take(struct arguments *args, int letter, const char *value)
         return true;
     case 'k':
         return read_kind(value, filter);
+    case 'P':
+        return read_phase(value, filter);
     case 'r':
         return read_rank(value, args);
     case 'a':
@@ -143,6 +156,29 @@ static bool add_last_step(struct arguments *args)
     }
     args->lists.step_ranges[args->filter.step_range_count++] = (struct rd_step_range){.first = step, .last = step};
     return true;
+}
+
+bool filter_choose_phase(struct arguments *args)
+{
+    if (args->filter.phases)
+        return true;
+    struct rd_filter any_step = args->filter;
+    any_step.step_range_count = 0;
+    any_step.flags &= ~(RD_FILTER_INDEX | RD_FILTER_CALL);
+    struct rd_run *run;
+    struct rd_error err;
+    int64_t step = -1;
+    int rc = rd_run_open(&run, args->operands[0], &err);
+    for (uint32_t phase = 0; rc == 0 && step < 0 && rd_phase_name(phase); phase++) {
+        any_step.phases = (uint64_t)1 << phase;
+        rc = rd_run_last_step(run, &any_step, &step, &err);
+    }
+    rd_run_close(run);
+    if (rc < 0)
+        print_error(err.message);
+    if (step >= 0)
+        args->filter.phases = any_step.phases;
+    return rc == 0;
 }
 
 bool filter_finish(struct arguments *args)

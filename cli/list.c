@@ -18,23 +18,24 @@ struct listing {
     bool damaged;
 };
 
-static const char *const ls_headings[] = {">rank", ">attempt", ">step", ">seq",  "name", "kind", ">index",
-                                          ">call", "dtype",    "shape", ">size", "data", NULL};
+static const char *const ls_headings[] = {">rank",  ">attempt", ">step", "?phase", ">seq",  "?model", "name", "kind",
+                                          ">index", ">call",    "dtype", "shape",  ">size", "data",   NULL};
 
 static void add_ls_row(struct table *table, const struct rd_record *r)
 {
     static const char *const payloads[] = {"yes", "statistics only", "evicted", "lost in a crash", "DAMAGED"};
-    table_add(table,
-              (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->name,
-                               kind_and_path_text(r).text, COUNT(r->index), COUNT(r->call), rd_dtype_name(r->dtype),
-                               shape_text(r).text, size_text(r->nbytes).text, payloads[r->payload]});
+    table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), rd_phase_name(r->phase),
+                                      COUNT(r->seq), r->model, r->name, kind_and_path_text(r).text, COUNT(r->index),
+                                      COUNT(r->call), rd_dtype_name(r->dtype), shape_text(r).text,
+                                      size_text(r->nbytes).text, payloads[r->payload]});
 }
 
 #define STATS_HEADINGS ">min", ">max", ">mean", ">l2", ">nan", ">pos_inf", ">neg_inf", ">zeros", "hash"
-static const char *const stats_headings[] = {">rank", ">step", "name", "kind", ">index", ">call", STATS_HEADINGS, NULL};
+static const char *const stats_headings[] = {">rank", ">step",  "?phase", "?model",       "name",
+                                             "kind",  ">index", ">call",  STATS_HEADINGS, NULL};
 static const char *const csv_headings[] = {">rank",    ">attempt",     ">step", ">seq",  "model", "name",
                                            "kind",     ">index",       ">call", "dtype", "shape", ">nbytes",
-                                           "has_data", STATS_HEADINGS, "path",  NULL};
+                                           "has_data", STATS_HEADINGS, "path",  "phase", NULL};
 
 struct stats_cells {
     struct text min, max, mean, l2, nan, pos_inf, neg_inf, zeros, hash;
@@ -83,10 +84,11 @@ static void add_stats_row(struct table *table, const struct rd_record *r)
                                           r->name, kind_text(r), COUNT(r->index), COUNT(r->call),
                                           rd_dtype_name(r->dtype), shape_text(r).text, COUNT(r->nbytes),
                                           r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS(cells),
-                                          path_text(r).text});
+                                          path_text(r).text, rd_phase_name(r->phase)});
     else
-        table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->step), r->name, kind_and_path_text(r).text,
-                                          COUNT(r->index), COUNT(r->call), STATS_CELLS(cells)});
+        table_add(table,
+                  (const char *[]){COUNT(r->rank), COUNT(r->step), rd_phase_name(r->phase), r->model, r->name,
+                                   kind_and_path_text(r).text, COUNT(r->index), COUNT(r->call), STATS_CELLS(cells)});
 }
 
 static const char *const event_headings[] = {">rank", ">attempt", "steps", "event", ">count", "name", "message", NULL};

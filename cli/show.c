@@ -59,7 +59,8 @@ static void print_heading(const struct rd_record *r)
 {
     print_line(stdout, "%s%s%s  %s %u, call %u%s", r->model, *r->model ? " / " : "", r->name, kind_text(r), r->index,
                r->call, r->flags & RD_TENSOR_RECOMPUTED ? ", recomputed" : "");
-    printf("  step %" PRId64 ", rank %u, attempt %u, seq %" PRIu64 "\n", r->step, r->rank, r->attempt, r->seq);
+    printf("  step %" PRId64 "%s%s, rank %u, attempt %u, seq %" PRIu64 "\n", r->step, r->phase ? ", " : "",
+           r->phase ? rd_phase_name(r->phase) : "", r->rank, r->attempt, r->seq);
     printf("  %s %s, %s\n", rd_dtype_name(r->dtype), shape_text(r).text, size_text(r->nbytes).text);
     if (r->attributes)
         print_attributes(r->attributes);

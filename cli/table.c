@@ -16,7 +16,23 @@ static bool numeric(const struct table *table, size_t column)
 static const char *heading(const struct table *table, size_t column)
 {
     const char *text = table->headings[column];
-    return numeric(table, column) ? text + 1 : text;
+    return *text == '>' || *text == '?' ? text + 1 : text;
+}
+
+static bool is_hidden(const struct table *table, size_t column)
+{
+    return table->headings[column][0] == '?' && !table->varies[column];
+}
+
+static void watch_hidden(struct table *table, size_t column, const char *cell)
+{
+    char *first = table->first_texts[column];
+    if (!*first)
+        snprintf(first, SHORT_TEXT, "%s", cell);
+    if (*cell && strncmp(first, cell, SHORT_TEXT - 1) != 0) {
+        table->varies[column] = true;
+        table->headings_printed = false;
+    }
 }
 
 static void print_csv_cell(const char *cell, bool number)
@@ -65,6 +81,8 @@ static void print_aligned_cell(const struct table *table, size_t column, const c
 static void print_row(const struct table *table, const json_t *row)
 {
     for (size_t i = 0; table->headings[i]; i++) {
+        if (is_hidden(table, i))
+            continue;
         const char *cell = row ? json_string_value(json_array_get(row, i)) : heading(table, i);
         if (i > 0)
             fputs(table->csv ? "," : "  ", stdout);
@@ -91,6 +109,8 @@ void table_add(struct table *table, const char *const *cells)
     for (size_t i = 0; table->headings[i]; i++) {
         json_array_append_new(row, json_string_nocheck(cells[i]));
         widen(table, i, cells[i]);
+        if (is_hidden(table, i))
+            watch_hidden(table, i, cells[i]);
     }
     if (!table->rows)
         table->rows = json_array();

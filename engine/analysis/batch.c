@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/excuses.h"
+
 #define BUDGET_BYTES (48 * RD_MIB) /* For all of a sweep's batches; their arrays may be twice that. */
 
 struct window {
@@ -96,6 +98,8 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     k->payload = (uint8_t)r->payload;
     k->device = (uint8_t)r->device;
     k->flags = (uint8_t)r->flags;
+    k->phase = (uint8_t)r->phase;
+    k->is_final = rd_kind_of_sum(r->kind) && rd_is_final(r->attributes);
     k->has_stats = r->stats;
     k->sealed = c->payload.sealed;
     k->device_index = (uint16_t)r->device_index;
@@ -159,6 +163,9 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
         int rc = rd_cursor_next(reader->cursor, &r, err);
         if (rc <= 0)
             return rc;
+        b->seen_phases |= 1U << r->phase;
+        if (b->hidden_phases >> r->phase & 1)
+            continue;
         if (r->step > reader->step || r->rank != reader->rank) {
             reader->step = r->step;
             reader->rank = r->rank;
@@ -252,6 +259,15 @@ int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
     return 0;
 }
 
+bool rd_batch_run_has(struct rd_batch *b, uint32_t kind)
+{
+    uint64_t bit = UINT64_C(1) << kind;
+    if (!(b->sought_kinds & bit) && rd_run_has(b->run, bit, 0, NULL) != 0)
+        b->found_kinds |= bit;
+    b->sought_kinds |= bit;
+    return b->found_kinds & bit;
+}
+
 static int by_rank_number(const void *number, const void *rank)
 {
     uint32_t wanted = *(const uint32_t *)number, found = ((const struct rd_rank *)rank)->number;
@@ -287,6 +303,7 @@ json_t *rd_kept_object(const struct rd_batch *b, const struct rd_kept *k)
                           .index = tap->index,
                           .call = k->call,
                           .flags = k->flags,
+                          .phase = k->phase,
                           .tap_flags = tap->flags,
                           .dtype = k->dtype,
                           .ndim = k->ndim,

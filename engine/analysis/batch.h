@@ -15,8 +15,9 @@ struct rd_kept {
     uint32_t ordinal; /* How many of its rank's records came before it in the step. */
     uint32_t next;    /* The `visit` callback may chain records with this. */
     uint32_t shape_at, extent_at, extent_count;
-    uint8_t dtype, ndim, payload, device, flags;
+    uint8_t dtype, ndim, payload, device, flags, phase;
     bool has_stats, sealed;
+    bool is_final; /* It is the gradient, or the norm, that the optimizer got. */
     uint16_t device_index;
     uint32_t task_id, stream_id;
     uint64_t seq, time_ns, nbytes;
@@ -38,6 +39,10 @@ struct rd_batch {
     struct rd_payload_reader payload;
     const struct rd_extent *viewed; /* The extent that was read last, and its bytes. */
     const unsigned char *view;
+    /* These four are bits, as in a filter. */
+    uint64_t hidden_phases;             /* They are passed over, though they pass the filter. */
+    uint64_t seen_phases;               /* Hidden or not. */
+    uint64_t sought_kinds, found_kinds; /* By rd_batch_run_has. */
 };
 
 /* Which of the records that pass its filters a sweep takes. */
@@ -83,6 +88,9 @@ void rd_batch_clear(struct rd_batch *batch);
 /* Put back a record that the batch had before. Returns 0 or -ENOMEM. */
 int rd_batch_append(struct rd_batch *batch, const struct rd_kept *kept, const int64_t *shape,
                     const struct rd_extent *extents);
+
+/* Whether the batch's run has any record of this kind, whatever the filter. A run that cannot be read may have. */
+bool rd_batch_run_has(struct rd_batch *batch, uint32_t kind);
 
 /* The run's rank of this number, or NULL. */
 struct rd_rank *rd_rank_numbered(const struct rd_run *run, uint32_t number);

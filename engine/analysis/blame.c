@@ -166,6 +166,12 @@ static void blame_grad_input(struct blame *blame)
 static void blame_param_grad(struct blame *blame)
 {
     const char *name = blame->tap->name;
+    if (blame->near->is_final && blame->near->had_earlier_sum) {
+        name_source(blame, json_string(name), false);
+        rd_say(blame->summary, "It was finite after the backward pass, and bad when the optimizer got it. Look at "
+                               "unscaling, clipping, or a reduction across ranks.");
+        return;
+    }
     name_source(blame, json_stringn(name, rd_owner_length(name)), false);
     if (blame->near->owner_had_gradient) {
         rd_say(blame->summary,
@@ -205,6 +211,20 @@ static void assign(struct blame *blame)
         name_source(blame, json_string(blame->tap->name), false);
         rd_say(blame->summary,
                "No recorded gradient was bad before it. Look at the optimizer, at clipping, or at what loaded it.");
+        break;
+    case RD_KIND_LOSS:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary,
+               "No record was bad before it. Look at the code that computes the loss, and at its targets.");
+        break;
+    case RD_KIND_RATE:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary, "It is the learning rate of group %u, so look at its schedule.", blame->tap->index);
+        break;
+    case RD_KIND_GRAD_NORM:
+        name_source(blame, json_string(blame->tap->name), false);
+        rd_say(blame->summary,
+               "No recorded gradient was bad before it. One that has no record is bad, or their squares overflow.");
         break;
     case RD_KIND_BUFFER:
     case RD_KIND_OPTIMIZER_STATE:

@@ -16,7 +16,7 @@ struct rd_numbering {
     uint32_t rank;
     uint32_t next_call;
     uint32_t recomputations;
-    uint32_t taken_calls; /* The call numbers that recomputations took. */
+    uint32_t taken_calls; /* The call numbers that recomputations and final gradients took. */
 };
 
 /* What shows that the runs divide a step's batch differently. */
@@ -31,7 +31,10 @@ enum split {
 struct rd_call_tally {
     int64_t step;
     uint32_t key, rank;
-    uint32_t calls[RD_SIDE_COUNT];
+    uint32_t calls[RD_SIDE_COUNT]; /* Final gradients do not count. */
+    uint32_t finals[RD_SIDE_COUNT], sums_before_final[RD_SIDE_COUNT],
+        final_call[RD_SIDE_COUNT];  /* Of the last final. */
+    uint32_t series[RD_SIDE_COUNT]; /* How many ranks and models have these sums. */
     uint8_t kind, splits;
     uint32_t first_rank[2]; /* The elements are counted on this one. */
     uint64_t first_elements[2], all_elements[2];
@@ -92,7 +95,7 @@ void rd_calls_rewind(struct rd_calls *c)
 void rd_calls_begin(struct rd_calls *c)
 {
     c->tally_count = c->table_size = 0;
-    c->has_uneven_sums = false;
+    c->must_place_sums = false;
 }
 
 /* A recomputation either repeats its original's call number, or takes the next one. The places leave those out. */
@@ -106,6 +109,8 @@ static void number_record(struct rd_numbering *n, struct rd_kept *k, bool recomp
         k->place = n->recomputations++;
         if (is_new_call)
             n->taken_calls++;
+    } else if (k->is_final) {
+        k->place = RD_PLACE_FINAL | (k->call - n->taken_calls++);
     } else if (is_new_call) {
         k->place = k->call - n->taken_calls;
     }
@@ -136,6 +141,18 @@ static void count_elements(struct rd_call_tally *t, enum rd_side side, const str
         t->first_elements[side] = rd_kept_elements(k);
 }
 
+static void count_call(struct rd_call_tally *t, enum rd_side side, const struct rd_kept *k)
+{
+    t->series[side] += k->call == 0;
+    if (k->is_final) {
+        t->finals[side]++;
+        t->sums_before_final[side] = rd_max(t->sums_before_final[side], k->place & ~RD_PLACE_FINAL);
+        t->final_call[side] = rd_max(t->final_call[side], k->call);
+    } else {
+        t->calls[side] = rd_max(t->calls[side], k->place + 1);
+    }
+}
+
 int rd_calls_count(struct rd_calls *c, enum rd_side side)
 {
     const struct rd_batch *b = &c->sweep->batches[side];
@@ -146,20 +163,25 @@ int rd_calls_count(struct rd_calls *c, enum rd_side side)
         t->kind = (uint8_t)rd_kept_tap(b, k)->kind;
         if (side != RD_SIDE_NOISE)
             count_elements(t, side, k);
-        t->calls[side] = rd_max(t->calls[side], k->place + 1);
-        if (t->kind != RD_KIND_PARAM_GRAD || k->place == 0)
+        count_call(t, side, k);
+        if (!rd_kind_of_sum(t->kind) || k->place == 0)
             continue;
         t = get_tally(c, k->step, k->tap, k->rank);
         if (!t)
             return -ENOMEM;
-        t->calls[side] = rd_max(t->calls[side], k->place + 1);
+        count_call(t, side, k);
     }
     return 0;
 }
 
+static bool is_of_side(const struct rd_call_tally *t, enum rd_side side)
+{
+    return t->calls[side] || t->finals[side];
+}
+
 static bool is_of_both_runs(const struct rd_call_tally *t)
 {
-    return t && t->rank == RD_NONE && t->calls[RD_SIDE_A] && t->calls[RD_SIDE_B];
+    return t && t->rank == RD_NONE && is_of_side(t, RD_SIDE_A) && is_of_side(t, RD_SIDE_B);
 }
 
 static bool calls_differ(const struct rd_call_tally *t)
@@ -172,9 +194,9 @@ static uint8_t split_shown_by(const struct rd_calls *c, const struct rd_call_tal
 {
     if (!is_of_both_runs(t) || t->key & RD_KEY_RECOMPUTED)
         return 0;
-    if (t->kind == RD_KIND_PARAM_GRAD && calls_differ(t))
-        return SPLIT_IN_COUNT;
-    if (rd_kind_of_parameter(t->kind) || t->first_elements[RD_SIDE_A] == t->first_elements[RD_SIDE_B])
+    if (rd_kind_of_sum(t->kind))
+        return t->calls[RD_SIDE_A] && t->calls[RD_SIDE_B] && calls_differ(t) ? SPLIT_IN_COUNT : 0;
+    if (t->kind == RD_KIND_PARAM || t->first_elements[RD_SIDE_A] == t->first_elements[RD_SIDE_B])
         return 0;
     if (c->ranks_differ)
         return SPLIT_BY_RANK;
@@ -192,11 +214,37 @@ static uint8_t splits_at(const struct rd_calls *c, int64_t step)
 /* Whether only the last sums of a parameter's gradient stand for the same thing. */
 static bool has_uneven_sums(const struct rd_calls *c, const struct rd_call_tally *t)
 {
-    if (!is_of_both_runs(t) || t->kind != RD_KIND_PARAM_GRAD)
-        return false;
-    if (calls_differ(t) || (t->calls[RD_SIDE_NOISE] && t->calls[RD_SIDE_NOISE] != t->calls[RD_SIDE_A]))
+    if (calls_differ(t) || (is_of_side(t, RD_SIDE_NOISE) && t->calls[RD_SIDE_NOISE] != t->calls[RD_SIDE_A]))
         return true;
-    return t->calls[RD_SIDE_A] > 1 && (c->ranks_differ || splits_at(c, t->step) & SPLIT_IN_SIZE);
+    bool has_earlier_sums = t->calls[RD_SIDE_A] > 1 || t->finals[RD_SIDE_A] || t->finals[RD_SIDE_B];
+    return has_earlier_sums && (c->ranks_differ || splits_at(c, t->step) & SPLIT_IN_SIZE);
+}
+
+/* A final gradient is left out where it equals the sum before it, so each rank of each run may have it or not. */
+static bool has_uneven_finals(const struct rd_call_tally *t)
+{
+    uint32_t each = t->finals[RD_SIDE_A] / rd_max(t->series[RD_SIDE_A], 1U);
+    for (int side = 0; side < RD_SIDE_COUNT; side++)
+        if (is_of_side(t, side) && (t->finals[side] != each * t->series[side] ||
+                                    t->sums_before_final[side] != t->sums_before_final[RD_SIDE_A]))
+            return true;
+    return false;
+}
+
+static bool needs_placing(const struct rd_calls *c, const struct rd_call_tally *t)
+{
+    return is_of_both_runs(t) && rd_kind_of_sum(t->kind) && (has_uneven_sums(c, t) || has_uneven_finals(t));
+}
+
+static bool watched_optimizer(struct rd_batch *b)
+{
+    return rd_batch_run_has(b, RD_KIND_RATE) || rd_batch_run_has(b, RD_KIND_GRAD_NORM);
+}
+
+bool rd_calls_missed_optimizer(const struct rd_calls *c, enum rd_side side)
+{
+    struct rd_batch *batches = c->sweep->batches;
+    return watched_optimizer(&batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A]) && !watched_optimizer(&batches[side]);
 }
 
 int rd_calls_conclude(struct rd_calls *c)
@@ -211,19 +259,51 @@ int rd_calls_conclude(struct rd_calls *c)
             return -ENOMEM;
         step->splits |= split;
     }
-    for (size_t i = 0; i < count && !c->has_uneven_sums; i++)
-        c->has_uneven_sums = has_uneven_sums(c, &c->tallies[i]);
+    for (size_t i = 0; i < count && !c->must_place_sums; i++)
+        c->must_place_sums = needs_placing(c, &c->tallies[i]);
     return 0;
+}
+
+/* How many sums the optimizer's last step came after, or 0 if no run says. Another model's backward pass may add more.
+ */
+static uint32_t sums_before_final(const struct rd_call_tally *t)
+{
+    return rd_max(rd_max(t->sums_before_final[RD_SIDE_A], t->sums_before_final[RD_SIDE_B]),
+                  t->sums_before_final[RD_SIDE_NOISE]);
+}
+
+static bool went_to_optimizer(const struct rd_calls *c, const struct rd_call_tally *t, enum rd_side side,
+                              const struct rd_kept *k)
+{
+    const struct rd_call_tally *own = find_tally(c, k->step, k->tap, k->rank);
+    if (own && own->finals[side])
+        return k->is_final && k->call == own->final_call[side];
+    uint32_t sums = own ? rd_max(own->calls[side], 1U) : 1;
+    if (!calls_differ(t) && sums_before_final(t))
+        sums = rd_min(sums, sums_before_final(t));
+    return k->place + 1 == sums;
+}
+
+static uint32_t place_of_sum(const struct rd_calls *c, const struct rd_call_tally *t, enum rd_side side,
+                             const struct rd_kept *k)
+{
+    if (has_uneven_sums(c, t))
+        return went_to_optimizer(c, t, side, k) ? RD_PLACE_LAST_SUM : RD_PLACE_EARLIER_SUM;
+    for (int blind = RD_SIDE_A; blind <= RD_SIDE_B; blind++)
+        if (!t->finals[blind] && rd_calls_missed_optimizer(c, blind))
+            return k->is_final ? RD_PLACE_ONE_RUNS_FINAL : k->place;
+    if (went_to_optimizer(c, t, side, k))
+        return RD_PLACE_LAST_SUM;
+    return k->is_final || k->place + 1 == sums_before_final(t) ? RD_PLACE_BEFORE_FINAL : k->place;
 }
 
 void rd_calls_place_sums(const struct rd_calls *c, enum rd_side side)
 {
     struct rd_batch *b = &c->sweep->batches[side];
     for (struct rd_kept *k = b->records; k < b->records + b->count; k++) {
-        if (!has_uneven_sums(c, find_tally(c, k->step, k->key, RD_NONE)))
-            continue;
-        const struct rd_call_tally *sums = find_tally(c, k->step, k->tap, k->rank);
-        k->place = sums && k->place + 1 < sums->calls[side] ? RD_PLACE_EARLIER_SUM : RD_PLACE_LAST_SUM;
+        const struct rd_call_tally *t = find_tally(c, k->step, k->key, RD_NONE);
+        if (needs_placing(c, t))
+            k->place = place_of_sum(c, t, side, k);
     }
 }
 
@@ -251,7 +331,7 @@ int rd_calls_match(struct rd_calls *c)
     }
     if (rd_calls_conclude(c) < 0)
         return -ENOMEM;
-    for (int side = 0; side < c->sweep->count && c->has_uneven_sums; side++)
+    for (int side = 0; side < c->sweep->count && c->must_place_sums; side++)
         rd_calls_place_sums(c, side);
     return 0;
 }
@@ -304,13 +384,27 @@ static bool is_partial(const struct rd_kept *k)
     return partial;
 }
 
+/* For a pair of a final gradient and a sum: whether the optimizer may have got something else than that sum. */
+static bool may_not_be_final(const struct rd_calls *c, const struct rd_kept *a)
+{
+    enum rd_side with = a->is_final ? RD_SIDE_A : RD_SIDE_B, without = a->is_final ? RD_SIDE_B : RD_SIDE_A;
+    const struct rd_call_tally *t = find_tally(c, a->step, a->key, RD_NONE);
+    if (t && calls_differ(t) && t->sums_before_final[with] < t->calls[with])
+        return true;
+    return rd_calls_missed_optimizer(c, without);
+}
+
 static int doubt_sums(struct rd_calls *c, const struct rd_kept *a, const struct rd_kept *b, const char **doubt,
                       struct rd_error *err)
 {
     bool uneven = a->place == RD_PLACE_LAST_SUM;
     bool a_partial = is_partial(a), b_partial = is_partial(b);
-    if (a_partial != b_partial || (a_partial && (uneven || c->ranks_differ))) {
+    if (a_partial != b_partial || (a_partial && (uneven || c->ranks_differ || c->layouts_differ))) {
         *doubt = "it is a partial sum, and the other run has no like of it";
+        return 0;
+    }
+    if (a->is_final != b->is_final && may_not_be_final(c, a)) {
+        *doubt = "only one run says what its optimizer got";
         return 0;
     }
     int rc = uneven ? may_lack_later_sum(c, RD_SIDE_A, a, err) : 0;
@@ -321,15 +415,23 @@ static int doubt_sums(struct rd_calls *c, const struct rd_kept *a, const struct 
     return rd_min(rc, 0);
 }
 
+bool rd_calls_split_loss(const struct rd_calls *c, const struct rd_kept *loss)
+{
+    const struct rd_call_tally *t = find_tally(c, loss->step, loss->key, RD_NONE);
+    return is_of_both_runs(t) && (c->ranks_differ || calls_differ(t) || splits_at(c, loss->step));
+}
+
 int rd_calls_doubt(struct rd_calls *c, const struct rd_kept *a, const struct rd_kept *b, const char **doubt,
                    struct rd_error *err)
 {
     *doubt = NULL;
     uint32_t kind = rd_kept_tap(&c->sweep->batches[RD_SIDE_A], a)->kind;
-    if (kind == RD_KIND_PARAM_GRAD)
+    if (rd_kind_of_sum(kind))
         return doubt_sums(c, a, b, doubt, err);
+    if (kind == RD_KIND_LOSS && rd_calls_split_loss(c, a))
+        *doubt = "it is the loss of a part of the batch";
     const struct rd_call_tally *t = find_tally(c, a->step, a->key, RD_NONE);
-    if (!t || kind == RD_KIND_PARAM)
+    if (!t || kind == RD_KIND_PARAM || rd_kind_scalar(kind))
         return 0;
     uint8_t splits = splits_at(c, a->step);
     if (splits & SPLIT_BY_RANK)

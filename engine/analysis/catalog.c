@@ -31,7 +31,7 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
     }
     int model = rd_table_add(&catalog->texts, r->model);
     int op_type = rd_table_add(&catalog->texts, r->op_type);
-    if (model < 0 || op_type < 0)
+    if (model < 0 || op_type < 0 || (*r->model && rd_table_add(&catalog->models, r->model) < 0))
         return -ENOMEM;
     /* The name ends the key, so the key that the table keeps also serves as the tap's name. */
     int number = rd_table_addf(&catalog->ids, "%u %u %d %d:%s", r->kind, r->index, model, op_type, r->name);
@@ -58,6 +58,7 @@ void rd_catalog_free(struct rd_catalog *catalog)
     free(catalog->local_taps);
     rd_table_free(&catalog->ids);
     rd_table_free(&catalog->texts);
+    rd_table_free(&catalog->models);
 }
 
 json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim)
@@ -80,13 +81,25 @@ json_t *rd_value_object(double value)
     return json_string(value > 0 ? "inf" : "-inf");
 }
 
-struct rd_label rd_label_of(json_t *record)
+static struct rd_label label_with(const char *model, json_t *record)
 {
     struct rd_label label = {""};
     const char *name = rd_json_text(record, "name"), *kind = rd_json_text(record, "kind");
+    const char *phase = rd_phase_named(rd_json_text(record, "phase")) ? rd_json_text(record, "phase") : "";
     json_int_t index = rd_json_int(record, "index"), call = rd_json_int(record, "call");
     if (name && kind) /* "%.0lld" prints nothing for 0. */
-        snprintf(label.text, sizeof(label.text), "%s (%s%s%.0lld%s%.0lld)", name, kind, index ? " " : "", index,
-                 call ? ", call " : "", call);
+        snprintf(label.text, sizeof(label.text), "%s%s%s (%s%s%.0lld%s%.0lld%s%s)", model, *model ? " / " : "", name,
+                 kind, index ? " " : "", index, call ? ", call " : "", call, *phase ? ", " : "", phase);
     return label;
+}
+
+struct rd_label rd_label_of(json_t *record)
+{
+    return label_with("", record);
+}
+
+struct rd_label rd_label_in(const struct rd_catalog *catalog, json_t *record)
+{
+    const char *model = rd_json_text(record, "model");
+    return label_with(model && catalog->models.count > 1 ? model : "", record);
 }

@@ -8,8 +8,9 @@
 struct rd_catalog {
     struct rd_tap_entry *taps; /* Their texts last as long as the catalog. */
     size_t count, capacity;
-    struct rd_table ids;   /* A key for each tap, which ends with its name. */
-    struct rd_table texts; /* Models and op types. */
+    struct rd_table ids;    /* A key for each tap, which ends with its name. */
+    struct rd_table texts;  /* Models and op types. */
+    struct rd_table models; /* Those that are not empty. */
     /* Ids in an index hold for one attempt of one rank. The array translates the ids of this one. */
     uint32_t rank, attempt;
     uint32_t *local_taps; /* An entry is 1 + the tap's number here, or 0 if it has none yet. */
@@ -43,10 +44,12 @@ json_t *rd_position_array(uint64_t number, const int64_t *shape, uint32_t ndim);
 /* A number, or "nan", "inf" or "-inf". */
 json_t *rd_value_object(double value);
 
-/* A record's name and kind for a sentence, with its index and call unless they are 0. */
+/* A record's name and kind for a sentence, with its index, call and phase unless they are 0. */
 struct rd_label {
-    char text[RD_MAX_NAME_BYTES + 96];
+    char text[2 * RD_MAX_NAME_BYTES + 128];
 };
 struct rd_label rd_label_of(json_t *record);
+/* The same, with its model if the catalog has several. */
+struct rd_label rd_label_in(const struct rd_catalog *catalog, json_t *record);
 
 #endif

@@ -8,6 +8,7 @@
 #include "analysis/check_parameters.h"
 #include "analysis/check_replicas.h"
 #include "analysis/coverage.h"
+#include "analysis/skipped_steps.h"
 #include "stats/stats.h"
 
 #define F16_MAX 65504.0
@@ -18,6 +19,14 @@
 struct tap_marks {
     uint32_t blamed; /* One of its records was a symptom. */
     uint32_t finite; /* One of its records had no infinity. */
+    uint32_t model;  /* This one is 1 + the number of its model. */
+};
+
+struct model {
+    struct rd_replicas replicas;
+    bool is_trained;    /* It has a gradient, or an optimizer holds it. */
+    bool has_gradients; /* On this rank, and last at gradient_step. */
+    int64_t gradient_step;
 };
 
 struct checker {
@@ -27,7 +36,10 @@ struct checker {
     struct rd_coverage coverage;
     struct rd_label_cache labels;
     struct rd_skipped_steps skipped;
-    struct rd_replicas replicas;
+    struct rd_table model_names;
+    struct model *models;
+    size_t model_capacity;
+    bool is_second_pass; /* Only some models' replicas are read again. */
     struct rd_batches batches;
     struct rd_parameters parameters;
     struct rd_check_findings findings;
@@ -45,6 +57,7 @@ struct checker {
 static void add_symptom(struct checker *c, const struct rd_record *record, uint32_t tap, struct rd_symptom *symptom)
 {
     c->marks[tap].blamed = (uint32_t)c->rank_place + 1;
+    symptom->model = record->model;
     symptom->name = record->name;
     symptom->step = record->step;
     rd_check_add_rank(rd_check_add(&c->findings, symptom), record->rank);
@@ -122,6 +135,37 @@ static void check_scaler(struct checker *c, uint32_t rank)
 
 /* Reading */
 
+/* Returns NULL for lack of memory. */
+static struct model *model_of(struct checker *c, const struct rd_record *record, uint32_t tap)
+{
+    if (tap >= c->mark_capacity && !rd_grow(&c->marks, &c->mark_capacity, (size_t)tap + 1, sizeof(*c->marks)))
+        return NULL;
+    if (!c->marks[tap].model) {
+        if (!rd_grow(&c->models, &c->model_capacity, c->model_names.count + 1, sizeof(*c->models)))
+            return NULL;
+        int number = rd_table_add(&c->model_names, record->model);
+        if (number < 0)
+            return NULL;
+        c->marks[tap].model = (uint32_t)number + 1;
+    }
+    return &c->models[c->marks[tap].model - 1];
+}
+
+static int add_to_parameters(struct checker *c, struct model *model, const struct rd_record *record, uint32_t tap,
+                             const struct rd_labels *labels)
+{
+    if (record->kind == RD_KIND_PARAM_GRAD) {
+        model->is_trained = model->has_gradients = true;
+        model->gradient_step = record->step;
+    }
+    model->is_trained |= labels->state >= RD_UPDATE_UPDATED && labels->state <= RD_UPDATE_NO_GRADIENT;
+    struct rd_step_facts facts = {
+        .is_skipped = rd_skipped_steps_hold(&c->skipped, record),
+        .has_gradients = model->has_gradients && model->gradient_step == record->step,
+    };
+    return rd_parameters_add(&c->parameters, record, tap, labels, facts);
+}
+
 /* Returns 0 or -ENOMEM. */
 static int examine(struct checker *c, const struct rd_cursor *cursor, uint32_t tap)
 {
@@ -131,18 +175,19 @@ static int examine(struct checker *c, const struct rd_cursor *cursor, uint32_t t
     bool is_of_parameter = kind == RD_KIND_PARAM_GRAD || rd_kind_of_update(kind);
     const struct rd_labels *labels =
         is_of_parameter || kind == RD_KIND_PARAM ? rd_labels_of(&c->labels, cursor) : &no_labels;
-    int rc = labels ? 0 : -ENOMEM;
-    if (rc == 0 && rd_is_weight_kind(kind))
-        rc = rd_replicas_add(&c->replicas, record, tap, labels);
-    if (rc < 0 || c->replicas.is_second_pass)
+    struct model *model = model_of(c, record, tap);
+    if (!labels || !model)
+        return -ENOMEM;
+    int rc = 0;
+    if (rd_is_weight_kind(kind) && model->replicas.is_second_pass == c->is_second_pass)
+        rc = rd_replicas_add(&model->replicas, record, tap, labels);
+    if (rc < 0 || c->is_second_pass)
         return rc;
     rc = rd_coverage_add(&c->coverage, tap, record->rank, record->step);
     if (rc == 0)
         rc = rd_batches_add(&c->batches, record);
     if (rc == 0 && (is_of_parameter || kind == RD_KIND_OUTPUT))
-        rc = rd_parameters_add(&c->parameters, record, tap, labels, &c->skipped);
-    if (tap >= c->mark_capacity && !rd_grow(&c->marks, &c->mark_capacity, (size_t)tap + 1, sizeof(*c->marks)))
-        return -ENOMEM;
+        rc = add_to_parameters(c, model, record, tap, labels);
     if (kind == RD_KIND_OUTPUT)
         check_range(c, record, tap);
     if (rd_is_weight_kind(kind))
@@ -178,7 +223,11 @@ static int read_rank(struct checker *c, uint32_t rank)
     if (rc < 0)
         return rc;
     check_scaler(c, rank);
-    bool has_memory = rd_replicas_end_rank(&c->replicas, rank) == 0 && rd_batches_end_step(&c->batches) == 0 &&
+    for (size_t i = 0; i < c->model_names.count && rc == 0; i++) {
+        c->models[i].has_gradients = false;
+        rc = rd_replicas_end_rank(&c->models[i].replicas, rank);
+    }
+    bool has_memory = rc == 0 && rd_batches_end_step(&c->batches) == 0 &&
                       rd_parameters_end_rank(&c->parameters, c->run, c->rank_place) == 0;
     return has_memory ? 0 : rd_fail_memory(c->err);
 }
@@ -200,6 +249,7 @@ static void list_checks(struct rd_check_findings *findings, json_t *checked, jso
 {
     static const char *const needs[RD_CHECK_END] = {
         [RD_CHECK_NONFINITE] = "it needs optimizer=, or the kind param",
+        [RD_CHECK_REPLICA_DRIFT] = "it needs optimizer=, or the kind param",
         [RD_CHECK_SKIPPED_STEPS] = "it needs optimizer=, and an optimizer that steps",
         [RD_CHECK_F16_RANGE] = "it needs the statistics of the kind output",
     };
@@ -240,7 +290,8 @@ static int conclude(struct checker *c, json_t **answer)
 {
     static const char *const verdicts[] = {
         [RD_CLEAN] = "clean", [RD_FOUND] = "findings", [RD_INCOMPLETE] = "incomplete"};
-    json_t *findings = rd_check_list_findings(&c->findings), *checked = json_array(), *unchecked = json_array();
+    json_t *findings = rd_check_list_findings(&c->findings, c->catalog.models.count > 1), *checked = json_array(),
+           *unchecked = json_array();
     json_t *summary = json_array(), *covered = rd_coverage_object(&c->coverage, &c->catalog);
     list_checks(&c->findings, checked, unchecked);
     int verdict = RD_CLEAN;
@@ -267,17 +318,53 @@ static int conclude(struct checker *c, json_t **answer)
     return *answer && !c->findings.lacks_memory ? verdict : rd_fail_memory(c->err);
 }
 
+/* Nothing keeps a frozen reference or a moving average equal across ranks, so beside a trained model it has no
+ * replicas. */
+static void forget_untrained_models(struct checker *c)
+{
+    bool is_any_trained = false;
+    for (size_t i = 0; i < c->model_names.count; i++)
+        is_any_trained |= c->models[i].is_trained;
+    for (size_t i = 0; is_any_trained && i < c->model_names.count; i++) {
+        if (c->models[i].is_trained || !*rd_table_text(&c->model_names, i))
+            continue;
+        rd_replicas_free(&c->models[i].replicas);
+        c->models[i].replicas = (struct rd_replicas){0};
+    }
+}
+
+static int check_replicas(struct checker *c)
+{
+    forget_untrained_models(c);
+    for (size_t i = 0; i < c->model_names.count; i++)
+        c->is_second_pass |= rd_replicas_start_over(&c->models[i].replicas);
+    int rc = c->is_second_pass ? read_ranks(c) : 0;
+    for (size_t i = 0; i < c->model_names.count && rc == 0; i++) {
+        struct rd_filter filter = c->filter;
+        filter.model = rd_table_text(&c->model_names, i);
+        if (c->models[i].replicas.has_weights)
+            rc = rd_replicas_conclude(&c->models[i].replicas, c->run, &filter, &c->catalog, &c->findings, c->err);
+    }
+    return rc;
+}
+
 static int check_run(struct checker *c, json_t **answer)
 {
+    int phase = rd_run_main_phase(c->run, &c->filter, c->err);
+    if (phase < 0)
+        return phase;
+    c->filter.phases = 1U << (phase == RD_PHASE_PROBE ? RD_PHASE_TRAINING : phase);
     int rc = read_ranks(c);
-    if (rc == 0 && rd_replicas_start_over(&c->replicas))
-        rc = read_ranks(c);
     if (rc == 0)
-        rc = rd_replicas_conclude(&c->replicas, c->run, &c->filter, &c->catalog, &c->findings, c->err);
+        rc = check_replicas(c);
     if (rc < 0)
         return rc;
-    bool shares_batches = rd_batches_conclude(&c->batches, c->replicas.is_model_parallel, &c->findings);
-    rd_replicas_say_split(&c->replicas, &c->catalog, shares_batches, &c->findings);
+    bool is_model_parallel = false;
+    for (size_t i = 0; i < c->model_names.count; i++)
+        is_model_parallel |= c->models[i].replicas.is_model_parallel;
+    bool shares_batches = rd_batches_conclude(&c->batches, is_model_parallel, &c->findings);
+    for (size_t i = 0; i < c->model_names.count; i++)
+        rd_replicas_say_split(&c->models[i].replicas, &c->catalog, shares_batches, &c->findings);
     rd_parameters_conclude(&c->parameters, c->run, &c->catalog, &c->findings);
     return conclude(c, answer);
 }
@@ -297,7 +384,10 @@ int rd_check_answer(const char *path, const struct rd_filter *filter, const stru
     rd_check_findings_free(&c.findings);
     rd_parameters_free(&c.parameters);
     rd_batches_free(&c.batches);
-    rd_replicas_free(&c.replicas);
+    for (size_t i = 0; i < c.model_names.count; i++)
+        rd_replicas_free(&c.models[i].replicas);
+    free(c.models);
+    rd_table_free(&c.model_names);
     rd_skipped_steps_free(&c.skipped);
     rd_coverage_free(&c.coverage);
     rd_catalog_free(&c.catalog);

@@ -45,7 +45,7 @@ int rd_batches_add(struct rd_batches *b, const struct rd_record *record)
             return -ENOMEM;
         b->current = (struct rd_batch_digest){.step = record->step, .rank = record->rank};
     }
-    b->has_trained |= rd_kind_gradient(record->kind) || record->kind == RD_KIND_UPDATE;
+    b->has_trained |= rd_kind_gradient(record->kind) || record->kind == RD_KIND_UPDATE || rd_kind_scalar(record->kind);
     if (!record->stats || !is_input(record))
         return 0;
     b->current.digest = rd_hash_mix(b->current.digest + record->stats->hash, 0);

@@ -137,6 +137,7 @@ static void report(const struct table *table, const struct rd_drift_search *sear
         struct vote vote = vote_on(row, search->rank_count);
         if (vote.agreeing == vote.present)
             continue;
+        symptom.model = search->catalog->taps[row->tap].model;
         symptom.name = search->catalog->taps[row->tap].name;
         json_t *finding = rd_check_add(search->findings, &symptom);
         for (size_t i = 0; i < search->rank_count; i++)

@@ -31,14 +31,15 @@ const char *rd_check_name_text(enum rd_check_name check)
 json_t *rd_check_add(struct rd_check_findings *findings, const struct rd_symptom *symptom)
 {
     json_t **groups = &findings->groups[symptom->check];
-    struct rd_error key;
-    rd_format(&key, "%" PRId64 " %s", symptom->group, symptom->cause);
+    const char *model = symptom->model ? symptom->model : "";
+    char key[RD_MAX_NAME_BYTES + sizeof(struct rd_error)];
+    snprintf(key, sizeof(key), "%" PRId64 " %s %s", symptom->group, symptom->cause, model);
     *groups = *groups ? *groups : json_object();
-    if (!json_object_get(*groups, key.message))
-        json_object_set_new(*groups, key.message,
-                            json_pack("{ss s{} sI s{} ss}", "check", checks[symptom->check].name, "names", "step",
-                                      (json_int_t)INT64_MAX, "ranks", "cause", symptom->cause));
-    json_t *finding = json_object_get(*groups, key.message);
+    if (!json_object_get(*groups, key))
+        json_object_set_new(*groups, key,
+                            json_pack("{ss s{} sI s{} ss ss}", "check", checks[symptom->check].name, "names", "step",
+                                      (json_int_t)INT64_MAX, "ranks", "cause", symptom->cause, "model", model));
+    json_t *finding = json_object_get(*groups, key);
     findings->lacks_memory |= !finding;
     if (symptom->name)
         json_object_set_new(json_object_get(finding, "names"), symptom->name, json_true());
@@ -83,7 +84,7 @@ static json_t *list_ranks(json_t *ranks)
     return list;
 }
 
-json_t *rd_check_list_findings(const struct rd_check_findings *findings)
+json_t *rd_check_list_findings(const struct rd_check_findings *findings, bool names_models)
 {
     json_t *list = json_array(), *finding;
     const char *key;
@@ -94,6 +95,8 @@ json_t *rd_check_list_findings(const struct rd_check_findings *findings)
                 json_array_append_new(names, json_string(json_object_iter_key(at)));
             json_object_set_new(listed, "names", names);
             json_object_set_new(listed, "ranks", list_ranks(json_object_get(finding, "ranks")));
+            if (!names_models || !*rd_json_text(listed, "model"))
+                json_object_del(listed, "model");
             json_array_append_new(list, listed);
         }
     }
@@ -128,9 +131,11 @@ void rd_check_say_findings(json_t *summary, json_t *list)
         int check = 0;
         while (strcmp(checks[check].name, rd_json_text(finding, "check")) != 0)
             check++;
-        rd_say(summary, "%s, from step %lld on rank%s %s%s%s.", checks[check].headline, rd_json_int(finding, "step"),
-               json_array_size(ranks) == 1 ? "" : "s", in_words(ranks, RANKS_IN_WORDS).message,
-               json_array_size(names) ? ": " : "", in_words(names, NAMES_IN_WORDS).message);
+        const char *model = rd_json_text(finding, "model");
+        rd_say(summary, "%s%s%s, from step %lld on rank%s %s%s%s.", checks[check].headline, model ? " in " : "",
+               model ? model : "", rd_json_int(finding, "step"), json_array_size(ranks) == 1 ? "" : "s",
+               in_words(ranks, RANKS_IN_WORDS).message, json_array_size(names) ? ": " : "",
+               in_words(names, NAMES_IN_WORDS).message);
         rd_say(summary, "  %s", rd_json_text(finding, "evidence"));
         rd_say(summary, "  %s", rd_json_text(finding, "cause"));
     }

@@ -17,12 +17,12 @@ enum rd_check_name {
     RD_CHECK_END
 };
 
-/* One tensor's part in a finding. Those with the same check, cause and group make one finding. */
+/* One tensor's part in a finding. Those with the same check, cause, group and model make one finding. */
 struct rd_symptom {
     enum rd_check_name check;
     const char *cause; /* A sentence. */
     int64_t group;
-    const char *name; /* Or NULL. */
+    const char *model, *name; /* Or NULL. */
     int64_t step;
     const char *evidence; /* A sentence. The finding keeps that of its earliest symptom. */
 };
@@ -39,8 +39,8 @@ struct rd_check_findings {
 /* Returns the finding, to which the caller adds its ranks; or NULL. */
 json_t *rd_check_add(struct rd_check_findings *findings, const struct rd_symptom *symptom);
 void rd_check_add_rank(json_t *finding, uint32_t rank);
-/* The array of the answer, as a new reference. */
-json_t *rd_check_list_findings(const struct rd_check_findings *findings);
+/* The array of the answer, as a new reference. Only with `names_models` does a finding have its `model`. */
+json_t *rd_check_list_findings(const struct rd_check_findings *findings, bool names_models);
 void rd_check_say_findings(json_t *summary, json_t *list);
 const char *rd_check_name_text(enum rd_check_name check);
 void rd_check_findings_free(struct rd_check_findings *findings);

@@ -32,7 +32,9 @@ void rd_history_add_gradient(struct rd_history *h, const struct rd_record *recor
     h->has_gradient_record = h->has_had_gradient_record = true;
     h->has_fresh_gradient |= !labels->is_accumulated;
     h->has_nonfinite_gradient = rd_stats_nonfinite(record->stats);
-    if (!labels->is_accumulated && !facts.is_skipped && !h->has_nonfinite_gradient && share > 0)
+    h->has_final = labels->is_final;
+    h->final_share = share;
+    if (!labels->is_final && !labels->is_accumulated && !facts.is_skipped && !h->has_nonfinite_gradient && share > 0)
         extend(&h->unused, record->step);
     h->gradient_share = rd_max(h->gradient_share, share);
     if (record->stats->finite) {
@@ -75,7 +77,9 @@ static void note_stillness(struct rd_history *h, const struct rd_record *record,
 /* Decay and momentum keep a weight moving, though its gradient is zeroed before the optimizer has it. */
 static void note_zeroing(struct rd_history *h, const struct rd_record *record, struct rd_step_facts facts)
 {
-    if (facts.optimizer_got_zeros && h->gradient_share >= LEAST_GRADIENT_SHARE)
+    bool is_seen_zeroed = h->has_final && h->final_share == 0 && h->gradient_share > 0;
+    bool is_sample_zeroed = facts.optimizer_got_zeros && h->gradient_share >= LEAST_GRADIENT_SHARE;
+    if (h->has_final ? is_seen_zeroed : is_sample_zeroed)
         extend(&h->zeroed, record->step);
     else
         h->zeroed.count = 0;
@@ -85,7 +89,8 @@ static void note_rounding(struct rd_history *h, const struct rd_record *record, 
 {
     if (!h->has_change || rd_dtypes[record->dtype].bits >= 32)
         return;
-    double gradient_share = h->has_gradient_record && !labels->samples_busiest_rows ? h->gradient_share : 1;
+    double given_share = h->has_final ? h->final_share : h->gradient_share;
+    double gradient_share = h->has_gradient_record && !labels->samples_busiest_rows ? given_share : 1;
     if (gradient_share < LEAST_GRADIENT_SHARE) {
         h->is_too_sparse = true;
         return;
@@ -153,6 +158,7 @@ void rd_history_add_value(struct rd_history *h, const struct rd_record *record, 
     h->hash = record->stats->hash;
     if (!is_initial) {
         h->has_gradient_record = h->has_fresh_gradient = h->has_nonfinite_gradient = h->has_change = false;
+        h->has_final = false;
         h->gradient_share = 0;
         h->most_unused = rd_max(h->most_unused, h->unused.count);
         h->unused.count = 0;

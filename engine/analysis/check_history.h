@@ -15,6 +15,8 @@ struct rd_history {
     bool has_gradient_record, has_fresh_gradient, has_nonfinite_gradient;
     struct rd_streak unused; /* The fresh gradients. */
     double gradient_share;   /* Of the elements, those whose gradient is not zero. */
+    bool has_final;
+    double final_share; /* The same, in what the optimizer got. */
     bool has_change;
     double moved_share;
 
@@ -63,7 +65,7 @@ struct rd_diagnosis {
 
 struct rd_step_facts {
     bool is_skipped;          /* By a loss scaler. */
-    bool has_gradients;       /* Some parameter has a record of its gradient in this step. */
+    bool has_gradients;       /* Some parameter of its model has a record of its gradient in this step. */
     bool optimizer_got_zeros; /* So says its sample of the gradients. */
 };
 

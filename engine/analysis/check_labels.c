@@ -45,6 +45,7 @@ static void parse(struct rd_labels *labels, const char *text)
         .state = state_named(rd_json_text(attributes, "update")),
         .gradient_hash = (uint64_t)rd_json_int(attributes, "gradient_hash"),
         .is_accumulated = json_object_get(attributes, "accumulated"),
+        .is_final = json_is_true(json_object_get(attributes, "final")),
         .is_compensated = json_is_true(json_object_get(attributes, "compensated")),
         .is_tensor_parallel = json_is_true(json_object_get(attributes, "tensor_parallel")),
         .samples_busiest_rows = json_is_true(json_object_get(attributes, "busiest_rows")),

@@ -31,7 +31,7 @@ struct rd_labels {
     enum rd_sharding sharding;
     uint64_t shard_key;     /* It is the same for the same shard of the same shape. */
     uint64_t gradient_hash; /* Or 0. */
-    bool is_accumulated, is_compensated, is_tensor_parallel, samples_busiest_rows;
+    bool is_accumulated, is_final, is_compensated, is_tensor_parallel, samples_busiest_rows;
 };
 
 struct rd_label_cache {

@@ -32,7 +32,7 @@ static void add_output(struct rd_parameter *module, const struct rd_record *reco
 }
 
 int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, uint32_t tap,
-                      const struct rd_labels *labels, const struct rd_skipped_steps *skipped)
+                      const struct rd_labels *labels, struct rd_step_facts facts)
 {
     struct rd_parameter *item = item_of(p, record, tap);
     if (!item)
@@ -43,15 +43,9 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
     }
     if (!record->nbytes || !record->stats->numeric)
         return 0;
-    struct rd_step_facts facts = {
-        .is_skipped = rd_skipped_steps_hold(skipped, record),
-        .has_gradients = p->has_gradients && p->gradient_step == record->step,
-        .optimizer_got_zeros = p->optimizer_got_zeros,
-    };
+    facts.optimizer_got_zeros = p->optimizer_got_zeros;
     if (record->kind == RD_KIND_PARAM_GRAD) {
         rd_history_add_gradient(&item->history, record, labels, facts);
-        p->has_gradients = true;
-        p->gradient_step = record->step;
     } else if (record->kind == RD_KIND_UPDATE && record->index) {
         p->optimizer_got_zeros = record->stats->zeros == record->stats->finite;
     } else if (record->kind == RD_KIND_UPDATE) {
@@ -97,7 +91,7 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
         item->history = (struct rd_history){0};
         item->is_on_rank = false;
     }
-    p->has_gradients = p->optimizer_got_zeros = false;
+    p->optimizer_got_zeros = false;
     return rc;
 }
 
@@ -214,9 +208,10 @@ static const struct {
          "master weights, or use an optimizer that compensates."},
 };
 
-static void report(const struct rd_parameter *item, const char *name, const struct rd_run *run,
+static void report(const struct rd_parameter *item, const struct rd_tap_entry *tap, const struct rd_run *run,
                    struct rd_check_findings *findings)
 {
+    const char *name = tap->name;
     const struct rd_diagnosis *d = &item->diagnosis;
     struct rd_error evidence;
     if (d->ailment == RD_LOST_TO_ROUNDING)
@@ -228,6 +223,7 @@ static void report(const struct rd_parameter *item, const char *name, const stru
     json_t *finding = rd_check_add(findings, &(struct rd_symptom){
                                                  .check = ailments[d->ailment].check,
                                                  .cause = ailments[d->ailment].cause,
+                                                 .model = tap->model,
                                                  .name = name,
                                                  .step = d->step,
                                                  .evidence = evidence.message,
@@ -258,7 +254,7 @@ void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *
         if (ailments[ailment].check == RD_CHECK_NO_GRADIENT && is_idle_expert(p, i))
             first_idle = idle++ ? first_idle : name;
         else
-            report(item, name, run, findings);
+            report(item, &catalog->taps[item->tap], run, findings);
     }
     if (idle)
         rd_say(findings->notes, "Set aside: %zu parameters with no gradient that seem to be of idle experts, first %s.",

@@ -6,7 +6,6 @@
 #include "analysis/catalog.h"
 #include "analysis/check_findings.h"
 #include "analysis/check_history.h"
-#include "analysis/skipped_steps.h"
 
 struct rd_parameter {
     uint32_t tap; /* Of one of its records. */
@@ -32,8 +31,7 @@ struct rd_parameters {
     size_t capacity;
     uint32_t *by_tap; /* 1 + the number of its item. */
     size_t tap_capacity;
-    int64_t gradient_step;
-    bool has_gradients, has_updates, copies_move, is_any_too_sparse;
+    bool has_updates, copies_move, is_any_too_sparse;
     bool optimizer_got_zeros; /* In the latest sample of gradients, which comes before the updates that it made. */
     uint32_t most_updates;
 };
@@ -41,7 +39,7 @@ struct rd_parameters {
 /* These two return 0 or -ENOMEM. The record is an output, a parameter's gradient or one of an update, with statistics.
  */
 int rd_parameters_add(struct rd_parameters *parameters, const struct rd_record *record, uint32_t tap,
-                      const struct rd_labels *labels, const struct rd_skipped_steps *skipped);
+                      const struct rd_labels *labels, struct rd_step_facts facts);
 int rd_parameters_end_rank(struct rd_parameters *parameters, const struct rd_run *run, size_t rank_place);
 void rd_parameters_conclude(const struct rd_parameters *parameters, const struct rd_run *run,
                             const struct rd_catalog *catalog, struct rd_check_findings *findings);

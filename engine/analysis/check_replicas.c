@@ -311,8 +311,6 @@ static const char *obstacle_of(const struct rd_replicas *r, bool is_checked)
         return "some weights were taken for the parts of a split model";
     if (is_checked)
         return NULL;
-    if (!r->has_weights)
-        return "it needs optimizer=, or the kind param";
     return r->has_shards ? "the weights are sharded, with no replicas" : "it needs two ranks with the same weights";
 }
 
@@ -326,12 +324,16 @@ int rd_replicas_conclude(struct rd_replicas *r, struct rd_run *run, const struct
                                      .arg = r,
                                      .findings = findings,
                                      .err = err};
+    bool was_checked = findings->is_checked[RD_CHECK_REPLICA_DRIFT]; /* For another model. */
+    findings->is_checked[RD_CHECK_REPLICA_DRIFT] = false;
     size_t budget = MOST_REREAD_RANKS;
     int rc = 0;
     for (size_t i = 0; i < r->group_count && rc == 0; i++)
         rc = examine_group(r, &r->groups[i], &search, &budget);
+    bool is_checked = findings->is_checked[RD_CHECK_REPLICA_DRIFT];
     if (!findings->obstacles[RD_CHECK_REPLICA_DRIFT])
-        findings->obstacles[RD_CHECK_REPLICA_DRIFT] = obstacle_of(r, findings->is_checked[RD_CHECK_REPLICA_DRIFT]);
+        findings->obstacles[RD_CHECK_REPLICA_DRIFT] = obstacle_of(r, is_checked);
+    findings->is_checked[RD_CHECK_REPLICA_DRIFT] |= was_checked;
     findings->is_unsure |= r->is_too_large;
     return rc;
 }

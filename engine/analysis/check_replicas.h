@@ -1,4 +1,5 @@
-/* Whether the ranks' copies of each weight stay equal. Start from all zeros, and take the ranks one after another.
+/* Whether the ranks' copies of each weight of one model stay equal. Start from all zeros, and take the ranks one after
+ * another.
  *
  * Each rank's step becomes one digest, so memory does not grow with the ranks. Only a step at which the digests part is
  * read again, tensor by tensor. Ranks that hold the same tensors make a group. */

@@ -84,7 +84,9 @@ static void compare_sums(const struct rd_diff *d, const struct rd_whole *a, cons
     double mean_error = relative_to(fabs(s->mean - t->mean) * sqrt((double)s->finite), s->l2);
     double allowed = j->allowed ? j->allowed : SUM_ROUNDING;
     if (l2_error <= allowed && mean_error <= allowed) {
-        if (only_size_took_payloads(a, b) && extremes_agree(x, y, j->allowed))
+        if (rd_kind_scalar(rd_kept_tap(a->batch, x)->kind) && rd_kept_elements(x) == 1) /* The mean is its value. */
+            *j = (struct rd_comparison){.outcome = RD_CLOSE, .error = mean_error, .allowed = j->allowed};
+        else if (only_size_took_payloads(a, b) && extremes_agree(x, y, j->allowed))
             *j =
                 (struct rd_comparison){.outcome = RD_CLOSE, .error = NAN, .allowed = j->allowed, .by_statistics = true};
         return;

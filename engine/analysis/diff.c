@@ -98,6 +98,48 @@ static int sweep_each_rank(struct rd_sweep *s, struct rd_error *err)
     return rc;
 }
 
+/* A run that never trains has its evaluation compared with the other's training. A probe is no such stand-in. */
+static int choose_main_phases(struct rd_diff *d, struct rd_error *err)
+{
+    for (int side = 0; side < d->sweep.count; side++) {
+        struct rd_batch *b = &d->sweep.batches[side];
+        int phase = rd_run_main_phase(b->run, &b->filter, err);
+        if (phase < 0)
+            return phase;
+        bool wants_training = rd_filter_wants_phase(&b->filter, RD_PHASE_TRAINING);
+        d->main_phases[side] = phase == RD_PHASE_PROBE && wants_training ? RD_PHASE_TRAINING : (uint32_t)phase;
+    }
+    return 0;
+}
+
+/* Have the batches take the main phases, or one side phase. Returns whether either run is known to have records of it.
+ */
+static bool select_phase(struct rd_diff *d, uint32_t side_phase)
+{
+    bool is_seen = false;
+    d->side_phase = side_phase;
+    for (int side = 0; side < d->sweep.count; side++) {
+        struct rd_batch *b = &d->sweep.batches[side];
+        uint64_t main = UINT64_C(1) << d->main_phases[side];
+        uint64_t shown = side_phase == RD_PHASE_TRAINING ? main : UINT64_C(1) << side_phase & ~main;
+        b->hidden_phases = ~shown;
+        is_seen |= side != RD_SIDE_NOISE && b->seen_phases & shown;
+    }
+    return is_seen;
+}
+
+/* Each phase has a sweep of its own, so that it shifts no other's calls. The first shows which others there are. */
+static int sweep_phases(struct rd_diff *d, int (*sweep)(struct rd_sweep *, struct rd_error *), struct rd_error *err)
+{
+    int rc = 0;
+    uint32_t last = d->sweep.takes == RD_TAKES_OPERATORS ? RD_PHASE_EVALUATION : RD_PHASE_PROBE;
+    for (uint32_t phase = RD_PHASE_TRAINING; phase <= last && rc == 0; phase++)
+        if (select_phase(d, phase) || phase == RD_PHASE_TRAINING)
+            rc = sweep(&d->sweep, err);
+    select_phase(d, RD_PHASE_TRAINING);
+    return rc;
+}
+
 static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
 {
     struct rd_sweep *s = &d->sweep;
@@ -107,7 +149,7 @@ static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
     bool chosen = s->batches[RD_SIDE_A].filter.flags & RD_FILTER_RANK;
     int rc = RD_START_OVER;
     if (can_go_by_rank(d))
-        rc = chosen ? rd_sweep_run(s, err) : sweep_each_rank(s, err);
+        rc = sweep_phases(d, chosen ? rd_sweep_run : sweep_each_rank, err);
     if (rc != RD_START_OVER)
         return rc;
     for (int side = 0; side < s->count; side++)
@@ -115,8 +157,9 @@ static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
             s->batches[side].filter.flags &= ~RD_FILTER_RANK;
     rd_findings_free(&d->findings);
     d->together = true;
+    d->calls.layouts_differ = true;
     s->done = 0;
-    return rd_sweep_run(s, err);
+    return sweep_phases(d, rd_sweep_run, err);
 }
 
 static bool has_operators(const struct rd_batch *b)
@@ -170,7 +213,7 @@ static int sweep_operators(struct rd_diff *d, struct rd_error *err)
     s->visit_large = can_align ? rd_operators_visit_large : note_large_step;
     s->span = 0;
     bool chosen = s->batches[RD_SIDE_A].filter.flags & RD_FILTER_RANK;
-    return chosen || !can_align ? rd_sweep_run(s, err) : sweep_each_rank(s, err);
+    return sweep_phases(d, chosen || !can_align ? rd_sweep_run : sweep_each_rank, err);
 }
 
 static bool is_same_folder(const char *a, const char *b)
@@ -218,7 +261,7 @@ static int open_diff(struct rd_diff *d, const char *a, const char *b, const stru
         if (side != RD_SIDE_A && rd_names_differ(&d->options))
             rd_filter_free(&batch->filter);
     }
-    return rc;
+    return rc < 0 ? rc : choose_main_phases(d, err);
 }
 
 int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
@@ -249,6 +292,10 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
         rc = sweep_operators(d, err);
     if (rc == 0)
         rc = rd_findings_conclude(d, answer, err);
+    if (rc == RD_FOUND || rc == RD_INCOMPLETE) {
+        int searched = rd_shift_find(d, *answer, err);
+        rc = searched < 0 ? searched : rc;
+    }
     rd_calls_free(&d->calls);
     rd_findings_free(&d->findings);
     rd_sweep_free(&d->sweep);

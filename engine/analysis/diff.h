@@ -31,7 +31,8 @@ struct rd_comparison {
 struct rd_finding {
     json_t *record;
     int64_t step;
-    uint32_t ordinal;
+    uint32_t ordinal, phase;
+    uint64_t time_ns;
     double error;
 };
 
@@ -52,6 +53,12 @@ enum rd_note {
     RD_NOTE_UNUSED_OUTPUT,
     RD_NOTE_ONE_RUNS_OPERATORS,
     RD_NOTE_SPLIT_OPERATORS,
+    RD_NOTE_BEFORE_FINAL,
+    RD_NOTE_ONE_RUNS_FINAL,
+    RD_NOTE_ONE_RUNS_KIND,
+    RD_NOTE_ONE_RUNS_PHASE,
+    RD_NOTE_PROBE,
+    RD_NOTE_PART,
     RD_NOTE_END
 };
 
@@ -63,8 +70,9 @@ struct rd_noted {
 struct rd_findings {
     uint64_t counts[RD_OUTCOME_END], unmatched_counts[2];
     struct rd_finding first, first_inexact, worst[RD_WORST];
-    struct rd_finding origin;          /* Its `record` describes an operator. */
-    uint64_t other_pairs;              /* How many pairs agree that are not of operators. */
+    struct rd_finding origin; /* Its `record` describes an operator. */
+    uint64_t other_pairs;     /* How many pairs agree that are not of operators. */
+    bool compared_gradients;
     bool splits_differ;                /* The runs were seen to divide a step differently. */
     struct rd_unmatched *unmatched[2]; /* By tap. */
     size_t unmatched_capacity[2];
@@ -83,6 +91,8 @@ struct rd_diff {
     struct rd_table keys;
     bool together;                       /* All ranks are compared at once, rather than one rank number at a time. */
     uint32_t world_sizes[RD_SIDE_COUNT]; /* As the runs state them; 0 if one does not. */
+    uint32_t main_phases[RD_SIDE_COUNT]; /* These pair with each other, and any other phase with itself. */
+    uint32_t side_phase;                 /* The one that is being compared, or RD_PHASE_TRAINING for the main ones. */
     struct rd_calls calls;
     struct rd_identity *slots;
     uint32_t *table;
@@ -99,14 +109,22 @@ static inline struct rd_comparison rd_uncompared(const char *reason)
     return (struct rd_comparison){.outcome = RD_UNCOMPARED, .reason = reason, .error = NAN};
 }
 
+static inline struct rd_finding rd_finding_at(const struct rd_kept *k)
+{
+    return (struct rd_finding){.step = k->step, .ordinal = k->ordinal, .phase = k->phase, .time_ns = k->time_ns};
+}
+
+/* Steps do not order two phases, since a job may evaluate for some steps and then train from step 0. */
 static inline bool rd_precedes(const struct rd_kept *k, const struct rd_finding *f)
 {
+    if (f->record && k->phase != f->phase)
+        return k->time_ns < f->time_ns;
     return !f->record || k->step < f->step || (k->step == f->step && k->ordinal < f->ordinal);
 }
 
 static inline bool rd_findings_inexact(const struct rd_findings *f)
 {
-    return f->counts[RD_CLOSE] || f->notes[RD_NOTE_UNJUDGED_OPERATOR].count;
+    return f->counts[RD_CLOSE] || f->notes[RD_NOTE_UNJUDGED_OPERATOR].count || f->notes[RD_NOTE_PART].count;
 }
 
 /* operator_diff.c. A sweep's callbacks, for batches that hold the operators of one rank. */
@@ -139,6 +157,9 @@ void rd_findings_uncompared(struct rd_diff *diff, enum rd_side side, const struc
 void rd_findings_note(struct rd_diff *diff, enum rd_note note, enum rd_side side, const struct rd_kept *record);
 int rd_findings_conclude(struct rd_diff *diff, json_t **answer, struct rd_error *err);
 void rd_findings_free(struct rd_findings *findings);
+
+/* shift.c. Set the answer's `shift`, and add a sentence, if B has the tensors of A at other steps. */
+int rd_shift_find(struct rd_diff *diff, json_t *answer, struct rd_error *err);
 
 /* diff_summary.c */
 json_t *rd_diff_summary(const struct rd_diff *diff, int verdict, json_t *covered);

@@ -19,6 +19,13 @@ static const char *const note_texts[RD_NOTE_END] = {
     [RD_NOTE_UNUSED_OUTPUT] = "Outputs that differ, may be uninitialised and changed nothing later were passed over",
     [RD_NOTE_ONE_RUNS_OPERATORS] = "Only one run has operators, so their records were not compared",
     [RD_NOTE_SPLIT_OPERATORS] = "The runs divide their work differently, so their operators were not compared",
+    [RD_NOTE_BEFORE_FINAL] =
+        "Gradients that only one run changed before its optimizer's step were compared only as it got them",
+    [RD_NOTE_ONE_RUNS_FINAL] = "Only one run says what its optimizer got, so those gradients were not compared",
+    [RD_NOTE_ONE_RUNS_KIND] = "Records of a kind that only one run has were not compared",
+    [RD_NOTE_ONE_RUNS_PHASE] = "Records of evaluation or probes that only one run has were not compared",
+    [RD_NOTE_PROBE] = "Probes that are not identical were passed over (see --phase)",
+    [RD_NOTE_PART] = "Losses and norms of a part of the batch or the model were passed over",
 };
 
 static double real_at(json_t *object, const char *key)
@@ -27,13 +34,13 @@ static double real_at(json_t *object, const char *key)
     return json_is_number(value) ? json_number_value(value) : INFINITY;
 }
 
-static void say_first(json_t *summary, json_t *record)
+static void say_first(json_t *summary, const struct rd_catalog *catalog, json_t *record)
 {
     json_t *difference = json_object_get(record, "difference"), *other = json_object_get(record, "other");
     const char *reason = rd_json_text(difference, "reason"), *statistic = rd_json_text(difference, "statistic");
     char *position = json_dumps(json_object_get(difference, "position"), 0);
     char *shapes[2] = {json_dumps(json_object_get(record, "shape"), 0), json_dumps(json_object_get(other, "shape"), 0)};
-    rd_say(summary, "The runs first differ in %s, at step %lld on rank %lld.", rd_label_of(record).text,
+    rd_say(summary, "The runs first differ in %s, at step %lld on rank %lld.", rd_label_in(catalog, record).text,
            rd_json_int(record, "step"), rd_json_int(record, "rank"));
     if (!reason || !shapes[0] || !shapes[1] || !strcmp(reason, "bytes"))
         rd_say(summary, "Its bytes are not the same.");
@@ -202,8 +209,8 @@ static void say_verdict(const struct rd_diff *d, int verdict, json_t *summary)
     const struct rd_findings *f = &d->findings;
     bool compared = f->counts[RD_IDENTICAL] || f->counts[RD_CLOSE];
     if (f->first.record)
-        say_first(summary, f->first.record);
-    else if (!compared && f->counts[RD_UNCOMPARED])
+        say_first(summary, &d->sweep.batches[RD_SIDE_A].catalog, f->first.record);
+    else if (!compared && (f->counts[RD_UNCOMPARED] || f->notes[RD_NOTE_PART].count))
         rd_say(summary, "Nothing was compared: the runs have pairs, but none that could be.");
     else if (!compared && (f->notes[RD_NOTE_ONE_RUNS_OPERATORS].count || f->notes[RD_NOTE_SPLIT_OPERATORS].count ||
                            f->notes[RD_NOTE_UNJUDGED_OPERATOR].count || f->notes[RD_NOTE_INSERTED_OPERATOR].count))
@@ -228,13 +235,16 @@ static void say_absent_ranks(const struct rd_coverage *absent, const char *lacki
         rd_say(summary, "%zu ranks are missing from %s, first rank %u.", absent->rank_count, lacking, absent->ranks[0]);
 }
 
-static void say_left_out(const struct rd_findings *f, json_t *summary)
+static void say_left_out(const struct rd_diff *d, json_t *summary)
 {
+    const struct rd_findings *f = &d->findings;
+    const struct rd_catalog *a = &d->sweep.batches[RD_SIDE_A].catalog, *b = &d->sweep.batches[RD_SIDE_B].catalog;
+    const struct rd_catalog *catalog = a->models.count > 1 ? a : b;
     const char *reason;
     json_t *entry;
     json_object_foreach (f->uncompared, reason, entry)
         rd_say(summary, "%lld could not be compared, first %s: %s.", rd_json_int(entry, "count"),
-               rd_label_of(json_object_get(entry, "first")).text, reason);
+               rd_label_in(catalog, json_object_get(entry, "first")).text, reason);
     if (f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])
         rd_say(summary, "%" PRIu64 " records are only in A, and %" PRIu64 " only in B.", f->unmatched_counts[RD_SIDE_A],
                f->unmatched_counts[RD_SIDE_B]);
@@ -243,7 +253,7 @@ static void say_left_out(const struct rd_findings *f, json_t *summary)
     for (int i = 0; i < RD_NOTE_END; i++)
         if (f->notes[i].count)
             rd_say(summary, "%s: %" PRIu64 ", such as %s.", note_texts[i], f->notes[i].count,
-                   rd_label_of(f->notes[i].first).text);
+                   rd_label_in(catalog, f->notes[i].first).text);
 }
 
 json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
@@ -261,12 +271,15 @@ json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
         rd_say_coverage(summary, covered);
     json_t *inexact = f->first_inexact.record, *entry;
     if (inexact && inexact != f->first.record && !d->options.noise)
-        rd_say(summary, "The first that is not identical is %s, at step %lld.", rd_label_of(inexact).text,
-               rd_json_int(inexact, "step"));
+        rd_say(summary, "The first that is not identical is %s, at step %lld.",
+               rd_label_in(&d->sweep.batches[RD_SIDE_A].catalog, inexact).text, rd_json_int(inexact, "step"));
     if (n[RD_IDENTICAL] || n[RD_CLOSE] || n[RD_DIFFERENT])
         rd_say(summary, "Of the pairs, %" PRIu64 " are identical, %" PRIu64 " close and %" PRIu64 " different.",
                n[RD_IDENTICAL], n[RD_CLOSE], n[RD_DIFFERENT]);
-    say_left_out(f, summary);
+    say_left_out(d, summary);
+    if (d->main_phases[RD_SIDE_A] != d->main_phases[RD_SIDE_B])
+        rd_say(summary, "The %s of A was compared with the %s of B.", rd_phase_name(d->main_phases[RD_SIDE_A]),
+               rd_phase_name(d->main_phases[RD_SIDE_B]));
     const char *key;
     json_object_foreach (d->names, key, entry)
         if (!json_object_get(d->names_used, key))

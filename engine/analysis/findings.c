@@ -16,6 +16,12 @@ static const char *const note_names[RD_NOTE_END] = {
     [RD_NOTE_UNUSED_OUTPUT] = "unused_outputs",
     [RD_NOTE_ONE_RUNS_OPERATORS] = "operators_of_one_run",
     [RD_NOTE_SPLIT_OPERATORS] = "operators_of_other_splits",
+    [RD_NOTE_BEFORE_FINAL] = "sums_before_final",
+    [RD_NOTE_ONE_RUNS_FINAL] = "finals_of_one_run",
+    [RD_NOTE_ONE_RUNS_KIND] = "kinds_of_one_run",
+    [RD_NOTE_ONE_RUNS_PHASE] = "phases_of_one_run",
+    [RD_NOTE_PROBE] = "probes",
+    [RD_NOTE_PART] = "scalars_of_parts",
 };
 
 static json_t *describe(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
@@ -78,8 +84,9 @@ static void rank_pair(struct rd_diff *d, const struct rd_whole *a, const struct 
         place--;
     if (!first && !inexact && place == RD_WORST)
         return;
-    struct rd_finding found = {
-        .record = describe(d, a, b, j), .step = k->step, .ordinal = k->ordinal, .error = j->error};
+    struct rd_finding found = rd_finding_at(k);
+    found.record = describe(d, a, b, j);
+    found.error = j->error;
     if (first)
         replace(&f->first, found);
     if (inexact)
@@ -96,9 +103,10 @@ static void rank_pair(struct rd_diff *d, const struct rd_whole *a, const struct 
 static void count_pair(struct rd_diff *d, const struct rd_kept *k, enum rd_outcome outcome, double error)
 {
     d->findings.counts[outcome]++;
-    if (d->listener)
-        d->listener->on_pair(d->listener, rd_kept_tap(&d->sweep.batches[RD_SIDE_A], k), k->step, error,
-                             outcome == RD_DIFFERENT);
+    const struct rd_tap_entry *tap = rd_kept_tap(&d->sweep.batches[RD_SIDE_A], k);
+    d->findings.compared_gradients |= rd_kind_of_sum(tap->kind) && outcome != RD_UNCOMPARED;
+    if (d->listener && d->side_phase == RD_PHASE_TRAINING)
+        d->listener->on_pair(d->listener, tap, k->step, error, outcome == RD_DIFFERENT);
 }
 
 int rd_findings_identical(struct rd_diff *d, const struct rd_kept *k)
@@ -120,6 +128,10 @@ int rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct rd
 {
     struct rd_findings *f = &d->findings;
     const struct rd_kept *k = a->parts->record;
+    if (d->side_phase == RD_PHASE_PROBE && j->outcome != RD_IDENTICAL) { /* It may have read uninitialised memory. */
+        rd_findings_note(d, RD_NOTE_PROBE, RD_SIDE_A, k);
+        return 0;
+    }
     count_pair(d, k, j->outcome, j->error);
     if (j->outcome == RD_UNCOMPARED) {
         add_uncompared(f, a->batch, k, j->reason);
@@ -138,6 +150,10 @@ int rd_findings_add(struct rd_diff *d, const struct rd_whole *a, const struct rd
 int rd_findings_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_kept *k)
 {
     struct rd_findings *f = &d->findings;
+    if (d->side_phase != RD_PHASE_TRAINING) {
+        rd_findings_note(d, RD_NOTE_ONE_RUNS_PHASE, side, k);
+        return 0;
+    }
     if (!rd_grow(&f->unmatched[side], &f->unmatched_capacity[side], k->tap + 1, sizeof(struct rd_unmatched)))
         return -ENOMEM;
     struct rd_unmatched *u = &f->unmatched[side][k->tap];
@@ -192,6 +208,8 @@ static int verdict_of(const struct rd_diff *d)
         return RD_INCOMPLETE;
     if (f->notes[RD_NOTE_UNJUDGED_OPERATOR].count && !f->other_pairs && !f->counts[RD_CLOSE])
         return RD_INCOMPLETE; /* Nothing vouches for those operators. */
+    if (f->notes[RD_NOTE_PART].count && !f->compared_gradients)
+        return RD_INCOMPLETE; /* Nor does anything for those losses. */
     return f->counts[RD_IDENTICAL] || f->counts[RD_CLOSE] ? RD_CLEAN : RD_INCOMPLETE;
 }
 
@@ -228,10 +246,10 @@ int rd_findings_conclude(struct rd_diff *d, json_t **answer, struct rd_error *er
     json_t *status = json_pack("{so so}", "a", rd_status_json(&d->sweep.batches[RD_SIDE_A].run->status), "b",
                                rd_status_json(&d->sweep.batches[RD_SIDE_B].run->status));
     *answer =
-        json_pack("{ss sO? sO? sO? so so so so sf so so so so}", "verdict", verdict_name(f, verdict), "first",
+        json_pack("{ss sO? sO? sO? so so so so sf so so so so sn}", "verdict", verdict_name(f, verdict), "first",
                   f->first.record, "origin", f->origin.record, "first_inexact", f->first_inexact.record, "worst", worst,
                   "unmatched", list_unmatched(d), "uncompared", uncompared, "counts", counts_object(f), "tolerance",
-                  tolerance, "summary", summary, "status", status, "covered", covered, "notes", list_notes(f));
+                  tolerance, "summary", summary, "status", status, "covered", covered, "notes", list_notes(f), "shift");
     return *answer ? verdict : rd_fail_memory(err);
 }
 

@@ -12,16 +12,20 @@ struct totals {
     uint64_t records, nbytes, with_data, nonfinite;
 };
 
+struct steps {
+    struct rd_table seen;
+    int64_t *items; /* Each once, in the order of first sight. */
+    size_t count, capacity;
+    int64_t previous;
+};
+
 struct survey {
     struct rd_catalog catalog;
     struct rd_coverage coverage;
-    struct totals all, by_kind[RD_KIND_END + 1];
+    struct totals all, by_kind[RD_KIND_END + 1], by_phase[RD_PHASE_END];
     uint64_t without_stats, first_time_ns, last_time_ns;
     bool damaged;
-    struct rd_table seen_steps;
-    int64_t *steps; /* Each once, in the order of first sight. */
-    size_t step_count, step_capacity;
-    int64_t previous_step;
+    struct steps steps[RD_PHASE_END];
 };
 
 static void add_to_totals(struct totals *totals, const struct rd_record *r)
@@ -32,14 +36,16 @@ static void add_to_totals(struct totals *totals, const struct rd_record *r)
     totals->nonfinite += r->stats && r->stats->numeric && (r->stats->nan || r->stats->pos_inf || r->stats->neg_inf);
 }
 
-static int add_step(struct survey *s, int64_t step)
+static int add_step(struct steps *s, int64_t step)
 {
-    s->previous_step = step;
-    int number = rd_table_addf(&s->seen_steps, "%" PRId64, step);
-    if (number < 0 || !rd_grow(&s->steps, &s->step_capacity, s->step_count + 1, sizeof(*s->steps)))
+    if (s->count && step == s->previous)
+        return 0;
+    s->previous = step;
+    int number = rd_table_addf(&s->seen, "%" PRId64, step);
+    if (number < 0 || !rd_grow(&s->items, &s->capacity, s->count + 1, sizeof(*s->items)))
         return -ENOMEM;
-    if ((size_t)number == s->step_count)
-        s->steps[s->step_count++] = step;
+    if ((size_t)number == s->count)
+        s->items[s->count++] = step;
     return 0;
 }
 
@@ -51,11 +57,12 @@ static int add_record(struct survey *s, const struct rd_cursor *cursor)
         return -ENOMEM;
     add_to_totals(&s->all, r);
     add_to_totals(&s->by_kind[rd_min(r->kind, (uint32_t)RD_KIND_END)], r);
+    add_to_totals(&s->by_phase[r->phase], r);
     s->without_stats += !r->stats || !r->stats->numeric;
     s->damaged |= r->payload == RD_PAYLOAD_DAMAGED;
     s->first_time_ns = rd_min(s->first_time_ns, r->time_ns);
     s->last_time_ns = rd_max(s->last_time_ns, r->time_ns);
-    return r->step == s->previous_step ? 0 : add_step(s, r->step);
+    return add_step(&s->steps[r->phase], r->step);
 }
 
 static int walk(struct survey *s, struct rd_run *run, const struct rd_filter *filter,
@@ -80,17 +87,29 @@ static int step_order(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+/* The run's steps are those of its first phase that has any. This sorts them, and narrows the coverage to them. */
+static const struct steps *settle_steps(struct survey *s)
+{
+    for (struct steps *steps = s->steps; steps < s->steps + RD_PHASE_END; steps++) {
+        if (!steps->count)
+            continue;
+        qsort(steps->items, steps->count, sizeof(*steps->items), step_order);
+        s->coverage.first_step = steps->items[0];
+        s->coverage.last_step = steps->items[steps->count - 1];
+        return steps;
+    }
+    return s->steps;
+}
+
 /* The steps as ascending pairs of a first and a last. */
-static json_t *step_ranges(struct survey *s)
+static json_t *step_ranges(const struct steps *s)
 {
     json_t *ranges = json_array();
-    if (s->step_count)
-        qsort(s->steps, s->step_count, sizeof(*s->steps), step_order);
     size_t first = 0;
-    for (size_t i = 0; i < s->step_count; i++) {
-        if (i + 1 < s->step_count && s->steps[i + 1] - 1 == s->steps[i])
+    for (size_t i = 0; i < s->count; i++) {
+        if (i + 1 < s->count && s->items[i + 1] - 1 == s->items[i])
             continue;
-        json_array_append_new(ranges, json_pack("[II]", (json_int_t)s->steps[first], (json_int_t)s->steps[i]));
+        json_array_append_new(ranges, json_pack("[II]", (json_int_t)s->items[first], (json_int_t)s->items[i]));
         first = i + 1;
     }
     return ranges;
@@ -128,6 +147,15 @@ static json_t *kinds_object(const struct survey *s)
     return kinds;
 }
 
+static json_t *phases_object(const struct survey *s)
+{
+    json_t *phases = json_object();
+    for (uint32_t phase = 0; phase < RD_PHASE_END; phase++)
+        if (s->by_phase[phase].records)
+            json_object_set_new(phases, rd_phase_name(phase), totals_object(&s->by_phase[phase]));
+    return phases;
+}
+
 static int count_event(json_t *event, void *counts)
 {
     const char *type = rd_json_text(event, "event");
@@ -144,8 +172,14 @@ static json_t *summarize(const struct survey *s, const struct rd_run *run, const
                s->all.records == 1 ? "" : "s", rd_coverage_text(covered).text);
     else
         rd_say(sentences, "%s holds no record%s.", run->path, run->status.records ? " that matches" : "");
-    if (s->all.nonfinite)
-        rd_say(sentences, "Records with a NaN or an infinity: %" PRIu64 " (see `ringdump nan`).", s->all.nonfinite);
+    const struct totals *evaluation = &s->by_phase[RD_PHASE_EVALUATION], *probes = &s->by_phase[RD_PHASE_PROBE];
+    if (evaluation->records)
+        rd_say(sentences, "Records of evaluation: %" PRIu64 ".", evaluation->records);
+    if (probes->records)
+        rd_say(sentences, "Records of probes: %" PRIu64 ".", probes->records);
+    if (s->all.nonfinite > probes->nonfinite)
+        rd_say(sentences, "Records with a NaN or an infinity: %" PRIu64 " (see `ringdump nan`).",
+               s->all.nonfinite - probes->nonfinite);
     if (s->without_stats)
         rd_say(sentences, "Records without statistics, whose values were not looked at: %" PRIu64 ".",
                s->without_stats);
@@ -172,15 +206,16 @@ static int describe(struct survey *s, struct rd_run *run, const struct rd_filter
         verdict = RD_FOUND;
         word = "damaged";
     }
+    const struct steps *steps = settle_steps(s);
     json_t *covered = rd_coverage_object(&s->coverage, &s->catalog);
     json_t *summary = covered ? summarize(s, run, filter, covered) : NULL;
     json_t *first_time = s->all.records ? json_integer((json_int_t)s->first_time_ns) : json_null();
     json_t *last_time = s->all.records ? json_integer((json_int_t)s->last_time_ns) : json_null();
-    *answer = json_pack("{ss so so so so so so so so so so so}", "verdict", word, "summary", summary, "covered",
-                        covered, "totals", totals_object(&s->all), "kinds", kinds_object(s), "models",
-                        distinct_texts(&s->catalog, true), "names", distinct_texts(&s->catalog, false), "steps",
-                        step_ranges(s), "first_time_ns", first_time, "last_time_ns", last_time, "events", events,
-                        "status", rd_status_json(&run->status));
+    *answer = json_pack("{ss so so so so so so so so so so so so}", "verdict", word, "summary", summary, "covered",
+                        covered, "totals", totals_object(&s->all), "kinds", kinds_object(s), "phases", phases_object(s),
+                        "models", distinct_texts(&s->catalog, true), "names", distinct_texts(&s->catalog, false),
+                        "steps", step_ranges(steps), "first_time_ns", first_time, "last_time_ns", last_time, "events",
+                        events, "status", rd_status_json(&run->status));
     return verdict;
 }
 
@@ -194,7 +229,7 @@ int rd_info(const char *path, const struct rd_filter *filter, const struct rd_pr
     int rc = rd_filter_open(&checked, filter, err);
     if (rc < 0)
         return rc;
-    struct survey s = {.first_time_ns = UINT64_MAX, .previous_step = -1};
+    struct survey s = {.first_time_ns = UINT64_MAX};
     struct rd_run *run;
     json_t *answer = NULL;
     rc = rd_run_open(&run, path, err);
@@ -206,7 +241,9 @@ int rd_info(const char *path, const struct rd_filter *filter, const struct rd_pr
     rd_filter_close(&checked);
     rd_catalog_free(&s.catalog);
     rd_coverage_free(&s.coverage);
-    rd_table_free(&s.seen_steps);
-    free(s.steps);
+    for (uint32_t phase = 0; phase < RD_PHASE_END; phase++) {
+        rd_table_free(&s.steps[phase].seen);
+        free(s.steps[phase].items);
+    }
     return rd_answer_finish(rc, answer, json, err);
 }

@@ -120,7 +120,7 @@ static size_t pile_number(struct large_step *l, const struct rd_kept *k)
     if (repeats->rank != k->rank)
         *repeats = (struct repeats){.rank = k->rank};
     uint64_t call = k->place == 0 ? repeats->count++ : k->place;
-    if (k->place == RD_PLACE_EARLIER_SUM)
+    if (rd_place_has_no_partner(k->place))
         call = k->call;
     uint32_t neighbours = l->diff->together ? NEIGHBOURS / 4 : NEIGHBOURS; /* Each then has all ranks' records. */
     uint64_t spread = (k->key / neighbours * RD_HASH_STRIDE + call / neighbours) * RD_HASH_STRIDE;
@@ -247,7 +247,7 @@ static int pair_step(struct large_step *l)
         rc = deal(l, STAGE_COUNT_CALLS);
     if (rc == 0 && rd_calls_conclude(calls) < 0)
         rc = rd_fail_memory(l->err);
-    if (rc == 0 && calls->has_uneven_sums) /* Only now is it known which sums are partners. */
+    if (rc == 0 && calls->must_place_sums) /* Only now is it known which sums are partners. */
         rc = deal(l, STAGE_PLACE_SUMS);
     for (size_t i = 0; i < l->pile_count && rc == 0; i++)
         rc = pair_pile(l, i);

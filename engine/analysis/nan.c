@@ -23,11 +23,18 @@ struct good {
     uint64_t seq;
 };
 
+/* How far a rank has come in one phase. */
+struct place {
+    int64_t step;
+    uint32_t ordinal, opening_tap; /* The last is the first tap of the step. */
+};
+
 /* The first bad record of a rank. */
 struct finding {
     json_t *record, *element;
     int64_t step;
-    uint32_t rank, tap, ordinal, opening_tap; /* The last is the first tap of its step. */
+    uint32_t rank, tap, phase;
+    struct place places[RD_PHASE_END];
     uint64_t time_ns;
     struct good recent[BEFORE];
     uint64_t recent_count;
@@ -44,7 +51,7 @@ struct search {
     struct finding current, earliest;
     json_t *ranks;
     json_t *mask_names; /* An object, whose keys are the first names that had a mask's -inf. */
-    uint64_t records, bad, unchecked, scaled, masked, skipped_steps;
+    uint64_t records, bad, unchecked, scaled, masked, skipped_steps, bad_probes;
 
     struct rd_masks masks;
     bool saw_model_outputs;
@@ -119,6 +126,7 @@ static void fill_finding(struct finding *f, struct rd_cursor *c, uint32_t tap, c
     f->tap = tap;
     f->rank = r.rank;
     f->step = r.step;
+    f->phase = r.phase;
     f->time_ns = r.time_ns;
 }
 
@@ -182,6 +190,12 @@ static int examine_operator(struct search *search, const struct rd_record *r)
 static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 {
     const struct rd_record *r = &c->record;
+    if (r->phase == RD_PHASE_PROBE && !search->strict) {
+        search->bad_probes += r->stats && rd_stats_nonfinite(r->stats);
+        return 0;
+    }
+    if (rd_coverage_add(&search->coverage, tap, r->rank, r->step) < 0)
+        return -ENOMEM;
     if (r->tap_flags & RD_TAP_OPERATOR)
         return examine_operator(search, r);
     search->saw_gradients |= rd_kind_gradient(r->kind);
@@ -218,9 +232,20 @@ static int examine(struct search *search, struct rd_cursor *c, uint32_t tap)
 /* Ranks that run the same program compare by their place in it, as clocks and speeds differ. Others go by the clock. */
 static bool comes_before(const struct finding *a, const struct finding *b)
 {
+    if (a->phase != b->phase)
+        return a->time_ns < b->time_ns;
     if (a->step != b->step)
         return a->step < b->step;
-    return a->opening_tap == b->opening_tap ? a->ordinal < b->ordinal : a->time_ns < b->time_ns;
+    const struct place *x = &a->places[a->phase], *y = &b->places[b->phase];
+    return x->opening_tap == y->opening_tap ? x->ordinal < y->ordinal : a->time_ns < b->time_ns;
+}
+
+/* Each phase has its own place, so that a rank which alone evaluates is no further on for that. */
+static void advance(struct place *place, int64_t step, uint32_t tap)
+{
+    if (!place->ordinal || step > place->step)
+        *place = (struct place){.step = step, .opening_tap = tap};
+    place->ordinal++;
 }
 
 /* If a NaN reached a result before any other record was bad, the operator's own record is the rank's first. */
@@ -258,9 +283,11 @@ static void end_rank(struct search *search)
 {
     struct finding *f = &search->current;
     if (f->record)
-        json_array_append_new(search->ranks, json_pack("{sI sI ss ss}", "rank", (json_int_t)f->rank, "step",
-                                                       (json_int_t)f->step, "name", search->catalog.taps[f->tap].name,
-                                                       "kind", rd_json_text(f->record, "kind")));
+        json_array_append_new(search->ranks,
+                              json_pack("{sI sI ss ss ss ss}", "rank", (json_int_t)f->rank, "step", (json_int_t)f->step,
+                                        "phase", rd_phase_name(f->phase), "model", search->catalog.taps[f->tap].model,
+                                        "name", search->catalog.taps[f->tap].name, "kind",
+                                        rd_json_text(f->record, "kind")));
     if (f->record && (!search->earliest.record || comes_before(f, &search->earliest))) {
         clear(&search->earliest);
         search->earliest = *f;
@@ -275,24 +302,18 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
 {
     struct rd_cursor *c = NULL;
     const struct rd_record *r;
-    int64_t step = -1;
     search->overflow_step = -1;
     int rc = rd_skipped_steps_read(&search->skipped, search->run, filter->rank, err);
     if (rc >= 0)
         rc = rd_cursor_open(&c, search->run, filter, err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &r, err)) > 0) {
         int tap = rd_catalog_tap(&search->catalog, c);
-        if (tap < 0 || rd_coverage_add(&search->coverage, (uint32_t)tap, r->rank, r->step) < 0) {
+        if (tap < 0) {
             rc = rd_fail_memory(err);
             break;
         }
-        if (!search->current.record && r->step > step) {
-            step = r->step;
-            search->current.ordinal = 0;
-            search->current.opening_tap = (uint32_t)tap;
-        } else if (!search->current.record) {
-            search->current.ordinal++;
-        }
+        if (!search->current.record)
+            advance(&search->current.places[r->phase], r->step, (uint32_t)tap);
         if (examine(search, c, (uint32_t)tap) < 0)
             rc = rd_fail_memory(err);
         else if (++search->records % 4096 == 0)
@@ -301,6 +322,7 @@ static int search_rank(struct search *search, const struct rd_filter *filter, co
     rd_cursor_close(c);
     if (rc >= 0 && rd_masks_end_step(&search->masks, &search->catalog) < 0)
         rc = rd_fail_memory(err);
+    int64_t step = search->current.places[RD_PHASE_TRAINING].step;
     if (search->overflow_step == step)
         search->final_skips = rd_max(search->final_skips, rd_skipped_steps_at_end(&search->skipped, step));
     if (search->overflow_step >= 0)
@@ -348,7 +370,9 @@ static bool filters_taps(const struct rd_filter *filter)
 static bool filters_steps_or_ranks(const struct rd_filter *filter, const struct rd_run *run)
 {
     bool chooses_ranks = filter->flags & RD_FILTER_RANK || filter->rank_count;
-    return filter->first_step > run->status.first_step || filter->step_range_count ||
+    bool hides_phase =
+        !rd_filter_wants_phase(filter, RD_PHASE_TRAINING) || !rd_filter_wants_phase(filter, RD_PHASE_EVALUATION);
+    return filter->first_step > run->status.first_step || filter->step_range_count || hides_phase ||
            (chooses_ranks && run->rank_count > 1);
 }
 
@@ -359,8 +383,8 @@ static int say_first(struct search *search, json_t *answer, struct rd_error *err
     json_t *stats = json_object_get(f->record, "stats");
     rd_say(summary,
            "The first non-finite record is %s, at step %" PRId64 " on rank %u: %lld NaN, %lld +inf and %lld -inf.",
-           rd_label_of(f->record).text, f->step, f->rank, rd_json_int(stats, "nan"), rd_json_int(stats, "pos_inf"),
-           rd_json_int(stats, "neg_inf"));
+           rd_label_in(&search->catalog, f->record).text, f->step, f->rank, rd_json_int(stats, "nan"),
+           rd_json_int(stats, "pos_inf"), rd_json_int(stats, "neg_inf"));
     char *position = json_dumps(json_object_get(f->element, "position"), 0);
     if (position)
         rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(f->element, "value"), position);
@@ -435,7 +459,8 @@ static int say_none(const struct search *search, json_t *answer, struct rd_error
         return 0;
     }
     rd_say(summary, "No NaN or infinity in %" PRIu64 " records.",
-           search->records - search->unchecked - search->scaled - search->masked - search->bad_operator_records);
+           search->records - search->unchecked - search->scaled - search->masked - search->bad_probes -
+               search->bad_operator_records);
     rd_say_coverage(summary, json_object_get(answer, "covered"));
     if (!search->saw_model_outputs && saw_modules(search))
         rd_say(summary, "The outputs of the model as a whole are not among them.");
@@ -468,6 +493,9 @@ static void say_set_aside(const struct search *search, json_t *summary)
     if (search->masked)
         rd_say(summary, "Set aside: %" PRIu64 " records whose -inf came from masking, first in %s.", search->masked,
                json_object_iter_key(json_object_iter(search->mask_names)));
+    if (search->bad_probes)
+        rd_say(summary, "Set aside: %" PRIu64 " records of probes that are not finite. --strict searches them.",
+               search->bad_probes);
     if (search->unchecked)
         rd_say(summary, "%" PRIu64 " records have neither statistics nor a payload that can be read.",
                search->unchecked);
@@ -495,9 +523,9 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
         verdict = RD_CLEAN;
 
     json_t *summary = json_array();
-    json_t *set_aside = json_pack("{sI sI sI so}", "operators", first ? 0 : (json_int_t)search->bad_operator_records,
-                                  "scaler", (json_int_t)search->scaled, "masks", (json_int_t)search->masked,
-                                  "mask_names", keys_of(search->mask_names));
+    json_t *set_aside = json_pack("{sI sI sI sI so}", "operators", first ? 0 : (json_int_t)search->bad_operator_records,
+                                  "scaler", (json_int_t)search->scaled, "masks", (json_int_t)search->masked, "probes",
+                                  (json_int_t)search->bad_probes, "mask_names", keys_of(search->mask_names));
     *answer = json_pack("{ss sn sn sn sn sb s[] s[] sO sI sI sI so so so so}", "verdict", verdicts[verdict], "first",
                         "element", "origin", "source", "certain", false, "suspects", "before", "ranks", search->ranks,
                         "records", (json_int_t)search->records, "nonfinite", (json_int_t)search->bad, "unchecked",

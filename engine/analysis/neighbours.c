@@ -148,6 +148,8 @@ static void meet_earlier(struct walk *walk, const struct rd_record *r)
         found->has_parameters = true;
     if (r->kind == RD_KIND_GRAD_OUTPUT && is_owner(r->name, walk->name))
         found->owner_had_gradient = true;
+    if (r->kind == RD_KIND_PARAM_GRAD && !strcmp(r->name, walk->name))
+        found->had_earlier_sum = true;
 }
 
 static void meet(struct walk *walk, const struct rd_record *r, uint32_t tap)
@@ -188,6 +190,7 @@ static int read_step(struct walk *walk, struct rd_run *run, json_t *bad, struct 
         .last_step = rd_json_int(bad, "step"),
         .rank = (uint32_t)rd_json_int(bad, "rank"),
         .attempt = (uint32_t)rd_json_int(bad, "attempt"),
+        .phases = 1U << rd_phase_named(rd_json_text(bad, "phase")),
     };
     struct rd_cursor *cursor = NULL;
     const struct rd_record *r;
@@ -224,6 +227,7 @@ int rd_neighbours_find(struct rd_neighbours *found, struct rd_run *run, struct r
     };
     json_t *flow = json_object_get(json_object_get(bad, "attributes"), "flow");
     list_sources(&walk, flow);
+    found->is_final = json_is_true(json_object_get(json_object_get(bad, "attributes"), "final"));
     int rc = walk.name && walk.kind ? read_step(&walk, run, bad, err) : 0;
 
     bool saw_sources = json_object_size(walk.source_keys) == 0; /* One may have been dropped. */

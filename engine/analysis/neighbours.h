@@ -26,6 +26,8 @@ struct rd_neighbours {
     bool has_masked_input;   /* One of those has a mask's -inf. */
     bool has_parameters;     /* Its op's parameters were recorded. */
     bool owner_had_gradient; /* For a parameter's gradient: the gradient of its owner's output was recorded before. */
+    bool had_earlier_sum;    /* So was this gradient itself. */
+    bool is_final;           /* It is what the optimizer got. */
 
     /* For the gradient of an input or an output. */
     bool users_known;

@@ -153,7 +153,7 @@ int rd_origin_consider(struct rd_operator_step *step, const struct rd_operator_c
     if (!rd_precedes(k, origin))
         return 0;
     json_decref(origin->record);
-    *origin = (struct rd_finding){.step = k->step, .ordinal = k->ordinal};
+    *origin = rd_finding_at(k);
     return explain(step, a, &origin->record);
 }
 

@@ -78,6 +78,18 @@ static int append_matches(const struct explanation *e, const struct rd_filter *f
     return rd_min(rc, 0);
 }
 
+/* A link names no model and no phase. It is of the output's own, unless that has no such record. */
+static int append_inputs(const struct explanation *e, json_t *output, const struct rd_filter *filter, json_t *inputs)
+{
+    struct rd_filter own = *filter;
+    own.model = rd_json_text(output, "model");
+    own.phases = 1U << rd_phase_named(rd_json_text(output, "phase"));
+    size_t count = json_array_size(inputs);
+    int rc = append_matches(e, &own, inputs);
+    bool is_linked = json_array_size(attribute_of(output, "inputs")) > 0;
+    return rc == 0 && is_linked && json_array_size(inputs) == count ? append_matches(e, filter, inputs) : rc;
+}
+
 /* Sets `whole` if each input's record was found. With no links, the call's own input records are all that it read. */
 static int read_inputs(const struct explanation *e, json_t *output, json_t *inputs, bool *whole)
 {
@@ -89,7 +101,7 @@ static int read_inputs(const struct explanation *e, json_t *output, json_t *inpu
         filter.name = rd_json_text(output, "name");
         filter.kinds = 1U << RD_KIND_INPUT;
         filter.call = (uint32_t)rd_json_int(output, "call");
-        return append_matches(e, &filter, inputs);
+        return append_inputs(e, output, &filter, inputs);
     }
     filter.flags |= RD_FILTER_INDEX;
     int rc = 0;
@@ -100,7 +112,7 @@ static int read_inputs(const struct explanation *e, json_t *output, json_t *inpu
         filter.kinds = 1U << (kind && strcmp(kind, "input") == 0 ? RD_KIND_INPUT : RD_KIND_OUTPUT);
         filter.index = (uint32_t)json_integer_value(json_array_get(link, 2));
         filter.call = (uint32_t)json_integer_value(json_array_get(link, 3));
-        rc = filter.name ? append_matches(e, &filter, inputs) : 0;
+        rc = filter.name ? append_inputs(e, output, &filter, inputs) : 0;
     }
     *whole = json_array_size(inputs) == json_array_size(links);
     return rc;

@@ -41,15 +41,22 @@ static struct rd_identity *find_slot(struct rd_diff *d, const struct rd_kept *k,
     return added;
 }
 
+static enum rd_note note_of_place(uint32_t place)
+{
+    if (place == RD_PLACE_EARLIER_SUM)
+        return RD_NOTE_EARLIER_SUM;
+    return place == RD_PLACE_BEFORE_FINAL ? RD_NOTE_BEFORE_FINAL : RD_NOTE_ONE_RUNS_FINAL;
+}
+
 static int chain_side(struct rd_diff *d, int side, size_t mask)
 {
     struct rd_batch *b = &d->sweep.batches[side];
     size_t guess = 0; /* Runs mostly have the same order, so the slot after the last one is tried first. */
     for (uint32_t i = 0; i < b->count; i++) {
         struct rd_kept *k = &b->records[i];
-        if (k->place == RD_PLACE_EARLIER_SUM) {
+        if (rd_place_has_no_partner(k->place)) {
             if (side != RD_SIDE_NOISE)
-                rd_findings_note(d, RD_NOTE_EARLIER_SUM, side, k);
+                rd_findings_note(d, note_of_place(k->place), side, k);
             continue;
         }
         struct rd_identity *s =
@@ -77,10 +84,25 @@ static int chain_side(struct rd_diff *d, int side, size_t mask)
     return 0;
 }
 
+/* Why a record needs no partner, or RD_NOTE_END if it does. */
+static enum rd_note excuse_for(struct rd_diff *d, enum rd_side side, const struct rd_kept *k)
+{
+    enum rd_side other = side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A;
+    uint32_t kind = rd_kept_tap(&d->sweep.batches[side], k)->kind;
+    if (k->key & RD_KEY_RECOMPUTED)
+        return RD_NOTE_RECOMPUTED;
+    if (rd_kind_scalar(kind) && !rd_batch_run_has(&d->sweep.batches[other], kind))
+        return RD_NOTE_ONE_RUNS_KIND;
+    if (kind == RD_KIND_LOSS && rd_calls_split_loss(&d->calls, k))
+        return RD_NOTE_PART;
+    return k->is_final && rd_calls_missed_optimizer(&d->calls, other) ? RD_NOTE_ONE_RUNS_FINAL : RD_NOTE_END;
+}
+
 static int add_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_kept *k, struct rd_error *err)
 {
-    if (k->key & RD_KEY_RECOMPUTED) {
-        rd_findings_note(d, RD_NOTE_RECOMPUTED, side, k);
+    enum rd_note excuse = excuse_for(d, side, k);
+    if (excuse != RD_NOTE_END) {
+        rd_findings_note(d, excuse, side, k);
         return 0;
     }
     return rd_findings_unmatched(d, side, k) < 0 ? rd_fail_memory(err) : 0;
@@ -106,6 +128,10 @@ static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd
         int rc = rd_calls_doubt(&d->calls, a->parts->record, b->parts->record, &doubt, err);
         if (rc < 0)
             return rc;
+        if (doubt && rd_kind_scalar(rd_kept_tap(a->batch, a->parts->record)->kind)) {
+            rd_findings_note(d, RD_NOTE_PART, RD_SIDE_A, a->parts->record);
+            return 0;
+        }
         if (doubt) {
             *j = rd_uncompared(doubt);
             d->findings.splits_differ = true;
@@ -122,7 +148,7 @@ static bool job_lacks_rank(const struct rd_diff *d, enum rd_side side, uint32_t 
 }
 
 /* A record goes with the same rank's in the other run. If that job was too small to have the rank, the record may be a
- * replica of the first rank's. Only parameters and their gradients are expected to be. */
+ * replica of the first rank's. Only parameters, their gradients and the job's scalars are expected to be. */
 static int compare_record(struct rd_diff *d, enum rd_side side, const struct rd_kept *k, struct rd_error *err)
 {
     struct rd_part parts[RD_SIDE_COUNT];
@@ -144,7 +170,7 @@ static int compare_record(struct rd_diff *d, enum rd_side side, const struct rd_
     if (j.outcome == RD_DIFFERENT && !strcmp(j.reason, "shape") && d->calls.ranks_differ)
         j = rd_uncompared("its shape depends on the number of ranks");
     uint32_t kind = rd_kept_tap(a.batch, a.parts->record)->kind;
-    if (j.outcome == RD_DIFFERENT && !same_rank && !rd_kind_of_parameter(kind))
+    if (j.outcome == RD_DIFFERENT && !same_rank && !rd_kind_of_parameter(kind) && !rd_kind_scalar(kind))
         return add_unmatched(d, side, k, err);
     return add_pair(d, &a, &b, &j, err);
 }
@@ -209,11 +235,23 @@ static const char *model_at(const struct rd_diff *d, int side, uint32_t i)
     return rd_kept_tap(&d->sweep.batches[side], &d->sweep.batches[side].records[i])->model;
 }
 
-/* Two implementations seldom agree on the model's name.
- * So that name counts only where one run has the same record in several models. */
+/* Whether each side has the record in another model, and one of those is in both runs. */
+static bool mixes_models(const struct rd_diff *d, const struct rd_identity *s)
+{
+    if (s->first[RD_SIDE_A] == RD_NONE || s->first[RD_SIDE_B] == RD_NONE)
+        return false;
+    const struct rd_table *of_a = &d->sweep.batches[RD_SIDE_A].catalog.models,
+                          *of_b = &d->sweep.batches[RD_SIDE_B].catalog.models;
+    if (of_a->count < 2 && of_b->count < 2)
+        return false;
+    const char *a = model_at(d, RD_SIDE_A, s->first[RD_SIDE_A]), *b = model_at(d, RD_SIDE_B, s->first[RD_SIDE_B]);
+    return strcmp(a, b) != 0 && (rd_table_find(of_b, a) >= 0 || rd_table_find(of_a, b) >= 0);
+}
+
+/* Two implementations seldom agree on the model's name. So that name counts only where a run has several models. */
 static int compare_slot(struct rd_diff *d, const struct rd_identity *s, struct rd_error *err)
 {
-    bool several = false;
+    bool several = mixes_models(d, s);
     for (int side = 0; side < 2; side++)
         for (uint32_t i = s->first[side]; i != RD_NONE; i = d->sweep.batches[side].records[i].next)
             if (model_at(d, side, i) != model_at(d, side, s->first[side]))
@@ -255,7 +293,7 @@ static bool plainly_identical(const struct rd_diff *d, const struct rd_identity 
     const struct rd_kept *x = &a->records[s->first[0]], *y = &b->records[s->first[1]];
     if (x->next != RD_NONE || y->next != RD_NONE || x->rank != y->rank)
         return false;
-    if (!x->has_stats || !y->has_stats || x->stats.hash != y->stats.hash)
+    if (!x->has_stats || !y->has_stats || x->stats.hash != y->stats.hash || mixes_models(d, s))
         return false;
     if (x->payload == RD_PAYLOAD_DAMAGED || y->payload == RD_PAYLOAD_DAMAGED)
         return false;

@@ -150,6 +150,18 @@ static int compare(struct rd_port *port)
     return rc < 0 ? rc : rd_port_cover(port);
 }
 
+static void say_hidden_phases(const struct rd_port *port, json_t *answer)
+{
+    for (int side = 0; side < 2; side++) {
+        const struct rd_batch *batch = &port->sweep.batches[side];
+        for (uint32_t phase = 0; phase < RD_PHASE_END; phase++)
+            if ((batch->seen_phases & batch->hidden_phases) >> phase & 1)
+                rd_say(json_object_get(answer, "summary"),
+                       "The records of %s in the phase %s were left out (see --phase).", side == RD_SIDE_A ? "A" : "B",
+                       rd_phase_name(phase));
+    }
+}
+
 static void tell_listener(const struct rd_port *port, struct rd_diff_listener *listener)
 {
     for (size_t i = 0; i < port->pairs.count; i++) {
@@ -195,6 +207,8 @@ int rd_port_diff_answer(const char *const paths[2], const struct rd_filter *filt
         tell_listener(&port, listener);
     if (rc == 0)
         rc = rd_port_conclude(&port, answer);
+    if (rc >= 0)
+        say_hidden_phases(&port, *answer);
     int saved = 0;
     if (rc >= 0 && options->save_names) {
         const struct rd_batch *batches = port.sweep.batches;

@@ -122,6 +122,10 @@ int rd_port_run_load(struct rd_port_run *run, struct rd_sweep *sweep, struct rd_
     run->batch = batch;
     TAILQ_INIT(&run->cache);
     narrow_filter(run);
+    int phase = rd_run_main_phase(batch->run, &batch->filter, err);
+    if (phase < 0)
+        return phase;
+    batch->hidden_phases = ~(UINT64_C(1) << phase);
     int rc = rd_batch_load(sweep, batch, batch->filter.first_step, batch->filter.last_step, RECORDS_BYTES, err);
     if (rc > 0)
         return rd_fail(err, -E2BIG, "%s has over %zu records, which is too many for this diff: choose some steps",

@@ -57,6 +57,8 @@ struct source {
     struct tap_state *taps;
     size_t tap_capacity;
     size_t listed_events;
+    uint32_t main_phase;
+    size_t main_model_count; /* The catalog's first so many models have records of that phase. */
 };
 
 struct report {
@@ -224,11 +226,25 @@ static int add_tap(struct report *r, struct rd_cursor *c, struct tap_state *tap)
     return 0;
 }
 
+/* The main phase makes the grid. A model that only evaluates gets rows too, at the steps that the grid has. */
+static bool is_on_grid(const struct report *r, const struct source *source, const struct rd_record *record)
+{
+    if (record->phase == source->main_phase)
+        return true;
+    int model = rd_table_find(&source->catalog.models, record->model);
+    if (!*record->model || (model >= 0 && (size_t)model < source->main_model_count))
+        return false;
+    return record->step >= r->first_step && record->step <= r->last_step &&
+           (record->step - r->first_step) % rd_max(r->stride, 1) == 0;
+}
+
 static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step)
 {
     const struct rd_record *record = &c->record;
     struct source *source = &r->sources[r->side];
     if (record->tap_flags & RD_TAP_OPERATOR) /* There are too many for rows, and the answer has the one that matters. */
+        return 0;
+    if (!is_on_grid(r, source, record))
         return 0;
     int number = rd_catalog_tap(&source->catalog, c);
     if (number < 0 || !rd_grow(&source->taps, &source->tap_capacity, (size_t)number + 1, sizeof(*source->taps)))
@@ -250,7 +266,7 @@ static int pass_record(struct report *r, struct rd_cursor *c, int64_t *last_step
 }
 
 /* The first pass finds the rows and the steps, and the second fills the cells. */
-static int pass_records(struct report *r, const struct rd_progress *progress)
+static int pass_records(struct report *r, uint32_t phase, const struct rd_progress *progress)
 {
     struct source *source = &r->sources[r->side];
     struct rd_cursor *c;
@@ -259,10 +275,12 @@ static int pass_records(struct report *r, const struct rd_progress *progress)
     uint64_t total = of_a + (r->source_count > 1 ? r->sources[RD_SIDE_B].run->status.records : 0);
     uint64_t done = (r->cells ? total : 0) + (r->side == RD_SIDE_B ? of_a : 0);
     int64_t step = -1;
-    int rc = rd_cursor_open(&c, source->run, &source->filter, r->err);
+    struct rd_filter filter = source->filter;
+    filter.phases = 1U << phase;
+    int rc = rd_cursor_open(&c, source->run, &filter, r->err);
     while (rc >= 0 && (rc = rd_cursor_next(c, &record, r->err)) > 0) {
         rc = pass_record(r, c, &step);
-        if (rc == 0 && ++done % 4096 == 0)
+        if (rc == 0 && phase == source->main_phase && ++done % 4096 == 0)
             rc = rd_progress_tell(progress, done, 2 * total, r->err);
     }
     rd_cursor_close(c);
@@ -289,10 +307,11 @@ static int pass_event(json_t *event, void *arg)
     uint8_t mark = mark_of(type);
     int64_t first = rd_json_int(event, "first_step"), last = rd_json_int(event, "last_step");
     int row = -ENOENT;
-    if (loss && kind)
+    bool is_main_loss = loss && rd_phase_named(rd_json_text(event, "phase")) == r->sources[r->side].main_phase;
+    if (is_main_loss && kind)
         row =
             source_row(r, rd_json_text(event, "model"), rd_json_text(event, "name"), kind, rd_json_int(event, "index"));
-    if (!r->cells && loss) {
+    if (!r->cells && is_main_loss) {
         add_step(r, first);
         add_step(r, last);
     }
@@ -350,10 +369,16 @@ static int run_pass(struct report *r, const struct rd_progress *progress)
         r->side = side;
         if (side == RD_SIDE_B && !r->cells)
             rc = name_rows_for_b(r);
+        struct source *source = &r->sources[side];
         if (rc == 0)
-            rc = pass_records(r, progress);
+            rc = pass_records(r, source->main_phase, progress);
+        if (!r->cells)
+            source->main_model_count = source->catalog.models.count;
+        if (rc == 0 && source->main_phase == RD_PHASE_TRAINING &&
+            rd_filter_wants_phase(&source->filter, RD_PHASE_EVALUATION))
+            rc = pass_records(r, RD_PHASE_EVALUATION, progress);
         if (rc == 0)
-            rc = rd_run_event_objects(r->sources[side].run, &r->sources[side].filter, pass_event, r, r->err);
+            rc = rd_run_event_objects(source->run, &source->filter, pass_event, r, r->err);
     }
     return rc;
 }
@@ -463,7 +488,11 @@ static int open_source(struct report *r, const char *path, const struct rd_filte
 {
     struct source *source = &r->sources[r->source_count++];
     int rc = rd_filter_copy(&source->filter, filter, r->err);
-    return rc < 0 ? rc : rd_run_open(&source->run, path, r->err);
+    if (rc == 0)
+        rc = rd_run_open(&source->run, path, r->err);
+    int phase = rc < 0 ? rc : rd_run_main_phase(source->run, &source->filter, r->err);
+    source->main_phase = (uint32_t)phase;
+    return rd_min(phase, 0);
 }
 
 static int open_second_source(struct report *r, const char *path, const struct rd_filter *filter,

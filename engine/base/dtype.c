@@ -35,6 +35,14 @@ const char *rd_phase_name(uint32_t phase)
     return phase < RD_PHASE_END ? names[phase] : NULL;
 }
 
+uint32_t rd_phase_named(const char *name)
+{
+    uint32_t phase = RD_PHASE_TRAINING;
+    while (name && phase < RD_PHASE_END && strcmp(rd_phase_name(phase), name) != 0)
+        phase++;
+    return phase;
+}
+
 const char *rd_kind_text(uint32_t kind)
 {
     return kind < RD_KIND_END ? rd_kind_names[kind] : "unknown";

@@ -34,6 +34,12 @@ static inline bool rd_kind_of_update(uint32_t kind)
     return kind == RD_KIND_UPDATED_PARAM || kind == RD_KIND_UPDATE;
 }
 
+/* These come after each backward pass, and once more when the optimizer steps. */
+static inline bool rd_kind_of_sum(uint32_t kind)
+{
+    return kind == RD_KIND_PARAM_GRAD || kind == RD_KIND_GRAD_NORM;
+}
+
 /* The loss, a rate or the gradients' norm. */
 static inline bool rd_kind_scalar(uint32_t kind)
 {
@@ -67,6 +73,7 @@ static inline int rd_shape_bytes(uint32_t dtype, const int64_t *shape, uint32_t 
 /* Widen one element of any family but opaque and complex. `element` need not be aligned. */
 union rd_number rd_dtype_widen(uint32_t dtype, const void *element);
 
-const char *rd_kind_text(uint32_t kind); /* Never NULL: a later version's kind is "unknown". */
+uint32_t rd_phase_named(const char *name); /* NULL is training. An unknown name gives RD_PHASE_END. */
+const char *rd_kind_text(uint32_t kind);   /* Never NULL: a later version's kind is "unknown". */
 
 #endif

@@ -47,6 +47,11 @@ static int check_tensor(struct rd_channel *channel, const struct rd_tensor *tens
     return rd_attribute_table_check(channel->attributes, tensor->attributes, err);
 }
 
+static uint32_t phase_of(const struct rd_channel *channel, const struct rd_tensor *tensor)
+{
+    return tensor->flags & RD_TENSOR_AT ? tensor->phase : rd_relaxed_load(&channel->phase);
+}
+
 /* `tensor` is NULL when the caller only asks. */
 static inline bool is_selected(struct rd_tap *tap, uint32_t verdict, const struct rd_tensor *tensor)
 {
@@ -101,7 +106,8 @@ __attribute__((cold)) static int offer_to_graph(struct rd_tap *tap, const struct
     if (rc == -EINVAL) /* That is the caller's mistake, and no loss. */
         return rd_fail(err, rc, "%s cannot be dumped: %s", tap->entry.name, problem.message);
     if (rc < 0)
-        return rd_refuse_record(selection->channel, tap, step, rc, problem.message, err);
+        return rd_refuse_record(selection->channel, tap, step, phase_of(selection->channel, tensor), rc,
+                                problem.message, err);
     return rc > 0 || !step_selected;
 }
 
@@ -143,7 +149,7 @@ static void fill_facts(struct rd_facts *facts, struct rd_tap *tap, const struct 
         .device = (uint8_t)tensor->device,
         .dtype = (uint8_t)tensor->dtype,
         .ndim = (uint8_t)tensor->ndim,
-        .phase = (uint8_t)(tensor->flags & RD_TENSOR_AT ? tensor->phase : rd_relaxed_load(&channel->phase)),
+        .phase = (uint8_t)phase_of(channel, tensor),
     };
     if (tensor->flags & RD_TENSOR_RECOMPUTED)
         facts->bits |= RD_HAS_RECOMPUTED;
@@ -158,7 +164,7 @@ static int submit_partials(struct rd_submission *submission, const struct dump_o
 {
     struct rd_request *request = &submission->request;
     if (request->route.destination != RD_TO_NOWHERE)
-        return rd_refuse_record(submission->channel, request->tap, request->facts.step, -ENOTSUP,
+        return rd_refuse_record(submission->channel, request->tap, request->facts.step, request->facts.phase, -ENOTSUP,
                                 "its CUDA graph was captured when only statistics were wanted", err);
     submission->relay = options->relay;
     submission->view.nbytes = options->results_bytes;
@@ -265,6 +271,7 @@ int rd_skip(struct rd_tap *tap, const char *reason, struct rd_error *err)
     if (rc < 0 || !is_selected(tap, rd_relaxed_load(&tap->verdict), NULL))
         return rc;
     int64_t step;
-    rd_take_calls(tap, rd_relaxed_load(&channel->phase), 1, &step);
-    return rd_channel_post_loss(channel, RD_EVENT_SKIP, tap, step, reason) < 0 ? rd_fail_closed(err) : 0;
+    uint32_t phase = rd_relaxed_load(&channel->phase);
+    rd_take_calls(tap, phase, 1, &step);
+    return rd_channel_post_loss(channel, RD_EVENT_SKIP, tap, step, phase, reason) < 0 ? rd_fail_closed(err) : 0;
 }

@@ -13,16 +13,17 @@ static _Thread_local struct rd_large_turn *holding_turn;
 
 /* Losses */
 
-int rd_refuse_record(struct rd_channel *channel, struct rd_tap *tap, int64_t step, int code, const char *reason,
-                     struct rd_error *err)
+int rd_refuse_record(struct rd_channel *channel, struct rd_tap *tap, int64_t step, uint32_t phase, int code,
+                     const char *reason, struct rd_error *err)
 {
-    rd_channel_post_loss(channel, RD_EVENT_SKIP, tap, step, reason);
+    rd_channel_post_loss(channel, RD_EVENT_SKIP, tap, step, phase, reason);
     return rd_fail(err, code, "%s cannot be dumped: %s", tap->entry.name, reason);
 }
 
 static int post_drop(struct rd_submission *s, const char *cause)
 {
-    return rd_channel_post_loss(s->channel, RD_EVENT_DROP, s->request.tap, s->request.facts.step, cause);
+    return rd_channel_post_loss(s->channel, RD_EVENT_DROP, s->request.tap, s->request.facts.step,
+                                s->request.facts.phase, cause);
 }
 
 static int drop_for(struct rd_submission *s, int code, const char *cause, struct rd_error *err)
@@ -340,7 +341,8 @@ __attribute__((noinline)) static int find_device(struct rd_submission *s, struct
         return 0;
 
     if (rc == -ENOTSUP)
-        return rd_refuse_record(s->channel, request->tap, request->facts.step, rc, problem.message, err);
+        return rd_refuse_record(s->channel, request->tap, request->facts.step, request->facts.phase, rc,
+                                problem.message, err);
     if (rc != -EINVAL) /* That is the caller's mistake, and no loss. */
         post_drop(s, "its device could not be used");
     if (rc == -EIO && request->queue) /* The device was open, so this error sticks. */

@@ -10,7 +10,7 @@
 int rd_submit(struct rd_submission *submission, struct rd_error *err);
 
 /* Record a skip, and return `code` with a message that gives the reason. */
-int rd_refuse_record(struct rd_channel *channel, struct rd_tap *tap, int64_t step, int code, const char *reason,
-                     struct rd_error *err);
+int rd_refuse_record(struct rd_channel *channel, struct rd_tap *tap, int64_t step, uint32_t phase, int code,
+                     const char *reason, struct rd_error *err);
 
 #endif

@@ -20,7 +20,7 @@ struct rd_alarm {
     uint64_t when_ns; /* On the monotonic clock. */
     struct rd_tap *tap;
     int64_t step;
-    uint32_t call;
+    uint32_t call, phase;
     struct rd_device_exception exception;
     struct rd_stack stack;
     char *stack_text; /* The caller's own account of its stack, or NULL. */

@@ -147,9 +147,10 @@ int rd_channel_post_message(struct rd_channel *channel, enum rd_event_type type,
 }
 
 int rd_channel_post_loss(struct rd_channel *channel, enum rd_event_type type, struct rd_tap *tap, int64_t step,
-                         const char *cause)
+                         uint32_t phase, const char *cause)
 {
     struct rd_event loss = event_of_step(type, step, cause);
+    loss.phase = phase;
     loss.time_ns = rd_now_ns() - channel->start_ns;
     return after_posting(channel, rd_event_queue_add_loss(&channel->events, tap, &loss));
 }
@@ -182,6 +183,7 @@ void rd_channel_report_device_error(struct rd_channel *channel, struct rd_tap *t
     if (!alarm)
         return; /* The dumper has failed already, and the run will say so. */
     alarm->call = facts->call;
+    alarm->phase = facts->phase;
     rd_stack_take(&alarm->stack);
     rd_channel_post_alarm(channel, alarm);
 }

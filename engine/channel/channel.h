@@ -132,7 +132,7 @@ int rd_channel_post(struct rd_channel *channel, struct rd_tap *tap, struct rd_ev
 int rd_channel_post_text(struct rd_channel *channel, enum rd_event_type type, struct rd_tap *tap, int64_t step,
                          const char *text, const char *detail);
 int rd_channel_post_loss(struct rd_channel *channel, enum rd_event_type type, struct rd_tap *tap, int64_t step,
-                         const char *cause);
+                         uint32_t phase, const char *cause);
 /* The same for an event that is only a message, at the current step. */
 int rd_channel_post_message(struct rd_channel *channel, enum rd_event_type type, const char *message);
 

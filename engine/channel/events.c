@@ -5,7 +5,7 @@
 
 #include "base/host.h"
 
-/* Past this many events in a batch, all of a tap's losses share one, whatever their step and cause. */
+/* Past this many events in a batch, all of a tap's losses share one, whatever their step, phase and cause. */
 #define MAX_EXACT_LOSSES 4096
 
 void rd_event_queue_init(struct rd_event_queue *queue)
@@ -57,7 +57,8 @@ static bool can_merge(const struct rd_event_queue *queue, const struct rd_event 
 {
     if (queue->loss_events > MAX_EXACT_LOSSES)
         return true;
-    return earlier->last_step == loss->first_step && !strcmp(earlier->text, loss->text);
+    return earlier->last_step == loss->first_step && earlier->phase == loss->phase &&
+           !strcmp(earlier->text, loss->text);
 }
 
 static int merge_or_add_loss(struct rd_event_queue *queue, struct rd_tap *tap, const struct rd_event *loss)
@@ -71,6 +72,7 @@ static int merge_or_add_loss(struct rd_event_queue *queue, struct rd_tap *tap, c
     if (*last && can_merge(queue, &(*last)->event, loss)) {
         struct rd_event *merged = &(*last)->event;
         merged->count++;
+        merged->phase = rd_min(merged->phase, loss->phase);
         merged->first_step = rd_min(merged->first_step, loss->first_step);
         merged->last_step = rd_max(merged->last_step, loss->last_step);
         return 0;

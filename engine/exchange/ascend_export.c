@@ -146,8 +146,8 @@ static bool chain_calls(struct rd_export *e)
     for (uint32_t i = 0; i < e->count; i++) {
         struct rd_kept *k = e->step[i];
         const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
-        int call = rd_number_key(e->names, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%d %u", tap->model,
-                                 tap->op_type, tap->name, rd_kind_gradient(tap->kind), k->call);
+        int call = rd_number_key(e->names, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%d %u %u", tap->model,
+                                 tap->op_type, tap->name, rd_kind_gradient(tap->kind), k->phase, k->call);
         if (call < 0) {
             free(lasts);
             return false;

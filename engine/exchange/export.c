@@ -96,9 +96,12 @@ void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_E
 {
     const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
     const char *kind = tap->kind == RD_KIND_TENSOR ? "" : rd_kind_text(tap->kind);
+    const char *model = rd_table_find(&e->batch->catalog.models, tap->model) > 0 ? tap->model : "";
+    const char *phase = k->phase == e->main_phase ? "" : rd_phase_name(k->phase);
     /* "%.0u" prints nothing for 0. */
-    int length = snprintf(name, RD_EXPORT_NAME_BYTES, "%s%s%s%s%.0u%s%.0u", tap->name, *kind ? "." : "", kind,
-                          tap->index ? "." : "", tap->index, k->call ? ".call" : "", k->call);
+    int length = snprintf(name, RD_EXPORT_NAME_BYTES, "%s%s%s%s%s%s%.0u%s%s%s%.0u", model, *model ? "." : "", tap->name,
+                          *kind ? "." : "", kind, tap->index ? "." : "", tap->index, *phase ? "." : "", phase,
+                          k->call ? ".call" : "", k->call);
     for (uint64_t seq = k->seq; json_object_get(e->names, name) || !strcmp(name, "__metadata__"); seq++)
         snprintf(name + length, 32, ".seq%" PRIu64, seq);
     json_object_set_new(e->names, name, json_null());
@@ -256,6 +259,10 @@ static int sweep_ranks(struct rd_export *e, struct rd_error *err)
 
 static int write_run(struct rd_export *e, struct rd_error *err)
 {
+    int phase = rd_run_main_phase(e->batch->run, &e->batch->filter, err);
+    if (phase < 0)
+        return phase;
+    e->main_phase = (uint32_t)phase;
     e->file_mode = rd_run_file_mode(e->batch->run);
     int rc = e->format->begin ? e->format->begin(e, err) : 0;
     if (rc == 0)

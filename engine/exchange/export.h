@@ -6,7 +6,7 @@
 
 #include "analysis/batch.h"
 
-#define RD_EXPORT_NAME_BYTES (RD_MAX_NAME_BYTES + 128)
+#define RD_EXPORT_NAME_BYTES (2 * RD_MAX_NAME_BYTES + 128)
 
 struct rd_export {
     struct rd_sweep sweep; /* First, so that its callbacks can find the rest. */
@@ -24,6 +24,7 @@ struct rd_export {
     struct rd_step_attempt *shards; /* Where shards were written from. */
     size_t shard_count, shard_capacity;
     json_t *problems;
+    uint32_t main_phase;
     uint64_t records, files, left_out, damaged;
 
     char start[16];        /* For Ascend: the tree's first folder, */
@@ -57,7 +58,8 @@ static inline void rd_export_count(struct rd_export *e, bool written)
         e->left_out++;
 }
 
-/* A name that no other record of the step has, such as "lm_head.output.call1". */
+/* A name that no other record of the step has, such as "lm_head.output.call1". It has the phase unless that is
+ * the main one, and the model unless that is the first: "Critic.head.output.evaluation". */
 void rd_export_name(struct rd_export *e, const struct rd_kept *record, char name[RD_EXPORT_NAME_BYTES]);
 /* "step-000007", with the attempt if there may be several, and with any part after the first. */
 struct rd_name rd_export_step_name(const struct rd_export *e);

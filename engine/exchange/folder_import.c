@@ -105,6 +105,7 @@ static int restore_identity(struct import *im, json_t *record, struct rd_tap_inf
         tensor->flags |= RD_TENSOR_RECOMPUTED;
     tensor->step = im->place.step;
     tensor->call = (uint32_t)rd_json_int(record, "call");
+    tensor->phase = rd_phase_named(rd_json_text(record, "phase"));
     tensor->task_id = (uint32_t)rd_json_int(record, "task_id");
     tensor->stream_id = (uint32_t)rd_json_int(record, "stream_id");
     char *attributes = json_dumps(json_object_get(record, "attributes"), JSON_COMPACT);

@@ -83,8 +83,14 @@ static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entr
     }
     if (f->flags & RD_FILTER_NEW && seen)
         return false;
-    if (f->flags & RD_FILTER_CALL && rd_get_number(&e, UINT32_MAX) != f->call)
+    uint64_t call = rd_get_number(&e, UINT32_MAX);
+    if (f->flags & RD_FILTER_CALL && call != f->call)
         return false;
+    if (f->phases) {
+        rd_get_number(&e, UINT64_MAX); /* Skip the time. */
+        if (!rd_filter_wants_phase(f, rd_phase_of_bits(rd_get_number(&e, UINT32_MAX))))
+            return false;
+    }
     return rd_filter_wants_tap(f, tap);
 }
 

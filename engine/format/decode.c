@@ -79,8 +79,7 @@ bool rd_get_record(struct rd_entry e, struct rd_record_entry *record, uint64_t *
     f->time_ns = get_u64(&e);
     uint32_t bits = get_u32(&e);
     f->bits = bits & (RD_HAS_RECOMPUTED | RD_HAS_PAYLOAD);
-    if (bits & (RD_IS_EVALUATION | RD_IS_PROBE))
-        f->phase = bits & RD_IS_PROBE ? RD_PHASE_PROBE : RD_PHASE_EVALUATION;
+    f->phase = rd_phase_of_bits(bits);
     f->dtype = (uint8_t)rd_get_number(&e, UINT8_MAX);
     f->ndim = (uint8_t)rd_get_number(&e, RD_MAX_DIMS);
     for (uint32_t i = 0; i < f->ndim; i++)
@@ -127,6 +126,7 @@ bool rd_get_event(struct rd_entry e, struct rd_event *event)
     event->checksum = get_u64(&e);
     event->text = get_text(&e, RD_MAX_NAME_BYTES);
     event->detail = get_text(&e, RD_MAX_ATTRIBUTES_BYTES);
+    event->phase = e.at < e.end ? rd_phase_of_bits(get_u32(&e)) : RD_PHASE_TRAINING;
     return !e.bad;
 }
 

@@ -63,13 +63,18 @@ unsigned char *rd_put_attributes(unsigned char *out, uint32_t id, const char *js
     return finish_entry(out, RD_ENTRY_ATTRIBUTES, at);
 }
 
+static uint32_t phase_bits(uint32_t phase)
+{
+    static const uint32_t bits[RD_PHASE_END] = {
+        [RD_PHASE_EVALUATION] = RD_IS_EVALUATION, [RD_PHASE_PROBE] = RD_IS_PROBE};
+    return bits[phase];
+}
+
 static uint32_t record_bits(const struct rd_facts *f, const struct rd_stats *s)
 {
-    uint32_t bits = f->bits;
+    uint32_t bits = f->bits | phase_bits(f->phase);
     if (f->device || f->device_index || f->task_id || f->stream_id)
         bits |= RD_HAS_PLACE;
-    if (f->phase)
-        bits |= f->phase == RD_PHASE_PROBE ? RD_IS_PROBE : RD_IS_EVALUATION;
     if (f->attributes)
         bits |= RD_HAS_ATTRIBUTES;
     if (s)
@@ -148,6 +153,8 @@ unsigned char *rd_put_event(unsigned char *out, const struct rd_event *e)
     at = put_number(at, e->checksum);
     at = put_text(at, e->text);
     at = put_text(at, e->detail);
+    if (e->phase)
+        at = put_number(at, phase_bits(e->phase));
     return finish_entry(out, RD_ENTRY_EVENT, at);
 }
 

@@ -37,6 +37,8 @@ static int walk_file(struct walk *w, uint32_t rank, const struct rd_index_file *
             if (e.type != RD_ENTRY_EVENT || !rd_get_event(e, &found.event) ||
                 (f->flags & RD_FILTER_NEW && (uint64_t)(e.at - index->bytes) < file->seen_bytes))
                 continue;
+            if (rd_event_is_loss(&found.event) && !rd_filter_wants_phase(f, found.event.phase))
+                continue;
             found.tap = rd_index_tap(index, found.event.tap);
             if (rd_filter_wants_steps(f, found.event.first_step,
                                       rd_max(found.event.first_step, found.event.last_step)) &&
@@ -117,6 +119,8 @@ static int print_event(struct walk *w, const struct found_event *found, struct r
         failed |=
             json_object_update_new(object, json_pack("{ss ss ss? sI}", "model", tap->model, "name", tap->name, "kind",
                                                      rd_kind_name(tap->kind), "index", (json_int_t)tap->index));
+    if (rd_event_is_loss(e))
+        failed |= json_object_set_new(object, "phase", json_string(rd_phase_name(e->phase)));
     if (w->each_object) {
         int rc = failed ? rd_fail_memory(err) : w->each_object(object, w->arg);
         json_decref(object);

@@ -28,8 +28,8 @@ static bool is_new(struct rd_table *seen, const char *name)
 }
 
 struct name_search {
-    int64_t first_step, last_step; /* These and `kinds` cover the records with exactly the name. */
-    uint64_t kinds;
+    int64_t first_step, last_step; /* These and the bits cover the records with exactly the name. */
+    uint64_t kinds, phases;
     char *nearest;
     size_t distance;
 };
@@ -45,6 +45,7 @@ static int search_names(struct rd_run *run, const char *name, struct name_search
             s->first_step = rd_min(s->first_step, r->step);
             s->last_step = rd_max(s->last_step, r->step);
             s->kinds |= (uint64_t)1 << r->kind;
+            s->phases |= (uint64_t)1 << r->phase;
         } else if (is_new(&seen, r->name)) {
             size_t distance = strstr(r->name, name) ? 1 : 2 * rd_edit_distance(name, r->name);
             if (distance < s->distance) {
@@ -69,9 +70,13 @@ static int explain_name(const char *name, const struct name_search *s, struct rd
     for (uint32_t kind = 0; kind < RD_KIND_END; kind++)
         if (s->kinds >> kind & 1)
             snprintf(strchr(kinds, 0), 20, "%s%s", *kinds ? ", " : "", rd_kind_name(kind));
+    char phases[RD_PHASE_END * 24] = "";
+    for (uint32_t phase = 0; phase < RD_PHASE_END && s->phases != 1U << RD_PHASE_TRAINING; phase++)
+        if (s->phases >> phase & 1)
+            snprintf(strchr(phases, 0), 24, "%s%s", *phases ? ", " : ", in phase ", rd_phase_name(phase));
     return rd_fail(err, -ENOENT,
-                   "no record of %s matches; it has records from step %" PRId64 " to %" PRId64 ", of kind %s", name,
-                   s->first_step, s->last_step, kinds);
+                   "no record of %s matches; it has records from step %" PRId64 " to %" PRId64 ", of kind %s%s", name,
+                   s->first_step, s->last_step, kinds, phases);
 }
 
 #define LONGEST_PATTERN 256 /* A longer one gets no suggestion. */

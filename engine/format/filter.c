@@ -43,6 +43,8 @@ static int check_filter(const struct rd_filter *f, struct rd_error *err)
 {
     if (f->flags & ~KNOWN_FLAGS)
         return rd_fail(err, -EINVAL, "filter.flags has an unknown bit");
+    if (f->phases >> RD_PHASE_END)
+        return rd_fail(err, -EINVAL, "filter.phases has an unknown bit");
     if (has_null(f->more_globs, f->more_glob_count) || has_null(f->excludes, f->exclude_count))
         return rd_fail_null(err, "a pattern of the filter");
     if ((f->step_range_count && !f->step_ranges) || (f->rank_count && !f->ranks))

@@ -52,6 +52,13 @@ enum rd_record_bits {
     RD_IS_PROBE = 0x80,
 };
 
+static inline uint8_t rd_phase_of_bits(uint64_t bits)
+{
+    if (bits & RD_IS_PROBE)
+        return RD_PHASE_PROBE;
+    return bits & RD_IS_EVALUATION ? RD_PHASE_EVALUATION : RD_PHASE_TRAINING;
+}
+
 /* What a record says of its tensor, but for the shape. */
 struct rd_facts {
     int64_t step;
@@ -121,7 +128,13 @@ struct rd_event {
     uint64_t count;
     uint64_t file, nbytes, checksum;
     const char *text, *detail;
+    uint32_t phase; /* Of a drop or a skip. */
 };
+
+static inline bool rd_event_is_loss(const struct rd_event *event)
+{
+    return event->type == RD_EVENT_DROP || event->type == RD_EVENT_SKIP;
+}
 
 enum rd_ending { RD_UNENDED, RD_ROLLED, RD_CLOSED, RD_RECOVERED };
 

@@ -99,8 +99,17 @@ bool rd_glob_matches(const char *glob, const char *name);
 bool rd_filter_wants_tap(const struct rd_filter *filter, const struct rd_tap_entry *tap);
 bool rd_filter_wants_rank(const struct rd_filter *filter, uint32_t rank);
 bool rd_filter_wants_attempt(const struct rd_filter *filter, uint32_t attempt);
+static inline bool rd_filter_wants_phase(const struct rd_filter *filter, uint32_t phase)
+{
+    return !filter->phases || filter->phases >> phase & 1;
+}
 /* The positions in the run, from *first up to *end, of the ranks that may pass. */
 void rd_filter_rank_span(const struct rd_filter *filter, const struct rd_run *run, size_t *first, size_t *end);
+
+/* Returns 1 if the run has a record of these kinds and phases, which are bits as in a filter. */
+int rd_run_has(struct rd_run *run, uint64_t kinds, uint64_t phases, struct rd_error *err);
+/* Returns the phase whose steps are the run's: the first that the filter wants and that has any record. */
+int rd_run_main_phase(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err);
 
 struct rd_step_attempt {
     int64_t step;

@@ -106,7 +106,7 @@ static void remember_op_request(struct rd_recorder_op *op, struct rd_launch laun
 
 static bool same_launch(struct rd_launch a, struct rd_launch b)
 {
-    return a.lap == b.lap && a.step == b.step && a.call == b.call;
+    return a.lap == b.lap && a.step == b.step && a.call == b.call && a.phase == b.phase;
 }
 
 struct rd_held *rd_recorder_oldest_of_launch(const struct rd_recorder *recorder, uint32_t op_number,

@@ -52,7 +52,7 @@ struct rd_step_request {
 /* One run of an op. */
 struct rd_launch {
     int64_t step;
-    uint32_t call;
+    uint32_t call, phase;
     uint32_t lap;
 };
 
@@ -151,7 +151,8 @@ struct rd_held *rd_held_next_of_launch(const struct rd_held *held);
 
 static inline struct rd_launch rd_launch_of(const struct rd_held_record *record)
 {
-    return (struct rd_launch){.step = record->facts.step, .call = record->op_call, .lap = record->lap};
+    return (struct rd_launch){
+        .step = record->facts.step, .call = record->op_call, .phase = record->facts.phase, .lap = record->lap};
 }
 
 static inline uint64_t rd_held_header_bytes(const struct rd_held_record *record)

@@ -214,7 +214,8 @@ static void report_loss(struct rd_assembler *assembler, struct rd_pending *pendi
 {
     struct rd_request *request = &pending->request;
     if (rd_request_ends_record(request))
-        rd_channel_post_loss(assembler->channel, RD_EVENT_DROP, request->tap, request->facts.step, pending->loss);
+        rd_channel_post_loss(assembler->channel, RD_EVENT_DROP, request->tap, request->facts.step, request->facts.phase,
+                             pending->loss);
     if (pending->loss == rd_loss_to_device)
         rd_channel_report_device_error(assembler->channel, request->tap, &request->facts);
     if (pending->held && request->route.destination == RD_TO_RECORDER)

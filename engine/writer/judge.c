@@ -198,8 +198,9 @@ void rd_judge_record(struct rd_judge *judge, const struct rd_pending *pending, c
     }
     if (request->route.reports_scaler)
         hear_scaler(judge, step, stats);
-    if (request->route.checks_overflow && rd_stats_nonfinite(stats)) {
-        struct rd_launch launch = {.step = step, .call = pending->op_call, .lap = period->lap};
+    if (request->route.checks_overflow && request->facts.phase != RD_PHASE_PROBE && rd_stats_nonfinite(stats)) {
+        struct rd_launch launch = {
+            .step = step, .call = pending->op_call, .phase = request->facts.phase, .lap = period->lap};
         rd_recorder_save_launch(judge->recorder, request->tap->op_number, launch);
     }
     if (request->route.checks_change)
@@ -231,7 +232,7 @@ static void act_on_exception(struct rd_judge *judge, struct rd_alarm *alarm)
 {
     struct rd_channel *channel = judge->channel;
     const struct rd_period *period = period_at(judge, alarm->when_ns);
-    struct rd_launch launch = {.step = alarm->step, .call = alarm->call, .lap = period->lap};
+    struct rd_launch launch = {.step = alarm->step, .call = alarm->call, .phase = alarm->phase, .lap = period->lap};
     bool found = alarm->type == RD_ALARM_DEVICE || rd_exception_find_launch(judge->recorder, channel, alarm, &launch);
 
     char *detail = rd_exception_detail(judge->recorder, alarm, found ? &launch : NULL, &period->rules);

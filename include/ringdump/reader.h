@@ -65,6 +65,7 @@ struct rd_filter {
     const struct rd_step_range *step_ranges;
     const uint32_t *ranks;
     uint32_t more_glob_count, exclude_count, step_range_count, rank_count;
+    uint64_t phases; /* Bit (1 << phase) for each phase wanted; 0 for all. */
 };
 
 union rd_number {
@@ -129,7 +130,8 @@ RD_API int rd_cursor_values(struct rd_cursor *cursor, uint64_t first, union rd_n
 RD_API int rd_cursor_json(struct rd_cursor *cursor, char **json, struct rd_error *err);
 RD_API void rd_cursor_close(struct rd_cursor *cursor);
 
-/* Find the highest step with a record that passes the filter, or -1. This reads from the end of the run. */
+/* Find the highest step with a record that passes the filter, or -1. Evaluation counts only if no training
+ * record passes, and probes only if nothing else does. This reads from the end of the run. */
 RD_API int rd_run_last_step(struct rd_run *run, const struct rd_filter *filter, int64_t *step, struct rd_error *err);
 
 /* Say in `err` why no record passes a filter. -ENODATA: it was dropped or skipped. -ENOENT: it was never dumped, and
@@ -168,7 +170,7 @@ RD_API int rd_info(const char *path, const struct rd_filter *filter, const struc
 /* Find the first record that is not finite. */
 RD_API int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
                   struct rd_error *err);
-/* The same, but set nothing aside: neither a mask's -inf, nor the gradients of a step that a loss scaler skipped. */
+/* The same, but set nothing aside: no mask's -inf, no probe, and no gradient of a step that a loss scaler skipped. */
 RD_API int rd_nan_strict(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
                          char **json, struct rd_error *err);
 

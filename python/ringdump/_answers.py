@@ -54,7 +54,7 @@ def _ask(
     save_names: StrPath | None = None,
 ) -> dict[str, Any]:
     """`other` is the second run, or the format of an export or an import."""
-    if unknown := filters.keys() - {"step", "name", "exclude", "kind", "call", "model", "rank", "attempt"}:
+    if unknown := filters.keys() - {"step", "name", "exclude", "kind", "phase", "call", "model", "rank", "attempt"}:
         raise TypeError(f"{command}() has no argument {min(unknown)!r}")
     if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
         raise ValueError(f"{command}() takes a range of steps that leaves none out")
@@ -95,7 +95,7 @@ def info(run: StrPath, **filters: Any) -> dict[str, Any]:
 def nan(run: StrPath, *, strict: bool = False, **filters: Any) -> dict[str, Any]:
     """Find the first NaN or infinity: `first` is its record or None, and `source` the op to suspect or None.
 
-    `strict` sets nothing aside: neither a mask's -inf, nor the gradients of a step that a loss scaler skipped.
+    `strict` sets nothing aside: no mask's -inf, no probe, and no gradient of a step that a loss scaler skipped.
     """
     return _ask("nan --strict" if strict else "nan", run, filters)
 

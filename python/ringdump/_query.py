@@ -42,6 +42,12 @@ def _number(value: int | None, what: str) -> int:
     return _ANY if value is None else checked_int(value, what, 2**32)
 
 
+def _phase_number(phase: str) -> int:
+    if phase not in _core.PHASES:
+        raise ValueError(f"phase must be one of {', '.join(_core.PHASES)}, not {phase!r}")
+    return _core.PHASES[phase]
+
+
 def _bounds(step: Any) -> tuple[int, int]:
     """The first and the last step."""
     if not isinstance(step, range):
@@ -78,6 +84,7 @@ def query(
     glob: Texts = None,
     exclude: Texts = None,
     kind: Texts = None,
+    phase: Texts = None,
     model: str | None = None,
     rank: Ranks = None,
     attempt: Attempt = None,
@@ -90,8 +97,16 @@ def query(
     excludes = [exclude] if isinstance(exclude, str) else list(exclude or ())
     kinds = [kind] if isinstance(kind, str) else list(kind or ())
     ranks = [checked_int(item, "rank", 2**32) for item in _items(rank, "rank")]
-    others = {"name": name, "glob": globs or None, "exclude": excludes, "kind": kinds, "rank": ranks or None}
-    ranges = _step_ranges(path, step, {**others, "model": model, "attempt": attempt, "index": index, "call": call})
+    others: dict[str, Any] = {
+        "name": name,
+        "glob": globs or None,
+        "exclude": excludes,
+        "kind": kinds,
+        "rank": ranks or None,
+    }
+    phases = _items(phase, "phase")
+    others |= {"phase": phases or None, "model": model, "attempt": attempt, "index": index, "call": call}
+    ranges = _step_ranges(path, step, others)
     first, last = ranges.pop() if len(ranges) == 1 else (_ANY, _ANY)
     only_rank = ranks.pop() if len(ranks) == 1 else _ANY
     attempt_number = _ALL_ATTEMPTS if attempt == "all" else _number(attempt, "attempt")
@@ -105,4 +120,5 @@ def query(
     )
     numbers = (first, last, only_rank, attempt_number, seq, _number(index, "index"), _number(call, "call"))
     kind_bits = sum({1 << kind_number(item) for item in kinds})
-    return (os.fsencode(path), *numbers, name, globs[0] if globs else None, model, kind_bits, lists)
+    phase_bits = sum({1 << _phase_number(item) for item in phases})
+    return (os.fsencode(path), *numbers, name, globs[0] if globs else None, model, kind_bits, phase_bits, lists)

@@ -28,6 +28,7 @@ Record: TypeAlias = dict[str, Any]
 
 _VALUE_KINDS = ("tensor", "output", "param")
 _STORED_KINDS = tuple(kind for kind in _core.KINDS if kind not in ("updated_param", "update"))
+_SCALAR_KINDS = ("loss", "rate", "grad_norm")
 _IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
 _MOST_LISTED = 20
 _PIECE_BYTES = 16 << 20
@@ -120,7 +121,18 @@ def _form_of(record: Record) -> tuple[Any, ...]:
     return record["dtype"], record["shape"], record.get("attributes", {}).get("numpy_dtype")
 
 
+def _only_value(record: Record) -> Any:
+    """The statistics of one element are its value."""
+    stats = record["stats"]
+    specials = {"nan": math.nan, "pos_inf": math.inf, "neg_inf": -math.inf}
+    value = next((special for key, special in specials.items() if stats[key]), stats["min"])
+    return np.full(record["shape"], value, _numpy_dtype(DTYPE_NAMES[record["dtype"]]))
+
+
 def _read_current(cursor: _core.Cursor, record: Record) -> Any:
+    is_scalar = record["kind"] in _SCALAR_KINDS and math.prod(record["shape"]) == 1
+    if is_scalar and record["payload"] == "stats_only" and "min" in record.get("stats", {}):
+        return _only_value(record)
     try:
         data = cursor.read()
     except OSError as error:
@@ -134,12 +146,14 @@ class Run:
     """A run that is sealed, live or crashed. Nothing is read until it is asked for, and each call sees the run afresh.
 
     The filters are the same everywhere. `step` is a number, a range or "last". `name` and `exclude` are patterns with
-    `*`, `?` and `[...]`. These, `kind` and `rank` may be lists.
+    `*`, `?` and `[...]`. These, `kind`, `phase` and `rank` may be lists.
     Where a restart repeats a step, the latest attempt is used unless `attempt` is a number or "all".
     """
 
     def __init__(self, path: StrPath) -> None:
         self.path = os.path.abspath(path)
+        self._phases: dict[tuple[Any, ...], str] = {}
+        self._phases_status: dict[str, Any] = {}
         self.status()
 
     def __repr__(self) -> str:
@@ -168,8 +182,11 @@ class Run:
 
     @property
     def steps(self) -> list[int]:
-        """The steps that have a record, ascending. This reads the whole index."""
-        return [step for first, last in info(self)["steps"] for step in range(first, last + 1)]
+        """The training steps, ascending, or those of evaluation if there are none. This reads the whole index."""
+        return self._steps_of(None)
+
+    def _steps_of(self, phase: str | None) -> list[int]:
+        return [step for first, last in info(self, phase=phase)["steps"] for step in range(first, last + 1)]
 
     def records(
         self,
@@ -178,6 +195,7 @@ class Run:
         name: Texts = None,
         exclude: Texts = None,
         kind: Texts = None,
+        phase: Texts = None,
         call: int | None = None,
         model: str | None = None,
         rank: Ranks = None,
@@ -185,7 +203,15 @@ class Run:
     ) -> list[Record]:
         """Records in execution order, as the dicts that `ringdump ls --json` prints."""
         cursor = self._cursor(
-            step=step, glob=name, exclude=exclude, kind=kind, call=call, model=model, rank=rank, attempt=attempt
+            step=step,
+            glob=name,
+            exclude=exclude,
+            kind=kind,
+            phase=phase,
+            call=call,
+            model=model,
+            rank=rank,
+            attempt=attempt,
         )
         return [json.loads(line) for line in self._lines(cursor, step)]
 
@@ -196,6 +222,7 @@ class Run:
         name: Texts = None,
         exclude: Texts = None,
         kind: Texts = None,
+        phase: Texts = None,
         call: int | None = None,
         model: str | None = None,
         rank: Ranks = None,
@@ -203,7 +230,15 @@ class Run:
     ) -> Any:
         """The same as a `pyarrow.Table`, for pandas, Polars or DuckDB, with a column for each statistic."""
         cursor = self._cursor(
-            step=step, glob=name, exclude=exclude, kind=kind, call=call, model=model, rank=rank, attempt=attempt
+            step=step,
+            glob=name,
+            exclude=exclude,
+            kind=kind,
+            phase=phase,
+            call=call,
+            model=model,
+            rank=rank,
+            attempt=attempt,
         )
         return _tables.table(self._lines(cursor, step))
 
@@ -235,6 +270,7 @@ class Run:
         step: int | Literal["last"] | None = None,
         *,
         kind: str | None = None,
+        phase: str | None = None,
         index: int = 0,
         call: int = 0,
         model: str | None = None,
@@ -244,13 +280,15 @@ class Run:
     ) -> Any:
         """One tensor, checked against its checksums. bf16 and fp8 come as ml_dtypes, or with `framework="torch"`.
 
-        `step` defaults to the name's last, and `kind` to its tensor, output or param. Without `rank`, shards are put
-        together. Raises MissingRecordError with the reason or the nearest name, ValueError if several different records
+        `step` defaults to the name's last, `kind` to its tensor, output or param, and `phase` to training if the name
+        has any. Without `rank`, shards are put together.
+
+        Raises MissingRecordError with the reason or the nearest name, ValueError if several different records
         fit, and OSError for damage. In place of a name, it takes a record from `records()` or from an answer.
         """
         _check_framework(framework)
         if isinstance(name, dict):
-            if (step, kind, model, rank, attempt, index, call) != (None, None, None, None, None, 0, 0):
+            if (step, kind, phase, model, rank, attempt, index, call) != (None, None, None, None, None, None, 0, 0):
                 raise TypeError("a record says by itself which tensor it is, so get() takes only `framework` with it")
             return self._get_record(name, framework)
         if isinstance(step, range) and len(step) == 1:
@@ -260,8 +298,9 @@ class Run:
         if isinstance(step, str) and step == "last":
             step = None
         cursor = self._cursor()
-        filters = {"step": step, "name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
-        array, record = self._get_named(cursor, filters, index, call)
+        filters = {"name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
+        filters["phase"] = self._choose_phase(cursor, filters, phase)
+        array, record = self._get_named(cursor, {**filters, "step": step}, index, call)
         return _to_torch(array, record) if framework == "torch" else array
 
     def stack(
@@ -270,6 +309,7 @@ class Run:
         steps: Iterable[int] | None = None,
         *,
         kind: str | None = None,
+        phase: str | None = None,
         index: int = 0,
         call: int = 0,
         model: str | None = None,
@@ -278,17 +318,18 @@ class Run:
         framework: Literal["numpy", "torch"] = "numpy",
         out: Any = None,
     ) -> Any:
-        """One array whose row i is `get(name, steps[i], ...)`. `steps` defaults to `self.steps`.
+        """One array whose row i is `get(name, steps[i], ...)`. `steps` defaults to `self.steps`, or those of `phase`.
 
         No step is passed over: this raises as `get` does, and raises ValueError if the shape or the dtype changes.
         `out` is a NumPy array to fill, such as an earlier result. That saves the time that new memory takes to clear.
         """
         _check_framework(framework)
-        wanted = self.steps if steps is None else [checked_int(step, "step") for step in steps]
+        wanted = self._steps_of(phase) if steps is None else [checked_int(step, "step") for step in steps]
         if not wanted or is_several(rank):
             raise ValueError("stack() takes at least one step, and at most one rank")
         cursor = self._cursor()
         filters = {"name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
+        filters["phase"] = self._choose_phase(cursor, filters, phase)
         first, record = self._get_named(cursor, {**filters, "step": wanted[0]}, index, call)
         filters.update(kind=record["kind"], model=record["model"])
         stacked = _array_to_fill(out, (len(wanted), *first.shape), first.dtype)
@@ -343,6 +384,23 @@ class Run:
                 yield step, self._get_named(cursor, {**filters, "step": step}, index, call)[0]
             except MissingRecordError as error:
                 raise MissingRecordError(f"at step {step}, {error.args[0]}") from None
+
+    def _choose_phase(self, cursor: _core.Cursor, filters: dict[str, Any], given: str | None) -> str | None:
+        """The first phase that has such records. To miss one takes the whole index, so the choice is remembered."""
+        if is_several(given):
+            raise ValueError("a tensor is of one phase: call this for each")
+        if given is not None:
+            return given
+        if (status := cursor.status()) != self._phases_status:
+            self._phases, self._phases_status = {}, status
+        stored = {**filters, "kind": filters["kind"] or _STORED_KINDS}
+        key = query(self.path, **stored)[:-1]
+        if key not in self._phases:
+            found = (p for p in _core.PHASES if next(self._select(cursor, **stored, phase=p), None) is not None)
+            if (phase := next(found, None)) is None:
+                return None
+            self._phases[key] = phase
+        return self._phases[key]
 
     def _get_named(self, cursor: _core.Cursor, filters: dict[str, Any], index: int, call: int) -> tuple[Any, Record]:
         found = self._find_last(cursor, filters, index, call)

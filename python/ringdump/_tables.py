@@ -29,7 +29,7 @@ def _batches(lines: Iterator[str]) -> Iterator[Any]:
     import pyarrow.json
 
     numbers = ["rank", "attempt", "step", "seq", "index", "call", "nbytes", "time_ns"]
-    texts = ["model", "name", "op_type", "kind", "dtype", "payload", "file", "key", "device"]
+    texts = ["model", "name", "op_type", "kind", "dtype", "payload", "file", "key", "device", "phase"]
     stats = [(key, pa.float64()) for key in _REALS] + [(key, pa.int64()) for key in _COUNTS] + [("hash", pa.string())]
     fields = [(key, pa.int64()) for key in numbers] + [(key, pa.string()) for key in texts]
     fields += [("shape", pa.list_(pa.int64())), ("has_data", pa.bool_()), ("stats", pa.struct(stats))]
@@ -81,8 +81,8 @@ def write_parquet(lines: Iterator[str], path: StrPath, file_mode: int) -> None:
 
 
 def _tag_prefix(record: dict[str, Any]) -> str:
-    """Such as "Net/layers.0/output.call1". An empty model, and an index or call of 0, are left out."""
-    kind = record["kind"]
+    """Such as "Net/layers.0/output.call1". An empty model, training, and an index or call of 0 are left out."""
+    kind = record["kind"] if record["phase"] == "training" else f"{record['kind']}.{record['phase']}"
     for key in ("index", "call"):
         if record[key]:
             kind += f".{key}{record[key]}"

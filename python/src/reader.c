@@ -41,7 +41,8 @@ static bool parse_lists(PyObject *tuple, struct rd_filter *filter)
     return true;
 }
 
-/* The tuple is (path, first step, last step, rank, attempt, seq, index, call, name, glob, model, kinds, lists).
+/* The tuple is (path, first step, last step, rank, attempt, seq, index, call, name, glob, model, kinds, phases,
+ * lists).
  * -1 or None leaves a field out of the filter. The attempt may also be ALL_ATTEMPTS. */
 int parse_query(PyObject *tuple, void *out)
 {
@@ -49,9 +50,9 @@ int parse_query(PyObject *tuple, void *out)
     long long first_step, last_step, rank, attempt, seq, index, call;
     PyObject *lists;
     const char *name, *glob, *model;
-    unsigned long long kinds;
-    if (!PyArg_ParseTuple(tuple, "yLLLLLLLzzzKO", &query->path, &first_step, &last_step, &rank, &attempt, &seq, &index,
-                          &call, &name, &glob, &model, &kinds, &lists))
+    unsigned long long kinds, phases;
+    if (!PyArg_ParseTuple(tuple, "yLLLLLLLzzzKKO", &query->path, &first_step, &last_step, &rank, &attempt, &seq, &index,
+                          &call, &name, &glob, &model, &kinds, &phases, &lists))
         return 0;
     uint32_t flags = 0;
     if (first_step >= 0)
@@ -80,6 +81,7 @@ int parse_query(PyObject *tuple, void *out)
         .glob = glob,
         .model = model,
         .kinds = kinds,
+        .phases = phases,
         .index = (uint32_t)index,
         .call = (uint32_t)call,
     };
