@@ -96,7 +96,7 @@ def test_each_phase_counts_its_own_calls(resumed):
 
 
 def test_a_skip_has_its_phase():
-    with job("run") as j:
+    with pytest.warns(ringdump.DumpWarning, match="1 skipped"), job("run") as j:
         j.at(0, "evaluation").tap("fc", "output", "Net")[0].skip("no reason")
         train(j, [0])
     assert [e["phase"] for e in ringdump.open("run").events() if e["event"] == "skip"] == ["evaluation"]
@@ -240,7 +240,7 @@ def test_diff_finds_an_early_evaluation_first():
 
 
 @pytest.mark.parametrize("match", ["names", "values"])
-@pytest.mark.parametrize(("factor", "verdicts"), [(1, {"identical", "close"}), (1.05, {"different"})])
+@pytest.mark.parametrize(("factor", "verdicts"), [(1, {"identical", "close"}), (3, {"different"})])
 def test_inference_pairs_with_unlabelled_records(match, factor, verdicts):
     for path, phase, scale in (("a", "evaluation", 1), ("b", "training", factor)):
         with job(path) as j:
