@@ -149,7 +149,7 @@ static void say_shift(json_t *answer, enum evidence evidence, const struct shift
            llabs(shift->by) == 1 ? "" : "s", shift->first_step + shift->by,
            evidence == ALL_TENSORS ? "tensors" : "inputs", shift->first_step, shift->votes,
            shift->votes == 1 ? "" : "s");
-    json_array_insert(json_object_get(answer, "summary"), 0, json_array_get(sentences, 0));
+    json_array_insert(json_object_get(answer, "summary"), 1, json_array_get(sentences, 0));
     json_decref(sentences);
     json_object_set_new(answer, "shift", json_integer(shift->by));
 }

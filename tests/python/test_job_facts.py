@@ -330,7 +330,7 @@ def test_diff_notices_a_shift(shift):
         train(b, range(3, 9), shift)
     answer = ringdump.diff("a", "b")
     assert answer["shift"] == shift
-    assert f"shifted by {shift:+} step" in answer["summary"][0]
+    assert f"shifted by {shift:+} step" in said(answer)
 
 
 def test_shuffled_steps_are_no_shift():

@@ -81,7 +81,7 @@ def test_two_runs_show_the_error_and_a_skip_is_marked(page):
 
     for path, scale in [("a", 1), ("b", 1.5)]:
         model = torch.nn.Sequential(torch.nn.Identity(), Sparse())
-        with ringdump.attach(model, path, include=["0", "1"]):
+        with ringdump.attach(model, path, include=["0", "1"], exclude="Sequential"):
             model(torch.ones(2))
             model(torch.ones(2) * scale)
     assert ringdump.report("a", "b", output="report.html")["verdict"] == "different"
