@@ -218,7 +218,7 @@ static int load_pile(struct large_step *l, const struct pile *pile, struct rd_ba
         kept.attributes = k->attributes ? text : NULL;
         if (rd_batch_append(b, &kept, shape, extents) < 0)
             return rd_fail_memory(l->err);
-        at = text + (kept.attributes ? padded_bytes(text) : 0);
+        at = text + (k->attributes ? padded_bytes(text) : 0);
     }
     return 0;
 }
