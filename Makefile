@@ -18,7 +18,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-pr
 	-Wno-missing-field-initializers -Wno-missing-braces $(if $(WERROR),-Werror)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -Iring -Iengine -Ibench -isystem $(BUILD)/generated -fopenmp-simd
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(SANITIZE)
-LIBS := -luring -ljansson -lprotobuf-c -lm -ldl -pthread
+LIBS := -luring -ljansson -lprotobuf-c -lz -lm -ldl -pthread
 # Programs get jemalloc. The library never does: no packaged build of it survives dlopen.
 ALLOCATOR := $(if $(SANITIZE),,-Wl,--push-state,--no-as-needed -ljemalloc -Wl,--pop-state)
 # V=1 shows each command whole.

@@ -22,12 +22,12 @@ class BuildWithMake(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         if not shutil.which("pkg-config") or subprocess.call(
-            ["pkg-config", "--exists", "liburing", "jansson", "libxxhash", "libprotobuf-c"]
+            ["pkg-config", "--exists", "liburing", "jansson", "libxxhash", "libprotobuf-c", "zlib"]
         ):
             raise SystemExit(
-                "Building ringdump needs a C compiler and four libraries. On Debian or Ubuntu:\n"
+                "Building ringdump needs a C compiler and five libraries. On Debian or Ubuntu:\n"
                 "    sudo apt-get install gcc make pkg-config python3-dev liburing-dev libjansson-dev libxxhash-dev"
-                " libprotobuf-c-dev protobuf-c-compiler\n"
+                " libprotobuf-c-dev protobuf-c-compiler zlib1g-dev\n"
                 "Without root, take them from conda-forge, as docs/install.md shows."
             )
         target = Path(self.get_ext_fullpath(ext.name))

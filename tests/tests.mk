@@ -160,9 +160,9 @@ gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump $(BUILD)/_cor
 	rm -rf $(KIT) && mkdir -p $(KIT)/python && cp -r python/ringdump $(KIT)/python
 	cp $^ tests/python/test_on_device.py bench/gpu_training.py $(KIT) && cp tests/gpu-check $(KIT)/run
 	mv $(KIT)/_core.abi3.so $(KIT)/python/ringdump
-	ldd $^ | awk '/liburing|libjansson|libprotobuf-c|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(KIT)
+	ldd $^ | awk '/liburing|libjansson|libprotobuf-c|libz\.|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(KIT)
 gpu-check:
-	if pkg-config --exists liburing jansson libprotobuf-c check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
+	if pkg-config --exists liburing jansson libprotobuf-c zlib check 2> /dev/null; then $(MAKE) -s gpu-kit; fi
 	PYTHON=$(if $(wildcard $(VENV)/ready),$(abspath $(VENV))/bin/python,python3) $(KIT)/run
 
 # It needs clang and its runtime. Copy any finding from $(BUILD)/fuzz into tests/fuzz/inputs, as TARGET-what-it-was.

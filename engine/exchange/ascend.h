@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/json.h"
 #include "base/os.h"
+#include "exchange/import_walk.h"
 
 #define RD_ASCEND_MAX_TENSORS 16384 /* Of each kind, in one file. */
 #define RD_ASCEND_MAX_HEADER_BYTES (2 * RD_MIB)
@@ -62,8 +63,15 @@ struct rd_ascend_entry {
 struct rd_ascend_tree {
     struct rd_ascend_entry *entries;
     size_t count, capacity;
-    uint64_t others; /* Files that are no part of a dump. */
+    struct rd_left_out *left_out; /* The caller sets this, if it wants the files that are no part of a dump. */
 };
+
+enum rd_ascend_likeness {
+    RD_ASCEND_UNLIKE,
+    RD_ASCEND_POSSIBLE, /* Its name ends in a number. */
+    RD_ASCEND_CERTAIN,  /* It has a dump's header, or all the parts of a dump's name. */
+};
+enum rd_ascend_likeness rd_ascend_likeness(const char *path);
 
 /* Free the tree even after a failure. */
 int rd_ascend_list(struct rd_ascend_tree *tree, const char *folder, const struct rd_progress *progress,

@@ -2,9 +2,9 @@
  *
  *     START/DEVICE/MODEL/MODEL_ID/STEP/TYPE.NAME.TASK.STREAM.TIME      or START/DEVICE/TYPE.NAME.TASK.STREAM.TIME */
 #include <fcntl.h>
-#include <fts.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "exchange/ascend.h"
@@ -109,27 +109,55 @@ static bool looks_dumped(const char *name)
     return *name != '.' && is_number(dot ? dot + 1 : name);
 }
 
-static int add_file(struct lister *l, const char *whole)
+/* Cut ".csv" off a path, and return whether it was there. */
+static bool cut_csv(char *path)
 {
+    char *extension = strrchr(path, '.');
+    if (!extension || strcasecmp(extension, ".csv") != 0)
+        return false;
+    *extension = 0;
+    return true;
+}
+
+enum rd_ascend_likeness rd_ascend_likeness(const char *path)
+{
+    struct rd_ascend_file file = {.fd = -1};
+    bool valid = rd_ascend_open(&file, path, NULL) == 0;
+    rd_ascend_close(&file);
+    if (valid)
+        return RD_ASCEND_CERTAIN;
+    char name[NAME_MAX + 1];
+    snprintf(name, sizeof(name), "%s", basename(path));
+    cut_csv(name);
+    if (!looks_dumped(name))
+        return RD_ASCEND_UNLIKE;
+    for (int i = 0; i < 3; i++) /* The time, the stream and the task. */
+        if (!is_number(cut_last(name, '.')))
+            return RD_ASCEND_POSSIBLE;
+    return strchr(name, '.') ? RD_ASCEND_CERTAIN : RD_ASCEND_POSSIBLE;
+}
+
+static int add_file(const struct rd_found_file *found, void *arg, struct rd_error *err)
+{
+    struct lister *l = arg;
     struct rd_ascend_tree *tree = l->tree;
+    const char *whole = found->path;
     char path[PATH_MAX], name[3 * RD_MAX_NAME_BYTES];
-    size_t length = (size_t)snprintf(path, sizeof(path), "%s", whole);
-    bool statistics = length > 4 && length < sizeof(path) && !strcmp(path + length - 4, ".csv");
-    if (statistics)
-        path[length - 4] = 0;
-    if (statistics && (!strcmp(strrchr(path, '/'), "/mapping") || access(path, F_OK) == 0))
-        return 0;
+    snprintf(path, sizeof(path), "%s", whole);
+    if (strcmp(basename(path), "mapping.csv") == 0)
+        return RD_VISIT_TAKEN;
+    bool statistics = cut_csv(path);
+    if (statistics && access(path, F_OK) == 0)
+        return RD_VISIT_LEFT_OUT;
     const char *last = cut_last(path, '/');
     struct rd_ascend_file file = {.fd = -1};
     bool valid = !statistics && rd_ascend_open(&file, whole, NULL) == 0;
     uint64_t time_us = valid && file.header->time_us <= INT64_MAX / 1000 ? file.header->time_us : 0;
     rd_ascend_close(&file);
-    if (!valid && !looks_dumped(last)) {
-        tree->others++;
-        return 0;
-    }
+    if (!valid && !looks_dumped(last))
+        return RD_VISIT_LEFT_OUT;
     if (!rd_grow(&tree->entries, &tree->capacity, tree->count + 1, sizeof(*tree->entries)))
-        return -ENOMEM;
+        return rd_fail_memory(err);
     struct rd_ascend_entry *e = &tree->entries[tree->count++];
     *e = (struct rd_ascend_entry){.path = strdup(whole), .statistics = statistics};
     snprintf(name, sizeof(name), "%s", unmap(l, path, last));
@@ -137,7 +165,7 @@ static int add_file(struct lister *l, const char *whole)
     read_folders(l, path, e);
     if (time_us)
         e->time_us = time_us;
-    return e->path && e->model && e->op_type && e->op_name ? 0 : -ENOMEM;
+    return e->path && e->model && e->op_type && e->op_name ? RD_VISIT_TAKEN : rd_fail_memory(err);
 }
 
 static int by_order(const void *left, const void *right)
@@ -155,21 +183,11 @@ int rd_ascend_list(struct rd_ascend_tree *tree, const char *folder, const struct
                    struct rd_error *err)
 {
     char root[PATH_MAX];
-    FTS *walk = realpath(folder, root) ? fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL) : NULL;
-    if (!walk)
+    if (!realpath(folder, root)) /* The folders above it may give the device and the step. */
         return rd_fail_errno(err, "open %s", folder);
     struct lister l = {.tree = tree, .mapping = json_object()};
-    int rc = 0;
-    while (rc == 0) {
-        FTSENT *found = fts_read(walk);
-        if (!found)
-            break;
-        if (found->fts_info == FTS_DNR || found->fts_info == FTS_ERR || found->fts_info == FTS_NS)
-            rc = rd_fail_os(err, -found->fts_errno, "list %s", found->fts_path);
-        else if (found->fts_info == FTS_F || found->fts_info == FTS_SLNONE)
-            rc = add_file(&l, found->fts_path) < 0 ? rd_fail_memory(err) : rd_progress_tell(progress, 0, 1, err);
-    }
-    fts_close(walk);
+    struct rd_visitor visitor = {.visit = add_file, .arg = &l, .left_out = tree->left_out};
+    int rc = rd_import_walk(root, &visitor, progress, err);
     free(l.mapped_folder);
     json_decref(l.mapping);
     if (rc == 0 && tree->count)

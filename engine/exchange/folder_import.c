@@ -1,9 +1,8 @@
-/* A folder of .npy or safetensors files becomes a run. It holds one step's headers and one tensor at a time. A tensor
- * that cannot be taken is recorded as a skip, so that no later answer calls the run complete. */
+/* A folder of .npy, .npz and safetensors files becomes a run. It holds one step's headers and one tensor at a time. A
+ * tensor that cannot be taken is recorded as a skip, so that no later answer calls the run complete. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "analysis/answers.h"
@@ -14,30 +13,23 @@
 #define KEPT_TAP_FLAGS (RD_TAP_KERNEL | RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_OPERATOR)
 
 struct import {
-    const char *path;
+    struct rd_importer run;
     struct rd_listing listing;
-    struct rd_dumper *dumper;
     struct rd_import_place place; /* Of the dumper. */
-    json_t *problems;
-    uint64_t records, ranks, damaged, absent;
-    uint64_t unordered; /* Tensors that only their names put in order. */
+    uint32_t last_rank;
+    uint64_t unordered; /* Tensors and .npz files that only their names put in order. */
 };
 
 static int move_to(struct import *im, const struct rd_import_place *place, struct rd_error *err)
 {
-    if (im->dumper && rd_import_place_order(place, &im->place) == 0)
+    if (im->run.dumper && rd_import_place_order(place, &im->place) == 0)
         return 0;
-    bool new_rank = !im->dumper || place->rank != im->place.rank;
     int rc = 0;
-    if (new_rank || place->attempt != im->place.attempt) {
-        rc = rd_close(im->dumper, -1, err);
-        im->dumper = NULL;
-        if (rc == 0)
-            rc = rd_import_open(&im->dumper, im->path, place->rank, err);
-    }
-    im->ranks += new_rank;
+    if (!im->run.dumper || place->rank != im->place.rank || place->attempt != im->place.attempt)
+        rc = rd_importer_begin_attempt(&im->run, place->rank, err);
     im->place = *place;
-    return rc < 0 ? rc : rd_step(im->dumper, place->step, err);
+    im->last_rank = rd_max(im->last_rank, place->rank);
+    return rc < 0 ? rc : rd_step(im->run.dumper, place->step, err);
 }
 
 static void swap_bytes(const struct rd_file_tensor *t, unsigned char *data)
@@ -57,10 +49,15 @@ static int read_payload(const struct rd_import_item *item, void *data, struct rd
     int fd = rd_open_at(AT_FDCWD, item->path, O_RDONLY, 0);
     if (fd < 0)
         return rd_fail_errno(problem, "open it");
-    int rc = rd_read_all(fd, data, item->tensor.nbytes, item->tensor.offset);
+    const struct rd_file_tensor *t = &item->tensor;
+    int rc;
+    if (item->format == RD_FOLDER_NPZ)
+        rc = rd_zip_read(fd, &item->member, data, t->nbytes, t->offset, problem);
+    else if ((rc = rd_read_all(fd, data, t->nbytes, t->offset)) < 0)
+        rd_error_set(problem, rc, true, "read it");
     close(fd);
     if (rc < 0)
-        return rd_fail_os(problem, rc, "read it");
+        return rc;
     if (item->tensor.big_endian)
         swap_bytes(&item->tensor, data);
     return 0;
@@ -109,7 +106,7 @@ static int restore_identity(struct import *im, json_t *record, struct rd_tap_inf
     tensor->task_id = (uint32_t)rd_json_int(record, "task_id");
     tensor->stream_id = (uint32_t)rd_json_int(record, "stream_id");
     char *attributes = json_dumps(json_object_get(record, "attributes"), JSON_COMPACT);
-    int rc = attributes ? rd_attributes_get(im->dumper, attributes, &tensor->attributes, problem) : 0;
+    int rc = attributes ? rd_attributes_get(im->run.dumper, attributes, &tensor->attributes, problem) : 0;
     free(attributes);
     return rc;
 }
@@ -134,26 +131,22 @@ static int dump_item(struct import *im, const struct rd_import_item *item, void 
     }
     struct rd_tap *tap = NULL;
     if (rc == 0)
-        rc = rd_tap_get(im->dumper, &info, &tap, problem);
+        rc = rd_tap_get(im->run.dumper, &info, &tap, problem);
     if (rc == 0)
         rc = rd_dump(tap, &tensor, problem);
-    rd_attributes_release(im->dumper, tensor.attributes);
+    rd_attributes_release(im->run.dumper, tensor.attributes);
     return rc;
 }
 
 static void skip_item(struct import *im, const struct rd_import_item *item, const char *problem)
 {
     struct rd_error words;
-    bool path_names_it = im->listing.is_npy && !item->record && !item->is_absent;
+    bool path_names_it = item->format == RD_FOLDER_NPY && !item->record && !item->is_absent;
     if (*item->name && !path_names_it)
         rd_format(&words, "%s: %s: %s", item->path, item->name, problem);
     else
         rd_format(&words, "%s: %s", item->path, problem);
-    rd_channel_post_text(&im->dumper->channel, RD_EVENT_SKIP, NULL, item->place.step, words.message, NULL);
-    if (item->is_absent)
-        im->absent++;
-    else if (im->damaged++ < RD_IMPORT_MOST_LISTED)
-        rd_say(im->problems, "%s", words.message);
+    rd_importer_skip(&im->run, item->place.step, item->is_absent, words.message);
 }
 
 static int take_item(struct import *im, const struct rd_import_item *item, struct rd_error *err)
@@ -173,10 +166,10 @@ static int take_item(struct import *im, const struct rd_import_item *item, struc
     free(data);
     if (rc < 0) {
         skip_item(im, item, problem.message);
-        return rd_flush(im->dumper, -1, err); /* This fails if the fault is the run's, and not the file's. */
+        return rd_flush(im->run.dumper, -1, err); /* This fails if the fault is the run's, and not the file's. */
     }
-    im->records++;
-    im->unordered += item->position == INT64_MAX;
+    im->run.records++;
+    im->unordered += item->position == RD_UNORDERED && item->member_number == 0;
     return 0;
 }
 
@@ -194,49 +187,37 @@ static int take_files(struct import *im, const struct rd_progress *progress, str
                 rc = rd_progress_tell(progress, first + (end - first) * i / step.count, l->count, err);
         rd_import_items_free(&step);
     }
-    return rd_import_close(im->dumper, rc, err);
+    return rd_importer_close(&im->run, rc, err);
 }
 
-static int conclude(const struct import *im, json_t **answer)
+static json_t *make_notes(const struct import *im)
 {
-    json_t *summary = json_array();
-    rd_say(summary, "Imported %" PRIu64 " tensors from %zu files into %s; ranks: %" PRIu64 ".", im->records,
-           im->listing.count, im->path, im->ranks);
+    const struct rd_importer *run = &im->run;
+    json_t *notes = json_array();
+    if (run->ranks <= im->last_rank)
+        rd_say(notes, "Some ranks below %u have no files. The run does not count them as missing.", im->last_rank);
     if (im->unordered > 1)
-        rd_say(summary,
-               "%" PRIu64 " tensors are in the order of their names. If they ran in another, list them in order.txt.",
-               im->unordered);
-    if (im->damaged)
-        rd_say(summary, "%" PRIu64 " files or tensors cannot be read, and are recorded as skips.", im->damaged);
-    if (im->absent)
-        rd_say(summary, "%" PRIu64 " tensors are listed but have no payload, and are recorded as skips.", im->absent);
-    if (im->listing.others)
-        rd_say(summary, "%" PRIu64 " other files were left alone.", im->listing.others);
-    return rd_import_conclude(answer, im->records, im->listing.count, im->damaged, im->absent, im->problems, summary);
+        rd_say(notes,
+               "Files and tensors are in the order of their names. If they ran in another, list them in order.txt.");
+    if (run->damaged)
+        rd_say(notes, "%" PRIu64 " files or tensors cannot be read, and are recorded as skips.", run->damaged);
+    if (run->absent)
+        rd_say(notes, "%" PRIu64 " tensors are listed but have no payload, and are recorded as skips.", run->absent);
+    return notes;
 }
 
-int rd_import_as(const char *folder, const char *format, const char *path, const struct rd_progress *progress,
-                 char **json, struct rd_error *err)
+int rd_import_folder(const char *folder, const struct rd_format_choice *choice, const char *path,
+                     const struct rd_progress *progress, char **json, struct rd_error *err)
 {
-    if (!format || strcasecmp(format, "ascend") == 0)
-        return rd_import(folder, path, progress, json, err);
-    struct import im = {.path = path, .listing.is_npy = strcasecmp(format, "npy") == 0};
-    int rc = rd_import_check(folder, path, json, err);
-    if (rc == 0 && !im.listing.is_npy && strcasecmp(format, "safetensors") != 0)
-        rc = rd_fail(err, -EINVAL, "the format must be npy, safetensors or ascend, not \"%s\"", format);
-    if (rc < 0)
-        return rc;
-    json_t *answer = NULL;
-    im.problems = json_array();
-    rc = rd_listing_make(&im.listing, folder, progress, err);
+    struct import im = {.run = rd_importer_make(path)};
+    im.listing = (struct rd_listing){.choice = choice, .left_out = &im.run.left_out};
+    int rc = rd_listing_make(&im.listing, folder, progress, err);
     if (rc == 0)
         rc = take_files(&im, progress, err);
-    if (rc == 0 && !im.ranks)
-        rc = rd_fail(err, -ENOENT, "%s holds no tensor in a .%s file", folder,
-                     im.listing.is_npy ? "npy" : "safetensors");
-    if (rc == 0)
-        rc = conclude(&im, &answer);
+    if (rc == 0 && !im.run.ranks)
+        rc = rd_importer_fail_empty(&im.run, folder, choice->sought, err);
+    for (size_t i = 0; i < im.listing.count; i++)
+        im.run.files += !im.listing.files[i].problem;
     rd_listing_free(&im.listing);
-    json_decref(im.problems);
-    return rd_answer_finish(rc, answer, json, err);
+    return rd_importer_finish(&im.run, rc, make_notes(&im), json, err);
 }

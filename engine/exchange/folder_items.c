@@ -16,6 +16,7 @@ struct reader {
     const struct rd_listing *listing;
     const struct rd_listed_file *file;
     json_t *awaited; /* For each tensor that an export lists and that has yet to be found, the index of its item. */
+    json_t *unmet;   /* The lines of order.txt that no tensor has matched so far. */
     bool out_of_memory;
 };
 
@@ -28,12 +29,12 @@ static struct rd_import_item *add_item(struct reader *r, const char *name)
         r->out_of_memory = true;
         return NULL;
     }
-    json_t *position = json_object_get(r->listing->order, name);
     all->items[all->count] = (struct rd_import_item){
         .path = r->file->path,
         .name = copy,
+        .format = r->file->format,
         .place = r->file->place,
-        .position = position ? json_integer_value(position) : INT64_MAX,
+        .position = rd_order_find(&r->listing->order, r->file, name, r->unmet),
     };
     return &all->items[all->count++];
 }
@@ -52,7 +53,8 @@ static void set_problem(struct reader *r, struct rd_import_item *item, const cha
 static void make_key(const struct reader *r, const char *name, char key[KEY_BYTES])
 {
     const char *path = r->file->path;
-    size_t length = r->listing->is_npy ? (size_t)(strrchr(path, '/') - path) : strlen(path);
+    bool is_npy = r->file->format & (RD_FOLDER_NPY | RD_FOLDER_RECORDS);
+    size_t length = is_npy ? (size_t)(strrchr(path, '/') - path) : strlen(path);
     snprintf(key, KEY_BYTES, "%.*s/%s", (int)length, path, name);
 }
 
@@ -74,7 +76,7 @@ static void await_record(struct reader *r, json_t *record)
     item->place.rank = (uint32_t)rank;
     item->place.step = step;
     item->position = seq;
-    const char *stored_as = rd_json_text(record, r->listing->is_npy ? "file" : "key");
+    const char *stored_as = rd_json_text(record, r->file->format == RD_FOLDER_RECORDS ? "file" : "key");
     item->is_absent = !stored_as;
     set_problem(r, item, stored_as ? "it is listed, but is not there" : "it was exported without its payload");
     if (!stored_as)
@@ -96,6 +98,7 @@ static void add_tensor(struct reader *r, const char *stored_as, const char *name
     if (!item)
         return;
     item->path = r->file->path;
+    item->format = r->file->format;
     item->tensor = *tensor;
     set_problem(r, item, problem ? problem->message : NULL);
 }
@@ -147,49 +150,109 @@ static int read_safetensors(struct reader *r, int fd, uint64_t file_bytes, struc
             bool found = rd_safetensors_find(&file, entry, &tensor, problem) == 0;
             add_tensor(r, key, key, &tensor, found ? NULL : problem);
         }
+        json_object_foreach (r->file->indexed, key, entry)
+            if (!json_object_get(file.header, key))
+                set_problem(r, add_item(r, key), "the index lists it in this shard, but it is not there");
     }
     json_decref(file.header);
     return rc;
 }
 
+static int read_npy(int fd, uint64_t file_bytes, struct rd_file_tensor *tensor, struct rd_error *problem)
+{
+    unsigned char start[RD_NPY_START_BYTES];
+    int rc = rd_read_all(fd, start, rd_min(file_bytes, sizeof(start)), 0);
+    return rc < 0 ? rd_fail_os(problem, rc, "read it") : rd_npy_parse_header(start, file_bytes, tensor, problem);
+}
+
+/* A member's name is its key, followed by ".npy". */
+static void add_member(struct reader *r, int fd, struct rd_zip_entry *entry, uint64_t number)
+{
+    const struct rd_zip_member *member = &entry->member;
+    struct rd_error *problem = &entry->problem;
+    unsigned char start[RD_NPY_START_BYTES];
+    int rc = problem->code;
+    if (rc == 0)
+        rc = rd_zip_read(fd, member, start, rd_min(member->nbytes, sizeof(start)), 0, problem);
+    bool is_named_npy = rd_folder_format_of(entry->name) == RD_FOLDER_NPY;
+    if (rc == 0) {
+        bool is_npy = member->nbytes >= RD_NPY_PREFIX_BYTES && memcmp(start, RD_NPY_MAGIC, strlen(RD_NPY_MAGIC)) == 0;
+        if (!is_npy && (!is_named_npy || rd_has_mac_name(entry->name))) {
+            char path[KEY_BYTES];
+            make_key(r, entry->name, path);
+            bool is_folder = !*basename(entry->name);
+            if (!is_folder)
+                rd_leave_out(r->listing->left_out, path);
+            return;
+        }
+    }
+    if (is_named_npy)
+        *strrchr(entry->name, '.') = 0;
+    struct rd_import_item *item = add_item(r, entry->name);
+    if (!item)
+        return;
+    item->member = *member;
+    item->member_number = number;
+    if (rc < 0 || rd_npy_parse_header(start, member->nbytes, &item->tensor, problem) < 0)
+        set_problem(r, item, problem->message);
+}
+
+static int read_npz(struct reader *r, int fd, uint64_t file_bytes, struct rd_error *problem)
+{
+    struct rd_zip zip;
+    struct rd_zip_entry entry;
+    int rc = rd_zip_open(&zip, fd, file_bytes, problem);
+    for (uint64_t number = 0; rc >= 0 && (rc = rd_zip_next(&zip, &entry, problem)) > 0; number++)
+        add_member(r, fd, &entry, number);
+    return rc;
+}
+
 static void read_tensors(struct reader *r)
 {
+    if (r->file->problem) {
+        set_problem(r, add_item(r, ""), r->file->problem);
+        return;
+    }
     struct rd_error problem;
     struct rd_file_tensor tensor = {0};
     struct stat status;
     int rc;
-    int fd = rd_open_at(AT_FDCWD, r->file->path, O_RDONLY, 0);
+    int fd = rd_open_at(AT_FDCWD, r->file->path, O_RDONLY | O_NONBLOCK, 0);
     if (fd < 0 || fstat(fd, &status) < 0)
         rc = rd_fail_errno(&problem, "open it");
-    else if (r->listing->is_npy)
-        rc = rd_npy_read_header(fd, (uint64_t)status.st_size, &tensor, &problem);
+    else if (r->file->format == RD_FOLDER_NPY)
+        rc = read_npy(fd, (uint64_t)status.st_size, &tensor, &problem);
+    else if (r->file->format == RD_FOLDER_NPZ)
+        rc = read_npz(r, fd, (uint64_t)status.st_size, &problem);
     else
         rc = read_safetensors(r, fd, (uint64_t)status.st_size, &problem);
     if (fd >= 0)
         close(fd);
-    if (r->listing->is_npy)
-        add_tensor(r, strrchr(r->file->path, '/') + 1, r->file->name, &tensor, rc < 0 ? &problem : NULL);
+    if (r->file->format == RD_FOLDER_NPY)
+        add_tensor(r, basename(r->file->path), r->file->name, &tensor, rc < 0 ? &problem : NULL);
     else if (rc < 0)
         set_problem(r, add_item(r, ""), problem.message);
 }
 
-/* Each name in order.txt is expected in every step. */
-static void add_absent_names(struct reader *r)
+static void add_unmet_lines(struct reader *r)
 {
-    json_t *absent = json_copy(r->listing->order);
-    for (size_t i = 0; i < r->items->count; i++)
-        json_object_del(absent, r->items->items[i].name);
-    const char *name;
-    json_t *position;
-    json_object_foreach (absent, name, position) {
-        struct rd_import_item *item = add_item(r, name);
+    json_t *unmet = r->unmet;
+    r->unmet = NULL; /* add_item would change it during the loop. */
+    const char *line;
+    json_t *number;
+    json_object_foreach (unmet, line, number) {
+        struct rd_import_item *item = add_item(r, line);
         if (!item)
             break;
         item->path = "order.txt";
         item->is_absent = true;
-        set_problem(r, item, "no file of this step has it");
+        item->position = json_integer_value(number);
+        struct rd_error problem;
+        rd_format(&problem, "no file of this step has it (line %" PRId64 ", rank %u, step %" PRId64 ")", item->position,
+                  item->place.rank, item->place.step);
+        set_problem(r, item, problem.message);
     }
-    json_decref(absent);
+    json_decref(unmet);
 }
 
 static int by_position(const void *left, const void *right)
@@ -200,6 +263,8 @@ static int by_position(const void *left, const void *right)
         order = (a->position > b->position) - (a->position < b->position);
     if (!order)
         order = strverscmp(a->path, b->path);
+    if (!order)
+        order = (a->member_number > b->member_number) - (a->member_number < b->member_number);
     return order ? order : strverscmp(a->name, b->name);
 }
 
@@ -207,14 +272,16 @@ int rd_import_items_read(struct rd_import_items *items, const struct rd_listing 
                          const struct rd_listed_file *files, size_t count, struct rd_error *err)
 {
     struct reader r = {.items = items, .listing = listing, .awaited = json_object()};
+    r.unmet = json_copy(listing->order.expected);
+    r.out_of_memory = listing->order.expected && !r.unmet;
     for (r.file = files; r.file < files + count; r.file++)
-        if (r.file->is_records)
+        if (r.file->format == RD_FOLDER_RECORDS)
             read_records(&r);
     for (r.file = files; r.file < files + count; r.file++)
-        if (!r.file->is_records)
+        if (r.file->format != RD_FOLDER_RECORDS)
             read_tensors(&r);
     r.file = files;
-    add_absent_names(&r);
+    add_unmet_lines(&r);
     json_decref(r.awaited);
     if (r.out_of_memory)
         return rd_fail_memory(err);

@@ -1,19 +1,38 @@
-/* Finding the .npy or safetensors files under a folder, and the ranks and steps that their paths give. */
-#include <fcntl.h>
-#include <fts.h>
+/* Finding the files of tensors under a folder, and the ranks and steps that their paths give. */
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "exchange/folder.h"
-#include "format/run.h"
 
-#define ORDER_FILE "order.txt"
-#define MAX_ORDER_BYTES (64 * RD_MIB)
+struct lister {
+    struct rd_listing *listing;
+    char *order_path;
+    json_t *others; /* Its keys are the relative paths of the files that hold no tensors. */
+};
+
+unsigned rd_folder_format_of(const char *path)
+{
+    const char *name = basename(path);
+    const char *extension = strrchr(name, '.');
+    if (!extension)
+        return 0;
+    if (strcasecmp(extension, ".npy") == 0)
+        return RD_FOLDER_NPY;
+    if (strcasecmp(extension, ".npz") == 0)
+        return RD_FOLDER_NPZ;
+    if (strcasecmp(extension, ".safetensors") == 0)
+        return RD_FOLDER_SAFETENSORS;
+    if (strcasecmp(name, "records.jsonl") == 0)
+        return RD_FOLDER_RECORDS;
+    /* The variant of a checkpoint can come in between, as in model.safetensors.index.fp16.json. */
+    return strcasecmp(extension, ".json") == 0 && strcasestr(name, ".index.") ? RD_FOLDER_SHARD_INDEX : 0;
+}
 
 /* Move past a word and its number, as in "step-7", "step_7" or "step7". */
 static bool take_numbered(const char **at, const char *word, uint64_t most, uint64_t *number)
 {
-    if (strncmp(*at, word, strlen(word)) != 0)
+    if (strncasecmp(*at, word, strlen(word)) != 0)
         return false;
     const char *digits = *at + strlen(word);
     if (*digits == '-' || *digits == '_')
@@ -51,14 +70,16 @@ static bool read_place(const char *part, struct rd_import_place *place)
 }
 
 /* Read the place from the file's name, and take the parts that gave it out of that name. */
-static void split_name(struct rd_listed_file *file, bool is_npy)
+static void split_name(struct rd_listed_file *file)
 {
     char *kept = file->name;
     for (char *rest = file->name; rest;) {
         const char *part = strsep(&rest, "/");
-        bool names_tensor = is_npy && !rest;
-        if (!names_tensor && read_place(part, &file->place))
+        bool names_tensor = file->format == RD_FOLDER_NPY && !rest;
+        if (!names_tensor && read_place(part, &file->place)) {
+            file->has_place = true;
             continue;
+        }
         size_t length = strlen(part);
         memmove(kept, part, length);
         kept += length;
@@ -68,49 +89,84 @@ static void split_name(struct rd_listed_file *file, bool is_npy)
     *kept = 0;
 }
 
-static int add_file(struct rd_listing *l, const FTSENT *found, const char *root, struct rd_error *err)
+struct rd_listed_file *rd_listing_add(struct rd_listing *l, const char *path, size_t relative_at,
+                                      enum rd_folder_format format)
 {
-    const char *relative = found->fts_level ? found->fts_path + strlen(root) : strrchr(root, '/');
-    relative += *relative == '/';
-    const char *extension = strrchr(relative, '.');
-    bool is_records = l->is_npy && strcmp(found->fts_name, "records.jsonl") == 0;
-    if (!extension || (!is_records && strcmp(extension, l->is_npy ? ".npy" : ".safetensors") != 0)) {
-        l->others += strcmp(relative, ORDER_FILE) != 0;
-        return 0;
-    }
     if (!rd_grow(&l->files, &l->capacity, l->count + 1, sizeof(*l->files)))
-        return rd_fail_memory(err);
+        return NULL;
+    const char *relative = path + relative_at;
+    const char *extension = strrchr(basename(relative), '.');
     struct rd_listed_file *file = &l->files[l->count++];
     *file = (struct rd_listed_file){
-        .path = strdup(found->fts_path),
-        .name = strndup(relative, (size_t)(extension - relative)),
-        .is_records = is_records,
+        .path = strdup(path),
+        .name = strndup(relative, extension ? (size_t)(extension - relative) : strlen(relative)),
+        .format = format,
     };
     if (!file->path || !file->name)
-        return rd_fail_memory(err);
-    split_name(file, l->is_npy);
-    return 0;
+        return NULL;
+    file->relative = file->path + relative_at;
+    split_name(file);
+    return file;
 }
 
-static int read_order(struct rd_listing *l, const char *root, struct rd_error *err)
+static void free_file(struct rd_listed_file *file)
 {
-    char path[PATH_MAX + sizeof(ORDER_FILE) + 1];
-    char *text = NULL;
-    size_t nbytes;
-    snprintf(path, sizeof(path), "%s/" ORDER_FILE, root);
-    int rc = rd_read_file(AT_FDCWD, path, MAX_ORDER_BYTES, &text, &nbytes);
-    if (rc < 0)
-        return rc == -ENOENT || rc == -ENOTDIR ? 0 : rd_fail_os(err, rc, "read %s", path);
-    l->order = json_object();
-    for (char *rest = text; rest && rc == 0;) {
-        const char *name = strsep(&rest, "\r\n");
-        if (!*name || json_object_get(l->order, name))
-            continue;
-        if (json_object_set_new_nocheck(l->order, name, json_integer((json_int_t)json_object_size(l->order))) < 0)
-            rc = rd_fail_memory(err);
+    free(file->path);
+    free(file->name);
+    free(file->problem);
+    json_decref(file->indexed);
+}
+
+/* Other programs write a records.jsonl too. An export's is in the folder of a step, unless it was moved. */
+static bool is_from_export(const char *path)
+{
+    char folder[PATH_MAX], start[4096];
+    snprintf(folder, sizeof(folder), "%.*s", (int)(basename(path) - path - 1), path);
+    rd_read_start(path, start, sizeof(start));
+    return read_place(basename(folder), &(struct rd_import_place){0}) || strstr(start, "\"seq\"");
+}
+
+static unsigned choose_format(const struct rd_listing *l, const struct rd_found_file *found)
+{
+    unsigned format = rd_folder_format_of(found->path);
+    if (format == RD_FOLDER_RECORDS && !is_from_export(found->path))
+        return 0;
+    if (!format && found->is_root)
+        return l->choice->of_any_name;
+    return format & l->choice->formats;
+}
+
+static int visit(const struct rd_found_file *found, void *arg, struct rd_error *err)
+{
+    struct lister *lister = arg;
+    struct rd_listing *l = lister->listing;
+    l->is_one_file = found->is_root;
+    unsigned format = choose_format(l, found);
+    if (format) {
+        size_t relative_at = (size_t)(found->relative - found->path);
+        return rd_listing_add(l, found->path, relative_at, format) ? RD_VISIT_TAKEN : rd_fail_memory(err);
     }
-    free(text);
-    return rc;
+    if (json_object_set_new_nocheck(lister->others, found->relative, json_true()) < 0)
+        return rd_fail_memory(err);
+    if (strcasecmp(found->relative, "order.txt") != 0)
+        return RD_VISIT_LEFT_OUT;
+    if (lister->order_path)
+        return rd_fail(err, -EINVAL, "both %s and %s give the order: remove one", lister->order_path, found->path);
+    lister->order_path = strdup(found->path);
+    return lister->order_path ? RD_VISIT_TAKEN : rd_fail_memory(err);
+}
+
+/* An index has done its work once its shards are checked, unless it has a problem to report. */
+static void drop_indexes(struct rd_listing *l)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < l->count; i++) {
+        if (l->files[i].format == RD_FOLDER_SHARD_INDEX && !l->files[i].problem)
+            free_file(&l->files[i]);
+        else
+            l->files[kept++] = l->files[i];
+    }
+    l->count = kept;
 }
 
 int rd_import_place_order(const struct rd_import_place *a, const struct rd_import_place *b)
@@ -131,34 +187,25 @@ static int by_place(const void *left, const void *right)
 
 int rd_listing_make(struct rd_listing *l, const char *folder, const struct rd_progress *progress, struct rd_error *err)
 {
-    /* The path is not resolved, because a link to one file may have the only name that says what it is. */
-    char root[PATH_MAX];
-    if ((size_t)snprintf(root, sizeof(root), strchr(folder, '/') || !*folder ? "%s" : "./%s", folder) >= sizeof(root))
-        return rd_fail(err, -ENAMETOOLONG, "the folder's path is too long");
-    FTS *walk = fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
-    if (!walk)
-        return rd_fail_errno(err, "open %s", folder);
-    int rc = 0;
-    for (FTSENT *found; rc == 0 && (found = fts_read(walk));) {
-        if (found->fts_info == FTS_DNR || found->fts_info == FTS_ERR || found->fts_info == FTS_NS)
-            rc = rd_fail_os(err, -found->fts_errno, "list %s", found->fts_path);
-        else if (found->fts_info == FTS_F || found->fts_info == FTS_SLNONE)
-            rc = add_file(l, found, root, err);
-        if (rc == 0)
-            rc = rd_progress_tell(progress, 0, 1, err);
-    }
-    fts_close(walk);
-    if (rc == 0 && l->count)
+    struct lister lister = {.listing = l, .others = json_object()};
+    struct rd_visitor visitor = {.visit = visit, .arg = &lister, .left_out = l->left_out};
+    int rc = rd_import_walk(folder, &visitor, progress, err);
+    if (rc == 0)
+        rc = rd_shards_check(l, err);
+    if (rc == 0 && lister.order_path)
+        rc = rd_order_read(l, lister.order_path, lister.others, err);
+    drop_indexes(l);
+    if (l->count)
         qsort(l->files, l->count, sizeof(*l->files), by_place);
-    return rc < 0 ? rc : read_order(l, root, err);
+    free(lister.order_path);
+    json_decref(lister.others);
+    return rc;
 }
 
 void rd_listing_free(struct rd_listing *l)
 {
-    for (size_t i = 0; i < l->count; i++) {
-        free(l->files[i].path);
-        free(l->files[i].name);
-    }
+    for (size_t i = 0; i < l->count; i++)
+        free_file(&l->files[i]);
     free(l->files);
-    json_decref(l->order);
+    rd_order_free(&l->order);
 }

@@ -2,11 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/os.h"
 #include "exchange/tensor_file.h"
 
-#define MAGIC "\x93NUMPY"
-#define MAX_HEADER_BYTES 16384 /* NumPy itself refuses more than 10,000. */
 #define SPACES " \t\r\n"
 
 /* Move past spaces, and then past `token` if that is next. */
@@ -108,30 +105,26 @@ static int parse_header(const char *at, struct rd_file_tensor *t, struct rd_erro
     return has_dtype && has_order && has_shape ? 0 : fail_syntax(err);
 }
 
-int rd_npy_read_header(int fd, uint64_t file_bytes, struct rd_file_tensor *t, struct rd_error *err)
+int rd_npy_parse_header(const unsigned char *start, uint64_t file_bytes, struct rd_file_tensor *t, struct rd_error *err)
 {
     *t = (struct rd_file_tensor){0};
-    unsigned char prefix[12];
-    int rc = rd_read_all(fd, prefix, sizeof(prefix), 0);
-    if (rc < 0 && rc != -ENODATA)
-        return rd_fail_os(err, rc, "read it");
-    if (rc < 0 || memcmp(prefix, MAGIC, strlen(MAGIC)) != 0)
+    if (file_bytes < RD_NPY_PREFIX_BYTES || memcmp(start, RD_NPY_MAGIC, strlen(RD_NPY_MAGIC)) != 0)
         return rd_fail(err, -EINVAL, "it is not a .npy file");
-    unsigned version = prefix[6];
+    unsigned version = start[6];
     if (version < 1 || version > 3)
         return rd_fail(err, -EINVAL, "its format has the unknown version %u", version);
     size_t length_bytes = version == 1 ? 2 : 4;
     uint32_t header_bytes = 0;
-    memcpy(&header_bytes, prefix + 8, length_bytes);
+    memcpy(&header_bytes, start + 8, length_bytes);
     t->offset = 8 + length_bytes + header_bytes;
-    if (header_bytes > MAX_HEADER_BYTES || t->offset > file_bytes)
-        return rd_fail(err, -EINVAL, "its header is cut short, or is over %d bytes", MAX_HEADER_BYTES);
+    if (header_bytes > RD_NPY_MAX_HEADER_BYTES || t->offset > file_bytes)
+        return rd_fail(err, -EINVAL, "its header is cut short, or is over %d bytes", RD_NPY_MAX_HEADER_BYTES);
 
-    char header[MAX_HEADER_BYTES + 1];
-    if ((rc = rd_read_all(fd, header, header_bytes, 8 + length_bytes)) < 0)
-        return rd_fail_os(err, rc, "read it");
+    char header[RD_NPY_MAX_HEADER_BYTES + 1];
+    memcpy(header, start + 8 + length_bytes, header_bytes);
     header[header_bytes] = 0;
-    if ((rc = parse_header(header, t, err)) < 0)
+    int rc = parse_header(header, t, err);
+    if (rc < 0)
         return rc;
     if (rd_shape_bytes(t->dtype, t->shape, t->ndim, &t->nbytes) < 0)
         return rd_fail(err, -EINVAL, "its shape overflows");

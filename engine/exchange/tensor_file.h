@@ -13,7 +13,14 @@ struct rd_file_tensor {
     bool fortran_order, big_endian;
 };
 
-int rd_npy_read_header(int fd, uint64_t file_bytes, struct rd_file_tensor *tensor, struct rd_error *err);
+#define RD_NPY_MAGIC "\x93NUMPY"
+#define RD_NPY_MAX_HEADER_BYTES 16384 /* NumPy itself refuses more than 10,000. */
+#define RD_NPY_PREFIX_BYTES 12
+#define RD_NPY_START_BYTES (RD_NPY_PREFIX_BYTES + RD_NPY_MAX_HEADER_BYTES)
+
+/* `start` has the first RD_NPY_START_BYTES of the file, or all of a shorter one. */
+int rd_npy_parse_header(const unsigned char *start, uint64_t file_bytes, struct rd_file_tensor *tensor,
+                        struct rd_error *err);
 
 struct rd_safetensors {
     json_t *header; /* The caller frees this, even after a failure. */

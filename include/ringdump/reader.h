@@ -211,8 +211,8 @@ RD_API int rd_repro(const char *path, const char *folder, const struct rd_filter
 /* Make a new run from a tree of Ascend dump files. A damaged file is named, and the rest are imported. */
 RD_API int rd_import(const char *folder, const char *path, const struct rd_progress *progress, char **json,
                      struct rd_error *err);
-/* The same for a folder of files in `format`: npy, safetensors, or ascend, which NULL also means. docs/exchange.md
- * gives the rules for names, steps and order. */
+/* The same for a folder or a file in `format`: npy, npz, safetensors or ascend. If that is NULL, the files decide.
+ * docs/exchange.md gives the rules for names, steps and order. */
 RD_API int rd_import_as(const char *folder, const char *format, const char *path, const struct rd_progress *progress,
                         char **json, struct rd_error *err);
 

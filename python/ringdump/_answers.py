@@ -180,11 +180,14 @@ def export(
     return _ask("export", run, filters, other=format, output=output)
 
 
-def import_folder(folder: StrPath, output: StrPath, *, format: str) -> dict[str, Any]:
-    """Make the new run `output` from "npy" or "safetensors" files. Damaged files are named in `problems`."""
+def import_folder(folder: StrPath, output: StrPath, *, format: str | None = None) -> dict[str, Any]:
+    """Make the new run `output` from a folder or a file. `format` keeps to "npy", "npz", "safetensors" or "ascend".
+
+    Damaged files are named in `problems`, and files that were not read in `left_out`.
+    """
     return _ask("import", folder, {}, other=format, output=output)
 
 
 def import_ascend(folder: StrPath, output: StrPath) -> dict[str, Any]:
     """Make the new run `output` from an Ascend dump tree. Damaged files are named in `problems`."""
-    return _ask("import", folder, {}, output=output)
+    return import_folder(folder, output, format="ascend")

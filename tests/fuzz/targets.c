@@ -153,14 +153,17 @@ static bool fuzz_weights(const uint8_t *data, size_t nbytes)
     return taken;
 }
 
-/* The input is a tensor file, and also the records.jsonl or the order.txt beside it. */
+/* The input is a tensor file, and also the records.jsonl or the order.txt beside it, and an index of shards. */
 static bool fuzz_folder(const char *format, const uint8_t *data, size_t nbytes)
 {
     char *json = NULL;
     rd_make_folders("work/in", 0700);
     put("work/in/x.npy", data, nbytes);
+    put("work/in/x.npz", data, nbytes);
     put("work/in/x.safetensors", data, nbytes);
-    put(nbytes && *data == '{' ? "work/in/records.jsonl" : "work/in/order.txt", data, nbytes);
+    put("work/in/x.safetensors.index.json", data, nbytes);
+    if (!nbytes || *data == '{' || !memchr(data, 0, nbytes)) /* An order.txt that is no text stops the import. */
+        put(nbytes && *data == '{' ? "work/in/records.jsonl" : "work/in/order.txt", data, nbytes);
     rd_import_as("work/in", format, "work/run", NULL, &json, NULL);
     free(json);
     return list_run();

@@ -19,7 +19,7 @@ HERE = Path(__file__).resolve().parent
 BUILD = llama.COMMAND.parent
 DEPTH = 2
 LINKED = ["-DLINKED", f"-I{HERE.parents[1]}/include", BUILD / "libringdump-ggml.a", BUILD / "libringdump.a"]
-LINKED += ["-luring", "-ljansson", "-lprotobuf-c", "-lm", "-ldl", "-pthread"]
+LINKED += ["-luring", "-ljansson", "-lprotobuf-c", "-lz", "-lm", "-ldl", "-pthread"]
 
 
 @pytest.fixture(scope="module")

@@ -257,7 +257,18 @@ def test_a_damaged_file_is_named_and_the_rest_imported():
     assert sorted(problem.split(":")[0][-1] for problem in answer["problems"]) == [str(i) for i in range(len(bad))]
     assert ringdump.open("run").get("add1").tolist() == [1, 2]
     cli("nan", "run", status=3)
-    assert "no Ascend dump file" in cli("import", "run", "-o", "other", status=2).stderr
+    assert "or Ascend dump file" in cli("import", "run", "-o", "other", status=2).stderr
+
+
+def test_an_ascend_tree_is_found_among_other_files_which_are_named():
+    ascend_file(f"in/{STEP}/T.op.0.0.1", [(np.ones(2, "f4"), 1, 2, (2,))])
+    np.save("in/converted.npy", np.ones(2))
+    Path("in/__MACOSX").mkdir()
+    Path("in/__MACOSX/T.op.0.0.1").write_bytes(b"\0\5\x16\7")
+    answer = ringdump.import_folder("in", "run")
+    assert answer["verdict"] == "clean"
+    assert [Path(path).name for path in answer["left_out"]] == ["converted.npy", "__MACOSX"]
+    assert list(ringdump.open("run").names) == ["op"]
 
 
 def test_parquet_and_duckdb_over_many_ranks():
