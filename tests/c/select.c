@@ -244,9 +244,42 @@ START_TEST(a_late_dump_is_judged_by_its_own_step)
     expect_int(run_status().first_step, ==, 1);
 }
 
+START_TEST(scalars_pass_a_list_as_plain_tensors_do)
+{
+    struct rd_dumper *d = open_json(DUMP("'dump_list': [{}]"), NULL);
+    for (uint32_t kind = RD_KIND_LOSS; kind <= RD_KIND_GRAD_NORM; kind++) {
+        struct rd_tap_info info = {.size = sizeof(info), .kind = kind, .name = rd_kind_name(kind)};
+        struct rd_tap *tap;
+        ok(rd_tap_get(d, &info, &tap, &err));
+        expect_int(rd_tap_selected(tap), ==, 1);
+    }
+    ok(rd_close(d, -1, &err));
+}
+
+START_TEST(a_tensor_has_its_own_phase_only_with_its_own_step)
+{
+    struct rd_dumper *d = open_run();
+    struct rd_tap *tap = tap_of(d, "x");
+    struct rd_tensor x = {.size = sizeof(x), .data = "x", .dtype = RD_U8, .step = 1, .phase = RD_PHASE_PROBE};
+    ok(rd_phase(d, RD_PHASE_EVALUATION, &err));
+    fails(rd_phase(d, RD_PHASE_END, &err), EINVAL, "no phase 3");
+    ok(rd_step(d, 1, &err));
+    ok(rd_dump(tap, &x, &err));
+    x.flags = RD_TENSOR_AT;
+    ok(rd_dump(tap, &x, &err));
+    x.phase = RD_PHASE_END;
+    fails(rd_dump(tap, &x, &err), EINVAL, "no phase 3");
+    ok(rd_close(d, -1, &err));
+    expect_int(count_records(FILTER(.phases = 1 << RD_PHASE_TRAINING)), ==, 0);
+    expect_int(count_records(FILTER(.phases = 1 << RD_PHASE_EVALUATION)), ==, 1);
+    expect_int(count_records(FILTER(.phases = 1 << RD_PHASE_PROBE, .flags = RD_FILTER_CALL)), ==, 1);
+}
+
 void select_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "select", NULL);
+    tcase_add_test(tc, scalars_pass_a_list_as_plain_tensors_do);
+    tcase_add_test(tc, a_tensor_has_its_own_phase_only_with_its_own_step);
     add_table(tc, a_config_selects_what_it_says, selections);
     tcase_add_test(tc, selectors_that_matched_nothing_are_reported);
     add_table(tc, an_edit_takes_effect_at_the_next_step_unless_it_is_invalid, edit_cases);
