@@ -28,7 +28,7 @@ static void describe_verify(json_t *report)
     if (get_count(report, "problem_count") > json_array_size(problems))
         printf("damage: and %" PRIu64 " more\n", get_count(report, "problem_count") - json_array_size(problems));
     describe_status(report);
-    if (get_count(payloads, "lost"))
+    if (get_count(payloads, "lost") && strcmp(get_text(report, "verdict"), "clean") != 0)
         printf("incomplete: payloads lost in a crash: %" PRIu64 "\n", get_count(payloads, "lost"));
     if (get_count(payloads, "evicted"))
         printf("incomplete: payloads evicted to keep within max_disk: %" PRIu64 "\n", get_count(payloads, "evicted"));

@@ -131,6 +131,8 @@ int print_error(const char *message);
 bool print_failure(const char *doing, const char *what);
 /* Say why records may be missing, a line for each reason. */
 void print_gaps(FILE *out, const struct rd_status *status);
+/* The same for replaced steps, on stderr, if the filter shows those. */
+void print_replaced_gaps(const struct rd_filter *filter, const struct rd_status *status);
 void print_lines(const char *prefix, json_t *texts);
 /* Print a call's JSON as it is or in words, or its error. Returns the exit status. */
 int print_report(const struct arguments *args, int rc, char *json, const struct rd_error *err,

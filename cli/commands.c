@@ -37,7 +37,7 @@ static const struct flag flags[] = {
     {.letter = 'a',
      .name = "attempt",
      .value = "N|all",
-     .help = "this attempt or all; otherwise a step comes from its latest"},
+     .help = "this attempt or all, even where a later one has replaced it"},
     {.letter = 'i', .name = "index", .value = "N", .help = "only this position among an op's inputs or outputs"},
     {.letter = 'l', .name = "call", .value = "N", .help = "only the Nth call in the step, from 0"},
     {.letter = 'v', .name = "values", .value = "N", .help = "how many values to print (default 32)"},

@@ -231,6 +231,7 @@ static int list(struct listing *listing)
         say_unmatched_patterns(&args->filter, run);
     rd_run_close(run);
     print_gaps(stderr, &status);
+    print_replaced_gaps(&args->filter, &status);
     if (listing->damaged || status.damaged_files)
         return EXIT_FOUND;
     if (listing->count == 0 && !status.complete)

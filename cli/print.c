@@ -155,6 +155,13 @@ void print_gaps(FILE *out, const struct rd_status *s)
             fprintf(out, "incomplete: %s: %" PRIu64 "\n", gaps[i].what, gaps[i].count);
 }
 
+void print_replaced_gaps(const struct rd_filter *filter, const struct rd_status *status)
+{
+    if (status->replaced_gaps && filter->flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS))
+        fprintf(stderr, "incomplete: earlier attempts that may lack records in the steps that were run again: %u\n",
+                status->replaced_gaps);
+}
+
 static struct {
     const char *doing;
     time_t shown;

@@ -157,6 +157,7 @@ int cli_show(struct arguments *args)
         status = rd_run_status(run)->complete ? EXIT_TROUBLE : EXIT_INCOMPLETE;
     }
     print_gaps(stderr, rd_run_status(run));
+    print_replaced_gaps(&args->filter, rd_run_status(run));
     if (status == EXIT_CLEAN && rd_run_status(run)->damaged_files)
         status = EXIT_FOUND;
     rd_run_close(run);

@@ -33,12 +33,14 @@ static inline bool rd_names_differ(const struct rd_diff_options *options)
 
 /* warnings.c. Add a sentence, if records may be missing from the run. */
 void rd_say_gaps(json_t *sentences, const struct rd_run *run);
-/* Add a sentence, if steps come from several attempts. `found` is the record that the answer names, or NULL. */
-void rd_say_attempts(json_t *sentences, const struct rd_run *run, const struct rd_filter *filter, json_t *found);
 /* If the filter has several patterns, add a sentence for each that matches no tap of the catalogs, which hold what
  * passed the filter. `other` may be NULL. */
 void rd_say_unmatched_patterns(json_t *sentences, const struct rd_filter *filter, const struct rd_catalog *catalog,
                                const struct rd_catalog *other);
+
+/* restarts.c. Add sentences if steps come from several attempts, if the ranks were not restarted together, or if a
+ * replaced step has a NaN. `found` is the record that the answer names, or NULL. */
+void rd_say_attempts(json_t *sentences, struct rd_run *run, const struct rd_filter *filter, json_t *found);
 
 /* Give a public call's result: the answer as text, and the verdict. */
 static inline int rd_answer_finish(int verdict, json_t *answer, char **json, struct rd_error *err)

@@ -17,7 +17,7 @@ int rd_sweep_open(struct rd_sweep *s, const char *path, const struct rd_filter *
     b->payload.fd = -ENOENT;
     int rc = rd_filter_copy(&b->filter, filter, err);
     if (rc == 0)
-        rc = rd_run_open(&b->run, path, err);
+        rc = rd_run_open_for(&b->run, path, &b->filter, err);
     if (rc < 0)
         return rc;
     b->payload.run = b->run;

@@ -369,7 +369,7 @@ static int may_lack_later_sum(struct rd_calls *c, enum rd_side side, const struc
         return 0;
     if (!lost->known) {
         *lost = (struct rd_lost_sums){.known = true, .first_step = INT64_MAX, .last_step = -1};
-        int rc = rd_run_event_objects(run, NULL, note_lost_sum, lost, err);
+        int rc = rd_run_event_objects(run, &run->counted, note_lost_sum, lost, err);
         if (rc < 0)
             return rc;
     }

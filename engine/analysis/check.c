@@ -376,7 +376,7 @@ int rd_check_answer(const char *path, const struct rd_filter *filter, const stru
     *answer = NULL;
     int rc = rd_filter_copy(&c.filter, filter, err);
     if (rc == 0)
-        rc = rd_run_open(&c.run, path, err);
+        rc = rd_run_open_for(&c.run, path, &c.filter, err);
     if (rc == 0)
         rc = check_run(&c, answer);
     free(c.marks);

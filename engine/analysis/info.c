@@ -163,7 +163,7 @@ static int count_event(json_t *event, void *counts)
     return 0;
 }
 
-static json_t *summarize(const struct survey *s, const struct rd_run *run, const struct rd_filter *filter,
+static json_t *summarize(const struct survey *s, struct rd_run *run, const struct rd_filter *filter,
                          json_t *covered)
 {
     json_t *sentences = json_array();
@@ -195,7 +195,9 @@ static int describe(struct survey *s, struct rd_run *run, const struct rd_filter
                     struct rd_error *err)
 {
     json_t *events = json_object();
-    int rc = rd_run_event_objects(run, filter, count_event, events, err);
+    struct rd_filter as_ls_lists_them = *filter;
+    as_ls_lists_them.flags |= RD_FILTER_ALL_ATTEMPTS;
+    int rc = rd_run_event_objects(run, &as_ls_lists_them, count_event, events, err);
     if (rc < 0) {
         json_decref(events);
         return rc;
@@ -232,7 +234,7 @@ int rd_info(const char *path, const struct rd_filter *filter, const struct rd_pr
     struct survey s = {.first_time_ns = UINT64_MAX};
     struct rd_run *run;
     json_t *answer = NULL;
-    rc = rd_run_open(&run, path, err);
+    rc = rd_run_open_for(&run, path, &checked, err);
     if (rc == 0)
         rc = walk(&s, run, filter, progress, err);
     if (rc == 0)

@@ -563,7 +563,7 @@ static int search_run(const char *path, const struct rd_filter *filter, bool str
     *answer = NULL;
     int rc = rd_filter_copy(&search.filter, filter, err);
     if (rc == 0)
-        rc = rd_run_open(&search.run, path, err);
+        rc = rd_run_open_for(&search.run, path, &search.filter, err);
     if (rc == 0)
         rc = search_ranks(&search, progress, err);
     if (rc == 0)

@@ -26,7 +26,9 @@ static int keep_span(json_t *event, void *arg)
 
 int rd_skipped_steps_read(struct rd_skipped_steps *skipped, struct rd_run *run, uint32_t rank, struct rd_error *err)
 {
-    struct rd_filter events = {.size = sizeof(events), .flags = RD_FILTER_RANK, .rank = rank};
+    struct rd_filter events = run->counted;
+    events.flags |= RD_FILTER_RANK | (skipped->has_replaced ? RD_FILTER_ALL_ATTEMPTS : 0);
+    events.rank = rank;
     skipped->count = 0;
     int rc = rd_run_event_objects(run, &events, keep_span, skipped, err);
     return rc == -ENOMEM ? rd_fail_memory(err) : rc;

@@ -7,6 +7,7 @@
 struct rd_skipped_steps {
     struct rd_skipped_span *spans; /* By attempt and step. With gradient accumulation, one skip has several steps. */
     size_t count, capacity;
+    bool has_replaced; /* Set this to read the steps that later attempts have replaced too. */
 };
 
 /* This replaces the steps of any earlier rank. */

@@ -153,7 +153,7 @@ int rd_read_all(int fd, void *data, size_t nbytes, uint64_t offset)
     return 0;
 }
 
-static int read_open_file(int fd, size_t limit, char **data, size_t *nbytes)
+static int read_open_file(int fd, size_t limit, uint64_t wanted_bytes, char **data, size_t *nbytes)
 {
     struct stat status;
     if (fstat(fd, &status) < 0)
@@ -162,7 +162,7 @@ static int read_open_file(int fd, size_t limit, char **data, size_t *nbytes)
         return S_ISDIR(status.st_mode) ? -EISDIR : -ESPIPE;
     if ((uint64_t)status.st_size > limit)
         return -EFBIG;
-    *nbytes = (size_t)status.st_size;
+    *nbytes = (size_t)status.st_size < wanted_bytes ? (size_t)status.st_size : (size_t)wanted_bytes;
     *data = malloc(*nbytes + 1);
     if (!*data)
         return -ENOMEM;
@@ -175,14 +175,19 @@ static int read_open_file(int fd, size_t limit, char **data, size_t *nbytes)
     return rc;
 }
 
-int rd_read_file(int folder, const char *name, size_t limit, char **data, size_t *nbytes)
+int rd_read_file_start(int folder, const char *name, size_t limit, uint64_t wanted_bytes, char **data, size_t *nbytes)
 {
     int fd = rd_open_at(folder, name, O_RDONLY | O_NONBLOCK, 0);
     if (fd < 0)
         return rd_negative(-errno);
-    int rc = read_open_file(fd, limit, data, nbytes);
+    int rc = read_open_file(fd, limit, wanted_bytes, data, nbytes);
     close(fd);
     return rc;
+}
+
+int rd_read_file(int folder, const char *name, size_t limit, char **data, size_t *nbytes)
+{
+    return rd_read_file_start(folder, name, limit, limit, data, nbytes);
 }
 
 /* Make one folder. Its parent may be writable yet unreadable, so the sync is as good as it can be. */

@@ -103,6 +103,8 @@ int rd_write_all(int fd, const void *data, size_t nbytes, uint64_t offset);
 int rd_read_all(int fd, void *data, size_t nbytes, uint64_t offset);
 /* Read a regular file of at most `limit` bytes (else -EFBIG) into malloc'ed memory, with a NUL after it. */
 int rd_read_file(int folder, const char *name, size_t limit, char **data, size_t *nbytes);
+/* The same for at most its first `wanted_bytes`. */
+int rd_read_file_start(int folder, const char *name, size_t limit, uint64_t wanted_bytes, char **data, size_t *nbytes);
 /* mkdir -p, with each new folder made durable. */
 int rd_make_folders(const char *path, mode_t mode);
 

@@ -101,6 +101,17 @@ static json_t *check_slowdown(struct rd_dumper *dumper, json_t *warnings)
     return warnings;
 }
 
+/* Records alone do not tell a job that starts over from one that is yet to resume: see format/attempts.c. The caller
+ * holds the selection's lock. */
+static void note_early_step(struct rd_dumper *dumper, int64_t step)
+{
+    if (step < dumper->next_early_step || dumper->next_early_step > 1)
+        return;
+    if (step <= 1 && dumper->folder.identity.attempt > 0)
+        rd_channel_post_text(&dumper->channel, RD_EVENT_EARLY_STEP, NULL, step, "", NULL);
+    dumper->next_early_step = step == 0 ? 1 : 2;
+}
+
 int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err)
 {
     int rc = rd_dumper_check_open(dumper, err);
@@ -112,6 +123,7 @@ int rd_step(struct rd_dumper *dumper, int64_t step, struct rd_error *err)
 
     struct rd_selection *selection = &dumper->selection;
     pthread_mutex_lock(&selection->lock);
+    note_early_step(dumper, step);
     rd_selection_begin_step(selection, step);
     unlock_and_report(dumper, check_slowdown(dumper, has_news ? take_config(dumper) : NULL));
 

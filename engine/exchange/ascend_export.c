@@ -208,7 +208,7 @@ static int begin(struct rd_export *e, struct rd_error *err)
     struct tm parts;
     strftime(e->start, sizeof(e->start), "%Y%m%d%H%M%S", localtime_r(&start, &parts));
     rd_cursor_close(c);
-    return rc < 0 ? rc : rd_run_event_objects(e->batch->run, NULL, read_chosen_stats, e, err);
+    return rc < 0 ? rc : rd_run_event_objects(e->batch->run, &all, read_chosen_stats, e, err);
 }
 
 const struct rd_export_format rd_ascend_format = {.name = "ascend", .begin = begin, .write_step = write_step};

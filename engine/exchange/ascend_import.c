@@ -110,7 +110,8 @@ static json_t *make_notes(const struct import *im)
     json_t *notes = json_array();
     if (im->attempts > im->run.ranks)
         rd_say(notes,
-               "A device was started more than once. Each start is an attempt, and a step is read from its latest.");
+               "A device was started more than once. Each start is an attempt, which replaces the earlier ones from "
+               "its first step on.");
     if (im->raw)
         rd_say(notes, "%" PRIu64 " tensors stay in the layout that their attributes name.", im->raw);
     if (im->run.damaged)

@@ -107,10 +107,16 @@ void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_E
     json_object_set_new(e->names, name, json_null());
 }
 
+/* Otherwise a step has one name, though what a resumed job dumped before its first step may lie beside older records. */
+static bool keeps_attempts_apart(const struct rd_export *e)
+{
+    return (e->batch->filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
+}
+
 struct rd_name rd_export_step_name(const struct rd_export *e)
 {
     struct rd_name name;
-    bool several = (e->batch->filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
+    bool several = keeps_attempts_apart(e);
     int length = snprintf(name.text, sizeof(name.text), several ? "step-%06" PRId64 ".attempt-%u" : "step-%06" PRId64,
                           e->step[0]->step, e->step[0]->attempt);
     if (e->part)
@@ -134,20 +140,21 @@ json_t *rd_export_object(struct rd_export *e, const struct rd_kept *k, const cha
 static int by_step(const void *left, const void *right)
 {
     const struct rd_kept *a = left, *b = right;
-    if (a->attempt != b->attempt)
-        return a->attempt < b->attempt ? -1 : 1;
     if (a->step != b->step)
         return a->step < b->step ? -1 : 1;
+    if (a->attempt != b->attempt)
+        return a->attempt < b->attempt ? -1 : 1;
     return (a->seq > b->seq) - (a->seq < b->seq);
 }
 
-/* Fill e->step with the records from `first` on that share its step and attempt. */
+/* Fill e->step with the records from `first` on that go into the same file or folder. */
 static void select_step(struct rd_export *e, size_t first)
 {
     struct rd_kept *records = e->batch->records;
     e->count = 0;
     for (size_t i = first; i < e->batch->count; i++) {
-        if (records[i].step != records[first].step || records[i].attempt != records[first].attempt)
+        bool is_other_attempt = records[i].attempt != records[first].attempt;
+        if (records[i].step != records[first].step || (is_other_attempt && keeps_attempts_apart(e)))
             break;
         e->step[e->count++] = &records[i];
     }
@@ -166,16 +173,24 @@ static bool is_shard(const struct rd_kept *k)
 /* Remember the step's attempt if it has a shard. Returns false for lack of memory. */
 static bool note_shards(struct rd_export *e)
 {
-    const struct rd_kept *first = e->step[0];
     for (size_t i = 0; i < e->count; i++) {
-        if (!is_shard(e->step[i]))
+        const struct rd_kept *k = e->step[i];
+        if (!is_shard(k))
             continue;
         if (!rd_grow(&e->shards, &e->shard_capacity, e->shard_count + 1, sizeof(*e->shards)))
             return false;
-        e->shards[e->shard_count++] = (struct rd_step_attempt){.step = first->step, .attempt = first->attempt};
+        e->shards[e->shard_count++] = (struct rd_step_attempt){.step = k->step, .attempt = k->attempt};
         break;
     }
     return true;
+}
+
+static int by_step_and_attempt(const void *left, const void *right)
+{
+    const struct rd_step_attempt *a = left, *b = right;
+    if (a->step != b->step)
+        return a->step < b->step ? -1 : 1;
+    return (a->attempt > b->attempt) - (a->attempt < b->attempt);
 }
 
 /* The first step whose shards come from different attempts, or -1. With all attempts, the file names say which. */
@@ -183,7 +198,7 @@ static int64_t first_mixed_step(const struct rd_export *e)
 {
     if (!e->shard_count || e->batch->filter.flags & RD_FILTER_ALL_ATTEMPTS)
         return -1;
-    qsort(e->shards, e->shard_count, sizeof(*e->shards), rd_step_attempt_order);
+    qsort(e->shards, e->shard_count, sizeof(*e->shards), by_step_and_attempt);
     for (size_t i = 1; i < e->shard_count; i++)
         if (e->shards[i].step == e->shards[i - 1].step && e->shards[i].attempt != e->shards[i - 1].attempt)
             return e->shards[i].step;

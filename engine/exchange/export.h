@@ -8,6 +8,11 @@
 
 #define RD_EXPORT_NAME_BYTES (2 * RD_MAX_NAME_BYTES + 128)
 
+struct rd_step_attempt {
+    int64_t step;
+    uint32_t attempt;
+};
+
 struct rd_export {
     struct rd_sweep sweep; /* First, so that its callbacks can find the rest. */
     const struct rd_export_format *format;

@@ -36,7 +36,7 @@ static int open_dumper(struct rd_dumper **dumper, const char *path, uint32_t ran
     char text[200];
     int nbytes = snprintf(text, sizeof(text),
                           "{\"ringdump\": {\"rank\": %u, \"include\": \"*\", \"data\": \"tensor\", "
-                          "\"arena_size\": \"64MiB\", \"block_timeout\": 86400}}",
+                          "\"arena_size\": \"64MiB\", \"block_timeout\": 86400, \"producer\": \"import\"}}",
                           rank);
     int rc = rd_config_create(&config, err);
     if (rc == 0 && (rc = rd_config_parse(config, text, (size_t)nbytes, err)) == 0) {

@@ -40,6 +40,36 @@ static int by_seq(const void *left, const void *right)
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
+/* The step from which later attempts replace that of a file. The cursor must have entered the file's rank. */
+static int64_t replaced_from(const struct rd_cursor *c, const struct rd_index_file *file)
+{
+    return c->replaced.from_steps ? c->replaced.from_steps[file - c->payload.rank->files] : RD_NO_STEP;
+}
+
+static bool is_replaced_step(const struct rd_cursor *c, const struct rd_index_file *file, int64_t step)
+{
+    return step >= replaced_from(c, file) && replaced_from(c, file) != RD_NO_STEP;
+}
+
+static bool is_replaced_record(const struct rd_cursor *c, const struct rd_loaded *l, int64_t step,
+                               const struct rd_tap_entry *tap, struct rd_entry record)
+{
+    const struct rd_replaced *replaced = &c->replaced;
+    if (is_replaced_step(c, l->file, step))
+        return true;
+    return replaced->span_count && step >= replaced->span_steps.first && step <= replaced->span_steps.last &&
+           rd_replaced_by_tap(replaced, l->file->header.attempt, tap, record);
+}
+
+/* Whether the file can be passed over for what later attempts have replaced. */
+static bool is_settled_by_attempts(const struct rd_cursor *c, const struct rd_index_file *file)
+{
+    const struct rd_summary *summary = &file->summary;
+    if (!c->wants_replaced)
+        return is_replaced_step(c, file, rd_max(summary->first_step, c->filter.first_step));
+    return !is_replaced_step(c, file, summary->last_step) && summary->first_step > c->replaced.span_steps.last;
+}
+
 static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, size_t i)
 {
     const struct rd_filter *filter = &c->filter;
@@ -51,6 +81,8 @@ static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, si
     if (!rd_filter_wants_steps(filter, file->summary.first_step, file->summary.last_step))
         return false;
     if (filter->flags & RD_FILTER_SEQ && file->summary.first_seq > filter->seq)
+        return false;
+    if (c->payload.rank == rank && is_settled_by_attempts(c, file))
         return false;
     if (!(filter->flags & RD_FILTER_NEW))
         return true;
@@ -64,6 +96,7 @@ static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entr
 {
     const struct rd_filter *f = &c->filter;
     bool seen = (uint64_t)(e.at - l->index.bytes) < l->file->seen_bytes;
+    const struct rd_entry whole = e;
     *seq = rd_get_number(&e, INT64_MAX);
     int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
     if (step < f->first_step || step > f->last_step)
@@ -72,10 +105,8 @@ static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entr
         return false;
     if (f->step_ranges && !rd_filter_wants_steps(f, step, step))
         return false;
-    if (c->repeats.count && rd_repeats_hide(&c->repeats, step, l->file->header.attempt))
-        return false;
     if (e.type != RD_ENTRY_RECORD)
-        return true;
+        return !c->wants_replaced && !is_replaced_step(c, l->file, step);
     const struct rd_tap_entry *tap = rd_index_tap(&l->index, rd_get_number(&e, RD_MAX_IDS));
     if (!tap) {
         rd_run_mark_damaged(c->payload.run, l->file);
@@ -91,7 +122,7 @@ static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entr
         if (!rd_filter_wants_phase(f, rd_phase_of_bits(rd_get_number(&e, UINT32_MAX))))
             return false;
     }
-    return rd_filter_wants_tap(f, tap);
+    return rd_filter_wants_tap(f, tap) && is_replaced_record(c, l, step, tap, whole) == c->wants_replaced;
 }
 
 static int add_items(struct rd_cursor *c, struct rd_loaded *l, struct rd_error *err)
@@ -155,10 +186,10 @@ static int enter_rank(struct rd_cursor *c, struct rd_rank *rank, struct rd_error
 {
     rd_payload_close(&c->payload);
     c->payload.rank = rank;
-    if (c->filter.flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS))
+    if (rd_filter_names_attempts(&c->filter))
         return 0;
     struct rd_step_range steps = {.first = c->filter.first_step, .last = c->filter.last_step};
-    return rd_repeats_find(&c->repeats, c->payload.run, rank, steps, err);
+    return rd_replaced_find(&c->replaced, c->payload.run, rank, steps, err);
 }
 
 /* The lowest seq in the files of the same attempt that are still to be loaded after this one. */
@@ -180,16 +211,13 @@ static uint64_t lowest_seq_after(const struct rd_cursor *c, const struct rd_rank
 static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struct rd_error *err)
 {
     struct rd_index_file *file = &rank->files[at];
-    int rc = c->payload.rank == rank ? 0 : enter_rank(c, rank, err);
     c->safe_seq = lowest_seq_after(c, rank, at);
-    if (rc < 0)
-        return rc;
     struct rd_loaded *l = calloc(1, sizeof(*l));
     if (!l)
         return rd_fail_memory(err);
     *l = (struct rd_loaded){.file = file, .next = c->loaded};
     c->loaded = l;
-    rc = rd_run_load(c->payload.run, rank, file, &l->index, err);
+    int rc = rd_run_load(c->payload.run, rank, file, &l->index, err);
     return rc > 0 ? add_items(c, l, err) : rc;
 }
 
@@ -203,9 +231,12 @@ static int advance(struct rd_cursor *c, struct rd_error *err)
             continue;
         while (c->next_file < rank->file_count) {
             size_t at = c->next_file++;
+            int rc = c->payload.rank != rank && wants_file(c, rank, at) ? enter_rank(c, rank, err) : 0;
+            if (rc < 0)
+                return rc;
             if (!wants_file(c, rank, at))
                 continue;
-            int rc = load_file(c, rank, at, err);
+            rc = load_file(c, rank, at, err);
             return rc < 0 ? rc : 1;
         }
     }
@@ -391,6 +422,6 @@ void rd_cursor_close(struct rd_cursor *c)
     rd_payload_free(&c->payload);
     rd_filter_close(&c->filter);
     free(c->items);
-    free(c->repeats.latest);
+    rd_replaced_free(&c->replaced);
     free(c);
 }

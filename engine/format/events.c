@@ -15,6 +15,8 @@ struct found_event {
 
 struct walk {
     struct rd_filter filter;
+    bool hides_replaced;
+    int64_t replaced_from; /* The step from which the events of the attempt in hand are left out. */
     int (*visit)(struct walk *walk, const struct found_event *found, struct rd_error *err);
     int (*each)(const char *json, void *arg);
     int (*each_object)(json_t *event, void *arg);
@@ -39,11 +41,34 @@ static int walk_file(struct walk *w, uint32_t rank, const struct rd_index_file *
                 continue;
             if (rd_event_is_loss(&found.event) && !rd_filter_wants_phase(f, found.event.phase))
                 continue;
+            bool is_replaced = w->replaced_from != RD_NO_STEP && found.event.first_step >= w->replaced_from;
+            if (is_replaced || found.event.type == RD_EVENT_EARLY_STEP)
+                continue;
             found.tap = rd_index_tap(index, found.event.tap);
             if (rd_filter_wants_steps(f, found.event.first_step,
                                       rd_max(found.event.first_step, found.event.last_step)) &&
                 (!found.tap || rd_filter_wants_tap(f, found.tap)))
                 rc = w->visit(w, &found, err);
+        }
+    }
+    return rc;
+}
+
+static int walk_attempt(struct walk *w, struct rd_run *run, struct rd_rank *rank, struct rd_attempt *attempt,
+                        struct rd_error *err)
+{
+    int rc = 0;
+    w->replaced_from = RD_NO_STEP;
+    if (w->hides_replaced && !rd_filter_names_attempts(&w->filter)) {
+        struct rd_step_range steps = {.last = w->filter.last_step};
+        rc = rd_attempts_find_replacement(run, rank, attempt, steps, &w->replaced_from, err);
+    }
+    for (size_t i = attempt->first_file; i < attempt->end_file && rc == 0; i++) {
+        struct rd_index_file *file = &rank->files[i];
+        struct rd_index index;
+        if (file->summary.events && (rc = rd_run_load(run, rank, file, &index, err)) > 0) {
+            rc = walk_file(w, rank->number, file, &index, err);
+            rd_index_free(&index);
         }
     }
     return rc;
@@ -59,14 +84,9 @@ static int walk_run(struct rd_run *run, const struct rd_filter *filter, struct w
     for (struct rd_rank *rank = run->ranks + first; rank < run->ranks + end && rc == 0; rank++) {
         if (!rd_filter_wants_rank(&w->filter, rank->number))
             continue;
-        for (struct rd_index_file *file = rank->files; file < rank->files + rank->file_count && rc == 0; file++) {
-            struct rd_index index;
-            if (file->summary.events && rd_filter_wants_attempt(&w->filter, file->header.attempt) &&
-                (rc = rd_run_load(run, rank, file, &index, err)) > 0) {
-                rc = walk_file(w, rank->number, file, &index, err);
-                rd_index_free(&index);
-            }
-        }
+        for (size_t i = 0; i < rank->attempt_count && rc == 0; i++)
+            if (rd_filter_wants_attempt(&w->filter, rank->attempts[i].number))
+                rc = walk_attempt(w, run, rank, &rank->attempts[i], err);
     }
     rd_filter_close(&w->filter);
     return rc;
@@ -144,7 +164,8 @@ int rd_run_events(struct rd_run *run, const struct rd_filter *filter, int (*each
 int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
                          void *arg, struct rd_error *err)
 {
-    return walk_run(run, filter, &(struct walk){.visit = print_event, .each_object = each, .arg = arg}, err);
+    struct walk w = {.hides_replaced = true, .visit = print_event, .each_object = each, .arg = arg};
+    return walk_run(run, filter, &w, err);
 }
 
 /* The attachments that the quota has removed, as an object from a file's path to the attempt that removed it. */

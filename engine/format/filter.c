@@ -219,6 +219,12 @@ bool rd_filter_wants_attempt(const struct rd_filter *f, uint32_t attempt)
     return !(f->flags & RD_FILTER_ATTEMPT) || f->attempt == attempt;
 }
 
+struct rd_filter rd_filter_attempts_of(const struct rd_filter *f)
+{
+    uint32_t flags = f->flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS);
+    return (struct rd_filter){.size = sizeof(*f), .flags = flags, .attempt = f->attempt};
+}
+
 void rd_filter_rank_span(const struct rd_filter *f, const struct rd_run *run, size_t *first, size_t *end)
 {
     bool one = f->flags & RD_FILTER_RANK;

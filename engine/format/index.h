@@ -38,6 +38,7 @@ enum rd_entry_type {
     RD_ENTRY_EVENT,
     RD_ENTRY_COMMIT,
     RD_ENTRY_END,
+    RD_ENTRY_WRITER,
     RD_ENTRY_MUST_UNDERSTAND = 0x80,
 };
 
@@ -90,6 +91,23 @@ struct rd_tap_entry {
     const char *model, *op_type, *name;
 };
 
+/* The sort of program that writes a run. */
+enum rd_producer {
+    RD_PRODUCER_C,
+    RD_PRODUCER_PYTHON,
+    RD_PRODUCER_ATTACH,
+    RD_PRODUCER_CALLBACK,
+    RD_PRODUCER_RUN,
+    RD_PRODUCER_GGML,
+    RD_PRODUCER_IMPORT,
+    RD_PRODUCER_END
+};
+
+struct rd_writer_entry {
+    uint32_t producer;
+    uint64_t launch; /* It is the same for all processes of one `ringdump run`, and 0 outside one. */
+};
+
 struct rd_extent {
     uint64_t seq;
     int64_t step;
@@ -112,6 +130,7 @@ enum rd_event_type {
     RD_EVENT_EXCEPTION,
     RD_EVENT_CHANGE,
     RD_EVENT_SCALER_SKIP,
+    RD_EVENT_EARLY_STEP, /* It is for attempts.c alone. */
     RD_EVENT_END,
 };
 

@@ -97,7 +97,7 @@ int rd_index_load(struct rd_run *run, uint32_t rank, uint32_t number, uint64_t l
     struct rd_name path = rd_file_path(rank, RD_FILE_INDEX, number);
     char *bytes;
     size_t nbytes;
-    int rc = rd_read_file(run->fd, path.text, RD_INDEX_MAX_BYTES, &bytes, &nbytes);
+    int rc = rd_read_file_start(run->fd, path.text, RD_INDEX_MAX_BYTES, limit_bytes, &bytes, &nbytes);
     if (rc == -EFBIG) { /* No writer makes one so large. */
         index->file = (struct rd_index_file){.header.number = number, .summary = RD_EMPTY_SUMMARY, .damaged = true};
         return 0;
@@ -106,7 +106,7 @@ int rd_index_load(struct rd_run *run, uint32_t rank, uint32_t number, uint64_t l
         return rd_fail_os(err, rc, "read %s/%s", run->path, path.text);
     index->bytes = (unsigned char *)bytes;
     rc = take_header(run, rank, number, bytes, nbytes, &index->file, err);
-    if (rc == 0 && find_frames(index, rd_min(nbytes, limit_bytes)) < 0)
+    if (rc == 0 && find_frames(index, nbytes) < 0)
         rc = rd_fail_memory(err);
     if (rc < 0)
         rd_index_free(index);
@@ -188,6 +188,25 @@ int rd_index_define(struct rd_index *index, struct rd_entry entry, struct rd_err
         index->attributes[id] = json;
     }
     return 0;
+}
+
+struct rd_writer_entry rd_rank_writer(struct rd_run *run, const struct rd_rank *rank)
+{
+    struct rd_writer_entry writer = {0};
+    size_t count = rank->file_count;
+    while (count && !rank->files[count - 1].header.version)
+        count--;
+    struct rd_index index;
+    uint64_t nbytes = RD_INDEX_HEADER_BYTES + RD_FRAME_HEADER_BYTES + RD_ENTRY_FIXED_BYTES;
+    if (!count || rd_index_load(run, rank->number, rank->files[count - 1].header.number, nbytes, &index, NULL) < 0)
+        return writer;
+    struct rd_entry entry;
+    if (index.frame_count && rd_get_entry(&index.frames[0], &entry) && entry.type == RD_ENTRY_WRITER) {
+        writer.producer = (uint32_t)rd_get_number(&entry, RD_PRODUCER_END - 1);
+        writer.launch = rd_get_number(&entry, UINT64_MAX);
+    }
+    rd_index_free(&index);
+    return writer;
 }
 
 void rd_index_free(struct rd_index *index)

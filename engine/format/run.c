@@ -79,6 +79,8 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
     rc = scan_indexes(run, rank, locked_by_caller, err);
     if (rc < 0)
         return rc;
+    if (rd_attempts_list(rank) < 0)
+        return rd_fail_memory(err);
     /* A partial segment may have been made ahead of its use, so it counts only where no index is left at all. */
     rank->unindexed_segment =
         rd_rank_unindexed_segment(rank, rank->file_count ? last_sealed : rd_max(last_sealed, last_partial));
@@ -97,25 +99,13 @@ static void count_rank(struct rd_status *status, const struct rd_rank *rank)
     if (rank->lacks_segment)
         status->damaged_files++;
     status->evicted_files += (uint32_t)rank->evicted_indexes;
-    bool cut = false;
     for (size_t i = 0; i < rank->file_count; i++) {
         const struct rd_summary *s = &rank->files[i].summary;
         status->records += s->records;
-        status->dropped += s->dropped;
-        status->skipped += s->skipped;
         status->first_step = rd_min(status->first_step, s->first_step);
         status->last_step = rd_max(status->last_step, s->last_step);
         if (rank->files[i].damaged)
             status->damaged_files++;
-        if (s->errors || s->ending == RD_RECOVERED ||
-            (s->ending == RD_UNENDED && !rank->live && !rank->files[i].foreign))
-            cut = true;
-        const struct rd_index_header *next = i + 1 < rank->file_count ? &rank->files[i + 1].header : NULL;
-        bool attempt_ends = !next || (next->version && next->attempt != rank->files[i].header.attempt);
-        if (attempt_ends && cut) {
-            status->cut_attempts++;
-            cut = false;
-        }
     }
 }
 
@@ -133,14 +123,41 @@ static void count_run(struct rd_run *run)
     for (size_t r = 0; r < run->rank_count; r++)
         if (run->ranks[r].number < world_size)
             s->missing_ranks--;
+}
+
+static int count_attempt_gaps(struct rd_run *run, struct rd_rank *rank, struct rd_attempt *attempt,
+                              const struct rd_filter *filter, struct rd_error *err)
+{
+    if (!rd_filter_wants_attempt(filter, attempt->number))
+        return 0;
+    struct rd_replaced_gaps replaced = {0};
+    int rc = rd_filter_names_attempts(filter) ? 0 : rd_attempts_find_replaced_gaps(run, rank, attempt, &replaced, err);
+    struct rd_status *s = &run->status;
+    s->dropped += attempt->dropped - rd_min(replaced.dropped, attempt->dropped);
+    s->skipped += attempt->skipped - rd_min(replaced.skipped, attempt->skipped);
+    s->cut_attempts += attempt->is_cut && !replaced.is_cut;
+    s->replaced_gaps += replaced.is_cut || replaced.dropped || replaced.skipped;
+    return rc;
+}
+
+/* Count the crashes, drops and skips of the steps that a filter's choice of attempts shows. */
+static int count_gaps(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err)
+{
+    int rc = 0;
+    for (struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++)
+        for (size_t i = 0; i < rank->attempt_count && rc == 0; i++)
+            rc = count_attempt_gaps(run, rank, &rank->attempts[i], filter, err);
+    struct rd_status *s = &run->status;
     s->complete = !(s->dropped || s->skipped || s->missing_ranks || s->live_ranks || s->cut_attempts ||
                     s->damaged_files || s->evicted_files);
+    return rc;
 }
 
 static void free_ranks(struct rd_rank *ranks, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         free(ranks[i].files);
+        free(ranks[i].attempts);
         free(ranks[i].segments.items);
     }
     free(ranks);
@@ -209,10 +226,11 @@ static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
         ranks[i].lacks_segment = rc > 0;
     }
     count_run(run);
-    return rd_min(rc, 0);
+    return rc < 0 ? rc : count_gaps(run, &run->counted, err);
 }
 
-static int open_run(struct rd_run **out, const char *path, const uint32_t *only, struct rd_error *err)
+static int open_run(struct rd_run **out, const char *path, const uint32_t *only, const struct rd_filter *filter,
+                    struct rd_error *err)
 {
     if (!out || !path)
         return rd_fail_null(err, out ? "path" : "run");
@@ -220,6 +238,7 @@ static int open_run(struct rd_run **out, const char *path, const uint32_t *only,
     struct rd_run *run = calloc(1, sizeof(*run));
     if (!run)
         return rd_fail_memory(err);
+    run->counted = filter ? rd_filter_attempts_of(filter) : (struct rd_filter){.size = sizeof(run->counted)};
     run->fd = rd_open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
     int rc = run->fd < 0 ? rd_fail_errno(err, "open the run %s", path) : 0;
     if (rc == 0) {
@@ -235,12 +254,17 @@ static int open_run(struct rd_run **out, const char *path, const uint32_t *only,
 
 int rd_run_open(struct rd_run **run, const char *path, struct rd_error *err)
 {
-    return open_run(run, path, NULL, err);
+    return open_run(run, path, NULL, NULL, err);
+}
+
+int rd_run_open_for(struct rd_run **run, const char *path, const struct rd_filter *filter, struct rd_error *err)
+{
+    return open_run(run, path, NULL, filter, err);
 }
 
 int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err)
 {
-    return open_run(run, path, &rank, err);
+    return open_run(run, path, &rank, &(struct rd_filter){.flags = RD_FILTER_ALL_ATTEMPTS}, err);
 }
 
 int rd_run_refresh(struct rd_run *run, struct rd_error *err)

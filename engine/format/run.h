@@ -3,6 +3,7 @@
 #define RD_RUN_H
 
 #include "base/json.h"
+#include "format/attempts.h"
 #include "format/folder.h"
 #include "format/index.h"
 
@@ -20,6 +21,8 @@ struct rd_rank {
     bool live;
     struct rd_index_file *files;
     size_t file_count;
+    struct rd_attempt *attempts;
+    size_t attempt_count;
     uint64_t evicted_segments, evicted_indexes;
     uint32_t missing_files;     /* Gaps in the numbers that no eviction explains. */
     struct rd_numbers segments; /* The sealed ones. */
@@ -33,8 +36,11 @@ struct rd_run {
     struct rd_rank *ranks;
     size_t rank_count;
     struct rd_status status;
+    struct rd_filter counted; /* It has only the choice of attempts whose gaps the status counts. */
 };
 
+/* Open a run whose status counts the gaps of the attempts that the filter names, if it names any. */
+int rd_run_open_for(struct rd_run **run, const char *path, const struct rd_filter *filter, struct rd_error *err);
 /* Open one rank alone, whose lock the caller holds. */
 int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err);
 /* The position of the first rank whose number is at least this. */
@@ -69,10 +75,13 @@ struct rd_index {
 
 /* Read a file's header and end entry only. If it has none, read it all. */
 int rd_index_peek(struct rd_run *run, uint32_t rank, uint32_t number, struct rd_index_file *file, struct rd_error *err);
+/* Read at most `limit_bytes` of a file. */
 int rd_index_load(struct rd_run *run, uint32_t rank, uint32_t number, uint64_t limit_bytes, struct rd_index *index,
                   struct rd_error *err);
 /* Take in a tap or attributes entry, and refuse one that must be understood. Other entries are left alone. */
 int rd_index_define(struct rd_index *index, struct rd_entry entry, struct rd_error *err);
+/* Who wrote a rank's latest attempt. It is all zeros if the index does not say. */
+struct rd_writer_entry rd_rank_writer(struct rd_run *run, const struct rd_rank *rank);
 void rd_index_free(struct rd_index *index);
 /* Load one of a run's files as the run saw it. Returns 0 if it is gone or has no header, and 1 otherwise. */
 int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file, struct rd_index *index,
@@ -103,6 +112,13 @@ static inline bool rd_filter_wants_phase(const struct rd_filter *filter, uint32_
 {
     return !filter->phases || filter->phases >> phase & 1;
 }
+/* Whether the filter asks for one attempt or for all, so that nothing counts as replaced. */
+static inline bool rd_filter_names_attempts(const struct rd_filter *filter)
+{
+    return filter->flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS);
+}
+/* A filter that has only this one's choice of attempts. */
+struct rd_filter rd_filter_attempts_of(const struct rd_filter *filter);
 /* The positions in the run, from *first up to *end, of the ranks that may pass. */
 void rd_filter_rank_span(const struct rd_filter *filter, const struct rd_run *run, size_t *first, size_t *end);
 
@@ -110,27 +126,6 @@ void rd_filter_rank_span(const struct rd_filter *filter, const struct rd_run *ru
 int rd_run_has(struct rd_run *run, uint64_t kinds, uint64_t phases, struct rd_error *err);
 /* Returns the phase whose steps are the run's: the first that the filter wants and that has any record. */
 int rd_run_main_phase(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err);
-
-struct rd_step_attempt {
-    int64_t step;
-    uint32_t attempt;
-};
-
-/* The steps of a rank that a later attempt dumped again. */
-struct rd_repeats {
-    struct rd_step_attempt *latest; /* By step. Steps that no earlier attempt can have are left out. */
-    size_t count, capacity;
-    size_t last_found; /* The next record is most likely of the same step. */
-};
-
-/* Find the repeats among these steps. This reads each index file at most once. */
-int rd_repeats_find(struct rd_repeats *repeats, struct rd_run *run, struct rd_rank *rank, struct rd_step_range steps,
-                    struct rd_error *err);
-/* Whether an attempt after this one has the step. */
-bool rd_repeats_hide(struct rd_repeats *repeats, int64_t step, uint32_t attempt);
-
-/* For qsort: by step, and then by attempt. */
-int rd_step_attempt_order(const void *left, const void *right);
 
 /* The payload of the record that a cursor is at. */
 struct rd_payload_reader {
@@ -170,6 +165,7 @@ struct rd_cursor {
     bool at_record;
     bool voided;         /* Recovery has marked the payload as lost. */
     uint32_t first_file; /* Index files before this number are passed over. */
+    bool wants_replaced; /* Give only the records that later attempts have replaced, and without their payload. */
 
     struct rd_filter filter;
     size_t next_rank, end_rank, next_file;
@@ -177,7 +173,7 @@ struct rd_cursor {
     size_t item_count, item_capacity, next_item;
     uint64_t safe_seq; /* No file still to be loaded has a seq below this. */
     struct rd_loaded *loaded;
-    struct rd_repeats repeats; /* Of the rank that the cursor is in. */
+    struct rd_replaced replaced; /* Of the rank that the cursor is in. */
 };
 
 /* Seal what a crashed writer left in a rank whose lock the caller holds, and add it to `report`, if any.
@@ -191,7 +187,8 @@ int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *me
 /* A record as the object that rd_cursor_json prints. `segment` holds its payload, if that is present. */
 json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed);
 json_t *rd_cursor_object(const struct rd_cursor *cursor);
-/* Every event that passes the filter, as rd_run_events has it. */
+/* Every event that passes the filter, as rd_run_events has it. But those of replaced steps are left out, unless the
+ * filter names attempts. */
 int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
                          void *arg, struct rd_error *err);
 /* Report to `progress`, which may be NULL. Returns -ECANCELED if it says to stop. */

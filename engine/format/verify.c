@@ -15,6 +15,7 @@ struct check {
     json_t *problems;
     uint64_t problem_count, records, bytes, segments;
     uint64_t payloads[RD_PAYLOAD_DAMAGED + 1];
+    bool shows_lost; /* A lost payload is in a step that no later attempt has replaced. */
 };
 
 static void add_problem(const char *message, void *arg)
@@ -66,6 +67,17 @@ static int check_records(struct check *check, struct rd_error *err)
         rc = check_record(check, c, err);
     rd_cursor_close(c);
     return rc;
+}
+
+static int find_shown_loss(struct check *check, struct rd_error *err)
+{
+    struct rd_cursor *c;
+    const struct rd_record *record;
+    int rc = rd_cursor_open(&c, check->run, NULL, err);
+    while (rc >= 0 && !check->shows_lost && (rc = rd_cursor_next(c, &record, err)) > 0)
+        check->shows_lost = record->payload == RD_PAYLOAD_LOST;
+    rd_cursor_close(c);
+    return rd_min(rc, 0);
 }
 
 static int check_segments(struct check *check, const struct rd_rank *rank, struct rd_error *err)
@@ -127,6 +139,8 @@ static int check_run(struct check *check, json_t *warnings, struct rd_error *err
 {
     struct rd_run *run = check->run;
     int rc = check_records(check, err);
+    if (rc == 0 && check->payloads[RD_PAYLOAD_LOST] && run->status.complete)
+        rc = find_shown_loss(check, err);
     for (size_t i = 0; i < run->rank_count && rc == 0; i++) {
         rc = check_segments(check, &run->ranks[i], err);
         if (rc == 0)
@@ -143,7 +157,7 @@ static int verdict_of(const struct check *check)
 {
     if (check->problem_count)
         return RD_FOUND;
-    if (!check->run->status.complete || check->payloads[RD_PAYLOAD_LOST] || check->payloads[RD_PAYLOAD_EVICTED])
+    if (!check->run->status.complete || check->shows_lost || check->payloads[RD_PAYLOAD_EVICTED])
         return RD_INCOMPLETE;
     return RD_CLEAN;
 }

@@ -228,6 +228,12 @@ const struct rd_option rd_options[] = {
      .fallback = "auto",
      .choices = CHOICES("auto", "unregistered", "pwrite", "buffered", "null"),
      .help = "Force a fallback of the I/O path. null writes nothing, to measure the rest: it keeps no run."},
+    {.name = "producer",
+     .type = RD_OPTION_CHOICE,
+     .offset = AT(producer),
+     .fallback = "c",
+     .choices = CHOICES("c", "python", "attach", "callback", "run", "ggml", "import"), /* As in enum rd_producer. */
+     .help = "What writes the run, so that the advice in answers fits it. ringdump's own front ends set this."},
     {.name = NULL},
 };
 

@@ -22,7 +22,7 @@ struct rd_settings {
     uint64_t arena, arena_size, staging_size, ring_slots, segment_size;
     uint64_t digest, digest_threads;
     uint64_t on_full, block_timeout_ns;
-    uint64_t rank, world_size, file_mode, io;
+    uint64_t rank, world_size, file_mode, io, producer;
     uint64_t max_disk, min_free;
 
     uint64_t data, stats, kinds, every;

@@ -11,6 +11,15 @@
 #define MAX_ATTRIBUTE_IDS_IN_FILE (MAX_FILE_BYTES / 16)
 #define ENTRIES_PER_ADDITION 4 /* A record may come with a step end, its tap and its attributes. */
 
+static int append_writer(struct rd_index_tail *tail, struct rd_writer_entry writer)
+{
+    if (!writer.producer && !writer.launch)
+        return 0;
+    unsigned char frame[RD_FRAME_HEADER_BYTES + RD_ENTRY_FIXED_BYTES];
+    unsigned char *end = rd_put_numbers(frame + RD_FRAME_HEADER_BYTES, RD_ENTRY_WRITER, writer.producer, writer.launch);
+    return rd_index_append(tail, frame, end);
+}
+
 static int create_file(struct rd_index_writer *index, uint32_t number, struct rd_index_tail *tail, struct rd_error *err)
 {
     const struct rd_rank_folder *folder = index->folder;
@@ -25,13 +34,16 @@ static int create_file(struct rd_index_writer *index, uint32_t number, struct rd
     int fd = rd_folder_create(folder->fd, name.text, folder->file_mode);
     if (fd < 0)
         return rd_fail_os(err, fd, "create %s/%s", folder->path, name.text);
+    tail->fd = fd;
     int rc = rd_write_all(fd, &header, sizeof(header), 0);
+    if (rc == 0)
+        rc = append_writer(tail, folder->writer);
     if (rc < 0) {
+        tail->fd = -1;
         rd_fd_close(fd);
         unlinkat(folder->fd, name.text, 0);
         return rd_fail_os(err, rc, "create %s/%s", folder->path, name.text);
     }
-    tail->fd = fd;
     return 0;
 }
 

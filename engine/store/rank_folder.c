@@ -10,6 +10,7 @@
 
 #include "format/run.h"
 #include "policy/rank.h"
+#include "stats/stats.h"
 
 /* This comes before anything is written there. */
 static int check_earlier_files(const struct rd_rank_folder *folder, struct rd_error *err)
@@ -60,6 +61,13 @@ static int prepare_to_write(struct rd_rank_folder *folder, struct rd_error *err)
     return 0;
 }
 
+/* Each `ringdump run` has a folder of its own, with a random name. */
+static uint64_t launch_id(void)
+{
+    const char *folder = getenv("RINGDUMP_RUN_OPENED");
+    return folder ? rd_kernels()->checksum(folder, strlen(folder)) : 0;
+}
+
 int rd_rank_folder_open(struct rd_rank_folder *folder, const char *run_path, const struct rd_settings *settings,
                         struct rd_error *err)
 {
@@ -67,6 +75,7 @@ int rd_rank_folder_open(struct rd_rank_folder *folder, const char *run_path, con
         .fd = -1,
         .file_mode = (mode_t)settings->file_mode,
         .min_free = settings->min_free,
+        .writer = {.producer = (uint32_t)settings->producer, .launch = launch_id()},
     };
     uint32_t rank, world_size;
     int rc = rd_rank_find(settings, &rank, &world_size, err);

@@ -16,7 +16,8 @@ RD_API int rd_run_open(struct rd_run **run, const char *path, struct rd_error *e
 RD_API int rd_run_refresh(struct rd_run *run, struct rd_error *err);
 RD_API void rd_run_close(struct rd_run *run);
 
-/* What the index says of the whole run. This reads no payload. */
+/* What the index says of the whole run. This reads no payload. A drop, a skip or a crash counts only if later attempts
+ * have not replaced its steps. */
 struct rd_status {
     uint64_t records;
     uint64_t dropped; /* Records lost to a full ring or a failure. */
@@ -29,6 +30,7 @@ struct rd_status {
     uint32_t damaged_files; /* Files that are damaged or gone, or that do not belong to this run and rank. */
     uint32_t evicted_files; /* Index files that the disk quota removed. */
     uint32_t complete;      /* 1 if nothing above says that a record may be missing. */
+    uint32_t replaced_gaps; /* Attempts that may lack records in their replaced steps. */
 };
 RD_API const struct rd_status *rd_run_status(const struct rd_run *run);
 /* The mode for a file that holds this run's data. It is the `file_mode` that the run was written with, as its index
@@ -39,7 +41,7 @@ RD_API uint32_t rd_run_file_mode(const struct rd_run *run);
 #define RD_FILTER_RANK 0x2u
 #define RD_FILTER_ATTEMPT 0x4u
 #define RD_FILTER_SEQ 0x8u
-#define RD_FILTER_ALL_ATTEMPTS 0x10u /* Without this or an attempt, a step that repeats comes from its latest. */
+#define RD_FILTER_ALL_ATTEMPTS 0x10u /* Without this or an attempt, what a later attempt replaced is left out. */
 #define RD_FILTER_NEW 0x20u          /* Only what the last refresh took in. */
 #define RD_FILTER_INDEX 0x40u
 #define RD_FILTER_CALL 0x80u

@@ -47,6 +47,7 @@ static const struct setting {
     {"rank", "3"},
     {"world_size", "4"},
     {"file_mode", "0644"},
+    {"producer", "python"},
     {"io", "pwrite"},
     {"io", "buffered"},
     {"io", "unregistered"},

@@ -1,0 +1,141 @@
+/* What to know of a run that was written more than once. */
+#include "analysis/answers.h"
+#include "analysis/skipped_steps.h"
+#include "format/excuses.h"
+#include "stats/stats.h"
+
+/* The attempt with the rank's last steps, or NULL. One that has only what a job dumps before it resumes does not count,
+ * unless there is no other. */
+static const struct rd_attempt *latest_with_steps(struct rd_run *run, struct rd_rank *rank)
+{
+    const struct rd_attempt *latest = NULL;
+    for (size_t i = rank->attempt_count; i-- > 0;) {
+        struct rd_attempt *attempt = &rank->attempts[i];
+        int64_t first_step = RD_NO_STEP;
+        if (attempt->records && attempt->steps.last == 0 && i > 0)
+            rd_attempts_find_first_step(run, rank, attempt, &first_step, NULL);
+        if (attempt->steps.last > 0 || first_step != RD_NO_STEP)
+            return attempt;
+        if (attempt->records && !latest)
+            latest = attempt;
+    }
+    return latest;
+}
+
+static void say_uneven_ranks(json_t *sentences, struct rd_run *run, const struct rd_filter *filter)
+{
+    const struct rd_rank *first_rank = NULL;
+    uint32_t first_attempt = 0;
+    for (struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        const struct rd_attempt *attempt =
+            rd_filter_wants_rank(filter, rank->number) ? latest_with_steps(run, rank) : NULL;
+        if (!attempt)
+            continue;
+        if (!first_rank) {
+            first_rank = rank;
+            first_attempt = attempt->number;
+        } else if (attempt->number != first_attempt) {
+            rd_say(sentences,
+                   "In %s, the latest attempt of rank %u is %u, but that of rank %u is %u, of those that have steps. So "
+                   "they may not be from one job.",
+                   run->path, first_rank->number, first_attempt, rank->number, attempt->number);
+            return;
+        }
+    }
+}
+
+static bool shows_earlier_attempt(struct rd_run *run, struct rd_rank *rank, const struct rd_attempt *latest)
+{
+    for (struct rd_attempt *attempt = rank->attempts; attempt < latest; attempt++) {
+        int64_t from_step;
+        if (attempt->records && rd_attempts_find_replacement(run, rank, attempt, attempt->steps, &from_step, NULL) == 0 &&
+            from_step > attempt->steps.first)
+            return true;
+    }
+    return false;
+}
+
+static bool say_earlier_attempts(json_t *sentences, struct rd_run *run, struct rd_rank *rank, json_t *found)
+{
+    struct rd_attempt *latest = NULL;
+    for (size_t i = 0; i < rank->attempt_count; i++)
+        latest = rank->attempts[i].records ? &rank->attempts[i] : latest;
+    if (!latest || !shows_earlier_attempt(run, rank, latest))
+        return false;
+    int64_t first_step;
+    if (rd_attempts_find_first_step(run, rank, latest, &first_step, NULL) < 0 || first_step == RD_NO_STEP)
+        first_step = latest->steps.first;
+    bool is_stale = found && rd_json_int(found, "attempt") != latest->number;
+    rd_say(sentences,
+           "%s was written more than once. Its latest attempt, %u, has steps %" PRId64 " to %" PRId64
+           "; %s from an earlier one (see --attempt).",
+           run->path, latest->number, first_step, latest->steps.last, is_stale ? "this finding is" : "the rest is");
+    return true;
+}
+
+/* This leaves out what `nan` would set aside, and operators, whose NaN counts only where it reaches another record. */
+static bool is_fault(const struct rd_record *r, const struct rd_skipped_steps *skipped)
+{
+    if (!r->stats || !r->stats->numeric || !rd_stats_nonfinite(r->stats) || r->tap_flags & RD_TAP_OPERATOR)
+        return false;
+    struct rd_tap_entry tap = {.kind = r->kind, .flags = r->tap_flags, .op_type = r->op_type, .name = r->name};
+    bool is_scaled = rd_kind_gradient(r->kind) || r->kind == RD_KIND_GRAD_NORM || rd_measures_gradients(&tap);
+    if (r->phase == RD_PHASE_PROBE || (is_scaled && rd_skipped_steps_hold(skipped, r)))
+        return false;
+    return !rd_came_from_masking(&tap, r->attributes, r->stats);
+}
+
+/* Returns the first fault of the latest attempt that has one in a replaced step, or NULL. */
+static json_t *find_replaced_fault(struct rd_run *run, const struct rd_filter *filter, uint32_t rank)
+{
+    struct rd_filter one_rank = *filter;
+    one_rank.flags |= RD_FILTER_RANK;
+    one_rank.rank = rank;
+    struct rd_skipped_steps skipped = {.has_replaced = true};
+    struct rd_cursor *cursor = NULL;
+    const struct rd_record *r;
+    json_t *fault = NULL;
+    if (rd_skipped_steps_read(&skipped, run, rank, NULL) >= 0 && rd_cursor_open(&cursor, run, &one_rank, NULL) == 0) {
+        cursor->wants_replaced = true;
+        while (rd_cursor_next(cursor, &r, NULL) > 0) {
+            if ((fault && rd_json_int(fault, "attempt") == r->attempt) || !is_fault(r, &skipped))
+                continue;
+            json_decref(fault);
+            fault = rd_cursor_object(cursor);
+        }
+    }
+    rd_cursor_close(cursor);
+    rd_skipped_steps_free(&skipped);
+    return fault;
+}
+
+static void say_replaced_fault(json_t *sentences, struct rd_run *run, const struct rd_filter *filter)
+{
+    for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        bool is_wanted = rank->attempt_count > 1 && rd_filter_wants_rank(filter, rank->number);
+        json_t *fault = is_wanted ? find_replaced_fault(run, filter, rank->number) : NULL;
+        if (!fault)
+            continue;
+        json_int_t attempt = rd_json_int(fault, "attempt");
+        rd_say(sentences,
+               "Passed over: attempt %lld of %s has a NaN or an infinity in %s, at step %lld on rank %u. A later "
+               "attempt replaced it (see --attempt %lld).",
+               attempt, run->path, rd_label_of(fault).text, rd_json_int(fault, "step"), rank->number, attempt);
+        json_decref(fault);
+        return;
+    }
+}
+
+void rd_say_attempts(json_t *sentences, struct rd_run *run, const struct rd_filter *filter, json_t *found)
+{
+    if (filter->flags & RD_FILTER_ATTEMPT)
+        return;
+    say_uneven_ranks(sentences, run, filter);
+    for (struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        bool is_wanted = rd_filter_wants_rank(filter, rank->number) && (!found || rank->number == rd_json_int(found, "rank"));
+        if (is_wanted && say_earlier_attempts(sentences, run, rank, found))
+            break;
+    }
+    if (!rd_filter_names_attempts(filter))
+        say_replaced_fault(sentences, run, filter);
+}
