@@ -47,7 +47,7 @@ $(BUILD)/obj/%.o: %.c
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
 $(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
 $(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py python/ringdump/_torch/replay/allowed.py
-$(BUILD)/obj/cli/run.o: cli/sitecustomize.py
+$(BUILD)/obj/cli/environment.o: cli/sitecustomize.py
 $(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.
@@ -116,7 +116,9 @@ bench: all
 
 # The command finds the adapters from its own place, so an installed tree can be moved.
 ADAPTERDIR = $(BINDIR)/../libexec/ringdump
-FILL_IN = sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|'
+CMAKEDIR = $(LIBDIR)/cmake/ringdump
+FILL_IN = sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|; s|@SONAME@|$(SONAME)|' \
+	-e "s|@LIBDIR_TO_INCLUDEDIR@|$$(realpath -m --relative-to="$(DESTDIR)$(LIBDIR)" "$(DESTDIR)$(INCLUDEDIR)")|"
 install: library adapters $(BUILD)/ringdump
 	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(INCLUDEDIR)/ringdump"
 	install -m 755 $(BUILD)/ringdump "$(DESTDIR)$(BINDIR)"
@@ -129,6 +131,9 @@ install: library adapters $(BUILD)/ringdump
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libringdump.so"
 	$(FILL_IN) engine/ringdump.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/ringdump.pc"
 	$(FILL_IN) adapters/ggml/ringdump-ggml.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/ringdump-ggml.pc"
+	install -d "$(DESTDIR)$(CMAKEDIR)"
+	$(FILL_IN) engine/ringdump-config.cmake.in > "$(DESTDIR)$(CMAKEDIR)/ringdump-config.cmake"
+	$(FILL_IN) engine/ringdump-config-version.cmake.in > "$(DESTDIR)$(CMAKEDIR)/ringdump-config-version.cmake"
 	$(if $(DESTDIR),,-ldconfig 2>/dev/null)
 
 clean:

@@ -83,6 +83,7 @@ static char *engine_options(void)
     json_t *document = json_pack("{so}", "ringdump", json_copy(options));
     for (const char *const *name = adapter_arguments; *name; name++)
         json_object_del(json_object_get(document, "ringdump"), *name);
+    json_object_set_new(json_object_get(document, "ringdump"), "producer", json_string("ggml"));
     char *text = json_dumps(document, 0);
     json_decref(document);
     return text;
@@ -90,9 +91,7 @@ static char *engine_options(void)
 
 static int configure(struct rd_config *config, struct rd_error *err)
 {
-    int rc = rd_config_on_warning(config, warn, NULL, err);
-    if (rc == 0 && option_text("config"))
-        rc = rd_config_load(config, option_text("config"), err);
+    int rc = option_text("config") ? rd_config_load(config, option_text("config"), err) : 0;
     if (rc < 0)
         return rc;
     char *text = engine_options();
@@ -105,38 +104,82 @@ static int configure(struct rd_config *config, struct rd_error *err)
     return rc;
 }
 
-/* This fails harmlessly in a process that has outlived the launcher. */
-static void tell_launcher(const char *folder)
+/* Open a dumper with the task's options. One that does not write makes no folder, and keeps its warnings. */
+static int open_dumper(struct rd_dumper **opened, const char *path, bool writes, struct rd_error *err)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/run", folder);
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (file >= 0)
-        close(file);
+    struct rd_config *config = NULL;
+    int rc = rd_config_create(&config, err);
+    if (rc == 0)
+        rc = configure(config, err);
+    if (rc == 0)
+        rc = writes ? rd_config_on_warning(config, warn, NULL, err) : rd_config_set(config, "io", "null", err);
+    if (rc == 0)
+        rc = rd_open(opened, path, config, err);
+    rd_config_destroy(config);
+    return rc;
+}
+
+/* The engine alone knows how options and launchers decide the rank. */
+static int find_rank(const char *run, uint32_t *rank, struct rd_error *err)
+{
+    struct rd_dumper *trial = NULL;
+    struct rd_counters counters = {.size = sizeof(counters)};
+    int rc = open_dumper(&trial, run, false, err);
+    if (rc == 0)
+        rc = rd_counters_get(trial, &counters, err);
+    rd_close(trial, -1, NULL);
+    *rank = counters.rank;
+    return rc;
+}
+
+/* Claim this process's part of the job, as cli/environment.h describes. Returns its number, which is 1 for the run. */
+static long claim_part(const char *opened, const char *run, uint32_t rank, char claim[PATH_MAX])
+{
+    for (long number = 1;; number++) {
+        if (number == 1)
+            snprintf(claim, PATH_MAX, "%s/run.%u", opened, rank);
+        else
+            snprintf(claim, PATH_MAX, "%s/process-%ld.%u", opened, number, rank);
+        int file = open(claim, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (file >= 0) {
+            close(file);
+            return number;
+        }
+        if (errno != EEXIST) /* This process has outlived the launcher. It must still replace no other's steps. */
+            return access(run, F_OK) == 0 ? getpid() : 1;
+    }
+}
+
+static int open_part(const char *opened, const char *run, struct rd_error *err)
+{
+    uint32_t rank;
+    int rc = find_rank(run, &rank, err);
+    if (rc < 0)
+        return rc;
+    char claim[PATH_MAX], part[PATH_MAX];
+    long number = claim_part(opened, run, rank, claim);
+    snprintf(part, sizeof(part), "%s/process-%ld", run, number);
+    rc = open_dumper(&dumper, number == 1 ? run : part, true, err);
+    if (rc < 0)
+        unlink(claim);
+    return rc;
 }
 
 static void open_run(void)
 {
     const char *text = getenv("RINGDUMP_RUN_OPTIONS");
     const char *opened = getenv("RINGDUMP_RUN_OPENED");
+    const char *run = getenv("RINGDUMP_RUN_PATH");
     options = text ? json_loads(text, 0, NULL) : NULL;
-    if (!options || !opened) {
+    if (!options || !opened || !run) {
         rd_task_stop("its launcher did not pass on the RINGDUMP_RUN_ variables");
         return;
     }
-    struct rd_config *config = NULL;
     struct rd_error err;
-    int rc = rd_config_create(&config, &err);
-    if (rc == 0)
-        rc = configure(config, &err);
-    if (rc == 0)
-        rc = rd_open(&dumper, getenv("RINGDUMP_RUN_PATH"), config, &err);
-    rd_config_destroy(config);
-    if (rc < 0) {
+    if (open_part(opened, run, &err) < 0) {
         rd_task_stop(err.message);
         return;
     }
-    tell_launcher(opened);
     if (atexit(close_run) != 0)
         rd_task_stop("the run could not be closed at exit");
 }

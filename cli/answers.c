@@ -58,7 +58,7 @@ static void add_rank(struct table *table, json_t *row)
                                       get_text(row, "kind")});
 }
 
-static void describe_nan(json_t *answer)
+void describe_nan(json_t *answer)
 {
     describe_summary(answer);
     print_table("The good records just before it", json_object_get(answer, "before"),

@@ -1,5 +1,6 @@
 /* The commands that check something: `verify`, `recover`, `doctor` and `check-config`. */
 #include <errno.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -23,6 +24,7 @@ static void describe_verify(json_t *report)
 {
     json_t *problems = json_object_get(report, "problems");
     json_t *payloads = json_object_get(report, "payloads");
+    print_lines("", json_object_get(report, "summary"));
     print_lines("the writer said: ", json_object_get(report, "warnings"));
     print_lines("damage: ", problems);
     if (get_count(report, "problem_count") > json_array_size(problems))

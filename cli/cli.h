@@ -34,6 +34,7 @@ enum sort_column {
 
 struct arguments {
     char **operands;
+    char **command; /* What follows `--` in `replay`. */
     struct rd_filter filter;
     bool json, csv, follow, events, strict;
     struct filter_lists lists;
@@ -48,6 +49,7 @@ struct arguments {
 int cli_main(int argc, char **argv);
 
 int cli_run(struct arguments *args);
+int cli_replay(struct arguments *args);
 int cli_info(struct arguments *args);
 int cli_ls(struct arguments *args);
 int cli_stats(struct arguments *args);
@@ -63,6 +65,9 @@ int cli_diff(struct arguments *args);
 int cli_report(struct arguments *args);
 int cli_export(struct arguments *args);
 int cli_import(struct arguments *args);
+
+/* answers.c. Print the answer of `nan` in words. */
+void describe_nan(json_t *answer);
 
 /* settings.c */
 extern const char *const capture_kinds[]; /* What `capture` can name, here and in Python. It ends with NULL. */

@@ -71,6 +71,9 @@ static const struct flag flags[] = {
      .value = "OPTION=VALUE",
      .help = "an option or an argument of attach, such as data=stats",
      .adds_up = true},
+    {.letter = 'Q', .name = "step", .value = "N", .help = "which saved step (default: the latest attempt's first)"},
+    {.letter = 'R', .name = "rank", .value = "N", .help = "which rank's (default: that of the first NaN)"},
+    {.letter = 'D', .name = "output", .value = "PATH", .help = "where to write, also as -o (default: RUN/replay)"},
     {.letter = 'c', .name = "csv", .help = "print CSV"},
     {.letter = 'j', .name = "json", .help = "print JSON, an object a line"},
     {.letter = 'h', .name = "help", .help = "print this"},
@@ -118,6 +121,11 @@ static const struct command commands[] = {
      .letters = "snXmrajh",
      .summary = "Look for silent training bugs, with no second run",
      .run = cli_check},
+    {.name = "replay",
+     .operands = "RUN -- COMMAND...",
+     .letters = "QRDjh",
+     .summary = "Run a saved step again with the job's own command, and find its NaN's line",
+     .run = cli_replay},
     {.name = "repro",
      .operands = "RUN",
      .letters = "sraojh",
@@ -170,7 +178,7 @@ static void print_overview(FILE *out)
 {
     fputs("Usage: ringdump COMMAND ...\n\nRead and check the tensors that a program dumped with ringdump.\n\n", out);
     for (const struct command *c = commands; c->name; c++)
-        fprintf(out, "  %-19s %s\n", textf("%s %s", c->name, c->operands).text, c->summary);
+        fprintf(out, "  %-24s %s\n", textf("%s %s", c->name, c->operands).text, c->summary);
     fputs("\n`ringdump COMMAND --help` lists a command's flags; `ringdump --version` prints the version.\n"
           "Exit status: 0 clean; 1 something found; 2 could not run; 3 nothing found, but records are missing.\n",
           out);
@@ -183,8 +191,8 @@ static bool has_flag(const struct command *command, int letter)
 
 static void print_help(const struct command *command)
 {
-    if (command->run == cli_run)
-        printf("Usage: ringdump run [FLAGS] %s\n\n%s.\n\n", command->operands, command->summary);
+    if (command->run == cli_run || command->run == cli_replay)
+        printf("Usage: ringdump %s [FLAGS] %s\n\n%s.\n\n", command->name, command->operands, command->summary);
     else
         printf("Usage: ringdump %s %s [FLAGS]\n\n%s.\n\n", command->name, command->operands, command->summary);
     for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
@@ -254,6 +262,11 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     case 'F':
         args->format = value;
         return true;
+    case 'Q':
+        return read_whole(value, INT64_MAX, &(int64_t){0}) && filter_take(args, 's', value);
+    case 'R':
+        return filter_take(args, 'r', value);
+    case 'D':
     case 'o':
         args->output = value;
         return true;
@@ -292,6 +305,8 @@ static bool takes_operands(const struct command *command, int count)
 {
     if (command->run == cli_run)
         return count > 0;
+    if (command->run == cli_replay)
+        return count == 1;
     int most = strchr(command->operands, ' ') ? 2 : 1;
     int least = strchr(command->operands, '[') ? most - 1 : most;
     return count >= least && count <= most;
@@ -344,13 +359,27 @@ static const struct flag *flag_of(int letter)
     return flag;
 }
 
+/* Returns what follows the first `--`, or NULL if that is nothing, and leaves *argc at what comes before it. */
+static char **split_off_command(int *argc, char **argv)
+{
+    for (int i = 1; i + 1 < *argc; i++) {
+        if (strcmp(argv[i], "--") == 0) {
+            *argc = i;
+            return argv + i + 1;
+        }
+    }
+    return NULL;
+}
+
 static int parse_and_run(const struct command *command, struct arguments *args, int argc, char **argv)
 {
     struct option options[FLAG_COUNT + 1] = {{0}};
     list_options(command, options);
-    const char *short_options = has_flag(command, 'o') ? ":ho:" : ":h";
+    const char *short_options = has_flag(command, 'o') || has_flag(command, 'D') ? ":ho:" : ":h";
     if (command->run == cli_run) /* The flags after the program's name are the program's. */
         short_options = "+:ho:";
+    if (command->run == cli_replay)
+        args->command = split_off_command(&argc, argv);
     bool given[FLAG_COUNT] = {false};
     optind = 0;
     for (;;) {
@@ -366,14 +395,14 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
             return misuse(command, textf("%s needs a value", argv[optind - 1]));
         if (letter == '?')
             return refuse_flag(command, refused_argument(argv, from));
-        const struct flag *flag = flag_of(letter);
+        const struct flag *flag = flag_of(letter == 'o' && has_flag(command, 'D') ? 'D' : letter);
         if (given[flag - flags] && !flag->adds_up)
             return misuse(command, textf("--%s can be given only once", flag->name));
         given[flag - flags] = true;
         if (!take_flag(args, letter, optarg))
             return misuse(command, textf("--%s cannot be \"%s\"", flag->name, optarg));
     }
-    if (!takes_operands(command, argc - optind))
+    if (!takes_operands(command, argc - optind) || (command->run == cli_replay && !args->command))
         return misuse(command, textf("%s takes %s", command->name, command->operands));
     if (command->run == cli_export && !args->format)
         return misuse(command, textf("%s needs --format npy, safetensors or ascend", command->name));

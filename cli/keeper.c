@@ -17,13 +17,15 @@
 
 #define EXIT_CANNOT_EXECUTE 126 /* These two are the shell's. */
 #define EXIT_NOT_FOUND 127
+#define LAST_FILE_PERIOD_MS 50
 #define PID_LIMIT (1 << 22) /* Linux has no higher pid_max. */
 
 struct keeper {
     int launcher, signals;
     sigset_t launchers_mask;
-    sigset_t passed; /* The signals that the command has been sent. */
-    pid_t command;   /* 0 while there is none. */
+    sigset_t passed;                     /* The signals that the command has been sent. */
+    char last_file[PATH_MAX + NAME_MAX]; /* Empty unless the keeper is waiting for one. */
+    pid_t command;                       /* 0 while there is none. */
     struct job_state state;
 };
 
@@ -144,13 +146,15 @@ static _Noreturn void outlive_launcher(const struct keeper *keeper)
     _exit(EXIT_CLEAN);
 }
 
-/* This does not return once the launcher is dead. */
+/* Returns 0 once the job's last file is there. This does not return once the launcher is dead. */
 static int next_signal(const struct keeper *keeper)
 {
     for (;;) {
         struct pollfd sources[] = {{.fd = keeper->launcher}, {.fd = keeper->signals, .events = POLLIN}};
         struct signalfd_siginfo info;
-        if (poll(sources, 2, -1) < 0)
+        if (*keeper->last_file && access(keeper->last_file, F_OK) == 0)
+            return 0;
+        if (poll(sources, 2, *keeper->last_file ? LAST_FILE_PERIOD_MS : -1) < 0)
             continue;
         if (sources[0].revents)
             outlive_launcher(keeper);
@@ -178,6 +182,8 @@ static void await_command(struct keeper *keeper)
 {
     while (keeper->command) {
         int number = next_signal(keeper);
+        if (!number)
+            return;
         if (is_passed_on(number)) {
             sigaddset(&keeper->passed, number);
             kill(keeper->command, number);
@@ -201,8 +207,19 @@ static void end_orphans(struct keeper *keeper, int cause)
     free(asked);
 }
 
-static void run_command(struct keeper *keeper, char **command)
+/* The job has done what it was started for, and has nothing to save. */
+static void end_job(struct keeper *keeper)
 {
+    *keeper->last_file = '\0';
+    if (keeper->command)
+        kill(keeper->command, SIGKILL); /* This needs no /proc. */
+    keeper->command = 0;
+    kill_descendants();
+}
+
+static void run_command(struct keeper *keeper, const struct job *job)
+{
+    char **command = job->command;
     int failure = start_command(keeper, command);
     if (failure) {
         errno = failure;
@@ -212,9 +229,13 @@ static void run_command(struct keeper *keeper, char **command)
     }
     keeper->state.started = true;
     report(keeper);
+    if (job->last_file)
+        snprintf(keeper->last_file, sizeof(keeper->last_file), "%s/%s", keeper->state.folder, job->last_file);
     await_command(keeper);
     int status = keeper->state.wait_status;
-    if (WIFSIGNALED(status) && sigismember(&keeper->passed, WTERMSIG(status)))
+    if (job->last_file)
+        end_job(keeper);
+    else if (WIFSIGNALED(status) && sigismember(&keeper->passed, WTERMSIG(status)))
         end_orphans(keeper, WTERMSIG(status));
 }
 
@@ -231,7 +252,7 @@ _Noreturn void keep(const struct job *job, int launcher)
     if (keeper.signals < 0)
         print_failure("wait for", "signals");
     else if (make_folder(&keeper, job->temporary) && job->prepare(keeper.state.folder, job->arg))
-        run_command(&keeper, job->command);
+        run_command(&keeper, job);
     keeper.state.ended = true;
     report(&keeper);
     for (;;) /* The launcher still reads the folder. It kills this process once it has removed that. */

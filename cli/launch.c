@@ -72,7 +72,7 @@ static int end_keeper(void)
     return status;
 }
 
-static int end_like(int wait_status)
+int end_like(int wait_status)
 {
     if (!WIFSIGNALED(wait_status))
         return WEXITSTATUS(wait_status);
@@ -109,7 +109,7 @@ int launch(const struct job *job)
     int from_keeper = start_keeper(job);
     if (from_keeper < 0) {
         print_failure("start", job->command[0]);
-        return EXIT_TROUBLE;
+        return W_EXITCODE(EXIT_TROUBLE, 0);
     }
     struct job_state state = {0};
     follow_job(from_keeper, &state);
@@ -119,10 +119,10 @@ int launch(const struct job *job)
             kill_descendants();
     }
     if (state.started)
-        job->conclude(state.folder, job->arg);
+        job->conclude(state.folder, state.wait_status, job->arg);
     remove_folder(state.folder);
     if (state.ended)
         end_keeper();
     close(from_keeper);
-    return end_like(state.wait_status);
+    return state.wait_status;
 }

@@ -17,16 +17,20 @@
 struct job {
     char **command;
     const char *temporary; /* The absolute path of the folder in which the job's own is made. */
+    /* Or NULL. Once a file of this name is in the job's folder, or the command has ended, all of the job is killed. */
+    const char *last_file;
     /* This runs in the keeper, and sets the command's environment. On failure, it prints why and returns false. */
     bool (*prepare)(const char *folder, void *arg);
     /* This runs in the launcher, after a command that has started has ended. */
-    void (*conclude)(const char *folder, void *arg);
+    void (*conclude)(const char *folder, int wait_status, void *arg);
     void *arg;
 };
 
-/* Run a job to its end, and pass signals on to it. Then die of the same signal, or else return the same status. If the
- * command cannot start, this prints why. */
+/* Run a job to its end, and pass signals on to it. Returns the command's wait status. If the command cannot start, this
+ * prints why. */
 int launch(const struct job *job);
+/* Die of the same signal as a command did, or else return its exit status. */
+int end_like(int wait_status);
 
 /* keeper.c. The rest is for launch.c alone. */
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "analysis/advice.h"
 #include "analysis/neighbours.h"
 
 #define MOST_NAMED 4
@@ -9,6 +10,8 @@
 struct blame {
     const struct rd_tap_entry *tap; /* Of the bad record. */
     const struct rd_neighbours *near;
+    enum rd_producer producer;
+    const struct rd_catalog *catalog;
     json_t *summary;
     json_t *suspects; /* Names, the likeliest first. */
     bool has_source;  /* The first suspect is the only one, or ends the only range. */
@@ -20,6 +23,16 @@ static void name_source(struct blame *blame, json_t *name, bool certain)
     json_array_append_new(blame->suspects, name);
     blame->has_source = true;
     blame->certain = certain;
+}
+
+static void advise(struct blame *blame, const char *lead, const char *kind, const char *other_kind)
+{
+    rd_say(blame->summary, "%s, %s.", lead, rd_advise_kinds(blame->producer, kind, other_kind).text);
+}
+
+static bool has_kind(const struct blame *blame, enum rd_kind kind)
+{
+    return rd_catalog_has_kind(blame->catalog, kind);
 }
 
 /* "a", "a and b", "a, b and c", or the first few "and others". */
@@ -68,9 +81,9 @@ static void blame_output(struct blame *blame)
     if (near->masked_source || near->has_masked_input)
         rd_say(blame->summary, "A mask's -inf goes into it. A softmax makes NaN of a row that is all masked.");
     if (!blame->certain)
-        rd_say(blame->summary, "To tell which, capture the kind input too.");
+        advise(blame, "To tell which", "input", NULL);
     else if (!near->has_parameters && !is_parent)
-        rd_say(blame->summary, "If it has weights, capture the kind param to check those.");
+        advise(blame, "If it has weights", "param", NULL);
 }
 
 static void blame_input(struct blame *blame)
@@ -104,7 +117,7 @@ static void blame_one_user(struct blame *blame, const struct rd_user *user)
     } else {
         rd_say(blame->summary, "It arose in the backward of %s, or of the code between %s and it.", user->tap->name,
                name);
-        rd_say(blame->summary, "To tell which, capture the kinds input and grad_input too.");
+        advise(blame, "To tell which", "input", "grad_input");
     }
     rd_say(blame->summary,
            "If code outside the model also uses the output of %s, as an auxiliary loss may, suspect that too.", name);
@@ -130,7 +143,8 @@ static void blame_users(struct blame *blame)
     rd_say(blame->summary,
            "That tensor has several users. It arose in the backward of %s, or of the code on the way there.",
            list_names(blame->suspects, "or").message);
-    rd_say(blame->summary, "To tell which, run that step under torch.autograd.detect_anomaly().");
+    if (rd_producer_hooks_torch(blame->producer))
+        rd_say(blame->summary, "To tell which, run that step under torch.autograd.detect_anomaly().");
 }
 
 static void blame_grad_output(struct blame *blame)
@@ -147,8 +161,8 @@ static void blame_grad_output(struct blame *blame)
         rd_say(blame->summary,
                "It arose in the backward of an op that uses the output of %s. The run does not say which.",
                blame->tap->name);
-        rd_say(blame->summary,
-               "To find it, capture the kinds output and grad_input too, without compiling or a reentrant checkpoint.");
+        rd_say(blame->summary, "To find it, %s%s.", rd_advise_kinds(blame->producer, "output", "grad_input").text,
+               rd_producer_hooks_torch(blame->producer) ? ", without compiling or a reentrant checkpoint" : "");
     }
 }
 
@@ -180,7 +194,51 @@ static void blame_param_grad(struct blame *blame)
     } else {
         rd_say(blame->summary,
                "It arose in the backward of the module that owns it, or of any op from there to the loss.");
-        rd_say(blame->summary, "To tell which, capture the kinds output and grad_output too.");
+        advise(blame, "To tell which", "output", "grad_output");
+    }
+}
+
+/* Advise whichever of the two kinds the run lacks. */
+static void advise_missing(struct blame *blame, const char *lead, enum rd_kind kind, enum rd_kind other_kind)
+{
+    if (!has_kind(blame, kind))
+        advise(blame, lead, rd_kind_text(kind),
+               has_kind(blame, other_kind) || other_kind == kind ? NULL : rd_kind_text(other_kind));
+    else if (!has_kind(blame, other_kind))
+        advise(blame, lead, rd_kind_text(other_kind), NULL);
+}
+
+static void blame_update(struct blame *blame)
+{
+    if (!has_kind(blame, RD_KIND_PARAM_GRAD)) {
+        rd_say(blame->summary, "%s was bad after the optimizer's update. The run has no gradients to show why.",
+               blame->tap->name);
+        advise_missing(blame, "To tell", RD_KIND_PARAM_GRAD, RD_KIND_OPTIMIZER_STATE);
+        return;
+    }
+    rd_say(blame->summary,
+           "%s was bad after the optimizer's update. No recorded gradient was bad before it, so look at the optimizer, "
+           "at clipping, or at what loaded it.",
+           blame->tap->name);
+    advise_missing(blame, "To tell which", RD_KIND_OPTIMIZER_STATE, RD_KIND_RATE);
+}
+
+static void blame_state(struct blame *blame)
+{
+    const struct rd_tap_entry *tap = blame->tap;
+    struct rd_error subject = rd_subject_of(tap->kind, tap->name, tap->index);
+    if (tap->kind == RD_KIND_RATE) {
+        rd_say(blame->summary, "%s is not finite, so look at the schedule that computes it.", subject.message);
+    } else if (tap->kind == RD_KIND_BUFFER) {
+        rd_say(blame->summary, "%s outlives the step, so look at the code that updates it, or at what loaded it.",
+               subject.message);
+        advise_missing(blame, "To see what its module was fed", RD_KIND_INPUT, RD_KIND_INPUT);
+    } else {
+        rd_say(blame->summary,
+               "%s outlives the step, so look at the code that updates it, or at what loaded it. The square of a large "
+               "gradient may have overflowed.",
+               subject.message);
+        advise_missing(blame, "To tell which", RD_KIND_PARAM_GRAD, RD_KIND_PARAM_GRAD);
     }
 }
 
@@ -206,30 +264,27 @@ static void assign(struct blame *blame)
         name_source(blame, json_string(blame->tap->name), false);
         rd_say(blame->summary,
                "The parameter was bad before the step used it: look at the optimizer, or at what loaded it.");
+        advise_missing(blame, "To tell which", RD_KIND_OPTIMIZER_STATE, RD_KIND_RATE);
         break;
     case RD_KIND_UPDATED_PARAM:
         name_source(blame, json_string(blame->tap->name), false);
-        rd_say(blame->summary,
-               "No recorded gradient was bad before it. Look at the optimizer, at clipping, or at what loaded it.");
+        blame_update(blame);
         break;
     case RD_KIND_LOSS:
         name_source(blame, json_string(blame->tap->name), false);
         rd_say(blame->summary,
                "No record was bad before it. Look at the code that computes the loss, and at its targets.");
         break;
-    case RD_KIND_RATE:
-        name_source(blame, json_string(blame->tap->name), false);
-        rd_say(blame->summary, "It is the learning rate of group %u, so look at its schedule.", blame->tap->index);
-        break;
     case RD_KIND_GRAD_NORM:
         name_source(blame, json_string(blame->tap->name), false);
         rd_say(blame->summary,
                "No recorded gradient was bad before it. One that has no record is bad, or their squares overflow.");
         break;
+    case RD_KIND_RATE:
     case RD_KIND_BUFFER:
     case RD_KIND_OPTIMIZER_STATE:
         name_source(blame, json_string(blame->tap->name), false);
-        rd_say(blame->summary, "It outlives the step, so look at the code that updates it, or at what loaded it.");
+        blame_state(blame);
         break;
     default:
         name_source(blame, json_string(blame->tap->name), false);
@@ -246,6 +301,8 @@ int rd_blame(struct rd_run *run, struct rd_catalog *catalog, json_t *bad, uint32
         struct blame blame = {
             .tap = &catalog->taps[tap],
             .near = &near,
+            .catalog = catalog,
+            .producer = rd_producer_of(run),
             .summary = json_object_get(answer, "summary"),
             .suspects = json_object_get(answer, "suspects"),
         };

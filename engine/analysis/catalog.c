@@ -52,6 +52,14 @@ int rd_catalog_add(struct rd_catalog *catalog, const struct rd_cursor *c)
     return number;
 }
 
+bool rd_catalog_has_kind(const struct rd_catalog *catalog, enum rd_kind kind)
+{
+    for (size_t i = 0; i < catalog->count; i++)
+        if (catalog->taps[i].kind == kind)
+            return true;
+    return false;
+}
+
 void rd_catalog_free(struct rd_catalog *catalog)
 {
     free(catalog->taps);
@@ -79,6 +87,20 @@ json_t *rd_value_object(double value)
     if (isnan(value))
         return json_string("nan");
     return json_string(value > 0 ? "inf" : "-inf");
+}
+
+struct rd_error rd_subject_of(uint32_t kind, const char *name, uint32_t index)
+{
+    struct rd_error subject;
+    if (kind == RD_KIND_RATE)
+        rd_format(&subject, "The learning rate of group %u", index);
+    else if (kind == RD_KIND_OPTIMIZER_STATE)
+        rd_format(&subject, "The optimizer's state %.200s", name);
+    else if (kind == RD_KIND_BUFFER)
+        rd_format(&subject, "The buffer %.200s", name);
+    else
+        rd_format(&subject, "%.200s", name);
+    return subject;
 }
 
 static struct rd_label label_with(const char *model, json_t *record)

@@ -29,6 +29,7 @@ static inline int rd_catalog_tap(struct rd_catalog *catalog, const struct rd_cur
 
 /* The number of a key among those that `ids` has been asked for, from 0; or -ENOMEM. */
 __attribute__((format(printf, 2, 3))) int rd_number_key(json_t *ids, const char *format, ...);
+bool rd_catalog_has_kind(const struct rd_catalog *catalog, enum rd_kind kind);
 void rd_catalog_free(struct rd_catalog *catalog);
 
 /* The dtype of a complex number's two parts. Any other dtype is returned as it is. */
@@ -51,5 +52,7 @@ struct rd_label {
 struct rd_label rd_label_of(json_t *record);
 /* The same, with its model if the catalog has several. */
 struct rd_label rd_label_in(const struct rd_catalog *catalog, json_t *record);
+/* A tensor as the first words of a sentence. They say what it is, where its name alone could be a weight's. */
+struct rd_error rd_subject_of(uint32_t kind, const char *name, uint32_t index);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/advice.h"
 #include "analysis/answers.h"
 #include "analysis/check_batches.h"
 #include "analysis/check_parameters.h"
@@ -17,9 +18,10 @@
 
 /* Each is 1 + the place of the last rank on which it was so. */
 struct tap_marks {
-    uint32_t blamed; /* One of its records was a symptom. */
-    uint32_t finite; /* One of its records had no infinity. */
-    uint32_t model;  /* This one is 1 + the number of its model. */
+    uint32_t blamed;  /* One of its records was a symptom. */
+    uint32_t finite;  /* One of its records had no infinity. */
+    uint32_t numbers; /* One of its records had no NaN. */
+    uint32_t model;   /* This one is 1 + the number of its model. */
 };
 
 struct model {
@@ -99,18 +101,27 @@ static void check_range(struct checker *c, const struct rd_record *record, uint3
 static void check_finite(struct checker *c, const struct rd_record *record, uint32_t tap)
 {
     uint64_t infinities = record->stats->pos_inf + record->stats->neg_inf;
-    c->findings.is_checked[RD_CHECK_NONFINITE] = true;
+    c->findings.is_checked[RD_CHECK_NONFINITE] |= rd_is_weight_kind(record->kind);
     if (!infinities)
         c->marks[tap].finite = (uint32_t)c->rank_place + 1;
-    bool has_new_infinity = infinities && c->marks[tap].finite == c->rank_place + 1;
-    if ((!record->stats->nan && !has_new_infinity) || is_blamed(c, tap))
+    bool has_new_infinity = infinities && (c->marks[tap].finite == c->rank_place + 1 || record->kind == RD_KIND_RATE);
+    /* A buffer may hold anything, as a cache of masked scores does, or NaN for a value that is not yet known. */
+    bool has_nan = record->stats->nan && (record->kind != RD_KIND_BUFFER || c->marks[tap].numbers == c->rank_place + 1);
+    if (!record->stats->nan)
+        c->marks[tap].numbers = (uint32_t)c->rank_place + 1;
+    if (record->kind == RD_KIND_BUFFER)
+        has_new_infinity = false;
+    if ((!has_nan && !has_new_infinity) || is_blamed(c, tap))
         return;
     struct rd_error evidence;
-    rd_format(&evidence, "%.200s has %" PRIu64 " NaN and %" PRIu64 " infinite.", record->name, record->stats->nan,
-              infinities);
-    struct rd_symptom symptom = {.check = RD_CHECK_NONFINITE,
-                                 .cause = "`ringdump nan` says where the first came from.",
-                                 .evidence = evidence.message};
+    rd_format(&evidence, "%s has %" PRIu64 " NaN and %" PRIu64 " infinite.",
+              rd_subject_of(record->kind, record->name, record->index).message, record->stats->nan, infinities);
+    struct rd_symptom symptom = {
+        .check = RD_CHECK_NONFINITE,
+        .cause = record->kind == RD_KIND_RATE
+                     ? "Look at the schedule that computes it. It spoils every weight that it updates."
+                     : "`ringdump nan` says where the first came from.",
+        .evidence = evidence.message};
     add_symptom(c, record, tap, &symptom);
 }
 
@@ -186,11 +197,11 @@ static int examine(struct checker *c, const struct rd_cursor *cursor, uint32_t t
     rc = rd_coverage_add(&c->coverage, tap, record->rank, record->step);
     if (rc == 0)
         rc = rd_batches_add(&c->batches, record);
-    if (rc == 0 && (is_of_parameter || kind == RD_KIND_OUTPUT))
+    if (rc == 0 && (is_of_parameter || kind == RD_KIND_PARAM || kind == RD_KIND_RATE || kind == RD_KIND_OUTPUT))
         rc = add_to_parameters(c, model, record, tap, labels);
     if (kind == RD_KIND_OUTPUT)
         check_range(c, record, tap);
-    if (rd_is_weight_kind(kind))
+    if (rd_is_weight_kind(kind) || kind == RD_KIND_RATE || kind == RD_KIND_OPTIMIZER_STATE || kind == RD_KIND_BUFFER)
         check_finite(c, record, tap);
     return rc;
 }
@@ -247,10 +258,10 @@ static int read_ranks(struct checker *c)
 
 static void list_checks(struct rd_check_findings *findings, json_t *checked, json_t *unchecked)
 {
-    static const char *const needs[RD_CHECK_END] = {
-        [RD_CHECK_NONFINITE] = "it needs optimizer=, or the kind param",
-        [RD_CHECK_REPLICA_DRIFT] = "it needs optimizer=, or the kind param",
-        [RD_CHECK_SKIPPED_STEPS] = "it needs optimizer=, and an optimizer that steps",
+    const char *const needs[RD_CHECK_END] = {
+        [RD_CHECK_NONFINITE] = rd_advise_weights(findings->producer),
+        [RD_CHECK_SKIPPED_STEPS] = rd_advise_scaler(findings->producer),
+        [RD_CHECK_REPLICA_DRIFT] = rd_advise_weights(findings->producer),
         [RD_CHECK_F16_RANGE] = "it needs the statistics of the kind output",
     };
     for (int check = 0; check < RD_CHECK_END; check++) {
@@ -354,6 +365,7 @@ static int check_run(struct checker *c, json_t **answer)
     if (phase < 0)
         return phase;
     c->filter.phases = 1U << (phase == RD_PHASE_PROBE ? RD_PHASE_TRAINING : phase);
+    c->findings.producer = rd_producer_of(c->run);
     int rc = read_ranks(c);
     if (rc == 0)
         rc = check_replicas(c);
@@ -396,12 +408,29 @@ int rd_check_answer(const char *path, const struct rd_filter *filter, const stru
     return rc;
 }
 
+static int check_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
+{
+    const struct rd_query *query = arg;
+    return rd_check_answer(paths[0], query->filter, query->progress, answer, err);
+}
+
+/* A process that only evaluates has neither gradients nor updates. */
+static bool does_not_train(json_t *answer)
+{
+    size_t i;
+    json_t *name;
+    json_array_foreach (json_object_get(json_object_get(answer, "covered"), "kinds"), i, name) {
+        uint32_t kind = rd_kind_named(json_string_value(name));
+        if (rd_kind_gradient(kind) || rd_kind_of_update(kind))
+            return false;
+    }
+    return rd_status_is_complete(json_object_get(answer, "status"));
+}
+
 int rd_check(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
              struct rd_error *err)
 {
-    if (!json)
-        return rd_fail_null(err, "json");
-    json_t *answer;
-    int verdict = rd_check_answer(path, filter, progress, &answer, err);
-    return rd_answer_finish(verdict, answer, json, err);
+    struct rd_query query = {.filter = filter, .progress = progress};
+    struct rd_job_question question = {.runs = {path}, .ask = check_part, .is_blank = does_not_train, .arg = &query};
+    return rd_answer_job(&question, json, err);
 }

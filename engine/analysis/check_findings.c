@@ -12,7 +12,7 @@
 static const struct {
     const char *name, *headline;
 } checks[RD_CHECK_END] = {
-    [RD_CHECK_NONFINITE] = {"nonfinite", "Weights are not finite"},
+    [RD_CHECK_NONFINITE] = {"nonfinite", "Weights or state are not finite"},
     [RD_CHECK_REPLICA_DRIFT] = {"replica_drift", "Replicas differ"},
     [RD_CHECK_SAME_BATCH] = {"same_batch", "Ranks are fed the same batch"},
     [RD_CHECK_SKIPPED_STEPS] = {"skipped_steps", "The loss scaler keeps skipping steps"},

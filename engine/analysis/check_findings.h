@@ -3,6 +3,7 @@
 #define RD_CHECK_FINDINGS_H
 
 #include "base/json.h"
+#include "format/index.h"
 
 /* Findings are listed in this order. */
 enum rd_check_name {
@@ -34,6 +35,7 @@ struct rd_check_findings {
     json_t *notes;                       /* Sentences on what was set aside. */
     bool is_unsure;                      /* The run cannot be called clean. */
     bool lacks_memory;
+    enum rd_producer producer; /* Of the run, for advice. */
 };
 
 /* Returns the finding, to which the caller adds its ranks; or NULL. */

@@ -54,6 +54,8 @@ enum rd_ailment {
     RD_STILL_THOUGH_UPDATED,
     RD_STALE_COPY,
     RD_LOST_TO_ROUNDING,
+    RD_NEVER_MOVED, /* These two are for a run that says nothing of the optimizer. */
+    RD_STOPPED_MOVING,
 };
 
 struct rd_diagnosis {

@@ -4,18 +4,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/advice.h"
+
 #define LONGEST_COPY_WAIT 100 /* A master may take so many updates to move its copy by a unit. */
 #define DIGITS "0123456789"
 #define NEGLIGIBLE_GRADIENT 0.02 /* Of that of the module's weight. */
 
-static struct rd_parameter *item_of(struct rd_parameters *p, const struct rd_record *record, uint32_t tap)
+static struct rd_parameter *item_of(struct rd_parameters *p, const struct rd_record *record, uint32_t tap,
+                                    bool is_plain)
 {
     if (tap < p->tap_capacity && p->by_tap[tap])
         return &p->items[p->by_tap[tap] - 1];
     if (!rd_grow(&p->items, &p->capacity, p->names.count + 1, sizeof(*p->items)) ||
         !rd_grow(&p->by_tap, &p->tap_capacity, (size_t)tap + 1, sizeof(*p->by_tap)))
         return NULL;
-    int number = rd_table_addf(&p->names, "%s" RD_NOT_TEXT "%s", record->model, record->name);
+    uint32_t index =
+        is_plain ? record->index : 0; /* Elsewhere it marks a master weight. "%.0u" prints nothing for 0. */
+    int number =
+        rd_table_addf(&p->names, "%s" RD_NOT_TEXT "%s%s%.0u", record->model, record->name, index ? "#" : "", index);
     if (number < 0)
         return NULL;
     p->by_tap[tap] = (uint32_t)number + 1;
@@ -31,10 +37,30 @@ static void add_output(struct rd_parameter *module, const struct rd_record *reco
     module->output_bytes += record->nbytes;
 }
 
+static void describe(struct rd_parameter *item, const struct rd_record *value)
+{
+    item->ndim = value->ndim;
+    item->dtype = value->dtype;
+    item->nbytes = value->nbytes;
+}
+
+/* An evaluation may swap other weights in, such as a moving average. */
+static void add_plain_value(struct rd_parameters *p, struct rd_parameter *item, const struct rd_record *record)
+{
+    if (record->phase != RD_PHASE_TRAINING || item->is_on_rank)
+        return;
+    rd_plain_add_value(&item->plain, record, p->rates.state);
+    describe(item, record);
+}
+
 int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, uint32_t tap,
                       const struct rd_labels *labels, struct rd_step_facts facts)
 {
-    struct rd_parameter *item = item_of(p, record, tap);
+    if (record->kind == RD_KIND_RATE)
+        return rd_rates_add(&p->rates, record);
+    bool is_plain_value =
+        record->kind == RD_KIND_PARAM || (record->kind == RD_KIND_UPDATED_PARAM && labels->state == RD_UPDATE_UNSTATED);
+    struct rd_parameter *item = item_of(p, record, tap, is_plain_value || record->kind == RD_KIND_PARAM_GRAD);
     if (!item)
         return -ENOMEM;
     if (record->kind == RD_KIND_OUTPUT) {
@@ -46,27 +72,30 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
     facts.optimizer_got_zeros = p->optimizer_got_zeros;
     if (record->kind == RD_KIND_PARAM_GRAD) {
         rd_history_add_gradient(&item->history, record, labels, facts);
+        if (record->phase == RD_PHASE_TRAINING)
+            rd_plain_add_gradient(&item->plain, record, facts.is_skipped);
     } else if (record->kind == RD_KIND_UPDATE && record->index) {
         p->optimizer_got_zeros = record->stats->zeros == record->stats->finite;
     } else if (record->kind == RD_KIND_UPDATE) {
         rd_history_add_change(&item->history, record);
+    } else if (is_plain_value) {
+        add_plain_value(p, item, record);
     } else {
         rd_history_add_value(&item->history, record, labels, facts);
         item->is_on_rank = p->has_updates = true;
         p->copies_move |= item->history.copy_has_moved;
-        item->ndim = record->ndim;
-        item->dtype = record->dtype;
-        item->nbytes = record->nbytes;
+        describe(item, record);
     }
     return 0;
 }
 
 static int end_history(struct rd_parameter *item, const struct rd_run *run, size_t place)
 {
-    struct rd_diagnosis diagnosis = rd_history_diagnose(&item->history);
+    struct rd_diagnosis diagnosis =
+        item->is_on_rank ? rd_history_diagnose(&item->history) : rd_plain_diagnose(&item->plain);
     item->rank_count++;
-    item->is_ever_fed |= item->history.fed_updates > 0;
-    item->is_intermittent |= item->history.is_intermittent;
+    item->is_ever_fed |= item->history.fed_updates > 0 || item->plain.fed_updates > 0;
+    item->is_intermittent |= item->is_on_rank ? item->history.is_intermittent : item->plain.is_intermittent;
     item->largest_gradient = rd_max(item->largest_gradient, item->history.largest_gradient);
     if (!diagnosis.ailment)
         return 0;
@@ -87,11 +116,19 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
         struct rd_parameter *item = &p->items[i];
         p->most_updates = rd_max(p->most_updates, item->history.updates);
         p->is_any_too_sparse |= item->history.is_too_sparse && !item->history.narrow_updates;
-        rc = item->is_on_rank ? end_history(item, run, rank_place) : 0;
+        bool is_plain = !item->is_on_rank && item->plain.updates;
+        if (is_plain) {
+            p->most_plain_updates = rd_max(p->most_plain_updates, item->plain.updates);
+            p->has_narrow_plain_weights |= item->plain.is_narrow;
+        }
+        rc = item->is_on_rank || is_plain ? end_history(item, run, rank_place) : 0;
+        item->plain = (struct rd_plain_history){0};
         item->history = (struct rd_history){0};
         item->is_on_rank = false;
     }
     p->optimizer_got_zeros = false;
+    free(p->rates.groups);
+    p->rates = (struct rd_rates){0};
     return rc;
 }
 
@@ -202,6 +239,11 @@ static const struct {
          "Usually its gradient or its learning rate is tiny, or the gradient is zeroed before the step."},
     [RD_STALE_COPY] = {RD_CHECK_NEVER_MOVES, "kept its hash, while its master weight moved in",
                        "Usually the master weights are not copied back to the model."},
+    [RD_NEVER_MOVED] = {RD_CHECK_NEVER_MOVES, "had a gradient, and kept its hash through",
+                        "Usually the update leaves it out or goes to another copy, or its learning rate is tiny. If it "
+                        "should stay as it is, leave its gradient out of the run."},
+    [RD_STOPPED_MOVING] = {RD_CHECK_NEVER_MOVES, "moved before, and kept its hash though it had a gradient in the last",
+                           "Usually it is no longer updated, or the learning rate has fallen to nothing."},
     [RD_LOST_TO_ROUNDING] =
         {RD_CHECK_LOST_UPDATES, NULL,
          "An update of less than half a unit in the last place is lost. Keep the weights in f32, with autocast or "
@@ -234,6 +276,14 @@ static void report(const struct rd_parameter *item, const struct rd_tap_entry *t
             rd_check_add_rank(finding, run->ranks[i].number);
 }
 
+static const char *lack_of_updates(const struct rd_parameters *p, enum rd_producer producer)
+{
+    if (p->has_updates)
+        return "it needs two updates";
+    return p->most_plain_updates ? "it needs the weights and their gradients at four steps"
+                                 : rd_advise_updates(producer);
+}
+
 void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *run, const struct rd_catalog *catalog,
                             struct rd_check_findings *findings)
 {
@@ -243,7 +293,8 @@ void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *
         const struct rd_parameter *item = &p->items[i];
         enum rd_ailment ailment = item->diagnosis.ailment;
         const char *name = catalog->taps[item->tap].name;
-        bool may_be_cancelled = ailment == RD_STILL_THOUGH_UPDATED || ailment == RD_LOST_TO_ROUNDING;
+        bool may_be_cancelled =
+            ailment == RD_STILL_THOUGH_UPDATED || ailment == RD_LOST_TO_ROUNDING || ailment == RD_NEVER_MOVED;
         if (!ailment || item->ailing_count < item->rank_count || (may_be_cancelled && is_cancelled(p, i)))
             continue;
         bool gets_zeros = ailment == RD_FED_ZEROS || ailment == RD_NOW_FED_ZEROS;
@@ -260,10 +311,15 @@ void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_run *
         rd_say(findings->notes, "Set aside: %zu parameters with no gradient that seem to be of idle experts, first %s.",
                idle, first_idle);
     for (int check = RD_CHECK_NO_GRADIENT; check <= RD_CHECK_LOST_UPDATES; check++) {
-        findings->is_checked[check] = p->most_updates >= 2;
+        findings->is_checked[check] = p->most_updates >= 2 || p->most_plain_updates >= RD_FEWEST_PLAIN_UPDATES;
         if (!findings->is_checked[check])
-            findings->obstacles[check] =
-                p->has_updates ? "it needs two updates" : "it needs optimizer=, and an optimizer that steps";
+            findings->obstacles[check] = lack_of_updates(p, findings->producer);
+    }
+    if (p->has_narrow_plain_weights && findings->is_checked[RD_CHECK_LOST_UPDATES]) {
+        findings->is_checked[RD_CHECK_LOST_UPDATES] = p->most_updates >= 2;
+        findings->obstacles[RD_CHECK_LOST_UPDATES] = rd_producer_hooks_torch(findings->producer)
+                                                         ? rd_advise_updates(findings->producer)
+                                                         : "a hash does not show how many of a weight's elements move";
     }
     if (p->is_any_too_sparse && findings->is_checked[RD_CHECK_LOST_UPDATES])
         findings->obstacles[RD_CHECK_LOST_UPDATES] = "some weights have a gradient in too few elements for the sample";
@@ -274,6 +330,7 @@ void rd_parameters_free(struct rd_parameters *p)
     for (size_t i = 0; i < p->names.count; i++)
         free(p->items[i].ailing_ranks);
     free(p->items);
+    free(p->rates.groups);
     free(p->by_tap);
     rd_table_free(&p->names);
 }

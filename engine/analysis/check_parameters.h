@@ -5,14 +5,15 @@
 
 #include "analysis/catalog.h"
 #include "analysis/check_findings.h"
-#include "analysis/check_history.h"
+#include "analysis/check_plain.h"
 
 struct rd_parameter {
     uint32_t tap; /* Of one of its records. */
     uint32_t ndim, dtype;
     uint64_t nbytes;
-    bool is_on_rank;
+    bool is_on_rank; /* With records that say what the optimizer did. Then `history` counts, and otherwise `plain`. */
     struct rd_history history;
+    struct rd_plain_history plain;
 
     uint32_t rank_count, ailing_count;
     struct rd_diagnosis diagnosis;
@@ -26,7 +27,7 @@ struct rd_parameter {
 };
 
 struct rd_parameters {
-    struct rd_table names; /* Each is a model, RD_NOT_TEXT and a name. */
+    struct rd_table names; /* Each is a model, RD_NOT_TEXT and a name, with any index of a plain record. */
     struct rd_parameter *items;
     size_t capacity;
     uint32_t *by_tap; /* 1 + the number of its item. */
@@ -34,10 +35,13 @@ struct rd_parameters {
     bool has_updates, copies_move, is_any_too_sparse;
     bool optimizer_got_zeros; /* In the latest sample of gradients, which comes before the updates that it made. */
     uint32_t most_updates;
+
+    struct rd_rates rates; /* Of this rank. */
+    uint32_t most_plain_updates;
+    bool has_narrow_plain_weights;
 };
 
-/* These two return 0 or -ENOMEM. The record is an output, a parameter's gradient or one of an update, with statistics.
- */
+/* These two return 0 or -ENOMEM. The record has statistics, and is an output, a rate, or of a parameter. */
 int rd_parameters_add(struct rd_parameters *parameters, const struct rd_record *record, uint32_t tap,
                       const struct rd_labels *labels, struct rd_step_facts facts);
 int rd_parameters_end_rank(struct rd_parameters *parameters, const struct rd_run *run, size_t rank_place);

@@ -246,6 +246,9 @@ static int compare_alike(struct rd_diff *d, const struct rd_whole *a, const stru
     /* By default, an integer must be equal to its partner, even if that is a float. */
     if (d->options.tolerance || (tolerance_of(dtype) && tolerance_of(other)))
         j->allowed = rd_diff_tolerance(d);
+    /* A rate is computed apart from the model, so the model's precision is no excuse for it. */
+    if (rd_kept_tap(a->batch, a->parts->record)->kind == RD_KIND_RATE && !d->options.tolerance)
+        j->allowed = fmin(j->allowed, tolerance_of(rd_coarser(rd_coarser(dtype, other), RD_F32)));
     if (exact && hashes == HASHES_DIFFER)
         return 0;
     struct rd_error problem;

@@ -72,21 +72,13 @@ json_t *rd_coverage_object(const struct rd_coverage *c, const struct rd_catalog 
                      c->rank_count ? json_integer(c->last_step) : json_null());
 }
 
-static const char *kind_word(const char *name)
-{
-    uint32_t kind = 0;
-    while (kind < RD_KIND_END && strcmp(rd_kind_names[kind], name) != 0)
-        kind++;
-    return kind_words[kind];
-}
-
 /* Write a list such as "inputs, outputs and gradients". All the words together fit in 128 bytes. */
 static void list_kinds(json_t *kinds, char list[128])
 {
     const char *words[RD_KIND_END + 1];
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(kinds); i++) {
-        const char *word = kind_word(json_string_value(json_array_get(kinds, i)));
+        const char *word = kind_words[rd_kind_named(json_string_value(json_array_get(kinds, i)))];
         size_t at = 0;
         while (at < count && strcmp(words[at], word) != 0)
             at++;

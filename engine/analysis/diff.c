@@ -312,12 +312,55 @@ int rd_diff_answer(const char *a, const char *b, const struct rd_filter *filter,
     return rc;
 }
 
+bool rd_diff_is_blank(json_t *answer)
+{
+    const char *outcome;
+    json_t *count, *counts = json_object_get(answer, "counts"), *status = json_object_get(answer, "status");
+    json_object_foreach (counts, outcome, count)
+        if (json_integer_value(count))
+            return false;
+    return counts && !json_object_get(answer, "pairs") && rd_status_is_complete(json_object_get(status, "a")) &&
+           rd_status_is_complete(json_object_get(status, "b"));
+}
+
+const char *rd_diff_noise_of(const struct rd_diff_options *given)
+{
+    struct rd_diff_options options;
+    return given && rd_sized_read(&options, given, "options", NULL) == 0 ? options.noise : NULL;
+}
+
+int rd_diff_options_for_part(struct rd_diff_options *options, const struct rd_diff_options *given, const char *part,
+                             const char *const *paths, struct rd_error *err)
+{
+    *options = (struct rd_diff_options){.size = sizeof(*options)};
+    int rc = given ? rd_sized_read(options, given, "options", err) : 0;
+    options->size = sizeof(*options);
+    options->noise = paths[RD_SIDE_NOISE];
+    if (strcmp(part, RD_MAIN_PART) != 0)
+        options->save_names = NULL;
+    return rc;
+}
+
+static int diff_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
+{
+    const struct rd_query *query = arg;
+    struct rd_diff_options options;
+    int rc = rd_diff_options_for_part(&options, query->options, part, paths, err);
+    if (rc < 0)
+        return rc;
+    return rd_diff_answer(paths[RD_SIDE_A], paths[RD_SIDE_B], query->filter, &options, query->progress, NULL, answer,
+                          err);
+}
+
 int rd_diff(const char *a, const char *b, const struct rd_filter *filter, const struct rd_diff_options *options,
             const struct rd_progress *progress, char **json, struct rd_error *err)
 {
-    if (!json)
-        return rd_fail_null(err, "json");
-    json_t *answer;
-    int verdict = rd_diff_answer(a, b, filter, options, progress, NULL, &answer, err);
-    return rd_answer_finish(verdict, answer, json, err);
+    struct rd_query query = {.filter = filter, .options = options, .progress = progress};
+    struct rd_job_question question = {
+        .runs = {a, b, rd_diff_noise_of(options)},
+        .ask = diff_part,
+        .is_blank = rd_diff_is_blank,
+        .arg = &query,
+    };
+    return rd_answer_job(&question, json, err);
 }

@@ -70,8 +70,9 @@ struct rd_noted {
 struct rd_findings {
     uint64_t counts[RD_OUTCOME_END], unmatched_counts[2];
     struct rd_finding first, first_inexact, worst[RD_WORST];
-    struct rd_finding origin; /* Its `record` describes an operator. */
-    uint64_t other_pairs;     /* How many pairs agree that are not of operators. */
+    struct rd_finding first_rate; /* The first learning rate that differs. */
+    struct rd_finding origin;     /* Its `record` describes an operator. */
+    uint64_t other_pairs;         /* How many pairs agree that are not of operators. */
     bool compared_gradients;
     bool splits_differ;                /* The runs were seen to divide a step differently. */
     struct rd_unmatched *unmatched[2]; /* By tap. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/advice.h"
 #include "analysis/diff.h"
 
 static const char *const side_names[] = {"A", "B"};
@@ -71,6 +72,37 @@ static void say_first(json_t *summary, const struct rd_catalog *catalog, json_t 
     free(position);
     free(shapes[0]);
     free(shapes[1]);
+}
+
+/* Say what it means that the first difference is in something that outlives a step. */
+static void say_state(const struct rd_diff *d, json_t *summary, json_t *record)
+{
+    uint32_t kind = rd_kind_named(rd_json_text(record, "kind"));
+    struct rd_error subject = rd_subject_of(kind, rd_json_text(record, "name"), (uint32_t)rd_json_int(record, "index"));
+    struct rd_run *run = d->sweep.batches[RD_SIDE_A].run;
+    json_t *a = json_object_get(json_object_get(record, "stats"), "mean");
+    json_t *b = json_object_get(json_object_get(json_object_get(record, "other"), "stats"), "mean");
+    if (kind == RD_KIND_RATE && json_is_number(a) && json_is_number(b))
+        rd_say(summary, "%s is %.6g in A and %.6g in B, so compare the schedules. The weights differ from then on.",
+               subject.message, json_number_value(a), json_number_value(b));
+    else if (kind == RD_KIND_RATE)
+        rd_say(summary, "%s differs, so compare the schedules. The weights differ from then on.", subject.message);
+    else if (kind == RD_KIND_OPTIMIZER_STATE)
+        rd_say(summary, "%s differs first, so compare the optimizers' settings, and what a checkpoint restored.",
+               subject.message);
+    else if (kind == RD_KIND_BUFFER)
+        rd_say(summary, "%s differs first, so compare the code that updates it, and what a checkpoint restored.",
+               subject.message);
+    else if (kind == RD_KIND_UPDATED_PARAM)
+        rd_say(summary, "%s differs after the optimizer's update, and no compared gradient did before it.",
+               subject.message);
+    bool is_weight =
+        kind == RD_KIND_UPDATED_PARAM || (kind == RD_KIND_PARAM && d->findings.first.step > run->status.first_step);
+    if (is_weight && !rd_catalog_has_kind(&d->sweep.batches[RD_SIDE_A].catalog, RD_KIND_OPTIMIZER_STATE))
+        rd_say(summary, "To look into the optimizer, %s.",
+               rd_advise_kinds(rd_producer_of(run), "optimizer_state",
+                               rd_catalog_has_kind(&d->sweep.batches[RD_SIDE_A].catalog, RD_KIND_RATE) ? NULL : "rate")
+                   .text);
 }
 
 static const char *text_at(json_t *object, const char *key)
@@ -183,7 +215,7 @@ static void say_no_overlap(const struct rd_diff *d, json_t *summary)
     const char *advice = "`ringdump ls` shows what each run has.";
     if (!kinds) {
         cause = "the runs have no kind in common";
-        advice = "Dump the same kinds in both: see `capture`, and the `kind` of a dump.";
+        advice = "Dump the same kinds in both.";
     } else if (!share_key(&names[0], &names[1])) {
         cause = "the runs have no name in common";
         advice = "Try --names, which maps the names of A to those of B.";
@@ -262,6 +294,8 @@ json_t *rd_diff_summary(const struct rd_diff *d, int verdict, json_t *covered)
     const uint64_t *n = f->counts;
     json_t *summary = json_array();
     say_verdict(d, verdict, summary);
+    if (f->first.record)
+        say_state(d, summary, f->first.record);
     if (f->origin.record)
         say_origin(summary, f->origin.record);
     if (f->origin.record && f->notes[RD_NOTE_UNJUDGED_OPERATOR].count)

@@ -79,16 +79,20 @@ static void rank_pair(struct rd_diff *d, const struct rd_whole *a, const struct 
     const struct rd_kept *k = a->parts->record;
     bool first = j->outcome == RD_DIFFERENT && rd_precedes(k, &f->first);
     bool inexact = rd_precedes(k, &f->first_inexact);
+    bool is_rate = rd_kept_tap(a->batch, k)->kind == RD_KIND_RATE;
+    bool first_rate = is_rate && j->outcome == RD_DIFFERENT && rd_precedes(k, &f->first_rate);
     int place = RD_WORST;
     while (place && j->error > f->worst[place - 1].error)
         place--;
-    if (!first && !inexact && place == RD_WORST)
+    if (!first && !first_rate && !inexact && place == RD_WORST)
         return;
     struct rd_finding found = rd_finding_at(k);
     found.record = describe(d, a, b, j);
     found.error = j->error;
     if (first)
         replace(&f->first, found);
+    if (first_rate)
+        replace(&f->first_rate, found);
     if (inexact)
         replace(&f->first_inexact, found);
     if (place < RD_WORST) {
@@ -230,8 +234,23 @@ static json_t *counts_object(const struct rd_findings *f)
                      (json_int_t)f->unmatched_counts[RD_SIDE_A], "only_b", (json_int_t)f->unmatched_counts[RD_SIDE_B]);
 }
 
+/* A program may dump a rate after the update that used it. */
+static void put_rate_before_its_update(struct rd_findings *f)
+{
+    if (!f->first_rate.record || f->first_rate.step != f->first.step)
+        return;
+    uint32_t kind = rd_kind_named(rd_json_text(f->first.record, "kind"));
+    bool may_follow_update = kind == RD_KIND_PARAM || kind == RD_KIND_OPTIMIZER_STATE || rd_kind_of_update(kind);
+    if (!may_follow_update)
+        return;
+    if (f->first_inexact.record == f->first.record)
+        replace(&f->first_inexact, f->first_rate);
+    replace(&f->first, f->first_rate);
+}
+
 int rd_findings_conclude(struct rd_diff *d, json_t **answer, struct rd_error *err)
 {
+    put_rate_before_its_update(&d->findings);
     const struct rd_findings *f = &d->findings;
     int verdict = verdict_of(d);
     json_t *worst = json_array(), *uncompared = json_array(), *entry;
@@ -256,6 +275,7 @@ int rd_findings_conclude(struct rd_diff *d, json_t **answer, struct rd_error *er
 void rd_findings_free(struct rd_findings *f)
 {
     json_decref(f->first.record);
+    json_decref(f->first_rate.record);
     json_decref(f->origin.record);
     json_decref(f->first_inexact.record);
     for (int i = 0; i < RD_WORST; i++)

@@ -163,8 +163,7 @@ static int count_event(json_t *event, void *counts)
     return 0;
 }
 
-static json_t *summarize(const struct survey *s, struct rd_run *run, const struct rd_filter *filter,
-                         json_t *covered)
+static json_t *summarize(const struct survey *s, struct rd_run *run, const struct rd_filter *filter, json_t *covered)
 {
     json_t *sentences = json_array();
     if (s->all.records)
@@ -218,27 +217,24 @@ static int describe(struct survey *s, struct rd_run *run, const struct rd_filter
                         "models", distinct_texts(&s->catalog, true), "names", distinct_texts(&s->catalog, false),
                         "steps", step_ranges(steps), "first_time_ns", first_time, "last_time_ns", last_time, "events",
                         events, "status", rd_status_json(&run->status));
-    return verdict;
+    return *answer ? verdict : rd_fail_memory(err);
 }
 
-int rd_info(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
-            struct rd_error *err)
+static int describe_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
 {
-    if (!json)
-        return rd_fail_null(err, "json");
-    *json = NULL;
+    const struct rd_query *query = arg;
+    const struct rd_filter *filter = query->filter;
     struct rd_filter checked;
     int rc = rd_filter_open(&checked, filter, err);
     if (rc < 0)
         return rc;
     struct survey s = {.first_time_ns = UINT64_MAX};
     struct rd_run *run;
-    json_t *answer = NULL;
-    rc = rd_run_open_for(&run, path, &checked, err);
+    rc = rd_run_open_for(&run, paths[0], &checked, err);
     if (rc == 0)
-        rc = walk(&s, run, filter, progress, err);
+        rc = walk(&s, run, filter, query->progress, err);
     if (rc == 0)
-        rc = describe(&s, run, &checked, &answer, err);
+        rc = describe(&s, run, &checked, answer, err);
     rd_run_close(run);
     rd_filter_close(&checked);
     rd_catalog_free(&s.catalog);
@@ -247,5 +243,14 @@ int rd_info(const char *path, const struct rd_filter *filter, const struct rd_pr
         rd_table_free(&s.steps[phase].seen);
         free(s.steps[phase].items);
     }
-    return rd_answer_finish(rc, answer, json, err);
+    return rc;
+}
+
+int rd_info(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
+            struct rd_error *err)
+{
+    struct rd_query query = {.filter = filter, .progress = progress};
+    struct rd_job_question question = {
+        .runs = {path}, .ask = describe_part, .is_blank = rd_answer_is_blank, .arg = &query};
+    return rd_answer_job(&question, json, err);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/advice.h"
 #include "analysis/answers.h"
 #include "analysis/blame.h"
 #include "analysis/coverage.h"
@@ -480,8 +481,11 @@ static int say_none(const struct search *search, json_t *answer, struct rd_error
     if (search->masks.unconfirmed)
         rd_say(summary,
                "No result that follows %" PRIu64 " of the masks was searched, so their -inf may have done harm. "
-               "Capture the model's outputs too, or its gradients.",
-               search->masks.unconfirmed);
+               "%s",
+               search->masks.unconfirmed,
+               rd_producer_hooks_torch(rd_producer_of(search->run))
+                   ? "Capture the model's outputs too, or its gradients."
+                   : "Dump a gradient of that step too.");
     return rc;
 }
 
@@ -535,6 +539,7 @@ static int conclude(struct search *search, json_t **answer, struct rd_error *err
     if (!*answer)
         return rd_fail_memory(err);
     int rc = first ? say_first(search, *answer, err) : say_none(search, *answer, err);
+    rd_say_saved_step(summary, search->run, &search->filter, first);
     say_set_aside(search, summary);
     rd_say_unmatched_patterns(summary, &search->filter, &search->catalog, NULL);
     rd_say_attempts(summary, search->run, &search->filter, first);
@@ -587,14 +592,19 @@ int rd_nan_answer(const char *path, const struct rd_filter *filter, const struct
     return search_run(path, filter, false, progress, answer, err);
 }
 
+static int search_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
+{
+    const struct rd_query *query = arg;
+    return search_run(paths[0], query->filter, query->is_strict, query->progress, answer, err);
+}
+
 static int answer_as_text(const char *path, const struct rd_filter *filter, bool strict,
                           const struct rd_progress *progress, char **json, struct rd_error *err)
 {
-    if (!json)
-        return rd_fail_null(err, "json");
-    json_t *answer;
-    int verdict = search_run(path, filter, strict, progress, &answer, err);
-    return rd_answer_finish(verdict, answer, json, err);
+    struct rd_query query = {.filter = filter, .progress = progress, .is_strict = strict};
+    struct rd_job_question question = {
+        .runs = {path}, .ask = search_part, .is_blank = rd_answer_is_blank, .arg = &query};
+    return rd_answer_job(&question, json, err);
 }
 
 int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,

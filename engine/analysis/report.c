@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <float.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -489,7 +490,7 @@ static int open_source(struct report *r, const char *path, const struct rd_filte
     struct source *source = &r->sources[r->source_count++];
     int rc = rd_filter_copy(&source->filter, filter, r->err);
     if (rc == 0)
-        rc = rd_run_open(&source->run, path, r->err);
+        rc = rd_run_open_for(&source->run, path, &source->filter, r->err);
     int phase = rc < 0 ? rc : rd_run_main_phase(source->run, &source->filter, r->err);
     source->main_phase = (uint32_t)phase;
     return rd_min(phase, 0);
@@ -537,6 +538,58 @@ static int check_page(const char *page, struct rd_error *err)
     return 0;
 }
 
+/* The grid of the part that was asked about last. */
+struct reporting {
+    struct rd_query query;
+    struct report report;
+    char part[NAME_MAX + 1];
+};
+
+static int report_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
+{
+    struct reporting *reporting = arg;
+    const struct rd_query *query = &reporting->query;
+    struct report *r = &reporting->report;
+    free_report(r);
+    *r = (struct report){
+        .listener = {.on_pair = on_pair},
+        .rows = json_array(),
+        .rows_for_b = json_object(),
+        .events = json_array(),
+        .last_step = -1,
+        .err = err,
+    };
+    snprintf(reporting->part, sizeof(reporting->part), "%s", part);
+    struct rd_diff_options options;
+    int rc = rd_diff_options_for_part(&options, query->options, part, paths, err);
+    if (rc == 0)
+        rc = open_source(r, paths[RD_SIDE_A], query->filter);
+    if (rc == 0 && paths[RD_SIDE_B])
+        rc = open_second_source(r, paths[RD_SIDE_B], query->filter, &options);
+    if (rc == 0)
+        rc = fill_grid(r, query->progress);
+    return rc < 0 ? rc : run_analyses(r, &options, query->progress, answer);
+}
+
+/* The page has the grid of the part that decided. */
+static int write_job_page(const struct rd_job_question *question, const char *page, json_t *answer,
+                          struct rd_error *err)
+{
+    struct reporting *reporting = question->arg;
+    const char *part = rd_json_text(answer, "part");
+    json_t *again = NULL;
+    int rc = part && strcmp(part, reporting->part) != 0 ? rd_job_ask_part(question, part, &again, err) : 0;
+    json_decref(again);
+    if (rc < 0)
+        return rc;
+    reporting->report.err = err;
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
+    rc = write_page(&reporting->report, page, answer);
+    rd_write_signals_restore(&signals);
+    return rc;
+}
+
 int rd_report(const char *a, const char *b, const char *page, const struct rd_filter *filter,
               const struct rd_diff_options *options, const struct rd_progress *progress, char **json,
               struct rd_error *err)
@@ -546,31 +599,14 @@ int rd_report(const char *a, const char *b, const char *page, const struct rd_fi
     *json = NULL;
     if (!b && options && (options->flags || options->noise || options->names || options->tolerance))
         return rd_fail(err, -EINVAL, "the options of a diff need a second run");
-    struct report r = {
-        .listener = {.on_pair = on_pair},
-        .rows = json_array(),
-        .rows_for_b = json_object(),
-        .events = json_array(),
-        .last_step = -1,
-        .err = err,
-    };
+    struct reporting reporting = {.query = {.filter = filter, .options = options, .progress = progress}};
+    struct rd_job_question question = {
+        .runs = {a, b, rd_diff_noise_of(options)}, .ask = report_part, .arg = &reporting};
     json_t *answer = NULL;
     int rc = check_page(page, err);
     if (rc == 0)
-        rc = open_source(&r, a, filter);
-    if (rc == 0 && b)
-        rc = open_second_source(&r, b, filter, options);
-    if (rc == 0)
-        rc = fill_grid(&r, progress);
-    if (rc == 0)
-        rc = run_analyses(&r, options, progress, &answer);
-    if (rc >= 0) {
-        struct rd_write_signals signals;
-        rd_write_signals_block(&signals);
-        int written = write_page(&r, page, answer);
-        rd_write_signals_restore(&signals);
-        rc = written < 0 ? written : rc;
-    }
-    free_report(&r);
-    return rd_answer_finish(rc, answer, json, err);
+        rc = rd_job_answer(&question, &answer, err);
+    int written = rc < 0 ? 0 : write_job_page(&question, page, answer, err);
+    free_report(&reporting.report);
+    return rd_answer_finish(written < 0 ? written : rc, answer, json, err);
 }

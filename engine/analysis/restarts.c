@@ -35,10 +35,11 @@ static void say_uneven_ranks(json_t *sentences, struct rd_run *run, const struct
             first_rank = rank;
             first_attempt = attempt->number;
         } else if (attempt->number != first_attempt) {
-            rd_say(sentences,
-                   "In %s, the latest attempt of rank %u is %u, but that of rank %u is %u, of those that have steps. So "
-                   "they may not be from one job.",
-                   run->path, first_rank->number, first_attempt, rank->number, attempt->number);
+            rd_say(
+                sentences,
+                "In %s, the latest attempt of rank %u is %u, but that of rank %u is %u, of those that have steps. So "
+                "they may not be from one job.",
+                run->path, first_rank->number, first_attempt, rank->number, attempt->number);
             return;
         }
     }
@@ -48,7 +49,8 @@ static bool shows_earlier_attempt(struct rd_run *run, struct rd_rank *rank, cons
 {
     for (struct rd_attempt *attempt = rank->attempts; attempt < latest; attempt++) {
         int64_t from_step;
-        if (attempt->records && rd_attempts_find_replacement(run, rank, attempt, attempt->steps, &from_step, NULL) == 0 &&
+        if (attempt->records &&
+            rd_attempts_find_replacement(run, rank, attempt, attempt->steps, &from_step, NULL) == 0 &&
             from_step > attempt->steps.first)
             return true;
     }
@@ -118,8 +120,8 @@ static void say_replaced_fault(json_t *sentences, struct rd_run *run, const stru
             continue;
         json_int_t attempt = rd_json_int(fault, "attempt");
         rd_say(sentences,
-               "Passed over: attempt %lld of %s has a NaN or an infinity in %s, at step %lld on rank %u. A later "
-               "attempt replaced it (see --attempt %lld).",
+               RD_PASSED_OVER " attempt %lld of %s has a NaN or an infinity in %s, at step %lld on rank %u. A later "
+                              "attempt replaced it (see --attempt %lld).",
                attempt, run->path, rd_label_of(fault).text, rd_json_int(fault, "step"), rank->number, attempt);
         json_decref(fault);
         return;
@@ -132,7 +134,8 @@ void rd_say_attempts(json_t *sentences, struct rd_run *run, const struct rd_filt
         return;
     say_uneven_ranks(sentences, run, filter);
     for (struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
-        bool is_wanted = rd_filter_wants_rank(filter, rank->number) && (!found || rank->number == rd_json_int(found, "rank"));
+        bool is_wanted =
+            rd_filter_wants_rank(filter, rank->number) && (!found || rank->number == rd_json_int(found, "rank"));
         if (is_wanted && say_earlier_attempts(sentences, run, rank, found))
             break;
     }

@@ -1,6 +1,4 @@
 /* What to know of a run before trusting an answer about it. */
-#include <dirent.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "analysis/answers.h"
@@ -21,29 +19,10 @@ static const char *gap_reason(const struct rd_status *s)
     return "max_disk has evicted some";
 }
 
-static int is_other_model(const struct dirent *entry)
-{
-    return rd_glob_matches("model-[0-9]*-*", entry->d_name);
-}
-
-/* `ringdump run` gives each model after the first a run within the first one's folder. */
-static void say_other_models(json_t *sentences, const struct rd_run *run)
-{
-    struct dirent **entries = NULL;
-    int count = scandirat(run->fd, ".", &entries, is_other_model, alphasort);
-    for (int i = 0; i < count; i++) {
-        rd_say(sentences, "Another model of the job is not covered here. Its run is %s/%s.", run->path,
-               entries[i]->d_name);
-        free(entries[i]);
-    }
-    free(entries);
-}
-
 void rd_say_gaps(json_t *sentences, const struct rd_run *run)
 {
     if (!run->status.complete)
         rd_say(sentences, "Records may be missing from %s: %s.", run->path, gap_reason(&run->status));
-    say_other_models(sentences, run);
 }
 
 static bool has_match(const struct rd_catalog *catalog, const char *glob)

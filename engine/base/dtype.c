@@ -43,6 +43,14 @@ uint32_t rd_phase_named(const char *name)
     return phase;
 }
 
+uint32_t rd_kind_named(const char *name)
+{
+    uint32_t kind = 0;
+    while (kind < RD_KIND_END && strcmp(rd_kind_names[kind], name) != 0)
+        kind++;
+    return kind;
+}
+
 const char *rd_kind_text(uint32_t kind)
 {
     return kind < RD_KIND_END ? rd_kind_names[kind] : "unknown";

@@ -40,6 +40,9 @@ static inline bool rd_kind_of_sum(uint32_t kind)
     return kind == RD_KIND_PARAM_GRAD || kind == RD_KIND_GRAD_NORM;
 }
 
+/* RD_KIND_END if no kind has this name. */
+uint32_t rd_kind_named(const char *name);
+
 /* The loss, a rate or the gradients' norm. */
 static inline bool rd_kind_scalar(uint32_t kind)
 {

@@ -20,6 +20,9 @@ static inline json_t *rd_json_real(double value)
 /* Add a sentence to an array. Bytes that are not UTF-8, as a path may have, become question marks. */
 __attribute__((format(printf, 2, 3))) void rd_say(json_t *sentences, const char *format, ...);
 
+/* The step that an event says is saved for a replay, or -1. It is the attachment replay/STEP that is written last. */
+int64_t rd_saved_step_of(json_t *event);
+
 /* Parse a JSON file as editors save it. */
 json_t *rd_json_parse(const char *text, size_t nbytes, json_error_t *syntax);
 

@@ -22,7 +22,7 @@ struct rd_dumper {
     struct rd_settings settings;
 
     struct rd_slowdown slowdown;
-    int64_t next_early_step; /* 0 before the first rd_step, 1 within step 0, and 2 from then on. */
+    int64_t next_early_step;           /* 0 before the first rd_step, 1 within step 0, and 2 from then on. */
     _Atomic uint64_t step_position;    /* The ring's, when the step began. */
     _Atomic uint64_t drain_stalled_at; /* The last drain that was served when a step's wait timed out. */
 };

@@ -45,6 +45,15 @@ int rd_tap_get(struct rd_dumper *dumper, const struct rd_tap_info *given, struct
     return rc < 0 ? rc : rd_selection_get_tap(&dumper->selection, &info, tap, err);
 }
 
+int rd_dump_named(struct rd_dumper *dumper, const char *name, uint32_t kind, const struct rd_tensor *tensor,
+                  struct rd_error *err)
+{
+    struct rd_tap_info info = {.size = sizeof(info), .kind = kind, .name = name};
+    struct rd_tap *tap;
+    int rc = rd_tap_get(dumper, &info, &tap, err);
+    return rc < 0 ? rc : rd_dump(tap, tensor, err);
+}
+
 static int get_taps_of_op(struct rd_dumper *dumper, struct rd_op *op, const struct rd_op_info *info,
                           struct rd_error *err)
 {

@@ -107,7 +107,8 @@ void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_E
     json_object_set_new(e->names, name, json_null());
 }
 
-/* Otherwise a step has one name, though what a resumed job dumped before its first step may lie beside older records. */
+/* Otherwise a step has one name, though what a resumed job dumped before its first step may lie beside older records.
+ */
 static bool keeps_attempts_apart(const struct rd_export *e)
 {
     return (e->batch->filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
@@ -308,6 +309,7 @@ static int make_answer(const struct rd_export *e, json_t **answer)
                " come from different attempts, so they make no whole tensor (see --attempt).",
                mixed_step);
     rd_say_gaps(summary, e->batch->run);
+    rd_job_say_other_parts(summary, e->batch->run->path);
     static const char *const verdicts[] = {
         [RD_CLEAN] = "clean", [RD_FOUND] = "damaged", [RD_INCOMPLETE] = "incomplete"};
     int verdict = RD_CLEAN;

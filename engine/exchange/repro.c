@@ -15,7 +15,8 @@
 #define SCRIPT "repro.py"
 #define TENSORS "tensors.safetensors"
 #define HOW_TO_STORE                                                                                                   \
-    "Replay the step with ringdump.replay, or attach with operators=True and data=\"tensor\". With keep_last, only a " \
+    "Replay the step with `ringdump replay`, or set the options operators=true and data=tensor. With keep_last, only " \
+    "a "                                                                                                               \
     "trigger's steps are stored"
 
 RD_EMBED(rd_repro_script, "engine/exchange/repro.py");

@@ -1,5 +1,6 @@
-#include "format/attempts.h"
-
+/* A rank's attempts, and what later ones replace of earlier ones. docs/format.md has the rules.
+ *
+ * Where an attempt begins is found from the start of its index, and only once a reader needs to know. */
 #include <stdio.h>
 #include <stdlib.h>
 

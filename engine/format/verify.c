@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "format/job.h"
 #include "format/run.h"
 #include "format/segment.h"
 
@@ -176,24 +177,33 @@ static json_t *report_of(const struct check *check, json_t *warnings)
                      rd_status_json(&check->run->status));
 }
 
-int rd_verify(const char *path, const struct rd_progress *progress, char **json, struct rd_error *err)
+static int verify_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
 {
-    if (!json)
-        return rd_fail_null(err, "json");
-    *json = NULL;
-    struct check check = {.progress = progress};
-    int rc = rd_run_open(&check.run, path, err);
+    struct check check = {.progress = *(const struct rd_progress **)arg};
+    int rc = rd_run_open(&check.run, paths[0], err);
     if (rc < 0)
         return rc;
     check.problems = json_array();
     json_t *warnings = json_array();
     rc = check_run(&check, warnings, err);
-    if (rc >= 0)
-        rc = rd_json_finish(report_of(&check, warnings), json, err);
-    if (rc >= 0)
-        rc = verdict_of(&check);
+    if (rc >= 0) {
+        *answer = report_of(&check, warnings);
+        rc = *answer ? verdict_of(&check) : rd_fail_memory(err);
+    }
     json_decref(warnings);
     json_decref(check.problems);
     rd_run_close(check.run);
     return rc;
+}
+
+int rd_verify(const char *path, const struct rd_progress *progress, char **json, struct rd_error *err)
+{
+    if (!json)
+        return rd_fail_null(err, "json");
+    *json = NULL;
+    struct rd_job_question question = {.runs = {path}, .ask = verify_part, .arg = (void *)&progress};
+    json_t *answer;
+    int verdict = rd_job_answer(&question, &answer, err);
+    int rc = verdict < 0 ? verdict : rd_json_finish(answer, json, err);
+    return rc < 0 ? rc : verdict;
 }

@@ -18,7 +18,7 @@ struct rd_rank_folder {
     uint64_t min_free;
     struct rd_index_header identity; /* Of this attempt, with the number of its first index file. */
     struct rd_writer_entry writer;
-    uint32_t last_segment;           /* The highest number that an earlier attempt used. */
+    uint32_t last_segment; /* The highest number that an earlier attempt used. */
 };
 
 /* Create and lock the folder, and recover what an earlier attempt left. Close it even if this fails. */

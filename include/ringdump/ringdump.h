@@ -205,6 +205,11 @@ struct rd_tensor {
  * `on_full` is drop. A tensor over a quarter of the arena goes in pieces, one such tensor at a time. */
 RD_API int rd_dump(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_error *err);
 
+/* rd_dump to the tap of this name and kind, which is made at its first use. Each call takes a lock to find the tap,
+ * so it is not for a signal handler. */
+RD_API int rd_dump_named(struct rd_dumper *dumper, const char *name, uint32_t kind, const struct rd_tensor *tensor,
+                         struct rd_error *err);
+
 /* Dump without the copy. On 0, leave the data alive and unchanged until release(arg) runs: exactly once, even if the
  * record is lost later, on the writer thread or within this call. It must not call ringdump. On an error it never
  * runs. Strided data is snapshotted instead. */

@@ -114,7 +114,7 @@ class Dumper:
         self._path = None if path is None else os.path.abspath(os.fsdecode(path))
         self._cell = _open_dumpers.current_cell()
         _open_dumpers.make_way(self._path)
-        producer = options.get("producer", "python")
+        producer = options.get("producer") or "python"
         self._default_layers = layers_of(None, {"producer": producer, **process_group_options(config, options)})
         layers = self._default_layers + layers_of(config, options)
         self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain)

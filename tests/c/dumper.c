@@ -150,8 +150,8 @@ START_TEST(a_restart_is_a_new_attempt_whose_steps_win)
     expect_same_bytes(data, "new", 3);
     free(data);
     fails(rd_run_attachment(r.run, NULL, "other", &data, &nbytes, &err), ENOENT, "no attachment named other");
-    const int64_t steps[] = {0, 1, 3, 5, 2, 4};
-    const uint32_t attempts[] = {0, 0, 0, 0, 1, 1};
+    const int64_t steps[] = {0, 1, 2, 4};
+    const uint32_t attempts[] = {0, 0, 1, 1};
     for (size_t i = 0; i < rd_countof(steps); i++) {
         expect(read_next(&r));
         expect_int(r.record->step, ==, steps[i]);

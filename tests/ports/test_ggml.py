@@ -299,3 +299,10 @@ def test_a_program_with_address_sanitizer_still_starts(tmp_path):
     (tmp_path / "main.c").write_text('#include <stdio.h>\nint main(void) { puts("started"); }\n')
     llama.execute(["cc", "-fsanitize=address", tmp_path / "main.c", "-o", tmp_path / "program"])
     assert llama.dump(tmp_path / "run", ["setarch", "-R", tmp_path / "program"]).stdout == "started\n"
+
+
+def test_each_process_of_a_job_has_its_own_part(program, tmp_path):
+    llama.dump(tmp_path / "run", ["sh", "-c", '"$@" && "$@"', "sh", *program])
+    assert_holds_the_programs_values(tmp_path / "run")
+    assert_holds_the_programs_values(tmp_path / "run/process-2")
+    assert [part["part"] for part in ringdump.nan(tmp_path / "run")["parts"]] == [".", "process-2"]

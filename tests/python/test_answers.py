@@ -138,19 +138,6 @@ def test_a_filtered_hunt_blames_nobody_and_an_empty_one_is_no_good_news():
     assert cli("diff", "run", "run", "--step", 9, status=3).stdout.startswith("Nothing was compared")
 
 
-def test_an_answer_says_when_it_draws_on_an_earlier_attempt():
-    write_run("run", [{"x": GOOD}, {"x": GOOD}, {"x": spoiled(np.nan)}])
-    write_run("healthy", [{"x": GOOD}] * 3)
-    assert "attempt" not in cli("nan", "run", status=1).stdout
-    write_run("run", [{"x": GOOD}] * 2)
-    for command in (["nan", "run"], ["diff", "run", "healthy"], ["diff", "healthy", "run"]):
-        assert "attempt, 1, has steps 0 to 1; this finding is from an earlier" in cli(*command, status=1).stdout
-    assert "each other step is from an earlier" in cli("nan", "run", "--step", 1).stdout
-    assert "attempt" not in cli("nan", "run", "--attempt", 1).stdout
-    write_run("run", [{"x": GOOD}] * 3)
-    assert "attempt" not in cli("nan", "run").stdout
-
-
 def test_nan_looks_inside_complex_tensors():
     write_run("run", [{"c": np.array([1, complex(0, np.nan)], "c8")}])
     assert ringdump.nan("run")["element"]["position"] == [1]

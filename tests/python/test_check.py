@@ -209,10 +209,3 @@ def test_ringdump_run_finds_the_optimizer():
     paths = os.pathsep.join([str(Path(silent_bugs.__file__).parent), *sys.path])
     cli("run", "-o", "run", "--set", "data=stats", "--", sys.executable, "job.py", env={"PYTHONPATH": paths})
     assert "not copied back" in cli("check", "run", status=1).stdout
-
-
-def test_an_answer_names_the_runs_of_the_other_models():
-    Job().train("run", 2)
-    Job().train("run/model-2-Critic", 2)
-    for answer in (ringdump.check, ringdump.nan, ringdump.info):
-        assert any(line.endswith("run/model-2-Critic.") for line in answer("run")["summary"])

@@ -211,9 +211,9 @@ def test_a_notebook_in_a_real_kernel(monkeypatch):
 
 def test_stack_warns_of_rows_from_an_earlier_attempt():
     write_run("run", [{"x": np.ones(2)}] * 3)
-    write_run("run", [{"x": np.zeros(2)}])
+    write_run("run", [{}, {}, {"x": np.zeros(2)}])
     with pytest.warns(UserWarning, match=r"attempts \[0, 1\]"):
-        assert ringdump.open("run").stack("x")[:, 0].tolist() == [0, 1, 1]
+        assert ringdump.open("run").stack("x")[:, 0].tolist() == [1, 1, 0]
 
 
 def test_a_list_of_numbers_inside_a_tree_is_refused():

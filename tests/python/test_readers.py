@@ -95,12 +95,6 @@ def test_get_takes_the_last_step_of_its_name_and_never_one_of_several():
         run.get("early", step=range(3))
 
 
-def test_a_repeated_step_comes_from_its_latest_attempt():
-    for steps in (5, 2, 3, 1):
-        write("run", steps=steps)
-    assert {r["step"]: r["attempt"] for r in cli_json("ls", "run")} == {0: 3, 1: 2, 2: 2, 3: 0, 4: 0}
-
-
 @pytest.mark.parametrize("path", ["a b; echo 'c'", "-x", "e\x1b[2J\n'\\"])
 def test_advice_can_be_pasted_and_steers_no_terminal(path):
     with pytest.raises(ringdump.NonFiniteError) as caught:

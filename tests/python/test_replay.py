@@ -54,7 +54,9 @@ def test_no_tensor_is_moved_and_saved_state_is_in_no_answer():
         torch.manual_seed(0)
         train(path, options={"replay": replay})
     assert not any(record["has_data"] for record in ringdump.open("run").records())
-    assert ringdump.nan("run")["summary"] == ringdump.nan("plain")["summary"]
+    *sentences, advice = ringdump.nan("run")["summary"]
+    assert sentences == ringdump.nan("plain")["summary"]
+    assert advice.endswith("ringdump replay run -- COMMAND...")
     assert ringdump.diff("run", "plain", exact=True)["verdict"] == "identical"
 
 
