@@ -1,4 +1,4 @@
-/* The run that `ringdump run` asks a process to write. cli/run.c describes the variables that give the task.
+/* The run that `ringdump run` asks a process to write. cli/environment.h describes the variables that give the task.
  *
  * The run opens at the first step, and closes at exit. One thread at a time is within a step. After a failure the
  * process says why on stderr, once, and dumps no more. */

@@ -44,21 +44,20 @@ static void say_what_run_holds(const char *path, json_t *runs)
     rd_run_close(run);
 }
 
-/* The folders that the job's processes have claimed, as the keys of an object. The run itself comes first. */
+/* The folders that the job's processes have claimed, as the keys of an object. The run itself comes last. */
 static json_t *list_claimed(const char *opened)
 {
     struct dirent **entries = NULL;
     int count = scandir(opened, &entries, NULL, versionsort);
-    json_t *folders = json_object(), *others = json_object();
+    json_t *folders = json_object();
     for (int i = 0; i < count; i++) {
         char *name = entries[i]->d_name;
         name[strcspn(name, ".")] = '\0';
         if (*name)
-            json_object_set_new_nocheck(strcmp(name, "run") == 0 ? folders : others, name, json_true());
+            json_object_set_new_nocheck(folders, name, json_true());
         free(entries[i]);
     }
     free((void *)entries);
-    json_object_update_new(folders, others);
     return folders;
 }
 

@@ -329,6 +329,16 @@ static bool add_redone(struct rd_replaced *r, uint32_t attempt, const struct rd_
     return true;
 }
 
+/* This is much cheaper than decoding it. */
+static bool is_record_within(struct rd_entry entry, struct rd_step_range steps)
+{
+    if (entry.type != RD_ENTRY_RECORD)
+        return false;
+    rd_get_number(&entry, INT64_MAX); /* Skip the seq. */
+    int64_t step = (int64_t)rd_get_number(&entry, INT64_MAX);
+    return step >= steps.first && step <= steps.last;
+}
+
 static int add_redone_of_file(struct rd_replaced *r, struct rd_run *run, struct rd_rank *rank,
                               struct rd_index_file *file, struct rd_step_range steps, struct rd_error *err)
 {
@@ -343,7 +353,7 @@ static int add_redone_of_file(struct rd_replaced *r, struct rd_run *run, struct 
             struct record_place place;
             if (entry.type == RD_ENTRY_TAP)
                 rc = rd_index_define(&index, entry, err);
-            if (!read_place(entry, &place) || place.step < steps.first || place.step > steps.last)
+            if (!is_record_within(entry, steps) || !read_place(entry, &place))
                 continue;
             const struct rd_tap_entry *tap = rd_index_tap(&index, place.tap);
             if (tap && !add_redone(r, file->header.attempt, tap, place))

@@ -97,7 +97,7 @@ def test_run_names_each_claimed_part_once():
         write_run(path, [GOOD])
     claim = 'cd "$RINGDUMP_RUN_OPENED" && touch run.0 run.1 process-10.0 process-2.0 process-2.1'
     (report,) = cli_json("run", "-o", "run", "--json", "--", "sh", "-c", claim)
-    assert [run["path"] for run in report["runs"]] == ["run", "run/process-2", "run/process-10"]
+    assert [run["path"] for run in report["runs"]] == ["run/process-2", "run/process-10", "run"]
 
 
 STAND_IN = """

@@ -67,7 +67,7 @@ def own_site():
 def test_it_dumps_each_model_until_the_script_attaches_by_itself(own_site):
     Path("train.py").write_text(TRAIN + ATTACH_LATE)
     done = cli("run", "-o", "my run", *SMALL, "--json", "--", sys.executable, "train.py", env=own_site, status=5)
-    assert [run["path"] for run in json.loads(done.stdout)["runs"]] == ["my run", "my run/model-2-Linear"]
+    assert [run["path"] for run in json.loads(done.stdout)["runs"]] == ["my run/model-2-Linear", "my run"]
     assert done.stderr.endswith("steps 0 to 2, on 1 rank. Next: ringdump info 'my run'\n")
     assert "stops here" in done.stderr
     assert "Warning" not in done.stderr
