@@ -68,7 +68,8 @@ const struct rd_option rd_options[] = {
      .fallback = "1GiB",
      .least = 64 * RD_KIB,
      .most = 1024 * RD_GIB,
-     .help = "Host memory for the tensors that the flight recorder, overflow and exception dumps keep."},
+     .help = "Host memory for the tensors that the flight recorder, overflow and exception dumps keep, with their "
+             "attributes."},
     {.name = "on_nonfinite",
      .type = RD_OPTION_CHOICE,
      .live = true,
