@@ -139,10 +139,12 @@ test-ports: all install-wheel $(LLAMA_CPP)/bin/llama-completion
 
 bench-python: install-wheel
 	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
+	$(VENV)/bin/python bench/hooks.py --dir $(BENCH_DIR)
 
 lint: $(VENV)/ready $(PROTO).c
 	clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes
+	scripts/check-imports
 	grep -q "Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)" engine/kernels/kernels.ptx || \
 		{ echo "kernels.ptx is stale: run make ptx"; false; }
 	printf '%s\n' $(TIDY_FILES) | LANGUAGE="$(LANGUAGE)" xargs -n 1 -P $$(nproc) scripts/tidy

@@ -1,6 +1,7 @@
 #include "policy/rank.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "format/folder.h"
 #include "policy/values.h"
@@ -9,7 +10,7 @@
 static int read_variable(const char *name, uint32_t *number, struct rd_error *err)
 {
     const char *text = getenv(name);
-    if (!text || !*text)
+    if (!text || !*text || strcmp(text, "-1") == 0) /* Many scripts set -1 to say that they run alone. */
         return 0;
     uint64_t amount;
     json_t *value = json_string(text);
@@ -23,8 +24,7 @@ static int read_variable(const char *name, uint32_t *number, struct rd_error *er
     return 1;
 }
 
-/* `world_size` is NULL if it is not wanted. */
-static int ask_launcher(uint32_t *rank, uint32_t *world_size, struct rd_error *err)
+int rd_rank_of_launcher(uint32_t *rank, uint32_t *world_size, struct rd_error *err)
 {
     /* The innermost launcher comes first: torchrun and mpirun both run inside Slurm jobs. */
     static const struct {
@@ -56,7 +56,7 @@ int rd_rank_find(const struct rd_settings *settings, uint32_t *rank, uint32_t *w
     if (settings->rank != RD_UNSET) {
         *rank = (uint32_t)settings->rank;
     } else {
-        int rc = ask_launcher(rank, every_rank_dumps && !size_is_set ? world_size : NULL, err);
+        int rc = rd_rank_of_launcher(rank, every_rank_dumps && !size_is_set ? world_size : NULL, err);
         if (rc < 0)
             return rc;
     }

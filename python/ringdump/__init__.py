@@ -10,9 +10,10 @@ from ringdump._answers import check, diff, export, import_ascend, import_folder,
 from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, Summary, Ticket
-from ringdump._model import attach, tap
+from ringdump._model import attach
 from ringdump._reader import MissingRecordError, Run, open
 from ringdump._replay import replay
+from ringdump._tap import tap
 from ringdump._warnings import DumpWarning
 
 __all__ = [

@@ -1,6 +1,5 @@
 """The Dumper: lifetimes, exceptions and warnings over the C engine."""
 
-import functools
 import operator
 import os
 import sys
@@ -8,15 +7,17 @@ import threading
 import time
 import traceback
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ringdump import _core, _open_dumpers
+from ringdump import _core, _guard, _open_dumpers
+from ringdump._dlpack import Source
 from ringdump._options import Config, StrPath, layers_of, process_group_options
+from ringdump._patch import Patch
 from ringdump._pytrees import check_leaf, leaves_of
-from ringdump._sources import Source, snapshot_source_of, source_of
-from ringdump._tracker import Tracker
+from ringdump._sources import snapshot_source_of, source_of
+from ringdump._tracker import Attributes, Tracker
 from ringdump._warnings import warn
 
 _EXIT_TIMEOUT_SECONDS = 120.0
@@ -117,15 +118,14 @@ class Dumper:
         producer = options.get("producer") or "python"
         self._default_layers = layers_of(None, {"producer": producer, **process_group_options(config, options)})
         layers = self._default_layers + layers_of(config, options)
-        self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain)
+        self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain, self._label_shard)
         self._tracker = Tracker(self._core, self._catch_up)
+        self._patches = ExitStack()
         _open_dumpers.add(self)
         if self._core.armed() & _EXCEPTIONS_TRIGGER:
-            _trigger_on_thread_exceptions()
-        if (torch := sys.modules.get("torch")) is not None:
-            from ringdump._torch import graphs, ops  # noqa: F401  A compiled model needs the ops for ringdump.tap.
-
-            graphs.listen(torch.cuda.CUDAGraph)
+            self._patches.enter_context(_thread_exceptions)
+        if "torch" in sys.modules:
+            self._tracker.guard(self._follow_torch)
         self._catch_up()
 
     def step(self, step: int | None = None) -> int:
@@ -145,17 +145,20 @@ class Dumper:
         model: str = "",
         step: int | None = None,
         call: int | None = None,
+        attributes: dict[str, Any] | None = None,
     ) -> bool:
         """Dump a NumPy array, a number, or a DLPack tensor (torch, JAX, CuPy), as it is now. It may be changed at once.
 
         Nested dicts, lists, tuples, dataclasses and pytree nodes give a record for each leaf, named like "name.key.0".
-        `step` and `call` place a tensor that comes late. Returns False if any was dropped for lack of room.
+        `step` and `call` place a tensor that comes late. `attributes` are stored with each record, as JSON.
+        Returns False if any was dropped for lack of room.
         Raises TypeError or ValueError for what cannot be dumped, and OSError once writing has failed.
         """
         if not isinstance(name, str):
             raise TypeError(f"dump takes a name and then a tensor, but the name is a {type(name).__name__}")
         if not hasattr(tensor, "__dlpack__") and (leaves := leaves_of(name, tensor)) is not None:
-            return self._dump_leaves(leaves, kind=kind, index=index, model=model, step=step, call=call)
+            place = {"kind": kind, "index": index, "model": model, "step": step, "call": call}
+            return self._dump_leaves(leaves, attributes=attributes, **place)
         tap = self._taps.get((name, kind, index, model)) or self._tap(name, kind, index, model)
         if step is None and call is None:
             step, call = _CURRENT_STEP, 0
@@ -164,9 +167,11 @@ class Dumper:
         else:
             step = self._tracker.step if step is None else checked_int(step, "step")
             call = checked_int(call or 0, "call", 2**32)
+        if attributes is not None and not isinstance(attributes, dict):
+            raise TypeError(f"attributes is a dict, not a {type(attributes).__name__}")
         if getattr(tensor, "grad_fn", None) is not None and _graph_shows_masking(tensor):
-            return tap.dump(tensor, step, call, self._tracker.attributes({"masked": True}))
-        return tap.dump(tensor, step, call)
+            attributes = {"masked": True} | (attributes or {})
+        return tap.dump(tensor, step, call, self._tracker.attributes(attributes) if attributes else 0)
 
     def _dump_leaves(self, leaves: dict[str, Any], **place: Any) -> bool:
         """Dump all the leaves, or none if one is bad. In `dump`, the closure here would slow every call."""
@@ -208,7 +213,7 @@ class Dumper:
 
         Its gradients then fire no trigger. Call it with False before the first step too. `attach` handles a GradScaler.
         """
-        self._tracker.scaler_tap().hook(_CURRENT_STEP, 0, skipped)
+        self._tracker.scaler_tap.hook(_CURRENT_STEP, 0, skipped)
 
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
@@ -238,6 +243,7 @@ class Dumper:
         finally:
             if not self._core.needs_close():
                 _open_dumpers.remove(self)
+                self._patches.pop_all().close()
             self._release_borrowed()
         summary = self.summary()
         if sealed_by_this_call:
@@ -291,7 +297,7 @@ class Dumper:
         return self._taps[key]
 
     def _put(
-        self, tap: _core.Tap, tensor: Any, step: int, call: int, attributes: int, ticket: Ticket | None = None
+        self, tap: _core.Tap, tensor: Any, step: int, call: int, attributes: Attributes, ticket: Ticket | None = None
     ) -> bool:
         """Dump what the extension cannot describe by itself. With a ticket, borrow it."""
         if step == _CURRENT_STEP and not tap.selected() and self._core.is_open():
@@ -313,8 +319,19 @@ class Dumper:
         finally:
             ticket._core.release_unless_lent()
 
+    def _label_shard(self, tensor: object, attributes: Attributes) -> Attributes:
+        return self._tracker.attributes(source_of(tensor).attributes or {}, attributes)
+
     def _complain(self, tap: _core.Tap, error: Exception) -> None:
-        self._tracker.complain(tap, error)
+        """This is the guard of the extension's own hooks."""
+        if _guard.is_for_the_job(error):
+            raise error
+        self._tracker.guard(self._tracker.complain, tap, error)
+
+    def _follow_torch(self) -> None:
+        from ringdump._torch import process
+
+        process.follow(self._patches, self._tracker)
 
     def _catch_up(self) -> None:
         """Do what the engine has left for Python."""
@@ -343,13 +360,13 @@ def _graph_shows_masking(tensor: object) -> bool:
     return was_masked(tensor, None)
 
 
-@functools.cache
-def _trigger_on_thread_exceptions() -> None:
-    earlier = threading.excepthook
-
+def _trigger_first(earlier: Any) -> Any:
     def on_uncaught(arguments: threading.ExceptHookArgs) -> None:
         for dumper in _open_dumpers.all_open():
-            dumper._trigger_for(arguments.exc_value)
+            dumper._tracker.guard(dumper._trigger_for, arguments.exc_value)
         earlier(arguments)
 
-    threading.excepthook = on_uncaught
+    return on_uncaught
+
+
+_thread_exceptions = Patch(threading, "excepthook", _trigger_first)

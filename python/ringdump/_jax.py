@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import Primitive, primitives
 from jax.interpreters import ad, batching, mlir
 
-from ringdump import _jax_arrivals, _model, _open_dumpers
+from ringdump import _jax_arrivals, _open_dumpers
 from ringdump._guard import describe, guard
 from ringdump._jax_arrivals import MeshAxis, Site, lose, lose_unknown_taps
 
@@ -128,7 +128,7 @@ def _stage_or_dump(name: str, value: Any) -> None:
         _jax_control_flow.install()
         _stage(name, value)
     else:
-        _model.dump_now(name, value)
+        _open_dumpers.dump_now(name, value)
 
 
 def tap(name: str, value: Any) -> None:

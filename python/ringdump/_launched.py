@@ -1,26 +1,41 @@
-"""The PyTorch adapter of `ringdump run`: it attaches to each model when that is first called.
+"""The PyTorch adapter of `ringdump run` and `ringdump replay`: it finds each model when that is first called.
 
-cli/run.c describes the variables that give it its task. It wraps `Module.__call__`, because a global forward hook
-would come too late to add hooks to the call in progress.
+cli/environment.h describes the variables that give it its task. It wraps `Module.__call__`, because a global hook
+would come too late to add hooks to the call in progress. All the models of a process go into one run.
 """
 
 import functools
+import itertools
 import json
 import os
 import sys
 import threading
+import time
 import warnings
 import weakref
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ringdump import _open_dumpers
-from ringdump._dumper import Dumper
-from ringdump._model import open_attached
+import torch
+from torch import nn
+from torch.compiler import is_compiling
+from torch.nn.utils.parametrize import ParametrizationList
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ringdump import _core, _open_dumpers
+from ringdump._guard import describe
+from ringdump._options import process_group_options
+from ringdump._torch import compat
+from ringdump._torch.tree import all_parameters, class_name, descendants, unwrap
 from ringdump._warnings import warn
 
-_MOST_MODELS = 8  # Each has a dumper, with its own memory and threads.
+if TYPE_CHECKING:
+    from ringdump._torch.opening import Opened
+
+_MOST_MODELS = 256  # Alive at one time.
+_MOST_UPDATES_BEFORE_REPLAY = 16
 
 
 class _ThreadState(threading.local):
@@ -29,86 +44,237 @@ class _ThreadState(threading.local):
 
 
 class _Finder:
+    """Tells `found` of each module with parameters that is called from outside any other."""
+
     def __init__(self) -> None:
-        self.path = os.environ["RINGDUMP_RUN_PATH"]
-        self.opened = os.environ["RINGDUMP_RUN_OPENED"]
-        texts = json.loads(os.environ["RINGDUMP_RUN_OPTIONS"])
-        self.options: dict[str, Any] = {
-            name: {"true": True, "false": False}.get(text, text) for name, text in texts.items()
-        }
-        self.models: list[weakref.ref[Any]] = []
-        self.dumpers: list[Dumper] = []
-        self.settled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By id.
-        self.stopped = bool(_open_dumpers.all_open())
+        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.settled: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()  # By id.
+        self.stopped = False
+        self.has_failed = False
+        self.was_traced_unseen = False  # A module that is in no model so far has been compiled.
         self.lock = threading.RLock()
         self.thread = _ThreadState()
+        self.patches = ExitStack()
+        self.guard = functools.partial(compat.guard, self.failed)
+
+    def found(self, module: nn.Module) -> None:
+        raise NotImplementedError
+
+    def failed(self, error: Exception) -> None:
+        if not self.has_failed:
+            self.has_failed = True
+            warn(f"the job goes on, but `ringdump run` cannot dump a model: {describe(error)}")
+
+    def start(self) -> None:
+        self.patches.enter_context(compat.patch_module_call(self.wrap_call))
+        self.patches.enter_context(compat.patch_optimizer_init(self.wrap_init))
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.patches.pop_all().close()
+
+    def wrap_init(self, original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def init(optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+            original(optimizer, *args, **kwargs)
+            if not is_compiling():
+                self.guard(self.optimizers.add, optimizer)
+
+        return init
+
+    def wrap_call(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        thread = self.thread
+
+        @compat.constant
+        def note_tracing() -> bool:
+            self.was_traced_unseen = self.was_traced_unseen or not thread.in_model
+            return True
+
+        @functools.wraps(original)
+        @compat.entry
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                note_tracing()
+                return original(module, *args, **kwargs)
+            if thread.in_model or self.stopped or not self.guard(self.meet, module):
+                return original(module, *args, **kwargs)
+            thread.in_model = True
+            try:
+                return original(module, *args, **kwargs)
+            finally:
+                thread.in_model = False
+
+        return call
+
+    def meet(self, module: nn.Module) -> bool:
+        """Returns whether the modules that this one calls are its parts."""
+        if id(module) in self.settled or _open_dumpers.is_replaying() or isinstance(module, ParametrizationList):
+            return True
+        first = next(all_parameters(module), None)
+        if first is None or first.is_meta:
+            return False
+        with self.lock:
+            if id(module) not in self.settled:
+                self.settled[id(module)] = module
+                if _is_model(module):
+                    self.found(module)
+        return True
+
+
+def _is_model(module: nn.Module) -> bool:
+    is_loss = any(base.__name__.endswith("Loss") for base in type(module).__mro__)
+    if is_loss and not any(parameter.requires_grad for parameter in all_parameters(module)):
+        return False
+    return torch.utils.data.get_worker_info() is None
+
+
+def _place() -> tuple[int, int]:
+    """This process's rank, and the world's size or 0."""
+    group = process_group_options(None, {})
+    return (group["rank"], group["world_size"]) if group else _core.place_from_launcher()
+
+
+class _Dumping(_Finder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.path, self.markers = os.environ["RINGDUMP_RUN_PATH"], os.environ["RINGDUMP_RUN_OPENED"]
+        self.options: dict[str, Any] = {"producer": "run"} | json.loads(os.environ["RINGDUMP_RUN_OPTIONS"])
+        self.opened: Opened | None = None
+        self.folder: str | None = None
+        _open_dumpers.before_opening.append(self.step_aside)
+        os.register_at_fork(after_in_child=self.begin_afresh)
+
+    def begin_afresh(self) -> None:
+        """A forked child has no dumper. Its own models go to a run of its own."""
+        self.opened, self.folder, self.lock = None, None, threading.RLock()
+
+    def failed(self, error: Exception) -> None:
+        if self.opened is None:
+            super().failed(error)
+        else:
+            self.opened.job.tracker.failed(error)
 
     def step_aside(self) -> None:
         """A script that opens a dumper by itself keeps the models and the paths to itself."""
         if not self.thread.attaching:
-            self.stopped = True
-            while self.dumpers:
-                dumper = self.dumpers.pop()
-                if dumper._core.is_open():
-                    print("ringdump: the script opens a dumper itself, so `ringdump run` stops here", file=sys.stderr)
-                    dumper.close()
+            self.stop()
+            opened, self.opened = self.opened, None
+            if opened is not None and opened.job.tracker.core.is_open():
+                print("ringdump: the script opens a dumper itself, so `ringdump run` stops here", file=sys.stderr)
+                self.guard(opened.dumper.close)
 
-    def meet(self, module: Any) -> bool:
-        """The module is called from outside any model. Returns whether the modules that it calls are its parts."""
-        if id(module) in self.settled or _open_dumpers.is_replaying():
-            return True
-        first = next(module.parameters(), None)
-        if first is None or first.is_meta:
-            return False
-        with self.lock:
-            if id(module) not in self.settled and self.is_new_model(module):
-                self.attach_to(module)
-            self.settled[id(module)] = module
-        return True
+    def claim_folder(self) -> str:
+        """The first process of each rank gets the run itself. One that torchrun starts again takes over from it."""
+        is_restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
+        rank = self.options["rank"] if "rank" in self.options else _place()[0]
+        for number in itertools.count(1):
+            folder = "run" if number == 1 else f"process-{number}"
+            flags = os.O_CREAT | os.O_WRONLY | (0 if is_restart else os.O_EXCL)
+            try:
+                with suppress(FileNotFoundError):  # This process has outlived the launcher.
+                    os.close(os.open(os.path.join(self.markers, f"{folder}.{rank}"), flags, 0o600))
+            except FileExistsError:
+                continue
+            break
+        return self.path if folder == "run" else os.path.join(self.path, folder)
 
-    def is_new_model(self, module: Any) -> bool:
-        from torch.utils.data import get_worker_info
-
-        from ringdump._torch.tree import unwrap
-
-        is_loss = any(base.__name__.endswith("Loss") for base in type(module).__mro__)
-        if is_loss and not any(parameter.requires_grad for parameter in module.parameters()):
-            return False
-        if get_worker_info() is not None:
-            return False
-        inner = unwrap(module)
-        models = [model for reference in self.models if (model := reference()) is not None]
-        return not any(part is inner for model in models for part in model.modules())
-
-    def open_dumper(self, model: Any, path: str) -> Dumper:
-        from ringdump._torch.precompiled import anything_was_compiled
-
-        with warnings.catch_warnings():
-            if not anything_was_compiled():  # torch.compile may have wrapped the model, but has traced nothing yet.
-                warnings.filterwarnings("ignore", "THE MODEL WAS COMPILED BEFORE ATTACH")
-            return open_attached(model, path, finds_optimizers=True, **self.options)[0]
-
-    def attach_to(self, model: Any) -> None:
-        from ringdump._torch.tree import class_name, unwrap
-
-        name = class_name(unwrap(model))
-        if len(self.models) == _MOST_MODELS:
-            self.stopped = True
-            warn(f"`ringdump run` dumps at most {_MOST_MODELS} models, so it leaves out {name} and any later one")
+    def found(self, module: nn.Module) -> None:
+        if self.opened is None:
+            self.open_run(module)
             return
-        self.models.append(weakref.ref(unwrap(model)))
-        is_first = len(self.models) == 1
-        folder = "run" if is_first else f"model-{len(self.models)}-{name}"
+        job, root = self.opened.job, unwrap(module)
+        roots = [(attachment, attachment.root()) for attachment in job.attachments]
+        if any(part is root for _, other in roots if other is not None for part in descendants(other)):
+            return
+        if len(roots) >= _MOST_MODELS:
+            job.tracker.miss(f"`ringdump run` dumps at most {_MOST_MODELS} models at a time, so not {class_name(root)}")
+            return
+        parts = set(map(id, descendants(root)))
+        for attachment, other in roots:
+            if id(other) in parts:
+                job.detach(attachment)
+        job.attach(module)
+        if self.was_traced_unseen:
+            self.was_traced_unseen = False
+            compat.forget_compiled_code()
+
+    def open_run(self, module: nn.Module) -> None:
+        with warnings.catch_warnings():  # Importing the compiler may warn, and the job may take that for an error.
+            warnings.simplefilter("ignore")
+            from ringdump._torch.opening import open_attached
+
+        self.folder = self.folder or self.claim_folder()
         self.thread.attaching = True
         try:
-            self.dumpers.append(self.open_dumper(model, self.path if is_first else os.path.join(self.path, folder)))
-        except OSError as error:  # Another process of the job may be writing this rank. The job matters more.
-            warn(f"`ringdump run` cannot dump {name}: {error}")
-            return
+            self.opened = open_attached(
+                module,
+                self.folder,
+                finds_optimizers=True,
+                all_optimizers=self.optimizers,
+                may_have_run_compiled=self.was_traced_unseen,
+                **self.options,
+            )
         finally:
             self.thread.attaching = False
-        with suppress(FileNotFoundError):  # This process has outlived the launcher.
-            Path(self.opened, folder).touch()
+        self.was_traced_unseen = False
+
+
+class _Replaying(_Finder):
+    """Replays the saved step on the first model that fits it, and ends the process before the job trains on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.task: dict[str, Any] = json.loads(os.environ["RINGDUMP_RUN_REPLAY"])
+        self.misfits: list[str] = []
+        self.updates = 0
+
+    def failed(self, error: Exception) -> None:
+        self.answer({"error": str(error) if isinstance(error, OSError | ValueError) else describe(error)})
+
+    def answer(self, answer: dict[str, Any]) -> NoReturn:
+        path = self.task["answer"]
+        with open(f"{path}.{os.getpid()}", "w", encoding="utf-8") as file:
+            json.dump(answer, file)
+        os.rename(file.name, path)
+        os._exit(0)
+
+    @functools.cached_property
+    def saved(self) -> Any:
+        from ringdump._reader import Run
+        from ringdump._torch.replay.session import choose_step
+
+        run = Run(os.environ["RINGDUMP_RUN_PATH"])
+        return run, choose_step(run, self.task["rank"], self.task["step"])[0]
+
+    def found(self, module: nn.Module) -> None:
+        from ringdump._torch.replay.session import part_for, replay_part
+
+        run, saved = self.saved
+        try:
+            part_for([saved], unwrap(module))
+        except ValueError as error:
+            self.misfits.append(str(error))
+            return
+        if not self.is_my_turn(saved.rank):
+            while True:  # The launcher ends this process once it has the answer.
+                time.sleep(60)
+        self.stop()
+        self.answer(replay_part(run, saved, unwrap(module), list(self.optimizers), self.task["output"]))
+
+    def is_my_turn(self, rank: int) -> bool:
+        """A job may be started with fewer ranks than it had. Its last one then stands in."""
+        own, world_size = _place()
+        return own == min(rank, max(world_size - 1, own))
+
+    def start(self) -> None:
+        super().start()
+        self.patches.callback(register_optimizer_step_pre_hook(self.before_update).remove)
+
+    def before_update(self, *arguments: object) -> None:
+        """A job of several models may update one before it calls the next. But it must not train on for good."""
+        self.updates += 1
+        if self.updates > _MOST_UPDATES_BEFORE_REPLAY:
+            self.answer({"error": next(iter(self.misfits), "the command called no model")})
 
 
 @functools.cache
@@ -116,22 +282,7 @@ def watch_models() -> None:
     """Call this once torch is imported."""
     if not all(f"RINGDUMP_RUN_{name}" in os.environ for name in ("PATH", "OPTIONS", "OPENED")):
         warn("this process dumps nothing, because its launcher did not pass on the RINGDUMP_RUN_ variables")
-        return
-    torch = sys.modules["torch"]
-    finder = _Finder()
-    thread = finder.thread
-    _open_dumpers.before_opening.append(finder.step_aside)
-    original = torch.nn.Module.__call__
-    is_compiling = torch.compiler.is_compiling
-
-    @functools.wraps(original)
-    def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or finder.stopped or thread.in_model or not finder.meet(module):
-            return original(module, *args, **kwargs)
-        thread.in_model = True
-        try:
-            return original(module, *args, **kwargs)
-        finally:
-            thread.in_model = False
-
-    torch.nn.Module.__call__ = call
+    elif "RINGDUMP_RUN_REPLAY" in os.environ:
+        _Replaying().start()
+    elif not _open_dumpers.all_open():
+        _Dumping().start()

@@ -133,6 +133,17 @@ def replaying() -> Iterator[None]:
         _latest, _this_thread.ran_last, _this_thread.running = before
 
 
+def dump_now(name: str, tensor: object, masked: bool = False) -> None:
+    if (tracker := current()) is not None:
+        tracker.dump_named(name, tensor, masked)
+
+
+def tap_failed(error: Exception) -> None:
+    """For the guard of `ringdump.tap`."""
+    if (tracker := current()) is not None:
+        tracker.failed(error)
+
+
 def _close_all(uncaught: BaseException | None) -> None:
     with ExitStack() as stack:  # It closes the newest first, and goes on if one raises.
         for dumper in _unclosed.copy():

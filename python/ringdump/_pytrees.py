@@ -21,8 +21,11 @@ def _key_of(entry: Any) -> Any:
 
 
 def _torch_children(value: Any) -> list[tuple[Any, Any]] | None:
-    pytree = sys.modules.get("torch.utils._pytree")
-    node = None if pytree is None else pytree.SUPPORTED_NODES.get(type(value))
+    if "torch" not in sys.modules:
+        return None
+    from ringdump._torch.compat import pytree_node
+
+    node = pytree_node(value)
     if node is None:
         return None
     if node.flatten_with_keys_fn is None:

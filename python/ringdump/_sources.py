@@ -1,12 +1,12 @@
 """From any tensor to memory that holds its logical value. Plain torch tensors never come here: C handles them."""
 
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ringdump import _blocks, _core
+from ringdump._dlpack import CUDA_DEVICES, NoValuesError, Source, from_dlpack
 
 # NumPy, ml_dtypes and torch agree on these names.
 DTYPE_NAMES = {
@@ -34,24 +34,6 @@ DTYPE_NAMES = {
 _NUMBERS = {name: _core.DTYPES[ours] for ours, name in DTYPE_NAMES.items()}
 _numbers_by_dtype: dict[object, int | None] = {}  # A dtype's name takes microseconds to get.
 
-_CUDA_DEVICES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged.
-_LEGACY_STREAM = 1  # DLPack's number for CUDA's legacy default stream.
-
-
-class NoValuesError(ValueError):
-    """The tensor has a shape and no values, so a hook that passes it over loses nothing."""
-
-
-@dataclass
-class Source:
-    """What `Tap.put` takes, and the object that keeps its memory alive."""
-
-    memory: object
-    owner: object = None
-    attributes: dict[str, Any] | None = None
-    stream: int | None = None
-    foreign_stream: bool = False  # The owner may free the memory without regard to `stream`.
-
 
 def _from_numpy(array: Any) -> Source:
     if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
@@ -74,17 +56,6 @@ def _from_numpy(array: Any) -> Source:
         array = array.copy()
     strides = tuple(stride // itemsize for stride in array.strides)
     return Source(memory=(array.ctypes.data, number, array.shape, strides), owner=array)
-
-
-def from_dlpack(tensor: Any, stream: int | None = None) -> Source:
-    if _core.has_exchange(type(tensor)):
-        return Source(memory=tensor, owner=tensor)
-    if tensor.__dlpack_device__()[0] not in _CUDA_DEVICES:
-        return Source(memory=tensor.__dlpack__(), owner=tensor)
-    if stream is None:  # CuPy and its like name their current stream. JAX has none that we could join.
-        stream = getattr(tensor, "__cuda_array_interface__", {}).get("stream")
-    chosen = stream or _LEGACY_STREAM
-    return Source(memory=tensor.__dlpack__(stream=chosen), owner=tensor, stream=chosen, foreign_stream=stream is None)
 
 
 def is_jax_array(tensor: Any) -> bool:
@@ -124,7 +95,7 @@ def snapshot_source_of(tensor: Any) -> Source:
 
 def _is_on_cuda(tensor: Any) -> bool:
     try:
-        return tensor.__dlpack_device__()[0] in _CUDA_DEVICES
+        return tensor.__dlpack_device__()[0] in CUDA_DEVICES
     except (AttributeError, BufferError, RuntimeError, TypeError):  # `source_of` finds another way, or explains.
         return False
 

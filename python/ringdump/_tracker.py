@@ -1,6 +1,6 @@
-"""The tracker: the one owner of a dumper's steps, calls, pausing and coverage. It knows nothing of torch.
+"""The tracker: the one owner of a dumper's steps, calls, pausing and skips. It knows nothing of torch.
 
-Whatever captures tensors is its client: the hooks, the ops of compiled code, CUDA graphs and the trainers' callbacks.
+Whatever captures tensors is its client: an attached job, the ops of compiled code, CUDA graphs and the adapters.
 A client asks the tracker where a record belongs, and tells it of whatever ran unseen. Any thread may call in here.
 """
 
@@ -14,15 +14,22 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from ringdump import _core, _guard, _open_dumpers
-from ringdump._sources import NoValuesError
+from ringdump._dlpack import NoValuesError
 from ringdump._warnings import warn
+
+TRAINING, EVALUATION, PROBE = (_core.PHASES[name] for name in ("training", "evaluation", "probe"))
+CALL_BITS = 32  # The number that a tap takes as a call has the phase above these.
+_MOST_WARNINGS = 100
+
+Attributes: TypeAlias = _core.Label | int  # 0 stands for none.
+Counters: TypeAlias = defaultdict[object, Iterator[int]]
 
 
 class Hooks(Protocol):
-    """What the tracker needs of an attached model."""
+    """What the tracker needs of an attached job. Each is behind the guard."""
 
     def widen(self) -> None: ...
     def step_began(self) -> None: ...
@@ -32,20 +39,28 @@ class Hooks(Protocol):
     def account(self) -> None: ...
     def remove(self) -> None: ...
     def never_fired(self) -> list[str]: ...
-    def taps(self) -> list[_core.Tap]: ...
 
 
-class _Step:
-    """A step's number, and how often each op has been called in it."""
+class Step:
+    """A step's number, and for each phase how often each op has been called in it."""
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.calls: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
+        self.calls: list[Counters] = [
+            defaultdict(functools.partial(itertools.count, phase << CALL_BITS)) for phase in _core.PHASES.values()
+        ]
 
 
 class _ThreadState(threading.local):
     in_model = False
-    step: _Step | None = None  # That of this thread's call of the model, while other threads begin later ones.
+    phase = TRAINING  # That of this thread's latest call of a model.
+    step: Step | None = None  # That of this thread's call of the model, while other threads begin later ones.
+
+
+def _memory_of(tensor: object) -> object:
+    """A torch tensor's storage. A weak reference to the tensor itself would stop the job from swapping it."""
+    is_dense = str(getattr(tensor, "layout", None)) == "torch.strided"
+    return tensor.untyped_storage() if is_dense else None  # type: ignore[attr-defined]
 
 
 class Tracker:
@@ -54,25 +69,22 @@ class Tracker:
         self.step = 0
         self.was_tapped = False  # `ringdump.tap` has run, so step 0 has begun.
         self.paused = False
-        self.infers_steps = False  # A model is attached, and each of its calls is a step.
+        self.infers_steps = False  # A model is attached, and the program has begun no step itself.
         self.hooks: Hooks | None = None
         self.exception: str | None = None  # The one that fired a trigger in this step.
         self.graph_capture: Any = None  # This dumper's part in the CUDA graph that is being captured.
         self.thread = _ThreadState()
+        self.guard = functools.partial(_guard.guard, self.failed)  # guard(work, *arguments)
         self._after_step = after_step
-        self._current = _Step(0)
-        self._model_step = -1  # The step in which the model was last called.
-        self._advancing = threading.RLock()
+        self._current = Step(0)
+        self._model_was_called = False
         self._explicit_flags = 0
         self._explicit_taps: dict[tuple[str, int, int, str], _core.Tap] = {}
-        self._scaler_tap: _core.Tap | None = None
-        self._attributes: dict[int, dict[str, Any]] = {0: {}}
         self._complaints: set[str] = set()
         self._out_of_sight: dict[_core.Tap, str] = {}
         self._never_fired: list[str] = []  # As it was when the hooks were removed.
         self._dumped_first: set[_core.Tap] = set()  # Explicit taps that came before the model's first call.
         self._dumped_between: dict[_core.Tap, tuple[str, weakref.ref[Any] | None]] = {}  # And since its last.
-        self.guard = functools.partial(_guard.guard, self.failed)  # guard(work, *arguments)
         self._exception_mark = os.urandom(8)
         self.is_news(getattr(sys, "last_value", None))  # An exception from before this dumper must not trigger it.
 
@@ -80,42 +92,50 @@ class Tracker:
 
     def step_by_hand(self, step: int | None) -> int:
         self.infers_steps = False
-        number = self._begin(step)
+        number = self.begin(step)
         if (hooks := self.hooks) is not None and not self.paused:
             hooks.step_began()
         return number
 
-    def _begin(self, step: int | None) -> int:
+    def begin(self, step: int | None) -> int:
+        """By default it is the next step, or the current one if nothing has happened in it."""
         _open_dumpers.wait_for_taps()
         if step is None:
             step = self.step + 1 if self.core.step_used() or self.was_tapped else self.step
         if step != self.step:
             if (hooks := self.hooks) is not None:
                 hooks.step_ends()
-            self._current = _Step(step)
+            self._current = Step(step)
             self.exception = None
         self.step = step
+        self.thread.phase = TRAINING
         self.core.step(step)
         self._after_step()
         return step
 
-    def advance(self) -> bool:
-        """The model is called. Returns whether that is the first time in its step."""
-        with self._advancing:
-            if self.infers_steps:
-                with self.unless_closed():
-                    self._begin(None if self._model_step >= 0 else self.step)
-                self.thread.step = self._current if self.thread.in_model else None
-            before, self._model_step = self._model_step, self.step
-            is_first = self.step != before
+    def model_called(self, phase: int) -> None:
+        """The call's step has begun."""
+        self._model_was_called = True
+        self.thread.phase = phase
+        self.thread.step = self._current if self.infers_steps and self.thread.in_model else None
         for tap, reason in self._out_of_sight.copy().items():
             tap.skip(reason)
-        return is_first
+
+    def counters(self) -> tuple[int, Counters]:
+        """This thread's step, and the counters of its phase."""
+        thread = self.thread
+        step = (self.infers_steps and thread.step) or self._current
+        return step.number, step.calls[thread.phase]
 
     def place(self, op: object) -> tuple[int, int]:
         """Count a call of an op, and return its step and its number."""
-        step = (self.infers_steps and self.thread.step) or self._current
-        return step.number, next(step.calls[op])
+        step, calls = self.counters()
+        return step, next(calls[op])
+
+    @functools.cached_property
+    def own_tap(self) -> _core.Tap:
+        """It is selected whenever the step is. It takes the skips of which no tensor's tap is known."""
+        return self.core.tap("ringdump", "", "", 0, 0, _core.TAP_ALWAYS, 0)
 
     def enter_model(self) -> None:
         self.thread.in_model = True
@@ -143,45 +163,54 @@ class Tracker:
             self._explicit_taps[key] = self.core.tap(name, model, "", kind, index, self._explicit_flags, 0)
         return self._explicit_taps[key]
 
+    def dump_named(self, name: str, tensor: object, masked: bool = False) -> None:
+        """For `ringdump.tap`."""
+        self.was_tapped = True
+        tap = self.explicit_tap(name)
+        if self.infers_steps:
+            self.note_explicit(name, tap, tensor)
+        tap.hook(-1, 0, tensor, self.attributes({"masked": True}) if masked else 0)
+
+    def was_dumped_by_name(self, name: str) -> bool:
+        return (name, _core.KINDS["tensor"], 0, "") in self._explicit_taps
+
     def note_explicit(self, name: str, tap: _core.Tap, tensor: object) -> None:
         """A dump between two calls of the model goes to the earlier one's step. See `check_explicit`."""
         if self.thread.in_model or not tap.enabled():
             return
-        if self._model_step < 0:
+        if not self._model_was_called:
             self._dumped_first.add(tap)
             return
-        could_be_batch = getattr(tensor, "requires_grad", None) is False
-        self._dumped_between[tap] = (name, weakref.ref(tensor) if could_be_batch else None)
+        batch = _memory_of(tensor) if getattr(tensor, "requires_grad", None) is False else None
+        self._dumped_between[tap] = (name, None if batch is None else weakref.ref(batch))
 
-    def check_explicit(self, is_input: Callable[[object], bool]) -> None:
+    def check_explicit(self, began_step: bool, inputs: Callable[[], Iterable[object]]) -> None:
         """The model is called. Warn of a dump that was meant for this call: it leads the loop, or it is an input."""
         if not self._dumped_between:
             return
         between, self._dumped_between = self._dumped_between, {}
-        for tap, (name, reference) in between.copy().items() if self.infers_steps else ():
-            if tap in self._dumped_first or (reference is not None and is_input(reference())):
+        for tap, (name, reference) in between.copy().items() if began_step else ():
+            batch = None if reference is None else reference()
+            if tap in self._dumped_first or (batch is not None and any(batch is _memory_of(x) for x in inputs())):
                 self.warn_once(
                     f"{name!r} is dumped before the model is called, so it lands in the step before. "
                     "Call step() at the top of the loop, or dump it after the forward."
                 )
 
+    @functools.cached_property
     def scaler_tap(self) -> _core.Tap:
-        if self._scaler_tap is None:
-            self._scaler_tap = self.core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
-        return self._scaler_tap
+        return self.core.tap("loss scaler", "", "", 0, 0, _core.TAP_SCALER, 0)
 
-    def attributes(self, values: dict[str, Any], earlier: int = 0) -> int:
-        """The id of a record's attributes. They add to `earlier`, an id that this method gave."""
-        values = self._attributes.get(earlier, {}) | values
-        number = self.core.attributes(json.dumps(values))
-        if number:
-            self._attributes[number] = values
-        return number
+    def attributes(self, values: dict[str, Any], earlier: Attributes = 0) -> Attributes:
+        """A record's attributes, which add to `earlier`. The engine keeps them only while the result is held."""
+        if isinstance(earlier, _core.Label):
+            values = earlier.values | values
+        return self.core.label(json.dumps(values), values)
 
-    # Coverage.
+    # Skips.
 
     def complain(self, tap: _core.Tap | None, error: Exception) -> None:
-        """Warn once of a hook's error, and record a skip. The engine has recorded an OSError already."""
+        """Warn once of a tensor that cannot be dumped, and record a skip. The engine records an OSError itself."""
         lost_race_with_close = not self.core.is_open() and not self.core.is_forked()
         if lost_race_with_close or isinstance(error, NoValuesError):
             return
@@ -196,7 +225,7 @@ class Tracker:
             return
         reason = f"ringdump failed: {_guard.describe(error)}"
         known = [tap for tap in taps if tap is not None and tap.selected()]
-        for tap in known or [self.core.tap("ringdump", "", "", 0, 0, _core.TAP_ALWAYS, 0)]:
+        for tap in known or [self.own_tap]:
             tap.skip(reason)
         self.warn_once(f"the job goes on, but {reason}", "failed")
 
@@ -215,13 +244,11 @@ class Tracker:
         self.skip(new, reason)
 
     def miss(self, reason: str) -> None:
-        """Record that unknown tensors are missing from this step, as a skip of the first selected tap."""
-        hooks = self.hooks
-        taps = ([] if hooks is None else hooks.taps()) + list(self._explicit_taps.values())
-        self.complain(next((tap for tap in taps if tap.selected()), None), RuntimeError(reason))
+        """Record that unknown tensors are missing from this step."""
+        self.complain(self.own_tap, RuntimeError(reason))
 
     def warn_once(self, message: str, key: str | None = None) -> None:
-        if (key or message) not in self._complaints:
+        if (key or message) not in self._complaints and len(self._complaints) < _MOST_WARNINGS:
             self._complaints.add(key or message)
             warn(message)
 

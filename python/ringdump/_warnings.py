@@ -11,7 +11,7 @@ class DumpWarning(UserWarning):
 
 def _is_library_frame(frame: FrameType) -> bool:
     package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package in ("ringdump", "torch")
+    return package in ("ringdump", "torch", "contextlib")
 
 
 def printable(text: str) -> str:

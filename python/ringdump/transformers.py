@@ -3,16 +3,27 @@
 import functools
 import inspect
 import os
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from ringdump._torch.training import TrainingDump
+from ringdump._torch.job import Job
+from ringdump._torch.training import TrainingDump, begin_step, end_step, record_batch, record_loss
 from ringdump._warnings import warn
 
 __all__ = ["DumpCallback"]
 
 _started: list["DumpCallback"] = []  # The Trainer tells no callback of an exception, so some may have been abandoned.
+
+
+def _nothing() -> Any:
+    return None
+
+
+def _pause(job: Job) -> None:
+    job.tracker.pause()
 
 
 def _calling_trainer() -> Any:
@@ -32,67 +43,63 @@ class DumpCallback(TrainingDump, TrainerCallback):
     `dumper` is the Dumper, and after training `summary` is its Summary.
     """
 
+    # An abandoned callback keeps none of these three alive.
+    _model: Callable[[], Any] = staticmethod(_nothing)
+    _trainer: Callable[[], Any] = staticmethod(_nothing)
+    _recorded_step: Callable[[], Any] = staticmethod(_nothing)
     _state: Any = None  # The Trainer makes a new one for each call of `train`.
-    _model: Any = None
     _folder: str | None = None
-    _trainer: Any = None
-    _recorded_step: Any = None
-    _own_training_step: Any = None  # What the trainer had as an attribute of the instance, if anything.
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        model = kwargs["model"]
+        model, folder = kwargs["model"], None if self._path is None else os.path.realpath(self._path)
         for other in reversed(_started.copy()):
-            if other._state is not state and (other._model is model or other._folder == self._resolve_folder()):
+            if other._state is not state and (other._model() is model or other._folder == folder):
                 other._stop()
         self._start(model)
-        self._state, self._model, self._folder = state, model, self._resolve_folder()
+        self._state, self._model, self._folder = state, weakref.ref(model), folder
         _started.append(self)
+        self.guard(self._wrap_training_step)
+
+    def _wrap_training_step(self, job: Job) -> None:
         if (trainer := _calling_trainer()) is None:
             warn("the callback was not called by a Trainer, so the batch and the loss are not dumped")
-        else:
-            self._wrap_training_step(trainer)
-
-    def _resolve_folder(self) -> str | None:
-        return None if self._path is None else os.path.realpath(self._path)
-
-    def _wrap_training_step(self, trainer: Any) -> None:
+            return
         training_step = trainer.training_step
 
         @functools.wraps(training_step)
         def recorded_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._recorded_step is not recorded_step:  # It is left over, beneath another callback's wrapper.
+            if self._recorded_step() is not recorded_step:  # It is left over, beneath another callback's wrapper.
                 return training_step(model, inputs, *args, **kwargs)
             try:
-                if self._attachment is not None:
-                    self._attachment.tracker.resume()
-                self._record("batch", inputs)
+                self.guard(record_batch, inputs)
                 loss = training_step(model, inputs, *args, **kwargs)
-                self._record("loss", loss, logged_step_offset=1)
+                self.guard(record_loss, loss, {"logged_step_offset": 1})
             except BaseException:
                 self._stop()
                 raise
-            self._pause()  # If training is interrupted now, later calls of the model do not join this step.
+            self.guard(_pause)  # If training is interrupted now, later calls of the model do not join this step.
             return loss
 
-        self._trainer, self._own_training_step = trainer, vars(trainer).get("training_step")
-        self._recorded_step = trainer.training_step = recorded_step
+        vars(recorded_step)["replaced"] = vars(trainer).get("training_step")
+        self._trainer, self._recorded_step = weakref.ref(trainer), weakref.ref(recorded_step)
+        trainer.training_step = recorded_step
 
     def _stop(self) -> None:
-        trainer, self._trainer = self._trainer, None
-        if trainer is not None and trainer.training_step is self._recorded_step:
+        trainer, recorded_step = self._trainer(), self._recorded_step()
+        if trainer is not None and trainer.training_step is recorded_step:
             del trainer.training_step
-            if self._own_training_step is not None:
-                trainer.training_step = self._own_training_step
+            if recorded_step.replaced is not None:
+                trainer.training_step = recorded_step.replaced
         if self in _started:
             _started.remove(self)
-        self._state = self._model = self._recorded_step = None
+        self._state, self._model, self._trainer, self._recorded_step = None, _nothing, _nothing, _nothing
         super()._stop()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._begin_step(state.global_step)
+        self.guard(begin_step, state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._end_step()
+        self.guard(end_step)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._stop()

@@ -9,6 +9,8 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
+#include <structmember.h>
 
 #include "ringdump/reader.h"
 
@@ -31,22 +33,24 @@ struct dumper {
     PyObject ob_base;
     struct rd_dumper *engine;
     enum dumper_state state;
-    int active_calls;              /* Calls that are inside the engine. Close waits for them. */
-    bool close_active;             /* One of them is a close. */
-    bool close_gave_up;            /* The last close timed out or was interrupted, and its caller was told. */
-    bool step_used;                /* A step has begun or a dump was asked for, so the next step needs a new number. */
-    unsigned long muted_thread;    /* The one that is running a replay, which is no part of this run; or 0. */
+    int active_calls;           /* Calls that are inside the engine. Close waits for them. */
+    bool close_active;          /* One of them is a close. */
+    bool close_gave_up;         /* The last close timed out or was interrupted, and its caller was told. */
+    bool step_used;             /* A step has begun or a dump was asked for, so the next step needs a new number. */
+    unsigned long muted_thread; /* The one that is running a replay, which is no part of this run; or 0. */
+    long long step;
     PyObject *warnings;            /* A list that Python empties. */
     PyObject *convert;             /* convert(tap, object, step, call, attributes) is the slow path. */
     PyObject *complain;            /* complain(tap, exception) takes what a hook must not raise. */
+    PyObject *label_shard;         /* label_shard(dtensor, attributes) adds its place to the attributes. */
     atomic_int calls_awaiting_gil; /* Active calls that have left the engine. At exit they never get the GIL. */
     struct dumper *next_unclosed;
     struct rd_counters counters;
     struct rd_error flush_error; /* What the flush within close returned. */
 };
 
-extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec;
-extern PyTypeObject *dumper_type, *tap_type, *ticket_type;
+extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec;
+extern PyTypeObject *dumper_type, *tap_type, *ticket_type, *label_type;
 
 /* Raise the exception that suits an error, unless a signal handler has raised one. Returns NULL. */
 PyObject *raise_error(const struct rd_error *err);
@@ -89,6 +93,13 @@ static inline bool dumper_is_muted(const struct dumper *self)
     return self->muted_thread && self->muted_thread == PyThread_get_thread_ident();
 }
 
+/* Intern a set of attributes. The id is 0 if the dumper has closed. Raises and returns false on failure. */
+bool dumper_get_attributes(struct dumper *self, const char *json, uint32_t *id);
+/* Dumper.label(json, values) */
+PyObject *label_get(struct dumper *owner, PyObject *args);
+/* The id of a label, or of a number that Dumper.attributes gave. Raises and returns false for anything else. */
+bool attributes_id(PyObject *attributes, uint32_t *id);
+
 /* Dumper.tap(name, model, op type, kind, index, flags, attributes) */
 PyObject *tap_get(struct dumper *owner, PyObject *args);
 
@@ -102,11 +113,24 @@ struct described {
 bool describe_quickly(PyObject *object, struct described *out);
 /* From an object with the C exchange API, a DLPack capsule, or (address, dtype, shape, strides). */
 bool describe(PyObject *source, struct described *out);
-PyObject *trust_types(PyObject *module, PyObject *args);
+/* Let `describe_quickly` take torch's plain tensors, if their type has the C exchange API. */
+void trust_exchange_of(PyObject *tensor_type);
 /* These tell Python beforehand what `describe_quickly` and `describe` would say. The second raises, or returns None. */
 PyObject *is_ready(PyObject *module, PyObject *object);
 PyObject *check_source(PyObject *module, PyObject *source);
 PyObject *has_exchange(PyObject *module, PyObject *type);
+
+/* For the other types here. A call has its phase above its 32 bits. A negative step means the current step and phase,
+ * and the next call. Attributes other than 0 replace the tap's own. */
+bool tap_is_selected(PyObject *tap);
+long long tap_current_step(PyObject *tap);
+/* Dump an object that is described already. Returns True, False for a drop, or NULL with an exception. */
+PyObject *tap_submit(PyObject *tap, PyObject *object, struct described *described, long long step, long long call,
+                     PyObject *attributes);
+/* Turn the current exception into a skip. Returns false, with the exception set, if it is meant for the job. */
+bool tap_complain(PyObject *tap);
+/* Dump any object, and complain of a failure. */
+bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes);
 
 struct query {
     const char *path;
@@ -122,5 +146,21 @@ PyObject *answer(PyObject *module, PyObject *args);
     {                                                                                              \
         .ml_name = (name), .ml_meth = (PyCFunction)(void (*)(void))(function), .ml_flags = (flags) \
     }
+
+/* For a type that is only a table of members. See members.c. */
+int members_init(PyObject *self, PyObject *args, PyObject *keywords);
+int members_traverse(PyObject *self, visitproc visit, void *arg);
+int members_clear(PyObject *self);
+void members_free(PyObject *self);
+
+/* clang-format off */
+#define MEMBER(owner, member, member_type) {.name = #member, .type = (member_type), .offset = offsetof(owner, member)}
+#define MEMBER_SLOTS(table)                                \
+    {.slot = Py_tp_members, .pfunc = (table)},             \
+    {.slot = Py_tp_init, .pfunc = members_init},           \
+    {.slot = Py_tp_traverse, .pfunc = members_traverse},   \
+    {.slot = Py_tp_clear, .pfunc = members_clear},         \
+    {.slot = Py_tp_dealloc, .pfunc = members_free}
+/* clang-format on */
 
 #endif

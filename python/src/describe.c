@@ -1,19 +1,11 @@
 /* From Python's tensors to struct rd_tensor. */
-#include "core.h"
 #include "dlpack_api.h"
+#include "torch.h"
 
 /* No storage has an offset this large, so an address above it cannot be an offset from NULL. */
 #define MAX_STORAGE_OFFSET_BYTES ((uintptr_t)1 << 40)
 
-/* What the fast path needs of torch. The types stay NULL if torch lacks the C exchange API. */
-static struct {
-    PyObject *tensor_type;
-    PyObject *parameter_type;
-    PyObject *is_neg;
-    PyObject *is_conj;
-    PyObject *storage_offset;
-    const struct dl_exchange *exchange;
-} torch;
+static const struct dl_exchange *torch_exchange; /* It stays NULL if torch lacks the C exchange API. */
 
 /* Returns 0 for a dtype that ringdump lacks. */
 static uint32_t dtype_of(const struct dl_tensor *t)
@@ -111,57 +103,31 @@ PyObject *has_exchange(PyObject *module, PyObject *type)
     return PyBool_FromLong(exchange_of(type) != NULL);
 }
 
-/* trust(torch.Tensor, torch.nn.Parameter) lets these two types take the fast path. A subclass may hide its value. */
-PyObject *trust_types(PyObject *module, PyObject *args)
+void trust_exchange_of(PyObject *tensor_type)
 {
-    PyObject *tensor_type, *parameter_type;
-    if (!PyArg_ParseTuple(args, "OO", &tensor_type, &parameter_type))
-        return NULL;
-    torch.is_neg = PyObject_GetAttrString(tensor_type, "is_neg");
-    if (!torch.is_neg)
-        return NULL;
-    torch.is_conj = PyObject_GetAttrString(tensor_type, "is_conj");
-    if (!torch.is_conj)
-        return NULL;
-    torch.storage_offset = PyObject_GetAttrString(tensor_type, "storage_offset");
-    if (!torch.storage_offset)
-        return NULL;
-    torch.exchange = exchange_of(tensor_type);
-    if (torch.exchange) {
-        torch.tensor_type = Py_NewRef(tensor_type);
-        torch.parameter_type = Py_NewRef(parameter_type);
-    }
-    return Py_NewRef(Py_None);
-}
-
-/* Whether method(object) returns False or 0, rather than anything else or an exception. */
-static bool returns_false(PyObject *method, PyObject *object)
-{
-    PyObject *result = PyObject_CallFunctionObjArgs(method, object, NULL);
-    bool is_false = result && PyObject_Not(result) == 1;
-    Py_XDECREF(result);
-    return is_false;
+    torch_exchange = exchange_of(tensor_type);
 }
 
 static bool memory_is_value(PyObject *object, const struct rd_tensor *t)
 {
     if (!t->data || t->dtype == RD_F4)
         return false;
-    if (!returns_false(torch.is_neg, object))
+    if (ask(torch.is_neg, object) != 0)
         return false;
     bool is_complex = t->dtype == RD_C64 || t->dtype == RD_C128;
-    if (is_complex && !returns_false(torch.is_conj, object))
+    if (is_complex && ask(torch.is_conj, object) != 0)
         return false;
     /* A view of freed storage points at its offset from NULL. So a low address is good only with no offset. */
-    return (uintptr_t)t->data >= MAX_STORAGE_OFFSET_BYTES || returns_false(torch.storage_offset, object);
+    return (uintptr_t)t->data >= MAX_STORAGE_OFFSET_BYTES || ask(torch.storage_offset, object) == 0;
 }
 
 bool describe_quickly(PyObject *object, struct described *out)
 {
     PyObject *type = (PyObject *)Py_TYPE(object);
-    if (type != torch.tensor_type && type != torch.parameter_type)
+    if (!torch_exchange ||
+        (type != torch.tensor_type && type != torch.parameter_type)) /* A subclass may hide its value. */
         return false;
-    if (from_exchange(torch.exchange, object, out) && memory_is_value(object, &out->tensor))
+    if (from_exchange(torch_exchange, object, out) && memory_is_value(object, &out->tensor))
         return true;
     PyErr_Clear();
     return false;

@@ -53,11 +53,11 @@ destroy_config:
     return NULL;
 }
 
-/* Dumper(path or None, layers, warnings, convert, complain) */
+/* Dumper(path or None, layers, warnings, convert, complain, label_shard) */
 static PyObject *dumper_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    PyObject *path, *layers, *warnings, *convert, *complain;
-    if (!PyArg_ParseTuple(args, "OOOOO", &path, &layers, &warnings, &convert, &complain))
+    PyObject *path, *layers, *warnings, *convert, *complain, *label_shard;
+    if (!PyArg_ParseTuple(args, "OOOOOO", &path, &layers, &warnings, &convert, &complain, &label_shard))
         return NULL;
     char *folder = NULL;
     if (path != Py_None && PyBytes_AsStringAndSize(path, &folder, NULL) < 0)
@@ -68,6 +68,7 @@ static PyObject *dumper_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     self->warnings = Py_NewRef(warnings);
     self->convert = Py_NewRef(convert);
     self->complain = Py_NewRef(complain);
+    self->label_shard = Py_NewRef(label_shard);
     self->counters.size = sizeof(self->counters);
 
     struct rd_config *config = make_config(self, layers);
@@ -87,6 +88,7 @@ static int dumper_traverse(struct dumper *self, visitproc visit, void *arg)
     Py_VISIT(self->warnings);
     Py_VISIT(self->convert);
     Py_VISIT(self->complain);
+    Py_VISIT(self->label_shard);
     return 0;
 }
 
@@ -97,37 +99,31 @@ static void dumper_free(struct dumper *self)
     Py_XDECREF(self->warnings);
     Py_XDECREF(self->convert);
     Py_XDECREF(self->complain);
+    Py_XDECREF(self->label_shard);
     free_object((PyObject *)self);
 }
 
-/* Hooks call this, and a close on another thread must not make them raise. So a closed dumper gives 0, for none. */
+bool dumper_get_attributes(struct dumper *self, const char *json, uint32_t *id)
+{
+    *id = 0;
+    if (dumper_is_closing_or_closed(self))
+        return true;
+    if (!dumper_enter(self, KEEP_GIL))
+        return false;
+    struct rd_error err;
+    int rc = rd_attributes_get(self->engine, json, id, &err);
+    dumper_leave(self, rc);
+    return rc >= 0 || rc == -ESHUTDOWN || raise_error(&err);
+}
+
+/* attributes(json) gives an id that lasts until close, as suits a tap's own attributes. */
 static PyObject *dumper_attributes(struct dumper *self, PyObject *args)
 {
     const char *json;
-    if (!PyArg_ParseTuple(args, "s", &json))
+    uint32_t id;
+    if (!PyArg_ParseTuple(args, "s", &json) || !dumper_get_attributes(self, json, &id))
         return NULL;
-    if (dumper_is_closing_or_closed(self))
-        return PyLong_FromLong(0);
-    if (!dumper_enter(self, KEEP_GIL))
-        return NULL;
-    uint32_t id = 0;
-    struct rd_error err;
-    int rc = rd_attributes_get(self->engine, json, &id, &err);
-    dumper_leave(self, rc);
-    if (rc < 0 && rc != -ESHUTDOWN)
-        return raise_error(&err);
     return PyLong_FromUnsignedLong(id);
-}
-
-/* Finalizers call this, at any time, so it raises nothing. It keeps the GIL, and so no close can run beside it. */
-static PyObject *dumper_release_attributes(struct dumper *self, PyObject *id)
-{
-    unsigned long attributes = PyLong_AsUnsignedLong(id);
-    if (PyErr_Occurred())
-        PyErr_Clear();
-    else if (self->state == DUMPER_OPEN && attributes <= UINT32_MAX)
-        rd_attributes_release(self->engine, (uint32_t)attributes);
-    return Py_NewRef(Py_None);
 }
 
 static PyObject *dumper_step(struct dumper *self, PyObject *args)
@@ -135,8 +131,10 @@ static PyObject *dumper_step(struct dumper *self, PyObject *args)
     long long step;
     if (!PyArg_ParseTuple(args, "L", &step) || !dumper_enter(self, KEEP_GIL))
         return NULL;
-    if (step >= 0)
+    if (step >= 0) {
         self->step_used = true;
+        self->step = step;
+    }
     struct rd_error err;
     int rc = rd_step(self->engine, step, &err);
     dumper_leave(self, rc);
@@ -356,7 +354,7 @@ static PyObject *dumper_is_forked(struct dumper *self, PyObject *unused)
 static PyMethodDef methods[] = {
     METHOD("tap", tap_get, METH_VARARGS),
     METHOD("attributes", dumper_attributes, METH_VARARGS),
-    METHOD("release_attributes", dumper_release_attributes, METH_O),
+    METHOD("label", label_get, METH_VARARGS),
     METHOD("step", dumper_step, METH_VARARGS),
     METHOD("phase", dumper_phase, METH_O),
     METHOD("reconfigure", dumper_reconfigure, METH_O),

@@ -1,9 +1,10 @@
 /* The module, its exceptions, and the `ringdump` command. */
-#include "core.h"
+#include "torch.h"
 
 #include "cli.h"
+#include "policy/rank.h"
 
-PyTypeObject *dumper_type, *tap_type, *ticket_type;
+PyTypeObject *dumper_type, *tap_type, *ticket_type, *label_type;
 static PyObject *nonfinite_error;
 
 PyObject *raise_closed(void)
@@ -136,7 +137,10 @@ static bool add_types(PyObject *module)
     ticket_type = add_type(module, &ticket_spec);
     if (!ticket_type)
         return false;
-    return add_type(module, &graph_spec) && add_type(module, &cursor_spec);
+    label_type = add_type(module, &label_spec);
+    return label_type && add_type(module, &graph_spec) && add_type(module, &cursor_spec) &&
+           add_type(module, &gate_spec) && add_type(module, &port_spec) && add_type(module, &sum_spec) &&
+           add_type(module, &trail_spec);
 }
 
 static bool add_exception(PyObject *module)
@@ -160,6 +164,9 @@ static bool add_constants(PyObject *module)
         {.name = "TAP_EXPLICIT", .value = RD_TAP_EXPLICIT},
         {.name = "TAP_OPERATOR", .value = RD_TAP_OPERATOR},
         {.name = "TAP_ALWAYS", .value = RD_TAP_ALWAYS},
+        {.name = "GRADIENTS_TO_PYTHON", .value = GRADIENTS_TO_PYTHON},
+        {.name = "GRADIENTS_TO_TAP", .value = GRADIENTS_TO_TAP},
+        {.name = "GRADIENTS_WAIT", .value = GRADIENTS_WAIT},
         {.name = "DIFF_EXACT", .value = RD_DIFF_EXACT},
         {.name = "DIFF_BY_VALUES", .value = RD_DIFF_BY_VALUES},
         {.name = "DIFF_ALIGN_TOKENS", .value = RD_DIFF_ALIGN_TOKENS},
@@ -179,10 +186,21 @@ static bool add_constants(PyObject *module)
            add_names(module, "PHASES", rd_phase_name, RD_PHASE_TRAINING) && add_capture_kinds(module);
 }
 
+static PyObject *place_from_launcher(PyObject *module, PyObject *no_arguments)
+{
+    struct rd_error err;
+    uint32_t rank = 0, world_size = 0;
+    return rd_rank_of_launcher(&rank, &world_size, &err) < 0 ? raise_error(&err)
+                                                             : Py_BuildValue("II", rank, world_size);
+}
+
 static PyMethodDef functions[] = {
     METHOD("main", run_command, METH_O),
     METHOD("answer", answer, METH_VARARGS),
-    METHOD("trust", trust_types, METH_VARARGS),
+    METHOD("know_torch", know_torch, METH_VARARGS | METH_KEYWORDS),
+    METHOD("hook_result", hook_result, METH_VARARGS),
+    METHOD("content_hash", content_hash, METH_O),
+    METHOD("place_from_launcher", place_from_launcher, METH_NOARGS),
     METHOD("has_exchange", has_exchange, METH_O),
     METHOD("is_ready", is_ready, METH_O),
     METHOD("check_source", check_source, METH_O),

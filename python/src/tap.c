@@ -1,6 +1,6 @@
 /* Taps, and the tickets of borrowed tensors. Any thread may use them.
  * Once its dumper begins to close, a tap's dump and put raise ValueError, and its other calls do nothing. */
-#include "core.h"
+#include "torch.h"
 
 /* A smaller copy takes less time than getting the GIL back from another thread can. */
 #define LONG_COPY_ELEMENTS 65536
@@ -10,8 +10,12 @@ struct tap {
     struct dumper *owner;
     struct rd_tap *tap; /* Valid only while the owner is open. */
     uint32_t attributes;
-    PyObject *attributes_object; /* The id as it was given, whose finalizer may release it. */
     bool fired;
+
+    /* The last DTensor's placements and form, its mesh, the attributes that it came with, and those that it got. */
+    PyObject *shard_placements, *shard_form;
+    uintptr_t shard_mesh;
+    PyObject *shard_given, *shard_label;
 };
 
 /* Python keeps a ticket and its tensor alive until it is done. */
@@ -45,7 +49,6 @@ PyObject *tap_get(struct dumper *owner, PyObject *args)
     self->owner = (struct dumper *)Py_NewRef((PyObject *)owner);
     self->tap = found;
     self->attributes = attributes;
-    self->attributes_object = Py_NewRef(PyTuple_GetItem(args, 6));
     return (PyObject *)self;
 }
 
@@ -87,6 +90,7 @@ static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct
     tensor->flags = request->step < 0 ? 0 : RD_TENSOR_AT;
     tensor->step = request->step;
     tensor->call = (uint32_t)request->call;
+    tensor->phase = (uint32_t)(request->call >> 32);
     if (!dumper_enter(self->owner, gil_policy_for(self, tensor)))
         return NULL;
     struct rd_error err;
@@ -109,17 +113,65 @@ static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct
     return Py_NewRef(Py_True);
 }
 
-/* `attributes` stand in for the tap's own, unless they are 0. */
-static PyObject *dump_object(struct tap *self, PyObject *object, PyObject *step, PyObject *call, unsigned attributes)
+static void replace(PyObject **member, PyObject *object)
+{
+    PyObject *old = *member;
+    *member = Py_NewRef(object);
+    Py_XDECREF(old);
+}
+
+/* A DTensor's attributes, with its place. A tap's tensors nearly all lie alike, so Python is asked only at a change.
+ * The mesh is not held, since it would keep the process groups alive. */
+static PyObject *label_shard(struct tap *self, PyObject *tensor, PyObject *attributes)
+{
+    PyObject *spec = PyObject_GetAttr(tensor, torch.spec);
+    PyObject *mesh = spec ? PyObject_GetAttr(spec, torch.mesh) : NULL;
+    PyObject *placements = mesh ? PyObject_GetAttr(spec, torch.placements) : NULL;
+    PyObject *form = placements ? PyObject_GetAttr(spec, torch.form) : NULL;
+    int is_alike = !form ? -1 : (uintptr_t)mesh == self->shard_mesh && attributes == self->shard_given;
+    if (is_alike > 0)
+        is_alike = PyObject_RichCompareBool(placements, self->shard_placements, Py_EQ);
+    if (is_alike > 0)
+        is_alike = PyObject_RichCompareBool(form, self->shard_form, Py_EQ);
+    PyObject *label = is_alike > 0 ? Py_NewRef(self->shard_label) : NULL;
+    if (is_alike == 0)
+        label = PyObject_CallFunctionObjArgs(self->owner->label_shard, tensor, attributes, NULL);
+    if (is_alike == 0 && label) {
+        self->shard_mesh = (uintptr_t)mesh;
+        replace(&self->shard_placements, placements);
+        replace(&self->shard_form, form);
+        replace(&self->shard_given, attributes);
+        replace(&self->shard_label, label);
+    }
+    Py_XDECREF(form);
+    Py_XDECREF(placements);
+    Py_XDECREF(mesh);
+    Py_XDECREF(spec);
+    return label;
+}
+
+PyObject *tap_submit(PyObject *tap, PyObject *object, struct described *described, long long step, long long call,
+                     PyObject *attributes)
+{
+    struct tap *self = (struct tap *)tap;
+    bool is_shard = has_type(object, torch.dtensor_type);
+    PyObject *label = is_shard ? label_shard(self, object, attributes) : Py_NewRef(attributes);
+    PyObject *result = NULL;
+    uint32_t id;
+    if (label && attributes_id(label, &id)) {
+        described->tensor.attributes = id ? id : self->attributes;
+        result = submit(self, &described->tensor, &(struct request){.step = step, .call = call});
+    }
+    Py_XDECREF(label);
+    return result;
+}
+
+static PyObject *dump_object(struct tap *self, PyObject *object, long long step, long long call, PyObject *attributes)
 {
     struct described described;
-    if (!describe_quickly(object, &described))
-        return PyObject_CallFunction(self->owner->convert, "OOOOI", self, object, step, call, attributes);
-    described.tensor.attributes = attributes ? attributes : self->attributes;
-    struct request request = {.step = PyLong_AsLongLong(step), .call = PyLong_AsLongLong(call)};
-    if (PyErr_Occurred())
-        return NULL;
-    return submit(self, &described.tensor, &request);
+    if (describe_local(object, &described))
+        return tap_submit((PyObject *)self, object, &described, step, call, attributes);
+    return PyObject_CallFunction(self->owner->convert, "OOLLO", self, object, step, call, attributes);
 }
 
 static bool is_open(const struct tap *self)
@@ -127,49 +179,62 @@ static bool is_open(const struct tap *self)
     return self->owner->state == DUMPER_OPEN && !dumper_is_muted(self->owner);
 }
 
+bool tap_is_selected(PyObject *tap)
+{
+    const struct tap *self = (const struct tap *)tap;
+    return is_open(self) && rd_tap_selected(self->tap);
+}
+
+long long tap_current_step(PyObject *tap)
+{
+    return ((struct tap *)tap)->owner->step;
+}
+
 /* dump(tensor, step, call, attributes=0) */
 static PyObject *tap_dump(struct tap *self, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 3 && count != 4)
         return PyErr_Format(PyExc_TypeError, "dump takes 3 or 4 arguments");
-    unsigned attributes = count == 4 ? (unsigned)PyLong_AsUnsignedLong(args[3]) : 0;
-    if (count == 4 && PyErr_Occurred())
+    long long step = PyLong_AsLongLong(args[1]), call = PyLong_AsLongLong(args[2]);
+    if (PyErr_Occurred())
         return NULL;
     self->owner->step_used = true;
-    return dump_object(self, args[0], args[1], args[2], attributes);
+    return dump_object(self, args[0], step, call, count == 4 ? args[3] : Py_False);
 }
 
-/* Clear the current exception, and hand it to the dumper's `complain`. */
-static PyObject *complain(struct tap *self)
+bool tap_complain(PyObject *tap)
 {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) /* Such as KeyboardInterrupt. */
+        return false;
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    PyObject *result = PyObject_CallFunctionObjArgs(self->owner->complain, self, error, NULL);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    PyObject *result = PyObject_CallFunctionObjArgs(((struct tap *)tap)->owner->complain, tap, error, NULL);
     Py_XDECREF(type);
     Py_XDECREF(error);
     Py_XDECREF(traceback);
-    return result;
+    return take_truth(result) >= 0;
+}
+
+bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes)
+{
+    struct tap *self = (struct tap *)tap;
+    if (object == Py_None || dumper_is_closing_or_closed(self->owner))
+        return true;
+    return take_truth(dump_object(self, object, step, call, attributes)) >= 0 || tap_complain(tap);
 }
 
 /* hook(step, call, tensor, attributes=0): the order lets functools.partial make a gradient hook of this.
- * Attributes other than 0 replace the tap's for this record. It raises nothing but KeyboardInterrupt and its like. */
-static PyObject *tap_hook(struct tap *self, PyObject *const *args, Py_ssize_t count)
+ * It raises only what is meant for the job. */
+static PyObject *tap_hook(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 3 && count != 4)
         return PyErr_Format(PyExc_TypeError, "hook takes 3 or 4 arguments");
-    unsigned attributes = count == 4 ? (unsigned)PyLong_AsUnsignedLong(args[3]) : 0;
-    if (count == 4 && PyErr_Occurred())
+    long long step = PyLong_AsLongLong(args[0]), call = PyLong_AsLongLong(args[1]);
+    if (PyErr_Occurred() || !tap_record(self, args[2], step, call, count == 4 ? args[3] : Py_False))
         return NULL;
-    PyObject *tensor = args[2];
-    if (tensor == Py_None || dumper_is_closing_or_closed(self->owner))
-        return Py_NewRef(Py_None);
-    PyObject *result = dump_object(self, tensor, args[0], args[1], attributes);
-    if (!result && PyErr_ExceptionMatches(PyExc_Exception))
-        result = complain(self);
-    if (!result)
-        return NULL;
-    Py_DECREF(result);
     return Py_NewRef(Py_None);
 }
 
@@ -177,10 +242,11 @@ static PyObject *tap_hook(struct tap *self, PyObject *const *args, Py_ssize_t co
  * `how` is None, a ticket to borrow with, or the tap after which this one is watched. */
 static PyObject *tap_put(struct tap *self, PyObject *args)
 {
-    PyObject *source, *stream, *how;
+    PyObject *source, *given, *stream, *how;
     struct request request = {0};
-    unsigned attributes;
-    if (!PyArg_ParseTuple(args, "OLLIOO", &source, &request.step, &request.call, &attributes, &stream, &how))
+    uint32_t attributes;
+    if (!PyArg_ParseTuple(args, "OLLOOO", &source, &request.step, &request.call, &given, &stream, &how) ||
+        !attributes_id(given, &attributes))
         return NULL;
     struct described described;
     if (!describe(source, &described))
@@ -236,7 +302,7 @@ static PyObject *tap_exception(struct tap *self, PyObject *args)
 
 static PyObject *tap_selected(struct tap *self, PyObject *unused)
 {
-    return PyBool_FromLong(is_open(self) && rd_tap_selected(self->tap));
+    return PyBool_FromLong(tap_is_selected((PyObject *)self));
 }
 
 static PyObject *tap_enabled(struct tap *self, PyObject *unused)
@@ -258,14 +324,20 @@ static int tap_traverse(struct tap *self, visitproc visit, void *arg)
 {
     Py_VISIT(Py_TYPE((PyObject *)self));
     Py_VISIT(self->owner);
-    Py_VISIT(self->attributes_object);
+    Py_VISIT(self->shard_placements);
+    Py_VISIT(self->shard_form);
+    Py_VISIT(self->shard_given);
+    Py_VISIT(self->shard_label);
     return 0;
 }
 
 static void tap_free(struct tap *self)
 {
     PyObject_GC_UnTrack(self);
-    Py_XDECREF(self->attributes_object);
+    Py_XDECREF(self->shard_placements);
+    Py_XDECREF(self->shard_form);
+    Py_XDECREF(self->shard_given);
+    Py_XDECREF(self->shard_label);
     Py_XDECREF((PyObject *)self->owner);
     free_object((PyObject *)self);
 }

@@ -117,6 +117,8 @@ def train(path, variant="", loss_of=entropy, fault="", optimizer_type=torch.opti
             nn.utils.clip_grad_norm_(model.parameters(), limit)  # origin: clip
             if bad and fault == "rate":
                 optimizer.param_groups[0]["lr"] = float("inf") if optimizer_type is torch.optim.AdamW else 1e39
+            if bad and fault == "decay":
+                optimizer.param_groups[0]["weight_decay"] = float("inf")
             if bad and fault == "by_hand":
                 model.last.bias.data.div_(0)  # origin: by_hand
             scaler.step(optimizer)  # origin: step
@@ -142,7 +144,8 @@ JOBS = {
     "accumulation": ({"batches": 3, "loss_of": divided}, "divide"),
     "accumulation by hand": ({"batches": 3, "by_hand": True}, "log"),
     "clipping": ({"fault": "clip"}, "clip"),
-    "optimizer": ({"fault": "rate"}, "step"),
+    "rate": ({"fault": "rate"}, "step"),
+    "optimizer": ({"fault": "decay"}, "step"),
     "own optimizer": ({"fault": "rate", "optimizer_type": SignDescent}, "sign"),
     "update by hand": ({"fault": "by_hand"}, "by_hand"),
     "spike": ({"loss_of": spiking, "options": {"trigger_above": 100, "trigger_names": "loss"}}, None),

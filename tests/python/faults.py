@@ -10,11 +10,9 @@ import sys
 from contextlib import contextmanager
 
 import ringdump
-from ringdump import _guard
 
 IS_LONG = bool(os.environ.get("RINGDUMP_LONG"))
 _PACKAGE = os.path.dirname(ringdump.__file__) + os.sep
-_GUARD = _guard.guard.__code__
 
 
 class PlantedError(Exception):
@@ -25,8 +23,12 @@ def _is_ours(frame):
     return frame is not None and frame.f_code.co_filename.startswith(_PACKAGE)
 
 
+def _is_guard(frame):
+    return frame.f_code.co_name == "guard" and _is_ours(frame)
+
+
 def _is_guarded(frame):
-    while frame is not None and frame.f_code is not _GUARD:
+    while frame is not None and not _is_guard(frame):
         frame = frame.f_back
     return frame is not None
 
@@ -40,7 +42,7 @@ class Fault:
 
     def _on_event(self, frame, event, argument):
         caller = frame.f_back if event == "call" else frame
-        if event not in ("call", "c_call") or not _is_ours(caller) or frame.f_code is _GUARD:
+        if event not in ("call", "c_call") or not _is_ours(caller) or _is_guard(frame):
             return
         if event == "call" and frame.f_lasti > 8:  # A generator goes on, or is being closed.
             return

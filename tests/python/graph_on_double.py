@@ -64,7 +64,8 @@ for memory in (source, result):
     cu("MemAlloc", byref(memory), c_size_t(16))
 torch.cuda.current_device = lambda: 0
 torch.cuda.current_stream = lambda device: SimpleNamespace(cuda_stream=stream.value)
-graphs.listen(Graph)
+for patch in graphs.patches_of(Graph):
+    patch.__enter__()
 
 model, graph = Model(), Graph()
 with ringdump.attach(model, "run", arena_size="1MiB", steps="1-9"):
@@ -104,6 +105,7 @@ class JaxArray(OnDouble):
     """It has no stream to offer, and counts the exports that would stop JAX from donating it."""
 
     __cuda_array_interface__ = {}  # noqa: RUF012
+    dtype, sharding = "uint32", SimpleNamespace(device_set={0})
     exports = 0
     copies = weakref.WeakSet()  # noqa: RUF012
 
@@ -117,7 +119,8 @@ class JaxArray(OnDouble):
         return copy
 
 
-sys.modules["jax"] = SimpleNamespace(Array=JaxArray)
+no_keys = SimpleNamespace(prng_key=None, issubdtype=lambda *dtypes: False)
+sys.modules["jax"] = SimpleNamespace(Array=JaxArray, core=SimpleNamespace(Tracer=Graph), dtypes=no_keys)
 with ringdump.Dumper("jax", arena_size="1MiB") as d:
     array = JaxArray()
     d.dump("x", array)

@@ -266,15 +266,15 @@ def test_what_a_hook_cannot_dump_is_a_skip():
     with pytest.warns(ringdump.DumpWarning) as caught, ringdump.attach(model, "run", **SMALL) as d:
         for _ in range(3):
             model(torch.tensor([1])).sum().backward()
-    assert (d.summary().written, d.summary().skipped, len(caught)) == (9, 3, 2)
+    assert (d.summary().written, d.summary().skipped, len(caught)) == (12, 3, 2)
     with pytest.raises(ringdump.MissingRecordError, match=r"was skipped.*sparse"):
         ringdump.open("run").get("weight", 2)
 
 
 def test_a_failed_disk_is_said_once_and_training_goes_on():
     model = Net()
-    d = ringdump.attach(model, "run", min_free="1000TiB", **SMALL)
-    with pytest.warns(ringdump.DumpWarning, match="no space left") as caught:
+    with pytest.warns(ringdump.DumpWarning, match="min_free") as caught:
+        d = ringdump.attach(model, "run", min_free="1000TiB", **SMALL)
         train(model)
         with pytest.raises(OSError, match="no space left"):
             d.flush()
@@ -372,13 +372,12 @@ def test_blocks_that_are_compiled_one_by_one_share_a_graph():
     assert run.get("inside", call=11, framework="torch").equal(output)
 
 
-@pytest.mark.usefixtures("fresh_compiler")
 @pytest.mark.parametrize("which", [0, 1])
-def test_attaching_after_compile_warns_loudly(which):
+def test_a_model_that_has_run_compiled_is_compiled_again_and_dumped(which):
+    torch.compiler.reset()
     model = Net()
-    both = [model, torch.compile(model, backend="eager")]
+    both = [model, torch.compile(model, backend="aot_eager")]
     both[1](TOKENS)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        ringdump.attach(both[which], "run", **SMALL).close()
-    assert "COMPILED BEFORE ATTACH" in str(caught[0].message)
+    with ringdump.attach(both[which], "run", capture="output", **SMALL):
+        train(model, both[1])
+    torch.testing.assert_close(contents("run"), dump(Net(), "eager", capture="output"))

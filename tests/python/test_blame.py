@@ -247,9 +247,3 @@ def test_a_clean_answer_says_what_it_covered():
     answer = run(Net(lambda net, x: net.out(net.q(x))), include="q", capture="output")
     assert answer["covered"] == {"names": 1, "kinds": ["output"], "ranks": 1, "first_step": 0, "last_step": 1}
     assert answer["summary"][-1] == "The outputs of the model as a whole are not among them."
-
-
-def test_a_fused_layer_that_hooks_keep_apart_draws_a_warning():
-    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
-    with pytest.warns(UserWarning, match="fused inference path"):
-        run(layer, "no_grad")

@@ -194,8 +194,8 @@ def test_a_scaler_that_never_steps_and_weights_that_are_nan_are_findings():
     job.optimizers[0].param_groups[0]["lr"] = float("nan")
     job.model.half()
     job.train("nan", 5)
-    assert [finding["check"] for finding in ringdump.check("nan")["findings"]] == ["nonfinite"]
-    assert ringdump.nan("nan")["first"]["kind"] == "updated_param"
+    assert [finding["check"] for finding in ringdump.check("nan")["findings"]] == ["nonfinite"] * 2  # The rate, too.
+    assert ringdump.nan("nan")["first"]["kind"] == "rate"
 
 
 def test_ringdump_run_finds_the_optimizer():

@@ -75,7 +75,7 @@ def process_group(tmp_path, monkeypatch):
         ({}, [("input", True), ("output", True), ("input", False), ("output", False)]),
         ({"include": "Sequential"}, [("input", True), ("output", True)] * 2),
         ({"capture": "output"}, [("output", True), ("output", False)]),
-        ({"include": "0"}, []),
+        ({"include": "0"}, [("input", True), ("input", False)]),
     ],
 )
 def test_the_models_own_tensors_are_whole_up_to_a_mebibyte(options, expected):
@@ -167,16 +167,13 @@ def grow(model, x):
 @pytest.mark.parametrize(
     ("run", "call", "expected"),
     [
-        (lambda m, x: m.b.forward(m.a(x)), lambda m: m(X), {"b"}),
-        (lambda m, x: nn.Linear.forward(m.b, x), lambda m: m(X), {"b"}),
-        (lambda m, x: m.b(m.a(x)), lambda m: m.forward(X), {"Pair"}),
         (grow, lambda m: m(X), {"c"}),
         (lambda m, x: nn.functional.linear(m.a(x), m.b.weight), lambda m: m(X), set()),
         (lambda m, x: m.a(x), lambda m: m(X), set()),
         (lambda m, x: torch.distributions.Normal(m.a(x), 1), lambda m: m(X), {"Pair"}),
-        (lambda m, x: m.a(x), lambda m: copy.deepcopy(m)(X), {"Pair"}),
+        (lambda m, x: m.a(x), lambda m: copy.deepcopy(m)(X), {"ringdump"}),
     ],
-    ids=["child", "by class", "root", "made within", "functional", "idle", "opaque", "never seen"],
+    ids=["made within", "functional", "idle", "opaque", "never seen"],
 )
 def test_only_a_module_that_ran_unseen_is_a_skip(run, call, expected):
     model, trace_function = Pair(run), sys.gettrace()
@@ -186,17 +183,51 @@ def test_only_a_module_that_ran_unseen_is_a_skip(run, call, expected):
     assert {name for name, _ in skipped()} == expected
 
 
-@tolerates_warnings
-def test_a_bypass_that_begins_later_is_a_skip():
-    class Late(Pair):
-        def forward(self, x, fast):
-            return self.b.forward(x) if fast else self.b(x)
+@pytest.mark.parametrize("capture", ["output,grad_output", "input,output,grad_output"])
+@pytest.mark.parametrize("how", ["forward", "by class", "bound earlier", "root"])
+def test_a_direct_call_of_forward_is_recorded_at_whichever_step(how, capture):
+    model = Pair(None)
+    ways = {"forward": lambda x: model.b.forward(x), "by class": lambda x: nn.Linear.forward(model.b, x)}
+    ways |= {"bound earlier": model.b.forward, "root": model.b}
+    for path in ("plain", "run"):
+        with ringdump.attach(model, path, capture=capture, **SMALL):
+            for step in range(5):
+                is_direct = path == "run" and step == 3
+                second = ways[how] if is_direct else model.b
+                model.run = lambda m, x, second=second: second(m.a(x))
+                (model.forward if is_direct and how == "root" else model)(X).sum().backward()
+    assert ringdump.diff("plain", "run", exact=True)["verdict"] == "identical"
+    assert "_rd_original" not in nn.Linear.forward.__code__.co_varnames
 
-    model = Late(None)
+
+@pytest.mark.parametrize("capture", [None, "input,output"])
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_a_transformer_layer_keeps_its_fused_path_and_its_results(capture, norm_first):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True, norm_first=norm_first)
+    model, x = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False), torch.randn(3, 5, 16)
+
+    def both_modes():
+        trained = model.train()(x).detach()
+        with torch.no_grad():
+            return trained, model.eval()(x)
+
+    expected = both_modes()
+    with attach(model, capture=capture) as d:
+        torch.testing.assert_close(both_modes(), expected, rtol=0, atol=0)
+    assert d.summary().skipped == 0
+    assert "layers.1.linear2" in names(step=0, kind="output")
+    assert "TransformerEncoder" in names(step=1, kind="output")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_a_layer_with_helper_children_is_recorded():
+    from torch.ao.quantization import quantize_dynamic
+
+    model = quantize_dynamic(layers(), {nn.Linear})
     with attach(model, capture="output") as d:
-        for step in range(5):
-            model(X, step == 3)
-    assert (skipped(), d.summary().skipped) == ({("b", "output")}, 1)
+        model(X)
+    assert (names(), d.summary().skipped) == (["0", "1", "2", "Sequential"], 0)
 
 
 @tolerates_warnings
@@ -211,10 +242,9 @@ def test_the_inside_of_torchscript_is_a_skip(whole):
     assert len(records(kind="param_grad")) == 4
 
 
-@tolerates_warnings
 @pytest.mark.usefixtures("fresh_compiler")
 @pytest.mark.parametrize("how", ["wrapper", "in place", "function"])
-def test_code_that_was_compiled_earlier_is_a_skip(how):
+def test_code_that_was_compiled_earlier_is_recorded(how):
     model = Pair(lambda m, x: m.b(m.a(x)))
     model.b, call = layers(), model
     if how == "wrapper":
@@ -227,7 +257,8 @@ def test_code_that_was_compiled_earlier_is_a_skip(how):
     call(X)
     with attach(model):
         call(X).sum().backward()
-    assert ("a" if how == "function" else "b.a", "output") in skipped()
+    assert ("a" if how == "function" else "b.a") in names(kind="grad_output")
+    assert not skipped()
 
 
 def clip_and_step(parameter):

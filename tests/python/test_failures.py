@@ -123,7 +123,8 @@ def test_an_fp16_overflow_writes_only_that_modules_input_and_output():
             model[1].act = (lambda x: x * 6e4 * 100) if step == 2 else None
             model(X.half()).sum().backward()
     run = ringdump.open("run")
-    assert [(r["step"], r["name"], r["kind"]) for r in run.records()] == [(2, "1", "input"), (2, "1", "output")]
+    found = [(r["step"], r["name"], r["kind"]) for r in run.records()]
+    assert found == [(2, "1", "input"), (2, "1", "output"), (2, "loss", "loss")]
     assert np.isfinite(run.get("1", kind="input")).all() and np.isinf(run.get("1")).any()
 
 

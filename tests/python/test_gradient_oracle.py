@@ -60,7 +60,8 @@ def check_programs(first_seed, count):
     run = ringdump.open("run")
     records, skips = defaultdict(list), defaultdict(Counter)
     for record in run.records():
-        records[record["step"]].append(record)
+        if record["name"] != "Model":
+            records[record["step"]].append(record)
     events = [event for event in run.events() if event["event"] == "skip"]
     for event in events:  # One event may stand for several skips, of which the first and the last have a known step.
         for step in {event["first_step"], event["last_step"]}:

@@ -67,19 +67,19 @@ def own_site():
 def test_it_dumps_each_model_until_the_script_attaches_by_itself(own_site):
     Path("train.py").write_text(TRAIN + ATTACH_LATE)
     done = cli("run", "-o", "my run", *SMALL, "--json", "--", sys.executable, "train.py", env=own_site, status=5)
-    assert [run["path"] for run in json.loads(done.stdout)["runs"]] == ["my run/model-2-Linear", "my run"]
+    assert [run["path"] for run in json.loads(done.stdout)["runs"]] == ["my run"]
     assert done.stderr.endswith("steps 0 to 2, on 1 rank. Next: ringdump info 'my run'\n")
     assert "stops here" in done.stderr
     assert "Warning" not in done.stderr
     run = ringdump.open("my run")
     assert run.status()["complete"]
     assert run.stack("Net", kind="input").tolist() == [[[0] * 3], [[1] * 3], [[2] * 3]]
-    assert len(run.records(kind="param_grad")) == 6
-    assert ringdump.open("my run/model-2-Linear").steps == [0, 1, 2]
+    assert len(run.records(kind="param_grad", model="Net")) == 6
+    assert [r["step"] for r in run.records(model="Linear", kind="output")] == [0, 1, 2]
     assert ringdump.open("own").steps == [0]
     assert "input (input_ids)" in cli("ls", "my run").stdout
     assert "input (input_ids)" in cli("stats", "my run", "--sort", "l2").stdout
-    assert run.table(kind="input")["path"].to_pylist() == ["input_ids"] * 3
+    assert run.table(kind="input", model="Net")["path"].to_pylist() == ["input_ids"] * 3
     assert "flow" not in cli("show", "my run", "fc").stdout
     cli("verify", "my run")
 
@@ -91,7 +91,7 @@ def test_it_dumps_each_rank_of_torchrun(own_site):
     done = cli("run", "-o", "run", *options, *torchrun, "--nproc-per-node", 2, "train.py", env=own_site)
     assert done.stderr.endswith("on 2 ranks. Next: ringdump info run\n")
     info = ringdump.info("run")
-    assert (info["verdict"], info["models"], list(info["kinds"])) == ("complete", ["Mine"], ["output"])
+    assert (info["verdict"], info["models"], list(info["kinds"])) == ("complete", ["Mine", "Linear"], ["output"])
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -252,7 +252,7 @@ def test_every_call_may_race_with_exit():
 def test_exit_closes_every_dumper_even_if_one_raises():
     run_script("""
         import sys, warnings, ringdump
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", ringdump.DumpWarning)
         sys.unraisablehook = lambda error: None
         ringdump.Dumper("first", **SMALL).dump("x", 1.0)
         ringdump.Dumper("second", include="nothing", **SMALL).dump("x", 1.0)

@@ -1,10 +1,13 @@
 """PyTorch on a GPU. `make gpu-check` runs this with nothing but unittest. What can run on the CPU does that too."""
 
+import contextlib
+import functools
 import os
 import tempfile
 import unittest
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import ringdump
 
@@ -87,6 +90,63 @@ class OnCpu(unittest.TestCase):
         self.assertTrue(got.equal(model[0].weight.grad.cpu()))
         self.assert_agrees(exact=True)
 
+    @contextlib.contextmanager
+    def never_waiting(self):
+        yield
+
+    def test_a_step_is_an_update_with_its_loss_its_norm_and_the_optimizers_gradient(self):
+        model, scaler = self.model(), torch.amp.GradScaler(self.device, init_scale=4)
+        optimizer, losses, norms = torch.optim.AdamW(model.parameters(), fused=True), [], []
+        batch = self.batch(0)
+        with ringdump.attach(model, self.path, optimizer=optimizer, **SMALL) as d:
+            for step in range(6):
+                with self.never_waiting() if step else contextlib.nullcontext():
+                    optimizer.zero_grad()
+                    for part in (batch, batch * 2):
+                        with torch.autocast(self.device, torch.float16):
+                            losses.append(model(part).float().square().mean())
+                        scaler.scale(losses[-1]).backward()
+                    scaler.unscale_(optimizer)
+                    norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01))
+                    scaler.step(optimizer)
+                    scaler.update()
+                    with torch.no_grad():
+                        model(batch)
+        run = ringdump.open(self.path)
+        self.assertEqual((run.steps, d.summary().skipped), ([*range(6)], 0))
+        self.assertEqual([run.get(record) for record in run.records(kind="loss")], [loss.item() for loss in losses])
+        *_, unclipped, clipped = map(run.get, run.records(kind="grad_norm", step=5))
+        self.assertAlmostEqual(unclipped / 4, norms[-1].item(), 5)
+        self.assertAlmostEqual(float(clipped), 0.01, 5)
+        last = run.records(name="0.weight", kind="param_grad", step=5)[-1]
+        self.assertTrue(run.get(last, framework="torch").equal(model[0].weight.grad.cpu()))
+        self.assertEqual(ringdump.check(self.path)["verdict"], "clean")
+
+    def test_checkpoints_give_the_records_of_a_plain_pass(self):
+        self.train(self.path, capture="grad_output")
+        for reentrant in (False, True):
+            self.other += "x"
+            run = functools.partial(checkpoint, use_reentrant=reentrant)
+            self.train(
+                self.other, lambda model, run=run: lambda x: run(model, x.requires_grad_()), capture="grad_output"
+            )
+            self.assert_agrees(exact=True)
+
+    def test_a_nan_is_traced_to_its_operator_and_replayed(self):
+        for path, options in ((self.path, {"operators": True}), (self.other, {"replay": True})):
+            model = self.model()
+            optimizer = torch.optim.AdamW(model.parameters())
+            with ringdump.attach(model, path, optimizer=optimizer, data="stats", **SMALL, **options):
+                for step in range(4):
+                    optimizer.zero_grad()
+                    (model(self.batch(step)).abs() - (step == 2) * 99).sqrt().sum().backward()
+                    optimizer.step()
+        replayed = ringdump.replay(self.other, self.model())
+        self.assertTrue(replayed["reproduced"], replayed["summary"])
+        for answer in (ringdump.nan(self.path), replayed):
+            self.assertEqual(answer["first"]["step"], 2)
+            self.assertIn("sqrt", answer["origin"]["name"])
+
     def test_reduce_overhead_gives_the_records_of_eager_mode(self):
         self.train(self.path)
         self.train(self.other, lambda model: torch.compile(model, mode="reduce-overhead", fullgraph=True))
@@ -96,6 +156,14 @@ class OnCpu(unittest.TestCase):
 @unittest.skipUnless(torch.cuda.is_available(), "there is no CUDA device")
 class OnCuda(OnCpu):
     device = "cuda"
+
+    @contextlib.contextmanager
+    def never_waiting(self):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
     def test_a_side_stream_is_followed_without_a_wait(self):
         x, stream = torch.zeros(1000, device="cuda"), torch.cuda.Stream()

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ringdump
-from ringdump._torch.versions import COMPILES_OPS
+from ringdump._torch.compat import COMPILES_OPS
 
 SMALL = {"arena_size": "8MiB", "staging_size": "1MiB"}
 
@@ -177,7 +177,7 @@ def test_operators_are_selected_with_the_modules_around_them():
 
 
 def test_operators_alone_cannot_clear_a_run():
-    train(partial(attach, include="*/log"), "log_of_negative")
+    train(partial(attach, include="*/log", capture="output"), "log_of_negative")
     assert ringdump.nan("run")["verdict"] == "incomplete"
 
 

@@ -102,13 +102,13 @@ def test_a_loss_that_the_replay_did_not_compute_is_not_reproduced():
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [("rate", "weights were already bad"), ("trigger", "trigger came after the update")]
+    ("fault", "words"), [("decay", "weights were already bad"), ("trigger", "trigger came after the update")]
 )
 def test_a_large_model_says_that_it_has_no_earlier_weights(fault, words):
     train("run", "large", fault=fault)
     answer = ringdump.replay("run", Net("large"))
     assert words in summary_of(answer)
-    assert answer["reproduced"] == (fault == "rate")
+    assert answer["reproduced"] == (fault == "decay")
 
 
 def test_a_step_that_the_scaler_skipped_saves_nothing():

@@ -8,7 +8,7 @@ from torch import nn
 
 import ringdump
 from ringdump._torch import ops  # noqa: F401  This defines the ops.
-from ringdump._torch.versions import COMPILES_OPS
+from ringdump._torch.compat import COMPILES_OPS
 
 needs_ops = pytest.mark.skipif(not COMPILES_OPS, reason="this torch is too old to dump compiled code")
 
@@ -46,13 +46,13 @@ ordinary.register_fake(lambda x: torch.empty_like(x))
 
 def every_op(x, hook_id):
     ours = torch.ops.ringdump
-    ours.enter(hook_id)
+    ours.enter(hook_id, True)
     y = ordinary(x)
     ticket = ours.place(hook_id, True)
     ours.values([y], ticket, "")
     ours.gradient(y, ticket, 0)
     ours.lost(y, ticket, 0)
-    ours.backward(y, hook_id)
+    ours.leave(hook_id)
     ours.named(y, "y")
     return (ordinary(y),)
 
@@ -87,11 +87,8 @@ def test_inductor_leaves_our_ops_out_of_its_cuda_graphs(monkeypatch, thread):
 
     monkeypatch.setattr(Scheduler, "codegen", note_partitions)
     monkeypatch.setattr(Scheduler, "create_backend", lambda scheduler, device: BaseScheduling(scheduler))
-    if thread == "same":
-        compile_for_cuda()
-    else:
-        with ThreadPoolExecutor() as pool:
-            pool.submit(compile_for_cuda).result()
+    with ringdump.Dumper("run", arena_size="4MiB"), ThreadPoolExecutor() as pool:
+        compile_for_cuda() if thread == "same" else pool.submit(compile_for_cuda).result()
     assert inside - {"None"} == {"versions_test.ordinary.default"}
     defined = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("ringdump::")]
     assert outside - {"None"} == {name.replace("::", ".") + ".default" for name in defined}

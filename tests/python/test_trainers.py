@@ -152,9 +152,8 @@ def test_a_spike_under_lightning(how):
     assert run.get("loss", BAD_STEP) == pytest.approx(run.get("layer", BAD_STEP).item() ** 2)
     assert run.status()["complete"]
     assert ringdump.nan("run")["verdict"] == "finite"
-    records = run.records(step=BAD_STEP, name=["loss", "layer.weight"], kind=["tensor", "param_grad"])
-    order = [record["kind"] for record in records]
-    assert order == (["param_grad", "tensor"] if how in ("manual", "scaled") else ["tensor", "param_grad"])
+    records = run.records(step=BAD_STEP, name=["loss", "layer.weight"], kind=["loss", "param_grad"])
+    assert [record["kind"] for record in records] == ["loss", "param_grad"] + ["param_grad"] * (how == "scaled")
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])

@@ -7,7 +7,8 @@ forward, and runs the hooks that it made as it traces the backward. So such a fu
 import torch
 from torch import Tensor
 
-from ringdump._torch.versions import DYNAMO_KEEPS_HOOKS
+from ringdump._torch import compat
+from ringdump._torch.compat import DYNAMO_KEEPS_HOOKS, base_of, version_of
 
 
 def _register(tensor: Tensor, ticket: Tensor, index: int) -> None:
@@ -20,41 +21,33 @@ def _register(tensor: Tensor, ticket: Tensor, index: int) -> None:
 
 def _register_on_view(view: Tensor, ticket: Tensor, index: int) -> None:
     """After a write in place, the view's hook gets a part of the gradient or none. The base's hook tells of that."""
-    probe, version = view.detach(), view._version
+    probe, version = view.detach(), version_of(view)
 
     def on_view(gradient: Tensor) -> None:
-        if probe._version == version:
+        if version_of(probe) == version:
             torch.ops.ringdump.gradient(gradient, ticket, index)
 
     def on_base(gradient: Tensor | None) -> None:
-        if gradient is not None and probe._version != version:
+        if gradient is not None and version_of(probe) != version:
             torch.ops.ringdump.lost(gradient, ticket, index)
 
     view.register_hook(on_view)
-    view._base.register_hook(on_base)
+    base_of(view).register_hook(on_base)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _register_unread(tensor: Tensor, ticket: Tensor, index: int) -> None:
     if not tensor.requires_grad:
         return
-    if tensor._base is None or tensor._base.is_leaf:
+    if base_of(tensor) is None or base_of(tensor).is_leaf:
         _register(tensor, ticket, index)
     else:
         _register_on_view(tensor, ticket, index)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@compat.constant
 def _origin() -> str:
-    """Where the caller's `tensor` comes from."""
-    graph = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output
-    variable = graph.current_tx.symbolic_locals["tensor"]
-    proxy = variable.as_proxy()
-    if proxy.tracer is not graph.current_tracer:
-        return "outer graph"
-    if variable.source is not None:
-        return "input"
-    return "view" if proxy.node.meta["example_value"]._is_view() else "result"
+    return compat.origin_of_traced("tensor")
 
 
 def hook(tensor: Tensor, ticket: Tensor, index: int) -> None:

@@ -12,13 +12,13 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core
-from ringdump._torch import view_gradients
-from ringdump._torch.ops import in_backward_id
-from ringdump._torch.view_gradients import Take, at_end_of_backward, hook_result
+from ringdump._torch import compat, view_gradients
+from ringdump._torch.view_gradients import Take
 
-LeafHooker = Callable[[Tensor, Callable[[Tensor], None]], None]
+Guard = Callable[..., Any]
 
 # The hooks on arguments of reentrant checkpoints, by tap, step and call. An entry lasts as long as its hook.
 _arguments: WeakValueDictionary[tuple[_core.Tap, int, int], Take] = WeakValueDictionary()
@@ -32,69 +32,115 @@ def _in_nested_backward() -> bool:
     return frame is not None
 
 
-class _ParameterWatch:
+class _LeafHook:
+    """A leaf outlives its graph, so its hook must go once it has fired, or once its step has passed."""
+
+    def __init__(self, leaf: Tensor, guard: Guard, take: Callable[[Tensor], object]) -> None:
+        self.take = take
+        self.handle: RemovableHandle = leaf.register_hook(Take(guard, self.on_gradient))
+
+    def on_gradient(self, gradient: Tensor) -> None:
+        self.handle.remove()
+        self.take(gradient)
+
+
+class _ParameterHook:
     """A parameter gets one part of its gradient from the backward pass, and one from each reentrant checkpoint."""
 
-    def __init__(self, tap: _core.Tap, take: Take, parameter: Tensor, hook_leaf: LeafHooker) -> None:
-        self.tap, self.take = tap, take
-        self.parameter, self.hook_leaf = parameter, hook_leaf
+    def __init__(self, parameter: Tensor, guard: Guard, tap: _core.Tap, take: Take) -> None:
+        self.guard, self.tap, self.take = guard, tap, take
         self.total: Tensor | None = None
-        self.finished = False
+        self.handle: RemovableHandle = parameter.register_hook(Take(guard, self.on_part))
 
     def on_part(self, gradient: Tensor | None) -> None:
-        if self.finished:
+        if gradient is None:
             return
-        if gradient is not None and self.total is not None:
+        if self.total is not None:
             self.total = self.total + gradient.detach()
-        elif gradient is not None and _in_nested_backward():
+        elif _in_nested_backward():
+            self.handle.remove()
             self.tap.skip("it is a parameter that a reentrant checkpoint uses, so its gradient arrives in parts")
-            return
-        elif gradient is not None:
+        else:
             self.total = gradient.detach()
-            at_end_of_backward(self.finish)
-        self.hook_leaf(self.parameter, self.on_part)
+            compat.at_end_of_backward(Take(self.guard, self.finish))
 
     def finish(self) -> None:
-        self.take(self.total)
-        self.total, self.finished = None, True
+        self.handle.remove()
+        total, self.total = self.total, None
+        self.take(total)
+
+
+class _ViewOfLeaf:
+    """Torch lets a view of a leaf be written only under no_grad. Its later users reach the leaf by another node."""
+
+    def __init__(self, view: Tensor, take: Take, tap: _core.Tap) -> None:
+        self.take, self.tap = take, tap
+        self.was_written = view_gradients.write_detector(view)
+        self.is_settled = False
+
+    def on_view(self, gradient: Tensor | None) -> None:
+        if not self.was_written():
+            self.is_settled = True
+            self.take(gradient)
+
+    def on_leaf(self, gradient: Tensor | None) -> None:
+        if not self.is_settled and self.was_written():
+            self.tap.skip("it is a view of a leaf that was written before the backward pass")
 
 
 def _is_checkpoint_argument(tensor: Tensor) -> bool:
     """With autograd off: whether the tensor came from outside into the forward of a custom Function.
 
-    Forward-mode autograd is off there too, unlike under no_grad. A view made there only claims to require a gradient.
+    A view that is made there only claims to require a gradient.
     """
-    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
+    if not compat.in_custom_function():
         return False
-    return tensor._base is None or not view_gradients.made_without_autograd(tensor)
+    return compat.base_of(tensor) is None or compat.how_view_was_made(tensor) != "NO_GRAD_MODE"
 
 
-def _watch(tap: _core.Tap, take: Take, tensor: Tensor, inputs: Any, hook_leaf: LeafHooker) -> None:
-    if view_gradients.unsettled:
-        view_gradients.look_for_writes(tensor, inputs)
-    if tensor.is_leaf:
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        hook_leaf(tensor, _ParameterWatch(tap, take, tensor, hook_leaf).on_part if is_parameter else take)
-    elif tensor._base is None:
-        hook_result(tensor, take)
-    else:
-        view_gradients.watch_view(tensor, take, tap.skip)
+class Gradients:
+    """The hooks on one model's tensors."""
 
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self.leaf_handles: list[RemovableHandle] = []
 
-def watch_gradient(tap: _core.Tap, step: int, call: int, tensor: Tensor, inputs: Any, hook_leaf: LeafHooker) -> None:
-    """Dump the tensor's gradient when it arrives, or skip it. `inputs` are those of the module that made it, or None.
+    def watch(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, used: tuple[Any, ...]) -> None:
+        """Dump the tensor's gradient when it arrives, or skip it. `used` are the arguments of the leaf that made it.
 
-    A reentrant checkpoint runs again on detached copies of its arguments, which lack the users outside it. So an
-    argument is hooked in the first run, and its copy is left alone.
-    """
-    if _arguments and in_backward_id() != -1 and (tap, step, call) in _arguments:
-        return
-    take = Take(tap.hook, step, call)
-    try:
-        if torch.is_grad_enabled():
-            _watch(tap, take, tensor, inputs, hook_leaf)
-        elif _is_checkpoint_argument(tensor):
-            _arguments[tap, step, call] = take
-            _watch(tap, take, tensor, inputs, hook_leaf)
-    except RuntimeError as error:
-        tap.skip(f"torch refuses a hook on it: {str(error)[:200]}")
+        A reentrant checkpoint runs again on detached copies of its arguments, which lack the users outside it. So an
+        argument is hooked in the first run, and its copy is left alone.
+        """
+        if _arguments and compat.in_backward() and (tap, step, call) in _arguments:
+            return
+        take = Take(tap.hook, step, call)
+        try:
+            if torch.is_grad_enabled():
+                self.hook(tap, take, tensor, used)
+            elif _is_checkpoint_argument(tensor):
+                _arguments[tap, step, call] = take
+                self.hook(tap, take, tensor, used)
+        except RuntimeError as error:
+            tap.skip(f"torch refuses a hook on it: {str(error)[:200]}")
+
+    def hook(self, tap: _core.Tap, take: Take, tensor: Tensor, used: tuple[Any, ...]) -> None:
+        if view_gradients.unsettled:
+            view_gradients.look_for_writes(tensor, used)
+        base = compat.base_of(tensor)
+        if isinstance(tensor, torch.nn.Parameter) and tensor.is_leaf:
+            self.leaf_handles.append(_ParameterHook(tensor, self.guard, tap, take).handle)
+        elif tensor.is_leaf:
+            self.leaf_handles.append(_LeafHook(tensor, self.guard, take).handle)
+        elif base is None:
+            _core.hook_result(tensor, take)
+        elif base.is_leaf and base.requires_grad:
+            view = _ViewOfLeaf(tensor, take, tap)
+            _core.hook_result(tensor, Take(self.guard, view.on_view))
+            self.leaf_handles.append(_LeafHook(base, self.guard, view.on_leaf).handle)
+        else:
+            view_gradients.watch_view(tensor, take, tap.skip, self.guard)
+
+    def unhook_leaves(self) -> None:
+        handles, self.leaf_handles = self.leaf_handles, []
+        for handle in handles:
+            handle.remove()

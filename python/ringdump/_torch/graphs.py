@@ -8,8 +8,11 @@ import torch
 
 from ringdump import _core
 from ringdump._open_dumpers import trackers
+from ringdump._patch import Patch
+from ringdump._torch import compat
 from ringdump._tracker import Tracker
 
+_CAPTURES = "_ringdump"  # The attribute of a graph.
 _retired: list[_core.Graph] = []  # Freeing device memory could ruin a capture, so it waits until none is under way.
 
 
@@ -20,7 +23,7 @@ class Capture:
 
     def __init__(self, tracker: Tracker) -> None:
         self.tracker, self.graph, self.device = tracker, _core.Graph(tracker.core), torch.cuda.current_device()
-        self.before_replay: Callable[[], object] | None = None
+        self.at_replay: list[Callable[[], object]] = []  # What the captured calls and updates do to the step.
         self.used, self.cut_short = False, False
         tracker.graph_capture = self
 
@@ -33,13 +36,13 @@ class Capture:
             self.tracker.graph_capture = None
             self.used = True
             with self.tracker.unless_closed():
-                self.used = self.graph.end() or self.before_replay is not None
+                self.used = self.graph.end() or bool(self.at_replay)
 
     def replayed(self) -> None:
         if self.graph is None or not self.tracker.core.is_open():
             return
-        if self.before_replay is not None:
-            self.before_replay()
+        for action in self.at_replay:
+            action()
         if self.cut_short:
             self.tracker.miss("nothing is dumped from a CUDA graph's first conditional node on")
         try:
@@ -51,20 +54,21 @@ class Capture:
 
 
 def _captures(graph: Any) -> list[Capture]:
-    return list(getattr(graph, "_ringdump", ()))
+    return list(getattr(graph, _CAPTURES, ()))
 
 
 def _begin(graph: Any) -> None:
-    graph._ringdump = []
+    captures: list[Capture] = []
+    setattr(graph, _CAPTURES, captures)
     for tracker in trackers():
         if tracker.graph_capture is None:
             with tracker.unless_closed():
-                graph._ringdump.append(Capture(tracker))
+                captures.append(Capture(tracker))
 
 
 def _end(graph: Any) -> None:
     for capture in _captures(graph):
-        capture.end()
+        capture.tracker.guard(capture.end)
 
 
 def _branch(graph: Any) -> None:
@@ -77,7 +81,7 @@ def _branch(graph: Any) -> None:
 def _replayed(graph: Any) -> None:
     captures = _captures(graph)
     for capture in captures:
-        capture.replayed()
+        capture.tracker.guard(capture.replayed)
     for tracker in trackers():
         if any(capture.tracker is tracker for capture in captures):
             continue
@@ -90,25 +94,33 @@ def _replayed(graph: Any) -> None:
         _retired.clear()
 
 
-def _wrap(graph_type: Any, name: str, ours: Callable[[Any], None], before: bool) -> None:
-    theirs = getattr(graph_type, name)
+def _failed(error: Exception) -> None:
+    for tracker in trackers():
+        tracker.failed(error)
+
+
+def _wrap(ours: Callable[[Any], None], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    comes_first = ours in (_end, _branch)
 
     @functools.wraps(theirs)
     def both(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        if before:
-            ours(graph)
+        if comes_first:
+            compat.guard(_failed, ours, graph)
         result = theirs(graph, *args, **kwargs)
-        if not before:
-            ours(graph)
+        if not comes_first:
+            compat.guard(_failed, ours, graph)
         return result
 
-    setattr(graph_type, name, both)
+    return both
 
 
 @functools.cache
-def listen(graph_type: Any) -> None:
+def patches_of(graph_type: type) -> list[Patch]:
     ends = {"capture_end": _end, "capture_end_pre": _end}
     branches = {"begin_capture_to_if_node": _branch, "begin_capture_to_while_node": _branch}
-    for name, ours in {"capture_begin": _begin, "replay": _replayed, **ends, **branches}.items():
-        if hasattr(graph_type, name):
-            _wrap(graph_type, name, ours, before=ours in (_end, _branch))
+    methods = {"capture_begin": _begin, "replay": _replayed, **ends, **branches}
+    return [
+        Patch(graph_type, name, functools.partial(_wrap, ours))
+        for name, ours in methods.items()
+        if hasattr(graph_type, name)
+    ]

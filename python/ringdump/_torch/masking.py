@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from ringdump._torch.forwards import original_code
+
 _FILLS = (
     "MaskedFill",
     "MaskedScatter",
@@ -63,9 +65,10 @@ def code_masks(module: nn.Module) -> bool:
     code = getattr(forward, "__code__", None)
     if code is None:
         return False
+    code = original_code(code)
     known = getattr(forward, "__globals__", {})
     named = [known.get(name) or getattr(type(module), name, None) for name in code.co_names]
-    helpers = [helper.__code__ for helper in named if inspect.isfunction(helper)]
+    helpers = [original_code(helper.__code__) for helper in named if inspect.isfunction(helper)]
     return function_masks(code) or any(map(_fills_with_infinity, helpers))
 
 

@@ -1,18 +1,24 @@
-"""Knowing a model's optimizers, and when each of them updates the weights."""
+"""Knowing a job's optimizers, what each of them holds, and when each updates the weights."""
 
-import weakref
+import itertools
+import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.compiler import is_compiling
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
 from ringdump._open_dumpers import is_replaying
+from ringdump._torch import compat
+from ringdump._torch.model import Holding, Model, Update, Weight
 
-Listener = Callable[[Optimizer], None]
+Listener = Callable[[Update], None]
 
 
 def optimizers_in(given: object) -> list[Optimizer]:
@@ -27,92 +33,182 @@ def optimizers_in(given: object) -> list[Optimizer]:
     return found
 
 
-def parameters_of(optimizer: Optimizer) -> Iterator[Tensor]:
-    for group in optimizer.param_groups:
-        yield from group["params"]
+def tensors_of(optimizer: Optimizer) -> list[Tensor]:
+    return list(itertools.chain.from_iterable(group["params"] for group in getattr(optimizer, "param_groups", ())))
 
 
-def masters_of(optimizer: Optimizer, model: nn.Module) -> dict[int, Tensor]:
-    """The model's parameter for each master weight, by the master's id.
+def _masters_among(tensors: list[Tensor], weights: dict[int, tuple[Model, Weight]]) -> dict[int, tuple[Model, Weight]]:
+    """The weight of each master, by the master's id.
 
     A master is a wider copy of a parameter, which the optimizer holds in its place. Nothing links the two, so they are
     matched by their shapes, in order.
     """
-    held = list(parameters_of(optimizer))
-    held_ids, own_ids = set(map(id, held)), set(map(id, model.parameters()))
-    waiting: defaultdict[torch.Size, deque[Tensor]] = defaultdict(deque)
-    for parameter in model.parameters():
-        if parameter.requires_grad and id(parameter) not in held_ids and parameter.element_size() < 4:
-            waiting[parameter.shape].append(parameter)
-    strangers = (tensor for tensor in held if id(tensor) not in own_ids and tensor.element_size() >= 4)
+    strangers = [tensor for tensor in tensors if id(tensor) not in weights and tensor.element_size() >= 4]
+    held = set(map(id, tensors))
+    waiting: defaultdict[torch.Size, deque[tuple[Model, Weight]]] = defaultdict(deque)
+    for key, (model, weight) in weights.items() if strangers else ():
+        own = weight.current()
+        if own is not None and id(own) == key and key not in held and own.requires_grad and own.element_size() < 4:
+            waiting[own.shape].append((model, weight))
     return {id(tensor): waiting[tensor.shape].popleft() for tensor in strangers if waiting[tensor.shape]}
 
 
 class Optimizers:
-    """Follows the given optimizers, and any other that holds a parameter of the model, such as a later one."""
+    """Follows the given optimizers, and any other that holds a parameter of a model. It keeps none of them alive."""
 
-    def __init__(self, model: nn.Module, given: list[Optimizer]) -> None:
-        self.model = model
-        self.finds_them = not given
-        self.known = weakref.WeakSet(given)
-        self.before_update: list[Listener] = []  # These come after the closure, if the step has one.
-        self.after_update: list[Listener] = []
-        self.running: list[Optimizer] = []  # A wrapper or a subclass steps another within its own step.
-        self.handles = [
-            register_optimizer_step_pre_hook(self.step_begins),
-            register_optimizer_step_post_hook(self.step_ended),
-        ]
+    def __init__(
+        self,
+        guard: Callable[..., Any],
+        given: list[Optimizer],
+        everyones: "WeakSet[Optimizer] | None",
+        is_thorough: bool,
+    ) -> None:
+        """With `everyones`, every optimizer is the job's. `is_thorough` also watches tensors that are in no model."""
+        self.guard, self.is_thorough = guard, is_thorough
+        self.follows_all, self.finds_them = everyones is not None, not given
+        self.known = WeakSet(given) if everyones is None else everyones
+        self.models: list[Model] = []
+        self.weights: dict[int, tuple[Model, Weight]] | None = None  # By the id of the tensor.
+        self.holdings: WeakKeyDictionary[Optimizer, Holding] = WeakKeyDictionary()
+        self.numbers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
+        self.running: list[int] = []  # A wrapper or a subclass steps another within its own step.
+        self.handles: list[RemovableHandle] = []
+        self.late_handle: RemovableHandle | None = None
 
-    def follows(self, optimizer: Optimizer) -> bool:
-        if torch.compiler.is_compiling() or is_replaying():
-            return False
-        if optimizer not in self.known:
-            own = set(map(id, self.model.parameters()))
-            held = list(map(id, parameters_of(optimizer)))
-            if not own.isdisjoint(held) or (
-                self.finds_them and 0 < len(held) == len(masters_of(optimizer, self.model))
-            ):
-                self.known.add(optimizer)
-        return optimizer in self.known
-
-    def step_begins(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`args` begins with the optimizer."""
-        if not self.follows(optimizer):
-            return None
-        self.running.append(optimizer)
-        if len(self.running) > 1:
-            return None
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        if not callable(closure):
-            _tell(self.before_update, optimizer)
-            return None
-
-        def run_and_tell() -> Any:
-            loss = closure()
-            _tell(self.before_update, optimizer)
-            return loss
-
-        if len(args) > 1:
-            return (args[0], run_and_tell, *args[2:]), kwargs
-        return args, kwargs | {"closure": run_and_tell}
-
-    def step_ended(self, optimizer: Optimizer, *arguments: object) -> None:
-        if not self.follows(optimizer):
-            return
-        del self.running[-1:]
-        if not self.running:
-            _tell(self.after_update, optimizer)
-
-    def forget_failed_steps(self) -> None:
-        """Torch calls no hook after an exception."""
-        self.running.clear()
+    def listen(self, begins: Listener, ends: Listener) -> None:
+        self.begins, self.ends = begins, ends
+        self.handles.append(register_optimizer_step_pre_hook(self.before_step))
+        self.handles.append(register_optimizer_step_post_hook(self.after_step))
 
     def remove(self) -> None:
         for handle in self.handles:
             handle.remove()
-        self.model = nn.Module()
+        self.stop_waiting()
 
+    # What they hold.
 
-def _tell(listeners: list[Listener], optimizer: Optimizer) -> None:
-    for listener in listeners:
-        listener(optimizer)
+    def models_changed(self, models: list[Model]) -> None:
+        self.models, self.weights, self.holdings = models, None, WeakKeyDictionary()
+
+    def live(self) -> list[Optimizer]:
+        return list(self.known)
+
+    def number_of(self, optimizer: Optimizer) -> int:
+        """The lowest that no other living optimizer has."""
+        if optimizer not in self.numbers:
+            taken = set(self.numbers.values())
+            self.numbers[optimizer] = next(number for number in itertools.count() if number not in taken)
+        return self.numbers[optimizer]
+
+    def weights_by_id(self) -> dict[int, tuple[Model, Weight]]:
+        if self.weights is None:
+            found: dict[int, tuple[Model, Weight]] = {}
+            for model in self.models:
+                for weight in model.weights:
+                    for key in {id(weight.current()), weight.shard_id} - {0, id(None)}:
+                        found.setdefault(key, (model, weight))
+            self.weights = found
+        return self.weights
+
+    def holding(self, optimizer: Optimizer, tensors: list[Tensor] | None = None) -> Holding:
+        tensors = tensors_of(optimizer) if tensors is None else tensors
+        holding, ids = self.holdings.get(optimizer), list(map(id, tensors))
+        if holding is None or holding.ids != ids:
+            holding = self.holdings[optimizer] = self.look_into(optimizer, tensors)
+        return holding
+
+    def look_into(self, optimizer: Optimizer, tensors: list[Tensor]) -> Holding:
+        own = self.weights_by_id()
+        masters = _masters_among(tensors, own)
+        holding = Holding(list(map(id, tensors)), [], [], set(masters), set())
+        keeps_flat_copies = any(model.is_under_deepspeed for model in self.models)
+        for number, group in enumerate(getattr(optimizer, "param_groups", ())):
+            for position, tensor in enumerate(group["params"]):
+                model, weight = own.get(id(tensor)) or masters.get(id(tensor)) or (None, None)
+                if model is not None:
+                    holding.models.add(model)
+                elif self.is_thorough and not keeps_flat_copies and not compat.is_flat_parameter(tensor):
+                    weight, holding.has_strays = self.stray(optimizer, group, number, position), True
+                holding.weights.append(weight)
+                holding.groups.append(number)
+        return holding
+
+    def stray(self, optimizer: Optimizer, group: dict[str, Any], number: int, position: int) -> Weight:
+        """A tensor that is in no model has its optimizer for one."""
+        kind, ordinal = type(optimizer).__name__, self.number_of(optimizer)
+        names = group.get("param_names") or ()
+        name = names[position] if position < len(names) else f"param_groups.{number}.params.{position}"
+        return Weight(f"{kind}-{ordinal + 1}" if ordinal else kind, {name: kind}, None, "")
+
+    def follows(self, optimizer: Optimizer) -> bool:
+        if is_replaying():
+            return False
+        if optimizer not in self.known:
+            tensors, own = tensors_of(optimizer), self.weights_by_id()
+            if (
+                self.follows_all
+                or not own.keys().isdisjoint(map(id, tensors))
+                or (self.finds_them and 0 < len(tensors) == len(_masters_among(tensors, own)))
+            ):
+                self.known.add(optimizer)
+        return optimizer in self.known
+
+    # Their steps. `args` begins with the optimizer.
+
+    @compat.entry
+    def before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return None if is_compiling() else self.guard(self.step_begins, optimizer, args, kwargs)
+
+    @compat.entry
+    def after_other_hooks(self, optimizer: Optimizer, *arguments: object) -> None:
+        if not is_compiling():
+            self.guard(self.tell, self.begins, optimizer)
+
+    @compat.entry
+    def after_step(self, optimizer: Optimizer, *arguments: object) -> None:
+        if not is_compiling():
+            self.guard(self.step_ended, optimizer)
+
+    def tell(self, listener: Listener, optimizer: Optimizer) -> None:
+        tensors = tensors_of(optimizer)
+        listener(Update(optimizer, self.holding(optimizer, tensors), tensors))
+
+    def step_begins(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.follows(optimizer):
+            return None
+        if self.running:  # Torch calls no hook after an exception.
+            del self.running[compat.optimizer_steps_running(sys._getframe()) - 1 :]
+        self.running.append(id(optimizer))
+        if len(self.running) > 1:
+            return None
+        self.stop_waiting()
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if callable(closure):
+
+            @compat.entry
+            def run_and_tell() -> Any:
+                loss = closure()
+                self.guard(self.tell, self.begins, optimizer)
+                return loss
+
+            if len(args) > 1:
+                return (args[0], run_and_tell, *args[2:]), kwargs
+            return args, kwargs | {"closure": run_and_tell}
+        if compat.has_step_pre_hooks(optimizer):  # They come after this one, and may change the gradients.
+            self.late_handle = Optimizer.register_step_pre_hook(optimizer, self.after_other_hooks)
+        else:
+            self.tell(self.begins, optimizer)
+        return None
+
+    def step_ended(self, optimizer: Optimizer) -> None:
+        if not self.follows(optimizer):
+            return
+        del self.running[-1:]
+        if not self.running:
+            self.stop_waiting()
+            self.tell(self.ends, optimizer)
+
+    def stop_waiting(self) -> None:
+        handle, self.late_handle = self.late_handle, None
+        if handle is not None:
+            handle.remove()

@@ -1,225 +1,431 @@
-"""Parameters and their gradients. They are looked up afresh at each call, as sharding and surgery replace them."""
+"""Parameters and their gradients.
 
-from collections import OrderedDict
-from typing import TYPE_CHECKING, Any
+A gradient is recorded after each backward pass, and once more as the optimizer gets it, unless that is known to be the
+same. Between processes it is final only once it is reduced, so there its record waits for the end of the pass.
+python/src/sum.c is the hook on each parameter, and comes here only for the unusual cases.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core
-from ringdump._torch import flattening
+from ringdump._torch import compat, scenes
+from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Weight
+from ringdump._torch.view_gradients import Take
+from ringdump._tracker import TRAINING, Attributes, Tracker
 
-if TYPE_CHECKING:
-    from ringdump._torch.model import Attachment
+_FSDP1 = "FSDP1 keeps parameters and their gradients in flat shards: leave them out of capture, or use fully_shard"
+_ZERO_3 = "DeepSpeed ZeRO-3 keeps parameters in flat shards: leave param out of capture"
+_DEEPSPEED = "DeepSpeed reduces gradients in buffers of its own: leave param_grad out of capture"
+
+Label = Callable[..., Attributes]
 
 
-class _GradientHook:
-    """The hooks on one tensor, which take its gradient once it is accumulated.
+def has_process_group() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
-    The user's hooks there may change the gradient, or run the optimizer and clear it. So ours go on both sides of them.
+
+def is_in_zero_3(tensor: Tensor) -> bool:
+    return hasattr(tensor, "ds_id")
+
+
+def _is_run_by_deepspeed(root: nn.Module | None) -> bool:
+    """The model is being called. An engine leaves no mark on its model that all of its stages share."""
+    engine = sys.modules.get("deepspeed.runtime.engine")
+    if engine is None:
+        return False
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals is not vars(engine):
+        if frame.f_globals.get("__name__") == "deepspeed.runtime.pipe.engine":
+            break
+        frame = frame.f_back
+    return frame is not None or isinstance(root, engine.DeepSpeedEngine)
+
+
+def main_gradient_of(tensor: Tensor) -> Tensor | None:
+    """Megatron adds the real gradient into this attribute, and gives autograd a dummy."""
+    gradient = vars(tensor).get("main_grad")
+    return gradient if isinstance(gradient, Tensor) else None
+
+
+def make_labeller(tracker: Tracker) -> Label:
+    @functools.lru_cache(maxsize=256)
+    def label(passes: int, partial: str | None = None, is_final: bool = False) -> Attributes:
+        facts = {"accumulated": passes if passes > 1 else None, "partial": partial, "final": is_final}
+        values = {name: value for name, value in facts.items() if value}
+        return tracker.attributes(values) if values else 0
+
+    return label
+
+
+def _is_ours(hook: object) -> bool:
+    return isinstance(hook, _core.Sum | Take)
+
+
+class _Hooks:
+    """Our hooks on one tensor, which they do not keep alive.
+
+    The job's own hooks there may change the gradient, or run the optimizer and clear it. So ours then go on both sides.
     """
 
-    def __init__(self, parameter: "Parameter", tensor: Tensor) -> None:
-        self.parameter, self.tensor = parameter, tensor
-        self.identity = tensor._cdata  # swap_tensors changes this, and leaves the hooks behind.
-        self.last = tensor.register_post_accumulate_grad_hook(self.after_others)
+    def __init__(self, tensor: Tensor, last: _core.Sum) -> None:
+        self.last: RemovableHandle = tensor.register_post_accumulate_grad_hook(last)
         self.first: RemovableHandle | None = None
-        self.hooks: dict[int, Any] = tensor._post_accumulate_grad_hooks
-        self.hook_count = 1
-        self.before: tuple[Tensor, int, int] | None = None  # The gradient's copy and version, and the tensor's version.
-        self.optimizer_handle: RemovableHandle | None = None
-        self.surround_others()
+        self.table = self.last.hooks_dict_ref
+        self.address = compat.address_of(tensor)  # swap_tensors changes this, and leaves the hooks behind.
+        self.count = 1
 
-    def is_on(self, tensor: Tensor) -> bool:
-        return tensor is self.tensor and tensor._cdata == self.identity
-
-    def surround_others(self) -> None:
-        hooks = self.hooks
-        if len(hooks) == self.hook_count:
-            return
-        if self.first is None:
-            self.first = self.tensor.register_post_accumulate_grad_hook(self.before_others)
-        others = [key for key in hooks if key not in (self.first.id, self.last.id)]
+    def surround_others(self, tensor: Tensor, table: dict[int, Any], first: Take) -> None:
+        others = [key for key, hook in table.items() if not _is_ours(hook)]
+        if others and self.first is None:
+            self.first = tensor.register_post_accumulate_grad_hook(first)
         for key in [*others, self.last.id]:  # Autograd goes by the order of insertion, and ignores move_to_end.
-            if (hook := hooks.pop(key, None)) is not None:
-                hooks[key] = hook
-        self.hook_count = len(hooks)
-
-    def before_others(self, tensor: Tensor) -> None:
-        self.stop_listening()
-        gradient = tensor.grad
-        if gradient is not None and self.parameter.wants_gradient():
-            self.before = (gradient.detach().clone(), gradient._version, tensor._version)
-            self.optimizer_handle = register_optimizer_step_pre_hook(self.before_optimizer)
-
-    def before_optimizer(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
-        if torch.compiler.is_compiling() or self.before is None or self.tensor.grad is None:
-            return
-        if any(self.tensor is tensor for group in optimizer.param_groups for tensor in group["params"]):
-            self.before = None
-            self.parameter.gradient_was_used(self.tensor.grad)
-
-    def after_others(self, tensor: Tensor) -> None:
-        if self.optimizer_handle is None:
-            self.parameter.gradient_came(tensor.grad)
-            return
-        before = self.before
-        self.stop_listening()
-        if before is None:  # An optimizer has had it.
-            return
-        copy, gradient_version, version = before
-        gradient = tensor.grad
-        was_cleared = gradient is None or (gradient._version != gradient_version and not gradient.any())
-        if was_cleared or tensor._version != version:
-            self.parameter.gradient_was_used(copy)
-        else:
-            self.parameter.gradient_came(gradient)
-
-    def stop_listening(self) -> None:
-        handle, self.optimizer_handle, self.before = self.optimizer_handle, None, None
-        if handle is not None:
-            handle.remove()
+            if (hook := table.pop(key, None)) is not None:
+                table[key] = hook
+        self.count = len(table)
 
     def remove(self) -> None:
-        self.stop_listening()
         self.last.remove()
         if self.first is not None:
             self.first.remove()
 
 
 class Parameter:
-    """One parameter. A tied one has several names, and goes by the first that the config selects."""
+    """A tied parameter goes by the first of its names that the config selects."""
 
-    def __init__(self, attachment: "Attachment", module: nn.Module, attribute: str, names: dict[str, str]) -> None:
-        """`names` has the type of the module that holds it under each name."""
-        self.attachment, self.tracker = attachment, attachment.tracker
-        self.module, self.attribute, self.names = module, attribute, names
+    def __init__(self, model: Model, weight: Weight, label: Label, must_wait: Callable[[bool], bool]) -> None:
+        self.model, self.tracker, self.weight, self.label, self.must_wait = (
+            model,
+            model.tracker,
+            weight,
+            label,
+            must_wait,
+        )
         self.taps: dict[str, list[_core.Tap]] = {}
-        self.hook: _GradientHook | None = None
-        self.stand_in_hook: _GradientHook | None = None  # For the plain tensor that functional_call puts in its place.
-        self.value_step = -1
-        self.passes = 0  # How many backward passes the gradient holds.
-        self.last_sum = (0, 0)  # The gradient's identity and version after the last of them.
-        self.awaits_reduction = False
-        self.was_used = False  # An optimizer has had the gradient within this backward pass.
+        self.sum = _core.Sum(gate=model.gate, label=label, take_hook=functools.partial(model.guard, self.after_others))
+        self.hooks: _Hooks | None = None
+        self.stand_in_hooks: _Hooks | None = None  # For the plain tensor that functional_call puts in its place.
+        self.before: tuple[Tensor, int, int] | None = None  # The gradient's copy and version, and the tensor's version.
+        self.was_used = False  # An optimizer has had the gradient within the running hooks.
+        self.is_settled = False  # And so within this backward pass.
+        self.dummy_address = 0  # That of the `.grad` which stood in for a main gradient.
         self.out_of_reach: dict[str, str] = {}  # For a kind that cannot be dumped, the reason.
-        self.skipped_step = -1  # The last step in which its gradient was out of reach.
+        self.value_step = self.skipped_step = -1
 
-    def add_kinds(self, kinds: set[str]) -> None:
-        core, model = self.tracker.core, self.attachment.model_name
-        for kind in ("param", "param_grad"):
-            if kind in kinds and kind not in self.taps:
-                number = _core.KINDS[kind]
-                taps = [core.tap(name, model, op_type, number, 0, 0, 0) for name, op_type in self.names.items()]
-                self.taps = self.taps | {kind: taps}
+    def add_taps(self) -> None:
+        for kind in self.model.wishes.kinds & {"param", "param_grad"} - self.taps.keys():
+            place = self.model.name
+            taps = [
+                self.tracker.core.tap(n, place, t, _core.KINDS[kind], 0, 0, 0) for n, t in self.weight.names.items()
+            ]
+            self.taps = self.taps | {kind: taps}
+        self.choose_tap()
 
-    def current(self) -> Tensor | None:
-        parameters = self.module._parameters
-        return parameters[self.attribute] if self.attribute in parameters else None  # noqa: SIM401
+    def choose_tap(self) -> None:
+        taps = self.taps.get("param_grad", [])
+        self.sum.tap = next((tap for tap in taps if tap.enabled()), taps[0] if taps else None)
 
     def selected_tap(self, kind: str) -> _core.Tap | None:
-        for tap in self.taps.get(kind, ()):
-            if tap.selected():
-                return tap
-        return None
+        return next((tap for tap in self.taps.get(kind, ()) if tap.selected()), None)
 
-    def check_reach(self, under_deepspeed: bool) -> None:
-        """A forward pass begins. Record a skip if the gradient that follows from it cannot be had."""
-        tensor = self.current()
-        if tensor is None:
-            tensor = vars(self.module).get(self.attribute)
-        if tensor is None:
+    # The value.
+
+    def dump_value(self, watched: scenes.Watched) -> None:
+        """Once in a step."""
+        tap = self.selected_tap("param") if self.value_step != self.tracker.step else None
+        if tap is None or (tensor := self.weight.current()) is None or nn.parameter.is_lazy(tensor):
             return
-        if flattening.is_in_fsdp1(tensor):
-            self.out_of_reach = {"param": flattening.FSDP1, "param_grad": flattening.FSDP1}
-        elif flattening.is_in_zero_3(tensor):
-            self.out_of_reach = {"param": flattening.ZERO_3, "param_grad": flattening.DEEPSPEED}
-        elif under_deepspeed:
-            self.out_of_reach = {"param_grad": flattening.DEEPSPEED}
+        self.value_step = self.tracker.step
+        if "param" in self.out_of_reach:
+            self.tracker.skip([tap], self.out_of_reach["param"])
+            return
+        tap.hook(-1, 0, tensor)
+        if self.model.wishes.armed & _core.ARMED_WATCHER:
+            watched[tap] = self.weight.current
+
+    def check_reach(self) -> None:
+        """A forward pass begins. Record a skip if the gradient that follows from it cannot be had."""
+        if (tensor := self.weight.current()) is None:
+            return
+        if compat.is_in_fsdp1(tensor):
+            self.out_of_reach = {"param": _FSDP1, "param_grad": _FSDP1}
+        elif is_in_zero_3(tensor):
+            self.out_of_reach = {"param": _ZERO_3, "param_grad": _DEEPSPEED}
+        elif self.model.is_under_deepspeed:
+            self.out_of_reach = {"param_grad": _DEEPSPEED}
         if self.out_of_reach and torch.is_grad_enabled() and tensor.requires_grad:
             self.skip_gradient()
 
     def skip_gradient(self) -> None:
         """Once in a step."""
-        if not self.tracker.paused and self.skipped_step != self.tracker.step:
+        if self.skipped_step != self.tracker.step:
             self.skipped_step = self.tracker.step
-            self.tracker.skip([self.selected_tap("param_grad")], self.out_of_reach["param_grad"])
+            self.tracker.skip([self.sum.tap], self.out_of_reach["param_grad"])
 
-    def dump_value(self) -> None:
-        """Once in a step."""
-        tap = self.selected_tap("param") if self.value_step != self.tracker.step else None
-        if tap is not None and "param" in self.out_of_reach:
-            self.value_step = self.tracker.step
-            self.tracker.skip([tap], self.out_of_reach["param"])
+    # The hooks.
+
+    def rehook(self) -> None:
+        tensor, hooks = self.weight.current(), self.hooks
+        if tensor is None:
             return
-        if tap is None or (tensor := self.current()) is None or nn.parameter.is_lazy(tensor):
-            return
-        self.value_step = self.tracker.step
-        tap.hook(-1, 0, tensor)
-        if self.attachment.armed & _core.ARMED_WATCHER:
-            self.attachment.watched[tap] = tensor
+        table = compat.accumulation_hooks_of(tensor)
+        if hooks is None or table is None or table is not hooks.table() or compat.address_of(tensor) != hooks.address:
+            hooks = self.move_hooks(tensor)
+            if hooks is None:
+                return
+            table = compat.accumulation_hooks_of(tensor)
+        if len(table) != hooks.count:
+            hooks.surround_others(tensor, table, Take(self.model.guard, self.before_others))
+        self.sum.is_plain = hooks.first is None and not self.out_of_reach and "main_grad" not in vars(tensor)
+
+    def move_hooks(self, tensor: Tensor) -> _Hooks | None:
+        if nn.parameter.is_lazy(tensor) or compat.is_in_fsdp1(tensor) or not (tensor.requires_grad and tensor.is_leaf):
+            return None
+        is_own = isinstance(tensor, nn.Parameter)
+        old = self.hooks if is_own else self.stand_in_hooks
+        if old is not None:
+            is_same_object = old.table() is not None and old.table() is compat.accumulation_hooks_of(tensor)
+            if is_same_object and old.address == compat.address_of(tensor):
+                return old
+            old.remove()
+            if is_same_object:
+                compat.renew_accumulation_hooks(tensor)
+        hooks = _Hooks(tensor, self.sum)
+        self.hooks, self.stand_in_hooks = (hooks, self.stand_in_hooks) if is_own else (self.hooks, hooks)
+        return hooks
+
+    def unhook(self) -> None:
+        for hooks in (self.hooks, self.stand_in_hooks):
+            if hooks is not None:
+                hooks.remove()
+        self.hooks = self.stand_in_hooks = self.before = None
+
+    # The gradient.
 
     def wants_gradient(self) -> bool:
-        return not self.tracker.paused and not self.out_of_reach and self.selected_tap("param_grad") is not None
+        tap = self.sum.tap
+        return not self.tracker.paused and not self.out_of_reach and tap is not None and tap.selected()
 
-    def gradient_came(self, gradient: Tensor | None) -> None:
-        if gradient is None:
+    def before_others(self, tensor: Tensor) -> None:
+        gradient, self.before, self.was_used = tensor.grad, None, False
+        if gradient is not None and self.wants_gradient() and main_gradient_of(tensor) is None:
+            self.before = (gradient.detach().clone(), compat.version_of(gradient), compat.version_of(tensor))
+
+    def after_others(self, tensor: Tensor) -> None:
+        before, self.before = self.before, None
+        was_used, self.was_used = self.was_used, False
+        if self.tracker.paused or was_used:
             return
-        self.count_pass(gradient)
-        if self.attachment.gradient_came():
-            self.awaits_reduction = True
-        else:
-            self.dump_gradient(gradient, None)
-
-    def gradient_was_used(self, gradient: Tensor) -> None:
-        """The optimizer runs inside the backward pass, so there is no later sum to wait for."""
-        self.passes = 1
-        self.was_used = self.attachment.gradient_came()
-        self.dump_gradient(gradient, None)
-
-    def count_pass(self, gradient: Tensor) -> None:
-        """Accumulation is one in-place add. Zeroing would be another, and clearing gives a new tensor."""
-        identity, version = gradient._cdata, gradient._version
-        continues = self.last_sum == (identity, version - 1) or self.attachment.reduction.follows_partial_sum
-        self.passes = self.passes + 1 if continues else 1
-        self.last_sum = (identity, version)
-
-    def dump_gradient(self, gradient: Tensor, partial: str | None) -> None:
         if self.out_of_reach:
             self.skip_gradient()
             return
-        tap = None if self.tracker.paused else self.selected_tap("param_grad")
-        if tap is None:
+        gradient = tensor.grad
+        if before is not None:
+            copy, gradient_version, version = before
+            was_cleared = gradient is None or (compat.version_of(gradient) != gradient_version and not gradient.any())
+            if was_cleared or compat.version_of(tensor) != version:  # A hook has updated the weight by hand.
+                self.settle(copy)
+                return
+        if (main_gradient := main_gradient_of(tensor)) is not None:
+            self.dummy_address = 0 if gradient is None else compat.address_of(gradient)
+            gradient = main_gradient
+        if gradient is None:
             return
-        attributes = self.attachment.reduction.label(self.passes, partial) if partial or self.passes > 1 else 0
-        tap.hook(-1, 0, gradient, attributes)
+        self.sum.count(gradient)
+        self.sum.is_waiting = self.must_wait(main_gradient is not None)
+        if not self.sum.is_waiting:
+            self.sum.record(gradient, self.label(self.sum.passes), False)
+
+    def settle(self, gradient: Tensor) -> None:
+        """The optimizer runs inside the backward pass, so there is no later sum to wait for."""
+        self.sum.passes, self.sum.is_waiting, self.is_settled = 1, False, True
+        self.sum.record(gradient, 0, False)
+
+    def finish(self, may_come_unheard: bool) -> None:
+        """The backward pass has ended. A wrapper brings other ranks' gradients too, and calls no hook for them."""
+        came, was_settled = self.sum.is_waiting, self.is_settled
+        self.sum.is_waiting = self.is_settled = False
+        if was_settled or not (came or may_come_unheard) or not self.wants_gradient():
+            return
+        tensor = self.weight.current()
+        gradient = None if tensor is None else main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad
+        if gradient is None:
+            if came and not self.model.tree.has_shards:  # FSDP holds it back, and it shows in a later sum.
+                self.tracker.skip([self.sum.tap], "a gradient was cleared before it was reduced")
+            return
+        if not came:
+            self.sum.count(gradient)
+        self.sum.address, self.sum.version = compat.address_of(gradient), compat.version_of(gradient)
+        self.sum.record(gradient, self.label(self.sum.passes, self.model.why_partial), False)
+
+    def optimizer_takes(self, tensor: Tensor) -> bool:
+        """`tensor` is the parameter or its master. Returns whether the gradient may have changed since its record."""
+        gradient, main_gradient = tensor.grad, main_gradient_of(tensor)
+        if main_gradient is not None and (gradient is None or compat.address_of(gradient) == self.dummy_address):
+            gradient = main_gradient
+        if gradient is None or self.out_of_reach:
+            return False
+        if self.before is not None:
+            self.before, self.was_used = None, True
+            self.settle(gradient)
+            return True
+        self.is_settled, self.sum.is_waiting = self.sum.is_waiting, False
+        return self.sum.record(gradient, self.label(self.sum.passes, None, True), True)
+
+
+class Parameters(Observer):
+    """Those of one model."""
+
+    def __init__(self, model: Model, watched: scenes.Watched) -> None:
+        self.model, self.tracker, self.watched = model, model.tracker, watched
+        self.label = make_labeller(model.tracker)
+        self.parameters: dict[Weight, Parameter] = {}
+        self.tied: list[Parameter] = []
+        self.has_group = False
+        self.has_lazy = False
+        self.hooked_step = -1
+        self.was_called = False  # With autograd, since the last backward pass.
+        self.hears_of_end = False  # A backward pass is running, and `finish` will be called when it ends.
+
+    def model_changed(self, model: Model) -> None:
+        old = self.parameters.copy()
+        new: dict[Weight, Parameter] = {}
+        for weight in model.weights if model.wishes.kinds & {"param", "param_grad"} else ():
+            new[weight] = old.pop(weight) if weight in old else Parameter(model, weight, self.label, self.must_wait)
+            new[weight].add_taps()
+        self.parameters = new
+        self.tied = [parameter for weight, parameter in new.items() if len(weight.names) > 1]
+        self.has_lazy = any(nn.parameter.is_lazy(weight.current()) for weight in new)
+        for parameter in old.values():
+            parameter.unhook()
+        self.rehook()
 
     def rehook(self) -> None:
-        tensor, hook = self.current(), self.hook
-        if hook is not None and tensor is not None and hook.is_on(tensor):
-            hook.surround_others()
-            return
-        if tensor is None or nn.parameter.is_lazy(tensor) or "param_grad" not in self.taps:
-            return
-        if not tensor.requires_grad or not tensor.is_leaf:
-            return
-        is_own = isinstance(tensor, nn.Parameter)
-        old = hook if is_own else self.stand_in_hook
-        if old is not None:
-            if old.is_on(tensor):
-                return
-            old.remove()
-            if old.tensor is tensor:  # It was swapped. Autograd calls only a table that is assigned afresh.
-                tensor._post_accumulate_grad_hooks = OrderedDict()
-        if is_own:
-            self.hook = _GradientHook(self, tensor)
-        else:
-            self.stand_in_hook = _GradientHook(self, tensor)
+        self.hooked_step = self.tracker.step
+        for parameter in self.tied:
+            parameter.choose_tap()
+        for parameter in self.parameters.values() if "param_grad" in self.model.wishes.kinds else ():
+            parameter.rehook()
+        if self.model.is_gone:
+            self.model_gone(self.model)
 
-    def unhook(self) -> None:
-        for hook in (self.hook, self.stand_in_hook):
-            if hook is not None:
-                hook.remove()
-        self.hook = self.stand_in_hook = None
+    def call_begins(self, call: Call) -> None:
+        self.hears_of_end = self.hears_of_end and compat.in_backward()  # A pass that raised has not said so.
+        if call.way is Way.UNSEEN:  # The parameters may be a transform's wrappers now.
+            taps = [parameter.selected_tap("param") for parameter in self.parameters.values()]
+            if torch.is_grad_enabled() and not self.model.wishes.kinds & {"output", "grad_output"}:
+                taps += [parameter.sum.tap for parameter in self.parameters.values()]
+            self.tracker.skip(taps, call.why_unseen)
+            return
+        self.was_called = self.was_called or torch.is_grad_enabled()
+        self.has_group = has_process_group()
+        if self.has_group:
+            self.look_at_wrappers()
+        if call.is_selected:
+            self.prepare(call)
+
+    def look_at_wrappers(self) -> None:
+        model, ddp = self.model, compat.active_ddp()
+        model.is_under_deepspeed = model.is_under_deepspeed or _is_run_by_deepspeed(model.tree.root)
+        model.is_reduced = model.is_reduced or ddp is not None or model.tree.has_shards or model.tree.has_ddp
+        if ddp is not None and torch.is_grad_enabled():
+            model.why_partial = None if ddp.require_backward_grad_sync else "not reduced between ranks yet"
+
+    def prepare(self, call: Call) -> None:
+        for parameter in self.parameters.values() if self.has_group else ():
+            parameter.check_reach()
+        if torch.is_grad_enabled() or self.hooked_step != self.tracker.step:
+            self.rehook()
+        if "param" in self.model.wishes.kinds and (call.phase == TRAINING or call.is_whole_step):
+            for parameter in self.parameters.values():
+                parameter.dump_value(self.watched)
+
+    def call_ends(self, call: Call, output: object) -> None:
+        if self.has_lazy and call.is_selected and call.way is not Way.UNSEEN:  # They have come into being meanwhile.
+            self.has_lazy = any(nn.parameter.is_lazy(weight.current()) for weight in self.parameters)
+            self.prepare(call)
+
+    def backward_begins(self, backward: Backward) -> None:
+        if self.tracker.paused:
+            return
+        if self.hooked_step != self.tracker.step and self.tracker.own_tap.selected():
+            self.rehook()
+        self.has_group, self.hears_of_end = has_process_group(), True
+        self.model.gate.gradients_go = _core.GRADIENTS_WAIT if self.has_group else _core.GRADIENTS_TO_TAP
+
+    def must_wait(self, is_main_gradient: bool) -> bool:
+        """A gradient has come to Python. FSDP may bring one after the backward pass, and then it is reduced already."""
+        if not compat.in_backward() or not (self.has_group or is_main_gradient):  # Later hooks add to a main gradient.
+            return False
+        if not self.hears_of_end:  # The job has gone straight to the engine.
+            self.hears_of_end = True
+            # DDP and FSDP finish in callbacks of their own. One that a callback queues comes after them all.
+            finish = Take(self.model.guard, self.finish)
+            compat.at_end_of_backward(Take(self.model.guard, compat.at_end_of_backward, finish))
+        return True
+
+    def backward_ends(self, backward: Backward) -> None:
+        self.finish(backward.accumulates)
+
+    def finish(self, accumulates: bool = True) -> None:
+        model = self.model
+        model.gate.gradients_go, self.hears_of_end = _core.GRADIENTS_TO_PYTHON, False
+        if not accumulates:
+            return
+        was_called, self.was_called = self.was_called, False
+        was_reached = model.gate.gradient_came or (was_called and model.tree.has_shards)
+        if was_reached and self.tracker.own_tap.selected():
+            for parameter in reversed(self.parameters.values()):
+                if self.has_group or not parameter.sum.is_plain:
+                    parameter.finish(self.has_group and model.is_reduced)
+        if was_reached:
+            model.gate.follows_partial_sum = model.why_partial is not None
+
+    def update_begins(self, update: Update) -> None:
+        """This runs for every parameter at every selected step, so the usual case is spelled out."""
+        if self.model not in update.holding.models or not self.tracker.own_tap.selected():
+            return
+        parameters, label = self.parameters, self.label
+        unchanged = 0
+        for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
+            if (parameter := parameters.get(weight)) is None:  # type: ignore[arg-type]
+                continue
+            total = parameter.sum
+            if not total.is_plain or total.is_waiting:
+                unchanged += not parameter.optimizer_takes(tensor)
+            elif (gradient := tensor.grad) is None:
+                unchanged += 1
+            else:
+                unchanged += not total.record(gradient, label(total.passes, None, True), True)
+        update.unchanged_gradients += unchanged
+
+    def model_gone(self, model: Model) -> None:
+        model.gate.gradients_go = _core.GRADIENTS_TO_PYTHON
+        for parameter in list(self.parameters.values()):
+            parameter.unhook()
+
+
+class Strays(Observer):
+    """The gradients of tensors that an optimizer holds, and no model."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.label = tracker, make_labeller(tracker)
+        self.taps: dict[tuple[str, str], _core.Tap] = {}
+
+    def update_begins(self, update: Update) -> None:
+        if not update.holding.has_strays or not self.tracker.own_tap.selected():
+            return
+        for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
+            if weight is None or not weight.is_stray or tensor.grad is None:
+                continue
+            key = weight.name, weight.model_name
+            if key not in self.taps:
+                self.taps[key] = self.tracker.core.tap(*key, weight.op_type, _core.KINDS["param_grad"], 0, 0, 0)
+            self.taps[key].hook(-1, 0, tensor.grad, self.label(1, None, True))

@@ -1,6 +1,7 @@
 """The replicas of nn.DataParallel. They share the model's hooks, and together they make one call of the model."""
 
 import threading
+import weakref
 from collections.abc import Callable
 
 from torch import nn
@@ -12,19 +13,23 @@ class Replicas:
     """A replica gets a copy of the model's attributes, so a counter there tells which round it was made for."""
 
     def __init__(self, root: nn.Module) -> None:
-        self.root = root
+        self.root = weakref.ref(root)
         self.lock = threading.Lock()
 
     def begin_once(self, replica: nn.Module, begin: Callable[[], None]) -> None:
         """The first replica of a round calls `begin`, and the others wait for that."""
         with self.lock:
-            rounds = vars(self.root).get(_ROUNDS, {})
+            if (root := self.root()) is None:
+                return
+            rounds = vars(root).get(_ROUNDS, {})
             number = rounds.get(id(self), 0)
             if vars(replica).get(_ROUNDS, {}).get(id(self), 0) == number:
-                vars(self.root)[_ROUNDS] = rounds | {id(self): number + 1}
+                vars(root)[_ROUNDS] = rounds | {id(self): number + 1}
                 begin()
 
     def remove(self) -> None:
-        rounds = vars(self.root).pop(_ROUNDS, {})
+        if (root := self.root()) is None:
+            return
+        rounds = vars(root).pop(_ROUNDS, {})
         if others := {key: number for key, number in rounds.items() if key != id(self)}:
-            vars(self.root)[_ROUNDS] = others
+            vars(root)[_ROUNDS] = others

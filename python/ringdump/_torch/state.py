@@ -1,45 +1,44 @@
 """Dumping the kinds `buffer` and `optimizer_state`."""
 
-from collections.abc import Iterator
-
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
 from ringdump import _core
-from ringdump._torch.tree import Tree, class_name
-from ringdump._tracker import Tracker
+from ringdump._torch import compat
+from ringdump._torch.model import Call, Observer, Update, Way, Wishes
+from ringdump._torch.tree import class_name
+from ringdump._tracker import TRAINING, Tracker
 
 
-def named_members(tree: Tree, table: str) -> Iterator[tuple[str, nn.Module, str, Tensor]]:
-    """Each tensor in the modules' `_parameters` or `_buffers`, with its name, its module and its attribute."""
-    for prefix, module in tree.modules:
-        for attribute, tensor in getattr(module, table).items():
-            if tensor is not None and not nn.parameter.is_lazy(tensor):
-                yield f"{prefix}.{attribute}" if prefix else attribute, module, attribute, tensor
+class State(Observer):
+    def __init__(self, tracker: Tracker, wishes: Wishes) -> None:
+        self.tracker, self.kinds = tracker, wishes.kinds
+        self.taps: dict[tuple[str, str, str], _core.Tap] = {}
+        self.with_buffers: set[str] = set()  # The models whose buffers this step has.
 
+    def dump(self, name: str, model_name: str, kind: str, owner: str, tensor: Tensor) -> None:
+        key = name, model_name, kind
+        if key not in self.taps:
+            self.taps[key] = self.tracker.core.tap(name, model_name, owner, _core.KINDS[kind], 0, 0, 0)
+        self.taps[key].hook(-1, 0, tensor)
 
-class State:
-    def __init__(self, tracker: Tracker, model_name: str) -> None:
-        self.tracker, self.model_name = tracker, model_name
-        self.taps: dict[tuple[str, str], _core.Tap] = {}
-        self.buffer_step = -1
-
-    def dump(self, name: str, kind: str, owner: str, tensor: Tensor) -> None:
-        if (name, kind) not in self.taps:
-            self.taps[name, kind] = self.tracker.core.tap(name, self.model_name, owner, _core.KINDS[kind], 0, 0, 0)
-        self.taps[name, kind].hook(-1, 0, tensor)
-
-    def dump_buffers(self, tree: Tree) -> None:
+    def call_begins(self, call: Call) -> None:
         """Once in a step, before the first forward."""
-        if self.buffer_step != self.tracker.step:
-            self.buffer_step = self.tracker.step
-            for name, module, _, buffer in named_members(tree, "_buffers"):
-                self.dump(name, "buffer", class_name(module), buffer)
+        name = call.model.name
+        is_due = call.is_selected and call.way is not Way.UNSEEN and (call.phase == TRAINING or call.is_whole_step)
+        if "buffer" in self.kinds and is_due and name not in self.with_buffers:
+            self.with_buffers.add(name)
+            for path, module, buffer in call.model.tree.members(compat.buffers_of):
+                self.dump(path, name, "buffer", class_name(module), buffer)
 
-    def dump_optimizer(self, tree: Tree, optimizer: Optimizer) -> None:
-        """After an update. A record has a name such as "head.weight.exp_avg"."""
-        states = dict(optimizer.state)
-        for name, _, _, parameter in named_members(tree, "_parameters"):
-            for key, value in states.pop(parameter, {}).items():
-                if isinstance(value, Tensor):
-                    self.dump(f"{name}.{key}", "optimizer_state", type(optimizer).__name__, value)
+    def update_ends(self, update: Update) -> None:
+        """A record has a name such as "head.weight.exp_avg"."""
+        if "optimizer_state" not in self.kinds or not self.tracker.own_tap.selected():
+            return
+        owner = type(update.optimizer).__name__
+        for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
+            for key, value in update.optimizer.state.get(tensor, {}).items():
+                if weight is not None and isinstance(value, Tensor):
+                    self.dump(f"{weight.name}.{key}", weight.model_name, "optimizer_state", owner, value)
+
+    def step_ends(self) -> None:
+        self.with_buffers.clear()

@@ -1,13 +1,16 @@
 """What the callbacks of training frameworks share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ringdump._dumper import Dumper, Summary
-from ringdump._model import open_attached
+from ringdump._guard import describe
 from ringdump._options import StrPath
-from ringdump._torch.model import Attachment
+from ringdump._torch import compat
+from ringdump._torch.job import Job
+from ringdump._torch.opening import open_attached
 from ringdump._torch.tensors import flatten
 from ringdump._warnings import warn
 
@@ -18,47 +21,54 @@ class TrainingDump:
     def __init__(self, path: "StrPath | None" = None, **options: Any) -> None:
         super().__init__()
         self._path, self._options = path, options
-        self._attachment: Attachment | None = None
+        self._job: Job | None = None
         self.dumper: Dumper | None = None
         self.summary: Summary | None = None
 
-    def _start(self, model: torch.nn.Module, **defaults: Any) -> Attachment:
+    def guard(self, work: Callable[..., object], *arguments: object) -> None:
+        """Do `work(job, *arguments)`, if there is a run."""
+        if (job := self._job) is not None:
+            job.guard(work, job, *arguments)
+
+    def _start(self, model: torch.nn.Module, **defaults: Any) -> None:
+        """A mistake in the arguments raises here, before training begins."""
         self._stop()
-        self.dumper, self._attachment = open_attached(
-            model, self._path, finds_optimizers=True, **(defaults | self._options)
-        )
-        self._attachment.tracker.pause()
-        return self._attachment
-
-    def _begin_step(self, step: int) -> None:
-        if self._attachment is not None:
-            self._attachment.tracker.resume()
-            self._attachment.tracker.step_by_hand(step)
-            self._attachment.enter()
-
-    def _record(self, name: str, value: object, **attributes: Any) -> None:
-        """Dump each tensor in `value`, under a name such as "batch.input_ids"."""
-        if self._attachment is None:
-            return
-        tracker = self._attachment.tracker
-        with tracker.unless_closed():
-            label = tracker.attributes(attributes) if attributes else 0
-            for path, tensor in flatten(value, name):
-                tracker.explicit_tap(path).hook(-1, 0, tensor.detach(), label)
-
-    def _pause(self) -> None:
-        if self._attachment is not None:
-            self._attachment.tracker.pause()
-
-    def _end_step(self) -> None:
-        self._pause()
-        if self._attachment is not None:
-            self._attachment.end_step()
+        options = dict(defaults, producer="callback", finds_optimizers=True) | self._options
+        self.dumper, self._job, _ = open_attached(model, self._path, **options)
+        self._job.scalars.finds_loss = False
+        self._job.tracker.pause()
 
     def _stop(self) -> None:
-        attachment, self._attachment = self._attachment, None
-        try:
-            if attachment is not None and self.dumper is not None:
-                self.summary = self.dumper.close()
-        except OSError as error:  # The model has yet to be saved.
-            warn(f"the dump is incomplete: {error}")
+        job, self._job = self._job, None
+        if job is not None and self.dumper is not None:
+            self.summary = compat.guard(_incomplete, self.dumper.close)  # The model has yet to be saved.
+
+
+def _incomplete(error: Exception) -> None:
+    warn(f"the dump is incomplete: {error if isinstance(error, OSError) else describe(error)}")
+
+
+def begin_step(job: Job, step: int) -> None:
+    """A `training_step` need not call the model itself."""
+    job.tracker.resume()
+    job.tracker.step_by_hand(step)
+    for attachment in job.attachments:
+        attachment.begin_parts()
+
+
+def end_step(job: Job) -> None:
+    job.tracker.pause()
+    job.tell("step_rests", None)
+
+
+def record_batch(job: Job, batch: object) -> None:
+    """Each tensor has a name such as "batch.input_ids"."""
+    job.tracker.resume()
+    for path, tensor in flatten(batch, "batch"):
+        job.tracker.explicit_tap(path).hook(-1, 0, tensor.detach())
+
+
+def record_loss(job: Job, loss: object, attributes: dict[str, Any] | None = None) -> None:
+    label = job.tracker.attributes(attributes) if attributes else 0
+    for _, tensor in flatten(loss):
+        job.scalars.record_loss(tensor, label)

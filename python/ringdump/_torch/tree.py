@@ -1,24 +1,70 @@
-"""A model's modules: their names, which of them are ops, and whether any has been added or replaced."""
+"""A model's modules: their names, which of them are ops, and whether any has been added or replaced.
 
-from collections.abc import Iterator
+Nothing here keeps a module alive, or calls a method that a module could override.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from operator import attrgetter
+from typing import Any
 
-from torch import nn
-from torch.jit._script import ScriptModule
+from torch import Tensor, nn
 
 from ringdump import _core
+from ringdump._torch import compat
+from ringdump._torch.compat import ScriptModule, children_of, parameters_of
 
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
-_members_of = attrgetter("_modules", "_parameters")
+Reference = weakref.ref[nn.Module]
+_follow = weakref.ref.__call__
+
+
+def children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    return ((key, child) for key, child in children_of(module).items() if child is not None)
+
+
+def descendants(module: nn.Module) -> list[nn.Module]:
+    """The module and all that it holds, each once, wrappers too."""
+    found, seen = [module], {id(module)}
+    for parent in found:
+        for _, child in children(parent):
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)
+    return found
+
+
+def own_parameters(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Under their own names. FSDP1 turns them into plain attributes, and registers a flat parameter instead."""
+    for name, value in parameters_of(module).items():
+        if value is not None and not compat.is_flat_parameter(value):
+            yield name, value
+    if compat.is_managed_by_fsdp(module):
+        yield from ((name, value) for name, value in vars(module).items() if compat.is_in_fsdp1(value))
+
+
+def all_parameters(module: nn.Module) -> Iterator[Tensor]:
+    """A tied one comes more than once."""
+    tables = map(parameters_of, descendants(module))
+    return (value for table in tables for _, value in table.items() if value is not None)
+
+
+def is_training(module: nn.Module) -> bool:
+    return bool(module.training)
 
 
 def unwrap(module: nn.Module) -> nn.Module:
     """Wrappers leave no trace in names, so that a DDP or compiled run matches a plain one."""
-    keys = ("module",) if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel) else _WRAPPED
-    inner = next((module._modules[key] for key in keys if key in module._modules), None)
+    is_parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
+    table = children_of(module)
+    inner = next(
+        (table[key] for key in (("module",) if is_parallel else compat.WRAPPED_CHILDREN) if key in table), None
+    )
     return module if inner is None else unwrap(inner)
+
+
+def is_sharded(module: nn.Module) -> bool:
+    return any(cls.__module__.startswith("torch.distributed.fsdp") for cls in type(module).__mro__)
 
 
 def class_name(module: nn.Module) -> str:
@@ -37,80 +83,112 @@ def has_forward(module: nn.Module) -> bool:
 def _walk(module: nn.Module, name: str, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
     seen.add(id(module))
     yield name, module
-    for key, child in module.named_children():
+    for key, child in children(module):
         if id(child := unwrap(child)) not in seen:
             yield from _walk(child, f"{name}.{key}" if name else key, seen)
 
 
 def _is_leaf(module: nn.Module) -> bool:
     """MultiheadAttention uses the weights of its out_proj, but never calls it."""
-    return isinstance(module, nn.MultiheadAttention) or all(
-        key == "parametrizations" for key, _ in module.named_children()
-    )
+    return isinstance(module, nn.MultiheadAttention) or all(key == "parametrizations" for key, _ in children(module))
 
 
 def _has_own_weights(module: nn.Module) -> bool:
-    if any(True for _ in module.parameters(recurse=False)):
+    """They may be packed, as after quantisation, or lie in a child that cannot be called, such as a ParameterList."""
+    if any(True for _ in own_parameters(module)) or compat.saves_state_of_its_own(module):
         return True
     return any(
-        key == "parametrizations" or isinstance(child, nn.ParameterList | nn.ParameterDict)
-        for key, child in module.named_children()
+        key == "parametrizations" or (not has_forward(child) and _only_holds_weights(child))
+        for key, child in children(module)
     )
+
+
+def _only_holds_weights(holder: nn.Module) -> bool:
+    inside = descendants(holder)
+    has_weights = any([*own_parameters(part)] or compat.saves_state_of_its_own(part) for part in inside)
+    return has_weights and not any(map(has_forward, inside))
 
 
 @dataclass(frozen=True)
 class Op:
     """A module that can be called, as its taps describe it."""
 
-    module: nn.Module
     name: str
     op_type: str
     flags: int
 
 
 class Tree:
-    """The model as it was at one moment."""
+    """The model as it was at one moment. Modules that have died since then are left out of every answer."""
 
     def __init__(self, root: nn.Module) -> None:
-        self.root = root
-        self.modules = list(_walk(root, "", set()))
-        self._by_name = dict(self.modules)
-        self._changeable = [module for module in root.modules() if not isinstance(module, ScriptModule)]
-        self._children = [module._modules for module in self._changeable]
-        self._child_count = sum(map(len, self._children))
+        named = list(_walk(root, "", set()))
+        self.types = {name: class_name(module) for name, module in named}
+        self._by_name: dict[str, Reference] = {name: weakref.ref(module) for name, module in named}
+        parts = descendants(root)
+        self.has_shards = any(map(is_sharded, parts))
+        self.has_ddp = any(isinstance(part, nn.parallel.DistributedDataParallel) for part in parts)
+        self._changeable = [weakref.ref(part) for part in parts if not isinstance(part, ScriptModule)]
         self._members = self._member_ids()
+        self._child_count = self._count_children()
 
-    def _member_ids(self) -> list[int]:
-        """This runs at every call of the model, so it has no Python loop."""
-        tables = chain.from_iterable(map(_members_of, self._changeable))
+    @property
+    def root(self) -> nn.Module | None:
+        return self._by_name[""]()
+
+    @property
+    def modules(self) -> list[tuple[str, nn.Module]]:
+        return [(name, module) for name, reference in self._by_name.items() if (module := reference()) is not None]
+
+    def members(self, table_of: Callable[[nn.Module], Any]) -> Iterator[tuple[str, nn.Module, Tensor]]:
+        """Each parameter or each buffer, with its name and its module."""
+        for prefix, module in self.modules:
+            for attribute, tensor in table_of(module).items():
+                if tensor is not None and not nn.parameter.is_lazy(tensor):
+                    yield f"{prefix}.{attribute}" if prefix else attribute, module, tensor
+
+    # These two run at every selected call of the model, so they have no Python loop.
+
+    def _member_ids(self) -> list[int] | None:
+        modules = list(map(_follow, self._changeable))
+        try:
+            tables = [*map(children_of, modules), *map(parameters_of, modules)]
+        except AttributeError:  # A module has died, and is None.
+            return None
         return list(map(id, chain.from_iterable(map(dict.values, tables))))
 
-    def module_and_parent(self, name: str) -> tuple[nn.Module, nn.Module | None]:
-        """The parent is the nearest module above that can be called. A module that has gone stands as an empty one."""
-        module, parent = self._by_name.get(name, nn.Module()), None
-        while name and (parent is None or not has_forward(parent)):
-            name = name.rpartition(".")[0]
-            parent = self._by_name.get(name)
-        return module, parent
+    def _count_children(self) -> int:
+        try:
+            return sum(map(len, map(children_of, map(_follow, self._changeable))))
+        except AttributeError:
+            return -1
 
     def has_changed(self) -> bool:
         return self._member_ids() != self._members
 
     def has_grown(self) -> bool:
         """A cheaper question, which notices only a change in the number of modules."""
-        return sum(map(len, self._children)) != self._child_count
+        return self._count_children() != self._child_count
 
-    def ops(self) -> Iterator[Op]:
-        leaves = [module for _, module in self.modules if _is_leaf(module)]
-        hidden = {id(inner) for module in leaves for inner in module.modules() if inner is not module}
-        for name, module in self.modules:
+    def module_named(self, name: str) -> nn.Module | None:
+        return self._by_name[name]() if name in self._by_name else None
+
+    def caller_of(self, name: str) -> nn.Module | None:
+        """The nearest module above that can be called."""
+        parent = None
+        while name and (parent is None or not has_forward(parent)):
+            name = name.rpartition(".")[0]
+            parent = self.module_named(name)
+        return parent
+
+    def ops(self) -> Iterator[tuple[nn.Module, Op]]:
+        modules = self.modules
+        hidden = {id(inner) for _, module in modules if _is_leaf(module) for inner in descendants(module)[1:]}
+        for name, module in modules:
             if id(module) not in hidden and has_forward(module):
-                yield Op(module, name or class_name(module), class_name(module), self._flags_of(module))
-
-    def _flags_of(self, module: nn.Module) -> int:
-        flags = 0 if _is_leaf(module) else _core.TAP_PARENT
-        if module is self.root:
-            return flags | _core.TAP_MODEL
-        if flags and not _has_own_weights(module):
-            return flags | _core.TAP_BY_NAME
-        return flags
+                flags = 0 if _is_leaf(module) else _core.TAP_PARENT
+                if not name:
+                    flags |= _core.TAP_MODEL
+                elif flags and not _has_own_weights(module):
+                    flags |= _core.TAP_BY_NAME
+                yield module, Op(name or self.types[name], self.types[name], flags)

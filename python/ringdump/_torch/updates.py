@@ -4,33 +4,27 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump import _core
-from ringdump._sources import source_of
-from ringdump._torch import flattening
-from ringdump._torch.optimizers import Optimizers, masters_of, parameters_of
-from ringdump._torch.reduction import is_sharded
-from ringdump._torch.tree import Tree, class_name
-from ringdump._warnings import DumpWarning
-
-if TYPE_CHECKING:
-    from ringdump._torch.model import Attachment
+from ringdump._torch import compat
+from ringdump._torch.compat import local_part
+from ringdump._torch.model import Backward, Model, Observer, Update, Weight, Wishes
+from ringdump._torch.optimizers import Optimizers
+from ringdump._torch.parameters import has_process_group, is_in_zero_3
+from ringdump._torch.tensors import from_torch
+from ringdump._tracker import Attributes, Tracker
 
 _SAMPLE_SIZE = 1024
 _SAMPLED_ROWS = 8
 _UPDATED_PARAM, _UPDATE = _core.KINDS["updated_param"], _core.KINDS["update"]
 _COMPENSATION_WORDS = ("kahan", "compensat", "stochastic", "master")
 _OUT_OF_REACH = "the updates of parameters in flat shards or in a tensor subclass are not recorded"
-
-
-def _local(tensor: Tensor) -> Tensor:
-    return getattr(tensor, "_local_tensor", tensor)
 
 
 def _sample(tensor: Tensor) -> Tensor:
@@ -47,20 +41,20 @@ def _is_dense(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and 0 not in tensor.stride()
 
 
-def _busiest_rows(module: nn.Module, tensor: Tensor) -> Tensor | None:
+def _busiest_rows(module: nn.Module | None, tensor: Tensor) -> Tensor | None:
     """Few rows of a large table get a gradient, so an even sample would not show what rounding does to them."""
     if not isinstance(module, (nn.Embedding, nn.EmbeddingBag)) or tensor.element_size() >= 4 or tensor.grad is None:
         return None
-    gradient = _local(tensor.grad)
+    gradient = local_part(tensor.grad)
     if gradient.layout != torch.strided or gradient.numel() <= _SAMPLE_SIZE or gradient.dim() != 2:
         return None
     return gradient[:, 0].abs().topk(min(_SAMPLED_ROWS, len(gradient))).indices
 
 
 def _has_plain_values(tensor: Tensor) -> bool:
-    if flattening.is_in_fsdp1(tensor) or flattening.is_in_zero_3(tensor):
+    if compat.is_in_fsdp1(tensor) or is_in_zero_3(tensor):
         return False
-    return type(_local(tensor)).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.layout == torch.strided
+    return type(local_part(tensor)).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.layout == torch.strided
 
 
 def _compensates(optimizer: Optimizer, group: dict[str, Any]) -> bool:
@@ -70,67 +64,57 @@ def _compensates(optimizer: Optimizer, group: dict[str, Any]) -> bool:
     return any(word in str(name) for name in names for word in _COMPENSATION_WORDS)
 
 
-class Weight:
-    """One parameter of the model. A tied one goes by its first name."""
+class Series:
+    """The records of one weight. A tied one goes by its first name."""
 
-    def __init__(self, attachment: "Attachment", name: str, module: nn.Module, attribute: str) -> None:
-        self.tracker, self.module, self.attribute = attachment.tracker, module, attribute
-        place = name, attachment.model_name, class_name(module)
-        self.value_tap = self.tracker.core.tap(*place, _UPDATED_PARAM, 0, 0, 0)
-        self.master_tap = self.tracker.core.tap(*place, _UPDATED_PARAM, 1, 0, 0)
-        self.update_tap = self.tracker.core.tap(*place, _UPDATE, 0, 0, 0)
-        self.gradients_tap = self.tracker.core.tap(*place, _UPDATE, 1, 0, 0)
-        self.tree = attachment.tree
+    def __init__(self, tracker: Tracker, weight: Weight) -> None:
+        self.tracker = tracker
+        place = weight.name, weight.model_name, weight.op_type
+        self.value_tap = tracker.core.tap(*place, _UPDATED_PARAM, 0, 0, 0)
+        self.master_tap = tracker.core.tap(*place, _UPDATED_PARAM, 1, 0, 0)
+        self.update_tap = tracker.core.tap(*place, _UPDATE, 0, 0, 0)
+        self.gradients_tap = tracker.core.tap(*place, _UPDATE, 1, 0, 0)
         self.held_id = 0  # An optimizer has stepped with the tensor that has this id, or with its master.
-        self.shard: Tensor | None = None
         self.has_master = False
-        self.labels: dict[tuple[Any, ...], int] = {}
+        self.is_in_fsdp = False
+        self.labels: dict[tuple[Any, ...], Attributes] = {}
 
-    def current(self) -> Tensor | None:
-        """FSDP2 leaves a whole copy in its shard's place after a forward pass that has no backward pass."""
-        tensor = self.module._parameters.get(self.attribute, vars(self.module).get(self.attribute))
-        if tensor is None or nn.parameter.is_lazy(tensor):
-            return None
-        if tensor is not _local(tensor):
-            self.shard = tensor
-        return tensor if self.shard is None else self.shard
-
-    def is_held(self) -> bool:
-        return self.held_id == id(self.current())
-
-    def label(self, tensor: Tensor, state: str, **facts: Any) -> int:
+    def label(self, tensor: Tensor, state: str, **facts: Any) -> Attributes:
         key = (state, type(tensor), *facts.items())
-        if key not in self.labels:
+        label = self.labels.get(key)
+        if label is None:
             facts = {name: value for name, value in facts.items() if value}
-            if tensor is not _local(tensor):
-                facts |= source_of(tensor).attributes or {}
-                facts["tensor_parallel"] = _is_tensor_parallel(tensor, self.tree.root)
-            self.labels[key] = self.tracker.attributes({"update": state, **facts})
-        return self.labels[key]
+            if tensor is not local_part(tensor):
+                facts |= from_torch(tensor).attributes or {}
+                facts["tensor_parallel"] = not (self.is_in_fsdp and _lies_as_in_fsdp(tensor))
+            label = self.tracker.attributes({"update": state, **facts})
+            if state != "initial":
+                self.labels[key] = label
+        return label
 
-    def dump(self, tensor: Tensor, state: str, **facts: Any) -> None:
-        tap = self.value_tap if tensor is self.current() else self.master_tap
-        tap.hook(-1, 0, _local(tensor), self.label(tensor, state, **facts))
+    def dump(self, tensor: Tensor, is_master: bool, state: str, **facts: Any) -> None:
+        tap = self.master_tap if is_master else self.value_tap
+        tap.hook(-1, 0, local_part(tensor), self.label(tensor, state, **facts))
 
 
-def _is_tensor_parallel(tensor: Any, model: nn.Module) -> bool:
+def _lies_as_in_fsdp(tensor: Any) -> bool:
     """FSDP2 shards along the last dimension of its mesh, and replicates along any before it."""
     placements = tensor.placements
-    is_like_fsdp = placements[-1].is_shard() and all(placement.is_replicate() for placement in placements[:-1])
-    return not is_like_fsdp or not any(map(is_sharded, model.modules()))
+    return bool(placements[-1].is_shard()) and all(placement.is_replicate() for placement in placements[:-1])
 
 
 class Held(NamedTuple):
     """A tensor that an optimizer is about to update. It is the weight itself, or its master."""
 
-    weight: Weight
+    series: Series
     tensor: Tensor
+    is_master: bool
     state: str
     is_compensated: bool = False
     rows: Tensor | None = None  # The rows that are sampled, if the sample is not even.
 
     def sample(self) -> Tensor:
-        values = _local(self.tensor)
+        values = local_part(self.tensor)
         if self.rows is None:
             return _sample(values)
         return values[self.rows, : _SAMPLE_SIZE // _SAMPLED_ROWS].flatten()
@@ -146,149 +130,162 @@ class Batch(NamedTuple):
 
 
 def _sample_gradients(members: list[Held]) -> Tensor | None:
-    gradients = [_local(held.tensor.grad) for held in members if held.tensor.grad is not None]
+    gradients = [local_part(held.tensor.grad) for held in members if held.tensor.grad is not None]
     samples = [_sample(gradient) for gradient in gradients if _is_dense(gradient)]
     return torch.cat(samples).nan_to_num_(1.0) if samples else None  # Their own records show any NaN.
 
 
-class Updates:
-    def __init__(self, attachment: "Attachment", optimizers: Optimizers, was_asked_for: bool) -> None:
-        self.attachment, self.tracker, self.was_asked_for = attachment, attachment.tracker, was_asked_for
-        self.tree: Tree | None = None
-        self.weights: dict[str, Weight] = {}
-        self.by_tensor: dict[int, Weight] = {}
-        self.known_step = -1  # The step in which `by_tensor` was made.
-        self.pending: dict[int, list[Batch]] = {}  # By the id of the optimizer.
-        self.rates: dict[tuple[int, int], tuple[float, float]] = {}  # For each group, its last and its highest.
-        self.updated_step = self.gradient_step = self.ended_step = -1
-        optimizers.before_update.append(self.before_update)
-        optimizers.after_update.append(self.after_update)
+class Updates(Observer):
+    """A trainer pauses the dump between its passes, and that is when the optimizer steps. So this takes no pause."""
 
-    @contextmanager
-    def quietly(self) -> Iterator[None]:
-        """No dispatch mode sees this work, and a fault in it does not stop the job."""
-        try:
-            with self.tracker.unless_closed(), torch.no_grad(), torch._C._DisableTorchDispatch():
-                yield
-        except DumpWarning:  # The user has made warnings into errors.
-            raise
-        except Exception as error:
-            reason = f"an update could not be recorded: {type(error).__name__}: {error!s:.300}"
-            self.tracker.skip([weight.value_tap for weight in self.weights.values()][:1], reason)
+    def __init__(self, tracker: Tracker, wishes: Wishes, optimizers: Optimizers) -> None:
+        self.tracker, self.wishes, self.optimizers = tracker, wishes, optimizers
+        self.models: list[Model] = []
+        self.series: dict[tuple[str, str], Series] = {}
+        self.pending: dict[int, list[Batch]] = {}  # By the id of the optimizer.
+        # For each group, its last rate and its highest.
+        self.rates: WeakKeyDictionary[Optimizer, dict[int, tuple[float, float]]] = WeakKeyDictionary()
+        self.has_updated = False
+        self.step_has_update = self.step_has_gradient = False
 
     def is_listening(self) -> bool:
-        """A trainer pauses the dump between its passes, and that is when the optimizer steps."""
-        return self.tracker.graph_capture is None and not self.tracker.core.is_forked()
+        return self.tracker.graph_capture is None and self.tracker.own_tap.selected()
 
-    def follow_model(self) -> None:
-        """Sharding and surgery replace parameters, so they are looked up afresh in each step."""
-        if self.tree is not self.attachment.tree:
-            self.tree, old, self.weights = self.attachment.tree, self.weights, {}
-            for prefix, module in self.tree.modules:
-                for attribute, _ in flattening.own_parameters(module):
-                    name = f"{prefix}.{attribute}" if prefix else attribute
-                    is_same = name in old and old[name].module is module
-                    self.weights[name] = old[name] if is_same else Weight(self.attachment, name, module, attribute)
-        elif self.known_step == self.tracker.step:
-            return
-        self.known_step, self.by_tensor = self.tracker.step, {}
-        for weight in self.weights.values():
-            tensor = weight.current()
-            if tensor is None or not weight.value_tap.selected():
-                continue
-            if _has_plain_values(tensor):
-                self.by_tensor.setdefault(id(tensor), weight)
-            elif self.was_asked_for:
-                self.tracker.skip([weight.value_tap], _OUT_OF_REACH)
+    def model_changed(self, model: Model) -> None:
+        if model not in self.models:
+            self.models = [*self.models, model]
+
+    def model_gone(self, model: Model) -> None:
+        self.models = [other for other in self.models if other is not model]
+        for key, series in list(self.series.items()):
+            if key[0] == model.name:  # Another model may get its name.
+                series.held_id = 0
+
+    def series_of(self, weight: Weight, own: Tensor) -> Series | None:
+        """It is None if the weight is not selected, or is out of reach."""
+        series = self.series.get((weight.model_name, weight.name))
+        if series is None:
+            series = self.series[weight.model_name, weight.name] = Series(self.tracker, weight)
+        if not series.value_tap.selected():
+            return None
+        if type(own) is not nn.Parameter or vars(own) or own.layout != torch.strided:
+            if nn.parameter.is_lazy(own) or not _has_plain_values(own):
+                return None
+            series.is_in_fsdp = any(model.tree.has_shards for model in self.models if model.name == weight.model_name)
+        return series
 
     def state_of_rate(self, optimizer: Optimizer, number: int) -> str:
         """Reading a rate that is on a device would wait for that device."""
         rate = optimizer.param_groups[number].get("lr")
         if rate is None or (isinstance(rate, Tensor) and not rate.is_cpu):
             return "updated"
-        rate = float(rate)
-        last, highest = self.rates.get((id(optimizer), number), (rate, rate))
-        self.rates[id(optimizer), number] = rate, max(highest, rate)
+        rate, rates = float(rate), self.rates.setdefault(optimizer, {})
+        last, highest = rates.get(number, (rate, rate))
+        rates[number] = rate, max(highest, rate)
         if rate == 0:
             return "zero_rate"
         return "ramp" if rate > last or rate < highest / 10 else "updated"
 
-    def held_by(self, optimizer: Optimizer) -> Iterator[Held]:
-        has_strangers = self.by_tensor and any(id(tensor) not in self.by_tensor for tensor in parameters_of(optimizer))
-        copies = masters_of(optimizer, self.attachment.tree.root) if has_strangers else {}
-        for number, group in enumerate(optimizer.param_groups):
-            state, is_compensated = self.state_of_rate(optimizer, number), _compensates(optimizer, group)
-            for tensor in group["params"]:
-                own = copies.get(id(tensor), tensor)
-                if (weight := self.by_tensor.get(id(own))) is None:
+    def idle_strays_are_explained(self, update: Update) -> bool:
+        """They are of a model that has yet to run, or a model has replaced them. The new ones then show the mistake."""
+        if not update.holding.models and all(tensor.grad is None for tensor in update.tensors):
+            return True
+        held = {weight for other in self.optimizers.live() for weight in self.optimizers.holding(other).weights}
+        unheld = [weight.current() for model in self.models for weight in model.weights if weight not in held]
+        return any(isinstance(tensor, nn.Parameter) and tensor.grad is not None for tensor in unheld)
+
+    def held_in(self, update: Update) -> Iterator[Held]:
+        optimizer, holding = update.optimizer, update.holding
+        groups = [
+            (self.state_of_rate(optimizer, number), _compensates(optimizer, group))
+            for number, group in enumerate(optimizer.param_groups)
+        ]
+        spares_idle_strays = holding.has_strays and self.idle_strays_are_explained(update)
+        for weight, tensor, number in zip(holding.weights, update.tensors, holding.groups, strict=True):
+            is_master = id(tensor) in holding.masters
+            own = weight.current() if weight is not None and is_master else tensor
+            if weight is None or own is None or (series := self.series_of(weight, own)) is None:
+                continue
+            if series.held_id != id(own):
+                if weight.is_stray and tensor.grad is None and spares_idle_strays:
                     continue
-                if not own.requires_grad:
-                    yield Held(weight, tensor, "frozen")
-                elif tensor.grad is None:
-                    yield Held(weight, tensor, "no_gradient")
-                else:
-                    yield Held(weight, tensor, state, is_compensated, _busiest_rows(weight.module, tensor))
+                _dump_initial(series, tensor, is_master)
+                series.held_id, series.has_master = id(own), is_master
+            if not own.requires_grad:
+                yield Held(series, tensor, is_master, "frozen")
+            elif tensor.grad is None and "main_grad" not in vars(tensor):
+                yield Held(series, tensor, is_master, "no_gradient")
+            else:
+                yield Held(series, tensor, is_master, *groups[number], _busiest_rows(weight.module(), tensor))
 
-    def dump_initial(self, held: Held) -> None:
-        """Ranks whose gradients are equal hold replicas, even if their weights are not."""
-        gradient, gradient_hash = held.tensor.grad, None
-        if self.attachment.reduction.has_group and gradient is not None and gradient.layout == torch.strided:
-            sample = _sample(_local(gradient).contiguous()).cpu().contiguous()
-            gradient_hash = zlib.crc32(sample.view(torch.uint8).numpy().tobytes()) if sample.any() else None
-        held.weight.dump(held.tensor, "initial", gradient_hash=gradient_hash)
-        own = held.weight.current()
-        held.weight.held_id, held.weight.has_master = id(own), held.tensor is not own
+    def backward_ends(self, backward: Backward) -> None:
+        self.step_has_gradient = self.step_has_gradient or (bool(backward.reached) and not self.tracker.paused)
 
-    def before_update(self, optimizer: Optimizer) -> None:
-        if not self.is_listening() or id(optimizer) in self.pending:  # LBFGS calls its closure several times.
+    def update_begins(self, update: Update) -> None:
+        if not self.is_listening() or id(update.optimizer) in self.pending:  # LBFGS calls its closure several times.
             return
-        with self.quietly():
-            self.follow_model()
+        with compat.unseen():
             groups = defaultdict(list)
-            for held in self.held_by(optimizer):
-                if not held.weight.is_held():
-                    self.dump_initial(held)
-                groups[_local(held.tensor).device, held.tensor.dtype].append(held)
-            self.pending[id(optimizer)] = batches = []
+            for held in self.held_in(update):
+                groups[local_part(held.tensor).device, held.tensor.dtype].append(held)
+            batches = []
             for members in groups.values():
                 samples = [held.sample() for held in members]
                 sizes = [len(sample) for sample in samples]
                 batches.append(Batch(members, sizes, torch.cat(samples), _sample_gradients(members)))
+        self.pending[id(update.optimizer)] = batches
 
-    def after_update(self, optimizer: Optimizer) -> None:
-        batches = self.pending.pop(id(optimizer), None)
+    def update_ends(self, update: Update) -> None:
+        self.has_updated = True
+        batches = self.pending.pop(id(update.optimizer), None)
         if batches is None:
             return
-        self.updated_step = self.tracker.step
-        with self.quietly():
+        self.step_has_update = True
+        with compat.unseen():
             for members, sizes, before, gradients in batches:
                 if gradients is not None:
-                    members[0].weight.gradients_tap.hook(-1, 0, gradients)
+                    members[0].series.gradients_tap.hook(-1, 0, gradients)
                 after = torch.cat([held.sample() for held in members])  # An optimizer may assign `.data`.
                 wide = torch.promote_types(after.dtype, torch.float32)
                 changes = (after.to(wide) - before.to(wide)).nan_to_num_()  # The weight's own record shows any NaN.
                 for held, change in zip(members, changes.split(sizes), strict=True):
-                    held.weight.update_tap.hook(-1, 0, change)
+                    held.series.update_tap.hook(-1, 0, change)
                     facts = {"compensated": held.is_compensated, "busiest_rows": held.rows is not None}
-                    held.weight.dump(held.tensor, held.state, **facts)
+                    held.series.dump(held.tensor, held.is_master, held.state, **facts)
+
+    def step_rests(self) -> None:
+        self.step_ends()
 
     def step_ends(self) -> None:
         """Record the parameters that no optimizer holds. By now, masters have been copied to theirs."""
-        step = self.tracker.step
-        had_update = self.updated_step == step
-        never_updated = self.updated_step < 0 and self.gradient_step == step
-        if self.ended_step == step or not (had_update or never_updated) or self.tracker.graph_capture is not None:
+        had_update, had_gradient = self.step_has_update, self.step_has_gradient
+        self.step_has_update = self.step_has_gradient = False
+        self.pending.clear()  # An update has raised.
+        if not (had_update or (had_gradient and not self.has_updated)) or not self.is_listening():
             return
-        self.ended_step = step
-        with self.quietly():
-            self.known_step = -1
-            self.follow_model()
-            for weight in self.by_tensor.values():
+        seen = set()
+        with compat.unseen():
+            for weight in (weight for model in self.models for weight in model.weights):
                 tensor = weight.current()
-                if tensor is None:
-                    continue
-                if not weight.is_held():
-                    state = "unheld" if had_update else "no_step"
-                    weight.dump(tensor, state if tensor.requires_grad else "frozen")
-                elif weight.has_master:
-                    weight.dump(tensor, "copy")
+                if tensor is not None and id(tensor) not in seen and weight.shard_id in (0, id(tensor)):
+                    seen.add(id(tensor))
+                    self.dump_at_rest(weight, tensor, "unheld" if had_update else "no_step")
+
+    def dump_at_rest(self, weight: Weight, tensor: Tensor, state_if_unheld: str) -> None:
+        series = self.series_of(weight, tensor)
+        if series is None:
+            if self.wishes.asked_for_updates and not nn.parameter.is_lazy(tensor):
+                self.tracker.skip([self.series[weight.model_name, weight.name].value_tap], _OUT_OF_REACH)
+        elif series.held_id != id(tensor):
+            series.dump(tensor, False, state_if_unheld if tensor.requires_grad else "frozen")
+        elif series.has_master:
+            series.dump(tensor, False, "copy")
+
+
+def _dump_initial(series: Series, tensor: Tensor, is_master: bool) -> None:
+    """Ranks whose gradients are equal hold replicas, even if their weights are not."""
+    gradient, gradient_hash = tensor.grad, None
+    if has_process_group() and gradient is not None and gradient.layout == torch.strided:
+        sample = _sample(local_part(gradient).contiguous()).cpu().contiguous()
+        gradient_hash = zlib.crc32(sample.view(torch.uint8).numpy().tobytes()) if sample.any() else None
+    series.dump(tensor, is_master, "initial", gradient_hash=gradient_hash)

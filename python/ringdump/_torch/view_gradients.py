@@ -11,7 +11,6 @@ Torch does not say which it was. So this module gathers evidence, and skips the 
 
 import sys
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
@@ -20,10 +19,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ringdump._core import hook_result
+from ringdump._torch import compat
+from ringdump._torch.compat import base_of, number_of_node
+
 Node = Any
 Edge = tuple[int, int]  # A node's sequence number, and the number of one of its results.
 
-_autograd = torch._C._autograd
 _MAX_UNSETTLED = 16
 _UNKNOWN_WRITE = "it is a view whose memory was later written in place, and autograd does not show through which tensor"
 
@@ -35,26 +37,16 @@ class Take(partial[None]):
     __torch_unserializable__ = True  # Else torch.save of a hooked tensor would warn.
 
 
-def hook_result(tensor: Tensor, take: Take) -> None:
-    """Tensor.register_hook for a tensor that is no leaf, without the handle, which is most of its cost."""
-    if tensor._backward_hooks is None and type(tensor) is Tensor:
-        tensor._backward_hooks = OrderedDict({-1: take})
-        tensor.grad_fn._register_hook_dict(tensor)
-    else:
-        tensor.register_hook(take)
-
-
-def at_end_of_backward(callback: Callable[[], None]) -> None:
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
-def made_without_autograd(view: Tensor) -> bool:
-    return bool(_autograd._get_creation_meta(view) == _autograd.CreationMeta.NO_GRAD_MODE)
+def write_detector(view: Tensor) -> Callable[[], int]:
+    """Gives a function that says how often the view's memory has been written since. It keeps no memory alive."""
+    probe, version = view.detach(), compat.version_of(view)
+    probe.data = view.new_empty(0)  # It keeps the version counter, and lets the storage go.
+    return lambda: int(compat.version_of(probe) - version)
 
 
 def _references_to_base(view: Tensor) -> tuple[int, int]:
     """From C++, as by other views, and from Python."""
-    return view._base._use_count(), sys.getrefcount(view._base)
+    return compat.use_count_of(base_of(view)), sys.getrefcount(base_of(view))
 
 
 with torch.inference_mode(False):
@@ -66,7 +58,7 @@ def _edges_to_base(view: Tensor, base: Tensor) -> list[Edge]:
     edges = []
     node, number, base_node = view.grad_fn, view.output_nr, base.grad_fn
     while node is not None and node is not base_node and node.next_functions:
-        edges.append((node._sequence_nr(), number))
+        edges.append((number_of_node(node), number))
         node, number = node.next_functions[0]
     return edges
 
@@ -93,16 +85,15 @@ class _Write(Enum):
 class _ViewWatch:
     """The hooks on the graph own this. It holds no node and no memory, so it keeps nothing alive."""
 
-    def __init__(self, view: Tensor, take: Take, skip: Callable[[str], None]) -> None:
+    def __init__(self, view: Tensor, take: Take, skip: Callable[[str], None], guard: Callable[..., Any]) -> None:
         only_handle = _references_to_base(view) == _ONLY_THE_VIEW
-        base = view._base
-        self.take, self.skip = take, skip
+        base = base_of(view)
+        self.take, self.skip, self.guard = take, skip, guard
         self.view, self.base = weakref.ref(view), weakref.ref(base)
-        self.probe = view.detach()
-        self.probe.data = view.new_empty(0)  # It keeps the version counter, and lets the storage go.
-        self.version = view._version
+        self.writes = write_detector(view)
+        self.version = compat.version_of(view)
         self.edges = _edges_to_base(view, base)
-        self.base_edge = (base.grad_fn._sequence_nr(), base.output_nr)
+        self.base_edge = (number_of_node(base.grad_fn), base.output_nr)
         self.plain = type(view) is Tensor and view.dtype == base.dtype and not view.is_nested
         self.plain = self.plain and view.is_conj() == base.is_conj() and view.is_neg() == base.is_neg()
         if self.plain:
@@ -118,22 +109,22 @@ class _ViewWatch:
 
     def base_is_unused(self, base: Tensor) -> bool:
         """Whether the only nodes made since the base's own are those of the view, and the base has no user's hook."""
-        if base._backward_hooks and any(type(hook) is not Take for hook in base._backward_hooks.values()):
+        if any(type(hook) is not Take for hook in (compat.backward_hooks_of(base) or {}).values()):
             return False
-        return bool(_autograd._get_sequence_nr() == self.base_edge[0] + len(self.edges) + 1)
+        return bool(compat.next_node_number() == self.base_edge[0] + len(self.edges) + 1)
 
     def written(self) -> bool:
-        return bool(self.probe._version != self.version)
+        return self.writes() != 0
 
     def first_write(self, base: Tensor) -> Node | None:
         """The node of the first write, provided that autograd saw every write."""
         node = base.grad_fn
-        for _ in range(self.probe._version - self.version - 1):
+        for _ in range(self.writes() - 1):
             node = node.next_functions[0][0] if node is not None and node.next_functions else None
         if node is None or not node.next_functions:
             return None
         before, number = node.next_functions[0]
-        return node if before is not None and (before._sequence_nr(), number) == self.base_edge else None
+        return node if before is not None and (number_of_node(before), number) == self.base_edge else None
 
     def judge_write(self, node: Node, writer: "_ViewWatch | None") -> None:
         """`writer` watches the view that the write went through, if that is known."""
@@ -141,13 +132,14 @@ class _ViewWatch:
             self.write = _Write.THROUGH_OTHER
         elif self.only_handle or (writer is not None and self.edges[0] in writer.edges):
             self.write = _Write.THROUGH_VIEW
-            node.register_hook(self.on_write)
+            node.register_hook(Take(self.guard, self.on_write))
         elif writer is not None and writer.plain and writer.geometry[0].numel() == writer.layout[0].numel():
             self.write = _Write.THROUGH_OTHER
 
     def add_part(self, gradient: Tensor) -> None:
         if not self.parts:
-            at_end_of_backward(self.finish)  # A backward pass for chosen tensors may stop short of the base.
+            # A backward pass for chosen tensors may stop short of the base.
+            compat.at_end_of_backward(Take(self.guard, self.finish))
         self.parts.append(gradient.detach())
 
     def add_part_of_base(self, gradient: Tensor) -> None:
@@ -199,12 +191,12 @@ def _writer(node: Node, base: Tensor, used: list[Tensor], watches: list[_ViewWat
     So only the tensors that have just been `used` are asked.
     """
     for tensor in used:
-        if tensor._base is base and tensor.grad_fn._sequence_nr() == node._sequence_nr() + 1:
+        if base_of(tensor) is base and number_of_node(tensor.grad_fn) == number_of_node(node) + 1:
             return next((watch for watch in watches if watch.view() is tensor), None)
     return None
 
 
-def look_for_writes(tensor: Tensor, inputs: Any) -> None:
+def look_for_writes(tensor: Tensor, inputs: tuple[Any, ...]) -> None:
     """Judge the writes to unsettled views. A module has just taken or returned `tensor`, and has used `inputs`."""
     written = []
     for reference in list(unsettled):
@@ -216,20 +208,20 @@ def look_for_writes(tensor: Tensor, inputs: Any) -> None:
     for watch, base in written:
         node = watch.first_write(base)
         if node is not None and watch.write is _Write.UNKNOWN:
-            used = [tensor, *(item for item in inputs or () if type(item) is Tensor)]
+            used = [tensor, *(item for item in inputs if type(item) is Tensor)]
             peers = [peer for peer, its_base in written if its_base is base and peer.version == watch.version]
             watch.judge_write(node, _writer(node, base, used, peers))
 
 
-def watch_view(view: Tensor, take: Take, skip: Callable[[str], None]) -> None:
-    # Torch forbids a write to a view of a leaf. It forbids any use, after a write, of a view from a custom Function
-    # or from an op with several results. So the nodes of these views see all their users.
-    if view._base.is_leaf or _autograd._get_creation_meta(view) != _autograd.CreationMeta.DEFAULT:
+def watch_view(view: Tensor, take: Take, skip: Callable[[str], None], guard: Callable[..., Any]) -> None:
+    # Torch forbids any use, after a write, of a view from a custom Function or from an op with several results. So the
+    # nodes of these views see all their users.
+    if base_of(view).is_leaf or compat.how_view_was_made(view) != "DEFAULT":
         hook_result(view, take)
         return
-    watch = _ViewWatch(view, take, skip)
-    hook_result(view, Take(watch.on_view))
-    hook_result(view._base, Take(watch.on_base))
+    watch = _ViewWatch(view, take, skip, guard)
+    hook_result(view, Take(guard, watch.on_view))
+    hook_result(base_of(view), Take(guard, watch.on_base))
     unsettled[weakref.ref(watch)] = None
     for reference in list(unsettled)[:-_MAX_UNSETTLED]:
         unsettled.pop(reference, None)

@@ -6,30 +6,23 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
-from ringdump._torch.versions import keep_from_dynamo
+from ringdump._torch import compat
+from ringdump._torch.compat import TorchDispatchMode, mode_count, own_modes
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
-_mode_count = torch._C._len_torch_dispatch_stack
-_INFRASTRUCTURE = list(torch._C._TorchDispatchModeKey.__members__.values())
 _modes: "weakref.WeakSet[LastingMode]" = weakref.WeakSet()
-
-
-def _is_being_traced() -> bool:
-    return any(torch._C._get_dispatch_mode(key) is not None for key in _INFRASTRUCTURE)
 
 
 class _ThreadState(threading.local):
     is_on = False
 
 
-class LastingMode(TorchDispatchMode):
+class LastingMode(TorchDispatchMode):  # type: ignore[misc, valid-type]
     """Has `handler(operator, args, kwargs)` run each operator on real tensors, on the threads that call `start`.
 
-    The handler is called straight from `__torch_dispatch__`, so the operator's caller is two frames above it.
+    The handler is called straight from `__torch_dispatch__`, so the operator's caller is two frames above it. It runs
+    the job's operator, so it puts the rest of its work behind the guard.
     """
 
     supports_higher_order_operators = True
@@ -47,29 +40,29 @@ class LastingMode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Torch's wrapper for that is slow, and `keep_from_dynamo` does the same."""
+        """Torch's wrapper for that is slow, and `run_eagerly` does the same."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(hasattr(subclass, "__tensor_flatten__") for subclass in types):
             return NotImplemented  # A DTensor or its like comes back as operators on plain tensors.
         handler = self.handler
-        if handler is None or (_mode_count() and _is_being_traced()):
+        if handler is None or (mode_count() and own_modes()):
             return func(*args, **(kwargs or {}))
         return handler(func, args, kwargs or {})
 
     def _place(self, wanted: bool) -> None:
         """It goes beneath the user's modes, which expect to be on top when their blocks end."""
-        if self.thread.is_on == wanted or _is_being_traced():
+        if self.thread.is_on == wanted or own_modes():
             return
-        stack = [torch._C._get_dispatch_stack_at(i) for i in range(_mode_count())]
+        stack = [compat.mode_at(i) for i in range(mode_count())]
         if not wanted and self not in stack:  # Torch has taken it off while an operator runs, and will put it back.
             return
         self.thread.is_on = wanted
         for _ in stack:
-            torch._C._pop_torch_dispatch_stack(None)
+            compat.pop_mode(None)
         for mode in [self, *stack] if wanted else [mode for mode in stack if mode is not self]:
-            torch._C._push_on_torch_dispatch_stack(mode)
+            compat.push_mode(mode)
 
     def start(self) -> None:
         self._place(self.handler is not None)
@@ -87,5 +80,5 @@ def _remove_all() -> None:
         mode.remove()
 
 
-keep_from_dynamo(LastingMode.__torch_dispatch__.__code__)
+compat.run_eagerly(LastingMode.__torch_dispatch__.__code__)
 os.register_at_fork(after_in_child=_remove_all)  # A data loader's worker would otherwise have them.

@@ -9,23 +9,29 @@ import linecache
 import os
 import sys
 import threading
+from collections import deque
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-import ringdump
-from ringdump._torch.tree import Tree, class_name
+from ringdump._torch import compat
+from ringdump._torch.forwards import is_watching_code
+from ringdump._torch.model import Model
+from ringdump._torch.tree import own_parameters
 
 OUTSIDE, OPTIMIZER = "outside", "optimizer"
 _MOST_SOURCE_CHARACTERS = 300
-_MOST_NODES = 500_000  # Past so many, the older half is forgotten.
+_MOST_NODES = 500_000  # In one step. Past so many, the older half is forgotten.
+_KEPT_STEPS = 4  # A backward pass that comes later than this has its own line, and no module.
+_MOST_CODES = 50_000  # A job may make new functions at every step.
 
-_TORCH, _OURS = (os.path.dirname(package.__file__ or "") + os.sep for package in (torch, ringdump))
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(compat.__file__)) + os.sep
 _COMPILERS = (f"{_TORCH}_inductor{os.sep}", f"{_TORCH}_functorch{os.sep}_aot_autograd{os.sep}")
 _STANDARD_WRAPPERS = {sys.modules[name].__file__ for name in ("contextlib", "functools", "copy")}
-_next_node_number = torch._C._autograd._get_sequence_nr
-_current_node = torch._C._current_autograd_node
+_next_node_number = compat.next_node_number
+_current_node = compat.current_node
 
 
 class Line(NamedTuple):
@@ -54,6 +60,7 @@ class Role(enum.Enum):
     OURS = enum.auto()
     USER = enum.auto()
     MODULE = enum.auto()
+    FORWARD = enum.auto()  # It shows a module that was run with no `__call__`.
     ENGINE = enum.auto()
     CHECKPOINT = enum.auto()
     OPTIMIZER = enum.auto()
@@ -75,8 +82,13 @@ _lines: dict[tuple[int, int], Line] = {}
 
 
 def _learn_role(code: CodeType) -> Role:
+    if len(_known_code) == _MOST_CODES:
+        for table in (_roles, _lines, _known_code):
+            table.clear()
     file = code.co_filename
-    if file.startswith(_COMPILERS):
+    if is_watching_code(code):
+        role = Role.FORWARD
+    elif file.startswith(_COMPILERS):
         role = Role.COMPILER
     elif file.startswith(_TORCH):
         role = _TORCH_ROLES.get((file.removeprefix(_TORCH), code.co_name), Role.NOTHING)
@@ -112,28 +124,38 @@ class _Nodes(threading.local):
     def __init__(self) -> None:
         self.places: dict[int, Place] = {}
         self.next_number = _next_node_number()
+        self.step_starts: deque[int] = deque(maxlen=_KEPT_STEPS)  # The first number of each of the last steps.
 
 
 class Places:
     def __init__(self) -> None:
-        self.tree: Tree | None = None
         self.module_names: dict[int, str] = {}
         self.owner_names: dict[int, str] = {}  # By the id of a parameter.
         self.nodes = _Nodes()
         self.model_thread_places = self.nodes.places
 
-    def start(self, tree: Tree) -> None:
-        """The model is about to run on this thread. Nodes that were made unseen have no place."""
-        if tree is not self.tree:
-            self.tree = tree
-            self.module_names = {id(module): name or class_name(module) for name, module in tree.modules}
-            self.owner_names = {
-                id(parameter): self.module_names[id(module)]
-                for _, module in reversed(tree.modules)
-                for parameter in module.parameters(recurse=False)
-            }
-        places = self.model_thread_places = self.nodes.places
-        self.nodes.next_number = _next_node_number()
+    def name_modules(self, models: list[Model]) -> None:
+        """The records all have the first model's name, so the modules of any other have that model's name in front."""
+        self.module_names, self.owner_names = {}, {}
+        for model in reversed(models):
+            for name, module in reversed(model.tree.modules):
+                if model is models[0]:
+                    name = name or model.tree.types[""]
+                else:
+                    name = f"{model.name}.{name}" if name else model.name
+                self.module_names[id(module)] = name
+                self.owner_names |= {id(parameter): name for _, parameter in own_parameters(module)}
+
+    def start(self, is_new_step: bool) -> None:
+        """A model is about to run on this thread. Nodes that were made unseen have no place."""
+        nodes = self.nodes
+        places = self.model_thread_places = nodes.places
+        nodes.next_number = _next_node_number()
+        if is_new_step:
+            nodes.step_starts.append(nodes.next_number)
+        if is_new_step and len(nodes.step_starts) == _KEPT_STEPS:
+            for number in [number for number in places if number < nodes.step_starts[0]]:
+                del places[number]
         for number in list(places)[: len(places) // 2] if len(places) > _MOST_NODES else ():
             del places[number]
 
@@ -168,6 +190,9 @@ class Places:
                 line = line or _line_of(frame)
             elif role is _MODULE:
                 module = module or self.module_names.get(id(frame.f_locals.get("self")))
+            elif role is Role.FORWARD:
+                if not module and (caller := frame.f_back) is not None and not compat.is_module_call(caller.f_code):
+                    module = self.module_names.get(id(frame.f_locals.get(frame.f_code.co_varnames[0])))
             elif role is _ENGINE:
                 break
             elif role is Role.COMPILER:
@@ -195,7 +220,7 @@ class Places:
     def place_of_node(self, node: Any, engine_frame: FrameType | None) -> Place:
         """The nodes of a backward pass were made by the thread that began it. An autograd thread has no such frame."""
         places = self.nodes.places if engine_frame is not None else self.model_thread_places
-        place = None if node is None else places.get(node._sequence_nr())
+        place = None if node is None else places.get(compat.number_of_node(node))
         if place is not None:
             return place
         owner = self.owner_names.get(id(getattr(node, "variable", None)))

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ringdump._torch.compat import local_part
+
 MOST_LINKS = 64
 _MOST_PARTS = 1024
 _ROLE = "_ringdump_role"
@@ -55,7 +57,7 @@ def storage_of(tensor: Tensor) -> Any:
 
 def give_role(tensor: Tensor, role: str) -> None:
     """It is "weight", or "state" for any other tensor that outlives a step."""
-    storage = storage_of(getattr(tensor, "_local_tensor", tensor))
+    storage = storage_of(local_part(tensor))
     if storage is not None:
         setattr(storage, _ROLE, role)
 

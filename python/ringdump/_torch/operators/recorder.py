@@ -3,13 +3,18 @@
 import json
 import math
 import sys
+from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import Parameter, is_lazy
+from torch.nn.parameter import Parameter
 
 from ringdump import _core
+from ringdump._guard import guard
+from ringdump._torch import compat
+from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way
 from ringdump._torch.operators import arguments
 from ringdump._torch.operators.mode import LastingMode
 from ringdump._torch.operators.places import COMPILED, NO_LINE, OPTIMIZER, OUTSIDE, Line, Place, Places, is_ours
@@ -22,19 +27,17 @@ from ringdump._torch.operators.provenance import (
     role_of,
     storage_of,
 )
-from ringdump._torch.operators.rules import Rule, Sort, lanes_of, tensors_in
+from ringdump._torch.operators.rules import Rule, Sort, lanes_of, rule_of, tensors_in
 from ringdump._torch.operators.side_effects import compilation_warning, warning_for
-from ringdump._torch.tree import Tree
-from ringdump._tracker import Tracker
-from ringdump._warnings import DumpWarning
+from ringdump._torch.tensors import flatten
+from ringdump._tracker import CALL_BITS, TRAINING, Attributes, Tracker
 
 _INPUT, _OUTPUT = _core.KINDS["input"], _core.KINDS["output"]
 _CALL_SHIFT = 20  # A link has a tap's number below this bit, and the call above it.
 _NOT_COMPILED = "the operators of compiled code are not recorded: run it eagerly to see them"
 _COMPUTES, _ALIASES, _MAY_ALIAS = Sort.COMPUTES, Sort.ALIASES, Sort.MAY_ALIAS
-_SEED_GRADIENT = torch.autograd._make_grads.__code__
-_current_node = torch._C._current_autograd_node
-_rules: dict[int, tuple[Rule, Any]] = {}  # By the id of the operator, which is kept too.
+_CALL_MASK = (1 << CALL_BITS) - 1
+_SPARE_LABELS = 1000  # Beside those that one step needs, four times over.
 
 
 class Mark:
@@ -71,7 +74,6 @@ class Site:
             "phase": place.phase,
         }
         self.taps: dict[int, list[tuple[_core.Tap, int]]] = {_INPUT: [], _OUTPUT: []}  # Each with its number.
-        self.attribute_ids: dict[tuple[Any, ...], int] = {}
 
 
 class Launch:
@@ -86,17 +88,21 @@ class Launch:
         self.arguments: str | None = None
 
 
-class Operators:
-    def __init__(self, tracker: Tracker, model_name: str) -> None:
-        self.tracker, self.model_name = tracker, model_name
+class Operators(Observer):
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.model_name = tracker, ""
+        self.guard = partial(guard, self.failed)
+        self.models: list[Model] = []
         self.mode = LastingMode(self.run)
         self.places = Places()
-        self.provenance = Provenance()
+        self.provenances = [Provenance() for _ in _core.PHASES]  # A link holds only within a phase.
+        self.provenance = self.provenances[TRAINING]
         self.sites: dict[tuple[Rule | Mark, Place], Site] = {}
         self.tap_numbers: dict[tuple[str, int, int], int] = {}
         self.tap_keys: list[tuple[str, str, int]] = []
-        self.step_tap = tracker.core.tap("operators", model_name, "", _OUTPUT, 0, _core.TAP_ALWAYS, 0)
-        self.missed_step = -1
+        self.labels: dict[tuple[Any, ...], Attributes] = {}  # An argument, such as a step size, may change every time.
+        self.launches = 0  # In this step.
+        self.missed_step = self.failed_step = self.started_step = -1
         self.is_on = False
         self.matrix_shapes: set[torch.Size] = set()  # Of the weights.
         self.python_number: tuple[int, str, int] | None = None  # The step, text and link of the last bad `.item()`.
@@ -107,111 +113,149 @@ class Operators:
         self.stand_ins: dict[Line, Line] = {}  # The job's line, for the one that began the replay.
         self.given_line: Line | None = None  # The line of the operators that ringdump itself is calling.
 
-    def start(self, tree: Tree) -> None:
-        """A step or a call of the model begins. The mode is on only at the steps that are selected."""
-        if not self.step_tap.selected():
+    # The job's events.
+
+    def model_changed(self, model: Model) -> None:
+        self.model_name = self.model_name or model.name
+        self.models = self.models if model in self.models else [*self.models, model]
+        self.places.name_modules(self.models)
+
+    def model_gone(self, model: Model) -> None:
+        self.models = [other for other in self.models if other is not model]
+        self.places.name_modules(self.models)
+
+    def call_begins(self, call: Call) -> None:
+        self.provenance = self.provenances[call.phase]
+        if call.way is Way.COMPILED:
+            self.miss_compiled()
+        elif call.way is not Way.UNSEEN:
+            self.start()
+
+    def step_began(self) -> None:
+        self.start()
+
+    def start(self) -> None:
+        """The mode is on only at the steps that are selected."""
+        if not self.tracker.own_tap.selected():
             self.stop()
             return
-        self.places.start(tree)
-        self.guard(self.follow_state, tree)
+        self.places.start(self.started_step != self.tracker.step)
+        self.started_step = self.tracker.step
+        self.follow_state()
         if warning := compilation_warning():
             self.tracker.warn_once(warning)
         self.mode.start()
         self.is_on = True
 
-    def follow_state(self, tree: Tree) -> None:
+    def follow_state(self) -> None:
         """No operator shows that a weight or a buffer was given another tensor, so that gets a mark."""
-        for mark, tensors in ((_WEIGHT, tree.root.parameters()), (_STATE, tree.root.buffers())):
-            for tensor in tensors:
+        for mark, table_of in ((_WEIGHT, compat.parameters_of), (_STATE, compat.buffers_of)):
+            for _, _, tensor in (member for model in self.models for member in model.tree.members(table_of)):
                 if role_of(tensor) is not None:
                     continue
                 if self.is_on and self.provenance.contents_of(tensor) is not None:
                     self.mark(mark, _NOWHERE, tensor)
                 give_role(tensor, mark.name)
-                if mark is _WEIGHT and not is_lazy(tensor) and tensor.ndim > 1:
+                if mark is _WEIGHT and tensor.ndim > 1:
                     self.matrix_shapes.add(tensor.shape)
 
-    def step_ends(self, tree: Tree) -> None:
+    def call_ends(self, call: Call, output: object) -> None:
+        if self.is_on and call.way is Way.EAGER:
+            place = self.places.find(sys._getframe())
+            for _, tensor in flatten(output):
+                if type(tensor) is Tensor and tensor.is_floating_point():
+                    self.mark(_MODEL_OUTPUT, place, tensor)
+
+    def backward_begins(self, backward: Backward) -> None:
+        self.provenance = self.provenances[TRAINING]
+
+    def update_begins(self, update: Update) -> None:
+        self.provenance = self.provenances[TRAINING]
+
+    def step_rests(self) -> None:
+        self.step_ends()
+        self.stop()
+
+    def step_ends(self) -> None:
+        self.provenance, self.tracker.thread.phase = self.provenances[TRAINING], TRAINING
         if self.is_on:
-            self.guard(self.follow_state, tree)
+            self.follow_state()
+        if self.launches and len(self.labels) > 4 * self.launches + _SPARE_LABELS:
+            self.labels.clear()
+        self.launches = 0
+
+    def job_failed(self) -> None:
+        """A NaN that the job has only tested may be the cause."""
+        if self.is_on:
+            self.mark(_EXCEPTION, _NOWHERE, torch.zeros((), device="cpu"))
 
     def stop(self) -> None:
         self.is_on = False
         self.mode.stop()
 
-    def remove(self) -> None:
+    def close(self) -> None:
         self.is_on = False
         self.mode.remove()
-
-    def model_returned(self, outputs: list[Tensor]) -> None:
-        if self.is_on:
-            place = self.places.find(sys._getframe())
-            for tensor in outputs:
-                if type(tensor) is Tensor and tensor.is_floating_point():
-                    self.mark(_MODEL_OUTPUT, place, tensor)
-
-    def job_failed(self) -> None:
-        """An exception is in flight. A NaN that the job has only tested may be its cause."""
-        if self.is_on:
-            self.guard(self.mark, _EXCEPTION, _NOWHERE, torch.zeros((), device="cpu"))
 
     # The dispatch mode's handler.
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        known = _rules.get(id(func))
-        if known is None:
-            known = _rules[id(func)] = Rule(func), func
-        rule = known[0]
-        sort = rule.sort
-        if sort is _ALIASES and not self.places.has_new_nodes() and rule.name != "detach":
-            result = func(*args, **kwargs)
-            if type(result) is float and not math.isfinite(result):
-                self.guard(self.note_number, args[0], result)
-            return result
-
         try:
-            frame = sys._getframe(2)
+            caller = sys._getframe(2)
         except ValueError:  # This is an autograd thread.
-            frame = None
-        if self.given_line is None and is_ours(frame):
-            return func(*args, **kwargs)
-        place = self.places.find(frame)
+            caller = None
+        finish = self.guard(self.prepare, func, caller, args, kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError:  # Some operators refuse a NaN, as `multinomial` does.
+            self.guard(self.job_failed)
+            raise
+        if finish is not None:
+            self.guard(*finish, args, kwargs, result)
+        elif type(result) is float and not math.isfinite(result):
+            self.guard(self.note_number, args[0], result)
+        return result
+
+    def prepare(
+        self, func: Any, caller: FrameType | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, ...] | None:
+        """Returns what to call once the operator has run, with its first arguments."""
+        rule = rule_of(func)
+        if rule.sort is _ALIASES and not self.places.has_new_nodes() and rule.name != "detach":
+            return None
+        if self.given_line is None and is_ours(caller):
+            return None
+        place = self.places.find(caller)
         if self.given_line is not None:
             place = place._replace(line=self.given_line)
         elif self.stand_ins and place.line in self.stand_ins:
             place = place._replace(line=self.stand_ins[place.line])
         has_node = self.places.own_new_nodes(place)
+        if rule.sort is not _COMPUTES or place is COMPILED:
+            return self.after_other, rule, place
+        if rule.name == "ones_like" and caller is not None and caller.f_code is compat.SEED_GRADIENT_CODE:
+            self.provenance, self.tracker.thread.phase = self.provenances[TRAINING], TRAINING
+            return self.after_seed, rule, place, self.before(rule, place, has_node, args, kwargs)
+        return self.after, rule, self.before(rule, place, has_node, args, kwargs)
 
-        if sort is not _COMPUTES or place is COMPILED:
-            result = func(*args, **kwargs)
-            self.guard(self.after_other, rule, place, args, kwargs, result)
-            return result
-        launches = self.guard(self.before, rule, place, has_node, args, kwargs)
-        try:
-            result = func(*args, **kwargs)
-        except RuntimeError:  # Some operators refuse a NaN, as `multinomial` does.
-            self.job_failed()
-            raise
-        if launches:
-            self.guard(self.after, rule, launches, args, kwargs, result)
-        if rule.name == "ones_like" and frame is not None and frame.f_code is _SEED_GRADIENT:
-            self.guard(self.mark, _LOSS, place, args[0])
-        return result
+    def after_seed(
+        self, rule: Rule, place: Place, launches: list[Launch], args: Any, kwargs: dict[str, Any], result: Any
+    ) -> None:
+        self.after(rule, launches, args, kwargs, result)
+        self.mark(_LOSS, place, args[0])
 
-    def guard(self, action: Any, *values: Any) -> Any:
-        """A fault of ours must not stop the job."""
-        try:
-            return action(*values)
-        except DumpWarning:  # The user has made warnings into errors.
-            raise
-        except Exception as error:
-            self.miss(f"an operator could not be recorded: {type(error).__name__}: {error!s:.300}")
-            return None
+    def failed(self, error: Exception) -> None:
+        """One skip in a step is enough, since the next operator may well fail in the same way."""
+        if self.failed_step != self.tracker.step:
+            self.failed_step = self.tracker.step
+            self.tracker.failed(error)
 
     def miss(self, reason: str) -> None:
         if self.missed_step != self.tracker.step:
             self.missed_step = self.tracker.step
-            self.tracker.skip([self.step_tap], reason)
+            self.tracker.skip(
+                [self.tracker.core.tap("operators", self.model_name, "", _OUTPUT, 0, _core.TAP_ALWAYS, 0)], reason
+            )
 
     def miss_compiled(self) -> None:
         self.miss(_NOT_COMPILED)
@@ -241,7 +285,7 @@ class Operators:
         self, rule: Rule, place: Place, has_node: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Launch:
         written = rule.written_tensors(args, kwargs) if rule.written or rule.is_batch_norm else []
-        if has_node and written and written[0]._is_view():
+        if has_node and written and compat.is_view(written[0]):
             self.places.own_next_node(place)
         if place.module is None and place.phase == "forward" and not has_node and self.is_update(args, written):
             place = place._replace(phase="optimizer")
@@ -342,6 +386,7 @@ class Operators:
 
     def begin(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Tensor]) -> Launch:
         step, call = self.tracker.place(site.name)
+        self.launches += 1
         launch = Launch(site, step, call, written)
         first_tap = site.taps[_OUTPUT][0][0]
         if not first_tap.selected():
@@ -385,12 +430,12 @@ class Operators:
         links = () if contents is None else contents.links_to(tensor, step)
         writer = None if contents is None or step > contents.step + 1 else contents.unseen_writer
         tap, number = self.tap_of(launch.site, _INPUT, index)
-        attributes = launch.site.attribute_ids.get((links, writer))
+        attributes = self.labels.get((launch.site, links, writer))
         if attributes is None:
             extra = {} if writer is None else {"unseen_writer": writer.description}
-            attributes = launch.site.attribute_ids[links, writer] = self.intern(launch.site, links, extra)
+            attributes = self.labels[launch.site, links, writer] = self.intern(launch.site, links, extra)
         tap.hook(step, launch.call, _real(tensor), attributes)
-        link = launch.call << _CALL_SHIFT | number
+        link = (launch.call & _CALL_MASK) << _CALL_SHIFT | number
         if is_whole and tap.selected():
             self.provenance.wrote(
                 tensor, step, link, bool(contents and is_current and contents.follows_gradients), True
@@ -409,31 +454,31 @@ class Operators:
                 if launch.carries_state and tensor.shape in self.matrix_shapes:
                     role = "state"
                 may_be_loss = site.is_outside_forward and (launch.has_node or site.rule.is_loss) and not tensor.ndim
-                key = (links, role, launch.is_literal, may_be_loss, launch.arguments)
-                attributes = site.attribute_ids.get(key)
+                key = (site, links, role, launch.is_literal, may_be_loss, launch.arguments)
+                attributes = self.labels.get(key)
                 if attributes is None:
                     extra = _extra_attributes(launch, role, may_be_loss)
-                    attributes = site.attribute_ids[key] = self.intern(site, links, extra)
+                    attributes = self.labels[key] = self.intern(site, links, extra)
                 tap, number = self.tap_of(site, _OUTPUT, index)
                 tap.hook(step, launch.call, _real(tensor), attributes)
-                link = launch.call << _CALL_SHIFT | number
+                link = (launch.call & _CALL_MASK) << _CALL_SHIFT | number
             if not is_mark:
                 self.provenance.wrote(tensor, step, link, not site.is_forward, not site.rule.is_blank)
 
-    def intern(self, site: Site, links: Links, extra: dict[str, Any]) -> int:
+    def intern(self, site: Site, links: Links, extra: dict[str, Any]) -> Attributes:
         inputs = []
         for link in links:
             number = link if link >= 0 else ~link
             key = [*self.tap_keys[number % (1 << _CALL_SHIFT)], number >> _CALL_SHIFT]
             inputs.append(key if link >= 0 else [*key, -1])
-        return self.tracker.core.attributes(json.dumps({"operator": site.description, "inputs": inputs, **extra}))
+        return self.tracker.attributes({"operator": site.description, "inputs": inputs, **extra})
 
 
 def _real(tensor: Tensor) -> Tensor:
     """A complex tensor has no statistics, so it is recorded as pairs of reals."""
     if not tensor.is_complex() or tensor.layout != torch.strided:
         return tensor
-    with torch._C._DisableTorchDispatch():
+    with compat.without_dispatch():
         return torch.view_as_real(tensor.detach().resolve_conj())
 
 

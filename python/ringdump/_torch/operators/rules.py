@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ringdump._torch import compat
+
 
 class Sort(enum.Enum):
     COMPUTES = enum.auto()
@@ -35,7 +37,7 @@ class Rule:
 
     def __init__(self, func: Any) -> None:
         self.op = str(func)
-        schema = getattr(func, "_schema", None)  # A higher-order operator, such as `cond`, has none.
+        schema = compat.schema_of(func)
         namespace, _, name = (schema.name if schema else f"higher_order::{func}").partition("::")
         self.name = name if namespace == "aten" else f"{namespace}.{name}"
         tags = getattr(func, "tags", ())
@@ -69,7 +71,7 @@ class Rule:
             return Sort.COMPUTES
         if not any("Tensor" in str(result.type) for result in schema.returns) and namespace != "ringdump":
             return Sort.ALIASES
-        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"):
+        if compat.has_kernel_for(func.name(), "CompositeImplicitAutograd"):
             return Sort.MAY_ALIAS
         return Sort.ALIASES if func.is_view else Sort.COMPUTES
 
@@ -82,6 +84,16 @@ class Rule:
         if self.non_blocking is None or not argument_at(self.non_blocking, args, kwargs):
             return False
         return isinstance(result, Tensor) and result.is_cpu and not all(tensor.is_cpu for tensor in tensors_in(args))
+
+
+_rules: dict[int, tuple[Rule, Any]] = {}  # By the id of the operator, which is kept too.
+
+
+def rule_of(func: Any) -> Rule:
+    known = _rules.get(id(func))
+    if known is None:
+        known = _rules[id(func)] = Rule(func), func
+    return known[0]
 
 
 def argument_at(key: int | str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

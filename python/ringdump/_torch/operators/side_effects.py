@@ -4,9 +4,7 @@ It then takes every tensor for a subclass, and avoids shortcuts that look at val
 paths whose bits change on a CPU, among the samples of PyTorch's own `op_db` and `module_db`.
 """
 
-import sys
-
-from ringdump._torch.versions import COMPILES_OPS
+from ringdump._torch import compat
 
 _OPERATORS = {
     "_linalg_svd": "singular values without their vectors (svdvals, cond, and the nuclear and spectral norms)",
@@ -34,7 +32,6 @@ def warning_for(operator: str, node: str) -> str | None:
 
 def compilation_warning() -> str | None:
     """For a job that has called `torch.compile` on a torch whose compiler cannot ignore a mode."""
-    frames = sys.modules.get("torch._dynamo.eval_frame")
-    if COMPILES_OPS or frames is None or not any(frames.cached_backends.values()):
+    if compat.COMPILES_OPS or not compat.compile_was_called():
         return None
     return "while operators are recorded, a torch before 2.11 may run compiled code eagerly, or compile it again"

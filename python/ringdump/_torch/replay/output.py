@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from torch.utils._python_dispatch import _disable_current_modes
-
 from ringdump import _open_dumpers
 from ringdump._dumper import Dumper
 from ringdump._reader import Run
+from ringdump._torch import compat
 from ringdump._torch.replay.storage import SavedStep, saved_steps
 
 _OWN_FOLDER = "replay"
@@ -64,6 +63,6 @@ def unseen_by_other_dumpers() -> Iterator[None]:
                 undo.callback(tracker.resume)
             tracker.core.mute(True)
             undo.callback(tracker.core.mute, False)
-        undo.enter_context(_disable_current_modes())
+        undo.enter_context(compat.without_modes())
         undo.enter_context(_open_dumpers.replaying())
         yield

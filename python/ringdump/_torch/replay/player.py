@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map_only
 
+from ringdump._torch.compat import buffers_of, parameters_of, tree_map_only
 from ringdump._torch.operators.places import NO_LINE, Line, Places
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.operators.rules import tensors_in
@@ -19,7 +19,6 @@ from ringdump._torch.replay import allowed, settings, values
 from ringdump._torch.replay.allowed import RefusedError
 from ringdump._torch.replay.storage import SavedStep, refusing
 from ringdump._torch.replay.values import Json, printable
-from ringdump._torch.state import named_members
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tree import Tree, class_name
 
@@ -31,7 +30,7 @@ Work = Callable[[], Any]  # What the step itself did. An exception from it is th
 def check_model(saved: SavedStep, tree: Tree) -> None:
     """A tied weight is saved under its first name."""
     description = saved.description
-    weights = {id(tensor): (name, tensor) for name, _, _, tensor in reversed([*named_members(tree, "_parameters")])}
+    weights = {id(tensor): (name, tensor) for name, _, tensor in reversed([*tree.members(parameters_of)])}
     theirs = {f"module {name!r}": kind for name, kind in description["modules"].items()}
     theirs |= {f"weight {name!r}": saved.shape_of(number) for name, number in description["weights"].items()}
     ours: Json = {f"module {name!r}": class_name(module) for name, module in tree.modules}
@@ -49,7 +48,7 @@ class Player:
     def __init__(self, saved: SavedStep, tree: Tree, optimizers: list[Optimizer]) -> None:
         self.saved, self.tree, self.given_optimizers = saved, tree, optimizers
         self.modules = dict(tree.modules)
-        self.parameters = {name: tensor for name, _, _, tensor in named_members(tree, "_parameters")}
+        self.parameters = {name: tensor for name, _, tensor in tree.members(parameters_of)}
         self.results: dict[int, Tensor] = {}
         self.kept: dict[int, Tensor] = {}
         self.notes: list[str] = []
@@ -65,11 +64,11 @@ class Player:
             undo.callback(torch.clear_autocast_cache)
             for module in self.modules.values():
                 undo.callback(setattr, module, "training", module.training)
-                undo.callback(_restore, module._buffers, module._buffers.copy())
+                undo.callback(_restore, buffers_of(module), buffers_of(module).copy())
             with refusing(self.saved.step):
                 for name, number in description["buffers"].items():
                     owner, _, attribute = name.rpartition(".")
-                    self.modules[owner]._buffers[attribute] = self.saved.tensor(number)
+                    buffers_of(self.modules[owner])[attribute] = self.saved.tensor(number)
                 for name, number in description["weights"].items():
                     parameter = self.parameters[name]
                     undo.callback(_set_parameter, parameter, parameter.data, parameter.grad, parameter.requires_grad)

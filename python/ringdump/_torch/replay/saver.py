@@ -7,259 +7,309 @@ the backward pass and the optimizer.
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Iterator
+from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ringdump import _core
-from ringdump._torch import flattening
+from ringdump._guard import describe, guard
+from ringdump._torch import compat
+from ringdump._torch.interception import Args, Interception, Kwargs, Listener
+from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way
 from ringdump._torch.operators.mode import LastingMode
 from ringdump._torch.operators.places import Places, is_ours
 from ringdump._torch.operators.provenance import is_weight
 from ringdump._torch.operators.recorder import Operators
-from ringdump._torch.operators.rules import Rule, Sort, tensors_in
-from ringdump._torch.ops import in_backward_id
-from ringdump._torch.optimizers import Optimizers
-from ringdump._torch.reduction import is_sharded
-from ringdump._torch.replay import backward, storage
+from ringdump._torch.operators.rules import Sort, rule_of, tensors_in
+from ringdump._torch.parameters import has_process_group
+from ringdump._torch.replay import storage
 from ringdump._torch.replay.recording import FullError, Recording
 from ringdump._torch.replay.values import Json
-from ringdump._torch.sites import Notify
-from ringdump._torch.tree import has_forward, unwrap
-from ringdump._warnings import DumpWarning
+from ringdump._torch.tree import all_parameters, children, has_forward, unwrap
+from ringdump._tracker import Tracker
 
-if TYPE_CHECKING:
-    from ringdump._torch.model import Attachment
-
-COMPILED = "a compiled model cannot be replayed, so nothing is saved for that: run it eagerly"
+_COMPILED = "a compiled model cannot be replayed, so nothing is saved for that: run it eagerly"
 _SHARDED = "a sharded model cannot be replayed, so nothing is saved for that"
 _TOO_LARGE = "The model is too large for a copy before each update."
-_rule_of = cache(Rule)
 
 
 def _callable_parts(module: nn.Module) -> Iterator[nn.Module]:
-    for child in map(unwrap, module.children()):
+    for _, child in children(module):
+        child = unwrap(child)
         yield from [child] if has_forward(child) else _callable_parts(child)
 
 
-def _is_sharded(model: nn.Module) -> bool:
+def _is_sharded(model: Model) -> bool:
     """One rank has only a part of such weights, and even reading them may wait for the other ranks."""
-    if flattening.is_run_by_deepspeed(model) or any(map(is_sharded, model.modules())):
+    if model.is_under_deepspeed or model.tree.has_shards:
         return True
-    weights = (tensor for module in model.modules() for _, tensor in flattening.own_parameters(module))
-    return any(hasattr(tensor, "_local_tensor") or flattening.is_in_fsdp1(tensor) for tensor in weights)
+    return any(weight.shard_id or compat.is_in_fsdp1(weight.current()) for weight in model.weights)
 
 
 def _caller(frame: FrameType) -> FrameType | None:
-    """The frame that called an operator, from that of `run_operator`. The mode of `operators` may lie between."""
+    """The frame that called an operator, from that of a mode's handler. Our other modes may lie between."""
     caller = frame.f_back and frame.f_back.f_back
-    above = caller and caller.f_back
-    return _caller(above) if above is not None and above.f_code is Operators.run.__code__ else caller
+    above = caller and caller.f_back  # Torch's `__call__` of the operator lies between two modes.
+    is_handler = above is not None and above.f_code in (Operators.run.__code__, Saver.run_operator.__code__)
+    return _caller(above) if above is not None and is_handler else caller
 
 
 def _autocast_of_accelerate(module: nn.Module) -> Json:
-    """Accelerate puts autocast inside the model's `forward`, where the model that is given to a replay has none."""
-    state = sys.modules.get("accelerate.state")
-    if state is None or "_original_forward" not in vars(module):
+    """The model that is given to a replay has no autocast inside its `forward`."""
+    dtype = {"fp16": "float16", "bf16": "bfloat16"}.get(compat.precision_of_accelerate(module) or "")
+    if dtype is None:
         return {}
-    dtype = {"fp16": "float16", "bf16": "bfloat16"}.get(state.AcceleratorState._shared_state.get("_mixed_precision"))
-    device = next(module.parameters()).device.type
-    return {} if dtype is None else {f"autocast.{device}": True, f"autocast_dtype.{device}": dtype}
+    device = next(all_parameters(module)).device.type
+    return {f"autocast.{device}": True, f"autocast_dtype.{device}": dtype}
 
 
-class Saver:
-    def __init__(self, attachment: "Attachment", optimizers: Optimizers) -> None:
-        self.attachment, self.tracker = attachment, attachment.tracker
+class Saves(Observer):
+    """What the savers of a job's models share. It hears of each event after them."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
+        self.savers: list[Saver] = []
+        self.earlier_triggers = self.triggers = 0  # Before this step, and so far.
+        self.has_saved = False  # In this step.
+        self.counts: dict[int, int] = {}  # How many models have saved each step.
+
+    def has_trigger(self) -> bool:
+        """Whether one has fired in this step."""
+        if self.triggers == self.earlier_triggers and self.tracker.core.is_open():
+            self.triggers = self.tracker.core.await_triggers()
+        return self.triggers > self.earlier_triggers
+
+    def take_number(self, step: int) -> int:
+        self.has_saved = True
+        self.counts[step] = self.counts.get(step, 0) + 1
+        return self.counts[step] - 1
+
+    def call_begins(self, call: Call) -> None:
+        """What another model does cannot be replayed, so it is not listed."""
+        for saver in self.savers:
+            if saver.model is not call.model and call.way is not Way.PARTS:
+                saver.mode.stop()
+                saver.lose_tape(call)
+
+    def call_ends(self, call: Call, output: object) -> None:
+        for saver in self.savers:
+            if saver.model is not call.model and saver.running is None and saver.is_between_calls():
+                saver.mode.start()
+
+    def step_ends(self) -> None:
+        if self.has_trigger() and not self.has_saved:
+            self.tracker.warn_once("a trigger fired in a step with no call of the model that can be replayed")
+        if self.triggers > self.earlier_triggers and self.tracker.core.is_open():
+            self.triggers = self.tracker.core.await_triggers()
+        self.earlier_triggers, self.has_saved = self.triggers, False
+
+
+class _PartListener(Listener):
+    hears_first = True
+
+    def __init__(self, saver: "Saver") -> None:
+        self.saver, self.tracker = saver, saver.tracker
+
+    def enter(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if self.saver.running is None and not self.tracker.thread.in_model and not compat.in_backward():
+            self.saver.mode.stop()
+            self.saver.guard(self.saver.begin_call, module, args, kwargs)
+
+    def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
+        self.saver.guard(self.saver.end_call, module, output)
+
+    def failed(self, module: nn.Module, args: Args, kwargs: Kwargs, error: BaseException) -> None:
+        self.saver.guard(self.saver.end_call, module, None)
+
+
+class Saver(Observer):
+    """That of one model."""
+
+    def __init__(self, model: Model, saves: Saves) -> None:
+        self.model, self.tracker, self.saves = model, model.tracker, saves
+        self.guard = partial(guard, self.failed)
         self.mode = LastingMode(self.run_operator)
         self.recording: Recording | None = None
         self.last_updated: Recording | None = None  # The latest step with an update, if its state was copied.
         self.thread = 0  # The one that the recording follows.
-        self.running: nn.Module | None = None  # The outermost module that is being called.
+        self.running: int | None = None  # The id of the outermost module that is being called.
         self.call: Json | None = None
-        self.updating: Optimizer | None = None
-        self.triggers = 0
-        self.step_tap = self.tracker.core.tap("replay", attachment.model_name, "", 0, 0, _core.TAP_ALWAYS, 0)
-        optimizers.before_update.append(self.before_update)
-        optimizers.after_update.append(self.after_update)
-        backward.listen(self.run_backward)
+        self.backward: Json | None = None
+        self.updating: int | None = None  # The id of the optimizer.
+        self.parts: list[Interception] = []
+        saves.savers = [*saves.savers, self]
 
     def follow_parts(self) -> None:
         """For a model whose parts may be called without it."""
-        for part in _callable_parts(self.attachment.tree.root):
-            begin, end = Notify(self.begin_part, None), Notify(self.end_part, None)
-            self.attachment.handles += [
-                nn.Module.register_forward_pre_hook(part, begin, prepend=True, with_kwargs=True),
-                nn.Module.register_forward_hook(part, end, always_call=True),
-            ]
+        root = self.model.tree.root
+        for part in [] if root is None else _callable_parts(root):
+            self.parts.append(Interception(part, _PartListener(self), self.model.guard))
+            self.parts[-1].update(wants_hooks=True, may_hook=not isinstance(part, nn.TransformerEncoderLayer))
 
-    def remove(self) -> None:
-        self.mode.remove()
-        backward.leave(self.run_backward)
-        self.recording = self.last_updated = None
+    def model_gone(self, model: Model) -> None:
+        try:
+            if model.tree.root is None:  # It has died before its last step ended.
+                self.step_rests()
+        finally:
+            self.mode.remove()
+            self.recording = self.last_updated = None
+            self.saves.savers = [saver for saver in self.saves.savers if saver is not self]
+            while self.parts:
+                self.parts.pop().remove()
 
     def open_recording(self) -> Recording | None:
         """The recording, if what this thread does now belongs in it."""
         recording = self.recording
-        if recording is None or recording.has_ended or self.thread != threading.get_ident() or in_backward_id() != -1:
+        if recording is None or recording.has_ended or self.thread != threading.get_ident() or compat.in_backward():
             return None
         return recording
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """A fault of ours must not stop the job. The recording ends there, and says so."""
-        try:
-            with self.tracker.unless_closed():
-                yield
-        except DumpWarning:  # The user has made warnings into errors.
-            raise
-        except Exception as error:
-            reason = str(error) if isinstance(error, FullError) else f"{type(error).__name__}: {error!s:.300}"
-            if self.recording is not None:
-                self.recording.has_ended = True
-                self.recording.note(f"Only the start of the step was saved: {reason}.")
+    def is_between_calls(self) -> bool:
+        return (recording := self.open_recording()) is not None and not recording.is_updated
+
+    def failed(self, error: Exception) -> None:
+        """The recording ends here, and says so."""
+        reason = str(error) if isinstance(error, FullError) else describe(error)
+        if self.recording is not None:
+            self.recording.has_ended = True
+            self.recording.note(f"Only the start of the step was saved: {reason}.")
+        if isinstance(error, FullError):
             self.tracker.warn_once(f"training goes on, but a step cannot be kept whole for a replay: {reason}")
+        else:
+            self.tracker.failed(error)
 
     # Calls of the model.
 
-    def begin_part(self, module: nn.Module, *arguments: Any) -> None:
-        if self.running is None and not self.tracker.thread.in_model and in_backward_id() == -1:
-            self.mode.stop()
-            self.begin_call(module, *arguments)
-
-    def end_part(self, module: nn.Module, args: object, output: object = None) -> None:
-        self.end_call(module, output)
-
-    def begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
-        if self.tracker.paused or not self.step_tap.selected():
+    def call_begins(self, call: Call) -> None:
+        if call.way is Way.PARTS or self.running is not None:
             return
-        with self.guarded():
-            if self.recording is None:
-                if self.attachment.reduction.has_group and _is_sharded(self.attachment.tree.root):
-                    self.tracker.warn_once(_SHARDED)
-                    return
-                self.thread = threading.get_ident()
-                self.recording = Recording(self.tracker.step, self.attachment.tree)
-            if (recording := self.open_recording()) is not None:
-                recording.is_reduced = self.attachment.reduction.has_group and self.attachment.reduction.is_wrapped
-                self.running, self.call, self.updating = module, recording.add_call(module, args, kwargs or {}), None
-                if autocast := _autocast_of_accelerate(module):
-                    self.call["settings"] |= autocast
-                    self.call["widens_outputs"] = True
+        self.mode.stop()
+        if call.way is Way.COMPILED:
+            self.tracker.warn_once(_COMPILED)
+        elif call.way is Way.EAGER and call.module is not None and (call.is_whole_step or not call.is_evaluation):
+            self.guard(self.begin_call, call.module, call.args, call.kwargs)
 
-    def end_call(self, module: nn.Module, output: object) -> None:
-        if module is not self.running or self.thread != threading.get_ident():
+    def call_ends(self, call: Call, output: object) -> None:
+        self.guard(self.end_call, call.module, output)
+
+    def begin_call(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if self.tracker.paused or not self.tracker.own_tap.selected():
+            return
+        if self.recording is None:
+            if has_process_group() and _is_sharded(self.model):
+                self.tracker.warn_once(_SHARDED)
+                return
+            self.thread = threading.get_ident()
+            self.recording = Recording(self.tracker.step, self.model.tree)
+        if (recording := self.open_recording()) is not None:
+            recording.is_reduced = has_process_group() and self.model.is_reduced
+            self.running, self.call, self.updating = id(module), recording.add_call(module, args, kwargs), None
+            if autocast := _autocast_of_accelerate(module):
+                self.call["settings"] |= autocast
+                self.call["widens_outputs"] = True
+
+    def end_call(self, module: nn.Module | None, output: object) -> None:
+        if self.thread != threading.get_ident() or self.running not in (None, id(module)):
             return
         call, self.call, self.running = self.call, None, None
         if call is not None and (recording := self.open_recording()) is not None:
-            with self.guarded():
-                recording.add_outputs(call, output)
-                self.mode.start()
+            recording.add_outputs(call, output, self.guard)
+            self.mode.start()
+        elif self.is_between_calls():  # A call without autograd has come in the middle of the step.
+            self.mode.start()
+
+    def lose_tape(self, call: Call) -> None:
+        recording, tensors = self.open_recording(), tensors_in([call.args, list(call.kwargs.values())])
+        if recording is not None and any(tensor.requires_grad and recording.knows(tensor) for tensor in tensors):
+            recording.why_no_tape = "the loss depends on another model"
 
     # Between the calls.
 
-    def run_operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run_operator(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        finish = self.guard(self.prepare_operator, func, sys._getframe(), args, kwargs)
+        result = func(*args, **kwargs)
+        if finish is not None:
+            self.guard(finish, result)
+        return result
+
+    def prepare_operator(self, func: Any, frame: FrameType, args: Args, kwargs: Kwargs) -> Any:
+        """Returns what to call with the result."""
         recording = self.open_recording()
         tensors = list(tensors_in([args, list(kwargs.values())]))
-        if recording is None or not any(map(recording.knows, tensors)):
-            return func(*args, **kwargs)
-        caller, rule = _caller(sys._getframe()), _rule_of(func)
-        if is_ours(caller):
-            return func(*args, **kwargs)
-        if caller is not None and caller.f_code is torch.autograd._make_grads.__code__:
-            seed = func(*args, **kwargs)
-            recording.know(seed, None)  # Torch makes it again.
-            return seed
-        if rule.sort is Sort.FINISHES_LATER or not isinstance(func, torch._ops.OpOverload):
+        if recording is None or not any(map(recording.knows, tensors)) or is_ours(caller := _caller(frame)):
+            return None
+        if caller is not None and caller.f_code is compat.SEED_GRADIENT_CODE:
+            return lambda seed: recording.know(seed, None)  # Torch makes it again.
+        rule = rule_of(func)
+        if rule.sort is Sort.FINISHES_LATER or not isinstance(func, compat.OpOverload):
             for tensor in tensors:  # A collective cannot be replayed, so its results are copied when they are read.
                 recording.forget(tensor)
-            return func(*args, **kwargs)
+            return None
+        written = rule.written_tensors(args, kwargs)
+        if not recording.is_updated and any(map(is_weight, written)):
+            self.before_weights_change(recording, None, None)
+        lasting = {id(tensor) for tensor in written if not recording.knows(tensor)}
+        action = recording.add_operator(rule, args, kwargs, caller)
+        return lambda result: recording.add_results(action, list(tensors_in(result)), lasting)
 
-        action = None
-        with self.guarded():
-            if not recording.is_updated and any(map(is_weight, rule.written_tensors(args, kwargs))):
-                self.before_weights_change(recording, None, None)
-            action = recording.add_operator(rule, args, kwargs, caller)
-        result = func(*args, **kwargs)
-        if action is not None:
-            recording.add_results(action, list(tensors_in(result)))
-        return result
-
-    def run_backward(self, run: Callable[[], Any], roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
-        recording = self.open_recording()
-        if recording is None or self.running is not None:
-            if in_backward_id() == -1:
-                self.mode.stop()
-            return run()
+    def backward_begins(self, backward: Backward) -> None:
+        self.backward = None
         self.mode.stop()
-        action = None
-        with self.guarded():
-            options = dict(zip(("retain_graph", "create_graph", "inputs"), args, strict=False))
-            action = recording.add_backward(roots, seeds, options | {"accumulate": kwargs["accumulate_grad"]})
-        result = run()
-        if action is not None:
-            recording.end_backward(action, result)
+        if (recording := self.open_recording()) is not None and self.running is None:
+            options = backward.options | {"accumulate": backward.accumulates}
+            self.backward = self.guard(recording.add_backward, backward.roots, backward.seeds, options)
+
+    def backward_ends(self, backward: Backward) -> None:
+        action, self.backward = self.backward, None
+        if action is not None and self.recording is not None:
+            self.guard(self.recording.end_backward, action, backward.result)
             self.mode.start()
-        return result
 
     # Updates.
 
-    def before_update(self, optimizer: Optimizer) -> None:
+    def update_begins(self, update: Update) -> None:
         self.mode.stop()
-        recording = self.recording
-        if recording is None or recording.is_saved:
-            return
-        with self.guarded():
-            if self.updating is optimizer or self.open_recording() is None:  # A backward pass may run the optimizer.
-                self.before_weights_change(recording, None, None)
-                return
-            self.updating = optimizer
-            action = recording.add_update(optimizer, Places.calling_line(sys._getframe()))
-            self.before_weights_change(recording, optimizer, action)
+        if self.recording is not None and not self.recording.is_saved and self.model in update.holding.models:
+            self.guard(self.add_update, self.recording, update.optimizer)
 
-    def after_update(self, optimizer: Optimizer) -> None:
+    def add_update(self, recording: Recording, optimizer: Optimizer) -> None:
+        if self.updating == id(optimizer) or self.open_recording() is None:  # A backward pass may run the optimizer.
+            self.before_weights_change(recording, None, None)
+            return
+        self.updating = id(optimizer)
+        action = recording.add_update(optimizer, Places.calling_line(sys._getframe()))
+        self.before_weights_change(recording, optimizer, action)
+
+    def update_ends(self, update: Update) -> None:
         self.updating = None
 
     def before_weights_change(self, recording: Recording, optimizer: Optimizer | None, action: Json | None) -> None:
         """A small model's state is copied, so its verdict can wait for the end of the step."""
         is_intact = recording.weights is not None or not recording.is_updated
         copies = is_intact and recording.can_copy(optimizer)
-        saves = not copies and is_intact and self.has_new_trigger()
+        saves = not copies and is_intact and self.saves.has_trigger()
         if copies or saves:
             recording.keep_weights(copies)
             if optimizer is not None and action is not None:
                 recording.keep_state(action, optimizer, copies)
         if saves:
-            self.save(recording)
+            self.save(recording, optimizer)
         recording.is_updated = True
+        recording.values.clear()
 
     # Saving.
 
-    def has_new_trigger(self) -> bool:
-        before, self.triggers = self.triggers, self.tracker.core.await_triggers()
-        return self.triggers > before
-
-    def settle(self) -> None:
+    def step_rests(self) -> None:
         """The step may be over. Save it if a trigger has fired."""
         self.mode.stop()
-        if not self.tracker.core.is_open():
-            return
-        with self.guarded():
-            recording = self.recording
-            if not self.has_new_trigger():
-                return
-            if recording is None:
-                self.tracker.warn_once("a trigger fired in a step with no call of the model that can be replayed")
-            elif not recording.is_saved:
-                self.save(recording)
+        if self.recording is not None and not self.recording.is_saved and self.saves.has_trigger():
+            self.save(self.recording)
 
-    def end_step(self) -> None:
-        self.settle()
+    def step_ends(self) -> None:
+        self.guard(self.step_rests)
         recording, self.recording = self.recording, None
         self.running = self.call = self.updating = None
         if recording is None or recording.is_updated:
@@ -269,7 +319,7 @@ class Saver:
             recording.has_ended = True
             recording.references.clear()
 
-    def save(self, recording: Recording) -> None:
+    def save(self, recording: Recording, optimizer: Optimizer | None = None) -> None:
         recording.is_saved = recording.has_ended = True
         is_late = recording.weights is None and recording.is_updated
         recording.keep_weights(copies=False)
@@ -283,11 +333,16 @@ class Saver:
             extra = {"updated_weights": {name: recording.keep(weight, False) for name, weight in weights.items()}}
             recording.note(f"{bad} was not finite when step {failing} began, so this is the step of the last update.")
         elif bad is not None:
-            size = "" if recording.can_copy(self.updating) else f" {_TOO_LARGE}"
+            size = "" if recording.can_copy(optimizer) else f" {_TOO_LARGE}"
             recording.note(f"The weights were already bad when the step began: {bad} was not finite.{size}")
-        extra["model_name"] = self.attachment.model_name
+        extra["model_name"] = self.model.name
         try:
-            storage.write(self.tracker.core, recording.describe() | extra, recording.tensors)
+            storage.write(
+                self.tracker.core,
+                recording.describe() | extra,
+                recording.tensors,
+                self.saves.take_number(recording.step),
+            )
         except (OSError, TypeError) as error:
             self.tracker.warn_once(f"step {recording.step} could not be saved for a replay: {error}")
         self.last_updated = None

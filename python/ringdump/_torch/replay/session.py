@@ -1,5 +1,6 @@
 """One replay from start to end: choosing the saved step, running it into a new run, and giving the answer."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -8,9 +9,9 @@ from torch.optim import Optimizer
 
 from ringdump._answers import nan
 from ringdump._dumper import exception_text
-from ringdump._model import open_attached
 from ringdump._options import SealedConfig
 from ringdump._reader import Run
+from ringdump._torch.opening import open_attached
 from ringdump._torch.replay import check
 from ringdump._torch.replay.output import choose_folder, name_source, unseen_by_other_dumpers
 from ringdump._torch.replay.player import Player, check_model
@@ -34,8 +35,11 @@ def _why_none_is_saved(run: Run) -> str:
     return "it was not attached with replay=True, or could not save" if has_trigger else "no trigger fired"
 
 
-def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
-    """By default it is the latest attempt's first, on the rank of the first NaN."""
+def choose_step(run: Run, rank: int | None, step: int | None) -> list[SavedStep]:
+    """By default it is the latest attempt's first, on the rank of the first NaN.
+
+    Each model of the job has saved its own part. That of the first NaN comes first.
+    """
 
     def is_wanted(place: Place) -> bool:
         return rank in (None, place[0]) and step in (None, place[2])
@@ -54,10 +58,27 @@ def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
         raise ValueError(f"{run.path!r} has no step saved for a replay: {_why_none_is_saved(run)}")
     if not wanted:
         raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
-    first = nan(run)["first"] if len({place[0] for place in wanted}) > 1 else None
+    first = nan(run)["first"] if len({(place[0], place[3]) for place in wanted}) > 1 else None
     first_rank = first and first["rank"]
     place = min(wanted, key=lambda place: (-place[1], place[2], place[0] != first_rank, place[0]))
-    return SavedStep(run, place, saved[place])
+    parts = [SavedStep(run, other, saved[other]) for other in sorted(wanted) if other[:3] == place[:3]]
+    first_model = first and first["model"]
+    return sorted(parts, key=lambda part: (part.description["model_name"] != first_model, not _trains(part)))
+
+
+def _trains(part: SavedStep) -> bool:
+    return len(part.description["frozen"]) < len(part.description["weights"])
+
+
+def part_for(parts: list[SavedStep], model: nn.Module) -> SavedStep:
+    """Raises ValueError if the model fits none."""
+    tree = Tree(model)
+    for part in parts[:-1]:
+        with suppress(ValueError):
+            check_model(part, tree)
+            return part
+    check_model(parts[-1], tree)
+    return parts[-1]
 
 
 def _first_other_weight(player: Player) -> str | None:
@@ -81,18 +102,19 @@ def run_step(
     options |= {"config": SealedConfig(ringdump={}), "file_mode": file_mode}
     with unseen_by_other_dumpers(), player.loaded():
         name = saved.description["model_name"]
-        dumper, attachment = open_attached(model, output, capture=check.COMPUTED_KINDS, model_name=name, **options)
+        dumper, job, _ = open_attached(
+            model, output, capture=check.COMPUTED_KINDS, model_name=name, may_have_run_compiled=False, **options
+        )
         with dumper:
             name_source(dumper, saved)
-            operators = attachment.operators
+            operators = job.operators
             assert operators is not None
             operators.records_every_input, operators.stored_name = True, stored_name
-            attachment.coverage.root_is_optional = True
             dumper.step(saved.step)
             try:
                 player.play(operators)
             except ValueError:
-                attachment.tracker.remove_hooks()  # Otherwise closing would warn of all that has not run.
+                job.tracker.remove_hooks()  # Otherwise closing would warn of all that has not run.
                 raise
         exception = None if player.error is None else exception_text(player.error).decode()
         return Outcome(dumper.summary().attempt, player.notes, exception, _first_other_weight(player))
@@ -115,10 +137,14 @@ def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison
 def replay(
     run: Run, model: nn.Module, optimizers: list[Optimizer], output: str | None, rank: int | None, step: int | None
 ) -> dict[str, Any]:
-    saved = choose_step(run, rank, step)
     model = unwrap(model)
-    check_model(saved, Tree(model))
-    output, file_mode = choose_folder(run, output), run._file_mode()
+    return replay_part(run, part_for(choose_step(run, rank, step), model), model, optimizers, output)
+
+
+def replay_part(
+    run: Run, saved: SavedStep, model: nn.Module, optimizers: list[Optimizer], output: str | None
+) -> dict[str, Any]:
+    output, file_mode = choose_folder(run, output), run._file_mode()  # noqa: SLF001
     place: dict[str, Any] = {"rank": saved.rank, "step": saved.step}
 
     outcome = run_step(saved, model, optimizers, output, file_mode, None)

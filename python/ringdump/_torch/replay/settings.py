@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ringdump._torch import compat
 from ringdump._torch.replay.allowed import RefusedError, torch_constant
 from ringdump._torch.replay.values import Json, constant_name, device_named
 
@@ -36,7 +37,7 @@ def _all_settings() -> dict[str, Setting]:
     backends: Any = torch.backends
     cuda = backends.cuda
     settings: dict[str, Setting] = {
-        "grad": (torch.is_grad_enabled, torch._C._set_grad_enabled),
+        "grad": (torch.is_grad_enabled, compat.set_grad_enabled),
         "threads": (torch.get_num_threads, _set_threads),
         "default_dtype": _dtype(torch.get_default_dtype, torch.set_default_dtype),
         "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),

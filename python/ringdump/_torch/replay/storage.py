@@ -23,11 +23,11 @@ from ringdump._torch.replay.values import Json, constant_name, device_named, pri
 
 _VERSION = 1
 _PIECE_BYTES = 64 << 20
-_NAME = re.compile(r"replay/(0|[1-9][0-9]{0,18})")
+_NAME = re.compile(r"replay/(0|[1-9][0-9]{0,18})(?:@([1-9][0-9]{0,3}))?")  # Each further model of a step is numbered.
 _NOT_STORED = "an attachment was not stored: "
 
 Kept = tuple[Tensor, tuple[int, ...]]  # A tensor's values, and the strides that the step saw it with.
-Place = tuple[int, int, int]  # The rank, attempt and step.
+Place = tuple[int, int, int, int]  # The rank, attempt and step, and how many models had saved that step before.
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -66,19 +66,25 @@ def _attachments(name: str, description: Json, tensors: list[Kept]) -> Iterator[
     yield name, "application/json", json.dumps(whole, default=random_states_as_json).encode()
 
 
-def write(core: _core.Dumper, description: Json, tensors: list[Kept]) -> None:
+def _name_of(step: int, number: int) -> str:
+    return f"replay/{step}@{number}" if number else f"replay/{step}"
+
+
+def write(core: _core.Dumper, description: Json, tensors: list[Kept], number: int = 0) -> None:
     """All of the step is stored, or none of it and a warning that says why.
 
     The JSON comes last, so even after a crash a step that is listed is whole.
     """
-    name = f"replay/{description['step']}"
+    name = _name_of(description["step"], number)
     least_bytes = sum(tensor.nbytes for tensor, _ in tensors if _is_plain(tensor))
     core.attach_all(name, least_bytes, _attachments(name, description, tensors))
 
 
 def _events_by_place(run: Run, kind: str) -> dict[Place, Json]:
     matches = [(event, _NAME.fullmatch(event.get("name", ""))) for event in run.events() if event["event"] == kind]
-    return {(event["rank"], event["attempt"], int(match[1])): event for event, match in matches if match}
+    return {
+        (event["rank"], event["attempt"], int(match[1]), int(match[2] or 0)): event for event, match in matches if match
+    }
 
 
 def saved_steps(run: Run) -> dict[Place, int]:
@@ -106,17 +112,18 @@ def refusing(step: int) -> Iterator[None]:
 
 class SavedStep:
     def __init__(self, run: Run, place: Place, time_ns: int) -> None:
-        self.rank, self.attempt, self.step = place
+        self.rank, self.attempt, self.step, number = place
+        name = _name_of(self.step, number)
         self.time_ns = time_ns
         read = partial(run.attachment, rank=self.rank, attempt=self.attempt)
         with refusing(self.step):
-            self.description: Any = json.loads(read(f"replay/{self.step}"))
+            self.description: Any = json.loads(read(name))
             if self.description["version"] > _VERSION:
                 raise RefusedError("it was saved by a later release of ringdump")
             check_description(self.description)
             self.data = bytearray()
             for piece in range(self.description["pieces"]):
-                self.data += read(f"replay/{self.step}/{piece}")
+                self.data += read(f"{name}/{piece}")
             for form in self.description["tensors"]:
                 self._check_tensor(form)
 

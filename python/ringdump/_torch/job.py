@@ -1,0 +1,241 @@
+"""All that one dumper watches of a PyTorch job: its models, and a list of observers with one life cycle.
+
+Every entry from the job's code passes the guard, and so does each observer by itself. So a failure of ours costs a skip
+and a warning, and the other observers go on.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ringdump import _core
+from ringdump._torch import compat, interception, listening
+from ringdump._torch.attachment import Attachment, ThreadState
+from ringdump._torch.clock import Clock
+from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Wishes
+from ringdump._torch.operators.recorder import Operators
+from ringdump._torch.optimizers import Optimizers
+from ringdump._torch.parameters import Strays
+from ringdump._torch.replay.saver import Saver, Saves
+from ringdump._torch.resume import Resumption
+from ringdump._torch.scalars import Scalars
+from ringdump._torch.state import State
+from ringdump._torch.tensors import flatten, lacks_values
+from ringdump._torch.tree import all_parameters, class_name, unwrap
+from ringdump._torch.updates import Updates
+from ringdump._tracker import Tracker
+
+
+class Job:
+    def __init__(
+        self,
+        tracker: Tracker,
+        folder: str | None,
+        wishes: Wishes,
+        given: list[Optimizer],
+        all_optimizers: "WeakSet[Optimizer] | None",
+    ) -> None:
+        self.tracker, self.wishes = tracker, wishes
+        self.guard: Callable[..., Any] = partial(compat.guard, tracker.failed)
+        self.thread = ThreadState()
+        self.patches = ExitStack()
+        self.attachments: list[Attachment] = []
+        self.naming = threading.RLock()
+        self.gone_silent: list[str] = []  # What never fired in the last model that died.
+        self.trained_last = False
+        self.arm()
+
+        self.optimizers = Optimizers(self.guard, given, all_optimizers, wishes.counts_updates)
+        self.clock = Clock(tracker, wishes, self.optimizers, Resumption(tracker, folder, self.optimizers))
+        self.scalars = Scalars(tracker, wishes, self.optimizers)
+        self.operators = Operators(tracker) if wishes.operators else None
+        self.saves = Saves(tracker) if wishes.armed & _core.ARMED_REPLAY else None
+        strays = Strays(tracker) if "param_grad" in wishes.kinds else None
+        updates = Updates(tracker, wishes, self.optimizers) if "update" in wishes.kinds else None
+        # An event goes to the clock, each model's observers, the first of these lists, the savers and the second list.
+        # So whatever may fire a trigger is recorded before a saver asks for one.
+        self.before_savers: list[Observer] = list(filter(None, (strays, self.scalars)))
+        self.after_savers: list[Observer] = list(
+            filter(None, (State(tracker, wishes), updates, self.operators, self.saves))
+        )
+
+        tracker.adopt(self)
+        self.patches.enter_context(interception.empty_slot)
+        self.guard(self.patches.enter_context, interception.scripting)
+        self.patches.callback(self.optimizers.remove)
+        self.optimizers.listen(self.update_begins, self.update_ends)
+        listening.listen(self)
+
+    def tell(self, event: str, model: Model | None, *arguments: object) -> None:
+        """Tell the observers of the job, and those of one model or of all."""
+        attachments = [a for a in self.attachments if model is None or a.model is model]
+        of_models = [observer for a in attachments for observer in (a.sites, a.parameters)]
+        savers = [a.saver for a in attachments if a.saver is not None]
+        if event == "model_changed":
+            self.optimizers.models_changed([attachment.model for attachment in self.attachments])
+        for observer in (self.clock, *of_models, *self.before_savers, *savers, *self.after_savers):
+            method = getattr(observer, event)
+            if method.__func__ is not getattr(Observer, event):
+                self.guard(method, *arguments)
+
+    # Models.
+
+    def attach(self, module: nn.Module, name: str | None = None) -> Model:
+        root = unwrap(module)
+        with self.naming:
+            taken, name = {attachment.model.name for attachment in self.attachments}, name or class_name(root)
+            names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+            model = Model(self.tracker, self.wishes, root, next(name for name in names if name not in taken))
+            model.is_reduced = isinstance(module, nn.parallel.DistributedDataParallel)
+            model.attachment_name = f"modules/{model.name}" if self.attachments else "modules"
+            attachment = Attachment(self, model, root)
+            if self.saves is not None:
+                attachment.saver = Saver(model, self.saves)
+            self.attachments = [*self.attachments, attachment]
+        attachment.follow_changes()
+        self.prepare_devices(root)
+        return model
+
+    def prepare_devices(self, root: nn.Module) -> None:
+        """Opening a GPU may wait for all its streams. In the middle of a step, one of them could be in a collective."""
+        on_gpus = [value for value in all_parameters(root) if value.is_cuda and not lacks_values(value)]
+        for index in sorted({value.device.index for value in on_gpus}):
+            try:
+                self.tracker.core.prepare_cuda(index)
+            except (OSError, MemoryError) as error:
+                self.tracker.complain(None, error)
+
+    def detach(self, attachment: Attachment) -> None:
+        """Its model has died, or has turned out to be a part of another."""
+        if attachment.model.is_gone:
+            return
+        try:
+            if self.tracker.core.is_open():
+                self.gone_silent = attachment.never_fired()
+                attachment.account()
+        finally:
+            attachment.remove()
+            self.attachments = [other for other in self.attachments if other is not attachment]
+            self.optimizers.models_changed([other.model for other in self.attachments])
+
+    def arm(self) -> None:
+        """Add what the config's scene needs, whatever `capture` says."""
+        self.wishes.armed = armed = self.tracker.core.armed()
+        needed = {"input", "output"} if armed & (_core.ARMED_OVERFLOW | _core.ARMED_EXCEPTION) else set()
+        needed |= {"output", "param"} if armed & _core.ARMED_WATCHER else set()
+        self.wishes.kinds = self.wishes.kinds | needed
+        self.wishes.everything = self.wishes.everything or bool(needed)
+
+    def config_has_changed(self) -> bool:
+        if self.wishes.armed == self.tracker.core.armed():
+            return False
+        self.arm()
+        for attachment in self.attachments:
+            attachment.is_current = False
+        return True
+
+    # The job's events.
+
+    def place(self, call: Call, is_outermost: bool) -> None:
+        """Give a call its step and its phase. One within another model's call has those of that."""
+        if not is_outermost:
+            call.phase = self.tracker.thread.phase
+        elif (capture := self.tracker.graph_capture) is not None:  # Nothing runs now. Each replay stands for this call.
+            capture.at_replay.append(partial(self.place_replay, call.model, call.way, torch.is_grad_enabled()))
+        else:
+            began_step = self.clock.place(call)
+            trained, self.trained_last = self.trained_last, torch.is_grad_enabled()
+            inputs = (call.args, call.kwargs) if trained else ()
+            self.tracker.check_explicit(began_step, lambda: [tensor for _, tensor in flatten(inputs)])
+
+    def place_replay(self, model: Model, way: Way, grad_enabled: bool) -> None:
+        with torch.set_grad_enabled(grad_enabled):
+            self.clock.place(Call(model, way))
+
+    def backward_begins(self, backward: Backward) -> None:
+        for attachment in self.attachments:
+            attachment.end_parts()
+            attachment.model.gate.gradient_came = False
+        self.tell("backward_begins", None, backward)
+
+    def backward_ends(self, backward: Backward) -> None:
+        models = [attachment.model for attachment in self.attachments]
+        backward.reached = [model for model in models if model.gate.gradient_came or model.tree.has_shards]
+        self.tell("backward_ends", None, backward)
+
+    def update_begins(self, update: Update) -> None:
+        self.tell("update_begins", None, update)
+
+    def update_ends(self, update: Update) -> None:
+        if (capture := self.tracker.graph_capture) is not None:
+            capture.at_replay.append(partial(self.clock.count_by_id, {id(update.optimizer)}))
+            return
+        for attachment in self.attachments:
+            attachment.end_parts()
+        self.tell("update_ends", None, update)
+
+    def scaler_appears(self) -> None:
+        self.tracker.scaler_tap.enabled()  # Once this tap exists, a trigger from a gradient waits for its word.
+
+    def scaler_updates(self, overflows: dict[int, list[Tensor]]) -> None:
+        found = [flag for flags in overflows.values() for flag in flags]
+        if found:
+            with compat.unseen():
+                skipped = sum((flag.to(found[0].device, non_blocking=True) for flag in found[1:]), found[0])
+            self.tracker.scaler_tap.hook(-1, 0, skipped)
+            self.clock.count_by_id(set(overflows))
+
+    # For the tracker.
+
+    def widen(self) -> None:
+        self.wishes.everything = True
+        for attachment in self.attachments:
+            attachment.is_current = False
+            self.guard(attachment.follow_changes)
+
+    def step_began(self) -> None:
+        if not compat.in_backward() and not torch.compiler.is_compiling():
+            for attachment in self.attachments:  # Otherwise a part that is new could be the first to run.
+                if attachment.runs_in_parts and self.tracker.own_tap.selected():
+                    self.guard(attachment.follow_changes)
+            self.tell("step_began", None)
+
+    def step_ends(self) -> None:
+        for attachment in self.attachments:
+            attachment.end_parts()
+        self.tell("step_ends", None)
+
+    def job_failed(self) -> None:
+        self.tell("job_failed", None)
+
+    def rest(self) -> None:
+        for attachment in self.attachments:
+            attachment.sites.shut_gate()
+            attachment.model.gate.gradients_go = _core.GRADIENTS_TO_PYTHON
+
+    def never_fired(self) -> list[str]:
+        return [name for attachment in self.attachments for name in attachment.never_fired()] or self.gone_silent
+
+    def account(self) -> None:
+        if self.tracker.core.is_forked():
+            return
+        for attachment in self.attachments:
+            self.guard(attachment.account)
+        self.step_ends()
+
+    def remove(self) -> None:
+        try:
+            for attachment in self.attachments:
+                self.guard(attachment.remove)
+            self.tell("close", None)
+        finally:
+            self.attachments = []
+            self.patches.pop_all().close()

@@ -1,0 +1,77 @@
+"""Opening a dumper for a PyTorch job."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from torch import nn
+from torch.optim import Optimizer
+
+from ringdump import _core
+from ringdump._dumper import Dumper
+from ringdump._options import Config, StrPath
+from ringdump._torch import compat
+from ringdump._torch.job import Job
+from ringdump._torch.model import Model, Wishes
+from ringdump._torch.optimizers import optimizers_in
+
+_DEFAULT_KINDS = {"output", "grad_output", "param_grad", "loss"}
+_KINDS_OF_UPDATES = {"update", "rate", "grad_norm"}
+
+
+class Opened(NamedTuple):
+    dumper: Dumper
+    job: Job
+    model: Model
+
+
+def _kinds_in(capture: str | Iterable[str]) -> set[str]:
+    kinds = {kind.strip() for kind in capture.split(",")} if isinstance(capture, str) else set(capture)
+    if unknown := kinds - set(_core.CAPTURE_KINDS):
+        raise ValueError(f"capture has {sorted(unknown)}, but its kinds are {', '.join(_core.CAPTURE_KINDS)}")
+    return kinds
+
+
+def open_attached(
+    model: nn.Module,
+    path: "StrPath | None",
+    *,
+    capture: str | Iterable[str] | None = None,
+    model_name: str | None = None,
+    operators: bool = False,
+    optimizer: object = None,
+    config: Config = None,
+    finds_optimizers: bool = False,
+    all_optimizers: "WeakSet[Optimizer] | None" = None,
+    may_have_run_compiled: bool = True,
+    **options: Any,
+) -> Opened:
+    """`finds_optimizers` is for a caller that cannot be given the optimizer. `ringdump run` knows `all_optimizers`."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"attach takes a torch.nn.Module first, not a {type(model).__name__}")
+    if not isinstance(operators, bool):
+        raise TypeError(f"operators is True or False, not {operators!r}")
+    given = optimizers_in(optimizer)
+    kinds = _DEFAULT_KINDS if capture is None else _kinds_in(capture)
+    wishes = Wishes(
+        kinds=kinds | _KINDS_OF_UPDATES if given or (finds_optimizers and capture is None) else kinds,
+        root_kinds={"input"} if capture is None else set(),
+        operators=operators,
+        counts_updates=bool(given) or finds_optimizers,
+        asked_for_updates=bool(given) or "update" in kinds,
+        # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
+        everything=config is not None or bool(os.environ.get("RINGDUMP_CONFIG")),
+    )
+    dumper = Dumper(path, config=config, **{"producer": "attach"} | options)
+    tracker, folder = dumper._tracker, dumper._path  # noqa: SLF001
+    try:
+        job = Job(tracker, folder, wishes, given, all_optimizers)
+        attached = job.attach(model, model_name)
+        if may_have_run_compiled:
+            tracker.guard(compat.forget_compiled_code)
+    except BaseException:
+        tracker.remove_hooks()
+        dumper.close()
+        raise
+    return Opened(dumper, job, attached)

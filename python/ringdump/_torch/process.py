@@ -1,0 +1,56 @@
+"""What any open dumper needs of torch, whether or not a model is attached: `ringdump.tap`, and CUDA graphs."""
+
+import sys
+from contextlib import ExitStack
+from types import CodeType
+
+import torch
+
+from ringdump import _open_dumpers, _tap
+from ringdump._patch import Patch
+from ringdump._torch import compat, graphs, ops, tensors  # noqa: F401  Importing tensors gives the extension its facts.
+from ringdump._torch.masking import was_masked
+from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
+from ringdump._tracker import Tracker
+
+
+def _lose_sight_now(name: str) -> None:
+    if (tracker := _open_dumpers.current()) is not None:
+        tracker.lose_sight([tracker.explicit_tap(name)], ops.UNTRACEABLE)
+
+
+@compat.constant
+def _lose_sight(name: str) -> bool:
+    compat.guard(_open_dumpers.tap_failed, _lose_sight_now, name)
+    return True
+
+
+def _tap_eagerly(name: str, tensor: object, caller: CodeType) -> None:
+    if (reason := why_unseen()) is None:
+        if not isinstance(tensor, torch.fx.Proxy) and not compat.in_backward():
+            _tap.dump_to_current(name, tensor, was_masked(tensor, caller if "forward" in caller.co_name else None))
+    elif reason is not NO_VALUES and (tracker := _open_dumpers.current()) is not None:
+        tracker.skip([tracker.explicit_tap(name)], reason)
+
+
+@compat.entry
+def _torch_tap(name: str, tensor: torch.Tensor) -> None:
+    if not torch.compiler.is_compiling():
+        compat.guard(_open_dumpers.tap_failed, _tap_eagerly, name, tensor, sys._getframe(2).f_code)
+    elif not is_compiling_to_run():
+        return
+    elif graph_takes_ops() and ops.is_plain(tensor):
+        torch.ops.ringdump.named(tensor.detach(), name)
+    else:
+        _lose_sight(name)
+
+
+_tap_patch = Patch(_tap, "torch_tap", lambda none: _torch_tap)
+compat.entry(_tap.tap)
+
+
+def follow(undo: ExitStack, tracker: Tracker) -> None:
+    undo.enter_context(_tap_patch)
+    tracker.guard(ops.prepare_compiler, undo)
+    for patch in graphs.patches_of(torch.cuda.CUDAGraph):
+        undo.enter_context(patch)

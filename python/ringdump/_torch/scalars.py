@@ -1,0 +1,114 @@
+"""The job's own numbers: the loss, each group's rate, and the gradients' norm. None of them waits for a device."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from ringdump import _core
+from ringdump._torch import compat
+from ringdump._torch.listening import UNSCALED
+from ringdump._torch.model import Backward, Call, Observer, Update, Wishes
+from ringdump._torch.optimizers import Optimizers, tensors_of
+from ringdump._torch.parameters import main_gradient_of
+from ringdump._tracker import Attributes, Tracker
+
+
+def _norm_of(gradients: list[Tensor]) -> Tensor:
+    groups = defaultdict(list)
+    for gradient in gradients:
+        groups[gradient.device, gradient.dtype].append(gradient)
+    norms = []
+    for (_, dtype), members in groups.items():
+        each = compat.norms_of(members, 2, dtype=torch.float32) if dtype.itemsize < 4 else compat.norms_of(members, 2)
+        norms.append(torch.linalg.vector_norm(torch.stack(each)).float())
+    if len(norms) == 1:
+        return norms[0]
+    device = next((norm.device for norm in norms if not norm.is_cpu), norms[0].device)
+    return torch.linalg.vector_norm(torch.stack([norm.to(device, non_blocking=True) for norm in norms]))
+
+
+class Scalars(Observer):
+    def __init__(self, tracker: Tracker, wishes: Wishes, optimizers: Optimizers) -> None:
+        self.tracker, self.kinds, self.optimizers = tracker, wishes.kinds, optimizers
+        self.taps: dict[tuple[str, str, int], _core.Tap] = {}
+        self.finds_loss = "loss" in wishes.kinds  # A trainer's callback is given the loss instead.
+        self.awaits_loss = False  # A model has run with autograd in this step, or since the last backward pass.
+        self.had_backward = False
+
+    def tap(self, kind: str, op_type: str = "", index: int = 0) -> _core.Tap:
+        key = kind, op_type, index
+        if key not in self.taps:
+            self.taps[key] = self.tracker.core.tap(kind, "", op_type, _core.KINDS[kind], index, _core.TAP_EXPLICIT, 0)
+        return self.taps[key]
+
+    def call_begins(self, call: Call) -> None:
+        self.awaits_loss = self.awaits_loss or torch.is_grad_enabled() or compat.in_custom_function()
+
+    def step_ends(self) -> None:
+        self.awaits_loss = self.awaits_loss and not self.had_backward
+        self.had_backward = False
+
+    def backward_begins(self, backward: Backward) -> None:
+        """A program that dumps a loss by that name has said which tensor it means."""
+        if not backward.accumulates or not self.awaits_loss or self.tracker.paused:
+            return
+        self.had_backward = True
+        if self.finds_loss and not self.tracker.was_dumped_by_name("loss"):
+            for root in backward.roots:
+                if isinstance(root, Tensor) and root.numel() == 1:
+                    self.record_loss(root)
+
+    def record_loss(self, loss: Tensor, attributes: Attributes = 0) -> None:
+        """If a GradScaler has scaled it, the record is from before that."""
+        self.tap("loss").hook(-1, 0, vars(loss).get(UNSCALED, loss), attributes)
+
+    def backward_ends(self, backward: Backward) -> None:
+        if "grad_norm" not in self.kinds or not backward.accumulates or not self.awaits_loss or self.tracker.paused:
+            return
+        measured: set[int] = set()
+        for optimizer in self.optimizers.live() if self.tracker.own_tap.selected() else ():
+            tensors = tensors_of(optimizer)
+            holding = self.optimizers.holding(optimizer, tensors)
+            is_known_idle = (
+                holding.models and "param_grad" in self.kinds and holding.models.isdisjoint(backward.reached)
+            )
+            if not is_known_idle and not measured.issuperset(holding.ids):  # A wrapper holds what its optimizer does.
+                measured.update(holding.ids)
+                why_partial = next(filter(None, (model.why_partial for model in holding.models)), None)
+                self.record_norm(optimizer, tensors, {"partial": why_partial} if why_partial else {})
+
+    def update_begins(self, update: Update) -> None:
+        if not self.tracker.own_tap.selected():
+            return
+        optimizer = update.optimizer
+        for number, group in enumerate(optimizer.param_groups if "rate" in self.kinds else ()):
+            if isinstance(rate := group.get("lr"), int | float | Tensor):
+                tap = self.tap("rate", type(optimizer).__name__, number)
+                tap.hook(-1, 0, rate if isinstance(rate, Tensor) else float(rate))
+        if "grad_norm" in self.kinds and update.unchanged_gradients < len(update.tensors):
+            self.record_norm(optimizer, update.tensors, {"final": True})
+
+    def record_norm(self, optimizer: Optimizer, tensors: list[Tensor], attributes: dict[str, object]) -> None:
+        tap = self.tap("grad_norm", type(optimizer).__name__, self.optimizers.number_of(optimizer))
+        if not tap.selected():
+            return
+        gradients = []
+        for tensor in tensors:
+            gradient = main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad
+            if gradient is None:
+                continue
+            local = gradient if type(gradient) is Tensor else compat.local_part(gradient)
+            if local is not gradient or compat.is_flat_parameter(tensor):
+                attributes["partial"] = "of this rank's shards"
+            if type(local) is Tensor and local.layout == torch.strided:
+                gradients.append(local)
+            else:
+                attributes["partial"] = "of the dense gradients"
+        if any(model.is_under_deepspeed for model in self.optimizers.models):
+            attributes["partial"] = "of this rank's shards"
+        if gradients:
+            with compat.unseen():
+                norm = _norm_of(gradients)
+            tap.hook(-1, 0, norm, self.tracker.attributes(attributes) if attributes else 0)

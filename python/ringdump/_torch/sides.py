@@ -1,0 +1,251 @@
+"""One side of one module: its inputs or its outputs, and their gradients.
+
+Gradients come from hooks on the tensors, since a module's backward hook fails with in-place ops and misses nested
+outputs. They arrive late and in reverse, so their step and call are bound in the forward pass.
+"""
+
+import json
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import checkpoint
+
+from ringdump import _core
+from ringdump._torch import compat, compiled_gradients, ops, view_gradients
+from ringdump._torch.flow import Flow, Place
+from ringdump._torch.gradients import Gradients
+from ringdump._torch.model import Model
+from ringdump._torch.tensors import flatten
+from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
+from ringdump._torch.tree import Op
+from ringdump._torch.view_gradients import Take
+
+_TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping)
+_MOST_PATHS = 10_000  # A module may return a dict whose keys keep changing.
+
+Arguments = tuple[Any, ...]
+
+
+@dataclass
+class Shared:
+    """What all the sides of one model share."""
+
+    model: Model
+    flow: Flow
+    gradients: Gradients
+    part_runs: Callable[["Side"], bool]  # A side is about to record. Returns whether it should.
+
+
+@compat.constant
+def _lose_sight(id_text: str) -> bool:
+    """This runs once, as the side is traced. The code that is compiled has nothing of the side in it."""
+    side = ops.target_with_id(int(id_text))
+    side.guard(side.tracker.lose_sight, side.expected_taps(), ops.UNTRACEABLE)
+    return True
+
+
+def _only_refills_saved_tensors() -> bool:
+    """Whether the innermost recomputation is a non-reentrant checkpoint's. No gradient flows through that."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals is vars(checkpoint) and frame.f_code.co_name in ("recompute_fn", "backward"):
+            return frame.f_code.co_name == "recompute_fn"
+        frame = frame.f_back
+    return False
+
+
+def as_one_value(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if len(args) == 1 and not kwargs else {str(i): arg for i, arg in enumerate(args)} | kwargs
+
+
+class Side:
+    def __init__(self, shared: Shared, op: Op, side: str, kinds: set[str]) -> None:
+        self.shared, self.tracker, self.op, self.side = shared, shared.model.tracker, op, side
+        self.kinds = [kind if kind in kinds else None for kind in (side, f"grad_{side}")]
+        self.wants_gradients = self.kinds[1] is not None
+        self.guard = partial(compat.guard, self.failed)
+        self.id, number = ops.register(self)
+        self.id_text = str(number)
+        # A module that replaces this one goes on with its calls.
+        self.counter = sys.intern(f"{shared.model.name}/{op.name}/{self.kinds}")
+        # Forwards that ran without autograd, which a reentrant checkpoint will run again: (node number, step, call).
+        self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=256)
+        self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
+        self.places: dict[tuple[int, str], Place] = {}
+        self.compiled_paths: dict[int, str] = {}
+        self.value_tap, self.gradient_tap = self.taps_at(0, "")
+
+    def failed(self, error: Exception) -> None:
+        self.tracker.failed(error, self.expected_taps())
+
+    def taps_at(self, index: int, path: str) -> list[_core.Tap | None]:
+        taps = self.taps.get((index, path))
+        if taps is None:
+            if len(self.taps) == _MOST_PATHS:
+                raise ValueError(f"{self.op.name} has had tensors in over {_MOST_PATHS} different places")
+            core, op = self.tracker.core, self.op
+            attributes = core.attributes(json.dumps({"path": path[:1000]})) if path else 0
+            taps = self.taps[index, path] = [
+                core.tap(op.name, self.shared.model.name, op.op_type, _core.KINDS[kind], index, op.flags, attributes)
+                if kind
+                else None
+                for kind in self.kinds
+            ]
+        return taps
+
+    def place_at(self, index: int, path: str) -> Place:
+        place = self.places.get((index, path))
+        if place is None:
+            tree, name = self.shared.model.tree, "" if self.op.flags & _core.TAP_MODEL else self.op.name
+            module = tree.module_named(name)
+            module = torch.nn.Module() if module is None else module  # It has left the model.
+            place = self.places[index, path] = Place(module, tree.caller_of(name), self.op.name, self.side, index, path)
+        return place
+
+    def is_enabled(self) -> bool:
+        return any(tap is not None and tap.enabled() for tap in (self.value_tap, self.gradient_tap))
+
+    def expected_taps(self) -> list[_core.Tap | None]:
+        """Those that a call would reach now, as far as that is known without its tensors."""
+        return [self.value_tap, self.gradient_tap if torch.is_grad_enabled() else None]
+
+    # Calls.
+
+    def place_forward(self, grad_enabled: bool) -> tuple[int, int]:
+        step, call = self.tracker.place(self.counter)
+        if not grad_enabled and self.wants_gradients:
+            self.awaiting.append((compat.next_node_number(), step, call))
+        return step, call
+
+    def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
+        """The forward that this repeats, if gradients flow through it: the first since the running node was made."""
+        node = compat.current_node()
+        if not self.awaiting or node is None or _only_refills_saved_tensors():
+            return None
+        number = compat.number_of_node(node)
+        found = next((entry for entry in self.awaiting.copy() if entry[0] > number), None)
+        if found is None:
+            return None
+        self.awaiting.remove(found)
+        if not grad_enabled:  # An inner checkpoint, which will run once more.
+            self.awaiting.append((compat.next_node_number(), *found[1:]))
+        return found[1:]
+
+    # Eager code. With an output come its module's `arguments`.
+
+    def make_port(self) -> _core.Port:
+        """The port does in C what `run` does for one plain tensor in an ordinary forward."""
+        return _core.Port(
+            gate=self.shared.model.gate,
+            counter=self.counter,
+            place=self.place_at(0, ""),
+            value_tap=self.value_tap,
+            gradient_tap=self.gradient_tap,
+            make_hook=None if self.gradient_tap is None else partial(Take, self.gradient_tap.hook),
+            unsettled=view_gradients.unsettled,
+            take_output=partial(self.guard, self.take_output),
+            watch_gradient=partial(self.guard, self.watch_unusual_gradient),
+        )
+
+    def take_output(self, output: object, *arguments: object) -> None:
+        self.run(output, arguments)
+
+    def watch_unusual_gradient(self, step: int, call: int, output_and_arguments: Arguments) -> None:
+        assert self.gradient_tap is not None
+        self.watch_gradient(self.gradient_tap, step, call, output_and_arguments[0], output_and_arguments[1:])
+
+    def run(self, value: Any, arguments: Arguments | None) -> None:
+        if self.tracker.paused:
+            return
+        if (reason := why_unseen()) is not None:
+            if reason is not NO_VALUES and not compat.in_backward():
+                self.place_forward(True)
+                self.tracker.skip(self.expected_taps(), reason)
+        elif compat.in_backward():
+            self.run_again(value, arguments)
+        elif self.shared.part_runs(self):
+            self.run_forward(value, arguments)
+
+    def run_again(self, value: Any, arguments: Arguments | None) -> None:
+        place = self.place_recomputation(torch.is_grad_enabled())
+        for index, (path, tensor) in enumerate(flatten(value) if place else ()):
+            tap = self.taps_at(index, path)[1]
+            if place and tap is not None and tensor.requires_grad:
+                self.watch_gradient(tap, *place, tensor, arguments)
+
+    def run_forward(self, value: Any, arguments: Arguments | None) -> None:
+        found = [("", value)] if type(value) is Tensor else flatten(value)
+        if not found and not isinstance(value, _TENSORLESS) and self.side == "output" and not is_symbolic():
+            self.tracker.skip([self.value_tap], f"a module returned a {type(value).__name__}, which hides its tensors")
+        step, call = self.place_forward(torch.is_grad_enabled() or not compat.in_custom_function())
+        is_late = step != self.tracker.step  # Another thread has begun a step, so `selected` speaks of that one.
+        for index, (path, tensor) in enumerate(found):
+            value_tap, gradient_tap = self.taps_at(index, path)
+            if value_tap is not None and (is_late or value_tap.selected()):
+                attributes = self.shared.flow.trail().describe(self.place_at(index, path), call, tensor, arguments)
+                value_tap.hook(step, call, tensor, attributes)
+            if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
+                self.watch_gradient(gradient_tap, step, call, tensor, arguments)
+
+    def watch_gradient(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, arguments: Arguments | None) -> None:
+        used = () if arguments is None or self.op.flags & _core.TAP_PARENT else arguments
+        try:
+            self.shared.gradients.watch(tap, step, call, tensor, used)
+        except (RuntimeError, TypeError) as error:  # A tensor subclass may refuse any method.
+            self.tracker.complain(tap, RuntimeError(f"a gradient cannot be hooked: {error}"))
+
+    # Compiled code. Dynamo traces the first method, and the ops call the others.
+
+    def trace(self, value: Any) -> None:
+        found = flatten(value)
+        if not graph_takes_ops() or not all([ops.is_plain(tensor) for _, tensor in found]):
+            _lose_sight(self.id_text)
+            return
+        ticket = torch.ops.ringdump.place(self.id, torch.is_grad_enabled())
+        for index, (_, tensor) in enumerate(found):
+            if self.wants_gradients and tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
+                compiled_gradients.hook(tensor, ticket, index)
+        paths = "\n".join([path for path, _ in found])
+        torch.ops.ringdump.values([tensor.detach() for _, tensor in found], ticket, paths)
+
+    def place_compiled(self, grad_enabled: bool) -> tuple[int, int] | None:
+        if self.tracker.paused:
+            return None
+        if self.shared.model.wishes.armed & _core.ARMED_WATCHER:
+            self.tracker.complain(None, TypeError("the watcher sees nothing of compiled modules"))
+        if compat.in_backward():
+            return self.place_recomputation(grad_enabled)
+        with torch.set_grad_enabled(grad_enabled):  # A compiled forward itself runs without autograd.
+            should_record = self.shared.part_runs(self)
+        return self.place_forward(grad_enabled) if should_record else None
+
+    def take_compiled_values(self, step: int, call: int, tensors: list[Tensor], paths: list[str]) -> None:
+        self.compiled_paths.update(enumerate(paths))
+        if compat.in_backward():
+            return
+        for index, tensor in enumerate(tensors):
+            value_tap = self.taps_at(index, paths[index])[0]
+            if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
+                attributes = self.shared.flow.describe_compiled(self.place_at(index, paths[index]))
+                value_tap.hook(step, call, tensor, attributes)
+
+    def compiled_gradient_tap(self, index: int) -> _core.Tap | None:
+        return None if self.tracker.paused else self.taps_at(index, self.compiled_paths.get(index, ""))[1]
+
+    def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
+        tap = self.compiled_gradient_tap(index)
+        if tap is not None and gradient is not None:
+            tap.hook(step, call, gradient)
+        elif not compat.in_backward():
+            self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")
+
+    def lose_compiled_gradient(self, index: int) -> None:
+        reason = "a view that compiled code writes in place has no known gradient"
+        self.tracker.skip([self.compiled_gradient_tap(index)], reason)
