@@ -27,7 +27,7 @@ test-c: $(BUILD)/test-c
 test-long: $(BUILD)/test-c all install-wheel
 	RINGDUMP_LONG=1 $<
 	RINGDUMP_LONG=1 RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs \
-		tests/python/test_check.py tests/python/test_gradient_oracle.py
+		$(patsubst %,tests/python/test_%.py,check gradient_oracle guard memory onnx_run)
 	$(BUILD)/ringdump-bench soak --steps 1000000 --dir $(BENCH_DIR)
 
 DOUBLE := $(call objects,tests/doubles/runtime.c engine/base/os.c engine/base/host.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))

@@ -9,6 +9,7 @@
 
 struct blame {
     const struct rd_tap_entry *tap; /* Of the bad record. */
+    json_t *attributes;             /* Its own, or NULL. */
     const struct rd_neighbours *near;
     enum rd_producer producer;
     const struct rd_catalog *catalog;
@@ -210,6 +211,12 @@ static void advise_missing(struct blame *blame, const char *lead, enum rd_kind k
 
 static void blame_update(struct blame *blame)
 {
+    const char *state = json_string_value(json_object_get(blame->attributes, "update"));
+    if (state && strstr("initial frozen unheld no_step", state)) {
+        rd_say(blame->summary, "No optimizer has updated %s, so look at what loaded it or wrote to it.",
+               blame->tap->name);
+        return;
+    }
     if (!has_kind(blame, RD_KIND_PARAM_GRAD)) {
         rd_say(blame->summary, "%s was bad after the optimizer's update. The run has no gradients to show why.",
                blame->tap->name);
@@ -300,6 +307,7 @@ int rd_blame(struct rd_run *run, struct rd_catalog *catalog, json_t *bad, uint32
     if (rc == 0) {
         struct blame blame = {
             .tap = &catalog->taps[tap],
+            .attributes = json_object_get(bad, "attributes"),
             .near = &near,
             .catalog = catalog,
             .producer = rd_producer_of(run),

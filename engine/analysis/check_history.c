@@ -10,6 +10,7 @@
 #define FEWEST_IDLE_UPDATES 3
 #define LEAST_MOVED_SHARE 0.5
 #define LEAST_GRADIENT_SHARE 0.05 /* Below this, the sample has too few elements with a gradient. */
+#define SLOW_START_GROWTH 10
 #define FEWEST_COPY_ELEMENTS 64
 #define FEWEST_UNUSED_GRADIENTS 3 /* Beyond twice its longest wait so far. */
 
@@ -39,6 +40,7 @@ void rd_history_add_gradient(struct rd_history *h, const struct rd_record *recor
     h->gradient_share = rd_max(h->gradient_share, share);
     if (record->stats->finite) {
         double size = record->stats->l2 / sqrt((double)record->stats->finite);
+        h->first_gradient = h->first_gradient > 0 ? h->first_gradient : size;
         h->largest_gradient = rd_max(h->largest_gradient, size);
     }
 }
@@ -178,7 +180,7 @@ static enum rd_ailment starvation(const struct rd_history *h)
             return RD_HEALTHY;
         return h->gets_zeros ? RD_NOW_FED_ZEROS : RD_NO_LONGER_FED;
     }
-    if (h->is_unheld && h->moves) /* It is kept up in another way, as a moving average is. */
+    if (h->is_unheld) /* Nothing is meant to train it. It is as good as frozen, or is a moving average. */
         return RD_HEALTHY;
     if (h->gets_zeros)
         return h->starved.count >= FEWEST_IDLE_UPDATES ? RD_FED_ZEROS : RD_HEALTHY;
@@ -197,6 +199,9 @@ static enum rd_ailment stillness(const struct rd_history *h)
         [RD_UPDATE_UNHELD] = {RD_STILL_UNHELD, FEWEST_UPDATES},
         [RD_UPDATE_NO_STEP] = {RD_STILL_WITHOUT_STEP, FEWEST_IDLE_UPDATES},
     };
+    /* Behind a layer that begins as zeros, a gradient starts too small to move a weight, and grows. */
+    if (h->still_state == RD_UPDATE_UPDATED && h->largest_gradient > SLOW_START_GROWTH * h->first_gradient)
+        return RD_HEALTHY;
     return h->still.count >= rules[h->still_state].fewest ? rules[h->still_state].ailment : RD_HEALTHY;
 }
 

@@ -37,7 +37,7 @@ struct rd_history {
     double moved_share_sum;
     int64_t first_lost_step;
     bool has_lost;
-    double largest_gradient; /* The root of its mean square. */
+    double first_gradient, largest_gradient; /* The root of the mean square. The first is the first that is not 0. */
 };
 
 enum rd_ailment {

@@ -181,7 +181,7 @@ static int say_other_place(const struct explanation *e, const char *opening, str
 static const char *mask_hint(const char *op)
 {
     if (strstr(op, "softmax") || strstr(op, "attention"))
-        return " A softmax makes NaN of a row that is all masked.";
+        return " A softmax makes NaN of a row that is all masked, or whose scores overflow.";
     if (strstr(op, "mul") || strstr(op, "mm"))
         return " Zero times infinity is NaN.";
     return strstr(op, "loss") ? " A label may be one of the masked classes." : "";

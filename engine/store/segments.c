@@ -5,6 +5,8 @@
 
 #define MIN_HEADER_BYTES (16 * RD_KIB)
 #define MAX_ELEMENT_BYTES 16
+#define FIRST_RESERVE_BYTES (8 * RD_MIB)
+#define RESERVE_GROWTH 4
 
 static uint64_t align_down(uint64_t nbytes)
 {
@@ -47,6 +49,7 @@ struct rd_segment_plan rd_segments_plan(const struct rd_segments *segments, cons
     struct rd_segment_plan plan = {.is_shared = is_shared, .header_bytes = rd_round_up(header_bytes, RD_IO_ALIGN)};
     plan.needed_bytes = plan.header_bytes + rd_round_up(first->payload_bytes, RD_IO_ALIGN);
     plan.wanted_bytes = is_shared ? rd_max(plan.needed_bytes, segments->segment_bytes) : plan.needed_bytes;
+    plan.first_bytes = rd_max(plan.needed_bytes, rd_max(FIRST_RESERVE_BYTES, RESERVE_GROWTH * segments->ended_bytes));
     return plan;
 }
 
@@ -67,18 +70,20 @@ static int preallocate(struct rd_segment *segment, const struct rd_segment_plan 
     uint64_t nbytes = rd_min(plan->wanted_bytes, align_down(spare_bytes / 4));
     for (bool met_quota = false;;) {
         segment->capacity_bytes = rd_max(nbytes, plan->needed_bytes);
-        int rc = rd_sink_reserve(sink, segment->fd, 0, segment->capacity_bytes);
+        segment->reserved_bytes = rd_min(segment->capacity_bytes, plan->first_bytes);
+        int rc = rd_sink_reserve(sink, segment->fd, 0, segment->reserved_bytes);
         if (rc == 0 && met_quota) {
-            segment->capacity_bytes = rd_max(align_down(segment->capacity_bytes / 4), plan->needed_bytes);
+            segment->capacity_bytes = rd_max(align_down(segment->reserved_bytes / 4), plan->needed_bytes);
+            segment->reserved_bytes = segment->capacity_bytes;
             rc = rd_segment_trim(segment, segment->capacity_bytes);
         }
         if (rc == 0)
             return 0;
         met_quota |= rc == -EDQUOT;
         bool too_large = rd_is_out_of_space(rc) || rc == -EFBIG;
-        if (!too_large || segment->capacity_bytes == plan->needed_bytes)
+        if (!too_large || segment->reserved_bytes == plan->needed_bytes)
             return rd_fail_os(err, rc, "reserve %" PRIu64 " bytes in %s", plan->needed_bytes, folder->path);
-        nbytes = align_down(segment->capacity_bytes / 2);
+        nbytes = align_down(segment->reserved_bytes / 2);
     }
 }
 
@@ -107,6 +112,7 @@ int rd_segments_open(struct rd_segments *segments, struct rd_segment *segment, c
         .number = ++segments->last_number,
         .is_shared = plan->is_shared,
         .capacity_bytes = plan->wanted_bytes,
+        .reserved_bytes = plan->wanted_bytes,
         .step_offset = plan->header_bytes,
     };
     int rc = rd_rank_folder_exists(folder) ? create_file(segment, plan, folder, sink, err) : 0;
@@ -116,6 +122,20 @@ int rd_segments_open(struct rd_segments *segments, struct rd_segment *segment, c
     rd_header_begin(&segment->header, header_text, plan->header_bytes);
     segment->state = RD_SEGMENT_OPEN;
     return 0;
+}
+
+void rd_segment_reserve(struct rd_segment *segment, uint64_t offset, const struct rd_rank_folder *folder,
+                        struct rd_sink *sink)
+{
+    uint64_t needed_bytes = rd_round_up(offset + MAX_ELEMENT_BYTES, RD_IO_ALIGN);
+    if (needed_bytes <= segment->reserved_bytes || segment->reserved_bytes == segment->capacity_bytes)
+        return;
+    uint64_t nbytes = rd_min(rd_max(needed_bytes, RESERVE_GROWTH * segment->reserved_bytes), segment->capacity_bytes);
+    if (nbytes - segment->reserved_bytes <= rd_rank_folder_spare_bytes(folder) / 4 &&
+        rd_sink_reserve(sink, segment->fd, segment->reserved_bytes, nbytes) == 0)
+        segment->reserved_bytes = nbytes;
+    else
+        segment->capacity_bytes = segment->reserved_bytes;
 }
 
 static bool fits(const struct rd_segment *segment, uint64_t offset, uint64_t payload_bytes, uint64_t entry_bytes)
@@ -152,6 +172,7 @@ void rd_segments_end(struct rd_segments *segments, struct rd_segment *segment, u
     segment->end_offset = offset;
     if (!segment->is_shared)
         return;
+    segments->ended_bytes += rd_round_up(offset, RD_IO_ALIGN);
     /* The next header is sized for records like these, with a tenth to spare. */
     uint64_t payload_bytes = offset - segment->header.capacity;
     double header_share = (double)segment->entry_bytes / (double)(payload_bytes + segment->entry_bytes);

@@ -21,8 +21,9 @@ struct rd_segment {
     uint32_t number;
     bool is_shared; /* It takes many records. A large snapshot has a segment to itself. */
     uint64_t capacity_bytes;
-    uint64_t end_offset;  /* Of its payload, once it has ended. */
-    uint64_t entry_bytes; /* Header room that is promised to the records so far. */
+    uint64_t reserved_bytes; /* The part of that which is preallocated. */
+    uint64_t end_offset;     /* Of its payload, once it has ended. */
+    uint64_t entry_bytes;    /* Header room that is promised to the records so far. */
     struct rd_header header;
 
     /* The step of its latest record, and the file offset and the header room at which that step began. */
@@ -37,6 +38,7 @@ struct rd_segments {
     uint32_t last_number;
     uint64_t segment_bytes; /* The size of a shared segment. */
     uint64_t header_bytes;  /* The header size that suits the latest records. */
+    uint64_t ended_bytes;   /* What the shared segments have taken so far. */
 };
 
 /* What one record needs of a segment. */
@@ -52,6 +54,7 @@ struct rd_segment_plan {
     uint64_t header_bytes;
     uint64_t needed_bytes;
     uint64_t wanted_bytes;
+    uint64_t first_bytes; /* At most so much is preallocated at once. A process that is killed leaves that behind. */
 };
 
 /* Returns false if there is no memory. */
@@ -66,6 +69,9 @@ struct rd_segment_plan rd_segments_plan(const struct rd_segments *segments, cons
 int rd_segments_open(struct rd_segments *segments, struct rd_segment *segment, const struct rd_segment_plan *plan,
                      const struct rd_rank_folder *folder, struct rd_sink *sink, struct rd_error *err);
 
+/* Preallocate up to `offset` at least. If the disk refuses, the segment's capacity shrinks to what it has. */
+void rd_segment_reserve(struct rd_segment *segment, uint64_t offset, const struct rd_rank_folder *folder,
+                        struct rd_sink *sink);
 /* Whether a segment that is filled up to `offset` should take this record too. */
 bool rd_segment_takes(struct rd_segment *segment, uint64_t offset, const struct rd_segment_need *need);
 void rd_segments_end(struct rd_segments *segments, struct rd_segment *segment, uint64_t offset);

@@ -227,6 +227,8 @@ enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spoo
         .payload_bytes = nbytes,
         .entry_bytes = rd_header_entry_bound(key_stem_bytes, record, most_file_bytes, after_gap),
     };
+    if (spool->segment)
+        rd_segment_reserve(spool->segment, spool->offset + nbytes, store->folder, &store->blocks.sink);
     if (spool->segment && !rd_segment_takes(spool->segment, spool->offset, &need))
         rd_store_end_spool(store, name);
     if (!spool->segment) {

@@ -117,7 +117,7 @@ class Dumper:
         _open_dumpers.make_way(self._path)
         producer = options.get("producer") or "python"
         self._default_layers = layers_of(None, {"producer": producer, **process_group_options(config, options)})
-        layers = self._default_layers + layers_of(config, options)
+        layers = self._default_layers + layers_of(config, options | _open_dumpers.imposed_options)
         self._core = _core.Dumper(folder, layers, self._pending_warnings, self._put, self._complain, self._label_shard)
         self._tracker = Tracker(self._core, self._catch_up)
         self._patches = ExitStack()
@@ -217,7 +217,7 @@ class Dumper:
 
     def reconfigure(self, config: Config = None, **options: Any) -> None:
         """Replace the config and the options, from the next step on."""
-        self._core.reconfigure(self._default_layers + layers_of(config, options))
+        self._core.reconfigure(self._default_layers + layers_of(config, options | _open_dumpers.imposed_options))
         if (hooks := self._tracker.hooks) is not None:
             hooks.widen()
 

@@ -83,24 +83,24 @@ class _Finder:
         return init
 
     def wrap_call(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        thread = self.thread
+        finder, thread = self, self.thread
 
         @compat.constant
         def note_tracing() -> bool:
-            self.was_traced_unseen = self.was_traced_unseen or not thread.in_model
+            finder.was_traced_unseen = finder.was_traced_unseen or not thread.in_model
             return True
 
         @functools.wraps(original)
         @compat.entry
-        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:  # The profiler reads the module by this name.
             if is_compiling():
                 note_tracing()
-                return original(module, *args, **kwargs)
-            if thread.in_model or self.stopped or not self.guard(self.meet, module):
-                return original(module, *args, **kwargs)
+                return original(self, *args, **kwargs)
+            if thread.in_model or finder.stopped or not finder.guard(finder.meet, self):
+                return original(self, *args, **kwargs)
             thread.in_model = True
             try:
-                return original(module, *args, **kwargs)
+                return original(self, *args, **kwargs)
             finally:
                 thread.in_model = False
 
@@ -217,15 +217,18 @@ class _Dumping(_Finder):
         finally:
             self.thread.attaching = False
         self.was_traced_unseen = False
+        if self.has_failed:
+            self.opened.job.tracker.own_tap.skip("ringdump failed before the run was opened")
 
 
 class _Replaying(_Finder):
-    """Replays the saved step on the first model that fits it, and ends the process before the job trains on."""
+    """Replays the saved step once the job has called models that fit it, and then ends the process."""
 
     def __init__(self) -> None:
         super().__init__()
         self.task: dict[str, Any] = json.loads(os.environ["RINGDUMP_RUN_REPLAY"])
-        self.misfits: list[str] = []
+        self.models: list[nn.Module] = []
+        self.misfit = "the command called no model"
         self.updates = 0
 
     def failed(self, error: Exception) -> None:
@@ -244,22 +247,27 @@ class _Replaying(_Finder):
         from ringdump._torch.replay.session import choose_step
 
         run = Run(os.environ["RINGDUMP_RUN_PATH"])
-        return run, choose_step(run, self.task["rank"], self.task["step"])[0]
+        return run, choose_step(run, self.task["rank"], self.task["step"])
 
     def found(self, module: nn.Module) -> None:
-        from ringdump._torch.replay.session import part_for, replay_part
+        from ringdump._torch.replay.session import fit_models, replay
 
         run, saved = self.saved
+        self.models.append(module)
+        # A callback attaches to a LightningModule, of which the script may call only the parts.
+        jobs: list[Any] = [tracker.hooks for tracker in _open_dumpers.trackers() if tracker.hooks is not None]
+        models = [*(root for job in jobs for a in job.attachments if (root := a.root()) is not None), *self.models]
         try:
-            part_for([saved], unwrap(module))
+            fit_models(saved, models)
         except ValueError as error:
-            self.misfits.append(str(error))
+            self.misfit = str(error)
             return
         if not self.is_my_turn(saved.rank):
             while True:  # The launcher ends this process once it has the answer.
                 time.sleep(60)
         self.stop()
-        self.answer(replay_part(run, saved, unwrap(module), list(self.optimizers), self.task["output"]))
+        _open_dumpers.imposed_options.clear()
+        self.answer(replay(run, saved, models, list(self.optimizers), self.task["output"]))
 
     def is_my_turn(self, rank: int) -> bool:
         """A job may be started with fewer ranks than it had. Its last one then stands in."""
@@ -268,13 +276,14 @@ class _Replaying(_Finder):
 
     def start(self) -> None:
         super().start()
+        _open_dumpers.imposed_options["io"] = "null"  # A dumper of the script's own would add an attempt to the run.
         self.patches.callback(register_optimizer_step_pre_hook(self.before_update).remove)
 
     def before_update(self, *arguments: object) -> None:
         """A job of several models may update one before it calls the next. But it must not train on for good."""
         self.updates += 1
         if self.updates > _MOST_UPDATES_BEFORE_REPLAY:
-            self.answer({"error": next(iter(self.misfits), "the command called no model")})
+            self.answer({"error": self.misfit})
 
 
 @functools.cache

@@ -32,6 +32,7 @@ _this_thread = _ThreadState()
 _latest: "weakref.ref[Tracker] | None" = None  # The one that was opened last or whose model ran last, on any thread.
 _worker_finalizer: Any = None
 before_opening: list[Callable[[], None]] = []  # `ringdump run` closes its own dumpers here.
+imposed_options: dict[str, str] = {}  # These go over the options of every dumper.
 tap_waiters: list[Callable[[bool], None]] = []  # JAX's is added at its first traced tap.
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def replay(
     path: StrPath,
-    model: "torch.nn.Module",
+    model: "torch.nn.Module | list[torch.nn.Module]",
     *,
     optimizer: "torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None" = None,
     output: StrPath | None = None,
@@ -23,15 +23,18 @@ def replay(
     """Run again the step that `attach(..., replay=True)` saved at a trigger, and record every operator.
 
     Returns what `nan` gives for that step, and `reproduced`, which is True if the failure came back bit for bit.
-    `model` is built as in the run. Its weights do not matter, and it is left as it was. `optimizer` is needed only for
-    one that is not in `torch.optim`. The new run goes to `output`, or else to the folder `replay` in `path`.
+    `model` is built as in the run. Its weights do not matter, and it is left as it was. It is a list if the step ran
+    several. `optimizer` is needed only for one that is not in `torch.optim`. The new run goes to `output`, or else to
+    the folder `replay` in `path`.
     """
     import torch
 
     from ringdump._torch.optimizers import optimizers_in
     from ringdump._torch.replay import session
 
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"replay takes a run and then a torch.nn.Module, not a {type(model).__name__}")
-    folder = None if output is None else os.fspath(output)
-    return session.replay(Run(path), model, optimizers_in(optimizer), folder, rank, step)
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    for given in models:
+        if not isinstance(given, torch.nn.Module):
+            raise TypeError(f"replay takes a run and then a torch.nn.Module, not a {type(given).__name__}")
+    run, optimizers, folder = Run(path), optimizers_in(optimizer), None if output is None else os.fspath(output)
+    return session.replay(run, session.choose_step(run, rank, step), models, optimizers, folder)

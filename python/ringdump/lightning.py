@@ -5,22 +5,28 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
+from ringdump._torch import compat
 from ringdump._torch.job import Job
-from ringdump._torch.training import TrainingDump, begin_step, end_step, record_batch, record_loss
+from ringdump._torch.training import TrainingDump, begin_step, end_step, follow_optimizers, record_batch, record_loss
 
 __all__ = ["DumpCallback"]
 
 
 def _follow_parts(job: Job) -> None:
     """`training_step` need not call the module itself."""
-    if (saver := job.attachments[0].saver) is not None:
-        saver.follow_parts()
+    model = job.attachments[0].model
+    job.tell("parts_run", model, model)
+
+
+def _begin_step(job: Job, trainer: Any) -> None:
+    begin_step(job, compat.iteration_of_lightning(trainer) if len(trainer.optimizers) > 1 else trainer.global_step)
 
 
 class DumpCallback(TrainingDump, Callback):
     """`Trainer(callbacks=[DumpCallback("runs/a")])`, with the arguments of `ringdump.attach`.
 
-    Steps are the Trainer's `global_step`. Each batch and its loss are dumped too, as `batch` and `loss`.
+    Steps are the Trainer's `global_step`, or its iterations if it has several optimizers. Each
+    batch and its loss are dumped too, as `batch` and `loss`.
     `dumper` is the Dumper, and after training `summary` is its Summary.
     """
 
@@ -31,10 +37,11 @@ class DumpCallback(TrainingDump, Callback):
         place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
         self._start(pl_module, **({} if "rank" in self._options else place))
         self.guard(_follow_parts)
+        self.guard(follow_optimizers, trainer.optimizers)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._has_loss = False
-        self.guard(begin_step, trainer.global_step)
+        self.guard(_begin_step, trainer)
         self.guard(record_batch, batch)
 
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:

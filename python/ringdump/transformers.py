@@ -10,7 +10,7 @@ from typing import Any
 from transformers import Trainer, TrainerCallback
 
 from ringdump._torch.job import Job
-from ringdump._torch.training import TrainingDump, begin_step, end_step, record_batch, record_loss
+from ringdump._torch.training import TrainingDump, begin_step, end_step, follow_optimizers, record_batch, record_loss
 from ringdump._warnings import warn
 
 __all__ = ["DumpCallback"]
@@ -59,6 +59,7 @@ class DumpCallback(TrainingDump, TrainerCallback):
         self._state, self._model, self._folder = state, weakref.ref(model), folder
         _started.append(self)
         self.guard(self._wrap_training_step)
+        self.guard(follow_optimizers, [kwargs.get("optimizer")])
 
     def _wrap_training_step(self, job: Job) -> None:
         if (trainer := _calling_trainer()) is None:

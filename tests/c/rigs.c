@@ -330,7 +330,7 @@ static void kill_twice(uint64_t random)
     recover();
     expect_sealed();
     expect_int(check_patterns(), ==, before);
-    expect_int(run_status().cut_attempts, ==, 2);
+    expect_int(run_status().cut_attempts + run_status().replaced_gaps, ==, 2);
     expect_verdict(RD_INCOMPLETE);
 }
 

@@ -38,7 +38,7 @@ class Fault:
 
     def __init__(self, number=None):
         self.number, self.sites, self.has_fired = number, [], False
-        self._only_behind_the_guard = False
+        self.where, self._only_behind_the_guard = None, False
 
     def _on_event(self, frame, event, argument):
         caller = frame.f_back if event == "call" else frame
@@ -51,8 +51,8 @@ class Fault:
             return
         self.sites.append((caller.f_code, caller.f_lasti))
         if len(self.sites) - 1 == self.number:
-            self.has_fired = True
-            raise PlantedError(f"call {self.number}, at {caller.f_code.co_filename}:{caller.f_lineno}")
+            self.has_fired, self.where = True, f"call {self.number}, at {caller.f_code.co_filename}:{caller.f_lineno}"
+            raise PlantedError(self.where)
 
     @contextmanager
     def armed(self, only_behind_the_guard=False):

@@ -256,6 +256,16 @@ class LargeEmbeddingInBf16(Job):
 
 
 @recipe()
+class AverageWithinTheModel(Job):
+    """A copy that requires a gradient, is in no optimizer, and has not moved yet."""
+
+    def make_optimizers(self):
+        optimizers = super().make_optimizers()
+        self.model.average = copy.deepcopy(self.model.head)
+        return optimizers
+
+
+@recipe()
 class MasterWeights(Job):
     def build(self):
         return Net().bfloat16()

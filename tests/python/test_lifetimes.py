@@ -1,6 +1,7 @@
 """Calls that meet close or exit, what is freed afterwards, forked workers, and which dumper a tap goes to."""
 
 import gc
+import os
 import random
 import signal
 import subprocess
@@ -313,6 +314,21 @@ def test_a_forked_worker_drains_its_dumper():
     """)
     for path in ("process", "thread", "server", "pool", "executor"):
         assert (path, names_in(path), is_sealed(path)) == (path, {"x": 20}, True)
+
+
+def test_a_worker_that_is_killed_leaves_little_more_than_it_wrote():
+    run_script("""
+        import os, numpy as np, ringdump
+        for path, count in (("small", 1), ("large", 40)):
+            d = ringdump.Dumper(path)
+            for _ in range(count):
+                d.dump("x", np.ones(2**20, "u1"))
+            d.flush()
+        os._exit(0)
+    """)
+    for path, count, mebibytes in (("small", 1, 8), ("large", 40, 128)):
+        assert os.path.getsize(f"{path}/rank-00000/000001.partial") == mebibytes << 20
+        assert names_in(path) == {"x": count}
 
 
 def test_a_data_loader_worker_drains_its_dumper():

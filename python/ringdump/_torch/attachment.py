@@ -18,7 +18,6 @@ from ringdump._torch import compat, ops, scenes
 from ringdump._torch.interception import Args, Interception, Kwargs, Listener
 from ringdump._torch.model import Call, Model, Way
 from ringdump._torch.parameters import Parameters
-from ringdump._torch.replay.saver import Saver
 from ringdump._torch.replicas import Replicas
 from ringdump._torch.sides import Side
 from ringdump._torch.sites import Sites
@@ -80,7 +79,6 @@ class Attachment(Listener):
         self.id, _ = ops.register(self)
         watched: scenes.Watched = {}
         self.sites, self.parameters = Sites(model, self.part_runs, watched), Parameters(model, watched)
-        self.saver: Saver | None = None
         self.interception = Interception(root, self, self.guard)
         self.replicas = Replicas(root)
         self.root = weakref.ref(root, lambda _: self.guard(owner.detach, self))
@@ -176,6 +174,7 @@ class Attachment(Listener):
 
     def begin(self, call: Call, running: Running | None, is_outermost: bool) -> None:
         self.has_run, self.first_part, self.runs_in_parts = True, None, call.way is Way.PARTS
+        self.model.thread = None if call.way is Way.REPLICA else threading.current_thread()
         self.owner.place(call, is_outermost)
         call.is_selected = self.tracker.own_tap.selected()
         if running is not None:
@@ -253,6 +252,7 @@ class Attachment(Listener):
         if self.first_part in (None, side) or has_graph != self.parts_have_graph:
             self.begin_parts(not running)
             self.first_part = side
+            self.owner.tell("parts_run", self.model, self.model)
         return True
 
     def begin_parts(self, is_outermost: bool = True) -> None:

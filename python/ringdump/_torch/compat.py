@@ -6,6 +6,7 @@ made. The guard turns that into a skip, so only that one feature is lost.
 
 import importlib
 import importlib.util
+import itertools
 import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core, _guard
 from ringdump._patch import Patch
@@ -64,12 +66,26 @@ children_of = attrgetter("_modules")
 parameters_of = attrgetter("_parameters")
 buffers_of = attrgetter("_buffers")
 forward_hooks_of = attrgetter("_forward_hooks")
-HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks")
+# In each group, the first table has the hooks. The others mark those that take keywords, or run after an exception.
+PRE_HOOK_TABLES = ("_forward_pre_hooks", "_forward_pre_hooks_with_kwargs")
+HOOK_TABLES = ("_forward_hooks", "_forward_hooks_with_kwargs", "_forward_hooks_always_called")
 WRAPPED_CHILDREN = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 ScriptModule = torch.jit.ScriptModule
 
 _CALL = _code("torch.nn", "Module._call_impl")
 _CALL_NAMES = ("_call_impl", "inner")
+
+
+def add_hook(module: nn.Module, names: tuple[str, ...], hook: object, comes_first: bool = False) -> RemovableHandle:
+    """Dynamo guards on a hook's id. With torch's own ids, which all differ, each block would be compiled anew."""
+    hooks, *marks = (getattr(module, name) for name in names)
+    handle = RemovableHandle(hooks, extra_dict=marks)
+    handle.id = next(number for number in itertools.count(-1, -1) if number not in hooks)
+    for table in marks:
+        table[handle.id] = True
+    hooks[handle.id] = hook
+    hooks.move_to_end(handle.id, last=not comes_first)
+    return handle
 
 
 def is_module_call(code: CodeType) -> bool:
@@ -117,6 +133,7 @@ is_zero_tensor = methodcaller("_is_zerotensor")
 use_count_of = methodcaller("_use_count")
 weak_reference_to = _find("torch._C", "_WeakTensorRef")  # It keeps the address from being reused.
 is_transform_wrapper = _find("torch._C", "_functorch.is_functorch_wrapped_tensor")
+is_batched = _find("torch._C", "_functorch.is_legacy_batchedtensor")  # As by `is_grads_batched`.
 norms_of = _find("torch", "_foreach_norm")
 tree_map_only = _find("torch.utils._pytree", "tree_map_only")
 _FakeTensor = _find("torch._subclasses", "FakeTensor")
@@ -158,6 +175,7 @@ next_node_number = _find("torch._C", "_autograd._get_sequence_nr")
 number_of_node = methodcaller("_sequence_nr")
 at_end_of_backward = _find("torch.autograd", "Variable._execution_engine.queue_callback")
 set_grad_enabled = _find("torch._C", "_set_grad_enabled")
+_is_grad_enabled = torch.is_grad_enabled
 SEED_GRADIENT_CODE = _code("torch.autograd", "_make_grads")
 _is_forward_grad_enabled = _find("torch._C", "_is_fwd_grad_enabled")
 _creation_of = _find("torch._C", "_autograd._get_creation_meta")
@@ -271,6 +289,11 @@ def precision_of_accelerate(module: nn.Module) -> str | None:
     return str(state.AcceleratorState._shared_state.get("_mixed_precision"))
 
 
+def iteration_of_lightning(trainer: Any) -> int:
+    """`global_step` counts the updates of all optimizers. This is the step that the loggers show."""
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
 # The compiler.
 
 _frames = _find("torch._C", "_dynamo.eval_frame")
@@ -296,10 +319,12 @@ def entry(function: T) -> T:
 @entry
 def guard(failed: Callable[[Exception], object], work: Callable[..., T], /, *arguments: Any) -> T | None:
     """The guard, with Dynamo turned off behind it. An eager part of a compiled function may be the caller."""
-    callback = _set_frame_callback(None)
+    callback, grad_enabled = _set_frame_callback(None), _is_grad_enabled()
     try:
         return _guard.guard(failed, work, *arguments)
     finally:
+        if _is_grad_enabled() != grad_enabled:  # A failure has come as autograd was being turned back on.
+            set_grad_enabled(grad_enabled)
         _set_frame_callback(callback)
 
 

@@ -12,6 +12,7 @@ import inspect
 import itertools
 import threading
 from types import CodeType, FunctionType
+from typing import cast
 from weakref import WeakKeyDictionary
 
 from ringdump._torch import compat
@@ -26,7 +27,7 @@ def _rd_maker({cells}):
             return [{cells}]
 
         _rd_slot = getattr({module}, "_rd_slot", None)
-        if _rd_slot is None or _rd_slot.key != {key}:
+        if _rd_slot is None or _rd_slot.key != {key}{or_traced}:
             return _rd_original({arguments})
         if _rd_slot.is_compiling():
             _rd_slot.trace_before({positional}, {keywords})
@@ -75,8 +76,13 @@ def _source_for(code: CodeType, key: int) -> str:
         key=key,
         cells=", ".join(code.co_freevars),
         parameters=", ".join(parameters),
-        arguments=", ".join([*positional, *starred, *(f"{name}={name}" for name in keywords), *double_starred]),
-        module=positional[0] if positional else f"({rest[0]}[0] if {rest[0]} else None)",
+        arguments=", ".join([*positional, *keywords, *rest, *more]),
+        # torch.fx runs a copy of the code in which these are plain parameters, and passes proxies for them.
+        or_traced="".join(f" or {name}.__class__ is not ().__class__" for name in rest)
+        + "".join(f" or {name}.__class__ is not {{}}.__class__" for name in more),
+        module=positional[0]
+        if positional
+        else f"({rest[0]}[0] if {rest[0]}.__class__ is ().__class__ and {rest[0]} else None)",
         positional="(" + "".join(f"{name}, " for name in after_module) + ")",
         keywords="{" + ", ".join([*(f"{name!r}: {name}" for name in keywords), *double_starred]) + "}",
         values=", ".join([*after_module, *keywords, *(f"*{name}.values()" for name in more)]),
@@ -87,6 +93,12 @@ def _inner_code(code: CodeType) -> CodeType:
     return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
+def _all_by_position(code: CodeType) -> CodeType:
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    count = code.co_argcount + code.co_kwonlyargcount + starred.bit_count()
+    return code.replace(co_flags=code.co_flags & ~starred, co_argcount=count, co_kwonlyargcount=0)
+
+
 def _watching_code(original: CodeType, key: int) -> CodeType:
     module = ast.parse(_source_for(original, key))
     for node in ast.walk(module):  # So a traceback, and whatever reads a function's source, finds the original's.
@@ -95,7 +107,8 @@ def _watching_code(original: CodeType, key: int) -> CodeType:
     code = _inner_code(_inner_code(compile(module, original.co_filename, "exec", dont_inherit=True)))
     if code.co_freevars != original.co_freevars:
         raise ValueError(f"{original.co_name} has a closure that was not made by the compiler")
-    constants = tuple(original if isinstance(constant, CodeType) else constant for constant in code.co_consts)
+    inner = _all_by_position(original)
+    constants = (*(inner if isinstance(constant, CodeType) else constant for constant in code.co_consts), original)
     names = {name: getattr(original, name) for name in ("co_name", "co_qualname") if hasattr(original, name)}
     code = code.replace(co_consts=constants, **names)
     compat.run_eagerly(code, callees_too=False)
@@ -107,7 +120,7 @@ def is_watching_code(code: CodeType) -> bool:
 
 
 def original_code(code: CodeType) -> CodeType:
-    return _inner_code(code) if is_watching_code(code) else code
+    return cast(CodeType, code.co_consts[-1]) if is_watching_code(code) else code
 
 
 class Watch:

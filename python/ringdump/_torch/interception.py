@@ -7,11 +7,11 @@ them. Even then, a direct call of `forward` comes through its code. Neither way 
 import functools
 import sys
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-import torch
 from torch import nn
 from torch.compiler import is_compiling
 from torch.utils.hooks import RemovableHandle
@@ -46,7 +46,7 @@ def _inert(*arguments: object) -> None:
 
 
 class _Hook:
-    """A copy of a model, such as an EMA's or a saved one, gets hooks that do nothing.
+    """A model that is copied or saved by a method of its own keeps its hooks, and they then do nothing.
 
     Torch passes no `kwargs` to a hook that another thread has just removed.
     """
@@ -224,15 +224,13 @@ class Interception:
         self.function = lambda: None
 
     def hook(self, module: nn.Module) -> None:
-        """A ScriptModule refuses these methods, though it runs hooks when Python calls it."""
         if self.is_hooked:
             return
         self.unhook()
-        before, after = nn.Module.register_forward_pre_hook, nn.Module.register_forward_hook
         if self.listener.hears_first:
-            self.handles.append(before(module, _EnterHook(self), prepend=True, with_kwargs=True))
-        self.handles.append(before(module, _BeforeHook(self), with_kwargs=True))
-        self.handles.append(after(module, _AfterHook(self), with_kwargs=True, always_call=True))
+            self.handles.append(compat.add_hook(module, compat.PRE_HOOK_TABLES, _EnterHook(self), comes_first=True))
+        self.handles.append(compat.add_hook(module, compat.PRE_HOOK_TABLES, _BeforeHook(self)))
+        self.handles.append(compat.add_hook(module, compat.HOOK_TABLES, _AfterHook(self)))
         self.is_hooked = True
 
     def unhook(self) -> None:
@@ -255,33 +253,55 @@ class Interception:
         return True
 
 
-def _without_our_hooks(create: Callable[..., Any]) -> Callable[..., Any]:
+def _without_ours(members: dict[str, Any]) -> dict[str, Any]:
+    """A module's attributes, as they would be with no dumper."""
+    clean = {name: value for name, value in members.items() if name != SLOT}
+    for names in (compat.PRE_HOOK_TABLES, compat.HOOK_TABLES):
+        ours = {number for number, hook in members.get(names[0], {}).items() if is_ours(hook)}
+        for name in members.keys() & names if ours else ():
+            clean[name] = OrderedDict(item for item in members[name].items() if item[0] not in ours)
+    return clean
+
+
+def _copying_without_ours(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    """A model that is saved whole must load with `weights_only`, and long after the dump."""
+
+    def clean(parts: Any) -> Any:
+        has_members = isinstance(parts, tuple) and len(parts) > 2 and type(parts[2]) is dict
+        return (*parts[:2], _without_ours(parts[2]), *parts[3:]) if has_members else None
+
+    def reduce_without(module: nn.Module, protocol: int) -> Any:
+        parts = reduce(module, protocol)
+        return compat.guard(_inert, clean, parts) or parts
+
+    return reduce_without
+
+
+def _scripting_without_ours(create: Callable[..., Any]) -> Callable[..., Any]:
     """TorchScript compiles a module's hooks and attributes with it, and cannot compile ours. So they step aside."""
+
+    def hide(root: nn.Module, hidden: list[tuple[dict[str, Any], str, Any]]) -> None:
+        for module in descendants(root):
+            members, clean = vars(module), _without_ours(vars(module))
+            hidden += [(members, name, value) for name, value in members.items() if clean.get(name) is not value]
+            members.pop(SLOT, None)
+            members.update(clean)
 
     @functools.wraps(create)
     def create_without(nn_module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        hidden = compat.guard(_inert, _hide_hooks, nn_module) or []
+        hidden: list[tuple[dict[str, Any], str, Any]] = []
+        compat.guard(_inert, hide, nn_module, hidden)
         try:
             return create(nn_module, *args, **kwargs)
         finally:
-            for members, key, value in hidden:
-                members[key] = value
+            for members, name, value in hidden:
+                members[name] = value
 
     return create_without
 
 
-def _hide_hooks(root: nn.Module) -> list[tuple[dict[str, Any], str, Any]]:
-    hidden = []
-    for module in descendants(root):
-        members = vars(module)
-        for key in compat.HOOK_TABLES:
-            if any(map(is_ours, (hooks := members.get(key, {})).values())):
-                hidden.append((members, key, hooks))
-                members[key] = type(hooks)((number, hook) for number, hook in hooks.items() if not is_ours(hook))
-        if members.get(SLOT) is not None:
-            hidden.append((members, SLOT, members.pop(SLOT)))
-    return hidden
-
-
-scripting = compat.patch_scripting(_without_our_hooks)
-empty_slot = Patch(torch.nn.Module, SLOT, lambda absent: None)  # Without it, each other module would raise to say so.
+patches = [
+    Patch(nn.Module, SLOT, lambda absent: None),  # Without it, each other module would raise to say that it has none.
+    Patch(nn.Module, "__reduce_ex__", _copying_without_ours),
+    compat.patch_scripting(_scripting_without_ours),
+]

@@ -24,7 +24,7 @@ from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, 
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.optimizers import Optimizers
 from ringdump._torch.parameters import Strays
-from ringdump._torch.replay.saver import Saver, Saves
+from ringdump._torch.replay.saver import Saver
 from ringdump._torch.resume import Resumption
 from ringdump._torch.scalars import Scalars
 from ringdump._torch.state import State
@@ -57,31 +57,30 @@ class Job:
         self.clock = Clock(tracker, wishes, self.optimizers, Resumption(tracker, folder, self.optimizers))
         self.scalars = Scalars(tracker, wishes, self.optimizers)
         self.operators = Operators(tracker) if wishes.operators else None
-        self.saves = Saves(tracker) if wishes.armed & _core.ARMED_REPLAY else None
+        saver = Saver(tracker) if wishes.armed & _core.ARMED_REPLAY else None
         strays = Strays(tracker) if "param_grad" in wishes.kinds else None
         updates = Updates(tracker, wishes, self.optimizers) if "update" in wishes.kinds else None
-        # An event goes to the clock, each model's observers, the first of these lists, the savers and the second list.
-        # So whatever may fire a trigger is recorded before a saver asks for one.
-        self.before_savers: list[Observer] = list(filter(None, (strays, self.scalars)))
-        self.after_savers: list[Observer] = list(
-            filter(None, (State(tracker, wishes), updates, self.operators, self.saves))
-        )
+        # The clock hears of an event before each model's observers, and these after them. Whatever may fire a trigger
+        # comes before the saver.
+        observers = (strays, self.scalars, saver, State(tracker, wishes), updates, self.operators)
+        self.observers: list[Observer] = [observer for observer in observers if observer is not None]
 
         tracker.adopt(self)
-        self.patches.enter_context(interception.empty_slot)
-        self.guard(self.patches.enter_context, interception.scripting)
+        for patch in interception.patches:
+            self.guard(self.patches.enter_context, patch)
         self.patches.callback(self.optimizers.remove)
         self.optimizers.listen(self.update_begins, self.update_ends)
         listening.listen(self)
 
     def tell(self, event: str, model: Model | None, *arguments: object) -> None:
         """Tell the observers of the job, and those of one model or of all."""
+        if self.tracker.core.is_forked() and event not in ("model_gone", "close"):
+            return
         attachments = [a for a in self.attachments if model is None or a.model is model]
         of_models = [observer for a in attachments for observer in (a.sites, a.parameters)]
-        savers = [a.saver for a in attachments if a.saver is not None]
         if event == "model_changed":
             self.optimizers.models_changed([attachment.model for attachment in self.attachments])
-        for observer in (self.clock, *of_models, *self.before_savers, *savers, *self.after_savers):
+        for observer in (self.clock, *of_models, *self.observers):
             method = getattr(observer, event)
             if method.__func__ is not getattr(Observer, event):
                 self.guard(method, *arguments)
@@ -97,8 +96,6 @@ class Job:
             model.is_reduced = isinstance(module, nn.parallel.DistributedDataParallel)
             model.attachment_name = f"modules/{model.name}" if self.attachments else "modules"
             attachment = Attachment(self, model, root)
-            if self.saves is not None:
-                attachment.saver = Saver(model, self.saves)
             self.attachments = [*self.attachments, attachment]
         attachment.follow_changes()
         self.prepare_devices(root)
@@ -187,7 +184,7 @@ class Job:
 
     def scaler_updates(self, overflows: dict[int, list[Tensor]]) -> None:
         found = [flag for flags in overflows.values() for flag in flags]
-        if found:
+        if found and not self.tracker.core.is_forked():
             with compat.unseen():
                 skipped = sum((flag.to(found[0].device, non_blocking=True) for flag in found[1:]), found[0])
             self.tracker.scaler_tap.hook(-1, 0, skipped)

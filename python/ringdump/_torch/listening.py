@@ -35,6 +35,8 @@ _listeners: list[Listener] = []
 def _begin(listener: Listener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Backward | None:
     if compat.in_backward() or why_unseen() is not None or is_replaying():
         return None
+    if any(isinstance(seed, Tensor) and compat.is_batched(seed) for seed in args[1]):
+        return None
     options = dict(zip(("retain_graph", "create_graph", "inputs"), args[2:], strict=False))
     backward = Backward(tuple(args[0]), tuple(args[1]), options, kwargs["accumulate_grad"])
     listener.backward_begins(backward)

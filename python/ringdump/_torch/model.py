@@ -1,5 +1,6 @@
 """What the observers of a job are told: its models and their weights, and the events of its life."""
 
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -57,11 +58,16 @@ class Model:
         self.gate = _core.Gate()
         self.attachment_name = "modules"  # The run stores its tree under this name.
         self.weights: list[Weight] = []
+        self.thread: threading.Thread | None = None  # The last that called it.
         self.is_gone = False  # Whoever adds hooks asks this afterwards, since another thread may close the dumper.
         self.is_reduced = False  # DDP or FSDP is known to sum its gradients between ranks.
         self.is_under_deepspeed = False
         self.why_partial: str | None = None  # Why its next backward pass will not give what the optimizer gets.
         self.read(root)
+
+    def is_elsewhere(self) -> bool:
+        """Whether it trains on another thread. Autograd sets `.grad` without the GIL, so reading that could crash."""
+        return self.thread not in (None, threading.current_thread()) and self.thread.is_alive()
 
     def read(self, root: nn.Module) -> None:
         self.tree = Tree(root)
@@ -111,6 +117,8 @@ class Backward:
     accumulates: bool  # It is False for `torch.autograd.grad`.
     result: object = None
     reached: list[Model] = field(default_factory=list)  # Those whose parameters got a gradient.
+    # What has been updated in this step, if the pass is for another optimizer. No optimizer gets those gradients.
+    spent: list["Holding"] = field(default_factory=list)
 
 
 @dataclass
@@ -144,6 +152,9 @@ class Observer:
 
     def call_ends(self, call: Call, output: object) -> None:
         """`output` is None after an exception. A call of the parts has no end."""
+
+    def parts_run(self, model: Model) -> None:
+        """The model's modules are called without it."""
 
     def backward_begins(self, backward: Backward) -> None:
         """This is for the outermost pass alone."""

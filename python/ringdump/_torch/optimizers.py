@@ -93,6 +93,13 @@ class Optimizers:
     def live(self) -> list[Optimizer]:
         return list(self.known)
 
+    def of_this_thread(self) -> list[Optimizer]:
+        """Those whose gradients may be read now. With other threads at work, one that holds no model may be theirs."""
+        elsewhere = {model for model in self.models if model.is_elsewhere()}
+        if not elsewhere:
+            return self.live()
+        return [o for o in self.live() if (held := self.holding(o).models) and held.isdisjoint(elsewhere)]
+
     def number_of(self, optimizer: Optimizer) -> int:
         """The lowest that no other living optimizer has."""
         if optimizer not in self.numbers:

@@ -288,6 +288,7 @@ class Parameters(Observer):
         self.label = make_labeller(model.tracker)
         self.parameters: dict[Weight, Parameter] = {}
         self.tied: list[Parameter] = []
+        self.muted: list[Parameter] = []  # For one backward pass.
         self.has_group = False
         self.has_lazy = False
         self.hooked_step = -1
@@ -357,8 +358,16 @@ class Parameters(Observer):
             return
         if self.hooked_step != self.tracker.step and self.tracker.own_tap.selected():
             self.rehook()
+        self.mute([weight for holding in backward.spent for weight in holding.weights if weight in self.parameters])
         self.has_group, self.hears_of_end = has_process_group(), True
         self.model.gate.gradients_go = _core.GRADIENTS_WAIT if self.has_group else _core.GRADIENTS_TO_TAP
+
+    def mute(self, weights: list[Any]) -> None:
+        for parameter in self.muted:
+            parameter.choose_tap()
+        self.muted = [self.parameters[weight] for weight in weights]
+        for parameter in self.muted:
+            parameter.sum.tap = None
 
     def must_wait(self, is_main_gradient: bool) -> bool:
         """A gradient has come to Python. FSDP may bring one after the backward pass, and then it is reduced already."""
@@ -373,6 +382,7 @@ class Parameters(Observer):
 
     def backward_ends(self, backward: Backward) -> None:
         self.finish(backward.accumulates)
+        self.mute([])
 
     def finish(self, accumulates: bool = True) -> None:
         model = self.model

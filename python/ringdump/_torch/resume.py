@@ -33,8 +33,9 @@ class Resumption:
 
     def first_step(self) -> int:
         """The weights are the better witness. Plain SGD keeps no count, and no count has a scaler's skipped steps."""
-        found = self.tracker.guard(self.step_by_weights)
-        return self.step_by_counts() if found is None else found
+        count = self.step_by_counts()
+        found = self.tracker.guard(self.step_by_weights, count)
+        return count if found is None else found
 
     def step_by_counts(self) -> int:
         """This waits for a device, once, if a count is kept there."""
@@ -59,8 +60,8 @@ class Resumption:
         ordered = [found[key] for key in sorted(found)]
         return ordered[:: max(1, -(-len(ordered) // _MOST_WITNESSES))]
 
-    def step_by_weights(self) -> int | None:
-        """The earliest step that an earlier attempt began with just these weights."""
+    def step_by_weights(self, least: int) -> int | None:
+        """The earliest step that an earlier attempt began with just these weights. Those that are all NaN stay so."""
         if not self.tracker.core.counters()["attempt"]:
             return None
         steps: set[int] | None = None
@@ -75,7 +76,7 @@ class Resumption:
                 on_host = tensor.detach().cpu().contiguous()
             wanted = f"{_core.content_hash(from_torch(on_host).memory):016x}"
             alike = {_step_begun_with(record) for record in records if record["stats"]["hash"] == wanted}
-            steps = alike if steps is None else steps & alike
+            steps = {step for step in alike if step >= least} or alike if steps is None else steps & alike
             if not steps:
                 return None
             steps = set(sorted(steps)[:1000])

@@ -29,6 +29,14 @@ def _norm_of(gradients: list[Tensor]) -> Tensor:
     return torch.linalg.vector_norm(torch.stack([norm.to(device, non_blocking=True) for norm in norms]))
 
 
+def _versions_of(tensors: list[Tensor]) -> object:
+    """The result differs once a backward pass has added to any of their gradients."""
+    if any("main_grad" in vars(tensor) for tensor in tensors):  # A fused kernel counts no change.
+        return object()
+    gradients = [compat.local_part(tensor.grad) for tensor in tensors if tensor.grad is not None]
+    return [(compat.address_of(gradient), compat.version_of(gradient)) for gradient in gradients]
+
+
 class Scalars(Observer):
     def __init__(self, tracker: Tracker, wishes: Wishes, optimizers: Optimizers) -> None:
         self.tracker, self.kinds, self.optimizers = tracker, wishes.kinds, optimizers
@@ -36,6 +44,8 @@ class Scalars(Observer):
         self.finds_loss = "loss" in wishes.kinds  # A trainer's callback is given the loss instead.
         self.awaits_loss = False  # A model has run with autograd in this step, or since the last backward pass.
         self.had_backward = False
+        self.versions: dict[int, object] = {}  # Those of each optimizer's gradients, as the backward pass found them.
+        self.measured: set[int] = set()  # The ids of the optimizers that have a norm since their last update.
 
     def tap(self, kind: str, op_type: str = "", index: int = 0) -> _core.Tap:
         key = kind, op_type, index
@@ -55,6 +65,8 @@ class Scalars(Observer):
         if not backward.accumulates or not self.awaits_loss or self.tracker.paused:
             return
         self.had_backward = True
+        live = self.optimizers.of_this_thread() if "grad_norm" in self.kinds and self.tracker.own_tap.selected() else []
+        self.versions = {id(optimizer): _versions_of(tensors_of(optimizer)) for optimizer in live if len(live) > 1}
         if self.finds_loss and not self.tracker.was_dumped_by_name("loss"):
             for root in backward.roots:
                 if isinstance(root, Tensor) and root.numel() == 1:
@@ -68,13 +80,14 @@ class Scalars(Observer):
         if "grad_norm" not in self.kinds or not backward.accumulates or not self.awaits_loss or self.tracker.paused:
             return
         measured: set[int] = set()
-        for optimizer in self.optimizers.live() if self.tracker.own_tap.selected() else ():
+        for optimizer in self.optimizers.of_this_thread() if self.tracker.own_tap.selected() else ():
             tensors = tensors_of(optimizer)
             holding = self.optimizers.holding(optimizer, tensors)
-            is_known_idle = (
-                holding.models and "param_grad" in self.kinds and holding.models.isdisjoint(backward.reached)
-            )
-            if not is_known_idle and not measured.issuperset(holding.ids):  # A wrapper holds what its optimizer does.
+            is_idle = id(optimizer) in self.versions and self.versions[id(optimizer)] == _versions_of(tensors)
+            is_spent = any(holding is spent for spent in backward.spent)
+            if not (
+                is_idle or is_spent or measured.issuperset(holding.ids)
+            ):  # A wrapper holds what its optimizer does.
                 measured.update(holding.ids)
                 why_partial = next(filter(None, (model.why_partial for model in holding.models)), None)
                 self.record_norm(optimizer, tensors, {"partial": why_partial} if why_partial else {})
@@ -83,17 +96,25 @@ class Scalars(Observer):
         if not self.tracker.own_tap.selected():
             return
         optimizer = update.optimizer
-        for number, group in enumerate(optimizer.param_groups if "rate" in self.kinds else ()):
+        number_of = self.optimizers.number_of
+        earlier = [other for other in list(self.optimizers.numbers) if number_of(other) < number_of(optimizer)]
+        first = sum(len(other.param_groups) for other in earlier)
+        for number, group in enumerate(optimizer.param_groups if "rate" in self.kinds else (), first):
             if isinstance(rate := group.get("lr"), int | float | Tensor):
                 tap = self.tap("rate", type(optimizer).__name__, number)
                 tap.hook(-1, 0, rate if isinstance(rate, Tensor) else float(rate))
-        if "grad_norm" in self.kinds and update.unchanged_gradients < len(update.tensors):
+        is_known = id(optimizer) in self.measured and update.unchanged_gradients >= len(update.tensors)
+        if "grad_norm" in self.kinds and not is_known:
             self.record_norm(optimizer, update.tensors, {"final": True})
+
+    def update_ends(self, update: Update) -> None:
+        self.measured.discard(id(update.optimizer))
 
     def record_norm(self, optimizer: Optimizer, tensors: list[Tensor], attributes: dict[str, object]) -> None:
         tap = self.tap("grad_norm", type(optimizer).__name__, self.optimizers.number_of(optimizer))
         if not tap.selected():
             return
+        self.measured.add(id(optimizer))
         gradients = []
         for tensor in tensors:
             gradient = main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad

@@ -11,6 +11,7 @@ from ringdump._options import StrPath
 from ringdump._torch import compat
 from ringdump._torch.job import Job
 from ringdump._torch.opening import open_attached
+from ringdump._torch.optimizers import optimizers_in
 from ringdump._torch.tensors import flatten
 from ringdump._warnings import warn
 
@@ -33,7 +34,7 @@ class TrainingDump:
     def _start(self, model: torch.nn.Module, **defaults: Any) -> None:
         """A mistake in the arguments raises here, before training begins."""
         self._stop()
-        options = dict(defaults, producer="callback", finds_optimizers=True) | self._options
+        options: dict[str, Any] = dict(defaults, producer="callback", finds_optimizers=True) | self._options
         self.dumper, self._job, _ = open_attached(model, self._path, **options)
         self._job.scalars.finds_loss = False
         self._job.tracker.pause()
@@ -46,6 +47,12 @@ class TrainingDump:
 
 def _incomplete(error: Exception) -> None:
     warn(f"the dump is incomplete: {error if isinstance(error, OSError) else describe(error)}")
+
+
+def follow_optimizers(job: Job, optimizers: list[object]) -> None:
+    """Otherwise each is known only from its first update on."""
+    for optimizer in optimizers_in([item for item in optimizers if isinstance(item, torch.optim.Optimizer)]):
+        job.optimizers.follows(optimizer)
 
 
 def begin_step(job: Job, step: int) -> None:

@@ -191,7 +191,8 @@ class Updates(Observer):
         if not update.holding.models and all(tensor.grad is None for tensor in update.tensors):
             return True
         held = {weight for other in self.optimizers.live() for weight in self.optimizers.holding(other).weights}
-        unheld = [weight.current() for model in self.models for weight in model.weights if weight not in held]
+        weights = [weight for model in self.models if not model.is_elsewhere() for weight in model.weights]
+        unheld = [weight.current() for weight in weights if weight not in held]
         return any(isinstance(tensor, nn.Parameter) and tensor.grad is not None for tensor in unheld)
 
     def held_in(self, update: Update) -> Iterator[Held]:

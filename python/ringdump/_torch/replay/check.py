@@ -1,5 +1,6 @@
 """Whether a replay gave the failure again, by the hashes of its records and of the original run's."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from ringdump._reader import Record, Run
@@ -18,7 +19,7 @@ def _tap(entry: Record) -> tuple[object, ...]:
 
 
 def _key(record: Record) -> tuple[object, ...]:
-    return record["model"], *_tap(record), record["call"]
+    return record["model"], *_tap(record)
 
 
 def _hash(record: Record) -> object:
@@ -49,15 +50,17 @@ def _trigger_records(triggers: list[Record], originals: list[Record]) -> list[Re
 def compare(run: Run, saved: SavedStep, replayed: list[Record]) -> Comparison:
     originals = run.records(step=saved.step, rank=saved.rank, attempt=saved.attempt)
     is_reduced = saved.description["is_reduced"]
-    partners = {_key(record): record for record in replayed}
-    equal = 0
+    # Calls do not pair up, since a replay may lack some of the step's.
+    hashes_in_run: dict[object, set[object]] = defaultdict(set)
     for record in filter(_is_of_module, originals):
-        partner = partners.get(_key(record))
-        if partner is None or _hash(record) is None or (is_reduced and record["kind"] == "param_grad"):
-            continue
-        if _hash(partner) != _hash(record):
+        hashes_in_run[_key(record)] |= {_hash(record)} - {None}
+    equal = 0
+    for record in filter(_is_of_module, replayed):
+        is_other_sum = record["kind"] == "param_grad" and (is_reduced or record["call"])
+        if _hash(record) in hashes_in_run[_key(record)]:
+            equal += 1
+        elif hashes_in_run[_key(record)] and not is_other_sum:
             return Comparison(equal, f"{_in_words(record)} is the first record that differs")
-        equal += 1
 
     events = run.events(rank=saved.rank, attempt=saved.attempt)
     triggers = [event for event in events if (event["event"], event["first_step"]) == ("trigger", saved.step)]
@@ -66,7 +69,7 @@ def compare(run: Run, saved: SavedStep, replayed: list[Record]) -> Comparison:
     hashes = set(map(_hash, replayed)) - {None}  # A tensor that was dumped by name is some operator's output here.
     for record in _trigger_records(triggers, originals):
         if is_reduced and record["kind"] == "param_grad":
-            if _is_finite(record) or _is_finite(partners.get(_key(record), {})):
+            if _is_finite(record) or all(_is_finite(other) for other in replayed if _key(other) == _key(record)):
                 return Comparison(equal, f"{_in_words(record)} fired as a sum over all ranks, so try another rank")
         elif _hash(record) in hashes:
             equal += not _is_of_module(record)

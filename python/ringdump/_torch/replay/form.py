@@ -29,6 +29,7 @@ _ACTIONS: dict[str, dict[str, Any]] = {
 _STEP = {
     "pieces": int,
     "model_name": str,
+    "other_models": Maybe([str]),
     "modules": {str: str},
     "weights": {str: int},
     "updated_weights": Maybe({str: int}),

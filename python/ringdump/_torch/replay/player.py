@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -17,24 +17,31 @@ from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.operators.rules import tensors_in
 from ringdump._torch.replay import allowed, settings, values
 from ringdump._torch.replay.allowed import RefusedError
+from ringdump._torch.replay.forest import Forest, root_of
 from ringdump._torch.replay.storage import SavedStep, refusing
 from ringdump._torch.replay.values import Json, printable
 from ringdump._torch.tensors import flatten
-from ringdump._torch.tree import Tree, class_name
 
 _BACKWARD_OPTIONS = {"retain_graph", "create_graph", "inputs"}
 
 Work = Callable[[], Any]  # What the step itself did. An exception from it is the step's own.
 
 
-def check_model(saved: SavedStep, tree: Tree) -> None:
-    """A tied weight is saved under its first name."""
-    description = saved.description
-    weights = {id(tensor): (name, tensor) for name, _, tensor in reversed([*tree.members(parameters_of)])}
-    theirs = {f"module {name!r}": kind for name, kind in description["modules"].items()}
-    theirs |= {f"weight {name!r}": saved.shape_of(number) for name, number in description["weights"].items()}
-    ours: Json = {f"module {name!r}": class_name(module) for name, module in tree.modules}
-    ours |= {f"weight {name!r}": list(tensor.shape) for name, tensor in weights.values()}
+def check_model(saved: SavedStep, root: str, forest: Forest) -> None:
+    """Whether the forest's model of this name fits the saved one. A tied weight is saved under its first name."""
+    modules, numbers = saved.description["modules"].items(), saved.description["weights"].items()
+    weights = {id(tensor): (name, tensor) for name, _, tensor in reversed([*forest.members(parameters_of)])}
+
+    def described(kinds: Iterable[tuple[str, str]], shapes: Iterable[tuple[str, list[int]]]) -> Json:
+        sorts = [*(("module", *item) for item in kinds), *(("weight", *item) for item in shapes)]
+        return {
+            f"{sort} {name.removeprefix(root).removeprefix('.')!r}": form
+            for sort, name, form in sorts
+            if root_of(name) == root
+        }
+
+    theirs = described(modules, ((name, saved.shape_of(number)) for name, number in numbers))
+    ours = described(forest.types.items(), ((name, list(tensor.shape)) for name, tensor in weights.values()))
     for key in theirs | ours:
         if theirs.get(key) != ours.get(key):
             what = "its class" if key == "module ''" else f"the {key}"
@@ -45,10 +52,10 @@ def check_model(saved: SavedStep, tree: Tree) -> None:
 
 
 class Player:
-    def __init__(self, saved: SavedStep, tree: Tree, optimizers: list[Optimizer]) -> None:
-        self.saved, self.tree, self.given_optimizers = saved, tree, optimizers
-        self.modules = dict(tree.modules)
-        self.parameters = {name: tensor for name, _, tensor in tree.members(parameters_of)}
+    def __init__(self, saved: SavedStep, forest: Forest, optimizers: list[Optimizer]) -> None:
+        self.saved, self.given_optimizers = saved, optimizers
+        self.modules = dict(forest.modules)
+        self.parameters = {name: tensor for name, _, tensor in forest.members(parameters_of)}
         self.results: dict[int, Tensor] = {}
         self.kept: dict[int, Tensor] = {}
         self.notes: list[str] = []

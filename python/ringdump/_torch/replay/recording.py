@@ -1,4 +1,4 @@
-"""One step as a list of actions: calls of the model, operators outside it, backward passes and updates.
+"""One step as a list of actions: calls of its models, operators outside them, backward passes and updates.
 
 An action names a tensor as {"param": NAME}, {"grad": NAME}, {"result": N} for what an earlier action gave, or
 {"kept": N} for a copy of one that came from elsewhere. Only operators that read one of the first three are listed.
@@ -17,15 +17,17 @@ from torch.optim import Optimizer
 
 from ringdump._torch import compat
 from ringdump._torch.compat import address_of
+from ringdump._torch.model import Model
 from ringdump._torch.operators.places import Line, Places
 from ringdump._torch.operators.provenance import give_role
 from ringdump._torch.operators.rules import Rule, tensors_in
 from ringdump._torch.replay import values
+from ringdump._torch.replay.forest import Forest, root_name
 from ringdump._torch.replay.settings import NO_AUTOCAST, current_random_states, current_settings
 from ringdump._torch.replay.storage import Kept
 from ringdump._torch.replay.values import Json
 from ringdump._torch.tensors import flatten
-from ringdump._torch.tree import Tree, is_training
+from ringdump._torch.tree import is_training
 
 _MOST_ACTIONS = 20_000
 _MOST_KEPT_BYTES = 2 << 30  # Of arguments, and of tensors that operators read.
@@ -36,9 +38,16 @@ class FullError(Exception):
     """The step has more than a recording holds."""
 
 
+def _gradient_of(weight: Tensor | None) -> Any:
+    """Under `functional_call` a weight need not be a leaf, and torch then warns if it is asked."""
+    return weight.grad if weight is not None and weight.is_leaf else None
+
+
 class Recording:
-    def __init__(self, step: int, tree: Tree) -> None:
-        self.step, self.tree = step, tree
+    def __init__(self, step: int) -> None:
+        self.step = step
+        self.models: list[Model] = []  # In the order of their first calls.
+        self.forest = Forest({})
         self.actions: list[Json] = []
         self.notes: list[str] = []
         self.tensors: list[Kept] = []
@@ -55,18 +64,38 @@ class Recording:
         self.weights: dict[str, int] | None = None  # Those from before the first update, once they are kept.
         self.is_updated = False  # The model no longer has the weights that the step began with.
 
-        members = list(tree.members(compat.parameters_of))
-        self.names = {id(tensor): name for name, _, tensor in reversed(members)}
-        own = {name: (module, tensor) for name, module, tensor in members if self.names[id(tensor)] == name}
-        self.owners = {name: (weakref.ref(module), name.rpartition(".")[2]) for name, (module, _) in own.items()}
+        self.names: dict[int, str] = {}  # By the id of each weight.
+        self.owners: dict[str, tuple[weakref.ref[nn.Module], str]] = {}
         self.gradient_names: dict[int, str] = {}  # By the id of each gradient that a listed backward pass has left.
         # The weights' memory, until their update. With it, a model that has just died can still be saved.
-        self.values = {name: tensor.detach() for name, (_, tensor) in own.items()}
-        self.weight_bytes = sum(tensor.nbytes for tensor in self.values.values())
-        for tensor in self.values.values():
-            give_role(tensor, "weight")
-        self.frozen = [name for name, (_, tensor) in own.items() if not tensor.requires_grad]
-        self.buffers = {name: self.keep(tensor) for name, _, tensor in tree.members(compat.buffers_of)}
+        self.values: dict[str, Tensor] = {}
+        self.weight_bytes = 0
+        self.frozen: list[str] = []
+        self.buffers: dict[str, int] = {}
+
+    def add_model(self, model: Model) -> None:
+        added = Forest({root_name(len(self.models)): model.tree})
+        self.models.append(model)
+        self.forest.trees |= added.trees
+        values = {}
+        for name, module, tensor in added.members(compat.parameters_of):
+            if self.names.setdefault(id(tensor), name) == name:
+                self.owners[name], values[name] = (weakref.ref(module), name.rpartition(".")[2]), tensor.detach()
+                self.frozen += [] if tensor.requires_grad else [name]
+                give_role(tensor, "weight")
+        self.weight_bytes += sum(tensor.nbytes for tensor in values.values())
+        self.buffers |= {name: self.keep(tensor) for name, _, tensor in added.members(compat.buffers_of)}
+        if self.weights is None:
+            self.values |= values
+        else:  # Another model has been updated already.
+            self.weights |= {name: self.keep(tensor) for name, tensor in values.items()}
+
+    def can_go_on_with(self, model: Model) -> bool:
+        """After an update, the step can be replayed from its start only if all its weights are copied."""
+        if not self.is_updated or self.weights is None:
+            return not self.is_updated
+        added = [] if model in self.models else model.tree.members(compat.parameters_of)
+        return self.weight_bytes + sum(tensor.nbytes for _, _, tensor in added) <= _MOST_COPIED_BYTES
 
     # Tensors.
 
@@ -91,7 +120,7 @@ class Recording:
         if (name := self.names.get(id(tensor))) is not None and self.parameter(name) is tensor:
             return {"param": name}
         name = self.gradient_names.get(id(tensor))
-        return {"grad": name} if name and getattr(self.parameter(name), "grad", None) is tensor else None
+        return {"grad": name} if name and _gradient_of(self.parameter(name)) is tensor else None
 
     def knows(self, tensor: Tensor) -> bool:
         return address_of(tensor) in self.references or self.as_weight_or_gradient(tensor) is not None
@@ -140,8 +169,8 @@ class Recording:
         action = {
             "action": "call",
             "line": Places.calling_line(sys._getframe()),
-            "module": next(name for name, candidate in self.tree.modules if candidate is module),
-            "evaluating": [name for name, part in self.tree.modules if not is_training(part)],
+            "module": next(name for name, candidate in self.forest.modules if candidate is module),
+            "evaluating": [name for name, part in self.forest.modules if not is_training(part)],
             "settings": current_settings(),
             "random": current_random_states(),
         }
@@ -172,7 +201,7 @@ class Recording:
 
     def add_backward(self, roots: Any, seeds: Any, options: Json) -> Json:
         """`options` are keywords of `torch.autograd.backward`, and `accumulate`, which is False for `grad`."""
-        gradients = {name: parameter.grad for name, parameter in self.parameters.items()}
+        gradients = {name: _gradient_of(parameter) for name, parameter in self.parameters.items()}
         action: Json = {"action": "backward", "accumulate": options.pop("accumulate"), "settings": current_settings()}
         action["line"] = Places.calling_line(sys._getframe())
         action["cleared"] = [name for name, gradient in gradients.items() if gradient is None]
@@ -192,8 +221,8 @@ class Recording:
     def end_backward(self, action: Json, result: object) -> None:
         self.add_results(action, list(tensors_in(result)))
         for name, parameter in self.parameters.items():
-            if parameter.grad is not None:
-                self.gradient_names[id(parameter.grad)] = name
+            if _gradient_of(parameter) is not None:
+                self.gradient_names[id(_gradient_of(parameter))] = name
 
     def add_update(self, optimizer: Optimizer, line: Line) -> Json:
         """Its state is not in it yet. See `keep_state`."""
@@ -214,9 +243,9 @@ class Recording:
     def assigned_gradients(self) -> dict[str, Tensor | None]:
         """An assignment to `.grad` is no operator, so the update has to bring it along."""
         return {
-            name: parameter.grad
+            name: _gradient_of(parameter)
             for name, parameter in self.parameters.items()
-            if parameter.grad is None or self.gradient_names.get(id(parameter.grad)) != name
+            if _gradient_of(parameter) is None or self.gradient_names.get(id(_gradient_of(parameter))) != name
         }
 
     # State that an update overwrites.
@@ -227,7 +256,7 @@ class Recording:
 
     def keep_weights(self, copies: bool) -> None:
         if self.weights is None:
-            weights = self.values if self.tree.root is None else self.parameters
+            weights = self.values | self.parameters
             if len(weights) != len(self.owners):
                 raise FullError("its model has gone")
             self.weights = {name: self.keep(weight, copies) for name, weight in weights.items()}
@@ -238,6 +267,10 @@ class Recording:
         }
         action["state"] = values.encode(states, lambda tensor: {"kept": self.keep(tensor, copies)})
 
+    def end(self) -> None:
+        self.has_ended = True
+        self.references.clear()
+
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
@@ -245,7 +278,9 @@ class Recording:
     def describe(self) -> Json:
         return {
             "step": self.step,
-            "modules": self.tree.types,
+            "model_name": self.models[0].name,
+            "other_models": [model.name for model in self.models[1:]],
+            "modules": self.forest.types,
             "weights": self.weights,
             "frozen": self.frozen,
             "buffers": self.buffers,

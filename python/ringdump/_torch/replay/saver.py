@@ -1,7 +1,7 @@
 """Follows each step into a recording, and saves that if a trigger fires.
 
 Weights and optimizer state are as the step found them until an update. So just before one, and when the step ends,
-this waits for the writer's verdict. A dispatch mode lists the operators outside the model. It is off within the model,
+this waits for the writer's verdict. A dispatch mode lists the operators outside the models. It is off within those,
 the backward pass and the optimizer.
 """
 
@@ -66,57 +66,16 @@ def _autocast_of_accelerate(module: nn.Module) -> Json:
     return {f"autocast.{device}": True, f"autocast_dtype.{device}": dtype}
 
 
-class Saves(Observer):
-    """What the savers of a job's models share. It hears of each event after them."""
-
-    def __init__(self, tracker: Tracker) -> None:
-        self.tracker = tracker
-        self.savers: list[Saver] = []
-        self.earlier_triggers = self.triggers = 0  # Before this step, and so far.
-        self.has_saved = False  # In this step.
-        self.counts: dict[int, int] = {}  # How many models have saved each step.
-
-    def has_trigger(self) -> bool:
-        """Whether one has fired in this step."""
-        if self.triggers == self.earlier_triggers and self.tracker.core.is_open():
-            self.triggers = self.tracker.core.await_triggers()
-        return self.triggers > self.earlier_triggers
-
-    def take_number(self, step: int) -> int:
-        self.has_saved = True
-        self.counts[step] = self.counts.get(step, 0) + 1
-        return self.counts[step] - 1
-
-    def call_begins(self, call: Call) -> None:
-        """What another model does cannot be replayed, so it is not listed."""
-        for saver in self.savers:
-            if saver.model is not call.model and call.way is not Way.PARTS:
-                saver.mode.stop()
-                saver.lose_tape(call)
-
-    def call_ends(self, call: Call, output: object) -> None:
-        for saver in self.savers:
-            if saver.model is not call.model and saver.running is None and saver.is_between_calls():
-                saver.mode.start()
-
-    def step_ends(self) -> None:
-        if self.has_trigger() and not self.has_saved:
-            self.tracker.warn_once("a trigger fired in a step with no call of the model that can be replayed")
-        if self.triggers > self.earlier_triggers and self.tracker.core.is_open():
-            self.triggers = self.tracker.core.await_triggers()
-        self.earlier_triggers, self.has_saved = self.triggers, False
-
-
 class _PartListener(Listener):
     hears_first = True
 
-    def __init__(self, saver: "Saver") -> None:
-        self.saver, self.tracker = saver, saver.tracker
+    def __init__(self, saver: "Saver", model: Model) -> None:
+        self.saver, self.tracker, self.model = saver, saver.tracker, model
 
     def enter(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         if self.saver.running is None and not self.tracker.thread.in_model and not compat.in_backward():
             self.saver.mode.stop()
-            self.saver.guard(self.saver.begin_call, module, args, kwargs)
+            self.saver.guard(self.saver.begin_call, self.model, module, args, kwargs)
 
     def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
         self.saver.guard(self.saver.end_call, module, output)
@@ -126,10 +85,8 @@ class _PartListener(Listener):
 
 
 class Saver(Observer):
-    """That of one model."""
-
-    def __init__(self, model: Model, saves: Saves) -> None:
-        self.model, self.tracker, self.saves = model, model.tracker, saves
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
         self.guard = partial(guard, self.failed)
         self.mode = LastingMode(self.run_operator)
         self.recording: Recording | None = None
@@ -139,26 +96,38 @@ class Saver(Observer):
         self.call: Json | None = None
         self.backward: Json | None = None
         self.updating: int | None = None  # The id of the optimizer.
-        self.parts: list[Interception] = []
-        saves.savers = [*saves.savers, self]
+        self.parts: dict[Model, list[Interception]] = {}
+        self.earlier_triggers = self.triggers = 0  # Before this step, and so far.
 
-    def follow_parts(self) -> None:
-        """For a model whose parts may be called without it."""
-        root = self.model.tree.root
-        for part in [] if root is None else _callable_parts(root):
-            self.parts.append(Interception(part, _PartListener(self), self.model.guard))
-            self.parts[-1].update(wants_hooks=True, may_hook=not isinstance(part, nn.TransformerEncoderLayer))
+    def has_trigger(self) -> bool:
+        """Whether one has fired in this step."""
+        if self.triggers == self.earlier_triggers and self.tracker.core.is_open():
+            self.triggers = self.tracker.core.await_triggers()
+        return self.triggers > self.earlier_triggers
+
+    def parts_run(self, model: Model) -> None:
+        if model not in self.parts and (root := model.tree.root) is not None:
+            parts = self.parts[model] = []
+            for part in _callable_parts(root):
+                parts.append(Interception(part, _PartListener(self, model), model.guard))
+                parts[-1].update(wants_hooks=True, may_hook=not isinstance(part, nn.TransformerEncoderLayer))
 
     def model_gone(self, model: Model) -> None:
-        try:
-            if model.tree.root is None:  # It has died before its last step ended.
+        for part in self.parts.pop(model, ()):
+            part.remove()
+        if self.last_updated is not None and model in self.last_updated.models:
+            self.last_updated = None
+        if (recording := self.recording) is not None and model in recording.models:
+            try:
                 self.step_rests()
-        finally:
-            self.mode.remove()
-            self.recording = self.last_updated = None
-            self.saves.savers = [saver for saver in self.saves.savers if saver is not self]
-            while self.parts:
-                self.parts.pop().remove()
+            finally:
+                recording.end()
+                recording.is_saved = True  # Or it no longer can be.
+                recording.values.clear()
+
+    def close(self) -> None:
+        self.mode.remove()
+        self.recording = self.last_updated = None
 
     def open_recording(self) -> Recording | None:
         """The recording, if what this thread does now belongs in it."""
@@ -181,7 +150,7 @@ class Saver(Observer):
         else:
             self.tracker.failed(error)
 
-    # Calls of the model.
+    # Calls of the models.
 
     def call_begins(self, call: Call) -> None:
         if call.way is Way.PARTS or self.running is not None:
@@ -190,22 +159,27 @@ class Saver(Observer):
         if call.way is Way.COMPILED:
             self.tracker.warn_once(_COMPILED)
         elif call.way is Way.EAGER and call.module is not None and (call.is_whole_step or not call.is_evaluation):
-            self.guard(self.begin_call, call.module, call.args, call.kwargs)
+            self.guard(self.begin_call, call.model, call.module, call.args, call.kwargs)
 
     def call_ends(self, call: Call, output: object) -> None:
         self.guard(self.end_call, call.module, output)
 
-    def begin_call(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+    def begin_call(self, model: Model, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         if self.tracker.paused or not self.tracker.own_tap.selected():
             return
+        if has_process_group() and _is_sharded(model):
+            self.tracker.warn_once(_SHARDED)
+            return
         if self.recording is None:
-            if has_process_group() and _is_sharded(self.model):
-                self.tracker.warn_once(_SHARDED)
-                return
-            self.thread = threading.get_ident()
-            self.recording = Recording(self.tracker.step, self.model.tree)
+            self.thread, self.recording = threading.get_ident(), Recording(self.tracker.step)
+        elif (earlier := self.open_recording()) is not None and not earlier.can_go_on_with(model):
+            earlier.end()
+            self.recording = Recording(self.tracker.step)
+            self.recording.note(f"The replay begins after an update within the step. {_TOO_LARGE}")
         if (recording := self.open_recording()) is not None:
-            recording.is_reduced = has_process_group() and self.model.is_reduced
+            if model not in recording.models:
+                recording.add_model(model)
+            recording.is_reduced = recording.is_reduced or (has_process_group() and model.is_reduced)
             self.running, self.call, self.updating = id(module), recording.add_call(module, args, kwargs), None
             if autocast := _autocast_of_accelerate(module):
                 self.call["settings"] |= autocast
@@ -220,11 +194,6 @@ class Saver(Observer):
             self.mode.start()
         elif self.is_between_calls():  # A call without autograd has come in the middle of the step.
             self.mode.start()
-
-    def lose_tape(self, call: Call) -> None:
-        recording, tensors = self.open_recording(), tensors_in([call.args, list(call.kwargs.values())])
-        if recording is not None and any(tensor.requires_grad and recording.knows(tensor) for tensor in tensors):
-            recording.why_no_tape = "the loss depends on another model"
 
     # Between the calls.
 
@@ -272,8 +241,9 @@ class Saver(Observer):
 
     def update_begins(self, update: Update) -> None:
         self.mode.stop()
-        if self.recording is not None and not self.recording.is_saved and self.model in update.holding.models:
-            self.guard(self.add_update, self.recording, update.optimizer)
+        recording = self.recording
+        if recording is not None and not recording.is_saved and not update.holding.models.isdisjoint(recording.models):
+            self.guard(self.add_update, recording, update.optimizer)
 
     def add_update(self, recording: Recording, optimizer: Optimizer) -> None:
         if self.updating == id(optimizer) or self.open_recording() is None:  # A backward pass may run the optimizer.
@@ -290,7 +260,7 @@ class Saver(Observer):
         """A small model's state is copied, so its verdict can wait for the end of the step."""
         is_intact = recording.weights is not None or not recording.is_updated
         copies = is_intact and recording.can_copy(optimizer)
-        saves = not copies and is_intact and self.saves.has_trigger()
+        saves = not copies and is_intact and self.has_trigger()
         if copies or saves:
             recording.keep_weights(copies)
             if optimizer is not None and action is not None:
@@ -305,19 +275,24 @@ class Saver(Observer):
     def step_rests(self) -> None:
         """The step may be over. Save it if a trigger has fired."""
         self.mode.stop()
-        if self.recording is not None and not self.recording.is_saved and self.saves.has_trigger():
+        if self.recording is not None and not self.recording.is_saved and self.has_trigger():
             self.save(self.recording)
 
     def step_ends(self) -> None:
         self.guard(self.step_rests)
         recording, self.recording = self.recording, None
+        was_triggered = self.has_trigger()
+        if was_triggered and self.tracker.core.is_open():
+            self.triggers = self.tracker.core.await_triggers()
+        self.earlier_triggers = self.triggers
         self.running = self.call = self.updating = None
         if recording is None or recording.is_updated:
             has_copy = recording is not None and recording.weights is not None and not recording.is_saved
             self.last_updated = recording if has_copy else None
         if recording is not None:
-            recording.has_ended = True
-            recording.references.clear()
+            recording.end()
+        elif was_triggered:
+            self.tracker.warn_once("a trigger fired in a step with no call of the model that can be replayed")
 
     def save(self, recording: Recording, optimizer: Optimizer | None = None) -> None:
         recording.is_saved = recording.has_ended = True
@@ -331,18 +306,14 @@ class Saver(Observer):
         elif bad is not None and self.last_updated is not None and self.had_finite_weights(self.last_updated):
             failing, recording = recording.step, self.last_updated
             extra = {"updated_weights": {name: recording.keep(weight, False) for name, weight in weights.items()}}
-            recording.note(f"{bad} was not finite when step {failing} began, so this is the step of the last update.")
+            recording.note(
+                f"{bad} was not finite before step {failing} updated it, so this is the step of the last update."
+            )
         elif bad is not None:
             size = "" if recording.can_copy(optimizer) else f" {_TOO_LARGE}"
             recording.note(f"The weights were already bad when the step began: {bad} was not finite.{size}")
-        extra["model_name"] = self.model.name
         try:
-            storage.write(
-                self.tracker.core,
-                recording.describe() | extra,
-                recording.tensors,
-                self.saves.take_number(recording.step),
-            )
+            storage.write(self.tracker.core, recording.describe() | extra, recording.tensors)
         except (OSError, TypeError) as error:
             self.tracker.warn_once(f"step {recording.step} could not be saved for a replay: {error}")
         self.last_updated = None

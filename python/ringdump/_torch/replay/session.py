@@ -1,6 +1,5 @@
 """One replay from start to end: choosing the saved step, running it into a new run, and giving the answer."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +12,7 @@ from ringdump._options import SealedConfig
 from ringdump._reader import Run
 from ringdump._torch.opening import open_attached
 from ringdump._torch.replay import check
+from ringdump._torch.replay.forest import Forest, root_name
 from ringdump._torch.replay.output import choose_folder, name_source, unseen_by_other_dumpers
 from ringdump._torch.replay.player import Player, check_model
 from ringdump._torch.replay.storage import Place, SavedStep, saved_steps, unsaved_steps
@@ -35,11 +35,8 @@ def _why_none_is_saved(run: Run) -> str:
     return "it was not attached with replay=True, or could not save" if has_trigger else "no trigger fired"
 
 
-def choose_step(run: Run, rank: int | None, step: int | None) -> list[SavedStep]:
-    """By default it is the latest attempt's first, on the rank of the first NaN.
-
-    Each model of the job has saved its own part. That of the first NaN comes first.
-    """
+def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
+    """By default it is the latest attempt's first, on the rank of the first NaN."""
 
     def is_wanted(place: Place) -> bool:
         return rank in (None, place[0]) and step in (None, place[2])
@@ -58,27 +55,38 @@ def choose_step(run: Run, rank: int | None, step: int | None) -> list[SavedStep]
         raise ValueError(f"{run.path!r} has no step saved for a replay: {_why_none_is_saved(run)}")
     if not wanted:
         raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
-    first = nan(run)["first"] if len({(place[0], place[3]) for place in wanted}) > 1 else None
+    first = nan(run)["first"] if len({place[0] for place in wanted}) > 1 else None
     first_rank = first and first["rank"]
     place = min(wanted, key=lambda place: (-place[1], place[2], place[0] != first_rank, place[0]))
-    parts = [SavedStep(run, other, saved[other]) for other in sorted(wanted) if other[:3] == place[:3]]
-    first_model = first and first["model"]
-    return sorted(parts, key=lambda part: (part.description["model_name"] != first_model, not _trains(part)))
+    return SavedStep(run, place, saved[place])
 
 
-def _trains(part: SavedStep) -> bool:
-    return len(part.description["frozen"]) < len(part.description["weights"])
+def _names_of_models(saved: SavedStep) -> list[str]:
+    return [saved.description["model_name"], *saved.description.get("other_models", ())]
 
 
-def part_for(parts: list[SavedStep], model: nn.Module) -> SavedStep:
-    """Raises ValueError if the model fits none."""
-    tree = Tree(model)
-    for part in parts[:-1]:
-        with suppress(ValueError):
-            check_model(part, tree)
-            return part
-    check_model(parts[-1], tree)
-    return parts[-1]
+def fit_models(saved: SavedStep, models: list[nn.Module]) -> Forest:
+    """Each saved model gets the first of these that fits it. Raises ValueError if one gets none."""
+    names, spare, forest = _names_of_models(saved), list({id(m): m for m in map(unwrap, models)}.values()), Forest({})
+    for number, name in enumerate(names):
+        root, misfits = root_name(number), []
+        for position, model in enumerate(spare):
+            forest.trees[root] = Tree(model)
+            try:
+                check_model(saved, root, forest)
+            except ValueError as error:
+                misfits.append(error)
+            else:
+                del spare[position]
+                break
+        else:
+            if len(names) == 1 and misfits:
+                raise misfits[0]
+            listed = printable(", ".join(names))
+            raise ValueError(
+                f"step {saved.step} ran the models {listed}, and none that was given fits {printable(name)}"
+            )
+    return forest
 
 
 def _first_other_weight(player: Player) -> str | None:
@@ -91,29 +99,33 @@ def _first_other_weight(player: Player) -> str | None:
 
 def run_step(
     saved: SavedStep,
-    model: nn.Module,
+    forest: Forest,
     optimizers: list[Optimizer],
     output: str,
     file_mode: int,
     stored_name: str | None,
 ) -> Outcome:
-    player = Player(saved, Tree(model), optimizers)
+    player = Player(saved, forest, optimizers)
     options: dict[str, Any] = {"data": "stats", "rank": saved.rank, "world_size": saved.rank + 1, "operators": True}
     options |= {"config": SealedConfig(ringdump={}), "file_mode": file_mode}
     with unseen_by_other_dumpers(), player.loaded():
-        name = saved.description["model_name"]
+        (name, model), *others = zip(
+            _names_of_models(saved), (tree.root for tree in forest.trees.values()), strict=True
+        )
         dumper, job, _ = open_attached(
             model, output, capture=check.COMPUTED_KINDS, model_name=name, may_have_run_compiled=False, **options
         )
         with dumper:
-            name_source(dumper, saved)
             operators = job.operators
             assert operators is not None
             operators.records_every_input, operators.stored_name = True, stored_name
-            dumper.step(saved.step)
             try:
+                for name, model in others:
+                    job.attach(model, name)
+                name_source(dumper, saved)
+                dumper.step(saved.step)
                 player.play(operators)
-            except ValueError:
+            except (OSError, ValueError):
                 job.tracker.remove_hooks()  # Otherwise closing would warn of all that has not run.
                 raise
         exception = None if player.error is None else exception_text(player.error).decode()
@@ -135,22 +147,16 @@ def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison
 
 
 def replay(
-    run: Run, model: nn.Module, optimizers: list[Optimizer], output: str | None, rank: int | None, step: int | None
+    run: Run, saved: SavedStep, models: list[nn.Module], optimizers: list[Optimizer], output: str | None
 ) -> dict[str, Any]:
-    model = unwrap(model)
-    return replay_part(run, part_for(choose_step(run, rank, step), model), model, optimizers, output)
-
-
-def replay_part(
-    run: Run, saved: SavedStep, model: nn.Module, optimizers: list[Optimizer], output: str | None
-) -> dict[str, Any]:
+    forest = fit_models(saved, models)
     output, file_mode = choose_folder(run, output), run._file_mode()  # noqa: SLF001
     place: dict[str, Any] = {"rank": saved.rank, "step": saved.step}
 
-    outcome = run_step(saved, model, optimizers, output, file_mode, None)
+    outcome = run_step(saved, forest, optimizers, output, file_mode, None)
     answer = nan(output, attempt=outcome.attempt, **place)
     if answer.get("origin"):  # Once more, to store the inputs of that operator.
-        outcome = run_step(saved, model, optimizers, output, file_mode, answer["origin"]["name"])
+        outcome = run_step(saved, forest, optimizers, output, file_mode, answer["origin"]["name"])
         answer = nan(output, attempt=outcome.attempt, **place)
 
     comparison = check.compare(run, saved, Run(output).records(attempt=outcome.attempt, **place))

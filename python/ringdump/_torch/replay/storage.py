@@ -23,11 +23,11 @@ from ringdump._torch.replay.values import Json, constant_name, device_named, pri
 
 _VERSION = 1
 _PIECE_BYTES = 64 << 20
-_NAME = re.compile(r"replay/(0|[1-9][0-9]{0,18})(?:@([1-9][0-9]{0,3}))?")  # Each further model of a step is numbered.
+_NAME = re.compile(r"replay/(0|[1-9][0-9]{0,18})")
 _NOT_STORED = "an attachment was not stored: "
 
 Kept = tuple[Tensor, tuple[int, ...]]  # A tensor's values, and the strides that the step saw it with.
-Place = tuple[int, int, int, int]  # The rank, attempt and step, and how many models had saved that step before.
+Place = tuple[int, int, int]  # The rank, attempt and step.
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -66,25 +66,19 @@ def _attachments(name: str, description: Json, tensors: list[Kept]) -> Iterator[
     yield name, "application/json", json.dumps(whole, default=random_states_as_json).encode()
 
 
-def _name_of(step: int, number: int) -> str:
-    return f"replay/{step}@{number}" if number else f"replay/{step}"
-
-
-def write(core: _core.Dumper, description: Json, tensors: list[Kept], number: int = 0) -> None:
+def write(core: _core.Dumper, description: Json, tensors: list[Kept]) -> None:
     """All of the step is stored, or none of it and a warning that says why.
 
     The JSON comes last, so even after a crash a step that is listed is whole.
     """
-    name = _name_of(description["step"], number)
+    name = f"replay/{description['step']}"
     least_bytes = sum(tensor.nbytes for tensor, _ in tensors if _is_plain(tensor))
     core.attach_all(name, least_bytes, _attachments(name, description, tensors))
 
 
 def _events_by_place(run: Run, kind: str) -> dict[Place, Json]:
     matches = [(event, _NAME.fullmatch(event.get("name", ""))) for event in run.events() if event["event"] == kind]
-    return {
-        (event["rank"], event["attempt"], int(match[1]), int(match[2] or 0)): event for event, match in matches if match
-    }
+    return {(event["rank"], event["attempt"], int(match[1])): event for event, match in matches if match}
 
 
 def saved_steps(run: Run) -> dict[Place, int]:
@@ -112,8 +106,8 @@ def refusing(step: int) -> Iterator[None]:
 
 class SavedStep:
     def __init__(self, run: Run, place: Place, time_ns: int) -> None:
-        self.rank, self.attempt, self.step, number = place
-        name = _name_of(self.step, number)
+        self.rank, self.attempt, self.step = place
+        name = f"replay/{self.step}"
         self.time_ns = time_ns
         read = partial(run.attachment, rank=self.rank, attempt=self.attempt)
         with refusing(self.step):
