@@ -267,6 +267,8 @@ class _Replaying(_Finder):
                 time.sleep(60)
         self.stop()
         _open_dumpers.imposed_options.clear()
+        for model in filter(compat.is_redirected, map(unwrap, models)):
+            del model.forward
         self.answer(replay(run, saved, models, list(self.optimizers), self.task["output"]))
 
     def is_my_turn(self, rank: int) -> bool:

@@ -80,6 +80,8 @@ static int record(struct sum *self, PyObject *gradient, PyObject *attributes, bo
 {
     uint64_t checksum = 0;
     bool has_checksum = checksum_of(gradient, &checksum);
+    if (!is_given(self->tap)) /* The checksum may have let another thread run. */
+        return 0;
     long long step = tap_current_step(self->tap);
     bool is_same = has_checksum && self->has_checksum && self->checksum_step == step && self->checksum == checksum;
     if (only_if_changed && is_same)
@@ -87,13 +89,24 @@ static int record(struct sum *self, PyObject *gradient, PyObject *attributes, bo
     self->has_checksum = has_checksum;
     self->checksum_step = step;
     self->checksum = checksum;
-    return tap_record(self->tap, gradient, -1, 0, attributes) ? 1 : -1;
+    PyObject *tap = Py_NewRef(self->tap);
+    bool goes_on = tap_record(tap, gradient, -1, 0, attributes);
+    Py_DECREF(tap);
+    return goes_on ? 1 : -1;
+}
+
+static bool complain(struct sum *self)
+{
+    if (is_given(self->tap))
+        return tap_complain(self->tap);
+    PyErr_Clear();
+    return true;
 }
 
 static bool take_gradient(struct sum *self, PyObject *gradient)
 {
     if (!count_pass(self, gradient))
-        return tap_complain(self->tap);
+        return complain(self);
     if (((struct gate *)self->gate)->gradients_go == GRADIENTS_WAIT) {
         self->is_waiting = true;
         return true;
@@ -101,7 +114,7 @@ static bool take_gradient(struct sum *self, PyObject *gradient)
     PyObject *attributes =
         self->passes > 1 ? PyObject_CallFunction(self->label, "I", self->passes) : PyLong_FromLong(0);
     if (!attributes)
-        return tap_complain(self->tap);
+        return complain(self);
     bool goes_on = record(self, gradient, attributes == Py_None ? Py_False : attributes, false) >= 0;
     Py_DECREF(attributes);
     return goes_on;
@@ -116,7 +129,7 @@ static PyObject *sum_call(struct sum *self, PyObject *args, PyObject *keywords)
         return PyObject_CallObject(self->take_hook, args);
     PyObject *parameter = PyTuple_GetItem(args, 0);
     PyObject *gradient = parameter ? PyObject_GetAttr(parameter, torch.grad) : NULL;
-    bool goes_on = gradient ? gradient == Py_None || take_gradient(self, gradient) : tap_complain(self->tap);
+    bool goes_on = gradient ? gradient == Py_None || take_gradient(self, gradient) : complain(self);
     Py_XDECREF(gradient);
     return goes_on ? Py_NewRef(Py_None) : NULL;
 }

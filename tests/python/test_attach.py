@@ -372,6 +372,25 @@ def test_blocks_that_are_compiled_one_by_one_share_a_graph():
     assert run.get("inside", call=11, framework="torch").equal(output)
 
 
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("uses_both", [False, True])
+def test_a_compiled_models_result_has_its_whole_gradient_or_none(uses_both):
+    class WithLoss(nn.Linear):
+        def forward(self, x):
+            logits = super().forward(x)
+            return logits, logits.square().sum()
+
+    model = WithLoss(2, 2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ringdump.DumpWarning)
+        with ringdump.attach(model, "run", capture="grad_output", **SMALL) as d:
+            logits, loss = torch.compile(model, backend="aot_eager")(torch.ones(2))
+            (loss + logits.sum() if uses_both else loss).backward()
+    assert (contents("run"), d.summary().skipped) == (
+        ({}, 2) if uses_both else ({(0, "WithLoss", "grad_output", 1, 0): 1}, 0)
+    )
+
+
 @pytest.mark.parametrize("which", [0, 1])
 def test_a_model_that_has_run_compiled_is_compiled_again_and_dumped(which):
     torch.compiler.reset()

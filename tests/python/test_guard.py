@@ -208,7 +208,9 @@ def differentiated(model):
 
 
 @pytest.mark.parametrize("mode", [{}, {"keep_last": 1, "keep_size": "4MiB", "replay": True}])
-@pytest.mark.parametrize("tool", [saved_whole, profiled, torch.fx.symbolic_trace, compiled_in_blocks, differentiated])
+@pytest.mark.parametrize(
+    "tool", [saved_whole, copy.copy, profiled, torch.fx.symbolic_trace, compiled_in_blocks, differentiated]
+)
 def test_torchs_tools_work_on_a_launched_model(tool, mode, recwarn):
     with launched("run", **mode):
         model, optimizer = make_job(Starred)

@@ -43,3 +43,18 @@ def test_memory_does_not_grow_with_the_steps(mode):
     (blocks_before, bytes_before), (blocks_after, bytes_after) = least[1], least[-1]
     assert blocks_after - blocks_before < 1000, least
     assert bytes_after - bytes_before < 16 << 20, least
+
+
+@pytest.mark.parametrize("mode", ["operators", "replay"])
+@pytest.mark.parametrize("has_autograd", [False, True])
+def test_memory_does_not_grow_within_a_step_that_never_ends(mode, has_autograd):
+    with dumping(mode, "run", make_job, data="stats") as (model, optimizer, _):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        least = [math.inf] * PARTS
+        for call in range(2800):
+            with torch.set_grad_enabled(has_autograd):
+                model(torch.ones(2))
+            least[call // 700] = min(least[call // 700], sys.getallocatedblocks())
+    most = 15_000 if has_autograd else 1000  # The lines of autograd's nodes are kept, up to a limit.
+    assert least[-1] - least[1] < most, least

@@ -322,14 +322,15 @@ def test_a_resume_from_weights_that_are_nan_has_the_optimizers_count():
 
 
 def test_threads_may_train_models_of_their_own():
-    def train(number):
-        model, optimizer = make_job()
+    def train(job):
+        model, optimizer = job
         for step in range(40):
             update(model, optimizer, step)
 
     with launched("run", data="stats"), ThreadPoolExecutor(4) as pool:
-        list(pool.map(train, range(4)))
-    assert len(ringdump.open("run").records(name="0.weight", kind="param_grad", call=0)) >= 40
+        list(pool.map(train, [make_job() for _ in range(4)]))
+    records = ringdump.open("run").records(name="0.weight", kind="param_grad")
+    assert len([record for record in records if "attributes" not in record]) == 4 * 40
     assert ringdump.open("run").status()["complete"]
 
 

@@ -169,7 +169,9 @@ class Clock(Observer):
                 self.tracker.begin(step)
                 self.with_graph = with_graph
                 self.in_graphs.update(with_graph)
-            backward.spent = self.updated if self.updated and self.pending() else []
+            pending = [optimizer for optimizer, _ in self.pending()] if self.updated else []
+            if pending and not set(pending).isdisjoint(self.optimizers.of_this_thread()):
+                backward.spent = self.updated
             self.had_backward = self.had_backward or bool(self.with_graph)
             self.has_trained = self.has_trained or self.had_backward
 

@@ -190,6 +190,10 @@ def in_custom_function() -> bool:
     return not _is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
+def is_compiled_node(node: object) -> bool:
+    return type(node).__name__ == "CompiledFunctionBackward"
+
+
 def how_view_was_made(view: Tensor) -> str:
     """Such as "DEFAULT" or "NO_GRAD_MODE"."""
     return str(_creation_of(view).name)
@@ -287,6 +291,11 @@ def precision_of_accelerate(module: nn.Module) -> str | None:
     if state is None or "_original_forward" not in vars(module):
         return None
     return str(state.AcceleratorState._shared_state.get("_mixed_precision"))
+
+
+def is_redirected(module: nn.Module) -> bool:
+    """Under DDP, Lightning runs `training_step` by calling the module with another `forward`."""
+    return getattr(vars(module).get("forward"), "__qualname__", "").startswith("_ForwardRedirection.")
 
 
 def iteration_of_lightning(trainer: Any) -> int:

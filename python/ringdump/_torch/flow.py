@@ -23,6 +23,7 @@ from ringdump._tracker import Attributes, Tracker
 
 _MOST_SOURCES = 8
 _MOST_RECORDS = 100_000  # In one trail.
+_LONG_TRAIL = 1_000
 _SPARE_PATHS = 2_000  # Beside those of the longest trail, four times over.
 _MOST_ATTRIBUTE_BYTES = 12_000
 _OUTPUT_BITS = 16
@@ -81,6 +82,11 @@ class Flow:
         self.longest_trail = max(self.longest_trail, 0 if trail is None else trail.count)
         if len(self.by_path) > 4 * self.longest_trail + _SPARE_PATHS:
             self.by_path.clear()
+
+    def end_long_trail(self) -> None:
+        """A model is called. Short calls may feed each other, as a recurrent cell's do, so they share a trail."""
+        if (trail := self.thread.trail) is not None and trail.count > _LONG_TRAIL:
+            self.end_trail()
 
     def let_tensors_go(self) -> None:
         """Even a weak reference stops the job from swapping a tensor, as it may a buffer that a module returned."""

@@ -88,6 +88,16 @@ class _ViewOfLeaf:
             self.tap.skip("it is a view of a leaf that was written before the backward pass")
 
 
+def _take_of_compiled(position: int, take: Take, tap: _core.Tap, gradients: tuple[Tensor | None, ...]) -> None:
+    """A result of compiled code gets only the gradient from outside that code. Its other results may pass it more."""
+    if gradients[position] is None:
+        return
+    if sum(gradient is not None for gradient in gradients) == 1:
+        take(gradients[position])
+    else:
+        tap.skip("compiled code returned it with other tensors, and does not show what those pass back to it")
+
+
 def _is_checkpoint_argument(tensor: Tensor) -> bool:
     """With autograd off: whether the tensor came from outside into the forward of a custom Function.
 
@@ -131,6 +141,8 @@ class Gradients:
             self.leaf_handles.append(_ParameterHook(tensor, self.guard, tap, take).handle)
         elif tensor.is_leaf:
             self.leaf_handles.append(_LeafHook(tensor, self.guard, take).handle)
+        elif base is None and compat.is_compiled_node(tensor.grad_fn):
+            tensor.grad_fn.register_prehook(Take(self.guard, _take_of_compiled, tensor.output_nr, take, tap))
         elif base is None:
             _core.hook_result(tensor, take)
         elif base.is_leaf and base.requires_grad:

@@ -363,6 +363,8 @@ class Parameters(Observer):
         self.model.gate.gradients_go = _core.GRADIENTS_WAIT if self.has_group else _core.GRADIENTS_TO_TAP
 
     def mute(self, weights: list[Any]) -> None:
+        if not (weights or self.muted) or self.model.is_elsewhere():
+            return
         for parameter in self.muted:
             parameter.choose_tap()
         self.muted = [self.parameters[weight] for weight in weights]

@@ -170,6 +170,7 @@ class Sites(Observer):
             self.shared.gradients.unhook_leaves()
         if call.is_selected and call.way is not Way.UNSEEN and self.look_around() != self.surroundings:
             self.intercept()
+        self.shared.flow.end_long_trail()
         if call.way in (Way.EAGER, Way.REPLICA):
             self.model.gate.trail = self.shared.flow.trail() if call.is_selected else None
             self.model.gate.thread = threading.get_ident()

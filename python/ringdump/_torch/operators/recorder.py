@@ -102,6 +102,7 @@ class Operators(Observer):
         self.tap_keys: list[tuple[str, str, int]] = []
         self.labels: dict[tuple[Any, ...], Attributes] = {}  # An argument, such as a step size, may change every time.
         self.launches = 0  # In this step.
+        self.last_launches = 0  # In the last step that had an update, up to that.
         self.missed_step = self.failed_step = self.started_step = -1
         self.is_on = False
         self.matrix_shapes: set[torch.Size] = set()  # Of the weights.
@@ -126,6 +127,10 @@ class Operators(Observer):
 
     def call_begins(self, call: Call) -> None:
         self.provenance = self.provenances[call.phase]
+        if not call.is_whole_step and (
+            call.phase != TRAINING or self.last_launches
+        ):  # A step may go on for good, as with a long evaluation.
+            self.trim_labels(self.last_launches)
         if call.way is Way.COMPILED:
             self.miss_compiled()
         elif call.way is not Way.UNSEEN:
@@ -172,6 +177,9 @@ class Operators(Observer):
     def update_begins(self, update: Update) -> None:
         self.provenance = self.provenances[TRAINING]
 
+    def update_ends(self, update: Update) -> None:
+        self.last_launches = self.launches
+
     def step_rests(self) -> None:
         self.step_ends()
         self.stop()
@@ -180,9 +188,13 @@ class Operators(Observer):
         self.provenance, self.tracker.thread.phase = self.provenances[TRAINING], TRAINING
         if self.is_on:
             self.follow_state()
-        if self.launches and len(self.labels) > 4 * self.launches + _SPARE_LABELS:
-            self.labels.clear()
+        if self.launches:
+            self.trim_labels(self.launches)
         self.launches = 0
+
+    def trim_labels(self, needed: int) -> None:
+        if len(self.labels) > 4 * needed + _SPARE_LABELS:
+            self.labels.clear()
 
     def job_failed(self) -> None:
         """A NaN that the job has only tested may be the cause."""

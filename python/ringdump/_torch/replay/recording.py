@@ -22,7 +22,7 @@ from ringdump._torch.operators.places import Line, Places
 from ringdump._torch.operators.provenance import give_role
 from ringdump._torch.operators.rules import Rule, tensors_in
 from ringdump._torch.replay import values
-from ringdump._torch.replay.forest import Forest, root_name
+from ringdump._torch.replay.forest import Forest, root_name, root_of
 from ringdump._torch.replay.settings import NO_AUTOCAST, current_random_states, current_settings
 from ringdump._torch.replay.storage import Kept
 from ringdump._torch.replay.values import Json
@@ -31,6 +31,7 @@ from ringdump._torch.tree import is_training
 
 _MOST_ACTIONS = 20_000
 _MOST_KEPT_BYTES = 2 << 30  # Of arguments, and of tensors that operators read.
+_MOST_IDLE_ACTIONS, _MOST_IDLE_BYTES = 200, 8 << 20
 _MOST_COPIED_BYTES = 8 << 20  # Of weights and optimizer state. A copy of so many takes about a millisecond.
 
 
@@ -55,7 +56,7 @@ class Recording:
         self.result_count = 0
         # By the address of a tensor. The weak reference keeps that address from being reused. It also stops
         # swap_tensors, so weights and their gradients are not here.
-        self.references: dict[int, tuple[Json | None, object]] = {}
+        self.references: dict[int, tuple[Json | None, Any]] = {}
         self.has_ended = False  # Nothing more is listed.
         self.is_saved = False
         self.is_reduced = False  # Its gradients are summed between ranks.
@@ -71,6 +72,7 @@ class Recording:
         self.values: dict[str, Tensor] = {}
         self.weight_bytes = 0
         self.frozen: list[str] = []
+        self.held: set[str] = set()  # By an optimizer that has updated.
         self.buffers: dict[str, int] = {}
 
     def add_model(self, model: Model) -> None:
@@ -96,6 +98,13 @@ class Recording:
             return not self.is_updated
         added = [] if model in self.models else model.tree.members(compat.parameters_of)
         return self.weight_bytes + sum(tensor.nbytes for _, _, tensor in added) <= _MOST_COPIED_BYTES
+
+    def has_led_nowhere(self) -> bool:
+        """Whether it has grown, though nothing of it has trained or still can. Rollouts with autograd on do that."""
+        if self.is_updated or (self.kept_bytes < _MOST_IDLE_BYTES and len(self.actions) < _MOST_IDLE_ACTIONS):
+            return False
+        is_in_use = any(weak is not None and not weak.expired() for _, weak in reversed(self.references.values()))
+        return not is_in_use and not any(action.get("accumulate") for action in self.actions)
 
     # Tensors.
 
@@ -230,6 +239,7 @@ class Recording:
             {**group, "params": [self.names[id(tensor)] for tensor in group["params"] if id(tensor) in self.names]}
             for group in optimizer.param_groups
         ]
+        self.held.update(name for group in groups for name in group["params"])
         scaling = {name: vars(optimizer)[name] for name in ("grad_scale", "found_inf") if name in vars(optimizer)}
         action = {
             "action": "update",
@@ -266,6 +276,10 @@ class Recording:
             self.names[id(tensor)]: state for tensor, state in optimizer.state.items() if id(tensor) in self.names
         }
         action["state"] = values.encode(states, lambda tensor: {"kept": self.keep(tensor, copies)})
+
+    def in_words(self, weight: str) -> str:
+        root = root_of(weight)
+        return f"{self.models[int(root[1:])].name} / {weight.removeprefix(root + '.')}" if root else weight
 
     def end(self) -> None:
         self.has_ended = True

@@ -29,7 +29,7 @@ from ringdump._torch.replay import storage
 from ringdump._torch.replay.recording import FullError, Recording
 from ringdump._torch.replay.values import Json
 from ringdump._torch.tree import all_parameters, children, has_forward, unwrap
-from ringdump._tracker import Tracker
+from ringdump._tracker import TRAINING, Tracker
 
 _COMPILED = "a compiled model cannot be replayed, so nothing is saved for that: run it eagerly"
 _SHARDED = "a sharded model cannot be replayed, so nothing is saved for that"
@@ -73,7 +73,8 @@ class _PartListener(Listener):
         self.saver, self.tracker, self.model = saver, saver.tracker, model
 
     def enter(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if self.saver.running is None and not self.tracker.thread.in_model and not compat.in_backward():
+        is_outside = not self.tracker.thread.in_model or self.saver.is_redirected
+        if self.saver.running is None and is_outside and not compat.in_backward():
             self.saver.mode.stop()
             self.saver.guard(self.saver.begin_call, self.model, module, args, kwargs)
 
@@ -96,6 +97,7 @@ class Saver(Observer):
         self.call: Json | None = None
         self.backward: Json | None = None
         self.updating: int | None = None  # The id of the optimizer.
+        self.is_redirected = False
         self.parts: dict[Model, list[Interception]] = {}
         self.earlier_triggers = self.triggers = 0  # Before this step, and so far.
 
@@ -158,6 +160,9 @@ class Saver(Observer):
         self.mode.stop()
         if call.way is Way.COMPILED:
             self.tracker.warn_once(_COMPILED)
+        elif call.module is not None and compat.is_redirected(call.module):  # The calls within it are the real ones.
+            self.is_redirected = call.phase == TRAINING
+            self.parts_run(call.model)
         elif call.way is Way.EAGER and call.module is not None and (call.is_whole_step or not call.is_evaluation):
             self.guard(self.begin_call, call.model, call.module, call.args, call.kwargs)
 
@@ -176,6 +181,9 @@ class Saver(Observer):
             earlier.end()
             self.recording = Recording(self.tracker.step)
             self.recording.note(f"The replay begins after an update within the step. {_TOO_LARGE}")
+        elif earlier is not None and earlier.has_led_nowhere() and not self.has_trigger():
+            earlier.end()
+            self.recording = Recording(self.tracker.step)
         if (recording := self.open_recording()) is not None:
             if model not in recording.models:
                 recording.add_model(model)
@@ -225,7 +233,7 @@ class Saver(Observer):
         return lambda result: recording.add_results(action, list(tensors_in(result)), lasting)
 
     def backward_begins(self, backward: Backward) -> None:
-        self.backward = None
+        self.backward, self.is_redirected = None, False
         self.mode.stop()
         if (recording := self.open_recording()) is not None and self.running is None:
             options = backward.options | {"accumulate": backward.accumulates}
@@ -303,15 +311,20 @@ class Saver(Observer):
         extra: Json = {"exception": self.tracker.exception}
         if is_late:
             recording.note(f"The trigger came after the update, so the saved weights are too new. {_TOO_LARGE}")
-        elif bad is not None and self.last_updated is not None and self.had_finite_weights(self.last_updated):
+        elif (
+            bad is not None
+            and self.last_updated is not None
+            and self.may_have_spoiled(self.last_updated, recording, bad)
+        ):
             failing, recording = recording.step, self.last_updated
             extra = {"updated_weights": {name: recording.keep(weight, False) for name, weight in weights.items()}}
             recording.note(
-                f"{bad} was not finite before step {failing} updated it, so this is the step of the last update."
+                f"{recording.in_words(bad)} was not finite before step {failing} updated it, "
+                "so this is the step of the last update."
             )
         elif bad is not None:
-            size = "" if recording.can_copy(optimizer) else f" {_TOO_LARGE}"
-            recording.note(f"The weights were already bad when the step began: {bad} was not finite.{size}")
+            name, size = recording.in_words(bad), "" if recording.can_copy(optimizer) else f" {_TOO_LARGE}"
+            recording.note(f"The weights were already bad when the step began: {name} was not finite.{size}")
         try:
             storage.write(self.tracker.core, recording.describe() | extra, recording.tensors)
         except (OSError, TypeError) as error:
@@ -319,5 +332,7 @@ class Saver(Observer):
         self.last_updated = None
 
     @staticmethod
-    def had_finite_weights(recording: Recording) -> bool:
-        return all(recording.tensors[number][0].isfinite().all() for number in (recording.weights or {}).values())
+    def may_have_spoiled(earlier: Recording, failing: Recording, weight: str) -> bool:
+        if earlier.models != failing.models or weight not in earlier.held:
+            return False
+        return all(earlier.tensors[number][0].isfinite().all() for number in (earlier.weights or {}).values())

@@ -36,7 +36,7 @@ def _why_none_is_saved(run: Run) -> str:
 
 
 def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
-    """By default it is the latest attempt's first, on the rank of the first NaN."""
+    """By default it is the latest attempt's first, on the rank of that step's first NaN."""
 
     def is_wanted(place: Place) -> bool:
         return rank in (None, place[0]) and step in (None, place[2])
@@ -55,9 +55,10 @@ def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
         raise ValueError(f"{run.path!r} has no step saved for a replay: {_why_none_is_saved(run)}")
     if not wanted:
         raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
-    first = nan(run)["first"] if len({place[0] for place in wanted}) > 1 else None
-    first_rank = first and first["rank"]
-    place = min(wanted, key=lambda place: (-place[1], place[2], place[0] != first_rank, place[0]))
+    place = min(wanted, key=lambda place: (-place[1], place[2], place[0]))
+    ranks = {other[0]: other for other in wanted if other[1:] == place[1:]}
+    if len(ranks) > 1 and (first := nan(run, step=place[2], kind=[*check.COMPUTED_KINDS, "loss", "tensor"])["first"]):
+        place = ranks.get(first["rank"], place)
     return SavedStep(run, place, saved[place])
 
 
