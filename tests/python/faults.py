@@ -1,7 +1,7 @@
 """Makes the Nth call within ringdump's Python fail, to prove that the guard covers every entry from the job's code.
 
 A call counts if it is behind the guard, whatever it calls. It also counts if one function of ringdump makes it to
-another with no guard above, so that an entry without a guard kills the job.
+another, with no guard above and none in that other, so that an entry without a guard kills the job.
 """
 
 import gc
@@ -46,7 +46,10 @@ class Fault:
             return
         if event == "call" and frame.f_lasti > 8:  # A generator goes on, or is being closed.
             return
-        must_be_guarded = event == "call" and _is_ours(frame) and not self._only_behind_the_guard
+        if event == "call" and frame.f_code.co_name == "__exit__" and not _is_ours(frame):  # It only puts things back.
+            return
+        is_entry = "guard" in frame.f_code.co_names
+        must_be_guarded = event == "call" and _is_ours(frame) and not is_entry and not self._only_behind_the_guard
         if not must_be_guarded and not _is_guarded(caller):
             return
         self.sites.append((caller.f_code, caller.f_lasti))

@@ -175,7 +175,6 @@ next_node_number = _find("torch._C", "_autograd._get_sequence_nr")
 number_of_node = methodcaller("_sequence_nr")
 at_end_of_backward = _find("torch.autograd", "Variable._execution_engine.queue_callback")
 set_grad_enabled = _find("torch._C", "_set_grad_enabled")
-_is_grad_enabled = torch.is_grad_enabled
 SEED_GRADIENT_CODE = _code("torch.autograd", "_make_grads")
 _is_forward_grad_enabled = _find("torch._C", "_is_fwd_grad_enabled")
 _creation_of = _find("torch._C", "_autograd._get_creation_meta")
@@ -328,12 +327,10 @@ def entry(function: T) -> T:
 @entry
 def guard(failed: Callable[[Exception], object], work: Callable[..., T], /, *arguments: Any) -> T | None:
     """The guard, with Dynamo turned off behind it. An eager part of a compiled function may be the caller."""
-    callback, grad_enabled = _set_frame_callback(None), _is_grad_enabled()
+    callback = _set_frame_callback(None)
     try:
         return _guard.guard(failed, work, *arguments)
     finally:
-        if _is_grad_enabled() != grad_enabled:  # A failure has come as autograd was being turned back on.
-            set_grad_enabled(grad_enabled)
         _set_frame_callback(callback)
 
 
