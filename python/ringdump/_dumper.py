@@ -124,7 +124,7 @@ class Dumper:
         _open_dumpers.add(self)
         if self._core.armed() & _EXCEPTIONS_TRIGGER:
             self._patches.enter_context(_thread_exceptions)
-        if "torch" in sys.modules:
+        if sys.modules.get("torch") is not None:
             self._tracker.guard(self._follow_torch)
         self._catch_up()
 

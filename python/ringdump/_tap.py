@@ -31,6 +31,6 @@ def tap(name: str, tensor: T) -> T:
     """
     if torch_tap is not None:
         torch_tap(name, tensor)
-    elif "torch" not in sys.modules or not sys.modules["torch"].compiler.is_compiling():
+    elif (torch := sys.modules.get("torch")) is None or not torch.compiler.is_compiling():
         guard(_open_dumpers.tap_failed, dump_to_current, name, tensor)
     return tensor

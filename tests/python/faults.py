@@ -46,7 +46,8 @@ class Fault:
             return
         if event == "call" and frame.f_lasti > 8:  # A generator goes on, or is being closed.
             return
-        if event == "call" and frame.f_code.co_name == "__exit__" and not _is_ours(frame):  # It only puts things back.
+        name = argument.__name__ if event == "c_call" else "" if _is_ours(frame) else frame.f_code.co_name
+        if name == "__exit__":  # It only puts things back, or lets a lock go.
             return
         is_entry = "guard" in frame.f_code.co_names
         must_be_guarded = event == "call" and _is_ours(frame) and not is_entry and not self._only_behind_the_guard

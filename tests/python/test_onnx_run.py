@@ -66,7 +66,7 @@ def test_the_inputs_and_each_node_are_recorded_but_no_weights(onnx):
 
 def test_options_select_records(onnx):
     run(onnx, CHAIN, include="product")
-    assert listed("name") == [("product",)]
+    assert listed("name") == [("x",), ("product",)]
 
 
 def test_nodes_out_of_order_and_external_data(onnx):
