@@ -74,6 +74,8 @@ static bool watch_gradient(struct port *self, struct passage *p)
         Py_XDECREF(hook);
         return done;
     }
+    Py_DECREF(p->lineage.base); /* _torch/view_gradients.py counts the references to a view's base. */
+    p->lineage.base = Py_NewRef(Py_None);
     int has_gradient = take_truth(PyObject_GetAttr(p->output, torch.requires_grad));
     if (has_gradient <= 0)
         return has_gradient == 0;

@@ -150,6 +150,7 @@ class Gradients:
             _core.hook_result(tensor, Take(self.guard, view.on_view))
             self.leaf_handles.append(_LeafHook(base, self.guard, view.on_leaf).handle)
         else:
+            del base  # The references to it are evidence.
             view_gradients.watch_view(tensor, take, tap.skip, self.guard)
 
     def unhook_leaves(self) -> None:
