@@ -44,8 +44,9 @@ class LastingMode(TorchDispatchMode):  # type: ignore[misc, valid-type]
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and any(hasattr(subclass, "__tensor_flatten__") for subclass in types):
-            return NotImplemented  # A DTensor or its like comes back as operators on plain tensors.
+        for subclass in types:
+            if hasattr(subclass, "__tensor_flatten__"):
+                return NotImplemented  # A DTensor or its like comes back as operators on plain tensors.
         handler = self.handler
         if handler is None or (mode_count() and own_modes()):
             return func(*args, **(kwargs or {}))
@@ -58,11 +59,12 @@ class LastingMode(TorchDispatchMode):  # type: ignore[misc, valid-type]
         stack = [compat.mode_at(i) for i in range(mode_count())]
         if not wanted and self not in stack:  # Torch has taken it off while an operator runs, and will put it back.
             return
-        self.thread.is_on = wanted
+        others = [mode for mode in stack if mode is not self]
         for _ in stack:
             compat.pop_mode(None)
-        for mode in [self, *stack] if wanted else [mode for mode in stack if mode is not self]:
+        for mode in [self, *others] if wanted else others:
             compat.push_mode(mode)
+        self.thread.is_on = wanted
 
     def start(self) -> None:
         self._place(self.handler is not None)
