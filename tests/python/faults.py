@@ -84,6 +84,6 @@ def faults_of(job, most=None):
     job(counting)
     assert counting.sites
     if IS_LONG:
-        return [Fault(number) for number in range(len(counting.sites))]
+        return map(Fault, range(len(counting.sites)))
     firsts = sorted({site: number for number, site in reversed(list(enumerate(counting.sites)))}.values())
     return [Fault(number) for number in firsts[:: -(-len(firsts) // (most or len(firsts)))]]
