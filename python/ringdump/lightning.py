@@ -14,8 +14,7 @@ __all__ = ["DumpCallback"]
 
 def _follow_parts(job: Job) -> None:
     """`training_step` need not call the module itself."""
-    model = job.attachments[0].model
-    job.tell("parts_run", model, model)
+    job.attachments[0].expect_parts()
 
 
 def _begin_step(job: Job, trainer: Any) -> None:

@@ -311,6 +311,29 @@ def test_a_step_of_several_models_is_replayed_whole(optimizers, width):
             ringdump.replay("run", make_models()[1])
 
 
+def test_a_launched_model_of_which_only_parts_train_is_replayed_without_its_evaluation():
+    with launched("run", replay=True, data="stats"):
+        model, optimizer = make_job()
+        model(batch(0))
+        for step in range(4):
+            optimizer.zero_grad()
+            (model[2](model[0](batch(step))) + (99 if step < 3 else -99)).sqrt().mean().backward()
+            optimizer.step()
+            with torch.no_grad():
+                model[0](batch(9))
+    saved = json.loads(ringdump.open("run").attachment("replay/3"))
+    assert [action["module"] for action in saved["actions"] if action["action"] == "call"] == ["0", "2"]
+    assert ringdump.replay("run", make_job()[0])["origin"]["name"] == "outside/sqrt"
+
+
+def test_an_optimizer_that_is_new_in_each_iteration_counts_on():
+    with launched("run"):
+        model = make_job()[0]
+        for step in range(4):
+            update(model, torch.optim.SGD(model.parameters()), step)
+    assert calls() == {(step, "training"): 1 for step in range(4)}
+
+
 def test_a_resume_from_weights_that_are_nan_has_the_optimizers_count():
     job = make_job()
     for first in (0, 6):

@@ -86,7 +86,7 @@ class Attachment(Listener):
         self.description = ""
         self.is_current = False  # Its observers have caught up with its tree.
         self.has_run = False
-        self.first_part: Side | None = None  # It marks the start of each pass in which the model itself is not called.
+        self.first_part: object = None  # It marks the start of each pass in which the model itself is not called.
         self.parts_have_graph = False
         self.runs_in_parts = True  # The model itself was not called in the last pass, if there was one.
 
@@ -186,6 +186,8 @@ class Attachment(Listener):
             if new and call.way is Way.COMPILED:
                 compat.forget_compiled_code()
         self.tracker.core.phase(call.phase)
+        if call.module is not None and compat.is_redirected(call.module):
+            self.expect_parts()
         self.owner.tell("call_begins", self.model, call)
         if running is None:
             self.tracker.core.phase(TRAINING)
@@ -242,18 +244,21 @@ class Attachment(Listener):
 
     # Calls of its parts without it, as by a `training_step`.
 
-    def part_runs(self, side: Side) -> bool:
+    def part_runs(self, part: object) -> bool:
         running = self.owner.thread.running
         if any(call.attachment is self for call in running):
             return True
         if is_symbolic() or not self.is_listening():
             return False
         has_graph = torch.is_grad_enabled() or compat.in_custom_function()
-        if self.first_part in (None, side) or has_graph != self.parts_have_graph:
+        if self.first_part in (None, part) or has_graph != self.parts_have_graph:
             self.begin_parts(not running)
-            self.first_part = side
-            self.owner.tell("parts_run", self.model, self.model)
+            self.first_part = part
+            self.expect_parts()
         return True
+
+    def expect_parts(self) -> None:
+        self.owner.tell("parts_run", self.model, self.model, self.part_runs)
 
     def begin_parts(self, is_outermost: bool = True) -> None:
         self.parts_have_graph = torch.is_grad_enabled() or compat.in_custom_function()

@@ -33,7 +33,7 @@ class Clock(Observer):
     def __init__(self, tracker: Tracker, wishes: Wishes, optimizers: Optimizers, resumption: Resumption) -> None:
         self.tracker, self.wishes, self.optimizers, self.resumption = tracker, wishes, optimizers, resumption
         self.lock = threading.RLock()
-        self.has_begun = False  # A model has been called.
+        self.has_begun = self.has_had_graph = False  # A model has been called, and called with autograd.
         self.is_numbered = False  # Training has begun, with the number that the job's state gives it.
         self.has_trained = self.has_updated = False  # There has been a backward pass, and an update.
         self.trained: WeakSet[Model] = WeakSet()  # Those that a backward pass has followed.
@@ -49,6 +49,7 @@ class Clock(Observer):
         self.in_graphs: WeakSet[Model] = WeakSet()  # Those that were called with autograd.
         self.with_graph: dict[Model, bool] = {}  # Called with autograd since the last backward; in train mode or not.
         self.updates: Counter[int] = Counter()  # By the id of the optimizer.
+        self.leaders_updates = 0  # The leader may have died since.
         self.updated: list[Holding] = []  # What those hold.
         self.had_backward = False
 
@@ -99,6 +100,7 @@ class Clock(Observer):
                 if has_graph and (root := call.model.tree.root) is not None:
                     self.with_graph[call.model] = is_training(root)
                     self.in_graphs.add(call.model)
+                    self.has_had_graph = True
                 self.tracker.model_called(call.phase)
         return is_later
 
@@ -111,7 +113,7 @@ class Clock(Observer):
         if not self.counts_updates():
             if self.is_aside(call):
                 return None
-            if self.wishes.counts_updates and call.phase == TRAINING and not self.in_graphs and not self.has_trained:
+            if self.wishes.counts_updates and call.phase == TRAINING and not self.has_had_graph:
                 return 0  # What was evaluated before it shifts nothing.
             is_again = call.model in self.called and call.way is not Way.PARTS
             return now + 1 if is_again else None if self.has_begun else now
@@ -147,9 +149,8 @@ class Clock(Observer):
     def next_step(self, call: Call | None) -> int | None:
         """Its number, if this step is over."""
         if self.updates:
-            count = self.updates[id(self.leader())]
-            is_over = count and not any(self.may_be_for(*other, call) for other in self.pending())
-            return self.tracker.step + count if is_over else None
+            is_over = self.leaders_updates and not any(self.may_be_for(*other, call) for other in self.pending())
+            return self.tracker.step + self.leaders_updates if is_over else None
         if self.has_updated or not self.had_backward:
             return None
         if self.idle_rounds >= _MOST_IDLE_ROUNDS:
@@ -202,7 +203,8 @@ class Clock(Observer):
                 self.leader = weakref.ref(optimizer)
             if optimizer is self.leader():
                 self.followers = [weakref.ref(other) for other in self.optimizers.live() if other is not optimizer]
-                if self.updates[id(optimizer)] > 1:
+                self.leaders_updates = self.updates[id(optimizer)]
+                if self.leaders_updates > 1:
                     self.lapsed.update(other for other, _ in self.pending())
 
     def takes_the_lead(self, optimizer: Optimizer, holding: Holding) -> bool:
@@ -223,7 +225,7 @@ class Clock(Observer):
 
     def step_ends(self) -> None:
         self.called, self.in_graphs, self.with_graph = WeakSet(), WeakSet(), {}
-        self.updates, self.updated, self.had_backward = Counter(), [], False
+        self.updates, self.leaders_updates, self.updated, self.had_backward = Counter(), 0, [], False
 
     def model_gone(self, model: Model) -> None:
         self.with_graph.pop(model, None)

@@ -153,8 +153,8 @@ class Observer:
     def call_ends(self, call: Call, output: object) -> None:
         """`output` is None after an exception. A call of the parts has no end."""
 
-    def parts_run(self, model: Model) -> None:
-        """The model's modules are called without it."""
+    def parts_run(self, model: Model, announce: Callable[[object], bool]) -> None:
+        """The model's modules are called without it. `announce(part)` gives such a call its step before it begins."""
 
     def backward_begins(self, backward: Backward) -> None:
         """This is for the outermost pass alone."""

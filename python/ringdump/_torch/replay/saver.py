@@ -7,7 +7,7 @@ the backward pass and the optimizer.
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -69,14 +69,15 @@ def _autocast_of_accelerate(module: nn.Module) -> Json:
 class _PartListener(Listener):
     hears_first = True
 
-    def __init__(self, saver: "Saver", model: Model) -> None:
-        self.saver, self.tracker, self.model = saver, saver.tracker, model
+    def __init__(self, saver: "Saver", model: Model, announce: Callable[[object], bool]) -> None:
+        self.saver, self.tracker, self.model, self.announce = saver, saver.tracker, model, announce
 
     def enter(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         is_outside = not self.tracker.thread.in_model or self.saver.is_redirected
         if self.saver.running is None and is_outside and not compat.in_backward():
             self.saver.mode.stop()
-            self.saver.guard(self.saver.begin_call, self.model, module, args, kwargs)
+            if self.announce(self) and self.tracker.thread.phase == TRAINING:
+                self.saver.guard(self.saver.begin_call, self.model, module, args, kwargs)
 
     def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
         self.saver.guard(self.saver.end_call, module, output)
@@ -107,11 +108,11 @@ class Saver(Observer):
             self.triggers = self.tracker.core.await_triggers()
         return self.triggers > self.earlier_triggers
 
-    def parts_run(self, model: Model) -> None:
+    def parts_run(self, model: Model, announce: Callable[[object], bool]) -> None:
         if model not in self.parts and (root := model.tree.root) is not None:
             parts = self.parts[model] = []
             for part in _callable_parts(root):
-                parts.append(Interception(part, _PartListener(self, model), model.guard))
+                parts.append(Interception(part, _PartListener(self, model, announce), model.guard))
                 parts[-1].update(wants_hooks=True, may_hook=not isinstance(part, nn.TransformerEncoderLayer))
 
     def model_gone(self, model: Model) -> None:
@@ -162,7 +163,6 @@ class Saver(Observer):
             self.tracker.warn_once(_COMPILED)
         elif call.module is not None and compat.is_redirected(call.module):  # The calls within it are the real ones.
             self.is_redirected = call.phase == TRAINING
-            self.parts_run(call.model)
         elif call.way is Way.EAGER and call.module is not None and (call.is_whole_step or not call.is_evaluation):
             self.guard(self.begin_call, call.model, call.module, call.args, call.kwargs)
 
