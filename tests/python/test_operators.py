@@ -224,7 +224,10 @@ def test_compiled_code_stays_compiled_and_is_a_skip(whole):
     torch.compiler.reset()
     model = nn.Sequential(planted_nans.Block(), nn.ReLU())
     with pytest.warns(ringdump.DumpWarning) as caught, attach(model):
-        (model if whole else model[0]).compile(backend=backend, fullgraph=True)
+        if whole:  # On torch 2.11, the method leaves out a Sequential's own layers.
+            model = torch.compile(model, backend=backend, fullgraph=True)
+        else:
+            model[0].compile(backend=backend, fullgraph=True)
         for _ in range(3):
             model(torch.ones(2, 8)).sum().backward()
             counts.append(len(graphs))
