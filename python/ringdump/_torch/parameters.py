@@ -55,6 +55,11 @@ def main_gradient_of(tensor: Tensor) -> Tensor | None:
     return gradient if isinstance(gradient, Tensor) else None
 
 
+def summed_gradient_of(tensor: Tensor) -> Tensor | None:
+    """Wherever the backward passes add it up."""
+    return main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad
+
+
 def make_labeller(tracker: Tracker) -> Label:
     @functools.lru_cache(maxsize=256)
     def label(passes: int, partial: str | None = None, is_final: bool = False) -> Attributes:
@@ -255,7 +260,7 @@ class Parameter:
         if was_settled or not (came or may_come_unheard) or not self.wants_gradient():
             return
         tensor = self.weight.current()
-        gradient = None if tensor is None else main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad
+        gradient = None if tensor is None else summed_gradient_of(tensor)
         if gradient is None:
             if came and not self.model.tree.has_shards:  # FSDP holds it back, and it shows in a later sum.
                 self.tracker.skip([self.sum.tap], "a gradient was cleared before it was reduced")

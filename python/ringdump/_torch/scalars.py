@@ -11,7 +11,7 @@ from ringdump._torch import compat
 from ringdump._torch.listening import UNSCALED
 from ringdump._torch.model import Backward, Call, Observer, Update, Wishes
 from ringdump._torch.optimizers import Optimizers, tensors_of
-from ringdump._torch.parameters import main_gradient_of
+from ringdump._torch.parameters import summed_gradient_of
 from ringdump._tracker import Attributes, Tracker
 
 
@@ -85,9 +85,8 @@ class Scalars(Observer):
             holding = self.optimizers.holding(optimizer, tensors)
             is_idle = id(optimizer) in self.versions and self.versions[id(optimizer)] == _versions_of(tensors)
             is_spent = any(holding is spent for spent in backward.spent)
-            if not (
-                is_idle or is_spent or measured.issuperset(holding.ids)
-            ):  # A wrapper holds what its optimizer does.
+            is_repeat = measured.issuperset(holding.ids)  # A wrapper holds what its optimizer does.
+            if not (is_idle or is_spent or is_repeat):
                 measured.update(holding.ids)
                 why_partial = next(filter(None, (model.why_partial for model in holding.models)), None)
                 self.record_norm(optimizer, tensors, {"partial": why_partial} if why_partial else {})
@@ -117,7 +116,7 @@ class Scalars(Observer):
         self.measured.add(id(optimizer))
         gradients = []
         for tensor in tensors:
-            gradient = main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad
+            gradient = summed_gradient_of(tensor)
             if gradient is None:
                 continue
             local = gradient if type(gradient) is Tensor else compat.local_part(gradient)
