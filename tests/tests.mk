@@ -2,7 +2,7 @@
 CUDA_HOME ?= /usr/local/cuda
 ARM_CC ?= aarch64-linux-gnu-gcc
 VENV ?= $(BUILD)/venv
-C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
+C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	adapters/*.[ch] adapters/*/*.[ch] python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
 # The programs in tests/ports need ggml's headers, which only `make test-ports` installs.
 TIDY_FILES = $(filter-out tests/ports/%,$(filter %.c,$(C_FILES)))
@@ -141,9 +141,11 @@ bench-python: install-wheel
 	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
 	$(VENV)/bin/python bench/hooks.py --dir $(BENCH_DIR)
 
-lint: $(VENV)/ready $(PROTO).c
+LAYERED := $(call objects,$(filter engine/format/% engine/model/% engine/answers/% engine/present/%,$(ENGINE)))
+lint: $(VENV)/ready $(PROTO).c $(LAYERED)
 	clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes
+	scripts/check-calls $(LAYERED)
 	scripts/check-imports
 	grep -q "Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)" engine/kernels/kernels.ptx || \
 		{ echo "kernels.ptx is stale: run make ptx"; false; }

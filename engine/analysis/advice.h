@@ -2,7 +2,7 @@
 #ifndef RD_ADVICE_H
 #define RD_ADVICE_H
 
-#include "format/run.h"
+#include "format/json.h"
 
 enum rd_producer rd_producer_of(struct rd_run *run);
 

@@ -268,17 +268,6 @@ bool rd_batch_run_has(struct rd_batch *b, uint32_t kind)
     return b->found_kinds & bit;
 }
 
-static int by_rank_number(const void *number, const void *rank)
-{
-    uint32_t wanted = *(const uint32_t *)number, found = ((const struct rd_rank *)rank)->number;
-    return (wanted > found) - (wanted < found);
-}
-
-struct rd_rank *rd_rank_numbered(const struct rd_run *run, uint32_t number)
-{
-    return bsearch(&number, run->ranks, run->rank_count, sizeof(*run->ranks), by_rank_number);
-}
-
 json_t *rd_kept_attribute(const struct rd_kept *k, const char *key)
 {
     if (!k->attributes || !strstr(k->attributes, key))

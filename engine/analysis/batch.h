@@ -92,9 +92,6 @@ int rd_batch_append(struct rd_batch *batch, const struct rd_kept *kept, const in
 /* Whether the batch's run has any record of this kind, whatever the filter. A run that cannot be read may have. */
 bool rd_batch_run_has(struct rd_batch *batch, uint32_t kind);
 
-/* The run's rank of this number, or NULL. */
-struct rd_rank *rd_rank_numbered(const struct rd_run *run, uint32_t number);
-
 static inline uint64_t rd_kept_elements(const struct rd_kept *kept)
 {
     return kept->nbytes * 8 / rd_dtypes[kept->dtype].bits;

@@ -3,7 +3,7 @@
 #define RD_CATALOG_H
 
 #include "base/table.h"
-#include "format/run.h"
+#include "format/json.h"
 
 struct rd_catalog {
     struct rd_tap_entry *taps; /* Their texts last as long as the catalog. */

@@ -3,7 +3,7 @@
 #define RD_CHECK_LABELS_H
 
 #include "base/table.h"
-#include "format/run.h"
+#include "format/json.h"
 
 /* The attribute `update`. docs/check.md explains the values. */
 enum rd_update_state {

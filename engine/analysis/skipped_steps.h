@@ -2,7 +2,7 @@
 #ifndef RD_ANALYSIS_SKIPPED_STEPS_H
 #define RD_ANALYSIS_SKIPPED_STEPS_H
 
-#include "format/run.h"
+#include "format/json.h"
 
 struct rd_skipped_steps {
     struct rd_skipped_span *spans; /* By attempt and step. With gradient accumulation, one skip has several steps. */

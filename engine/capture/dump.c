@@ -135,10 +135,11 @@ static struct rd_route route_of(uint32_t verdict)
     return route;
 }
 
-static void fill_facts(struct rd_facts *facts, struct rd_tap *tap, const struct rd_tensor *tensor, uint32_t verdict)
+static void fill_facts(struct rd_record_fields *facts, struct rd_tap *tap, const struct rd_tensor *tensor,
+                       uint32_t verdict)
 {
     const struct rd_channel *channel = tap->selection->channel;
-    *facts = (struct rd_facts){
+    *facts = (struct rd_record_fields){
         .step = tensor->step,
         .time_ns = channel->fixed_time_ns == RD_NEVER ? rd_now_ns() - channel->start_ns : channel->fixed_time_ns,
         .call = tensor->call,

@@ -165,7 +165,8 @@ int rd_channel_post_alarm(struct rd_channel *channel, struct rd_alarm *alarm)
     return 0;
 }
 
-void rd_channel_report_device_error(struct rd_channel *channel, struct rd_tap *tap, const struct rd_facts *facts)
+void rd_channel_report_device_error(struct rd_channel *channel, struct rd_tap *tap,
+                                    const struct rd_record_fields *facts)
 {
     if (atomic_exchange_explicit(&channel->alarms.device_failed, true, memory_order_relaxed))
         return;

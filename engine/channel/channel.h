@@ -139,6 +139,7 @@ int rd_channel_post_message(struct rd_channel *channel, enum rd_event_type type,
 /* Send an alarm to the writer, which frees it. On -ESHUTDOWN it is freed here. */
 int rd_channel_post_alarm(struct rd_channel *channel, struct rd_alarm *alarm);
 /* Raise the alarm for the first record that is lost to an error on its device. Call rd_channel_fail first. */
-void rd_channel_report_device_error(struct rd_channel *channel, struct rd_tap *tap, const struct rd_facts *facts);
+void rd_channel_report_device_error(struct rd_channel *channel, struct rd_tap *tap,
+                                    const struct rd_record_fields *facts);
 
 #endif

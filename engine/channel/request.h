@@ -70,7 +70,7 @@ struct rd_request {
     struct rd_device_queue *queue; /* The queue whose arena gave `lease`, or NULL if there is no lease. */
     struct rd_lease lease;
     uint64_t nbytes;
-    struct rd_facts facts;
+    struct rd_record_fields facts;
     struct rd_route route;
     int64_t shape[RD_MAX_DIMS];
     union {

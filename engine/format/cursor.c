@@ -250,7 +250,7 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     struct rd_record_entry entry = {.shape = r->shape, .stats = &c->stats};
     if (!rd_get_record(item_entry(item), &entry, &r->nbytes))
         return false;
-    const struct rd_facts *f = &entry.facts;
+    const struct rd_record_fields *f = &entry.facts;
     const struct rd_tap_entry *tap = rd_index_tap(index, entry.tap);
     c->tap_id = entry.tap;
     r->rank = c->payload.rank->number;

@@ -71,9 +71,9 @@ static bool get_stats(struct rd_entry *e, uint32_t bits, uint64_t elements, stru
 
 bool rd_get_record(struct rd_entry e, struct rd_record_entry *record, uint64_t *nbytes)
 {
-    struct rd_facts *f = &record->facts;
+    struct rd_record_fields *f = &record->facts;
     record->seq = (uint64_t)get_i64(&e);
-    *f = (struct rd_facts){.step = get_i64(&e)};
+    *f = (struct rd_record_fields){.step = get_i64(&e)};
     record->tap = get_u32(&e);
     f->call = get_u32(&e);
     f->time_ns = get_u64(&e);
@@ -201,4 +201,10 @@ void rd_summary_add(struct rd_summary *s, struct rd_entry entries)
             memcpy(s, e.at, sizeof(*s));
         }
     }
+}
+
+uint64_t rd_frame_checksum(const unsigned char *entries, size_t nbytes, uint32_t number, uint64_t offset)
+{
+    /* The frame's position is mixed in, so that a frame that has moved fails its check. */
+    return rd_kernels()->checksum(entries, nbytes) ^ ((uint64_t)number << 32 | offset);
 }

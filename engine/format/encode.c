@@ -70,7 +70,7 @@ static uint32_t phase_bits(uint32_t phase)
     return bits[phase];
 }
 
-static uint32_t record_bits(const struct rd_facts *f, const struct rd_stats *s)
+static uint32_t record_bits(const struct rd_record_fields *f, const struct rd_stats *s)
 {
     uint32_t bits = f->bits | phase_bits(f->phase);
     if (f->device || f->device_index || f->task_id || f->stream_id)
@@ -102,7 +102,7 @@ static unsigned char *put_stats(unsigned char *at, const struct rd_stats *s)
 
 unsigned char *rd_put_record(unsigned char *out, const struct rd_record_entry *record)
 {
-    const struct rd_facts *f = &record->facts;
+    const struct rd_record_fields *f = &record->facts;
     uint32_t bits = record_bits(f, record->stats);
     unsigned char *at = put_number(out + BODY_AT, record->seq);
     at = put_number(at, (uint64_t)f->step);
@@ -171,12 +171,6 @@ void rd_index_header_finish(struct rd_index_header *header)
     header->version = RD_FORMAT_VERSION;
     header->header_bytes = RD_INDEX_HEADER_BYTES;
     header->checksum = rd_kernels()->checksum(header, offsetof(struct rd_index_header, checksum));
-}
-
-uint64_t rd_frame_checksum(const unsigned char *entries, size_t nbytes, uint32_t number, uint64_t offset)
-{
-    /* The frame's position is mixed in, so that a frame that has moved fails its check. */
-    return rd_kernels()->checksum(entries, nbytes) ^ ((uint64_t)number << 32 | offset);
 }
 
 int rd_index_append(struct rd_index_tail *tail, unsigned char *frame, const unsigned char *end)

@@ -2,35 +2,28 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "format/run.h"
 #include "stats/stats.h"
-
-struct found_event {
-    uint32_t rank;
-    const struct rd_index_header *header;
-    const struct rd_tap_entry *tap; /* Or NULL. */
-    struct rd_event event;
-};
 
 struct walk {
     struct rd_filter filter;
     bool hides_replaced;
     int64_t replaced_from; /* The step from which the events of the attempt in hand are left out. */
-    int (*visit)(struct walk *walk, const struct found_event *found, struct rd_error *err);
-    int (*each)(const char *json, void *arg);
-    int (*each_object)(json_t *event, void *arg);
+    int (*visit)(struct walk *walk, const struct rd_found_event *found, struct rd_error *err);
+    int (*each)(const struct rd_found_event *found, void *arg);
     void *arg;
     const char *name; /* Of the attachment that is wanted, */
     bool seen;
-    struct found_event attachment; /* and its latest event. */
+    struct rd_found_event attachment; /* and its latest event. */
 };
 
 static int walk_file(struct walk *w, uint32_t rank, const struct rd_index_file *file, struct rd_index *index,
                      struct rd_error *err)
 {
     const struct rd_filter *f = &w->filter;
-    struct found_event found = {.rank = rank, .header = &file->header};
+    struct rd_found_event found = {.rank = rank, .header = &file->header};
     int rc = 0;
     for (size_t i = 0; i < index->frame_count && rc == 0; i++) {
         struct rd_entry entries = index->frames[i];
@@ -92,93 +85,29 @@ static int walk_run(struct rd_run *run, const struct rd_filter *filter, struct w
     return rc;
 }
 
-static bool evicts_attachment(const struct rd_event *event)
+static int hand_on(struct walk *w, const struct rd_found_event *found, struct rd_error *err)
 {
-    return event->type == RD_EVENT_NOTE && event->file && !strcmp(event->text, RD_EVICTION_TEXT);
+    return w->each(found, w->arg);
 }
 
-static json_t *eviction_object(const struct found_event *found, enum rd_file_type type)
+int rd_run_walk_events(struct rd_run *run, const struct rd_filter *filter, enum rd_replaced_events replaced,
+                       int (*each)(const struct rd_found_event *found, void *arg), void *arg, struct rd_error *err)
 {
-    const struct rd_event *e = &found->event;
-    return json_pack("{ss ss sI ss}", "event", "eviction", "message", e->text, "nbytes", (json_int_t)e->nbytes, "file",
-                     rd_file_path(found->rank, type, (uint32_t)e->file).text);
-}
-
-static json_t *particulars(const struct found_event *found)
-{
-    const struct rd_event *e = &found->event;
-    if (e->type == RD_EVENT_ATTACHMENT)
-        return json_pack("{ss ss sI ss}", "name", e->text, "media_type", e->detail, "nbytes", (json_int_t)e->nbytes,
-                         "file", rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)e->file).text);
-    if (e->type == RD_EVENT_PAYLOAD_EVICTION)
-        return eviction_object(found, RD_FILE_SEALED);
-    if (e->type == RD_EVENT_INDEX_EVICTION)
-        return eviction_object(found, RD_FILE_INDEX);
-    if (evicts_attachment(e))
-        return eviction_object(found, RD_FILE_ATTACHMENT);
-    if (e->type == RD_EVENT_WARNING && !strncmp(e->text, RD_NOT_STORED_TEXT, strlen(RD_NOT_STORED_TEXT)))
-        return json_pack("{ss sI ss}", "message", e->text, "count", (json_int_t)e->count, "name", e->detail);
-    return json_pack("{ss sI ss*}", "message", e->text, "count", (json_int_t)e->count, "detail",
-                     *e->detail ? e->detail : NULL);
-}
-
-static int print_event(struct walk *w, const struct found_event *found, struct rd_error *err)
-{
-    static const char *const types[RD_EVENT_END] = {"unknown",   "drop",     "skip",       "error", "attachment",
-                                                    "eviction",  "eviction", "trigger",    "note",  "warning",
-                                                    "exception", "change",   "scaler_skip"};
-    const struct rd_event *e = &found->event;
-    const struct rd_tap_entry *tap = found->tap;
-    uint64_t time_ns = found->header->start_ns + e->time_ns;
-    json_t *object =
-        json_pack("{ss sI sI sI sI sI}", "event", types[e->type < RD_EVENT_END ? e->type : 0], "rank",
-                  (json_int_t)found->rank, "attempt", (json_int_t)found->header->attempt, "first_step",
-                  (json_int_t)e->first_step, "last_step", (json_int_t)e->last_step, "time_ns", (json_int_t)time_ns);
-    int failed = json_object_update_new(object, particulars(found));
-    if (tap)
-        failed |=
-            json_object_update_new(object, json_pack("{ss ss ss? sI}", "model", tap->model, "name", tap->name, "kind",
-                                                     rd_kind_name(tap->kind), "index", (json_int_t)tap->index));
-    if (rd_event_is_loss(e))
-        failed |= json_object_set_new(object, "phase", json_string(rd_phase_name(e->phase)));
-    if (w->each_object) {
-        int rc = failed ? rd_fail_memory(err) : w->each_object(object, w->arg);
-        json_decref(object);
-        return rc;
-    }
-    char *json;
-    int rc = rd_json_finish(object, &json, err);
-    if (rc == 0)
-        rc = failed ? rd_fail_memory(err) : w->each(json, w->arg);
-    free(json);
-    return rc;
-}
-
-int rd_run_events(struct rd_run *run, const struct rd_filter *filter, int (*each)(const char *json, void *arg),
-                  void *arg, struct rd_error *err)
-{
-    struct walk w = {.visit = print_event, .each = each, .arg = arg};
-    return each ? walk_run(run, filter, &w, err) : rd_fail_null(err, "each");
-}
-
-int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
-                         void *arg, struct rd_error *err)
-{
-    struct walk w = {.hides_replaced = true, .visit = print_event, .each_object = each, .arg = arg};
+    struct walk w = {.hides_replaced = replaced == RD_HIDE_REPLACED, .visit = hand_on, .each = each, .arg = arg};
     return walk_run(run, filter, &w, err);
 }
 
 /* The attachments that the quota has removed, as an object from a file's path to the attempt that removed it. */
-static int note_eviction(struct walk *w, const struct found_event *found, struct rd_error *err)
+static int note_eviction(struct walk *w, const struct rd_found_event *found, struct rd_error *err)
 {
-    if (!evicts_attachment(&found->event))
+    if (!rd_event_evicts_attachment(&found->event))
         return 0;
     struct rd_name path = rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)found->event.file);
     return json_object_set_new(w->arg, path.text, json_integer(found->header->attempt)) < 0 ? rd_fail_memory(err) : 0;
 }
 
 /* Returns 1 if a later attempt has evicted this attachment. *evictions is filled at its first use. */
-static int was_evicted(struct rd_run *run, const struct found_event *found, json_t **evictions, struct rd_error *err)
+static int was_evicted(struct rd_run *run, const struct rd_found_event *found, json_t **evictions, struct rd_error *err)
 {
     if (!*evictions) {
         *evictions = json_object();
@@ -190,7 +119,7 @@ static int was_evicted(struct rd_run *run, const struct found_event *found, json
     return rd_json_int(*evictions, path.text) > found->header->attempt;
 }
 
-static int read_attachment(struct rd_run *run, const struct found_event *found, void **data, size_t *nbytes,
+static int read_attachment(struct rd_run *run, const struct rd_found_event *found, void **data, size_t *nbytes,
                            struct rd_error *err)
 {
     const struct rd_event *e = &found->event;
@@ -206,7 +135,7 @@ static int read_attachment(struct rd_run *run, const struct found_event *found, 
     return rc < 0 ? rd_fail_os(err, rc, "read %s/%s", run->path, path.text) : 0;
 }
 
-static int match_attachment(struct walk *w, const struct found_event *found, struct rd_error *err)
+static int match_attachment(struct walk *w, const struct rd_found_event *found, struct rd_error *err)
 {
     if (found->event.type == RD_EVENT_ATTACHMENT && !strcmp(found->event.text, w->name) &&
         (!w->seen || found->rank == w->attachment.rank)) {
@@ -243,7 +172,7 @@ struct attachment_check {
     json_t *evictions;
 };
 
-static int check_attachment(struct walk *w, const struct found_event *found, struct rd_error *err)
+static int check_attachment(struct walk *w, const struct rd_found_event *found, struct rd_error *err)
 {
     if (found->event.type != RD_EVENT_ATTACHMENT)
         return 0;

@@ -5,7 +5,7 @@
 
 #include "base/table.h"
 #include "base/text.h"
-#include "format/run.h"
+#include "format/json.h"
 
 static int explain_loss(json_t *event, void *arg)
 {

@@ -61,7 +61,7 @@ static inline uint8_t rd_phase_of_bits(uint64_t bits)
 }
 
 /* What a record says of its tensor, but for the shape. */
-struct rd_facts {
+struct rd_record_fields {
     int64_t step;
     uint64_t time_ns;
     uint32_t call, attributes, task_id, stream_id;
@@ -81,7 +81,7 @@ struct rd_attribute_set {
 struct rd_record_entry {
     uint64_t seq;
     uint32_t tap;
-    struct rd_facts facts;
+    struct rd_record_fields facts;
     int64_t *shape;         /* Decoding fills what these two point to, */
     struct rd_stats *stats; /* and sets this one to NULL if there are none. */
 };

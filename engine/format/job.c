@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "format/run.h"
+#include "format/json.h"
 
 struct path {
     char text[PATH_MAX + NAME_MAX + 2];

@@ -1,10 +1,11 @@
-/* Records and run status as JSON. */
+#include "format/json.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/device.h"
-#include "format/run.h"
 
 json_t *rd_status_json(const struct rd_status *s)
 {
@@ -140,4 +141,93 @@ int rd_cursor_json(struct rd_cursor *c, char **json, struct rd_error *err)
         return rd_fail(err, -EINVAL, "the cursor is not at a record");
     *json = record_text(&c->record, segment_of(c), c->payload.sealed);
     return *json ? 0 : rd_fail_memory(err);
+}
+
+static json_t *eviction_object(const struct rd_found_event *found, enum rd_file_type type)
+{
+    const struct rd_event *e = &found->event;
+    return json_pack("{ss ss sI ss}", "event", "eviction", "message", e->text, "nbytes", (json_int_t)e->nbytes, "file",
+                     rd_file_path(found->rank, type, (uint32_t)e->file).text);
+}
+
+static json_t *particulars(const struct rd_found_event *found)
+{
+    const struct rd_event *e = &found->event;
+    if (e->type == RD_EVENT_ATTACHMENT)
+        return json_pack("{ss ss sI ss}", "name", e->text, "media_type", e->detail, "nbytes", (json_int_t)e->nbytes,
+                         "file", rd_file_path(found->rank, RD_FILE_ATTACHMENT, (uint32_t)e->file).text);
+    if (e->type == RD_EVENT_PAYLOAD_EVICTION)
+        return eviction_object(found, RD_FILE_SEALED);
+    if (e->type == RD_EVENT_INDEX_EVICTION)
+        return eviction_object(found, RD_FILE_INDEX);
+    if (rd_event_evicts_attachment(e))
+        return eviction_object(found, RD_FILE_ATTACHMENT);
+    if (e->type == RD_EVENT_WARNING && !strncmp(e->text, RD_NOT_STORED_TEXT, strlen(RD_NOT_STORED_TEXT)))
+        return json_pack("{ss sI ss}", "message", e->text, "count", (json_int_t)e->count, "name", e->detail);
+    return json_pack("{ss sI ss*}", "message", e->text, "count", (json_int_t)e->count, "detail",
+                     *e->detail ? e->detail : NULL);
+}
+
+json_t *rd_event_object(const struct rd_found_event *found)
+{
+    static const char *const types[RD_EVENT_END] = {"unknown",   "drop",     "skip",       "error", "attachment",
+                                                    "eviction",  "eviction", "trigger",    "note",  "warning",
+                                                    "exception", "change",   "scaler_skip"};
+    const struct rd_event *e = &found->event;
+    const struct rd_tap_entry *tap = found->tap;
+    uint64_t time_ns = found->header->start_ns + e->time_ns;
+    json_t *object =
+        json_pack("{ss sI sI sI sI sI}", "event", types[e->type < RD_EVENT_END ? e->type : 0], "rank",
+                  (json_int_t)found->rank, "attempt", (json_int_t)found->header->attempt, "first_step",
+                  (json_int_t)e->first_step, "last_step", (json_int_t)e->last_step, "time_ns", (json_int_t)time_ns);
+    int failed = json_object_update_new(object, particulars(found));
+    if (tap)
+        failed |=
+            json_object_update_new(object, json_pack("{ss ss ss? sI}", "model", tap->model, "name", tap->name, "kind",
+                                                     rd_kind_name(tap->kind), "index", (json_int_t)tap->index));
+    if (rd_event_is_loss(e))
+        failed |= json_object_set_new(object, "phase", json_string(rd_phase_name(e->phase)));
+    if (!failed)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+/* One of the two callbacks is set. */
+struct listener {
+    int (*each_text)(const char *json, void *arg);
+    int (*each_object)(json_t *event, void *arg);
+    void *arg;
+    struct rd_error *err;
+};
+
+static int tell(const struct rd_found_event *found, void *arg)
+{
+    const struct listener *listener = arg;
+    json_t *object = rd_event_object(found);
+    if (listener->each_object) {
+        int rc = object ? listener->each_object(object, listener->arg) : rd_fail_memory(listener->err);
+        json_decref(object);
+        return rc;
+    }
+    char *json;
+    int rc = rd_json_finish(object, &json, listener->err);
+    if (rc == 0)
+        rc = listener->each_text(json, listener->arg);
+    free(json);
+    return rc;
+}
+
+int rd_run_events(struct rd_run *run, const struct rd_filter *filter, int (*each)(const char *json, void *arg),
+                  void *arg, struct rd_error *err)
+{
+    struct listener listener = {.each_text = each, .arg = arg, .err = err};
+    return each ? rd_run_walk_events(run, filter, RD_SHOW_REPLACED, tell, &listener, err) : rd_fail_null(err, "each");
+}
+
+int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
+                         void *arg, struct rd_error *err)
+{
+    struct listener listener = {.each_object = each, .arg = arg, .err = err};
+    return rd_run_walk_events(run, filter, RD_HIDE_REPLACED, tell, &listener, err);
 }

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "format/run.h"
 
 #define MAX_BAD_FRAMES 4096

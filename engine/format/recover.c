@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "format/lock.h"
-#include "format/run.h"
+#include "format/recover.h"
 #include "format/segment.h"
 
 struct intact_record {

@@ -3,7 +3,7 @@
 #ifndef RD_REPLAYS_H
 #define RD_REPLAYS_H
 
-#include "format/run.h"
+#include "format/json.h"
 
 /* Whether the run says that replays wrote it. */
 bool rd_replays_wrote(struct rd_run *run);

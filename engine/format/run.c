@@ -7,59 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "format/lock.h"
-
-/* Files end in order, so an unended one before an ended one was cut short later. */
-static void find_damage(struct rd_rank *rank)
-{
-    bool later_ended = false;
-    for (size_t i = rank->file_count; i--;) {
-        struct rd_index_file *file = &rank->files[i];
-        if (file->summary.ending != RD_UNENDED)
-            later_ended = true;
-        else if (later_ended && !rank->live)
-            file->damaged = true;
-        rank->evicted_segments = rd_max(rank->evicted_segments, file->summary.evicted_segments);
-        rank->evicted_indexes = rd_max(rank->evicted_indexes, file->summary.evicted_indexes);
-    }
-    uint64_t expected = rank->evicted_indexes + 1;
-    for (size_t i = 0; i < rank->file_count; i++) {
-        uint64_t number = rank->files[i].header.number;
-        if (number > expected)
-            rank->missing_files += (uint32_t)(number - expected);
-        expected = rd_max(expected, number + 1);
-    }
-    if (!rank->live && rank->file_count && rank->files[rank->file_count - 1].summary.ending == RD_ROLLED)
-        rank->missing_files++;
-}
-
-static int scan_indexes(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
-{
-    struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
-    struct rd_numbers numbers;
-    rank->live = !locked_by_caller && rd_rank_has_writer(run->fd, rank->number);
-    int rc = rd_folder_list(run->fd, name.text, RD_FILE_INDEX, &numbers);
-    if (rc < 0)
-        return rd_fail_os(err, rc, "list %s/%s", run->path, name.text);
-    rank->files = calloc(numbers.count + 1, sizeof(*rank->files));
-    rc = rank->files ? 0 : rd_fail_memory(err);
-    for (size_t i = 0; i < numbers.count && rc == 0; i++) {
-        rc = rd_index_peek(run, rank->number, numbers.items[i], &rank->files[rank->file_count], err);
-        if (rc == 0)
-            rank->file_count++;
-        else if (rc == -ENOENT) /* The file was evicted just now, or else it will count as missing. */
-            rc = 0;
-    }
-    free(numbers.items);
-    if (rc < 0)
-        return rc;
-    if (!rank->live && !locked_by_caller) /* A writer may have started during the scan. */
-        rank->live = rd_rank_has_writer(run->fd, rank->number);
-    rd_rank_check_headers(rank);
-    find_damage(rank);
-    return 0;
-}
-
 static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
 {
     int rc = rd_folder_check_rank(run->path, run->fd, rank->number, err);
@@ -76,7 +23,7 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
     uint32_t last_sealed = rd_numbers_last(&rank->segments);
     uint32_t last_partial = rd_numbers_last(&partials);
     free(partials.items);
-    rc = scan_indexes(run, rank, locked_by_caller, err);
+    rc = rd_rank_scan(run, rank, locked_by_caller, err);
     if (rc < 0)
         return rc;
     if (rd_attempts_list(rank) < 0)
@@ -84,6 +31,60 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
     /* A partial segment may have been made ahead of its use, so it counts only where no index is left at all. */
     rank->unindexed_segment =
         rd_rank_unindexed_segment(rank, rank->file_count ? last_sealed : rd_max(last_sealed, last_partial));
+    return 0;
+}
+
+/* How many of the numbers are at most `limit`. */
+static size_t count_up_to(const struct rd_numbers *numbers, uint64_t limit)
+{
+    size_t low = 0, high = numbers->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (numbers->items[middle] <= limit)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Returns 1 if a record in the steps of this file has lost its segment. */
+static int has_record_without_segment(struct rd_run *run, const struct rd_rank *rank, const struct rd_index_file *file,
+                                      struct rd_error *err)
+{
+    struct rd_filter filter = {
+        .size = sizeof(filter),
+        .flags = RD_FILTER_RANK | RD_FILTER_ATTEMPT | RD_FILTER_STEPS,
+        .rank = rank->number,
+        .attempt = file->header.attempt,
+        .first_step = file->summary.first_step,
+        .last_step = file->summary.last_step,
+    };
+    struct rd_cursor *c;
+    const struct rd_record *record;
+    int rc = rd_cursor_open(&c, run, &filter, err);
+    while (rc >= 0 && (rc = rd_cursor_next(c, &record, err)) > 0)
+        if (record->payload == RD_PAYLOAD_DAMAGED && c->payload.segment && c->payload.fd == -ENOENT)
+            break;
+    rd_cursor_close(c);
+    return rc;
+}
+
+/* Returns 1 if a segment with a record's payload is gone, and was not evicted. */
+static int lacks_segment(struct rd_run *run, const struct rd_rank *rank, struct rd_error *err)
+{
+    uint64_t checked = rank->evicted_segments;
+    for (const struct rd_index_file *file = rank->files; file < rank->files + rank->file_count; file++) {
+        uint64_t last = file->summary.last_segment;
+        if (last <= checked || file->summary.ending == RD_UNENDED)
+            continue;
+        size_t present = count_up_to(&rank->segments, last) - count_up_to(&rank->segments, checked);
+        /* A gap in the numbers is no proof, since a writer removes a segment that ends up with no record. */
+        int rc = present < last - checked ? has_record_without_segment(run, rank, file, err) : 0;
+        if (rc)
+            return rc;
+        checked = last;
+    }
     return 0;
 }
 
@@ -163,19 +164,6 @@ static void free_ranks(struct rd_rank *ranks, size_t count)
     free(ranks);
 }
 
-size_t rd_run_find_rank(const struct rd_run *run, uint32_t number)
-{
-    size_t low = 0, high = run->rank_count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (run->ranks[middle].number < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 /* Carry over how much of each file the last scan saw. Both lists of files are in ascending order. */
 static void keep_seen(struct rd_rank *now, const struct rd_run *before)
 {
@@ -222,7 +210,7 @@ static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
     run->ranks = ranks;
     run->rank_count = count;
     for (size_t i = 0; i < count && !only && rc >= 0; i++) {
-        rc = rd_rank_lacks_segment(run, &ranks[i], err);
+        rc = lacks_segment(run, &ranks[i], err);
         ranks[i].lacks_segment = rc > 0;
     }
     count_run(run);
@@ -306,50 +294,4 @@ uint32_t rd_run_file_mode(const struct rd_run *run)
         }
     }
     return has_file ? mode | 0600 : 0600;
-}
-
-void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file)
-{
-    if (!file->damaged)
-        run->status.damaged_files++;
-    run->status.complete = 0;
-    file->damaged = true;
-}
-
-bool rd_run_evicted(struct rd_run *run, struct rd_rank *rank, enum rd_file_type type, uint32_t number)
-{
-    const uint64_t *mark = type == RD_FILE_INDEX ? &rank->evicted_indexes : &rank->evicted_segments;
-    /* A writer logs an eviction before it unlinks, so it may have done so since we looked. But where segments were
-     * gone even then, looking again for each of them would take too long. */
-    if (number > *mark && (rank->live || !rank->lacks_segment)) {
-        struct rd_rank now = {.number = rank->number};
-        if (scan_indexes(run, &now, true, NULL) == 0) {
-            rank->evicted_indexes = rd_max(rank->evicted_indexes, now.evicted_indexes);
-            rank->evicted_segments = rd_max(rank->evicted_segments, now.evicted_segments);
-        }
-        free(now.files);
-    }
-    return number <= *mark;
-}
-
-int rd_run_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file, struct rd_index *index,
-                struct rd_error *err)
-{
-    if (!file->header.version)
-        return 0;
-    int rc = rd_index_load(run, rank->number, file->header.number, file->nbytes, index, err);
-    if (rc == -ENOENT && rd_run_evicted(run, rank, RD_FILE_INDEX, file->header.number)) {
-        run->status.evicted_files++;
-        run->status.complete = 0;
-        return 0;
-    }
-    if (rc == -ENOENT) {
-        rd_run_mark_damaged(run, file);
-        return 0;
-    }
-    if (rc < 0)
-        return rc;
-    if (index->file.damaged || index->file.nbytes < file->nbytes)
-        rd_run_mark_damaged(run, file);
-    return 1;
 }

@@ -2,7 +2,8 @@
 #ifndef RD_RUN_H
 #define RD_RUN_H
 
-#include "base/json.h"
+#include <string.h>
+
 #include "base/table.h"
 #include "format/folder.h"
 #include "format/index.h"
@@ -59,6 +60,10 @@ int rd_run_open_for(struct rd_run **run, const char *path, const struct rd_filte
 int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err);
 /* The position of the first rank whose number is at least this. */
 size_t rd_run_find_rank(const struct rd_run *run, uint32_t number);
+/* The run's rank of this number, or NULL. */
+struct rd_rank *rd_rank_numbered(const struct rd_run *run, uint32_t number);
+/* List a rank's index files, and read their ends. */
+int rd_rank_scan(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err);
 void rd_run_mark_damaged(struct rd_run *run, struct rd_index_file *file);
 /* Whether the quota has removed a file. For a live rank this looks at the index again. */
 bool rd_run_evicted(struct rd_run *run, struct rd_rank *rank, enum rd_file_type type, uint32_t number);
@@ -69,8 +74,6 @@ void rd_index_set_aside(struct rd_index_file *file, const char *reason);
 void rd_rank_check_headers(struct rd_rank *rank);
 /* Returns `last_on_disk` if an index file should name that segment and none does, and otherwise 0. */
 uint32_t rd_rank_unindexed_segment(const struct rd_rank *rank, uint32_t last_on_disk);
-/* Returns 1 if a segment with a record's payload is gone, and was not evicted. */
-int rd_rank_lacks_segment(struct rd_run *run, const struct rd_rank *rank, struct rd_error *err);
 
 /* An index file in memory. */
 struct rd_index {
@@ -231,21 +234,29 @@ struct rd_cursor {
     struct rd_replaced replaced; /* Of the rank that the cursor is in. */
 };
 
-/* Seal what a crashed writer left in a rank whose lock the caller holds, and add it to `report`, if any.
- * `next` gets the run id, attempt and number for the next index file, and *last_segment the highest ever named. */
-int rd_recover_rank(const char *path, uint32_t rank, int folder, json_t *report, struct rd_index_header *next,
-                    uint32_t *last_segment, struct rd_error *err);
+/* An event, and where it was found. It lasts until the callback returns. */
+struct rd_found_event {
+    uint32_t rank;
+    const struct rd_index_header *header;
+    const struct rd_tap_entry *tap; /* Or NULL. */
+    struct rd_event event;
+};
+
+/* Nothing counts as replaced if the filter names attempts. */
+enum rd_replaced_events { RD_HIDE_REPLACED, RD_SHOW_REPLACED };
+
+/* Call `each` with every event that passes the filter. A non-zero result from it ends the walk, and is returned. */
+int rd_run_walk_events(struct rd_run *run, const struct rd_filter *filter, enum rd_replaced_events replaced,
+                       int (*each)(const struct rd_found_event *found, void *arg), void *arg, struct rd_error *err);
+
+static inline bool rd_event_evicts_attachment(const struct rd_event *event)
+{
+    return event->type == RD_EVENT_NOTE && event->file && !strcmp(event->text, RD_EVICTION_TEXT);
+}
 
 int rd_run_check_attachments(struct rd_run *run, void (*complain)(const char *message, void *arg), void *arg,
                              struct rd_error *err);
 
-/* A record as the object that rd_cursor_json prints. `segment` holds its payload, if that is present. */
-json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed);
-json_t *rd_cursor_object(const struct rd_cursor *cursor);
-/* Every event that passes the filter, as rd_run_events has it. But those of replaced steps are left out, unless the
- * filter names attempts. */
-int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
-                         void *arg, struct rd_error *err);
 /* Report to `progress`, which may be NULL. Returns -ECANCELED if it says to stop. */
 static inline int rd_progress_tell(const struct rd_progress *progress, uint64_t done, uint64_t total,
                                    struct rd_error *err)
@@ -254,7 +265,5 @@ static inline int rd_progress_tell(const struct rd_progress *progress, uint64_t 
         return rd_fail(err, -ECANCELED, "stopped");
     return 0;
 }
-json_t *rd_status_json(const struct rd_status *status);
-const char *rd_payload_name(uint32_t payload);
 
 #endif

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "format/job.h"
-#include "format/run.h"
+#include "format/json.h"
 #include "format/segment.h"
 
 #define MAX_LISTED 100

@@ -25,7 +25,7 @@ struct rd_held_record {
     bool is_indexed;  /* The index has the record already, without its payload. */
     uint64_t seq;
     uint64_t nbytes;
-    struct rd_facts facts;
+    struct rd_record_fields facts;
     struct rd_attribute_set attributes; /* A record in the pool has its own copy of the text. */
 };
 

@@ -206,7 +206,7 @@ void rd_index_writer_add_record(struct rd_index_writer *index, const struct rd_t
                                 const struct rd_attribute_set *attributes, struct rd_record_entry *record,
                                 uint64_t payload_bytes)
 {
-    struct rd_facts *facts = &record->facts;
+    struct rd_record_fields *facts = &record->facts;
     struct rd_frame *frame = frame_with_room(index, definition_bytes(index, tap) + attributes->nbytes);
     if (facts->step > index->step) {
         if (index->step >= 0)

@@ -8,7 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "format/run.h"
+#include "format/recover.h"
 #include "policy/rank.h"
 #include "stats/stats.h"
 

@@ -6,7 +6,7 @@
 
 static bool fits_alarm(const struct rd_held_record *record, const struct rd_alarm *alarm)
 {
-    const struct rd_facts *facts = &record->facts;
+    const struct rd_record_fields *facts = &record->facts;
     if (alarm->type == RD_ALARM_OP)
         return record->op_number == alarm->tap->op_number && facts->step == alarm->step;
     const struct rd_device_exception *exception = &alarm->exception;
@@ -33,7 +33,7 @@ bool rd_exception_find_launch(const struct rd_recorder *recorder, const struct r
 static void describe_tensor(FILE *out, const struct rd_held *held)
 {
     const struct rd_tap_entry *tap = &held->record.tap->entry;
-    const struct rd_facts *facts = &held->record.facts;
+    const struct rd_record_fields *facts = &held->record.facts;
     fprintf(out, "%s %u: %s [", rd_kind_name(tap->kind), tap->index, rd_dtype_name(facts->dtype));
     for (uint32_t i = 0; i < facts->ndim; i++)
         fprintf(out, "%s%" PRId64, i ? ", " : "", held->shape[i]);

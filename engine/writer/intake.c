@@ -76,7 +76,7 @@ __attribute__((cold)) static void warn_of_repeat(struct rd_intake *intake, const
 static void number_record(struct rd_intake *intake, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
-    struct rd_facts *facts = &request->facts;
+    struct rd_record_fields *facts = &request->facts;
     pending->op_call = facts->call;
     if (!rd_request_begins_record(request)) {
         pending->seq = intake->large_seq;
