@@ -30,7 +30,7 @@ KERNELS_aarch64 := neon
 FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512
 FLAGS_avx512_bf16 := $(FLAGS_avx512) -mavx512bf16 -mavx512vbmi
 FLAGS_avx2 := -mavx2 -mfma -mf16c
-ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c)) \
+ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c engine/*/*/*.c)) \
 	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))
 DEVICE_KERNELS := $(patsubst %,engine/kernels/%.cl,common reading checksum statistics entries)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -48,7 +48,7 @@ $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basenam
 $(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
 $(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py python/ringdump/_torch/replay/allowed.py
 $(BUILD)/obj/cli/environment.o: cli/sitecustomize.py
-$(BUILD)/obj/engine/analysis/report.o: engine/analysis/report.html
+$(BUILD)/obj/engine/present/report.o: engine/present/report.html
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.
 PROTOC ?= $(if $(shell command -v protoc),protoc,protoc-c)
@@ -144,4 +144,4 @@ ifneq ($(filter deps,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
 endif
 -include tests/tests.mk
--include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)
+-include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)

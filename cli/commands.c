@@ -50,7 +50,14 @@ static const struct flag flags[] = {
     {.letter = 'S', .name = "strict", .help = "set nothing aside: no mask, probe or step that a loss scaler skipped"},
     {.letter = 'x', .name = "exact", .help = "any changed bit is a difference; this needs only statistics"},
     {.letter = 'N', .name = "noise", .value = "RUN_C", .help = "judge each record against this healthy run's error"},
-    {.letter = 't', .name = "tolerance", .value = "X", .help = "the relative L2 error to allow (default: by dtype)"},
+    {.letter = 't',
+     .name = "tolerance",
+     .value = "X",
+     .help = "the relative L2 error to allow (default: by precision)"},
+    {.letter = 'p',
+     .name = "precision",
+     .value = "TYPE",
+     .help = "what a run computed in if it does not say, such as BF16, TF32 or Q8_0"},
     {.letter = 'M',
      .name = "names",
      .value = "FILE",
@@ -133,12 +140,12 @@ static const struct command commands[] = {
      .run = cli_repro},
     {.name = "diff",
      .operands = "RUN_A RUN_B",
-     .letters = "snXkPmralxNtMVTWjh",
+     .letters = "snXkPmralxNtpMVTWjh",
      .summary = "Find where two runs first differ",
      .run = cli_diff},
     {.name = "report",
      .operands = "RUN [RUN_B]",
-     .letters = "snXkPmralxNtMVTojh",
+     .letters = "snXkPmralxNtpMVTojh",
      .summary = "Write one HTML page on a run, or on how two differ",
      .run = cli_report},
     {.name = "export",
@@ -244,6 +251,9 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     case 't':
         args->diff.tolerance = strtod(value, &end);
         return !*end && args->diff.tolerance > 0;
+    case 'p':
+        args->diff.precision = value;
+        return true;
     case 'N':
         args->diff.noise = value;
         return true;

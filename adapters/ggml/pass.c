@@ -21,6 +21,7 @@ struct recording {
     /* The scheduler shows a node right after it has asked about it. These are the answers for that node. */
     struct rd_tap *tap;
     bool program_wants_node;
+    const char *unrecorded_type; /* The narrowest that the nodes since the last record computed in, or NULL. */
 };
 
 struct element_type {
@@ -78,8 +79,9 @@ static const struct ggml_tensor *original_of(const struct recording *r, const st
     return original ? original : source;
 }
 
-/* The type's name for a weight that is quantised or has 16 bits, or NULL if the node takes none. */
-static const char *narrow_weight_type(const struct recording *r, const struct ggml_tensor *node)
+/* The type's name for a source that is quantised or has 16 bits, or NULL if the node takes none. It is a weight, or
+ * else something like a cache. */
+static const char *narrow_source_type(const struct recording *r, const struct ggml_tensor *node, bool of_weight)
 {
     for (int i = 0; i < RD_GGML_SOURCES; i++) {
         if (!node->sources[i])
@@ -87,7 +89,8 @@ static const char *narrow_weight_type(const struct recording *r, const struct gg
         const struct ggml_tensor *source = original_of(r, node->sources[i]);
         const struct element_type *type = element_type_of(r, source);
         bool is_narrow = !type || type->dtype == RD_F16 || type->dtype == RD_BF16;
-        if (is_narrow && source->buffer && r->ggml->backend_buffer_get_usage(source->buffer) == RD_GGML_USAGE_WEIGHTS)
+        bool is_weight = source->buffer && r->ggml->backend_buffer_get_usage(source->buffer) == RD_GGML_USAGE_WEIGHTS;
+        if (is_narrow && is_weight == of_weight)
             return r->ggml->type_name(source->type);
     }
     return NULL;
@@ -173,17 +176,41 @@ static void dump_tensor(const struct recording *r, struct rd_tap *tap, const str
     free(copy);
 }
 
-static void dump_node(const struct recording *r, const struct ggml_tensor *node)
+/* The back ends of GPUs multiply even f32 matrices in 16 bits, or in TF32. */
+static const char *computed_type(const struct recording *r, const struct ggml_tensor *node)
 {
-    const char *weight_type = narrow_weight_type(r, node);
-    char attributes[ATTRIBUTES_BYTES];
-    if (weight_type) {
-        char name[32] = "";
-        for (size_t i = 0; weight_type[i] && i + 1 < sizeof(name); i++)
-            name[i] = (char)toupper((unsigned char)weight_type[i]);
-        snprintf(attributes, sizeof(attributes), "{\"weights\": \"%s\"}", name);
-    }
-    dump_tensor(r, r->tap, node, weight_type ? attributes : NULL);
+    const char *narrow = narrow_source_type(r, node, false);
+    bool is_product = has_op(r, node, "MUL_MAT") || has_op(r, node, "MUL_MAT_ID") || has_op(r, node, "FLASH_ATTN_EXT");
+    bool is_on_device = buffer_of(node) && !r->ggml->backend_buffer_is_host(buffer_of(node));
+    return !narrow && is_product && is_on_device ? "f16" : narrow;
+}
+
+/* The first digit in a type's name begins its number of bits. Either may be NULL. */
+static const char *narrower(const char *a, const char *b)
+{
+    if (!a || !b)
+        return a ? a : b;
+    return strtol(a + strcspn(a, "0123456789"), NULL, 10) <= strtol(b + strcspn(b, "0123456789"), NULL, 10) ? a : b;
+}
+
+static void add_attribute(char attributes[ATTRIBUTES_BYTES], const char *key, const char *type)
+{
+    if (!type)
+        return;
+    char name[32] = "";
+    for (size_t i = 0; type[i] && i + 1 < sizeof(name); i++)
+        name[i] = (char)toupper((unsigned char)type[i]);
+    size_t end = *attributes ? strlen(attributes) - 1 : 0;
+    snprintf(attributes + end, ATTRIBUTES_BYTES - end, "%s\"%s\": \"%s\"}", end ? ", " : "{", key, name);
+}
+
+static void dump_node(struct recording *r, const struct ggml_tensor *node)
+{
+    char attributes[ATTRIBUTES_BYTES] = "";
+    add_attribute(attributes, "weights", narrow_source_type(r, node, true));
+    add_attribute(attributes, "precision", narrower(computed_type(r, node), r->unrecorded_type));
+    r->unrecorded_type = NULL;
+    dump_tensor(r, r->tap, node, *attributes ? attributes : NULL);
 }
 
 static bool on_node(struct ggml_tensor *node, bool ask, void *arg)
@@ -193,6 +220,9 @@ static bool on_node(struct ggml_tensor *node, bool ask, void *arg)
     if (ask) {
         r->program_wants_node = pass->callback && pass->callback(node, true, pass->callback_arg);
         r->tap = is_computed(r, node) && has_new_values(r, node) ? tap_to_fill(r, node, RD_KIND_OUTPUT) : NULL;
+        if (!r->tap && is_computed(r, node) && has_new_values(r, node))
+            r->unrecorded_type =
+                narrower(r->unrecorded_type, narrower(narrow_source_type(r, node, true), computed_type(r, node)));
         return r->tap || r->program_wants_node;
     }
     /* The program goes first. If it edits the tensor, the run holds what the next nodes will read. */

@@ -49,6 +49,29 @@ static inline bool rd_kind_scalar(uint32_t kind)
     return kind == RD_KIND_LOSS || kind == RD_KIND_RATE || kind == RD_KIND_GRAD_NORM;
 }
 
+static inline bool rd_kind_of_parameter(uint32_t kind)
+{
+    return kind == RD_KIND_PARAM || kind == RD_KIND_PARAM_GRAD;
+}
+
+static inline bool rd_is_float(uint32_t dtype)
+{
+    return rd_dtypes[dtype].family == RD_FAMILY_FLOAT;
+}
+
+static inline bool rd_is_integer(uint32_t dtype)
+{
+    return rd_dtypes[dtype].family == RD_FAMILY_SIGNED || rd_dtypes[dtype].family == RD_FAMILY_UNSIGNED;
+}
+
+/* The dtype of a complex number's two parts. Any other dtype is returned as it is. */
+static inline uint32_t rd_real_dtype(uint32_t dtype)
+{
+    if (dtype == RD_C64)
+        return RD_F32;
+    return dtype == RD_C128 ? RD_F64 : dtype;
+}
+
 /* The size and natural alignment of an element; 1 for the dtypes narrower than a byte. */
 static inline uint32_t rd_dtype_bytes(uint32_t dtype)
 {

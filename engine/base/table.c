@@ -18,9 +18,19 @@
 #define MOST_TEXTS (1u << 30)
 #define MOST_BLOCKS (UINT32_MAX / RD_TABLE_BLOCK_BYTES)
 
-static uint32_t hash_of(const char *text)
+static size_t size_of(const struct rd_table *table, const char *entry)
 {
-    return (uint32_t)XXH3_64bits(text, strlen(text));
+    return table->key_bytes ? table->key_bytes : strlen(entry) + 1;
+}
+
+static uint32_t hash_of(const struct rd_table *table, const char *entry)
+{
+    return (uint32_t)XXH3_64bits(entry, size_of(table, entry));
+}
+
+static bool are_equal(const struct rd_table *table, const char *a, const char *b)
+{
+    return (table->key_bytes ? memcmp(a, b, table->key_bytes) : strcmp(a, b)) == 0;
 }
 
 static uint32_t mask_of(const struct rd_table *table)
@@ -36,7 +46,7 @@ static int find(const struct rd_table *table, const char *text, uint32_t hash)
     for (uint32_t at = hash & mask; table->slots[at]; at = (at + 1) & mask) {
         uint32_t slot = table->slots[at];
         uint32_t number = (slot & mask) - 1;
-        if ((slot & ~mask) == (hash & ~mask) && !strcmp(rd_table_text(table, number), text))
+        if ((slot & ~mask) == (hash & ~mask) && are_equal(table, rd_table_text(table, number), text))
             return (int)number;
     }
     return -ENOENT;
@@ -61,7 +71,7 @@ static bool double_slots(struct rd_table *table)
     table->slots = slots;
     table->slot_count = slot_count;
     for (size_t number = 0; number < table->count; number++)
-        fill_slot(table, number, hash_of(rd_table_text(table, number)));
+        fill_slot(table, number, hash_of(table, rd_table_text(table, number)));
     return true;
 }
 
@@ -91,11 +101,11 @@ static bool make_room(struct rd_table *table, size_t nbytes)
 
 int rd_table_add(struct rd_table *table, const char *text)
 {
-    uint32_t hash = hash_of(text);
+    uint32_t hash = hash_of(table, text);
     int known = find(table, text, hash);
     if (known >= 0)
         return known;
-    size_t nbytes = strlen(text) + 1;
+    size_t nbytes = size_of(table, text);
     if (!make_room(table, nbytes))
         return -ENOMEM;
     memcpy(table->blocks[table->block_count - 1] + RD_TABLE_BLOCK_BYTES - table->free_bytes, text, nbytes);
@@ -123,7 +133,18 @@ const char *rd_table_keep(struct rd_table *table, const char *text)
 
 int rd_table_find(const struct rd_table *table, const char *text)
 {
-    return find(table, text, hash_of(text));
+    return table->count ? find(table, text, hash_of(table, text)) : -ENOENT;
+}
+
+int rd_table_add_key(struct rd_table *table, const void *key, size_t nbytes)
+{
+    table->key_bytes = nbytes;
+    return rd_table_add(table, key);
+}
+
+int rd_table_find_key(const struct rd_table *table, const void *key)
+{
+    return rd_table_find(table, key);
 }
 
 void rd_table_free(struct rd_table *table)

@@ -1,5 +1,5 @@
-/* A compact set of texts, which numbers them from 0 in the order of first sight. One thread at a time.
- * Start from all zeros. A text costs its own bytes and about 16 more. */
+/* A compact set of texts, or of keys of one size, which numbers them from 0 in the order of first sight. One thread at
+ * a time. Start from all zeros. An entry costs its own bytes and about 16 more. */
 #ifndef RD_TABLE_H
 #define RD_TABLE_H
 
@@ -17,6 +17,7 @@ struct rd_table {
     char **blocks;
     size_t block_count, block_capacity;
     size_t free_bytes; /* In the last block. */
+    size_t key_bytes;  /* It is 0 in a table of texts. */
 };
 
 /* The number of a text, which is added if it is new. Returns -ENOMEM if there is no room for it. */
@@ -27,6 +28,9 @@ __attribute__((format(printf, 2, 3))) int rd_table_addf(struct rd_table *table, 
 const char *rd_table_keep(struct rd_table *table, const char *text);
 /* The number of a text, or -ENOENT. */
 int rd_table_find(const struct rd_table *table, const char *text);
+/* The same two for a key, such as an array of numbers. It must have no padding. */
+int rd_table_add_key(struct rd_table *table, const void *key, size_t nbytes);
+int rd_table_find_key(const struct rd_table *table, const void *key);
 /* This leaves it empty, and ready for use. */
 void rd_table_free(struct rd_table *table);
 

@@ -34,7 +34,7 @@ void rd_alarm_list_free(struct rd_message *first)
 bool rd_alarms_count_trigger(struct rd_alarms *alarms, uint64_t max_triggers)
 {
     uint64_t fired = rd_relaxed_load(&alarms->triggers_fired);
-    while (fired < max_triggers) {
+    while (fired - rd_min(fired, rd_relaxed_load(&alarms->spare_triggers)) < max_triggers) {
         if (atomic_compare_exchange_weak_explicit(&alarms->triggers_fired, &fired, fired + 1, memory_order_relaxed,
                                                   memory_order_relaxed))
             return true;

@@ -41,6 +41,7 @@ struct rd_alarms {
     struct rd_signal_slot trigger_signal;
     struct rd_signal_slot fatal_signal;
     _Atomic uint64_t triggers_fired;
+    _Atomic uint64_t spare_triggers; /* Of those, the ones that max_triggers does not count. */
     _Atomic bool device_failed;
 };
 

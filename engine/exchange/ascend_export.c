@@ -63,7 +63,7 @@ static int name_folder(struct rd_export *e, const struct rd_kept *k, char folder
 {
     char model[RD_MAX_NAME_BYTES + 1];
     const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
-    const struct rd_run *run = e->batch->run;
+    const struct rd_run *run = e->batch->reading.run;
     /* Only a path with a model in it has a step, so a plain tensor in a run of several steps gets a model's name. */
     bool needs_model = !*tap->model && !*tap->op_type && run->status.last_step > 0;
     put_name(model, needs_model ? "unnamed" : tap->model);
@@ -146,7 +146,7 @@ static bool chain_calls(struct rd_export *e)
     for (uint32_t i = 0; i < e->count; i++) {
         struct rd_kept *k = e->step[i];
         const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
-        int call = rd_number_key(e->names, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%d %u %u", tap->model,
+        int call = rd_table_addf(&e->names, "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%d %u %u", tap->model,
                                  tap->op_type, tap->name, rd_kind_gradient(tap->kind), k->phase, k->call);
         if (call < 0) {
             free(lasts);
@@ -201,14 +201,14 @@ static int begin(struct rd_export *e, struct rd_error *err)
     struct rd_cursor *c;
     const struct rd_record *first = NULL;
     struct rd_filter all = {.size = sizeof(all), .flags = RD_FILTER_ALL_ATTEMPTS};
-    int rc = rd_cursor_open(&c, e->batch->run, &all, err);
+    int rc = rd_cursor_open(&c, e->batch->reading.run, &all, err);
     if (rc == 0)
         rc = rd_cursor_next(c, &first, err);
     time_t start = first ? (time_t)(first->time_ns / RD_SECOND) : 0;
     struct tm parts;
     strftime(e->start, sizeof(e->start), "%Y%m%d%H%M%S", localtime_r(&start, &parts));
     rd_cursor_close(c);
-    return rc < 0 ? rc : rd_run_event_objects(e->batch->run, &all, read_chosen_stats, e, err);
+    return rc < 0 ? rc : rd_run_event_objects(e->batch->reading.run, &all, read_chosen_stats, e, err);
 }
 
 const struct rd_export_format rd_ascend_format = {.name = "ascend", .begin = begin, .write_step = write_step};

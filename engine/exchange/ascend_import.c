@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "analysis/answers.h"
 #include "dumper/dumper.h"
 #include "exchange/ascend.h"
 #include "exchange/import.h"
+#include "present/answers.h"
 
 struct import {
     struct rd_importer run;

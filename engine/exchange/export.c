@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "analysis/answers.h"
 #include "base/text.h"
+#include "present/answers.h"
 #include "stats/stats.h"
 
 #define PART_BYTES (24 * RD_MIB) /* Of records in memory, without their payloads. */
@@ -96,22 +96,22 @@ void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_E
 {
     const struct rd_tap_entry *tap = rd_kept_tap(e->batch, k);
     const char *kind = tap->kind == RD_KIND_TENSOR ? "" : rd_kind_text(tap->kind);
-    const char *model = rd_table_find(&e->batch->catalog.models, tap->model) > 0 ? tap->model : "";
+    const char *model = rd_table_find(&e->batch->reading.catalog.models, tap->model) > 0 ? tap->model : "";
     const char *phase = k->phase == e->main_phase ? "" : rd_phase_name(k->phase);
     /* "%.0u" prints nothing for 0. */
     int length = snprintf(name, RD_EXPORT_NAME_BYTES, "%s%s%s%s%s%s%.0u%s%s%s%.0u", model, *model ? "." : "", tap->name,
                           *kind ? "." : "", kind, tap->index ? "." : "", tap->index, *phase ? "." : "", phase,
                           k->call ? ".call" : "", k->call);
-    for (uint64_t seq = k->seq; json_object_get(e->names, name) || !strcmp(name, "__metadata__"); seq++)
+    for (uint64_t seq = k->seq; rd_table_find(&e->names, name) >= 0 || !strcmp(name, "__metadata__"); seq++)
         snprintf(name + length, 32, ".seq%" PRIu64, seq);
-    json_object_set_new(e->names, name, json_null());
+    e->lacks_memory |= rd_table_add(&e->names, name) < 0;
 }
 
 /* Otherwise a step has one name, though what a resumed job dumped before its first step may lie beside older records.
  */
 static bool keeps_attempts_apart(const struct rd_export *e)
 {
-    return (e->batch->filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
+    return (e->batch->reading.filter.flags & (RD_FILTER_ALL_ATTEMPTS | RD_FILTER_ATTEMPT)) == RD_FILTER_ALL_ATTEMPTS;
 }
 
 struct rd_name rd_export_step_name(const struct rd_export *e)
@@ -127,7 +127,9 @@ struct rd_name rd_export_step_name(const struct rd_export *e)
 
 json_t *rd_export_object(struct rd_export *e, const struct rd_kept *k, const char *key, const char *value)
 {
-    json_t *object = rd_kept_object(e->batch, k);
+    struct rd_copy *copy = rd_copy_of_kept(e->batch, k);
+    json_t *object = rd_copy_object(copy);
+    free(copy);
     json_object_del(object, "file");
     json_object_del(object, "key");
     if (k->payload == RD_PAYLOAD_PRESENT)
@@ -161,22 +163,12 @@ static void select_step(struct rd_export *e, size_t first)
     }
 }
 
-static bool is_shard(const struct rd_kept *k)
-{
-    if (!k->attributes || !strstr(k->attributes, "\"shard\""))
-        return false;
-    json_t *attributes = json_loads(k->attributes, 0, NULL);
-    bool shard = json_object_get(attributes, "shard");
-    json_decref(attributes);
-    return shard;
-}
-
 /* Remember the step's attempt if it has a shard. Returns false for lack of memory. */
 static bool note_shards(struct rd_export *e)
 {
     for (size_t i = 0; i < e->count; i++) {
         const struct rd_kept *k = e->step[i];
-        if (!is_shard(k))
+        if (!rd_kept_facts(e->batch, k)->place)
             continue;
         if (!rd_grow(&e->shards, &e->shard_capacity, e->shard_count + 1, sizeof(*e->shards)))
             return false;
@@ -197,7 +189,7 @@ static int by_step_and_attempt(const void *left, const void *right)
 /* The first step whose shards come from different attempts, or -1. With all attempts, the file names say which. */
 static int64_t first_mixed_step(const struct rd_export *e)
 {
-    if (!e->shard_count || e->batch->filter.flags & RD_FILTER_ALL_ATTEMPTS)
+    if (!e->shard_count || e->batch->reading.filter.flags & RD_FILTER_ALL_ATTEMPTS)
         return -1;
     qsort(e->shards, e->shard_count, sizeof(*e->shards), by_step_and_attempt);
     for (size_t i = 1; i < e->shard_count; i++)
@@ -225,8 +217,10 @@ static int write_batch(struct rd_sweep *sweep, struct rd_error *err)
             e->part++;
         e->last_step = k->step;
         e->last_rank = k->rank;
-        json_object_clear(e->names);
+        rd_table_free(&e->names);
         rc = note_shards(e) ? e->format->write_step(e, err) : rd_fail_memory(err);
+        if (rc == 0 && e->lacks_memory)
+            rc = rd_fail_memory(err);
         for (size_t i = 0; i < e->count; i++)
             if (e->step[i]->payload == RD_PAYLOAD_DAMAGED)
                 e->damaged++;
@@ -261,13 +255,13 @@ static int sync_root(const struct rd_export *e, struct rd_error *err)
 
 static int sweep_ranks(struct rd_export *e, struct rd_error *err)
 {
-    struct rd_filter *filter = &e->batch->filter;
+    struct rd_filter *filter = &e->batch->reading.filter;
     if (filter->flags & RD_FILTER_RANK)
         return rd_sweep_run(&e->sweep, err);
     filter->flags |= RD_FILTER_RANK;
     int rc = 0;
-    for (size_t i = 0; i < e->batch->run->rank_count && rc == 0; i++) {
-        filter->rank = e->batch->run->ranks[i].number;
+    for (size_t i = 0; i < e->batch->reading.run->rank_count && rc == 0; i++) {
+        filter->rank = e->batch->reading.run->ranks[i].number;
         rc = rd_sweep_run(&e->sweep, err);
     }
     return rc;
@@ -275,19 +269,20 @@ static int sweep_ranks(struct rd_export *e, struct rd_error *err)
 
 static int write_run(struct rd_export *e, struct rd_error *err)
 {
-    int phase = rd_run_main_phase(e->batch->run, &e->batch->filter, err);
+    int phase = rd_run_main_phase(e->batch->reading.run, &e->batch->reading.filter, err);
     if (phase < 0)
         return phase;
     e->main_phase = (uint32_t)phase;
-    e->file_mode = rd_run_file_mode(e->batch->run);
+    e->file_mode = rd_run_file_mode(e->batch->reading.run);
     int rc = e->format->begin ? e->format->begin(e, err) : 0;
     if (rc == 0)
         rc = sweep_ranks(e, err);
     if (rc == 0 && e->files)
         rc = sync_root(e, err);
     if (rc == 0 && !e->sweep.done)
-        return rd_fail(err, -ENOENT, "no record of %s matches%s", rd_quote(e->batch->run->path).text,
-                       e->batch->run->status.damaged_files ? ", but the run is damaged (see `ringdump verify`)" : "");
+        return rd_fail(err, -ENOENT, "no record of %s matches%s", rd_quote(e->batch->reading.run->path).text,
+                       e->batch->reading.run->status.damaged_files ? ", but the run is damaged (see `ringdump verify`)"
+                                                                   : "");
     return rc;
 }
 
@@ -308,19 +303,19 @@ static int make_answer(const struct rd_export *e, json_t **answer)
                "The shards of step %" PRId64
                " come from different attempts, so they make no whole tensor (see --attempt).",
                mixed_step);
-    rd_say_gaps(summary, e->batch->run);
-    rd_job_say_other_parts(summary, e->batch->run->path);
+    rd_say_gaps(summary, e->batch->reading.run);
+    rd_job_say_other_parts(summary, e->batch->reading.run->path);
     static const char *const verdicts[] = {
         [RD_CLEAN] = "clean", [RD_FOUND] = "damaged", [RD_INCOMPLETE] = "incomplete"};
     int verdict = RD_CLEAN;
     if (e->damaged)
         verdict = RD_FOUND;
-    else if (e->left_out || mixed_step >= 0 || !e->batch->run->status.complete)
+    else if (e->left_out || mixed_step >= 0 || !e->batch->reading.run->status.complete)
         verdict = RD_INCOMPLETE;
-    *answer =
-        json_pack("{ss sI sI sI sI sO so so}", "verdict", verdicts[verdict], "records", (json_int_t)e->records, "files",
-                  (json_int_t)e->files, "left_out", (json_int_t)e->left_out, "problem_count", (json_int_t)e->damaged,
-                  "problems", e->problems, "summary", summary, "status", rd_status_json(&e->batch->run->status));
+    *answer = json_pack("{ss sI sI sI sI sO so so}", "verdict", verdicts[verdict], "records", (json_int_t)e->records,
+                        "files", (json_int_t)e->files, "left_out", (json_int_t)e->left_out, "problem_count",
+                        (json_int_t)e->damaged, "problems", e->problems, "summary", summary, "status",
+                        rd_status_json(&e->batch->reading.run->status));
     return verdict;
 }
 
@@ -349,7 +344,6 @@ int rd_export(const char *path, const char *format, const char *folder, const st
         .sweep = {.visit = write_batch, .progress = progress},
         .root = folder,
         .last_step = -1,
-        .names = json_object(),
         .problems = json_array(),
     };
     e.batch = e.sweep.batches;
@@ -369,7 +363,7 @@ int rd_export(const char *path, const char *format, const char *folder, const st
         rc = make_answer(&e, &answer);
     rd_write_signals_restore(&signals);
     rd_sweep_free(&e.sweep);
-    json_decref(e.names);
+    rd_table_free(&e.names);
     json_decref(e.problems);
     free((void *)e.step);
     free(e.shards);

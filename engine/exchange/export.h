@@ -4,7 +4,8 @@
 
 #include <stdio.h>
 
-#include "analysis/batch.h"
+#include "format/json.h"
+#include "model/batch.h"
 
 #define RD_EXPORT_NAME_BYTES (2 * RD_MAX_NAME_BYTES + 128)
 
@@ -21,7 +22,8 @@ struct rd_export {
     struct rd_batch *batch;
     struct rd_kept **step; /* The records to write, in execution order. */
     size_t count, capacity;
-    json_t *names; /* Those that the step has used. */
+    struct rd_table names; /* Those that the step has used. */
+    bool lacks_memory;
     /* A step that is too large for memory, or for one file, is written in parts. They are numbered from 0. */
     uint32_t part;
     uint32_t last_rank;

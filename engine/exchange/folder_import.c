@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "analysis/answers.h"
 #include "dumper/dumper.h"
 #include "exchange/folder.h"
 #include "exchange/import.h"
+#include "present/answers.h"
 
 #define KEPT_TAP_FLAGS (RD_TAP_KERNEL | RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_OPERATOR)
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "analysis/answers.h"
 #include "dumper/dumper.h"
+#include "present/answers.h"
 
 #define MOST_LISTED 100
 #define MOST_ABSENCES_LISTED 10

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "analysis/answers.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "format/replays.h"
+#include "present/answers.h"
 
 #define SCRIPT "repro.py"
 #define TENSORS "tensors.safetensors"
@@ -59,7 +59,7 @@ static int check_stored(json_t *nan, const char *path, struct rd_error *err)
 static int find_origin(struct rd_run *run, const struct rd_filter *filter, const struct rd_progress *progress,
                        json_t **nan, struct rd_error *err)
 {
-    int rc = rd_nan_answer(run->path, filter, progress, nan, err);
+    int rc = rd_nan_answer(run->path, &(struct rd_query){.filter = filter, .progress = progress}, nan, err);
     return rc < 0 ? rc : check_stored(*nan, run->path, err);
 }
 

@@ -47,7 +47,7 @@ static bool put_records(FILE *out, struct rd_export *e, struct part *part)
 {
     char name[RD_EXPORT_NAME_BYTES];
     uint64_t bound = 0;
-    json_object_clear(e->names);
+    rd_table_free(&e->names);
     fputs("{\"__metadata__\":{\"records\":\"[", out);
     for (part->end = part->first; part->end < e->count && bound < HEADER_BUDGET_BYTES; part->end++) {
         const struct rd_kept *k = e->step[part->end];
@@ -79,7 +79,7 @@ static bool put_tensors(FILE *out, struct rd_export *e, const struct part *part)
         for (uint32_t width = 1; width < rd_dtype_bytes(e->step[i]->dtype); width *= 2)
             offsets[width] += e->step[i]->payload == RD_PAYLOAD_PRESENT ? e->step[i]->nbytes : 0;
     char name[RD_EXPORT_NAME_BYTES];
-    json_object_clear(e->names); /* The same records get the same names again. */
+    rd_table_free(&e->names); /* The same records get the same names again. */
     for (size_t i = part->first; i < part->end; i++) {
         const struct rd_kept *k = e->step[i];
         rd_export_name(e, k, name);

@@ -134,6 +134,20 @@ static inline bool rd_filter_names_attempts(const struct rd_filter *filter)
 {
     return filter->flags & (RD_FILTER_ATTEMPT | RD_FILTER_ALL_ATTEMPTS);
 }
+/* The same filter for one rank. It borrows all that the other has. */
+static inline struct rd_filter rd_filter_on_rank(const struct rd_filter *filter, uint32_t rank)
+{
+    struct rd_filter narrowed = *filter;
+    narrowed.flags |= RD_FILTER_RANK;
+    narrowed.rank = rank;
+    return narrowed;
+}
+/* Whether it may leave out some taps or calls of a step. */
+static inline bool rd_filter_hides_taps(const struct rd_filter *filter)
+{
+    return filter->name || filter->glob || filter->exclude_count || filter->model || filter->kinds ||
+           filter->flags & (RD_FILTER_SEQ | RD_FILTER_INDEX | RD_FILTER_CALL);
+}
 /* A filter that has only this one's choice of attempts. */
 struct rd_filter rd_filter_attempts_of(const struct rd_filter *filter);
 /* The positions in the run, from *first up to *end, of the ranks that may pass. */

@@ -4,9 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "format/job.h"
-#include "format/json.h"
 #include "format/segment.h"
+#include "format/verify.h"
 
 #define MAX_LISTED 100
 
@@ -177,10 +176,10 @@ static json_t *report_of(const struct check *check, json_t *warnings)
                      rd_status_json(&check->run->status));
 }
 
-static int verify_part(const char *part, const char *const *paths, void *arg, json_t **answer, struct rd_error *err)
+int rd_verify_run(const char *path, const struct rd_progress *progress, json_t **answer, struct rd_error *err)
 {
-    struct check check = {.progress = *(const struct rd_progress **)arg};
-    int rc = rd_run_open(&check.run, paths[0], err);
+    struct check check = {.progress = progress};
+    int rc = rd_run_open(&check.run, path, err);
     if (rc < 0)
         return rc;
     check.problems = json_array();
@@ -194,16 +193,4 @@ static int verify_part(const char *part, const char *const *paths, void *arg, js
     json_decref(check.problems);
     rd_run_close(check.run);
     return rc;
-}
-
-int rd_verify(const char *path, const struct rd_progress *progress, char **json, struct rd_error *err)
-{
-    if (!json)
-        return rd_fail_null(err, "json");
-    *json = NULL;
-    struct rd_job_question question = {.runs = {path}, .ask = verify_part, .arg = (void *)&progress};
-    json_t *answer;
-    int verdict = rd_job_answer(&question, &answer, err);
-    int rc = verdict < 0 ? verdict : rd_json_finish(answer, json, err);
-    return rc < 0 ? rc : verdict;
 }

@@ -3,13 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "format/excuses.h"
+#include "model/masks.h"
+#include "model/scaler.h"
 #include "stats/stats.h"
 
 #define MIN_HISTORY 3  /* A jump counts only after so many records. */
 #define MAX_HISTORY 16 /* The average covers about so many. */
-/* No scale survives being halved this often, so by then something else is to blame. */
-#define MAX_SKIPS_IN_A_ROW 128
 
 void rd_triggers_init(struct rd_triggers *triggers)
 {
@@ -19,6 +18,7 @@ void rd_triggers_init(struct rd_triggers *triggers)
 void rd_triggers_free(struct rd_triggers *triggers)
 {
     free(triggers->histories);
+    rd_fact_table_free(&triggers->facts);
 }
 
 static double trigger_stat_of(const struct rd_judged_record *record)
@@ -59,12 +59,29 @@ static bool exceeds_limits(const struct rd_value_history *history, const struct 
     return jumped;
 }
 
+static const struct rd_facts *facts_of(struct rd_triggers *triggers, const struct rd_judged_record *record)
+{
+    rd_fact_table_trim(&triggers->facts);
+    return rd_facts_of(&triggers->facts, record->attributes);
+}
+
+/* A mask's -inf is no fault. Any other -inf that the job does not act on may still be an undeclared mask's. */
+static void weigh_nonfinite(struct rd_triggers *triggers, const struct rd_judged_record *record,
+                            struct rd_finding *finding)
+{
+    finding->nonfinite = rd_stats_nonfinite(record->stats);
+    finding->may_be_mask = false;
+    if (!finding->nonfinite || !rd_came_from_masking(record->tap, RD_MASK_OBSERVED, record->stats))
+        return;
+    enum rd_mask stated = facts_of(triggers, record)->mask;
+    finding->nonfinite = !rd_came_from_masking(record->tap, stated, record->stats);
+    finding->may_be_mask = finding->nonfinite && stated == RD_MASK_UNSTATED;
+}
+
 static bool find_fault(struct rd_value_history *history, const struct rd_judged_record *record,
                        struct rd_finding *finding)
 {
     const struct rd_stats *stats = record->stats;
-    finding->nonfinite = rd_stats_nonfinite(stats) && !rd_came_from_masking(record->tap, record->attributes, stats);
-
     struct rd_error fault;
     if (finding->nonfinite) {
         if (record->rules->on_nonfinite == RD_NONFINITE_IGNORE)
@@ -89,11 +106,11 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
 /* A value is held against earlier ones of its own series, since a scaled gradient is no measure for an unscaled one. */
 enum series { SERIES_TRAINING, SERIES_EVALUATION, SERIES_FINAL, SERIES_COUNT };
 
-static enum series series_of(const struct rd_judged_record *record)
+static enum series series_of(struct rd_triggers *triggers, const struct rd_judged_record *record)
 {
     if (record->phase == RD_PHASE_EVALUATION)
         return SERIES_EVALUATION;
-    return isfinite(record->rules->jump) && rd_is_final(record->attributes) ? SERIES_FINAL : SERIES_TRAINING;
+    return isfinite(record->rules->jump) && facts_of(triggers, record)->is_final ? SERIES_FINAL : SERIES_TRAINING;
 }
 
 enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const struct rd_judged_record *record,
@@ -102,14 +119,15 @@ enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const s
     const struct rd_tap_entry *tap = record->tap;
     if (record->phase == RD_PHASE_PROBE)
         return RD_TRIGGER_NOTHING;
-    size_t place = (size_t)tap->id * SERIES_COUNT + series_of(record);
+    size_t place = (size_t)tap->id * SERIES_COUNT + series_of(triggers, record);
     if (!rd_grow(&triggers->histories, &triggers->history_capacity, place + 1, sizeof(*triggers->histories)))
         return RD_TRIGGER_NO_MEMORY;
+    weigh_nonfinite(triggers, record, finding);
     if (!find_fault(&triggers->histories[place], record, finding))
         return RD_TRIGGER_NOTHING;
 
-    bool scaled = rd_kind_gradient(tap->kind) || tap->kind == RD_KIND_GRAD_NORM ||
-                  (triggers->has_deferred && rd_measures_gradients(tap));
+    /* A plain tensor that follows an overflow may have been computed from it. */
+    bool scaled = rd_kind_scaled(tap->kind) || (triggers->has_deferred && tap->kind == RD_KIND_TENSOR);
     if (!scaled || !record->has_scaler)
         return RD_TRIGGER_FIRE;
     if (triggers->has_deferred)
@@ -126,11 +144,10 @@ bool rd_triggers_hear_scaler(struct rd_triggers *triggers, int64_t step, bool sk
     *first_step = rd_min(first_report && triggers->has_deferred ? triggers->deferred_step : after_last_report, step);
     triggers->scaler_step = step;
 
-    triggers->skips_in_a_row = skipped ? rd_min(triggers->skips_in_a_row + 1, MAX_SKIPS_IN_A_ROW) : 0;
-    if (!skipped || triggers->skips_in_a_row == MAX_SKIPS_IN_A_ROW)
-        return false;
-    triggers->has_deferred = false;
-    return true;
+    triggers->halvings = skipped ? triggers->halvings + 1 : rd_halvings_after(triggers->halvings, 1);
+    if (skipped && rd_scale_state(triggers->halvings) != RD_SCALE_STUCK)
+        triggers->has_deferred = false;
+    return skipped;
 }
 
 bool rd_triggers_take_deferred(struct rd_triggers *triggers)

@@ -6,6 +6,7 @@
 #define RD_TRIGGER_TRIGGERS_H
 
 #include "format/index.h"
+#include "model/facts.h"
 #include "policy/config.h"
 
 /* A record, with the rules that were in force when it was dumped. */
@@ -29,17 +30,19 @@ struct rd_value_history {
 
 struct rd_finding {
     bool nonfinite;
+    bool may_be_mask; /* It has only -inf, of unknown origin. */
     struct rd_error cause;
 };
 
 struct rd_triggers {
     struct rd_value_history *histories; /* By tap id, and then by series. */
     size_t history_capacity;
+    struct rd_fact_table facts;
 
     bool has_deferred;
     int64_t deferred_step;
     int64_t scaler_step; /* The step of the scaler's last report, or -1. */
-    int skips_in_a_row;
+    uint64_t halvings;   /* Of its scale. */
 };
 
 enum rd_trigger_decision {
@@ -57,7 +60,8 @@ enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const s
                                            struct rd_finding *finding);
 
 /* Take in the scaler's report. Returns true if it threw away the steps from *first_step to `step`, and then the
- * deferred trigger is forgotten. With gradient accumulation, one report covers several steps. */
+ * deferred trigger is forgotten, unless the scale is stuck. With gradient accumulation, one report covers several
+ * steps. */
 bool rd_triggers_hear_scaler(struct rd_triggers *triggers, int64_t step, bool skipped, int64_t *first_step);
 
 /* Returns true, once, if a deferred trigger waits. The caller fires it. */

@@ -90,6 +90,17 @@ static void fire_within_limit(struct rd_judge *judge, struct rd_tap *tap, int64_
     }
 }
 
+/* An -inf of unknown origin may come at every step. So it fires once, and leaves max_triggers to other causes. */
+static void fire_spare(struct rd_judge *judge, const struct rd_firing *firing)
+{
+    struct rd_alarms *alarms = &judge->channel->alarms;
+    if (rd_relaxed_load(&alarms->spare_triggers) || !firing->period.max_triggers ||
+        rd_recorder_covers(judge->recorder, firing->step, firing->period.lap))
+        return;
+    rd_relaxed_add(&alarms->spare_triggers, 1);
+    fire_regardless(judge, firing->tap, firing->step, &firing->period, firing->finding.cause.message);
+}
+
 static void raise_nonfinite(struct rd_judge *judge, const struct rd_firing *firing)
 {
     if (firing->step == judge->raised_step && firing->period.lap == judge->raised_lap)
@@ -108,7 +119,10 @@ static void raise_nonfinite(struct rd_judge *judge, const struct rd_firing *firi
 
 static void fire_finding(struct rd_judge *judge, const struct rd_firing *firing)
 {
-    fire_within_limit(judge, firing->tap, firing->step, &firing->period, firing->finding.cause.message);
+    if (firing->finding.may_be_mask)
+        fire_spare(judge, firing);
+    else
+        fire_within_limit(judge, firing->tap, firing->step, &firing->period, firing->finding.cause.message);
     if (firing->finding.nonfinite && firing->period.rules.on_nonfinite == RD_NONFINITE_RAISE)
         raise_nonfinite(judge, firing);
 }

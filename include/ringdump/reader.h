@@ -190,8 +190,9 @@ struct rd_diff_options {
     uint32_t flags;
     const char *noise;      /* The path of a healthy run, whose error against `a` sets each record's tolerance. */
     const char *names;      /* A JSON object from names or patterns in `a` to those in `b`. */
-    double tolerance;       /* Of the relative L2 error; 0 picks one by the runs' dtypes. */
+    double tolerance;       /* Of the relative L2 error; 0 picks one by each record's precision. */
     const char *save_names; /* With RD_DIFF_BY_VALUES: a file for the name map. It replaces only another name map. */
+    const char *precision;  /* What a run computed in, if it does not say: a dtype, "TF32", or a type such as "Q8_0". */
 };
 
 /* Find where run `b` first parts from run `a`. */

@@ -49,6 +49,7 @@ def _ask(
     noise: StrPath | None = None,
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    precision: str | None = None,
     match: str = "names",
     align: str | None = None,
     save_names: StrPath | None = None,
@@ -80,6 +81,7 @@ def _ask(
         names_json,
         tolerance or 0,
         _path(save_names),
+        precision,
     )
     answer = Answer(json.loads(text))
     if command == "report" and output is not None:
@@ -116,6 +118,7 @@ def diff(
     noise: StrPath | None = None,
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    precision: str | None = None,
     match: Literal["names", "values"] = "names",
     align: Literal["tokens"] | None = None,
     save_names: StrPath | None = None,
@@ -124,7 +127,8 @@ def diff(
     """Find where run `b` first parts from run `a`: `first` is that record or None.
 
     `noise` is a healthy run, whose error against `a` sets each record's tolerance. `names` maps names or patterns of
-    `a` to those of `b`. Only the verdicts "identical" and "close" say that all was compared.
+    `a` to those of `b`. `precision` is what a run computed in, such as "BF16" or "Q8_0", if it does not say. Only the
+    verdicts "identical" and "close" say that all was compared.
 
     `match="values"` is for a port to another runtime. It pairs tensors by their values, and `save_names` is a file for
     the map that it finds. It also ignores padding and joins the steps of decoding, as `align="tokens"` does by names.
@@ -138,6 +142,7 @@ def diff(
         noise=noise,
         names=names,
         tolerance=tolerance,
+        precision=precision,
         match=match,
         align=align,
         save_names=save_names,
@@ -153,6 +158,7 @@ def report(
     noise: StrPath | None = None,
     names: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    precision: str | None = None,
     match: Literal["names", "values"] = "names",
     align: Literal["tokens"] | None = None,
     **filters: Any,
@@ -168,6 +174,7 @@ def report(
         noise=noise,
         names=names,
         tolerance=tolerance,
+        precision=precision,
         match=match,
         align=align,
     )

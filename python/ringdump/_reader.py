@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -493,29 +494,23 @@ class Run:
     def _assemble(self, cursor: _core.Cursor, records: list[Record]) -> Any:
         """Put the ranks' shards of a tensor together. Only those of the latest attempt among them count."""
         attempts = sorted({r["attempt"] for r in records})
-        records = [r for r in records if r["attempt"] == attempts[-1]]
-        name = records[0]["name"]
-        full_shape = records[0]["attributes"]["shard"]["shape"]
-        replicas_by_offset: dict[tuple[int, ...], list[Record]] = {}
-        for record in records:
-            shard = record.get("attributes", {}).get("shard", {})
-            if shard.get("shape") != full_shape or "offset" not in shard:
-                raise ValueError(
-                    f"{name!r} is placed as {shard.get('placements')!r}, which is no plain slice: pass rank="
-                )
-            if math.prod(record["shape"]) > 0:
-                replicas_by_offset.setdefault(tuple(shard["offset"]), []).append(record)
-        elements = sum(math.prod(replicas[0]["shape"]) for replicas in replicas_by_offset.values())
-        if elements != math.prod(full_shape):
-            ranks = sorted(r["rank"] for r in records)
-            message = f"a shard of {name!r} is missing: ranks {ranks} have one"
+        latest = {(r["rank"], r["seq"]): r for r in records if r["attempt"] == attempts[-1]}
+        first, name = records[0], records[0]["name"]
+        place = {key: first[key] for key in ("step", "name", "model", "kind", "phase", "index", "call")}
+        joined = self._select(cursor, **place, attempt=attempts[-1]).join()
+        if joined == "irregular":
+            placements = first["attributes"]["shard"].get("placements")
+            raise ValueError(f"{name!r} is placed as {placements!r}, which is no plain slice: pass rank=")
+        if isinstance(joined, str):
+            message = f"a shard of {name!r} is missing: ranks {sorted({rank for rank, _ in latest})} have one"
             if len(attempts) > 1:
                 message += f" in attempt {attempts[-1]}, and the others are older: choose attempt= from {attempts}"
             raise MissingRecordError(message)
-        array = np.empty(full_shape, _numpy_dtype(DTYPE_NAMES[records[0]["dtype"]]))
-        for offset, replicas in replicas_by_offset.items():
-            sizes = replicas[0]["shape"]
-            region = tuple(slice(start, start + size) for start, size in zip(offset, sizes, strict=True))
+        array = np.empty(np.frombuffer(joined[0], np.int64), _numpy_dtype(DTYPE_NAMES[first["dtype"]]))
+        for offset, parts in groupby(joined[1], itemgetter(0)):
+            replicas = [latest[rank, seq] for _, rank, seq in parts]
+            starts = np.frombuffer(offset, np.int64)
+            region = tuple(map(slice, starts, starts + replicas[0]["shape"])) if len(starts) else ()
             array[region] = self._read_one_of(cursor, replicas)
         return array
 

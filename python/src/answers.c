@@ -57,15 +57,16 @@ static int run_request(const struct request *r, struct rd_progress *progress, ch
     return rd_import_as(path, r->other, r->output, progress, json, err);
 }
 
-/* answer(command, query, other run or format, output, flags, noise, names, tolerance, file for names) returns JSON. */
+/* answer(command, query, other run or format, output, flags, noise, names, tolerance, file for names, precision)
+ * returns JSON. */
 PyObject *answer(PyObject *module, PyObject *args)
 {
     struct request request = {.options = {.size = sizeof(request.options)}};
     struct rd_diff_options *options = &request.options;
-    if (!PyArg_ParseTuple(args, "sO&O&O&IO&zdO&", &request.command, parse_query, &request.query, parse_optional_path,
+    if (!PyArg_ParseTuple(args, "sO&O&O&IO&zdO&z", &request.command, parse_query, &request.query, parse_optional_path,
                           &request.other, parse_optional_path, &request.output, &options->flags, parse_optional_path,
                           &options->noise, &options->names, &options->tolerance, parse_optional_path,
-                          &options->save_names))
+                          &options->save_names, &options->precision))
         return NULL;
 
     struct rd_error err;

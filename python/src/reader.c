@@ -1,6 +1,8 @@
 /* Reading runs. A cursor opens the run for itself, so each query sees what a live writer has added. */
 #include "core.h"
 
+#include "model/whole.h"
+
 #define ALL_ATTEMPTS (-2)
 
 struct cursor {
@@ -199,6 +201,41 @@ static PyObject *cursor_read_into(struct cursor *self, PyObject *args)
     return none_or_error(rc, &err);
 }
 
+/* (shape, [(offset, rank, seq), ...]), where a shape and an offset are packed 64-bit integers. */
+static PyObject *describe_whole(const struct rd_whole *whole)
+{
+    Py_ssize_t nbytes = (Py_ssize_t)(whole->ndim * sizeof(int64_t));
+    PyObject *parts = PyList_New((Py_ssize_t)whole->count);
+    for (size_t i = 0; parts && i < whole->count; i++) {
+        const struct rd_part *part = &whole->parts[i];
+        PyObject *item = Py_BuildValue("y#IK", part->offset, nbytes, part->record->rank, part->record->seq);
+        if (!item || PyList_SetItem(parts, (Py_ssize_t)i, item) < 0)
+            Py_CLEAR(parts);
+    }
+    return Py_BuildValue("y#N", whole->shape, nbytes, parts);
+}
+
+/* How the records of the query make one tensor. If they make none, the result is a word for the reason. */
+static PyObject *cursor_join(struct cursor *self, PyObject *unused)
+{
+    struct rd_sweep sweep = {0};
+    struct rd_whole whole = {0};
+    struct rd_error err;
+    int rc;
+    WITHOUT_GIL(rc = rd_whole_read(&whole, &sweep, self->cursor, &err));
+    enum rd_join problem = rc == 0 && whole.count ? rd_whole_join(&whole) : RD_JOIN_MISSING_SHARD;
+    PyObject *result;
+    if (rc < 0)
+        result = raise_error(&err);
+    else if (problem)
+        result = PyUnicode_FromString(problem == RD_JOIN_IRREGULAR ? "irregular" : "missing");
+    else
+        result = describe_whole(&whole);
+    free(whole.parts);
+    rd_sweep_free(&sweep);
+    return result;
+}
+
 /* Why no record matches the query. */
 static PyObject *cursor_explain(struct cursor *self, PyObject *unused)
 {
@@ -270,6 +307,7 @@ static PyMethodDef methods[] = {
     METHOD("last_step", cursor_last_step, METH_NOARGS),
     METHOD("read", cursor_read, METH_NOARGS),
     METHOD("read_into", cursor_read_into, METH_VARARGS),
+    METHOD("join", cursor_join, METH_NOARGS),
     METHOD("explain", cursor_explain, METH_NOARGS),
     METHOD("file_mode", cursor_file_mode, METH_NOARGS),
     METHOD("status", cursor_status, METH_NOARGS),

@@ -95,6 +95,10 @@ PyObject *trail_describe(struct trail *self, PyObject *place, PyObject *call, Py
 PyObject *hook_result(PyObject *module, PyObject *args);
 PyObject *content_hash(PyObject *module, PyObject *source);
 
+/* precision.c */
+PyObject *rounding_of(PyObject *module, PyObject *name);
+PyObject *grid_of(PyObject *module, PyObject *rows);
+
 extern PyType_Spec gate_spec, port_spec, sum_spec, trail_spec;
 
 #endif

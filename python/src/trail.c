@@ -213,15 +213,11 @@ static PyMethodDef methods[] = {
 };
 
 static PyMemberDef members[] = {
-    MEMBER(struct trail, step, T_LONGLONG),
-    MEMBER(struct trail, first_node, T_LONGLONG),
-    MEMBER(struct trail, count, T_LONGLONG),
-    MEMBER(struct trail, calls, T_OBJECT),
-    MEMBER(struct trail, by_tensor, T_OBJECT),
-    MEMBER(struct trail, by_node, T_OBJECT),
-    MEMBER(struct trail, by_path, T_OBJECT),
-    MEMBER(struct trail, work_out, T_OBJECT),
-    {0},
+    MEMBER(struct trail, step, T_LONGLONG),   MEMBER(struct trail, first_node, T_LONGLONG),
+    MEMBER(struct trail, path, T_LONGLONG),   MEMBER(struct trail, count, T_LONGLONG),
+    MEMBER(struct trail, calls, T_OBJECT),    MEMBER(struct trail, by_tensor, T_OBJECT),
+    MEMBER(struct trail, by_node, T_OBJECT),  MEMBER(struct trail, by_path, T_OBJECT),
+    MEMBER(struct trail, work_out, T_OBJECT), {0},
 };
 
 static PyType_Slot slots[] = {MEMBER_SLOTS(members), {.slot = Py_tp_methods, .pfunc = methods}, {0}};

@@ -66,15 +66,15 @@ START_TEST(a_nan_saves_its_whole_step_and_those_before_it_once)
 START_TEST(triggers_fire_up_to_their_limit)
 {
     d = open_run("keep_last", "0", "max_triggers", "2");
-    RUN(1, INFINITY, 1, -INFINITY, NAN);
+    RUN(1, INFINITY, 1, NAN, NAN);
     expect_listing("0: x~ 1: x 2: x~ 3: x 4: x~");
 }
 
-START_TEST(negative_infinity_at_every_step_is_no_mask)
+START_TEST(negative_infinity_of_unknown_origin_fires_once_and_leaves_the_trigger)
 {
     d = open_run("keep_last", "0");
-    RUN(-INFINITY, -INFINITY);
-    expect_listing("0: x 1: x~");
+    RUN(-INFINITY, -INFINITY, NAN, NAN);
+    expect_listing("0: x 1: x~ 2: x 3: x~");
 }
 
 START_TEST(replay_triggers_without_the_recorder)
@@ -145,7 +145,7 @@ START_TEST(a_scaler_that_skips_for_ever_does_not_hide_a_nan)
     }
     ok(rd_close(d, -1, &err));
     expect_int(count_events("trigger", ""), ==, 1);
-    expect_int(count_events("scaler_skip", ""), ==, 127);
+    expect_int(count_events("scaler_skip", ""), ==, 200);
 }
 
 START_TEST(raise_comes_at_the_next_step_with_the_tensors_durable)
@@ -237,7 +237,7 @@ void recorder_tests(Suite *suite)
     TCase *tc = add_case(suite, "recorder", NULL);
     add_table(tc, a_nan_saves_its_whole_step_and_those_before_it_once, nan_cases);
     tcase_add_test(tc, triggers_fire_up_to_their_limit);
-    tcase_add_test(tc, negative_infinity_at_every_step_is_no_mask);
+    tcase_add_test(tc, negative_infinity_of_unknown_origin_fires_once_and_leaves_the_trigger);
     tcase_add_test(tc, replay_triggers_without_the_recorder);
     tcase_add_test(tc, a_threshold_arms_the_recorder_for_statistics);
     tcase_add_test(tc, a_jump_is_judged_against_the_recent_past);

@@ -33,8 +33,7 @@ static struct rd_stats stats_of(const double values[2])
 /* Judge a record of two elements: 1 and `value`. */
 static enum rd_trigger_decision judge(struct rd_judged_record record, uint32_t kind, double value)
 {
-    struct rd_tap_entry tap = {
-        .id = kind + 1, .kind = kind, .name = kind == RD_KIND_TENSOR ? "grad_norm" : "x", .op_type = ""};
+    struct rd_tap_entry tap = {.id = kind + 1, .kind = kind, .name = "x", .op_type = ""};
     struct rd_stats stats = stats_of((double[]){1, value});
     record.tap = &tap;
     record.dtype = RD_F64;
@@ -92,14 +91,10 @@ static const struct mask_case {
 } mask_cases[] = {
     {"an additive mask as an input", {.kind = RD_KIND_INPUT}, NULL, {0, -INFINITY}, true},
     {"an additive mask as a tensor", {.kind = RD_KIND_TENSOR}, NULL, {0, -INFINITY}, true},
-    {"the log of a one-hot vector", {.kind = RD_KIND_TENSOR, .name = "log_p"}, NULL, {0, -INFINITY}, false},
-    {"the same as an op's output", {.kind = RD_KIND_OUTPUT}, NULL, {0, -INFINITY}, false},
-    {"the same as an input", {.kind = RD_KIND_INPUT}, NOT_MASKED, {0, -INFINITY}, false},
-    {"the output of an op that makes masks",
-     {.kind = RD_KIND_OUTPUT, .op_type = "PadMask"},
-     NULL,
-     {0, -INFINITY},
-     true},
+    {"the same as an op's output", {.kind = RD_KIND_OUTPUT}, NULL, {0, -INFINITY}, true},
+    {"the same from a log", {.kind = RD_KIND_INPUT}, NOT_MASKED, {0, -INFINITY}, false},
+    {"scores with a mask's name", {.kind = RD_KIND_TENSOR, .name = "mask"}, NULL, {1, -INFINITY}, false},
+    {"a loss", {.kind = RD_KIND_LOSS}, MASKED, {0, -INFINITY}, false},
     {"nothing but -inf", {.kind = RD_KIND_TENSOR}, NULL, {-INFINITY, -INFINITY}, false},
     {"scores with no evidence", {.kind = RD_KIND_OUTPUT}, NULL, {1, -INFINITY}, false},
     {"scores that were seen to be masked", {.kind = RD_KIND_OUTPUT}, MASKED, {1, -INFINITY}, true},
@@ -125,6 +120,18 @@ START_TEST(negative_infinity_is_excused_only_on_evidence)
     };
     expect_int(rd_triggers_judge(&triggers, &record, &finding), ==,
                row->is_mask ? RD_TRIGGER_NOTHING : RD_TRIGGER_FIRE);
+}
+
+START_TEST(only_a_negative_infinity_of_unknown_origin_may_be_a_mask)
+{
+    struct rd_judged_record record = {.rules = &on_nonfinite};
+    expect_int(judge(record, RD_KIND_OUTPUT, -INFINITY), ==, RD_TRIGGER_FIRE);
+    expect(finding.may_be_mask);
+    expect_int(judge(record, RD_KIND_INPUT, NAN), ==, RD_TRIGGER_FIRE);
+    expect(!finding.may_be_mask);
+    record.attributes = NOT_MASKED;
+    expect_int(judge(record, RD_KIND_TENSOR, -INFINITY), ==, RD_TRIGGER_FIRE);
+    expect(!finding.may_be_mask);
 }
 
 START_TEST(a_cause_names_any_call_but_the_first)
@@ -156,11 +163,11 @@ START_TEST(a_scaler_that_always_skips_stops_being_an_excuse)
 {
     struct rd_judged_record record = {.rules = &on_nonfinite, .has_scaler = true};
     int64_t first_step;
-    for (record.step = 0; record.step < 128; record.step++) {
+    for (record.step = 0; record.step < 30; record.step++) {
         expect_int(judge(record, RD_KIND_PARAM_GRAD, NAN), ==, RD_TRIGGER_DEFER);
-        expect_int(rd_triggers_hear_scaler(&triggers, record.step, true, &first_step), ==, record.step < 127);
+        expect(rd_triggers_hear_scaler(&triggers, record.step, true, &first_step));
+        expect_int(rd_triggers_take_deferred(&triggers), ==, record.step == 29);
     }
-    expect(rd_triggers_take_deferred(&triggers));
 }
 
 static const struct change_case {
@@ -191,6 +198,7 @@ void unit_trigger_tests(Suite *suite)
     tcase_add_checked_fixture(tc, setup, teardown);
     add_table(tc, values_fire_as_the_rules_say, value_cases);
     add_table(tc, negative_infinity_is_excused_only_on_evidence, mask_cases);
+    tcase_add_test(tc, only_a_negative_infinity_of_unknown_origin_may_be_a_mask);
     tcase_add_test(tc, a_cause_names_any_call_but_the_first);
     tcase_add_test(tc, a_gradient_waits_for_the_scaler_and_a_forward_value_does_not);
     tcase_add_test(tc, a_scaler_that_always_skips_stops_being_an_excuse);

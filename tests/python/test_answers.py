@@ -100,24 +100,24 @@ def test_only_a_result_or_a_float_from_a_mask_shows_that_it_did_no_harm(case):
 def test_a_gradient_says_nothing_of_a_later_mask_or_of_another_steps():
     with ringdump.Dumper("run") as d:
         d.dump("w", GOOD, kind="param_grad")
-        d.dump("mask", spoiled(-np.inf))
+        d.dump("mask", spoiled(-np.inf), attributes={"masked": True})
         d.step(1)
         d.dump("w", GOOD, kind="param_grad")
     assert ringdump.nan("run")["verdict"] == "incomplete"
 
 
 def test_a_skipped_step_excuses_gradients_and_their_norm_but_not_the_loss():
-    for name, verdict in [("grad_norm", "finite"), ("loss", "nonfinite")]:
+    for name, verdict in [("grad_norm", "finite"), ("loss", "nonfinite"), ("tensor", "incomplete")]:
         with ringdump.Dumper(name) as d:
             d.dump("fc.weight", spoiled(np.inf), kind="param_grad")
-            d.dump(name, np.nan)
+            d.dump("grad_norm", np.nan, kind=name)
             d.scaler_skipped(True)
         assert ringdump.nan(name)["verdict"] == verdict
         assert ringdump.nan(name, strict=True)["first"]["name"] == "fc.weight"
 
 
 def test_a_scaler_that_never_recovers_clears_no_run():
-    for good_steps, verdict in [({20}, "finite"), ({2}, "incomplete")]:
+    for good_steps, verdict in [(range(10, 30), "finite"), ({20}, "incomplete"), ((), "nonfinite")]:
         with ringdump.Dumper(verdict) as d:
             for step in range(30):
                 d.step(step)
@@ -183,7 +183,7 @@ def test_diff_measures_as_numpy_does():
 
 @pytest.mark.parametrize(
     ("a", "b", "verdict"),
-    [(1e-8, 1e-5, "close"), (1e-8, 0.1, "different"), (1, 1e-5, "different"), (1e-8, 0, "different")],
+    [(1e-8, 1e-5, "close"), (1e-8, 0, "close"), (1e-8, 1, "different"), (1, 1e-5, "different"), (0.02, 0, "different")],
 )
 def test_a_gradient_that_is_only_rounding_is_judged_against_its_weights(a, b, verdict):
     for run, bias, dtype in [("a", a, "f4"), ("b", b, ml_dtypes.bfloat16)]:
@@ -235,7 +235,7 @@ def test_an_exact_diff_needs_only_hashes_and_another_says_what_it_could_not_comp
     write_run("a", [{"x": GOOD}, {"x": GOOD}], data="stats")
     write_run("b", [{"x": GOOD}, {"x": GOOD[::-1]}], data="stats")
     assert where(cli_json("diff", "a", "b", "--exact", status=1)[0]["first"]) == (0, 1, "x")
-    assert "try --exact" in cli("diff", "a", "b", status=3).stdout
+    assert "pass --exact" in cli("diff", "a", "b", status=3).stdout
 
 
 def test_a_damaged_payload_is_not_compared():

@@ -175,7 +175,7 @@ class MaskInHelper(nn.Module):
 
 class Log(nn.Module):
     def forward(self, x):
-        return (x.detach() > 0).float().log()
+        return x.detach().relu().log()
 
 
 def attention(net, x):

@@ -144,7 +144,7 @@ def test_a_tap_that_only_one_run_has_is_missing_whatever_its_part_in_the_model(f
 def test_a_tiny_bias_gradient_passes_as_rounding_error_but_not_if_it_is_negated():
     bias, unrelated = np.random.default_rng(0).normal(size=(2, 64)).astype("f4") * 1e-9
     for path, value in [("a", bias), ("unrelated", unrelated), ("negated", -bias)]:
-        write(path, ("fc.bias", "param_grad", value), ("fc.weight", "param_grad", X))
+        write(path, ("fc.bias", "param_grad", value), ("fc.weight", "param_grad", X.repeat(16, 0)))
     answer = ringdump.diff("a", "unrelated")
     assert (answer["verdict"], notes(answer)) == ("close", {"cancelled_biases": 1})
     assert ringdump.diff("a", "negated")["verdict"] == "different"
@@ -160,19 +160,19 @@ def test_an_answer_says_when_only_some_ranks_were_restarted():
 @pytest.mark.parametrize(
     ("flag", "scale", "verdict"),
     [
-        (TAP_MODEL, 1.00001, "close"),
+        (TAP_MODEL, 1.00001, "incomplete"),
         (TAP_MODEL, 1.1, "different"),
         (TAP_MODEL, -1, "different"),
         (0, 1.00001, "incomplete"),
     ],
 )
-def test_a_large_output_of_the_model_is_compared_by_statistics(flag, scale, verdict):
+def test_statistics_can_show_a_difference_but_never_clear_a_pair(flag, scale, verdict):
     logits = np.linspace(0, 1, 300_000, dtype="f4")
     write("a", ("Net", "output", logits, flag), data="stats")
     write("b", ("Net", "output", logits * scale, flag), data="stats")
-    answer = ringdump.diff("a", "b")
-    assert answer["verdict"] == verdict
-    assert ("statistics_only" in notes(answer)) == (verdict == "close")
+    assert ringdump.diff("a", "b")["verdict"] == verdict
+    write("reversed", ("Net", "output", logits[::-1], flag), data="stats")
+    assert ringdump.diff("a", "reversed")["verdict"] == "incomplete"
 
 
 def test_a_step_too_large_for_memory():

@@ -94,7 +94,7 @@ def test_gradscalers_skipped_steps_and_a_mask_leave_the_trigger_for_the_real_fau
             model[1].act = (lambda x: x * 1e6) if step == 10 else None
             with torch.autocast("cpu", torch.float16):
                 loss = model(X).float().sum()
-            d.dump("masked_scores", X.masked_fill(X > 0, -torch.inf))
+            d.dump("masked_scores", X.masked_fill(X > 0, -torch.inf), attributes={"masked": True})
             scale = scaler.get_scale()
             optimizer.zero_grad()
             scaler.scale(loss).backward()

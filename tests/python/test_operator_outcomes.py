@@ -240,6 +240,6 @@ def test_a_scale_that_keeps_falling_clears_nothing():
         scaler.update()
         optimizer.zero_grad()
 
-    answer = train(step, model, steps=40)
+    answer = train(step, model, steps=28)
     assert answer["verdict"] == "incomplete"
     assert any("halved its scale" in sentence for sentence in answer["summary"])

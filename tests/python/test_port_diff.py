@@ -104,15 +104,22 @@ HEALTHY = {
     "bf16": {"edit": rounding_to(ml_dtypes.bfloat16)},
     "a cache in f16": {"edit": rounding_to(np.float16, (".k", ".v"))},
     "8 bits": {"weights": quantise(WEIGHTS)},
-    "only the head in 8 bits": {"weights": WEIGHTS | {"head": quantise(WEIGHTS)["head"]}},
 }
 
 
 @pytest.mark.parametrize("naming", [renamed, numbered])
 @pytest.mark.parametrize("name", HEALTHY)
-def test_rounding_that_no_dtype_shows_draws_no_alarm(name, naming):
+def test_rounding_that_the_values_show_draws_no_alarm(name, naming):
     answer = diff(naming(forward(**{"weights": WEIGHTS} | HEALTHY[name])))
     assert (answer["verdict"], answer["first"]) == ("close", None), answer["summary"]
+
+
+def test_between_f32_runs_a_jump_is_a_mistake_unless_the_user_states_a_precision():
+    port = renamed(forward(WEIGHTS | {"head": quantise(WEIGHTS)["head"]}))
+    answer = diff(port)
+    assert (answer["first"]["name"], "--precision" in " ".join(answer["summary"])) == ("logits", True)
+    answer = diff(port, precision="q8_0")
+    assert (answer["verdict"], "Q8_0" in " ".join(answer["summary"])) == ("close", True)
 
 
 def at(place, change):
@@ -172,13 +179,19 @@ def test_the_rounding_of_one_repeated_token_is_no_bias():
     assert diff(renamed(forward(quantise(WEIGHTS), tokens)), forward(WEIGHTS, tokens))["verdict"] == "close"
 
 
-def test_noise_may_send_a_token_to_another_expert():
-    def with_experts(tensors):
-        return {name.replace("down", "experts"): x for name, x in tensors.items()}
+def test_noise_may_send_a_token_to_another_expert_if_a_router_shows_that():
+    def with_router(tensors, choice):
+        choices = {"choices": np.where(np.arange(10) == 4, choice, 0)[None]}
+        names = list(tensors)
+        cut = names.index("layers.3.down")
+        return {name: tensors[name] for name in names[:cut]} | choices | {name: tensors[name] for name in names[cut:]}
 
     rerouted = forward(quantise(WEIGHTS), **at("3.down", lambda x: np.where(np.arange(10)[:, None] == 4, -x, x)))
-    assert diff(rerouted)["verdict"] == "different"
-    assert diff(with_experts(rerouted), with_experts(REFERENCE))["verdict"] == "close"
+    called_experts = {name.replace("down", "experts"): x for name, x in rerouted.items()}
+    assert diff(called_experts)["verdict"] == "different"
+    assert diff(with_router(rerouted, 0), with_router(REFERENCE, 0))["verdict"] == "different"
+    assert diff(rerouted, with_router(REFERENCE, 0))["verdict"] == "incomplete"
+    assert diff(with_router(rerouted, 1), with_router(REFERENCE, 0))["verdict"] == "close"
 
 
 def test_a_tensor_that_only_resembles_its_partner_is_not_blamed_for_a_later_mistake():

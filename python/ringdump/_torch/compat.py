@@ -144,6 +144,38 @@ def local_part(tensor: Tensor) -> Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
+def inner_tensors(tensor: Any) -> list[Tensor]:
+    """Those that a tensor subclass wraps."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    return [part for name in names if isinstance(part := getattr(tensor, name), Tensor)]
+
+
+def is_quantised(module: nn.Module) -> bool:
+    """Whether it is one of torch.ao's, which pack their weights or round their values."""
+    packages = ("torch.ao.nn.quantized", "torch.ao.quantization.fake_quantize")
+    homes = [cls.__module__ for cls in type(module).__mro__ if cls.__name__ != "FloatFunctional"]
+    return any(home.startswith(packages) for home in homes)
+
+
+_fp32_setting = _find("torch._C", "_get_fp32_precision_getter")
+
+
+def fp32_settings(device: str, has_convolution: bool) -> list[str]:
+    """Each is "tf32", "bf16" or another word. The older getters raise once a job has used the newer setters."""
+    if device not in ("cpu", "cuda"):
+        return []
+    if VERSION >= (2, 9):
+        backend = "mkldnn" if device == "cpu" else "cuda"
+        return [_fp32_setting(backend, op) for op in (["matmul", "conv"] if has_convolution else ["matmul"])]
+    if device == "cpu":
+        return ["bf16"] if torch.get_float32_matmul_precision() == "medium" else []
+    return (
+        ["tf32"]
+        if torch.backends.cuda.matmul.allow_tf32 or (has_convolution and torch.backends.cudnn.allow_tf32)
+        else []
+    )
+
+
 def is_fake(tensor: Tensor) -> bool:
     return isinstance(tensor, _FakeTensor)
 

@@ -9,6 +9,7 @@ python/src/trail.c follows the path, and comes here only where it is new.
 import heapq
 import json
 import threading
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.masking import CARRYING_MODULES, code_masks, graph_shows_masking
+from ringdump._torch.precision import Precisions
 from ringdump._torch.tree import all_parameters, children
 from ringdump._tracker import Attributes, Tracker
 
@@ -38,10 +40,12 @@ class Place:
         self.name, self.kind, self.index, self.path = name, kind, index, path
         self.is_leaf = next(children(module), None) is None
         self.carries_masks = kind == "input" or isinstance(module, CARRYING_MODULES)
-        self.compiled_attributes: Attributes | None = None
-        has_weights = next(all_parameters(module), None) is not None
+        self.compiled_attributes: dict[int, Attributes] = {}  # By the mode of the precisions.
+        self.maker = weakref.ref(module) if kind == "output" else lambda: None
+        self.is_given = kind == "input" and caller is None
+        self.has_weights = next(all_parameters(module), None) is not None
         maker = module if kind == "output" else caller
-        self.code_masks = "mask" in path.lower() or (not has_weights and maker is not None and code_masks(maker))
+        self.code_masks = not self.has_weights and maker is not None and code_masks(maker)
 
 
 # Its place, its call, whether it was masked, a weak reference to its tensor, that tensor's version, and its number.
@@ -54,8 +58,8 @@ class _ThreadState(threading.local):
 
 
 class Flow:
-    def __init__(self, tracker: Tracker) -> None:
-        self.tracker = tracker
+    def __init__(self, tracker: Tracker, precisions: Precisions) -> None:
+        self.tracker, self.precisions = tracker, precisions
         self.thread = _ThreadState()
         self.by_path: dict[int, Description] = {}
         self.longest_trail = 0
@@ -70,6 +74,7 @@ class Flow:
                 step=step,
                 calls=calls,
                 first_node=-1,
+                path=self.precisions.mode(),
                 by_tensor={},
                 by_node={},
                 by_path=self.by_path,
@@ -93,11 +98,12 @@ class Flow:
         if (trail := self.thread.trail) is not None:
             trail.by_tensor.clear()
 
-    def describe_compiled(self, place: Place) -> Attributes:
+    def describe_compiled(self, place: Place, tensor: Tensor) -> Attributes:
         """Compiled code shows no flow, but the module's code is still evidence of masking."""
-        if place.compiled_attributes is None:
-            place.compiled_attributes = self.attributes_of(place, {}, place.code_masks or None)
-        return place.compiled_attributes
+        mode = self.precisions.mode()
+        if mode not in place.compiled_attributes:
+            place.compiled_attributes[mode] = self.attributes_of(place, tensor, {}, place.code_masks or None)
+        return place.compiled_attributes[mode]
 
     def work_out(
         self,
@@ -117,7 +123,7 @@ class Flow:
         if inputs and place.is_leaf:
             sources += [record for record in inputs if all(record[0] is not source[0] for source in sources)]
 
-        masked = graph_shows_masking(node, place.code_masks) if node is not None else place.code_masks or None
+        masked = graph_shows_masking(node, place.has_weights) if node is not None else place.code_masks or None
         if same:
             masked = same[2] or masked
         elif inputs and place.carries_masks:
@@ -129,14 +135,16 @@ class Flow:
             flow["from"] = [
                 [source.name, source.kind, source.index, its_call - call] for source, its_call, *_ in sources
             ]
-        description = self.by_path[path] = self.attributes_of(place, flow, masked), bool(masked)
+        description = self.by_path[path] = self.attributes_of(place, tensor, flow, masked), bool(masked)
         return description
 
-    def attributes_of(self, place: Place, flow: dict[str, Any], masked: bool | None) -> Attributes:
+    def attributes_of(self, place: Place, tensor: Tensor, flow: dict[str, Any], masked: bool | None) -> Attributes:
         attributes: dict[str, Any] = {"path": place.path[:1000]} if place.path else {}
         attributes["flow"] = flow
         if masked is not None:
             attributes["masked"] = masked
+        if tensor.is_floating_point() and not place.is_given and "same" not in flow:
+            attributes |= self.precisions.attributes(tensor, place.maker(), "direct" in flow)
         text = json.dumps(attributes)
         return self.tracker.core.label(text, attributes) if len(text) < _MOST_ATTRIBUTE_BYTES else 0
 

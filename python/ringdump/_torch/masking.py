@@ -27,8 +27,10 @@ _CARRIERS = (
 )
 _ARITHMETIC = ("AddBackward", "SubBackward", "MulBackward", "DivBackward")
 _LOG_FUNCTIONS = {"log", "log_", "log2", "log10", "log1p", "logit", "xlogy"}
+_MASKED_FILLS = {"masked_fill", "masked_fill_"}
 _FILL_FUNCTIONS = {
-    *("masked_fill", "masked_fill_", "index_fill", "index_fill_", "fill_", "scatter", "scatter_"),
+    *_MASKED_FILLS,
+    *("index_fill", "index_fill_", "fill_", "scatter", "scatter_"),
     *("where", "full", "full_like", "new_full", "triu"),
 }
 _MOST_NODES = 12
@@ -36,19 +38,19 @@ _MOST_NODES = 12
 CARRYING_MODULES = (nn.Identity, nn.Dropout, nn.LogSoftmax, nn.Flatten, nn.Unflatten)
 
 
-def graph_shows_masking(node: Any, code_masks: bool) -> bool | None:
+def graph_shows_masking(node: Any, has_weights: bool = False) -> bool | None:
     """Look back from a tensor's node. True for a fill, False for a log, and None for anything else.
 
-    The graph does not keep a constant that was added. So that counts as a fill only if the code deals with masks.
+    The graph does not keep a constant that was added. So that counts as a fill, unless it may be a frozen weight.
     """
-    filled = False
+    filled = added = False
     for _ in range(_MOST_NODES):
         name = node.name()
         inputs = [source for source, _ in node.next_functions if source is not None]
         if name.startswith(_LOGS):
             return False
         if name.startswith(_ARITHMETIC) and len(inputs) == 1:
-            filled |= code_masks and name.startswith(("Add", "Sub"))
+            added |= name.startswith(("Add", "Sub"))
         elif name.startswith(_FILLS):
             filled = True
         elif not name.startswith(_CARRIERS):
@@ -56,7 +58,7 @@ def graph_shows_masking(node: Any, code_masks: bool) -> bool | None:
         if not inputs:
             break
         node = inputs[0]
-    return filled or None
+    return filled or (added and not has_weights) or None
 
 
 def code_masks(module: nn.Module) -> bool:
@@ -74,19 +76,20 @@ def code_masks(module: nn.Module) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def function_masks(code: CodeType) -> bool:
-    """It fills with an infinity, or else it deals with a mask and takes no log."""
-    names = {*code.co_names, *code.co_varnames}
-    has_mask = any("mask" in name.lower() for name in names)
-    return _fills_with_infinity(code) or (has_mask and not names & _LOG_FUNCTIONS)
+    """It fills with an infinity. Or else it takes no log, and has an infinity or a masked fill."""
+    has_either = _has_infinity(code) or not _MASKED_FILLS.isdisjoint(code.co_names)
+    return _fills_with_infinity(code) or (has_either and _LOG_FUNCTIONS.isdisjoint(code.co_names))
+
+
+def _has_infinity(code: CodeType) -> bool:
+    return "inf" in code.co_names or "-inf" in code.co_consts or "inf" in code.co_consts
 
 
 def _fills_with_infinity(code: CodeType) -> bool:
-    has_infinity = "inf" in code.co_names or "-inf" in code.co_consts or "inf" in code.co_consts
-    return has_infinity and not _FILL_FUNCTIONS.isdisjoint(code.co_names)
+    return _has_infinity(code) and not _FILL_FUNCTIONS.isdisjoint(code.co_names)
 
 
 def was_masked(tensor: Any, caller: CodeType | None) -> bool:
     """For a tensor that is dumped by name. `caller` is the code of the forward that taps it."""
-    caller_masks = caller is not None and function_masks(caller)
     node = getattr(tensor, "grad_fn", None)
-    return caller_masks if node is None else bool(graph_shows_masking(node, caller_masks))
+    return caller is not None and function_masks(caller) if node is None else bool(graph_shows_masking(node))

@@ -233,7 +233,7 @@ class Side:
         for index, tensor in enumerate(tensors):
             value_tap = self.taps_at(index, paths[index])[0]
             if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
-                attributes = self.shared.flow.describe_compiled(self.place_at(index, paths[index]))
+                attributes = self.shared.flow.describe_compiled(self.place_at(index, paths[index]), tensor)
                 value_tap.hook(step, call, tensor, attributes)
 
     def compiled_gradient_tap(self, index: int) -> _core.Tap | None:

@@ -13,6 +13,7 @@ from ringdump._torch.flow import Flow
 from ringdump._torch.gradients import Gradients
 from ringdump._torch.interception import Args, Interception, Kwargs, Listener
 from ringdump._torch.model import Backward, Call, Model, Observer, Way
+from ringdump._torch.precision import Precisions
 from ringdump._torch.sides import Shared, Side, as_one_value
 from ringdump._torch.tracing import why_unseen
 from ringdump._torch.tree import Op, descendants
@@ -107,7 +108,9 @@ class Sites(Observer):
 
     def __init__(self, model: Model, part_runs: Callable[[Side], bool], watched: scenes.Watched) -> None:
         self.model, self.tracker, self.watched = model, model.tracker, watched
-        self.shared = Shared(model, Flow(model.tracker), Gradients(model.guard), part_runs)
+        self.shared = Shared(
+            model, Flow(model.tracker, Precisions(self.unrecorded_modules)), Gradients(model.guard), part_runs
+        )
         self.sites: dict[int, Site] = {}  # By the id of the module.
         self.root: Site | None = None
         self.interceptions: dict[Site, Interception] = {}
@@ -121,6 +124,7 @@ class Sites(Observer):
         if (root := model.tree.root) is None:
             return
         old, sites, self.new_sides = self.sites, {}, []
+        self.shared.flow.precisions.forget()
         for module, op in model.tree.ops():
             site = old.get(id(module))
             is_new = site is None or site.module() is not module or site.op != op
@@ -135,6 +139,10 @@ class Sites(Observer):
             if isinstance(module := site.module(), compat.ScriptModule):
                 site.scripted = [sites[id(inner)] for inner in descendants(module)[1:] if id(inner) in sites]
         self.intercept()
+
+    def unrecorded_modules(self) -> list[nn.Module]:
+        sites = [site for site in self.sites.values() if not any(side.is_enabled() for side in site.outputs)]
+        return [module for site in sites if (module := site.module()) is not None]
 
     def intercept(self) -> None:
         wanted = {

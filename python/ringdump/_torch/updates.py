@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.compat import local_part
+from ringdump._torch.compensation import signs_of_compensation
 from ringdump._torch.model import Backward, Model, Observer, Update, Weight, Wishes
 from ringdump._torch.optimizers import Optimizers
 from ringdump._torch.parameters import has_process_group, is_in_zero_3
@@ -22,8 +23,8 @@ from ringdump._tracker import Attributes, Tracker
 
 _SAMPLE_SIZE = 1024
 _SAMPLED_ROWS = 8
+_WITNESSES = 8  # So many matrices show whether an optimizer compensates.
 _UPDATED_PARAM, _UPDATE = _core.KINDS["updated_param"], _core.KINDS["update"]
-_COMPENSATION_WORDS = ("kahan", "compensat", "stochastic", "master")
 _OUT_OF_REACH = "the updates of parameters in flat shards or in a tensor subclass are not recorded"
 
 
@@ -57,13 +58,6 @@ def _has_plain_values(tensor: Tensor) -> bool:
     return type(local_part(tensor)).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.layout == torch.strided
 
 
-def _compensates(optimizer: Optimizer, group: dict[str, Any]) -> bool:
-    """Some optimizers keep what rounding would lose, or round at random. Then few elements need to move."""
-    names = [key for key, value in (group | vars(optimizer)).items() if value is True]
-    names += [key for tensor in group["params"][:1] for key in optimizer.state.get(tensor, ())]
-    return any(word in str(name) for name in names for word in _COMPENSATION_WORDS)
-
-
 class Series:
     """The records of one weight. A tied one goes by its first name."""
 
@@ -74,6 +68,7 @@ class Series:
         self.master_tap = tracker.core.tap(*place, _UPDATED_PARAM, 1, 0, 0)
         self.update_tap = tracker.core.tap(*place, _UPDATE, 0, 0, 0)
         self.gradients_tap = tracker.core.tap(*place, _UPDATE, 1, 0, 0)
+        self.compensation_tap = tracker.core.tap(*place, _UPDATE, 2, 0, 0)
         self.held_id = 0  # An optimizer has stepped with the tensor that has this id, or with its master.
         self.has_master = False
         self.is_in_fsdp = False
@@ -84,6 +79,8 @@ class Series:
         label = self.labels.get(key)
         if label is None:
             facts = {name: value for name, value in facts.items() if value}
+            if getattr(tensor, "allreduce", True) is False:  # Megatron marks its experts so.
+                facts["per_rank"] = True
             if tensor is not local_part(tensor):
                 facts |= from_torch(tensor).attributes or {}
                 facts["tensor_parallel"] = not (self.is_in_fsdp and _lies_as_in_fsdp(tensor))
@@ -110,7 +107,6 @@ class Held(NamedTuple):
     tensor: Tensor
     is_master: bool
     state: str
-    is_compensated: bool = False
     rows: Tensor | None = None  # The rows that are sampled, if the sample is not even.
 
     def sample(self) -> Tensor:
@@ -133,6 +129,27 @@ def _sample_gradients(members: list[Held]) -> Tensor | None:
     gradients = [local_part(held.tensor.grad) for held in members if held.tensor.grad is not None]
     samples = [_sample(gradient) for gradient in gradients if _is_dense(gradient)]
     return torch.cat(samples).nan_to_num_(1.0) if samples else None  # Their own records show any NaN.
+
+
+def _state_like(optimizer: Optimizer, held: Held) -> dict[str, Tensor]:
+    """The tensors that the optimizer keeps for this one, and that have an element for each of its own."""
+    own = local_part(held.tensor)
+    kept = {key: local_part(x) for key, x in optimizer.state.get(held.tensor, {}).items() if isinstance(x, Tensor)}
+    layout = own.shape, own.stride(), own.device
+    return {key: x for key, x in kept.items() if _has_plain_values(x) and (x.shape, x.stride(), x.device) == layout}
+
+
+def _dump_compensation(optimizer: Optimizer, batch: Batch, after: Tensor) -> None:
+    fed = [i for i, held in enumerate(batch.members) if held.state in ("updated", "ramp") and held.rows is None]
+    chosen = [i for i in fed if batch.members[i].tensor.dim() > 1][:_WITNESSES] or fed[:_WITNESSES]
+    if not chosen:
+        return
+    kept = [_state_like(optimizer, batch.members[i]) for i in chosen]
+    states = [torch.cat([_sample(own[key]) for own in kept]) for key in kept[0] if all(key in own for own in kept)]
+    before, after = (
+        torch.cat([parts[i] for i in chosen]) for parts in (x.split(batch.sizes) for x in (batch.before, after))
+    )
+    batch.members[0].series.compensation_tap.hook(-1, 0, signs_of_compensation(before, after, states))
 
 
 class Updates(Observer):
@@ -197,10 +214,7 @@ class Updates(Observer):
 
     def held_in(self, update: Update) -> Iterator[Held]:
         optimizer, holding = update.optimizer, update.holding
-        groups = [
-            (self.state_of_rate(optimizer, number), _compensates(optimizer, group))
-            for number, group in enumerate(optimizer.param_groups)
-        ]
+        states = [self.state_of_rate(optimizer, number) for number in range(len(optimizer.param_groups))]
         spares_idle_strays = holding.has_strays and self.idle_strays_are_explained(update)
         for weight, tensor, number in zip(holding.weights, update.tensors, holding.groups, strict=True):
             is_master = id(tensor) in holding.masters
@@ -217,7 +231,7 @@ class Updates(Observer):
             elif tensor.grad is None and "main_grad" not in vars(tensor):
                 yield Held(series, tensor, is_master, "no_gradient")
             else:
-                yield Held(series, tensor, is_master, *groups[number], _busiest_rows(weight.module(), tensor))
+                yield Held(series, tensor, is_master, states[number], _busiest_rows(weight.module(), tensor))
 
     def backward_ends(self, backward: Backward) -> None:
         self.step_has_gradient = self.step_has_gradient or (bool(backward.reached) and not self.tracker.paused)
@@ -243,16 +257,18 @@ class Updates(Observer):
             return
         self.step_has_update = True
         with compat.unseen():
-            for members, sizes, before, gradients in batches:
+            for batch in batches:
+                members, sizes, before, gradients = batch
                 if gradients is not None:
                     members[0].series.gradients_tap.hook(-1, 0, gradients)
                 after = torch.cat([held.sample() for held in members])  # An optimizer may assign `.data`.
+                if after.element_size() < 4:
+                    _dump_compensation(update.optimizer, batch, after)
                 wide = torch.promote_types(after.dtype, torch.float32)
                 changes = (after.to(wide) - before.to(wide)).nan_to_num_()  # The weight's own record shows any NaN.
                 for held, change in zip(members, changes.split(sizes), strict=True):
                     held.series.update_tap.hook(-1, 0, change)
-                    facts = {"compensated": held.is_compensated, "busiest_rows": held.rows is not None}
-                    held.series.dump(held.tensor, held.is_master, held.state, **facts)
+                    held.series.dump(held.tensor, held.is_master, held.state, busiest_rows=held.rows is not None)
 
     def step_rests(self) -> None:
         self.step_ends()
@@ -265,12 +281,14 @@ class Updates(Observer):
         if not (had_update or (had_gradient and not self.has_updated)) or not self.is_listening():
             return
         seen = set()
+        waiting = {weight for other in self.optimizers.live() for weight in self.optimizers.holding(other).weights}
         with compat.unseen():
             for weight in (weight for model in self.models for weight in model.weights):
                 tensor = weight.current()
                 if tensor is not None and id(tensor) not in seen and weight.shard_id in (0, id(tensor)):
                     seen.add(id(tensor))
-                    self.dump_at_rest(weight, tensor, "unheld" if had_update else "no_step")
+                    state = "waiting" if weight in waiting else "unheld"
+                    self.dump_at_rest(weight, tensor, state if had_update else "no_step")
 
     def dump_at_rest(self, weight: Weight, tensor: Tensor, state_if_unheld: str) -> None:
         series = self.series_of(weight, tensor)

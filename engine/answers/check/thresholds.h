@@ -1,0 +1,37 @@
+/* The thresholds of `check`. */
+#ifndef RD_ANSWERS_CHECK_THRESHOLDS_H
+#define RD_ANSWERS_CHECK_THRESHOLDS_H
+
+#include <stdint.h>
+
+static const struct {
+    /* How many updates must show a symptom. */
+    uint32_t updates;
+    /* The same, for one that is normal at the start. LoRA begins with zeros, and in a stack of zeroed layers they last
+     * for two updates. A warm-up may begin at a rate of zero, and a weight that is dumped by hand may precede its
+     * update. */
+    uint32_t idle_updates;
+    uint32_t same_batches;    /* A sampler may fill up the last batch of an epoch with the same examples. */
+    uint32_t longest_wait;    /* A master may take so many updates to move its copy, or an optimizer to get its turn. */
+    uint32_t matrix_elements; /* From so many on, some are near zero, where any update moves them. */
+    double moved_share;       /* Of the elements with a gradient, so many must move in an update. */
+    double sampled_share;     /* Below this, a sample has too few elements with a gradient. */
+    double slow_start_growth; /* Behind a layer that begins as zeros, a gradient starts too small, and grows so much. */
+    double low_rate;          /* Of its peak. Below this, rounding may rightly lose an update. */
+    double converged_gradient;  /* Of its largest. A weight at a minimum may rightly stand still. */
+    double negligible_gradient; /* Of its weight's. A cancelled bias has only the rounding errors of a sum. */
+} rd_check_limits = {
+    .updates = 2,
+    .idle_updates = 3,
+    .same_batches = 2,
+    .longest_wait = 100,
+    .matrix_elements = 64,
+    .moved_share = 0.5,
+    .sampled_share = 0.05,
+    .slow_start_growth = 10,
+    .low_rate = 0.1,
+    .converged_gradient = 0.01,
+    .negligible_gradient = 0.02,
+};
+
+#endif

@@ -1,0 +1,293 @@
+/* Whether two tensors are the same, close or different: by their hashes, their statistics or their values. */
+#include <stdlib.h>
+
+#include "answers/diff/diff.h"
+#include "answers/values/cancelled.h"
+
+#define MOST_REARRANGED_ELEMENTS (1u << 28) /* Both tensors are in memory for that. */
+
+static bool has_part(const struct rd_whole *w, bool is_equal, uint32_t payload)
+{
+    for (size_t i = 0; i < w->count; i++)
+        if ((w->parts[i].record->payload == payload) == is_equal)
+            return true;
+    return false;
+}
+
+static bool has_payload(const struct rd_whole *w)
+{
+    return !has_part(w, false, RD_PAYLOAD_PRESENT);
+}
+
+static uint32_t dtype_of(const struct rd_whole *w)
+{
+    return w->parts->record->dtype;
+}
+
+static bool comparable_dtypes(const struct rd_whole *a, const struct rd_whole *b)
+{
+    uint32_t x = rd_dtypes[dtype_of(a)].family, y = rd_dtypes[dtype_of(b)].family;
+    if (x == RD_FAMILY_OPAQUE || y == RD_FAMILY_OPAQUE)
+        return dtype_of(a) == dtype_of(b);
+    return (x == RD_FAMILY_COMPLEX) == (y == RD_FAMILY_COMPLEX);
+}
+
+enum hash_match { HASHES_UNKNOWN, HASHES_DIFFER, HASHES_SAME };
+
+/* Hashes tell whether the bytes are the same only if both tensors are cut into the same parts. */
+static enum hash_match compare_hashes(const struct rd_whole *a, const struct rd_whole *b)
+{
+    if (a->count != b->count)
+        return HASHES_UNKNOWN;
+    enum hash_match match = HASHES_SAME;
+    for (size_t i = 0; i < a->count; i++) {
+        const struct rd_kept *x = a->parts[i].record, *y = b->parts[i].record;
+        if (!x->has_stats || !y->has_stats || !rd_same_slice(&a->parts[i], &b->parts[i], a->ndim))
+            return HASHES_UNKNOWN;
+        if (x->dtype != y->dtype || x->stats.hash != y->stats.hash)
+            match = HASHES_DIFFER;
+    }
+    return match;
+}
+
+/* What is known of the weight with this record's name. It is NULL for lack of memory. */
+static uint8_t *weight_layout(struct rd_diff *d, const struct rd_whole *a)
+{
+    const struct rd_tap_entry *tap = rd_kept_tap(a->batch, a->parts->record);
+    int number = rd_table_addf(&d->weight_names, "%s" RD_NOT_TEXT "%s", tap->model, tap->name);
+    if (number < 0 || !rd_grow(&d->weight_layouts, &d->weight_capacity, (size_t)number + 1, 1))
+        return NULL;
+    return &d->weight_layouts[number];
+}
+
+/* An optimizer such as Adam makes whole steps of a cancelled gradient, so that bias differs too from then on. */
+static int excuse_cancelled(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                            struct rd_comparison *j)
+{
+    uint32_t kind = rd_kept_tap(a->batch, a->parts->record)->kind;
+    if (a->ndim != 1 || !rd_kind_of_parameter(kind) || j->reason == RD_REASON_NONFINITE)
+        return 0;
+    uint8_t *known = weight_layout(d, a);
+    if (!known)
+        return -ENOMEM;
+    bool is_cancelled = rd_are_cancelled((const struct rd_batch *[]){a->batch, b->batch},
+                                         (const struct rd_kept *[]){a->parts->record, b->parts->record},
+                                         j->is_measured ? &j->distance : NULL,
+                                         fmax(d->question.options.tolerance, rd_precisions[j->precision].tolerance));
+    if (kind == RD_KIND_PARAM ? *known != RD_WEIGHT_CANCELLED : !is_cancelled)
+        return 0;
+    *known = RD_WEIGHT_CANCELLED;
+    *j = j->is_measured ? (struct rd_comparison){.outcome = RD_CLOSE, .ground = RD_GROUND_CANCELLED, .error = NAN}
+                        : rd_uncompared(RD_GROUND_NO_PAYLOAD);
+    return 0;
+}
+
+/* Layouts */
+
+static bool may_be_rearranged(const struct rd_whole *w, struct rd_axes *axes)
+{
+    const struct rd_kept *k = w->parts->record;
+    return w->count == 1 && has_payload(w) && rd_is_float(k->dtype) && rd_kept_elements(k) >= RD_NARROW_ROW &&
+           rd_kept_elements(k) <= MOST_REARRANGED_ELEMENTS && rd_axes_of(axes, w->batch, k);
+}
+
+/* Both tensors must be all there, but for padding. That is of the last axis, or of any in a weight. */
+static bool is_whole_layout(const struct rd_whole *a, const struct rd_layout_match *layout)
+{
+    uint32_t bits = rd_layout_bits(layout);
+    if (layout->score >= RD_ALIKE || bits & (RD_LAYOUT_SLICE | RD_LAYOUT_ROWS))
+        return false;
+    bool is_of_last_axis = !layout->views[0].is_transposed && layout->views[0].width == a->shape[a->ndim - 1];
+    return !(bits & RD_LAYOUT_PADDED) || is_of_last_axis ||
+           rd_kind_of_parameter(rd_kept_tap(a->batch, a->parts->record)->kind);
+}
+
+/* Where the shapes are equal, the layout may as well be a mistake, unless the weight shows it. */
+static void judge_layout(struct rd_diff *d, const struct rd_tensors *t, uint8_t *known, struct rd_comparison *j)
+{
+    uint32_t kind = rd_kept_tap(t->a->batch, t->a->parts->record)->kind;
+    bool is_shown = !rd_same_shape(t->a, t->b);
+    d->findings.shapes_show_layouts |= is_shown && j->layout & RD_LAYOUT_TRANSPOSED && rd_kind_of_parameter(kind);
+    if (!is_shown && (!rd_kind_of_parameter(kind) || (kind == RD_KIND_PARAM_GRAD && *known == RD_WEIGHT_AS_IS))) {
+        j->outcome = RD_DIFFERENT;
+        j->reason = RD_REASON_LAYOUT;
+    } else if (j->outcome == RD_CLOSE) {
+        j->outcome = is_shown ? RD_CLOSE : RD_UNCOMPARED;
+        j->ground = is_shown ? RD_GROUND_LAYOUT : RD_GROUND_SQUARE_TRANSPOSE;
+    }
+    if (kind == RD_KIND_PARAM)
+        *known = RD_WEIGHT_REARRANGED;
+}
+
+static int try_layout(struct rd_diff *d, struct rd_tensors *t, struct rd_operands *operands, struct rd_comparison *j,
+                      struct rd_error *err)
+{
+    const struct rd_stats *x = &t->a->parts->record->stats, *y = &t->b->parts->record->stats;
+    struct rd_layout_match layout;
+    rd_layout_find(&layout, operands, (struct rd_layout_choice){0});
+    for (int sign = 1; sign >= -1 && layout.score >= RD_ALIKE && x->l2 > 0 && y->l2 > 0; sign -= 2) {
+        operands->scale = (float)(sign * y->l2 / x->l2);
+        rd_layout_find(&layout, operands, (struct rd_layout_choice){0});
+    }
+    if (!is_whole_layout(t->a, &layout) || (rd_same_shape(t->a, t->b) && !rd_layout_bits(&layout)))
+        return 0;
+    t->layout = &layout;
+    struct rd_comparison found = {
+        .precision = j->precision, .allowed = j->allowed, .is_rearranged = true, .layout = rd_layout_bits(&layout)};
+    int rc = rd_judge_values(d, t, NULL, &found, err);
+    uint8_t *known = weight_layout(d, t->a);
+    if (rc < 0 || !known)
+        return rc < 0 ? rc : rd_fail_memory(err);
+    if (found.outcome != RD_DIFFERENT)
+        judge_layout(d, t, known, &found);
+    *j = found;
+    return 0;
+}
+
+/* `j` comes in as a difference, and stays so if no layout makes the two alike. */
+static int compare_rearranged(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                              struct rd_comparison *j, struct rd_error *err)
+{
+    static const struct rd_segment all = {.is_whole = {true, true}, .is_plain = true};
+    struct rd_operands operands = {.segment = &all, .scale = 1};
+    if (!may_be_rearranged(a, &operands.axes[0]) || !may_be_rearranged(b, &operands.axes[1]))
+        return 0;
+    struct rd_tensors t = {.a = a, .b = b};
+    float *values[2];
+    int rc = 0;
+    for (int side = 0; side < 2; side++) {
+        const struct rd_whole *w = side ? b : a;
+        uint64_t count = rd_kept_elements(w->parts->record);
+        t.values[side] = operands.values[side] = values[side] = malloc(count * sizeof(float));
+        if (rc == 0)
+            rc = values[side] ? rd_kept_floats(w->batch, w->parts->record, values[side], count, err)
+                              : rd_fail_memory(err);
+    }
+    if (rc == 0)
+        rc = try_layout(d, &t, &operands, j, err);
+    free(values[0]);
+    free(values[1]);
+    return rc;
+}
+
+/* No other order of the elements changes the norm. */
+static bool may_be_reordered(const struct rd_whole *a, const struct rd_whole *b, const struct rd_comparison *j)
+{
+    double x = a->parts->record->stats.l2, y = b->parts->record->stats.l2;
+    return j->is_measured && j->error > RD_TWIN_ERROR && fabs(j->distance.cosine) < 0.5 &&
+           fabs(x - y) <= j->allowed * x;
+}
+
+/* The steps of a comparison */
+
+/* A tensor with only statistics may be the copy of one with a payload. `part` is the storage for that. */
+static struct rd_whole with_payload(const struct rd_whole *w, struct rd_part *part)
+{
+    struct rd_whole stand_in = *w;
+    *part = *w->parts;
+    part->record = w->count == 1 ? rd_kept_stand_in(w->batch, w->parts->record) : NULL;
+    if (part->record)
+        stand_in.parts = part;
+    return stand_in;
+}
+
+static int compare_with_tolerance(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                                  const struct rd_whole *noise, struct rd_comparison *j, struct rd_error *err)
+{
+    struct rd_part parts[RD_SIDE_COUNT];
+    struct rd_whole x = with_payload(a, &parts[0]), y = with_payload(b, &parts[1]),
+                    z = with_payload(noise ? noise : a, &parts[2]);
+    bool has_noise = noise && rd_same_shape(a, noise) && comparable_dtypes(a, noise) && has_payload(&z);
+    int rc = 0;
+    if (has_payload(&x) && has_payload(&y))
+        rc = rd_judge_values(d, &(struct rd_tensors){.a = &x, .b = &y}, has_noise ? &z : NULL, j, err);
+    else
+        rd_compare_stats(d, a, b, j);
+    if (rc < 0 || (j->outcome != RD_DIFFERENT && j->ground != RD_GROUND_NOISE))
+        return rc;
+    if (excuse_cancelled(d, a, b, j) < 0)
+        return rd_fail_memory(err);
+    return j->outcome == RD_DIFFERENT && may_be_reordered(a, b, j) ? compare_rearranged(d, a, b, j, err) : 0;
+}
+
+/* `j` comes in as a difference of bytes, and stays so unless the payloads or the statistics say otherwise. */
+static int compare_exactly(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                           struct rd_comparison *j, struct rd_error *err)
+{
+    if (!has_payload(a) || !has_payload(b)) {
+        rd_compare_stats(d, a, b, j);
+        return 0;
+    }
+    bool bytes_differ;
+    int rc = rd_compare_bytes(a, b, &bytes_differ, err);
+    if (rc == 0 && !bytes_differ)
+        *j = (struct rd_comparison){.outcome = RD_IDENTICAL};
+    return rc;
+}
+
+/* By default, an integer must be equal to its partner, even if that is a float. */
+static void set_tolerance(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                          struct rd_comparison *j)
+{
+    j->allowed = d->question.options.tolerance;
+    if (rd_diff_is_exact(d) || !rd_precision_of_dtype(dtype_of(a)) || !rd_precision_of_dtype(dtype_of(b)))
+        return;
+    struct rd_expectation e = rd_expect(d, a, b);
+    j->precision = e.precision;
+    j->allowed = j->allowed ? j->allowed : e.floor;
+}
+
+static int compare(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b, const struct rd_whole *noise,
+                   struct rd_comparison *j, struct rd_error *err)
+{
+    bool is_exact = rd_diff_is_exact(d) || rd_dtypes[dtype_of(a)].family == RD_FAMILY_OPAQUE;
+    if (!rd_same_shape(a, b)) {
+        j->reason = RD_REASON_SHAPE;
+        set_tolerance(d, a, b, j);
+        return is_exact ? 0 : compare_rearranged(d, a, b, j, err);
+    }
+    if (dtype_of(a) != dtype_of(b) && (is_exact || !comparable_dtypes(a, b))) {
+        j->reason = RD_REASON_DTYPE;
+        return 0;
+    }
+    enum hash_match hashes = compare_hashes(a, b);
+    if (hashes == HASHES_SAME) {
+        *j = (struct rd_comparison){.outcome = RD_IDENTICAL};
+        return 0;
+    }
+    j->reason = RD_REASON_BYTES;
+    set_tolerance(d, a, b, j);
+    if (is_exact)
+        return hashes == HASHES_DIFFER ? 0 : compare_exactly(d, a, b, j, err);
+    return compare_with_tolerance(d, a, b, noise, j, err);
+}
+
+int rd_note_weight(struct rd_diff *d, const struct rd_whole *a)
+{
+    uint8_t *known = weight_layout(d, a);
+    if (known && *known == RD_WEIGHT_UNSEEN)
+        *known = RD_WEIGHT_AS_IS;
+    return known ? 0 : -ENOMEM;
+}
+
+int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
+                       struct rd_comparison *j, struct rd_error *err)
+{
+    *j = (struct rd_comparison){.outcome = RD_DIFFERENT, .error = NAN};
+    bool is_reshaped = !rd_same_shape(a, b) && !rd_diff_is_exact(d) && rd_whole_reshape(b, a);
+    if (noise && !rd_same_shape(a, noise))
+        rd_whole_reshape(noise, a);
+    struct rd_error problem;
+    int rc = compare(d, a, b, noise, j, &problem);
+    /* The indexes can show a difference, but their agreement does not vouch for bytes that are gone. */
+    bool is_gone = has_part(a, true, RD_PAYLOAD_DAMAGED) || has_part(b, true, RD_PAYLOAD_DAMAGED);
+    if (rc == -EBADMSG || rc == -ENOENT || (rc == 0 && j->outcome != RD_DIFFERENT && is_gone))
+        *j = rd_uncompared(RD_GROUND_DAMAGE);
+    else if (rc < 0)
+        return rd_fail_with(err, &problem);
+    if (is_reshaped && j->outcome == RD_IDENTICAL)
+        j->outcome = RD_CLOSE;
+    if (is_reshaped && !j->ground)
+        j->ground = RD_GROUND_DIMENSIONS_OF_1;
+    return 0;
+}

@@ -1,0 +1,211 @@
+#include "answers/diff/findings.h"
+
+#include <stdlib.h>
+
+static void clear_difference(struct rd_difference *difference)
+{
+    free(difference->records[0]);
+    free(difference->records[1]);
+    *difference = (struct rd_difference){0};
+}
+
+static int keep(struct rd_difference *kept, const struct rd_whole *a, const struct rd_whole *b,
+                const struct rd_comparison *j)
+{
+    clear_difference(kept);
+    kept->records[0] = rd_copy_of_kept(a->batch, a->parts->record);
+    kept->records[1] = rd_copy_of_kept(b->batch, b->parts->record);
+    kept->moment = rd_moment_of(a->parts->record);
+    kept->comparison = *j;
+    kept->ndim = a->ndim;
+    memcpy(kept->shape, a->shape, sizeof(kept->shape));
+    return kept->records[0] && kept->records[1] ? 0 : -ENOMEM;
+}
+
+/* Keep a pair that is not identical, if it is among the first or the worst. */
+static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
+                     const struct rd_comparison *j)
+{
+    const struct rd_kept *k = a->parts->record;
+    bool differs = j->outcome == RD_DIFFERENT;
+    struct rd_difference *firsts[] = {
+        &f->first_inexact,
+        differs ? &f->first : NULL,
+        differs && rd_kept_tap(a->batch, k)->kind == RD_KIND_RATE ? &f->first_rate : NULL,
+        j->ground == RD_GROUND_NOISE ? &f->first_noisy : NULL,
+    };
+    for (size_t i = 0; i < rd_countof(firsts); i++)
+        if (firsts[i] && rd_precedes(k, &firsts[i]->moment) && keep(firsts[i], a, b, j) < 0)
+            return -ENOMEM;
+    size_t place = RD_WORST;
+    while (place && j->error > f->worst[place - 1].comparison.error)
+        place--;
+    if (place == RD_WORST)
+        return 0;
+    clear_difference(&f->worst[RD_WORST - 1]);
+    memmove(f->worst + place + 1, f->worst + place, (RD_WORST - 1 - place) * sizeof(*f->worst));
+    f->worst[place] = (struct rd_difference){0};
+    return keep(&f->worst[place], a, b, j);
+}
+
+void rd_findings_set_aside(struct rd_findings *f, enum rd_ground ground, enum rd_side side, const struct rd_kept *k)
+{
+    rd_set_aside_kept(&f->ledger, ground, &f->sweep->batches[side], k);
+}
+
+static void add_factor(struct rd_findings *f, const struct rd_kept *k, double factor, double noise)
+{
+    if (k->step != f->factor_step && f->factor.count) {
+        f->is_factor_settled |= f->first.moment.is_set && f->first.moment.step <= f->factor_step;
+        if (!f->is_factor_settled)
+            f->factor = (struct rd_common_factor){0};
+    }
+    if (f->is_factor_settled)
+        return;
+    f->factor_step = k->step;
+    rd_common_factor_add(&f->factor, factor, noise);
+}
+
+/* Without payloads, the norms give the factor, and the extremes must bear it out. */
+static void add_factor_of(struct rd_findings *f, const struct rd_kept *a, const struct rd_kept *b,
+                          const struct rd_comparison *j)
+{
+    if (j->is_measured) {
+        add_factor(f, a, j->distance.factor, j->distance.nonfinite ? INFINITY : j->distance.after_factor);
+    } else if (a->has_stats && b->has_stats && a->stats.l2 > 0 && a->nbytes == b->nbytes) {
+        const struct rd_stats *x = &a->stats, *y = &b->stats;
+        double factor = y->l2 / x->l2;
+        double as_is = fabs(y->max.f - factor * x->max.f) + fabs(y->min.f - factor * x->min.f);
+        double negated = fabs(y->max.f + factor * x->min.f) + fabs(y->min.f + factor * x->max.f);
+        add_factor(f, a, as_is <= negated ? factor : -factor, fmin(as_is, negated) / fmax(x->max.f, -x->min.f));
+    }
+}
+
+static void tell_listener(struct rd_findings *f, const struct rd_kept *k, double error, bool differs)
+{
+    if (f->listener && f->side_phase == RD_PHASE_TRAINING)
+        f->listener->on_pair(f->listener, rd_kept_tap(f->sweep->batches, k), k->step, error, differs);
+}
+
+int rd_findings_identical(struct rd_findings *f, const struct rd_kept *k)
+{
+    uint32_t kind = rd_kept_tap(f->sweep->batches, k)->kind;
+    f->identical++;
+    f->compared_gradients |= rd_kind_of_sum(kind);
+    if (kind == RD_KIND_PARAM_GRAD && k->stats.l2 > 0)
+        add_factor(f, k, 1, 0);
+    tell_listener(f, k, 0, false);
+    return rd_coverage_add(&f->covered, k->tap, k->rank, k->step);
+}
+
+static int cover_ranks(struct rd_coverage *covered, const struct rd_kept *k, const struct rd_whole *w)
+{
+    int rc = 0;
+    for (size_t i = 0; i < w->gathered && rc == 0; i++)
+        rc = rd_coverage_add(covered, k->tap, w->parts[i].record->rank, k->step);
+    return rc;
+}
+
+int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
+                    const struct rd_comparison *j)
+{
+    const struct rd_kept *k = a->parts->record;
+    uint32_t kind = rd_kept_tap(a->batch, k)->kind;
+    if (f->side_phase == RD_PHASE_PROBE && j->outcome != RD_IDENTICAL) { /* It may have read uninitialised memory. */
+        rd_findings_set_aside(f, RD_GROUND_PROBE, RD_SIDE_A, k);
+        return 0;
+    }
+    tell_listener(f, k, j->error, j->outcome == RD_DIFFERENT);
+    if (j->ground)
+        rd_findings_set_aside(f, j->ground, RD_SIDE_A, k);
+    if (j->outcome == RD_UNCOMPARED && j->ground != RD_GROUND_NOISE)
+        return 0;
+    f->identical += j->outcome == RD_IDENTICAL;
+    f->close += j->outcome == RD_CLOSE;
+    f->ledger.faults += j->outcome == RD_DIFFERENT;
+    f->coarsest = rd_coarser(f->coarsest, j->precision);
+    f->compared_gradients |= rd_kind_of_sum(kind);
+    if (kind == RD_KIND_PARAM_GRAD && j->ground != RD_GROUND_CANCELLED && (!k->has_stats || k->stats.l2 > 0))
+        add_factor_of(f, k, b->parts->record, j);
+    if (j->outcome != RD_IDENTICAL && rank_pair(f, a, b, j) < 0)
+        return -ENOMEM;
+    return cover_ranks(&f->covered, k, a) < 0 ? -ENOMEM : cover_ranks(&f->covered, k, b);
+}
+
+int rd_findings_unmatched(struct rd_findings *f, enum rd_side side, const struct rd_kept *k)
+{
+    if (f->side_phase != RD_PHASE_TRAINING) {
+        rd_findings_set_aside(f, RD_GROUND_ONE_RUNS_PHASE, side, k);
+        return 0;
+    }
+    if (!rd_grow(&f->unmatched[side], &f->unmatched_capacity[side], k->tap + 1, sizeof(struct rd_unmatched)))
+        return -ENOMEM;
+    struct rd_unmatched *u = &f->unmatched[side][k->tap];
+    if (!u->count || k->step < u->first_step)
+        u->first_step = k->step;
+    u->last_step = rd_max(u->last_step, k->step);
+    u->count++;
+    f->unmatched_counts[side]++;
+    const struct rd_run *other = f->sweep->batches[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A].reading.run;
+    if (!rd_rank_numbered(other, k->rank) && rd_coverage_add(&f->absent[side], k->tap, k->rank, k->step) < 0)
+        return -ENOMEM;
+    return rd_coverage_add(&f->unpaired[side], k->tap, k->rank, k->step);
+}
+
+/* A program may dump a rate after the update that used it. */
+static void put_rate_before_its_update(struct rd_findings *f)
+{
+    if (!f->first_rate.moment.is_set || f->first_rate.moment.step != f->first.moment.step)
+        return;
+    uint32_t kind = f->first.records[0]->record.kind;
+    if (kind != RD_KIND_PARAM && kind != RD_KIND_OPTIMIZER_STATE && !rd_kind_of_update(kind))
+        return;
+    if (f->first_inexact.moment.step == f->first.moment.step &&
+        f->first_inexact.moment.ordinal == f->first.moment.ordinal)
+        clear_difference(&f->first_inexact);
+    clear_difference(&f->first);
+    f->first = f->first_rate;
+    f->first_rate = (struct rd_difference){0};
+}
+
+void rd_findings_end(struct rd_findings *f)
+{
+    struct rd_ledger *ledger = &f->ledger;
+    put_rate_before_its_update(f);
+    if (f->shapes_show_layouts) { /* Then it is B's way to transpose, and the square ones agree too. */
+        f->close += ledger->counts[RD_GROUND_SQUARE_TRANSPOSE];
+        ledger->counts[RD_GROUND_LAYOUT] += ledger->counts[RD_GROUND_SQUARE_TRANSPOSE];
+        ledger->counts[RD_GROUND_SQUARE_TRANSPOSE] = 0;
+    }
+    ledger->passed = f->identical + f->close;
+    ledger->counts[RD_GROUND_UNMATCHED] = f->unmatched_counts[RD_SIDE_A] + f->unmatched_counts[RD_SIDE_B];
+    if (!f->other_pairs && !f->close)
+        ledger->counts[RD_GROUND_UNVOUCHED] += ledger->counts[RD_GROUND_UNJUDGED_OPERATOR];
+    if (!f->compared_gradients)
+        ledger->counts[RD_GROUND_UNVOUCHED] += ledger->counts[RD_GROUND_SCALAR_OF_PART];
+    for (int side = 0; side < 2; side++)
+        ledger->lacks_records |= !f->sweep->batches[side].reading.run->status.complete;
+}
+
+double rd_findings_factor(const struct rd_findings *f)
+{
+    return f->first.moment.is_set && f->first.moment.step == f->factor_step ? rd_common_factor_of(&f->factor) : NAN;
+}
+
+void rd_findings_clear(struct rd_findings *f)
+{
+    struct rd_difference *firsts[] = {&f->first, &f->first_inexact, &f->first_rate, &f->first_noisy};
+    for (size_t i = 0; i < rd_countof(firsts); i++)
+        clear_difference(firsts[i]);
+    for (int i = 0; i < RD_WORST; i++)
+        clear_difference(&f->worst[i]);
+    for (int side = 0; side < 2; side++) {
+        free(f->parting.calls[side]);
+        free(f->unmatched[side]);
+        rd_coverage_free(&f->unpaired[side]);
+        rd_coverage_free(&f->absent[side]);
+    }
+    rd_coverage_free(&f->covered);
+    rd_ledger_free(&f->ledger);
+    *f = (struct rd_findings){.sweep = f->sweep, .listener = f->listener};
+}

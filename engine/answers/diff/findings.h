@@ -1,0 +1,158 @@
+/* The results of a diff by names: the first and the worst differences, what had no match, and what was set aside.
+ * Start from all zeros. */
+#ifndef RD_ANSWERS_DIFF_FINDINGS_H
+#define RD_ANSWERS_DIFF_FINDINGS_H
+
+#include "answers/question.h"
+#include "answers/values/form.h"
+#include "answers/verdict.h"
+#include "model/coverage.h"
+#include "model/whole.h"
+
+enum rd_outcome { RD_IDENTICAL, RD_CLOSE, RD_DIFFERENT, RD_UNCOMPARED };
+
+enum rd_reason {
+    RD_NO_REASON,
+    RD_REASON_SHAPE,
+    RD_REASON_DTYPE,
+    RD_REASON_BYTES,
+    RD_REASON_NONFINITE,
+    RD_REASON_VALUES,
+    RD_REASON_CHANNEL,
+    RD_REASON_STATISTICS,
+    RD_REASON_LAYOUT,
+};
+
+enum rd_statistic { RD_NO_STATISTIC, RD_BY_L2, RD_BY_MEAN, RD_BY_MIN, RD_BY_MAX, RD_BY_ZEROS, RD_BY_HASH };
+
+struct rd_comparison {
+    enum rd_outcome outcome;
+    enum rd_reason reason; /* Why it is different. */
+    enum rd_ground ground; /* Why it is uncompared, or what was passed over to call it close. */
+    enum rd_statistic statistic;
+    enum rd_precision precision; /* What it was taken to be computed from. */
+    double error;                /* Relative; NaN if it is not known. */
+    double allowed;
+    bool is_rearranged;
+    uint32_t layout;  /* Bits of enum rd_layout_bit. */
+    bool is_measured; /* From its payloads. Only then does the rest mean anything. */
+    struct rd_distance distance;
+    struct rd_channels channels;
+    enum rd_hint hint;
+    struct rd_form form;
+};
+
+static inline struct rd_comparison rd_uncompared(enum rd_ground ground)
+{
+    return (struct rd_comparison){.outcome = RD_UNCOMPARED, .ground = ground, .error = NAN};
+}
+
+/* Where a record comes in its run. */
+struct rd_moment {
+    bool is_set;
+    int64_t step;
+    uint32_t ordinal, phase;
+    uint64_t time_ns;
+};
+
+static inline struct rd_moment rd_moment_of(const struct rd_kept *k)
+{
+    return (struct rd_moment){
+        .is_set = true, .step = k->step, .ordinal = k->ordinal, .phase = k->phase, .time_ns = k->time_ns};
+}
+
+/* Steps do not order two phases, since a job may evaluate for some steps and then train from step 0. */
+static inline bool rd_precedes(const struct rd_kept *k, const struct rd_moment *m)
+{
+    if (m->is_set && k->phase != m->phase)
+        return k->time_ns < m->time_ns;
+    return !m->is_set || k->step < m->step || (k->step == m->step && k->ordinal < m->ordinal);
+}
+
+struct rd_difference {
+    struct rd_moment moment;
+    struct rd_copy *records[2];
+    struct rd_comparison comparison;
+    uint32_t ndim; /* Of A's whole tensor, which the position is in. */
+    int64_t shape[RD_MAX_DIMS];
+};
+
+enum rd_parting_cause {
+    RD_PARTS_BY_OPERATOR,
+    RD_PARTS_BY_RANDOM,
+    RD_PARTS_BY_INPUT,
+    RD_PARTS_BY_INSERTION,
+    RD_PARTS_BY_REPLACEMENT,
+    RD_PARTS_UNKNOWN,
+};
+
+/* Where the operators part. */
+struct rd_parting {
+    struct rd_moment moment;
+    enum rd_parting_cause cause;
+    uint32_t input;
+    struct rd_copy *calls[2]; /* The first output of each. One is NULL for an insertion. */
+};
+
+struct rd_shift {
+    int64_t by;         /* It is 0 if there is none. */
+    int64_t first_step; /* Of A. */
+    size_t votes;
+    bool is_of_inputs; /* Runs that round differently have only their inputs in common. */
+};
+
+struct rd_unmatched {
+    uint64_t count;
+    int64_t first_step, last_step;
+};
+
+struct rd_findings {
+    struct rd_sweep *sweep;
+    struct rd_diff_listener *listener;
+    uint32_t side_phase; /* The one that is being compared, or RD_PHASE_TRAINING for the main ones. */
+
+    struct rd_ledger ledger; /* Its faults are the pairs that differ. */
+    uint64_t identical, close;
+    struct rd_difference first, first_inexact, worst[RD_WORST];
+    struct rd_difference first_rate;  /* The first learning rate that differs. */
+    struct rd_difference first_noisy; /* The first pair whose error has grown too large. */
+    struct rd_common_factor factor;   /* Of the parameters' gradients, in the first step in which any differs. */
+    int64_t factor_step;
+    bool is_factor_settled;
+    struct rd_parting parting;
+    struct rd_shift shift;
+    enum rd_precision coarsest; /* Of the pairs. */
+    enum rd_precision shown;    /* The coarsest that only the values of a run showed. */
+    bool shapes_show_layouts;   /* Some tensor of B is transposed, and not square. */
+    uint64_t other_pairs;       /* How many pairs agree that are not of operators. */
+    bool compared_gradients;
+    bool splits_differ; /* The runs were seen to divide a step differently. */
+
+    uint64_t unmatched_counts[2];
+    struct rd_unmatched *unmatched[2]; /* By tap. */
+    size_t unmatched_capacity[2];
+    struct rd_coverage covered;     /* The pairs that were compared, by A's taps. */
+    struct rd_coverage unpaired[2]; /* Each run's unmatched records. */
+    struct rd_coverage absent[2];   /* Those of them whose rank the other run lacks. */
+};
+
+/* The first three return 0 or -ENOMEM. */
+int rd_findings_add(struct rd_findings *findings, const struct rd_whole *a, const struct rd_whole *b,
+                    const struct rd_comparison *comparison);
+int rd_findings_identical(struct rd_findings *findings, const struct rd_kept *record_of_a);
+int rd_findings_unmatched(struct rd_findings *findings, enum rd_side side, const struct rd_kept *record);
+void rd_findings_set_aside(struct rd_findings *findings, enum rd_ground ground, enum rd_side side,
+                           const struct rd_kept *record);
+/* After the last pair. */
+void rd_findings_end(struct rd_findings *findings);
+/* The factor by which all the parameters' gradients differ in the step of the first difference, or NaN. */
+double rd_findings_factor(const struct rd_findings *findings);
+/* This leaves it ready for the same sweep again. */
+void rd_findings_clear(struct rd_findings *findings);
+
+static inline bool rd_findings_inexact(const struct rd_findings *f)
+{
+    return f->close || f->ledger.counts[RD_GROUND_UNJUDGED_OPERATOR] || f->ledger.counts[RD_GROUND_SCALAR_OF_PART];
+}
+
+#endif

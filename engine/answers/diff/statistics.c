@@ -1,0 +1,114 @@
+/* What statistics can tell of a pair that lacks a payload. They can show a difference, but they rule one out
+ * only where they are the values: for a single number, or a constant of integers. */
+#include "answers/diff/diff.h"
+
+#define SUM_ROUNDING 1e-5 /* Equal values in two dtypes can have sums that are this far apart. */
+
+static void differ_in(struct rd_comparison *j, enum rd_statistic statistic, double error)
+{
+    j->outcome = RD_DIFFERENT;
+    j->reason = RD_REASON_STATISTICS;
+    j->ground = RD_NO_GROUND;
+    j->statistic = statistic;
+    j->error = error;
+}
+
+static long double gap(const struct rd_kept *x, union rd_number of_x, const struct rd_kept *y, union rd_number of_y)
+{
+    return fabsl(rd_number_exact(x->dtype, of_x) - rd_number_exact(y->dtype, of_y));
+}
+
+/* For values that must be equal. Returns a statistic that has no rounding and differs, if there is one. */
+static enum rd_statistic unequal_statistic(const struct rd_kept *x, const struct rd_kept *y)
+{
+    if (gap(x, x->stats.min, y, y->stats.min) > 0)
+        return RD_BY_MIN;
+    if (gap(x, x->stats.max, y, y->stats.max) > 0)
+        return RD_BY_MAX;
+    if (x->stats.zeros != y->stats.zeros)
+        return RD_BY_ZEROS;
+    return RD_NO_STATISTIC;
+}
+
+/* Integers of one width and the same extremes have the same values exactly if they have the same bytes. */
+static bool hashes_decide(const struct rd_kept *x, const struct rd_kept *y)
+{
+    return rd_is_integer(x->dtype) && rd_is_integer(y->dtype) && rd_dtypes[x->dtype].bits == rd_dtypes[y->dtype].bits;
+}
+
+/* Returns whether it has decided. */
+static bool compare_integers(const struct rd_kept *x, const struct rd_kept *y, struct rd_comparison *j)
+{
+    enum rd_statistic statistic = unequal_statistic(x, y);
+    if (!statistic && hashes_decide(x, y) && x->stats.hash != y->stats.hash)
+        statistic = RD_BY_HASH;
+    bool constant = gap(x, x->stats.min, x, x->stats.max) == 0;
+    if (statistic)
+        differ_in(j, statistic, NAN);
+    else if (constant || hashes_decide(x, y))
+        *j = (struct rd_comparison){.outcome = RD_CLOSE};
+    return j->outcome != RD_UNCOMPARED;
+}
+
+static double relative_to(double error, double norm)
+{
+    return error == 0 ? 0 : error / norm;
+}
+
+/* Both have finite values. Each of the two errors here is a lower bound of the relative L2 error. */
+static void compare_sums(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                         struct rd_comparison *j)
+{
+    const struct rd_kept *x = a->parts->record, *y = b->parts->record;
+    const struct rd_stats *s = &x->stats, *t = &y->stats;
+    double l2_error = relative_to(fabs(s->l2 - t->l2), s->l2);
+    double mean_error = relative_to(fabs(s->mean - t->mean) * sqrt((double)s->finite), s->l2);
+    double allowed = j->allowed ? j->allowed : SUM_ROUNDING;
+    if (l2_error <= allowed && mean_error <= allowed) {
+        if (rd_kept_elements(x) == 1) /* The mean is its value. */
+            *j = (struct rd_comparison){.outcome = RD_CLOSE, .error = mean_error, .allowed = j->allowed};
+        return;
+    }
+    /* Without payloads, nothing shows whether the error came by degrees from a coarser tensor. */
+    bool is_default = j->allowed && !d->question.options.tolerance;
+    double if_inherited = is_default ? rd_precisions[j->precision].tolerance : 0;
+    if (d->question.options.noise) /* The tolerance would come from payloads. */
+        return;
+    if (fmax(l2_error, mean_error) <= if_inherited)
+        return;
+    if (l2_error > allowed)
+        differ_in(j, RD_BY_L2, l2_error);
+    else if (mean_error > allowed)
+        differ_in(j, RD_BY_MEAN, mean_error);
+}
+
+void rd_compare_stats(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                      struct rd_comparison *j)
+{
+    const struct rd_kept *x = a->parts->record, *y = b->parts->record;
+    const struct rd_stats *s = &x->stats, *t = &y->stats;
+    j->outcome = RD_UNCOMPARED;
+    j->reason = RD_NO_REASON;
+    j->ground = RD_GROUND_NO_PAYLOAD;
+    if (rd_diff_is_exact(d))
+        j->ground = RD_GROUND_NO_PAYLOAD_OR_HASH;
+    else if (rd_kept_tap(a->batch, x)->flags & RD_TAP_MODEL && rd_max(x->nbytes, y->nbytes) > RD_SMALL_TENSOR_BYTES)
+        j->ground = RD_GROUND_NO_PAYLOAD_FOR_SIZE;
+    if (a->count != 1 || b->count != 1 || rd_kept_elements(x) != rd_kept_elements(y))
+        return;
+    if (!x->has_stats || !y->has_stats || !s->numeric || !t->numeric)
+        return;
+    if (s->nan != t->nan || s->pos_inf != t->pos_inf || s->neg_inf != t->neg_inf) {
+        j->outcome = RD_DIFFERENT;
+        j->reason = RD_REASON_NONFINITE;
+        j->ground = RD_NO_GROUND;
+        j->error = INFINITY;
+        return;
+    }
+    if (!s->finite)
+        return;
+    bool must_be_equal =
+        !j->allowed && !d->question.options.noise && (rd_is_integer(x->dtype) || rd_is_integer(y->dtype));
+    if (!must_be_equal || !compare_integers(x, y, j))
+        compare_sums(d, a, b, j);
+}

@@ -1,0 +1,71 @@
+/* What the values of the first wrong pair say about its cause. */
+#include "answers/port/port.h"
+
+static void find_positions(const struct rd_port_diff *d, const struct rd_port_pair *pair, struct rd_port_hints *hints)
+{
+    const struct rd_measure *measure = &d->common.measure;
+    double error = pair->now.row_error;
+    double limit = fmin(fmax(3 * d->found->finding.level, error / RD_SPARED), error / 3);
+    uint32_t first_wrong = RD_NONE, last_wrong = 0, last = 0;
+    for (uint64_t row = 0; row < measure->result.rows; row++) {
+        const struct rd_aligned_token *token = d->common.row_tokens[row];
+        if (!token || rd_pair_has_rows(pair))
+            return;
+        last = rd_max(last, token->position);
+        if (measure->rows[row].error > limit) {
+            first_wrong = rd_min(first_wrong, token->position);
+            last_wrong = rd_max(last_wrong, token->position);
+        }
+    }
+    /* Huge values make any error small at the first token of many models. */
+    bool spares_first = first_wrong > 1 || hints->form.least_token_error < error / RD_SPARED;
+    if (first_wrong != RD_NONE && first_wrong > 0 && spares_first)
+        hints->first_wrong_position = first_wrong;
+    else if (first_wrong == 0 && last_wrong < last)
+        hints->good_from_position = last_wrong + 1;
+}
+
+static bool has_same_shape(const struct rd_port *port, const struct rd_port_pair *pair)
+{
+    const struct rd_kept *a = rd_pair_tensor(port, pair, 0)->record, *b = rd_pair_tensor(port, pair, 1)->record;
+    return a->ndim == b->ndim && !memcmp(rd_kept_shape(port->runs[0].batch, a), rd_kept_shape(port->runs[1].batch, b),
+                                         a->ndim * sizeof(int64_t));
+}
+
+/* A pair that is only noise, as a cancelled bias's is, has no factor. */
+static double common_factor(const struct rd_port_diff *d)
+{
+    const struct rd_port *port = &d->stages[d->stages[RD_STAGE_SUMS].pairs.count ? RD_STAGE_SUMS : RD_STAGE_GRADIENTS];
+    struct rd_common_factor common = {0};
+    for (size_t i = 0; i < port->pairs.count; i++) {
+        const struct rd_port_pair *pair = &port->pairs.items[i];
+        if (pair->now.rows && !pair->is_dropped && !(pair->now.rows == 1 && pair->apart > RD_TWIN_ERROR / 2))
+            rd_common_factor_add(&common, pair->now.factor, pair->now.after_factor);
+    }
+    return rd_common_factor_of(&common);
+}
+
+int rd_port_find_hints(struct rd_port_diff *d)
+{
+    struct rd_port *port = d->found;
+    const struct rd_port_finding *finding = &port->finding;
+    struct rd_port_pair *pair = &port->pairs.items[finding->first];
+    struct rd_port_hints *hints = &d->hints;
+    hints->common_factor = rd_port_is_backward(port) ? common_factor(d) : NAN;
+    if (finding->fault != RD_FAULT_JUMP)
+        return 0;
+    int rc = rd_port_measure_pair(port, pair, port->judged, true);
+    if (rc < 0)
+        return rc;
+    const struct rd_kept *a = rd_pair_tensor(port, pair, 0)->record, *b = rd_pair_tensor(port, pair, 1)->record;
+    bool has_stats = a->has_stats && b->has_stats && rd_kept_elements(a) == rd_kept_elements(b);
+    hints->form = rd_form_of(&d->common.measure, finding->level);
+    hints->hint = rd_hint_for(&pair->now, &hints->form, finding->level, has_stats ? &a->stats : NULL,
+                              has_stats ? &b->stats : NULL);
+    if (!pair->now.nonfinite && port->stage == RD_STAGE_FORWARD)
+        find_positions(d, pair, hints);
+    const struct rd_port_pair *good = finding->last_good == SIZE_MAX ? NULL : &port->pairs.items[finding->last_good];
+    hints->follows_transpose =
+        good && good->layout & RD_LAYOUT_TRANSPOSED && has_same_shape(port, good) && rd_port_has_tokens(port);
+    return 0;
+}

@@ -1,0 +1,406 @@
+#include "answers/port/port.h"
+
+#include <stdlib.h>
+
+#define FEWEST_TOKENS 8 /* Segments are judged together until they have so many, since one token's error strays. */
+#define MOST_BINS 256
+#define MOST_TOKEN_ERRORS 200000
+#define RECORDS_BYTES (128 * RD_MIB)
+#define FORWARD_KINDS (1u << RD_KIND_INPUT | 1u << RD_KIND_OUTPUT | 1u << RD_KIND_TENSOR)
+#define TRAINING_KINDS \
+    (1u << RD_KIND_PARAM | 1u << RD_KIND_GRAD_INPUT | 1u << RD_KIND_GRAD_OUTPUT | 1u << RD_KIND_PARAM_GRAD)
+
+/* Reading */
+
+/* Taps that differ only in their op or model share a key, as ggml's nodes share names. */
+static int key_of(struct rd_sweep *sweep, int side, const struct rd_tap_entry *tap)
+{
+    return rd_table_addf(&((struct rd_port_diff *)sweep)->keys[side], "%u %u %s", tap->kind, tap->index, tap->name);
+}
+
+/* A folder that was written again may still have later steps from the earlier attempt. */
+static void choose_rank(struct rd_port_diff *d, int side)
+{
+    struct rd_filter *filter = &d->sweep.batches[side].reading.filter;
+    const struct rd_run *run = d->sweep.batches[side].reading.run;
+    const struct rd_rank *chosen = NULL;
+    for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
+        if (!rd_filter_wants_rank(filter, rank->number))
+            continue;
+        d->has_other_ranks[side] |= chosen != NULL;
+        chosen = chosen ? chosen : rank;
+    }
+    if (!chosen)
+        return;
+    *filter = rd_filter_on_rank(filter, chosen->number);
+    for (size_t i = chosen->file_count; i-- > 0 && !(filter->flags & RD_FILTER_ATTEMPT);) {
+        if (chosen->files[i].header.version && chosen->files[i].summary.last_step >= 0) {
+            filter->flags |= RD_FILTER_ATTEMPT;
+            filter->attempt = chosen->files[i].header.attempt;
+        }
+    }
+}
+
+/* The names and kinds that the filter leaves out are read too. The tokens and the layouts are among them. */
+static int load_run(struct rd_port_diff *d, int side, const char *path)
+{
+    const struct rd_filter *asked = &d->common.asked;
+    struct rd_error *err = d->common.question.err;
+    struct rd_batch *batch = &d->sweep.batches[side];
+    struct rd_filter wider = *asked, *filter = &batch->reading.filter;
+    wider.name = wider.glob = NULL;
+    wider.more_glob_count = 0;
+    wider.kinds = asked->kinds && !(asked->kinds & TRAINING_KINDS) ? FORWARD_KINDS : FORWARD_KINDS | TRAINING_KINDS;
+    int rc = rd_sweep_open(&d->sweep, path, &wider, err);
+    if (rc < 0)
+        return rc;
+    if (side == RD_SIDE_B && rd_names_differ(&d->common.question.options))
+        rd_filter_free(filter);
+    choose_rank(d, side);
+    int phase = rd_run_main_phase(batch->reading.run, filter, err);
+    if (phase < 0)
+        return phase;
+    batch->hidden_phases = ~(UINT64_C(1) << phase);
+    rc = rd_batch_load(&d->sweep, batch, filter->first_step, filter->last_step, RECORDS_BYTES, err);
+    if (rc > 0)
+        return rd_fail(err, -E2BIG, "%s has over %zu records, which is too many for this diff: choose some steps", path,
+                       batch->count);
+    struct rd_port_run *stages[RD_STAGE_END];
+    for (int stage = 0; stage < RD_STAGE_END; stage++)
+        stages[stage] = &d->stages[stage].runs[side];
+    return rc == 0 && rd_port_split(stages, batch, asked) < 0 ? rd_fail_memory(err) : rc;
+}
+
+/* Pairing */
+
+static struct rd_segment_span span_from(const struct rd_alignment *alignment, const struct rd_segment *first)
+{
+    const struct rd_segment *end = alignment->segments + alignment->segment_count;
+    struct rd_segment_span span = {.first = first};
+    for (size_t tokens = 0; first + span.count < end && tokens < FEWEST_TOKENS; span.count++)
+        tokens += first[span.count].count ? first[span.count].count : FEWEST_TOKENS;
+    return span;
+}
+
+/* A runtime that takes a prompt in chunks computes no outputs for any but the last. */
+static bool has_results(const struct rd_port *port, const struct rd_segment *segment)
+{
+    for (int side = 0; side < 2; side++) {
+        const struct rd_port_pass *pass = &port->runs[side].passes[segment->pass[side]];
+        if (pass->first == pass->end || !port->runs[side].tensors[pass->end - 1].record->nbytes)
+            return false;
+    }
+    return true;
+}
+
+/* A first token is a poor one to search by: many models give it the same huge values in every layer. */
+static const struct rd_segment *segment_to_search(const struct rd_port *port)
+{
+    const struct rd_alignment *alignment = &port->common->alignment;
+    for (struct rd_segment_span span = span_from(alignment, alignment->segments); span.count;
+         span = span_from(alignment, span.first + span.count)) {
+        const struct rd_segment *largest = NULL;
+        for (const struct rd_segment *segment = span.first; segment < span.first + span.count; segment++)
+            if (has_results(port, segment) && (!largest || (segment->count >= largest->count && !port->stage)))
+                largest = segment;
+        if (largest)
+            return largest;
+    }
+    bool has_any = port->runs[0].tensor_count && port->runs[1].tensor_count;
+    return port->stage == RD_STAGE_FORWARD && has_any ? alignment->segments : NULL;
+}
+
+static int pair_by_values(struct rd_port_diff *d, struct rd_port *port)
+{
+    const struct rd_port *forward = &d->stages[RD_STAGE_FORWARD];
+    int rc = 0;
+    if (rd_port_is_backward(port))
+        rc = rd_port_carry_twins(port, port->stage == RD_STAGE_SUMS ? &d->stages[RD_STAGE_WEIGHTS] : forward);
+    if (rc == 0)
+        rc = rd_port_has_tokens(port) ? rd_port_pair_by_values(port) : rd_port_pair_weights(port);
+    if (rc == 0)
+        rc = rd_port_pair_namesakes(port);
+    if (rc == 0 && port == forward)
+        rc = rd_port_pair_ends(port);
+    return rc == 0 && !rd_port_has_tokens(port) ? rd_port_pair_by_owners(port, forward) : rc;
+}
+
+static int pair_stage(struct rd_port_diff *d, struct rd_port *port)
+{
+    const struct rd_diff_options *options = &d->common.question.options;
+    port->searched = segment_to_search(port);
+    if (!port->searched)
+        return 0;
+    for (int side = 0; side < 2; side++) {
+        struct rd_port_run *run = &port->runs[side];
+        for (size_t i = 0; i < run->pass_count; i++)
+            run->passes[i].grid = d->stages[RD_STAGE_FORWARD].runs[side].passes[i].grid;
+        if (rd_port_find_families(run, port->searched->pass[side]) < 0)
+            return rd_fail_memory(port->err);
+    }
+    bool by_values = options->flags & RD_DIFF_BY_VALUES;
+    int rc = by_values && !options->names ? 0 : rd_port_pair_by_names(port);
+    return rc == 0 && by_values ? pair_by_values(d, port) : rc;
+}
+
+/* Only one stage at a time keeps values in memory. */
+static void turn_to(struct rd_port_diff *d, const struct rd_port *port)
+{
+    for (struct rd_port *other = d->stages; other < d->stages + RD_STAGE_END; other++)
+        for (int side = 0; side < 2 && other != port; side++)
+            rd_port_drop_values(&other->runs[side]);
+}
+
+/* Judging */
+
+static int keep_token_errors(struct rd_port_diff *d, struct rd_port_pair *pair)
+{
+    const struct rd_port_common *common = &d->common;
+    for (uint64_t row = 0; row < common->measure.result.rows; row++) {
+        if (!common->row_tokens[row])
+            continue;
+        if (!pair->token_errors) {
+            pair->token_errors = malloc(d->bin_count * sizeof(float));
+            if (!pair->token_errors)
+                return rd_fail_memory(common->question.err);
+            for (size_t i = 0; i < d->bin_count; i++)
+                pair->token_errors[i] = NAN;
+        }
+        float *bin = &pair->token_errors[common->row_tokens[row]->number / d->tokens_in_bin];
+        *bin = fmaxf(*bin, (float)common->measure.rows[row].error);
+    }
+    return 0;
+}
+
+static int measure_pair(struct rd_port_diff *d, struct rd_port *port, struct rd_port_pair *pair)
+{
+    int rc = rd_port_measure_pair(port, pair, port->judged, false);
+    pair->largest_error = fmax(pair->largest_error, pair->error);
+    if (rc == 0 && d->records_noise && pair->now.rows && rd_noise_add(d->records_noise, port, pair) < 0)
+        return rd_fail_memory(port->err);
+    return rc < 0 ? rc : keep_token_errors(d, pair);
+}
+
+static int measure_pairs(struct rd_port_diff *d, struct rd_port *port)
+{
+    const struct rd_alignment *alignment = &d->common.alignment;
+    const struct rd_port_pair *last = NULL;
+    int rc = 0;
+    for (size_t i = 0; i < port->pairs.count && rc == 0; i++) {
+        if (port->pairs.items[i].is_dropped)
+            continue;
+        last = &port->pairs.items[i];
+        rc = measure_pair(d, port, &port->pairs.items[i]);
+        if (rc == 0)
+            rc = rd_progress_tell(d->sweep.progress, (uint64_t)(port->judged.first - alignment->segments),
+                                  alignment->segment_count, port->err);
+    }
+    if (last && !last->now.rows && has_results(port, &port->judged.first[port->judged.count - 1]))
+        d->unmeasured_segments += port->judged.count;
+    return rc;
+}
+
+/* Where the finding comes in A. A wrong weight comes before all that was computed from it. */
+static uint64_t moment_of(const struct rd_port *port)
+{
+    const struct rd_port_pair *pair = &port->pairs.items[port->finding.first];
+    if (port->stage == RD_STAGE_WEIGHTS)
+        return 0;
+    return port->stage == RD_STAGE_FORWARD ? 1 : 2 + rd_pair_tensor(port, pair, 0)->record->seq;
+}
+
+static int judge_stage(struct rd_port_diff *d, struct rd_port *port, struct rd_segment_span span)
+{
+    port->judged = span;
+    turn_to(d, port);
+    int rc = measure_pairs(d, port);
+    /* Nothing that follows a wrong forward pass says more. */
+    if (rc < 0 || d->records_noise || (d->found && !rd_port_is_backward(d->found) && rd_port_is_backward(port)))
+        return rc;
+    const struct rd_port *upstream = rd_port_is_backward(port) ? &d->stages[RD_STAGE_FORWARD] : NULL;
+    if (port->stage == RD_STAGE_SUMS && d->stages[RD_STAGE_GRADIENTS].pairs.count)
+        upstream = &d->stages[RD_STAGE_GRADIENTS];
+    rc = rd_port_judge(port, upstream);
+    bool may_fill = d->common.question.options.flags & RD_DIFF_BY_VALUES && span.first == d->common.alignment.segments;
+    if (rc == 0 && port->finding.fault == RD_FAULT_JUMP && may_fill && port->stage == RD_STAGE_FORWARD) {
+        rc = rd_port_fill_gap(port);
+        if (rc == 0)
+            rc = measure_pair(d, port, &port->pairs.items[port->finding.first]);
+    }
+    if (port->finding.fault && (!d->found || moment_of(port) < moment_of(d->found)))
+        d->found = port;
+    return rc;
+}
+
+static int64_t step_of(const struct rd_port_diff *d, const struct rd_segment *segment)
+{
+    return d->stages[RD_STAGE_FORWARD].runs[0].passes[segment->pass[0]].step;
+}
+
+static int judge_segments(struct rd_port_diff *d)
+{
+    struct rd_port_common *common = &d->common;
+    const struct rd_alignment *alignment = &common->alignment;
+    size_t pair_count = d->stages[RD_STAGE_FORWARD].pairs.count + d->stages[RD_STAGE_GRADIENTS].pairs.count;
+    size_t most_bins = rd_max(rd_min(MOST_TOKEN_ERRORS / (pair_count + 1), MOST_BINS), 1);
+    d->tokens_in_bin = rd_max((alignment->token_count + most_bins - 1) / most_bins, 1);
+    d->bin_count = (alignment->token_count + d->tokens_in_bin - 1) / d->tokens_in_bin;
+    int rc = 0;
+    for (struct rd_segment_span span = span_from(alignment, alignment->segments); span.count && rc == 0 && !d->found;
+         span = span_from(alignment, span.first + span.count)) {
+        if (span.first > alignment->segments && step_of(d, span.first - 1) < step_of(d, span.first)) {
+            d->last_good_step = step_of(d, span.first - 1);
+            common->is_later_step = true;
+            for (int stage = 0; stage < RD_STAGE_END; stage++)
+                common->drift = fmax(common->drift, d->stages[stage].largest_level);
+        }
+        for (struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && rc == 0; port++)
+            rc = port->searched ? judge_stage(d, port, span) : 0;
+    }
+    return rc;
+}
+
+/* The verdict */
+
+/* Returns how many of A's tensors in this stage the filter asks for by name or kind. */
+static size_t count_asked(const struct rd_port_diff *d, const struct rd_port *port)
+{
+    size_t count = 0;
+    for (size_t i = 0;
+         i < port->runs[0].tensor_count && (d->common.asked.kinds || d->common.asked.glob || d->common.asked.name); i++)
+        count += port->runs[0].tensors[i].is_asked;
+    return count;
+}
+
+static int close_stage(struct rd_port_diff *d, struct rd_port *port)
+{
+    struct rd_ledger *ledger = &d->common.ledger;
+    ledger->counts[RD_GROUND_DAMAGE] += port->runs[0].has_damage || port->runs[1].has_damage;
+    if (port->searched)
+        return rd_port_cover(port);
+    bool is_wanted = count_asked(d, port) || (port->runs[0].tensor_count && port->runs[1].tensor_count);
+    bool is_of_one_run = (port->runs[0].tensor_count > 0) != (port->runs[1].tensor_count > 0);
+    const struct rd_port_run *run = &port->runs[!port->runs[0].tensor_count];
+    if (d->common.alignment.segment_count && (is_wanted || is_of_one_run))
+        rd_set_aside_kept(ledger, is_wanted || !port->stage ? RD_GROUND_NO_TWIN : RD_GROUND_ONE_RUNS_KIND, run->batch,
+                          run->tensors->record);
+    return 0;
+}
+
+static void tell_listener(const struct rd_port_diff *d, const struct rd_port *port, struct rd_diff_listener *listener)
+{
+    for (size_t i = 0; i < port->pairs.count; i++) {
+        const struct rd_port_pair *pair = &port->pairs.items[i];
+        if (rd_pair_is_shown(port, pair))
+            listener->on_pair(listener, rd_port_tap(&port->runs[0], pair->tensors[0]),
+                              rd_pair_tensor(port, pair, 0)->record->step, pair->largest_error,
+                              port == d->found && i == port->finding.first);
+    }
+}
+
+static int conclude(struct rd_port_diff *d)
+{
+    struct rd_port_common *common = &d->common;
+    struct rd_ledger *ledger = &common->ledger;
+    struct rd_alignment *alignment = &common->alignment;
+    int rc = 0;
+    for (struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && rc == 0; port++) {
+        rc = close_stage(d, port);
+        if (common->question.listener)
+            tell_listener(d, port, common->question.listener);
+    }
+    if (d->found && alignment->other_input.is_set && !alignment->mismatch.is_set) {
+        alignment->mismatch = alignment->other_input;
+        d->found->finding = (struct rd_port_finding){0};
+        d->found = NULL;
+    }
+    ledger->faults = d->found || alignment->mismatch.is_set;
+    ledger->counts[RD_GROUND_FURTHER_PASSES] = alignment->leaves_some_out + d->unmeasured_segments;
+    for (int side = 0; side < 2; side++) {
+        ledger->counts[RD_GROUND_OTHER_RANKS] += d->has_other_ranks[side];
+        ledger->lacks_records |= !d->sweep.batches[side].reading.run->status.complete;
+    }
+    if (rc == 0 && d->found) {
+        turn_to(d, d->found);
+        rc = rd_port_find_hints(d);
+    }
+    return rc == 0 && rd_sweep_lacks_memory(&d->sweep) ? rd_fail_memory(common->question.err) : rc;
+}
+
+static int compare(struct rd_port_diff *d, const char *a, const char *b, const struct rd_question *question)
+{
+    struct rd_port_common *common = &d->common;
+    d->sweep = (struct rd_sweep){.takes = RD_TAKES_NO_OPERATORS, .key_of = key_of, .progress = question->progress};
+    d->last_good_step = -1;
+    common->question = *question;
+    for (int stage = 0; stage < RD_STAGE_END; stage++)
+        d->stages[stage] = (struct rd_port){.stage = stage, .common = common, .err = question->err};
+    int rc = rd_filter_copy(&common->asked, question->filter, question->err);
+    if (rc == 0 && common->asked.kinds & ~(uint64_t)(FORWARD_KINDS | TRAINING_KINDS))
+        rc = rd_fail(question->err, -EINVAL,
+                     "a diff that matches values or aligns tokens takes only the kinds tensor, input, output, param "
+                     "and their gradients");
+    if (rc == 0)
+        rc = rd_names_parse(&common->names, question->options.names, question->err);
+    if (rc == 0)
+        rc = load_run(d, RD_SIDE_A, a);
+    if (rc == 0)
+        rc = load_run(d, RD_SIDE_B, b);
+    if (rc == 0)
+        rc = rd_align_tokens(&common->alignment, d->stages[RD_STAGE_FORWARD].runs, question->err);
+    for (struct rd_port *port = d->stages;
+         port < d->stages + RD_STAGE_END && rc == 0 && common->alignment.segment_count; port++) {
+        turn_to(d, port);
+        rc = pair_stage(d, port);
+    }
+    return rc < 0 ? rc : judge_segments(d);
+}
+
+static int measure_noise(struct rd_port_diff *d, const char *const paths[RD_SIDE_COUNT],
+                         const struct rd_question *question)
+{
+    struct rd_port_diff *healthy = calloc(1, sizeof(*healthy));
+    if (!healthy)
+        return rd_fail_memory(question->err);
+    healthy->records_noise = &d->noise;
+    int rc = compare(healthy, paths[RD_SIDE_A], paths[RD_SIDE_NOISE], question);
+    if (rc == 0 && (!d->noise.keys.count || healthy->common.alignment.mismatch.is_set))
+        rc = rd_fail(question->err, -EINVAL, "the noise run %s does not have the tokens and tensors of %s",
+                     paths[RD_SIDE_NOISE], paths[RD_SIDE_A]);
+    rd_port_diff_free(healthy);
+    free(healthy);
+    d->common.noise = &d->noise;
+    return rc;
+}
+
+int rd_diff_ports(struct rd_port_diff *d, const char *const paths[RD_SIDE_COUNT], const struct rd_question *question)
+{
+    int rc = paths[RD_SIDE_NOISE] ? measure_noise(d, paths, question) : 0;
+    if (rc == 0)
+        rc = compare(d, paths[RD_SIDE_A], paths[RD_SIDE_B], question);
+    return rc < 0 ? rc : conclude(d);
+}
+
+void rd_port_diff_free(struct rd_port_diff *d)
+{
+    for (struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END; port++) {
+        for (size_t i = 0; i < port->pairs.count; i++)
+            free(port->pairs.items[i].token_errors);
+        free(port->pairs.items);
+        for (int side = 0; side < 2; side++) {
+            rd_port_run_free(&port->runs[side]);
+            free(port->coverage[side].is_paired);
+        }
+    }
+    struct rd_port_common *common = &d->common;
+    rd_measure_free(&common->measure);
+    free((void *)common->row_tokens);
+    rd_alignment_free(&common->alignment);
+    rd_ledger_free(&common->ledger);
+    rd_names_free(&common->names);
+    rd_filter_free(&common->asked);
+    rd_noise_free(&d->noise);
+    rd_sweep_free(&d->sweep);
+    rd_table_free(&d->keys[0]);
+    rd_table_free(&d->keys[1]);
+}

@@ -1,0 +1,124 @@
+/* What a record's attributes say, as typed facts. docs/format.md lists the attributes. No other file parses them.
+ * An attribute of the wrong type says nothing. */
+#ifndef RD_MODEL_FACTS_H
+#define RD_MODEL_FACTS_H
+
+#include "base/table.h"
+#include "model/precision.h"
+
+enum rd_mask { RD_MASK_UNSTATED, RD_MASK_OBSERVED, RD_MASK_REFUTED };
+
+/* What an optimizer did with a weight. */
+enum rd_update_state {
+    RD_UPDATE_UNSTATED,
+    RD_UPDATE_INITIAL,
+    RD_UPDATE_UPDATED,
+    RD_UPDATE_RAMP,
+    RD_UPDATE_ZERO_RATE,
+    RD_UPDATE_NO_GRADIENT,
+    RD_UPDATE_FROZEN,
+    RD_UPDATE_UNHELD,
+    RD_UPDATE_NO_STEP,
+    RD_UPDATE_COPY,
+    RD_UPDATE_WAITING,
+    RD_UPDATE_END
+};
+
+enum rd_sharding {
+    RD_WHOLE_TENSOR,
+    RD_REPLICATED_SHARD, /* Some other ranks have the same shard. */
+    RD_UNIQUE_SHARD,
+};
+
+/* Where a record lies in its whole tensor. */
+struct rd_shard_place {
+    bool is_slice; /* Otherwise the shape and the offset mean nothing. */
+    uint32_t ndim;
+    int64_t shape[RD_MAX_DIMS], offset[RD_MAX_DIMS];
+    enum rd_sharding sharding;
+    uint64_t key; /* It is the same for the same shard of the same shape. */
+};
+
+/* What the job does with an operator's result. */
+enum rd_role {
+    RD_ROLE_NONE,
+    RD_ROLE_LOSS,
+    RD_ROLE_OUTPUT,
+    RD_ROLE_GRADIENT,
+    RD_ROLE_WEIGHT,
+    RD_ROLE_STATE,
+    RD_ROLE_EXCEPTION,
+    RD_ROLE_END
+};
+
+enum rd_pass { RD_PASS_OTHER, RD_PASS_FORWARD, RD_PASS_OPTIMIZER };
+
+/* An operator that has no record, and may have written an input. */
+enum rd_unseen_writer { RD_WRITER_NONE, RD_WRITER_ALLOCATION, RD_WRITER_TRANSFER };
+
+/* A record that this one was computed from. A module's `flow` and an operator's `inputs` both give these. */
+struct rd_link {
+    const char *name;
+    uint32_t kind, index;
+    int64_t call;
+    bool is_call_relative; /* It counts from the call of the record that has the link. */
+    bool is_of_step_before;
+};
+
+struct rd_facts {
+    const char *path;                   /* Or NULL. */
+    const struct rd_shard_place *place; /* Or NULL. */
+    enum rd_precision precision;        /* The coarsest that its op computed in, or whose weights it read. */
+    enum rd_mask mask;
+
+    const struct rd_link *links;
+    uint32_t link_count;
+    bool has_flow;
+    bool is_from_graph; /* The autograd graph showed the links. */
+    bool is_direct;     /* Its op took them as they were, and no other floating-point tensor. */
+    bool is_same;       /* It is the very tensor of its one link. */
+
+    /* Of a parameter's gradient. */
+    bool is_final, is_partial, is_accumulated;
+
+    /* Of a weight after its update. */
+    enum rd_update_state update;
+    uint64_t gradient_hash; /* Or 0. */
+    bool is_compensated, is_tensor_parallel, is_per_rank, samples_busiest_rows;
+
+    /* Of an operator's record. */
+    enum rd_role reaches;
+    enum rd_pass pass;
+    enum rd_unseen_writer unseen_writer;
+    uint64_t source_hash; /* Of the text of its line. */
+    bool may_be_loss, is_literal, is_random;
+};
+
+extern const struct rd_facts rd_no_facts;
+extern const char *const rd_role_names[RD_ROLE_END];
+enum rd_role rd_role_named(const char *name);
+
+static inline enum rd_sharding rd_sharding_of(const struct rd_facts *facts)
+{
+    return facts->place ? facts->place->sharding : RD_WHOLE_TENSOR;
+}
+
+/* The caller frees the result, which is NULL for lack of memory. */
+struct rd_facts *rd_facts_parse(const char *attributes);
+
+/* Sets of attributes, each parsed at most once. Start from all zeros. */
+struct rd_fact_table {
+    struct rd_table texts;
+    struct rd_facts **sets; /* By the number of their text. A set is NULL until it is asked for. */
+    size_t capacity, parsed_count;
+    bool lacks_memory; /* Some set was taken for an empty one. An answer must fail if this is set. */
+};
+
+/* The facts of attributes, which may be NULL. They last until the table is trimmed. */
+const struct rd_facts *rd_facts_of(struct rd_fact_table *table, const char *attributes);
+size_t rd_fact_table_bytes(const struct rd_fact_table *table);
+/* Begin again if the table has grown large, as a run may have any number of sets. */
+void rd_fact_table_trim(struct rd_fact_table *table);
+void rd_fact_table_free(struct rd_fact_table *table);
+
+#endif
