@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os.h"
 #include "stats/stats.h"
 
 #define BUDGET_BYTES (48 * RD_MIB) /* For all of a sweep's batches; their arrays may be twice that. */
 #define CHUNK_ELEMENTS 1024
+#define RECORDS_WORTH_THREADS 10000
 
 struct window {
     int64_t first_step, last_step;
@@ -95,7 +97,6 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
         return -ENOMEM;
     struct rd_kept *k = &b->records[b->count++];
     k->step = r->step;
-    k->key = b->keys[tap];
     k->call = k->place = r->call;
     k->tap = tap;
     k->rank = r->rank;
@@ -124,12 +125,16 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     return r->attributes && !k->attributes ? -ENOMEM : 0;
 }
 
-static int add_key(struct rd_sweep *s, struct rd_batch *b)
+static int set_keys(struct rd_sweep *s, struct rd_batch *b, struct rd_error *err)
 {
-    int key = s->key_of ? s->key_of(s, (int)(b - s->batches), &b->reading.catalog.taps[b->key_count]) : 0;
-    if (key < 0 || !rd_grow(&b->keys, &b->key_capacity, b->key_count + 1, sizeof(*b->keys)))
-        return -ENOMEM;
-    b->keys[b->key_count++] = (uint32_t)key;
+    while (b->key_count < b->reading.catalog.count) {
+        int key = s->key_of ? s->key_of(s, (int)(b - s->batches), &b->reading.catalog.taps[b->key_count]) : 0;
+        if (key < 0 || !rd_grow(&b->keys, &b->key_capacity, b->key_count + 1, sizeof(*b->keys)))
+            return rd_fail_memory(err);
+        b->keys[b->key_count++] = (uint32_t)key;
+    }
+    for (size_t i = 0; i < b->count; i++)
+        b->records[i].key = b->keys[b->records[i].tap];
     return 0;
 }
 
@@ -164,7 +169,8 @@ int rd_batch_open(struct rd_batch_reader *reader, struct rd_batch *b, int64_t fi
     return rd_cursor_open(&reader->cursor, b->reading.run, &filter, err);
 }
 
-int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t room_bytes, struct rd_error *err)
+/* This touches only the reader and its batch, and leaves the keys unset. */
+static int read_records(struct rd_batch_reader *reader, enum rd_takes takes, uint64_t room_bytes, struct rd_error *err)
 {
     struct rd_batch *b = reader->batch;
     rd_batch_clear(b);
@@ -182,10 +188,10 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
             reader->ordinal = 0;
         }
         int tap = rd_catalog_tap(&b->reading.catalog, reader->cursor);
-        if (tap < 0 || ((size_t)tap == b->key_count && add_key(s, b) < 0))
+        if (tap < 0)
             return rd_fail_memory(err);
         uint32_t ordinal = reader->ordinal++;
-        if (s->takes == (r->tap_flags & RD_TAP_OPERATOR ? RD_TAKES_NO_OPERATORS : RD_TAKES_OPERATORS))
+        if (takes == (r->tap_flags & RD_TAP_OPERATOR ? RD_TAKES_NO_OPERATORS : RD_TAKES_OPERATORS))
             continue;
         if (rd_kind_of_update(r->kind) &&
             !b->reading.filter.kinds) /* They have no payload, so they must be asked for. */
@@ -196,35 +202,82 @@ int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t r
     return 1;
 }
 
-static int load_window(struct rd_sweep *s, struct rd_batch *b, struct window w, uint64_t room_bytes,
-                       bool weighs_attributes, struct rd_error *err)
+int rd_batch_read(struct rd_sweep *s, struct rd_batch_reader *reader, uint64_t room_bytes, struct rd_error *err)
+{
+    int rc = read_records(reader, s->takes, room_bytes, err);
+    return rc < 0 || set_keys(s, reader->batch, err) == 0 ? rc : -ENOMEM;
+}
+
+int rd_batch_load(struct rd_sweep *s, struct rd_batch *b, int64_t first_step, int64_t last_step, uint64_t room_bytes,
+                  struct rd_error *err)
 {
     struct rd_batch_reader reader;
-    int rc = rd_batch_open(&reader, b, w.first_step, w.last_step, err);
-    reader.weighs_attributes = weighs_attributes;
+    int rc = rd_batch_open(&reader, b, first_step, last_step, err);
     if (rc == 0)
         rc = rd_batch_read(s, &reader, room_bytes, err);
     rd_cursor_close(reader.cursor);
     return rc;
 }
 
-int rd_batch_load(struct rd_sweep *s, struct rd_batch *b, int64_t first_step, int64_t last_step, uint64_t room_bytes,
-                  struct rd_error *err)
+/* One run's share of a window. */
+struct load {
+    struct rd_batch *batch;
+    struct window window;
+    enum rd_takes takes;
+    uint64_t room_bytes;
+    pthread_t thread;
+    bool has_thread;
+    int rc;
+    struct rd_error err;
+};
+
+static void *load_run(void *arg)
 {
-    return load_window(s, b, (struct window){.first_step = first_step, .last_step = last_step}, room_bytes, false, err);
+    struct load *load = arg;
+    struct rd_batch_reader reader;
+    load->rc = rd_batch_open(&reader, load->batch, load->window.first_step, load->window.last_step, &load->err);
+    /* Attributes make a window narrower. Whether one step is too large goes by its records alone. */
+    reader.weighs_attributes = load->window.first_step != load->window.last_step;
+    if (load->rc == 0)
+        load->rc = read_records(&reader, load->takes, load->room_bytes, &load->err);
+    rd_cursor_close(reader.cursor);
+    return NULL;
+}
+
+/* The runs are read at the same time. Returns 1 if one has more records than its room. */
+static int load_window(struct rd_sweep *s, struct window w, uint64_t budget, struct rd_error *err)
+{
+    struct load loads[RD_SIDE_COUNT];
+    for (int i = s->count; i-- > 0;) {
+        struct load *load = &loads[i];
+        *load = (struct load){
+            .batch = &s->batches[i], .window = w, .takes = s->takes, .room_bytes = budget / (uint64_t)s->count};
+        load->has_thread = i && s->total >= RECORDS_WORTH_THREADS &&
+                           rd_thread_start(&load->thread, "ringdump-read", load_run, load) == 0;
+        if (!load->has_thread)
+            load_run(load);
+    }
+    for (int i = 0; i < s->count; i++)
+        if (loads[i].has_thread)
+            pthread_join(loads[i].thread, NULL);
+    bool is_full = false;
+    for (int i = 0; i < s->count; i++) {
+        if (loads[i].rc < 0)
+            return rd_fail_with(err, &loads[i].err);
+        if (set_keys(s, &s->batches[i], err) < 0)
+            return -ENOMEM;
+        is_full |= loads[i].rc > 0;
+    }
+    return is_full;
 }
 
 static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *err)
 {
     bool one_step = w.first_step == w.last_step;
-    uint64_t budget = one_step && !s->visit_large ? UINT64_MAX : BUDGET_BYTES;
+    int rc = load_window(s, w, one_step && !s->visit_large ? UINT64_MAX : BUDGET_BYTES, err);
     uint64_t used_bytes = 0;
-    int rc = 0;
-    for (int i = 0; i < s->count && rc == 0; i++) {
-        /* Attributes make a window narrower. Whether one step is too large goes by its records alone. */
-        rc = load_window(s, &s->batches[i], w, budget - rd_min(used_bytes, budget), !one_step, err);
+    for (int i = 0; i < s->count; i++)
         used_bytes += batch_bytes(&s->batches[i], !one_step);
-    }
     if (rc > 0 && one_step) {
         for (int i = 0; i < s->count; i++) /* The step is read again in small pieces. */
             free_records(&s->batches[i]);
