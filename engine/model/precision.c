@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define BLOCK 32          /* So many values share a scale in ggml's types. */
+#define INT8_STEPS 255.5
 #define MOST_SAMPLED 4096 /* Of a tensor's values, in one search for a grid. */
 #define FEWEST_GAPS 12    /* Random values pass the test of so many gaps less than once in a million times. */
 #define ON_GRID 0.05      /* Of a step. */
@@ -153,7 +154,11 @@ enum rd_precision rd_precision_shown(const float *values, size_t count, size_t w
         return used_bits & 0x10000 ? RD_PRECISION_BF16 : RD_PRECISION_F32;
     if (!(used_bits & 0x1fff))
         return used_bits & 0x2000 ? RD_PRECISION_F16 : RD_PRECISION_F32;
-    if (steps_spanned(values, count) > 0 || (width > BLOCK && steps_spanned(values, rd_min(width, count)) > 0))
-        return RD_PRECISION_I8;
-    return width % BLOCK ? RD_PRECISION_F32 : shown_by_blocks(values, count);
+    double steps = steps_spanned(values, count);
+    if (!steps && width > BLOCK)
+        steps = steps_spanned(values, rd_min(width, count));
+    /* A finer grid is that of a product of integers, or that which blocks share if their scales have 16 bits. */
+    bool may_have_blocks = width % BLOCK == 0 && (!steps || steps > INT8_STEPS);
+    enum rd_precision by_blocks = may_have_blocks ? shown_by_blocks(values, count) : RD_PRECISION_F32;
+    return steps && by_blocks == RD_PRECISION_F32 ? RD_PRECISION_I8 : by_blocks;
 }

@@ -31,7 +31,7 @@ static double noise(int row, int column, int seed)
            1;
 }
 
-enum change { NOISE, FACTOR, ROW_FACTORS, OFFSET, CURVE, LOST_HEAD, LOST_TOKENS, UNRELATED, A_NAN };
+enum change { NOISE, FACTOR, ROW_FACTORS, OFFSET, CURVE, LOST_HEAD, LOST_TOKENS, SPARED_TOKEN, UNRELATED, A_NAN };
 
 static double changed(enum change change, double size, int row, int column)
 {
@@ -44,6 +44,7 @@ static double changed(enum change change, double size, int row, int column)
         [CURVE] = a + size * sin(9 * a),
         [LOST_HEAD] = column < 8 ? 0 : a,
         [LOST_TOKENS] = row % 4 ? a : 0,
+        [SPARED_TOKEN] = row ? a + size * noise(row, column, 2) : a,
         [UNRELATED] = noise(row, column, 5),
         [A_NAN] = row + column ? a : NAN,
     };
@@ -99,6 +100,8 @@ static const struct weight_case {
     {"an epsilon", 0.12, 0.02, ROW_FACTORS, RD_PRECISION_BF16, RD_ORDERLY, RD_HINT_ROW_FACTORS},
     {"a bias within the noise", 0.06, 0.02, OFFSET, RD_PRECISION_BF16, RD_ORDERLY, RD_HINT_OFFSET},
     {"another activation", 0.05, 0.02, CURVE, RD_PRECISION_BF16, RD_ORDERLY, RD_HINT_CURVE},
+    {"all tokens but the first", 0.01, 1e-4, SPARED_TOKEN, RD_PRECISION_BF16, RD_ORDERLY},
+    {"a token that is exact by chance", 0.03, 0.01, SPARED_TOKEN, RD_PRECISION_BF16, RD_EXPLAINED},
     {"a lost head", 0, 0.2, LOST_HEAD, RD_PRECISION_Q8, RD_ORDERLY, RD_HINT_COLUMNS},
     {"a gradient's lost tokens", 0, 0.1, LOST_TOKENS, RD_PRECISION_Q8, RD_ORDERLY, RD_HINT_ZEROED, .is_gradient = true},
     {"a gradient's sign in any noise", -2, 0.4, FACTOR, RD_PRECISION_Q8, RD_JUMP, RD_HINT_FACTOR, .is_gradient = true},

@@ -61,6 +61,12 @@ static float on_a_grid_for_each_block(size_t i)
     return roundf(smooth(i) * 127) * 0.0123f * (1.5f + smooth(block + 5));
 }
 
+static float in_blocks_with_short_scales(size_t i)
+{
+    size_t block = i / 32;
+    return roundf(smooth(i) * 127) * roundf(20 + 10 * smooth(block + 5)) * 0.00123f;
+}
+
 static float in_a_range(size_t i)
 {
     return (float)i * 0.013f;
@@ -76,9 +82,13 @@ static const struct shown_case {
     float (*value)(size_t i);
     enum rd_precision shown;
 } shown_cases[] = {
-    {"any values", smooth, RD_PRECISION_F32},    {"bf16", in_bf16, RD_PRECISION_BF16},
-    {"one scale", on_one_grid, RD_PRECISION_I8}, {"blocks", on_a_grid_for_each_block, RD_PRECISION_Q8},
-    {"a range", in_a_range, RD_PRECISION_F32},   {"whole numbers", whole, RD_PRECISION_F32},
+    {"any values", smooth, RD_PRECISION_F32},
+    {"bf16", in_bf16, RD_PRECISION_BF16},
+    {"one scale", on_one_grid, RD_PRECISION_I8},
+    {"blocks", on_a_grid_for_each_block, RD_PRECISION_Q8},
+    {"a range", in_a_range, RD_PRECISION_F32},
+    {"whole numbers", whole, RD_PRECISION_F32},
+    {"blocks that share a finer grid", in_blocks_with_short_scales, RD_PRECISION_Q8},
 };
 
 START_TEST(values_show_only_the_rounding_that_they_had)

@@ -105,8 +105,10 @@ static bool is_orderly(const struct rd_expectation *e, const struct rd_distance 
         return false;
     /* Rows share a few large values, so a quantised weight can give them nearly the same error. */
     bool has_offset = form->offset_share > (d->row_error <= e->rounding ? 0.99 : 0.8);
-    return has_offset || form->has_ruined_part || form->least_token_error < d->row_error / RD_SPARED ||
-           form->after_row_factors < d->row_error / 4 || form->curve_share > 0.5 || form->spared_column_share > 0.5;
+    /* A token with one huge value may be nearly exact by chance, so the others must stand far above the level too. */
+    bool spares_token = form->least_token_error < d->row_error / RD_SPARED && e->level < 4 * d->row_error / RD_SPARED;
+    return has_offset || spares_token || form->has_ruined_part || form->after_row_factors < d->row_error / 4 ||
+           form->curve_share > 0.5 || form->spared_column_share > 0.5;
 }
 
 bool rd_needs_form(const struct rd_expectation *e, const struct rd_distance *d, double error)
