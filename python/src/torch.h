@@ -4,7 +4,7 @@
 
 #include "core.h"
 
-/* What _torch/compat.py tells us of PyTorch. Each is NULL until then. */
+/* What _torch/compat tells us of PyTorch. Each is NULL until then. */
 /* clang-format off */
 #define TORCH_FACTS(X) \
     /* Types. The last is a tuple of the types of arguments that hold no tensor. */ \
