@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from ringdump import _core
 from ringdump._torch import compat
+from ringdump._torch.compat import fsdp2
 from ringdump._torch.tree import Tree, own_parameters
 from ringdump._tracker import TRAINING, Tracker
 
@@ -39,14 +40,15 @@ class Weight:
         self.name, self.op_type = next(iter(names.items()))
         self.module: Callable[[], nn.Module | None] = (lambda: None) if module is None else weakref.ref(module)
         self.is_stray = module is None
-        self.shard_id = 0  # That of its DTensor, for which FSDP2 leaves a whole copy after a forward with no backward.
+        self.shard: fsdp2.Shard | None = None
 
     def current(self) -> Tensor | None:
         module = self.module()
         if module is None:
             return None
         table = compat.parameters_of(module)
-        return table[self.attribute] if self.attribute in table else vars(module).get(self.attribute)
+        tensor = table[self.attribute] if self.attribute in table else vars(module).get(self.attribute)
+        return tensor if self.shard is None else self.shard.instead_of(tensor)
 
 
 class Model:
@@ -71,17 +73,16 @@ class Model:
 
     def read(self, root: nn.Module) -> None:
         self.tree = Tree(root)
-        found: dict[int, tuple[nn.Module, str, Tensor, dict[str, str]]] = {}
+        found: dict[int, tuple[nn.Module, str, dict[str, str]]] = {}
         for prefix, module in self.tree.modules:
             for attribute, value in own_parameters(module):
-                names = found.setdefault(id(value), (module, attribute, value, {}))[3]
+                names = found.setdefault(id(value), (module, attribute, {}))[2]
                 names[f"{prefix}.{attribute}" if prefix else attribute] = self.tree.types[prefix]
         old = {(id(weight.module()), *weight.names): weight for weight in self.weights}
-        weights = []
-        for module, attribute, value, names in found.values():
+        weights, shards = [], self.guard(fsdp2.shards) or {}
+        for module, attribute, names in found.values():
             weights.append(old.get((id(module), *names)) or Weight(self.name, names, module, attribute))
-            if compat.local_part(value) is not value:
-                weights[-1].shard_id = id(value)
+            weights[-1].shard = shards.get((id(module), attribute))
         self.weights = weights
 
 

@@ -112,8 +112,8 @@ class Optimizers:
             found: dict[int, tuple[Model, Weight]] = {}
             for model in self.models:
                 for weight in model.weights:
-                    for key in {id(weight.current()), weight.shard_id} - {0, id(None)}:
-                        found.setdefault(key, (model, weight))
+                    if (tensor := weight.current()) is not None:
+                        found.setdefault(id(tensor), (model, weight))
             self.weights = found
         return self.weights
 

@@ -3,12 +3,15 @@
 A gradient is recorded after each backward pass, and once more as the optimizer gets it, unless that is known to be the
 same. Between processes it is final only once it is reduced, so there its record waits for the end of the pass.
 python/src/sum.c is the hook on each parameter, and comes here only for the unusual cases.
+
+FSDP2 may go on reducing after the pass, and copies a gradient to the host with a wait if its parameter has a hook.
+So its parameters get none. Their gradients are read after each pass that it has finished, and at the update.
 """
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -24,6 +27,7 @@ from ringdump._tracker import TRAINING, Attributes, Tracker
 _FSDP1 = "FSDP1 keeps parameters and their gradients in flat shards: leave them out of capture, or use fully_shard"
 _ZERO_3 = "DeepSpeed ZeRO-3 keeps parameters in flat shards: leave param out of capture"
 _DEEPSPEED = "DeepSpeed reduces gradients in buffers of its own: leave param_grad out of capture"
+_NEVER_READ = "FSDP reduced this gradient after the backward pass, and no optimizer stepped with it"
 
 Label = Callable[..., Attributes]
 
@@ -58,6 +62,12 @@ def main_gradient_of(tensor: Tensor) -> Tensor | None:
 def summed_gradient_of(tensor: Tensor) -> Tensor | None:
     """Wherever the backward passes add it up."""
     return main_gradient_of(tensor) if "main_grad" in vars(tensor) else tensor.grad
+
+
+def versions_of_gradients(tensors: Iterable[Tensor]) -> list[tuple[int, int]]:
+    """The result differs once anything has been added to a `.grad`. No value is read."""
+    gradients = [compat.local_part(tensor.grad) for tensor in tensors if tensor.grad is not None]
+    return [(compat.address_of(gradient), compat.version_of(gradient)) for gradient in gradients]
 
 
 def make_labeller(tracker: Tracker) -> Label:
@@ -120,6 +130,7 @@ class Parameter:
         self.before: tuple[Tensor, int, int] | None = None  # The gradient's copy and version, and the tensor's version.
         self.was_used = False  # An optimizer has had the gradient within the running hooks.
         self.is_settled = False  # And so within this backward pass.
+        self.is_unread = False  # FSDP2 had not reduced the last pass when that ended.
         self.dummy_address = 0  # That of the `.grad` which stood in for a main gradient.
         self.out_of_reach: dict[str, str] = {}  # For a kind that cannot be dumped, the reason.
         self.value_step = self.skipped_step = -1
@@ -181,6 +192,10 @@ class Parameter:
         if tensor is None:
             return
         table = compat.accumulation_hooks_of(tensor)
+        if self.weight.shard is not None and all(map(_is_ours, (table or {}).values())):
+            self.unhook()
+            self.sum.is_plain = False
+            return
         if hooks is None or table is None or table is not hooks.table() or compat.address_of(tensor) != hooks.address:
             hooks = self.move_hooks(tensor)
             if hooks is None:
@@ -259,10 +274,14 @@ class Parameter:
         self.sum.is_waiting = self.is_settled = False
         if was_settled or not (came or may_come_unheard) or not self.wants_gradient():
             return
+        self.is_unread = self.weight.shard is not None and not self.weight.shard.is_reduced()
+        if self.is_unread:
+            self.sum.passes = self.sum.passes + 1 if self.model.gate.follows_partial_sum else 1
+            return
         tensor = self.weight.current()
         gradient = None if tensor is None else summed_gradient_of(tensor)
         if gradient is None:
-            if came and not self.model.tree.has_shards:  # FSDP holds it back, and it shows in a later sum.
+            if came:
                 self.tracker.skip([self.sum.tap], "a gradient was cleared before it was reduced")
             return
         if not came:
@@ -270,9 +289,25 @@ class Parameter:
         self.sum.address, self.sum.version = compat.address_of(gradient), compat.version_of(gradient)
         self.sum.record(gradient, self.label(self.sum.passes, self.model.why_partial), False)
 
+    def catch_up(self) -> None:
+        """An optimizer steps with other parameters of the model, so the job has had this gradient reduced too."""
+        tensor, shard = self.weight.current(), self.weight.shard
+        if tensor is not None and shard is not None and shard.is_reduced():
+            self.is_unread = False
+            if tensor.grad is not None:
+                self.sum.record(tensor.grad, 0, False)
+
+    def give_up(self) -> None:
+        """The step ends. A gradient that FSDP2 still holds back shows in a later sum."""
+        tensor, shard, self.is_unread = self.weight.current(), self.weight.shard, False
+        if tensor is not None and tensor.requires_grad and shard is not None and shard.is_reduced():
+            self.tracker.skip([self.sum.tap], _NEVER_READ)
+
     def optimizer_takes(self, tensor: Tensor) -> bool:
         """`tensor` is the parameter or its master. Returns whether the gradient may have changed since its record."""
         gradient, main_gradient = tensor.grad, main_gradient_of(tensor)
+        if self.is_unread:  # A pipeline's passes cannot be counted, since those of its stages are mixed.
+            self.is_unread, self.sum.passes = False, 1
         if main_gradient is not None and (gradient is None or compat.address_of(gradient) == self.dummy_address):
             gradient = main_gradient
         if gradient is None or self.out_of_reach:
@@ -294,6 +329,8 @@ class Parameters(Observer):
         self.parameters: dict[Weight, Parameter] = {}
         self.tied: list[Parameter] = []
         self.muted: list[Parameter] = []  # For one backward pass.
+        self.sharded: list[Parameter] = []  # By FSDP2.
+        self.shard_versions: list[tuple[int, int]] = []  # Those of their gradients, as the backward pass found them.
         self.has_group = False
         self.has_lazy = False
         self.hooked_step = -1
@@ -308,6 +345,7 @@ class Parameters(Observer):
             new[weight].add_taps()
         self.parameters = new
         self.tied = [parameter for weight, parameter in new.items() if len(weight.names) > 1]
+        self.sharded = [parameter for weight, parameter in new.items() if weight.shard is not None]
         self.has_lazy = any(nn.parameter.is_lazy(weight.current()) for weight in new)
         for parameter in old.values():
             parameter.unhook()
@@ -340,7 +378,7 @@ class Parameters(Observer):
     def look_at_wrappers(self) -> None:
         model, ddp = self.model, compat.active_ddp()
         model.is_under_deepspeed = model.is_under_deepspeed or _is_run_by_deepspeed(model.tree.root)
-        model.is_reduced = model.is_reduced or ddp is not None or model.tree.has_shards or model.tree.has_ddp
+        model.is_reduced = model.is_reduced or ddp is not None or bool(self.sharded) or model.tree.has_ddp
         if ddp is not None and torch.is_grad_enabled():
             model.why_partial = None if ddp.require_backward_grad_sync else "not reduced between ranks yet"
 
@@ -364,8 +402,15 @@ class Parameters(Observer):
         if self.hooked_step != self.tracker.step and self.tracker.own_tap.selected():
             self.rehook()
         self.mute([weight for holding in backward.spent for weight in holding.weights if weight in self.parameters])
+        self.shard_versions = self.versions_of_shards()
         self.has_group, self.hears_of_end = has_process_group(), True
         self.model.gate.gradients_go = _core.GRADIENTS_WAIT if self.has_group else _core.GRADIENTS_TO_TAP
+
+    def versions_of_shards(self) -> list[tuple[int, int]]:
+        """With no hooks, this shows whether a pass has reached them."""
+        if not self.sharded or not self.tracker.own_tap.selected() or self.model.is_elsewhere():
+            return []
+        return versions_of_gradients(x for parameter in self.sharded if (x := parameter.weight.current()) is not None)
 
     def mute(self, weights: list[Any]) -> None:
         if not (weights or self.muted) or self.model.is_elsewhere():
@@ -397,13 +442,14 @@ class Parameters(Observer):
         if not accumulates:
             return
         was_called, self.was_called = self.was_called, False
-        was_reached = model.gate.gradient_came or (was_called and model.tree.has_shards)
+        was_reached = model.gate.gradient_came or (was_called and bool(self.sharded))
+        was_reached = was_reached or self.shard_versions != self.versions_of_shards()
         if was_reached and self.tracker.own_tap.selected():
             for parameter in reversed(self.parameters.values()):
                 if self.has_group or not parameter.sum.is_plain:
                     parameter.finish(self.has_group and model.is_reduced)
         if was_reached:
-            model.gate.follows_partial_sum = model.why_partial is not None
+            model.gate.follows_partial_sum = model.why_partial is not None or any(p.is_unread for p in self.sharded)
 
     def update_begins(self, update: Update) -> None:
         """This runs for every parameter at every selected step, so the usual case is spelled out."""
@@ -422,6 +468,16 @@ class Parameters(Observer):
             else:
                 unchanged += not total.record(gradient, label(total.passes, None, True), True)
         update.unchanged_gradients += unchanged
+        if self.sharded and not compat.in_backward():
+            self.model.gate.follows_partial_sum = False
+            for parameter in self.sharded:
+                if parameter.is_unread:
+                    parameter.catch_up()
+
+    def step_ends(self) -> None:
+        for parameter in self.sharded:
+            if parameter.is_unread:
+                parameter.give_up()
 
     def model_gone(self, model: Model) -> None:
         model.gate.gradients_go = _core.GRADIENTS_TO_PYTHON

@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.listening import UNSCALED
-from ringdump._torch.model import Backward, Call, Observer, Update, Wishes
+from ringdump._torch.model import Backward, Call, Holding, Observer, Update, Wishes
 from ringdump._torch.optimizers import Optimizers, tensors_of
-from ringdump._torch.parameters import summed_gradient_of
+from ringdump._torch.parameters import summed_gradient_of, versions_of_gradients
 from ringdump._tracker import Attributes, Tracker
 
 
@@ -33,8 +33,11 @@ def _versions_of(tensors: list[Tensor]) -> object:
     """The result differs once a backward pass has added to any of their gradients."""
     if any("main_grad" in vars(tensor) for tensor in tensors):  # A fused kernel counts no change.
         return object()
-    gradients = [compat.local_part(tensor.grad) for tensor in tensors if tensor.grad is not None]
-    return [(compat.address_of(gradient), compat.version_of(gradient)) for gradient in gradients]
+    return versions_of_gradients(tensors)
+
+
+def _is_being_reduced(holding: Holding) -> bool:
+    return any(weight and weight.shard and not weight.shard.is_reduced() for weight in holding.weights)
 
 
 class Scalars(Observer):
@@ -84,6 +87,9 @@ class Scalars(Observer):
             tensors = tensors_of(optimizer)
             holding = self.optimizers.holding(optimizer, tensors)
             is_idle = id(optimizer) in self.versions and self.versions[id(optimizer)] == _versions_of(tensors)
+            if _is_being_reduced(holding):
+                self.measured.discard(id(optimizer))
+                continue
             is_spent = any(holding is spent for spent in backward.spent)
             is_repeat = measured.issuperset(holding.ids)  # A wrapper holds what its optimizer does.
             if not (is_idle or is_spent or is_repeat):

@@ -188,7 +188,7 @@ class Updates(Observer):
         if type(own) is not nn.Parameter or vars(own) or own.layout != torch.strided:
             if nn.parameter.is_lazy(own) or not _has_plain_values(own):
                 return None
-            series.is_in_fsdp = any(model.tree.has_shards for model in self.models if model.name == weight.model_name)
+            series.is_in_fsdp = weight.shard is not None
         return series
 
     def state_of_rate(self, optimizer: Optimizer, number: int) -> str:
@@ -285,7 +285,7 @@ class Updates(Observer):
         with compat.unseen():
             for weight in (weight for model in self.models for weight in model.weights):
                 tensor = weight.current()
-                if tensor is not None and id(tensor) not in seen and weight.shard_id in (0, id(tensor)):
+                if tensor is not None and id(tensor) not in seen:
                     seen.add(id(tensor))
                     state = "waiting" if weight in waiting else "unheld"
                     self.dump_at_rest(weight, tensor, state if had_update else "no_step")
