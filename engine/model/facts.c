@@ -41,32 +41,106 @@ static uint64_t hash_of(const char *text)
     return text ? rd_kernels()->checksum(text, strlen(text)) : 0;
 }
 
-static bool read_sizes(json_t *array, int64_t *sizes, uint32_t ndim)
+/* It is -1 for anything but a whole number from 0 to `most`. */
+static int64_t count_of(json_t *number, int64_t most)
 {
-    for (uint32_t i = 0; i < ndim; i++) {
-        sizes[i] = json_integer_value(json_array_get(array, i));
-        if (sizes[i] < 0)
-            return false;
+    int64_t value = json_is_integer(number) ? json_integer_value(number) : -1;
+    return value >= 0 && value <= most ? value : -1;
+}
+
+static size_t bytes_of_place(json_t *shard)
+{
+    json_t *offset = json_object_get(shard, "offset");
+    size_t ndim = json_array_size(json_object_get(shard, "shape")), spans = ndim;
+    for (size_t d = 0; d < ndim; d++)
+        spans += json_array_size(json_array_get(offset, d));
+    size_t axes_bytes = ndim * sizeof(struct rd_place_axis) + spans * sizeof(struct rd_place_span);
+    return shard ? sizeof(struct rd_shard_place) + axes_bytes : 0;
+}
+
+static bool read_spans(struct rd_place_axis *axis, struct rd_place_span *spans, json_t *offset)
+{
+    axis->spans = spans;
+    if (!json_is_array(offset)) {
+        spans[axis->span_count++] = (struct rd_place_span){.start = count_of(offset, axis->size), .length = -1};
+        return spans->start >= 0;
     }
-    return json_is_array(array) && json_array_size(array) == ndim;
+    for (; axis->span_count < json_array_size(offset); axis->span_count++) {
+        json_t *pair = json_array_get(offset, axis->span_count);
+        int64_t start = count_of(json_array_get(pair, 0), axis->size);
+        int64_t length = start < 0 ? -1 : count_of(json_array_get(pair, 1), axis->size - start);
+        if (length < 0)
+            return false;
+        spans[axis->span_count] = (struct rd_place_span){.start = start, .length = length};
+    }
+    return true;
+}
+
+static bool read_term(struct rd_shard_place *place, json_t *shard)
+{
+    json_t *term = json_object_get(shard, "term"), *divisor = json_object_get(shard, "divisor");
+    int64_t count = term ? count_of(json_array_get(term, 1), INT32_MAX) : 1;
+    int64_t number = term ? count_of(json_array_get(term, 0), count - 1) : 0;
+    place->term = (uint32_t)rd_max(number, 0);
+    place->term_count = (uint32_t)rd_max(count, 1);
+    place->divisor = divisor ? json_number_value(divisor) : 1;
+    return number >= 0 && place->divisor > 0;
+}
+
+/* Its axes and their spans follow the place. */
+static enum rd_place_form read_form(struct rd_shard_place *place, json_t *shard)
+{
+    json_t *shape = json_object_get(shard, "shape"), *offset = json_object_get(shard, "offset");
+    if (!read_term(place, shard) || !json_is_array(shape) || json_array_size(shape) > RD_MAX_DIMS)
+        return RD_PLACE_UNKNOWN;
+    place->ndim = (uint32_t)json_array_size(shape);
+    struct rd_place_axis *axes = (void *)(place + 1);
+    struct rd_place_span *spans = (void *)(axes + place->ndim);
+    place->axes = axes;
+    for (uint32_t d = 0; d < place->ndim; d++) {
+        axes[d].size = count_of(json_array_get(shape, d), INT64_MAX);
+        if (axes[d].size < 0 || (offset && !read_spans(&axes[d], spans, json_array_get(offset, d))))
+            return RD_PLACE_UNKNOWN;
+        spans += axes[d].span_count;
+    }
+    if (offset)
+        return json_is_array(offset) && json_array_size(offset) == place->ndim ? RD_PLACE_SPANS : RD_PLACE_UNKNOWN;
+    place->start = count_of(json_object_get(shard, "start"), INT64_MAX);
+    return place->start < 0 ? RD_PLACE_UNKNOWN : RD_PLACE_FLAT;
 }
 
 static void read_place(struct rd_shard_place *place, json_t *shard)
 {
-    json_t *shape = json_object_get(shard, "shape"), *placements = json_object_get(shard, "placements");
-    place->ndim = (uint32_t)rd_min(json_array_size(shape), RD_MAX_DIMS);
-    place->is_slice = read_sizes(shape, place->shape, place->ndim) &&
-                      read_sizes(json_object_get(shard, "offset"), place->offset, place->ndim);
+    json_t *placements = json_object_get(shard, "placements");
+    place->form = read_form(place, shard);
+    place->key = rd_hash_mix(place->term + 1, (uint64_t)place->start);
+    for (uint32_t d = 0; d < place->ndim && place->form; d++) {
+        place->key = rd_hash_mix(place->key + 1, (uint64_t)place->axes[d].size);
+        for (size_t i = 0; i < place->axes[d].span_count; i++)
+            place->key = rd_hash_mix(place->key + 1, (uint64_t)place->axes[d].spans[i].start);
+    }
     size_t replicated = 0;
     for (size_t i = 0; i < json_array_size(placements); i++) {
         const char *placement = json_string_value(json_array_get(placements, i));
         replicated += placement && *placement == 'R';
     }
-    if (replicated && replicated == json_array_size(placements))
-        return;
-    place->sharding = replicated && place->is_slice ? RD_REPLICATED_SHARD : RD_UNIQUE_SHARD;
-    for (uint32_t d = 0; d < place->ndim && place->sharding == RD_REPLICATED_SHARD; d++)
-        place->key = rd_hash_mix(rd_hash_mix(place->key + 1, (uint64_t)place->shape[d]), (uint64_t)place->offset[d]);
+    if (!replicated || replicated < json_array_size(placements))
+        place->sharding = replicated && place->form ? RD_REPLICATED_SHARD : RD_UNIQUE_SHARD;
+}
+
+static struct rd_pipeline_stage read_stage(json_t *stage)
+{
+    json_t *ranks = json_object_get(stage, "ranks");
+    int64_t index = count_of(json_object_get(stage, "index"), (int64_t)json_array_size(ranks) - 1);
+    if (index < 0)
+        return (struct rd_pipeline_stage){0};
+    return (struct rd_pipeline_stage){
+        .index = (uint32_t)index,
+        .count = (uint32_t)json_array_size(ranks),
+        .first_rank = (int32_t)count_of(json_array_get(ranks, 0), INT32_MAX),
+        .previous_rank = (int32_t)count_of(json_array_get(ranks, (size_t)index - 1), INT32_MAX),
+        .next_rank = (int32_t)count_of(json_array_get(ranks, (size_t)index + 1), INT32_MAX),
+    };
 }
 
 static enum rd_precision precision_at(json_t *attributes, const char *key)
@@ -88,6 +162,8 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
     json_t *flow = json_object_get(attributes, "flow"), *operator= json_object_get(attributes, "operator");
     *facts = (struct rd_facts){
         .precision = rd_coarser(precision_at(attributes, "precision"), precision_at(attributes, "weights")),
+        .stage = read_stage(json_object_get(attributes, "stage")),
+        .replicas = (uint32_t)rd_max(count_of(json_object_get(attributes, "replicas"), INT32_MAX), 0),
         .has_flow = json_is_object(flow),
         .is_from_graph = says(flow, "graph"),
         .is_direct = says(flow, "direct"),
@@ -146,7 +222,7 @@ struct rd_facts *rd_facts_parse(const char *text)
     json_t *attributes = json_loads(text, 0, NULL), *shard = json_object_get(attributes, "shard");
     json_t *sources = json_object_get(json_object_get(attributes, "flow"), "from");
     json_t *links = sources ? sources : json_object_get(attributes, "inputs");
-    size_t link_count = json_array_size(links), place_bytes = shard ? sizeof(struct rd_shard_place) : 0;
+    size_t link_count = json_array_size(links), place_bytes = bytes_of_place(shard);
     size_t fixed_bytes = sizeof(struct rd_facts) + place_bytes + link_count * sizeof(struct rd_link);
     struct rd_facts *facts = attributes ? calloc(1, fixed_bytes + strlen(text)) : NULL;
     if (facts) {

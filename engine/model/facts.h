@@ -30,13 +30,35 @@ enum rd_sharding {
     RD_UNIQUE_SHARD,
 };
 
+/* A stretch of one axis. Its length is -1 if it is the only one, and as long as the record is on that axis. */
+struct rd_place_span {
+    int64_t start, length;
+};
+
+struct rd_place_axis {
+    int64_t size; /* Of the whole tensor. */
+    const struct rd_place_span *spans;
+    size_t span_count;
+};
+
+enum rd_place_form { RD_PLACE_UNKNOWN, RD_PLACE_SPANS, RD_PLACE_FLAT };
+
 /* Where a record lies in its whole tensor. */
 struct rd_shard_place {
-    bool is_slice; /* Otherwise the shape and the offset mean nothing. */
+    enum rd_place_form form;
     uint32_t ndim;
-    int64_t shape[RD_MAX_DIMS], offset[RD_MAX_DIMS];
+    const struct rd_place_axis *axes;
+    int64_t start;             /* Of a flat shard, in the flattened tensor. */
+    uint32_t term, term_count; /* The count is 1 unless it is a term of a sum. */
+    double divisor;            /* Of that sum. */
     enum rd_sharding sharding;
-    uint64_t key; /* It is the same for the same shard of the same shape. */
+    uint64_t key; /* It is the same for the same term of the same part of the same shape. */
+};
+
+/* A stage of a pipeline. Its ranks are those of its own pipeline, and -1 where there is none. */
+struct rd_pipeline_stage {
+    uint32_t index, count; /* The count is 0 if the record is not of a stage. */
+    int32_t first_rank, previous_rank, next_rank;
 };
 
 /* What the job does with an operator's result. */
@@ -70,6 +92,10 @@ struct rd_facts {
     const struct rd_shard_place *place; /* Or NULL. */
     enum rd_precision precision;        /* The coarsest that its op computed in, or whose weights it read. */
     enum rd_mask mask;
+
+    /* Of a model's own inputs and outputs. */
+    struct rd_pipeline_stage stage;
+    uint32_t replicas; /* It is 0 unless the rank has several. */
 
     const struct rd_link *links;
     uint32_t link_count;

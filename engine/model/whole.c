@@ -11,10 +11,14 @@ static enum rd_layout read_place(const struct rd_shard_place *place, const struc
                                  int64_t *shape, int64_t *offset)
 {
     uint64_t nbytes;
-    if (!place->is_slice || place->ndim != k->ndim)
+    if (place->form != RD_PLACE_SPANS || place->ndim != k->ndim || place->term_count > 1)
         return RD_LAYOUT_IRREGULAR;
-    memcpy(shape, place->shape, k->ndim * sizeof(*shape));
-    memcpy(offset, place->offset, k->ndim * sizeof(*offset));
+    for (uint32_t i = 0; i < k->ndim; i++) {
+        if (place->axes[i].span_count != 1)
+            return RD_LAYOUT_IRREGULAR;
+        shape[i] = place->axes[i].size;
+        offset[i] = place->axes[i].spans->start;
+    }
     if (rd_dtypes[k->dtype].bits < 8 || rd_shape_bytes(k->dtype, shape, k->ndim, &nbytes) < 0)
         return RD_LAYOUT_IRREGULAR;
     enum rd_layout layout = RD_LAYOUT_WHOLE;
