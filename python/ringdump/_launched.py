@@ -27,7 +27,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from ringdump import _core, _open_dumpers
 from ringdump._guard import describe
 from ringdump._options import process_group_options
-from ringdump._torch import compat
+from ringdump._torch import compat, stages
 from ringdump._torch.tree import all_parameters, class_name, descendants, unwrap
 from ringdump._warnings import warn
 
@@ -111,7 +111,8 @@ class _Finder:
         if id(module) in self.settled or _open_dumpers.is_replaying() or isinstance(module, ParametrizationList):
             return True
         first = next(all_parameters(module), None)
-        if first is None or first.is_meta:
+        has_weights = first is not None and not first.is_meta
+        if not has_weights and not (first is None and stages.is_stage(module)):
             return False
         with self.lock:
             if id(module) not in self.settled:

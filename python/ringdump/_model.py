@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def attach(
-    model: "torch.nn.Module",
+    model: "torch.nn.Module | list[torch.nn.Module]",
     path: "StrPath | None" = None,
     *,
     capture: str | Iterable[str] | None = None,
@@ -26,7 +26,7 @@ def attach(
     `capture` picks from input, output, grad_input, grad_output, param, param_grad, buffer and loss. The default is
     output, grad_output, param_grad and loss, and the inputs of the model itself. The model, its leaf modules and its
     modules with weights of their own are dumped, and so is any module that `include` (or a `layer` of the config)
-    names. The other arguments are the Dumper's.
+    names. The other arguments are the Dumper's. In a pipeline, `model` may be a list of this rank's stages' modules.
 
     Until `step()` is called, each call of the model is a step. With `optimizer`, each update is a step instead, and
     evaluation is labelled. That also records each rate, the gradients' norm, and what each update does to the weights,

@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 from ringdump import _core, _open_dumpers
-from ringdump._torch import compat, ops, scenes
+from ringdump._torch import compat, ops, scenes, stages
 from ringdump._torch.interception import Args, Interception, Kwargs, Listener
-from ringdump._torch.model import Call, Model, Way
+from ringdump._torch.model import Call, Model, Stage, Way
 from ringdump._torch.parameters import Parameters
 from ringdump._torch.replicas import Replicas
 from ringdump._torch.sides import Side
@@ -109,6 +109,15 @@ class Attachment(Listener):
             self.interception.remove()
         return new
 
+    def become(self, stage: Stage | None, way: Way) -> None:
+        """The gradient of a later stage's input is what it sends back. Running compiled code cannot add that."""
+        model = self.model
+        if stage is None or stage == model.stage:
+            return
+        model.stage, self.is_current = stage, False
+        if stage.index > 0 and "input" in model.root_kinds and way is not Way.COMPILED:
+            model.root_kinds = model.root_kinds | {"grad_input"}
+
     def describe(self) -> None:
         description = json.dumps([{"name": name, "type": kind} for name, kind in self.model.tree.types.items()])
         if description == self.description:
@@ -175,6 +184,8 @@ class Attachment(Listener):
     def begin(self, call: Call, running: Running | None, is_outermost: bool) -> None:
         self.has_run, self.first_part, self.runs_in_parts = True, None, call.way is Way.PARTS
         self.model.thread = None if call.way is Way.REPLICA else threading.current_thread()
+        stages.describe_call(call)
+        self.become(call.stage, call.way)
         self.owner.place(call, is_outermost)
         call.is_selected = self.tracker.own_tap.selected()
         if running is not None:

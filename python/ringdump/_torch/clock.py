@@ -3,7 +3,8 @@
 Where updates are counted, a step is one iteration of the training loop. The first optimizer to update is the
 *leader*, and the steps count its updates. A step is over once that has updated, and the next one begins with the next
 call that trains and is not for another optimizer. So what the loop does after its update belongs to the step.
-Otherwise each call of a model begins a step, unless it is that model's first in the step.
+Otherwise each call of a model begins a step, unless it is that model's first in the step, or a pipeline's later
+micro-batch.
 """
 
 import threading
@@ -84,7 +85,11 @@ class Clock(Observer):
 
     def place(self, call: Call) -> bool:
         """Give the call its phase, and begin its step if that is due. Returns whether a later step has begun."""
-        has_graph = torch.is_grad_enabled() or compat.in_custom_function()
+        if call.is_probe:
+            call.phase = PROBE
+            self.tracker.model_called(PROBE)
+            return False
+        has_graph = (torch.is_grad_enabled() or compat.in_custom_function()) and not call.lacks_backward
         with self.lock:
             call.is_evaluation = self.is_evaluation(call.model, has_graph)
             call.phase = self.phase_of(call, has_graph)
@@ -115,7 +120,7 @@ class Clock(Observer):
                 return None
             if self.wishes.counts_updates and call.phase == TRAINING and not self.has_had_graph:
                 return 0  # What was evaluated before it shifts nothing.
-            is_again = call.model in self.called and call.way is not Way.PARTS
+            is_again = call.model in self.called and call.way is not Way.PARTS and not call.micro_batch
             return now + 1 if is_again else None if self.has_begun else now
         if not self.is_numbered and not self.has_trained:
             if call.phase != TRAINING and self.has_begun:

@@ -111,8 +111,9 @@ def _is_checkpoint_argument(tensor: Tensor) -> bool:
 class Gradients:
     """The hooks on one model's tensors."""
 
-    def __init__(self, guard: Guard) -> None:
-        self.guard = guard
+    def __init__(self, guard: Guard, hook_of: Callable[[_core.Tap], Callable[..., Any]]) -> None:
+        """`hook_of(tap)` stands for `tap.hook`."""
+        self.guard, self.hook_of = guard, hook_of
         self.leaf_handles: list[RemovableHandle] = []
 
     def watch(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, used: tuple[Any, ...]) -> None:
@@ -123,7 +124,7 @@ class Gradients:
         """
         if _arguments and compat.in_backward() and (tap, step, call) in _arguments:
             return
-        take = Take(tap.hook, step, call)
+        take = Take(self.hook_of(tap), step, call)
         try:
             if torch.is_grad_enabled():
                 self.hook(tap, take, tensor, used)

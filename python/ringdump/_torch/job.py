@@ -6,7 +6,7 @@ and a warning, and the other observers go on.
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -17,9 +17,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump import _core
-from ringdump._torch import compat, interception, listening
+from ringdump._torch import compat, interception, listening, stages
 from ringdump._torch.attachment import Attachment, ThreadState
 from ringdump._torch.clock import Clock
+from ringdump._torch.compat import pipelines
 from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Wishes
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.optimizers import Optimizers
@@ -29,9 +30,14 @@ from ringdump._torch.resume import Resumption
 from ringdump._torch.scalars import Scalars
 from ringdump._torch.state import State
 from ringdump._torch.tensors import flatten, lacks_values
-from ringdump._torch.tree import all_parameters, class_name, unwrap
+from ringdump._torch.tree import all_parameters, unwrap
 from ringdump._torch.updates import Updates
 from ringdump._tracker import Tracker
+
+
+def _unused_name(name: str, taken: set[str]) -> str:
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)
 
 
 class Job:
@@ -77,7 +83,7 @@ class Job:
         if self.tracker.core.is_forked() and event not in ("model_gone", "close"):
             return
         attachments = [a for a in self.attachments if model is None or a.model is model]
-        of_models = [observer for a in attachments for observer in (a.sites, a.parameters)]
+        of_models = [observer for a in attachments for observer in (a.sites, a.sites.halves, a.parameters)]
         if event == "model_changed":
             self.optimizers.models_changed([attachment.model for attachment in self.attachments])
         for observer in (self.clock, *of_models, *self.observers):
@@ -87,15 +93,23 @@ class Job:
 
     # Models.
 
-    def attach(self, module: nn.Module, name: str | None = None) -> Model:
+    def attach(self, module: nn.Module, name: str | None = None, siblings: Sequence[Model] = ()) -> Model:
+        """`siblings` are other stages of its pipeline. While its stage is at work, they are known without that."""
         root = unwrap(module)
         with self.naming:
-            taken, name = {attachment.model.name for attachment in self.attachments}, name or class_name(root)
-            names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-            model = Model(self.tracker, self.wishes, root, next(name for name in names if name not in taken))
+            models = [attachment.model for attachment in self.attachments]
+            stage = stages.stage_of(root, pipelines.working_stage())
+            siblings = siblings if stage is None else stages.siblings_of(stage, models)
+            if siblings and stages.may_share_name(root, siblings):
+                name = siblings[0].name
+            else:
+                name = _unused_name(name or stages.whole_name(root), {model.name for model in models})
+            model = Model(self.tracker, self.wishes, root, name)
             model.is_reduced = isinstance(module, nn.parallel.DistributedDataParallel)
-            model.attachment_name = f"modules/{model.name}" if self.attachments else "modules"
+            if models:
+                model.attachment_name = _unused_name(f"modules/{name}", {other.attachment_name for other in models})
             attachment = Attachment(self, model, root)
+            attachment.become(stage, Way.EAGER)
             self.attachments = [*self.attachments, attachment]
         attachment.follow_changes()
         self.prepare_devices(root)
@@ -158,6 +172,7 @@ class Job:
             self.clock.place(Call(model, way))
 
     def backward_begins(self, backward: Backward) -> None:
+        stages.describe_backward(backward)
         for attachment in self.attachments:
             attachment.end_parts()
             attachment.model.gate.gradient_came = False

@@ -51,6 +51,19 @@ class Weight:
         return tensor if self.shard is None else self.shard.instead_of(tensor)
 
 
+@dataclass(frozen=True)
+class Stage:
+    """A model's place in a pipeline."""
+
+    index: int
+    ranks: tuple[int, ...]  # The rank of each stage.
+    group: int  # The id of the pipeline's process group.
+
+    def has_models_own(self, side: str) -> bool:
+        """Whether its "input" or its "output" is the whole model's."""
+        return self.index == (0 if side == "input" else len(self.ranks) - 1)
+
+
 class Model:
     """One attached model. It holds none of the model's modules or tensors."""
 
@@ -60,6 +73,8 @@ class Model:
         self.gate = _core.Gate()
         self.attachment_name = "modules"  # The run stores its tree under this name.
         self.weights: list[Weight] = []
+        self.stage: Stage | None = None
+        self.root_kinds = wishes.root_kinds
         self.thread: threading.Thread | None = None  # The last that called it.
         self.is_gone = False  # Whoever adds hooks asks this afterwards, since another thread may close the dumper.
         self.is_reduced = False  # DDP or FSDP is known to sum its gradients between ranks.
@@ -109,6 +124,12 @@ class Call:
     is_whole_step: bool = False  # Steps are calls, as in inference.
     is_selected: bool = False  # Its step is.
 
+    # If a pipeline makes the call:
+    stage: Stage | None = None  # It is None unless the model is the stage's own module.
+    micro_batch: int | None = None
+    is_probe: bool = False
+    lacks_backward: bool = False
+
 
 @dataclass
 class Backward:
@@ -116,6 +137,7 @@ class Backward:
     seeds: tuple[Any, ...]
     options: dict[str, Any]  # Keywords of `torch.autograd.backward`.
     accumulates: bool  # It is False for `torch.autograd.grad`.
+    is_second_half: bool = False  # A pipeline has split the pass, and this part is for the weights.
     result: object = None
     reached: list[Model] = field(default_factory=list)  # Those whose parameters got a gradient.
     # What has been updated in this step, if the pass is for another optimizer. No optimizer gets those gradients.

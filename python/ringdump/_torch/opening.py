@@ -1,7 +1,7 @@
 """Opening a dumper for a PyTorch job."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -34,7 +34,7 @@ def _kinds_in(capture: str | Iterable[str]) -> set[str]:
 
 
 def open_attached(
-    model: nn.Module,
+    model: nn.Module | Sequence[nn.Module],
     path: "StrPath | None",
     *,
     capture: str | Iterable[str] | None = None,
@@ -48,8 +48,10 @@ def open_attached(
     **options: Any,
 ) -> Opened:
     """`finds_optimizers` is for a caller that cannot be given the optimizer. `ringdump run` knows `all_optimizers`."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"attach takes a torch.nn.Module first, not a {type(model).__name__}")
+    modules = list(model) if isinstance(model, list | tuple) and model else [model]
+    for module in modules:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"attach takes a torch.nn.Module first, not a {type(module).__name__}")
     if not isinstance(operators, bool):
         raise TypeError(f"operators is True or False, not {operators!r}")
     given = optimizers_in(optimizer)
@@ -67,11 +69,13 @@ def open_attached(
     tracker, folder = dumper._tracker, dumper._path  # noqa: SLF001
     try:
         job = Job(tracker, folder, wishes, given, all_optimizers)
-        attached = job.attach(model, model_name)
+        attached: list[Model] = []
+        for module in modules:
+            attached.append(job.attach(module, model_name, attached))
         if may_have_run_compiled:
             tracker.guard(compat.forget_compiled_code)
     except BaseException:
         tracker.remove_hooks()
         dumper.close()
         raise
-    return Opened(dumper, job, attached)
+    return Opened(dumper, job, attached[0])

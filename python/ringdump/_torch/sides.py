@@ -8,7 +8,7 @@ import json
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -26,6 +26,7 @@ from ringdump._torch.tensors import flatten
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
 from ringdump._torch.tree import Op
 from ringdump._torch.view_gradients import Take
+from ringdump._tracker import Attributes
 
 _TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping)
 _MOST_PATHS = 10_000  # A module may return a dict whose keys keep changing.
@@ -73,13 +74,18 @@ class Side:
         self.guard = partial(compat.guard, self.failed)
         self.id, number = ops.register(self)
         self.id_text = str(number)
-        # A module that replaces this one goes on with its calls.
-        self.counter = sys.intern(f"{shared.model.name}/{op.name}/{self.kinds}")
         # Forwards that ran without autograd, which a reentrant checkpoint will run again: (node number, step, call).
         self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=256)
+        self.compiled_paths: dict[int, str] = {}
+        self.rename(op.name, {})
+
+    def rename(self, name: str, facts: dict[str, Any]) -> None:
+        """`facts` go into the attributes of its records. Only a side that has no port may have any."""
+        self.op, self.facts = replace(self.op, name=name), facts
+        # A module that replaces this one goes on with its calls.
+        self.counter = sys.intern(f"{self.shared.model.name}/{name}/{self.kinds}")
         self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
         self.places: dict[tuple[int, str], Place] = {}
-        self.compiled_paths: dict[int, str] = {}
         self.value_tap, self.gradient_tap = self.taps_at(0, "")
 
     def failed(self, error: Exception) -> None:
@@ -91,7 +97,8 @@ class Side:
             if len(self.taps) == _MOST_PATHS:
                 raise ValueError(f"{self.op.name} has had tensors in over {_MOST_PATHS} different places")
             core, op = self.tracker.core, self.op
-            attributes = core.attributes(json.dumps({"path": path[:1000]})) if path else 0
+            values = ({"path": path[:1000]} if path else {}) | self.facts
+            attributes = core.attributes(json.dumps(values)) if values else 0
             taps = self.taps[index, path] = [
                 core.tap(op.name, self.shared.model.name, op.op_type, _core.KINDS[kind], index, op.flags, attributes)
                 if kind
@@ -108,6 +115,9 @@ class Side:
             module = torch.nn.Module() if module is None else module  # It has left the model.
             place = self.places[index, path] = Place(module, tree.caller_of(name), self.op.name, self.side, index, path)
         return place
+
+    def with_facts(self, attributes: Attributes) -> Attributes:
+        return self.tracker.attributes(self.facts, attributes) if self.facts else attributes
 
     def is_enabled(self) -> bool:
         return any(tap is not None and tap.enabled() for tap in (self.value_tap, self.gradient_tap))
@@ -148,7 +158,9 @@ class Side:
             place=self.place_at(0, ""),
             value_tap=self.value_tap,
             gradient_tap=self.gradient_tap,
-            make_hook=None if self.gradient_tap is None else partial(Take, self.gradient_tap.hook),
+            make_hook=None
+            if self.gradient_tap is None
+            else partial(Take, self.shared.gradients.hook_of(self.gradient_tap)),
             unsettled=view_gradients.unsettled,
             take_output=partial(self.guard, self.take_output),
             watch_gradient=partial(self.guard, self.watch_unusual_gradient),
@@ -190,7 +202,7 @@ class Side:
             value_tap, gradient_tap = self.taps_at(index, path)
             if value_tap is not None and (is_late or value_tap.selected()):
                 attributes = self.shared.flow.trail().describe(self.place_at(index, path), call, tensor, arguments)
-                value_tap.hook(step, call, tensor, attributes)
+                value_tap.hook(step, call, tensor, self.with_facts(attributes))
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
                 self.watch_gradient(gradient_tap, step, call, tensor, arguments)
 
@@ -234,7 +246,7 @@ class Side:
             value_tap = self.taps_at(index, paths[index])[0]
             if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
                 attributes = self.shared.flow.describe_compiled(self.place_at(index, paths[index]), tensor)
-                value_tap.hook(step, call, tensor, attributes)
+                value_tap.hook(step, call, tensor, self.with_facts(attributes))
 
     def compiled_gradient_tap(self, index: int) -> _core.Tap | None:
         return None if self.tracker.paused else self.taps_at(index, self.compiled_paths.get(index, ""))[1]
@@ -242,7 +254,7 @@ class Side:
     def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
         tap = self.compiled_gradient_tap(index)
         if tap is not None and gradient is not None:
-            tap.hook(step, call, gradient)
+            self.shared.gradients.hook_of(tap)(step, call, gradient)
         elif not compat.in_backward():
             self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")
 

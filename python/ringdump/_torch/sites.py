@@ -15,6 +15,7 @@ from ringdump._torch.interception import Args, Interception, Kwargs, Listener
 from ringdump._torch.model import Backward, Call, Model, Observer, Way
 from ringdump._torch.precision import Precisions
 from ringdump._torch.sides import Shared, Side, as_one_value
+from ringdump._torch.stages import Halves
 from ringdump._torch.tracing import why_unseen
 from ringdump._torch.tree import Op, descendants
 from ringdump._tracker import TRAINING
@@ -38,11 +39,13 @@ class Site(Listener):
 
     def add_sides(self) -> None:
         """Add those that are still missing."""
-        wishes = self.shared.model.wishes
-        kinds = wishes.kinds | wishes.root_kinds if self.op.flags & _core.TAP_MODEL else wishes.kinds
+        model, wishes = self.shared.model, self.shared.model.wishes
+        kinds = wishes.kinds | model.root_kinds if self.op.flags & _core.TAP_MODEL else wishes.kinds
         missing = kinds - self.kinds
         new = [Side(self.shared, self.op, s, missing) for s in ("input", "output") if missing & {s, f"grad_{s}"}]
         spare, self.spare, self.kinds = self.spare + new, [], self.kinds | kinds
+        for side in [*spare, *self.sides()] if self.op.flags & _core.TAP_MODEL else ():
+            self.name_for_stage(side)
         for side in spare:
             if not wishes.everything and not side.is_enabled():
                 self.spare.append(side)
@@ -54,6 +57,13 @@ class Site(Listener):
             self.failure = Side(self.shared, self.op, "input", {"input"})
         if wishes.armed & _core.ARMED_WATCHER and self.watcher is None:
             self.watcher = Side(self.shared, self.op, "output", {"output"})
+
+    def name_for_stage(self, side: Side) -> None:
+        if (stage := self.shared.model.stage) is not None:
+            name = self.op.name if stage.has_models_own(side.side) else f"{self.op.name}.stage{stage.index}"
+            facts = {"stage": {"index": stage.index, "ranks": list(stage.ranks)}}
+            if facts != side.facts:
+                side.rename(name, facts)
 
     def sides(self) -> list[Side]:
         return self.inputs + self.outputs
@@ -108,9 +118,9 @@ class Sites(Observer):
 
     def __init__(self, model: Model, part_runs: Callable[[Side], bool], watched: scenes.Watched) -> None:
         self.model, self.tracker, self.watched = model, model.tracker, watched
-        self.shared = Shared(
-            model, Flow(model.tracker, Precisions(self.unrecorded_modules)), Gradients(model.guard), part_runs
-        )
+        self.halves = Halves(model)
+        flow = Flow(model.tracker, Precisions(self.unrecorded_modules))
+        self.shared = Shared(model, flow, Gradients(model.guard, self.halves.hook_of), part_runs)
         self.sites: dict[int, Site] = {}  # By the id of the module.
         self.root: Site | None = None
         self.interceptions: dict[Site, Interception] = {}
@@ -134,6 +144,8 @@ class Sites(Observer):
             site.add_sides()
             sites[id(module)] = site
             self.new_sides += site.sides() if is_new else []
+        if model.stage is not None:  # Its own sides may have new names.
+            self.shared.flow.by_path.clear()
         self.sites, self.root, self.fused = sites, sites.get(id(root)), fused_modules(root)
         for site in sites.values():
             if isinstance(module := site.module(), compat.ScriptModule):

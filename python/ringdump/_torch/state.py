@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ringdump import _core
 from ringdump._torch import compat
-from ringdump._torch.model import Call, Observer, Update, Way, Wishes
+from ringdump._torch.model import Call, Model, Observer, Update, Way, Wishes
 from ringdump._torch.tree import class_name
 from ringdump._tracker import TRAINING, Tracker
 
@@ -13,7 +13,7 @@ class State(Observer):
     def __init__(self, tracker: Tracker, wishes: Wishes) -> None:
         self.tracker, self.kinds = tracker, wishes.kinds
         self.taps: dict[tuple[str, str, str], _core.Tap] = {}
-        self.with_buffers: set[str] = set()  # The models whose buffers this step has.
+        self.with_buffers: set[Model] = set()  # The models whose buffers this step has.
 
     def dump(self, name: str, model_name: str, kind: str, owner: str, tensor: Tensor) -> None:
         key = name, model_name, kind
@@ -25,8 +25,8 @@ class State(Observer):
         """Once in a step, before the first forward."""
         name = call.model.name
         is_due = call.is_selected and call.way is not Way.UNSEEN and (call.phase == TRAINING or call.is_whole_step)
-        if "buffer" in self.kinds and is_due and name not in self.with_buffers:
-            self.with_buffers.add(name)
+        if "buffer" in self.kinds and is_due and call.model not in self.with_buffers:
+            self.with_buffers.add(call.model)
             for path, module, buffer in call.model.tree.members(compat.buffers_of):
                 self.dump(path, name, "buffer", class_name(module), buffer)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ringdump import _core
 from ringdump._torch import compat
-from ringdump._torch.compat import ScriptModule, children_of, parameters_of
+from ringdump._torch.compat import ScriptModule, children_of, parameters_of, pipelines
 
 Reference = weakref.ref[nn.Module]
 _follow = weakref.ref.__call__
@@ -70,6 +70,8 @@ def is_sharded(module: nn.Module) -> bool:
 def class_name(module: nn.Module) -> str:
     if isinstance(module, ScriptModule):
         return str(module.original_name)
+    if (traced := pipelines.traced_class_name(module)) is not None:
+        return traced
     made_up = ("torch.distributed.fsdp", "torch.distributed._composable", "torch.nn.utils.parametrize", "abc")
     return next(cls for cls in type(module).__mro__ if not cls.__module__.startswith(made_up)).__name__
 
@@ -125,6 +127,7 @@ class Tree:
         named = list(_walk(root, "", set()))
         self.types = {name: class_name(module) for name, module in named}
         self._by_name: dict[str, Reference] = {name: weakref.ref(module) for name, module in named}
+        self.types[""] = pipelines.traced_model_name(root) or self.types[""]
         parts = descendants(root)
         self.has_shards = any(map(is_sharded, parts))
         self.has_ddp = any(isinstance(part, nn.parallel.DistributedDataParallel) for part in parts)
@@ -191,4 +194,4 @@ class Tree:
                     flags |= _core.TAP_MODEL
                 elif flags and not _has_own_weights(module):
                     flags |= _core.TAP_BY_NAME
-                yield module, Op(name or self.types[name], self.types[name], flags)
+                yield module, Op(pipelines.name_before_tracing(module, name) or self.types[""], self.types[name], flags)
