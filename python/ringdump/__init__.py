@@ -11,6 +11,7 @@ from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, Summary, Ticket
 from ringdump._model import attach
+from ringdump._places import place
 from ringdump._reader import MissingRecordError, Run, open
 from ringdump._replay import replay
 from ringdump._tap import tap
@@ -35,6 +36,7 @@ __all__ = [
     "nan",
     "onnx",
     "open",
+    "place",
     "replay",
     "report",
     "tap",

@@ -171,7 +171,7 @@ class Dumper:
             raise TypeError(f"attributes is a dict, not a {type(attributes).__name__}")
         if getattr(tensor, "grad_fn", None) is not None and _graph_shows_masking(tensor):
             attributes = {"masked": True} | (attributes or {})
-        return tap.dump(tensor, step, call, self._tracker.attributes(attributes) if attributes else 0)
+        return tap.dump(tensor, step, call, self._tracker.explicit_attributes(tensor, attributes))
 
     def _dump_leaves(self, leaves: dict[str, Any], **place: Any) -> bool:
         """Dump all the leaves, or none if one is bad. In `dump`, the closure here would slow every call."""
@@ -188,7 +188,7 @@ class Dumper:
         tap = self._tap(name, kind, index, model)
         if self._tracker.infers_steps:
             self._tracker.note_explicit(name, tap, tensor)
-        self._put(tap, tensor, _CURRENT_STEP, 0, 0, ticket)
+        self._put(tap, tensor, _CURRENT_STEP, 0, self._tracker.explicit_attributes(tensor, None), ticket)
         self._catch_up()
         return ticket
 

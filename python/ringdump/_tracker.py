@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
-from ringdump import _core, _guard, _open_dumpers
+from ringdump import _core, _guard, _open_dumpers, _places
 from ringdump._dlpack import NoValuesError
 from ringdump._warnings import warn
 
@@ -169,7 +169,13 @@ class Tracker:
         tap = self.explicit_tap(name)
         if self.infers_steps:
             self.note_explicit(name, tap, tensor)
-        tap.hook(-1, 0, tensor, self.attributes({"masked": True}) if masked else 0)
+        tap.hook(-1, 0, tensor, self.explicit_attributes(tensor, {"masked": True} if masked else None))
+
+    def explicit_attributes(self, tensor: object, values: dict[str, Any] | None) -> Attributes:
+        """These values, and the place that the program has declared for the tensor."""
+        if (declared := _places.declared(tensor)) is not None:
+            values = {"shard": json.loads(declared.shard)} | (values or {})
+        return self.attributes(values) if values else 0
 
     def was_dumped_by_name(self, name: str) -> bool:
         return (name, _core.KINDS["tensor"], 0, "") in self._explicit_taps

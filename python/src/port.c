@@ -113,6 +113,19 @@ static bool may_be_in_custom_function(void)
     return is_forward_grad_enabled < 0 || (!is_forward_grad_enabled && ask(torch.is_in_inference_mode, NULL) <= 0);
 }
 
+/* A parameter may have its place in an attribute. */
+static bool may_have_place(PyObject *tensor)
+{
+    if (has_type(tensor, torch.parameter_type))
+        return true;
+    if (PyDict_Size(torch.marks) == 0)
+        return false;
+    PyObject *key = PyLong_FromVoidPtr(tensor);
+    bool is_marked = !key || PyDict_GetItem(torch.marks, key);
+    Py_XDECREF(key);
+    return is_marked;
+}
+
 static PyObject *port_call(struct port *self, PyObject *args, PyObject *keywords)
 {
     const struct gate *gate = (const struct gate *)self->gate;
@@ -126,7 +139,8 @@ static PyObject *port_call(struct port *self, PyObject *args, PyObject *keywords
     p.output = PyTuple_GetItem(args, 0);
     if (!p.output)
         return NULL;
-    bool is_ordinary = ask(torch.is_in_transform, NULL) == 0 && describe_local(p.output, &p.described);
+    bool is_ordinary =
+        ask(torch.is_in_transform, NULL) == 0 && !may_have_place(p.output) && describe_local(p.output, &p.described);
     int grad_enabled = is_ordinary ? ask(torch.is_grad_enabled, NULL) : -1;
     /* A reentrant checkpoint will run this again, and Python keeps track of that. */
     if (grad_enabled < 0 || (!grad_enabled && may_be_in_custom_function()) || !is_given(gate->trail)) {

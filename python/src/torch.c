@@ -38,7 +38,8 @@ bool describe_local(PyObject *object, struct described *out)
     if (!has_type(object, torch.dtensor_type))
         return describe_quickly(object, out);
     PyObject *local = PyObject_GetAttr(object, torch.local_tensor);
-    bool is_described = local && describe_quickly(local, out);
+    /* On a rank outside its mesh, a scalar holds a dummy. Python knows of that. */
+    bool is_described = local && describe_quickly(local, out) && out->tensor.ndim > 0;
     Py_XDECREF(local); /* The DTensor still holds it. */
     PyErr_Clear();
     return is_described;

@@ -15,7 +15,9 @@
     X(is_grad_enabled) X(is_forward_grad_enabled) X(is_in_inference_mode) X(is_in_transform) \
     /* Names of attributes and methods. */ \
     X(grad) X(grad_fn) X(requires_grad) X(output_nr) X(version) X(base) X(address) \
-    X(backward_hooks) X(register_hook) X(register_hook_table) X(node_number) \
+    X(backward_hooks) X(register_hook) X(register_hook_table) X(node_number) X(flatten) \
+    /* A dict with the id of each plain tensor that has a place. */ \
+    X(marks) \
     /* Those of a DTensor, and of its spec. */ \
     X(local_tensor) X(spec) X(mesh) X(placements) X(form)
 /* clang-format on */

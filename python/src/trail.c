@@ -188,7 +188,10 @@ static PyObject *describe_floats(struct trail *self, PyObject *place, PyObject *
 PyObject *trail_describe(struct trail *self, PyObject *place, PyObject *call, PyObject *tensor,
                          const struct lineage *lineage, struct arguments_of_module arguments)
 {
-    int has_flow = has_type(tensor, torch.tensor_type) ? ask(torch.is_floating_point, tensor) : 0;
+    /* A wrapper such as a DTensor has its own node in the graph. Another subclass may refuse any question. */
+    bool is_followed =
+        has_type(tensor, torch.tensor_type) || PyObject_HasAttr((PyObject *)Py_TYPE(tensor), torch.flatten);
+    int has_flow = is_followed ? ask(torch.is_floating_point, tensor) : 0;
     if (has_flow > 0)
         return describe_floats(self, place, call, tensor, lineage, arguments);
     return has_flow < 0 ? NULL : PyLong_FromLong(0);

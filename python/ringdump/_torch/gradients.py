@@ -17,11 +17,16 @@ from torch.utils.hooks import RemovableHandle
 from ringdump import _core
 from ringdump._torch import compat, view_gradients
 from ringdump._torch.view_gradients import Take
+from ringdump._tracker import Attributes
 
 Guard = Callable[..., Any]
 
 # The hooks on arguments of reentrant checkpoints, by tap, step and call. An entry lasts as long as its hook.
 _arguments: WeakValueDictionary[tuple[_core.Tap, int, int], Take] = WeakValueDictionary()
+
+
+def _record(hook: Callable[..., Any], step: int, call: int, attributes: Attributes, gradient: Tensor | None) -> None:
+    hook(step, call, gradient, attributes)
 
 
 def _in_nested_backward() -> bool:
@@ -116,7 +121,9 @@ class Gradients:
         self.guard, self.hook_of = guard, hook_of
         self.leaf_handles: list[RemovableHandle] = []
 
-    def watch(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, used: tuple[Any, ...]) -> None:
+    def watch(
+        self, tap: _core.Tap, step: int, call: int, tensor: Tensor, used: tuple[Any, ...], attributes: Attributes
+    ) -> None:
         """Dump the tensor's gradient when it arrives, or skip it. `used` are the arguments of the leaf that made it.
 
         A reentrant checkpoint runs again on detached copies of its arguments, which lack the users outside it. So an
@@ -124,7 +131,8 @@ class Gradients:
         """
         if _arguments and compat.in_backward() and (tap, step, call) in _arguments:
             return
-        take = Take(self.hook_of(tap), step, call)
+        hook = self.hook_of(tap)
+        take = Take(_record, hook, step, call, attributes) if attributes else Take(hook, step, call)
         try:
             if torch.is_grad_enabled():
                 self.hook(tap, take, tensor, used)

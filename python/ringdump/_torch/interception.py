@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import ExitStack
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -18,7 +19,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core
 from ringdump._patch import Patch
-from ringdump._torch import compat, forwards
+from ringdump._torch import compat, forwards, places
 from ringdump._torch.forwards import SLOT
 from ringdump._torch.tracing import is_compiling_to_run
 from ringdump._torch.tree import descendants
@@ -182,6 +183,7 @@ class Interception:
         self.handles: list[RemovableHandle] = []
         self.function: Callable[[], FunctionType | None] = lambda: None
         self.watch: forwards.Watch | None = None
+        self.marking: ExitStack | None = None
 
     def update(self, wants_hooks: bool, may_hook: bool = True, port: _core.Port | None = None) -> None:
         """Catch up with the module. `port` can take the listener's place for a call that needs no hooks."""
@@ -190,6 +192,9 @@ class Interception:
             return
         function, self.is_unwrapped = _forward_of(module)
         self.port = port
+        if self.marking is None and (patch := places.marking_of_locals()) is not None:
+            self.marking = ExitStack()
+            self.marking.enter_context(patch)
         self.watch_function(module, function)
         has_other_hooks = not all(map(is_ours, compat.forward_hooks_of(module).values()))
         # Before 2.11, Dynamo does not look into a module of torch's own unless that has hooks.
@@ -242,6 +247,9 @@ class Interception:
     def remove(self) -> None:
         self.unhook()
         self.leave_function()
+        marking, self.marking = self.marking, None
+        if marking is not None:
+            marking.close()
 
     def begin_unless_hooked(self, module: nn.Module, args: Args, kwargs: Kwargs, caller: Any) -> bool:
         """The forward's own code runs. Returns whether the listener hears of this call that way."""

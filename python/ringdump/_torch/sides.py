@@ -18,10 +18,11 @@ from torch import Tensor
 from torch.utils import checkpoint
 
 from ringdump import _core
-from ringdump._torch import compat, compiled_gradients, ops, view_gradients
+from ringdump._torch import compat, compiled_gradients, ops, places, view_gradients
 from ringdump._torch.flow import Flow, Place
 from ringdump._torch.gradients import Gradients
 from ringdump._torch.model import Model
+from ringdump._torch.places import Part, Parts
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
 from ringdump._torch.tree import Op
@@ -30,6 +31,7 @@ from ringdump._tracker import Attributes
 
 _TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping)
 _MOST_PATHS = 10_000  # A module may return a dict whose keys keep changing.
+_MOST_LABELS = 64
 
 Arguments = tuple[Any, ...]
 
@@ -86,10 +88,16 @@ class Side:
         self.counter = sys.intern(f"{self.shared.model.name}/{name}/{self.kinds}")
         self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
         self.places: dict[tuple[int, str], Place] = {}
+        self.labels: dict[tuple[Attributes, str, str], Attributes] = {}
+        module = self.module() if self.side == "output" else None
+        self.layer = None if module is None else places.output_of_layer(module)
         self.value_tap, self.gradient_tap = self.taps_at(0, "")
 
     def failed(self, error: Exception) -> None:
         self.tracker.failed(error, self.expected_taps())
+
+    def own_attributes(self, path: str) -> dict[str, Any]:
+        return ({"path": path[:1000]} if path else {}) | self.facts
 
     def taps_at(self, index: int, path: str) -> list[_core.Tap | None]:
         taps = self.taps.get((index, path))
@@ -97,7 +105,7 @@ class Side:
             if len(self.taps) == _MOST_PATHS:
                 raise ValueError(f"{self.op.name} has had tensors in over {_MOST_PATHS} different places")
             core, op = self.tracker.core, self.op
-            values = ({"path": path[:1000]} if path else {}) | self.facts
+            values = self.own_attributes(path)
             attributes = core.attributes(json.dumps(values)) if values else 0
             taps = self.taps[index, path] = [
                 core.tap(op.name, self.shared.model.name, op.op_type, _core.KINDS[kind], index, op.flags, attributes)
@@ -107,17 +115,36 @@ class Side:
             ]
         return taps
 
+    def name_in_tree(self) -> str:
+        return "" if self.op.flags & _core.TAP_MODEL else self.op.name
+
+    def module(self) -> torch.nn.Module | None:
+        return self.shared.model.tree.module_named(self.name_in_tree())
+
     def place_at(self, index: int, path: str) -> Place:
         place = self.places.get((index, path))
         if place is None:
-            tree, name = self.shared.model.tree, "" if self.op.flags & _core.TAP_MODEL else self.op.name
-            module = tree.module_named(name)
+            module, caller = self.module(), self.shared.model.tree.caller_of(self.name_in_tree())
             module = torch.nn.Module() if module is None else module  # It has left the model.
-            place = self.places[index, path] = Place(module, tree.caller_of(name), self.op.name, self.side, index, path)
+            place = self.places[index, path] = Place(module, caller, self.op.name, self.side, index, path)
         return place
 
-    def with_facts(self, attributes: Attributes) -> Attributes:
-        return self.tracker.attributes(self.facts, attributes) if self.facts else attributes
+    def parts_of(self, index: int, path: str, tensor: Tensor) -> Parts:
+        """Where a plain tensor and its gradient lie in their wholes."""
+        parts = places.of_marked(tensor, self.place_at(index, path).maker())
+        return self.layer.parts(tensor) if self.layer is not None and not index and parts[0] is None else parts
+
+    def label(self, attributes: Attributes, path: str, tensor: Tensor, part: Part | None) -> Attributes:
+        """Add the tensor's place, and the tap's own attributes, which any label replaces."""
+        if part is None and not self.facts and (attributes or not path):
+            return attributes
+        key = (attributes, path, "" if part is None else part.shard(tensor))
+        if (label := self.labels.get(key)) is None:
+            if len(self.labels) >= _MOST_LABELS:
+                self.labels.clear()
+            added = self.own_attributes(path) | ({"shard": json.loads(key[2])} if key[2] else {})
+            label = self.labels[key] = self.tracker.attributes(added, attributes)
+        return label
 
     def is_enabled(self) -> bool:
         return any(tap is not None and tap.enabled() for tap in (self.value_tap, self.gradient_tap))
@@ -150,8 +177,10 @@ class Side:
 
     # Eager code. With an output come its module's `arguments`.
 
-    def make_port(self) -> _core.Port:
+    def make_port(self) -> _core.Port | None:
         """The port does in C what `run` does for one plain tensor in an ordinary forward."""
+        if self.layer is not None:
+            return None
         return _core.Port(
             gate=self.shared.model.gate,
             counter=self.counter,
@@ -190,7 +219,8 @@ class Side:
         for index, (path, tensor) in enumerate(flatten(value) if place else ()):
             tap = self.taps_at(index, path)[1]
             if place and tap is not None and tensor.requires_grad:
-                self.watch_gradient(tap, *place, tensor, arguments)
+                part = self.parts_of(index, path, tensor)[1]
+                self.watch_gradient(tap, *place, tensor, arguments, self.label(0, path, tensor, part))
 
     def run_forward(self, value: Any, arguments: Arguments | None) -> None:
         found = [("", value)] if type(value) is Tensor else flatten(value)
@@ -200,16 +230,20 @@ class Side:
         is_late = step != self.tracker.step  # Another thread has begun a step, so `selected` speaks of that one.
         for index, (path, tensor) in enumerate(found):
             value_tap, gradient_tap = self.taps_at(index, path)
+            of_value, of_gradient = self.parts_of(index, path, tensor)
             if value_tap is not None and (is_late or value_tap.selected()):
                 attributes = self.shared.flow.trail().describe(self.place_at(index, path), call, tensor, arguments)
-                value_tap.hook(step, call, tensor, self.with_facts(attributes))
+                value_tap.hook(step, call, tensor, self.label(attributes, path, tensor, of_value))
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
-                self.watch_gradient(gradient_tap, step, call, tensor, arguments)
+                attributes = self.label(0, path, tensor, of_gradient)
+                self.watch_gradient(gradient_tap, step, call, tensor, arguments, attributes)
 
-    def watch_gradient(self, tap: _core.Tap, step: int, call: int, tensor: Tensor, arguments: Arguments | None) -> None:
+    def watch_gradient(
+        self, tap: _core.Tap, step: int, call: int, tensor: Tensor, arguments: Arguments | None, label: Attributes = 0
+    ) -> None:
         used = () if arguments is None or self.op.flags & _core.TAP_PARENT else arguments
         try:
-            self.shared.gradients.watch(tap, step, call, tensor, used)
+            self.shared.gradients.watch(tap, step, call, tensor, used, label)
         except (RuntimeError, TypeError) as error:  # A tensor subclass may refuse any method.
             self.tracker.complain(tap, RuntimeError(f"a gradient cannot be hooked: {error}"))
 
@@ -246,7 +280,7 @@ class Side:
             value_tap = self.taps_at(index, paths[index])[0]
             if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
                 attributes = self.shared.flow.describe_compiled(self.place_at(index, paths[index]), tensor)
-                value_tap.hook(step, call, tensor, self.with_facts(attributes))
+                value_tap.hook(step, call, tensor, self.label(attributes, paths[index], tensor, None))
 
     def compiled_gradient_tap(self, index: int) -> _core.Tap | None:
         return None if self.tracker.paused else self.taps_at(index, self.compiled_paths.get(index, ""))[1]

@@ -1,22 +1,16 @@
 """torch tensors whose memory is not simply their value, and the tensors within a module's nested outputs."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any
 
 import torch
 
-from ringdump import _core
+from ringdump import _core, _places
 from ringdump._dlpack import NoValuesError, Source, from_dlpack
-from ringdump._torch import compat
-
-
-def _shard(tensor: Any, package: ModuleType) -> dict[str, Any]:
-    shard: dict[str, Any] = {"shape": list(tensor.shape), "placements": [repr(p) for p in tensor.placements]}
-    if all(type(placement) in (package.Shard, package.Replicate) for placement in tensor.placements):
-        shard["offset"] = compat.offset_of_shard(package, tensor)
-    return shard
+from ringdump._torch import compat, places
+from ringdump._torch.compat import dtensor
 
 
 def lacks_values(tensor: torch.Tensor) -> bool:
@@ -40,13 +34,14 @@ def _check(tensor: torch.Tensor) -> None:
 
 
 def from_torch(tensor: Any) -> Source:
-    distributed = compat.dtensor_package()
-    if distributed is not None and isinstance(tensor, distributed.DTensor):
-        _core.know_torch(dtensor_type=distributed.DTensor)
-        source = from_torch(compat.local_part(tensor))
-        source.attributes = {"shard": _shard(tensor, distributed)}
+    if dtensor.is_dtensor(tensor):
+        _core.know_torch(dtensor_type=getattr(compat.dtensor_package(), "DTensor", None))
+        part, local = places.of_dtensor(tensor), compat.local_part(tensor)
+        shard = json.loads(part.shard(local))
+        source = from_torch(local.new_empty(0) if "start" in shard else local)  # Outside the mesh, a scalar is a dummy.
+        source.attributes = (source.attributes or {}) | {"shard": shard}
         return source
-    if type(tensor).__name__ == "AsyncCollectiveTensor":
+    if dtensor.is_in_flight(tensor):
         return from_torch(tensor.wait())
     _check(tensor)
     with compat.without_dispatch():  # `as_subclass` fails under any dispatch mode.
@@ -69,6 +64,7 @@ def _host_memory_of(tensor: torch.Tensor) -> object:
 
 
 compat.tell_extension(_host_memory_of)
+_core.know_torch(marks=_places.marks)
 
 
 def flatten(value: Any, path: str = "") -> list[tuple[str, torch.Tensor]]:

@@ -190,11 +190,6 @@ def dtensor_package() -> ModuleType | None:
     return sys.modules.get("torch.distributed.tensor" if VERSION >= (2, 5) else "torch.distributed._tensor")
 
 
-def offset_of_shard(package: ModuleType, tensor: Any) -> list[int]:
-    locate = package._utils.compute_local_shape_and_global_offset
-    return list(locate(tensor.shape, tensor.device_mesh, tensor.placements)[1])
-
-
 def pytree_node(value: object) -> Any:
     return _find("torch.utils._pytree", "SUPPORTED_NODES").get(type(value))
 
@@ -476,6 +471,7 @@ def tell_extension(memory_of: Callable[[Tensor], object]) -> None:
         register_hook="register_hook",
         register_hook_table="_register_hook_dict",
         node_number="_sequence_nr",
+        flatten="__tensor_flatten__",
         local_tensor="_local_tensor",
         spec="_spec",
         mesh="mesh",
