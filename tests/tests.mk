@@ -121,6 +121,14 @@ $(BUILD)/extras/ready: $(VENV)/ready
 test-extras: $(BUILD)/extras/ready
 	PYTHONPATH=$(EXTRAS) RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs -k 'deepspeed or kernel' \
 		tests/python/test_frameworks.py tests/python/test_everyday.py
+# Real torchtitan on gloo, in healthy layouts and with planted bugs. It too is installed beside the environment.
+.PHONY: test-parallel
+TITAN = $(abspath $(BUILD))/titan
+$(BUILD)/titan/ready: tests/parallel/requirements.txt $(VENV)/ready
+	$(VENV)/bin/pip install -q --no-compile --upgrade --target $(TITAN) --no-deps -r $<
+	touch $@
+test-parallel: install-wheel $(BUILD)/titan/ready
+	PYTHONPATH=$(TITAN) $(VENV)/bin/python -m pytest -q -rs tests/parallel
 # What docs/install.md promises. These tests need micromamba and conda-forge, so they are no part of `make test`.
 test-portable:
 	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-wheel test-rootless

@@ -1,0 +1,19 @@
+"""`diff` of one process and a parallel job with a bug names the first wrong tensor, at the first step."""
+
+from fnmatch import fnmatchcase
+
+import launch
+import pytest
+from bugs import BUGS
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_the_first_wrong_tensor_is_named(dumped, name):
+    bug = BUGS[name]
+    answer = launch.ask("diff", dumped(bug.layout.one_process()), dumped(bug.layout, name))
+    assert answer["verdict"] == "different", answer["summary"]
+    first = answer["first"]
+    assert first["step"] == 0, answer["summary"]
+    assert any(fnmatchcase(f"{first['name']}:{first['kind']}", pattern) for pattern in bug.first), answer["summary"]
+    if bug.ranks is not None:
+        assert first["ranks"] == bug.ranks, answer["summary"]
