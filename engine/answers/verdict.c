@@ -69,7 +69,8 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_OTHER_RANKS] = UNSEEN,    /* A choice of rank. */
 
     [RD_GROUND_NOT_ITS_TURN] = OBSERVED,    /* The model's parts take turns. */
-    [RD_GROUND_CANCELLED_BIAS] = OBSERVED,  /* Its weight gets a gradient, and the sum over the rows gives none. */
+    [RD_GROUND_CANCELLED_BIAS] = OBSERVED,  /* It gets rounding errors alone, or its rows are seen to cancel. */
+    [RD_GROUND_MAYBE_CANCELLED] = GUESSED,  /* That the rows cancel, where their gradients are not recorded. */
     [RD_GROUND_AWAITS_OPTIMIZER] = GUESSED, /* A step of its optimizer. */
     [RD_GROUND_SEEMS_SPLIT] = GUESSED,      /* That each rank is meant to have its own. */
     [RD_GROUND_TOO_LARGE] = UNSEEN,         /* A narrower filter. */

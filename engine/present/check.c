@@ -252,8 +252,14 @@ static void say_set_aside(json_t *summary, const struct rd_check_answer *found)
                "Set aside: %" PRIu64 " parameters with no gradient, of parts that take turns as experts do, first %s.",
                counts[RD_GROUND_NOT_ITS_TURN], found->examples[RD_GROUND_NOT_ITS_TURN]);
     if (counts[RD_GROUND_CANCELLED_BIAS])
-        rd_say(summary, "Set aside: %" PRIu64 " biases whose gradient cancels, first %s.",
+        rd_say(summary, "Set aside: %" PRIu64 " parameters whose gradient cancels, first %s.",
                counts[RD_GROUND_CANCELLED_BIAS], found->examples[RD_GROUND_CANCELLED_BIAS]);
+    if (counts[RD_GROUND_MAYBE_CANCELLED]) {
+        rd_say(summary, "%" PRIu64 " vectors have a gradient of all zeros, though their weights get one, first %s.",
+               counts[RD_GROUND_MAYBE_CANCELLED], found->examples[RD_GROUND_MAYBE_CANCELLED]);
+        rd_say(summary,
+               "  That is right for a bias that the loss cancels. The kinds output and grad_output show that.");
+    }
     if (counts[RD_GROUND_AWAITS_OPTIMIZER]) {
         rd_say(summary, "%" PRIu64 " parameters get a gradient, and their optimizer has yet to step, first %s.",
                counts[RD_GROUND_AWAITS_OPTIMIZER], found->examples[RD_GROUND_AWAITS_OPTIMIZER]);

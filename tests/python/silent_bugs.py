@@ -488,6 +488,51 @@ class TwoOptimizersAndCancelledBiases(Job):
         return [torch.optim.SGD(rest, 0.01), torch.optim.Adam(self.model.head.parameters())]
 
 
+class TimedBlock(nn.Module):
+    """The norm cancels all of the branch, whose one row it takes out again."""
+
+    def __init__(self):
+        super().__init__()
+        self.main, self.norm = nn.Linear(16, 16), nn.BatchNorm1d(16)
+        self.branch = nn.Sequential(nn.Linear(4, 16), nn.SiLU(), nn.Linear(16, 16))
+
+    def forward(self, x):
+        return self.norm(self.main(x) + self.branch(torch.ones(4)))
+
+
+@recipe()
+class CancelledBranch(Job):
+    def build(self):
+        return Net(TimedBlock())
+
+    def make_optimizers(self):
+        return [torch.optim.SGD(self.model.parameters(), 0.01)]
+
+
+@recipe()
+class Siamese(Job):
+    """The loss has only the difference of two outputs, so the head's bias gets exact zeros."""
+
+    def loss(self):
+        x = torch.randn(2, 12, 8, generator=self.data)
+        return (self.runner(x[0]) - self.runner(x[1]) - x[0, :, :4]).square().mean()
+
+
+@bug("no_gradient", ["head.bias", "norm.bias"])
+class BiasesZeroedByHooks(Job):
+    """The gradient of a softmax's input adds up to nothing too, but within each row."""
+
+    def build(self):
+        model = Net()
+        for bias in (model.head.bias, model.norm.bias):
+            bias.register_hook(torch.zeros_like)
+        return model
+
+    def loss(self):
+        x = torch.randn(12, 8, generator=self.data)
+        return functional.cross_entropy(self.runner(x), x[:, :4].argmax(-1))
+
+
 @recipe()
 class FrozenAndUnfrozen(Job):
     def backward(self):

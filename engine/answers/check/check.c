@@ -144,7 +144,8 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
         return 0;
     uint32_t kind = record->kind;
     bool is_of_parameter = rd_kind_of_parameter(kind) || rd_kind_of_update(kind);
-    const struct rd_facts *facts = is_of_parameter ? rd_record_facts(c->reading, record) : &rd_no_facts;
+    bool needs_facts = is_of_parameter || (kind == RD_KIND_OUTPUT && rd_parameters_want_flow(&c->parameters, record));
+    const struct rd_facts *facts = needs_facts ? rd_record_facts(c->reading, record) : &rd_no_facts;
     struct model *model = model_of(c, record, tap);
     if (!model)
         return -ENOMEM;
@@ -156,7 +157,8 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
     rc = rd_coverage_add(&c->answer->coverage, tap, record->rank, record->step);
     if (rc == 0)
         rc = rd_batches_add(&c->batches, record);
-    if (rc == 0 && (is_of_parameter || kind == RD_KIND_RATE || kind == RD_KIND_OUTPUT))
+    bool is_of_output = kind == RD_KIND_OUTPUT || kind == RD_KIND_GRAD_OUTPUT;
+    if (rc == 0 && (is_of_parameter || is_of_output || kind == RD_KIND_RATE || kind == RD_KIND_LOSS))
         rc = add_to_parameters(c, model, record, tap, facts);
     if (kind == RD_KIND_OUTPUT)
         check_range(c, record, tap);

@@ -26,6 +26,17 @@ static struct rd_parameter *item_of(struct rd_parameters *p, const struct rd_rec
     return &p->items[number];
 }
 
+/* The module that has this parameter, if its outputs were recorded. A parameter's name is that of its module and more.
+ */
+static struct rd_parameter *owner_of(const struct rd_parameters *p, const struct rd_parameter *item)
+{
+    const char *name = rd_table_text(&p->names, (size_t)(item - p->items)), *dot = strrchr(name, '.');
+    char key[2 * RD_MAX_NAME_BYTES + 32];
+    snprintf(key, sizeof(key), "%.*s", dot ? (int)(dot - name) : 0, name);
+    int number = rd_table_find(&p->names, key);
+    return number < 0 || !p->items[number].output_width ? NULL : &p->items[number];
+}
+
 static void add_output(struct rd_parameter *module, const struct rd_record *record)
 {
     if (record->index || !record->ndim || record->shape[record->ndim - 1] <= 0)
@@ -34,6 +45,36 @@ static void add_output(struct rd_parameter *module, const struct rd_record *reco
     module->output_bytes += record->nbytes;
     if (record->nbytes)
         module->last_call_step = rd_max(module->last_call_step, record->step + 1);
+}
+
+bool rd_parameters_want_flow(const struct rd_parameters *p, const struct rd_record *output)
+{
+    return !p->flow_step || p->flow_step == output->step + 1;
+}
+
+static int add_flows(struct rd_parameters *p, const struct rd_parameter *module, const struct rd_record *record,
+                     const struct rd_facts *facts)
+{
+    p->flow_step = p->flow_step ? p->flow_step : record->step + 1;
+    for (uint32_t i = 0; i < facts->link_count; i++) {
+        char name[2 * RD_MAX_NAME_BYTES + 32];
+        snprintf(name, sizeof(name), "%s" RD_NOT_TEXT "%s", record->model, facts->links[i].name);
+        int source = facts->links[i].kind == RD_KIND_OUTPUT ? rd_table_find(&p->names, name) : -1;
+        uint32_t numbers[] = {(uint32_t)(module - p->items), (uint32_t)source};
+        if (source >= 0 && rd_table_add_key(&p->flows, numbers, sizeof(numbers)) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static void explain_zeros(const struct rd_parameters *p, struct rd_parameter *item, const struct rd_record *gradient)
+{
+    if (gradient->ndim != 1 || gradient->stats->zeros < gradient->stats->finite)
+        return;
+    const struct rd_parameter *module = owner_of(p, item);
+    enum rd_row_sum sum = module ? rd_row_sums_judge(&module->row_sums, gradient->shape[0], p->pass) : RD_ROWS_UNKNOWN;
+    item->cancelled_zeros += sum == RD_ROWS_CANCEL;
+    item->unexplained_zeros += sum == RD_ROWS_REMAIN;
 }
 
 static void describe(struct rd_parameters *p, struct rd_parameter *item, const struct rd_record *value)
@@ -63,6 +104,10 @@ static void add_plain_value(struct rd_parameters *p, struct rd_parameter *item, 
 int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, uint32_t tap,
                       const struct rd_facts *facts, struct rd_occasion occasion)
 {
+    p->pass += !p->pass || record->step != p->step || record->kind == RD_KIND_LOSS;
+    p->step = record->step;
+    if (record->kind == RD_KIND_LOSS)
+        return 0;
     if (record->kind == RD_KIND_RATE)
         return rd_rates_add(&p->rates, record);
     bool is_plain_value =
@@ -72,13 +117,17 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         return -ENOMEM;
     if (record->kind == RD_KIND_OUTPUT) {
         add_output(item, record);
-        return 0;
+        return add_flows(p, item, record, facts);
     }
     if (!record->nbytes || !record->stats->numeric)
         return 0;
     occasion.optimizer_got_zeros = p->optimizer_got_zeros;
     occasion.is_compensated = p->is_compensated;
-    if (record->kind == RD_KIND_PARAM_GRAD) {
+    if (record->kind == RD_KIND_GRAD_OUTPUT) {
+        if (!record->index)
+            rd_row_sums_add(&item->row_sums, record->stats, p->pass);
+    } else if (record->kind == RD_KIND_PARAM_GRAD) {
+        explain_zeros(p, item, record);
         rd_history_add_gradient(&item->history, record, facts, occasion);
         if (record->phase == RD_PHASE_TRAINING)
             rd_plain_add_gradient(&item->plain, record, occasion.is_skipped);
@@ -141,6 +190,8 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
         item->is_on_rank = false;
     }
     p->optimizer_got_zeros = p->is_compensated = false;
+    p->flow_step = 0;
+    p->pass++;
     free(p->rates.groups);
     p->rates = (struct rd_rates){0};
     return rc;
@@ -158,29 +209,62 @@ static const struct rd_tap_entry *tap_of(struct review r, const struct rd_parame
     return &r.catalog->taps[item->tap];
 }
 
-/* The module that has this parameter, if its outputs were recorded. A parameter's name is that of its module and more.
- */
-static const struct rd_parameter *owner_of(struct review r, const struct rd_parameter *item)
-{
-    const char *name = rd_table_text(&r.p->names, (size_t)(item - r.p->items)), *dot = strrchr(name, '.');
-    char key[2 * RD_MAX_NAME_BYTES + 32];
-    snprintf(key, sizeof(key), "%.*s", dot ? (int)(dot - name) : 0, name);
-    int number = rd_table_find(&r.p->names, key);
-    return number < 0 || !r.p->items[number].output_width ? NULL : &r.p->items[number];
-}
-
 /* A bias's gradient is a sum over the rows, which a norm, a softmax or the loss itself may cancel. Dead units would
  * leave its weight with no gradient either. */
-static bool is_cancelled(struct review r, const struct rd_parameter *item)
+static bool is_small_beside_weight(struct review r, const struct rd_parameter *item, double share)
 {
     const uint32_t neighbours[] = {item->before, item->after};
     for (size_t i = 0; i < rd_countof(neighbours) && item->ndim == 1; i++) {
         const struct rd_parameter *weight = neighbours[i] ? &r.p->items[neighbours[i] - 1] : NULL;
         if (weight && rd_may_be_weight_of(tap_of(r, weight), weight->first_size, weight->last_size, tap_of(r, item),
                                           item->first_size))
-            return item->largest_gradient < rd_check_limits.negligible_gradient * weight->largest_gradient;
+            return item->largest_gradient < share * weight->largest_gradient;
     }
     return false;
+}
+
+/* What cancels a bias also cancels a branch that is added beside it, as a U-Net adds its time before a norm. That
+ * branch then gets the same rounding errors, all the way up. */
+static void follow_noise(struct rd_parameters *p, struct review r)
+{
+    for (struct rd_parameter *item = p->items; item < p->items + p->names.count; item++) {
+        struct rd_parameter *module = item->nbytes ? owner_of(p, item) : NULL;
+        if (!module)
+            continue;
+        module->largest_gradient = rd_max(module->largest_gradient, item->largest_gradient);
+        if (is_small_beside_weight(r, item, rd_check_limits.surely_noise))
+            module->bias_noise = item->largest_gradient;
+    }
+    for (bool has_spread = true; has_spread;) {
+        has_spread = false;
+        for (size_t i = p->flows.count; i-- > 0;) {
+            uint32_t numbers[2];
+            memcpy(numbers, rd_table_text(&p->flows, i), sizeof(numbers));
+            struct rd_parameter *taker = &p->items[numbers[0]], *source = &p->items[numbers[1]];
+            double noise = rd_max(rd_max(taker->passed_noise, taker->fed_noise), source->bias_noise);
+            bool is_fed = source->largest_gradient <= rd_check_limits.noise_spread * noise;
+            has_spread |= noise > taker->passed_noise || (is_fed && noise > source->fed_noise);
+            taker->passed_noise = noise;
+            source->fed_noise = is_fed ? rd_max(source->fed_noise, noise) : source->fed_noise;
+        }
+    }
+}
+
+static bool has_only_noise(struct review r, const struct rd_parameter *item)
+{
+    const struct rd_parameter *module = owner_of(r.p, item);
+    return item->largest_gradient > 0 &&
+           (is_small_beside_weight(r, item, rd_check_limits.negligible_gradient) || (module && module->fed_noise > 0));
+}
+
+/* Rounding seldom leaves nothing at all, so only the gradient of the module's output can show this. */
+static enum rd_ground ground_for_zeros(struct review r, const struct rd_parameter *item)
+{
+    if (!is_small_beside_weight(r, item, rd_check_limits.negligible_gradient))
+        return RD_NO_GROUND;
+    if (item->cancelled_zeros || item->unexplained_zeros)
+        return item->cancelled_zeros > item->unexplained_zeros ? RD_GROUND_CANCELLED_BIAS : RD_NO_GROUND;
+    return item->is_held || item->first_size == 1 ? RD_GROUND_MAYBE_CANCELLED : RD_NO_GROUND;
 }
 
 static bool are_alike(struct review r, const struct rd_parameter *a, const struct rd_parameter *b)
@@ -192,13 +276,13 @@ static bool are_alike(struct review r, const struct rd_parameter *a, const struc
  * rows, as experts do. That explains a part that did not run, and one whose like take turns though they all run. */
 static bool awaits_its_turn(struct review r, const struct rd_parameter *item)
 {
-    const struct rd_parameter *own = owner_of(r, item), *first_module = NULL;
+    const struct rd_parameter *own = owner_of(r.p, item), *first_module = NULL;
     bool has_run = own && own->last_call_step > item->diagnosis.step;
     for (const struct rd_parameter *other = r.p->items; other < r.p->items + r.p->names.count; other++) {
         if (!other->is_ever_fed || tap_of(r, other)->model != tap_of(r, item)->model)
             continue;
         bool is_alike = are_alike(r, item, other);
-        const struct rd_parameter *module = is_alike || other->takes_turns ? owner_of(r, other) : NULL;
+        const struct rd_parameter *module = is_alike || other->takes_turns ? owner_of(r.p, other) : NULL;
         if (other->takes_turns && (is_alike || (!has_run && module)))
             return true;
         if (!is_alike || !module || has_run)
@@ -225,11 +309,11 @@ static bool is_of_waiting_model(struct review r, const struct rd_parameter *item
 static enum rd_ground ground_for(struct review r, const struct rd_parameter *item)
 {
     enum rd_ailment ailment = item->diagnosis.ailment;
-    bool may_be_cancelled = ailment == RD_STILL_THOUGH_UPDATED || ailment == RD_LOST_TO_ROUNDING ||
-                            ailment == RD_NEVER_MOVED ||
-                            (ailment == RD_FED_ZEROS && (item->is_held || item->first_size == 1));
-    if (may_be_cancelled && is_cancelled(r, item))
+    bool is_still = ailment == RD_STILL_THOUGH_UPDATED || ailment == RD_LOST_TO_ROUNDING || ailment == RD_NEVER_MOVED;
+    if (is_still && has_only_noise(r, item))
         return RD_GROUND_CANCELLED_BIAS;
+    if ((ailment == RD_FED_ZEROS || (is_still && item->largest_gradient == 0)) && ground_for_zeros(r, item))
+        return ground_for_zeros(r, item);
     if (rd_check_of(ailment) == RD_CHECK_NO_GRADIENT && awaits_its_turn(r, item))
         return RD_GROUND_NOT_ITS_TURN;
     bool is_waiting = ailment == RD_STILL_WAITING || (ailment == RD_STILL_UNHELD && is_of_waiting_model(r, item));
@@ -271,10 +355,10 @@ static void list_obstacles(const struct rd_parameters *p, struct rd_check_answer
         answer->obstacles[RD_CHECK_LOST_UPDATES] = RD_NEEDS_DENSER_GRADIENTS;
 }
 
-void rd_parameters_conclude(const struct rd_parameters *p, const struct rd_reading *reading,
-                            struct rd_check_answer *answer)
+void rd_parameters_conclude(struct rd_parameters *p, const struct rd_reading *reading, struct rd_check_answer *answer)
 {
     struct review r = {.p = p, .catalog = &reading->catalog};
+    follow_noise(p, r);
     bool has_falling_scale = rd_check_has_found(answer, RD_CHECK_SKIPPED_STEPS);
     for (const struct rd_parameter *item = p->items; item < p->items + p->names.count; item++) {
         enum rd_ailment ailment = item->diagnosis.ailment;
@@ -301,5 +385,6 @@ void rd_parameters_free(struct rd_parameters *p)
     free(p->items);
     free(p->rates.groups);
     free(p->by_tap);
+    rd_table_free(&p->flows);
     rd_table_free(&p->names);
 }

@@ -5,6 +5,7 @@
 
 #include "answers/check/findings.h"
 #include "answers/check/plain.h"
+#include "answers/check/sums.h"
 
 struct rd_parameter {
     uint32_t tap; /* Of one of its records. */
@@ -20,12 +21,17 @@ struct rd_parameter {
     struct rd_diagnosis diagnosis;
     uint8_t *ailing_ranks; /* A bit for each of the run's ranks, or NULL. */
     bool is_ever_fed, takes_turns, is_held;
-    double largest_gradient;
+    double largest_gradient;                     /* For a module, that of any of its parameters. */
+    uint32_t cancelled_zeros, unexplained_zeros; /* Its gradients of all zeros, by what its module's rows add up to. */
 
     /* Modules are entries too. They have only these, which are of their outputs. */
     uint64_t output_bytes;
     int64_t output_width;
     int64_t last_call_step; /* 1 + the last step in which it had any rows. */
+    struct rd_row_sums row_sums;
+    /* Each is the size of some rounding errors, or 0: those of its own cancelled bias, those that it passes back in
+     * place of a gradient, and those that are all that it gets. */
+    double bias_noise, passed_noise, fed_noise;
 };
 
 struct rd_parameters {
@@ -39,17 +45,24 @@ struct rd_parameters {
     bool is_compensated;      /* The same for the latest test of rounding. */
     uint32_t most_updates;
     uint32_t last_described; /* 1 + its number. */
+    uint64_t pass;           /* It changes with each backward pass. */
+    int64_t step;
+    int64_t flow_step;     /* 1 + this rank's first step with outputs. */
+    struct rd_table flows; /* Each key has the numbers of a module and of one whose output it took. */
 
     struct rd_rates rates; /* Of this rank. */
     uint32_t most_plain_updates;
     bool has_narrow_plain_weights;
 };
 
-/* These two return 0 or -ENOMEM. The record has statistics, and is an output, a rate, or of a parameter. */
+/* These two return 0 or -ENOMEM. The record has statistics, and is an output or its gradient, a loss, a rate, or of
+ * a parameter. */
 int rd_parameters_add(struct rd_parameters *parameters, const struct rd_record *record, uint32_t tap,
                       const struct rd_facts *facts, struct rd_occasion occasion);
 int rd_parameters_end_rank(struct rd_parameters *parameters, const struct rd_run *run, size_t rank_place);
-void rd_parameters_conclude(const struct rd_parameters *parameters, const struct rd_reading *reading,
+/* Whether the facts of this output are of any use. A rank's first step shows the flow well enough. */
+bool rd_parameters_want_flow(const struct rd_parameters *parameters, const struct rd_record *output);
+void rd_parameters_conclude(struct rd_parameters *parameters, const struct rd_reading *reading,
                             struct rd_check_answer *answer);
 void rd_parameters_free(struct rd_parameters *parameters);
 

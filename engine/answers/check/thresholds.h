@@ -20,6 +20,9 @@ static const struct {
     double low_rate;          /* Of its peak. Below this, rounding may rightly lose an update. */
     double converged_gradient;  /* Of its largest. A weight at a minimum may rightly stand still. */
     double negligible_gradient; /* Of its weight's. A cancelled bias has only the rounding errors of a sum. */
+    double surely_noise;        /* The same, where there is no doubt. In f32 those errors are about 1e-7. */
+    double noise_spread;        /* What is fed such errors has a gradient of at most so many times their size. */
+    double cancelled_total;     /* Of the L2 norm. Terms with unrelated signs add up to about that norm. */
 } rd_check_limits = {
     .updates = 2,
     .idle_updates = 3,
@@ -32,6 +35,9 @@ static const struct {
     .low_rate = 0.1,
     .converged_gradient = 0.01,
     .negligible_gradient = 0.02,
+    .surely_noise = 1e-4,
+    .noise_spread = 10,
+    .cancelled_total = 1e-3,
 };
 
 #endif
