@@ -136,7 +136,7 @@ def replaying() -> Iterator[None]:
 
 def dump_now(name: str, tensor: object, masked: bool = False) -> None:
     if (tracker := current()) is not None:
-        tracker.dump_named(name, tensor, masked)
+        tracker.dump_named(name, tensor, {"masked": True} if masked else None)
 
 
 def tap_failed(error: Exception) -> None:

@@ -163,13 +163,13 @@ class Tracker:
             self._explicit_taps[key] = self.core.tap(name, model, "", kind, index, self._explicit_flags, 0)
         return self._explicit_taps[key]
 
-    def dump_named(self, name: str, tensor: object, masked: bool = False) -> None:
+    def dump_named(self, name: str, tensor: object, values: dict[str, Any] | None) -> None:
         """For `ringdump.tap`."""
         self.was_tapped = True
         tap = self.explicit_tap(name)
         if self.infers_steps:
             self.note_explicit(name, tap, tensor)
-        tap.hook(-1, 0, tensor, self.explicit_attributes(tensor, {"masked": True} if masked else None))
+        tap.hook(-1, 0, tensor, self.explicit_attributes(tensor, values))
 
     def explicit_attributes(self, tensor: object, values: dict[str, Any] | None) -> Attributes:
         """These values, and the place that the program has declared for the tensor."""

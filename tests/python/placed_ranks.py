@@ -1,5 +1,6 @@
 """One rank of test_places.py. Each scenario writes a run, and saves the whole tensors that its records should give."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -7,6 +8,7 @@ import warnings
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import (
@@ -22,6 +24,7 @@ import ringdump
 
 SMALL = {"arena_size": "1MiB", "staging_size": "1MiB", "segment_size": "1MiB"}
 ACTIVATIONS = {"capture": ["output", "grad_output"], "include": "*", **SMALL}
+BACKEND = os.environ.get("PLACES_BACKEND", "aot_eager")
 
 
 def save(name, wholes):
@@ -70,7 +73,8 @@ class Net(nn.Module):
         self.embed, self.block, self.head = nn.Embedding(7, 4), Block(), nn.Linear(4, 5)
 
     def forward(self, tokens):
-        return self.head(self.block(self.embed(tokens)))
+        # Compiled code loses the gradient of an argument whose collective is still in flight. The copy waits for it.
+        return self.head(self.block(self.embed(tokens).clone()))
 
 
 TOKENS = torch.arange(16).reshape(2, 8) % 7
@@ -141,6 +145,91 @@ def terms(line, square):
     with ringdump.attach(model, "terms", **ACTIVATIONS):
         model(x).square().sum().backward()
     save("terms", wholes_of(nn.Sequential(Reduced()), x))
+
+
+def compiled(line, square):
+    """As torchtitan: tensor parallelism, then a checkpoint, then the compiler, then FSDP2."""
+    for name, is_local in [("compiled_local", True), ("compiled_distributed", False)]:
+        results = []
+        for is_dumped in (False, True):
+            torch.compiler.reset()
+            model = parallel_net(square["tp"], is_local)
+            model.block = torch.compile(checkpoint_wrapper(model.block), backend=BACKEND, fullgraph=True)
+            fully_shard(model.block, mesh=square["dp"]).set_force_sum_reduction_for_comms(True)
+            with ringdump.attach(model, name, **ACTIVATIONS) if is_dumped else contextlib.nullcontext():
+                (output := model(TOKENS)).square().sum().backward()
+            results.append([output, *(parameter.grad.to_local() for parameter in model.parameters())])
+        assert all(map(torch.equal, *results))
+        save(name, wholes_of(Net(), TOKENS))
+
+
+def float8(line, square):
+    """The inputs of the parallel layers are DTensors of float8 wrappers, and so are the weights under FSDP2."""
+    from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+    from torchao.float8.float8_tensor_parallel import Float8ColwiseParallel, Float8RowwiseParallel
+
+    def make(**options):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(16, 32, bias=False), nn.Linear(32, 16, bias=False))
+        return convert_to_float8_training(model, config=Float8LinearConfig(emulate=True, **options))
+
+    x = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
+    for name in ("float8", "float8_compiled"):
+        model = parallelize_module(make(), square["tp"], {"0": Float8ColwiseParallel(), "1": Float8RowwiseParallel()})
+        run = model if name == "float8" else torch.compile(model, backend=BACKEND, fullgraph=True)
+        with ringdump.attach(model, name, capture=["input", "output", "grad_output"], **SMALL):
+            run(x).square().sum().backward()
+        wholes = wholes_of(make(), x)
+        save(name, wholes | {("0", "input"): x, ("1", "input"): wholes["0", "output"]})
+    model = fully_shard(make(enable_fsdp_float8_all_gather=True), mesh=line)
+    model.set_force_sum_reduction_for_comms(True)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with ringdump.attach(model, "float8_fsdp", capture=["output", "param", "param_grad"], **SMALL):
+        model(x).sum().backward()
+        optimizer.step()
+    save("float8_fsdp", {(name, "param"): weight.detach() for name, weight in make().named_parameters()})
+
+
+class MegatronNet(nn.Module):
+    def __init__(self, group, sequence_parallel):
+        from megatron.core import ModelParallelConfig, tensor_parallel
+
+        super().__init__()
+        torch.manual_seed(0)
+        config = ModelParallelConfig(
+            tensor_model_parallel_size=group.size(), sequence_parallel=sequence_parallel, use_cpu_initialization=True
+        )
+        common = {"config": config, "init_method": nn.init.normal_, "tp_group": group}
+        self.embed = tensor_parallel.VocabParallelEmbedding(8, 4, reduce_scatter_embeddings=sequence_parallel, **common)
+        self.up = tensor_parallel.ColumnParallelLinear(4, 16, stride=2, **common)
+        self.down = tensor_parallel.RowParallelLinear(
+            8, 4, bias=False, input_is_parallel=True, skip_bias_add=False, **common
+        )
+        self.head = tensor_parallel.ColumnParallelLinear(4, 8, gather_output=True, **common)
+
+    def forward(self, tokens):
+        x = self.embed(tokens)
+        gate, value = self.up(x if self.embed.reduce_scatter_embeddings else x.transpose(0, 1))[0].chunk(2, -1)
+        return self.head(self.down(gate.tanh() * value)[0])[0] / 8
+
+
+def megatron(line, square):
+    with warnings.catch_warnings(action="ignore"):
+        from megatron.core import parallel_state
+
+    torch.cuda.current_device = lambda: "cpu"  # Megatron makes its buffers there.
+    parallel_state.initialize_model_parallel(tensor_model_parallel_size=4)
+    alone = dist.new_subgroups(1)[0]
+    for name, sequence_parallel in [("megatron", False), ("megatron_sequence", True)]:
+        model, one = MegatronNet(line.get_group(), sequence_parallel), MegatronNet(alone, False)
+        with ringdump.attach(model, name, capture=["output", "grad_output", "param", "param_grad"], **SMALL):
+            model(TOKENS).square().sum().backward()
+        wholes = wholes_of(one, TOKENS)
+        for kind in ("output", "grad_output") if sequence_parallel else ():
+            wholes["embed", kind] = wholes["embed", kind].transpose(0, 1)
+        for its_name, weight in one.named_parameters():
+            wholes |= {(its_name, "param"): weight.detach(), (its_name, "param_grad"): weight.grad}
+        save(name, wholes)
 
 
 def main():

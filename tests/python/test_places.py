@@ -30,7 +30,7 @@ def launch(folder, size, *scenarios):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return launch(tmp_path_factory.mktemp("places"), 4, "dtensors", "layers", "terms")
+    return launch(tmp_path_factory.mktemp("places"), 4, "dtensors", "layers", "terms", "compiled")
 
 
 def records_of(path, name, kind="output"):
@@ -67,7 +67,9 @@ def check_wholes(folder, name):
         np.testing.assert_allclose(joined(folder / name, *key), whole, rtol=1e-4, atol=1e-5, err_msg=str(key))
 
 
-@pytest.mark.parametrize("name", ["dtensors", "local", "distributed", "no_grad", "frozen", "terms"])
+@pytest.mark.parametrize(
+    "name", ["dtensors", "local", "distributed", "no_grad", "frozen", "terms", "compiled_local", "compiled_distributed"]
+)
 def test_the_records_of_all_ranks_give_the_whole_tensors(job, name):
     check_wholes(job, name)
 

@@ -7,29 +7,45 @@ forward, and runs the hooks that it made as it traces the backward. So such a fu
 import torch
 from torch import Tensor
 
-from ringdump._torch import compat
+from ringdump._torch import compat, notes, ops, places
 from ringdump._torch.compat import DYNAMO_KEEPS_HOOKS, base_of, version_of
 
 
+def _take(gradient: Tensor | None, ticket: Tensor, index: int, part: places.Part | None) -> None:
+    if gradient is not None:
+        value, note = notes.opened(gradient, part)
+        torch.ops.ringdump.gradient(value, ticket, index, *notes.encode([note]))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _take_unread(gradient: Tensor, ticket: Tensor, index: int) -> None:
+    _take(gradient, ticket, index, None)
+
+
 def _register(tensor: Tensor, ticket: Tensor, index: int) -> None:
+    needs_note = ops.needs_note(tensor)
+
     def take(gradient: Tensor) -> Tensor:
-        torch.ops.ringdump.gradient(gradient, ticket, index)
+        if needs_note:
+            _take_unread(gradient, ticket, index)
+        else:
+            torch.ops.ringdump.gradient(gradient, ticket, index, "", [])
         return gradient
 
     tensor.register_hook(take)
 
 
-def _register_on_view(view: Tensor, ticket: Tensor, index: int) -> None:
+def _register_on_view(view: Tensor, ticket: Tensor, index: int, part: places.Part | None) -> None:
     """After a write in place, the view's hook gets a part of the gradient or none. The base's hook tells of that."""
     probe, version = view.detach(), version_of(view)
 
     def on_view(gradient: Tensor) -> None:
         if version_of(probe) == version:
-            torch.ops.ringdump.gradient(gradient, ticket, index)
+            _take(gradient, ticket, index, part)
 
     def on_base(gradient: Tensor | None) -> None:
         if gradient is not None and version_of(probe) != version:
-            torch.ops.ringdump.lost(gradient, ticket, index)
+            torch.ops.ringdump.lost(notes.opened(gradient, None)[0], ticket, index)
 
     view.register_hook(on_view)
     base_of(view).register_hook(on_base)
@@ -39,10 +55,11 @@ def _register_on_view(view: Tensor, ticket: Tensor, index: int) -> None:
 def _register_unread(tensor: Tensor, ticket: Tensor, index: int) -> None:
     if not tensor.requires_grad:
         return
+    part = places.of_marked(tensor, is_traced=True)[1]
     if base_of(tensor) is None or base_of(tensor).is_leaf:
-        _register(tensor, ticket, index)
+        tensor.register_hook(lambda gradient: _take(gradient, ticket, index, part))
     else:
-        _register_on_view(tensor, ticket, index)
+        _register_on_view(tensor, ticket, index, part)
 
 
 @compat.constant
@@ -53,8 +70,8 @@ def _origin() -> str:
 def hook(tensor: Tensor, ticket: Tensor, index: int) -> None:
     origin = _origin()
     if origin == "outer graph":  # A checkpoint is traced as a subgraph, and Dynamo cannot hook one of its arguments.
-        torch.ops.ringdump.gradient(None, ticket, index)
-    elif origin == "input" or (origin == "result" and DYNAMO_KEEPS_HOOKS):
+        torch.ops.ringdump.gradient(None, ticket, index, "", [])
+    elif origin == "input" or (origin == "result" and DYNAMO_KEEPS_HOOKS and not ops.needs_note(tensor)):
         _register(tensor, ticket, index)
     else:
         _register_unread(tensor, ticket, index)

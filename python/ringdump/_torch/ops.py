@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from ringdump import _open_dumpers
+from ringdump import _open_dumpers, _places
 from ringdump._patch import Patch
-from ringdump._tap import dump_to_current
-from ringdump._torch import compat
+from ringdump._torch import compat, notes, places, tensors
+from ringdump._torch.notes import Note
 
 if compat.COMPILES_OPS:
     UNTRACEABLE = "compiled control flow, transforms and tensor subclasses run no hooks"
@@ -42,9 +42,18 @@ def target_with_id(number: int) -> Any:
     return _targets[number]
 
 
-def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether the ops can take this tensor. A subclass with its own dispatch has no rule for them."""
-    return not hasattr(type(tensor), "__tensor_flatten__")
+@compat.constant
+def _can_be_opened(cls: type) -> bool:
+    return tensors.can_be_opened(cls)
+
+
+def can_take(tensor: torch.Tensor) -> bool:
+    """A wrapper has no rule for the ops, so it must be opened."""
+    return not tensors.is_wrapper(type(tensor)) or _can_be_opened(type(tensor))
+
+
+def needs_note(tensor: torch.Tensor) -> bool:
+    return tensors.is_wrapper(type(tensor)) or notes.are_needed()
 
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lambda *arguments: None) -> None:
@@ -76,16 +85,20 @@ def _place(side_id: torch.Tensor, grad_enabled: bool) -> torch.Tensor:
     return torch.tensor([number, *(place or _NO_PLACE)], device="cpu")
 
 
-def _values(tensors: list[torch.Tensor], ticket: torch.Tensor, paths: str) -> None:
-    number, step, call = ticket.tolist()
-    if step >= 0 and (side := _targets.get(number)) is not None:
-        side.guard(side.take_compiled_values, step, call, tensors, paths.split("\n"))
+def _notes(text: str, sizes: list[int], count: int) -> tuple[Note, ...]:
+    return notes.decode(text, tuple(sizes)) if text else (Note(),) * count
 
 
-def _gradient(gradient: torch.Tensor | None, ticket: torch.Tensor, index: int) -> None:
+def _values(values: list[torch.Tensor], ticket: torch.Tensor, paths: str, text: str, sizes: list[int]) -> None:
     number, step, call = ticket.tolist()
     if step >= 0 and (side := _targets.get(number)) is not None:
-        side.guard(side.take_compiled_gradient, index, step, call, gradient)
+        side.guard(side.take_compiled_values, step, call, values, paths.split("\n"), _notes(text, sizes, len(values)))
+
+
+def _gradient(gradient: torch.Tensor | None, ticket: torch.Tensor, index: int, text: str, sizes: list[int]) -> None:
+    number, step, call = ticket.tolist()
+    if step >= 0 and (side := _targets.get(number)) is not None:
+        side.guard(side.take_compiled_gradient, index, step, call, gradient, *_notes(text, sizes, 1))
 
 
 def _lost(gradient_of_base: torch.Tensor, ticket: torch.Tensor, index: int) -> None:
@@ -94,18 +107,48 @@ def _lost(gradient_of_base: torch.Tensor, ticket: torch.Tensor, index: int) -> N
         side.guard(side.lose_compiled_gradient, index)
 
 
-def _named(tensor: torch.Tensor, name: str) -> None:
+def _dump_named(name: str, tensor: torch.Tensor, note: Note) -> None:
+    if (tracker := _open_dumpers.current()) is None:
+        return
+    if note.loss is None:
+        tracker.dump_named(name, tensor, places.attributes_of(tensor, note.part, note.precision))
+    else:
+        tracker.skip([tracker.explicit_tap(name)], note.loss)
+
+
+def _named(tensor: torch.Tensor, name: str, text: str, sizes: list[int]) -> None:
     if compat.backward_id() == -1:
-        compat.guard(_open_dumpers.tap_failed, dump_to_current, name, tensor)
+        compat.guard(_open_dumpers.tap_failed, _dump_named, name, tensor, *_notes(text, sizes, 1))
 
 
 _define("enter(Tensor root_id, bool grad_enabled) -> ()", _enter)
 _define("leave(Tensor root_id) -> ()", _leave)
 _define("place(Tensor side_id, bool grad_enabled) -> Tensor", _place, lambda side_id, _: torch.empty_like(side_id))
-_define("values(Tensor[] tensors, Tensor ticket, str paths) -> ()", _values)
-_define("gradient(Tensor? gradient, Tensor ticket, int index) -> ()", _gradient)
+_define("values(Tensor[] tensors, Tensor ticket, str paths, str notes, SymInt[] sizes) -> ()", _values)
+_define("gradient(Tensor? gradient, Tensor ticket, int index, str notes, SymInt[] sizes) -> ()", _gradient)
 _define("lost(Tensor gradient_of_base, Tensor ticket, int index) -> ()", _lost)
-_define("named(Tensor tensor, str name) -> ()", _named)
+_define("named(Tensor tensor, str name, str notes, SymInt[] sizes) -> ()", _named)
+
+
+# Dynamo copies a call of each of these into its graph unread, and AOTAutograd runs it as it traces.
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def values_with_notes(given: list[torch.Tensor], ticket: torch.Tensor, paths: str, cache_key: str) -> None:
+    found = [notes.opened(tensor, places.of_marked(tensor, is_traced=True)[0]) for tensor in given]
+    torch.ops.ringdump.values([value for value, _ in found], ticket, paths, *notes.encode([note for _, note in found]))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def named_with_note(tensor: torch.Tensor, name: str, cache_key: str) -> None:
+    declared = _places.declared(tensor)
+    value, note = notes.opened(tensor, None if declared is None else places.Part(declared.shard))
+    torch.ops.ringdump.named(value, name, *notes.encode([note]))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def declare(tensor: torch.Tensor, *arguments: Any) -> None:
+    _places.declare(tensor, *arguments)
 
 
 def _saving_tickets(save_effects: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -36,6 +36,12 @@ Parts = tuple[Part | None, Part | None]  # Those of a tensor and of its gradient
 NOWHERE: Parts = (None, None)
 
 
+def attributes_of(tensor: Tensor, part: Part | None, precision: str | None) -> dict[str, Any]:
+    """What the record of an opened wrapper says of it."""
+    found: dict[str, Any] = {"precision": precision} if precision else {}
+    return found if part is None else found | {"shard": json.loads(part.shard(tensor))}
+
+
 def of_dtensor(tensor: Tensor) -> Part:
     return Part(dtensor.layout_of(dtensor.spec_of(tensor)), tuple(tensor.shape))
 
@@ -134,16 +140,14 @@ class MegatronOutput:
     def __init__(self, cuts: tuple[Cut, ...], width: int | None) -> None:
         self.cuts, self.width = cuts, width
 
-    def parts(self, tensor: Tensor) -> Parts:
+    def part(self, tensor: Tensor) -> Part | None:
         if not tensor.dim() or dtensor.is_dtensor(tensor):
-            return NOWHERE
+            return None
         if self.width in (None, tensor.shape[-1]):
-            part = _evenly_cut(self.cuts, tensor)
-            return part, part
+            return _evenly_cut(self.cuts, tensor)
         (cut,) = self.cuts
-        if tensor.shape[-1] == self.width * cut.parts and cut.blocks == 1:  # It was gathered, and is in order.
-            return (_evenly_cut((), tensor),) * 2
-        return NOWHERE
+        is_gathered_in_order = tensor.shape[-1] == self.width * cut.parts and cut.blocks == 1
+        return _evenly_cut((), tensor) if is_gathered_in_order else None
 
 
 def output_of_layer(module: nn.Module) -> MegatronOutput | None:

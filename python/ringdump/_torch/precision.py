@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from ringdump import _core
 from ringdump._torch import compat
+from ringdump._torch.compat import torchao
 from ringdump._torch.tree import descendants, own_parameters
 
 _SAMPLED_ELEMENTS = 4096
-_PACKED = {torch.int8: "int8", torch.uint8: "int4", torch.int32: "int4"}  # What quantising libraries keep in each.
 
 
 def _name_of(dtype: torch.dtype) -> str:
@@ -26,11 +26,13 @@ def _coarsest(names: Iterable[str | None]) -> str | None:
 def _type_of_weight(weight: Any) -> str | None:
     if nn.parameter.is_lazy(weight) or weight.dim() < 2:
         return None
+    if narrow := torchao.rounds_to(weight):
+        return narrow
     if parts := compat.inner_tensors(weight):
         return _type_of_weight(max(parts, key=Tensor.numel))
     is_readable = type(weight) in (Tensor, nn.Parameter) and weight.is_cpu and weight.layout == torch.strided
     if weight.dtype != torch.float32 or not is_readable or not weight.numel():
-        return _PACKED.get(weight.dtype) or _name_of(weight.dtype)
+        return torchao.type_in(weight.dtype)
     # It may have been quantised, and turned back into floats. Its rows or its columns then lie on grids.
     matrix = weight.detach().flatten(1)
     rows = (side[: _SAMPLED_ELEMENTS // side.shape[1] + 1].contiguous() for side in (matrix, matrix.T))
@@ -41,7 +43,8 @@ def _types_in(module: nn.Module) -> Iterator[str | None]:
     yield from (_type_of_weight(weight) for _, weight in own_parameters(module))
     buffers = [buffer for buffer in compat.buffers_of(module).values() if buffer is not None and buffer.dim() > 1]
     if all(weight.dim() < 2 for _, weight in own_parameters(module)):  # Then a buffer may stand for its weight.
-        yield from (_PACKED[buffer.dtype] for buffer in buffers if buffer.dtype in (torch.int8, torch.int32))
+        yield from (torchao.type_in(buffer.dtype) for buffer in buffers if buffer.dtype in (torch.int8, torch.int32))
+    yield torchao.rounds_to(module)
     if compat.is_quantised(module):
         yield "qint8"
 

@@ -6,9 +6,9 @@ from types import CodeType
 
 import torch
 
-from ringdump import _open_dumpers, _tap
+from ringdump import _open_dumpers, _places, _tap
 from ringdump._patch import Patch
-from ringdump._torch import compat, graphs, ops, tensors  # noqa: F401  Importing tensors gives the extension its facts.
+from ringdump._torch import compat, graphs, notes, ops
 from ringdump._torch.masking import was_masked
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
 from ringdump._tracker import Tracker
@@ -39,18 +39,29 @@ def _torch_tap(name: str, tensor: torch.Tensor) -> None:
         compat.guard(_open_dumpers.tap_failed, _tap_eagerly, name, tensor, sys._getframe(2).f_code)
     elif not is_compiling_to_run():
         return
-    elif graph_takes_ops() and ops.is_plain(tensor):
-        torch.ops.ringdump.named(tensor.detach(), name)
-    else:
+    elif not graph_takes_ops() or not ops.can_take(tensor):
         _lose_sight(name)
+    elif ops.needs_note(tensor):
+        ops.named_with_note(tensor, name, notes.cache_key())
+    else:
+        torch.ops.ringdump.named(tensor.detach(), name, "", [])
+
+
+def _declare_traced(tensor: torch.Tensor, *arguments: object) -> None:
+    if is_compiling_to_run() and graph_takes_ops():
+        ops.declare(tensor, *arguments)
 
 
 _tap_patch = Patch(_tap, "torch_tap", lambda none: _torch_tap)
+_place_patch = Patch(_places, "declare_traced", lambda none: _declare_traced)
 compat.entry(_tap.tap)
+compat.entry(_places.place)
+compat.run_eagerly(_places.declare.__code__)
 
 
 def follow(undo: ExitStack, tracker: Tracker) -> None:
     undo.enter_context(_tap_patch)
+    undo.enter_context(_place_patch)
     tracker.guard(ops.prepare_compiler, undo)
     for patch in graphs.patches_of(torch.cuda.CUDAGraph):
         undo.enter_context(patch)

@@ -7,7 +7,7 @@ outputs. They arrive late and in reverse, so their step and call are bound in th
 import json
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
@@ -18,10 +18,11 @@ from torch import Tensor
 from torch.utils import checkpoint
 
 from ringdump import _core
-from ringdump._torch import compat, compiled_gradients, ops, places, view_gradients
+from ringdump._torch import compat, compiled_gradients, notes, ops, places, view_gradients
 from ringdump._torch.flow import Flow, Place
 from ringdump._torch.gradients import Gradients
 from ringdump._torch.model import Model
+from ringdump._torch.notes import Note
 from ringdump._torch.places import Part, Parts
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
@@ -88,7 +89,7 @@ class Side:
         self.counter = sys.intern(f"{self.shared.model.name}/{name}/{self.kinds}")
         self.taps: dict[tuple[int, str], list[_core.Tap | None]] = {}
         self.places: dict[tuple[int, str], Place] = {}
-        self.labels: dict[tuple[Attributes, str, str], Attributes] = {}
+        self.labels: dict[tuple[Attributes, str, str | None, str | None], Attributes] = {}
         module = self.module() if self.side == "output" else None
         self.layer = None if module is None else places.output_of_layer(module)
         self.value_tap, self.gradient_tap = self.taps_at(0, "")
@@ -129,20 +130,25 @@ class Side:
             place = self.places[index, path] = Place(module, caller, self.op.name, self.side, index, path)
         return place
 
+    def part_from_layer(self, index: int, tensor: Tensor) -> Part | None:
+        return None if self.layer is None or index else self.layer.part(tensor)
+
     def parts_of(self, index: int, path: str, tensor: Tensor) -> Parts:
         """Where a plain tensor and its gradient lie in their wholes."""
         parts = places.of_marked(tensor, self.place_at(index, path).maker())
-        return self.layer.parts(tensor) if self.layer is not None and not index and parts[0] is None else parts
+        return parts if parts[0] is not None else (part := self.part_from_layer(index, tensor), part)
 
-    def label(self, attributes: Attributes, path: str, tensor: Tensor, part: Part | None) -> Attributes:
-        """Add the tensor's place, and the tap's own attributes, which any label replaces."""
-        if part is None and not self.facts and (attributes or not path):
+    def label(
+        self, attributes: Attributes, path: str, tensor: Tensor, part: Part | None, precision: str | None = None
+    ) -> Attributes:
+        """Add the tensor's place and precision, and the tap's own attributes, which any label replaces."""
+        if part is None and precision is None and not self.facts and (attributes or not path):
             return attributes
-        key = (attributes, path, "" if part is None else part.shard(tensor))
+        key = (attributes, path, None if part is None else part.shard(tensor), precision)
         if (label := self.labels.get(key)) is None:
             if len(self.labels) >= _MOST_LABELS:
                 self.labels.clear()
-            added = self.own_attributes(path) | ({"shard": json.loads(key[2])} if key[2] else {})
+            added = self.own_attributes(path) | places.attributes_of(tensor, part, precision)
             label = self.labels[key] = self.tracker.attributes(added, attributes)
         return label
 
@@ -251,7 +257,7 @@ class Side:
 
     def trace(self, value: Any) -> None:
         found = flatten(value)
-        if not graph_takes_ops() or not all([ops.is_plain(tensor) for _, tensor in found]):
+        if not graph_takes_ops() or not all([ops.can_take(tensor) for _, tensor in found]):
             _lose_sight(self.id_text)
             return
         ticket = torch.ops.ringdump.place(self.id, torch.is_grad_enabled())
@@ -259,7 +265,10 @@ class Side:
             if self.wants_gradients and tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
                 compiled_gradients.hook(tensor, ticket, index)
         paths = "\n".join([path for path, _ in found])
-        torch.ops.ringdump.values([tensor.detach() for _, tensor in found], ticket, paths)
+        if any([ops.needs_note(tensor) for _, tensor in found]):
+            ops.values_with_notes([tensor for _, tensor in found], ticket, paths, notes.cache_key())
+        else:
+            torch.ops.ringdump.values([tensor.detach() for _, tensor in found], ticket, paths, "", [])
 
     def place_compiled(self, grad_enabled: bool) -> tuple[int, int] | None:
         if self.tracker.paused:
@@ -272,23 +281,32 @@ class Side:
             should_record = self.shared.part_runs(self)
         return self.place_forward(grad_enabled) if should_record else None
 
-    def take_compiled_values(self, step: int, call: int, tensors: list[Tensor], paths: list[str]) -> None:
+    def take_compiled_values(
+        self, step: int, call: int, tensors: list[Tensor], paths: list[str], given: Sequence[Note]
+    ) -> None:
         self.compiled_paths.update(enumerate(paths))
         if compat.in_backward():
             return
-        for index, tensor in enumerate(tensors):
-            value_tap = self.taps_at(index, paths[index])[0]
-            if value_tap is not None and (step != self.tracker.step or value_tap.selected()):
-                attributes = self.shared.flow.describe_compiled(self.place_at(index, paths[index]), tensor)
-                value_tap.hook(step, call, tensor, self.label(attributes, paths[index], tensor, None))
+        for index, (tensor, path, note) in enumerate(zip(tensors, paths, given, strict=False)):
+            value_tap = self.taps_at(index, path)[0]
+            if note.loss is not None:
+                self.tracker.skip([value_tap], note.loss)
+            elif value_tap is not None and (step != self.tracker.step or value_tap.selected()):
+                attributes = self.shared.flow.describe_compiled(self.place_at(index, path), tensor)
+                part = note.part or self.part_from_layer(index, tensor)
+                value_tap.hook(step, call, tensor, self.label(attributes, path, tensor, part, note.precision))
 
     def compiled_gradient_tap(self, index: int) -> _core.Tap | None:
         return None if self.tracker.paused else self.taps_at(index, self.compiled_paths.get(index, ""))[1]
 
-    def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None) -> None:
+    def take_compiled_gradient(self, index: int, step: int, call: int, gradient: Tensor | None, note: Note) -> None:
         tap = self.compiled_gradient_tap(index)
-        if tap is not None and gradient is not None:
-            self.shared.gradients.hook_of(tap)(step, call, gradient)
+        if note.loss is not None:
+            self.tracker.skip([tap], note.loss)
+        elif tap is not None and gradient is not None:
+            part = note.part or self.part_from_layer(index, gradient)
+            label = self.label(0, self.compiled_paths.get(index, ""), gradient, part, note.precision)
+            self.shared.gradients.hook_of(tap)(step, call, gradient, label)
         elif not compat.in_backward():
             self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")
 

@@ -1,16 +1,16 @@
 """torch tensors whose memory is not simply their value, and the tensors within a module's nested outputs."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import torch
 
 from ringdump import _core, _places
 from ringdump._dlpack import NoValuesError, Source, from_dlpack
 from ringdump._torch import compat, places
-from ringdump._torch.compat import dtensor
+from ringdump._torch.compat import dtensor, torchao
 
 
 def lacks_values(tensor: torch.Tensor) -> bool:
@@ -33,19 +33,50 @@ def _check(tensor: torch.Tensor) -> None:
             raise ValueError("its storage has been freed")
 
 
-def from_torch(tensor: Any) -> Source:
+class Value(NamedTuple):
+    tensor: torch.Tensor  # It is no wrapper.
+    part: places.Part | None = None
+    precision: str | None = None
+
+
+def is_wrapper(cls: type) -> bool:
+    return hasattr(cls, "__tensor_flatten__")
+
+
+def can_be_opened(cls: type) -> bool:
+    return dtensor.is_wrapper(cls) or torchao.reader_of(cls) is not None
+
+
+def value_of(tensor: Any) -> Value:
+    """Open a wrapper, and those within it. Raises TypeError if the value of one is unknown."""
     if dtensor.is_dtensor(tensor):
-        _core.know_torch(dtensor_type=getattr(compat.dtensor_package(), "DTensor", None))
-        part, local = places.of_dtensor(tensor), compat.local_part(tensor)
-        shard = json.loads(part.shard(local))
-        source = from_torch(local.new_empty(0) if "start" in shard else local)  # Outside the mesh, a scalar is a dummy.
-        source.attributes = (source.attributes or {}) | {"shard": shard}
-        return source
+        part, inner = places.of_dtensor(tensor), value_of(compat.local_part(tensor))
+        has_part = isinstance(part.layout, str) or part.layout.has_part  # Outside the mesh, a scalar holds a dummy.
+        return Value(inner.tensor if has_part else inner.tensor.new_empty(0), part, inner.precision)
     if dtensor.is_in_flight(tensor):
-        return from_torch(tensor.wait())
-    _check(tensor)
+        return value_of(tensor.wait())
+    if not is_wrapper(type(tensor)):
+        return Value(tensor)
+    if (read := torchao.reader_of(type(tensor))) is None:
+        raise TypeError(f"it is a {type(tensor).__name__}, whose memory is not its value")
+    with torch.no_grad():
+        inner = value_of(read(tensor))
+        return Value(inner.tensor.to(tensor.dtype), inner.part, torchao.stored_type(tensor) or inner.precision)
+
+
+def from_torch(tensor: Any) -> Source:
+    value = Value(tensor)
+    if is_wrapper(type(tensor)) and not tensor.is_nested:
+        if dtensor.is_dtensor(tensor):
+            _core.know_torch(dtensor_type=getattr(compat.dtensor_package(), "DTensor", None))
+        # A selective checkpoint counts the ops that its mode sees.
+        with compat.without_modes() if compat.mode_count() else nullcontext():
+            value = value_of(tensor)
+    _check(value.tensor)
     with compat.without_dispatch():  # `as_subclass` fails under any dispatch mode.
-        return _from_dense(tensor)
+        source = _from_dense(value.tensor)
+    source.attributes = places.attributes_of(value.tensor, value.part, value.precision)
+    return source
 
 
 def _from_dense(tensor: torch.Tensor) -> Source:

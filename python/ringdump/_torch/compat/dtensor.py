@@ -20,10 +20,17 @@ def is_dtensor(tensor: object) -> bool:
     return isinstance(tensor, getattr(compat.dtensor_package(), "DTensor", ()))
 
 
+def _type_in_flight() -> Any:
+    return getattr(sys.modules.get("torch.distributed._functional_collectives"), "AsyncCollectiveTensor", ())
+
+
 def is_in_flight(tensor: object) -> bool:
     """Whether it stands for the result of a collective, which `wait` gives."""
-    package = sys.modules.get("torch.distributed._functional_collectives")
-    return isinstance(tensor, getattr(package, "AsyncCollectiveTensor", ()))
+    return isinstance(tensor, _type_in_flight())
+
+
+def is_wrapper(cls: type) -> bool:
+    return issubclass(cls, (getattr(compat.dtensor_package(), "DTensor", ()), _type_in_flight()))
 
 
 def is_parallel_style(frame: FrameType) -> bool:
