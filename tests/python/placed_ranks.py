@@ -170,7 +170,7 @@ def float8(line, square):
 
     def make(**options):
         torch.manual_seed(0)
-        model = nn.Sequential(nn.Linear(16, 32, bias=False), nn.Linear(32, 16, bias=False))
+        model = nn.Sequential(nn.Linear(16, 32), nn.Linear(32, 16, bias=False))  # With a bias, gloo gathers bytes.
         return convert_to_float8_training(model, config=Float8LinearConfig(emulate=True, **options))
 
     x = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
@@ -214,8 +214,8 @@ class MegatronNet(nn.Module):
 
 
 def megatron(line, square):
-    with warnings.catch_warnings(action="ignore"):
-        from megatron.core import parallel_state
+    vars(torch.jit).setdefault("script", lambda function: function)  # Megatron names it, and later torches lack it.
+    from megatron.core import parallel_state
 
     torch.cuda.current_device = lambda: "cpu"  # Megatron makes its buffers there.
     parallel_state.initialize_model_parallel(tensor_model_parallel_size=4)
