@@ -116,6 +116,7 @@ class Dumper:
 class Trail:
     step: int
     first_node: int
+    path: int
     count: int
     calls: object
     by_tensor: dict[int, Any]

@@ -55,6 +55,7 @@ class _ThreadState(threading.local):
     in_model = False
     phase = TRAINING  # That of this thread's latest call of a model.
     step: Step | None = None  # That of this thread's call of the model, while other threads begin later ones.
+    number: Callable[[Counters, object], int] | None = None  # It counts the calls of a replica of nn.DataParallel.
 
 
 def _memory_of(tensor: object) -> object:
@@ -130,7 +131,8 @@ class Tracker:
     def place(self, op: object) -> tuple[int, int]:
         """Count a call of an op, and return its step and its number."""
         step, calls = self.counters()
-        return step, next(calls[op])
+        number = self.thread.number
+        return step, next(calls[op]) if number is None else number(calls, op)
 
     @functools.cached_property
     def own_tap(self) -> _core.Tap:

@@ -4,11 +4,13 @@ import collections
 import functools
 import subprocess
 import sys
+import threading
 
 import pytest
 import stage_jobs
 import torch
 from stage_jobs import MICRO_BATCHES, STEPS
+from test_trainers import replicate
 
 import ringdump
 
@@ -83,3 +85,55 @@ def test_the_ends_of_a_stage_say_where_it_is(runs):
         (0, "Net", "output", 3),
         (0, "Net", "grad_output", 3),
     }
+
+
+class Twice(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.shared = torch.nn.Linear(1, 1), torch.nn.Identity()
+
+    def forward(self, x):
+        return self.scale(self.shared(self.shared(x) + 0.5))
+
+
+def run_round(model, values):
+    """The replicas run in reverse order, each on a thread of its own. The gradient of each output is its input."""
+    replicas, outputs = [replicate(model) for _ in values], []
+    for replica, value in reversed(list(zip(replicas, values, strict=True))):
+
+        def run(replica=replica, value=value, has_graph=torch.is_grad_enabled()):  # noqa: B008
+            with torch.set_grad_enabled(has_graph):
+                outputs.append(value * replica(torch.tensor([value], requires_grad=True)))
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        thread.join()
+    return sum(outputs).sum()
+
+
+def test_a_call_of_data_parallel_says_its_replica():
+    model = Twice()
+    optimizer = torch.optim.SGD(model.parameters(), 0.0)
+    with ringdump.attach(torch.nn.DataParallel(model), "run", optimizer=optimizer, **stage_jobs.SMALL):
+        for rounds in ([[0.0, 1.0], [2.0, 3.0]], [[0.0, 1.0], [2.0, 3.0, 4.0]]):
+            for values in rounds:
+                run_round(model, values).backward()
+            optimizer.step()
+        with torch.no_grad():
+            run_round(model, [5.0, 6.0])
+    run = ringdump.open("run")
+
+    def by_call(step, name, kind, phase="training"):
+        return {r["call"]: run.get(r).item() for r in run.records(step=step, name=name, kind=kind, phase=phase)}
+
+    assert by_call(0, "Twice", "input") == by_call(0, "scale", "grad_output") == {0: 0, 1: 1, 2: 2, 3: 3}
+    assert by_call(0, "shared", "output") == dict(enumerate([0, 1, 0.5, 1.5, 2, 3, 2.5, 3.5]))
+    assert by_call(1, "Twice", "input") == by_call(1, "scale", "grad_output") == {0: 0, 1: 1, 3: 2, 4: 3, 5: 4}
+    assert by_call(1, "Twice", "input", "evaluation") == {0: 5, 1: 6}
+    inputs = run.records(step=1, kind="input", phase="training")
+    assert {r["call"]: r["attributes"]["replicas"] for r in inputs} == {0: 2, 1: 2, 3: 3, 4: 3, 5: 3}
+    for step in range(2):
+        given, shared = by_call(step, "scale", "grad_output"), by_call(step, "shared", "output")
+        for record in run.records(step=step, name="scale", kind="output", phase="training"):
+            ((name, _, _, distance),) = record["attributes"]["flow"]["from"]
+            assert (name, shared[record["call"] + distance]) == ("shared", given[record["call"]] + 0.5)

@@ -80,7 +80,7 @@ class Attachment(Listener):
         watched: scenes.Watched = {}
         self.sites, self.parameters = Sites(model, self.part_runs, watched), Parameters(model, watched)
         self.interception = Interception(root, self, self.guard)
-        self.replicas = Replicas(root)
+        self.replicas = Replicas(self.tracker, root)
         self.root = weakref.ref(root, lambda _: self.guard(owner.detach, self))
         self.changing = threading.RLock()
         self.description = ""
@@ -150,12 +150,18 @@ class Attachment(Listener):
         given = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
         if given and all(map(lacks_values, given)):
             return
-        way = Way.UNSEEN if reason else Way.REPLICA if compat.is_replica(module) else Way.EAGER
+        way = Way.UNSEEN if reason else Way.REPLICA if self.replicas.has(module) else Way.EAGER
         call = Call(self.model, way, module, args, kwargs, reason or "")
-        if way is Way.REPLICA:
-            self.replicas.begin_once(module, lambda: self.begin(call, running, is_outermost))
-        else:
+        if way is not Way.REPLICA:
             self.begin(call, running, is_outermost)
+            return
+
+        def begin_round(count: int) -> int:
+            call.replicas = count
+            self.begin(call, running, is_outermost)
+            return call.phase
+
+        self.sites.replica_begins(self.replicas.enter(module, begin_round))
 
     def enter_compiled(self, grad_enabled: bool) -> None:
         running, is_outermost = self.push()
@@ -234,6 +240,8 @@ class Attachment(Listener):
                 call = Call(self.model, ended.way, module, phase=ended.phase, is_selected=ended.is_selected)
                 self.owner.tell("call_ends", self.model, call, output)
         finally:
+            if module is not None and self.replicas.has(module):
+                self.replicas.leave()
             del running[mine[-1] :]
             if not running:
                 self.tracker.leave_model()

@@ -123,6 +123,7 @@ class Call:
     is_evaluation: bool = False  # It is true even where phases are not labelled.
     is_whole_step: bool = False  # Steps are calls, as in inference.
     is_selected: bool = False  # Its step is.
+    replicas: int = 1
 
     # If a pipeline makes the call:
     stage: Stage | None = None  # It is None unless the model is the stage's own module.

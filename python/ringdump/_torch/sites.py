@@ -129,6 +129,7 @@ class Sites(Observer):
         self.references: list[weakref.ref[nn.Module]] = []
         self.surroundings: list[object] = []
         self.step_has_ended = False
+        self.rounds = 0  # The model's calls in this step.
 
     def model_changed(self, model: Model) -> None:
         if (root := model.tree.root) is None:
@@ -191,9 +192,23 @@ class Sites(Observer):
         if call.is_selected and call.way is not Way.UNSEEN and self.look_around() != self.surroundings:
             self.intercept()
         self.shared.flow.end_long_trail()
-        if call.way in (Way.EAGER, Way.REPLICA):
+        self.rounds += 1
+        self.count_replicas(call.replicas)
+        if call.way is Way.EAGER:
             self.model.gate.trail = self.shared.flow.trail() if call.is_selected else None
             self.model.gate.thread = threading.get_ident()
+
+    def replica_begins(self, count: int) -> None:
+        """A record's flow counts calls from its own, and so depends on the replicas and on the step's earlier rounds."""
+        trail = self.shared.flow.trail()
+        trail.path ^= hash((count, self.rounds)) % (1 << 63)
+
+    def count_replicas(self, count: int) -> None:
+        for side in self.root.inputs if self.root is not None else ():
+            if side.facts.get("replicas", 1) != count:
+                facts = {name: value for name, value in side.facts.items() if name != "replicas"}
+                side.facts = facts | ({"replicas": count} if count > 1 else {})
+                side.labels.clear()
 
     def call_ends(self, call: Call, output: object) -> None:
         self.shut_gate()
@@ -213,7 +228,7 @@ class Sites(Observer):
     def step_ends(self) -> None:
         self.shut_gate()
         self.shared.flow.end_trail()
-        self.step_has_ended = True
+        self.step_has_ended, self.rounds = True, 0
         self.watched.clear()
 
     def model_gone(self, model: Model) -> None:

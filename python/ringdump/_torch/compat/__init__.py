@@ -108,8 +108,9 @@ def saves_state_of_its_own(module: nn.Module) -> bool:
     return type(module)._save_to_state_dict is not nn.Module._save_to_state_dict
 
 
-def is_replica(module: nn.Module) -> bool:
-    return bool(vars(module).get("_is_replica"))
+def patch_replication(wrap: Wrap) -> Patch:
+    """The method gives one replica of one module, for nn.DataParallel."""
+    return _patch(nn.Module, "_replicate_for_data_parallel", wrap)
 
 
 def patch_module_call(wrap: Wrap) -> Patch:
