@@ -120,7 +120,7 @@ $(BUILD)/extras/ready: $(VENV)/ready
 	touch $@
 test-extras: $(BUILD)/extras/ready
 	PYTHONPATH=$(EXTRAS) RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs -k 'deepspeed or kernel' \
-		tests/python/test_frameworks.py tests/python/test_everyday.py
+		tests/python/test_frameworks.py tests/python/test_flat_shards.py tests/python/test_everyday.py
 # Real torchtitan on gloo, in healthy layouts and with planted bugs. It too is installed beside the environment.
 .PHONY: test-parallel
 TITAN = $(abspath $(BUILD))/titan

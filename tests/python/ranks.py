@@ -15,8 +15,8 @@ EVERYTHING = {"capture": ["output", "param", "param_grad"], **SMALL}
 ACTIVATIONS = {"capture": ["output", "grad_output"], **SMALL}
 
 
-def make_model(seed=0):
-    torch.manual_seed(seed)
+def make_model():
+    torch.manual_seed(0)
     return nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 1))
 
 
@@ -141,17 +141,19 @@ def zero():
     import deepspeed
 
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # This speed-up takes minutes to compile.
-    for stage, seed in [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1)]:
-        model = make_model(seed)
+    for stage in range(4):
+        model = make_model()
         config = {
             "train_batch_size": 4,
+            "gradient_clipping": 0,
             "zero_allow_untested_optimizer": True,
             "zero_optimization": {"stage": stage, "reduce_bucket_size": 16, "allgather_bucket_size": 1000},
         }
-        engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
-        with ringdump.attach(model, f"zero{stage}-{seed}-activations", **ACTIVATIONS):
+        engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters(), 0), config=config)[0]
+        with ringdump.attach(model, f"zero{stage}-activations", **ACTIVATIONS):
             engine.backward(engine(batch(dist.get_rank())).sum())
-        with ringdump.attach(model, f"zero{stage}-{seed}", **EVERYTHING):
+            engine.step()
+        with ringdump.attach(model, f"zero{stage}", **EVERYTHING):
             for _ in range(2):
                 engine.backward(engine(batch(dist.get_rank())).sum())
                 engine.step()

@@ -8,7 +8,8 @@ import sys
 import pytest
 import ranks
 import torch
-from conftest import BUILD, ROOT, cli, cli_json
+from conftest import BUILD, ROOT, cli
+from sharded_jobs import assemble
 
 import ringdump
 
@@ -99,34 +100,29 @@ def check_activations(path):
         assert run.get("0", 0, kind="grad_output", rank=rank, framework="torch").equal(gradient)
 
 
-def check_flat_buffers(path, skipped_kinds):
-    """Outputs are right, and each parameter has a skip at each step for what is out of reach."""
+def check_flat_buffers(path):
+    """Outputs are right, and the ranks' shards of each parameter and gradient make up those of one process."""
     check_activations(f"{path}-activations")
     run, model = ringdump.open(path), ranks.make_model()
+    assert run.status()["complete"]
     assert run.get("2", 0, rank=1, framework="torch").equal(model(ranks.batch(1)))
-    assert {r["kind"] for r in run.records()} == {"output", "param"} - skipped_kinds
-    skips = [e for e in cli_json("ls", path, "--events") if e["event"] == "skip"]
-    assert {e["name"] for e in skips} == set(dict(model.named_parameters()))
-    assert sum(e["count"] for e in skips) == 2 * 2 * 4 * len(skipped_kinds)
-    for kind in skipped_kinds:
-        assert ringdump.diff(path, path, kind=kind)["verdict"] == "incomplete"
+    (model(torch.cat([ranks.batch(0), ranks.batch(1)])).sum() / 2).backward()
+    for name, parameter in model.named_parameters():
+        assert assemble(run, name, 0, "param").equal(parameter)
+        torch.testing.assert_close(assemble(run, name, 0, "param_grad"), parameter.grad)
 
 
 @pytest.mark.parametrize("path", ["fsdp1-False-False", "fsdp1-False-True", "fsdp1-True-False", "fsdp1-True-True"])
-def test_fsdp1_parameters_are_skips(two_ranks, path):
-    check_flat_buffers(path, {"param", "param_grad"})
+def test_fsdp1_without_an_optimizer(two_ranks, path):
+    check_flat_buffers(path)
 
 
-def test_deepspeed_buffers_are_skips():
+def test_deepspeed_without_being_given_its_optimizer():
     if importlib.util.find_spec("deepspeed") is None:
         pytest.skip("deepspeed is not installed")
     launch("zero")
-    for stage in (0, 1, 2):
-        check_flat_buffers(f"zero{stage}-0", {"param_grad"})
-        weight = ringdump.open(f"zero{stage}-0").get("0.weight", 0, kind="param", rank=1, framework="torch")
-        assert weight.equal(ranks.make_model()[0].weight)
-    check_flat_buffers("zero3-0", {"param", "param_grad"})
-    assert ringdump.diff("zero3-0", "zero3-1", kind="param")["verdict"] == "incomplete"
+    for stage in range(4):
+        check_flat_buffers(f"zero{stage}")
 
 
 def test_accelerate_gives_the_reduced_sum(two_ranks):

@@ -192,7 +192,8 @@ class Clock(Observer):
             self.was_reset = _reset_detector(self.optimizers.of_this_thread())
 
     def update_ends(self, update: Update) -> None:
-        self.count(update.optimizer)
+        if update.is_first:
+            self.count(update.optimizer)
 
     def count(self, optimizer: Optimizer) -> None:
         """The optimizer has updated, or a loss scaler has skipped that."""

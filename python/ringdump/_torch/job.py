@@ -21,6 +21,7 @@ from ringdump._torch import compat, interception, listening, replicas, stages
 from ringdump._torch.attachment import Attachment, ThreadState
 from ringdump._torch.clock import Clock
 from ringdump._torch.compat import pipelines
+from ringdump._torch.engines import Engines
 from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Wishes
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.optimizers import Optimizers
@@ -61,6 +62,7 @@ class Job:
 
         self.optimizers = Optimizers(self.guard, given, all_optimizers, wishes.counts_updates)
         self.clock = Clock(tracker, wishes, self.optimizers, Resumption(tracker, folder, self.optimizers))
+        self.engines = Engines(self.guard, self.scaler_updates, self.clock.count_by_id)
         self.scalars = Scalars(tracker, wishes, self.optimizers)
         self.operators = Operators(tracker) if wishes.operators else None
         saver = Saver(tracker) if wishes.armed & _core.ARMED_REPLAY else None
@@ -68,14 +70,14 @@ class Job:
         updates = Updates(tracker, wishes, self.optimizers) if "update" in wishes.kinds else None
         # The clock hears of an event before each model's observers, and these after them. Whatever may fire a trigger
         # comes before the saver.
-        observers = (strays, self.scalars, saver, State(tracker, wishes), updates, self.operators)
+        observers = (self.engines, strays, self.scalars, saver, State(tracker, wishes), updates, self.operators)
         self.observers: list[Observer] = [observer for observer in observers if observer is not None]
 
         tracker.adopt(self)
         for patch in (*interception.patches, replicas.patch):
             self.guard(self.patches.enter_context, patch)
         self.patches.callback(self.optimizers.remove)
-        self.optimizers.listen(self.update_begins, self.update_ends)
+        self.optimizers.listen(self.update_begins, self.update_ends, self.engines.describe)
         listening.listen(self)
 
     def tell(self, event: str, model: Model | None, *arguments: object) -> None:
@@ -111,9 +113,17 @@ class Job:
             attachment = Attachment(self, model, root)
             attachment.become(stage, Way.EAGER)
             self.attachments = [*self.attachments, attachment]
+        self.guard(self.meet_wrapper, model, module)
         attachment.follow_changes()
         self.prepare_devices(root)
         return model
+
+    def meet_wrapper(self, model: Model, given: nn.Module | None = None) -> None:
+        if model.meet_wrapper(given):
+            self.engines.follow(model)
+            self.optimizers.models_changed([attachment.model for attachment in self.attachments])
+            for attachment in self.attachments:
+                attachment.is_current = attachment.is_current and attachment.model is not model
 
     def prepare_devices(self, root: nn.Module) -> None:
         """Opening a GPU may wait for all its streams. In the middle of a step, one of them could be in a collective."""
@@ -157,6 +167,7 @@ class Job:
 
     def place(self, call: Call, is_outermost: bool) -> None:
         """Give a call its step and its phase. One within another model's call has those of that."""
+        self.guard(self.meet_wrapper, call.model)
         if not is_outermost:
             call.phase = self.tracker.thread.phase
         elif (capture := self.tracker.graph_capture) is not None:  # Nothing runs now. Each replay stands for this call.

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump import _core
 from ringdump._torch import compat
-from ringdump._torch.compat import fsdp2
-from ringdump._torch.tree import Tree, own_parameters
+from ringdump._torch.compat import flat, fsdp2
+from ringdump._torch.tree import Tree, descendants, own_parameters
 from ringdump._tracker import TRAINING, Tracker
 
 
@@ -41,6 +41,7 @@ class Weight:
         self.module: Callable[[], nn.Module | None] = (lambda: None) if module is None else weakref.ref(module)
         self.is_stray = module is None
         self.shard: fsdp2.Shard | None = None
+        self.flat: flat.Flat | None = None  # If FSDP1 or DeepSpeed keeps it.
 
     def current(self) -> Tensor | None:
         module = self.module()
@@ -78,7 +79,8 @@ class Model:
         self.thread: threading.Thread | None = None  # The last that called it.
         self.is_gone = False  # Whoever adds hooks asks this afterwards, since another thread may close the dumper.
         self.is_reduced = False  # DDP or FSDP is known to sum its gradients between ranks.
-        self.is_under_deepspeed = False
+        self.wrapper: Callable[[], nn.Module | None] = lambda: None  # FSDP1's or DeepSpeed's, which calls it.
+        self.engine: flat.Engine | None = None
         self.why_partial: str | None = None  # Why its next backward pass will not give what the optimizer gets.
         self.read(root)
 
@@ -99,6 +101,28 @@ class Model:
             weights.append(old.get((id(module), *names)) or Weight(self.name, names, module, attribute))
             weights[-1].shard = shards.get((id(module), attribute))
         self.weights = weights
+        self.guard(self.find_flat_weights, root)
+
+    def find_flat_weights(self, root: nn.Module) -> None:
+        wrapper = self.wrapper()
+        in_fsdp1 = flat.in_fsdp1(descendants(root if wrapper is None else wrapper))
+        for weight in self.weights:
+            if (own := weight.current()) is not None:
+                key = id(weight.module()), weight.attribute
+                weight.flat = in_fsdp1.get(key) or flat.in_deepspeed(self.engine, own)
+
+    def meet_wrapper(self, given: nn.Module | None = None) -> bool:
+        """Look for it among the model's callers, unless it is given. Returns whether there is a new one."""
+        root = self.tree.root
+        if root is None or self.wrapper() is not None or not flat.may_have_wrapper(root):
+            return False
+        for wrapper in flat.calling_wrappers() if given is None else [given]:
+            if (flat.is_engine(wrapper) or flat.is_fsdp1(wrapper)) and any(x is root for x in descendants(wrapper)):
+                self.wrapper = weakref.ref(wrapper)
+                self.engine = flat.Engine(wrapper) if flat.is_engine(wrapper) else None
+                self.find_flat_weights(root)
+                return True
+        return False
 
 
 class Way(Enum):
@@ -145,16 +169,25 @@ class Backward:
     spent: list["Holding"] = field(default_factory=list)
 
 
+class Piece(NamedTuple):
+    """A weight within one of an optimizer's tensors."""
+
+    weight: Weight
+    flat: flat.Flat
+    position: int  # That of its holder among them.
+
+
 @dataclass
 class Holding:
     """What an optimizer holds. The lists have an item for each of its tensors, in order."""
 
     ids: list[int]
-    weights: list[Weight | None]  # It is None for a tensor that is not watched.
+    weights: list[Weight | None]  # It is None for a tensor that is not watched, or that has pieces.
     groups: list[int]
     masters: set[int]  # The ids of the tensors that are wider copies of their weights.
     models: set[Model]
     has_strays: bool = False
+    pieces: list[Piece] = field(default_factory=list)
 
 
 @dataclass
@@ -162,7 +195,20 @@ class Update:
     optimizer: Optimizer
     holding: Holding
     tensors: list[Tensor]
+    groups: list[dict[str, Any]]
     unchanged_gradients: int = 0  # So many are known to be as the last backward pass left them.
+
+    # DeepSpeed makes one update in several parts, each with some of the tensors. `groups` has those of all parts.
+    is_first: bool = True
+    is_last: bool = True
+    factor: float | None = None  # The optimizer multiplies the gradients by this.
+
+    def gradient_of(self, piece: Piece) -> Tensor | None:
+        gradient = self.tensors[piece.position].grad
+        if gradient is None:
+            return None
+        with compat.unseen():
+            return piece.flat.cut(gradient) if self.factor is None else piece.flat.cut(gradient) * self.factor
 
 
 class Observer:

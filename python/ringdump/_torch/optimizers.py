@@ -16,7 +16,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ringdump._open_dumpers import is_replaying
 from ringdump._torch import compat
-from ringdump._torch.model import Holding, Model, Update, Weight
+from ringdump._torch.model import Holding, Model, Piece, Update, Weight
 
 Listener = Callable[[Update], None]
 
@@ -69,14 +69,16 @@ class Optimizers:
         self.known = WeakSet(given) if everyones is None else everyones
         self.models: list[Model] = []
         self.weights: dict[int, tuple[Model, Weight]] | None = None  # By the id of the tensor.
+        self.pieces: dict[int, list[tuple[Model, Weight]]] = {}  # By the id of their holder. It is made with `weights`.
         self.holdings: WeakKeyDictionary[Optimizer, Holding] = WeakKeyDictionary()
         self.numbers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
         self.running: list[int] = []  # A wrapper or a subclass steps another within its own step.
         self.handles: list[RemovableHandle] = []
+        self.step_keywords: dict[str, Any] = {}  # Those of the running step.
         self.late_handle: RemovableHandle | None = None
 
-    def listen(self, begins: Listener, ends: Listener) -> None:
-        self.begins, self.ends = begins, ends
+    def listen(self, begins: Listener, ends: Listener, describe: Callable[..., None]) -> None:
+        self.begins, self.ends, self.describe = begins, ends, describe
         self.handles.append(register_optimizer_step_pre_hook(self.before_step))
         self.handles.append(register_optimizer_step_post_hook(self.after_step))
 
@@ -110,11 +112,15 @@ class Optimizers:
     def weights_by_id(self) -> dict[int, tuple[Model, Weight]]:
         if self.weights is None:
             found: dict[int, tuple[Model, Weight]] = {}
+            pieces: dict[int, list[tuple[Model, Weight]]] = {}
             for model in self.models:
                 for weight in model.weights:
-                    if (tensor := weight.current()) is not None:
-                        found.setdefault(id(tensor), (model, weight))
-            self.weights = found
+                    if weight.flat is None:
+                        if (tensor := weight.current()) is not None:
+                            found.setdefault(id(tensor), (model, weight))
+                    elif (holder := weight.flat.holder()) is not None:
+                        pieces.setdefault(id(holder), []).append((model, weight))
+            self.weights, self.pieces = found, pieces
         return self.weights
 
     def holding(self, optimizer: Optimizer, tensors: list[Tensor] | None = None) -> Holding:
@@ -128,17 +134,26 @@ class Optimizers:
         own = self.weights_by_id()
         masters = _masters_among(tensors, own)
         holding = Holding(list(map(id, tensors)), [], [], set(masters), set())
-        keeps_flat_copies = any(model.is_under_deepspeed for model in self.models)
+        engines = [(model, model.engine) for model in self.models if model.engine is not None]
+        holding.models.update(model for model, engine in engines if engine.optimizer() is optimizer)
         for number, group in enumerate(getattr(optimizer, "param_groups", ())):
             for position, tensor in enumerate(group["params"]):
                 model, weight = own.get(id(tensor)) or masters.get(id(tensor)) or (None, None)
                 if model is not None:
                     holding.models.add(model)
-                elif self.is_thorough and not keeps_flat_copies and not compat.is_flat_parameter(tensor):
+                elif id(tensor) in self.pieces:
+                    self.add_pieces(holding, tensor)
+                elif self.is_thorough and not engines and not compat.is_flat_parameter(tensor):
                     weight, holding.has_strays = self.stray(optimizer, group, number, position), True
                 holding.weights.append(weight)
                 holding.groups.append(number)
         return holding
+
+    def add_pieces(self, holding: Holding, holder: Tensor) -> None:
+        for model, weight in self.pieces[id(holder)]:
+            if weight.flat is not None and weight.flat.holder() is holder:
+                holding.models.add(model)
+                holding.pieces.append(Piece(weight, weight.flat, len(holding.weights)))
 
     def stray(self, optimizer: Optimizer, group: dict[str, Any], number: int, position: int) -> Weight:
         """A tensor that is in no model has its optimizer for one."""
@@ -155,6 +170,7 @@ class Optimizers:
             if (
                 self.follows_all
                 or not own.keys().isdisjoint(map(id, tensors))
+                or not self.pieces.keys().isdisjoint(map(id, tensors))
                 or (self.finds_them and 0 < len(tensors) == len(_masters_among(tensors, own)))
             ):
                 self.known.add(optimizer)
@@ -178,7 +194,9 @@ class Optimizers:
 
     def tell(self, listener: Listener, optimizer: Optimizer) -> None:
         tensors = tensors_of(optimizer)
-        listener(Update(optimizer, self.holding(optimizer, tensors), tensors))
+        update = Update(optimizer, self.holding(optimizer, tensors), tensors, optimizer.param_groups)
+        self.describe(update, self.step_keywords if listener is self.begins else None)
+        listener(update)
 
     def step_begins(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.follows(optimizer):
@@ -189,6 +207,7 @@ class Optimizers:
         if len(self.running) > 1:
             return None
         self.stop_waiting()
+        self.step_keywords = kwargs
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if callable(closure):
 
@@ -213,6 +232,7 @@ class Optimizers:
         del self.running[-1:]
         if not self.running:
             self.stop_waiting()
+            self.step_keywords = {}
             self.tell(self.ends, optimizer)
 
     def stop_waiting(self) -> None:

@@ -6,11 +6,10 @@ python/src/sum.c is the hook on each parameter, and comes here only for the unus
 
 FSDP2 may go on reducing after the pass, and copies a gradient to the host with a wait if its parameter has a hook.
 So its parameters get none. Their gradients are read after each pass that it has finished, and at the update.
+FSDP1's are read likewise, and DeepSpeed's only at the update.
 """
 
 import functools
-import inspect
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,15 +18,16 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ringdump import _core
-from ringdump._torch import compat, scenes
+from ringdump._torch import compat, places, scenes
+from ringdump._torch.compat.flat import Flat, Place
 from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Weight
 from ringdump._torch.view_gradients import Take
 from ringdump._tracker import TRAINING, Attributes, Tracker
 
-_FSDP1 = "FSDP1 keeps parameters and their gradients in flat shards: leave them out of capture, or use fully_shard"
-_ZERO_3 = "DeepSpeed ZeRO-3 keeps parameters in flat shards: leave param out of capture"
-_DEEPSPEED = "DeepSpeed reduces gradients in buffers of its own: leave param_grad out of capture"
-_NEVER_READ = "FSDP reduced this gradient after the backward pass, and no optimizer stepped with it"
+_UNKNOWN_WRAPPER = "FSDP1 keeps this parameter in a flat shard, and its module was called without the wrapper"
+_NOT_IN_MEMORY = "DeepSpeed keeps this parameter on a disk, or quantised"
+_NOT_REDUCED = "not reduced between ranks yet"
+_NEVER_READ = "this gradient is reduced after the backward pass, and no optimizer stepped with it"
 
 Label = Callable[..., Attributes]
 
@@ -36,21 +36,9 @@ def has_process_group() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
-def is_in_zero_3(tensor: Tensor) -> bool:
-    return hasattr(tensor, "ds_id")
-
-
-def _is_run_by_deepspeed(root: nn.Module | None) -> bool:
-    """The model is being called. An engine leaves no mark on its model that all of its stages share."""
-    engine = sys.modules.get("deepspeed.runtime.engine")
-    if engine is None:
-        return False
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals is not vars(engine):
-        if frame.f_globals.get("__name__") == "deepspeed.runtime.pipe.engine":
-            break
-        frame = frame.f_back
-    return frame is not None or isinstance(root, engine.DeepSpeedEngine)
+def place_of(weight: Weight, own: Tensor) -> Place:
+    """That of a plain parameter which is declared or has Megatron's marks. A DTensor's records get theirs anyway."""
+    return places.of_parameter(own, weight.module()) if vars(own) else None
 
 
 def main_gradient_of(tensor: Tensor) -> Tensor | None:
@@ -70,10 +58,10 @@ def versions_of_gradients(tensors: Iterable[Tensor]) -> list[tuple[int, int]]:
     return [(compat.address_of(gradient), compat.version_of(gradient)) for gradient in gradients]
 
 
-def make_labeller(tracker: Tracker) -> Label:
+def make_labeller(tracker: Tracker, place: Place = None) -> Label:
     @functools.lru_cache(maxsize=256)
     def label(passes: int, partial: str | None = None, is_final: bool = False) -> Attributes:
-        facts = {"accumulated": passes if passes > 1 else None, "partial": partial, "final": is_final}
+        facts = {"accumulated": passes if passes > 1 else None, "partial": partial, "final": is_final, "shard": place}
         values = {name: value for name, value in facts.items() if value}
         return tracker.attributes(values) if values else 0
 
@@ -130,10 +118,9 @@ class Parameter:
         self.before: tuple[Tensor, int, int] | None = None  # The gradient's copy and version, and the tensor's version.
         self.was_used = False  # An optimizer has had the gradient within the running hooks.
         self.is_settled = False  # And so within this backward pass.
-        self.is_unread = False  # FSDP2 had not reduced the last pass when that ended.
         self.dummy_address = 0  # That of the `.grad` which stood in for a main gradient.
-        self.out_of_reach: dict[str, str] = {}  # For a kind that cannot be dumped, the reason.
-        self.value_step = self.skipped_step = -1
+        self.value_step = -1
+        self.place: Place = None
 
     def add_taps(self) -> None:
         for kind in self.model.wishes.kinds & {"param", "param_grad"} - self.taps.keys():
@@ -151,6 +138,10 @@ class Parameter:
     def selected_tap(self, kind: str) -> _core.Tap | None:
         return next((tap for tap in self.taps.get(kind, ()) if tap.selected()), None)
 
+    def follow_place(self, tensor: Tensor) -> None:
+        if (place := place_of(self.weight, tensor)) != self.place:
+            self.place, self.label = place, make_labeller(self.tracker, place)
+
     # The value.
 
     def dump_value(self, watched: scenes.Watched) -> None:
@@ -159,31 +150,13 @@ class Parameter:
         if tap is None or (tensor := self.weight.current()) is None or nn.parameter.is_lazy(tensor):
             return
         self.value_step = self.tracker.step
-        if "param" in self.out_of_reach:
-            self.tracker.skip([tap], self.out_of_reach["param"])
-            return
-        tap.hook(-1, 0, tensor)
+        self.record_value(tap, tensor, watched)
+
+    def record_value(self, tap: _core.Tap, tensor: Tensor, watched: scenes.Watched) -> None:
+        self.follow_place(tensor)
+        tap.hook(-1, 0, tensor, self.label(1))
         if self.model.wishes.armed & _core.ARMED_WATCHER:
             watched[tap] = self.weight.current
-
-    def check_reach(self) -> None:
-        """A forward pass begins. Record a skip if the gradient that follows from it cannot be had."""
-        if (tensor := self.weight.current()) is None:
-            return
-        if compat.is_in_fsdp1(tensor):
-            self.out_of_reach = {"param": _FSDP1, "param_grad": _FSDP1}
-        elif is_in_zero_3(tensor):
-            self.out_of_reach = {"param": _ZERO_3, "param_grad": _DEEPSPEED}
-        elif self.model.is_under_deepspeed:
-            self.out_of_reach = {"param_grad": _DEEPSPEED}
-        if self.out_of_reach and torch.is_grad_enabled() and tensor.requires_grad:
-            self.skip_gradient()
-
-    def skip_gradient(self) -> None:
-        """Once in a step."""
-        if self.skipped_step != self.tracker.step:
-            self.skipped_step = self.tracker.step
-            self.tracker.skip([self.sum.tap], self.out_of_reach["param_grad"])
 
     # The hooks.
 
@@ -192,10 +165,6 @@ class Parameter:
         if tensor is None:
             return
         table = compat.accumulation_hooks_of(tensor)
-        if self.weight.shard is not None and all(map(_is_ours, (table or {}).values())):
-            self.unhook()
-            self.sum.is_plain = False
-            return
         if hooks is None or table is None or table is not hooks.table() or compat.address_of(tensor) != hooks.address:
             hooks = self.move_hooks(tensor)
             if hooks is None:
@@ -203,10 +172,11 @@ class Parameter:
             table = compat.accumulation_hooks_of(tensor)
         if len(table) != hooks.count:
             hooks.surround_others(tensor, table, Take(self.model.guard, self.before_others))
-        self.sum.is_plain = hooks.first is None and not self.out_of_reach and "main_grad" not in vars(tensor)
+        self.follow_place(tensor)
+        self.sum.is_plain = hooks.first is None and self.place is None and "main_grad" not in vars(tensor)
 
     def move_hooks(self, tensor: Tensor) -> _Hooks | None:
-        if nn.parameter.is_lazy(tensor) or compat.is_in_fsdp1(tensor) or not (tensor.requires_grad and tensor.is_leaf):
+        if nn.parameter.is_lazy(tensor) or not (tensor.requires_grad and tensor.is_leaf):
             return None
         is_own = isinstance(tensor, nn.Parameter)
         old = self.hooks if is_own else self.stand_in_hooks
@@ -231,7 +201,7 @@ class Parameter:
 
     def wants_gradient(self) -> bool:
         tap = self.sum.tap
-        return not self.tracker.paused and not self.out_of_reach and tap is not None and tap.selected()
+        return not self.tracker.paused and tap is not None and tap.selected()
 
     def before_others(self, tensor: Tensor) -> None:
         gradient, self.before, self.was_used = tensor.grad, None, False
@@ -242,9 +212,6 @@ class Parameter:
         before, self.before = self.before, None
         was_used, self.was_used = self.was_used, False
         if self.tracker.paused or was_used:
-            return
-        if self.out_of_reach:
-            self.skip_gradient()
             return
         gradient = tensor.grad
         if before is not None:
@@ -266,17 +233,13 @@ class Parameter:
     def settle(self, gradient: Tensor) -> None:
         """The optimizer runs inside the backward pass, so there is no later sum to wait for."""
         self.sum.passes, self.sum.is_waiting, self.is_settled = 1, False, True
-        self.sum.record(gradient, 0, False)
+        self.sum.record(gradient, self.label(1), False)
 
     def finish(self, may_come_unheard: bool) -> None:
         """The backward pass has ended. A wrapper brings other ranks' gradients too, and calls no hook for them."""
         came, was_settled = self.sum.is_waiting, self.is_settled
         self.sum.is_waiting = self.is_settled = False
         if was_settled or not (came or may_come_unheard) or not self.wants_gradient():
-            return
-        self.is_unread = self.weight.shard is not None and not self.weight.shard.is_reduced()
-        if self.is_unread:
-            self.sum.passes = self.sum.passes + 1 if self.model.gate.follows_partial_sum else 1
             return
         tensor = self.weight.current()
         gradient = None if tensor is None else summed_gradient_of(tensor)
@@ -289,28 +252,12 @@ class Parameter:
         self.sum.address, self.sum.version = compat.address_of(gradient), compat.version_of(gradient)
         self.sum.record(gradient, self.label(self.sum.passes, self.model.why_partial), False)
 
-    def catch_up(self) -> None:
-        """An optimizer steps with other parameters of the model, so the job has had this gradient reduced too."""
-        tensor, shard = self.weight.current(), self.weight.shard
-        if tensor is not None and shard is not None and shard.is_reduced():
-            self.is_unread = False
-            if tensor.grad is not None:
-                self.sum.record(tensor.grad, 0, False)
-
-    def give_up(self) -> None:
-        """The step ends. A gradient that FSDP2 still holds back shows in a later sum."""
-        tensor, shard, self.is_unread = self.weight.current(), self.weight.shard, False
-        if tensor is not None and tensor.requires_grad and shard is not None and shard.is_reduced():
-            self.tracker.skip([self.sum.tap], _NEVER_READ)
-
     def optimizer_takes(self, tensor: Tensor) -> bool:
         """`tensor` is the parameter or its master. Returns whether the gradient may have changed since its record."""
         gradient, main_gradient = tensor.grad, main_gradient_of(tensor)
-        if self.is_unread:  # A pipeline's passes cannot be counted, since those of its stages are mixed.
-            self.is_unread, self.sum.passes = False, 1
         if main_gradient is not None and (gradient is None or compat.address_of(gradient) == self.dummy_address):
             gradient = main_gradient
-        if gradient is None or self.out_of_reach:
+        if gradient is None:
             return False
         if self.before is not None:
             self.before, self.was_used = None, True
@@ -318,6 +265,157 @@ class Parameter:
             return True
         self.is_settled, self.sum.is_waiting = self.sum.is_waiting, False
         return self.sum.record(gradient, self.label(self.sum.passes, None, True), True)
+
+
+class Sharded(Parameter):
+    """One whose gradient is reduced by a wrapper, which may finish after the backward pass. It needs no hook."""
+
+    is_unread = False  # The last pass had not been reduced when it ended.
+
+    def holder(self) -> Tensor | None:
+        """The tensor whose `.grad` gets the reduced gradient."""
+        raise NotImplementedError
+
+    def is_reduced(self) -> bool:
+        raise NotImplementedError
+
+    def is_held_back(self) -> bool:
+        raise NotImplementedError
+
+    def read(self, was_counted: bool) -> None:
+        raise NotImplementedError
+
+    def rehook(self) -> None:
+        self.unhook()
+        self.sum.is_plain = False
+
+    def finish(self, may_come_unheard: bool) -> None:
+        was_settled, was_counted, self.sum.is_waiting = self.is_settled, self.sum.is_waiting, False
+        self.is_settled = False
+        if was_settled or not self.wants_gradient():
+            return
+        self.is_unread = not self.is_reduced()
+        if self.is_unread:
+            self.sum.passes = self.sum.passes + 1 if self.model.gate.follows_partial_sum else 1
+        else:
+            self.read(was_counted)
+
+    def stop_waiting(self) -> None:
+        """A pipeline's passes cannot be counted, since those of its stages are mixed."""
+        if self.is_unread:
+            self.is_unread, self.sum.passes = False, 1
+
+    def catch_up(self) -> None:
+        """An optimizer has stepped with other parameters of the model, so the job is done with this gradient too."""
+        if self.is_reduced():
+            self.stop_waiting()
+            self.read(True)
+
+    def give_up(self) -> None:
+        """The step ends."""
+        was_unread, self.is_unread = self.is_unread, False
+        own = self.weight.current() if was_unread else None
+        if own is not None and own.requires_grad and not self.is_held_back():
+            self.tracker.skip([self.sum.tap], _NEVER_READ)
+
+
+class InFsdp2(Sharded):
+    def holder(self) -> Tensor | None:
+        return self.weight.current()
+
+    def is_reduced(self) -> bool:
+        return self.weight.shard is None or self.weight.shard.is_reduced()
+
+    def is_held_back(self) -> bool:
+        return not self.is_reduced()
+
+    def read(self, was_counted: bool) -> None:
+        if (tensor := self.holder()) is not None and (gradient := summed_gradient_of(tensor)) is not None:
+            if not was_counted:
+                self.sum.count(gradient)
+            self.sum.record(gradient, self.label(self.sum.passes), False)
+
+    def rehook(self) -> None:
+        """The job's own hooks may use the gradient up. They have made the copies wait already."""
+        table = None if (tensor := self.holder()) is None else compat.accumulation_hooks_of(tensor)
+        if table is None or all(map(_is_ours, table.values())):
+            super().rehook()
+        else:
+            Parameter.rehook(self)
+
+    def optimizer_takes(self, tensor: Tensor) -> bool:
+        self.stop_waiting()
+        return super().optimizer_takes(tensor)
+
+
+class InFlat(Sharded):
+    """One that FSDP1 or DeepSpeed keeps."""
+
+    def __init__(self, model: Model, weight: Weight, flat: Flat, must_wait: Callable[[bool], bool]) -> None:
+        super().__init__(model, weight, make_labeller(model.tracker, flat.place), must_wait)
+        self.flat = flat
+        self.holder, self.is_reduced, self.is_held_back = flat.holder, flat.is_reduced, flat.is_held_back  # type: ignore[method-assign]
+
+    def record_value(self, tap: _core.Tap, tensor: Tensor, watched: scenes.Watched) -> None:
+        with compat.unseen():
+            value = self.flat.value(tensor)
+        if value is None:
+            self.tracker.skip([tap], _NOT_IN_MEMORY)
+        elif self.flat.value_place is not None:
+            tap.hook(-1, 0, value, self.label(1))
+        else:
+            place = place_of(self.weight, tensor)
+            tap.hook(-1, 0, tensor, self.tracker.attributes({"shard": place}) if place else 0)
+            if self.model.wishes.armed & _core.ARMED_WATCHER:
+                watched[tap] = self.weight.current
+
+    def read(self, was_counted: bool) -> None:
+        if (holder := self.holder()) is not None and holder.grad is not None:
+            self.sum.count(holder.grad)
+            with compat.unseen():
+                gradient = self.flat.cut(holder.grad)
+            self.sum.record(gradient, self.label(self.sum.passes), False)
+
+    def catch_up(self) -> None:
+        """ZeRO leaves alone the gradient of a parameter that its optimizer does not hold."""
+        if self.flat.is_master or (own := self.weight.current()) is None or self.model.engine is None:
+            return
+        self.stop_waiting()
+        if own.grad is not None:
+            label = make_labeller(self.tracker)(1, _NOT_REDUCED if self.flat.is_split else None)
+            self.sum.record(own.grad, label, False)
+
+    def optimizer_takes_piece(self, gradient: Tensor | None) -> bool:
+        """Returns whether the gradient may have changed since its record."""
+        if gradient is None:  # A master's may have gone to the optimizer by other means.
+            self.is_unread = self.is_unread and self.flat.is_master
+            return False
+        self.stop_waiting()
+        return self.sum.record(gradient, self.label(self.sum.passes, None, True), True)
+
+
+class OutOfReach(Sharded):
+    """One of FSDP1's whose wrapper is not known. A trainer may begin a step before it calls that."""
+
+    def holder(self) -> Tensor | None:
+        return None
+
+    def record_value(self, tap: _core.Tap, tensor: Tensor, watched: scenes.Watched) -> None:
+        self.lost = tap
+
+    def finish(self, may_come_unheard: bool) -> None:
+        self.tracker.skip([self.sum.tap], _UNKNOWN_WRAPPER)
+
+    def give_up(self) -> None:
+        self.tracker.skip([vars(self).pop("lost", None)], _UNKNOWN_WRAPPER)
+
+
+def _class_for(weight: Weight) -> type[Parameter]:
+    if weight.flat is not None:
+        return InFlat
+    if weight.shard is not None:
+        return InFsdp2
+    return OutOfReach if compat.is_in_fsdp1(weight.current()) else Parameter
 
 
 class Parameters(Observer):
@@ -329,7 +427,7 @@ class Parameters(Observer):
         self.parameters: dict[Weight, Parameter] = {}
         self.tied: list[Parameter] = []
         self.muted: list[Parameter] = []  # For one backward pass.
-        self.sharded: list[Parameter] = []  # By FSDP2.
+        self.sharded: list[Sharded] = []
         self.shard_versions: list[tuple[int, int]] = []  # Those of their gradients, as the backward pass found them.
         self.has_group = False
         self.has_lazy = False
@@ -341,15 +439,28 @@ class Parameters(Observer):
         old = self.parameters.copy()
         new: dict[Weight, Parameter] = {}
         for weight in model.weights if model.wishes.kinds & {"param", "param_grad"} else ():
-            new[weight] = old.pop(weight) if weight in old else Parameter(model, weight, self.label, self.must_wait)
+            new[weight] = old.pop(weight) if self.is_up_to_date(weight) else self.parameter_for(weight)
             new[weight].add_taps()
         self.parameters = new
         self.tied = [parameter for weight, parameter in new.items() if len(weight.names) > 1]
-        self.sharded = [parameter for weight, parameter in new.items() if weight.shard is not None]
+        self.sharded = [parameter for parameter in new.values() if isinstance(parameter, Sharded)]
         self.has_lazy = any(nn.parameter.is_lazy(weight.current()) for weight in new)
         for parameter in old.values():
             parameter.unhook()
         self.rehook()
+
+    def is_up_to_date(self, weight: Weight) -> bool:
+        parameter = self.parameters.get(weight)
+        return type(parameter) is _class_for(weight) and getattr(parameter, "flat", None) is weight.flat
+
+    def parameter_for(self, weight: Weight) -> Parameter:
+        if weight.flat is not None:
+            parameter: Parameter = InFlat(self.model, weight, weight.flat, self.must_wait)
+        else:
+            parameter = _class_for(weight)(self.model, weight, self.label, self.must_wait)
+        if (old := self.parameters.get(weight)) is not None and not isinstance(old, OutOfReach):
+            parameter.value_step = old.value_step
+        return parameter
 
     def rehook(self) -> None:
         self.hooked_step = self.tracker.step
@@ -377,14 +488,11 @@ class Parameters(Observer):
 
     def look_at_wrappers(self) -> None:
         model, ddp = self.model, compat.active_ddp()
-        model.is_under_deepspeed = model.is_under_deepspeed or _is_run_by_deepspeed(model.tree.root)
         model.is_reduced = model.is_reduced or ddp is not None or bool(self.sharded) or model.tree.has_ddp
         if ddp is not None and torch.is_grad_enabled():
-            model.why_partial = None if ddp.require_backward_grad_sync else "not reduced between ranks yet"
+            model.why_partial = None if ddp.require_backward_grad_sync else _NOT_REDUCED
 
     def prepare(self, call: Call) -> None:
-        for parameter in self.parameters.values() if self.has_group else ():
-            parameter.check_reach()
         if torch.is_grad_enabled() or self.hooked_step != self.tracker.step:
             self.rehook()
         if "param" in self.model.wishes.kinds and (call.phase == TRAINING or call.is_whole_step):
@@ -410,7 +518,7 @@ class Parameters(Observer):
         """With no hooks, this shows whether a pass has reached them."""
         if not self.sharded or not self.tracker.own_tap.selected() or self.model.is_elsewhere():
             return []
-        return versions_of_gradients(x for parameter in self.sharded if (x := parameter.weight.current()) is not None)
+        return versions_of_gradients(x for parameter in self.sharded if (x := parameter.holder()) is not None)
 
     def mute(self, weights: list[Any]) -> None:
         if not (weights or self.muted) or self.model.is_elsewhere():
@@ -467,8 +575,11 @@ class Parameters(Observer):
                 unchanged += 1
             else:
                 unchanged += not total.record(gradient, label(total.passes, None, True), True)
+        for piece in update.holding.pieces:
+            if isinstance(parameter := parameters.get(piece.weight), InFlat) and parameter.sum.tap is not None:
+                unchanged += not parameter.optimizer_takes_piece(update.gradient_of(piece))
         update.unchanged_gradients += unchanged
-        if self.sharded and not compat.in_backward():
+        if self.sharded and update.is_first and not compat.in_backward():
             self.model.gate.follows_partial_sum = False
             for parameter in self.sharded:
                 if parameter.is_unread:
@@ -476,8 +587,7 @@ class Parameters(Observer):
 
     def step_ends(self) -> None:
         for parameter in self.sharded:
-            if parameter.is_unread:
-                parameter.give_up()
+            parameter.give_up()
 
     def model_gone(self, model: Model) -> None:
         model.gate.gradients_go = _core.GRADIENTS_TO_PYTHON

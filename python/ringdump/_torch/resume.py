@@ -39,6 +39,8 @@ class Resumption:
 
     def step_by_counts(self) -> int:
         """This waits for a device, once, if a count is kept there."""
+        if engines := [model.engine for model in self.optimizers.models if model.engine is not None]:
+            return engines[0].steps_taken()
         counts = [0]
         for optimizer in self.optimizers.live():
             states = list(getattr(optimizer, "state", {}).values())

@@ -4,15 +4,16 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.listening import UNSCALED
-from ringdump._torch.model import Backward, Call, Holding, Observer, Update, Wishes
+from ringdump._torch.model import Backward, Call, Holding, Observer, Update, Weight, Wishes
 from ringdump._torch.optimizers import Optimizers, tensors_of
-from ringdump._torch.parameters import summed_gradient_of, versions_of_gradients
+from ringdump._torch.parameters import has_process_group, place_of, summed_gradient_of, versions_of_gradients
 from ringdump._tracker import Attributes, Tracker
+
+_OF_SHARDS = "of this rank's shards"
 
 
 def _norm_of(gradients: list[Tensor]) -> Tensor:
@@ -37,7 +38,24 @@ def _versions_of(tensors: list[Tensor]) -> object:
 
 
 def _is_being_reduced(holding: Holding) -> bool:
-    return any(weight and weight.shard and not weight.shard.is_reduced() for weight in holding.weights)
+    if any(model.engine is not None for model in holding.models):
+        return True
+    shards = [weight.shard for weight in holding.weights if weight is not None and weight.shard is not None]
+    return not all(shard.is_reduced() for shard in shards) or not all(x.flat.is_reduced() for x in holding.pieces)
+
+
+def _is_cut(weight: Weight | None) -> bool:
+    own = None if weight is None else weight.current()
+    place = None if weight is None or own is None else place_of(weight, own)
+    return own is not None and place is not None and place["shape"] != list(own.shape)
+
+
+def _why_partial(holding: Holding) -> str | None:
+    """Why the norm of an optimizer's gradients is not that of the whole model's."""
+    for model in holding.models:
+        if (model.stage and len(set(model.stage.ranks)) > 1) or (model.engine and model.engine.is_pipeline):
+            return "of this rank's stages"
+    return _OF_SHARDS if any(map(_is_cut, holding.weights)) or any(x.flat.is_split for x in holding.pieces) else None
 
 
 class Scalars(Observer):
@@ -48,6 +66,7 @@ class Scalars(Observer):
         self.awaits_loss = False  # A model has run with autograd in this step, or since the last backward pass.
         self.had_backward = False
         self.versions: dict[int, object] = {}  # Those of each optimizer's gradients, as the backward pass found them.
+        self.norms_of_parts: list[Tensor] = []  # Those of an update that is made in several.
         self.measured: set[int] = set()  # The ids of the optimizers that have a norm since their last update.
 
     def tap(self, kind: str, op_type: str = "", index: int = 0) -> _core.Tap:
@@ -95,7 +114,8 @@ class Scalars(Observer):
             if not (is_idle or is_spent or is_repeat):
                 measured.update(holding.ids)
                 why_partial = next(filter(None, (model.why_partial for model in holding.models)), None)
-                self.record_norm(optimizer, tensors, {"partial": why_partial} if why_partial else {})
+                as_if = Update(optimizer, holding, tensors, optimizer.param_groups)
+                self.record_norm(as_if, {"partial": why_partial} if why_partial else {})
 
     def update_begins(self, update: Update) -> None:
         if not self.tracker.own_tap.selected():
@@ -104,37 +124,43 @@ class Scalars(Observer):
         number_of = self.optimizers.number_of
         earlier = [other for other in list(self.optimizers.numbers) if number_of(other) < number_of(optimizer)]
         first = sum(len(other.param_groups) for other in earlier)
-        for number, group in enumerate(optimizer.param_groups if "rate" in self.kinds else (), first):
+        for number, group in enumerate(update.groups if "rate" in self.kinds and update.is_first else (), first):
             if isinstance(rate := group.get("lr"), int | float | Tensor):
                 tap = self.tap("rate", type(optimizer).__name__, number)
                 tap.hook(-1, 0, rate if isinstance(rate, Tensor) else float(rate))
-        is_known = id(optimizer) in self.measured and update.unchanged_gradients >= len(update.tensors)
+        count = len(update.tensors) + len(update.holding.pieces) - len({x.position for x in update.holding.pieces})
+        is_known = id(optimizer) in self.measured and update.unchanged_gradients >= count
         if "grad_norm" in self.kinds and not is_known:
-            self.record_norm(optimizer, update.tensors, {"final": True})
+            self.record_norm(update, {"final": True})
 
     def update_ends(self, update: Update) -> None:
         self.measured.discard(id(update.optimizer))
 
-    def record_norm(self, optimizer: Optimizer, tensors: list[Tensor], attributes: dict[str, object]) -> None:
+    def record_norm(self, update: Update, attributes: dict[str, object]) -> None:
+        optimizer = update.optimizer
         tap = self.tap("grad_norm", type(optimizer).__name__, self.optimizers.number_of(optimizer))
         if not tap.selected():
             return
         self.measured.add(id(optimizer))
         gradients = []
-        for tensor in tensors:
+        if has_process_group() and (why_partial := _why_partial(update.holding)):
+            attributes["partial"] = why_partial
+        for tensor in update.tensors:
             gradient = summed_gradient_of(tensor)
             if gradient is None:
                 continue
             local = gradient if type(gradient) is Tensor else compat.local_part(gradient)
-            if local is not gradient or compat.is_flat_parameter(tensor):
-                attributes["partial"] = "of this rank's shards"
+            if local is not gradient:
+                attributes["partial"] = _OF_SHARDS
             if type(local) is Tensor and local.layout == torch.strided:
                 gradients.append(local)
             else:
                 attributes["partial"] = "of the dense gradients"
-        if any(model.is_under_deepspeed for model in self.optimizers.models):
-            attributes["partial"] = "of this rank's shards"
-        if gradients:
-            with compat.unseen():
-                norm = _norm_of(gradients)
+        norms = [] if update.is_first else self.norms_of_parts
+        with compat.unseen():
+            if gradients:
+                norms.append(_norm_of(gradients) if update.factor is None else _norm_of(gradients) * update.factor)
+            self.norms_of_parts = [] if update.is_last else norms
+            norm = None if not (update.is_last and norms) else norms[0] if len(norms) == 1 else _norm_of(norms)
+        if norm is not None:
             tap.hook(-1, 0, norm, self.tracker.attributes(attributes) if attributes else 0)

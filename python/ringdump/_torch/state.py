@@ -4,7 +4,9 @@ from torch import Tensor
 
 from ringdump import _core
 from ringdump._torch import compat
+from ringdump._torch.compat.flat import Flat
 from ringdump._torch.model import Call, Model, Observer, Update, Way, Wishes
+from ringdump._torch.parameters import place_of
 from ringdump._torch.tree import class_name
 from ringdump._tracker import TRAINING, Tracker
 
@@ -15,11 +17,11 @@ class State(Observer):
         self.taps: dict[tuple[str, str, str], _core.Tap] = {}
         self.with_buffers: set[Model] = set()  # The models whose buffers this step has.
 
-    def dump(self, name: str, model_name: str, kind: str, owner: str, tensor: Tensor) -> None:
+    def tap(self, name: str, model_name: str, kind: str, owner: str) -> _core.Tap:
         key = name, model_name, kind
         if key not in self.taps:
             self.taps[key] = self.tracker.core.tap(name, model_name, owner, _core.KINDS[kind], 0, 0, 0)
-        self.taps[key].hook(-1, 0, tensor)
+        return self.taps[key]
 
     def call_begins(self, call: Call) -> None:
         """Once in a step, before the first forward."""
@@ -28,7 +30,7 @@ class State(Observer):
         if "buffer" in self.kinds and is_due and call.model not in self.with_buffers:
             self.with_buffers.add(call.model)
             for path, module, buffer in call.model.tree.members(compat.buffers_of):
-                self.dump(path, name, "buffer", class_name(module), buffer)
+                self.tap(path, name, "buffer", class_name(module)).hook(-1, 0, buffer)
 
     def update_ends(self, update: Update) -> None:
         """A record has a name such as "head.weight.exp_avg"."""
@@ -36,9 +38,30 @@ class State(Observer):
             return
         owner = type(update.optimizer).__name__
         for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
+            if weight is None:
+                continue
+            place = None if (own := weight.current()) is None else place_of(weight, own)
+            label = self.tracker.attributes({"shard": place}) if place else 0
             for key, value in update.optimizer.state.get(tensor, {}).items():
-                if weight is not None and isinstance(value, Tensor):
-                    self.dump(f"{weight.name}.{key}", weight.model_name, "optimizer_state", owner, value)
+                if isinstance(value, Tensor):
+                    tap = self.tap(f"{weight.name}.{key}", weight.model_name, "optimizer_state", owner)
+                    tap.hook(-1, 0, value, label if value.shape == tensor.shape else 0)
+        for weight, flat, position in update.holding.pieces:
+            holder = update.tensors[position]
+            for key, value in update.optimizer.state.get(holder, {}).items():
+                if isinstance(value, Tensor):
+                    tap = self.tap(f"{weight.name}.{key}", weight.model_name, "optimizer_state", owner)
+                    self.dump_piece(tap, flat, holder, value)
+
+    def dump_piece(self, tap: _core.Tap, flat: Flat, holder: Tensor, state: Tensor) -> None:
+        if flat.place is None or state.dim() == 0:
+            tap.hook(-1, 0, state)
+        elif state.shape != holder.shape:
+            self.tracker.skip([tap], "this state of a flat shard cannot be divided among its parameters")
+        elif tap.selected():
+            with compat.unseen():
+                piece = flat.cut(state)
+            tap.hook(-1, 0, piece, self.tracker.attributes({"shard": flat.place}))
 
     def step_ends(self) -> None:
         self.with_buffers.clear()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ringdump import _core
 from ringdump._torch import compat
-from ringdump._torch.compat import ScriptModule, children_of, parameters_of, pipelines
+from ringdump._torch.compat import ScriptModule, children_of, flat, parameters_of, pipelines
 
 Reference = weakref.ref[nn.Module]
 _follow = weakref.ref.__call__
@@ -55,7 +55,7 @@ def is_training(module: nn.Module) -> bool:
 
 def unwrap(module: nn.Module) -> nn.Module:
     """Wrappers leave no trace in names, so that a DDP or compiled run matches a plain one."""
-    is_parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
+    is_parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel) or flat.is_engine(module)
     table = children_of(module)
     inner = next(
         (table[key] for key in (("module",) if is_parallel else compat.WRAPPED_CHILDREN) if key in table), None

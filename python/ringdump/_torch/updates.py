@@ -14,10 +14,11 @@ from torch.optim import Optimizer
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.compat import local_part
+from ringdump._torch.compat.flat import Flat, Place
 from ringdump._torch.compensation import signs_of_compensation
-from ringdump._torch.model import Backward, Model, Observer, Update, Weight, Wishes
+from ringdump._torch.model import Backward, Model, Observer, Piece, Update, Weight, Wishes
 from ringdump._torch.optimizers import Optimizers
-from ringdump._torch.parameters import has_process_group, is_in_zero_3
+from ringdump._torch.parameters import has_process_group, place_of
 from ringdump._torch.tensors import from_torch
 from ringdump._tracker import Attributes, Tracker
 
@@ -25,7 +26,7 @@ _SAMPLE_SIZE = 1024
 _SAMPLED_ROWS = 8
 _WITNESSES = 8  # So many matrices show whether an optimizer compensates.
 _UPDATED_PARAM, _UPDATE = _core.KINDS["updated_param"], _core.KINDS["update"]
-_OUT_OF_REACH = "the updates of parameters in flat shards or in a tensor subclass are not recorded"
+_OUT_OF_REACH = "the updates of parameters that are in a tensor subclass or out of reach are not recorded"
 
 
 def _sample(tensor: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ def _busiest_rows(module: nn.Module | None, tensor: Tensor) -> Tensor | None:
 
 
 def _has_plain_values(tensor: Tensor) -> bool:
-    if compat.is_in_fsdp1(tensor) or is_in_zero_3(tensor):
+    if compat.is_in_fsdp1(tensor):
         return False
     return type(local_part(tensor)).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.layout == torch.strided
 
@@ -72,15 +73,19 @@ class Series:
         self.held_id = 0  # An optimizer has stepped with the tensor that has this id, or with its master.
         self.has_master = False
         self.is_in_fsdp = False
+        self.is_per_rank = False
+        self.place: Place = None  # That of a plain weight.
         self.labels: dict[tuple[Any, ...], Attributes] = {}
 
-    def label(self, tensor: Tensor, state: str, **facts: Any) -> Attributes:
-        key = (state, type(tensor), *facts.items())
+    def label(self, tensor: Tensor, place: Place, state: str, **facts: Any) -> Attributes:
+        key = (state, type(tensor), place and repr(place), *facts.items())
         label = self.labels.get(key)
         if label is None:
             facts = {name: value for name, value in facts.items() if value}
-            if getattr(tensor, "allreduce", True) is False:  # Megatron marks its experts so.
+            if self.is_per_rank:
                 facts["per_rank"] = True
+            if place is not None:
+                facts["shard"] = place
             if tensor is not local_part(tensor):
                 facts |= from_torch(tensor).attributes or {}
                 facts["tensor_parallel"] = not (self.is_in_fsdp and _lies_as_in_fsdp(tensor))
@@ -89,9 +94,9 @@ class Series:
                 self.labels[key] = label
         return label
 
-    def dump(self, tensor: Tensor, is_master: bool, state: str, **facts: Any) -> None:
+    def dump(self, tensor: Tensor, is_master: bool, place: Place, state: str, **facts: Any) -> None:
         tap = self.master_tap if is_master else self.value_tap
-        tap.hook(-1, 0, local_part(tensor), self.label(tensor, state, **facts))
+        tap.hook(-1, 0, local_part(tensor), self.label(tensor, place, state, **facts))
 
 
 def _lies_as_in_fsdp(tensor: Any) -> bool:
@@ -101,16 +106,27 @@ def _lies_as_in_fsdp(tensor: Any) -> bool:
 
 
 class Held(NamedTuple):
-    """A tensor that an optimizer is about to update. It is the weight itself, or its master."""
+    """A tensor that an optimizer is about to update. It is the weight itself, its master, or a flat holder."""
 
     series: Series
     tensor: Tensor
     is_master: bool
     state: str
     rows: Tensor | None = None  # The rows that are sampled, if the sample is not even.
+    flat: Flat | None = None
+
+    def part_of(self, like_tensor: Tensor) -> Tensor:
+        """The weight's elements on this rank."""
+        return local_part(like_tensor) if self.flat is None else self.flat.cut(like_tensor)
+
+    def dump(self, state: str, **facts: Any) -> None:
+        if self.flat is None:
+            self.series.dump(self.tensor, self.is_master, self.series.place, state, **facts)
+        else:
+            self.series.dump(self.flat.cut(self.tensor), self.is_master, self.flat.place, state, **facts)
 
     def sample(self) -> Tensor:
-        values = local_part(self.tensor)
+        values = self.part_of(self.tensor)
         if self.rows is None:
             return _sample(values)
         return values[self.rows, : _SAMPLE_SIZE // _SAMPLED_ROWS].flatten()
@@ -126,7 +142,7 @@ class Batch(NamedTuple):
 
 
 def _sample_gradients(members: list[Held]) -> Tensor | None:
-    gradients = [local_part(held.tensor.grad) for held in members if held.tensor.grad is not None]
+    gradients = [held.part_of(held.tensor.grad) for held in members if held.tensor.grad is not None]
     samples = [_sample(gradient) for gradient in gradients if _is_dense(gradient)]
     return torch.cat(samples).nan_to_num_(1.0) if samples else None  # Their own records show any NaN.
 
@@ -136,7 +152,11 @@ def _state_like(optimizer: Optimizer, held: Held) -> dict[str, Tensor]:
     own = local_part(held.tensor)
     kept = {key: local_part(x) for key, x in optimizer.state.get(held.tensor, {}).items() if isinstance(x, Tensor)}
     layout = own.shape, own.stride(), own.device
-    return {key: x for key, x in kept.items() if _has_plain_values(x) and (x.shape, x.stride(), x.device) == layout}
+    return {
+        key: held.part_of(x)
+        for key, x in kept.items()
+        if _has_plain_values(x) and (x.shape, x.stride(), x.device) == layout
+    }
 
 
 def _dump_compensation(optimizer: Optimizer, batch: Batch, after: Tensor) -> None:
@@ -162,6 +182,7 @@ class Updates(Observer):
         self.pending: dict[int, list[Batch]] = {}  # By the id of the optimizer.
         # For each group, its last rate and its highest.
         self.rates: WeakKeyDictionary[Optimizer, dict[int, tuple[float, float]]] = WeakKeyDictionary()
+        self.states: dict[int, str] = {}  # By the id of each group of the running update, what its rate says.
         self.has_updated = False
         self.step_has_update = self.step_has_gradient = False
 
@@ -185,15 +206,17 @@ class Updates(Observer):
             series = self.series[weight.model_name, weight.name] = Series(self.tracker, weight)
         if not series.value_tap.selected():
             return None
+        series.place = place_of(weight, own)
         if type(own) is not nn.Parameter or vars(own) or own.layout != torch.strided:
-            if nn.parameter.is_lazy(own) or not _has_plain_values(own):
+            if weight.flat is None and (nn.parameter.is_lazy(own) or not _has_plain_values(own)):
                 return None
+            series.is_per_rank = getattr(own, "allreduce", True) is False  # Megatron marks its experts so.
             series.is_in_fsdp = weight.shard is not None
         return series
 
-    def state_of_rate(self, optimizer: Optimizer, number: int) -> str:
+    def state_of_rate(self, optimizer: Optimizer, number: int, group: dict[str, Any]) -> str:
         """Reading a rate that is on a device would wait for that device."""
-        rate = optimizer.param_groups[number].get("lr")
+        rate = group.get("lr")
         if rate is None or (isinstance(rate, Tensor) and not rate.is_cpu):
             return "updated"
         rate, rates = float(rate), self.rates.setdefault(optimizer, {})
@@ -214,7 +237,9 @@ class Updates(Observer):
 
     def held_in(self, update: Update) -> Iterator[Held]:
         optimizer, holding = update.optimizer, update.holding
-        states = [self.state_of_rate(optimizer, number) for number in range(len(optimizer.param_groups))]
+        if update.is_first:
+            self.states = {id(x): self.state_of_rate(optimizer, number, x) for number, x in enumerate(update.groups)}
+        states = [self.states.get(id(group), "updated") for group in optimizer.param_groups]
         spares_idle_strays = holding.has_strays and self.idle_strays_are_explained(update)
         for weight, tensor, number in zip(holding.weights, update.tensors, holding.groups, strict=True):
             is_master = id(tensor) in holding.masters
@@ -224,7 +249,7 @@ class Updates(Observer):
             if series.held_id != id(own):
                 if weight.is_stray and tensor.grad is None and spares_idle_strays:
                     continue
-                _dump_initial(series, tensor, is_master)
+                _dump_initial(Held(series, tensor, is_master, "initial"))
                 series.held_id, series.has_master = id(own), is_master
             if not own.requires_grad:
                 yield Held(series, tensor, is_master, "frozen")
@@ -232,6 +257,20 @@ class Updates(Observer):
                 yield Held(series, tensor, is_master, "no_gradient")
             else:
                 yield Held(series, tensor, is_master, states[number], _busiest_rows(weight.module(), tensor))
+        for piece in holding.pieces:
+            if held := self.held_piece(piece, update.tensors[piece.position], states[holding.groups[piece.position]]):
+                yield held
+
+    def held_piece(self, piece: Piece, holder: Tensor, state_of_rate: str) -> Held | None:
+        weight, flat, _ = piece
+        if (own := weight.current()) is None or (series := self.series_of(weight, own)) is None:
+            return None
+        state = "frozen" if not flat.is_trained(own) else "no_gradient" if holder.grad is None else state_of_rate
+        held = Held(series, holder, flat.is_master, state, flat=flat)
+        if series.held_id != id(flat):
+            _dump_initial(held)
+            series.held_id, series.has_master = id(flat), flat.is_master
+        return held
 
     def backward_ends(self, backward: Backward) -> None:
         self.step_has_gradient = self.step_has_gradient or (bool(backward.reached) and not self.tracker.paused)
@@ -268,7 +307,7 @@ class Updates(Observer):
                 changes = (after.to(wide) - before.to(wide)).nan_to_num_()  # The weight's own record shows any NaN.
                 for held, change in zip(members, changes.split(sizes), strict=True):
                     held.series.update_tap.hook(-1, 0, change)
-                    held.series.dump(held.tensor, held.is_master, held.state, busiest_rows=held.rows is not None)
+                    held.dump(held.state, busiest_rows=held.rows is not None)
 
     def step_rests(self) -> None:
         self.step_ends()
@@ -281,7 +320,9 @@ class Updates(Observer):
         if not (had_update or (had_gradient and not self.has_updated)) or not self.is_listening():
             return
         seen = set()
-        waiting = {weight for other in self.optimizers.live() for weight in self.optimizers.holding(other).weights}
+        holdings = [self.optimizers.holding(optimizer) for optimizer in self.optimizers.live()]
+        waiting = {weight for holding in holdings for weight in holding.weights}
+        waiting.update(piece.weight for holding in holdings for piece in holding.pieces)
         with compat.unseen():
             for weight in (weight for model in self.models for weight in model.weights):
                 tensor = weight.current()
@@ -290,21 +331,25 @@ class Updates(Observer):
                     state = "waiting" if weight in waiting else "unheld"
                     self.dump_at_rest(weight, tensor, state if had_update else "no_step")
 
-    def dump_at_rest(self, weight: Weight, tensor: Tensor, state_if_unheld: str) -> None:
-        series = self.series_of(weight, tensor)
-        if series is None:
-            if self.wishes.asked_for_updates and not nn.parameter.is_lazy(tensor):
+    def dump_at_rest(self, weight: Weight, own: Tensor, state_if_unheld: str) -> None:
+        series, flat = self.series_of(weight, own), weight.flat
+        value = own if flat is None else flat.value(own)
+        if series is None or value is None:
+            if self.wishes.asked_for_updates and not nn.parameter.is_lazy(own):
                 self.tracker.skip([self.series[weight.model_name, weight.name].value_tap], _OUT_OF_REACH)
-        elif series.held_id != id(tensor):
-            series.dump(tensor, False, state_if_unheld if tensor.requires_grad else "frozen")
+            return
+        place = series.place if flat is None or flat.value_place is None else flat.value_place
+        if series.held_id != id(own if flat is None else flat):
+            is_trained = own.requires_grad if flat is None else flat.is_trained(own)
+            series.dump(value, False, place, state_if_unheld if is_trained else "frozen")
         elif series.has_master:
-            series.dump(tensor, False, "copy")
+            series.dump(value, False, place, "copy")
 
 
-def _dump_initial(series: Series, tensor: Tensor, is_master: bool) -> None:
+def _dump_initial(held: Held) -> None:
     """Ranks whose gradients are equal hold replicas, even if their weights are not."""
-    gradient, gradient_hash = tensor.grad, None
+    gradient, gradient_hash = held.tensor.grad, None
     if has_process_group() and gradient is not None and gradient.layout == torch.strided:
-        sample = _sample(local_part(gradient).contiguous()).cpu().contiguous()
+        sample = _sample(held.part_of(gradient).contiguous()).cpu().contiguous()
         gradient_hash = zlib.crc32(sample.view(torch.uint8).numpy().tobytes()) if sample.any() else None
-    series.dump(tensor, is_master, "initial", gradient_hash=gradient_hash)
+    held.dump("initial", gradient_hash=gradient_hash)

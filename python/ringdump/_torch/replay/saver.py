@@ -44,7 +44,7 @@ def _callable_parts(module: nn.Module) -> Iterator[nn.Module]:
 
 def _is_sharded(model: Model) -> bool:
     """One rank has only a part of such weights, and even reading them may wait for the other ranks."""
-    if model.is_under_deepspeed or model.tree.has_shards:
+    if model.engine is not None or model.tree.has_shards:
         return True
     return any(
         compat.local_part(x) is not x or compat.is_in_fsdp1(x) for w in model.weights if (x := w.current()) is not None
