@@ -33,8 +33,12 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_ONE_RUNS_PHASE] = OBSERVED,     /* The main phases are compared. */
     [RD_GROUND_PROBE] = OBSERVED,              /* The job does not use the results of a probe. */
     [RD_GROUND_SCALAR_OF_PART] = OBSERVED,     /* The gradients agree, or else it is unvouched too. */
-    [RD_GROUND_NO_TWINS] = OBSERVED,           /* The two differ, and all that follows them agrees far better. */
-    [RD_GROUND_REROUTED] = OBSERVED,           /* The router's choices for that token differ. */
+    [RD_GROUND_BOUNDARY] = OBSERVED,           /* The records of both stages are compared. */
+    [RD_GROUND_SCALED_GRADIENT] =
+        OBSERVED,                    /* The factor divides the number of portions, or else it is a scalar of a part. */
+    [RD_GROUND_UNPLACED] = OBSERVED, /* Its statistics agree, and so do the values of a later pair. */
+    [RD_GROUND_NO_TWINS] = OBSERVED, /* The two differ, and all that follows them agrees far better. */
+    [RD_GROUND_REROUTED] = OBSERVED, /* The router's choices for that token differ. */
 
     [RD_GROUND_DAMAGE] = UNSEEN,                /* The payload. */
     [RD_GROUND_NO_PAYLOAD] = UNSEEN,            /* The same. */
@@ -43,6 +47,7 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_NO_NOISE] = UNSEEN,              /* The noise run's payload. */
     [RD_GROUND_MISSING_SHARD] = UNSEEN,         /* That shard, or its place. */
     [RD_GROUND_MIXED_ATTEMPTS] = UNSEEN,        /* The shards of one attempt. */
+    [RD_GROUND_UNKNOWN_PLACE] = GUESSED,        /* Each record's place in the whole tensor, or a later pair. */
     [RD_GROUND_SHAPE_BY_RANKS] = GUESSED,       /* Each record's place in the whole tensor. */
     [RD_GROUND_PARTIAL_SUM] = GUESSED,          /* The whole sum. */
     [RD_GROUND_UNKNOWN_FINAL] = GUESSED,        /* What both optimizers got. */

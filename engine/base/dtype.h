@@ -54,6 +54,13 @@ static inline bool rd_kind_of_parameter(uint32_t kind)
     return kind == RD_KIND_PARAM || kind == RD_KIND_PARAM_GRAD;
 }
 
+/* These depend on the rows of the batch that a call had. */
+static inline bool rd_kind_of_rows(uint32_t kind)
+{
+    return kind == RD_KIND_TENSOR || kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT || kind == RD_KIND_GRAD_INPUT ||
+           kind == RD_KIND_GRAD_OUTPUT || kind == RD_KIND_LOSS;
+}
+
 static inline bool rd_is_float(uint32_t dtype)
 {
     return rd_dtypes[dtype].family == RD_FAMILY_FLOAT;

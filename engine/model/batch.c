@@ -98,6 +98,8 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     struct rd_kept *k = &b->records[b->count++];
     k->step = r->step;
     k->call = k->place = r->call;
+    k->round = 0;
+    k->is_stacked = false;
     k->tap = tap;
     k->rank = r->rank;
     k->attempt = r->attempt;
@@ -187,6 +189,8 @@ static int read_records(struct rd_batch_reader *reader, enum rd_takes takes, uin
             reader->rank = r->rank;
             reader->ordinal = 0;
         }
+        if (takes == RD_TAKES_MODELS && !(r->tap_flags & RD_TAP_MODEL))
+            continue;
         int tap = rd_catalog_tap(&b->reading.catalog, reader->cursor);
         if (tap < 0)
             return rd_fail_memory(err);
@@ -293,6 +297,8 @@ static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *er
     /* A full window that used little of the budget doubles the next one. */
     if (used_bytes < BUDGET_BYTES / 3 && w.last_step - w.first_step + 1 >= s->span)
         s->span += rd_min(s->span, INT64_MAX / 2 - s->span);
+    s->first_step = w.first_step;
+    s->last_step = w.last_step;
     if (rc == 0)
         rc = s->visit(s, err);
     if (rc)

@@ -11,13 +11,15 @@ struct rd_kept {
     int64_t step;
     uint32_t key, call; /* `key` is what the sweep's key_of made of its tap. */
     uint32_t place;     /* The call that it is paired by. It starts as `call`. */
+    uint32_t round;     /* The call of its model that it is in (division.h), or RD_NONE. It starts as 0. */
     uint32_t tap, rank, attempt;
     uint32_t ordinal; /* How many of its rank's records came before it in the step. */
     uint32_t next;    /* The `visit` callback may chain records with this. */
     uint32_t shape_at, extent_at, extent_count;
     uint8_t dtype, ndim, payload, device, flags, phase;
     bool has_stats, sealed;
-    bool is_final; /* It is the gradient, or the norm, that the optimizer got. */
+    bool is_final;   /* It is the gradient, or the norm, that the optimizer got. */
+    bool is_stacked; /* It is joined with its rank's other records of the same place. */
     uint16_t device_index;
     uint32_t task_id, stream_id;
     uint64_t seq, time_ns, nbytes;
@@ -43,7 +45,7 @@ struct rd_batch {
 };
 
 /* Which of the records that pass its filters a sweep takes. */
-enum rd_takes { RD_TAKES_ALL, RD_TAKES_NO_OPERATORS, RD_TAKES_OPERATORS };
+enum rd_takes { RD_TAKES_ALL, RD_TAKES_NO_OPERATORS, RD_TAKES_OPERATORS, RD_TAKES_MODELS };
 
 struct rd_sweep {
     struct rd_batch batches[RD_SIDE_COUNT];
@@ -55,8 +57,9 @@ struct rd_sweep {
     /* If this is set, it is called instead for a step that is too large, and must read that step itself. */
     int (*visit_large)(struct rd_sweep *sweep, int64_t step, struct rd_error *err);
     const struct rd_progress *progress;
-    uint64_t done, total; /* In records. */
-    int64_t span;         /* In steps, for the next batch. */
+    uint64_t done, total;          /* In records. */
+    int64_t first_step, last_step; /* Of the batches that are visited. */
+    int64_t span;                  /* In steps, for the next batch. */
 };
 
 /* Add a run to the sweep. Free the sweep even after a failure. */

@@ -41,6 +41,12 @@ static struct rd_call_tally *get_tally(struct rd_calls *c, int64_t step, uint32_
     return number < 0 ? NULL : &c->tallies[number];
 }
 
+int rd_calls_divide(struct rd_calls *c, int64_t first_step, int64_t last_step, struct rd_error *err)
+{
+    c->divisions.ranks_differ = c->ranks_differ;
+    return rd_divisions_read(&c->divisions, c->sweep, first_step, last_step, err);
+}
+
 void rd_calls_rewind(struct rd_calls *c)
 {
     c->reading++;
@@ -49,7 +55,7 @@ void rd_calls_rewind(struct rd_calls *c)
 void rd_calls_begin(struct rd_calls *c)
 {
     rd_table_free(&c->table);
-    c->must_place_sums = false;
+    c->must_place = c->layouts_differ;
 }
 
 /* A recomputation either repeats its original's call number, or takes the next one. The places leave those out. */
@@ -115,6 +121,7 @@ int rd_calls_count(struct rd_calls *c, enum rd_side side)
         if (!t)
             return -ENOMEM;
         t->kind = (uint8_t)rd_kept_tap(b, k)->kind;
+        c->key_count = rd_max(c->key_count, (k->key & ~RD_KEY_RECOMPUTED) + 1);
         if (side != RD_SIDE_NOISE)
             count_elements(t, side, k);
         count_call(t, side, k);
@@ -157,7 +164,8 @@ static uint8_t split_shown_by(const struct rd_calls *c, const struct rd_call_tal
 uint8_t rd_calls_splits_at(const struct rd_calls *c, int64_t step)
 {
     const struct rd_call_tally *t = find_tally(c, step, RD_NONE, RD_NONE);
-    return t ? t->splits : 0;
+    bool is_stacked = c->layouts_differ && rd_is_stacked_at(&c->divisions, step);
+    return (t ? t->splits : 0) | (is_stacked ? RD_SPLIT_IN_SIZE : 0);
 }
 
 /* Whether only the last sums of a parameter's gradient stand for the same thing. */
@@ -208,8 +216,8 @@ int rd_calls_conclude(struct rd_calls *c)
             return -ENOMEM;
         step->splits |= split;
     }
-    for (size_t i = 0; i < count && !c->must_place_sums; i++)
-        c->must_place_sums = needs_placing(c, &c->tallies[i]);
+    for (size_t i = 0; i < count && !c->must_place; i++)
+        c->must_place = needs_placing(c, &c->tallies[i]);
     return 0;
 }
 
@@ -246,13 +254,50 @@ static uint32_t place_of_sum(const struct rd_calls *c, const struct rd_call_tall
     return k->is_final || k->place + 1 == sums_before_final(t) ? RD_PLACE_BEFORE_FINAL : k->place;
 }
 
-void rd_calls_place_sums(const struct rd_calls *c, enum rd_side side)
+/* How often a tap is called in each round, or 0 unless that is one whole number for all the runs. */
+static uint32_t calls_in_a_round(const struct rd_call_tally *t, const struct rd_division *division)
+{
+    uint32_t found = 0;
+    for (int side = 0; side < RD_SIDE_COUNT; side++) {
+        uint32_t calls = t->calls[side], rounds = division->shares[side].rounds;
+        if (calls && (!rounds || calls % rounds || (found && found != calls / rounds)))
+            return 0;
+        found = calls ? calls / rounds : found;
+    }
+    return found;
+}
+
+static void place_in_round(const struct rd_calls *c, const struct rd_call_tally *t, enum rd_side side,
+                           struct rd_kept *k)
+{
+    const struct rd_tap_entry *tap = rd_kept_tap(&c->sweep->batches[side], k);
+    if (rd_is_boundary(&c->divisions, side, tap, k)) {
+        k->place = RD_PLACE_BOUNDARY;
+        return;
+    }
+    const struct rd_division *division = rd_division_of(&c->divisions, tap, k->step);
+    if (!division || !rd_kind_of_rows(tap->kind) || k->key & RD_KEY_RECOMPUTED)
+        return;
+    uint32_t calls = calls_in_a_round(t, division), call = k->place;
+    k->is_stacked = division->is_stacked;
+    k->round = RD_NONE;
+    if (calls)
+        rd_set_round(k, &division->shares[side], calls);
+    else if (rd_calls_differ(t))
+        k->place = 0;
+    if (!division->is_stacked)
+        k->place = call;
+}
+
+void rd_calls_place(const struct rd_calls *c, enum rd_side side)
 {
     struct rd_batch *b = &c->sweep->batches[side];
     for (struct rd_kept *k = b->records; k < b->records + b->count; k++) {
         const struct rd_call_tally *t = rd_calls_tally(c, k);
         if (needs_placing(c, t))
             k->place = place_of_sum(c, t, side, k);
+        else if (c->layouts_differ)
+            place_in_round(c, t, side, k);
     }
 }
 
@@ -260,7 +305,7 @@ bool rd_calls_matter(const struct rd_calls *c, enum rd_side side)
 {
     const struct rd_batch *b = &c->sweep->batches[side];
     for (size_t i = 0; i < b->count; i++)
-        if (c->ranks_differ || b->records[i].call || b->records[i].flags & RD_TENSOR_RECOMPUTED)
+        if (c->layouts_differ || c->ranks_differ || b->records[i].call || b->records[i].flags & RD_TENSOR_RECOMPUTED)
             return true;
     return false;
 }
@@ -280,8 +325,8 @@ int rd_calls_match(struct rd_calls *c)
     }
     if (rd_calls_conclude(c) < 0)
         return -ENOMEM;
-    for (int side = 0; side < c->sweep->count && c->must_place_sums; side++)
-        rd_calls_place_sums(c, side);
+    for (int side = 0; side < c->sweep->count && c->must_place; side++)
+        rd_calls_place(c, side);
     return 0;
 }
 
@@ -293,6 +338,7 @@ bool rd_calls_split_loss(const struct rd_calls *c, const struct rd_kept *loss)
 
 void rd_calls_free(struct rd_calls *c)
 {
+    rd_divisions_free(&c->divisions);
     free(c->numberings);
     free(c->tallies);
     rd_table_free(&c->table);

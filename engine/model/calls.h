@@ -5,19 +5,21 @@
 #ifndef RD_MODEL_CALLS_H
 #define RD_MODEL_CALLS_H
 
-#include "model/batch.h"
+#include "model/division.h"
 
 #define RD_KEY_RECOMPUTED 0x80000000u      /* It is added to a record's key, so that recomputations pair apart. */
 #define RD_PLACE_FINAL 0x80000000u         /* A final gradient's place is this plus the number of sums before it. */
 #define RD_PLACE_LAST_SUM (UINT32_MAX - 1) /* What the optimizer got, in runs whose sums or final gradients differ. */
-/* These three get no partner. */
+/* These four get no partner. */
 #define RD_PLACE_EARLIER_SUM (UINT32_MAX - 2)    /* Any other sum, in runs that add up differently. */
 #define RD_PLACE_BEFORE_FINAL (UINT32_MAX - 3)   /* Its like in the other run is the partner of a final gradient. */
 #define RD_PLACE_ONE_RUNS_FINAL (UINT32_MAX - 4) /* The other run did not watch its optimizer. */
+#define RD_PLACE_BOUNDARY (UINT32_MAX - 5) /* It lies between two stages, and the other run has other stages or none. \
+                                            */
 
 static inline bool rd_place_has_no_partner(uint32_t place)
 {
-    return place >= RD_PLACE_ONE_RUNS_FINAL && place <= RD_PLACE_EARLIER_SUM;
+    return place >= RD_PLACE_BOUNDARY && place <= RD_PLACE_EARLIER_SUM;
 }
 
 /* What shows that the runs divide a step's batch differently. These are bits. */
@@ -49,15 +51,20 @@ static inline bool rd_calls_differ(const struct rd_call_tally *t)
 struct rd_calls {
     struct rd_sweep *sweep;
     bool ranks_differ;               /* The two jobs had different numbers of ranks. */
-    bool layouts_differ;             /* That is so, or they are sharded differently. */
+    bool layouts_differ;             /* That is so, or they divide their tensors or their batch differently. */
+    struct rd_divisions divisions;   /* Of the steps at hand, if the layouts differ. */
+    uint32_t key_count;              /* The keys that were counted lie below this. */
     struct rd_numbering *numberings; /* By tap, for the side that is being read. */
     size_t numbering_capacity;
     uint64_t reading; /* A numbering from an earlier reading of the records is void. */
     struct rd_call_tally *tallies;
     size_t tally_capacity;
     struct rd_table table; /* It numbers the tallies. */
-    bool must_place_sums;
+    bool must_place;
 };
+
+/* If the layouts differ, this must come before the calls of these steps are matched. */
+int rd_calls_divide(struct rd_calls *calls, int64_t first_step, int64_t last_step, struct rd_error *err);
 
 /* Set the places of whole steps that are in the sweep's batches. Returns 0 or -ENOMEM, as do the stages below. */
 int rd_calls_match(struct rd_calls *calls);
@@ -66,14 +73,14 @@ int rd_calls_match(struct rd_calls *calls);
 bool rd_calls_matter(const struct rd_calls *calls, enum rd_side side);
 
 /* rd_calls_match in stages, for a step that passes through the batches a piece at a time. Number and count every piece,
- * and conclude. If `must_place_sums` is then set, number every piece again, and place its sums.
+ * and conclude. If `must_place` is then set, number every piece again, and place it.
  * Rewind before the first piece of each side. */
 void rd_calls_begin(struct rd_calls *calls);
 int rd_calls_number(struct rd_calls *calls, enum rd_side side);
 int rd_calls_count(struct rd_calls *calls, enum rd_side side);
 int rd_calls_conclude(struct rd_calls *calls);
 void rd_calls_rewind(struct rd_calls *calls);
-void rd_calls_place_sums(const struct rd_calls *calls, enum rd_side side);
+void rd_calls_place(const struct rd_calls *calls, enum rd_side side);
 
 /* Whether only the other side has rates or norms, as against an earlier release. Then a gradient that has no final
  * record may still have been changed before the optimizer got it. */

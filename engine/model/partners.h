@@ -15,6 +15,7 @@ struct rd_partners {
 struct rd_pairing {
     struct rd_sweep sweep; /* First, so that its callbacks can find the rest. */
     struct rd_calls calls;
+    enum rd_side leader; /* If the layouts differ, partners go in the order of this run, and A's take its ordinals. */
     /* Anything but 0 ends the sweep, and is returned. */
     int (*visit)(struct rd_pairing *pairing, const struct rd_partners *partners, struct rd_error *err);
     /* For a record of A or B whose place has no partner. */

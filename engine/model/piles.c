@@ -33,7 +33,7 @@ struct repeats {
 };
 
 /* What a deal does about calls. Each is tried only if the one before shows a need, as counting takes memory by tap. */
-enum stage { STAGE_PLAIN, STAGE_COUNT_CALLS, STAGE_PLACE_SUMS };
+enum stage { STAGE_PLAIN, STAGE_COUNT_CALLS, STAGE_PLACE };
 
 #define CALLS_MATTER 1 /* A plain deal stops with this. */
 
@@ -121,13 +121,15 @@ static size_t pile_number(struct large_step *l, const struct rd_kept *k)
     struct repeats *repeats = &l->repeats[k->tap];
     if (repeats->rank != k->rank)
         *repeats = (struct repeats){.rank = k->rank};
-    uint64_t call = k->place == 0 ? repeats->count++ : k->place;
+    uint64_t call = k->place == 0 && !k->is_stacked ? repeats->count++ : k->place;
     if (rd_place_has_no_partner(k->place))
         call = k->call;
-    uint32_t neighbours =
-        l->calls->layouts_differ ? NEIGHBOURS / 4 : NEIGHBOURS; /* Each then has all ranks' records. */
-    uint64_t spread = (k->key / neighbours * RD_HASH_STRIDE + call / neighbours) * RD_HASH_STRIDE;
-    return (spread >> 32) % l->pile_count;
+    uint64_t spread = (k->key / NEIGHBOURS * RD_HASH_STRIDE + call / NEIGHBOURS) * RD_HASH_STRIDE;
+    size_t number = (spread >> 32) % l->pile_count;
+    if (!l->calls->layouts_differ)
+        return number;
+    /* Each key then has all ranks' records. The piles keep the order of the keys, which is that of A's records. */
+    return ((k->key & ~RD_KEY_RECOMPUTED) * l->pile_count + number) / l->calls->key_count;
 }
 
 static int deal_piece(struct large_step *l, enum rd_side side)
@@ -156,8 +158,8 @@ static int place_piece(struct large_step *l, enum rd_side side, enum stage stage
         return rd_calls_matter(calls, side) ? CALLS_MATTER : 0;
     if (rd_calls_number(calls, side) < 0 || (stage == STAGE_COUNT_CALLS && rd_calls_count(calls, side) < 0))
         return rd_fail_memory(l->err);
-    if (stage == STAGE_PLACE_SUMS)
-        rd_calls_place_sums(calls, side);
+    if (stage == STAGE_PLACE)
+        rd_calls_place(calls, side);
     return 0;
 }
 
@@ -172,7 +174,7 @@ static int deal_side(struct large_step *l, enum rd_side side, enum stage stage)
     for (int more = 1; more > 0 && rc == 0;) {
         more = rd_batch_read(s, &reader, PIECE_BYTES, l->err);
         rc = more < 0 ? more : place_piece(l, side, stage);
-        if (rc == 0)
+        if (rc == 0 && (stage == STAGE_PLACE || !l->calls->must_place))
             rc = deal_piece(l, side);
         if (rc == 0)
             rc = rd_progress_tell(s->progress, s->done, s->total, l->err);
@@ -250,8 +252,8 @@ static int pair_step(struct large_step *l)
         rc = deal(l, STAGE_COUNT_CALLS);
     if (rc == 0 && rd_calls_conclude(calls) < 0)
         rc = rd_fail_memory(l->err);
-    if (rc == 0 && calls->must_place_sums) /* Only now is it known which sums are partners. */
-        rc = deal(l, STAGE_PLACE_SUMS);
+    if (rc == 0 && calls->must_place) /* Only now is it known which records are partners. */
+        rc = deal(l, STAGE_PLACE);
     for (size_t i = 0; i < l->pile_count && rc == 0; i++)
         rc = pair_pile(l, i);
     return rc;

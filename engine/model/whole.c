@@ -1,185 +1,226 @@
-/* Making tensors of records. Shards are joined only if they come from one attempt, and have each element once. */
 #include "model/whole.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "stats/stats.h"
 
-/* Check a record's place, and give the whole tensor's shape and the record's offset in it. */
-static enum rd_layout read_place(const struct rd_shard_place *place, const struct rd_kept *k, const int64_t *own,
-                                 int64_t *shape, int64_t *offset)
-{
-    uint64_t nbytes;
-    if (place->form != RD_PLACE_SPANS || place->ndim != k->ndim || place->term_count > 1)
-        return RD_LAYOUT_IRREGULAR;
-    for (uint32_t i = 0; i < k->ndim; i++) {
-        if (place->axes[i].span_count != 1)
-            return RD_LAYOUT_IRREGULAR;
-        shape[i] = place->axes[i].size;
-        offset[i] = place->axes[i].spans->start;
-    }
-    if (rd_dtypes[k->dtype].bits < 8 || rd_shape_bytes(k->dtype, shape, k->ndim, &nbytes) < 0)
-        return RD_LAYOUT_IRREGULAR;
-    enum rd_layout layout = RD_LAYOUT_WHOLE;
-    for (uint32_t i = 0; i < k->ndim; i++) {
-        if (offset[i] > shape[i] - own[i])
-            return RD_LAYOUT_IRREGULAR;
-        if (own[i] != shape[i])
-            layout = RD_LAYOUT_SLICES;
-    }
-    return layout;
-}
-
-/* Find where a record lies in its tensor. One that is no slice gets its own shape, and an offset of 0. */
-static enum rd_layout locate(struct rd_batch *b, const struct rd_kept *k, int64_t *shape, int64_t *offset)
-{
-    const int64_t *own = rd_kept_shape(b, k);
-    const struct rd_shard_place *place = rd_kept_facts(b, k)->place;
-    enum rd_layout layout = place ? read_place(place, k, own, shape, offset) : RD_LAYOUT_WHOLE;
-    if (layout == RD_LAYOUT_SLICES)
-        return layout;
-    for (uint32_t i = 0; i < k->ndim; i++) {
-        shape[i] = own[i];
-        offset[i] = 0;
-    }
-    return layout;
-}
-
-static bool fits_whole(const struct rd_whole *w, const struct rd_kept *k, const int64_t *shape)
-{
-    return k->ndim == w->ndim && k->dtype == w->parts->record->dtype &&
-           !memcmp(shape, w->shape, k->ndim * sizeof(*shape));
-}
+#define CHUNK_ELEMENTS 1024
 
 int rd_whole_gather(struct rd_whole *w, struct rd_batch *b, uint32_t first, const char *model)
 {
     w->batch = b;
-    w->layout = RD_LAYOUT_WHOLE;
-    w->ragged = false;
-    w->count = 0;
+    w->member_count = w->count = 0;
     for (uint32_t i = first; i != RD_NONE; i = b->records[i].next) {
         const struct rd_kept *k = &b->records[i];
         if (model && strcmp(model, rd_kept_tap(b, k)->model) != 0)
             continue;
-        if (w->count == w->capacity && !rd_grow(&w->parts, &w->capacity, w->count + 1, sizeof(*w->parts)))
+        if (w->member_count == w->member_capacity &&
+            !rd_grow(&w->members, &w->member_capacity, w->member_count + 1, sizeof(*w->members)))
             return -ENOMEM;
-        int64_t shape[RD_MAX_DIMS];
-        struct rd_part *part = &w->parts[w->count];
-        part->record = k;
-        memcpy(part->shape, rd_kept_shape(b, k), k->ndim * sizeof(int64_t));
-        enum rd_layout own = locate(b, k, w->count ? shape : w->shape, part->offset);
-        if (!w->count)
-            w->ndim = k->ndim;
-        else if (!fits_whole(w, k, shape))
-            w->ragged = true;
-        w->count++;
-        w->layout = rd_max(w->layout, own);
+        w->members[w->member_count++] = (struct rd_member){.record = k, .portion = RD_NONE};
     }
-    if (w->ragged && w->layout == RD_LAYOUT_SLICES)
-        w->layout = RD_LAYOUT_IRREGULAR;
-    w->gathered = w->count;
+    w->record = w->member_count ? w->members->record : NULL;
     return 0;
-}
-
-int rd_whole_read(struct rd_whole *w, struct rd_sweep *sweep, struct rd_cursor *cursor, struct rd_error *err)
-{
-    struct rd_batch *b = &sweep->batches[sweep->count++];
-    b->payload.fd = -ENOENT;
-    int rc = rd_batch_read(sweep, &(struct rd_batch_reader){.batch = b, .cursor = cursor}, UINT64_MAX, err);
-    if (rc < 0)
-        return rc;
-    for (uint32_t i = 1; i < b->count; i++)
-        b->records[i - 1].next = i;
-    bool is_gathered = rd_whole_gather(w, b, b->count ? 0 : RD_NONE, NULL) == 0 && !rd_sweep_lacks_memory(sweep);
-    return is_gathered ? 0 : rd_fail_memory(err);
-}
-
-static int by_offset(const void *left, const void *right)
-{
-    const struct rd_part *a = left, *b = right;
-    for (uint32_t d = 0; d < a->record->ndim; d++)
-        if (a->offset[d] != b->offset[d])
-            return a->offset[d] < b->offset[d] ? -1 : 1;
-    return (a->record > b->record) - (a->record < b->record);
-}
-
-static bool is_copy(const struct rd_part *part, const struct rd_part *of, uint32_t ndim)
-{
-    const struct rd_kept *x = part->record, *y = of->record;
-    return rd_same_slice(part, of, ndim) && x->has_stats && y->has_stats && x->stats.hash == y->stats.hash &&
-           x->payload == y->payload;
-}
-
-/* Leave out the parts that add nothing: empty ones, and copies. A replica that differs stays, so that it is seen. */
-static void drop_needless_parts(struct rd_whole *w)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < w->count; i++) {
-        struct rd_part part = w->parts[i];
-        if (!part.record->nbytes || (kept && is_copy(&part, &w->parts[kept - 1], w->ndim)))
-            continue;
-        w->parts[i] = w->parts[kept];
-        w->parts[kept++] = part;
-    }
-    w->count = rd_max(kept, (size_t)1);
-}
-
-static int is_partial_overlap(const struct rd_part *a, const struct rd_part *b, void *arg)
-{
-    (void)arg;
-    return !rd_same_slice(a, b, a->record->ndim);
-}
-
-/* Slices that do not overlap cover the tensor if their sizes add up to its size. */
-static bool is_covered(const struct rd_whole *w)
-{
-    uint64_t wanted = 0, covered = 0;
-    rd_shape_bytes(w->parts->record->dtype, w->shape, w->ndim, &wanted);
-    for (size_t i = 0; i < w->count; i++)
-        if (i == 0 || !rd_same_slice(&w->parts[i], &w->parts[i - 1], w->ndim))
-            covered += w->parts[i].record->nbytes;
-    return covered == wanted && !rd_whole_overlaps(w, w, is_partial_overlap, NULL);
-}
-
-enum rd_join rd_whole_join(struct rd_whole *w)
-{
-    if (w->layout == RD_LAYOUT_IRREGULAR || w->ragged)
-        return RD_JOIN_IRREGULAR;
-    qsort(w->parts, w->count, sizeof(*w->parts), by_offset);
-    drop_needless_parts(w);
-    if (w->layout == RD_LAYOUT_WHOLE)
-        return RD_JOINED;
-    for (size_t i = 1; i < w->count; i++)
-        if (w->parts[i].record->attempt != w->parts->record->attempt)
-            return RD_JOIN_MIXED_ATTEMPTS;
-    return is_covered(w) ? RD_JOINED : RD_JOIN_MISSING_SHARD;
-}
-
-static int by_rank(const void *rank, const void *part)
-{
-    uint32_t wanted = *(const uint32_t *)rank, found = ((const struct rd_part *)part)->record->rank;
-    return (wanted > found) - (wanted < found);
 }
 
 void rd_whole_of_record(struct rd_whole *one, struct rd_part *part, struct rd_batch *batch, const struct rd_kept *k)
 {
-    part->record = k;
     one->batch = batch;
+    one->record = part->record = k;
+    one->members = NULL;
+    one->member_count = 0;
     one->parts = part;
-    one->count = one->gathered = 1;
-    one->ndim = k->ndim;
+    one->count = one->count_with_copies = one->term_count = one->version_count = 1;
+    one->divisor = 1;
+    one->ndim = part->ndim = k->ndim;
+    part->start = part->term = part->version = 0;
+    part->is_last_version = true;
+    part->is_copy = false;
     for (uint32_t d = 0; d < one->ndim; d++) {
-        one->shape[d] = part->shape[d] = rd_kept_shape(batch, k)[d];
-        part->offset[d] = 0;
+        one->shape[d] = part->box.shape[d] = rd_kept_shape(batch, k)[d];
+        part->box.offset[d] = 0;
     }
+    rd_dense_strides(part->strides, one->shape, one->ndim);
+    rd_whole_choose(one, 0, 1);
+}
+
+static int by_rank(const void *rank, const void *member)
+{
+    uint32_t wanted = *(const uint32_t *)rank, found = ((const struct rd_member *)member)->record->rank;
+    return (wanted > found) - (wanted < found);
 }
 
 void rd_whole_of_rank(struct rd_whole *one, struct rd_part *part, const struct rd_whole *all, uint32_t rank)
 {
-    const struct rd_part *found = bsearch(&rank, all->parts, all->count, sizeof(*all->parts), by_rank);
-    rd_whole_of_record(one, part, all->batch, (found ? found : all->parts)->record);
+    const struct rd_member *found = bsearch(&rank, all->members, all->member_count, sizeof(*found), by_rank);
+    rd_whole_of_record(one, part, all->batch, (found ? found : all->members)->record);
 }
+
+void rd_whole_free(struct rd_whole *w)
+{
+    free(w->members);
+    free(w->parts);
+}
+
+/* Statistics */
+
+static bool is_less(uint32_t dtype, union rd_number a, union rd_number b)
+{
+    uint32_t family = rd_dtypes[dtype].family;
+    return family == RD_FAMILY_SIGNED ? a.i < b.i : family == RD_FAMILY_UNSIGNED ? a.u < b.u : a.f < b.f;
+}
+
+/* The mean of `total` is a sum until all are added. */
+static void add_stats(struct rd_stats *total, const struct rd_stats *s, uint32_t dtype, bool as_reals)
+{
+    union rd_number min = s->min, max = s->max;
+    if (as_reals) {
+        min.f = rd_number_real(dtype, min);
+        max.f = rd_number_real(dtype, max);
+        dtype = RD_F64;
+    }
+    if (s->finite && (!total->finite || is_less(dtype, min, total->min)))
+        total->min = min;
+    if (s->finite && (!total->finite || is_less(dtype, total->max, max)))
+        total->max = max;
+    if (s->finite) {
+        total->mean += s->mean * (double)s->finite;
+        total->l2 = hypot(total->l2, s->l2);
+    }
+    total->finite += s->finite;
+    total->nan += s->nan;
+    total->pos_inf += s->pos_inf;
+    total->neg_inf += s->neg_inf;
+    total->zeros += s->zeros;
+    total->numeric &= s->numeric;
+}
+
+static void combine_stats(struct rd_whole *w)
+{
+    struct rd_stats *total = &w->stats;
+    double factor = w->scale / w->divisor;
+    *total = (struct rd_stats){.numeric = 1};
+    w->has_stats = true;
+    for (const struct rd_part *p = w->parts; p < w->parts + w->count; p++) {
+        w->has_stats &= p->record->has_stats;
+        if (p->start == 0 && rd_part_is_in(p, w->version)) /* That counts each record once. */
+            add_stats(total, &p->record->stats, p->record->dtype, w->dtype == RD_F64);
+    }
+    total->mean *= factor * w->term_count / (double)rd_max(total->finite, 1U);
+    total->l2 = w->term_count > 1 ? NAN : total->l2 * factor;
+    total->finite /= w->term_count;
+    total->zeros /= w->term_count;
+    if (w->dtype == RD_F64) {
+        total->min.f *= factor;
+        total->max.f *= factor;
+    }
+}
+
+void rd_whole_choose(struct rd_whole *w, uint32_t version, double scale)
+{
+    const struct rd_kept *first = w->parts->record;
+    w->version = rd_min(version, w->version_count - 1);
+    w->scale = scale;
+    w->dtype = w->term_count > 1 || scale != w->divisor ? RD_F64 : first->dtype;
+    for (size_t i = 1; i < w->count; i++)
+        if (w->parts[i].record->dtype != first->dtype)
+            w->dtype = RD_F64;
+    if (w->dtype == RD_F64 && rd_dtypes[first->dtype].family == RD_FAMILY_COMPLEX)
+        w->dtype = RD_C128;
+    if (rd_whole_is_plain(w)) {
+        w->has_stats = first->has_stats;
+        w->stats = first->stats;
+    } else {
+        combine_stats(w);
+    }
+}
+
+/* Values */
+
+int rd_part_runs(const struct rd_part *part, const struct rd_box *box, rd_run_visitor *each, void *arg)
+{
+    int64_t begin[RD_MAX_DIMS], end[RD_MAX_DIMS], index[RD_MAX_DIMS], box_strides[RD_MAX_DIMS];
+    uint32_t ndim = part->ndim, outer = ndim;
+    for (uint32_t d = 0; d < ndim; d++) {
+        index[d] = begin[d] = rd_max(part->box.offset[d], box->offset[d]);
+        end[d] = rd_min(part->box.offset[d] + part->box.shape[d], box->offset[d] + box->shape[d]);
+        if (begin[d] >= end[d])
+            return 0;
+    }
+    rd_dense_strides(box_strides, box->shape, ndim);
+    int64_t count = 1;
+    for (; outer > 0; outer--) { /* A run takes in the last axes, as far as they are contiguous on both sides. */
+        int64_t size = end[outer - 1] - begin[outer - 1];
+        if (size > 1 && (part->strides[outer - 1] != count || box_strides[outer - 1] != count))
+            break;
+        count *= size;
+    }
+    for (;;) {
+        uint64_t in_record = part->start, in_box = 0;
+        for (uint32_t d = 0; d < ndim; d++) {
+            in_record += (uint64_t)((index[d] - part->box.offset[d]) * part->strides[d]);
+            in_box += (uint64_t)((index[d] - box->offset[d]) * box_strides[d]);
+        }
+        int rc = each(arg, in_record, in_box, (uint64_t)count);
+        uint32_t d = outer;
+        for (; d > 0 && ++index[d - 1] == end[d - 1]; d--)
+            index[d - 1] = begin[d - 1];
+        if (rc || d == 0)
+            return rc;
+    }
+}
+
+struct filling {
+    const struct rd_whole *whole;
+    const struct rd_kept *record;
+    void *to;
+    bool is_computed;
+    struct rd_error *err;
+};
+
+static int fill_run(void *arg, uint64_t in_record, uint64_t in_box, uint64_t count)
+{
+    const struct filling *f = arg;
+    uint32_t dtype = f->record->dtype, size = rd_dtype_bytes(dtype);
+    uint64_t lanes = rd_dtypes[dtype].family == RD_FAMILY_COMPLEX ? 2 : 1;
+    for (uint64_t take; count; count -= take, in_record += take, in_box += take) {
+        const unsigned char *bytes;
+        int rc = rd_kept_view(f->whole->batch, f->record, in_record * size, &bytes, &take, f->err);
+        if (rc < 0)
+            return rc;
+        take = rd_min(take / size, count);
+        if (!f->is_computed) {
+            memcpy((char *)f->to + in_box * size, bytes, take * size);
+            continue;
+        }
+        double values[CHUNK_ELEMENTS], *sums = (double *)f->to + in_box * lanes;
+        double factor = f->whole->scale / f->whole->divisor;
+        take = rd_min(take, CHUNK_ELEMENTS / lanes);
+        rd_kernels()->widen(rd_real_dtype(dtype), bytes, take * lanes, values);
+        for (size_t i = 0; i < take * lanes; i++)
+            sums[i] += values[i] * factor;
+    }
+    return 0;
+}
+
+int rd_whole_fill(const struct rd_whole *w, const struct rd_box *box, void *to, struct rd_error *err)
+{
+    struct filling f = {.whole = w, .to = to, .is_computed = w->term_count > 1 || w->scale != w->divisor, .err = err};
+    for (size_t i = 0; i < w->count; i++)
+        f.is_computed |= w->parts[i].record->dtype != w->dtype;
+    if (f.is_computed)
+        memset(to, 0, rd_elements_of(box->shape, w->ndim) * rd_dtype_bytes(w->dtype));
+    int rc = 0;
+    for (const struct rd_part *p = w->parts; p < w->parts + w->count && rc == 0; p++) {
+        f.record = p->record;
+        rc = rd_part_is_in(p, w->version) ? rd_part_runs(p, box, fill_run, &f) : 0;
+    }
+    return rc;
+}
+
+/* Stand-ins */
 
 static bool widens_to(struct rd_batch *batch, const struct rd_kept *narrow, uint64_t hash)
 {
@@ -207,7 +248,9 @@ const struct rd_kept *rd_kept_stand_in(struct rd_batch *batch, const struct rd_k
     if (k->payload != RD_PAYLOAD_STATS_ONLY || k->nbytes <= RD_SMALL_TENSOR_BYTES ||
         !(rd_kept_tap(batch, k)->flags & RD_TAP_MODEL))
         return NULL;
-    for (const struct rd_kept *other = k; k->has_stats && other-- > batch->records && other->step == k->step;) {
+    for (const struct rd_kept *other = k; k->has_stats && other-- > batch->records;) {
+        if (other->step != k->step || other->rank != k->rank)
+            break;
         if (other->payload != RD_PAYLOAD_PRESENT || !other->has_stats || rd_kept_elements(other) != rd_kept_elements(k))
             continue;
         if (other->dtype == k->dtype && other->stats.hash == k->stats.hash)
@@ -219,6 +262,23 @@ const struct rd_kept *rd_kept_stand_in(struct rd_batch *batch, const struct rd_k
     }
     return NULL;
 }
+
+void rd_whole_take_stand_ins(struct rd_whole *w)
+{
+    const struct rd_kept *record = NULL, *stand_in = NULL;
+    bool has_taken = false;
+    for (struct rd_part *p = w->parts; p < w->parts + w->count; p++) {
+        if (p->record != record)
+            stand_in = rd_kept_stand_in(w->batch, p->record);
+        record = p->record;
+        p->record = stand_in ? stand_in : record;
+        has_taken |= stand_in != NULL;
+    }
+    if (has_taken)
+        rd_whole_choose(w, w->version, w->scale);
+}
+
+/* Shapes */
 
 /* Copy the entries of `sizes` for the dimensions of the tensor that are not 1. Returns their number. */
 static uint32_t squeeze(const struct rd_whole *w, const int64_t *sizes, int64_t *squeezed)
@@ -245,42 +305,13 @@ bool rd_whole_reshape(struct rd_whole *w, const struct rd_whole *like)
     uint32_t ndim = squeeze(w, w->shape, own);
     if (ndim != squeeze(like, like->shape, other) || !rd_same_sizes(own, other, ndim))
         return false;
-    for (struct rd_part *part = w->parts; part < w->parts + w->count; part++) {
-        respread(w, like, part->shape, 1);
-        respread(w, like, part->offset, 0);
+    for (struct rd_part *part = w->parts; part < w->parts + w->count_with_copies; part++) {
+        respread(w, like, part->box.shape, 1);
+        respread(w, like, part->box.offset, 0);
+        respread(w, like, part->strides, 1);
+        part->ndim = like->ndim;
     }
     w->ndim = like->ndim;
     memcpy(w->shape, like->shape, like->ndim * sizeof(*w->shape));
     return true;
-}
-
-static bool overlap(const struct rd_part *a, const struct rd_part *b, uint32_t ndim)
-{
-    for (uint32_t d = 0; d < ndim; d++)
-        if (rd_max(a->offset[d], b->offset[d]) >= rd_min(a->offset[d] + a->shape[d], b->offset[d] + b->shape[d]))
-            return false;
-    return true;
-}
-
-int rd_whole_overlaps(const struct rd_whole *a, const struct rd_whole *b,
-                      int (*each)(const struct rd_part *a, const struct rd_part *b, void *arg), void *arg)
-{
-    /* The parts of both ascend along the first dimension that either is cut in, so only neighbours there can meet. */
-    const struct rd_part *a_end = a->parts + a->count, *b_end = b->parts + b->count, *from = b->parts;
-    uint32_t axis = 0;
-    while (axis < a->ndim && !a_end[-1].offset[axis] && !b_end[-1].offset[axis])
-        axis++;
-    bool cut = axis < a->ndim;
-    for (const struct rd_part *x = a->parts; x < a_end; x++) {
-        while (cut && from < b_end && from->offset[axis] + from->shape[axis] <= x->offset[axis])
-            from++;
-        for (const struct rd_part *y = from; y < b_end; y++) {
-            if (cut && y->offset[axis] >= x->offset[axis] + x->shape[axis])
-                break;
-            int rc = overlap(x, y, a->ndim) ? each(x, y, arg) : 0;
-            if (rc)
-                return rc;
-        }
-    }
-    return 0;
 }

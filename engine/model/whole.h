@@ -1,54 +1,98 @@
-/* A tensor as the records that make it up: one, its replicas on several ranks, or its shards. */
+/* A tensor as the records that make it up: one, or shards, terms, replicas and portions of the batch.
+ *
+ * Gather the records, join them (join.h), and then read the tensor a box at a time. Replicas that differ make several
+ * *versions* of it. Start from all zeros. */
 #ifndef RD_MODEL_WHOLE_H
 #define RD_MODEL_WHOLE_H
 
 #include "model/batch.h"
 
-/* A record, and where it lies in the whole tensor. */
-struct rd_part {
-    const struct rd_kept *record;
+struct rd_box {
     int64_t offset[RD_MAX_DIMS], shape[RD_MAX_DIMS];
 };
 
-/* How records lie in their tensor, from the simplest case to the hardest. */
-enum rd_layout { RD_LAYOUT_WHOLE, RD_LAYOUT_SLICES, RD_LAYOUT_IRREGULAR };
+/* A box of the whole tensor, and where a record has it. A record may have several. */
+struct rd_part {
+    const struct rd_kept *record;
+    uint64_t start; /* In the record's elements, as are the strides. */
+    uint32_t ndim;
+    uint32_t term, version;
+    bool is_last_version; /* It serves for the later ones too. */
+    bool is_copy;         /* Another part has the same bytes for the same place. */
+    struct rd_box box;
+    int64_t strides[RD_MAX_DIMS];
+};
+
+struct rd_member {
+    const struct rd_kept *record;
+    uint32_t portion; /* Or RD_NONE. */
+};
 
 struct rd_whole {
     struct rd_batch *batch;
-    struct rd_part *parts; /* By rank; but by offset after rd_whole_join. */
-    size_t count, capacity;
-    size_t gathered; /* The parts that rd_whole_join left out lie between `count` and this. */
-    enum rd_layout layout;
-    bool ragged; /* The records disagree on the tensor's shape or dtype. */
+    const struct rd_kept *record; /* The first, which stands for the tensor. */
+    struct rd_member *members;
+    size_t member_count, member_capacity;
+
+    /* Once it is joined: */
+    struct rd_part *parts; /* By record. The copies lie between `count` and `count_with_copies`. */
+    size_t count, count_with_copies, capacity;
     uint32_t ndim;
     int64_t shape[RD_MAX_DIMS];
+    uint32_t term_count, version_count;
+    double divisor; /* Of the sum of its terms. */
+
+    /* Once it is chosen: */
+    uint32_t version;
+    double scale;
+    uint32_t dtype; /* In which it is read. That is F64 if it must be computed. */
+    bool has_stats;
+    struct rd_stats stats; /* Of a sum, only the mean is known, and whether any term is not finite. Its l2 is NaN. */
 };
 
 /* Take the chain of records that begins at `first`: those of one model, or all if that is NULL. 0 or -ENOMEM. */
 int rd_whole_gather(struct rd_whole *whole, struct rd_batch *batch, uint32_t first, const char *model);
-/* The same for all that a cursor gives, which must be of one step. They go into `sweep`, which starts from all zeros.
- * Their payloads cannot be read through it. */
-int rd_whole_read(struct rd_whole *whole, struct rd_sweep *sweep, struct rd_cursor *cursor, struct rd_error *err);
-
-enum rd_join { RD_JOINED, RD_JOIN_IRREGULAR, RD_JOIN_MISSING_SHARD, RD_JOIN_MIXED_ATTEMPTS };
-
-/* Make one tensor of the parts, or say why they make none. Parts with one offset are then replicas that differ. */
-enum rd_join rd_whole_join(struct rd_whole *whole);
-/* Make a tensor of one rank's record, or of the first record if that rank has none. `part` is its storage. */
-void rd_whole_of_rank(struct rd_whole *one, struct rd_part *part, const struct rd_whole *all, uint32_t rank);
-/* Make a tensor of one record. */
+/* Make a tensor of one record, with nothing to free. `part` is its storage. */
 void rd_whole_of_record(struct rd_whole *one, struct rd_part *part, struct rd_batch *batch,
                         const struct rd_kept *record);
+/* The same for one rank's record among the members, or for the first if that rank has none. */
+void rd_whole_of_rank(struct rd_whole *one, struct rd_part *part, const struct rd_whole *all, uint32_t rank);
+void rd_whole_free(struct rd_whole *whole);
+
+/* Choose a version, or the last if it has fewer, and a factor for its values. */
+void rd_whole_choose(struct rd_whole *whole, uint32_t version, double scale);
+/* Copy a box of the tensor to `to`. Every part must have its payload. -EBADMSG or -ENOENT means damage. */
+int rd_whole_fill(const struct rd_whole *whole, const struct rd_box *box, void *to, struct rd_error *err);
+/* Call `each` for the runs of elements that a part has in a box, until it returns anything but 0. */
+typedef int rd_run_visitor(void *arg, uint64_t in_record, uint64_t in_box, uint64_t count);
+int rd_part_runs(const struct rd_part *part, const struct rd_box *box, rd_run_visitor *each, void *arg);
+
 /* A model's large output has only statistics by default, and is most often its last module's. For such a record, give
  * one of its step that has a payload and its very values, perhaps in a narrower dtype; or NULL. */
 const struct rd_kept *rd_kept_stand_in(struct rd_batch *batch, const struct rd_kept *record);
+/* Put those in the places of the records that they stand in for. */
+void rd_whole_take_stand_ins(struct rd_whole *whole);
 /* Give a tensor the shape of another, if they differ only by dimensions of 1. Returns whether they do. */
 bool rd_whole_reshape(struct rd_whole *whole, const struct rd_whole *like);
 
-/* Call `each` for every part of `a` and every part of `b` that share an element, until it returns anything but 0.
- * The two have one shape, and their parts are in order of offset. */
-int rd_whole_overlaps(const struct rd_whole *a, const struct rd_whole *b,
-                      int (*each)(const struct rd_part *a, const struct rd_part *b, void *arg), void *arg);
+/* Whether its values are simply those of its first part's record. */
+static inline bool rd_whole_is_plain(const struct rd_whole *whole)
+{
+    return whole->count == 1 && whole->scale == whole->divisor;
+}
+
+static inline bool rd_part_is_in(const struct rd_part *part, uint32_t version)
+{
+    return part->version == version || (part->version < version && part->is_last_version);
+}
+
+static inline uint64_t rd_elements_of(const int64_t *shape, uint32_t ndim)
+{
+    uint64_t count = 1;
+    for (uint32_t i = 0; i < ndim; i++)
+        count *= (uint64_t)shape[i];
+    return count;
+}
 
 static inline bool rd_same_sizes(const int64_t *a, const int64_t *b, uint32_t ndim)
 {
@@ -58,14 +102,20 @@ static inline bool rd_same_sizes(const int64_t *a, const int64_t *b, uint32_t nd
     return true;
 }
 
-static inline bool rd_same_slice(const struct rd_part *a, const struct rd_part *b, uint32_t ndim)
+static inline bool rd_same_box(const struct rd_part *a, const struct rd_part *b)
 {
-    return rd_same_sizes(a->offset, b->offset, ndim) && rd_same_sizes(a->shape, b->shape, ndim);
+    return rd_same_sizes(a->box.offset, b->box.offset, a->ndim) && rd_same_sizes(a->box.shape, b->box.shape, a->ndim);
 }
 
 static inline bool rd_same_shape(const struct rd_whole *a, const struct rd_whole *b)
 {
     return a->ndim == b->ndim && rd_same_sizes(a->shape, b->shape, a->ndim);
+}
+
+static inline void rd_dense_strides(int64_t *strides, const int64_t *shape, uint32_t ndim)
+{
+    for (uint32_t d = ndim; d-- > 0;)
+        strides[d] = d + 1 == ndim ? 1 : (int64_t)((uint64_t)strides[d + 1] * (uint64_t)shape[d + 1]);
 }
 
 #endif

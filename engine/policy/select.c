@@ -257,7 +257,8 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
         selected = false;
     if (!selected || !options_allow(config, tap))
         return verdict & (RD_TAP_MOVES_RANGES | RD_TAP_WATCHES);
-    if ((is_model_of_other_ops(tap) || unnamed_input) && !named)
+    /* The rows of a model's inputs show how a parallel job divides its batch. */
+    if (((is_model_of_other_ops(tap) && tap->kind != RD_KIND_INPUT) || unnamed_input) && !named)
         verdict |= RD_TAP_WHOLE_IF_SMALL;
     return add_handling(config, tap, verdict);
 }

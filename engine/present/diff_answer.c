@@ -45,6 +45,15 @@ static json_t *difference_object(const struct rd_difference *difference)
     return record;
 }
 
+static json_t *first_object(const struct rd_findings *f)
+{
+    json_t *first = difference_object(&f->first), *ranks = f->culprits.where.rank_count ? json_array() : json_null();
+    for (size_t i = 0; i < f->culprits.where.rank_count; i++)
+        json_array_append_new(ranks, json_integer(f->culprits.where.ranks[i]));
+    json_object_set_new(first, "ranks", ranks);
+    return first;
+}
+
 static json_t *call_object(const struct rd_copy *call)
 {
     if (!call)
@@ -118,8 +127,8 @@ int rd_names_diff_answer(struct rd_diff *d, json_t **answer)
         json_array_append_new(worst, difference_object(&f->worst[i]));
     *answer = json_pack(
         "{ss so? so? so? so so so so sf sn so so so so? so}", "verdict",
-        verdict == RD_CLEAN && !rd_findings_inexact(f) ? "identical" : verdicts[verdict], "first",
-        difference_object(&f->first), "origin", origin_object(&f->parting), "first_inexact",
+        verdict == RD_CLEAN && !rd_findings_inexact(f) ? "identical" : verdicts[verdict], "first", first_object(f),
+        "origin", origin_object(&f->parting), "first_inexact",
         difference_object(f->first_inexact.moment.is_set ? &f->first_inexact : &f->first), "worst", worst, "unmatched",
         list_unmatched(d), "uncompared", rd_list_uncompared(&f->ledger), "counts", counts_object(f), "tolerance",
         tolerance_of(d), "summary", "status", rd_status_of_both(f->sweep), "covered",

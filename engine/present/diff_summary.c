@@ -1,10 +1,13 @@
 /* The results of a diff in words. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "present/advice.h"
 #include "present/answers.h"
 #include "present/diff.h"
+
+#define MOST_LISTED_RANKS 8
 
 static void say_error(json_t *summary, const struct rd_comparison *j, json_t *difference)
 {
@@ -33,16 +36,49 @@ static void say_error(json_t *summary, const struct rd_comparison *j, json_t *di
     free(position);
 }
 
+static void say_culprits(struct rd_diff *d, json_t *summary)
+{
+    const struct rd_culprits *c = &d->findings.culprits;
+    size_t count = c->where.rank_count, listed = rd_min(count, (size_t)MOST_LISTED_RANKS);
+    size_t all = rd_diff_reading(d, c->side)->run->rank_count;
+    char ranks[MOST_LISTED_RANKS * 16 + 32], *end = ranks;
+    for (size_t i = 0; i < listed; i++)
+        end += sprintf(end, "%s%u", !i ? "" : i + 1 == count ? " and " : ", ", c->where.ranks[i]);
+    if (count > listed)
+        sprintf(end, " and %zu more", count - listed);
+    struct rd_error call = {0};
+    if (c->call != RD_NONE)
+        rd_format(&call, ", in call %u", c->call);
+    if (count > 1 && count == all)
+        rd_say(summary, "It is wrong on all %zu ranks of %s%s.", all, rd_side_name(c->side), call.message);
+    else if (count > 1 || (count && c->is_joined && (all > 1 || c->call != RD_NONE)))
+        rd_say(summary, "The wrong part is on rank%s %s of %s%s.", count > 1 ? "s" : "", ranks, rd_side_name(c->side),
+               call.message);
+    if (c->terms)
+        rd_say(summary, "Just before it, each rank has only a term of %s. Check that those are summed once.",
+               rd_label_of(&rd_diff_reading(d, RD_SIDE_A)->catalog, c->terms).text);
+}
+
 static void say_first(struct rd_diff *d, json_t *summary, json_t *record)
 {
     const struct rd_difference *first = &d->findings.first;
     const struct rd_comparison *j = &first->comparison;
     json_t *other = json_object_get(record, "other");
     char *shapes[2] = {json_dumps(json_object_get(record, "shape"), 0), json_dumps(json_object_get(other, "shape"), 0)};
-    rd_say(summary, "The runs first differ in %s, at step %" PRId64 " on rank %u.",
+    const struct rd_culprits *culprits = &d->findings.culprits;
+    struct rd_error rank = {0};
+    if (!culprits->is_joined)
+        rd_format(&rank, " on rank %u", first->records[0]->record.rank);
+    rd_say(summary, "The runs first differ in %s, at step %" PRId64 "%s.",
            rd_label_of(&rd_diff_reading(d, RD_SIDE_A)->catalog, first->records[0]).text, first->moment.step,
-           first->records[0]->record.rank);
-    if (!shapes[0] || !shapes[1] || j->reason == RD_REASON_BYTES)
+           rank.message);
+    say_culprits(d, summary);
+    if (culprits->row_counts[RD_SIDE_A] != culprits->row_counts[RD_SIDE_B])
+        rd_say(summary,
+               "The step's batch has %" PRIu64 " rows in A, and %" PRIu64
+               " in B. Ranks with the same inputs count once.",
+               culprits->row_counts[RD_SIDE_A], culprits->row_counts[RD_SIDE_B]);
+    else if (!shapes[0] || !shapes[1] || j->reason == RD_REASON_BYTES)
         rd_say(summary, "Its bytes are not the same.");
     else if (j->reason == RD_REASON_SHAPE || j->reason == RD_REASON_DTYPE)
         rd_say(summary, "It is %s %s in A, and %s %s in B.", rd_json_text(record, "dtype"), shapes[0],

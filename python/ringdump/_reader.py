@@ -10,8 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import groupby, islice
-from operator import itemgetter
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -31,6 +30,7 @@ _VALUE_KINDS = ("tensor", "output", "param")
 _STORED_KINDS = tuple(kind for kind in _core.KINDS if kind not in ("updated_param", "update"))
 _SCALAR_KINDS = ("loss", "rate", "grad_norm")
 _IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
+_ALL_CALLS = -1
 _MOST_LISTED = 20
 _PIECE_BYTES = 16 << 20
 _MOST_PAGING_THREADS = 4
@@ -273,7 +273,7 @@ class Run:
         kind: str | None = None,
         phase: str | None = None,
         index: int = 0,
-        call: int = 0,
+        call: int | Literal["all"] = 0,
         model: str | None = None,
         rank: int | None = None,
         attempt: int | None = None,
@@ -282,7 +282,8 @@ class Run:
         """One tensor, checked against its checksums. bf16 and fp8 come as ml_dtypes, or with `framework="torch"`.
 
         `step` defaults to the name's last, `kind` to its tensor, output or param, and `phase` to training if the name
-        has any. Without `rank`, shards are put together.
+        has any. Without `rank`, shards, terms of a sum and the rows of data-parallel ranks are put together.
+        `call="all"` also joins the rows of micro-batches and replicas.
 
         Raises MissingRecordError with the reason or the nearest name, ValueError if several different records
         fit, and OSError for damage. In place of a name, it takes a record from `records()` or from an answer.
@@ -301,7 +302,8 @@ class Run:
         cursor = self._cursor()
         filters = {"name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
         filters["phase"] = self._choose_phase(cursor, filters, phase)
-        array, record = self._get_named(cursor, {**filters, "step": step}, index, call)
+        number = _ALL_CALLS if call == "all" else checked_int(call, "call", 2**32)
+        array, record = self._get_named(cursor, {**filters, "step": step}, index, number)
         return _to_torch(array, record) if framework == "torch" else array
 
     def stack(
@@ -409,9 +411,17 @@ class Run:
         for key in ("kind", "model"):
             if len(choices := sorted({r[key] for r in found})) > 1:
                 raise ValueError(f"{name!r} has several records at step {last}: choose {key}= from {choices}")
-        if filters["rank"] is None and "shard" in found[0].get("attributes", {}):
-            return self._assemble(cursor, found), found[0]
-        return self._read_one_of(cursor, found), found[0]
+        places = [r.get("attributes", {}).get("shard") for r in found] if filters["rank"] is None else []
+        if any(isinstance(place, dict) and not place.keys() & {"offset", "start"} for place in places):
+            placements = places[0].get("placements") if isinstance(places[0], dict) else None
+            raise ValueError(f"{name!r} is placed as {placements!r}, which is no plain slice or sum: pass rank=")
+        # A record without a hash counts as different from every other.
+        values = {(r["dtype"], *r["shape"], r.get("stats", {}).get("hash", id(r))) for r in found}
+        if any(places) or (len(values) > 1 and len({(r["rank"], r["call"]) for r in found}) > 1):
+            return self._join(cursor, found, call), found[0]
+        if len(values) > 1:
+            warn(f"{name} was dumped {len(found)} times as the same call; this is the last")
+        return self._read(cursor, found[-1]), found[0]
 
     def _get_record(self, given: Record, framework: str) -> Any:
         """The whole identity must match, since `seq` alone would find some other tensor in another run."""
@@ -457,9 +467,10 @@ class Run:
             if self._select(cursor, **{**filters, "kind": kinds}).last_step() >= 0:
                 filters = {**filters, "kind": kinds}
                 break
-        last = self._select(cursor, **filters, index=index, call=call).last_step()
+        wanted = None if call == _ALL_CALLS else call
+        last = self._select(cursor, **filters, index=index, call=wanted).last_step()
         if last >= 0:
-            self._select(cursor, **{**filters, "step": last}, index=index, call=call)
+            self._select(cursor, **{**filters, "step": last}, index=index, call=wanted)
             if found := [json.loads(line) for line in self._lines(cursor, None)]:
                 return found
         self._warn_of_damage(cursor)
@@ -478,41 +489,34 @@ class Run:
             raise MissingRecordError(f"{record['name']!r} at step {record['step']} has just been evicted")
         return _read_current(cursor, record)
 
-    def _read_one_of(self, cursor: _core.Cursor, records: list[Record]) -> Any:
-        """Read the last record. The others should hold the same value, as the copies of a replicated parameter do."""
-        # A record without a hash counts as different from every other.
-        values = {(r["dtype"], *r["shape"], r.get("stats", {}).get("hash", id(r))) for r in records}
-        if len(values) > 1:
-            ranks = sorted({r["rank"] for r in records})
-            if len(ranks) > 1:
-                raise ValueError(
-                    f"{records[0]['name']!r} differs between ranks: choose rank= from {ranks[:_MOST_LISTED]}"
-                )
-            warn(f"{records[0]['name']} was dumped {len(records)} times as the same call; this is the last")
-        return self._read(cursor, records[-1])
-
-    def _assemble(self, cursor: _core.Cursor, records: list[Record]) -> Any:
-        """Put the ranks' shards of a tensor together. Only those of the latest attempt among them count."""
+    def _join(self, cursor: _core.Cursor, records: list[Record], call: int) -> Any:
+        """Put shards, terms and rows together. Only the records of the latest attempt among them count."""
         attempts = sorted({r["attempt"] for r in records})
-        latest = {(r["rank"], r["seq"]): r for r in records if r["attempt"] == attempts[-1]}
+        ranks = sorted({r["rank"] for r in records if r["attempt"] == attempts[-1]})
         first, name = records[0], records[0]["name"]
-        place = {key: first[key] for key in ("step", "name", "model", "kind", "phase", "index", "call")}
-        joined = self._select(cursor, **place, attempt=attempts[-1]).join()
-        if joined == "irregular":
-            placements = first["attributes"]["shard"].get("placements")
-            raise ValueError(f"{name!r} is placed as {placements!r}, which is no plain slice: pass rank=")
-        if isinstance(joined, str):
-            message = f"a shard of {name!r} is missing: ranks {sorted({rank for rank, _ in latest})} have one"
-            if len(attempts) > 1:
-                message += f" in attempt {attempts[-1]}, and the others are older: choose attempt= from {attempts}"
-            raise MissingRecordError(message)
-        array = np.empty(np.frombuffer(joined[0], np.int64), _numpy_dtype(DTYPE_NAMES[first["dtype"]]))
-        for offset, parts in groupby(joined[1], itemgetter(0)):
-            replicas = [latest[rank, seq] for _, rank, seq in parts]
-            starts = np.frombuffer(offset, np.int64)
-            region = tuple(map(slice, starts, starts + replicas[0]["shape"])) if len(starts) else ()
-            array[region] = self._read_one_of(cursor, replicas)
-        return array
+        place = {key: first[key] for key in ("step", "name", "model", "kind", "phase", "index")}
+        self._select(cursor, **place, attempt=attempts[-1], rank=ranks[0] if len(ranks) == 1 else None)
+        match cursor.join(call):
+            case (bytes(sizes), bytearray(data), is_computed):
+                shape = np.frombuffer(sizes, np.int64).tolist()
+                if not is_computed:
+                    return _to_numpy(data, first | {"shape": shape})
+                wide = np.frombuffer(data, np.complex128 if first["dtype"].startswith("C") else np.float64)
+                return wide.reshape(shape).astype(_numpy_dtype(DTYPE_NAMES[first["dtype"]]))
+            case (rank, seq):  # Reading that record says why it has no payload.
+                self._read(cursor, first | {"rank": rank, "seq": seq, "attempt": attempts[-1]})
+                raise MissingRecordError(f"{name!r} has only statistics on rank {rank}")
+            case "missing":
+                message = f"a shard of {name!r} is missing: ranks {ranks[:_MOST_LISTED]} have one"
+                if len(attempts) > 1:
+                    message += f" in attempt {attempts[-1]}, and the others are older: choose attempt= from {attempts}"
+                raise MissingRecordError(message)
+        if len(ranks) == 1 and call == _ALL_CALLS:
+            raise ValueError(f"the calls of {name!r} are not the rows of one batch: choose call=")
+        raise ValueError(
+            f"{name!r} differs between ranks, and the run does not say how they fit together: "
+            f"choose rank= from {ranks[:_MOST_LISTED]}"
+        )
 
 
 def open(path: StrPath) -> Run:

@@ -1,7 +1,7 @@
 /* Reading runs. A cursor opens the run for itself, so each query sees what a live writer has added. */
 #include "core.h"
 
-#include "model/whole.h"
+#include "model/assembly.h"
 
 #define ALL_ATTEMPTS (-2)
 
@@ -201,38 +201,51 @@ static PyObject *cursor_read_into(struct cursor *self, PyObject *args)
     return none_or_error(rc, &err);
 }
 
-/* (shape, [(offset, rank, seq), ...]), where a shape and an offset are packed 64-bit integers. */
-static PyObject *describe_whole(const struct rd_whole *whole)
+/* (shape, bytes, whether they are computed), where the shape is packed 64-bit integers. Computed values are doubles.
+ * If a part has no payload, the result is that record's (rank, seq). */
+static PyObject *read_whole(const struct rd_whole *whole)
 {
-    Py_ssize_t nbytes = (Py_ssize_t)(whole->ndim * sizeof(int64_t));
-    PyObject *parts = PyList_New((Py_ssize_t)whole->count);
-    for (size_t i = 0; parts && i < whole->count; i++) {
-        const struct rd_part *part = &whole->parts[i];
-        PyObject *item = Py_BuildValue("y#IK", part->offset, nbytes, part->record->rank, part->record->seq);
-        if (!item || PyList_SetItem(parts, (Py_ssize_t)i, item) < 0)
-            Py_CLEAR(parts);
-    }
-    return Py_BuildValue("y#N", whole->shape, nbytes, parts);
-}
-
-/* How the records of the query make one tensor. If they make none, the result is a word for the reason. */
-static PyObject *cursor_join(struct cursor *self, PyObject *unused)
-{
-    struct rd_sweep sweep = {0};
-    struct rd_whole whole = {0};
+    for (const struct rd_part *part = whole->parts; part < whole->parts + whole->count; part++)
+        if (part->record->payload != RD_PAYLOAD_PRESENT)
+            return Py_BuildValue("IK", part->record->rank, part->record->seq);
+    uint64_t nbytes = rd_elements_of(whole->shape, whole->ndim) * rd_dtype_bytes(whole->dtype);
+    PyObject *bytes = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)nbytes);
+    if (!bytes)
+        return NULL;
+    char *buffer = PyByteArray_AsString(bytes);
+    struct rd_box all = {0};
     struct rd_error err;
     int rc;
-    WITHOUT_GIL(rc = rd_whole_read(&whole, &sweep, self->cursor, &err));
-    enum rd_join problem = rc == 0 && whole.count ? rd_whole_join(&whole) : RD_JOIN_MISSING_SHARD;
+    memcpy(all.shape, whole->shape, sizeof(all.shape));
+    WITHOUT_GIL(rc = rd_whole_fill(whole, &all, buffer, &err));
+    if (rc < 0) {
+        Py_DECREF(bytes);
+        return raise_error(&err);
+    }
+    return Py_BuildValue("y#NN", whole->shape, (Py_ssize_t)(whole->ndim * sizeof(int64_t)), bytes,
+                         PyBool_FromLong(whole->dtype != whole->record->dtype));
+}
+
+/* join(call, or -1 for all) reads the query's records as one tensor. If they make none, it gives a word for why. */
+static PyObject *cursor_join(struct cursor *self, PyObject *call)
+{
+    uint32_t wanted = (uint32_t)PyLong_AsLongLong(call);
+    if (PyErr_Occurred())
+        return NULL;
+    struct rd_assembly assembly = {0};
+    struct rd_error err;
+    int rc;
+    WITHOUT_GIL(rc = rd_assemble(&assembly, self->run, &self->query.filter, wanted, &err));
     PyObject *result;
     if (rc < 0)
         result = raise_error(&err);
-    else if (problem)
-        result = PyUnicode_FromString(problem == RD_JOIN_IRREGULAR ? "irregular" : "missing");
+    else if (rc > RD_JOIN_MISFIT)
+        result = PyUnicode_FromString("missing");
+    else if (rc == RD_JOIN_MISFIT || assembly.whole.version_count > 1)
+        result = PyUnicode_FromString("different");
     else
-        result = describe_whole(&whole);
-    free(whole.parts);
-    rd_sweep_free(&sweep);
+        result = read_whole(&assembly.whole);
+    rd_assembly_free(&assembly);
     return result;
 }
 
@@ -307,7 +320,7 @@ static PyMethodDef methods[] = {
     METHOD("last_step", cursor_last_step, METH_NOARGS),
     METHOD("read", cursor_read, METH_NOARGS),
     METHOD("read_into", cursor_read_into, METH_VARARGS),
-    METHOD("join", cursor_join, METH_NOARGS),
+    METHOD("join", cursor_join, METH_O),
     METHOD("explain", cursor_explain, METH_NOARGS),
     METHOD("file_mode", cursor_file_mode, METH_NOARGS),
     METHOD("status", cursor_status, METH_NOARGS),

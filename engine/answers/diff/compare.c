@@ -6,22 +6,17 @@
 
 #define MOST_REARRANGED_ELEMENTS (1u << 28) /* Both tensors are in memory for that. */
 
-static bool has_part(const struct rd_whole *w, bool is_equal, uint32_t payload)
+static bool is_damaged(const struct rd_whole *w)
 {
     for (size_t i = 0; i < w->count; i++)
-        if ((w->parts[i].record->payload == payload) == is_equal)
+        if (w->parts[i].record->payload == RD_PAYLOAD_DAMAGED)
             return true;
     return false;
 }
 
-static bool has_payload(const struct rd_whole *w)
-{
-    return !has_part(w, false, RD_PAYLOAD_PRESENT);
-}
-
 static uint32_t dtype_of(const struct rd_whole *w)
 {
-    return w->parts->record->dtype;
+    return w->record->dtype;
 }
 
 static bool comparable_dtypes(const struct rd_whole *a, const struct rd_whole *b)
@@ -37,23 +32,25 @@ enum hash_match { HASHES_UNKNOWN, HASHES_DIFFER, HASHES_SAME };
 /* Hashes tell whether the bytes are the same only if both tensors are cut into the same parts. */
 static enum hash_match compare_hashes(const struct rd_whole *a, const struct rd_whole *b)
 {
-    if (a->count != b->count)
+    if (a->count != b->count || a->version_count > 1 || b->version_count > 1 ||
+        a->scale / a->divisor != b->scale / b->divisor)
         return HASHES_UNKNOWN;
     enum hash_match match = HASHES_SAME;
     for (size_t i = 0; i < a->count; i++) {
         const struct rd_kept *x = a->parts[i].record, *y = b->parts[i].record;
-        if (!x->has_stats || !y->has_stats || !rd_same_slice(&a->parts[i], &b->parts[i], a->ndim))
+        if (!x->has_stats || !y->has_stats || !rd_same_box(&a->parts[i], &b->parts[i]) ||
+            a->parts[i].start != b->parts[i].start)
             return HASHES_UNKNOWN;
         if (x->dtype != y->dtype || x->stats.hash != y->stats.hash)
             match = HASHES_DIFFER;
     }
-    return match;
+    return match == HASHES_DIFFER && a->term_count > 1 ? HASHES_UNKNOWN : match;
 }
 
 /* What is known of the weight with this record's name. It is NULL for lack of memory. */
 static uint8_t *weight_layout(struct rd_diff *d, const struct rd_whole *a)
 {
-    const struct rd_tap_entry *tap = rd_kept_tap(a->batch, a->parts->record);
+    const struct rd_tap_entry *tap = rd_kept_tap(a->batch, a->record);
     int number = rd_table_addf(&d->weight_names, "%s" RD_NOT_TEXT "%s", tap->model, tap->name);
     if (number < 0 || !rd_grow(&d->weight_layouts, &d->weight_capacity, (size_t)number + 1, 1))
         return NULL;
@@ -64,16 +61,16 @@ static uint8_t *weight_layout(struct rd_diff *d, const struct rd_whole *a)
 static int excuse_cancelled(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                             struct rd_comparison *j)
 {
-    uint32_t kind = rd_kept_tap(a->batch, a->parts->record)->kind;
+    uint32_t kind = rd_kept_tap(a->batch, a->record)->kind;
     if (a->ndim != 1 || !rd_kind_of_parameter(kind) || j->reason == RD_REASON_NONFINITE)
         return 0;
     uint8_t *known = weight_layout(d, a);
     if (!known)
         return -ENOMEM;
-    bool is_cancelled = rd_are_cancelled((const struct rd_batch *[]){a->batch, b->batch},
-                                         (const struct rd_kept *[]){a->parts->record, b->parts->record},
-                                         j->is_measured ? &j->distance : NULL,
-                                         fmax(d->question.options.tolerance, rd_precisions[j->precision].tolerance));
+    bool is_cancelled =
+        rd_are_cancelled((const struct rd_batch *[]){a->batch, b->batch},
+                         (const struct rd_kept *[]){a->record, b->record}, j->is_measured ? &j->distance : NULL,
+                         fmax(d->question.options.tolerance, rd_precisions[j->precision].tolerance));
     if (kind == RD_KIND_PARAM ? *known != RD_WEIGHT_CANCELLED : !is_cancelled)
         return 0;
     *known = RD_WEIGHT_CANCELLED;
@@ -86,9 +83,10 @@ static int excuse_cancelled(struct rd_diff *d, const struct rd_whole *a, const s
 
 static bool may_be_rearranged(const struct rd_whole *w, struct rd_axes *axes)
 {
-    const struct rd_kept *k = w->parts->record;
-    return w->count == 1 && has_payload(w) && rd_is_float(k->dtype) && rd_kept_elements(k) >= RD_NARROW_ROW &&
-           rd_kept_elements(k) <= MOST_REARRANGED_ELEMENTS && rd_axes_of(axes, w->batch, k);
+    const struct rd_kept *k = w->record;
+    return rd_whole_is_plain(w) && k->ndim == w->ndim && k->payload == RD_PAYLOAD_PRESENT && rd_is_float(k->dtype) &&
+           rd_kept_elements(k) >= RD_NARROW_ROW && rd_kept_elements(k) <= MOST_REARRANGED_ELEMENTS &&
+           rd_axes_of(axes, w->batch, k);
 }
 
 /* Both tensors must be all there, but for padding. That is of the last axis, or of any in a weight. */
@@ -99,13 +97,13 @@ static bool is_whole_layout(const struct rd_whole *a, const struct rd_layout_mat
         return false;
     bool is_of_last_axis = !layout->views[0].is_transposed && layout->views[0].width == a->shape[a->ndim - 1];
     return !(bits & RD_LAYOUT_PADDED) || is_of_last_axis ||
-           rd_kind_of_parameter(rd_kept_tap(a->batch, a->parts->record)->kind);
+           rd_kind_of_parameter(rd_kept_tap(a->batch, a->record)->kind);
 }
 
 /* Where the shapes are equal, the layout may as well be a mistake, unless the weight shows it. */
 static void judge_layout(struct rd_diff *d, const struct rd_tensors *t, uint8_t *known, struct rd_comparison *j)
 {
-    uint32_t kind = rd_kept_tap(t->a->batch, t->a->parts->record)->kind;
+    uint32_t kind = rd_kept_tap(t->a->batch, t->a->record)->kind;
     bool is_shown = !rd_same_shape(t->a, t->b);
     d->findings.shapes_show_layouts |= is_shown && j->layout & RD_LAYOUT_TRANSPOSED && rd_kind_of_parameter(kind);
     if (!is_shown && (!rd_kind_of_parameter(kind) || (kind == RD_KIND_PARAM_GRAD && *known == RD_WEIGHT_AS_IS))) {
@@ -122,7 +120,7 @@ static void judge_layout(struct rd_diff *d, const struct rd_tensors *t, uint8_t 
 static int try_layout(struct rd_diff *d, struct rd_tensors *t, struct rd_operands *operands, struct rd_comparison *j,
                       struct rd_error *err)
 {
-    const struct rd_stats *x = &t->a->parts->record->stats, *y = &t->b->parts->record->stats;
+    const struct rd_stats *x = &t->a->stats, *y = &t->b->stats;
     struct rd_layout_match layout;
     rd_layout_find(&layout, operands, (struct rd_layout_choice){0});
     for (int sign = 1; sign >= -1 && layout.score >= RD_ALIKE && x->l2 > 0 && y->l2 > 0; sign -= 2) {
@@ -157,11 +155,10 @@ static int compare_rearranged(struct rd_diff *d, const struct rd_whole *a, const
     int rc = 0;
     for (int side = 0; side < 2; side++) {
         const struct rd_whole *w = side ? b : a;
-        uint64_t count = rd_kept_elements(w->parts->record);
+        uint64_t count = rd_kept_elements(w->record);
         t.values[side] = operands.values[side] = values[side] = malloc(count * sizeof(float));
         if (rc == 0)
-            rc = values[side] ? rd_kept_floats(w->batch, w->parts->record, values[side], count, err)
-                              : rd_fail_memory(err);
+            rc = values[side] ? rd_kept_floats(w->batch, w->record, values[side], count, err) : rd_fail_memory(err);
     }
     if (rc == 0)
         rc = try_layout(d, &t, &operands, j, err);
@@ -173,34 +170,24 @@ static int compare_rearranged(struct rd_diff *d, const struct rd_whole *a, const
 /* No other order of the elements changes the norm. */
 static bool may_be_reordered(const struct rd_whole *a, const struct rd_whole *b, const struct rd_comparison *j)
 {
-    double x = a->parts->record->stats.l2, y = b->parts->record->stats.l2;
+    double x = a->stats.l2, y = b->stats.l2;
     return j->is_measured && j->error > RD_TWIN_ERROR && fabs(j->distance.cosine) < 0.5 &&
            fabs(x - y) <= j->allowed * x;
 }
 
 /* The steps of a comparison */
 
-/* A tensor with only statistics may be the copy of one with a payload. `part` is the storage for that. */
-static struct rd_whole with_payload(const struct rd_whole *w, struct rd_part *part)
+static int compare_with_tolerance(struct rd_diff *d, struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
+                                  struct rd_comparison *j, struct rd_error *err)
 {
-    struct rd_whole stand_in = *w;
-    *part = *w->parts;
-    part->record = w->count == 1 ? rd_kept_stand_in(w->batch, w->parts->record) : NULL;
-    if (part->record)
-        stand_in.parts = part;
-    return stand_in;
-}
-
-static int compare_with_tolerance(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
-                                  const struct rd_whole *noise, struct rd_comparison *j, struct rd_error *err)
-{
-    struct rd_part parts[RD_SIDE_COUNT];
-    struct rd_whole x = with_payload(a, &parts[0]), y = with_payload(b, &parts[1]),
-                    z = with_payload(noise ? noise : a, &parts[2]);
-    bool has_noise = noise && rd_same_shape(a, noise) && comparable_dtypes(a, noise) && has_payload(&z);
+    rd_whole_take_stand_ins(a);
+    rd_whole_take_stand_ins(b);
+    if (noise)
+        rd_whole_take_stand_ins(noise);
+    bool has_noise = noise && rd_same_shape(a, noise) && comparable_dtypes(a, noise) && rd_whole_has_payload(noise);
     int rc = 0;
-    if (has_payload(&x) && has_payload(&y))
-        rc = rd_judge_values(d, &(struct rd_tensors){.a = &x, .b = &y}, has_noise ? &z : NULL, j, err);
+    if (rd_whole_has_payload(a) && rd_whole_has_payload(b))
+        rc = rd_judge_values(d, &(struct rd_tensors){.a = a, .b = b}, has_noise ? noise : NULL, j, err);
     else
         rd_compare_stats(d, a, b, j);
     if (rc < 0 || (j->outcome != RD_DIFFERENT && j->ground != RD_GROUND_NOISE))
@@ -214,12 +201,12 @@ static int compare_with_tolerance(struct rd_diff *d, const struct rd_whole *a, c
 static int compare_exactly(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                            struct rd_comparison *j, struct rd_error *err)
 {
-    if (!has_payload(a) || !has_payload(b)) {
+    if (!rd_whole_has_payload(a) || !rd_whole_has_payload(b)) {
         rd_compare_stats(d, a, b, j);
         return 0;
     }
     bool bytes_differ;
-    int rc = rd_compare_bytes(a, b, &bytes_differ, err);
+    int rc = rd_compare_bytes(d, a, b, &bytes_differ, err);
     if (rc == 0 && !bytes_differ)
         *j = (struct rd_comparison){.outcome = RD_IDENTICAL};
     return rc;
@@ -237,7 +224,7 @@ static void set_tolerance(struct rd_diff *d, const struct rd_whole *a, const str
     j->allowed = j->allowed ? j->allowed : e.floor;
 }
 
-static int compare(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b, const struct rd_whole *noise,
+static int compare(struct rd_diff *d, struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
                    struct rd_comparison *j, struct rd_error *err)
 {
     bool is_exact = rd_diff_is_exact(d) || rd_dtypes[dtype_of(a)].family == RD_FAMILY_OPAQUE;
@@ -270,7 +257,7 @@ int rd_note_weight(struct rd_diff *d, const struct rd_whole *a)
     return known ? 0 : -ENOMEM;
 }
 
-int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
+int rd_compare_tensors(struct rd_diff *d, struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
                        struct rd_comparison *j, struct rd_error *err)
 {
     *j = (struct rd_comparison){.outcome = RD_DIFFERENT, .error = NAN};
@@ -280,7 +267,7 @@ int rd_compare_tensors(struct rd_diff *d, const struct rd_whole *a, struct rd_wh
     struct rd_error problem;
     int rc = compare(d, a, b, noise, j, &problem);
     /* The indexes can show a difference, but their agreement does not vouch for bytes that are gone. */
-    bool is_gone = has_part(a, true, RD_PAYLOAD_DAMAGED) || has_part(b, true, RD_PAYLOAD_DAMAGED);
+    bool is_gone = is_damaged(a) || is_damaged(b);
     if (rc == -EBADMSG || rc == -ENOENT || (rc == 0 && j->outcome != RD_DIFFERENT && is_gone))
         *j = rd_uncompared(RD_GROUND_DAMAGE);
     else if (rc < 0)

@@ -1,7 +1,7 @@
 /* Taking two runs through their steps together, a batch at a time.
  *
  * Jobs of one size go rank by rank, which needs little memory however many ranks there are. Others, and those that turn
- * out to be sharded differently, go with all their ranks together. */
+ * out to divide their tensors or their batch differently, go with all their ranks together. */
 #include "answers/diff/diff.h"
 
 #include <stdio.h>
@@ -128,6 +128,7 @@ static int sweep_ranks(struct rd_diff *d, struct rd_error *err)
     d->together = true;
     d->pairing.calls.layouts_differ = true;
     s->done = 0;
+    d->drift.step = INT64_MAX; /* So it begins again. */
     return sweep_phases(d, rd_sweep_run, err);
 }
 
@@ -231,9 +232,11 @@ void rd_diff_free(struct rd_diff *d)
     rd_findings_clear(&d->findings);
     rd_pairing_free(&d->pairing);
     for (int side = 0; side < RD_SIDE_COUNT; side++)
-        free(d->wholes[side].parts);
-    for (int side = 0; side < 2; side++)
+        rd_whole_free(&d->wholes[side]);
+    for (int side = 0; side < 2; side++) {
         rd_lineage_free(&d->lineages[side]);
+        free(d->slabs.bytes[side]);
+    }
     rd_names_free(&d->names);
     rd_table_free(&d->keys);
     rd_table_free(&d->weight_names);

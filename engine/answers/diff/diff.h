@@ -9,11 +9,12 @@
 #include "answers/diff/findings.h"
 #include "answers/values/jumps.h"
 #include "answers/values/layouts.h"
+#include "model/join.h"
 #include "model/lineage.h"
 #include "model/names.h"
 #include "model/partners.h"
 
-#define RD_START_OVER 1 /* The runs are sharded differently, so they cannot go rank by rank. */
+#define RD_START_OVER 1 /* The runs divide their work differently, so they cannot go rank by rank. */
 
 /* The errors so far, by where they are in a step. */
 struct rd_drift {
@@ -39,6 +40,11 @@ struct rd_diff {
     struct rd_lineage lineages[2];
     struct rd_whole wholes[RD_SIDE_COUNT];
     struct rd_measure measure;
+    struct rd_slabs {
+        unsigned char *bytes[2];
+        size_t capacities[2];
+    } slabs;                  /* Pieces of the two tensors that are being read. */
+    bool has_sought_division; /* Of the first step at which anything was amiss. */
     struct rd_drift drift;
     struct rd_table weight_names;
     uint8_t *weight_layouts; /* By name. */
@@ -76,12 +82,20 @@ static inline bool rd_diff_is_exact(const struct rd_diff *diff)
 int rd_pairs_visit(struct rd_pairing *pairing, const struct rd_partners *partners, struct rd_error *err);
 void rd_pairs_pass_over(struct rd_pairing *pairing, enum rd_side side, const struct rd_kept *record);
 
-/* doubts.c. Give the ground on which two paired records may stand for different things, if there is one. */
-int rd_doubt_pair(struct rd_diff *diff, const struct rd_kept *a, const struct rd_kept *b, enum rd_ground *doubt,
-                  struct rd_error *err);
+/* doubts.c. Give the ground on which two paired tensors may stand for different things, if there is one.
+ * `division` is the one by which they were joined, or NULL. */
+int rd_doubt_pair(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,
+                  const struct rd_division *division, enum rd_ground *doubt, struct rd_error *err);
+
+/* joined.c. Compare the tensors that the gathered wholes make. It gives the division by which they fit, or NULL. */
+int rd_compare_joined(struct rd_diff *diff, struct rd_comparison *comparison, const struct rd_division **division,
+                      struct rd_error *err);
+/* culprits.c. The joined wholes differ. Find which ranks have the wrong parts. */
+int rd_find_culprits(struct rd_diff *diff, const struct rd_comparison *comparison, struct rd_culprits *culprits,
+                     struct rd_error *err);
 
 /* compare.c. `noise` may be NULL. It and `b` may be given the shape of `a`. */
-int rd_compare_tensors(struct rd_diff *diff, const struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
+int rd_compare_tensors(struct rd_diff *diff, struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
                        struct rd_comparison *comparison, struct rd_error *err);
 /* A weight has agreed as it is. Returns 0 or -ENOMEM. */
 int rd_note_weight(struct rd_diff *diff, const struct rd_whole *a);
@@ -100,10 +114,24 @@ int rd_judge_values(struct rd_diff *diff, const struct rd_tensors *tensors, cons
 /* Let a pair's error count for those that follow. Returns 0 or -ENOMEM. */
 int rd_drift_add(struct rd_diff *diff, const struct rd_whole *a, const struct rd_comparison *comparison);
 
-/* overlaps.c. Both say whether the bytes differ. The second finds only that. */
-int rd_measure_tensors(struct rd_measure *measure, const struct rd_tensors *tensors, bool finds_form,
-                       bool *bytes_differ, struct rd_error *err);
-int rd_compare_bytes(const struct rd_whole *a, const struct rd_whole *b, bool *bytes_differ, struct rd_error *err);
+/* slabs.c. The first two say whether the bytes differ. The second finds only that. */
+int rd_measure_tensors(struct rd_diff *diff, const struct rd_tensors *tensors, bool finds_form, bool *bytes_differ,
+                       struct rd_error *err);
+int rd_compare_bytes(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b, bool *bytes_differ,
+                     struct rd_error *err);
+/* Move a box on to the next slab of a tensor. Start with `is_first`. Returns false after the last. */
+bool rd_next_slab(struct rd_box *slab, const struct rd_whole *whole, bool is_first);
+/* Read a slab into that side's bytes. */
+int rd_read_slab(struct rd_diff *diff, int side, const struct rd_whole *whole, const struct rd_box *slab,
+                 struct rd_error *err);
+
+static inline bool rd_whole_has_payload(const struct rd_whole *w)
+{
+    for (size_t i = 0; i < w->count; i++)
+        if (w->parts[i].record->payload != RD_PAYLOAD_PRESENT)
+            return false;
+    return true;
+}
 
 /* statistics.c. Judge a pair that lacks a payload. `comparison` comes in with the error that is allowed. */
 void rd_compare_stats(const struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b,

@@ -73,21 +73,27 @@ static int doubt_sums(struct rd_diff *d, const struct rd_kept *a, const struct r
     return rd_min(rc, 0);
 }
 
-int rd_doubt_pair(struct rd_diff *d, const struct rd_kept *a, const struct rd_kept *b, enum rd_ground *doubt,
-                  struct rd_error *err)
+int rd_doubt_pair(struct rd_diff *d, const struct rd_whole *of_a, const struct rd_whole *of_b,
+                  const struct rd_division *division, enum rd_ground *doubt, struct rd_error *err)
 {
     const struct rd_calls *c = &d->pairing.calls;
+    const struct rd_kept *a = of_a->record, *b = of_b->record;
+    const bool *has_stages = c->divisions.has_stages;
+    bool ranks_disagree = of_a->version_count > 1 || of_b->version_count > 1 || of_a->count > 1 || of_b->count > 1;
     uint32_t kind = rd_kept_tap(rd_diff_batch(d, RD_SIDE_A), a)->kind;
     *doubt = RD_NO_GROUND;
+    if (kind == RD_KIND_GRAD_NORM && c->layouts_differ && (ranks_disagree || has_stages[0] || has_stages[1]))
+        *doubt = RD_GROUND_SCALAR_OF_PART;
     if (rd_kind_of_sum(kind))
-        return doubt_sums(d, a, b, doubt, err);
-    if (kind == RD_KIND_LOSS && rd_calls_split_loss(c, a))
+        return *doubt ? 0 : doubt_sums(d, a, b, doubt, err);
+    if (kind == RD_KIND_LOSS && (division ? division->is_stacked || ranks_disagree : rd_calls_split_loss(c, a)))
         *doubt = RD_GROUND_SCALAR_OF_PART;
     const struct rd_call_tally *t = rd_calls_tally(c, a);
-    if (!t || kind == RD_KIND_PARAM || rd_kind_scalar(kind))
+    if (!t || !rd_kind_of_rows(kind) || rd_kind_scalar(kind) || (division && !(a->key & RD_KEY_RECOMPUTED)))
         return 0;
     uint8_t splits = rd_calls_splits_at(c, a->step);
-    if (splits & RD_SPLIT_BY_RANK)
+    bool has_places = rd_whole_has_places(of_a) || rd_whole_has_places(of_b);
+    if (splits & RD_SPLIT_BY_RANK || (c->ranks_differ && ranks_disagree && !has_places))
         *doubt = RD_GROUND_SPLIT_BY_RANK;
     else if (rd_calls_differ(t) ? splits != 0 : splits & RD_SPLIT_IN_SIZE && t->calls[RD_SIDE_A] > 1)
         *doubt = RD_GROUND_MICRO_BATCHES;

@@ -9,13 +9,36 @@ static void clear_difference(struct rd_difference *difference)
     *difference = (struct rd_difference){0};
 }
 
-static int keep(struct rd_difference *kept, const struct rd_whole *a, const struct rd_whole *b,
-                const struct rd_comparison *j)
+void rd_culprits_free(struct rd_culprits *culprits)
+{
+    rd_coverage_free(&culprits->where);
+    free(culprits->terms);
+    *culprits = (struct rd_culprits){.call = RD_NONE};
+}
+
+/* For runs that go rank by rank: the ranks on which the first difference's pair differs. */
+static int add_culprit(struct rd_findings *f, const struct rd_kept *k)
+{
+    struct rd_culprits *c = &f->culprits;
+    bool is_same =
+        f->first.moment.is_set && k->step == f->first.moment.step && k->key == c->key && k->place == c->place;
+    if (!is_same && !rd_precedes(k, &f->first.moment))
+        return 0;
+    if (!is_same) {
+        rd_culprits_free(c);
+        *c = (struct rd_culprits){.side = RD_SIDE_B, .call = RD_NONE, .key = k->key, .place = k->place};
+    }
+    return rd_coverage_add(&c->where, 0, k->rank, k->step);
+}
+
+static int keep(const struct rd_findings *f, struct rd_difference *kept, const struct rd_whole *a,
+                const struct rd_whole *b, const struct rd_comparison *j)
 {
     clear_difference(kept);
-    kept->records[0] = rd_copy_of_kept(a->batch, a->parts->record);
-    kept->records[1] = rd_copy_of_kept(b->batch, b->parts->record);
-    kept->moment = rd_moment_of(a->parts->record);
+    kept->records[0] = rd_copy_of_kept(a->batch, a->record);
+    kept->records[1] = rd_copy_of_kept(b->batch, b->record);
+    kept->moment = rd_moment_of(a->record);
+    kept->moment.goes_by_time = f->goes_by_time;
     kept->comparison = *j;
     kept->ndim = a->ndim;
     memcpy(kept->shape, a->shape, sizeof(kept->shape));
@@ -26,8 +49,10 @@ static int keep(struct rd_difference *kept, const struct rd_whole *a, const stru
 static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
                      const struct rd_comparison *j)
 {
-    const struct rd_kept *k = a->parts->record;
+    const struct rd_kept *k = a->record;
     bool differs = j->outcome == RD_DIFFERENT;
+    if (differs && !a->members && add_culprit(f, k) < 0)
+        return -ENOMEM;
     struct rd_difference *firsts[] = {
         &f->first_inexact,
         differs ? &f->first : NULL,
@@ -35,7 +60,7 @@ static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const stru
         j->ground == RD_GROUND_NOISE ? &f->first_noisy : NULL,
     };
     for (size_t i = 0; i < rd_countof(firsts); i++)
-        if (firsts[i] && rd_precedes(k, &firsts[i]->moment) && keep(firsts[i], a, b, j) < 0)
+        if (firsts[i] && rd_precedes(k, &firsts[i]->moment) && keep(f, firsts[i], a, b, j) < 0)
             return -ENOMEM;
     size_t place = RD_WORST;
     while (place && j->error > f->worst[place - 1].comparison.error)
@@ -45,7 +70,7 @@ static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const stru
     clear_difference(&f->worst[RD_WORST - 1]);
     memmove(f->worst + place + 1, f->worst + place, (RD_WORST - 1 - place) * sizeof(*f->worst));
     f->worst[place] = (struct rd_difference){0};
-    return keep(&f->worst[place], a, b, j);
+    return keep(f, &f->worst[place], a, b, j);
 }
 
 void rd_findings_set_aside(struct rd_findings *f, enum rd_ground ground, enum rd_side side, const struct rd_kept *k)
@@ -67,17 +92,17 @@ static void add_factor(struct rd_findings *f, const struct rd_kept *k, double fa
 }
 
 /* Without payloads, the norms give the factor, and the extremes must bear it out. */
-static void add_factor_of(struct rd_findings *f, const struct rd_kept *a, const struct rd_kept *b,
+static void add_factor_of(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
                           const struct rd_comparison *j)
 {
     if (j->is_measured) {
-        add_factor(f, a, j->distance.factor, j->distance.nonfinite ? INFINITY : j->distance.after_factor);
-    } else if (a->has_stats && b->has_stats && a->stats.l2 > 0 && a->nbytes == b->nbytes) {
+        add_factor(f, a->record, j->distance.factor, j->distance.nonfinite ? INFINITY : j->distance.after_factor);
+    } else if (a->has_stats && b->has_stats && a->stats.l2 > 0 && b->stats.l2 >= 0 && rd_same_shape(a, b)) {
         const struct rd_stats *x = &a->stats, *y = &b->stats;
         double factor = y->l2 / x->l2;
         double as_is = fabs(y->max.f - factor * x->max.f) + fabs(y->min.f - factor * x->min.f);
         double negated = fabs(y->max.f + factor * x->min.f) + fabs(y->min.f + factor * x->max.f);
-        add_factor(f, a, as_is <= negated ? factor : -factor, fmin(as_is, negated) / fmax(x->max.f, -x->min.f));
+        add_factor(f, a->record, as_is <= negated ? factor : -factor, fmin(as_is, negated) / fmax(x->max.f, -x->min.f));
     }
 }
 
@@ -100,23 +125,47 @@ int rd_findings_identical(struct rd_findings *f, const struct rd_kept *k)
 
 static int cover_ranks(struct rd_coverage *covered, const struct rd_kept *k, const struct rd_whole *w)
 {
-    int rc = 0;
-    for (size_t i = 0; i < w->gathered && rc == 0; i++)
-        rc = rd_coverage_add(covered, k->tap, w->parts[i].record->rank, k->step);
+    int rc = rd_coverage_add(covered, k->tap, w->record->rank, k->step);
+    for (size_t i = 1; i < w->member_count && rc == 0; i++)
+        rc = rd_coverage_add(covered, k->tap, w->members[i].record->rank, k->step);
     return rc;
+}
+
+static void settle_unplaced(struct rd_findings *f, enum rd_ground ground)
+{
+    if (!f->ledger.counts[ground])
+        f->ledger.firsts[ground] = f->unplaced.first;
+    else
+        free(f->unplaced.first);
+    f->ledger.counts[ground] += f->unplaced.count;
+    f->unplaced = (struct rd_unplaced){0};
+}
+
+/* A pair whose parts lie in an unknown order waits for a later one of its step, whose values depend on it. */
+static void follow_unplaced(struct rd_findings *f, const struct rd_whole *a, const struct rd_comparison *j)
+{
+    uint32_t kind = rd_kept_tap(a->batch, a->record)->kind;
+    bool is_computed = (rd_kind_of_rows(kind) && kind != RD_KIND_INPUT) || kind == RD_KIND_PARAM_GRAD;
+    if (f->unplaced.first && f->unplaced.first->record.step != a->record->step)
+        settle_unplaced(f, RD_GROUND_UNKNOWN_PLACE);
+    if (j->ground == RD_GROUND_UNPLACED && f->unplaced.count++ == 0)
+        f->unplaced.first = rd_copy_of_kept(a->batch, a->record);
+    else if (f->unplaced.count && is_computed && j->outcome != RD_UNCOMPARED)
+        settle_unplaced(f, RD_GROUND_UNPLACED);
 }
 
 int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
                     const struct rd_comparison *j)
 {
-    const struct rd_kept *k = a->parts->record;
+    const struct rd_kept *k = a->record;
     uint32_t kind = rd_kept_tap(a->batch, k)->kind;
     if (f->side_phase == RD_PHASE_PROBE && j->outcome != RD_IDENTICAL) { /* It may have read uninitialised memory. */
         rd_findings_set_aside(f, RD_GROUND_PROBE, RD_SIDE_A, k);
         return 0;
     }
     tell_listener(f, k, j->error, j->outcome == RD_DIFFERENT);
-    if (j->ground)
+    follow_unplaced(f, a, j);
+    if (j->ground && j->ground != RD_GROUND_UNPLACED)
         rd_findings_set_aside(f, j->ground, RD_SIDE_A, k);
     if (j->outcome == RD_UNCOMPARED && j->ground != RD_GROUND_NOISE)
         return 0;
@@ -125,8 +174,8 @@ int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struc
     f->ledger.faults += j->outcome == RD_DIFFERENT;
     f->coarsest = rd_coarser(f->coarsest, j->precision);
     f->compared_gradients |= rd_kind_of_sum(kind);
-    if (kind == RD_KIND_PARAM_GRAD && j->ground != RD_GROUND_CANCELLED && (!k->has_stats || k->stats.l2 > 0))
-        add_factor_of(f, k, b->parts->record, j);
+    if (kind == RD_KIND_PARAM_GRAD && j->ground != RD_GROUND_CANCELLED && (!a->has_stats || a->stats.l2 != 0))
+        add_factor_of(f, a, b, j);
     if (j->outcome != RD_IDENTICAL && rank_pair(f, a, b, j) < 0)
         return -ENOMEM;
     return cover_ranks(&f->covered, k, a) < 0 ? -ENOMEM : cover_ranks(&f->covered, k, b);
@@ -164,6 +213,7 @@ static void put_rate_before_its_update(struct rd_findings *f)
         f->first_inexact.moment.ordinal == f->first.moment.ordinal)
         clear_difference(&f->first_inexact);
     clear_difference(&f->first);
+    rd_culprits_free(&f->culprits);
     f->first = f->first_rate;
     f->first_rate = (struct rd_difference){0};
 }
@@ -172,6 +222,7 @@ void rd_findings_end(struct rd_findings *f)
 {
     struct rd_ledger *ledger = &f->ledger;
     put_rate_before_its_update(f);
+    settle_unplaced(f, RD_GROUND_UNKNOWN_PLACE);
     if (f->shapes_show_layouts) { /* Then it is B's way to transpose, and the square ones agree too. */
         f->close += ledger->counts[RD_GROUND_SQUARE_TRANSPOSE];
         ledger->counts[RD_GROUND_LAYOUT] += ledger->counts[RD_GROUND_SQUARE_TRANSPOSE];
@@ -206,6 +257,9 @@ void rd_findings_clear(struct rd_findings *f)
         rd_coverage_free(&f->absent[side]);
     }
     rd_coverage_free(&f->covered);
+    rd_culprits_free(&f->culprits);
+    free(f->terms);
+    free(f->unplaced.first);
     rd_ledger_free(&f->ledger);
     *f = (struct rd_findings){.sweep = f->sweep, .listener = f->listener};
 }

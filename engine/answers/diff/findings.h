@@ -34,8 +34,9 @@ struct rd_comparison {
     double error;                /* Relative; NaN if it is not known. */
     double allowed;
     bool is_rearranged;
-    uint32_t layout;  /* Bits of enum rd_layout_bit. */
-    bool is_measured; /* From its payloads. Only then does the rest mean anything. */
+    bool is_sum_of_ranks; /* It was taken as that, though its records have no places. */
+    uint32_t layout;      /* Bits of enum rd_layout_bit. */
+    bool is_measured;     /* From its payloads. Only then does the rest mean anything. */
     struct rd_distance distance;
     struct rd_channels channels;
     enum rd_hint hint;
@@ -53,6 +54,7 @@ struct rd_moment {
     int64_t step;
     uint32_t ordinal, phase;
     uint64_t time_ns;
+    bool goes_by_time; /* Its job has stages, whose ordinals say nothing of one another. */
 };
 
 static inline struct rd_moment rd_moment_of(const struct rd_kept *k)
@@ -64,7 +66,7 @@ static inline struct rd_moment rd_moment_of(const struct rd_kept *k)
 /* Steps do not order two phases, since a job may evaluate for some steps and then train from step 0. */
 static inline bool rd_precedes(const struct rd_kept *k, const struct rd_moment *m)
 {
-    if (m->is_set && k->phase != m->phase)
+    if (m->is_set && (k->phase != m->phase || (m->goes_by_time && k->step == m->step)))
         return k->time_ns < m->time_ns;
     return !m->is_set || k->step < m->step || (k->step == m->step && k->ordinal < m->ordinal);
 }
@@ -75,6 +77,17 @@ struct rd_difference {
     struct rd_comparison comparison;
     uint32_t ndim; /* Of A's whole tensor, which the position is in. */
     int64_t shape[RD_MAX_DIMS];
+};
+
+/* Who has the wrong parts of the first difference. */
+struct rd_culprits {
+    enum rd_side side;        /* The run that they are of. */
+    struct rd_coverage where; /* Its ranks. It has none if they are not known. */
+    uint32_t call;            /* If the tensor has several calls of a rank, and only one is wrong; or else RD_NONE. */
+    bool is_joined;
+    uint32_t key, place;    /* Of the pair, so that other ranks can be added. */
+    uint64_t row_counts[2]; /* Of the step's batch, if the difference is that they differ. */
+    struct rd_copy *terms;  /* The pair just before, if that agreed only as a sum over ranks. */
 };
 
 enum rd_parting_cause {
@@ -114,6 +127,7 @@ struct rd_findings {
     struct rd_ledger ledger; /* Its faults are the pairs that differ. */
     uint64_t identical, close;
     struct rd_difference first, first_inexact, worst[RD_WORST];
+    struct rd_culprits culprits;
     struct rd_difference first_rate;  /* The first learning rate that differs. */
     struct rd_difference first_noisy; /* The first pair whose error has grown too large. */
     struct rd_common_factor factor;   /* Of the parameters' gradients, in the first step in which any differs. */
@@ -126,6 +140,12 @@ struct rd_findings {
     bool shapes_show_layouts;   /* Some tensor of B is transposed, and not square. */
     uint64_t other_pairs;       /* How many pairs agree that are not of operators. */
     bool compared_gradients;
+    bool goes_by_time;
+    struct rd_copy *terms; /* The last pair, if that agreed only as a sum over ranks. */
+    struct rd_unplaced {
+        uint64_t count;
+        struct rd_copy *first;
+    } unplaced;         /* The pairs of the step at hand that no later one has vouched for. */
     bool splits_differ; /* The runs were seen to divide a step differently. */
 
     uint64_t unmatched_counts[2];
@@ -143,6 +163,8 @@ int rd_findings_identical(struct rd_findings *findings, const struct rd_kept *re
 int rd_findings_unmatched(struct rd_findings *findings, enum rd_side side, const struct rd_kept *record);
 void rd_findings_set_aside(struct rd_findings *findings, enum rd_ground ground, enum rd_side side,
                            const struct rd_kept *record);
+/* This leaves them empty. */
+void rd_culprits_free(struct rd_culprits *culprits);
 /* After the last pair. */
 void rd_findings_end(struct rd_findings *findings);
 /* The factor by which all the parameters' gradients differ in the step of the first difference, or NaN. */

@@ -1,4 +1,6 @@
-/* Making pairs of tensors from records that are partners: by model and rank, or by joining shards. */
+/* Making pairs of tensors from records that are partners: by model and rank, or by joining them. */
+#include <stdlib.h>
+
 #include "answers/diff/diff.h"
 
 void rd_pairs_pass_over(struct rd_pairing *pairing, enum rd_side side, const struct rd_kept *k)
@@ -8,6 +10,8 @@ void rd_pairs_pass_over(struct rd_pairing *pairing, enum rd_side side, const str
         ground = RD_GROUND_EARLIER_SUM;
     else if (k->place == RD_PLACE_BEFORE_FINAL)
         ground = RD_GROUND_BEFORE_FINAL;
+    else if (k->place == RD_PLACE_BOUNDARY)
+        ground = RD_GROUND_BOUNDARY;
     rd_findings_set_aside(&((struct rd_diff *)pairing)->findings, ground, side, k);
 }
 
@@ -22,11 +26,31 @@ static enum rd_ground excuse_for(struct rd_diff *d, enum rd_side side, const str
         return RD_GROUND_ONE_RUNS_KIND;
     if (kind == RD_KIND_LOSS && rd_calls_split_loss(&d->pairing.calls, k))
         return RD_GROUND_SCALAR_OF_PART;
+    if (rd_kind_scalar(kind) && d->together && d->pairing.calls.divisions.has_stages[side])
+        return RD_GROUND_SCALAR_OF_PART; /* Each stage may have its own optimizer. */
     return k->is_final && rd_calls_missed_optimizer(&d->pairing.calls, other) ? RD_GROUND_ONE_RUNS_FINAL : RD_NO_GROUND;
+}
+
+/* Something is amiss between runs that go rank by rank. They may only divide their work differently. */
+static int seek_division(struct rd_diff *d, const struct rd_kept *k, bool is_unmatched, struct rd_error *err)
+{
+    struct rd_calls *calls = &d->pairing.calls;
+    if (d->together || d->has_sought_division)
+        return 0;
+    d->has_sought_division = true;
+    int rc = rd_calls_divide(calls, k->step, k->step, err);
+    d->findings.goes_by_time = calls->divisions.has_stages[RD_SIDE_A];
+    bool has_stages = d->findings.goes_by_time || calls->divisions.has_stages[RD_SIDE_B];
+    if (rc == 0 && (rd_is_stacked_at(&calls->divisions, k->step) || (has_stages && is_unmatched)))
+        return RD_START_OVER;
+    return rc;
 }
 
 static int add_unmatched(struct rd_diff *d, enum rd_side side, const struct rd_kept *k, struct rd_error *err)
 {
+    int rc = seek_division(d, k, true, err);
+    if (rc)
+        return rc;
     enum rd_ground excuse = excuse_for(d, side, k);
     if (excuse != RD_NO_GROUND) {
         rd_findings_set_aside(&d->findings, excuse, side, k);
@@ -41,23 +65,26 @@ static int add_all_unmatched(struct rd_diff *d, enum rd_side side, struct rd_err
     if (side == RD_SIDE_B && d->question.options.names && rd_diff_reading(d, RD_SIDE_A)->filter.glob)
         return 0;
     int rc = 0;
-    for (size_t i = 0; i < d->wholes[side].count && rc == 0; i++)
-        rc = add_unmatched(d, side, d->wholes[side].parts[i].record, err);
+    for (size_t i = 0; i < d->wholes[side].member_count && rc == 0; i++)
+        rc = add_unmatched(d, side, d->wholes[side].members[i].record, err);
     return rc;
 }
 
 /* A difference counts only if the two records stand for the same thing. */
 static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b, struct rd_comparison *j,
-                    struct rd_error *err)
+                    const struct rd_division *division, struct rd_error *err)
 {
-    uint32_t kind = rd_kept_tap(a->batch, a->parts->record)->kind;
+    uint32_t kind = rd_kept_tap(a->batch, a->record)->kind;
+    int rc = j->outcome > RD_CLOSE ? seek_division(d, a->record, false, err) : 0;
+    if (rc)
+        return rc;
     if (j->outcome == RD_DIFFERENT || j->ground == RD_GROUND_NOISE) {
         enum rd_ground doubt;
-        int rc = rd_doubt_pair(d, a->parts->record, b->parts->record, &doubt, err);
+        rc = rd_doubt_pair(d, a, b, division, &doubt, err);
         if (rc < 0)
             return rc;
         if (doubt && rd_kind_scalar(kind)) {
-            rd_findings_set_aside(&d->findings, RD_GROUND_SCALAR_OF_PART, RD_SIDE_A, a->parts->record);
+            rd_findings_set_aside(&d->findings, RD_GROUND_SCALAR_OF_PART, RD_SIDE_A, a->record);
             return 0;
         }
         if (doubt) {
@@ -65,81 +92,81 @@ static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd
             d->findings.splits_differ = true;
         }
     }
+    if (j->outcome == RD_DIFFERENT && a->members && rd_precedes(a->record, &d->findings.first.moment))
+        rc = rd_find_culprits(d, j, &d->findings.culprits, err);
+    if (rc < 0)
+        return rc;
     bool is_weight_as_is = kind == RD_KIND_PARAM && j->outcome <= RD_CLOSE && !j->layout && a->ndim > 1;
     if ((is_weight_as_is && rd_note_weight(d, a) < 0) || rd_drift_add(d, a, j) < 0)
         return rd_fail_memory(err);
     return rd_findings_add(&d->findings, a, b, j) < 0 ? rd_fail_memory(err) : 0;
 }
 
-/* Whether a side's job had no such rank, as opposed to a rank whose records are missing. */
-static bool job_lacks_rank(struct rd_diff *d, enum rd_side side, uint32_t rank)
-{
-    return d->world_sizes[RD_SIDE_A] != d->world_sizes[RD_SIDE_B] && rank >= d->world_sizes[side] &&
-           rank > rd_diff_reading(d, side)->run->ranks[rd_diff_reading(d, side)->run->rank_count - 1].number;
-}
-
-/* A record goes with the same rank's in the other run. If that job was too small to have the rank, the record may be a
- * replica of the first rank's. Only parameters, their gradients and the job's scalars are expected to be. */
+/* A record goes with the same rank's in the other run. */
 static int compare_record(struct rd_diff *d, enum rd_side side, const struct rd_kept *k, struct rd_error *err)
 {
     struct rd_part parts[RD_SIDE_COUNT];
     struct rd_whole a, b, noise;
     rd_whole_of_rank(&a, &parts[RD_SIDE_A], &d->wholes[RD_SIDE_A], k->rank);
     rd_whole_of_rank(&b, &parts[RD_SIDE_B], &d->wholes[RD_SIDE_B], k->rank);
-    bool same_rank = a.parts->record->rank == b.parts->record->rank;
-    if (!same_rank && !job_lacks_rank(d, side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A, k->rank))
+    if (a.record->rank != b.record->rank)
         return add_unmatched(d, side, k, err);
-    if (same_rank && side == RD_SIDE_B) /* The pair was compared from A's side. */
+    if (side == RD_SIDE_B) /* The pair was compared from A's side. */
         return 0;
-    bool has_noise = d->wholes[RD_SIDE_NOISE].count;
+    bool has_noise = d->wholes[RD_SIDE_NOISE].member_count;
     if (has_noise)
         rd_whole_of_rank(&noise, &parts[RD_SIDE_NOISE], &d->wholes[RD_SIDE_NOISE], k->rank);
     struct rd_comparison j;
     int rc = rd_compare_tensors(d, &a, &b, has_noise ? &noise : NULL, &j, err);
-    if (rc < 0)
-        return rc;
-    if (j.outcome == RD_DIFFERENT && j.reason == RD_REASON_SHAPE && d->pairing.calls.ranks_differ)
-        j = rd_uncompared(RD_GROUND_SHAPE_BY_RANKS);
-    uint32_t kind = rd_kept_tap(a.batch, a.parts->record)->kind;
-    if (j.outcome == RD_DIFFERENT && !same_rank && !rd_kind_of_parameter(kind) && !rd_kind_scalar(kind))
-        return add_unmatched(d, side, k, err);
-    return add_pair(d, &a, &b, &j, err);
+    return rc < 0 ? rc : add_pair(d, &a, &b, &j, NULL, err);
 }
 
 static int compare_by_rank(struct rd_diff *d, struct rd_error *err)
 {
-    const struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B];
     int rc = 0;
-    for (size_t i = 0; i < a->count && rc == 0; i++)
-        rc = compare_record(d, RD_SIDE_A, a->parts[i].record, err);
-    if (a->batch->reading.run->rank_count == 1 && b->batch->reading.run->rank_count == 1)
-        return rc;
-    for (size_t i = 0; i < b->count && rc == 0; i++)
-        rc = compare_record(d, RD_SIDE_B, b->parts[i].record, err);
+    for (int side = 0; side < 2; side++)
+        for (size_t i = 0; i < d->wholes[side].member_count && rc == 0; i++)
+            rc = compare_record(d, side, d->wholes[side].members[i].record, err);
     return rc;
 }
 
-/* Compare the tensors that each side's shards make up. */
 static int compare_joined(struct rd_diff *d, struct rd_error *err)
 {
-    struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B], *noise = &d->wholes[RD_SIDE_NOISE];
-    enum rd_join problem = rd_whole_join(a);
-    if (!problem)
-        problem = rd_whole_join(b);
-    struct rd_comparison j =
-        rd_uncompared(problem == RD_JOIN_MIXED_ATTEMPTS ? RD_GROUND_MIXED_ATTEMPTS : RD_GROUND_MISSING_SHARD);
-    if (!problem) {
-        bool has_noise = noise->count && !rd_whole_join(noise);
-        int rc = rd_compare_tensors(d, a, b, has_noise ? noise : NULL, &j, err);
-        if (rc < 0)
-            return rc;
+    struct rd_whole *a = &d->wholes[RD_SIDE_A];
+    const struct rd_division *division;
+    struct rd_comparison j;
+    int rc = rd_compare_joined(d, &j, &division, err);
+    if (rc == 0)
+        rc = add_pair(d, a, &d->wholes[RD_SIDE_B], &j, division, err);
+    if (rd_kind_of_rows(rd_kept_tap(a->batch, a->record)->kind)) {
+        free(d->findings.terms);
+        d->findings.terms = j.is_sum_of_ranks && j.outcome <= RD_CLOSE ? rd_copy_of_kept(a->batch, a->record) : NULL;
     }
-    return add_pair(d, a, b, &j, err);
+    return rc;
 }
 
-static bool same_first_slice(const struct rd_whole *a, const struct rd_whole *b)
+/* It is 0 for a record that is a whole tensor, or whose place is not known. */
+static uint64_t key_of_place(const struct rd_whole *w, size_t member)
 {
-    return a->ndim == b->ndim && rd_same_slice(a->parts, b->parts, a->ndim);
+    const struct rd_kept *k = w->members[member].record;
+    const struct rd_shard_place *place = rd_kept_facts(w->batch, k)->place;
+    if (!place || !place->form)
+        return 0;
+    bool is_whole = place->form == RD_PLACE_SPANS && place->term_count == 1 && place->ndim == k->ndim;
+    for (uint32_t d = 0; d < place->ndim && is_whole; d++)
+        is_whole = place->axes[d].size == rd_kept_shape(w->batch, k)[d] && place->axes[d].span_count == 1;
+    return is_whole ? 0 : rd_hash_mix(place->key, rd_kept_elements(k));
+}
+
+/* With `strictly`, the runs must also have it on the same ranks. */
+static bool are_cut_alike(const struct rd_whole *a, const struct rd_whole *b, bool strictly)
+{
+    for (size_t i = 0; i < rd_min(a->member_count, b->member_count); i++) {
+        const struct rd_kept *x = a->members[i].record, *y = b->members[i].record;
+        if (key_of_place(a, i) != key_of_place(b, i) || (strictly && (x->rank != y->rank || x->is_stacked)))
+            return false;
+    }
+    return !strictly || !b->member_count || a->member_count == b->member_count;
 }
 
 static int compare_model(struct rd_diff *d, const struct rd_partners *s, const char *model, struct rd_error *err)
@@ -148,18 +175,16 @@ static int compare_model(struct rd_diff *d, const struct rd_partners *s, const c
         if (rd_whole_gather(&d->wholes[side], rd_diff_batch(d, side), s->first[side], model) < 0)
             return rd_fail_memory(err);
     const struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B], *noise = &d->wholes[RD_SIDE_NOISE];
-    if (!a->count)
+    if (!a->member_count)
         return add_all_unmatched(d, RD_SIDE_B, err);
-    if (!b->count)
+    if (!b->member_count)
         return add_all_unmatched(d, RD_SIDE_A, err);
-    if (a->layout == RD_LAYOUT_WHOLE && b->layout == RD_LAYOUT_WHOLE && noise->layout != RD_LAYOUT_SLICES)
-        return compare_by_rank(d, err);
-    bool cut_alike = a->layout == b->layout && same_first_slice(a, b) && (!noise->count || same_first_slice(a, noise));
+    bool is_alike = are_cut_alike(a, b, d->together) && are_cut_alike(a, noise, d->together);
     if (!d->together)
-        return cut_alike ? compare_by_rank(d, err) : RD_START_OVER;
-    if (cut_alike && a->layout == RD_LAYOUT_IRREGULAR && a->count == b->count)
-        return compare_by_rank(d, err);
-    return compare_joined(d, err);
+        return is_alike ? compare_by_rank(d, err) : RD_START_OVER;
+    d->findings.goes_by_time = d->pairing.calls.divisions.has_stages[d->pairing.leader];
+    bool has_all_ranks = a->member_count == a->batch->reading.run->rank_count && !d->pairing.calls.ranks_differ;
+    return is_alike && has_all_ranks && !key_of_place(a, 0) ? compare_by_rank(d, err) : compare_joined(d, err);
 }
 
 static const char *model_at(struct rd_diff *d, int side, uint32_t i)
@@ -218,7 +243,7 @@ static bool are_plainly_identical(struct rd_diff *d, const struct rd_partners *s
     if (s->first[0] == RD_NONE || s->first[1] == RD_NONE)
         return false;
     const struct rd_kept *x = &a->records[s->first[0]], *y = &b->records[s->first[1]];
-    if (x->next != RD_NONE || y->next != RD_NONE || x->rank != y->rank)
+    if (x->next != RD_NONE || y->next != RD_NONE || x->rank != y->rank || d->together)
         return false;
     if (!x->has_stats || !y->has_stats || x->stats.hash != y->stats.hash || mixes_models(d, s))
         return false;
@@ -229,8 +254,7 @@ static bool are_plainly_identical(struct rd_diff *d, const struct rd_partners *s
         x->step == a->reading.run->status.first_step)
         return false; /* Its layout must be noted. */
     bool is_labelled_alike = x->attributes && y->attributes && !strcmp(x->attributes, y->attributes);
-    /* With all ranks together, a shard may be all that is left of its tensor. */
-    if ((d->together || !is_labelled_alike) && (is_shard(a, x) || is_shard(b, y)))
+    if (!is_labelled_alike && (is_shard(a, x) || is_shard(b, y)))
         return false;
     return rd_same_sizes(rd_kept_shape(a, x), rd_kept_shape(b, y), x->ndim);
 }

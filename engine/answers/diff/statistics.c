@@ -13,13 +13,13 @@ static void differ_in(struct rd_comparison *j, enum rd_statistic statistic, doub
     j->error = error;
 }
 
-static long double gap(const struct rd_kept *x, union rd_number of_x, const struct rd_kept *y, union rd_number of_y)
+static long double gap(const struct rd_whole *x, union rd_number of_x, const struct rd_whole *y, union rd_number of_y)
 {
     return fabsl(rd_number_exact(x->dtype, of_x) - rd_number_exact(y->dtype, of_y));
 }
 
 /* For values that must be equal. Returns a statistic that has no rounding and differs, if there is one. */
-static enum rd_statistic unequal_statistic(const struct rd_kept *x, const struct rd_kept *y)
+static enum rd_statistic unequal_statistic(const struct rd_whole *x, const struct rd_whole *y)
 {
     if (gap(x, x->stats.min, y, y->stats.min) > 0)
         return RD_BY_MIN;
@@ -31,13 +31,14 @@ static enum rd_statistic unequal_statistic(const struct rd_kept *x, const struct
 }
 
 /* Integers of one width and the same extremes have the same values exactly if they have the same bytes. */
-static bool hashes_decide(const struct rd_kept *x, const struct rd_kept *y)
+static bool hashes_decide(const struct rd_whole *x, const struct rd_whole *y)
 {
-    return rd_is_integer(x->dtype) && rd_is_integer(y->dtype) && rd_dtypes[x->dtype].bits == rd_dtypes[y->dtype].bits;
+    return rd_is_integer(x->dtype) && rd_is_integer(y->dtype) && rd_dtypes[x->dtype].bits == rd_dtypes[y->dtype].bits &&
+           rd_whole_is_plain(x) && rd_whole_is_plain(y);
 }
 
 /* Returns whether it has decided. */
-static bool compare_integers(const struct rd_kept *x, const struct rd_kept *y, struct rd_comparison *j)
+static bool compare_integers(const struct rd_whole *x, const struct rd_whole *y, struct rd_comparison *j)
 {
     enum rd_statistic statistic = unequal_statistic(x, y);
     if (!statistic && hashes_decide(x, y) && x->stats.hash != y->stats.hash)
@@ -59,13 +60,14 @@ static double relative_to(double error, double norm)
 static void compare_sums(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                          struct rd_comparison *j)
 {
-    const struct rd_kept *x = a->parts->record, *y = b->parts->record;
-    const struct rd_stats *s = &x->stats, *t = &y->stats;
-    double l2_error = relative_to(fabs(s->l2 - t->l2), s->l2);
-    double mean_error = relative_to(fabs(s->mean - t->mean) * sqrt((double)s->finite), s->l2);
+    const struct rd_stats *s = &a->stats, *t = &b->stats;
+    bool is_single = rd_elements_of(a->shape, a->ndim) == 1;
+    double norm = is_single ? fabs(s->mean) : isnan(s->l2) ? t->l2 : s->l2;
+    double l2_error = fmax(relative_to(fabs(s->l2 - t->l2), norm), 0); /* A sum of terms has no known norm. */
+    double mean_error = relative_to(fabs(s->mean - t->mean) * sqrt((double)s->finite), norm);
     double allowed = j->allowed ? j->allowed : SUM_ROUNDING;
     if (l2_error <= allowed && mean_error <= allowed) {
-        if (rd_kept_elements(x) == 1) /* The mean is its value. */
+        if (is_single) /* The mean is its value. */
             *j = (struct rd_comparison){.outcome = RD_CLOSE, .error = mean_error, .allowed = j->allowed};
         return;
     }
@@ -85,8 +87,8 @@ static void compare_sums(const struct rd_diff *d, const struct rd_whole *a, cons
 void rd_compare_stats(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                       struct rd_comparison *j)
 {
-    const struct rd_kept *x = a->parts->record, *y = b->parts->record;
-    const struct rd_stats *s = &x->stats, *t = &y->stats;
+    const struct rd_kept *x = a->record, *y = b->record;
+    const struct rd_stats *s = &a->stats, *t = &b->stats;
     j->outcome = RD_UNCOMPARED;
     j->reason = RD_NO_REASON;
     j->ground = RD_GROUND_NO_PAYLOAD;
@@ -94,21 +96,21 @@ void rd_compare_stats(const struct rd_diff *d, const struct rd_whole *a, const s
         j->ground = RD_GROUND_NO_PAYLOAD_OR_HASH;
     else if (rd_kept_tap(a->batch, x)->flags & RD_TAP_MODEL && rd_max(x->nbytes, y->nbytes) > RD_SMALL_TENSOR_BYTES)
         j->ground = RD_GROUND_NO_PAYLOAD_FOR_SIZE;
-    if (a->count != 1 || b->count != 1 || rd_kept_elements(x) != rd_kept_elements(y))
+    if (!a->has_stats || !b->has_stats || !s->numeric || !t->numeric)
         return;
-    if (!x->has_stats || !y->has_stats || !s->numeric || !t->numeric)
-        return;
-    if (s->nan != t->nan || s->pos_inf != t->pos_inf || s->neg_inf != t->neg_inf) {
+    bool has_terms = a->term_count > 1 || b->term_count > 1;
+    if (has_terms ? rd_stats_nonfinite(s) != rd_stats_nonfinite(t)
+                  : s->nan != t->nan || s->pos_inf != t->pos_inf || s->neg_inf != t->neg_inf) {
         j->outcome = RD_DIFFERENT;
         j->reason = RD_REASON_NONFINITE;
         j->ground = RD_NO_GROUND;
         j->error = INFINITY;
         return;
     }
-    if (!s->finite)
+    if (!s->finite || (has_terms && rd_stats_nonfinite(s)))
         return;
     bool must_be_equal =
-        !j->allowed && !d->question.options.noise && (rd_is_integer(x->dtype) || rd_is_integer(y->dtype));
-    if (!must_be_equal || !compare_integers(x, y, j))
+        !has_terms && !j->allowed && !d->question.options.noise && (rd_is_integer(x->dtype) || rd_is_integer(y->dtype));
+    if (!must_be_equal || !compare_integers(a, b, j))
         compare_sums(d, a, b, j);
 }

@@ -11,7 +11,7 @@ static const struct {
 
 static uint32_t kind_of(const struct rd_whole *w)
 {
-    return rd_kept_tap(w->batch, w->parts->record)->kind;
+    return rd_kept_tap(w->batch, w->record)->kind;
 }
 
 static struct rd_trend *trend_of(struct rd_drift *drift, uint32_t kind)
@@ -36,7 +36,7 @@ static void follow_steps(struct rd_drift *drift, int64_t step)
 
 int rd_drift_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_comparison *j)
 {
-    const struct rd_kept *k = a->parts->record;
+    const struct rd_kept *k = a->record;
     uint32_t key = k->key & ~RD_KEY_RECOMPUTED;
     if (!j->is_measured || j->outcome == RD_DIFFERENT || !(j->error > 0) ||
         rd_kept_tap(a->batch, k)->flags & RD_TAP_OPERATOR)
@@ -54,8 +54,8 @@ int rd_drift_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_co
 /* A record that names no model is not known to come from any other. It may, if a filter hides the others. */
 static enum rd_precision recorded_precision(struct rd_diff *d, enum rd_side side, const struct rd_whole *w)
 {
-    const struct rd_tap_entry *tap = rd_kept_tap(w->batch, w->parts->record);
-    enum rd_precision own = rd_kept_precision(w->batch, w->parts->record);
+    const struct rd_tap_entry *tap = rd_kept_tap(w->batch, w->record);
+    enum rd_precision own = rd_kept_precision(w->batch, w->record);
     if (tap->kind == RD_KIND_RATE) /* It is computed apart from the model. */
         return rd_coarser(own, RD_PRECISION_F32);
     own = rd_coarser(own, d->question.precision);
@@ -75,12 +75,12 @@ static void set_precision(struct rd_expectation *e, enum rd_precision precision)
 struct rd_expectation rd_expect(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b)
 {
     struct rd_drift *drift = &d->drift;
-    const struct rd_kept *k = a->parts->record;
+    const struct rd_kept *k = a->record;
     uint32_t kind = kind_of(a), key = k->key & ~RD_KEY_RECOMPUTED;
     follow_steps(drift, k->step);
     struct rd_trend *trend = trend_of(drift, kind);
     struct rd_expectation e = {.is_gradient = trend == &drift->backward, .is_result = true};
-    e.has_other_zeros = rd_have_other_zeros(&k->stats, &b->parts->record->stats);
+    e.has_other_zeros = rd_have_other_zeros(&a->stats, &b->stats);
     if (kind != RD_KIND_RATE) {
         struct rd_trend *upstream = trend == &drift->backward ? &drift->forward : &drift->backward;
         double like = key < drift->capacity ? drift->by_key[key] : 0;
@@ -100,9 +100,9 @@ static enum rd_precision shown_precision(const struct rd_diff *d, const struct r
     for (int side = 0; side < 2; side++) {
         const struct rd_whole *w = side ? t->b : t->a;
         float values[SHOWN_ELEMENTS];
-        size_t count = rd_min(rd_kept_elements(w->parts->record), SHOWN_ELEMENTS);
-        bool is_read =
-            w->parts->record->dtype == RD_F32 && rd_kept_floats(w->batch, w->parts->record, values, count, NULL) == 0;
+        const struct rd_kept *k = w->parts->record;
+        size_t count = rd_min(rd_kept_elements(k), SHOWN_ELEMENTS);
+        bool is_read = k->dtype == RD_F32 && rd_kept_floats(w->batch, k, values, count, NULL) == 0;
         shown[side] =
             is_read ? rd_precision_shown(values, count, w->ndim ? (size_t)w->shape[w->ndim - 1] : 1) : RD_PRECISION_F32;
     }
@@ -114,12 +114,11 @@ static int find_form(struct rd_diff *d, const struct rd_tensors *t, double level
                      struct rd_error *err)
 {
     bool bytes_differ;
-    int rc = rd_measure_tensors(&d->measure, t, true, &bytes_differ, err);
+    int rc = rd_measure_tensors(d, t, true, &bytes_differ, err);
     if (rc < 0)
         return rc;
-    const struct rd_kept *a = t->a->parts->record, *b = t->b->parts->record;
-    bool has_stats = a->has_stats && b->has_stats && t->a->count == 1 && t->b->count == 1 && rd_is_float(a->dtype) &&
-                     rd_is_float(b->dtype);
+    const struct rd_whole *a = t->a, *b = t->b;
+    bool has_stats = a->has_stats && b->has_stats && rd_is_float(a->dtype) && rd_is_float(b->dtype);
     j->form = rd_form_of(&d->measure, level);
     j->hint = rd_hint_for(&j->distance, &j->form, level, has_stats ? &a->stats : NULL, has_stats ? &b->stats : NULL);
     return 0;
@@ -129,7 +128,7 @@ static int find_form(struct rd_diff *d, const struct rd_tensors *t, double level
 static int weigh(struct rd_diff *d, const struct rd_tensors *t, struct rd_expectation *e, struct rd_comparison *j,
                  struct rd_error *err)
 {
-    const struct rd_kept *k = t->a->parts->record;
+    const struct rd_kept *k = t->a->record;
     bool is_fine = e->precision <= RD_PRECISION_F32;
     if (is_fine && j->error <= e->floor)
         return 0;
@@ -164,7 +163,7 @@ static int measure_noise(struct rd_diff *d, const struct rd_whole *a, const stru
 {
     const struct rd_distance *distance = &d->measure.result;
     bool bytes_differ;
-    int rc = rd_measure_tensors(&d->measure, &(struct rd_tensors){.a = a, .b = noise}, false, &bytes_differ, err);
+    int rc = rd_measure_tensors(d, &(struct rd_tensors){.a = a, .b = noise}, false, &bytes_differ, err);
     if (rc < 0 || distance->nonfinite)
         return rc;
     j->allowed =
@@ -183,7 +182,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     bool is_fine = j->allowed < 1e-3, bytes_differ;
     double channel_floor = j->allowed * (options->tolerance || is_fine ? 1 : channel_limits.of_coarse);
     int is_calibrated = noise ? measure_noise(d, t->a, noise, j, &channel_floor, err) : 0;
-    int rc = is_calibrated < 0 ? is_calibrated : rd_measure_tensors(&d->measure, t, false, &bytes_differ, err);
+    int rc = is_calibrated < 0 ? is_calibrated : rd_measure_tensors(d, t, false, &bytes_differ, err);
     if (rc < 0)
         return rc;
     j->is_measured = true;
@@ -193,7 +192,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     bool is_listed = j->error > d->findings.worst[RD_WORST - 1].comparison.error || j->error > j->allowed;
     j->channels = rd_measure_channels(&d->measure, is_listed ? 0 : channel_floor);
     j->reason = RD_NO_REASON;
-    bool same_dtype = t->a->parts->record->dtype == t->b->parts->record->dtype;
+    bool same_dtype = t->a->record->dtype == t->b->record->dtype;
     if (j->distance.nonfinite)
         j->reason = RD_REASON_NONFINITE;
     else if (!j->allowed && (j->distance.max_abs > 0 || (same_dtype && bytes_differ && !t->layout)))

@@ -154,8 +154,7 @@ struct rd_form rd_form_of(const struct rd_measure *m, double level)
     return form;
 }
 
-/* No permutation changes the extremes, the mean or the norm. */
-static bool are_shuffled(const struct rd_distance *d, double level, const struct rd_stats *a, const struct rd_stats *b)
+bool rd_are_shuffled(const struct rd_distance *d, double level, const struct rd_stats *a, const struct rd_stats *b)
 {
     if (!a || !b || !a->finite)
         return false;
@@ -177,7 +176,7 @@ enum rd_hint rd_hint_for(const struct rd_distance *d, const struct rd_form *form
         return RD_HINT_ZEROED;
     if (form->after_row_factors < d->row_error / 4)
         return RD_HINT_ROW_FACTORS;
-    if (are_shuffled(d, level, a, b))
+    if (rd_are_shuffled(d, level, a, b))
         return RD_HINT_SHUFFLED;
     if (form->offset_share > 0.8)
         return RD_HINT_OFFSET;

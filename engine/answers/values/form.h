@@ -41,6 +41,10 @@ enum rd_hint {
     RD_HINT_CURVE,
 };
 
+/* Whether the values are far apart, though their extremes, mean and norm agree. Their extremes must be reals. */
+bool rd_are_shuffled(const struct rd_distance *distance, double level, const struct rd_stats *a,
+                     const struct rd_stats *b);
+
 /* The statistics are NULL unless both tensors have them, for the same elements. */
 enum rd_hint rd_hint_for(const struct rd_distance *distance, const struct rd_form *form, double level,
                          const struct rd_stats *a, const struct rd_stats *b);
