@@ -125,7 +125,8 @@ def test_a_filter_does_not_hide_how_the_batch_is_divided():
 def test_ranks_with_the_same_rows_are_a_difference_in_the_inputs():
     same = [(rank, *record) for rank in (0, 1) for own, *record in job(2) if own == 0]
     answer = ringdump.diff(write("one", job()), write("many", same))
-    assert answer["first"]["kind"] == "input"
+    assert (answer["first"]["kind"], answer["first"]["ranks"]) == ("input", [1])
+    answer = ringdump.diff("one", write("few", (r for r in job(4) if r[0] < 2)))
     assert "8 rows in A, and 4 in B" in answer["summary"][1]
 
 

@@ -157,7 +157,7 @@ struct trial {
     struct rd_comparison comparison;
 };
 
-/* Returns 1 if no other need be tried. Once the runs are known to differ, the nearest would only change the counts. */
+/* Returns 1 if no other need be tried. */
 static int try_arrangement(struct joining *g, struct rd_arrangement arrangement, struct trial *best)
 {
     int rc = join(g, arrangement);
@@ -170,8 +170,7 @@ static int try_arrangement(struct joining *g, struct rd_arrangement arrangement,
     const struct rd_comparison *j = &trial.comparison;
     if (!best->is_set || is_worse(&best->comparison, j))
         *best = trial;
-    bool is_open = j->outcome == RD_DIFFERENT || j->ground == RD_GROUND_NOISE;
-    return !is_open || !rd_precedes(g->a->record, &g->diff->findings.first.moment);
+    return j->outcome != RD_DIFFERENT && j->ground != RD_GROUND_NOISE;
 }
 
 static int search(struct joining *g, struct trial *best)

@@ -158,12 +158,13 @@ static uint64_t key_of_place(const struct rd_whole *w, size_t member)
     return is_whole ? 0 : rd_hash_mix(place->key, rd_kept_elements(k));
 }
 
-/* With `strictly`, the runs must also have it on the same ranks. */
+/* With `strictly`, the runs must also have it on the same ranks, in the same sizes. */
 static bool are_cut_alike(const struct rd_whole *a, const struct rd_whole *b, bool strictly)
 {
     for (size_t i = 0; i < rd_min(a->member_count, b->member_count); i++) {
         const struct rd_kept *x = a->members[i].record, *y = b->members[i].record;
-        if (key_of_place(a, i) != key_of_place(b, i) || (strictly && (x->rank != y->rank || x->is_stacked)))
+        bool is_alike = x->rank == y->rank && !x->is_stacked && rd_kept_elements(x) == rd_kept_elements(y);
+        if (key_of_place(a, i) != key_of_place(b, i) || (strictly && !is_alike))
             return false;
     }
     return !strictly || !b->member_count || a->member_count == b->member_count;
