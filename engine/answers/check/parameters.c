@@ -184,7 +184,9 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
             p->most_plain_updates = rd_max(p->most_plain_updates, item->plain.updates);
             p->has_narrow_plain_weights |= item->plain.is_narrow;
         }
-        rc = item->is_on_rank || is_plain ? end_history(item, run, rank_place) : 0;
+        /* Under ZeRO, a rank may have only a copy of a weight that other ranks update. */
+        bool is_only_copy = item->history.has_copy_hash && !item->history.has_hash;
+        rc = (item->is_on_rank && !is_only_copy) || is_plain ? end_history(item, run, rank_place) : 0;
         item->plain = (struct rd_plain_history){0};
         item->history = (struct rd_history){0};
         item->is_on_rank = false;

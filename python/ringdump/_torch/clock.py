@@ -195,6 +195,9 @@ class Clock(Observer):
         if update.is_first:
             self.count(update.optimizer)
 
+    def update_is_hidden(self, update: Update) -> None:
+        self.count(update.optimizer)
+
     def count(self, optimizer: Optimizer) -> None:
         """The optimizer has updated, or a loss scaler has skipped that."""
         with self.lock:

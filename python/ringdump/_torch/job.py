@@ -77,7 +77,7 @@ class Job:
         for patch in (*interception.patches, replicas.patch):
             self.guard(self.patches.enter_context, patch)
         self.patches.callback(self.optimizers.remove)
-        self.optimizers.listen(self.update_begins, self.update_ends, self.engines.describe)
+        self.optimizers.listen(self.update_begins, self.update_ends, self.update_is_hidden, self.engines.describe)
         listening.listen(self)
 
     def tell(self, event: str, model: Model | None, *arguments: object) -> None:
@@ -204,6 +204,11 @@ class Job:
         for attachment in self.attachments:
             attachment.end_parts()
         self.tell("update_ends", None, update)
+
+    def update_is_hidden(self, update: Update) -> None:
+        for attachment in self.attachments:
+            attachment.end_parts()
+        self.tell("update_is_hidden", None, update)
 
     def scaler_appears(self) -> None:
         self.tracker.scaler_tap.enabled()  # Once this tap exists, a trigger from a gradient waits for its word.

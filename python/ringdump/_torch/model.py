@@ -238,6 +238,9 @@ class Observer:
     def update_ends(self, update: Update) -> None:
         """After an exception this is not called."""
 
+    def update_is_hidden(self, update: Update) -> None:
+        """In place of those two, within a compiled graph. The weights and gradients may be as before it or as after."""
+
     def step_began(self) -> None:
         """The program has begun a step itself."""
 

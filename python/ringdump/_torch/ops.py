@@ -77,6 +77,11 @@ def _leave(root_id: torch.Tensor) -> None:
         root.guard(root.leave, None)
 
 
+def _updated(optimizers_id: torch.Tensor, optimizer: int) -> None:
+    if (optimizers := _targets.get(optimizers_id.tolist()[0])) is not None:
+        optimizers.guard(optimizers.stepped_in_graph, optimizer)
+
+
 def _place(side_id: torch.Tensor, grad_enabled: bool) -> torch.Tensor:
     """Returns a ticket for the other ops: the side's id, and the step and call of this forward, or -1."""
     number = side_id.tolist()[0]
@@ -121,6 +126,7 @@ def _named(tensor: torch.Tensor, name: str, text: str, sizes: list[int]) -> None
         compat.guard(_open_dumpers.tap_failed, _dump_named, name, tensor, *_notes(text, sizes, 1))
 
 
+_define("updated(Tensor optimizers_id, int optimizer) -> ()", _updated)
 _define("enter(Tensor root_id, bool grad_enabled) -> ()", _enter)
 _define("leave(Tensor root_id) -> ()", _leave)
 _define("place(Tensor side_id, bool grad_enabled) -> Tensor", _place, lambda side_id, _: torch.empty_like(side_id))

@@ -15,10 +15,19 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.hooks import RemovableHandle
 
 from ringdump._open_dumpers import is_replaying
-from ringdump._torch import compat
+from ringdump._torch import compat, ops
 from ringdump._torch.model import Holding, Model, Piece, Update, Weight
+from ringdump._torch.tracing import graph_takes_ops, is_compiling_to_run
 
 Listener = Callable[[Update], None]
+
+HIDDEN_UPDATE = "an optimizer that must stay within one compiled graph shows neither its gradients nor its updates"
+
+
+@compat.outside_graph
+def _eagerly(guard: Callable[..., Any], *arguments: object) -> Any:
+    """Torch's own optimizers break the graph just before and after their work, so this changes none of their graphs."""
+    return guard(*arguments)
 
 
 def optimizers_in(given: object) -> list[Optimizer]:
@@ -77,8 +86,9 @@ class Optimizers:
         self.step_keywords: dict[str, Any] = {}  # Those of the running step.
         self.late_handle: RemovableHandle | None = None
 
-    def listen(self, begins: Listener, ends: Listener, describe: Callable[..., None]) -> None:
-        self.begins, self.ends, self.describe = begins, ends, describe
+    def listen(self, begins: Listener, ends: Listener, is_hidden: Listener, describe: Callable[..., None]) -> None:
+        self.begins, self.ends, self.is_hidden, self.describe = begins, ends, is_hidden, describe
+        self.id, _ = ops.register(self)
         self.handles.append(register_optimizer_step_pre_hook(self.before_step))
         self.handles.append(register_optimizer_step_post_hook(self.after_step))
 
@@ -180,17 +190,32 @@ class Optimizers:
 
     @compat.entry
     def before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return None if is_compiling() else self.guard(self.step_begins, optimizer, args, kwargs)
+        if not is_compiling():
+            return self.guard(self.step_begins, optimizer, args, kwargs)
+        if is_compiling_to_run() and compat.graph_may_break_for(type(optimizer)):
+            return _eagerly(self.guard, self.step_begins, optimizer, args, kwargs)
+        return None
 
     @compat.entry
     def after_other_hooks(self, optimizer: Optimizer, *arguments: object) -> None:
         if not is_compiling():
             self.guard(self.tell, self.begins, optimizer)
+        elif is_compiling_to_run() and compat.graph_may_break_for(type(optimizer)):
+            _eagerly(self.guard, self.tell, self.begins, optimizer)
 
     @compat.entry
     def after_step(self, optimizer: Optimizer, *arguments: object) -> None:
         if not is_compiling():
             self.guard(self.step_ended, optimizer)
+        elif is_compiling_to_run() and compat.graph_may_break_for(type(optimizer)):
+            _eagerly(self.guard, self.step_ended, optimizer)
+        elif is_compiling_to_run() and graph_takes_ops():
+            torch.ops.ringdump.updated(self.id, id(optimizer))
+
+    def stepped_in_graph(self, optimizer_id: int) -> None:
+        for optimizer in self.live() if not is_replaying() else ():
+            if id(optimizer) == optimizer_id:
+                self.tell(self.is_hidden, optimizer)
 
     def tell(self, listener: Listener, optimizer: Optimizer) -> None:
         tensors = tensors_of(optimizer)

@@ -21,6 +21,7 @@ from ringdump import _core
 from ringdump._torch import compat, places, scenes
 from ringdump._torch.compat.flat import Flat, Place
 from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Weight
+from ringdump._torch.optimizers import HIDDEN_UPDATE
 from ringdump._torch.view_gradients import Take
 from ringdump._tracker import TRAINING, Attributes, Tracker
 
@@ -584,6 +585,11 @@ class Parameters(Observer):
             for parameter in self.sharded:
                 if parameter.is_unread:
                     parameter.catch_up()
+
+    def update_is_hidden(self, update: Update) -> None:
+        """The same graph may have clipped the gradients, so their last records may not be what the optimizer got."""
+        weights = {*update.holding.weights, *(piece.weight for piece in update.holding.pieces)}
+        self.tracker.skip([p.sum.tap for weight, p in self.parameters.items() if weight in weights], HIDDEN_UPDATE)
 
     def step_ends(self) -> None:
         for parameter in self.sharded:

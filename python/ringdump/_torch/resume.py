@@ -10,7 +10,7 @@ from ringdump._reader import Run
 from ringdump._torch import compat
 from ringdump._torch.model import Weight
 from ringdump._torch.optimizers import Optimizers, tensors_of
-from ringdump._torch.tensors import from_torch, lacks_values
+from ringdump._torch.tensors import from_torch, lacks_values, value_of
 from ringdump._tracker import Tracker
 
 _MOST_WITNESSES = 8  # So many weights are hashed. A few may never move, so one would not do.
@@ -75,7 +75,7 @@ class Resumption:
             if not records:
                 continue
             with compat.unseen():
-                on_host = tensor.detach().cpu().contiguous()
+                on_host = value_of(tensor).tensor.detach().cpu().contiguous()
             wanted = f"{_core.content_hash(from_torch(on_host).memory):016x}"
             alike = {_step_begun_with(record) for record in records if record["stats"]["hash"] == wanted}
             steps = {step for step in alike if step >= least} or alike if steps is None else steps & alike

@@ -120,6 +120,17 @@ class Scalars(Observer):
     def update_begins(self, update: Update) -> None:
         if not self.tracker.own_tap.selected():
             return
+        self.record_rates(update)
+        count = len(update.tensors) + len(update.holding.pieces) - len({x.position for x in update.holding.pieces})
+        is_known = id(update.optimizer) in self.measured and update.unchanged_gradients >= count
+        if "grad_norm" in self.kinds and not is_known:
+            self.record_norm(update, {"final": True})
+
+    def update_is_hidden(self, update: Update) -> None:
+        self.record_rates(update)
+        self.update_ends(update)
+
+    def record_rates(self, update: Update) -> None:
         optimizer = update.optimizer
         number_of = self.optimizers.number_of
         earlier = [other for other in list(self.optimizers.numbers) if number_of(other) < number_of(optimizer)]
@@ -128,10 +139,6 @@ class Scalars(Observer):
             if isinstance(rate := group.get("lr"), int | float | Tensor):
                 tap = self.tap("rate", type(optimizer).__name__, number)
                 tap.hook(-1, 0, rate if isinstance(rate, Tensor) else float(rate))
-        count = len(update.tensors) + len(update.holding.pieces) - len({x.position for x in update.holding.pieces})
-        is_known = id(optimizer) in self.measured and update.unchanged_gradients >= count
-        if "grad_norm" in self.kinds and not is_known:
-            self.record_norm(update, {"final": True})
 
     def update_ends(self, update: Update) -> None:
         self.measured.discard(id(update.optimizer))

@@ -6,6 +6,7 @@ from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.compat.flat import Flat
 from ringdump._torch.model import Call, Model, Observer, Update, Way, Wishes
+from ringdump._torch.optimizers import HIDDEN_UPDATE
 from ringdump._torch.parameters import place_of
 from ringdump._torch.tree import class_name
 from ringdump._tracker import TRAINING, Tracker
@@ -52,6 +53,10 @@ class State(Observer):
                 if isinstance(value, Tensor):
                     tap = self.tap(f"{weight.name}.{key}", weight.model_name, "optimizer_state", owner)
                     self.dump_piece(tap, flat, holder, value)
+
+    def update_is_hidden(self, update: Update) -> None:
+        if "optimizer_state" in self.kinds:
+            self.tracker.skip([self.tracker.own_tap], HIDDEN_UPDATE)
 
     def dump_piece(self, tap: _core.Tap, flat: Flat, holder: Tensor, state: Tensor) -> None:
         if flat.place is None or state.dim() == 0:

@@ -17,16 +17,16 @@ from ringdump._torch.compat import local_part
 from ringdump._torch.compat.flat import Flat, Place
 from ringdump._torch.compensation import signs_of_compensation
 from ringdump._torch.model import Backward, Model, Observer, Piece, Update, Weight, Wishes
-from ringdump._torch.optimizers import Optimizers
+from ringdump._torch.optimizers import HIDDEN_UPDATE, Optimizers
 from ringdump._torch.parameters import has_process_group, place_of
-from ringdump._torch.tensors import from_torch
+from ringdump._torch.tensors import can_be_opened, from_torch, is_wrapper, value_of
 from ringdump._tracker import Attributes, Tracker
 
 _SAMPLE_SIZE = 1024
 _SAMPLED_ROWS = 8
 _WITNESSES = 8  # So many matrices show whether an optimizer compensates.
 _UPDATED_PARAM, _UPDATE = _core.KINDS["updated_param"], _core.KINDS["update"]
-_OUT_OF_REACH = "the updates of parameters that are in a tensor subclass or out of reach are not recorded"
+_OUT_OF_REACH = "the updates of parameters that are out of reach, as in an unknown tensor subclass, are not recorded"
 
 
 def _sample(tensor: Tensor) -> Tensor:
@@ -57,6 +57,11 @@ def _has_plain_values(tensor: Tensor) -> bool:
     if compat.is_in_fsdp1(tensor):
         return False
     return type(local_part(tensor)).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.layout == torch.strided
+
+
+def _has_values(tensor: Tensor) -> bool:
+    inner = type(local_part(tensor))
+    return can_be_opened(inner) if is_wrapper(inner) else _has_plain_values(tensor)
 
 
 class Series:
@@ -117,7 +122,10 @@ class Held(NamedTuple):
 
     def part_of(self, like_tensor: Tensor) -> Tensor:
         """The weight's elements on this rank."""
-        return local_part(like_tensor) if self.flat is None else self.flat.cut(like_tensor)
+        if self.flat is not None:
+            return self.flat.cut(like_tensor)
+        local = local_part(like_tensor)
+        return value_of(local).tensor if is_wrapper(type(local)) else local
 
     def dump(self, state: str, **facts: Any) -> None:
         if self.flat is None:
@@ -208,7 +216,7 @@ class Updates(Observer):
             return None
         series.place = place_of(weight, own)
         if type(own) is not nn.Parameter or vars(own) or own.layout != torch.strided:
-            if weight.flat is None and (nn.parameter.is_lazy(own) or not _has_plain_values(own)):
+            if weight.flat is None and (nn.parameter.is_lazy(own) or not _has_values(own)):
                 return None
             series.is_per_rank = getattr(own, "allreduce", True) is False  # Megatron marks its experts so.
             series.is_in_fsdp = weight.shard is not None
@@ -308,6 +316,12 @@ class Updates(Observer):
                 for held, change in zip(members, changes.split(sizes), strict=True):
                     held.series.update_tap.hook(-1, 0, change)
                     held.dump(held.state, busiest_rows=held.rows is not None)
+
+    def update_is_hidden(self, update: Update) -> None:
+        self.has_updated = True
+        weights = [*update.holding.weights, *(piece.weight for piece in update.holding.pieces)]
+        found = [self.series_of(w, own) for w in weights if w is not None and (own := w.current()) is not None]
+        self.tracker.skip([series.value_tap for series in found if series is not None], HIDDEN_UPDATE)
 
     def step_rests(self) -> None:
         self.step_ends()

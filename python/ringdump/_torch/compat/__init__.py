@@ -6,6 +6,7 @@ made. The guard turns that into a skip, so only that one feature is lost.
 
 import importlib
 import importlib.util
+import inspect
 import itertools
 import sys
 from collections import Counter, OrderedDict
@@ -386,6 +387,25 @@ def traced_subgraphs() -> Iterator[str]:
     while tracer.parent is not None:
         yield getattr(tracer.source_target, "__name__", tracer.source_target)
         tracer = tracer.parent
+
+
+@constant
+def graph_may_break_for(optimizer_type: type) -> bool:
+    """For code that Dynamo traces. With `fullgraph`, a break is an error.
+
+    After a break, Dynamo meets `step` as a frame of its own, and leaves that uncompiled unless it names torch.
+    """
+    steps = [inspect.unwrap(vars(cls)["step"]) for cls in optimizer_type.__mro__ if "step" in vars(cls)]
+    if not any("torch" in getattr(getattr(step, "__code__", None), "co_names", ()) for step in steps):
+        return False
+    function = _traced_graph().root_tx
+    forbids = getattr(torch._dynamo.utils, "_get_error_on_graph_break", bool)
+    return not (function.one_graph or forbids())
+
+
+def outside_graph(function: T) -> T:
+    """Dynamo breaks its graph to call the result. Saying so imports nothing."""
+    return torch._disable_dynamo(function)  # type: ignore[no-any-return,call-overload]
 
 
 def origin_of_traced(name: str) -> str:
