@@ -47,9 +47,10 @@ static json_t *difference_object(const struct rd_difference *difference)
 
 static json_t *first_object(const struct rd_findings *f)
 {
-    json_t *first = difference_object(&f->first), *ranks = f->culprits.where.rank_count ? json_array() : json_null();
-    for (size_t i = 0; i < f->culprits.where.rank_count; i++)
-        json_array_append_new(ranks, json_integer(f->culprits.where.ranks[i]));
+    json_t *first = difference_object(&f->first),
+           *ranks = f->first.culprits.where.rank_count ? json_array() : json_null();
+    for (size_t i = 0; i < f->first.culprits.where.rank_count; i++)
+        json_array_append_new(ranks, json_integer(f->first.culprits.where.ranks[i]));
     json_object_set_new(first, "ranks", ranks);
     return first;
 }

@@ -38,7 +38,7 @@ static void say_error(json_t *summary, const struct rd_comparison *j, json_t *di
 
 static void say_culprits(struct rd_diff *d, json_t *summary)
 {
-    const struct rd_culprits *c = &d->findings.culprits;
+    const struct rd_culprits *c = &d->findings.first.culprits;
     size_t count = c->where.rank_count, listed = rd_min(count, (size_t)MOST_LISTED_RANKS);
     size_t all = rd_diff_reading(d, c->side)->run->rank_count;
     char ranks[MOST_LISTED_RANKS * 16 + 32], *end = ranks;
@@ -47,11 +47,11 @@ static void say_culprits(struct rd_diff *d, json_t *summary)
     if (count > listed)
         sprintf(end, " and %zu more", count - listed);
     struct rd_error call = {0};
-    if (c->call != RD_NONE)
+    if (c->has_call)
         rd_format(&call, ", in call %u", c->call);
     if (count > 1 && count == all)
         rd_say(summary, "It is wrong on all %zu ranks of %s%s.", all, rd_side_name(c->side), call.message);
-    else if (count > 1 || (count && c->is_joined && (all > 1 || c->call != RD_NONE)))
+    else if (count > 1 || (count && c->is_joined && (all > 1 || c->has_call)))
         rd_say(summary, "The wrong part is on rank%s %s of %s%s.", count > 1 ? "s" : "", ranks, rd_side_name(c->side),
                call.message);
     if (c->terms)
@@ -65,7 +65,7 @@ static void say_first(struct rd_diff *d, json_t *summary, json_t *record)
     const struct rd_comparison *j = &first->comparison;
     json_t *other = json_object_get(record, "other");
     char *shapes[2] = {json_dumps(json_object_get(record, "shape"), 0), json_dumps(json_object_get(other, "shape"), 0)};
-    const struct rd_culprits *culprits = &d->findings.culprits;
+    const struct rd_culprits *culprits = &d->findings.first.culprits;
     struct rd_error rank = {0};
     if (!culprits->is_joined)
         rd_format(&rank, " on rank %u", first->records[0]->record.rank);
@@ -94,6 +94,9 @@ static void say_first(struct rd_diff *d, json_t *summary, json_t *record)
     if (isnan(factor) && j->reason == RD_REASON_VALUES)
         rd_say_hint(summary, j->hint, &j->distance, &j->form);
     rd_say_common_factor(summary, factor);
+    if (d->findings.spread.factor)
+        rd_say(summary, "Most other gradients differ only by a factor of %.4g, as clipping by their norm would give.",
+               d->findings.spread.factor);
     bool is_by_default =
         j->precision == RD_PRECISION_F32 && !d->question.options.tolerance && !d->question.options.noise;
     if (j->reason == RD_REASON_VALUES && is_by_default && !j->hint &&

@@ -259,3 +259,14 @@ def test_get_joins_rows_and_refuses_what_no_fact_places():
         ringdump.open(write("unlabelled", job(2, 2, labels=False))).get("up")
     with pytest.raises(ValueError, match="choose rank="):
         ringdump.open(write("lacking", (r for r in job(4) if r[:2] != (1, "up")))).get("up")
+
+
+@pytest.mark.parametrize("wrong", ["a", "c"])
+@pytest.mark.parametrize("how", [np.flip, lambda gradient: gradient / 2])
+def test_clipping_does_not_hide_which_gradient_is_wrong(wrong, how):
+    gradients = dict(zip("abcd", UP, strict=False))
+    write("one", [(0, name, "param_grad", value) for name, value in gradients.items()])
+    gradients[wrong] = how(gradients[wrong])
+    write("two", [(rank, name, "param_grad", value * 0.9) for rank in (0, 1) for name, value in gradients.items()])
+    first = ringdump.diff("one", "two")["first"]
+    assert (first["name"], first["ranks"]) == (wrong, [0, 1])

@@ -81,18 +81,15 @@ static int name_wrong_parts(const struct rd_whole *w, const struct part_error *e
         if (rd_coverage_add(&c->where, 0, k->rank, k->step) < 0)
             return -ENOMEM;
     }
-    if (!has_several_calls || !has_one_wrong_call)
-        c->call = RD_NONE;
+    c->has_call = has_several_calls && has_one_wrong_call && c->where.rank_count;
     return 0;
 }
 
 int rd_find_culprits(struct rd_diff *d, const struct rd_comparison *j, struct rd_culprits *c, struct rd_error *err)
 {
     const struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B];
-    rd_culprits_free(c);
     c->side = a->member_count > b->member_count ? RD_SIDE_A : RD_SIDE_B;
     c->is_joined = true;
-    c->key = c->place = RD_NONE;
     c->terms = d->findings.terms;
     d->findings.terms = NULL;
     const struct rd_division *division =

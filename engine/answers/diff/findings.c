@@ -2,33 +2,19 @@
 
 #include <stdlib.h>
 
-static void clear_difference(struct rd_difference *difference)
-{
-    free(difference->records[0]);
-    free(difference->records[1]);
-    *difference = (struct rd_difference){0};
-}
-
 void rd_culprits_free(struct rd_culprits *culprits)
 {
     rd_coverage_free(&culprits->where);
     free(culprits->terms);
-    *culprits = (struct rd_culprits){.call = RD_NONE};
+    *culprits = (struct rd_culprits){0};
 }
 
-/* For runs that go rank by rank: the ranks on which the first difference's pair differs. */
-static int add_culprit(struct rd_findings *f, const struct rd_kept *k)
+static void clear_difference(struct rd_difference *difference)
 {
-    struct rd_culprits *c = &f->culprits;
-    bool is_same =
-        f->first.moment.is_set && k->step == f->first.moment.step && k->key == c->key && k->place == c->place;
-    if (!is_same && !rd_precedes(k, &f->first.moment))
-        return 0;
-    if (!is_same) {
-        rd_culprits_free(c);
-        *c = (struct rd_culprits){.side = RD_SIDE_B, .call = RD_NONE, .key = k->key, .place = k->place};
-    }
-    return rd_coverage_add(&c->where, 0, k->rank, k->step);
+    free(difference->records[0]);
+    free(difference->records[1]);
+    rd_culprits_free(&difference->culprits);
+    *difference = (struct rd_difference){0};
 }
 
 static int keep(const struct rd_findings *f, struct rd_difference *kept, const struct rd_whole *a,
@@ -45,17 +31,71 @@ static int keep(const struct rd_findings *f, struct rd_difference *kept, const s
     return kept->records[0] && kept->records[1] ? 0 : -ENOMEM;
 }
 
+static bool is_only_scaled(const struct rd_comparison *j)
+{
+    return j->is_measured && !j->distance.nonfinite && j->distance.after_factor <= j->allowed;
+}
+
+/* Whether a pair is a weight's gradient, in the step in which the runs first differ by a factor in such a gradient. */
+static bool may_have_spread(const struct rd_findings *f, const struct rd_whole *a)
+{
+    const struct rd_difference *first = &f->first;
+    return first->moment.is_set && first->moment.step == a->record->step && is_only_scaled(&first->comparison) &&
+           first->records[0]->record.kind == RD_KIND_PARAM_GRAD &&
+           rd_kept_tap(a->batch, a->record)->kind == RD_KIND_PARAM_GRAD;
+}
+
+static bool has_first_factor(const struct rd_findings *f, const struct rd_comparison *j)
+{
+    return is_only_scaled(j) && fabs(j->distance.factor / f->first.comparison.distance.factor - 1) <= j->allowed;
+}
+
+static bool is_odder(const struct rd_findings *f, const struct rd_whole *a, const struct rd_comparison *j)
+{
+    const struct rd_difference *odd = &f->spread.odd;
+    return may_have_spread(f, a) && !has_first_factor(f, j) &&
+           (!odd->moment.is_set || (is_only_scaled(&odd->comparison) && !is_only_scaled(j)));
+}
+
+bool rd_findings_want_culprits(const struct rd_findings *f, const struct rd_whole *a, const struct rd_comparison *j)
+{
+    return j->outcome == RD_DIFFERENT && (rd_precedes(a->record, &f->first.moment) || is_odder(f, a, j));
+}
+
+/* Runs that go rank by rank bring the first difference's pair once for each rank on which it differs. */
+static int keep_difference(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
+                           const struct rd_comparison *j, struct rd_culprits *given)
+{
+    const struct rd_kept *k = a->record;
+    struct rd_culprits *known = &f->first.culprits, own = {.side = RD_SIDE_B, .key = k->key, .place = k->place};
+    if (!given && f->first.moment.is_set && k->step == f->first.moment.step && !known->is_joined &&
+        k->key == known->key && k->place == known->place && k->rank != f->first.records[0]->record.rank)
+        return rd_coverage_add(&known->where, 0, k->rank, k->step);
+    bool is_first = rd_precedes(k, &f->first.moment), is_wanted = rd_findings_want_culprits(f, a, j);
+    if (is_first) {
+        clear_difference(&f->spread.odd);
+        f->spread = (struct rd_spread){.alike = 1};
+    } else if (may_have_spread(f, a)) {
+        ++*(has_first_factor(f, j) ? &f->spread.alike : &f->spread.unlike);
+    }
+    if (!is_wanted)
+        return 0;
+    struct rd_difference *kept = is_first ? &f->first : &f->spread.odd;
+    int rc = keep(f, kept, a, b, j);
+    kept->culprits = given ? *given : own;
+    if (given)
+        *given = (struct rd_culprits){0};
+    return rc < 0 || given ? rc : rd_coverage_add(&kept->culprits.where, 0, k->rank, k->step);
+}
+
 /* Keep a pair that is not identical, if it is among the first or the worst. */
 static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
                      const struct rd_comparison *j)
 {
     const struct rd_kept *k = a->record;
     bool differs = j->outcome == RD_DIFFERENT;
-    if (differs && !a->members && add_culprit(f, k) < 0)
-        return -ENOMEM;
     struct rd_difference *firsts[] = {
         &f->first_inexact,
-        differs ? &f->first : NULL,
         differs && rd_kept_tap(a->batch, k)->kind == RD_KIND_RATE ? &f->first_rate : NULL,
         j->ground == RD_GROUND_NOISE ? &f->first_noisy : NULL,
     };
@@ -155,7 +195,7 @@ static void follow_unplaced(struct rd_findings *f, const struct rd_whole *a, con
 }
 
 int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
-                    const struct rd_comparison *j)
+                    const struct rd_comparison *j, struct rd_culprits *culprits)
 {
     const struct rd_kept *k = a->record;
     uint32_t kind = rd_kept_tap(a->batch, k)->kind;
@@ -176,6 +216,8 @@ int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struc
     f->compared_gradients |= rd_kind_of_sum(kind);
     if (kind == RD_KIND_PARAM_GRAD && j->ground != RD_GROUND_CANCELLED && (!a->has_stats || a->stats.l2 != 0))
         add_factor_of(f, a, b, j);
+    if (j->outcome == RD_DIFFERENT && keep_difference(f, a, b, j, culprits) < 0)
+        return -ENOMEM;
     if (j->outcome != RD_IDENTICAL && rank_pair(f, a, b, j) < 0)
         return -ENOMEM;
     return cover_ranks(&f->covered, k, a) < 0 ? -ENOMEM : cover_ranks(&f->covered, k, b);
@@ -213,15 +255,26 @@ static void put_rate_before_its_update(struct rd_findings *f)
         f->first_inexact.moment.ordinal == f->first.moment.ordinal)
         clear_difference(&f->first_inexact);
     clear_difference(&f->first);
-    rd_culprits_free(&f->culprits);
     f->first = f->first_rate;
     f->first_rate = (struct rd_difference){0};
+}
+
+static void put_odd_gradient_first(struct rd_findings *f)
+{
+    struct rd_spread *spread = &f->spread;
+    if (!spread->odd.moment.is_set || spread->alike <= spread->unlike)
+        return;
+    spread->factor = f->first.comparison.distance.factor;
+    clear_difference(&f->first);
+    f->first = spread->odd;
+    spread->odd = (struct rd_difference){0};
 }
 
 void rd_findings_end(struct rd_findings *f)
 {
     struct rd_ledger *ledger = &f->ledger;
     put_rate_before_its_update(f);
+    put_odd_gradient_first(f);
     settle_unplaced(f, RD_GROUND_UNKNOWN_PLACE);
     if (f->shapes_show_layouts) { /* Then it is B's way to transpose, and the square ones agree too. */
         f->close += ledger->counts[RD_GROUND_SQUARE_TRANSPOSE];
@@ -245,7 +298,7 @@ double rd_findings_factor(const struct rd_findings *f)
 
 void rd_findings_clear(struct rd_findings *f)
 {
-    struct rd_difference *firsts[] = {&f->first, &f->first_inexact, &f->first_rate, &f->first_noisy};
+    struct rd_difference *firsts[] = {&f->first, &f->first_inexact, &f->first_rate, &f->first_noisy, &f->spread.odd};
     for (size_t i = 0; i < rd_countof(firsts); i++)
         clear_difference(firsts[i]);
     for (int i = 0; i < RD_WORST; i++)
@@ -257,7 +310,6 @@ void rd_findings_clear(struct rd_findings *f)
         rd_coverage_free(&f->absent[side]);
     }
     rd_coverage_free(&f->covered);
-    rd_culprits_free(&f->culprits);
     free(f->terms);
     free(f->unplaced.first);
     rd_ledger_free(&f->ledger);

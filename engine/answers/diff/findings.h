@@ -71,23 +71,25 @@ static inline bool rd_precedes(const struct rd_kept *k, const struct rd_moment *
     return !m->is_set || k->step < m->step || (k->step == m->step && k->ordinal < m->ordinal);
 }
 
-struct rd_difference {
-    struct rd_moment moment;
-    struct rd_copy *records[2];
-    struct rd_comparison comparison;
-    uint32_t ndim; /* Of A's whole tensor, which the position is in. */
-    int64_t shape[RD_MAX_DIMS];
-};
-
-/* Who has the wrong parts of the first difference. */
+/* Who has the wrong parts of a tensor. */
 struct rd_culprits {
     enum rd_side side;        /* The run that they are of. */
     struct rd_coverage where; /* Its ranks. It has none if they are not known. */
-    uint32_t call;            /* If the tensor has several calls of a rank, and only one is wrong; or else RD_NONE. */
+    bool has_call;            /* The tensor has several calls of a rank, and only this one is wrong. */
+    uint32_t call;
     bool is_joined;
     uint32_t key, place;    /* Of the pair, so that other ranks can be added. */
     uint64_t row_counts[2]; /* Of the step's batch, if the difference is that they differ. */
     struct rd_copy *terms;  /* The pair just before, if that agreed only as a sum over ranks. */
+};
+
+struct rd_difference {
+    struct rd_moment moment;
+    struct rd_copy *records[2];
+    struct rd_comparison comparison;
+    struct rd_culprits culprits; /* Only of one that may be the first. */
+    uint32_t ndim;               /* Of A's whole tensor, which the position is in. */
+    int64_t shape[RD_MAX_DIMS];
 };
 
 enum rd_parting_cause {
@@ -127,7 +129,12 @@ struct rd_findings {
     struct rd_ledger ledger; /* Its faults are the pairs that differ. */
     uint64_t identical, close;
     struct rd_difference first, first_inexact, worst[RD_WORST];
-    struct rd_culprits culprits;
+    /* Clipping spreads one wrong gradient to all the others, as a factor. */
+    struct rd_spread {
+        struct rd_difference odd; /* A gradient of the first difference's step that lacks the factor of that. */
+        uint64_t alike, unlike;
+        double factor; /* It stays 0 unless the odd one has taken the first's place. */
+    } spread;
     struct rd_difference first_rate;  /* The first learning rate that differs. */
     struct rd_difference first_noisy; /* The first pair whose error has grown too large. */
     struct rd_common_factor factor;   /* Of the parameters' gradients, in the first step in which any differs. */
@@ -156,9 +163,12 @@ struct rd_findings {
     struct rd_coverage absent[2];   /* Those of them whose rank the other run lacks. */
 };
 
-/* The first three return 0 or -ENOMEM. */
+/* Whether the findings would keep the culprits of this pair. */
+bool rd_findings_want_culprits(const struct rd_findings *findings, const struct rd_whole *a,
+                               const struct rd_comparison *comparison);
+/* The next three return 0 or -ENOMEM. The first takes `culprits` over, which may be NULL. */
 int rd_findings_add(struct rd_findings *findings, const struct rd_whole *a, const struct rd_whole *b,
-                    const struct rd_comparison *comparison);
+                    const struct rd_comparison *comparison, struct rd_culprits *culprits);
 int rd_findings_identical(struct rd_findings *findings, const struct rd_kept *record_of_a);
 int rd_findings_unmatched(struct rd_findings *findings, enum rd_side side, const struct rd_kept *record);
 void rd_findings_set_aside(struct rd_findings *findings, enum rd_ground ground, enum rd_side side,

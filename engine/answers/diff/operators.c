@@ -148,7 +148,7 @@ static int judge_pair(struct rd_operator_step *step, const struct rd_operator_ca
         rd_findings_set_aside(&d->findings, RD_GROUND_UNJUDGED_OPERATOR, RD_SIDE_A, x);
         return 0;
     }
-    if (rd_findings_add(&d->findings, &pair.wholes[0], &pair.wholes[1], &pair.comparison) < 0)
+    if (rd_findings_add(&d->findings, &pair.wholes[0], &pair.wholes[1], &pair.comparison, NULL) < 0)
         return rd_fail_memory(step->err);
     return outcome == RD_DIFFERENT ? rd_origin_consider(step, call) : 0;
 }

@@ -92,14 +92,15 @@ static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd
             d->findings.splits_differ = true;
         }
     }
-    if (j->outcome == RD_DIFFERENT && a->members && rd_precedes(a->record, &d->findings.first.moment))
-        rc = rd_find_culprits(d, j, &d->findings.culprits, err);
-    if (rc < 0)
-        return rc;
+    struct rd_culprits culprits = {0};
+    if (a->members && rd_findings_want_culprits(&d->findings, a, j))
+        rc = rd_find_culprits(d, j, &culprits, err);
     bool is_weight_as_is = kind == RD_KIND_PARAM && j->outcome <= RD_CLOSE && !j->layout && a->ndim > 1;
-    if ((is_weight_as_is && rd_note_weight(d, a) < 0) || rd_drift_add(d, a, j) < 0)
-        return rd_fail_memory(err);
-    return rd_findings_add(&d->findings, a, b, j) < 0 ? rd_fail_memory(err) : 0;
+    if (rc == 0 && ((is_weight_as_is && rd_note_weight(d, a) < 0) || rd_drift_add(d, a, j) < 0 ||
+                    rd_findings_add(&d->findings, a, b, j, a->members ? &culprits : NULL) < 0))
+        rc = rd_fail_memory(err);
+    rd_culprits_free(&culprits);
+    return rc;
 }
 
 /* A record goes with the same rank's in the other run. */
