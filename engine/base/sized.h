@@ -20,6 +20,7 @@
     struct rd_filter: 72,                         \
     struct rd_op_call: 40,                        \
     struct rd_op_info: 48,                        \
+    struct rd_shard: 72,                          \
     struct rd_tap_info: 40,                       \
     struct rd_tensor: 88)
 // clang-format on

@@ -268,6 +268,34 @@ RD_API int rd_attributes_get(struct rd_dumper *dumper, const char *json, uint32_
  * 0 is harmless. Returns 0, -EINVAL for an id that is not in use, or -ECHILD. */
 RD_API int rd_attributes_release(struct rd_dumper *dumper, uint32_t attributes);
 
+/* One stretch of a dimension of a whole tensor. */
+struct rd_shard_span {
+    int64_t dim, start, length;
+};
+
+#define RD_SHARD_FLAT 0x1u /* The tensor has one dimension, and has the flattened whole's elements from `start` on. */
+
+/* Where a tensor lies in the whole that one process would have. With only a shape, it is a replica. */
+struct rd_shard {
+    uint32_t size;
+    uint32_t flags;
+    const int64_t *shape;              /* The whole's `ndim` sizes. */
+    const int64_t *offset;             /* Where the tensor begins in each dimension; NULL for zeros. */
+    const struct rd_shard_span *spans; /* In the tensor's order. They replace the offset of the dimensions they name. */
+    const char *other_attributes;      /* A JSON object, or NULL. */
+    int64_t start;
+    uint32_t ndim;
+    uint32_t span_count;
+    uint32_t term, term_count; /* If term_count is not 0, the tensor is one of so many terms of a sum. */
+    uint32_t divisor;          /* What that sum is divided by, as for a mean. */
+    uint32_t reserved;
+};
+
+/* rd_attributes_get for a tensor's place, so that readers join the ranks' records. *shard is copied.
+ * -EINVAL if the place lies outside the whole. Any thread. It takes a lock, so get the id once for all steps. */
+RD_API int rd_attributes_for_shard(struct rd_dumper *dumper, const struct rd_shard *shard, uint32_t *attributes,
+                                   struct rd_error *err);
+
 /* Begin a step (0 or more). A new dumper is at step 0. A new config takes effect here. Any thread.
  * It does no file I/O. Just after an edit of a config file, it waits up to 250 ms for the edit to be read.
  * If `on_nonfinite` is raise, it also waits for the statistics so far, and gives -EDOM once a NaN's tensors are

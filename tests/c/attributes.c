@@ -206,6 +206,76 @@ START_TEST(memory_is_flat_over_more_sets_than_there_are_ids)
     expect_int(expect_own_attributes(NULL, 1), ==, count);
 }
 
+#define WHOLE .size = sizeof(struct rd_shard), .ndim = 2, .shape = whole_shape
+#define SPANS(array) .spans = (array), .span_count = rd_countof(array)
+
+static const int64_t whole_shape[] = {8, 6}, second_half[] = {0, 3}, outside[] = {9, 0}, negative[] = {8, -1};
+static const struct rd_shard_span strided[] = {{0, 6, 2}, {0, 2, 2}}, overlapping[] = {{0, 0, 3}, {0, 2, 2}};
+static const struct rd_shard_span too_long[] = {{1, 4, 3}}, in_no_dimension[] = {{2, 0, 1}};
+
+static const struct shard_case {
+    const char *name;
+    struct rd_shard shard;
+    const char *json, *error;
+} shard_cases[] = {
+    {.name = "a replica", .shard = {WHOLE}, .json = "{'shard':{'shape':[8,6],'offset':[0,0]}}"},
+    {.name = "a slice, with other attributes",
+     .shard = {WHOLE, .offset = second_half, .other_attributes = "{\"masked\": true}"},
+     .json = "{'masked':true,'shard':{'shape':[8,6],'offset':[0,3]}}"},
+    {.name = "spans",
+     .shard = {WHOLE, .offset = second_half, SPANS(strided)},
+     .json = "{'shard':{'shape':[8,6],'offset':[[[6,2],[2,2]],3]}}"},
+    {.name = "flat",
+     .shard = {WHOLE, .flags = RD_SHARD_FLAT, .start = 7},
+     .json = "{'shard':{'shape':[8,6],'start':7}}"},
+    {.name = "a term of a scalar's mean",
+     .shard = {.size = sizeof(struct rd_shard), .term = 1, .term_count = 4, .divisor = 4},
+     .json = "{'shard':{'shape':[],'offset':[],'term':[1,4],'divisor':4}}"},
+    {.name = "no size", .shard = {.ndim = 0}, .error = "size"},
+    {.name = "no shape", .shard = {.size = sizeof(struct rd_shard), .ndim = 1}, .error = "shard.shape is NULL"},
+    {.name = "a negative size",
+     .shard = {.size = sizeof(struct rd_shard), .ndim = 2, .shape = negative},
+     .error = "shard.shape[1] is negative"},
+    {.name = "an offset outside", .shard = {WHOLE, .offset = outside}, .error = "shard.offset[0] is 9"},
+    {.name = "spans that overlap", .shard = {WHOLE, SPANS(overlapping)}, .error = "shard.spans[1] overlaps"},
+    {.name = "a span outside", .shard = {WHOLE, SPANS(too_long)}, .error = "outside the whole"},
+    {.name = "a span in no dimension", .shard = {WHOLE, SPANS(in_no_dimension)}, .error = "dimension 2 of 2"},
+    {.name = "a start without its flag", .shard = {WHOLE, .start = 1}, .error = "needs RD_SHARD_FLAT"},
+    {.name = "a start outside", .shard = {WHOLE, .flags = RD_SHARD_FLAT, .start = 49}, .error = "outside 48 elements"},
+    {.name = "flat with an offset",
+     .shard = {WHOLE, .flags = RD_SHARD_FLAT, .offset = second_half},
+     .error = "no offset"},
+    {.name = "a term too many", .shard = {WHOLE, .term = 2, .term_count = 2}, .error = "below term_count"},
+    {.name = "a divisor alone", .shard = {WHOLE, .divisor = 2}, .error = "needs a term_count"},
+    {.name = "bad attributes", .shard = {WHOLE, .other_attributes = "[]"}, .error = "not a JSON object"},
+};
+
+START_TEST(a_shard_becomes_its_attribute_or_is_refused)
+{
+    const struct shard_case *row = ROW(shard_cases);
+    struct rd_dumper *d = open_run();
+    uint32_t number = 1;
+    struct rd_tensor tensor = word_with(&number, 0);
+    if (row->error) {
+        fails(rd_attributes_for_shard(d, &row->shard, &tensor.attributes, &err), EINVAL, row->error);
+        ok(rd_close(d, -1, &err));
+        return;
+    }
+    ok(rd_attributes_for_shard(d, &row->shard, &tensor.attributes, &err));
+    ok(rd_dump(tap_of(d, "x"), &tensor, &err));
+    expect_int(rd_attributes_release(d, tensor.attributes), ==, 0);
+    ok(rd_close(d, -1, &err));
+
+    struct text expected;
+    snprintf(expected.json, sizeof(expected.json), "%s", row->json);
+    for (char *quote = expected.json; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    size_t count = 0;
+    for (struct reading r = read_run(NULL); read_next(&r); count++)
+        expect_text(r.record->attributes, expected.json);
+    expect_int(count, ==, 1);
+}
+
 void attribute_tests(Suite *suite)
 {
     TCase *tc = add_case(suite, "attributes", NULL);
@@ -214,6 +284,7 @@ void attribute_tests(Suite *suite)
     tcase_add_test(tc, a_scene_keeps_the_released_set_of_an_op_that_fails_later);
     tcase_add_test(tc, a_watched_output_keeps_its_released_set_until_the_step_ends);
     add_table(tc, every_record_has_its_own_attributes_under_load, load_cases);
+    add_table(tc, a_shard_becomes_its_attribute_or_is_refused, shard_cases);
 
     tc = add_case(suite, "attribute-memory", SANITIZED ? "a sanitizer holds on to freed memory" : NULL);
     if (tc)

@@ -218,7 +218,7 @@ def megatron(line, square):
     from megatron.core import parallel_state
 
     torch.cuda.current_device = lambda: "cpu"  # Megatron makes its buffers there.
-    parallel_state.initialize_model_parallel(tensor_model_parallel_size=4)
+    parallel_state.initialize_model_parallel(tensor_model_parallel_size=line.size())
     alone = dist.new_subgroups(1)[0]
     for name, sequence_parallel in [("megatron", False), ("megatron_sequence", True)]:
         model, one = MegatronNet(line.get_group(), sequence_parallel), MegatronNet(alone, False)
@@ -235,7 +235,7 @@ def megatron(line, square):
 def main():
     warnings.simplefilter("error", ringdump.DumpWarning)
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=rank, world_size=size)
+    dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store-{size}", rank=rank, world_size=size)
     line = dist.init_device_mesh("cpu", (size,))
     square = dist.init_device_mesh("cpu", (size // 2, 2), mesh_dim_names=("dp", "tp"))
     to_local = DTensor.to_local
