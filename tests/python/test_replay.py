@@ -118,19 +118,6 @@ def test_a_step_that_the_scaler_skipped_saves_nothing():
         ringdump.replay("run", Net())
 
 
-def test_a_sharded_model_is_refused_and_trains_on():
-    from torch.distributed.fsdp import fully_shard
-
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    try:
-        model = fully_shard(Net(), mesh=torch.distributed.init_device_mesh("cpu", (1,)))
-        with pytest.warns(ringdump.DumpWarning, match="a sharded model"), ringdump.attach(model, "run", **OPTIONS):
-            model(torch.ones(2, 4)).sum().backward()
-    finally:
-        torch.distributed.destroy_process_group()
-    assert model.last.bias.grad is not None
-
-
 def test_mistakes_get_clear_errors():
     train("run")
     with pytest.raises(ValueError, match=r"the weight '.*' is \[.*9.*\], and was \[.*8.*\]"):

@@ -27,7 +27,7 @@ _KEPT_STEPS = 4  # A backward pass that comes later than this has its own line, 
 _MOST_CODES = 50_000  # A job may make new functions at every step.
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_OURS = os.path.dirname(os.path.dirname(compat.__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _COMPILERS = (f"{_TORCH}_inductor{os.sep}", f"{_TORCH}_functorch{os.sep}_aot_autograd{os.sep}")
 _STANDARD_WRAPPERS = {sys.modules[name].__file__ for name in ("contextlib", "functools", "copy")}
 _next_node_number = compat.next_node_number

@@ -36,6 +36,9 @@ _STEP = {
     "buffers": {str: int},
     "frozen": [str],
     "is_reduced": bool,
+    "is_compiled": Maybe(bool),
+    "shards": Maybe({str: {"shape": [int], "offset": [int], "ranks": [int], "dtype": str}}),
+    "casts": Maybe({str: {str: str}}),
     "notes": [str],
     "actions": [{"action": str}],
     "tensors": [{"dtype": str, "shape": [int], "strides": [int], "device": str, "offset": int}],
@@ -70,6 +73,8 @@ def check_description(step: Any) -> None:
     for key in ("weights", "updated_weights", "buffers"):
         _check_names(step.get(key, {}).values(), numbers, "tensor")
     _check_names(step.get("updated_weights", {}), step["weights"], "weight")
+    _check_names(step.get("shards", {}), step["weights"], "weight")
+    _check_names(step.get("casts", {}), step["modules"], "module")
     _check_names([name.rpartition(".")[0] for name in step["buffers"]], step["modules"], "module")
     for position, action in enumerate(step["actions"]):
         _check_names([action["action"]], _ACTIONS, "action")

@@ -29,7 +29,7 @@ Work = Callable[[], Any]  # What the step itself did. An exception from it is th
 
 def check_model(saved: SavedStep, root: str, forest: Forest) -> None:
     """Whether the forest's model of this name fits the saved one. A tied weight is saved under its first name."""
-    modules, numbers = saved.description["modules"].items(), saved.description["weights"].items()
+    modules, names = saved.description["modules"].items(), saved.description["weights"]
     weights = {id(tensor): (name, tensor) for name, _, tensor in reversed([*forest.members(parameters_of)])}
 
     def described(kinds: Iterable[tuple[str, str]], shapes: Iterable[tuple[str, list[int]]]) -> Json:
@@ -40,7 +40,7 @@ def check_model(saved: SavedStep, root: str, forest: Forest) -> None:
             if root_of(name) == root
         }
 
-    theirs = described(modules, ((name, saved.shape_of(number)) for name, number in numbers))
+    theirs = described(modules, ((name, saved.shape_of_weight(name)) for name in names))
     ours = described(forest.types.items(), ((name, list(tensor.shape)) for name, tensor in weights.values()))
     for key in theirs | ours:
         if theirs.get(key) != ours.get(key):
@@ -76,10 +76,10 @@ class Player:
                 for name, number in description["buffers"].items():
                     owner, _, attribute = name.rpartition(".")
                     buffers_of(self.modules[owner])[attribute] = self.saved.tensor(number)
-                for name, number in description["weights"].items():
+                for name in description["weights"]:
                     parameter = self.parameters[name]
                     undo.callback(_set_parameter, parameter, parameter.data, parameter.grad, parameter.requires_grad)
-                    _set_parameter(parameter, self.saved.tensor(number), None, name not in description["frozen"])
+                    _set_parameter(parameter, self.saved.weight(name), None, name not in description["frozen"])
             yield
 
     def play(self, operators: Operators) -> None:
@@ -132,6 +132,8 @@ class Player:
         module = self.modules[action["module"]]
         if action.get("widens_outputs"):
             undo.enter_context(module.register_forward_hook(partial(_widen, operators), prepend=True))
+        for name, dtypes in self.saved.description.get("casts", {}).items():
+            _cast_as_fsdp2_did(self.modules[name], dtypes, partial(_cast, operators, Line(*action["line"])), undo)
         torch.autocast_increment_nesting()  # Otherwise a block within the model would clear the cache of casts.
         undo.callback(torch.clear_autocast_cache)
         undo.callback(torch.autocast_decrement_nesting)
@@ -224,6 +226,23 @@ def _set_parameter(parameter: Tensor, data: Tensor, gradient: Tensor | None, req
 
 def _replace(position: int, gradient: Tensor, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*gradients[:position], gradient, *gradients[position + 1 :])
+
+
+def _cast(operators: Operators, line: Line, dtype: torch.dtype, tensors: Any) -> Any:
+    operators.given_line = line
+    cast = tree_map_only(Tensor, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, tensors)
+    operators.given_line = None
+    return cast
+
+
+def _cast_as_fsdp2_did(module: nn.Module, dtypes: Json, cast: Callable[..., Any], undo: ExitStack) -> None:
+    if "input" in dtypes:
+        cast_inputs = partial(cast, allowed.torch_constant(dtypes["input"]))
+        hook = module.register_forward_pre_hook(lambda _, *inputs: cast_inputs(inputs), prepend=True, with_kwargs=True)
+        undo.enter_context(hook)
+    if "output" in dtypes:
+        cast_output = partial(cast, allowed.torch_constant(dtypes["output"]))
+        undo.enter_context(module.register_forward_hook(lambda _, inputs, output: cast_output(output), prepend=True))
 
 
 def _widen(operators: Operators, module: nn.Module, args: object, output: Any) -> Any:

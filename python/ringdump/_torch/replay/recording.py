@@ -16,18 +16,18 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump._torch import compat
-from ringdump._torch.compat import address_of
+from ringdump._torch.compat import address_of, fsdp2, wrappers
 from ringdump._torch.model import Model
 from ringdump._torch.operators.places import Line, Places
 from ringdump._torch.operators.provenance import give_role
 from ringdump._torch.operators.rules import Rule, tensors_in
-from ringdump._torch.replay import values
+from ringdump._torch.replay import shards, values
 from ringdump._torch.replay.forest import Forest, root_name, root_of
 from ringdump._torch.replay.settings import NO_AUTOCAST, current_random_states, current_settings
 from ringdump._torch.replay.storage import Kept
 from ringdump._torch.replay.values import Json
 from ringdump._torch.tensors import flatten
-from ringdump._torch.tree import is_training
+from ringdump._torch.tree import descendants, is_training
 
 _MOST_ACTIONS = 20_000
 _MOST_KEPT_BYTES = 2 << 30  # Of arguments, and of tensors that operators read.
@@ -40,8 +40,17 @@ class FullError(Exception):
 
 
 def _gradient_of(weight: Tensor | None) -> Any:
-    """Under `functional_call` a weight need not be a leaf, and torch then warns if it is asked."""
-    return weight.grad if weight is not None and weight.is_leaf else None
+    """Under `functional_call` a weight need not be a leaf, and torch then warns if it is asked.
+
+    The gradient of a shard is a sum over the ranks, which a replay does not reach.
+    """
+    return weight.grad if weight is not None and weight.is_leaf and compat.local_part(weight) is weight else None
+
+
+def circumstances() -> Json:
+    """Those of a call that begins now."""
+    line = Places.calling_line(sys._getframe())
+    return {"line": line, "settings": current_settings(), "random": current_random_states()}
 
 
 class Recording:
@@ -60,6 +69,7 @@ class Recording:
         self.has_ended = False  # Nothing more is listed.
         self.is_saved = False
         self.is_reduced = False  # Its gradients are summed between ranks.
+        self.is_compiled = False  # Some of it ran as compiled code, which rounds otherwise than a replay does.
         self.why_no_tape: str | None = None  # Why the backward pass must start from the gradients of the outputs.
         self.output_gradients: list[list[int]] = []  # Pairs of a result and a kept tensor.
         self.weights: dict[str, int] | None = None  # Those from before the first update, once they are kept.
@@ -74,17 +84,34 @@ class Recording:
         self.frozen: list[str] = []
         self.held: set[str] = set()  # By an optimizer that has updated.
         self.buffers: dict[str, int] = {}
+        self.shards: dict[str, Json] = {}  # Where each weight that FSDP2 has cut lies in its whole.
+        self.holders: dict[str, fsdp2.Shard] = {}
+        self.casts: Json = {}
 
     def add_model(self, model: Model) -> None:
         added = Forest({root_name(len(self.models)): model.tree})
         self.models.append(model)
         self.forest.trees |= added.trees
         values = {}
+        sharded = {(id(weight.module()), weight.attribute): weight for weight in model.weights if weight.shard}
+        registered: set[int] = set()
         for name, module, tensor in added.members(compat.parameters_of):
+            if id(tensor) in registered:
+                continue
+            registered.add(id(tensor))
+            attribute = name.rpartition(".")[2]
+            if (weight := sharded.get((id(module), attribute))) is not None and weight.shard is not None:
+                tensor = weight.current()
+                self.shards[name], self.holders[name] = shards.describe_shard(weight, tensor), weight.shard
             if self.names.setdefault(id(tensor), name) == name:
-                self.owners[name], values[name] = (weakref.ref(module), name.rpartition(".")[2]), tensor.detach()
+                self.owners[name], values[name] = (weakref.ref(module), attribute), compat.local_part(tensor).detach()
                 self.frozen += [] if tensor.requires_grad else [name]
-                give_role(tensor, "weight")
+                give_role(compat.local_part(tensor), "weight")
+        if sharded:
+            self.is_reduced = True
+            self.casts |= shards.describe_casts(added)
+        if (root := model.tree.root) is not None and compat.compile_was_called():
+            self.is_compiled = self.is_compiled or any(map(wrappers.is_compiled, descendants(root)))
         self.weight_bytes += sum(tensor.nbytes for tensor in values.values())
         self.buffers |= {name: self.keep(tensor) for name, _, tensor in added.members(compat.buffers_of)}
         if self.weights is None:
@@ -111,7 +138,8 @@ class Recording:
     def parameter(self, name: str) -> Tensor | None:
         reference, attribute = self.owners[name]
         module = reference()
-        return None if module is None else compat.parameters_of(module).get(attribute)
+        registered = None if module is None else compat.parameters_of(module).get(attribute)
+        return self.holders[name].instead_of(registered) if name in self.holders else registered
 
     @property
     def parameters(self) -> dict[str, Tensor]:
@@ -174,14 +202,11 @@ class Recording:
         self.actions.append(action)
         return action
 
-    def add_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Json:
-        action = {
+    def add_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], circumstances: Json) -> Json:
+        action = circumstances | {
             "action": "call",
-            "line": Places.calling_line(sys._getframe()),
             "module": next(name for name, candidate in self.forest.modules if candidate is module),
             "evaluating": [name for name, part in self.forest.modules if not is_training(part)],
-            "settings": current_settings(),
-            "random": current_random_states(),
         }
         return self.add(action, [args, kwargs])
 
@@ -261,7 +286,8 @@ class Recording:
     # State that an update overwrites.
 
     def can_copy(self, optimizer: Optimizer | None) -> bool:
-        states = [] if optimizer is None else [tensor for _, tensor in flatten(list(optimizer.state.values()))]
+        kept = [] if optimizer is None or self.shards else list(optimizer.state.values())
+        states = [tensor for _, tensor in flatten(kept)]
         return self.weight_bytes + sum(tensor.nbytes for tensor in states) <= _MOST_COPIED_BYTES
 
     def keep_weights(self, copies: bool) -> None:
@@ -269,7 +295,7 @@ class Recording:
             weights = self.values | self.parameters
             if len(weights) != len(self.owners):
                 raise FullError("its model has gone")
-            self.weights = {name: self.keep(weight, copies) for name, weight in weights.items()}
+            self.weights = {name: self.keep(compat.local_part(weight), copies) for name, weight in weights.items()}
 
     def keep_state(self, action: Json, optimizer: Optimizer, copies: bool) -> None:
         states = {
@@ -299,6 +325,9 @@ class Recording:
             "frozen": self.frozen,
             "buffers": self.buffers,
             "is_reduced": self.is_reduced,
+            "is_compiled": self.is_compiled,
+            "shards": self.shards,
+            "casts": self.casts,
             "actions": self.actions,
             "notes": self.notes,
         }

@@ -8,10 +8,12 @@ the backward pass and the optimizer.
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 from torch.optim import Optimizer
 
@@ -25,14 +27,14 @@ from ringdump._torch.operators.provenance import is_weight
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.operators.rules import Sort, rule_of, tensors_in
 from ringdump._torch.parameters import has_process_group
-from ringdump._torch.replay import storage
-from ringdump._torch.replay.recording import FullError, Recording
+from ringdump._torch.replay import boundary, shards, storage
+from ringdump._torch.replay.recording import FullError, Recording, circumstances
 from ringdump._torch.replay.values import Json
 from ringdump._torch.tree import all_parameters, children, has_forward, unwrap
 from ringdump._tracker import TRAINING, Tracker
 
-_COMPILED = "a compiled model cannot be replayed, so nothing is saved for that: run it eagerly"
-_SHARDED = "a sharded model cannot be replayed, so nothing is saved for that"
+_COMPILED = "a model that is called within a compiled function is not saved for a replay: compile the model alone"
+_SHARDED = "of sharded models, only one under FSDP2 alone is saved for a replay"
 _TOO_LARGE = "The model is too large for a copy before each update."
 
 
@@ -40,15 +42,6 @@ def _callable_parts(module: nn.Module) -> Iterator[nn.Module]:
     for _, child in children(module):
         child = unwrap(child)
         yield from [child] if has_forward(child) else _callable_parts(child)
-
-
-def _is_sharded(model: Model) -> bool:
-    """One rank has only a part of such weights, and even reading them may wait for the other ranks."""
-    if model.engine is not None or model.tree.has_shards:
-        return True
-    return any(
-        compat.local_part(x) is not x or compat.is_in_fsdp1(x) for w in model.weights if (x := w.current()) is not None
-    )
 
 
 def _caller(frame: FrameType) -> FrameType | None:
@@ -66,6 +59,15 @@ def _autocast_of_accelerate(module: nn.Module) -> Json:
         return {}
     device = next(all_parameters(module)).device.type
     return {f"autocast.{device}": True, f"autocast_dtype.{device}": dtype}
+
+
+class _Entry(NamedTuple):
+    """A call that is on its way into compiled code, which turns autocast off and draws its random seeds early."""
+
+    module: nn.Module
+    args: Args
+    kwargs: Kwargs
+    circumstances: Json
 
 
 class _PartListener(Listener):
@@ -103,6 +105,10 @@ class Saver(Observer):
         self.is_redirected = False
         self.parts: dict[Model, list[Interception]] = {}
         self.earlier_triggers = self.triggers = 0  # Before this step, and so far.
+        self.models: set[Model] = set()
+        self.entry: _Entry | None = None
+        self.patches = ExitStack()
+        self.guard(boundary.listen, self, self.patches)
 
     def has_trigger(self) -> bool:
         """Whether one has fired in this step."""
@@ -117,7 +123,15 @@ class Saver(Observer):
                 parts.append(Interception(part, _PartListener(self, model, announce), model.guard))
                 parts[-1].update(wants_hooks=True, may_hook=not isinstance(part, nn.TransformerEncoderLayer))
 
+    def model_changed(self, model: Model) -> None:
+        self.models.add(model)
+        if (root := model.tree.root) is not None:
+            boundary.watch(root)
+
     def model_gone(self, model: Model) -> None:
+        self.models.discard(model)
+        if (root := model.tree.root) is not None:
+            boundary.unwatch(root)
         for part in self.parts.pop(model, ()):
             part.remove()
         if self.last_updated is not None and model in self.last_updated.models:
@@ -132,6 +146,7 @@ class Saver(Observer):
 
     def close(self) -> None:
         self.mode.remove()
+        self.patches.close()
         self.recording = self.last_updated = None
 
     def open_recording(self) -> Recording | None:
@@ -157,15 +172,33 @@ class Saver(Observer):
 
     # Calls of the models.
 
+    def is_model(self, module: nn.Module) -> bool:
+        return any(model.tree.root is module for model in self.models)
+
+    def compiled_call_begins(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if self.running is None and self.is_model(root := unwrap(module)):
+            self.mode.stop()
+            self.entry = _Entry(root, args, kwargs, circumstances())
+
+    def compiled_call_ends(self, module: nn.Module, output: object) -> None:
+        if self.entry is not None and self.entry.module is unwrap(module):
+            self.entry = None
+            self.end_call(unwrap(module), output)
+            if self.running is None and self.open_recording() is not None and torch.is_grad_enabled():
+                self.mode.start()
+
     def call_begins(self, call: Call) -> None:
         if call.way is Way.PARTS or self.running is not None:
             return
         self.mode.stop()
-        if call.way is Way.COMPILED:
+        is_wanted, entry = call.is_whole_step or not call.is_evaluation, self.entry
+        if call.way is Way.COMPILED and (entry is None or entry.module is not call.model.tree.root):
             self.tracker.warn_once(_COMPILED)
+        elif call.way is Way.COMPILED and entry is not None and is_wanted:
+            self.guard(self.begin_call, call.model, entry.module, entry.args, entry.kwargs)
         elif call.module is not None and compat.is_redirected(call.module):  # The calls within it are the real ones.
             self.is_redirected = call.phase == TRAINING
-        elif call.way is Way.EAGER and call.module is not None and (call.is_whole_step or not call.is_evaluation):
+        elif call.way is Way.EAGER and call.module is not None and is_wanted:
             self.guard(self.begin_call, call.model, call.module, call.args, call.kwargs)
 
     def call_ends(self, call: Call, output: object) -> None:
@@ -174,7 +207,7 @@ class Saver(Observer):
     def begin_call(self, model: Model, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         if self.tracker.paused or not self.tracker.own_tap.selected():
             return
-        if has_process_group() and _is_sharded(model):
+        if has_process_group() and not shards.can_be_joined(model):
             self.tracker.warn_once(_SHARDED)
             return
         if self.recording is None:
@@ -190,7 +223,10 @@ class Saver(Observer):
             if model not in recording.models:
                 recording.add_model(model)
             recording.is_reduced = recording.is_reduced or (has_process_group() and model.is_reduced)
-            self.running, self.call, self.updating = id(module), recording.add_call(module, args, kwargs), None
+            is_entry = self.entry is not None and self.entry.module is module
+            given = self.entry.circumstances if self.entry is not None and is_entry else circumstances()
+            recording.is_compiled = recording.is_compiled or is_entry
+            self.running, self.call, self.updating = id(module), recording.add_call(module, args, kwargs, given), None
             if autocast := _autocast_of_accelerate(module):
                 self.call["settings"] |= autocast
                 self.call["widens_outputs"] = True
@@ -201,8 +237,9 @@ class Saver(Observer):
         call, self.call, self.running = self.call, None, None
         if call is not None and (recording := self.open_recording()) is not None:
             recording.add_outputs(call, output, self.guard)
-            self.mode.start()
-        elif self.is_between_calls():  # A call without autograd has come in the middle of the step.
+        elif not self.is_between_calls():  # A call without autograd may come in the middle of the step.
+            return
+        if self.entry is None:  # On its way out, Dynamo would turn off a mode that began within it.
             self.mode.start()
 
     # Between the calls.
@@ -273,7 +310,7 @@ class Saver(Observer):
         saves = not copies and is_intact and self.has_trigger()
         if copies or saves:
             recording.keep_weights(copies)
-            if optimizer is not None and action is not None:
+            if optimizer is not None and action is not None and not recording.shards:
                 recording.keep_state(action, optimizer, copies)
         if saves:
             self.save(recording, optimizer)
@@ -315,6 +352,7 @@ class Saver(Observer):
             recording.note(f"The trigger came after the update, so the saved weights are too new. {_TOO_LARGE}")
         elif (
             bad is not None
+            and not recording.shards
             and self.last_updated is not None
             and self.may_have_spoiled(self.last_updated, recording, bad)
         ):
@@ -327,11 +365,16 @@ class Saver(Observer):
         elif bad is not None:
             name, size = recording.in_words(bad), "" if recording.can_copy(optimizer) else f" {_TOO_LARGE}"
             recording.note(f"The weights were already bad when the step began: {name} was not finite.{size}")
+        if recording.shards and self.last_updated is not None:  # Another rank's trigger may have fired a step sooner.
+            self.write(self.last_updated, {"exception": None})
+        self.write(recording, extra)
+        self.last_updated = None
+
+    def write(self, recording: Recording, extra: Json) -> None:
         try:
             storage.write(self.tracker.core, recording.describe() | extra, recording.tensors)
         except (OSError, TypeError) as error:
             self.tracker.warn_once(f"step {recording.step} could not be saved for a replay: {error}")
-        self.last_updated = None
 
     @staticmethod
     def may_have_spoiled(earlier: Recording, failing: Recording, weight: str) -> bool:

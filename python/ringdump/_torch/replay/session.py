@@ -1,5 +1,6 @@
 """One replay from start to end: choosing the saved step, running it into a new run, and giving the answer."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -10,14 +11,15 @@ from ringdump._answers import nan
 from ringdump._dumper import exception_text
 from ringdump._options import SealedConfig
 from ringdump._reader import Run
+from ringdump._torch.compat import wrappers
 from ringdump._torch.opening import open_attached
-from ringdump._torch.replay import check
+from ringdump._torch.replay import check, shards
 from ringdump._torch.replay.forest import Forest, root_name
 from ringdump._torch.replay.output import choose_folder, name_source, unseen_by_other_dumpers
 from ringdump._torch.replay.player import Player, check_model
-from ringdump._torch.replay.storage import Place, SavedStep, saved_steps, unsaved_steps
+from ringdump._torch.replay.storage import Place, SavedStep, saved_steps, triggered_steps, unsaved_steps
 from ringdump._torch.replay.values import printable
-from ringdump._torch.tree import Tree, unwrap
+from ringdump._torch.tree import Tree, descendants, unwrap
 
 
 class Outcome(NamedTuple):
@@ -56,10 +58,17 @@ def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
     if not wanted:
         raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
     place = min(wanted, key=lambda place: (-place[1], place[2], place[0]))
+    chosen = SavedStep(run, place, saved[place])
+    if chosen.description.get("shards"):  # Such a rank also saves the step before its trigger, for the others' sake.
+        fired = triggered_steps(run).intersection(other for other in wanted if other[1] == place[1])
+        place = min(fired, key=lambda place: (place[2], place[0]), default=place)
     ranks = {other[0]: other for other in wanted if other[1:] == place[1:]}
     if len(ranks) > 1 and (first := nan(run, step=place[2], kind=[*check.COMPUTED_KINDS, "loss", "tensor"])["first"]):
         place = ranks.get(first["rank"], place)
-    return SavedStep(run, place, saved[place])
+    if place != (chosen.rank, chosen.attempt, chosen.step):
+        chosen = SavedStep(run, place, saved[place])
+    shards.join(run, chosen)
+    return chosen
 
 
 def _names_of_models(saved: SavedStep) -> list[str]:
@@ -93,9 +102,19 @@ def fit_models(saved: SavedStep, models: list[nn.Module]) -> Forest:
 def _first_other_weight(player: Player) -> str | None:
     for name, number in player.saved.description.get("updated_weights", {}).items():
         pair = player.parameters[name].detach(), player.saved.tensor(number)
-        if not torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in pair)):
+        if player.saved.description.get("is_compiled"):
+            is_same = torch.equal(*(tensor.isfinite().all() for tensor in pair))
+        else:
+            is_same = torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in pair))
+        if not is_same:
             return str(name)
     return None
+
+
+def _uncompiled(forest: Forest) -> AbstractContextManager[Any]:
+    """Only eager code shows its operators. The stance is left alone otherwise, as flex attention compiles by itself."""
+    modules = (part for tree in forest.trees.values() if tree.root is not None for part in descendants(tree.root))
+    return wrappers.eagerly() if any(map(wrappers.is_compiled, modules)) else nullcontext()
 
 
 def run_step(
@@ -106,10 +125,14 @@ def run_step(
     file_mode: int,
     stored_name: str | None,
 ) -> Outcome:
-    player = Player(saved, forest, optimizers)
     options: dict[str, Any] = {"data": "stats", "rank": saved.rank, "world_size": saved.rank + 1, "operators": True}
-    options |= {"config": SealedConfig(ringdump={}), "file_mode": file_mode}
-    with unseen_by_other_dumpers(), player.loaded():
+    options |= {"config": SealedConfig(ringdump={}), "file_mode": file_mode, "ranks": [saved.rank]}
+    with (
+        unseen_by_other_dumpers(),
+        _uncompiled(forest),
+        shards.unsharded(forest),
+        (player := Player(saved, forest, optimizers)).loaded(),
+    ):
         (name, model), *others = zip(
             _names_of_models(saved), (tree.root for tree in forest.trees.values()), strict=True
         )
@@ -137,12 +160,12 @@ def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison
     expected = saved.description.get("exception")
     if comparison.difference is not None:
         return comparison.difference
-    job_tested_for_nan = outcome.exception is None and has_nan and comparison.equal > 0
+    job_tested_for_nan = outcome.exception is None and has_nan and comparison.agreeing > 0
     if outcome.exception != expected and not job_tested_for_nan:
         return f"the run raised {expected or 'nothing'}, and the replay raised {outcome.exception or 'nothing'}"
     if outcome.other_weight is not None:
         return f"{outcome.other_weight} differs after the update"
-    if not comparison.equal and expected is None and "updated_weights" not in saved.description:
+    if not comparison.agreeing and expected is None and "updated_weights" not in saved.description:
         return "the run has no hash of this step to compare with"
     return None
 
@@ -165,14 +188,18 @@ def replay(
     subject = f"Step {saved.step} of rank {saved.rank}"
     if difference is None:
         sentences = [f"{subject} was reproduced: {comparison.equal} records have the same hash as in the run."]
+        if comparison.close:
+            sentences.append(f"The run was compiled, so {comparison.close} more agree only in their statistics.")
         if outcome.exception is not None:
             sentences.append(f"It raised {outcome.exception} again.")
         elif expected := saved.description.get("exception"):
             sentences.append(f"The job then raised {expected}, in code that is not replayed.")
     else:
         sentences = [f"{subject} was NOT reproduced: {difference}."]
+        if saved.description.get("is_compiled"):
+            sentences.append("The run was compiled, and the replay is not: Inductor draws other random numbers.")
         answer["verdict"] = "incomplete" if answer["verdict"] == "finite" else answer["verdict"]
     answer["summary"] = [*map(printable, [*sentences, *saved.description["notes"], *outcome.notes]), *answer["summary"]]
     answer["reproduced"] = difference is None
-    answer["replay"] = {"path": output, **place, "equal": comparison.equal, "difference": difference}
+    answer["replay"] = {"path": output, **place, **comparison._asdict(), "difference": difference}
     return answer

@@ -21,7 +21,7 @@ from ringdump._torch.replay.form import check_description
 from ringdump._torch.replay.settings import random_states_as_json
 from ringdump._torch.replay.values import Json, constant_name, device_named, printable
 
-_VERSION = 1
+_VERSION = 2  # It adds shards. A step without any keeps version 1, which earlier releases can replay.
 _PIECE_BYTES = 64 << 20
 _NAME = re.compile(r"replay/(0|[1-9][0-9]{0,18})")
 _NOT_STORED = "an attachment was not stored: "
@@ -62,7 +62,7 @@ def _attachments(name: str, description: Json, tensors: list[Kept]) -> Iterator[
         while len(pending) >= _PIECE_BYTES:
             yield take_piece()
     yield take_piece()
-    whole = description | {"version": _VERSION, "tensors": table, "pieces": pieces}
+    whole = description | {"version": _VERSION if description.get("shards") else 1, "tensors": table, "pieces": pieces}
     yield name, "application/json", json.dumps(whole, default=random_states_as_json).encode()
 
 
@@ -84,6 +84,11 @@ def _events_by_place(run: Run, kind: str) -> dict[Place, Json]:
 def saved_steps(run: Run) -> dict[Place, int]:
     """The time at which each was saved."""
     return {place: event["time_ns"] for place, event in _events_by_place(run, "attachment").items()}
+
+
+def triggered_steps(run: Run) -> set[Place]:
+    triggers = (event for event in run.events() if event["event"] == "trigger")
+    return {(event["rank"], event["attempt"], event["first_step"]) for event in triggers}
 
 
 def unsaved_steps(run: Run) -> dict[Place, str]:
@@ -109,6 +114,7 @@ class SavedStep:
         self.rank, self.attempt, self.step = place
         name = f"replay/{self.step}"
         self.time_ns = time_ns
+        self.wholes: dict[str, Tensor] = {}  # The weights that were joined from the ranks' shards.
         read = partial(run.attachment, rank=self.rank, attempt=self.attempt)
         with refusing(self.step):
             self.description: Any = json.loads(read(name))
@@ -130,8 +136,13 @@ class SavedStep:
                 f"a tensor of {nbytes} bytes at {form['offset']} is not within its {len(self.data)} bytes"
             )
 
-    def shape_of(self, number: int) -> list[int]:
-        return list(self.description["tensors"][number]["shape"])
+    def shape_of_weight(self, name: str) -> list[int]:
+        own = self.description["tensors"][self.description["weights"][name]]
+        return list(self.description.get("shards", {}).get(name, own)["shape"])
+
+    def weight(self, name: str) -> Tensor:
+        """A new copy of the whole."""
+        return self.wholes[name].clone() if name in self.wholes else self.tensor(self.description["weights"][name])
 
     def tensor(self, number: int) -> Tensor:
         """A new copy. It has the strides of the original, since they decide the order of sums."""
