@@ -331,7 +331,7 @@ class Dumper:
     def _follow_torch(self) -> None:
         from ringdump._torch import process
 
-        process.follow(self._patches, self._tracker)
+        process.follow(self._patches, self._tracker, [self._put, self._complain, self._label_shard])
 
     def _catch_up(self) -> None:
         """Do what the engine has left for Python."""

@@ -162,6 +162,13 @@ def compiled(line, square):
         assert all(map(torch.equal, *results))
         save(name, wholes_of(Net(), TOKENS))
 
+    # A block that has no hooks is compiled without our call around it, so its own output is taken outside the graph.
+    model = parallel_net(line, False)
+    model.block = torch.compile(model.block, backend=BACKEND, fullgraph=True)
+    with ringdump.attach(model, "compiled_no_grad", **ACTIVATIONS), torch.no_grad():
+        model(TOKENS)
+    save("compiled_no_grad", {key: whole for key, whole in wholes_of(Net(), TOKENS).items() if key[1] == "output"})
+
 
 def float8(line, square):
     """The inputs of the parallel layers are DTensors of float8 wrappers, and so are the weights under FSDP2."""

@@ -81,7 +81,18 @@ def check_wholes(folder, name, rounded_kind=None):
 
 
 @pytest.mark.parametrize(
-    "name", ["dtensors", "local", "distributed", "no_grad", "frozen", "terms", "compiled_local", "compiled_distributed"]
+    "name",
+    [
+        "dtensors",
+        "local",
+        "distributed",
+        "no_grad",
+        "frozen",
+        "terms",
+        "compiled_local",
+        "compiled_distributed",
+        "compiled_no_grad",
+    ],
 )
 def test_the_records_of_all_ranks_give_the_whole_tensors(job, name):
     check_wholes(job, name)

@@ -1,6 +1,7 @@
 """What any open dumper needs of torch, whether or not a model is attached: `ringdump.tap`, and CUDA graphs."""
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from types import CodeType
 
@@ -59,7 +60,10 @@ compat.entry(_places.place)
 compat.run_eagerly(_places.declare.__code__)
 
 
-def follow(undo: ExitStack, tracker: Tracker) -> None:
+def follow(undo: ExitStack, tracker: Tracker, callbacks: list[Callable[..., object]]) -> None:
+    """The extension may call `callbacks` as a compiled module returns, where Dynamo would compile them too."""
+    for callback in callbacks:
+        compat.run_eagerly(callback.__code__)
     undo.enter_context(_tap_patch)
     undo.enter_context(_place_patch)
     tracker.guard(ops.prepare_compiler, undo)

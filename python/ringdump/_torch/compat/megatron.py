@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ringdump._torch.layouts import Cut
@@ -14,7 +15,8 @@ def _rank_and_size(module: nn.Module | None) -> tuple[int, int] | None:
     if members.get("parallel_mode", "") is None:  # Transformer Engine marks the weights of an unsplit layer too.
         return None
     if (group := members.get("tp_group")) is not None:
-        return group.rank(), group.size()
+        is_torchs = isinstance(group, getattr(torch.distributed, "ProcessGroup", ()))
+        return (group.rank(), group.size()) if is_torchs else None
     state: Any = sys.modules.get("megatron.core.parallel_state")
     if state is None or not state.model_parallel_is_initialized():
         return None
@@ -42,7 +44,7 @@ def is_layer(module: nn.Module) -> bool:
 
 
 def _weight_of(module: nn.Module) -> Tensor | None:
-    return module._parameters.get("weight")
+    return next((weight for name, weight in module._parameters.items() if name == "weight"), None)
 
 
 def cuts_of_output(module: nn.Module) -> tuple[tuple[Cut, ...], int | None] | None:
@@ -52,7 +54,7 @@ def cuts_of_output(module: nn.Module) -> tuple[tuple[Cut, ...], int | None] | No
         return None
     if weight is None:  # An output layer that is given the embedding's weight.
         width, found = members.get("output_size_per_partition"), _rank_and_size(module)
-        return ((Cut(-1, *found),), width) if width and found and found[1] > 1 else None
+        return ((Cut(-1, *found),), width) if "gather_output" in members and width and found and found[1] > 1 else None
     cut = cut_of_parameter(weight, module)
     if cut is None or weight.dim() != 2:
         return None
