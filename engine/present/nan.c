@@ -44,10 +44,11 @@ static json_t *list_ranks(const struct rd_nan_answer *found, const struct rd_cat
     json_t *list = json_array();
     for (size_t i = 0; i < found->rank_count; i++) {
         const struct rd_nan_rank *rank = &found->ranks[i];
-        const struct rd_tap_entry *tap = &catalog->taps[rank->tap];
-        json_array_append_new(list, json_pack("{sI sI ss ss ss ss}", "rank", (json_int_t)rank->rank, "step",
-                                              (json_int_t)rank->step, "phase", rd_phase_name(rank->phase), "model",
-                                              tap->model, "name", tap->name, "kind", rd_kind_text(tap->kind)));
+        const struct rd_tap_entry *tap = &catalog->taps[rank->position.tap];
+        json_array_append_new(list,
+                              json_pack("{sI sI ss ss ss ss}", "rank", (json_int_t)rank->rank, "step",
+                                        (json_int_t)rank->position.step, "phase", rd_phase_name(rank->position.phase),
+                                        "model", tap->model, "name", tap->name, "kind", rd_kind_text(tap->kind)));
     }
     return list;
 }
@@ -75,6 +76,7 @@ static int say_first(const struct rd_nan_answer *found, struct rd_reading *readi
         rd_present_blame(found, reading, answer);
     else
         json_object_set_new(answer, "source", json_string(f->copy->record.name));
+    rd_present_ranks(found, reading, answer);
     if (!found->origin.reached && found->saw_marks && !strict && !rd_filter_hides_taps(&reading->filter))
         rd_say(summary, "No NaN or infinity was seen to reach the loss, a gradient or a weight. An operator such as a "
                         "clamp may have hidden it, and the results may still be wrong.");
@@ -201,10 +203,10 @@ static int present(const struct rd_nan_answer *found, struct rd_reading *reading
         [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
     enum rd_verdict verdict = rd_verdict_of(&found->ledger);
     json_t *summary = json_array();
-    *answer = json_pack("{ss sn sn sn sn sb s[] s[] so sI sI sI so so so so}", "verdict", verdicts[verdict], "first",
-                        "element", "origin", "source", "certain", false, "suspects", "before", "ranks",
-                        list_ranks(found, &reading->catalog), "records", (json_int_t)found->records, "nonfinite",
-                        (json_int_t)found->ledger.faults, "unchecked",
+    *answer = json_pack("{ss sn sn sn sn sn sb s[] s[] s[] so sI sI sI so so so so}", "verdict", verdicts[verdict],
+                        "first", "element", "origin", "source", "maker", "certain", false, "reached", "suspects",
+                        "before", "ranks", list_ranks(found, &reading->catalog), "records", (json_int_t)found->records,
+                        "nonfinite", (json_int_t)found->ledger.faults, "unchecked",
                         (json_int_t)found->ledger.counts[RD_GROUND_NO_VALUES], "set_aside", set_aside_object(found),
                         "covered", rd_coverage_object(&found->coverage, &reading->catalog), "summary", summary,
                         "status", rd_status_json(&reading->run->status));

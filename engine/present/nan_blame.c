@@ -7,6 +7,7 @@
 struct blame {
     const struct rd_tap_entry *tap; /* Of the bad record. */
     const struct rd_blame *near;
+    bool is_sent; /* By another stage of a pipeline. */
     enum rd_producer producer;
     const struct rd_catalog *catalog;
     json_t *summary, *suspects, *sources;
@@ -57,7 +58,9 @@ static void blame_input(struct blame *blame)
 {
     const char *name = blame->tap->name;
     struct rd_error sources = rd_list_in_words(blame->sources, MOST_NAMED, "and");
-    if (blame->tap->flags & RD_TAP_MODEL)
+    if (blame->is_sent)
+        rd_say(blame->summary, "It was bad when it came from the stage before, or from the caller of the pipeline.");
+    else if (blame->tap->flags & RD_TAP_MODEL)
         rd_say(blame->summary, "It was bad when it reached the model, so look at the data.");
     else if (*sources.message)
         rd_say(blame->summary, "It was bad when it reached %s, so it arose in the code that computes it from %s.", name,
@@ -83,8 +86,10 @@ static void blame_one_user(struct blame *blame, const struct rd_user *user)
         rd_say(blame->summary, "It arose in the backward of %s, or of the code between %s and it.", taker->name, name);
         advise(blame, "To tell which", "input", "grad_input");
     }
-    rd_say(blame->summary,
-           "If code outside the model also uses the output of %s, as an auxiliary loss may, suspect that too.", name);
+    if (blame->tap->kind == RD_KIND_GRAD_OUTPUT)
+        rd_say(blame->summary,
+               "If code outside the model also uses the output of %s, as an auxiliary loss may, suspect that too.",
+               name);
 }
 
 static void blame_users(struct blame *blame)
@@ -104,7 +109,9 @@ static void blame_users(struct blame *blame)
 static void blame_grad_output(struct blame *blame)
 {
     const struct rd_blame *near = blame->near;
-    if (near->user_count) {
+    if (blame->is_sent) {
+        rd_say(blame->summary, "It was bad when it came back from the next stage.");
+    } else if (near->user_count) {
         blame_users(blame);
     } else if (near->are_users_known) {
         rd_say(blame->summary,
@@ -121,7 +128,7 @@ static void blame_grad_output(struct blame *blame)
 
 static void blame_grad_input(struct blame *blame)
 {
-    if (blame->near->user_count > 1) {
+    if (blame->near->user_count > (blame->tap->flags & RD_TAP_MODEL ? 0 : 1)) {
         blame_users(blame);
         return;
     }
@@ -248,6 +255,7 @@ void rd_present_blame(const struct rd_nan_answer *found, struct rd_reading *read
     struct blame blame = {
         .tap = &reading->catalog.taps[found->first.tap],
         .near = near,
+        .is_sent = found->position.is_sent,
         .catalog = &reading->catalog,
         .producer = rd_producer_of(reading->run),
         .summary = json_object_get(answer, "summary"),

@@ -49,6 +49,12 @@ static void add_user(struct walk *w, struct rd_user user)
         blame->users[blame->user_count++] = user;
 }
 
+/* The gradient of a model's own input is that of a tensor with users, like an output's. No op shares it. */
+static bool is_sum_of_users(const struct rd_record *bad)
+{
+    return bad->kind == RD_KIND_GRAD_OUTPUT || (bad->kind == RD_KIND_GRAD_INPUT && bad->tap_flags & RD_TAP_MODEL);
+}
+
 /* The records come in the order of the forward pass, so a tensor is met before its users. */
 static void follow_output(struct walk *w, const struct rd_record *r, uint32_t number, const struct rd_facts *facts)
 {
@@ -59,10 +65,11 @@ static void follow_output(struct walk *w, const struct rd_record *r, uint32_t nu
         is_user |= source != RD_NONE && w->nodes[source].is_alias;
         is_later |= source != RD_NONE && w->nodes[source].is_later;
     }
-    bool is_bad_tensor = r->kind == RD_KIND_OUTPUT && r->index == w->bad->index && r->call == w->bad->call &&
-                         !strcmp(r->name, w->bad->name);
+    uint32_t kind = w->bad->kind == RD_KIND_GRAD_OUTPUT ? RD_KIND_OUTPUT : RD_KIND_INPUT;
+    bool is_bad_tensor =
+        r->kind == kind && r->index == w->bad->index && r->call == w->bad->call && !strcmp(r->name, w->bad->name);
     if (is_bad_tensor)
-        w->blame->are_users_known = facts->is_from_graph;
+        w->blame->are_users_known = facts->is_from_graph || kind == RD_KIND_INPUT;
     node->is_alias = is_bad_tensor || (is_user && facts->is_same);
     node->is_later = !node->is_alias && (is_user || is_later);
     bool is_output = r->kind == RD_KIND_OUTPUT;
@@ -104,7 +111,7 @@ static int add_node(struct walk *w, const struct rd_record *r, uint32_t tap)
     w->nodes[number] = (struct node){.tap = tap, .has_neg_inf = r->stats && r->stats->neg_inf};
     if (r->seq == w->bad->seq)
         list_sources(w, (uint32_t)number, facts);
-    if (w->bad->kind == RD_KIND_GRAD_OUTPUT)
+    if (is_sum_of_users(w->bad))
         follow_output(w, r, (uint32_t)number, facts);
     return 0;
 }
@@ -138,7 +145,7 @@ static int meet(void *arg, struct rd_cursor *cursor, uint32_t tap)
         return 0;
     if (r->seq < w->bad->seq)
         meet_earlier(w, r);
-    if (w->bad->kind == RD_KIND_GRAD_INPUT && r->kind == RD_KIND_GRAD_INPUT)
+    if (w->bad->kind == RD_KIND_GRAD_INPUT && !is_sum_of_users(w->bad) && r->kind == RD_KIND_GRAD_INPUT)
         find_sharers(w, r, tap);
     bool is_of_forward = r->kind == RD_KIND_INPUT || r->kind == RD_KIND_OUTPUT;
     return is_of_forward ? add_node(w, r, tap) : 0;
@@ -180,7 +187,7 @@ static void assign(struct walk *w)
         if (!blame->are_users_known && !(blame->user_count == 1 && blame->users->is_loss))
             blame->user_count = 0;
         suspect_users(w);
-    } else if (bad->kind == RD_KIND_GRAD_INPUT && blame->user_count > 1) {
+    } else if (bad->kind == RD_KIND_GRAD_INPUT && blame->user_count > (is_sum_of_users(bad) ? 0 : 1)) {
         suspect_users(w);
     } else if (bad->kind == RD_KIND_OUTPUT) {
         name_source(blame, blame->is_mask_handed_on ? blame->masked_source : bad->name);

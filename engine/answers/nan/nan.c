@@ -8,19 +8,13 @@
 #include "model/scaler.h"
 #include "stats/stats.h"
 
-/* How far a rank has come in one phase. */
-struct place {
-    int64_t step;
-    uint32_t ordinal, opening_tap; /* The last is the first tap of the step. */
-};
-
 /* What is kept of one rank. */
 struct rank_search {
     struct rd_nan_finding finding;
     struct rd_copy *first_grave;
-    struct place places[RD_PHASE_END]; /* They stop at the finding. */
-    int64_t overflow_step;             /* A skipped step in which a gradient was bad. */
-    struct rd_origin origin_of_first;  /* In case nothing reaches a result. */
+    int64_t last_step;                /* Of training, up to the finding. */
+    int64_t overflow_step;            /* A skipped step in which a gradient was bad. */
+    struct rd_origin origin_of_first; /* In case nothing reaches a result. */
 };
 
 struct search {
@@ -28,7 +22,6 @@ struct search {
     struct rd_reading *reading;
     bool strict;
     struct rank_search rank;
-    struct place places_of_first[RD_PHASE_END];
     struct rd_skips skips;
     struct rd_masks masks;
     struct rd_origins origins; /* Operators are searched apart, since their NaN counts only if it reaches a result. */
@@ -163,14 +156,6 @@ static int examine_operator(struct search *s, const struct rd_record *r, uint32_
     return rd_origins_add(&s->origins, s->reading, r, tap, rule);
 }
 
-/* Each phase has its own place, so that a rank which alone evaluates is no further on for that. */
-static void advance(struct place *place, int64_t step, uint32_t tap)
-{
-    if (!place->ordinal || step > place->step)
-        *place = (struct place){.step = step, .opening_tap = tap};
-    place->ordinal++;
-}
-
 static int examine(void *arg, struct rd_cursor *c, uint32_t tap)
 {
     struct search *s = arg;
@@ -178,8 +163,8 @@ static int examine(void *arg, struct rd_cursor *c, uint32_t tap)
     struct rd_nan_finding *finding = &s->rank.finding;
     const struct rd_record *r = &c->record;
     answer->records++;
-    if (!finding->copy)
-        advance(&s->rank.places[r->phase], r->step, tap);
+    if (!finding->copy && r->phase == RD_PHASE_TRAINING)
+        s->rank.last_step = rd_max(s->rank.last_step, r->step);
     if (r->phase == RD_PHASE_PROBE && !s->strict) {
         if (r->stats && rd_stats_nonfinite(r->stats))
             rd_set_aside(&answer->ledger, RD_GROUND_PROBE, c);
@@ -238,18 +223,22 @@ static int take_origin(struct search *s)
     return rc;
 }
 
-/* Ranks that run the same program compare by their place in it, as clocks and speeds differ. Others go by the clock. */
-static bool comes_first(const struct search *s)
+/* Returns 1 if this rank's finding comes before the first so far. */
+static int comes_first(struct search *s, struct rd_nan_position *position)
 {
-    if (!s->answer->first.copy)
-        return true;
-    const struct rd_record *a = &s->rank.finding.copy->record, *b = &s->answer->first.copy->record;
-    if (a->phase != b->phase)
-        return a->time_ns < b->time_ns;
-    if (a->step != b->step)
-        return a->step < b->step;
-    const struct place *x = &s->rank.places[a->phase], *y = &s->places_of_first[b->phase];
-    return x->opening_tap == y->opening_tap ? x->ordinal < y->ordinal : a->time_ns < b->time_ns;
+    struct rd_nan_answer *answer = s->answer;
+    const struct rd_nan_position *rival = answer->first.copy ? &answer->position : NULL;
+    if (s->reading->run->rank_count == 1)
+        return 1;
+    if (rival && position->step > rival->step + 1) /* Up to there, its stage says how it may have come. */
+        return 0;
+    int rc = rd_position_complete(position, s->reading, &s->rank.finding.copy->record, rival);
+    if (rc < 0 || !rival)
+        return rc < 0 ? rc : 1;
+    enum rd_order order = rd_order_of_positions(position, rival);
+    if (order == RD_ORDER_UNKNOWN || order == RD_ORDER_BEFORE)
+        answer->is_by_clock = order == RD_ORDER_UNKNOWN;
+    return order ? order == RD_ORDER_BEFORE : position->time_ns < rival->time_ns;
 }
 
 static int list_rank(struct search *s)
@@ -258,15 +247,16 @@ static int list_rank(struct search *s)
     const struct rd_record *r = &s->rank.finding.copy->record;
     if (!rd_grow(&answer->ranks, &answer->rank_capacity, answer->rank_count + 1, sizeof(*answer->ranks)))
         return rd_fail_memory(s->reading->err);
-    answer->ranks[answer->rank_count++] =
-        (struct rd_nan_rank){.rank = r->rank, .tap = s->rank.finding.tap, .phase = r->phase, .step = r->step};
-    if (!comes_first(s))
-        return 0;
+    struct rd_nan_rank *rank = &answer->ranks[answer->rank_count++];
+    *rank = (struct rd_nan_rank){.rank = r->rank, .position = rd_position_of(s->reading, r, s->rank.finding.tap)};
+    int rc = comes_first(s, &rank->position);
+    if (rc <= 0)
+        return rc;
     free(answer->first.copy);
     free(answer->first_grave);
     answer->first = s->rank.finding;
     answer->first_grave = s->rank.first_grave;
-    memcpy(s->places_of_first, s->rank.places, sizeof(s->places_of_first));
+    answer->position = rank->position;
     s->rank.finding.copy = s->rank.first_grave = NULL;
     return 0;
 }
@@ -281,7 +271,7 @@ static int search_rank(struct search *s, uint32_t rank)
         rc = rd_reading_walk(reading, &filter, examine, s);
     if (rc == 0 && rd_masks_end_step(&s->masks, reading) < 0)
         rc = rd_fail_memory(reading->err);
-    int64_t last_step = s->rank.places[RD_PHASE_TRAINING].step;
+    int64_t last_step = s->rank.last_step;
     if (s->rank.overflow_step == last_step)
         s->answer->final_halvings = rd_max(s->answer->final_halvings, rd_skips_halvings_at(&s->skips, last_step));
     if (rc == 0)
@@ -300,6 +290,29 @@ static bool hides_steps_or_ranks(const struct rd_filter *filter, const struct rd
         !rd_filter_wants_phase(filter, RD_PHASE_TRAINING) || !rd_filter_wants_phase(filter, RD_PHASE_EVALUATION);
     return filter->first_step > run->status.first_step || filter->step_range_count || hides_phase ||
            (chooses_ranks && run->rank_count > 1);
+}
+
+/* Operators may show an origin on another rank than that of the first bad record. Then they alone speak. */
+static void assign_roles(struct rd_nan_answer *answer, const struct rd_run *run)
+{
+    uint32_t first = answer->first.copy->record.rank;
+    bool has_origin = answer->origin.cause.sort != RD_CAUSE_NONE, is_shared = false;
+    if (run->rank_count == 1 || (has_origin && answer->origin.rank != first))
+        return;
+    for (struct rd_nan_rank *rank = answer->ranks; rank < answer->ranks + answer->rank_count; rank++) {
+        if (rank->rank == first)
+            rank->role = RD_NAN_FIRST;
+        else if (rd_is_same_position(&rank->position, &answer->position))
+            rank->role = RD_NAN_ALIKE;
+        else if (rd_was_received(&rank->position, &answer->position))
+            rank->role = RD_NAN_RECEIVED;
+        is_shared |= rank->role == RD_NAN_ALIKE;
+    }
+    bool is_made_here = answer->origin.cause.sort == RD_CAUSE_OPERATOR;
+    answer->is_by_clock &= !is_made_here;
+    answer->may_be_received = !is_made_here && rd_may_be_received(&answer->position, is_shared);
+    answer->has_maker = !answer->is_by_clock && !answer->may_be_received && !answer->may_be_victim &&
+                        answer->origin.cause.sort != RD_CAUSE_TRANSFER && !answer->position.is_sent;
 }
 
 static int conclude(struct search *s)
@@ -323,6 +336,7 @@ static int conclude(struct search *s)
         rd_came_from_masking(&s->reading->catalog.taps[first->tap], RD_MASK_OBSERVED, &first->stats) &&
         rd_record_facts(s->reading, &first->copy->record)->mask == RD_MASK_UNSTATED;
     answer->may_be_victim = rd_filter_hides_taps(filter) || hides_steps_or_ranks(filter, s->reading->run);
+    assign_roles(answer, s->reading->run);
     answer->has_blame = answer->origin.cause.sort == RD_CAUSE_NONE && !rd_filter_hides_taps(filter);
     return answer->has_blame ? rd_blame_find(&answer->blame, s->reading, &answer->first.copy->record) : 0;
 }

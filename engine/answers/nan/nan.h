@@ -4,6 +4,7 @@
 
 #include "answers/nan/blame.h"
 #include "answers/nan/origins.h"
+#include "answers/nan/spread.h"
 #include "answers/verdict.h"
 #include "model/coverage.h"
 
@@ -22,9 +23,18 @@ struct rd_nan_finding {
     uint64_t good_count;
 };
 
+/* How a rank's first bad record stands to the first of all. */
+enum rd_nan_role {
+    RD_NAN_UNRELATED, /* As far as the run shows. */
+    RD_NAN_FIRST,
+    RD_NAN_ALIKE, /* It is in the same place. */
+    RD_NAN_RECEIVED,
+};
+
 struct rd_nan_rank {
-    uint32_t rank, tap, phase;
-    int64_t step;
+    uint32_t rank;
+    struct rd_nan_position position;
+    enum rd_nan_role role;
 };
 
 struct rd_nan_answer {
@@ -35,6 +45,12 @@ struct rd_nan_answer {
     struct rd_copy *first_grave; /* If `first` has only -inf: the first record of its rank with a NaN or a +inf. */
     struct rd_nan_rank *ranks;
     size_t rank_count, rank_capacity;
+
+    /* In a run of several ranks. */
+    struct rd_nan_position position; /* Of `first`. */
+    bool is_by_clock;                /* Nothing else put it before some other rank's. */
+    bool may_be_received;
+    bool has_maker; /* The rank of `first` made it. */
 
     /* Where it arose. Operators say that if they were recorded, and otherwise the modules' flow does. */
     struct rd_origin origin;

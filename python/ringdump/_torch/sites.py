@@ -199,7 +199,7 @@ class Sites(Observer):
             self.model.gate.thread = threading.get_ident()
 
     def replica_begins(self, count: int) -> None:
-        """A record's flow counts calls from its own, and so depends on the replicas and on the step's earlier rounds."""
+        """A record's flow counts calls from its own, so it depends on the replicas and on the earlier rounds."""
         trail = self.shared.flow.trail()
         trail.path ^= hash((count, self.rounds)) % (1 << 63)
 
