@@ -122,7 +122,9 @@ static void read_place(struct rd_shard_place *place, json_t *shard)
     size_t replicated = 0;
     for (size_t i = 0; i < json_array_size(placements); i++) {
         const char *placement = json_string_value(json_array_get(placements, i));
-        replicated += placement && *placement == 'R';
+        bool is_replicated = placement && *placement == 'R';
+        replicated += is_replicated;
+        place->replicated_over |= (uint32_t)is_replicated << i % 32;
     }
     if (!replicated || replicated < json_array_size(placements))
         place->sharding = replicated && place->form ? RD_REPLICATED_SHARD : RD_UNIQUE_SHARD;

@@ -40,6 +40,16 @@ int rd_reading_walk(struct rd_reading *reading, const struct rd_filter *filter, 
     return rd_min(rc, 0);
 }
 
+bool rd_is_part(const struct rd_record *r, const struct rd_shard_place *place)
+{
+    if (!place || place->form != RD_PLACE_SPANS || place->ndim != r->ndim)
+        return place != NULL;
+    for (uint32_t d = 0; d < r->ndim; d++)
+        if (place->axes[d].size != r->shape[d])
+            return true;
+    return place->term_count > 1;
+}
+
 enum rd_producer rd_producer_of(struct rd_run *run)
 {
     enum rd_producer producer = rd_rank_writer(run, &run->ranks[0]).producer;

@@ -32,6 +32,9 @@ static inline const struct rd_facts *rd_record_facts(struct rd_reading *reading,
     return rd_facts_of(&reading->facts, record->attributes);
 }
 
+/* Whether a record with this place, which may be NULL, is less than its whole tensor. */
+bool rd_is_part(const struct rd_record *record, const struct rd_shard_place *place);
+
 /* What sort of program wrote the run. */
 enum rd_producer rd_producer_of(struct rd_run *run);
 

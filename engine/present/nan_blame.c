@@ -59,7 +59,7 @@ static void blame_input(struct blame *blame)
     const char *name = blame->tap->name;
     struct rd_error sources = rd_list_in_words(blame->sources, MOST_NAMED, "and");
     if (blame->is_sent)
-        rd_say(blame->summary, "It was bad when it came from the stage before, or from the caller of the pipeline.");
+        rd_say(blame->summary, "It was bad when it came from the stage before, or as a keyword of the schedule.");
     else if (blame->tap->flags & RD_TAP_MODEL)
         rd_say(blame->summary, "It was bad when it reached the model, so look at the data.");
     else if (*sources.message)

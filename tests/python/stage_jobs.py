@@ -5,17 +5,22 @@ The ranks are forked, so torch is imported only once.
 
 import copy
 import fnmatch
+import itertools
+import math
 import multiprocessing.connection
 import os
 import sys
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import torch
 import torch.distributed as dist
 from modes import SMALL, launched
 from torch import nn
-from torch.distributed import pipelining
+from torch.distributed import pipelining, tensor
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import parallel
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import ringdump
 
@@ -75,11 +80,17 @@ SCHEDULES = {  # The class, and the stages of each of two ranks.
 }
 
 
-def make_stages(schedule, group=None, wrap=lambda part: part):
+def make_stages(schedule, group=None, wrap=lambda part: part, gives_shapes=False):
+    """Given its shapes, a stage makes no probe. DDP does not survive one."""
+
+    def shapes(index):
+        given, result = (torch.zeros(ROWS // MICRO_BATCHES, 2, WIDTH, requires_grad=on) for on in (index > 0, True))
+        return {"input_args": (given,), "output_args": (result,)} if gives_shapes else {}
+
     layout = SCHEDULES[schedule][1]
     count, cpu = 2 * len(layout[0]), torch.device("cpu")
     return [
-        pipelining.PipelineStage(wrap(cut(Net(), index, count)), index, count, cpu, group=group)
+        pipelining.PipelineStage(wrap(cut(Net(), index, count)), index, count, cpu, group=group, **shapes(index))
         for index in layout[dist.get_rank(group)]
     ]
 
@@ -133,6 +144,144 @@ for schedule in SCHEDULES:
 JOBS[2]["pipe-traced"] = partial(launched_pipeline, name="1f1b", make=traced_stages)
 JOBS[2]["pipe-attached"] = partial(attached_pipeline, name="interleaved", gives_optimizers=True)
 JOBS[2]["pipe-bare"] = partial(attached_pipeline, name="v", gives_optimizers=False)
+
+
+def unstepped_pipeline(path):
+    with launched(path):
+        train_pipeline("v", make_stages("v"), [], steps=1)
+
+
+JOBS[2]["unstepped"] = unstepped_pipeline
+
+
+# Any layout, on four ranks.
+
+
+def split_tensors(model, mesh, splits_sequence):
+    """Each block takes and returns whole tensors."""
+    along = tensor.Shard(1) if splits_sequence else tensor.Replicate()
+    plan = {"up": parallel.ColwiseParallel(input_layouts=along), "down": parallel.RowwiseParallel()}
+    if splits_sequence:
+        plan["norm"] = parallel.SequenceParallel(use_local_output=True)
+    for block in model.blocks.values():
+        parallel.parallelize_module(block, mesh, plan)
+        if splits_sequence:
+            block.norm.register_forward_pre_hook(partial(own_positions, mesh), prepend=True)
+
+
+def own_positions(mesh, module, args):
+    return tensor.DTensor.from_local(args[0], mesh, [tensor.Replicate()]).redistribute(mesh, [tensor.Shard(1)])
+
+
+@cache
+def mesh_of(layout):
+    names = tuple(layout.split("+"))
+    return dist.init_device_mesh("cpu", (4,) if len(names) == 1 else (2, 2), mesh_dim_names=names)
+
+
+def lay_out(model, mesh):
+    names = mesh.mesh_dim_names
+    for name in {"tp", "sp"}.intersection(names):
+        split_tensors(model, mesh[name], name == "sp")
+    if "fsdp" in names:
+        for module in [*model.blocks.values(), model]:
+            fully_shard(module, mesh=mesh["ddp", "fsdp"] if "ddp" in names else mesh["fsdp"])
+    elif "ddp" in names:
+        return nn.parallel.DistributedDataParallel(model, process_group=mesh.get_group("ddp"))
+    return model
+
+
+def train_layout(path, layout, fault=None, has_one_batch=False, **options):
+    """`fault` is given each of this rank's models or stages."""
+    mesh, seed = mesh_of(layout), 0
+    for name in [name for name in mesh.mesh_dim_names if name in ("ddp", "fsdp") and not has_one_batch]:
+        seed = 2 * seed + mesh.get_local_rank(name)
+
+    def prepare(model):
+        runner = lay_out(model, mesh)
+        if fault is not None:
+            fault(model)
+        return runner
+
+    with launched(path, data="stats", **options):
+        if "pp" in mesh.mesh_dim_names:
+            stages = make_stages("interleaved", mesh.get_group("pp"), prepare, "ddp" in mesh.mesh_dim_names)
+            train_pipeline("interleaved", stages, optimizers_of(stages), seed=seed)
+            return
+        model = prepare(Net())
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for step in range(STEPS):
+            x, target = batch(step, seed)
+            loss_of(model(x), target).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def add_layout(name, layout, **options):
+    JOBS[4][f"{name}-{layout}"] = partial(train_layout, layout=layout, **options)
+
+
+def on_call(model, name, rank, call, change):
+    """`change` is given one output of a module, on one rank."""
+    calls = itertools.count()
+    if dist.get_rank() == rank and name in dict(model.named_modules()):
+        model.get_submodule(name).register_forward_hook(lambda m, a, y: change(y) if next(calls) == call else None)
+
+
+def spoil_value(output):
+    return output * math.nan
+
+
+def spoil_gradient(output):
+    output = output.clone()
+    output.register_hook(spoil_value)
+    return output
+
+
+def spoil_shard(model):
+    if dist.get_rank() == 2:
+        model.blocks["1"].up.weight.detach().to_local()[0, 0] = math.nan
+
+
+def spoil_weight_gradient(model):
+    if dist.get_rank() == 2:
+        model.blocks["1"].up.weight.register_hook(spoil_value)
+
+
+def drift(model):
+    """Rank 3 changes its copy of a norm in its second update."""
+    if dist.get_rank() != 3 or "3" not in model.blocks:
+        return
+    weight, updates = model.blocks["3"].norm.weight, itertools.count()
+
+    def nudge(optimizer, *arguments):
+        if any(held is weight for held in optimizer.param_groups[0]["params"]) and next(updates) == 1:
+            getattr(weight.grad, "_local_tensor", weight.grad).add_(1)
+
+    register_optimizer_step_pre_hook(nudge)
+
+
+HEALTHY = ["tp", "fsdp+sp", "pp+ddp", "pp+fsdp", "pp+tp"]  # test_check.py has those of data parallelism alone.
+for layout in HEALTHY:
+    add_layout("healthy", layout)
+for layout in ("fsdp+tp", "pp+ddp"):
+    add_layout("same-batch", layout, has_one_batch=True)
+for layout in ("tp", "fsdp+sp", "pp+ddp"):
+    add_layout("drift", layout, fault=drift)
+
+
+def add_nan(name, layout, change, call=1):
+    add_layout(name, layout, fault=partial(on_call, name="blocks.1.up", rank=3, call=call, change=change))
+
+
+# Rank 3 has the stages 1 and 3 of a pipeline. These calls are micro-batch 2 of step 1 there, without and with a probe.
+for layout, call in {"fsdp": 1, "fsdp+sp": 1, "pp+ddp": 6, "pp+tp": 7}.items():
+    add_nan("forward", layout, spoil_value, call)
+    add_nan("backward", layout, spoil_gradient, call)
+add_nan("unseen", "tp", lambda output: spoil_gradient(output).clone())
+add_layout("shard", "fsdp", fault=spoil_shard)
+add_layout("shard", "ddp+fsdp", fault=spoil_shard, capture="output,param")
+add_layout("reduced", "ddp", fault=spoil_weight_gradient)
 
 
 def run_rank(rank, count, jobs):

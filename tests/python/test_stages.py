@@ -87,6 +87,68 @@ def test_the_ends_of_a_stage_say_where_it_is(runs):
     }
 
 
+def test_a_split_backward_has_its_weights_gradients_with_no_optimizer(runs):
+    model = stage_jobs.Net()
+    x, target = stage_jobs.batch(0)
+    (MICRO_BATCHES * stage_jobs.loss_of(model(x), target)).backward()
+    run = ringdump.open(runs / "unstepped")
+    for name, parameter in model.named_parameters():
+        sums = list(run.records(name=name, kind="param_grad"))
+        assert len(sums) == MICRO_BATCHES, name
+        torch.testing.assert_close(torch.as_tensor(run.get(sums[-1])), parameter.grad)
+
+
+@pytest.mark.parametrize("layout", stage_jobs.HEALTHY)
+def test_a_healthy_layout_is_clean(runs, layout):
+    answer = ringdump.check(runs / f"healthy-{layout}")
+    assert answer["verdict"] == "clean", answer["summary"]
+    assert [entry["check"] for entry in answer["unchecked"]] == (["replica_drift"] if layout == "pp+fsdp" else [])
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "step", "ranks", "names"),
+    [
+        ("same-batch-fsdp+tp", "same_batch", 0, [0, 1, 2, 3], ["Net"]),
+        ("same-batch-pp+ddp", "same_batch", 0, [0, 1], ["Net"]),
+        ("drift-tp", "replica_drift", 1, [3], ["blocks.3.norm.weight"]),
+        ("drift-fsdp+sp", "replica_drift", 1, [2, 3], ["blocks.3.norm.weight"]),
+        ("drift-pp+ddp", "replica_drift", 1, [2, 3], ["blocks.3.norm.weight"]),
+    ],
+)
+def test_check_compares_the_ranks_that_should_be_equal(runs, name, check, step, ranks, names):
+    (finding,) = ringdump.check(runs / name)["findings"]
+    assert [finding[key] for key in ("check", "step", "ranks", "names")] == [check, step, ranks, names]
+
+
+@pytest.mark.parametrize("name", [name for name in stage_jobs.JOBS[4] if name.startswith(("forward", "backward"))])
+def test_nan_names_the_rank_that_made_it(runs, name):
+    answer = ringdump.nan(runs / name)
+    kind = "output" if name.startswith("forward") else "grad_output"
+    assert [answer["first"][key] for key in ("rank", "step", "name", "kind")] == [3, 1, "blocks.1.up", kind]
+    assert answer["maker"] == {"rank": 3} | ({"stage": 1, "micro_batch": 2} if "pp" in name else {})
+    assert answer["reached"] == [0, 1, 2]
+    assert "It reached ranks 0, 1 and 2 by communication." in answer["summary"]
+
+
+@pytest.mark.parametrize("name", ["shard-fsdp", "shard-ddp+fsdp"])
+def test_nan_names_the_rank_whose_shard_was_gathered(runs, name):
+    answer = ringdump.nan(runs / name)
+    assert (answer["maker"], answer["reached"]) == ({"rank": 2}, [0, 1, 3])
+
+
+@pytest.mark.parametrize("name", ["unseen-tp", "reduced-ddp"])
+def test_nan_names_no_rank_where_only_a_sum_shows_it(runs, name):
+    answer = ringdump.nan(runs / name)
+    assert (answer["verdict"], answer["maker"], answer["reached"]) == ("nonfinite", None, [])
+    assert any("the run does not show which" in sentence for sentence in answer["summary"])
+
+
+def test_nan_blames_no_rank_for_what_it_was_sent(runs):
+    answer = ringdump.nan(runs / "forward-pp+ddp", rank=1)
+    assert (answer["first"]["name"], answer["maker"]) == ("Net.stage2", None)
+    assert any("came from the stage before" in sentence for sentence in answer["summary"])
+
+
 class Twice(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -31,7 +31,13 @@ static bool is_input(const struct rd_batches *b, const struct rd_record *record)
     return record->kind == RD_KIND_INPUT && record->tap_flags & RD_TAP_MODEL;
 }
 
-int rd_batches_add(struct rd_batches *b, const struct rd_record *record)
+bool rd_batches_want_facts(const struct rd_batches *b, const struct rd_record *record)
+{
+    bool has_seat = b->current.seat && record->step == b->current.step && record->rank == b->current.rank;
+    return record->tap_flags & RD_TAP_MODEL || (record->kind == RD_KIND_OUTPUT && !has_seat);
+}
+
+int rd_batches_add(struct rd_batches *b, const struct rd_record *record, const struct rd_facts *facts)
 {
     if (record->step != b->current.step || record->rank != b->current.rank) {
         if (rd_batches_end_step(b) < 0)
@@ -39,7 +45,12 @@ int rd_batches_add(struct rd_batches *b, const struct rd_record *record)
         b->current = (struct rd_batch_digest){.step = record->step, .rank = record->rank};
     }
     b->has_trained |= rd_kind_gradient(record->kind) || record->kind == RD_KIND_UPDATE || rd_kind_scalar(record->kind);
-    if (!record->stats || !is_input(b, record))
+    bool is_placed = facts->place && facts->place->form != RD_PLACE_UNKNOWN;
+    if (record->kind == RD_KIND_OUTPUT && !b->current.seat && is_placed && rd_is_part(record, facts->place)) {
+        b->current.seat = facts->place->key;
+        b->has_seats = true;
+    }
+    if (!record->stats || !is_input(b, record) || facts->stage.index > 0)
         return 0;
     b->current.digest = rd_hash_mix(b->current.digest + record->stats->hash, 0);
     b->has_input |= record->nbytes > rd_dtype_bytes(record->dtype);
@@ -52,10 +63,12 @@ static int by_step_and_digest(const void *left, const void *right)
     const struct rd_batch_digest *x = left, *y = right;
     if (x->step != y->step)
         return x->step < y->step ? -1 : 1;
+    if (x->seat != y->seat)
+        return x->seat < y->seat ? -1 : 1;
     return (x->digest > y->digest) - (x->digest < y->digest);
 }
 
-/* Whether this rank has the same batch as the one before it in the sorted list. */
+/* Whether this rank has the same seat and batch as the one before it in the sorted list. */
 static bool repeats(const struct rd_batches *b, size_t i)
 {
     return i > 0 && i < b->count && !by_step_and_digest(&b->digests[i - 1], &b->digests[i]) &&
@@ -75,7 +88,7 @@ static void report(const struct rd_batches *b, size_t first, size_t same_steps, 
     }
 }
 
-bool rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd_check_answer *answer)
+bool rd_batches_conclude(struct rd_batches *b, bool hides_split, struct rd_check_answer *answer)
 {
     if (b->count)
         qsort(b->digests, b->count, sizeof(*b->digests), by_step_and_digest);
@@ -92,7 +105,7 @@ bool rd_batches_conclude(struct rd_batches *b, bool is_model_parallel, struct rd
             found = start_of_streak;
     }
     enum rd_obstacle *obstacle = &answer->obstacles[RD_CHECK_SAME_BATCH];
-    if (is_model_parallel && found != SIZE_MAX)
+    if (hides_split && found != SIZE_MAX)
         *obstacle = RD_HAS_SPLIT_MODEL;
     else if (steps < rd_check_limits.same_batches)
         *obstacle = RD_NEEDS_TWO_BATCHES;

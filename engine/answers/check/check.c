@@ -145,18 +145,20 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
     uint32_t kind = record->kind;
     bool is_of_parameter = rd_kind_of_parameter(kind) || rd_kind_of_update(kind);
     bool needs_facts = is_of_parameter || (kind == RD_KIND_OUTPUT && rd_parameters_want_flow(&c->parameters, record));
+    needs_facts |= c->reading->run->rank_count > 1 && rd_batches_want_facts(&c->batches, record);
     const struct rd_facts *facts = needs_facts ? rd_record_facts(c->reading, record) : &rd_no_facts;
     struct model *model = model_of(c, record, tap);
     if (!model)
         return -ENOMEM;
     int rc = 0;
+    rd_replicas_add_stage(&model->replicas, &facts->stage);
     if (rd_is_weight_kind(kind) && model->replicas.is_second_pass == c->is_second_pass)
         rc = rd_replicas_add(&model->replicas, record, tap, facts);
     if (rc < 0 || c->is_second_pass)
         return rc;
     rc = rd_coverage_add(&c->answer->coverage, tap, record->rank, record->step);
     if (rc == 0)
-        rc = rd_batches_add(&c->batches, record);
+        rc = rd_batches_add(&c->batches, record, facts);
     bool is_of_output = kind == RD_KIND_OUTPUT || kind == RD_KIND_GRAD_OUTPUT;
     if (rc == 0 && (is_of_parameter || is_of_output || kind == RD_KIND_RATE || kind == RD_KIND_LOSS))
         rc = add_to_parameters(c, model, record, tap, facts);
@@ -233,10 +235,10 @@ static void conclude(struct checker *c)
         [RD_CHECK_F16_RANGE] = RD_NEEDS_OUTPUTS,
     };
     struct rd_check_answer *answer = c->answer;
-    bool is_model_parallel = false;
-    for (size_t i = 0; i < c->model_names.count; i++)
-        is_model_parallel |= c->models[i].replicas.is_model_parallel;
-    bool shares_batches = rd_batches_conclude(&c->batches, is_model_parallel, answer);
+    bool hides_split = false;
+    for (const struct model *model = c->models; model < c->models + c->model_names.count; model++)
+        hides_split |= model->replicas.seems_split || (model->replicas.is_tensor_parallel && !c->batches.has_seats);
+    bool shares_batches = rd_batches_conclude(&c->batches, hides_split, answer);
     for (size_t i = 0; i < c->model_names.count && !shares_batches; i++)
         rd_replicas_doubt_split(&c->models[i].replicas, &c->reading->catalog, answer);
     rd_parameters_conclude(&c->parameters, c->reading, answer);

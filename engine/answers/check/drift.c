@@ -23,7 +23,7 @@ static int add_record(void *arg, struct rd_cursor *cursor, uint32_t tap)
     const struct rd_drift_search *search = table->search;
     const struct rd_record *record = &cursor->record;
     const struct rd_facts *facts = rd_record_facts(search->reading, record);
-    if (!record->stats || rd_sharding_of(facts) != search->sharding || !search->is_replica(search->arg, tap))
+    if (!record->stats || rd_layout_of(facts) != search->layout || !search->is_replica(search->arg, tap))
         return 0;
     if (!rd_grow(&table->rows, &table->capacity, table->keys.count + 1, sizeof(*table->rows)))
         return -ENOMEM;

@@ -55,7 +55,9 @@ bool rd_parameters_want_flow(const struct rd_parameters *p, const struct rd_reco
 static int add_flows(struct rd_parameters *p, const struct rd_parameter *module, const struct rd_record *record,
                      const struct rd_facts *facts)
 {
-    p->flow_step = p->flow_step ? p->flow_step : record->step + 1;
+    if (!rd_parameters_want_flow(p, record))
+        return 0;
+    p->flow_step = record->step + 1;
     for (uint32_t i = 0; i < facts->link_count; i++) {
         char name[2 * RD_MAX_NAME_BYTES + 32];
         snprintf(name, sizeof(name), "%s" RD_NOT_TEXT "%s", record->model, facts->links[i].name);

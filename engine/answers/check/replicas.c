@@ -18,7 +18,7 @@ struct census {
 };
 
 struct rd_replica_group {
-    enum rd_sharding sharding;
+    uint64_t layout;
     uint32_t *ranks;
     size_t rank_count, rank_capacity;
     struct census *weights; /* By tap. */
@@ -66,19 +66,39 @@ static int add_opening(struct rd_holding *holding, struct rd_replica_tap *state,
     return 0;
 }
 
+/* Returns NULL for lack of memory. */
+static struct rd_holding *holding_of(struct rd_replicas *r, uint64_t layout)
+{
+    for (size_t i = 0; i < r->holding_count; i++)
+        if (r->holdings[i].layout == layout)
+            return &r->holdings[i];
+    if (!rd_grow(&r->holdings, &r->holding_capacity, r->holding_count + 1, sizeof(*r->holdings)))
+        return NULL;
+    r->holdings[r->holding_count].layout = layout;
+    return &r->holdings[r->holding_count++];
+}
+
+void rd_replicas_add_stage(struct rd_replicas *r, const struct rd_pipeline_stage *stage)
+{
+    if (!stage->count)
+        return;
+    r->has_stages = true;
+    r->first_stage = r->first_stage ? rd_min(r->first_stage, stage->index + 1) : stage->index + 1;
+}
+
 int rd_replicas_add(struct rd_replicas *r, const struct rd_record *record, uint32_t tap, const struct rd_facts *facts)
 {
     r->has_weights = true;
     r->has_shards |= rd_sharding_of(facts) != RD_WHOLE_TENSOR;
-    r->is_model_parallel |= facts->is_tensor_parallel;
-    if (rd_sharding_of(facts) == RD_UNIQUE_SHARD)
+    r->is_tensor_parallel |= facts->is_tensor_parallel;
+    if (rd_layout_of(facts) == RD_LAYOUT_UNKNOWN || !record->nbytes)
         return 0;
     if (tap >= r->tap_capacity && !rd_grow(&r->taps, &r->tap_capacity, (size_t)tap + 1, sizeof(*r->taps)))
         return -ENOMEM;
     r->taps[tap].is_per_rank |= facts->is_per_rank;
     r->taps[tap].is_no_replica |= facts->is_per_rank;
-    struct rd_holding *holding = &r->holdings[rd_sharding_of(facts)];
-    if (is_opening(r, record, facts) && add_opening(holding, &r->taps[tap], record, tap, facts) < 0)
+    struct rd_holding *holding = holding_of(r, rd_layout_of(facts));
+    if (!holding || (is_opening(r, record, facts) && add_opening(holding, &r->taps[tap], record, tap, facts) < 0))
         return -ENOMEM;
     if (r->taps[tap].is_no_replica)
         return 0;
@@ -120,13 +140,12 @@ static void sort_steps(struct rd_holding *holding)
     holding->step_count = kept;
 }
 
+/* Shards that the framework does not replicate mostly stay alone in their groups, so they leave room for the others. */
 static int found_group(struct rd_replicas *r, struct rd_replica_group *group, const struct rd_holding *holding)
 {
     size_t nbytes = holding->opening_count * sizeof(*group->weights) + holding->step_count * sizeof(*group->steps);
-    if (r->kept_bytes + nbytes > MOST_KEPT_BYTES) {
-        r->is_too_large = true;
+    if (r->kept_bytes + nbytes > (holding->layout == RD_LAYOUT_PLACED ? MOST_KEPT_BYTES / 2 : MOST_KEPT_BYTES))
         return 0;
-    }
     r->kept_bytes += nbytes;
     group->weights = calloc(holding->opening_count + 1, sizeof(*group->weights));
     group->steps = calloc(holding->step_count + 1, sizeof(*group->steps));
@@ -164,23 +183,23 @@ static void join_group(struct rd_replica_group *group, const struct rd_holding *
     }
 }
 
-static int add_holding(struct rd_replicas *r, enum rd_sharding sharding, uint32_t rank)
+static int add_holding(struct rd_replicas *r, struct rd_holding *holding, uint32_t rank)
 {
-    struct rd_holding *holding = &r->holdings[sharding];
     qsort(holding->openings, holding->opening_count, sizeof(*holding->openings), by_tap);
     sort_steps(holding);
-    int number =
-        rd_table_add_key(&r->signatures, (const uint64_t[]){sharding, holding->signature}, 2 * sizeof(uint64_t));
+    const uint64_t key[] = {holding->layout, r->first_stage, holding->signature};
+    int number = rd_table_add_key(&r->signatures, key, sizeof(key));
     if (number < 0 || !rd_grow(&r->groups, &r->group_capacity, (size_t)number + 1, sizeof(*r->groups)))
         return -ENOMEM;
     r->group_count = r->signatures.count;
     struct rd_replica_group *group = &r->groups[number];
     if (!rd_grow(&group->ranks, &group->rank_capacity, group->rank_count + 1, sizeof(*group->ranks)))
         return -ENOMEM;
-    group->sharding = sharding;
+    group->layout = holding->layout;
     group->ranks[group->rank_count++] = rank;
     if (group->rank_count == 1)
         return found_group(r, group, holding);
+    r->is_too_large |= !group->weights;
     join_group(group, holding);
     return 0;
 }
@@ -188,13 +207,12 @@ static int add_holding(struct rd_replicas *r, enum rd_sharding sharding, uint32_
 int rd_replicas_end_rank(struct rd_replicas *r, uint32_t rank)
 {
     int rc = 0;
-    for (int sharding = 0; sharding < 2; sharding++) {
-        struct rd_holding *holding = &r->holdings[sharding];
+    for (struct rd_holding *holding = r->holdings; holding < r->holdings + r->holding_count; holding++) {
         if (holding->opening_count && rc == 0)
-            rc = add_holding(r, sharding, rank);
+            rc = add_holding(r, holding, rank);
         holding->opening_count = holding->step_count = holding->signature = 0;
     }
-    r->opening_steps = 0;
+    r->opening_steps = r->first_stage = 0;
     r->has_settled = false;
     return rc;
 }
@@ -210,10 +228,13 @@ static bool began_as_replica(const struct rd_replica_group *group, const struct 
            2 * (size_t)rd_max(census->like_first, census->like_other) > group->rank_count;
 }
 
-/* The ranks of a split model still agree on some gradient, unless they are the stages of a pipeline. Those that agree
+/* What the framework replicates is not split, and what it only shards may be split further by hand. Otherwise the ranks
+ * of a split model still agree on some gradient, unless they are stages that the run does not state. Those that agree
  * on none were most likely meant to be replicas. Without hashes of gradients, nothing can tell. */
-static bool may_be_split(const struct rd_replica_group *group, bool has_stages)
+static bool may_be_split(const struct rd_replica_group *group, bool may_have_stages)
 {
+    if (group->layout != RD_LAYOUT_PLAIN)
+        return group->layout == RD_LAYOUT_PLACED;
     bool has_gradient_hashes = false;
     for (size_t i = 0; i < group->weight_count; i++) {
         const struct census *census = &group->weights[i];
@@ -221,7 +242,7 @@ static bool may_be_split(const struct rd_replica_group *group, bool has_stages)
             return true;
         has_gradient_hashes |= census->first.gradient_hash != 0;
     }
-    return has_stages || !has_gradient_hashes;
+    return may_have_stages || !has_gradient_hashes;
 }
 
 /* Where tensors are split by hand, a part that begins as zeros or ones is the same on all ranks, but is no replica. */
@@ -254,13 +275,14 @@ static void free_groups(struct rd_replicas *r)
 
 bool rd_replicas_start_over(struct rd_replicas *r)
 {
-    size_t whole_groups = 0;
+    size_t plain_groups = 0;
     for (size_t i = 0; i < r->group_count; i++)
-        whole_groups += r->groups[i].sharding == RD_WHOLE_TENSOR;
+        plain_groups += r->groups[i].layout == RD_LAYOUT_PLAIN;
+    bool may_have_stages = plain_groups > 1 && !r->has_stages;
     for (size_t i = 0; i < r->group_count; i++)
-        if (may_be_split(&r->groups[i], whole_groups > 1))
+        if (may_be_split(&r->groups[i], may_have_stages))
             r->is_second_pass |= mark_those_that_are_no_replicas(r, &r->groups[i]);
-    r->is_model_parallel |= r->is_second_pass || whole_groups > 1;
+    r->seems_split = r->is_second_pass || may_have_stages;
     if (r->is_second_pass)
         free_groups(r);
     return r->is_second_pass;
@@ -280,7 +302,7 @@ static int examine_group(struct rd_replicas *r, const struct rd_replica_group *g
     uint32_t known_odd = 0;
     search->ranks = group->ranks;
     search->rank_count = group->rank_count;
-    search->sharding = group->sharding;
+    search->layout = group->layout;
     search->last_equal_step = -1;
     for (size_t i = 0; i < group->step_count; i++) {
         const struct rd_step_digest *step = &group->steps[i];
@@ -349,8 +371,9 @@ void rd_replicas_free(struct rd_replicas *r)
     free_groups(r);
     free(r->groups);
     free(r->taps);
-    for (int sharding = 0; sharding < 2; sharding++) {
-        free(r->holdings[sharding].openings);
-        free(r->holdings[sharding].steps);
+    for (size_t i = 0; i < r->holding_count; i++) {
+        free(r->holdings[i].openings);
+        free(r->holdings[i].steps);
     }
+    free(r->holdings);
 }

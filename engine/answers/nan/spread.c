@@ -39,16 +39,6 @@ static enum rd_step_part part_of(const struct rd_record *r, const struct rd_fact
     return is_of_update ? RD_PART_UPDATE : RD_PART_FORWARD;
 }
 
-static bool is_part(const struct rd_record *r, const struct rd_shard_place *place)
-{
-    if (!place || place->form != RD_PLACE_SPANS || place->ndim != r->ndim)
-        return place;
-    for (uint32_t d = 0; d < r->ndim; d++)
-        if (place->axes[d].size != r->shape[d])
-            return true;
-    return place->term_count > 1;
-}
-
 /* What is computed from such a tensor must be added up over the ranks, unless it is split in the same way. */
 static bool has_split_columns(const struct rd_record *r, const struct rd_shard_place *place)
 {
@@ -69,7 +59,7 @@ struct rd_nan_position rd_position_of(struct rd_reading *reading, const struct r
         .part = part_of(bad, facts),
         .is_reduced =
             bad->kind == RD_KIND_GRAD_NORM || (bad->kind == RD_KIND_PARAM_GRAD && !facts->is_partial && !is_term),
-        .is_shard = is_part(bad, facts->place),
+        .is_shard = rd_is_part(bad, facts->place),
         .is_sent = (bad->kind == RD_KIND_INPUT && facts->stage.index > 0) ||
                    (bad->kind == RD_KIND_GRAD_OUTPUT && facts->stage.index + 1 < facts->stage.count),
         .bad_shard = RD_NONE,
@@ -95,7 +85,7 @@ static void find_stage(struct walk *w, const struct rd_record *r, const struct r
 static void note_place(struct walk *w, const struct rd_record *r, uint32_t tap, const struct rd_facts *facts)
 {
     struct rd_nan_position *p = w->position;
-    bool is_activation = is_of_forward(r->kind) || is_of_backward(r->kind), is_shard = is_part(r, facts->place);
+    bool is_activation = is_of_forward(r->kind) || is_of_backward(r->kind), is_shard = rd_is_part(r, facts->place);
     p->has_split_tensors |= facts->is_tensor_parallel || (is_activation && is_shard);
     p->has_sharded_weights |= !is_activation && is_shard;
     bool is_bad = r->stats && r->stats->numeric && rd_stats_nonfinite(r->stats);

@@ -57,7 +57,7 @@ class Job:
         self.attachments: list[Attachment] = []
         self.naming = threading.RLock()
         self.gone_silent: list[str] = []  # What never fired in the last model that died.
-        self.trained_last = False
+        self.trained_last = self.hears_halves = False
         self.arm()
 
         self.optimizers = Optimizers(self.guard, given, all_optimizers, wishes.counts_updates)
@@ -184,6 +184,10 @@ class Job:
 
     def backward_begins(self, backward: Backward) -> None:
         stages.describe_backward(backward)
+        if backward.stage_module is not None and not self.hears_halves:
+            self.hears_halves = True
+            listener = partial(self.guard, self.second_half_ends)
+            self.guard(self.patches.enter_context, stages.hearing_second_halves(listener))
         for attachment in self.attachments:
             attachment.end_parts()
             attachment.model.gate.gradient_came = False
@@ -193,6 +197,16 @@ class Job:
         models = [attachment.model for attachment in self.attachments]
         backward.reached = [model for model in models if model.gate.gradient_came or model.tree.has_shards]
         self.tell("backward_ends", None, backward)
+
+    def second_half_ends(self) -> None:
+        """It has added to the gradients by hand. To the observers, that is a pass which calls their hooks."""
+        for attachment in [attachment for attachment in self.attachments if attachment.sites.halves.in_second_half]:
+            backward = Backward((), (), {}, accumulates=True)
+            self.backward_begins(backward)
+            for weight, parameter in attachment.parameters.parameters.items():
+                if parameter.hooks is not None and (tensor := weight.current()) is not None and tensor.grad is not None:
+                    parameter.sum(tensor)
+            self.backward_ends(backward)
 
     def update_begins(self, update: Update) -> None:
         self.tell("update_begins", None, update)

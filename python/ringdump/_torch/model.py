@@ -163,6 +163,7 @@ class Backward:
     options: dict[str, Any]  # Keywords of `torch.autograd.backward`.
     accumulates: bool  # It is False for `torch.autograd.grad`.
     is_second_half: bool = False  # A pipeline has split the pass, and this part is for the weights.
+    stage_module: nn.Module | None = None  # That of the pipeline's stage which runs the pass, with its wrappers.
     result: object = None
     reached: list[Model] = field(default_factory=list)  # Those whose parameters got a gradient.
     # What has been updated in this step, if the pass is for another optimizer. No optimizer gets those gradients.

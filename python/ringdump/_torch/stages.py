@@ -1,12 +1,14 @@
 """The stages of a pipeline. Each is attached as a model, and those of one rank share the whole model's name."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial, wraps
 from typing import Any
 
 from torch import Tensor, nn
 
 from ringdump import _core
+from ringdump._patch import Patch
 from ringdump._torch import compat
 from ringdump._torch.compat import pipelines
 from ringdump._torch.compat.pipelines import Work
@@ -55,9 +57,42 @@ def describe_call(call: Call) -> None:
 
 def describe_backward(backward: Backward) -> None:
     """A split backward is made of calls of `torch.autograd.grad`. Its first stands for the micro-batch's pass."""
-    if not backward.accumulates and (working := pipelines.working_stage()) is not None:
+    if (working := pipelines.working_stage()) is None:
+        return
+    backward.stage_module = pipelines.module_of(working.stage)
+    if not backward.accumulates:
         backward.accumulates = working.work is Work.BACKWARD
         backward.is_second_half = working.work is Work.WEIGHTS
+
+
+_listeners: list[Callable[[], object]] = []
+
+
+def _telling_of_weights(run: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(run)
+    def run_and_tell(*args: Any, **kwargs: Any) -> Any:
+        result = run(*args, **kwargs)
+        for listener in _listeners.copy():
+            listener()
+        return result
+
+    return run_and_tell
+
+
+@cache
+def _weights_patch() -> Patch:
+    return pipelines.patch_weights_half(_telling_of_weights)
+
+
+@contextmanager
+def hearing_second_halves(listener: Callable[[], object]) -> Iterator[None]:
+    """The listener is called as each ends. It must be behind the guard."""
+    with _weights_patch():
+        _listeners.append(listener)
+        try:
+            yield
+        finally:
+            _listeners.remove(listener)
 
 
 class Halves(Observer):
@@ -83,7 +118,12 @@ class Halves(Observer):
             tap.hook(step, call, gradient, *attributes)
 
     def backward_begins(self, backward: Backward) -> None:
-        self.in_second_half = backward.is_second_half
+        """A pipeline runs every forward under DDP's no_sync, and only its last backward without."""
+        module = backward.stage_module
+        is_own = module is not None and unwrap(module) is self.model.tree.root
+        self.in_second_half = backward.is_second_half and is_own
+        if is_own and isinstance(module, nn.parallel.DistributedDataParallel) and module.require_backward_grad_sync:
+            self.model.why_partial = None
 
     def step_ends(self) -> None:
         self.taken.clear()
