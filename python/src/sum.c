@@ -1,5 +1,5 @@
 /* The gradient of one parameter, as backward passes add to it. Autograd calls it as a hook: sum(parameter). That raises
- * only what is meant for the job. _torch/parameters.py has the rest. */
+ * only what is meant for the job. _torch/parameter.py has the rest. */
 #include "torch.h"
 
 #include "stats/stats.h"

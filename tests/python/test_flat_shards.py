@@ -163,6 +163,7 @@ def test_deepspeed_gives_labelled_shards(zero_runs, runs, way):
 @pytest.mark.parametrize("way", ["0-bf16", "1-bf16", "2-bf16", "3-bf16", "1-f32-sums", "2-scaled"])
 def test_deepspeed_in_16_bits_gives_what_its_masters_get(zero_runs, runs, way):
     assert_like_one_process(f"zero-{way}", **NARROW)
+    assert ringdump.open(f"zero-{way}").get("loss", 0, rank=0, call=0, framework="torch") < 2
 
 
 @pytest.mark.parametrize("stage", range(4))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ringdump._torch import compat
 from ringdump._torch.compat import flat
+from ringdump._torch.listening import note_unscaled
 from ringdump._torch.model import Backward, Model, Observer, Update
 
 
@@ -43,6 +44,8 @@ class Engines(Observer):
         if wrapper is not None and type(wrapper) not in self.patched:
             self.patched.add(type(wrapper))
             self.patches.enter_context(flat.patch_step(type(wrapper), self.telling_of_step))
+            if (scaling := flat.patch_scaling(type(wrapper), self.noting_of_loss)) is not None:
+                self.patches.enter_context(scaling)
 
     def model_gone(self, model: Model) -> None:
         self.engines.pop(model, None)
@@ -53,6 +56,16 @@ class Engines(Observer):
     def backward_ends(self, backward: Backward) -> None:
         for engine in self.engines.values() if backward.accumulates else ():
             engine.owes_gradients = engine.is_at_boundary()
+
+    def noting_of_loss(self, scale: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(scale)
+        @compat.entry
+        def scale_and_note(wrapper: Any, value: Any) -> Any:
+            scaled = scale(wrapper, value)
+            self.guard(note_unscaled, value, scaled)
+            return scaled
+
+        return scale_and_note
 
     def telling_of_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(step)

@@ -84,7 +84,7 @@ def _before_scaler(listener: Listener, scaler: Any, method: str) -> None:
         listener.scaler_appears()
 
 
-def _note_unscaled(given: object, scaled: object) -> None:
+def note_unscaled(given: object, scaled: object) -> None:
     if isinstance(given, Tensor) and isinstance(scaled, Tensor) and scaled is not given:
         with compat.without_dispatch():
             setattr(scaled, UNSCALED, given.detach())
@@ -105,7 +105,7 @@ def _telling_of_scaler(name: str, method: Callable[..., Any]) -> Callable[..., A
         finally:
             _this_thread.in_scaler = False
         if name == "scale" and args and listeners:
-            listeners[0].guard(_note_unscaled, args[0], result)
+            listeners[0].guard(note_unscaled, args[0], result)
         return result
 
     return tell_and_run

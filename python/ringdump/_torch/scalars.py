@@ -10,7 +10,8 @@ from ringdump._torch import compat
 from ringdump._torch.listening import UNSCALED
 from ringdump._torch.model import Backward, Call, Holding, Observer, Update, Weight, Wishes
 from ringdump._torch.optimizers import Optimizers, tensors_of
-from ringdump._torch.parameters import has_process_group, place_of, summed_gradient_of, versions_of_gradients
+from ringdump._torch.parameter import place_of, summed_gradient_of, versions_of_gradients
+from ringdump._torch.parameters import has_process_group
 from ringdump._tracker import Attributes, Tracker
 
 _OF_SHARDS = "of this rank's shards"

@@ -7,7 +7,7 @@ from ringdump._torch import compat
 from ringdump._torch.compat.flat import Flat
 from ringdump._torch.model import Call, Model, Observer, Update, Way, Wishes
 from ringdump._torch.optimizers import HIDDEN_UPDATE
-from ringdump._torch.parameters import place_of
+from ringdump._torch.parameter import place_of
 from ringdump._torch.tree import class_name
 from ringdump._tracker import TRAINING, Tracker
 

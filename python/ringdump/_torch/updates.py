@@ -18,7 +18,8 @@ from ringdump._torch.compat.flat import Flat, Place
 from ringdump._torch.compensation import signs_of_compensation
 from ringdump._torch.model import Backward, Model, Observer, Piece, Update, Weight, Wishes
 from ringdump._torch.optimizers import HIDDEN_UPDATE, Optimizers
-from ringdump._torch.parameters import has_process_group, place_of
+from ringdump._torch.parameter import place_of
+from ringdump._torch.parameters import has_process_group
 from ringdump._torch.tensors import can_be_opened, from_torch, is_wrapper, value_of
 from ringdump._tracker import Attributes, Tracker
 

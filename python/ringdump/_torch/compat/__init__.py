@@ -405,7 +405,7 @@ def graph_may_break_for(optimizer_type: type) -> bool:
 
 def outside_graph(function: T) -> T:
     """Dynamo breaks its graph to call the result. Saying so imports nothing."""
-    return torch._disable_dynamo(function)  # type: ignore[no-any-return,call-overload]
+    return torch._disable_dynamo(function)  # type: ignore[no-any-return]
 
 
 def origin_of_traced(name: str) -> str:

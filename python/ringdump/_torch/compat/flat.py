@@ -36,7 +36,7 @@ class Flat:
         """It is not in order if its elements were permuted, or are themselves a part of a larger tensor."""
         self.count, self.offset = count, offset
         self.place: Place = {"shape": list(shape)} | ({"start": start if count else 0} if is_in_order else {})
-        self.value_place = self.place
+        self.value_place: Place = self.place
 
     def holder(self) -> Tensor | None:
         raise NotImplementedError
@@ -62,7 +62,8 @@ class Flat:
 
 
 def _instance_of(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    cls: type | None = getattr(sys.modules.get(module), name, None)
+    return cls is not None and isinstance(value, cls)
 
 
 def _is_cut_by_hand(tensor: Tensor) -> bool:
@@ -182,7 +183,7 @@ class _InDeepSpeed(Flat):
 
     def value(self, own: Any) -> Tensor | None:
         if not is_in_zero_3(own):
-            return own.detach()  # type: ignore[no-any-return]
+            return own.detach()
         part = own.ds_tensor
         is_there = part.status.name == "AVAILABLE" and not hasattr(part, "ds_quant_scale")
         return part.detach()[: self.count] if is_there else None
@@ -239,7 +240,7 @@ class Engine:
         self.owes_gradients = False  # A sum is complete, so the optimizer should get it before the step ends.
         self.flats: dict[int, Flat] = {}  # By the id of the parameter.
         if (wrapper := self.wrapper()) is not None:
-            self.flats = {id(own): _InDeepSpeed(self, own, *rest) for own, *rest in _stretches(wrapper)}  # type: ignore[arg-type]
+            self.flats = {id(own): _InDeepSpeed(self, own, *rest) for own, *rest in _stretches(wrapper)}
         self.holder_ids = {id(flat.holder()) for flat in self.flats.values()}
 
     def wrapper(self) -> Any:
@@ -280,6 +281,11 @@ def factor_for_gradients(step_keywords: dict[str, Any]) -> float | None:
     """ZeRO 3 may leave unscaling and clipping to its optimizer for the CPU."""
     factor = step_keywords.get("grad_scale")
     return factor if isinstance(factor, float) and factor != 1 else None
+
+
+def patch_scaling(wrapper_type: type, wrap: compat.Wrap) -> Patch | None:
+    """The method takes a loss, and returns it scaled. Only ZeRO's wrappers have it."""
+    return Patch(wrapper_type, "scale_if_loss", wrap) if hasattr(wrapper_type, "scale_if_loss") else None
 
 
 def patch_step(wrapper_type: type, wrap: compat.Wrap) -> Patch:
