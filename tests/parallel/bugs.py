@@ -281,3 +281,19 @@ def each_shard_is_clipped_by_its_own_norm(trainer):
 def rate_is_scaled_by_the_ranks(trainer):
     for optimizer in trainer.optimizers:
         optimizer.param_groups[0]["lr"] *= dist.get_world_size()
+
+
+# These make a NaN, for test_failures.py.
+
+
+def overflow_on_the_last_holder(trainer):
+    """Of the ranks that run the layer, only the last overflows."""
+    holders = [part for part in trainer.model_parts if "3" in part.layers]
+    if holders and (trainer.parallel_dims.pp_enabled or dist.get_rank() == dist.get_world_size() - 1):
+        holders[0].get_submodule("layers.3.feed_forward.w1").register_forward_hook(lambda _, inputs, output: output / 0)
+
+
+def huge_rotary_table_on_the_last_rank(trainer):
+    """The table is finite, and its product with the queries is not."""
+    if dist.get_rank() == dist.get_world_size() - 1:
+        trainer.model_parts[0].freqs_cis.fill_(3e38)

@@ -17,7 +17,7 @@ def dumped(runs):
     """Gives the run of a layout. Each is trained once."""
 
     @functools.cache
-    def dump(layout, bug=None, options=()):
-        return launch.dump(runs / f"{dump.cache_info().misses}", layout, bug, options)
+    def dump(layout, plant=None, options=()):
+        return launch.dump(runs / f"{dump.cache_info().misses}", layout, plant, options)
 
     return dump

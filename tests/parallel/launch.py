@@ -39,7 +39,7 @@ class JobFailed(Exception):
     """Its text is the end of what the ranks printed."""
 
 
-def be_rank(rank, layout, bug, environment, run):
+def be_rank(rank, layout, plant, environment, run):
     log = os.open(f"{run}.log", os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -47,7 +47,6 @@ def be_rank(rank, layout, bug, environment, run):
     sys.path.insert(0, environment["PYTHONPATH"].split(os.pathsep)[0])
     sys.modules.pop("sitecustomize", None)
     importlib.import_module("sitecustomize")
-    plant = importlib.import_module("bugs").BUGS[bug].plant if bug else None
     importlib.import_module("titan").train(layout, plant, store=f"file://{run}.store")
     atexit._run_exitfuncs()  # A child of multiprocessing leaves without them.
 
@@ -61,8 +60,8 @@ def wait_for(ranks):
     return all(rank.exitcode == 0 for rank in ranks)
 
 
-def dump(run, layout, bug=None, options=()):
-    """Trains in `layout`, with the bug of that name planted, and returns `run`."""
+def dump(run, layout, plant=None, options=()):
+    """Trains in `layout`, and returns `run`. Each rank gives its trainer to `plant` first."""
     os.environ.update(ENVIRONMENT)
     server = multiprocessing.get_context("forkserver")
     server.set_forkserver_preload(["titan", "launch"])
@@ -75,7 +74,7 @@ def dump(run, layout, bug=None, options=()):
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as lender,
     ):
         environment = json.loads(lender.stdout.readline())
-        ranks = [server.Process(target=be_rank, args=(r, layout, bug, environment, run)) for r in range(layout.ranks)]
+        ranks = [server.Process(target=be_rank, args=(r, layout, plant, environment, run)) for r in range(layout.ranks)]
         try:
             for rank in ranks:
                 rank.start()
@@ -94,8 +93,8 @@ def logged_norms(run):
     return [float(norm) for norm in re.findall(r"grad_norm (\S+)", Path(f"{run}.log").read_text())]
 
 
-def ask(*arguments):
-    done = subprocess.run([*RINGDUMP, *arguments, "--json"], capture_output=True, text=True, timeout=LIMIT_S)
+def ask(command, *arguments):
+    done = subprocess.run([*RINGDUMP, command, "--json", *arguments], capture_output=True, text=True, timeout=LIMIT_S)
     assert done.returncode in (0, 1, 3), done.stderr
     return json.loads(done.stdout)
 
@@ -106,17 +105,17 @@ def free_port():
 
 
 def main(folder, *names):
-    """A name is that of a healthy layout or a bug. Compare those with `one` and `one-short`."""
+    """A name is that of a healthy layout or a bug. Compare those with `one`, `one-experts` or `one-short`."""
     from bugs import BUGS, STEPS
 
-    layouts = {"one": Layout(), "one-short": Layout(steps=STEPS)} | HEALTHY
+    layouts = {"one": Layout(), "one-short": Layout(steps=STEPS), "one-experts": Layout(model="experts")} | HEALTHY
     for name in names:
         run = Path(folder).absolute() / name
         shutil.rmtree(run, ignore_errors=True)
         start = time.monotonic()
         try:
             if name in BUGS:
-                dump(run, BUGS[name].layout, name)
+                dump(run, BUGS[name].layout, BUGS[name].plant)
             else:
                 dump(run, layouts[name])
         except JobFailed:

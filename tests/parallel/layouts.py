@@ -15,6 +15,7 @@ class Layout:
     tensor: int = 1
     pipeline: int = 1
     context: int = 1
+    ring: bool = False  # Whether context parallelism has torch's ring attention, or the launcher's stand-in.
     expert: int = 1
     accumulate: int = 1
     schedule: str = "1F1B"
@@ -56,9 +57,12 @@ HEALTHY = {
     "tp-checkpoint": Layout(tensor=2, checkpoint="selective"),
     "pp-checkpoint": Layout(pipeline=2, checkpoint="full"),
     "ddp-compile": Layout(replicate=2, compiler="aot_eager"),
-    "fsdp-compile": Layout(shard=2, compiler="aot_eager"),
+    "fsdp-compile": Layout(shard=2, compiler="inductor"),
     "tp-compile": Layout(tensor=2, compiler="aot_eager"),
     "pp-compile": Layout(pipeline=2, compiler="aot_eager"),
     "fsdp-tp-compile-checkpoint": Layout(shard=2, tensor=2, compiler="aot_eager", checkpoint="full"),
+    "cp": Layout(context=2),
+    "experts-fsdp": Layout(model="experts", shard=2),
+    "ep": Layout(model="experts", shard=2, expert=2),
     "fsdp-tp-bf16": Layout(shard=2, tensor=2, dtype="bfloat16"),
 }

@@ -39,6 +39,18 @@ def test_check_is_clean(dumped, layout):
     assert answer["verdict"] == "clean", answer["summary"]
 
 
+def test_ring_attention_is_close_to_one_process(dumped):
+    layout = replace(HEALTHY["cp"], ring=True)
+    try:
+        run = dumped(layout)
+    except launch.JobFailed as failure:
+        if "_scaled_dot_product_flash_attention_for_cpu.default does not have a sharding strategy" not in str(failure):
+            raise
+        pytest.skip("torch's ring attention has no CPU kernel, so context parallelism is tested with gathered keys")
+    answer = launch.ask("diff", dumped(layout.one_process()), run)
+    assert answer["verdict"] == "close", answer["summary"]
+
+
 def test_torchrun_gives_the_same_run_as_our_fork_server(dumped, runs):
     layout = HEALTHY["tp"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={layout.ranks}"]

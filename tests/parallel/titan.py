@@ -4,6 +4,7 @@ torchtitan is not edited. This file stands in for the accelerator, and registers
 """
 
 import dataclasses
+import functools
 import os
 import sys
 import tempfile
@@ -14,9 +15,11 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
-from layouts import BATCH, HEALTHY, MICRO_BATCH, TOKENS, VOCABULARY
+import torch.nn.functional as F
+from layouts import BATCH, HEALTHY, MICRO_BATCH, TOKENS, VOCABULARY, Layout
 from torch.distributed.checkpoint.state_dict import get_model_state_dict
 from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor, Partial, Shard
 from weights import load, seed_weight
 
 CPU = SimpleNamespace(
@@ -33,7 +36,7 @@ sys.modules["datasets"] = sys.modules["datasets.distributed"] = mock.MagicMock()
 with mock.patch.multiple(torch._utils, _get_available_device_type=lambda: "cpu", _get_device_module=lambda _: CPU):
     import torchtitan.train
     from torchtitan.config import JobConfig
-    from torchtitan.models import llama3
+    from torchtitan.models import llama3, moe, qwen3
     from torchtitan.protocols.train_spec import register_train_spec
 
 
@@ -65,6 +68,39 @@ register(
     llama3,
     llama3.TransformerModelArgs(dim=32, n_layers=4, n_heads=4, n_kv_heads=2, vocab_size=VOCABULARY, multiple_of=8),
 )
+register(
+    "experts",
+    qwen3,
+    qwen3.Qwen3ModelArgs(
+        dim=32,
+        n_layers=2,
+        n_heads=4,
+        n_kv_heads=2,
+        head_dim=8,
+        vocab_size=VOCABULARY,
+        moe_enabled=True,
+        moe_inter_dim=24,
+        moe_args=moe.MoEArgs(num_experts=4, num_shared_experts=0, top_k=2, use_grouped_mm=False),
+    ),
+)
+# The tokens are otherwise sorted by a Triton kernel.
+moe.utils.generate_permute_indices = functools.partial(moe.utils.generate_permute_indices, use_cpu=True)
+histc_of_floats = torch.histc
+torch.histc = lambda integers, **options: histc_of_floats(integers.float(), **options).long()
+
+
+def gather_for_attention(modules, mesh, attention_type):
+    """Stands in for ring attention, which has no CPU kernel. Each rank's queries meet the keys of all ranks."""
+
+    def attend(queries, keys, values, enable_gqa):
+        keys, values = (
+            DTensor.from_local(x, mesh, [Shard(2)]).full_tensor(grad_placements=[Partial()]) for x in (keys, values)
+        )
+        is_earlier = torch.ones(TOKENS, TOKENS, dtype=torch.bool).tril().chunk(mesh.size())[mesh.get_local_rank()]
+        return F.scaled_dot_product_attention(queries, keys, values, is_earlier, enable_gqa=enable_gqa)
+
+    for module in modules:
+        module.forward = attend
 
 
 def configure(layout, folder):
@@ -85,6 +121,7 @@ def configure(layout, folder):
     config.parallelism.tensor_parallel_degree = layout.tensor
     config.parallelism.disable_loss_parallel = not layout.loss_parallel
     config.parallelism.context_parallel_degree = layout.context
+    config.parallelism.context_parallel_load_balancer = "headtail" if layout.ring else None
     config.parallelism.expert_parallel_degree = layout.expert
     config.parallelism.pipeline_parallel_degree = layout.pipeline
     config.parallelism.pipeline_parallel_schedule = layout.schedule
@@ -98,6 +135,8 @@ def configure(layout, folder):
 
 class Trainer(torchtitan.train.Trainer):
     def __init__(self, layout, folder):
+        if not layout.ring:
+            llama3.infra.parallelize.apply_cp_to_attention_module = gather_for_attention
         super().__init__(configure(layout, folder))
         for name, weight in self.weights().items():
             load(weight, seed_weight(name, weight.shape))
@@ -156,4 +195,4 @@ def train(layout, plant=None, store="env://"):
 
 
 if __name__ == "__main__":
-    train(HEALTHY[sys.argv[1]])
+    train(HEALTHY.get(sys.argv[1], Layout()), store=os.environ.get("STORE", "env://"))
