@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
+
 #define RECORDS_PER_REPORT 4096
 
 int rd_reading_open(struct rd_reading *reading, const char *path, const struct rd_filter *filter,
@@ -50,18 +52,34 @@ bool rd_is_part(const struct rd_record *r, const struct rd_shard_place *place)
     return place->term_count > 1;
 }
 
+static int read_modules(struct rd_run *run, void **text, size_t *nbytes)
+{
+    struct rd_filter rank = {.size = sizeof(rank), .flags = RD_FILTER_RANK, .rank = run->ranks[0].number};
+    return rd_run_attachment(run, &rank, "modules", text, nbytes, NULL);
+}
+
 enum rd_producer rd_producer_of(struct rd_run *run)
 {
     enum rd_producer producer = rd_rank_writer(run, &run->ranks[0]).producer;
     if (producer != RD_PRODUCER_C && producer != RD_PRODUCER_PYTHON)
         return producer;
-    /* `attach` stores this, and did so before any producer was stated. */
-    struct rd_filter rank = {.size = sizeof(rank), .flags = RD_FILTER_RANK, .rank = run->ranks[0].number};
-    void *modules = NULL;
+    /* `attach` stores its modules, and did so before any producer was stated. */
+    void *text = NULL;
     size_t nbytes;
-    int rc = rd_run_attachment(run, &rank, "modules", &modules, &nbytes, NULL);
-    free(modules);
+    int rc = read_modules(run, &text, &nbytes);
+    free(text);
     return rc == -ENOENT ? producer : RD_PRODUCER_ATTACH;
+}
+
+size_t rd_module_count(struct rd_run *run)
+{
+    void *text = NULL;
+    size_t nbytes;
+    json_t *modules = read_modules(run, &text, &nbytes) < 0 ? NULL : json_loadb(text, nbytes, 0, NULL);
+    size_t count = json_is_array(modules) ? json_array_size(modules) : SIZE_MAX;
+    json_decref(modules);
+    free(text);
+    return count;
 }
 
 struct rd_copy *rd_copy_of(const struct rd_record *record, uint32_t segment, bool sealed)

@@ -38,6 +38,9 @@ bool rd_is_part(const struct rd_record *record, const struct rd_shard_place *pla
 /* What sort of program wrote the run. */
 enum rd_producer rd_producer_of(struct rd_run *run);
 
+/* How many modules the first model that was attached has, or SIZE_MAX if the run does not say. */
+size_t rd_module_count(struct rd_run *run);
+
 /* Whether hooks on a PyTorch model made the records. Otherwise the program dumped each one itself. */
 static inline bool rd_producer_hooks_torch(enum rd_producer producer)
 {

@@ -326,7 +326,7 @@ static void say_left_out(struct rd_diff *d, json_t *summary)
     struct rd_means means = {
         .catalog = a->models.count > 1 ? a : b,
         .both_have_sums = rd_catalog_has_kind(a, RD_KIND_PARAM_GRAD) && rd_catalog_has_kind(b, RD_KIND_PARAM_GRAD),
-        .has_noise = d->question.options.noise,
+        .noise_cannot_help = d->question.options.noise || !rd_noise_may_clear(f->worst->comparison.error),
     };
     rd_say_uncompared(summary, &f->ledger, means);
     if (f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])

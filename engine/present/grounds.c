@@ -129,7 +129,7 @@ void rd_say_uncompared(json_t *sentences, const struct rd_ledger *ledger, struct
         rd_say(sentences, "%" PRIu64 " could not be compared, first %s: %s.", ledger->counts[ground],
                rd_label_of(means.catalog, ledger->firsts[ground]).text, doubts[ground].reason);
         const char *remedy = doubts[ground].remedy;
-        if (doubts[ground].need == NEEDS_NO_NOISE && means.has_noise)
+        if (doubts[ground].need == NEEDS_NO_NOISE && means.noise_cannot_help)
             remedy = IN_F32;
         bool can_help = remedy && (doubts[ground].need != NEEDS_SUMS || means.both_have_sums);
         if (can_help && !ledger->faults && strcmp(remedy, last_remedy) != 0) {

@@ -14,7 +14,7 @@ json_t *rd_list_uncompared(const struct rd_ledger *ledger);
 struct rd_means {
     const struct rd_catalog *catalog; /* For the labels. */
     bool both_have_sums;
-    bool has_noise;
+    bool noise_cannot_help; /* A noise run was given, or the errors are too large for one. */
 };
 
 /* Each ground that keeps the runs from being cleared names what would settle it. */

@@ -330,7 +330,10 @@ json_t *rd_port_summary(struct rd_port_diff *d, enum rd_verdict verdict, json_t 
     if (verdict == RD_INCOMPLETE)
         say_doubts(d, summary);
     if (verdict != RD_FOUND) {
-        rd_say_uncompared(summary, &common->ledger, (struct rd_means){.catalog = catalog, .has_noise = common->noise});
+        rd_say_uncompared(
+            summary, &common->ledger,
+            (struct rd_means){.catalog = catalog,
+                              .noise_cannot_help = common->noise || !rd_noise_may_clear(common->noisiest)});
         rd_say_notes(summary, &common->ledger, catalog);
     }
     rd_say_precisions(summary, common->question.precision, common->shown);

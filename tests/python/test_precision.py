@@ -172,3 +172,40 @@ def test_a_part_whose_optimizer_has_yet_to_step_is_no_finding():
                     seldom.step()
         answer = ringdump.check(path)
         assert (answer["verdict"], answer["findings"]) == (verdict, [])
+
+
+def test_a_jump_between_modules_is_a_mistake_though_it_is_within_the_tolerance():
+    wrong = make_model()
+    wrong[3].weight.data += 0.1 * wrong[3].weight.std() * torch.randn(64, 64)
+    dump("a", make_model())
+    assert ringdump.diff("a", dump("good", make_model(), autocast=True))["verdict"] == "close"
+    first = ringdump.diff("a", dump("bad", wrong, autocast=True))["first"]
+    assert (first["name"], first["kind"]) == ("3", "output")
+    assert first["difference"]["relative_l2"] < 0.15
+
+
+@pytest.mark.parametrize("match", ["names", "values"])
+@pytest.mark.parametrize("factor", [0, -1, 0.5])
+def test_a_very_noisy_healthy_run_clears_no_large_mistake(match, factor):
+    def noisy(path, seed, factor):
+        model, random = make_model(), torch.Generator().manual_seed(seed)
+        model[6].bias.register_hook(lambda g: factor * (g + 0.5 * g.std() * torch.randn(64, generator=random)))
+        return dump(path, model, autocast=True)
+
+    answer = ringdump.diff(dump("a", make_model()), noisy("b", 1, factor), noise=noisy("c", 2, 1), match=match)
+    assert answer["verdict"] != "close"
+
+
+def test_a_square_weights_gradient_has_the_layout_of_its_weight():
+    wrong, kinds = make_model(), ["output", "param", "param_grad"]
+    wrong[3].weight.register_hook(lambda gradient: gradient.T)
+    answer = ringdump.diff(dump("a", make_model(), capture=kinds), dump("b", wrong, capture=kinds), match="values")
+    assert (answer["first"]["name"], answer["first"]["kind"]) == ("3.weight", "param_grad")
+
+
+def test_a_port_that_lacks_one_weights_gradient_is_not_close():
+    wrong = make_model()
+    wrong[2].weight.requires_grad_(False)
+    answer = ringdump.diff(dump("a", make_model()), dump("b", wrong), match="values")
+    assert answer["verdict"] == "incomplete"
+    assert answer["uncompared"][0]["first"]["name"] == "2.weight"

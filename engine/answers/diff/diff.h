@@ -37,6 +37,8 @@ struct rd_diff {
     uint32_t world_sizes[RD_SIDE_COUNT]; /* As the runs state them; 0 if one does not. */
     uint32_t main_phases[RD_SIDE_COUNT]; /* These pair with each other, and any other phase with itself. */
     bool records_precision[2];           /* An adapter wrote the run. */
+    size_t counted_taps;                 /* Of A, when the next member was set. */
+    bool has_most_modules;
     struct rd_lineage lineages[2];
     struct rd_whole wholes[RD_SIDE_COUNT];
     struct rd_measure measure;

@@ -2,6 +2,7 @@
 #include "answers/diff/diff.h"
 
 #define SHOWN_ELEMENTS 4096
+#define CLOSE_GROWTH 8 /* The most by which a few ops multiply the error of a whole tensor. */
 
 static const struct {
     double over_median; /* One wrong weight can spoil a channel, and leave the whole far below the tolerance. */
@@ -71,7 +72,22 @@ static void set_precision(struct rd_expectation *e, enum rd_precision precision)
     e->floor = fmax(e->floor, rd_precisions[precision].tolerance);
 }
 
-/* Few tensors may be recorded, so the floor is all of the tolerance. */
+/* Whether so many modules are recorded that only a few ops lie between two pairs, and both runs have their first
+ * weights. */
+static bool follows_closely(struct rd_diff *d, const struct rd_whole *a)
+{
+    const struct rd_catalog *catalog = &a->batch->reading.catalog;
+    if (d->counted_taps != catalog->count) {
+        size_t outputs = 0;
+        for (size_t i = 0; i < catalog->count; i++)
+            outputs += catalog->taps[i].kind == RD_KIND_OUTPUT && !(catalog->taps[i].flags & RD_TAP_OPERATOR);
+        d->counted_taps = catalog->count;
+        d->has_most_modules = d->records_precision[RD_SIDE_B] && 2 * outputs > rd_module_count(a->batch->reading.run);
+    }
+    return d->has_most_modules && a->record->step == a->batch->reading.run->status.first_step && !a->record->place;
+}
+
+/* If few tensors are recorded, the floor is all of the tolerance. */
 struct rd_expectation rd_expect(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b)
 {
     struct rd_drift *drift = &d->drift;
@@ -90,6 +106,8 @@ struct rd_expectation rd_expect(struct rd_diff *d, const struct rd_whole *a, con
         e.reference = fmax(fmax(rd_trend_reference(trend), rd_trend_level(upstream)), like);
     }
     set_precision(&e, rd_coarser(recorded_precision(d, RD_SIDE_A, a), recorded_precision(d, RD_SIDE_B, b)));
+    if (kind == RD_KIND_OUTPUT && e.precision > RD_PRECISION_F32 && trend->count && follows_closely(d, a))
+        e.floor = fmin(e.floor, CLOSE_GROWTH * fmax(e.reference, e.rounding / 2));
     return e;
 }
 
@@ -157,20 +175,27 @@ static int weigh(struct rd_diff *d, const struct rd_tensors *t, struct rd_expect
     return 0;
 }
 
-/* Set the tolerance from the noise run's error, and return 1; or return 0 if that run's tensor cannot be used. */
-static int measure_noise(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *noise,
-                         struct rd_comparison *j, double *channel_floor, struct rd_error *err)
+/* What the noise run allows. */
+struct calibration {
+    bool is_known;
+    double error, allowed, channel_floor;
+};
+
+static int measure_noise(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *noise, double floor,
+                         struct calibration *c, struct rd_error *err)
 {
     const struct rd_distance *distance = &d->measure.result;
     bool bytes_differ;
     int rc = rd_measure_tensors(d, &(struct rd_tensors){.a = a, .b = noise}, false, &bytes_differ, err);
     if (rc < 0 || distance->nonfinite)
         return rc;
-    j->allowed =
-        rd_allowed_by_noise(distance->relative_l2, distance->elements) + j->allowed / (double)distance->elements;
-    double worst = rd_measure_channels(&d->measure, INFINITY).worst_error;
-    *channel_floor = fmax(*channel_floor, channel_limits.over_noise * worst);
-    return 1;
+    *c = (struct calibration){
+        .is_known = true,
+        .error = distance->relative_l2,
+        .allowed = rd_allowed_by_noise(distance->relative_l2, distance->elements) + floor / (double)distance->elements,
+        .channel_floor = channel_limits.over_noise * rd_measure_channels(&d->measure, INFINITY).worst_error,
+    };
+    return 0;
 }
 
 /* `j` comes in with the error that is allowed at least. That is 0 for values that must be equal. */
@@ -181,13 +206,20 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     struct rd_expectation e = rd_expect(d, t->a, t->b);
     bool is_fine = j->allowed < 1e-3, bytes_differ;
     double channel_floor = j->allowed * (options->tolerance || is_fine ? 1 : channel_limits.of_coarse);
-    int is_calibrated = noise ? measure_noise(d, t->a, noise, j, &channel_floor, err) : 0;
-    int rc = is_calibrated < 0 ? is_calibrated : rd_measure_tensors(d, t, false, &bytes_differ, err);
+    struct calibration c = {0};
+    int rc = noise ? measure_noise(d, t->a, noise, j->allowed, &c, err) : 0;
+    if (rc == 0)
+        rc = rd_measure_tensors(d, t, false, &bytes_differ, err);
     if (rc < 0)
         return rc;
     j->is_measured = true;
     j->distance = d->measure.result;
     j->error = j->distance.nonfinite ? INFINITY : j->distance.relative_l2;
+    bool is_calibrated = c.is_known && rd_noise_can_judge(c.error, c.allowed, j->error);
+    if (is_calibrated) {
+        j->allowed = c.allowed;
+        channel_floor = fmax(channel_floor, c.channel_floor);
+    }
     /* The median is wanted for a pair that may differ, and for one that will be listed. */
     bool is_listed = j->error > d->findings.worst[RD_WORST - 1].comparison.error || j->error > j->allowed;
     j->channels = rd_measure_channels(&d->measure, is_listed ? 0 : channel_floor);
@@ -215,7 +247,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
 
     if (j->reason)
         j->ground = RD_NO_GROUND;
-    else if (bytes_differ && j->error && options->noise && !is_calibrated)
+    else if (bytes_differ && j->error && options->noise && !c.is_known)
         j->ground = RD_GROUND_NO_NOISE;
     j->outcome = bytes_differ ? RD_CLOSE : RD_IDENTICAL;
     if (j->reason || j->ground)

@@ -108,14 +108,26 @@ static size_t list_heirs(const struct carrier *c, int side, uint32_t tensor, uin
     return count;
 }
 
+/* The values of a square weight's gradient must not choose whether it is transposed. The weight has shown that. */
+static struct rd_columns columns_to_carry(const struct carrier *c, const struct rd_port_pair *source)
+{
+    struct rd_columns columns = source->columns;
+    const struct rd_kept *k = rd_pair_tensor(c->source, source, 0)->record;
+    const int64_t *shape = rd_kept_shape(c->source->runs[0].batch, k);
+    if (c->source->stage == RD_STAGE_WEIGHTS && k->ndim == 2 && shape[0] == shape[1])
+        columns.orientation = source->layout & RD_LAYOUT_TRANSPOSED ? RD_TRANSPOSED : RD_SAME_WAY;
+    return columns;
+}
+
 /* A tensor and its copy may have different users, and so different gradients. The nearest two go together. */
 static int carry_gradient(struct carrier *c, const struct rd_port_pair *source)
 {
     uint32_t heirs[2][MOST_COPIES];
     size_t counts[] = {list_heirs(c, 0, source->tensors[0], heirs[0]), list_heirs(c, 1, source->tensors[1], heirs[1])};
     struct rd_port_pair best = {0}, pair;
+    struct rd_columns columns = columns_to_carry(c, source);
     for (size_t i = 0; i < counts[0] * counts[1]; i++) {
-        int rc = rd_port_make_pair(c->port, heirs[0][i / counts[1]], heirs[1][i % counts[1]], &source->columns, &pair);
+        int rc = rd_port_make_pair(c->port, heirs[0][i / counts[1]], heirs[1][i % counts[1]], &columns, &pair);
         if (rc < 0)
             return rc;
         if (pair.now.rows && (!best.now.rows || pair.apart < best.apart / 2))

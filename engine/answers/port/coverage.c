@@ -177,7 +177,8 @@ static bool is_any_asked(const struct rd_port *port)
     return false;
 }
 
-/* Nothing is computed from a weight's gradient, so no other pair vouches for it. One run may dump only some weights. */
+/* Nothing is computed from a weight's gradient, so no other pair vouches for it. One run may dump only a few of
+ * them, but one that has most has lost the rest. */
 int rd_port_cover(struct rd_port *port)
 {
     const struct rd_filter *asked = &port->common->asked;
@@ -189,7 +190,10 @@ int rd_port_cover(struct rd_port *port)
     if (asked->name || asked->glob) {
         require_twins(port, 0, true);
     } else if (!rd_port_has_tokens(port)) {
-        require_twins(port, count_elements(port, 1) < count_elements(port, 0), false);
+        int fuller = count_elements(port, 1) >= count_elements(port, 0);
+        require_twins(port, !fuller, false);
+        if (port->stage == RD_STAGE_SUMS && 2 * port->coverage[fuller].paired > port->coverage[fuller].total)
+            require_twins(port, fuller, false);
     } else {
         for (int side = 0; side < 2; side++)
             port->common->ledger.counts[RD_GROUND_STRETCH] += rd_port_has_gap(port, side);

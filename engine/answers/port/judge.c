@@ -194,14 +194,14 @@ static int weigh(struct judge *j, size_t number, enum rd_weight *weight)
     j->entries[number] =
         (struct entry){.good_before = j->last_good, .level = rd_trend_level(&j->trend), .precision = fresh};
     double noise = rd_noise_of(common->noise, j->port, pair);
-    if (!common->question.options.tolerance && isnan(noise))
-        return weigh_by_rules(j, number, fresh, weight);
-    pair->allowed = common->question.options.tolerance;
-    if (!isnan(noise)) {
-        /* A mean over few tokens strays, and all of a token's gradients stray together. */
-        double margin = (1 + 2 / (double)pair->now.rows) * (rd_port_is_backward(j->port) ? 2 : 1);
-        pair->allowed =
-            fmax(margin * rd_allowed_by_noise(noise, pair->now.elements), rd_precisions[RD_PRECISION_F32].rounding);
+    /* A mean over few tokens strays, and all of a token's gradients stray together. */
+    double margin = (1 + 2 / (double)pair->now.rows) * (rd_port_is_backward(j->port) ? 2 : 1);
+    pair->allowed =
+        fmax(margin * rd_allowed_by_noise(noise, pair->now.elements), rd_precisions[RD_PRECISION_F32].rounding);
+    if (!rd_noise_can_judge(noise, pair->allowed, pair->error)) {
+        pair->allowed = common->question.options.tolerance;
+        if (!pair->allowed)
+            return weigh_by_rules(j, number, fresh, weight);
     }
     *weight = pair->error <= pair->allowed ? RD_EXPLAINED : RD_JUMP;
     return 0;
@@ -452,6 +452,8 @@ static int judge_pair(struct judge *j, size_t number)
     bool is_wrong = weight == RD_JUMP || weight == RD_ORDERLY, is_by_token = !is_wrong && has_wrong_token(j, number);
     if (weight != RD_EXPLAINED || is_by_token)
         rc = find_excuse(j, number, &excuse);
+    if (!excuse && weight == RD_TOO_NOISY)
+        j->port->common->noisiest = fmax(j->port->common->noisiest, pair->error);
     if (excuse || weight == RD_TOO_NOISY)
         set_aside(j, number, excuse ? excuse : RD_GROUND_NOISE);
     if (rc < 0 || (excuse && !pair->worst_token) ||

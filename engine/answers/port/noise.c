@@ -34,7 +34,7 @@ double rd_noise_of(const struct rd_noise *noise, const struct rd_port *port, con
 {
     struct key key = key_of(port, pair);
     int number = noise ? rd_table_find_key(&noise->keys, &key) : -ENOENT;
-    return number >= 0 && noise->errors[number] < RD_TWIN_ERROR ? noise->errors[number] : NAN;
+    return number >= 0 ? noise->errors[number] : NAN;
 }
 
 void rd_noise_free(struct rd_noise *noise)

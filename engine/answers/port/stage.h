@@ -88,6 +88,7 @@ struct rd_port_common {
     enum rd_precision precision; /* The coarsest that the pairs so far were computed from. */
     enum rd_precision shown;     /* The coarsest that only a run's values have shown. */
     double drift;                /* The level of the errors in earlier steps. */
+    double noisiest;             /* The largest error of the pairs that were too noisy to judge. */
     bool is_later_step;
     const struct rd_noise *noise; /* Or NULL. */
 };

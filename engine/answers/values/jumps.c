@@ -93,6 +93,16 @@ double rd_allowed_by_noise(double noise, uint64_t elements)
     return noise * (1.5 + 10 / sqrt((double)elements));
 }
 
+bool rd_noise_may_clear(double error)
+{
+    return error <= rd_allowed_by_noise(limits.noisy_level, UINT64_MAX);
+}
+
+bool rd_noise_can_judge(double noise, double allowed, double error)
+{
+    return noise < RD_TWIN_ERROR && (error > allowed || rd_noise_may_clear(error));
+}
+
 static bool is_orderly(const struct rd_expectation *e, const struct rd_distance *d, const struct rd_form *form)
 {
     if (d->after_factor < d->row_error / 2.5 &&

@@ -45,6 +45,11 @@ struct rd_allowance rd_allowance_for(const struct rd_expectation *expectation, c
 /* What a pair may have if a healthy run has the error `noise` there. */
 double rd_allowed_by_noise(double noise, uint64_t elements);
 
+/* Whether such a run can settle a pair. Where its errors are large, they could hide a large mistake. */
+bool rd_noise_can_judge(double noise, double allowed, double error);
+/* Whether any could, for a pair with this error. */
+bool rd_noise_may_clear(double error);
+
 enum rd_weight {
     RD_EXPLAINED,
     RD_TOO_NOISY, /* Rounding may explain it, but so may a mistake. */

@@ -75,6 +75,9 @@ static bool outer_columns_agree(const struct search *s)
 
 static void try_layout(struct search *s)
 {
+    enum rd_orientation wanted = s->choice.columns ? s->choice.columns->orientation : RD_EITHER_WAY;
+    if (wanted && (wanted == RD_TRANSPOSED) != (s->tried.views[0].is_transposed != s->tried.views[1].is_transposed))
+        return;
     s->tried.score = sample(s);
     /* Another view of the same elements has other samples, and may score better by chance. */
     bool loses_tokens = !isinf(s->best->score) && s->best->views[0].tokens && !s->tried.views[0].tokens &&

@@ -17,7 +17,10 @@ struct rd_column_map {
     uint32_t offset, block, pitch;
 };
 
+enum rd_orientation { RD_EITHER_WAY, RD_SAME_WAY, RD_TRANSPOSED };
+
 struct rd_columns {
+    enum rd_orientation orientation; /* The one that is wanted, where the columns are given. */
     uint32_t count;
     uint32_t widths[2]; /* Of the two views. */
     struct rd_column_map maps[2];

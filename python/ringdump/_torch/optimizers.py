@@ -81,6 +81,7 @@ class Optimizers:
         self.pieces: dict[int, list[tuple[Model, Weight]]] = {}  # By the id of their holder. It is made with `weights`.
         self.holdings: WeakKeyDictionary[Optimizer, Holding] = WeakKeyDictionary()
         self.numbers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
+        self.ranks: WeakKeyDictionary[Optimizer, tuple[int, str, str]] = WeakKeyDictionary()
         self.running: list[int] = []  # A wrapper or a subclass steps another within its own step.
         self.handles: list[RemovableHandle] = []
         self.step_keywords: dict[str, Any] = {}  # Those of the running step.
@@ -103,7 +104,16 @@ class Optimizers:
         self.models, self.weights, self.holdings = models, None, WeakKeyDictionary()
 
     def live(self) -> list[Optimizer]:
-        return list(self.known)
+        """In an order that is the same in every run: the larger first, and then by their first weights."""
+        optimizers = list(self.known)
+        return sorted(optimizers, key=self.rank_of) if len(optimizers) > 1 else optimizers
+
+    def rank_of(self, optimizer: Optimizer) -> tuple[int, str, str]:
+        if optimizer not in self.ranks:
+            tensors, own = tensors_of(optimizer), self.weights_by_id()
+            weight = next((own[id(tensor)][1] for tensor in tensors if id(tensor) in own), None)
+            self.ranks[optimizer] = (-len(tensors), weight.model_name, weight.name) if weight else (0, "", "")
+        return self.ranks[optimizer]
 
     def of_this_thread(self) -> list[Optimizer]:
         """Those whose gradients may be read now. With other threads at work, one that holds no model may be theirs."""
@@ -113,10 +123,11 @@ class Optimizers:
         return [o for o in self.live() if (held := self.holding(o).models) and held.isdisjoint(elsewhere)]
 
     def number_of(self, optimizer: Optimizer) -> int:
-        """The lowest that no other living optimizer has."""
+        """The lowest that no other living optimizer has. A wrapper shares that of the one whose tensors it has."""
         if optimizer not in self.numbers:
-            taken = set(self.numbers.values())
-            self.numbers[optimizer] = next(number for number in itertools.count() if number not in taken)
+            ids, taken = set(map(id, tensors_of(optimizer))), set(self.numbers.values())
+            alike = (n for other, n in self.numbers.items() if set(map(id, tensors_of(other))) == ids)
+            self.numbers[optimizer] = next(itertools.chain(alike, (n for n in itertools.count() if n not in taken)))
         return self.numbers[optimizer]
 
     def weights_by_id(self) -> dict[int, tuple[Model, Weight]]:
