@@ -69,6 +69,11 @@ def test_quantised_weights_excuse_only_what_comes_after_them(match):
     assert ringdump.diff(a, dump("c", wrong), match=match)["first"]["name"] == "2"
 
 
+def test_blocks_that_were_cut_from_16_bit_weights_are_still_blocks():
+    model = quantised(make_model().bfloat16().float(), ["3"])
+    assert recorded(dump("a", model), "weights")["3"] == "Q8_0"
+
+
 def test_a_quantised_module_counts_though_it_is_not_recorded():
     a, b = dump("a", make_model(), include="8"), dump("b", quantised(make_model(), ["3"]), include="8")
     assert recorded(b, "precision") == {"8": "Q8_0"}

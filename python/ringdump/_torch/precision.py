@@ -34,9 +34,10 @@ def _type_of_weight(weight: Any) -> str | None:
     if weight.dtype != torch.float32 or not is_readable or not weight.numel():
         return torchao.type_in(weight.dtype)
     # It may have been quantised, and turned back into floats. Its rows or its columns then lie on grids.
+    # Blocks with 16-bit scales share one fine grid, which is all that shows across them.
     matrix = weight.detach().flatten(1)
     rows = (side[: _SAMPLED_ELEMENTS // side.shape[1] + 1].contiguous() for side in (matrix, matrix.T))
-    return _coarsest(map(_core.grid_of, rows))
+    return min(filter(None, map(_core.grid_of, rows)), key=_core.rounding_of, default=None)
 
 
 def _types_in(module: nn.Module) -> Iterator[str | None]:
