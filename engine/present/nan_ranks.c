@@ -40,7 +40,9 @@ static void say_doubt(const struct rd_nan_answer *found, struct rd_reading *read
 static json_t *say_maker(const struct rd_nan_answer *found, struct rd_reading *reading, json_t *summary)
 {
     const struct rd_nan_position *position = &found->position;
-    uint32_t rank = found->first.copy->record.rank;
+    uint32_t rank = found->maker;
+    for (size_t i = 0; i < found->rank_count; i++)
+        position = found->ranks[i].rank == rank ? &found->ranks[i].position : position;
     json_t *maker = json_pack("{sI}", "rank", (json_int_t)rank);
     if (position->bad_shard != RD_NONE) {
         rd_say(summary, "Rank %u made it: its shard of %.200s was bad before the first update.", rank,

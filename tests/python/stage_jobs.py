@@ -151,7 +151,17 @@ def unstepped_pipeline(path):
         train_pipeline("v", make_stages("v"), [], steps=1)
 
 
+def renumbered_pipeline(path):
+    """Each stage counts its layers from 0, and the last has no weights."""
+    torch.manual_seed(0)
+    parts = [nn.Sequential(nn.Linear(WIDTH, WIDTH) if index < 3 else nn.Tanh()) for index in range(4)]
+    stages = [pipelining.PipelineStage(parts[s], s, 4, torch.device("cpu")) for s in (0, 1, 2, 3)[dist.get_rank() :: 2]]
+    with launched(path):
+        train_pipeline("interleaved", stages, optimizers_of([stage for stage in stages if not stage.is_last]))
+
+
 JOBS[2]["unstepped"] = unstepped_pipeline
+JOBS[2]["renumbered"] = renumbered_pipeline
 
 
 # Any layout, on four ranks.
@@ -282,6 +292,7 @@ add_nan("unseen", "tp", lambda output: spoil_gradient(output).clone())
 add_layout("shard", "fsdp", fault=spoil_shard)
 add_layout("shard", "ddp+fsdp", fault=spoil_shard, capture="output,param")
 add_layout("reduced", "ddp", fault=spoil_weight_gradient)
+add_layout("operators", "ddp", fault=spoil_weight_gradient, operators=True)
 
 
 def run_rank(rank, count, jobs):

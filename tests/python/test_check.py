@@ -74,6 +74,17 @@ def test_a_guess_that_the_model_is_split_does_not_clear_the_run(distributed):
     assert any("differ between the ranks from the start" in line and "head." in line for line in answer["summary"])
 
 
+def test_zeros_that_nothing_shows_to_cancel_do_not_clear_the_run():
+    job = silent_bugs.Siamese()
+    with ringdump.attach(job.model, "run", optimizer=job.optimizers, capture="param_grad", **OPTIONS):
+        for _ in range(4):
+            job.backward()
+            job.update()
+    answer = ringdump.check("run")
+    assert (answer["verdict"], answer["findings"]) == ("incomplete", [])
+    assert any("all zeros, though their weights get one, first head.bias" in line for line in answer["summary"])
+
+
 def test_an_optimizer_that_stops_stepping_is_a_finding():
     job = Job()
     job.update = lambda: Job.update(job) if job.step < 5 else job.model.zero_grad()

@@ -98,6 +98,13 @@ def test_a_split_backward_has_its_weights_gradients_with_no_optimizer(runs):
         torch.testing.assert_close(torch.as_tensor(run.get(sums[-1])), parameter.grad)
 
 
+def test_stages_with_one_name_for_other_weights_stay_apart(runs):
+    records = ringdump.open(runs / "renumbered").records(kind="output", name="Sequential*")
+    models = {record["attributes"]["stage"]["index"]: record["model"] for record in records}
+    assert models == {0: "Sequential", 1: "Sequential", 2: "Sequential-2", 3: "Sequential"}
+    assert ringdump.check(runs / "renumbered")["verdict"] == "clean"
+
+
 @pytest.mark.parametrize("layout", stage_jobs.HEALTHY)
 def test_a_healthy_layout_is_clean(runs, layout):
     answer = ringdump.check(runs / f"healthy-{layout}")
@@ -130,8 +137,8 @@ def test_nan_names_the_rank_that_made_it(runs, name):
     assert "It reached ranks 0, 1 and 2 by communication." in answer["summary"]
 
 
-@pytest.mark.parametrize("name", ["shard-fsdp", "shard-ddp+fsdp"])
-def test_nan_names_the_rank_whose_shard_was_gathered(runs, name):
+@pytest.mark.parametrize("name", ["shard-fsdp", "shard-ddp+fsdp", "operators-ddp"])
+def test_nan_names_the_rank_whose_part_went_into_a_collective(runs, name):
     answer = ringdump.nan(runs / name)
     assert (answer["maker"], answer["reached"]) == ({"rank": 2}, [0, 1, 3])
 

@@ -15,6 +15,7 @@ struct rank_search {
     int64_t last_step;                /* Of training, up to the finding. */
     int64_t overflow_step;            /* A skipped step in which a gradient was bad. */
     struct rd_origin origin_of_first; /* In case nothing reaches a result. */
+    bool has_operator;
 };
 
 struct search {
@@ -202,6 +203,7 @@ static int take_origin(struct search *s)
     if (rd_origin_precedes(&s->origins.first_unread, &answer->unread))
         answer->unread = s->origins.first_unread;
     struct rd_origin origin = s->origins.found.cause.sort ? s->origins.found : s->rank.origin_of_first;
+    s->rank.has_operator = origin.cause.sort == RD_CAUSE_OPERATOR;
     answer->saw_marks |= s->origins.saw_marks;
     rd_origins_free(&s->origins);
     if (rd_origin_precedes(&origin, &answer->origin))
@@ -249,6 +251,7 @@ static int list_rank(struct search *s)
         return rd_fail_memory(s->reading->err);
     struct rd_nan_rank *rank = &answer->ranks[answer->rank_count++];
     *rank = (struct rd_nan_rank){.rank = r->rank, .position = rd_position_of(s->reading, r, s->rank.finding.tap)};
+    rank->has_operator = s->rank.has_operator;
     int rc = comes_first(s, &rank->position);
     if (rc <= 0)
         return rc;
@@ -292,27 +295,32 @@ static bool hides_steps_or_ranks(const struct rd_filter *filter, const struct rd
            (chooses_ranks && run->rank_count > 1);
 }
 
-/* Operators may show an origin on another rank than that of the first bad record. Then they alone speak. */
+/* Operators show what a rank did before a collective, so they may name the maker of a record that several share. */
 static void assign_roles(struct rd_nan_answer *answer, const struct rd_run *run)
 {
-    uint32_t first = answer->first.copy->record.rank;
-    bool has_origin = answer->origin.cause.sort != RD_CAUSE_NONE, is_shared = false;
-    if (run->rank_count == 1 || (has_origin && answer->origin.rank != first))
+    if (run->rank_count == 1)
         return;
-    for (struct rd_nan_rank *rank = answer->ranks; rank < answer->ranks + answer->rank_count; rank++) {
-        if (rank->rank == first)
+    struct rd_nan_rank *end = answer->ranks + answer->rank_count;
+    bool has_operator = answer->origin.cause.sort == RD_CAUSE_OPERATOR;
+    size_t sharers = 0;
+    for (const struct rd_nan_rank *rank = answer->ranks; rank < end; rank++)
+        sharers += rd_is_same_position(&rank->position, &answer->position);
+    bool may_be_received = rd_may_be_received(&answer->position, sharers > 1);
+    answer->maker = has_operator ? answer->origin.rank : answer->first.copy->record.rank;
+    for (struct rd_nan_rank *rank = answer->ranks; rank < end; rank++) {
+        bool is_alike = rd_is_same_position(&rank->position, &answer->position);
+        if (rank->rank == answer->maker)
             rank->role = RD_NAN_FIRST;
-        else if (rd_is_same_position(&rank->position, &answer->position))
-            rank->role = RD_NAN_ALIKE;
+        else if (is_alike)
+            rank->role = has_operator && may_be_received && !rank->has_operator ? RD_NAN_RECEIVED : RD_NAN_ALIKE;
         else if (rd_was_received(&rank->position, &answer->position))
             rank->role = RD_NAN_RECEIVED;
-        is_shared |= rank->role == RD_NAN_ALIKE;
     }
-    bool is_made_here = answer->origin.cause.sort == RD_CAUSE_OPERATOR;
-    answer->is_by_clock &= !is_made_here;
-    answer->may_be_received = !is_made_here && rd_may_be_received(&answer->position, is_shared);
-    answer->has_maker = !answer->is_by_clock && !answer->may_be_received && !answer->may_be_victim &&
-                        answer->origin.cause.sort != RD_CAUSE_TRANSFER && !answer->position.is_sent;
+    answer->is_by_clock &= !has_operator;
+    answer->may_be_received = may_be_received && !has_operator;
+    bool is_doubtful = answer->is_by_clock || answer->may_be_received || answer->position.is_sent ||
+                       answer->origin.cause.sort == RD_CAUSE_TRANSFER;
+    answer->has_maker = (has_operator || !is_doubtful) && !answer->may_be_victim;
 }
 
 static int conclude(struct search *s)

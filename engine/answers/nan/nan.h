@@ -26,14 +26,15 @@ struct rd_nan_finding {
 /* How a rank's first bad record stands to the first of all. */
 enum rd_nan_role {
     RD_NAN_UNRELATED, /* As far as the run shows. */
-    RD_NAN_FIRST,
-    RD_NAN_ALIKE, /* It is in the same place. */
+    RD_NAN_FIRST,     /* It is the maker, if there is one. */
+    RD_NAN_ALIKE,     /* It is in the same place. */
     RD_NAN_RECEIVED,
 };
 
 struct rd_nan_rank {
     uint32_t rank;
     struct rd_nan_position position;
+    bool has_operator; /* One of its own operators was seen to make a NaN. */
     enum rd_nan_role role;
 };
 
@@ -50,7 +51,8 @@ struct rd_nan_answer {
     struct rd_nan_position position; /* Of `first`. */
     bool is_by_clock;                /* Nothing else put it before some other rank's. */
     bool may_be_received;
-    bool has_maker; /* The rank of `first` made it. */
+    bool has_maker;
+    uint32_t maker; /* The rank that made it. */
 
     /* Where it arose. Operators say that if they were recorded, and otherwise the modules' flow does. */
     struct rd_origin origin;

@@ -56,7 +56,7 @@ def working_stage() -> Working | None:
 
 
 def module_of(stage: Any) -> nn.Module:
-    return stage.submod  # type: ignore[no-any-return]
+    return stage.submod
 
 
 def group_of(stage: Any) -> Any:

@@ -139,7 +139,7 @@ class Places:
         self.module_names, self.owner_names = {}, {}
         for model in reversed(models):
             for name, module in reversed(model.tree.modules):
-                if model is models[0]:
+                if model.name == models[0].name:  # The stages of a pipeline share it.
                     name = name or model.tree.types[""]
                 else:
                     name = f"{model.name}.{name}" if name else model.name
