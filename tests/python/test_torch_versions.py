@@ -49,11 +49,11 @@ def every_op(x, hook_id):
     ours.enter(hook_id, True)
     y = ordinary(x)
     ticket = ours.place(hook_id, True)
-    ours.values([y], ticket, "")
-    ours.gradient(y, ticket, 0)
+    ours.values([y], ticket, "", "", [])
+    ours.gradient(y, ticket, 0, "", [])
     ours.lost(y, ticket, 0)
     ours.leave(hook_id)
-    ours.named(y, "y")
+    ours.named(y, "y", "", [])
     return (ordinary(y),)
 
 
