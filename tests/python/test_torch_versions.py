@@ -53,6 +53,7 @@ def every_op(x, hook_id):
     ours.gradient(y, ticket, 0, "", [])
     ours.lost(y, ticket, 0)
     ours.leave(hook_id)
+    ours.updated(hook_id, 0)
     ours.named(y, "y", "", [])
     return (ordinary(y),)
 
