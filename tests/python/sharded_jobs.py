@@ -195,6 +195,29 @@ def fsdp1():
             wrapper.zero_grad()
 
 
+class Pooling(nn.Module):
+    """The softmax cancels the bias of the scores. Its gradient is rounding, which is too small to move it."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.middle, self.scores = nn.Linear(4, 9), nn.Linear(9, 9)
+
+    def forward(self, x):
+        hidden = self.middle(x)
+        return (self.scores(hidden).softmax(0) * hidden).sum(0)
+
+
+def cancelled_bias():
+    model = wrap_in_fsdp1(Pooling())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with ringdump.attach(model, "cancelled-bias", optimizer=optimizer, **SMALL):
+        for step in range(LONG):
+            loss_of(model(torch.cat(micro_batches(step)))).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+
 def unedited_fsdp1():
     model = wrap_in_fsdp1(Net())
     accumulate(model, optimizer_for(model))

@@ -35,7 +35,7 @@ def launched_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         sharded_jobs.one_process("one")
-        launch("unedited_fsdp1", "fsdp2", "fsdp2_in_a_pipeline", "two_stages", "fsdp1", "cut_by_hand")
+        launch("unedited_fsdp1", "fsdp2", "fsdp2_in_a_pipeline", "two_stages", "fsdp1", "cancelled_bias", "cut_by_hand")
     return folder
 
 
@@ -136,9 +136,20 @@ def test_check_sees_the_updates_of_fsdp1(runs):
     assert_faults_are_found("fsdp1-faulty")
 
 
+def test_check_knows_a_cancelled_bias_in_a_flat_shard(runs):
+    answer = ringdump.check("cancelled-bias")
+    assert answer["findings"] == []
+    assert any("scores.bias" in line for line in answer["summary"])
+
+
 def assert_unedited_job_is_like_one_process(scenario):
     assert {record["model"] for record in ringdump.open(scenario).records(kind="param")} == {"Net"}
     assert_like_one_process(scenario)
+
+
+@pytest.mark.parametrize("path", ["fsdp1-full-False", "fsdp1-whole-True", "fsdp2-pipeline"])
+def test_diff_joins_the_shards(runs, path):
+    assert ringdump.diff("one", path, kind=["param", "param_grad"])["verdict"] == "close"
 
 
 def test_fsdp1_under_ringdump_run(runs):

@@ -26,7 +26,7 @@ def compare_with_one_process():
         for pair in (("one", other), (other, "one")):
             cli("diff", *pair, "--kind", "param", "--kind", "param_grad")
             cli("diff", *pair, "--kind", "param", "--exact")
-            assert "depends on the number of ranks" in cli("diff", *pair, status=3).stdout
+            cli("diff", *pair)
     cli("diff", "fsdp-True", "ddp-True")
     cli("diff", "fsdp-True", "fsdp-False", "--exact")
     first = ringdump.diff("changed", "fsdp-True")["first"]

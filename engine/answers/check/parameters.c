@@ -103,6 +103,22 @@ static void add_plain_value(struct rd_parameters *p, struct rd_parameter *item, 
     describe(p, item, record);
 }
 
+/* The rules tell a bias from a matrix by its shape, which a flat shard has only in its place. */
+static struct rd_record with_whole_shape(const struct rd_record *record, const struct rd_shard_place *place)
+{
+    struct rd_record whole = *record;
+    if (!place || place->form != RD_PLACE_FLAT)
+        return whole;
+    uint64_t elements = 1;
+    whole.ndim = rd_min(place->ndim, (uint32_t)RD_MAX_DIMS);
+    for (uint32_t d = 0; d < whole.ndim; d++) {
+        whole.shape[d] = place->axes[d].size;
+        elements *= (uint64_t)whole.shape[d];
+    }
+    whole.nbytes = elements * rd_dtypes[record->dtype].bits / 8;
+    return whole;
+}
+
 int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, uint32_t tap,
                       const struct rd_facts *facts, struct rd_occasion occasion)
 {
@@ -121,7 +137,12 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         add_output(item, record);
         return add_flows(p, item, record, facts);
     }
-    if (!record->nbytes || !record->stats->numeric)
+    bool is_empty = !record->nbytes;
+    struct rd_record whole = with_whole_shape(record, facts->place);
+    record = &whole;
+    if (is_empty && whole.nbytes && record->kind == RD_KIND_UPDATED_PARAM) /* It keeps its place among the others. */
+        describe(p, item, record);
+    if (is_empty || !record->stats->numeric)
         return 0;
     occasion.optimizer_got_zeros = p->optimizer_got_zeros;
     occasion.is_compensated = p->is_compensated;
