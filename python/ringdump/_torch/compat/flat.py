@@ -54,7 +54,7 @@ class Flat:
         raise NotImplementedError
 
     def is_trained(self, own: Tensor) -> bool:
-        return own.requires_grad
+        return bool(own.requires_grad)
 
     def cut(self, like_holder: Tensor) -> Tensor:
         """Its part of the holder, or of the holder's gradient or state."""
