@@ -42,19 +42,20 @@ def dtensors(line, square):
         "twice": distribute_tensor(whole, square, [Shard(0), Shard(0)]),
         "replica": distribute_tensor(whole, square, [Replicate(), Shard(1)]),
         "strided": distribute_tensor(whole, square, [_StridedShard(1, split_factor=2), Shard(1)]),
-        "spans": distribute_tensor(whole.reshape(3, 4, 6), line, [Shard(1)]).flatten(0, 1),
         "fsdp": fully_shard(layer, mesh=square["dp"]).weight,
         "sum": DTensor.from_local(noise, square, [Partial(), Shard(0)]),
         "mean": DTensor.from_local(noise, line, [Partial("avg")]),
         "scalar": distribute_tensor(whole, square, [Shard(0), Shard(1)]).sum(),
     }
     pair = distribute_tensor(whole, DeviceMesh("cpu", [0, 1]), [Shard(0)])
+    spans = distribute_tensor(whole.flatten(), line, [_StridedShard(0, split_factor=3)])
     unknown = {"max": DTensor.from_local(noise, line, [Partial("max")]), "norm": tensors["uneven"].norm()}
     with ringdump.Dumper("dtensors", **SMALL) as dumper:
-        for name, tensor in (tensors | unknown | {"pair": pair, "pair.sum": pair.sum()}).items():
+        for name, tensor in (tensors | unknown | {"pair": pair, "pair.sum": pair.sum(), "spans": spans}).items():
             dumper.dump(name, tensor)
     wholes = {name: tensor.full_tensor().detach() for name, tensor in tensors.items()}
-    save("dtensors", {(name, "tensor"): x for name, x in (wholes | {"pair": whole, "pair.sum": whole.sum()}).items()})
+    wholes |= {"pair": whole, "pair.sum": whole.sum(), "spans": whole.flatten()}
+    save("dtensors", {(name, "tensor"): x for name, x in wholes.items()})
 
 
 class Block(nn.Module):

@@ -7,7 +7,7 @@ forward, and runs the hooks that it made as it traces the backward. So such a fu
 import torch
 from torch import Tensor
 
-from ringdump._torch import compat, notes, ops, places
+from ringdump._torch import compat, notes, places
 from ringdump._torch.compat import DYNAMO_KEEPS_HOOKS, base_of, version_of
 
 
@@ -23,7 +23,7 @@ def _take_unread(gradient: Tensor, ticket: Tensor, index: int) -> None:
 
 
 def _register(tensor: Tensor, ticket: Tensor, index: int) -> None:
-    needs_note = ops.needs_note(tensor)
+    needs_note = notes.is_needed(type(tensor))
 
     def take(gradient: Tensor) -> Tensor:
         if needs_note:
@@ -71,7 +71,7 @@ def hook(tensor: Tensor, ticket: Tensor, index: int) -> None:
     origin = _origin()
     if origin == "outer graph":  # A checkpoint is traced as a subgraph, and Dynamo cannot hook one of its arguments.
         torch.ops.ringdump.gradient(None, ticket, index, "", [])
-    elif origin == "input" or (origin == "result" and DYNAMO_KEEPS_HOOKS and not ops.needs_note(tensor)):
+    elif origin == "input" or (origin == "result" and DYNAMO_KEEPS_HOOKS and not notes.is_needed(type(tensor))):
         _register(tensor, ticket, index)
     else:
         _register_unread(tensor, ticket, index)

@@ -59,9 +59,9 @@ def decode(text: str, sizes: tuple[int, ...]) -> tuple[Note, ...]:
 
 
 @compat.constant
-def are_needed() -> bool:
-    """For plain tensors. A graph that makes notes may miss AOTAutograd's cache, so most graphs make none."""
-    return bool(marks)
+def is_needed(cls: type) -> bool:
+    """For a tensor of this type. A graph that makes notes may miss AOTAutograd's cache, so most graphs make none."""
+    return tensors.is_wrapper(cls) or bool(marks)
 
 
 @compat.constant

@@ -43,17 +43,9 @@ def target_with_id(number: int) -> Any:
 
 
 @compat.constant
-def _can_be_opened(cls: type) -> bool:
-    return tensors.can_be_opened(cls)
-
-
-def can_take(tensor: torch.Tensor) -> bool:
+def can_take(cls: type) -> bool:
     """A wrapper has no rule for the ops, so it must be opened."""
-    return not tensors.is_wrapper(type(tensor)) or _can_be_opened(type(tensor))
-
-
-def needs_note(tensor: torch.Tensor) -> bool:
-    return tensors.is_wrapper(type(tensor)) or notes.are_needed()
+    return not tensors.is_wrapper(cls) or tensors.can_be_opened(cls)
 
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] = lambda *arguments: None) -> None:

@@ -40,9 +40,9 @@ def _torch_tap(name: str, tensor: torch.Tensor) -> None:
         compat.guard(_open_dumpers.tap_failed, _tap_eagerly, name, tensor, sys._getframe(2).f_code)
     elif not is_compiling_to_run():
         return
-    elif not graph_takes_ops() or not ops.can_take(tensor):
+    elif not graph_takes_ops() or not ops.can_take(type(tensor)):
         _lose_sight(name)
-    elif ops.needs_note(tensor):
+    elif notes.is_needed(type(tensor)):
         ops.named_with_note(tensor, name, notes.cache_key())
     else:
         torch.ops.ringdump.named(tensor.detach(), name, "", [])

@@ -257,7 +257,7 @@ class Side:
 
     def trace(self, value: Any) -> None:
         found = flatten(value)
-        if not graph_takes_ops() or not all([ops.can_take(tensor) for _, tensor in found]):
+        if not graph_takes_ops() or not all([ops.can_take(type(tensor)) for _, tensor in found]):
             _lose_sight(self.id_text)
             return
         ticket = torch.ops.ringdump.place(self.id, torch.is_grad_enabled())
@@ -265,7 +265,7 @@ class Side:
             if self.wants_gradients and tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
                 compiled_gradients.hook(tensor, ticket, index)
         paths = "\n".join([path for path, _ in found])
-        if any([ops.needs_note(tensor) for _, tensor in found]):
+        if any([notes.is_needed(type(tensor)) for _, tensor in found]):
             ops.values_with_notes([tensor for _, tensor in found], ticket, paths, notes.cache_key())
         else:
             torch.ops.ringdump.values([tensor.detach() for _, tensor in found], ticket, paths, "", [])
