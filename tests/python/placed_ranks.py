@@ -1,4 +1,4 @@
-"""One rank of test_places.py. Each scenario writes a run, and saves the whole tensors that its records should give."""
+"""The ranks of test_places.py. Each scenario writes a run, and saves the whole tensors that its records should give."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import sys
 import warnings
 
 import torch
+import torch._dynamo  # Once, before the ranks are forked.
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -24,7 +25,7 @@ import ringdump
 
 SMALL = {"arena_size": "1MiB", "staging_size": "1MiB", "segment_size": "1MiB"}
 ACTIVATIONS = {"capture": ["output", "grad_output"], "include": "*", **SMALL}
-BACKEND = os.environ.get("PLACES_BACKEND", "aot_eager")
+BACKEND = "aot_eager"
 
 
 def save(name, wholes):
@@ -240,14 +241,14 @@ def megatron(line, square):
         save(name, wholes)
 
 
-def main():
+def be_rank(rank, size, scenarios):
     warnings.simplefilter("error", ringdump.DumpWarning)
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
     dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store-{size}", rank=rank, world_size=size)
     line = dist.init_device_mesh("cpu", (size,))
     square = dist.init_device_mesh("cpu", (size // 2, 2), mesh_dim_names=("dp", "tp"))
     to_local = DTensor.to_local
-    for scenario in sys.argv[1:]:
+    for scenario in scenarios:
         globals()[scenario](line, square)
     assert DTensor.to_local is to_local
     dist.barrier()
@@ -255,4 +256,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    # Compiling and the optional packages cost each rank seconds, so those scenarios have only two.
+    for job in [(4, ["dtensors", "layers", "terms"]), (2, ["compiled", *sys.argv[1:]])]:
+        torch.multiprocessing.start_processes(be_rank, job, nprocs=job[0], start_method="fork")

@@ -18,24 +18,13 @@ SMALL = {"arena_size": "1MiB", "staging_size": "1MiB", "segment_size": "1MiB"}
 OPTIONAL = {"float8": "torchao", "megatron": "megatron"}
 
 
-def launch(folder, size, *scenarios):
-    command = [sys.executable, Path(__file__).with_name("placed_ranks.py"), *scenarios]
-    env = os.environ | {"WORLD_SIZE": str(size), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [subprocess.Popen(command, cwd=folder, env=env | {"RANK": str(rank)}) for rank in range(size)]
-    try:
-        assert [rank.wait(300) for rank in ranks] == [0] * size
-    finally:
-        for rank in ranks:
-            rank.kill()
-
-
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    """Compiling and the optional packages cost each rank seconds, so those scenarios have only two."""
-    optional = [scenario for scenario, package in OPTIONAL.items() if importlib.util.find_spec(package)]
     folder = tmp_path_factory.mktemp("places")
-    launch(folder, 4, "dtensors", "layers", "terms")
-    launch(folder, 2, "compiled", *optional)
+    optional = [scenario for scenario, package in OPTIONAL.items() if importlib.util.find_spec(package)]
+    command = [sys.executable, Path(__file__).with_name("placed_ranks.py"), *optional]
+    env = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run(command, cwd=folder, env=env, check=True, timeout=600)
     return folder
 
 
