@@ -52,7 +52,7 @@ def watch(root: nn.Module) -> None:
 
 def unwatch(root: nn.Module) -> None:
     if _is_heard(call := vars(root).get(wrappers.COMPILED_CALL)):
-        vars(root)[wrappers.COMPILED_CALL] = call.args[0]  # type: ignore[union-attr]
+        vars(root)[wrappers.COMPILED_CALL] = call.args[0]
 
 
 def _hearing_wrappers(call: Callable[..., Any]) -> Callable[..., Any]:

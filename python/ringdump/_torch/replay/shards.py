@@ -35,7 +35,7 @@ def can_be_joined(model: Model) -> bool:
 
 
 def describe_shard(weight: Weight, tensor: Tensor) -> Json:
-    gathering = weight.shard and wrappers.gathering_of(weight.shard)
+    gathering = None if weight.shard is None else wrappers.gathering_of(weight.shard)
     assert gathering is not None
     place = json.loads(places.of_dtensor(tensor).shard(compat.local_part(tensor)))
     dtype = constant_name(gathering.dtype or tensor.dtype)
