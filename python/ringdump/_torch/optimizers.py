@@ -106,7 +106,9 @@ class Optimizers:
     def live(self) -> list[Optimizer]:
         """In an order that is the same in every run: the larger first, and then by their first weights."""
         optimizers = list(self.known)
-        return sorted(optimizers, key=self.rank_of) if len(optimizers) > 1 else optimizers
+        if len(optimizers) > 1:  # A wrapper ties with the one whose tensors it has. It comes first, as its step does.
+            optimizers.sort(key=lambda o: (self.rank_of(o), type(o).__module__.startswith("torch."), type(o).__name__))
+        return optimizers
 
     def rank_of(self, optimizer: Optimizer) -> tuple[int, str, str]:
         if optimizer not in self.ranks:
