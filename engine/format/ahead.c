@@ -137,9 +137,13 @@ static struct rd_ahead *open_ahead(void)
 
 int rd_payload_view(struct rd_payload_reader *p, const struct rd_extent *e, const unsigned char **bytes)
 {
-    if (!p->ahead)
+    /* A reader that takes a little from each of many ranks is served better by the page cache. */
+    bool stays = p->stay.rank == p->rank && p->stay.segment == e->segment;
+    p->stay =
+        (struct rd_stay){.rank = p->rank, .segment = e->segment, .nbytes = (stays ? p->stay.nbytes : 0) + e->nbytes};
+    if (!p->ahead && p->stay.nbytes > BLOCK_BYTES)
         p->ahead = open_ahead();
-    struct rd_ahead *a = p->ahead;
+    struct rd_ahead *a = p->stay.nbytes > BLOCK_BYTES ? p->ahead : NULL;
     if (a && e->nbytes && e->nbytes <= BLOCK_BYTES && !e->codec) {
         if (a->rank != p->rank || a->segment != e->segment)
             switch_segment(a, p, e->segment);

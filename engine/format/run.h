@@ -211,9 +211,14 @@ struct rd_payload_reader {
     uint64_t sealed_bytes; /* The size of a sealed segment, or UINT64_MAX for one that may still grow. */
     unsigned char *scratch;
     size_t scratch_bytes;
-    uint64_t run_bytes;     /* How much rd_cursor_read has read in a row, with no large gap, */
-    uint64_t run_end;       /* and where in its segment that ended. */
-    struct rd_ahead *ahead; /* Made by the first rd_payload_view. */
+    uint64_t run_bytes; /* How much rd_cursor_read has read in a row, with no large gap, */
+    uint64_t run_end;   /* and where in its segment that ended. */
+    struct rd_stay {
+        const struct rd_rank *rank;
+        uint32_t segment;
+        uint64_t nbytes;
+    } stay;                 /* How much rd_payload_view has given since it came to this segment. */
+    struct rd_ahead *ahead; /* Made when rd_payload_view first needs it. */
 };
 
 /* Open a segment under whichever name it has. Returns the descriptor, which stays the reader's. */

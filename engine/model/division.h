@@ -6,33 +6,7 @@
 #ifndef RD_MODEL_DIVISION_H
 #define RD_MODEL_DIVISION_H
 
-#include "model/batch.h"
-
-struct rd_portion {
-    uint32_t rank, round; /* The first that had it. */
-    uint32_t input;       /* The first of its inputs, among the records that were read. */
-    uint32_t row_count;
-    size_t first_row; /* In the share's `rows`. */
-};
-
-/* One run's portions. */
-struct rd_share {
-    struct rd_portion *portions;
-    size_t count, capacity;
-    uint32_t *rows; /* For each portion in turn, the places of its rows in the batch. */
-    size_t row_count;
-    uint32_t rounds;   /* The most that a rank has. */
-    uint32_t replicas; /* Of nn.DataParallel, or 1. */
-};
-
-/* Of one model in one step. */
-struct rd_division {
-    struct rd_share shares[RD_SIDE_COUNT];
-    bool is_stacked;       /* A round of one run stands for no one round of the other, so all rounds are joined. */
-    bool has_like_rows;    /* All the rows of both runs have one size. */
-    bool has_sure_order;   /* The inputs show which row is which. Otherwise the rows go by rank and round. */
-    double gradient_scale; /* The diff keeps here what B's gradients of activations are multiplied by. 0 at first. */
-};
+#include "model/row_order.h"
 
 struct rd_divisions {
     struct rd_sweep inputs; /* It borrows the runs. */

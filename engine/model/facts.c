@@ -126,8 +126,7 @@ static void read_place(struct rd_shard_place *place, json_t *shard)
         replicated += is_replicated;
         place->replicated_over |= (uint32_t)is_replicated << i % 32;
     }
-    if (!replicated || replicated < json_array_size(placements))
-        place->sharding = replicated && place->form ? RD_REPLICATED_SHARD : RD_UNIQUE_SHARD;
+    place->is_replicated = replicated && replicated == json_array_size(placements);
 }
 
 static struct rd_pipeline_stage read_stage(json_t *stage)

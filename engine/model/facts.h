@@ -24,12 +24,6 @@ enum rd_update_state {
     RD_UPDATE_END
 };
 
-enum rd_sharding {
-    RD_WHOLE_TENSOR,
-    RD_REPLICATED_SHARD, /* Some other ranks have the same shard. */
-    RD_UNIQUE_SHARD,
-};
-
 /* A stretch of one axis. Its length is -1 if it is the only one, and as long as the record is on that axis. */
 struct rd_place_span {
     int64_t start, length;
@@ -51,7 +45,7 @@ struct rd_shard_place {
     int64_t start;             /* Of a flat shard, in the flattened tensor. */
     uint32_t term, term_count; /* The count is 1 unless it is a term of a sum. */
     double divisor;            /* Of that sum. */
-    enum rd_sharding sharding;
+    bool is_replicated; /* Its placements say that every rank has all of it. */
     uint32_t replicated_over; /* A bit for each dimension of its mesh along which the framework keeps copies. */
     uint64_t key;             /* It is the same for the same term of the same part of the same shape. */
 };
@@ -124,11 +118,6 @@ struct rd_facts {
 extern const struct rd_facts rd_no_facts;
 extern const char *const rd_role_names[RD_ROLE_END];
 enum rd_role rd_role_named(const char *name);
-
-static inline enum rd_sharding rd_sharding_of(const struct rd_facts *facts)
-{
-    return facts->place ? facts->place->sharding : RD_WHOLE_TENSOR;
-}
 
 /* The caller frees the result, which is NULL for lack of memory. */
 struct rd_facts *rd_facts_parse(const char *attributes);

@@ -39,9 +39,8 @@ static const struct {
     [RD_GROUND_BOUNDARY] = {"stage_boundaries", "Tensors that pass between the stages of a pipeline were passed over"},
     [RD_GROUND_SCALED_GRADIENT] =
         {"scaled_gradients", "Gradients of a loss over a part of the batch were compared up to their common factor"},
-    [RD_GROUND_UNPLACED] =
-        {"unplaced",
-         "Tensors whose parts lie in an unknown order were compared by their statistics, and by what follows them"},
+    [RD_GROUND_UNPLACED] = {"unplaced",
+                            "Tensors whose parts fit together in no known way were judged by what follows them"},
     [RD_GROUND_NO_TWINS] = {"no_twins", "Tensors that differ with no effect on what follows were not taken for twins"},
     [RD_GROUND_REROUTED] = {"rerouted", "Tokens that noise sent to other experts were passed over"},
 };
@@ -61,7 +60,7 @@ static const struct {
     [RD_GROUND_NO_PAYLOAD_OR_HASH] = {"no hash to compare, and no payload"},
     [RD_GROUND_NO_NOISE] = {"the noise run has no healthy payload for it"},
     [RD_GROUND_MISSING_SHARD] = {"a shard is missing, or has no known place"},
-    [RD_GROUND_UNKNOWN_PLACE] = {"its statistics agree, but its parts lie in an unknown order",
+    [RD_GROUND_UNKNOWN_PLACE] = {"its parts may lie in an unknown order",
                                  "Declare its place, or compare what follows it too"},
     [RD_GROUND_MIXED_ATTEMPTS] = {"its shards come from different attempts (see --attempt)"},
     [RD_GROUND_SHAPE_BY_RANKS] = {"its shape depends on the number of ranks",

@@ -94,7 +94,7 @@ def test_two_layouts_agree_with_each_other(a, b, labels):
         ("down:output", [0], [0, 1]),
         ("flat:output", [1], [1]),
         ("positions:output", [2], [2]),
-        ("down:grad_output", [2, 3], None),
+        ("down:grad_output", [2, 3], [2, 3]),
         ("positions:grad_output", [0, 1, 2, 3], [0, 1, 2, 3]),
         ("w", [1, 3], [1, 3]),
     ],
@@ -104,8 +104,8 @@ def test_the_first_wrong_tensor_is_named_with_its_ranks(name, wrong_ranks, named
     write("many", job(2, 2, 2, labels=labels, change=spoiling(name, wrong_ranks)))
     for answer in ringdump.diff("one", "many"), ringdump.diff("many", "one"):
         assert name in (answer["first"]["name"], "{name}:{kind}".format(**answer["first"])), answer["summary"]
-        assert answer["counts"]["different"] == 1 or not named_ranks
-        assert answer["first"]["ranks"] == named_ranks or not named_ranks
+        assert answer["counts"]["different"] == 1
+        assert answer["first"]["ranks"] == named_ranks
 
 
 def test_one_wrong_micro_batch_is_named():

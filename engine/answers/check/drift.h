@@ -12,7 +12,7 @@ static inline uint64_t rd_layout_of(const struct rd_facts *facts)
 {
     if (!facts->place)
         return RD_LAYOUT_PLAIN;
-    bool is_known = facts->place->form != RD_PLACE_UNKNOWN || facts->place->sharding == RD_WHOLE_TENSOR;
+    bool is_known = facts->place->form != RD_PLACE_UNKNOWN || facts->place->is_replicated;
     return is_known ? RD_LAYOUT_PLACED + (uint64_t)facts->place->replicated_over : RD_LAYOUT_UNKNOWN;
 }
 

@@ -89,7 +89,7 @@ void rd_replicas_add_stage(struct rd_replicas *r, const struct rd_pipeline_stage
 int rd_replicas_add(struct rd_replicas *r, const struct rd_record *record, uint32_t tap, const struct rd_facts *facts)
 {
     r->has_weights = true;
-    r->has_shards |= rd_sharding_of(facts) != RD_WHOLE_TENSOR;
+    r->has_shards |= facts->place && !facts->place->is_replicated;
     r->is_tensor_parallel |= facts->is_tensor_parallel;
     if (rd_layout_of(facts) == RD_LAYOUT_UNKNOWN || !record->nbytes)
         return 0;

@@ -99,6 +99,21 @@ static double scale_shown(const struct joining *g, const struct rd_comparison *j
     return 1 / (fabs(whole / factor - 1) < FACTOR_MARGIN ? whole : factor);
 }
 
+/* Where no factor explains a difference, the nearest that a healthy job could have leaves the right parts right. */
+static double usual_scale_near(const struct rd_division *division, double measured)
+{
+    double nearest = 1;
+    for (int side = 0; side < 2; side++) {
+        size_t portions = division->shares[side].count;
+        for (size_t n = 2; n <= portions; n++) {
+            double usual = side == RD_SIDE_A ? (double)n : 1 / (double)n;
+            if (portions % n == 0 && fabs(log(usual / measured)) < fabs(log(nearest / measured)))
+                nearest = usual;
+        }
+    }
+    return nearest;
+}
+
 /* The first gradient of a step shows the scale, which must then hold for all the others. */
 static int compare_scaled(struct joining *g, double *scale, struct rd_comparison *j)
 {
@@ -108,7 +123,12 @@ static int compare_scaled(struct joining *g, double *scale, struct rd_comparison
     if (rc < 0 || known || !may_be_scaled(g) || j->outcome <= RD_CLOSE)
         return rc;
     *scale = scale_shown(g, j);
-    return *scale == 1 ? 0 : compare_versions(g, *scale, j);
+    rc = *scale == 1 ? 0 : compare_versions(g, *scale, j);
+    if (rc < 0 || j->outcome != RD_DIFFERENT || !j->is_measured || g->kind == RD_KIND_LOSS)
+        return rc;
+    double measured = *scale;
+    *scale = usual_scale_near(g->division, measured);
+    return *scale == measured ? 0 : compare_versions(g, *scale, j);
 }
 
 static void keep_scale(struct joining *g, double scale, struct rd_comparison *j)
@@ -209,6 +229,8 @@ static bool may_be_out_of_order(struct joining *g, struct rd_arrangement arrange
         return false;
     if (j->ground == RD_GROUND_NO_PAYLOAD_FOR_SIZE)
         return g->kind == RD_KIND_INPUT;
+    if (rd_is_integer(g->a->record->dtype) && g->kind != RD_KIND_INPUT && g->has_portions)
+        return j->outcome == RD_DIFFERENT; /* It may count or index the rows of its own portion. */
     struct rd_stats a = real_stats(g->a), b = real_stats(g->b);
     return j->outcome == RD_DIFFERENT && j->is_measured && !j->distance.nonfinite &&
            rd_are_shuffled(&j->distance, rd_expect(g->diff, g->a, g->b).level, &a, &b);
