@@ -56,7 +56,7 @@ static const struct {
                               "Store the tensors too, or pass --exact if the runs should be the same bit for bit"},
     [RD_GROUND_NO_PAYLOAD_FOR_SIZE] =
         {"no payload, and not the same hash",
-         "A model's own tensors over 1 MiB are stored only if `include` names them, as \"*\" does"},
+         "Over 1 MiB, a model's own tensors are stored only if `include` names the model, as \"*\" does"},
     [RD_GROUND_NO_PAYLOAD_OR_HASH] = {"no hash to compare, and no payload"},
     [RD_GROUND_NO_NOISE] = {"the noise run has no healthy payload for it"},
     [RD_GROUND_MISSING_SHARD] = {"a shard is missing, or has no known place"},

@@ -72,13 +72,13 @@ def process_group(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, [("input", True), ("output", True), ("input", False), ("output", False)]),
+        ({}, [("input", True), ("output", True), ("input", True), ("output", False)]),
         ({"include": "Sequential"}, [("input", True), ("output", True)] * 2),
         ({"capture": "output"}, [("output", True), ("output", False)]),
         ({"include": "0"}, [("input", True), ("input", False)]),
     ],
 )
-def test_the_models_own_tensors_are_whole_up_to_a_mebibyte(options, expected):
+def test_the_models_own_outputs_are_whole_up_to_a_mebibyte(options, expected):
     model = nn.Sequential(nn.ReLU())
     with attach(model, **options):
         model(torch.ones(2**18))
