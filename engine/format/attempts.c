@@ -75,7 +75,7 @@ static bool read_place(struct rd_entry entry, struct record_place *place)
     struct rd_stats stats;
     struct rd_record_entry record = {.shape = shape, .stats = &stats};
     uint64_t nbytes;
-    if (entry.type != RD_ENTRY_RECORD || !rd_get_record(entry, &record, &nbytes))
+    if (entry.type != RD_ENTRY_RECORD || !rd_get_record(&entry, &record, &nbytes))
         return false;
     *place = (struct record_place){.step = record.facts.step, .tap = record.tap, .phase = record.facts.phase};
     return true;

@@ -10,6 +10,7 @@
 struct rd_loaded {
     struct rd_index index;
     struct rd_index_file *file;
+    struct rd_step_range *frame_steps; /* Of each frame's records. NULL until the file has been gone through. */
     struct rd_loaded *next;
     bool needed;
 };
@@ -46,19 +47,17 @@ static int64_t replaced_from(const struct rd_cursor *c, const struct rd_index_fi
     return c->replaced.from_steps ? c->replaced.from_steps[file - c->payload.rank->files] : RD_NO_STEP;
 }
 
-static bool is_replaced_step(const struct rd_cursor *c, const struct rd_index_file *file, int64_t step)
+static inline bool is_replaced_step(const struct rd_cursor *c, const struct rd_index_file *file, int64_t step)
 {
     return step >= replaced_from(c, file) && replaced_from(c, file) != RD_NO_STEP;
 }
 
-static bool is_replaced_record(const struct rd_cursor *c, const struct rd_loaded *l, int64_t step,
-                               const struct rd_tap_entry *tap, struct rd_entry record)
+static bool is_replaced_tap(const struct rd_cursor *c, const struct rd_item *item, int64_t step,
+                            const struct rd_tap_entry *tap)
 {
     const struct rd_replaced *replaced = &c->replaced;
-    if (is_replaced_step(c, l->file, step))
-        return true;
     return replaced->span_count && step >= replaced->span_steps.first && step <= replaced->span_steps.last &&
-           rd_replaced_by_tap(replaced, l->file->header.attempt, tap, record);
+           rd_replaced_by_tap(replaced, item->loaded->file->header.attempt, tap, item_entry(item));
 }
 
 /* Whether the file can be passed over for what later attempts have replaced. */
@@ -91,75 +90,105 @@ static bool wants_file(const struct rd_cursor *c, const struct rd_rank *rank, si
     return file->seen_bytes < file->nbytes || next->seen_bytes < next->nbytes;
 }
 
-/* Whether to keep an entry that belongs to a record. An extent names no tap, so only its step and seq count. */
-static bool wants_entry(struct rd_cursor *c, struct rd_loaded *l, struct rd_entry e, uint64_t *seq)
+/* Whether to keep an entry that belongs to a record. `rest` begins after its seq and its step. An extent names no tap,
+ * so only those two count. */
+static inline bool wants_item(struct rd_cursor *c, const struct rd_item *item, int64_t step, struct rd_entry *rest)
 {
     const struct rd_filter *f = &c->filter;
-    bool seen = (uint64_t)(e.at - l->index.bytes) < l->file->seen_bytes;
-    const struct rd_entry whole = e;
-    *seq = rd_get_number(&e, INT64_MAX);
-    int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
+    struct rd_loaded *l = item->loaded;
     if (step < f->first_step || step > f->last_step)
         return false;
-    if (f->flags & RD_FILTER_SEQ && *seq != f->seq)
+    if (f->flags & RD_FILTER_SEQ && item->seq != f->seq)
         return false;
     if (f->step_ranges && !rd_filter_wants_steps(f, step, step))
         return false;
-    if (e.type != RD_ENTRY_RECORD)
+    if (item->type != RD_ENTRY_RECORD)
         return !c->wants_replaced && !is_replaced_step(c, l->file, step);
-    const struct rd_tap_entry *tap = rd_index_tap(&l->index, rd_get_number(&e, RD_MAX_IDS));
+    const struct rd_tap_entry *tap = rd_index_tap(&l->index, rd_get_number(rest, RD_MAX_IDS));
     if (!tap) {
         rd_run_mark_damaged(c->payload.run, l->file);
         return false;
     }
-    if (f->flags & RD_FILTER_NEW && seen)
+    if (f->flags & RD_FILTER_NEW && item->offset < l->file->seen_bytes)
         return false;
-    uint64_t call = rd_get_number(&e, UINT32_MAX);
+    uint64_t call = rd_get_number(rest, UINT32_MAX);
     if (f->flags & RD_FILTER_CALL && call != f->call)
         return false;
     if (f->phases) {
-        rd_get_number(&e, UINT64_MAX); /* Skip the time. */
-        if (!rd_filter_wants_phase(f, rd_phase_of_bits(rd_get_number(&e, UINT32_MAX))))
+        rd_get_number(rest, UINT64_MAX); /* Skip the time. */
+        if (!rd_filter_wants_phase(f, rd_phase_of_bits(rd_get_number(rest, UINT32_MAX))))
             return false;
     }
-    return rd_filter_wants_tap(f, tap) && is_replaced_record(c, l, step, tap, whole) == c->wants_replaced;
+    if (rd_filter_hides_taps(f) && !rd_filter_wants_tap(f, tap))
+        return false;
+    return (is_replaced_step(c, l->file, step) || is_replaced_tap(c, item, step, tap)) == c->wants_replaced;
+}
+
+/* Add the entries of one frame that the filter wants, and note the frame's steps. */
+static int add_frame(struct rd_cursor *c, struct rd_loaded *l, size_t frame, bool is_first_visit, struct rd_error *err)
+{
+    struct rd_step_range steps = {.first = INT64_MAX, .last = -1};
+    struct rd_entry entries = l->index.frames[frame];
+    for (struct rd_entry e; rd_get_entry(&entries, &e);) {
+        if (c->item_count == c->item_capacity &&
+            !rd_grow(&c->items, &c->item_capacity, c->item_count + 1, sizeof(*c->items)))
+            return rd_fail_memory(err);
+        struct rd_item *item = &c->items[c->item_count];
+        item->loaded = l;
+        item->offset = (uint32_t)(e.at - l->index.bytes);
+        item->nbytes = (uint16_t)(e.end - e.at);
+        item->type = (uint8_t)e.type;
+        if (e.type != RD_ENTRY_RECORD && e.type != RD_ENTRY_EXTENT && e.type != RD_ENTRY_VOID) {
+            int rc = is_first_visit ? rd_index_define(&l->index, item_entry(item), err) : 0;
+            if (rc < 0)
+                return rc;
+            continue;
+        }
+        item->seq = rd_get_number(&e, INT64_MAX);
+        int64_t step = (int64_t)rd_get_number(&e, INT64_MAX);
+        steps.first = rd_min(steps.first, step);
+        steps.last = rd_max(steps.last, step);
+        if (wants_item(c, item, step, &e)) {
+            c->is_unsorted |= c->item_count && item[-1].seq > item->seq;
+            c->item_count++;
+        }
+    }
+    if (entries.bad)
+        rd_run_mark_damaged(c->payload.run, l->file);
+    l->frame_steps[frame] = steps;
+    return 0;
 }
 
 static int add_items(struct rd_cursor *c, struct rd_loaded *l, struct rd_error *err)
 {
-    bool sorted = true;
+    bool is_first_visit = !l->frame_steps;
+    if (is_first_visit)
+        l->frame_steps = calloc(l->index.frame_count + 1, sizeof(*l->frame_steps));
+    if (!l->frame_steps)
+        return rd_fail_memory(err);
     for (size_t i = 0; i < l->index.frame_count; i++) {
-        struct rd_entry entries = l->index.frames[i];
-        for (struct rd_entry e; rd_get_entry(&entries, &e);) {
-            uint64_t seq;
-            if (e.type != RD_ENTRY_RECORD && e.type != RD_ENTRY_EXTENT && e.type != RD_ENTRY_VOID) {
-                int rc = rd_index_define(&l->index, e, err);
-                if (rc < 0)
-                    return rc;
-            } else if (wants_entry(c, l, e, &seq)) {
-                if (c->item_count == c->item_capacity &&
-                    !rd_grow(&c->items, &c->item_capacity, c->item_count + 1, sizeof(*c->items)))
-                    return rd_fail_memory(err);
-                if (c->item_count && c->items[c->item_count - 1].seq > seq)
-                    sorted = false;
-                c->items[c->item_count++] = (struct rd_item){
-                    .seq = seq,
-                    .loaded = l,
-                    .offset = (uint32_t)(e.at - l->index.bytes),
-                    .nbytes = (uint16_t)(e.end - e.at),
-                    .type = (uint8_t)e.type,
-                };
-            }
-        }
-        if (entries.bad)
-            rd_run_mark_damaged(c->payload.run, l->file);
+        if (!is_first_visit && !rd_filter_wants_steps(&c->filter, l->frame_steps[i].first, l->frame_steps[i].last))
+            continue;
+        int rc = add_frame(c, l, i, is_first_visit, err);
+        if (rc < 0)
+            return rc;
     }
-    if (!sorted)
+    if (c->is_unsorted)
         qsort(c->items, c->item_count, sizeof(*c->items), by_seq);
+    c->is_unsorted = false;
     return 0;
 }
 
-/* Forget the items that were returned, and the files that no other item is in. */
+static void free_loaded(struct rd_loaded *l)
+{
+    if (!l)
+        return;
+    rd_index_free(&l->index);
+    free(l->frame_steps);
+    free(l);
+}
+
+/* Forget the items that were returned, and the files that no other item is in. The latest file becomes the spare. */
 static void compact(struct rd_cursor *c)
 {
     c->item_count -= c->next_item;
@@ -169,6 +198,10 @@ static void compact(struct rd_cursor *c)
     for (size_t i = 0; i < c->item_count; i++)
         c->items[i].loaded->needed = true;
     struct rd_loaded **link = &c->loaded;
+    if (c->loaded && !c->loaded->needed && !c->spare) {
+        c->spare = c->loaded;
+        c->loaded = c->loaded->next;
+    }
     while (*link) {
         struct rd_loaded *l = *link;
         if (l->needed) {
@@ -176,8 +209,7 @@ static void compact(struct rd_cursor *c)
             link = &l->next;
         } else {
             *link = l->next;
-            rd_index_free(&l->index);
-            free(l);
+            free_loaded(l);
         }
     }
 }
@@ -212,12 +244,18 @@ static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struc
 {
     struct rd_index_file *file = &rank->files[at];
     c->safe_seq = lowest_seq_after(c, rank, at);
-    struct rd_loaded *l = calloc(1, sizeof(*l));
+    struct rd_loaded *l = c->spare;
+    c->spare = NULL;
+    if (!l || l->file != file || !l->frame_steps) {
+        free_loaded(l);
+        l = calloc(1, sizeof(*l));
+    }
     if (!l)
         return rd_fail_memory(err);
-    *l = (struct rd_loaded){.file = file, .next = c->loaded};
+    l->file = file;
+    l->next = c->loaded;
     c->loaded = l;
-    int rc = rd_run_load(c->payload.run, rank, file, &l->index, err);
+    int rc = l->frame_steps ? 1 : rd_run_load(c->payload.run, rank, file, &l->index, err);
     return rc > 0 ? add_items(c, l, err) : rc;
 }
 
@@ -248,7 +286,8 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     struct rd_record *r = &c->record;
     const struct rd_index *index = &item->loaded->index;
     struct rd_record_entry entry = {.shape = r->shape, .stats = &c->stats};
-    if (!rd_get_record(item_entry(item), &entry, &r->nbytes))
+    struct rd_entry body = item_entry(item);
+    if (!rd_get_record(&body, &entry, &r->nbytes))
         return false;
     const struct rd_record_fields *f = &entry.facts;
     const struct rd_tap_entry *tap = rd_index_tap(index, entry.tap);
@@ -413,12 +452,25 @@ int rd_cursor_open(struct rd_cursor **cursor, struct rd_run *run, const struct r
     return 0;
 }
 
+void rd_cursor_restart(struct rd_cursor *c, struct rd_step_range steps)
+{
+    c->next_item = c->item_count;
+    compact(c);
+    rd_payload_close(&c->payload);
+    c->payload.rank = NULL;
+    c->filter.first_step = steps.first;
+    c->filter.last_step = steps.last;
+    c->next_file = 0;
+    rd_filter_rank_span(&c->filter, c->payload.run, &c->next_rank, &c->end_rank);
+}
+
 void rd_cursor_close(struct rd_cursor *c)
 {
     if (!c)
         return;
     c->next_item = c->item_count;
     compact(c);
+    free_loaded(c->spare);
     rd_payload_free(&c->payload);
     rd_filter_close(&c->filter);
     free(c->items);

@@ -69,8 +69,9 @@ static bool get_stats(struct rd_entry *e, uint32_t bits, uint64_t elements, stru
     return true;
 }
 
-bool rd_get_record(struct rd_entry e, struct rd_record_entry *record, uint64_t *nbytes)
+bool rd_get_record(const struct rd_entry *entry, struct rd_record_entry *record, uint64_t *nbytes)
 {
+    struct rd_entry e = {.at = entry->at, .end = entry->end, .bad = entry->bad};
     struct rd_record_fields *f = &record->facts;
     record->seq = (uint64_t)get_i64(&e);
     *f = (struct rd_record_fields){.step = get_i64(&e)};

@@ -203,7 +203,10 @@ static inline __attribute__((always_inline)) uint64_t rd_get_number(struct rd_en
     if (__builtin_expect(e->at < e->end && *e->at < 0x80 && *e->at <= limit, 1))
         return *e->at++;
     uint64_t value = 0;
-    for (int shift = 0; e->at < e->end && shift < 64; shift += 7) {
+#pragma GCC unroll 10
+    for (int shift = 0; shift < 64; shift += 7) {
+        if (e->at == e->end)
+            break;
         unsigned char byte = *e->at++;
         value |= (uint64_t)(byte & 0x7f) << shift;
         if (byte < 0x80 && value <= limit)
@@ -232,7 +235,8 @@ static inline bool rd_get_entry(struct rd_entry *rest, struct rd_entry *entry)
 
 bool rd_get_tap(struct rd_entry entry, struct rd_tap_entry *tap);
 bool rd_get_attributes(struct rd_entry entry, uint32_t *id, const char **json);
-bool rd_get_record(struct rd_entry entry, struct rd_record_entry *record, uint64_t *nbytes);
+/* This one takes a pointer, since copying an entry that was just written stalls the processor. */
+bool rd_get_record(const struct rd_entry *entry, struct rd_record_entry *record, uint64_t *nbytes);
 bool rd_get_extent(struct rd_entry entry, struct rd_extent *extent);
 bool rd_get_event(struct rd_entry entry, struct rd_event *event);
 bool rd_index_header_valid(const struct rd_index_header *header);

@@ -249,9 +249,14 @@ struct rd_cursor {
     struct rd_item *items; /* Entries of this attempt that are loaded and not yet returned, by seq. */
     size_t item_count, item_capacity, next_item;
     uint64_t safe_seq; /* No file still to be loaded has a seq below this. */
+    bool is_unsorted;
     struct rd_loaded *loaded;
+    struct rd_loaded *spare;     /* The file that was loaded last, once its items are done. A restart may need it. */
     struct rd_replaced replaced; /* Of the rank that the cursor is in. */
 };
+
+/* Begin again, for other steps. In a run of one rank, the steps that come next then cost no second read of a file. */
+void rd_cursor_restart(struct rd_cursor *cursor, struct rd_step_range steps);
 
 /* An event, and where it was found. It lasts until the callback returns. */
 struct rd_found_event {

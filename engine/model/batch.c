@@ -7,12 +7,9 @@
 #include "stats/stats.h"
 
 #define BUDGET_BYTES (48 * RD_MIB) /* For all of a sweep's batches; their arrays may be twice that. */
+#define CACHED_BYTES (12 * RD_MIB) /* Batches of this size stay in the processor's cache. */
 #define CHUNK_ELEMENTS 1024
 #define RECORDS_WORTH_THREADS 10000
-
-struct window {
-    int64_t first_step, last_step;
-};
 
 int rd_sweep_open(struct rd_sweep *s, const char *path, const struct rd_filter *filter, struct rd_error *err)
 {
@@ -79,8 +76,10 @@ static bool reserve(struct rd_batch *b, uint32_t ndim, size_t extents)
     return !extents || rd_grow(&b->extents, &b->extent_capacity, b->extent_count + extents, sizeof(*b->extents));
 }
 
-static void store_arrays(struct rd_batch *b, struct rd_kept *k, const int64_t *shape, const struct rd_extent *extents)
+static inline void finish_record(struct rd_batch *b, struct rd_kept *k, const int64_t *shape,
+                                 const struct rd_extent *extents)
 {
+    b->has_repeats |= k->call || k->flags & RD_TENSOR_RECOMPUTED;
     k->shape_at = (uint32_t)b->shape_count;
     k->extent_at = (uint32_t)b->extent_count;
     for (uint32_t i = 0; i < k->ndim; i++)
@@ -101,6 +100,7 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     k->round = 0;
     k->is_stacked = false;
     k->tap = tap;
+    k->key = tap < b->key_count ? b->keys[tap] : RD_NONE;
     k->rank = r->rank;
     k->attempt = r->attempt;
     k->ordinal = ordinal;
@@ -123,12 +123,15 @@ static int keep(struct rd_batch *b, const struct rd_cursor *c, uint32_t tap, uin
     k->nbytes = r->nbytes;
     k->attributes = r->attributes ? rd_table_keep(&b->reading.facts.texts, r->attributes) : NULL;
     k->stats = c->stats;
-    store_arrays(b, k, r->shape, c->payload.extents);
+    finish_record(b, k, r->shape, c->payload.extents);
     return r->attributes && !k->attributes ? -ENOMEM : 0;
 }
 
+/* The records of taps that are new have no key yet. */
 static int set_keys(struct rd_sweep *s, struct rd_batch *b, struct rd_error *err)
 {
+    if (b->key_count == b->reading.catalog.count)
+        return 0;
     while (b->key_count < b->reading.catalog.count) {
         int key = s->key_of ? s->key_of(s, (int)(b - s->batches), &b->reading.catalog.taps[b->key_count]) : 0;
         if (key < 0 || !rd_grow(&b->keys, &b->key_capacity, b->key_count + 1, sizeof(*b->keys)))
@@ -143,6 +146,7 @@ static int set_keys(struct rd_sweep *s, struct rd_batch *b, struct rd_error *err
 void rd_batch_clear(struct rd_batch *b)
 {
     b->count = b->shape_count = b->extent_count = 0;
+    b->has_repeats = false;
     b->viewed = NULL;
     rd_fact_table_trim(&b->reading.facts);
 }
@@ -156,7 +160,7 @@ int rd_batch_append(struct rd_batch *b, const struct rd_kept *kept, const int64_
     struct rd_kept *k = &b->records[b->count++];
     *k = *kept;
     k->attributes = attributes;
-    store_arrays(b, k, shape, extents);
+    finish_record(b, k, shape, extents);
     return 0;
 }
 
@@ -171,7 +175,7 @@ int rd_batch_open(struct rd_batch_reader *reader, struct rd_batch *b, int64_t fi
     return rd_cursor_open(&reader->cursor, b->reading.run, &filter, err);
 }
 
-/* This touches only the reader and its batch, and leaves the keys unset. */
+/* This touches only the reader and its batch. */
 static int read_records(struct rd_batch_reader *reader, enum rd_takes takes, uint64_t room_bytes, struct rd_error *err)
 {
     struct rd_batch *b = reader->batch;
@@ -226,7 +230,7 @@ int rd_batch_load(struct rd_sweep *s, struct rd_batch *b, int64_t first_step, in
 /* One run's share of a window. */
 struct load {
     struct rd_batch *batch;
-    struct window window;
+    struct rd_step_range window;
     enum rd_takes takes;
     uint64_t room_bytes;
     pthread_t thread;
@@ -238,18 +242,22 @@ struct load {
 static void *load_run(void *arg)
 {
     struct load *load = arg;
-    struct rd_batch_reader reader;
-    load->rc = rd_batch_open(&reader, load->batch, load->window.first_step, load->window.last_step, &load->err);
+    struct rd_batch *b = load->batch;
+    struct rd_batch_reader reader = {.batch = b, .cursor = b->window_cursor, .step = -1};
+    if (reader.cursor)
+        rd_cursor_restart(reader.cursor, load->window);
+    else
+        load->rc = rd_batch_open(&reader, b, load->window.first, load->window.last, &load->err);
+    b->window_cursor = reader.cursor;
     /* Attributes make a window narrower. Whether one step is too large goes by its records alone. */
-    reader.weighs_attributes = load->window.first_step != load->window.last_step;
+    reader.weighs_attributes = load->window.first != load->window.last;
     if (load->rc == 0)
         load->rc = read_records(&reader, load->takes, load->room_bytes, &load->err);
-    rd_cursor_close(reader.cursor);
     return NULL;
 }
 
 /* The runs are read at the same time. Returns 1 if one has more records than its room. */
-static int load_window(struct rd_sweep *s, struct window w, uint64_t budget, struct rd_error *err)
+static int load_window(struct rd_sweep *s, struct rd_step_range w, uint64_t budget, struct rd_error *err)
 {
     struct load loads[RD_SIDE_COUNT];
     for (int i = s->count; i-- > 0;) {
@@ -275,9 +283,18 @@ static int load_window(struct rd_sweep *s, struct window w, uint64_t budget, str
     return is_full;
 }
 
-static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *err)
+/* Each window reads a file of every rank again, but for a lone rank's. So only then is a small window quicker. */
+static uint64_t window_bytes(const struct rd_sweep *s)
 {
-    bool one_step = w.first_step == w.last_step;
+    for (const struct rd_batch *b = s->batches; b < s->batches + s->count; b++)
+        if (b->reading.run->rank_count > 1)
+            return BUDGET_BYTES;
+    return CACHED_BYTES;
+}
+
+static int sweep_window(struct rd_sweep *s, struct rd_step_range w, struct rd_error *err)
+{
+    bool one_step = w.first == w.last;
     int rc = load_window(s, w, one_step && !s->visit_large ? UINT64_MAX : BUDGET_BYTES, err);
     uint64_t used_bytes = 0;
     for (int i = 0; i < s->count; i++)
@@ -285,20 +302,20 @@ static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *er
     if (rc > 0 && one_step) {
         for (int i = 0; i < s->count; i++) /* The step is read again in small pieces. */
             free_records(&s->batches[i]);
-        return s->visit_large ? s->visit_large(s, w.first_step, err) : rd_fail_memory(err);
+        return s->visit_large ? s->visit_large(s, w.first, err) : rd_fail_memory(err);
     }
     if (rc > 0) {
-        s->span = (w.last_step - w.first_step) / 2 + 1;
-        struct window first = {.first_step = w.first_step, .last_step = w.first_step + s->span - 1};
-        struct window second = {.first_step = first.last_step + 1, .last_step = w.last_step};
+        s->span = (w.last - w.first) / 2 + 1;
+        struct rd_step_range first = {.first = w.first, .last = w.first + s->span - 1};
+        struct rd_step_range second = {.first = first.last + 1, .last = w.last};
         rc = sweep_window(s, first, err);
         return rc ? rc : sweep_window(s, second, err);
     }
     /* A full window that used little of the budget doubles the next one. */
-    if (used_bytes < BUDGET_BYTES / 3 && w.last_step - w.first_step + 1 >= s->span)
+    if (used_bytes < window_bytes(s) / 3 && w.last - w.first + 1 >= s->span)
         s->span += rd_min(s->span, INT64_MAX / 2 - s->span);
-    s->first_step = w.first_step;
-    s->last_step = w.last_step;
+    s->first_step = w.first;
+    s->last_step = w.last;
     if (rc == 0)
         rc = s->visit(s, err);
     if (rc)
@@ -308,7 +325,7 @@ static int sweep_window(struct rd_sweep *s, struct window w, struct rd_error *er
     return rd_progress_tell(s->progress, s->done, s->total, err);
 }
 
-int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
+static int sweep_windows(struct rd_sweep *s, struct rd_error *err)
 {
     int64_t first = INT64_MAX, last = -1;
     for (const struct rd_batch *b = s->batches; b < s->batches + s->count; b++) {
@@ -316,17 +333,27 @@ int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
         last = rd_max(last, rd_min(b->reading.filter.last_step, b->reading.run->status.last_step));
     }
     /* The first window has the share of the steps that would fill half the budget, if all steps were alike. */
-    double share = (double)BUDGET_BYTES / 2 / ((double)sizeof(struct rd_kept) + 64) / ((double)s->total + 1);
+    double share = (double)window_bytes(s) / 2 / ((double)sizeof(struct rd_kept) + 64) / ((double)s->total + 1);
     if (!s->span)
         s->span = (int64_t)rd_max(1, rd_min(share * ((double)last - (double)first), 1e9));
     while (first <= last) {
-        struct window w = {.first_step = first, .last_step = first + rd_min(s->span - 1, last - first)};
+        struct rd_step_range w = {.first = first, .last = first + rd_min(s->span - 1, last - first)};
         int rc = sweep_window(s, w, err);
-        if (rc || w.last_step == last)
+        if (rc || w.last == last)
             return rc;
-        first = w.last_step + 1;
+        first = w.last + 1;
     }
     return 0;
+}
+
+int rd_sweep_run(struct rd_sweep *s, struct rd_error *err)
+{
+    int rc = sweep_windows(s, err);
+    for (struct rd_batch *b = s->batches; b < s->batches + s->count; b++) {
+        rd_cursor_close(b->window_cursor);
+        b->window_cursor = NULL;
+    }
+    return rc;
 }
 
 bool rd_batch_run_has(struct rd_batch *b, uint32_t kind)

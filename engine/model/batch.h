@@ -35,6 +35,8 @@ struct rd_batch {
     uint32_t *keys; /* By tap. */
     size_t count, shape_count, extent_count, key_count;
     size_t capacity, shape_capacity, extent_capacity, key_capacity;
+    bool has_repeats;                /* Some record is a later call, or a recomputation. */
+    struct rd_cursor *window_cursor; /* While rd_sweep_run runs. */
     struct rd_payload_reader payload;
     const struct rd_extent *viewed; /* The extent that was read last, and its bytes. */
     const unsigned char *view;

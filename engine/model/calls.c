@@ -304,10 +304,7 @@ void rd_calls_place(const struct rd_calls *c, enum rd_side side)
 bool rd_calls_matter(const struct rd_calls *c, enum rd_side side)
 {
     const struct rd_batch *b = &c->sweep->batches[side];
-    for (size_t i = 0; i < b->count; i++)
-        if (c->layouts_differ || c->ranks_differ || b->records[i].call || b->records[i].flags & RD_TENSOR_RECOMPUTED)
-            return true;
-    return false;
+    return b->count && (c->layouts_differ || c->ranks_differ || b->has_repeats);
 }
 
 int rd_calls_match(struct rd_calls *c)

@@ -55,8 +55,6 @@ bool rd_parameters_want_flow(const struct rd_parameters *p, const struct rd_reco
 static int add_flows(struct rd_parameters *p, const struct rd_parameter *module, const struct rd_record *record,
                      const struct rd_facts *facts)
 {
-    if (!rd_parameters_want_flow(p, record))
-        return 0;
     p->flow_step = record->step + 1;
     for (uint32_t i = 0; i < facts->link_count; i++) {
         char name[2 * RD_MAX_NAME_BYTES + 32];
@@ -104,18 +102,19 @@ static void add_plain_value(struct rd_parameters *p, struct rd_parameter *item, 
 }
 
 /* The rules tell a bias from a matrix by its shape, which a flat shard has only in its place. */
-static struct rd_record with_whole_shape(const struct rd_record *record, const struct rd_shard_place *place)
+static const struct rd_record *with_whole_shape(const struct rd_record *record, const struct rd_shard_place *place,
+                                                struct rd_record *whole)
 {
-    struct rd_record whole = *record;
     if (!place || place->form != RD_PLACE_FLAT)
-        return whole;
+        return record;
+    *whole = *record;
     uint64_t elements = 1;
-    whole.ndim = rd_min(place->ndim, (uint32_t)RD_MAX_DIMS);
-    for (uint32_t d = 0; d < whole.ndim; d++) {
-        whole.shape[d] = place->axes[d].size;
-        elements *= (uint64_t)whole.shape[d];
+    whole->ndim = rd_min(place->ndim, (uint32_t)RD_MAX_DIMS);
+    for (uint32_t d = 0; d < whole->ndim; d++) {
+        whole->shape[d] = place->axes[d].size;
+        elements *= (uint64_t)whole->shape[d];
     }
-    whole.nbytes = elements * rd_dtypes[record->dtype].bits / 8;
+    whole->nbytes = elements * rd_dtypes[record->dtype].bits / 8;
     return whole;
 }
 
@@ -135,12 +134,12 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         return -ENOMEM;
     if (record->kind == RD_KIND_OUTPUT) {
         add_output(item, record);
-        return add_flows(p, item, record, facts);
+        return rd_parameters_want_flow(p, record) ? add_flows(p, item, record, facts) : 0;
     }
     bool is_empty = !record->nbytes;
-    struct rd_record whole = with_whole_shape(record, facts->place);
-    record = &whole;
-    if (is_empty && whole.nbytes && record->kind == RD_KIND_UPDATED_PARAM) /* It keeps its place among the others. */
+    struct rd_record whole;
+    record = with_whole_shape(record, facts->place, &whole);
+    if (is_empty && record->nbytes && record->kind == RD_KIND_UPDATED_PARAM) /* It keeps its place among the others. */
         describe(p, item, record);
     if (is_empty || !record->stats->numeric)
         return 0;
