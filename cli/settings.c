@@ -8,9 +8,9 @@
 #include "policy/options.h"
 #include "policy/rank.h"
 
-const char *const capture_kinds[] = {"input",  "output",          "grad_input", "grad_output", "param", "param_grad",
-                                     "buffer", "optimizer_state", "update",     "loss",        "rate",  "grad_norm",
-                                     NULL};
+const char *const capture_kinds[] = {
+    "input",           "output", "grad_input", "grad_output", "param",     "param_grad", "buffer",
+    "optimizer_state", "update", "loss",       "rate",        "grad_norm", "clip",       NULL};
 
 /* The arguments of `attach` that are no options of the engine. */
 static const struct rd_option capture = {.name = "capture", .type = RD_OPTION_CHOICES, .choices = capture_kinds};

@@ -14,7 +14,7 @@ struct rd_dtype_info {
 };
 
 #define RD_DTYPE_END (RD_C128 + 1)
-#define RD_KIND_END (RD_KIND_GRAD_NORM + 1)
+#define RD_KIND_END (RD_KIND_CLIP + 1)
 #define RD_PHASE_END (RD_PHASE_PROBE + 1)
 extern const struct rd_dtype_info rd_dtypes[RD_DTYPE_END];
 extern const char *const rd_kind_names[RD_KIND_END + 1]; /* Ends with NULL. */
@@ -43,10 +43,10 @@ static inline bool rd_kind_of_sum(uint32_t kind)
 /* RD_KIND_END if no kind has this name. */
 uint32_t rd_kind_named(const char *name);
 
-/* The loss, a rate or the gradients' norm. */
+/* The loss, a rate, the gradients' norm or the factor of their clipping. */
 static inline bool rd_kind_scalar(uint32_t kind)
 {
-    return kind == RD_KIND_LOSS || kind == RD_KIND_RATE || kind == RD_KIND_GRAD_NORM;
+    return kind == RD_KIND_LOSS || kind == RD_KIND_RATE || kind == RD_KIND_GRAD_NORM || kind == RD_KIND_CLIP;
 }
 
 static inline bool rd_kind_of_parameter(uint32_t kind)

@@ -14,8 +14,9 @@
 #define RD_PLACE_EARLIER_SUM (UINT32_MAX - 2)    /* Any other sum, in runs that add up differently. */
 #define RD_PLACE_BEFORE_FINAL (UINT32_MAX - 3)   /* Its like in the other run is the partner of a final gradient. */
 #define RD_PLACE_ONE_RUNS_FINAL (UINT32_MAX - 4) /* The other run did not watch its optimizer. */
-#define RD_PLACE_BOUNDARY (UINT32_MAX - 5) /* It lies between two stages, and the other run has other stages or none. \
-                                            */
+#define RD_PLACE_BOUNDARY                                                                       \
+    (UINT32_MAX - 5) /* It lies between two stages, and the other run has other stages or none. \
+                      */
 
 static inline bool rd_place_has_no_partner(uint32_t place)
 {

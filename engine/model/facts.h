@@ -45,9 +45,9 @@ struct rd_shard_place {
     int64_t start;             /* Of a flat shard, in the flattened tensor. */
     uint32_t term, term_count; /* The count is 1 unless it is a term of a sum. */
     double divisor;            /* Of that sum. */
-    bool is_replicated; /* Its placements say that every rank has all of it. */
-    uint32_t replicated_over; /* A bit for each dimension of its mesh along which the framework keeps copies. */
-    uint64_t key;             /* It is the same for the same term of the same part of the same shape. */
+    bool is_replicated;        /* Its placements say that every rank has all of it. */
+    uint32_t replicated_over;  /* A bit for each dimension of its mesh along which the framework keeps copies. */
+    uint64_t key;              /* It is the same for the same term of the same part of the same shape. */
 };
 
 /* A stage of a pipeline. Its ranks are those of its own pipeline, and -1 where there is none. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BLOCK 32          /* So many values share a scale in ggml's types. */
+#define BLOCK 32 /* So many values share a scale in ggml's types. */
 #define INT8_STEPS 255.5
 #define MOST_SAMPLED 4096 /* Of a tensor's values, in one search for a grid. */
 #define FEWEST_GAPS 12    /* Random values pass the test of so many gaps less than once in a million times. */

@@ -51,7 +51,7 @@ void rd_skips_free(struct rd_skips *skips);
 /* Whether the loss's scale is a factor of this kind. */
 static inline bool rd_kind_scaled(uint32_t kind)
 {
-    return rd_kind_gradient(kind) || kind == RD_KIND_GRAD_NORM;
+    return rd_kind_gradient(kind) || kind == RD_KIND_GRAD_NORM || kind == RD_KIND_CLIP;
 }
 
 #endif

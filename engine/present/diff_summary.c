@@ -127,7 +127,12 @@ static void say_state(struct rd_diff *d, json_t *summary, json_t *record)
     struct rd_run *run = rd_diff_reading(d, RD_SIDE_A)->run;
     json_t *a = json_object_get(json_object_get(record, "stats"), "mean");
     json_t *b = json_object_get(json_object_get(json_object_get(record, "other"), "stats"), "mean");
-    if (kind == RD_KIND_RATE && json_is_number(a) && json_is_number(b))
+    if (kind == RD_KIND_CLIP)
+        rd_say(summary,
+               "So B's gradients had %.4g times the norm of A's before clipping, which has hidden that. "
+               "Look at the loss's scale, and for a sum in place of a mean.",
+               1 / d->findings.first.comparison.factor);
+    else if (kind == RD_KIND_RATE && json_is_number(a) && json_is_number(b))
         rd_say(summary, "%s is %.6g in A and %.6g in B, so compare the schedules. The weights differ from then on.",
                subject.message, json_number_value(a), json_number_value(b));
     else if (kind == RD_KIND_RATE)

@@ -236,6 +236,7 @@ static void explain(struct blame *blame)
                "No record was bad before it. Look at the code that computes the loss, and at its targets.");
         break;
     case RD_KIND_GRAD_NORM:
+    case RD_KIND_CLIP:
         rd_say(blame->summary,
                "No recorded gradient was bad before it. One that has no record is bad, or their squares overflow.");
         break;

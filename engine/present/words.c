@@ -111,7 +111,8 @@ static const char *const kind_words[RD_KIND_END + 1] = {
     [RD_KIND_BUFFER] = "buffers",        [RD_KIND_OPTIMIZER_STATE] = "optimizer states",
     [RD_KIND_UPDATED_PARAM] = "updates", [RD_KIND_UPDATE] = "updates",
     [RD_KIND_LOSS] = "losses",           [RD_KIND_RATE] = "rates",
-    [RD_KIND_GRAD_NORM] = "gradients",   [RD_KIND_END] = "other records",
+    [RD_KIND_GRAD_NORM] = "gradients",   [RD_KIND_CLIP] = "gradients",
+    [RD_KIND_END] = "other records",
 };
 
 json_t *rd_coverage_object(const struct rd_coverage *c, const struct rd_catalog *catalog)

@@ -66,10 +66,11 @@ enum rd_kind {
     /* These two have only statistics, and are what rd_check reads: see docs/check.md. */
     RD_KIND_UPDATED_PARAM,
     RD_KIND_UPDATE,
-    /* These three are single numbers about the job. Each is named as its kind is, and has no model. */
+    /* These four are single numbers about the job. Each is named as its kind is, and has no model. */
     RD_KIND_LOSS,      /* What a backward pass starts from. */
     RD_KIND_RATE,      /* A group's learning rate at an update. The index is the group. */
     RD_KIND_GRAD_NORM, /* The L2 norm of all gradients. The last of a step is that of what the optimizer gets. */
+    RD_KIND_CLIP,      /* What clipping by their norm multiplied the gradients by. */
 };
 
 /* A probe is a call whose results the job does not use, such as a warm-up. It fires no trigger. */

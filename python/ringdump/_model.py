@@ -29,8 +29,9 @@ def attach(
     names. The other arguments are the Dumper's. In a pipeline, `model` may be a list of this rank's stages' modules.
 
     Until `step()` is called, each call of the model is a step. With `optimizer`, each update is a step instead, and
-    evaluation is labelled. That also records each rate, the gradients' norm, and what each update does to the weights,
-    for `ringdump.check`. `capture` also takes those as rate, grad_norm and update, and it takes optimizer_state.
+    evaluation is labelled. That also records each rate, the gradients' norm and clipping, and what each update does
+    to the weights, for `ringdump.check`. `capture` also takes those as rate, grad_norm, clip and update, and it takes
+    optimizer_state.
     All of these also follow any other optimizer of the model's parameters.
 
     `operators` also records the statistics of every operator, with its module and its line of source. `ringdump.nan`

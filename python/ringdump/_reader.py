@@ -28,7 +28,7 @@ Record: TypeAlias = dict[str, Any]
 
 _VALUE_KINDS = ("tensor", "output", "param")
 _STORED_KINDS = tuple(kind for kind in _core.KINDS if kind not in ("updated_param", "update"))
-_SCALAR_KINDS = ("loss", "rate", "grad_norm")
+_SCALAR_KINDS = ("loss", "rate", "grad_norm", "clip")
 _IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
 _ALL_CALLS = -1
 _MOST_LISTED = 20

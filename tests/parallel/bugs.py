@@ -244,7 +244,7 @@ def gradients_are_not_reduced(trainer):
     reduce_buckets_with(trainer, lambda gradients: None)
 
 
-@bug("ddp", "*:param_grad")
+@bug("ddp", "clip:clip")
 def gradients_are_summed_and_not_averaged(trainer):
     reduce_buckets_with(trainer, dist.all_reduce)
 

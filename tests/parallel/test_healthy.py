@@ -70,5 +70,5 @@ def test_torchtitans_own_mistakes_in_scaling_are_found(dumped, name, factor):
     answer = launch.ask("diff", one, parallel)
     assert answer["verdict"] == "different", answer["summary"]
     assert answer["first"]["step"] == 0
-    assert answer["first"]["kind"] in ("loss", "grad_output", "param_grad")
-    assert answer["first"]["difference"]["factor"] == pytest.approx(factor, 1e-3)
+    assert answer["first"]["kind"] == "clip"
+    assert any(f"had {factor:.4g} times the norm" in sentence for sentence in answer["summary"]), answer["summary"]

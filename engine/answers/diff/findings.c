@@ -33,7 +33,7 @@ static int keep(const struct rd_findings *f, struct rd_difference *kept, const s
 
 static bool is_only_scaled(const struct rd_comparison *j)
 {
-    return j->is_measured && !j->distance.nonfinite && j->distance.after_factor <= j->allowed;
+    return j->has_factor && j->after_factor <= j->allowed;
 }
 
 /* Whether a pair is a weight's gradient, in the step in which the runs first differ by a factor in such a gradient. */
@@ -47,7 +47,7 @@ static bool may_have_spread(const struct rd_findings *f, const struct rd_whole *
 
 static bool has_first_factor(const struct rd_findings *f, const struct rd_comparison *j)
 {
-    return is_only_scaled(j) && fabs(j->distance.factor / f->first.comparison.distance.factor - 1) <= j->allowed;
+    return is_only_scaled(j) && fabs(j->factor / f->first.comparison.factor - 1) <= j->allowed;
 }
 
 static bool is_odder(const struct rd_findings *f, const struct rd_whole *a, const struct rd_comparison *j)
@@ -97,6 +97,7 @@ static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const stru
     struct rd_difference *firsts[] = {
         &f->first_inexact,
         differs && rd_kept_tap(a->batch, k)->kind == RD_KIND_RATE ? &f->first_rate : NULL,
+        differs && rd_kept_tap(a->batch, k)->kind == RD_KIND_CLIP ? &f->first_clip : NULL,
         j->ground == RD_GROUND_NOISE ? &f->first_noisy : NULL,
     };
     for (size_t i = 0; i < rd_countof(firsts); i++)
@@ -129,21 +130,6 @@ static void add_factor(struct rd_findings *f, const struct rd_kept *k, double fa
         return;
     f->factor_step = k->step;
     rd_common_factor_add(&f->factor, factor, noise);
-}
-
-/* Without payloads, the norms give the factor, and the extremes must bear it out. */
-static void add_factor_of(struct rd_findings *f, const struct rd_whole *a, const struct rd_whole *b,
-                          const struct rd_comparison *j)
-{
-    if (j->is_measured) {
-        add_factor(f, a->record, j->distance.factor, j->distance.nonfinite ? INFINITY : j->distance.after_factor);
-    } else if (a->has_stats && b->has_stats && a->stats.l2 > 0 && b->stats.l2 >= 0 && rd_same_shape(a, b)) {
-        const struct rd_stats *x = &a->stats, *y = &b->stats;
-        double factor = y->l2 / x->l2;
-        double as_is = fabs(y->max.f - factor * x->max.f) + fabs(y->min.f - factor * x->min.f);
-        double negated = fabs(y->max.f + factor * x->min.f) + fabs(y->min.f + factor * x->max.f);
-        add_factor(f, a->record, as_is <= negated ? factor : -factor, fmin(as_is, negated) / fmax(x->max.f, -x->min.f));
-    }
 }
 
 static void tell_listener(struct rd_findings *f, const struct rd_kept *k, double error, bool differs)
@@ -209,14 +195,15 @@ int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struc
         rd_findings_set_aside(f, j->ground, RD_SIDE_A, k);
     if (j->outcome == RD_UNCOMPARED && j->ground != RD_GROUND_NOISE)
         return 0;
-    f->identical += j->outcome == RD_IDENTICAL;
+    bool is_same = j->outcome == RD_IDENTICAL;
+    f->identical += is_same;
     f->close += j->outcome == RD_CLOSE;
     f->ledger.faults += j->outcome == RD_DIFFERENT;
     f->coarsest = rd_coarser(f->coarsest, j->precision);
     f->compared_gradients |= rd_kind_of_sum(kind);
-    if (kind == RD_KIND_PARAM_GRAD && j->ground != RD_GROUND_CANCELLED && (!a->has_stats || a->stats.l2 != 0))
-        add_factor_of(f, a, b, j);
-    if (j->outcome == RD_DIFFERENT && keep_difference(f, a, b, j, culprits) < 0)
+    if (kind == RD_KIND_PARAM_GRAD && (j->has_factor || is_same) && (!a->has_stats || a->stats.l2 != 0))
+        add_factor(f, k, is_same ? 1 : j->factor, is_same ? 0 : j->after_factor);
+    if (j->outcome == RD_DIFFERENT && kind != RD_KIND_CLIP && keep_difference(f, a, b, j, culprits) < 0)
         return -ENOMEM;
     if (j->outcome != RD_IDENTICAL && rank_pair(f, a, b, j) < 0)
         return -ENOMEM;
@@ -264,10 +251,22 @@ static void put_odd_gradient_first(struct rd_findings *f)
     struct rd_spread *spread = &f->spread;
     if (!spread->odd.moment.is_set || spread->alike <= spread->unlike)
         return;
-    spread->factor = f->first.comparison.distance.factor;
+    spread->factor = f->first.comparison.factor;
     clear_difference(&f->first);
     f->first = spread->odd;
     spread->odd = (struct rd_difference){0};
+}
+
+/* Any wrong gradient changes the clipping. That is the first sign only where it has made the gradients agree. */
+static void put_clip_first_if_alone(struct rd_findings *f)
+{
+    const struct rd_moment *clip = &f->first_clip.moment;
+    if (!clip->is_set || (f->first.moment.is_set && f->first.moment.step <= clip->step))
+        return;
+    clear_difference(&f->first);
+    f->spread.factor = 0;
+    f->first = f->first_clip;
+    f->first_clip = (struct rd_difference){0};
 }
 
 void rd_findings_end(struct rd_findings *f)
@@ -275,6 +274,7 @@ void rd_findings_end(struct rd_findings *f)
     struct rd_ledger *ledger = &f->ledger;
     put_rate_before_its_update(f);
     put_odd_gradient_first(f);
+    put_clip_first_if_alone(f);
     settle_unplaced(f, RD_GROUND_UNKNOWN_PLACE);
     if (f->shapes_show_layouts) { /* Then it is B's way to transpose, and the square ones agree too. */
         f->close += ledger->counts[RD_GROUND_SQUARE_TRANSPOSE];
@@ -298,7 +298,8 @@ double rd_findings_factor(const struct rd_findings *f)
 
 void rd_findings_clear(struct rd_findings *f)
 {
-    struct rd_difference *firsts[] = {&f->first, &f->first_inexact, &f->first_rate, &f->first_noisy, &f->spread.odd};
+    struct rd_difference *firsts[] = {&f->first,      &f->first_inexact, &f->first_rate,
+                                      &f->first_clip, &f->first_noisy,   &f->spread.odd};
     for (size_t i = 0; i < rd_countof(firsts); i++)
         clear_difference(firsts[i]);
     for (int i = 0; i < RD_WORST; i++)

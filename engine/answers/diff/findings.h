@@ -36,7 +36,9 @@ struct rd_comparison {
     bool is_rearranged;
     bool is_sum_of_ranks; /* It was taken as that, though its records have no places. */
     uint32_t layout;      /* Bits of enum rd_layout_bit. */
-    bool is_measured;     /* From its payloads. Only then does the rest mean anything. */
+    bool has_factor;      /* B is about A times `factor`, and `after_factor` is the error that this leaves. */
+    double factor, after_factor;
+    bool is_measured; /* From its payloads. Only then does the rest mean anything. */
     struct rd_distance distance;
     struct rd_channels channels;
     enum rd_hint hint;
@@ -136,6 +138,7 @@ struct rd_findings {
         double factor; /* It stays 0 unless the odd one has taken the first's place. */
     } spread;
     struct rd_difference first_rate;  /* The first learning rate that differs. */
+    struct rd_difference first_clip;  /* The first factor of clipping that differs. */
     struct rd_difference first_noisy; /* The first pair whose error has grown too large. */
     struct rd_common_factor factor;   /* Of the parameters' gradients, in the first step in which any differs. */
     int64_t factor_step;

@@ -128,6 +128,10 @@ static int compare_scaled(struct joining *g, double *scale, struct rd_comparison
         return rc;
     double measured = *scale;
     *scale = usual_scale_near(g->division, measured);
+    const double of_rows[] = {measured / j->form.most_row_factor, measured / j->form.least_row_factor};
+    for (size_t i = 0; i < rd_countof(of_rows) && j->hint == RD_HINT_ROW_FACTORS; i++)
+        if (fabs(usual_scale_near(g->division, of_rows[i]) / of_rows[i] - 1) < FACTOR_MARGIN)
+            *scale = usual_scale_near(g->division, of_rows[i]); /* Some rows are then just right. */
     return *scale == measured ? 0 : compare_versions(g, *scale, j);
 }
 

@@ -19,15 +19,19 @@ void rd_pairs_pass_over(struct rd_pairing *pairing, enum rd_side side, const str
 static enum rd_ground excuse_for(struct rd_diff *d, enum rd_side side, const struct rd_kept *k)
 {
     enum rd_side other = side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A;
-    uint32_t kind = rd_kept_tap(rd_diff_batch(d, side), k)->kind;
+    const struct rd_tap_entry *tap = rd_kept_tap(rd_diff_batch(d, side), k);
+    uint32_t kind = tap->kind;
     if (k->key & RD_KEY_RECOMPUTED)
         return RD_GROUND_RECOMPUTED;
     if (rd_kind_scalar(kind) && !rd_batch_run_has(rd_diff_batch(d, other), kind))
         return RD_GROUND_ONE_RUNS_KIND;
-    if (kind == RD_KIND_LOSS && rd_calls_split_loss(&d->pairing.calls, k))
+    if (kind == RD_KIND_CLIP || (kind == RD_KIND_LOSS && rd_calls_split_loss(&d->pairing.calls, k)))
         return RD_GROUND_SCALAR_OF_PART;
     if (rd_kind_scalar(kind) && d->together && d->pairing.calls.divisions.has_stages[side])
         return RD_GROUND_SCALAR_OF_PART; /* Each stage may have its own optimizer. */
+    if (kind == RD_KIND_INPUT && d->together && tap->flags & RD_TAP_MODEL &&
+        rd_batch_run_has(rd_diff_batch(d, other), kind))
+        return RD_GROUND_INPUT_OF_LAYOUT;
     return k->is_final && rd_calls_missed_optimizer(&d->pairing.calls, other) ? RD_GROUND_ONE_RUNS_FINAL : RD_NO_GROUND;
 }
 

@@ -84,6 +84,17 @@ static void compare_sums(const struct rd_diff *d, const struct rd_whole *a, cons
         differ_in(j, RD_BY_MEAN, mean_error);
 }
 
+/* The norms give the factor, and the extremes must bear it out. */
+static void find_factor(const struct rd_stats *x, const struct rd_stats *y, struct rd_comparison *j)
+{
+    double factor = y->l2 / x->l2;
+    double as_is = fabs(y->max.f - factor * x->max.f) + fabs(y->min.f - factor * x->min.f);
+    double negated = fabs(y->max.f + factor * x->min.f) + fabs(y->min.f + factor * x->max.f);
+    j->has_factor = true;
+    j->factor = as_is <= negated ? factor : -factor;
+    j->after_factor = fmin(as_is, negated) / fmax(x->max.f, -x->min.f);
+}
+
 void rd_compare_stats(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
                       struct rd_comparison *j)
 {
@@ -113,4 +124,6 @@ void rd_compare_stats(const struct rd_diff *d, const struct rd_whole *a, const s
         !has_terms && !j->allowed && !d->question.options.noise && (rd_is_integer(x->dtype) || rd_is_integer(y->dtype));
     if (!must_be_equal || !compare_integers(a, b, j))
         compare_sums(d, a, b, j);
+    if (rd_is_float(x->dtype) && rd_is_float(y->dtype) && s->l2 > 0 && t->l2 >= 0)
+        find_factor(s, t, j);
 }

@@ -17,7 +17,7 @@ static uint32_t kind_of(const struct rd_whole *w)
 
 static struct rd_trend *trend_of(struct rd_drift *drift, uint32_t kind)
 {
-    if (rd_kind_gradient(kind) || kind == RD_KIND_GRAD_NORM)
+    if (rd_kind_gradient(kind) || kind == RD_KIND_GRAD_NORM || kind == RD_KIND_CLIP)
         return &drift->backward;
     bool is_of_forward =
         kind == RD_KIND_TENSOR || kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT || kind == RD_KIND_LOSS;
@@ -215,6 +215,9 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     j->is_measured = true;
     j->distance = d->measure.result;
     j->error = j->distance.nonfinite ? INFINITY : j->distance.relative_l2;
+    j->has_factor = true;
+    j->factor = j->distance.factor;
+    j->after_factor = j->distance.nonfinite ? INFINITY : j->distance.after_factor;
     bool is_calibrated = c.is_known && rd_noise_can_judge(c.error, c.allowed, j->error);
     if (is_calibrated) {
         j->allowed = c.allowed;
@@ -225,9 +228,10 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     j->channels = rd_measure_channels(&d->measure, is_listed ? 0 : channel_floor);
     j->reason = RD_NO_REASON;
     bool same_dtype = t->a->record->dtype == t->b->record->dtype;
+    bool has_terms = t->a->term_count > 1 || t->b->term_count > 1; /* A sum of integers is made in floats. */
     if (j->distance.nonfinite)
         j->reason = RD_REASON_NONFINITE;
-    else if (!j->allowed && (j->distance.max_abs > 0 || (same_dtype && bytes_differ && !t->layout)))
+    else if (!j->allowed && (j->distance.max_abs > 0 || (same_dtype && bytes_differ && !t->layout && !has_terms)))
         j->reason = RD_REASON_VALUES;
     else if (is_calibrated || options->tolerance)
         j->reason = j->error > j->allowed ? RD_REASON_VALUES : RD_NO_REASON;

@@ -35,7 +35,7 @@ static enum rd_step_part part_of(const struct rd_record *r, const struct rd_fact
     if (rd_kind_of_sum(r->kind) && !facts->is_final)
         return RD_PART_SUMS;
     bool is_of_update = rd_kind_of_sum(r->kind) || rd_kind_of_update(r->kind) || r->kind == RD_KIND_RATE ||
-                        r->kind == RD_KIND_OPTIMIZER_STATE;
+                        r->kind == RD_KIND_CLIP || r->kind == RD_KIND_OPTIMIZER_STATE;
     return is_of_update ? RD_PART_UPDATE : RD_PART_FORWARD;
 }
 

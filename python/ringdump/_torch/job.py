@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump import _core
-from ringdump._torch import compat, interception, listening, replicas, stages
+from ringdump._torch import clipping, compat, interception, listening, replicas, stages
 from ringdump._torch.attachment import Attachment, ThreadState
 from ringdump._torch.clock import Clock
 from ringdump._torch.compat import pipelines
@@ -79,6 +79,8 @@ class Job:
         self.patches.callback(self.optimizers.remove)
         self.optimizers.listen(self.update_begins, self.update_ends, self.update_is_hidden, self.engines.describe)
         listening.listen(self)
+        if "clip" in wishes.kinds:
+            clipping.listen(self.guard, self.scalars, self.patches)
 
     def tell(self, event: str, model: Model | None, *arguments: object) -> None:
         """Tell the observers of the job, and those of one model or of all."""

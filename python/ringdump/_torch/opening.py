@@ -17,7 +17,7 @@ from ringdump._torch.model import Model, Wishes
 from ringdump._torch.optimizers import optimizers_in
 
 _DEFAULT_KINDS = {"output", "grad_output", "param_grad", "loss"}
-_KINDS_OF_UPDATES = {"update", "rate", "grad_norm"}
+_KINDS_OF_UPDATES = {"update", "rate", "grad_norm", "clip"}
 
 
 class Opened(NamedTuple):

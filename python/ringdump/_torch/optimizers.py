@@ -46,6 +46,18 @@ def tensors_of(optimizer: Optimizer) -> list[Tensor]:
     return list(itertools.chain.from_iterable(group["params"] for group in getattr(optimizer, "param_groups", ())))
 
 
+def groups_at_work(optimizer: Optimizer) -> list[dict[str, Any]]:
+    """A container may have groups of its own, whose rates no scheduler sets. Those of the optimizers in it count."""
+    members = [value if isinstance(value, list | tuple) else [value] for value in vars(optimizer).values()]
+    inner = [x for x in itertools.chain(*members) if isinstance(x, Optimizer) and x is not optimizer]
+    holders = {id(tensor): group for each in inner for group in each.param_groups for tensor in group["params"]}
+    if not holders:
+        return optimizer.param_groups
+    return [
+        holders.get(id(group["params"][0]), group) if group["params"] else group for group in optimizer.param_groups
+    ]
+
+
 def _masters_among(tensors: list[Tensor], weights: dict[int, tuple[Model, Weight]]) -> dict[int, tuple[Model, Weight]]:
     """The weight of each master, by the master's id.
 
@@ -232,7 +244,7 @@ class Optimizers:
 
     def tell(self, listener: Listener, optimizer: Optimizer) -> None:
         tensors = tensors_of(optimizer)
-        update = Update(optimizer, self.holding(optimizer, tensors), tensors, optimizer.param_groups)
+        update = Update(optimizer, self.holding(optimizer, tensors), tensors, groups_at_work(optimizer))
         self.describe(update, self.step_keywords if listener is self.begins else None)
         listener(update)
 

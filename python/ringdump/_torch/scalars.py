@@ -118,6 +118,10 @@ class Scalars(Observer):
                 as_if = Update(optimizer, holding, tensors, optimizer.param_groups)
                 self.record_norm(as_if, {"partial": why_partial} if why_partial else {})
 
+    def wants_clip(self) -> bool:
+        is_live = not self.tracker.paused and not self.tracker.core.is_forked()
+        return is_live and self.had_backward and self.tap("clip").selected()
+
     def update_begins(self, update: Update) -> None:
         if not self.tracker.own_tap.selected():
             return

@@ -17,7 +17,7 @@ from ringdump._torch.compat import local_part
 from ringdump._torch.compat.flat import Flat, Place
 from ringdump._torch.compensation import signs_of_compensation
 from ringdump._torch.model import Backward, Model, Observer, Piece, Update, Weight, Wishes
-from ringdump._torch.optimizers import HIDDEN_UPDATE, Optimizers
+from ringdump._torch.optimizers import HIDDEN_UPDATE, Optimizers, groups_at_work
 from ringdump._torch.parameter import place_of
 from ringdump._torch.parameters import has_process_group
 from ringdump._torch.tensors import can_be_opened, from_torch, is_wrapper, value_of
@@ -248,7 +248,7 @@ class Updates(Observer):
         optimizer, holding = update.optimizer, update.holding
         if update.is_first:
             self.states = {id(x): self.state_of_rate(optimizer, number, x) for number, x in enumerate(update.groups)}
-        states = [self.states.get(id(group), "updated") for group in optimizer.param_groups]
+        states = [self.states.get(id(group), "updated") for group in groups_at_work(optimizer)]
         spares_idle_strays = holding.has_strays and self.idle_strays_are_explained(update)
         for weight, tensor, number in zip(holding.weights, update.tensors, holding.groups, strict=True):
             is_master = id(tensor) in holding.masters

@@ -239,6 +239,15 @@ SCALER_BEGINS = "_lazy_init_scale_growth_tracker"
 _STEP = getattr(Optimizer.profile_hook_step(len), "__code__", None)
 
 
+def patches_of_clipping(wrap: Wrap) -> list[Patch]:
+    """The function takes the parameters, `max_norm` and `total_norm`, and gets its factor from `torch.clamp`.
+
+    Before 2.6, torch has none that all its clipping goes through.
+    """
+    places = (nn.utils.clip_grad, "_clip_grads_with_norm_"), (nn.utils, "clip_grads_with_norm_")
+    return [_patch(owner, name, wrap) for owner, name in places if hasattr(owner, name)]
+
+
 def has_step_pre_hooks(optimizer: Optimizer) -> bool:
     return bool(optimizer._optimizer_step_pre_hooks)
 

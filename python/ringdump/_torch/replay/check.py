@@ -54,7 +54,8 @@ def _trigger_records(triggers: list[Record], originals: list[Record]) -> list[Re
     """The first non-finite record of the tap that fired, or else all of that tap's records."""
     taps = set(map(_tap, triggers))
     # A rate is given to the replay, and a norm follows from gradients that are compared.
-    named = [record for record in originals if _tap(record) in taps and record["kind"] not in ("rate", "grad_norm")]
+    of_updates = ("rate", "grad_norm", "clip")
+    named = [record for record in originals if _tap(record) in taps and record["kind"] not in of_updates]
     return [record for record in named if not _is_finite(record)][:1] or named
 
 
