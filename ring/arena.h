@@ -1,111 +1,153 @@
-/* A circular allocator of byte ranges: any thread reserves and frees, in any order; one thread reclaims.
+/* An allocator of byte ranges that prefers low addresses. Any thread reserves and frees, in any order, with no lock.
  *
- * It never touches the bytes, which may be on a device. Each reservation takes the next ticket; freeing marks the
- * ticket, and the tail passes the marked ones in order. A cursor holds a ticket (high half) and a position in grains
- * (low half). Positions run over twice the capacity, which tells full from empty for any capacity. */
+ * It never touches the bytes, which may be on a device. They are cut into 32 units. Leases follow each other within a
+ * unit, and then go on in the lowest free units that have room. A unit is free again once all of it has been given
+ * back. So the arena reaches only as far as its user is behind, and memory beyond that is never touched.
+ *
+ * A lease's place within a page depends only on the sizes of the leases before it, and not on when they were freed. */
 #ifndef RD_ARENA_H
 #define RD_ARENA_H
 
 #include "atomics.h"
 
 #define RD_ARENA_GRAIN 64u
+#define RD_ARENA_UNITS 32u
 #define RD_ARENA_MAX_BYTES ((uint64_t)RD_ARENA_GRAIN << 30)
+#define RD_ARENA_PAGE_GRAINS (4096 / RD_ARENA_GRAIN)
+#define RD_ARENA_ALIGNED_BYTES (1u << 20) /* A lease of this size or more begins on a page. */
 
 struct rd_arena {
-    rd_atomic_u64 *marks; /* For each ticket: 0, or once freed, its end position + 1. */
-    uint32_t ticket_mask;
-    uint32_t grains;
-    RD_OWN_LINE rd_atomic_u64 head;
-    RD_OWN_LINE rd_atomic_u64 tail;
+    uint32_t unit_grains;
+    uint32_t page_grains; /* 1 in an arena that is too small to mind pages. */
+    /* A bit for each busy unit (high half), and the grain after the latest lease (low half). */
+    RD_OWN_LINE rd_atomic_u64 state;
+    /* For each unit, its grains that have not been given back, plus its holds. */
+    RD_OWN_LINE rd_atomic_u64 owed[RD_ARENA_UNITS];
+    rd_atomic_u64 units_freed; /* So far. It only shows progress. */
 };
 
 struct rd_lease {
-    uint64_t offset_bytes;
-    uint32_t ticket; /* Below the ticket count, and no other live lease has it. */
-    uint32_t end;
+    uint32_t first_grain;
+    uint32_t grains;
+    bool has_jumped; /* It does not follow the lease before it. */
 };
 
-/* `tickets` is a power of two and the length of `marks`. Ticket numbers begin at `start`, and wrap at 2^32. */
-static inline void rd_arena_init(struct rd_arena *a, uint64_t nbytes, rd_atomic_u64 *marks, uint32_t tickets,
-                                 uint32_t start)
+static inline void rd_arena_init(struct rd_arena *a, uint64_t nbytes)
 {
-    a->marks = marks;
-    a->ticket_mask = tickets - 1;
-    a->grains = (uint32_t)(nbytes / RD_ARENA_GRAIN);
-    for (uint32_t i = 0; i < tickets; i++)
-        rd_store(&marks[i], 0, RD_RELAXED); /* Relaxed: not shared yet. */
-    rd_store(&a->head, (uint64_t)start << 32, RD_RELAXED);
-    rd_store(&a->tail, (uint64_t)start << 32, RD_RELAXED);
+    uint32_t share = (uint32_t)(nbytes / RD_ARENA_GRAIN / RD_ARENA_UNITS);
+    a->page_grains = share >= 16 * RD_ARENA_PAGE_GRAINS ? RD_ARENA_PAGE_GRAINS : 1;
+    a->unit_grains = share - share % a->page_grains;
+    for (uint32_t unit = 0; unit < RD_ARENA_UNITS; unit++)
+        rd_store(&a->owed[unit], a->unit_grains, RD_RELAXED); /* Relaxed: not shared yet. */
+    rd_store(&a->state, 0, RD_RELAXED);
+    rd_store(&a->units_freed, 0, RD_RELAXED);
 }
 
-static inline uint64_t rd_arena_span(const struct rd_arena *a, uint32_t from, uint32_t to)
+static inline uint64_t rd_lease_offset(const struct rd_lease *lease)
 {
-    return to >= from ? to - from : 2 * (uint64_t)a->grains - from + to;
+    return (uint64_t)lease->first_grain * RD_ARENA_GRAIN;
 }
 
-/* Reserve contiguous bytes, at most half the arena; 0 takes only a ticket. False if there is no room now. */
-static inline bool rd_arena_reserve(struct rd_arena *a, uint64_t nbytes, struct rd_lease *lease)
+/* Giving back */
+
+static inline void rd_arena_repay(struct rd_arena *a, uint32_t unit, uint64_t amount)
 {
-    uint32_t need = (uint32_t)((nbytes + RD_ARENA_GRAIN - 1) / RD_ARENA_GRAIN);
-    /* HEAD: pairs with the swap below, so our tail is no older than the one that allowed this head. A tail that was
-     * two laps old would look new. */
-    uint64_t head = rd_load(&a->head, RD_ORDER(HEAD, acquire));
-    for (;;) {
-        /* ROOM: pairs with rd_arena_reclaim, so the last user of these bytes and this ticket is done with them. */
-        uint64_t tail = rd_load(&a->tail, RD_ORDER(ROOM, acquire));
-        uint32_t ticket = (uint32_t)(head >> 32), position = (uint32_t)head;
-        uint32_t at = position >= a->grains ? position - a->grains : position;
-        uint32_t gap = at + need > a->grains ? a->grains - at : 0; /* A range never wraps: it skips the rest. */
-        if ((uint32_t)(ticket - (tail >> 32)) > a->ticket_mask ||
-            rd_arena_span(a, (uint32_t)tail, position) + gap + need > a->grains) {
-            uint64_t seen = head; /* The tail may have overtaken a stale head. */
-            head = rd_load(&a->head, RD_ORDER(HEAD, acquire));
-            if (head == seen)
-                return false;
-            continue;
-        }
-        uint32_t end = position + gap + need;
-        if (end >= 2 * a->grains)
-            end -= 2 * a->grains;
-        uint64_t next = (uint64_t)(uint32_t)(ticket + 1) << 32 | end;
-        if (rd_cas(&a->head, &head, next, RD_ORDER(HEAD, acq_rel), RD_ORDER(HEAD, acquire))) {
-            lease->offset_bytes = gap ? 0 : (uint64_t)at * RD_ARENA_GRAIN;
-            lease->ticket = ticket & a->ticket_mask;
-            lease->end = end;
-            return true;
-        }
+    /* OWED: each repayment pairs with the next, so the last one comes after every use of the unit. */
+    if (rd_fetch_add(&a->owed[unit], -amount, RD_ORDER(OWED, acq_rel)) != amount)
+        return;
+    rd_store(&a->owed[unit], a->unit_grains, RD_RELAXED); /* Relaxed: ROOM orders it before the unit's next use. */
+    rd_fetch_add(&a->state, -((uint64_t)1 << 32 << unit), RD_ORDER(ROOM, release)); /* ROOM: pairs with a reserve. */
+    rd_fetch_add(&a->units_freed, 1, RD_RELAXED);
+}
+
+static inline void rd_arena_give_back(struct rd_arena *a, uint32_t from, uint32_t to)
+{
+    while (from < to) {
+        uint32_t unit = from / a->unit_grains, unit_end = (unit + 1) * a->unit_grains;
+        rd_arena_repay(a, unit, (to < unit_end ? to : unit_end) - from);
+        from = unit_end;
     }
 }
 
 static inline void rd_arena_free(struct rd_arena *a, const struct rd_lease *lease)
 {
-    /* MARK: pairs with rd_arena_reclaim, which hands our use of the bytes on to ROOM. */
-    rd_store(&a->marks[lease->ticket], (uint64_t)lease->end + 1, RD_ORDER(MARK, release));
+    rd_arena_give_back(a, lease->first_grain, lease->first_grain + lease->grains);
 }
 
-/* Reclaimer: move the tail past all that is freed. True if it moved. */
-static inline bool rd_arena_reclaim(struct rd_arena *a)
+/* Reserving */
+
+/* The units that these grains lie in, as bits. Units past the arena's end get bits too. */
+static inline uint64_t rd_arena_units_of(const struct rd_arena *a, uint32_t from, uint32_t to)
 {
-    uint64_t before = rd_load(&a->tail, RD_RELAXED), tail = before; /* Relaxed: no other thread stores the tail. */
-    for (;;) {
-        uint32_t ticket = (uint32_t)(tail >> 32);
-        rd_atomic_u64 *mark = &a->marks[ticket & a->ticket_mask];
-        uint64_t end = rd_load(mark, RD_ORDER(MARK, acquire)); /* MARK: pairs with rd_arena_free. */
-        if (!end)
-            break;
-        rd_store(mark, 0, RD_RELAXED); /* Relaxed: ROOM orders it before the ticket's next use. */
-        tail = (uint64_t)(uint32_t)(ticket + 1) << 32 | (end - 1);
-    }
-    if (tail != before)
-        rd_store(&a->tail, tail, RD_ORDER(ROOM, release)); /* ROOM: pairs with rd_arena_reserve. */
-    return tail != before;
+    return ((uint64_t)2 << (to - 1) / a->unit_grains) - ((uint64_t)1 << from / a->unit_grains);
 }
 
-/* Reclaimer: the bytes that are reserved and not yet reclaimed. Relaxed: it is only a gauge. */
+/* Where a lease goes that does not fit before `unit_end`, or UINT32_MAX. It stays at `next` if nothing lower is free. */
+static inline uint32_t rd_arena_find_room(const struct rd_arena *a, uint64_t state, uint32_t unit_end, uint32_t next,
+                                          uint32_t need)
+{
+    uint64_t taken = state >> 32 | ~(uint64_t)0 << RD_ARENA_UNITS;
+    uint32_t lead = next % a->page_grains;
+    for (uint32_t start = 0; start < RD_ARENA_UNITS * a->unit_grains; start += a->unit_grains) {
+        uint32_t first = start == unit_end ? next : start + lead;
+        if (!(taken & rd_arena_units_of(a, start, first + need)))
+            return first;
+    }
+    return UINT32_MAX;
+}
+
+/* Reserve contiguous bytes, at most 0.4 of the arena. False if there is no room now. */
+static inline bool rd_arena_reserve(struct rd_arena *a, uint64_t nbytes, struct rd_lease *lease)
+{
+    uint32_t need = (uint32_t)((nbytes + RD_ARENA_GRAIN - 1) / RD_ARENA_GRAIN);
+    uint32_t alignment = nbytes >= RD_ARENA_ALIGNED_BYTES ? a->page_grains : 1;
+    uint32_t position, unit_end, next, first;
+    uint64_t state = rd_load(&a->state, RD_RELAXED), busy; /* Relaxed: the swap checks it. */
+    do {
+        position = (uint32_t)state;
+        unit_end = (position + a->unit_grains - 1) / a->unit_grains * a->unit_grains;
+        first = next = (position + alignment - 1) & -alignment;
+        busy = state >> 32;
+        if (next + need > unit_end) {
+            first = rd_arena_find_room(a, state, unit_end, next, need);
+            if (first == UINT32_MAX)
+                return false;
+            busy |= rd_arena_units_of(a, first, first + need);
+        }
+        /* ROOM: pairs with rd_arena_repay, so the last users of these bytes are done with them. */
+    } while (!rd_cas(&a->state, &state, busy << 32 | (first + need), RD_ORDER(ROOM, acquire), RD_RELAXED));
+
+    lease->first_grain = first;
+    lease->grains = need;
+    lease->has_jumped = first != next;
+    /* What the lease has passed over will have no other user. */
+    rd_arena_give_back(a, position, lease->has_jumped ? unit_end : first);
+    if (lease->has_jumped)
+        rd_arena_give_back(a, first - first % a->page_grains, first);
+    return true;
+}
+
+/* Holds: they keep whole units busy after their leases are freed. */
+
+/* The units must be those of live leases. */
+static inline void rd_arena_hold(struct rd_arena *a, uint32_t units)
+{
+    for (; units; units &= units - 1)
+        rd_fetch_add(&a->owed[__builtin_ctz(units)], 1, RD_RELAXED); /* Relaxed: the lease's own repayment follows. */
+}
+
+static inline void rd_arena_let_go(struct rd_arena *a, uint32_t units)
+{
+    for (; units; units &= units - 1)
+        rd_arena_repay(a, (uint32_t)__builtin_ctz(units), 1);
+}
+
+/* The bytes that cannot be reserved now. Relaxed: it is only a gauge. */
 static inline uint64_t rd_arena_used_bytes(struct rd_arena *a)
 {
-    uint32_t tail = (uint32_t)rd_load(&a->tail, RD_RELAXED);
-    return rd_arena_span(a, tail, (uint32_t)rd_load(&a->head, RD_RELAXED)) * RD_ARENA_GRAIN;
+    uint64_t state = rd_load(&a->state, RD_RELAXED);
+    uint32_t rest_of_unit = (a->unit_grains - (uint32_t)state % a->unit_grains) % a->unit_grains;
+    return ((uint64_t)__builtin_popcountll(state >> 32) * a->unit_grains - rest_of_unit) * RD_ARENA_GRAIN;
 }
 
 #endif

@@ -16,6 +16,7 @@ typedef _Atomic uint64_t rd_atomic_u64;
 #define RD_RELAXED memory_order_relaxed
 #define rd_load(object, order) atomic_load_explicit(object, order)
 #define rd_store(object, value, order) atomic_store_explicit(object, value, order)
+#define rd_fetch_add(object, value, order) atomic_fetch_add_explicit(object, value, order)
 #define rd_cas(object, expected, value, success, failure) \
     atomic_compare_exchange_weak_explicit(object, expected, value, success, failure)
 #define RD_OWN_LINE alignas(128) /* Two cache lines, as they are prefetched in pairs. */

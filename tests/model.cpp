@@ -12,6 +12,7 @@ typedef rl::atomic<uint64_t> rd_atomic_u64;
 #define RD_RELAXED rl::mo_relaxed
 #define rd_load(object, order) (*(object))($).load(order)
 #define rd_store(object, value, order) (*(object))($).store(value, order)
+#define rd_fetch_add(object, value, order) (*(object))($).fetch_add(value, order)
 #define rd_cas(object, expected, value, success, failure) cas(object, expected, value, success, failure)
 #define RD_OWN_LINE
 
@@ -57,32 +58,38 @@ struct ring_model : rl::test_suite<ring_model, 3> {
     }
 };
 
-// Two producers reserve, write and free grains, while a third thread reclaims. Any overlap is a data race.
+// Three threads reserve, write and free one to three grains, in units of two. The last writes under a hold, after it
+// has freed its lease. Any overlap is a data race.
 struct arena_model : rl::test_suite<arena_model, 3> {
     rd_arena arena;
-    rd_atomic_u64 marks[8];
-    rl::var<unsigned> grains[2];
-    rl::atomic<int> finished;
+    rl::var<unsigned> grains[2 * RD_ARENA_UNITS];
 
     void before()
     {
-        rd_arena_init(&arena, 2 * RD_ARENA_GRAIN, marks, 8, UINT32_MAX - 1);
-        finished($).store(0, rl::mo_relaxed);
+        rd_arena_init(&arena, 2 * RD_ARENA_UNITS * RD_ARENA_GRAIN);
     }
 
     void thread(unsigned id)
     {
-        for (unsigned n = 0; id < 2 && n < 3; n++) {
+        for (unsigned n = 0; n < 3; n++) {
             rd_lease lease;
-            while (!rd_arena_reserve(&arena, RD_ARENA_GRAIN, &lease))
-                rl::yield(1, $);
-            grains[lease.offset_bytes / RD_ARENA_GRAIN]($) = id;
-            rd_arena_free(&arena, &lease);
+            RL_ASSERT(rd_arena_reserve(&arena, (1 + rl::rand(3)) * RD_ARENA_GRAIN, &lease));
+            uint32_t end = lease.first_grain + lease.grains;
+            uint32_t held = id == 2 ? rd_arena_units_of(&arena, lease.first_grain, end) : 0;
+            rd_arena_hold(&arena, held);
+            if (held)
+                rd_arena_free(&arena, &lease);
+            for (uint32_t grain = lease.first_grain; grain < end; grain++)
+                grains[grain]($) = id;
+            if (!held)
+                rd_arena_free(&arena, &lease);
+            rd_arena_let_go(&arena, held);
         }
-        if (id < 2)
-            finished($).fetch_add(1, rl::mo_relaxed);
-        for (; id == 2 && finished($).load(rl::mo_relaxed) < 2; rl::yield(1, $))
-            rd_arena_reclaim(&arena);
+    }
+
+    void after()
+    {
+        RL_ASSERT(rd_arena_used_bytes(&arena) < 2 * RD_ARENA_GRAIN);
     }
 };
 
@@ -105,7 +112,7 @@ int main()
     int passed = 0;
     for (const char *pair : {"", "FILL", "FREE"})
         passed += check<ring_model>("ring", pair);
-    for (const char *pair : {"", "MARK", "ROOM"})
+    for (const char *pair : {"", "OWED", "ROOM"})
         passed += check<arena_model>("arena", pair);
     printf("%d passed, %d failed\n", passed, 6 - passed);
     return passed != 6;

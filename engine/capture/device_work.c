@@ -177,7 +177,7 @@ static int join_relay(struct rd_submission *s, struct rd_receipt *receipt, struc
     struct rd_view *waiting = &relay->view;
     bool continues = waiting->nbytes && waiting->base == s->view.base &&
                      waiting->offset_bytes + waiting->nbytes == s->view.offset_bytes &&
-                     relay->results_bytes + waiting->nbytes == s->results_lease.offset_bytes;
+                     relay->results_bytes + waiting->nbytes == rd_lease_offset(&s->results_lease);
     if (continues) {
         waiting->nbytes += s->view.nbytes;
     } else {
@@ -188,7 +188,7 @@ static int join_relay(struct rd_submission *s, struct rd_receipt *receipt, struc
             .queue = s->request.queue,
             .stream = s->tensor->stream,
             .view = s->view,
-            .results_bytes = s->results_lease.offset_bytes,
+            .results_bytes = rd_lease_offset(&s->results_lease),
             .stamp = next_stamp(s->request.queue),
         };
     }
@@ -203,21 +203,22 @@ int rd_device_work_start(struct rd_submission *s, struct rd_error *err)
     struct rd_capture *capture = &s->capture;
     struct rd_ticket *ticket = rd_request_ticket(request);
     ticket->stream = s->tensor->stream;
+    ticket->lease = request->lease;
     ticket->results_lease = s->results_lease;
     ticket->receipt = (struct rd_receipt){
-        .results = (struct rd_result *)((char *)queue->results.host + s->results_lease.offset_bytes),
+        .results = (struct rd_result *)((char *)queue->results.host + rd_lease_offset(&s->results_lease)),
         .result_count = s->result_count,
         .base = capture->to ? capture->to->base : s->view.base,
-        .offset = capture->to ? request->lease.offset_bytes : s->view.offset_bytes,
+        .offset = capture->to ? rd_lease_offset(&request->lease) : s->view.offset_bytes,
     };
     if (s->relay)
         return join_relay(s, &ticket->receipt, err);
 
     ticket->receipt.stamp = next_stamp(queue);
     capture->view = &s->view;
-    capture->to_bytes = request->lease.offset_bytes;
+    capture->to_bytes = rd_lease_offset(&request->lease);
     capture->results = &queue->results;
-    capture->results_bytes = s->results_lease.offset_bytes;
+    capture->results_bytes = rd_lease_offset(&s->results_lease);
     capture->stream = s->tensor->stream;
     capture->receipt = &ticket->receipt;
     return queue->device->ops->capture(queue->device, capture, err);

@@ -65,13 +65,13 @@ static bool try_reserve(void *arg)
 static uint64_t arena_progress(void *arg)
 {
     struct rd_submission *s = arg;
-    return rd_relaxed_load(&s->request.queue->arena.tail);
+    return rd_device_queue_progress(s->request.queue);
 }
 
 static bool try_reserve_results(void *arg)
 {
     struct rd_submission *s = arg;
-    uint64_t nbytes = s->result_count * sizeof(struct rd_result);
+    uint64_t nbytes = rd_max(s->result_count, 1) * sizeof(struct rd_result);
     return rd_arena_reserve(&s->request.queue->results_arena, nbytes, &s->results_lease);
 }
 
@@ -137,12 +137,22 @@ static bool crosses_watermark(const struct rd_submission *s)
     const struct rd_request *request = &s->request;
     if (s->tensor->device != RD_DEVICE_HOST && rd_relaxed_load(&channel->wakeup.polls))
         return false;
-    uint64_t bytes_before = request->lease.offset_bytes;
+    uint64_t bytes_before = rd_lease_offset(&request->lease);
     if (request->route.source == RD_SOURCE_CALLER)
         bytes_before = rd_relaxed_add(&channel->borrowed_bytes, request->nbytes);
     uint64_t bytes_after = bytes_before + rd_round_up(request->nbytes, RD_ARENA_GRAIN);
     uint64_t eighth_mask = channel->ring.mask / 8;
-    return (s->position & eighth_mask) == eighth_mask || (bytes_before ^ bytes_after) >= channel->wake_bytes;
+    return (s->position & eighth_mask) == eighth_mask || (bytes_before ^ bytes_after) >= channel->wake_bytes ||
+           request->lease.has_jumped;
+}
+
+static void abandon_leases(const struct rd_request *request)
+{
+    /* A device may still be writing to the range, so the writer frees it once the capture is over. */
+    if (rd_request_is_from_device(request))
+        rd_mailbox_post(&request->queue->abandoned, &rd_request_ticket(request)->message);
+    else if (request->queue)
+        rd_arena_free(&request->queue->arena, &request->lease);
 }
 
 static int publish(struct rd_submission *s, struct rd_error *err)
@@ -150,8 +160,7 @@ static int publish(struct rd_submission *s, struct rd_error *err)
     struct rd_request *request = &s->request;
     int rc = try_claim(s) ? 0 : wait_with_lease(s, try_claim, ring_progress, &s->channel->ring_stalled_at);
     if (rc < 0) {
-        if (request->queue)
-            rd_device_queue_abandon(request->queue, &request->lease);
+        abandon_leases(request);
         return drop_after_wait(s, rc, err);
     }
     rd_request_copy(&((struct rd_request_slot *)s->slot)->request, request, s->tensor->shape);
@@ -217,7 +226,7 @@ static int copy_on_host(struct rd_submission *s, uint64_t first_byte, struct rd_
     s->capture.first_byte = first_byte;
     s->capture.nbytes = request->nbytes;
     s->capture.to = &queue->on_host.memory;
-    s->capture.to_bytes = request->lease.offset_bytes;
+    s->capture.to_bytes = rd_lease_offset(&request->lease);
     queue->device->ops->capture(queue->device, &s->capture, NULL);
     return publish(s, err);
 }
@@ -238,6 +247,7 @@ __attribute__((noinline)) static int capture_on_device(struct rd_submission *s, 
         rd_arena_free(&queue->results_arena, &s->results_lease);
         return drop_after_wait(s, rc, err);
     }
+    s->request.ticket = (uint32_t)(rd_lease_offset(&s->results_lease) / sizeof(struct rd_result));
     struct rd_error problem;
     if (rd_device_work_start(s, &problem) == 0)
         return publish(s, err);
@@ -274,7 +284,7 @@ static int send_pieces(struct rd_submission *s, struct rd_error *err)
     return 0;
 }
 
-/* Whether the arena seems to have room for all of a large snapshot now. Its last piece may have to skip the end. */
+/* Whether the arena seems to have room for all of a large snapshot now. Its pieces may have to skip a little. */
 static bool has_room_for_pieces(struct rd_submission *s)
 {
     uint64_t used_bytes = rd_arena_used_bytes(&s->request.queue->arena);

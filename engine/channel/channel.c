@@ -31,7 +31,7 @@ int rd_channel_open(struct rd_channel *channel, const struct rd_settings *settin
         .wakeup.fd = -1,
         .ring_stalled_at = UINT64_MAX,
         .large.stalled_at = UINT64_MAX,
-        .staging = rd_pool_map(staging_bytes, true),
+        .staging = rd_pool_map(staging_bytes, false),
     };
     struct rd_device_setup setup = {
         .staging = channel->staging,
@@ -39,7 +39,7 @@ int rd_channel_open(struct rd_channel *channel, const struct rd_settings *settin
         .captures = true,
         .on_exception = hear_exception,
     };
-    rd_device_queues_init(&channel->devices, &setup, settings->arena_size, (uint32_t)settings->ring_slots);
+    rd_device_queues_init(&channel->devices, &setup, settings->arena_size);
     rd_event_queue_init(&channel->events);
     rd_periods_init(&channel->periods);
     channel->attributes = rd_attribute_table_new();

@@ -8,15 +8,23 @@
 /* With the default arena, this holds the results of 500 large tensors, or of more small ones than the ring does. */
 #define LEAST_RESULTS_BYTES (32 * RD_MIB)
 
-void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes,
-                           uint32_t ticket_count)
+void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes)
 {
     *queues = (struct rd_device_queues){
         .open_lock = PTHREAD_MUTEX_INITIALIZER,
         .setup = *setup,
         .arena_bytes = arena_bytes,
-        .ticket_count = ticket_count,
     };
+}
+
+static uint64_t results_bytes(const struct rd_device_queues *queues)
+{
+    return rd_round_up(rd_max(LEAST_RESULTS_BYTES, queues->arena_bytes / 128), RD_MIB);
+}
+
+static uint64_t ticket_count(const struct rd_device_queues *queues)
+{
+    return results_bytes(queues) / sizeof(struct rd_result);
 }
 
 /* Closing */
@@ -28,11 +36,11 @@ static void retire_receipt(struct rd_device *device, struct rd_receipt *receipt)
     receipt->state = NULL;
 }
 
-static void close_queue(struct rd_device_queue *queue, uint32_t ticket_count)
+static void close_queue(const struct rd_device_queues *queues, struct rd_device_queue *queue)
 {
     struct rd_device *device = queue->device;
     if (device) {
-        for (uint32_t i = 0; queue->tickets && i < ticket_count; i++)
+        for (uint64_t i = 0; queue->tickets && i < ticket_count(queues); i++)
             retire_receipt(device, &queue->tickets[i].receipt);
         const struct rd_memory *memories[] = {&queue->on_host.memory, &queue->on_device.memory, &queue->results};
         for (size_t i = 0; i < rd_countof(memories); i++)
@@ -40,9 +48,7 @@ static void close_queue(struct rd_device_queue *queue, uint32_t ticket_count)
                 device->ops->unmap(device, memories[i]);
         device->ops->close(device);
     }
-    free(queue->tickets);
-    free((void *)queue->arena.marks);
-    free((void *)queue->results_arena.marks);
+    rd_pool_unmap(queue->tickets, ticket_count(queues) * sizeof(*queue->tickets));
     free(queue);
 }
 
@@ -52,7 +58,7 @@ static void close_all(struct rd_device_queues *queues)
     for (uint32_t number = RD_MAX_DEVICES; number-- > 0;) {
         struct rd_device_queue *queue = rd_device_queues_at(queues, number);
         if (queue)
-            close_queue(queue, queues->ticket_count);
+            close_queue(queues, queue);
     }
     rd_pool_unmap(queues->setup.staging, queues->setup.staging_bytes);
     rd_pool_unmap(queues->keep_pool.start, queues->keep_pool.nbytes);
@@ -97,9 +103,8 @@ static int map_first_memory(const struct rd_device_queues *queues, struct rd_dev
         queue->on_host.settled = true;
         return device->ops->map(device, &queue->on_host.memory, queues->arena_bytes, true, err);
     }
-    uint64_t nbytes = rd_round_up(rd_max(LEAST_RESULTS_BYTES, queues->arena_bytes / 128), RD_MIB);
-    rd_arena_init(&queue->results_arena, nbytes, queue->results_arena.marks, queues->ticket_count, 0);
-    return device->ops->map(device, &queue->results, nbytes, true, err);
+    rd_arena_init(&queue->results_arena, results_bytes(queues));
+    return device->ops->map(device, &queue->results, results_bytes(queues), true, err);
 }
 
 static int open_queue(struct rd_device_queues *queues, const struct rd_device_ops *ops, const struct rd_place *place,
@@ -110,13 +115,9 @@ static int open_queue(struct rd_device_queues *queues, const struct rd_device_op
         return rd_fail_memory(err);
     *queue = (struct rd_device_queue){.stalled_at = UINT64_MAX};
 
-    queue->arena.marks = calloc(queues->ticket_count, sizeof(*queue->arena.marks));
-    bool allocated = queue->arena.marks;
-    if (ops->poll) {
-        queue->tickets = calloc(queues->ticket_count, sizeof(*queue->tickets));
-        queue->results_arena.marks = calloc(queues->ticket_count, sizeof(*queue->results_arena.marks));
-        allocated = allocated && queue->tickets && queue->results_arena.marks;
-    }
+    if (ops->poll)
+        queue->tickets = rd_pool_map(ticket_count(queues) * sizeof(*queue->tickets), false);
+    bool allocated = queue->tickets || !ops->poll;
 
     struct rd_device_setup setup = queues->setup;
     setup.place = *place;
@@ -124,10 +125,10 @@ static int open_queue(struct rd_device_queues *queues, const struct rd_device_op
     if (rc == 0)
         rc = map_first_memory(queues, queue, err);
     if (rc < 0) {
-        close_queue(queue, queues->ticket_count);
+        close_queue(queues, queue);
         return rc;
     }
-    rd_arena_init(&queue->arena, queues->arena_bytes, queue->arena.marks, queues->ticket_count, 0);
+    rd_arena_init(&queue->arena, queues->arena_bytes);
     *out = queue;
     return 0;
 }
@@ -218,24 +219,9 @@ bool rd_device_queues_settle(struct rd_device_queues *queues, struct rd_device_q
 
 /* Leases */
 
-void rd_device_queue_release(struct rd_device_queue *queue, const struct rd_lease *lease)
+void rd_device_queue_release(struct rd_device_queue *queue, struct rd_ticket *ticket)
 {
-    if (queue->tickets) {
-        struct rd_ticket *ticket = &queue->tickets[lease->ticket];
-        retire_receipt(queue->device, &ticket->receipt);
-        rd_arena_free(&queue->results_arena, &ticket->results_lease);
-    }
-    rd_arena_free(&queue->arena, lease);
-}
-
-void rd_device_queue_abandon(struct rd_device_queue *queue, const struct rd_lease *lease)
-{
-    if (!queue->tickets) {
-        rd_arena_free(&queue->arena, lease);
-        return;
-    }
-    /* The device may still be writing to the range, so the writer frees it once the capture is over. */
-    struct rd_ticket *ticket = &queue->tickets[lease->ticket];
-    ticket->lease = *lease;
-    rd_mailbox_post(&queue->abandoned, &ticket->message);
+    retire_receipt(queue->device, &ticket->receipt);
+    rd_arena_free(&queue->arena, &ticket->lease);
+    rd_arena_free(&queue->results_arena, &ticket->results_lease); /* The ticket itself goes with this. */
 }

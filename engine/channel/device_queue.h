@@ -12,9 +12,9 @@
 
 #define RD_MAX_DEVICES 64
 
-/* What goes with a lease's ticket, on any device but the host. */
+/* What goes with a capture, on any device but the host. Its number is that of the capture's first result. */
 struct rd_ticket {
-    struct rd_message message; /* It and `lease` serve only an abandoned snapshot. */
+    struct rd_message message; /* It serves only an abandoned snapshot. */
     struct rd_lease lease;
     struct rd_lease results_lease;
     void *stream;
@@ -66,12 +66,10 @@ struct rd_device_queues {
     SLIST_HEAD(, rd_failed_device) failed;
     struct rd_device_setup setup; /* For every device, but for its place. The queues own its staging pool. */
     uint64_t arena_bytes;
-    uint32_t ticket_count;
     struct rd_pinned_pool keep_pool; /* The recorder's, once the writer has handed it over. */
 };
 
-void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes,
-                           uint32_t ticket_count);
+void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes);
 /* Close the devices, and unmap the pools. A runtime may hold that up for as long as any stream of the program is stuck.
  * So a thread does it, and is left to finish alone after `patience_ns`. */
 void rd_device_queues_close(struct rd_device_queues *queues, uint64_t patience_ns);
@@ -94,9 +92,13 @@ static inline struct rd_device_queue *rd_device_queues_host(struct rd_device_que
     return atomic_load_explicit(&queues->host, memory_order_acquire);
 }
 
-/* For a producer: give up a lease that will never be in a request. */
-void rd_device_queue_abandon(struct rd_device_queue *queue, const struct rd_lease *lease);
-/* For the writer: give back a lease, and all that its ticket holds. */
-void rd_device_queue_release(struct rd_device_queue *queue, const struct rd_lease *lease);
+/* It grows whenever one of the queue's arenas gains room. */
+static inline uint64_t rd_device_queue_progress(struct rd_device_queue *queue)
+{
+    return rd_relaxed_load(&queue->arena.units_freed) + rd_relaxed_load(&queue->results_arena.units_freed);
+}
+
+/* Give back all that a ticket holds, once its capture is over. */
+void rd_device_queue_release(struct rd_device_queue *queue, struct rd_ticket *ticket);
 
 #endif

@@ -69,6 +69,7 @@ struct rd_request {
     struct rd_tap *tap;
     struct rd_device_queue *queue; /* The queue whose arena gave `lease`, or NULL if there is no lease. */
     struct rd_lease lease;
+    uint32_t ticket; /* Only from a device other than the host. */
     uint64_t nbytes;
     struct rd_record_fields facts;
     struct rd_route route;
@@ -100,10 +101,15 @@ static inline void rd_request_copy(struct rd_request *to, const struct rd_reques
         to->memory = from->memory;
 }
 
+static inline bool rd_request_is_from_device(const struct rd_request *request)
+{
+    return request->queue && request->queue->tickets;
+}
+
 /* Only for a request from a device other than the host. */
 static inline struct rd_ticket *rd_request_ticket(const struct rd_request *request)
 {
-    return &request->queue->tickets[request->lease.ticket];
+    return &request->queue->tickets[request->ticket];
 }
 
 static inline uint64_t rd_request_record_bytes(const struct rd_request *request)

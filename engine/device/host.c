@@ -43,7 +43,7 @@ static void host_close(struct rd_device *device)
 static int host_map(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, bool on_host,
                     struct rd_error *err)
 {
-    void *pool = rd_pool_map(nbytes, true);
+    void *pool = rd_pool_map(nbytes, false);
     if (!pool)
         return rd_fail(err, -ENOMEM, "no memory for a host arena of %" PRIu64 " bytes: try a lower arena_size", nbytes);
     *memory = (struct rd_memory){.base = pool, .host = pool, .nbytes = nbytes};

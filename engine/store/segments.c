@@ -16,7 +16,7 @@ static uint64_t align_down(uint64_t nbytes)
 bool rd_segments_init(struct rd_segments *segments, uint32_t last_number, uint64_t segment_bytes)
 {
     *segments = (struct rd_segments){
-        .header_pool = rd_pool_map(RD_MAX_SEGMENTS * RD_MAX_SEGMENT_HEADER_BYTES, true),
+        .header_pool = rd_pool_map(RD_MAX_SEGMENTS * RD_MAX_SEGMENT_HEADER_BYTES, false),
         .last_number = last_number,
         .segment_bytes = align_down(segment_bytes),
         .header_bytes = segment_bytes / 4096,

@@ -197,8 +197,10 @@ bool rd_intake_poll_captures(struct rd_intake *intake)
 void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
-    if (request->queue)
-        rd_device_queue_release(request->queue, &request->lease);
+    if (rd_request_is_from_device(request))
+        rd_device_queue_release(request->queue, rd_request_ticket(request));
+    else if (request->queue)
+        rd_arena_free(&request->queue->arena, &request->lease);
     rd_relaxed_store(&intake->finished_bytes, rd_relaxed_load(&intake->finished_bytes) + request->nbytes);
     if (request->route.releases && rd_request_ends_record(request))
         request->memory.release(request->memory.release_arg);
@@ -233,9 +235,8 @@ static void free_abandoned(struct rd_intake *intake, struct rd_device_queue *que
         struct rd_ticket *ticket = (struct rd_ticket *)*waiting;
         if (!poll_capture(intake, queue, ticket))
             return;
-        struct rd_lease lease = ticket->lease;
         *waiting = ticket->message.next;
-        rd_device_queue_release(queue, &lease);
+        rd_device_queue_release(queue, ticket);
     }
 }
 
@@ -253,16 +254,16 @@ static void move_attributes_mark(struct rd_intake *intake)
 void rd_intake_reclaim(struct rd_intake *intake)
 {
     move_attributes_mark(intake);
+    uint64_t units_freed = 0;
     struct rd_device_queue *queue;
     for (uint32_t number = 0; (queue = rd_device_queues_at(&intake->channel->devices, number)); number++) {
         free_abandoned(intake, queue);
         rd_track_maximum(&intake->arena_high_water, rd_arena_used_bytes(&queue->arena));
-        intake->freed_room |= rd_arena_reclaim(&queue->arena);
-        if (queue->tickets)
-            intake->freed_room |= rd_arena_reclaim(&queue->results_arena);
+        units_freed += rd_device_queue_progress(queue);
     }
-    if (intake->freed_room)
+    if (intake->freed_room || units_freed != intake->units_freed)
         rd_channel_announce_room(intake->channel);
+    intake->units_freed = units_freed;
     intake->freed_room = false;
 }
 

@@ -54,6 +54,7 @@ struct rd_intake {
     struct rd_intake_mark flush_mark;
     struct rd_intake_mark attributes_mark; /* Once it is passed, sets that were released before it may be replaced. */
     bool freed_room;
+    uint64_t units_freed; /* Of all arenas, when the producers were last told. */
 
     _Atomic uint64_t finished_bytes; /* Of all requests so far. */
     _Atomic uint64_t ring_high_water;
@@ -74,7 +75,7 @@ void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending);
 /* Whether the large snapshot was given up, and all the pieces that it sent are finished. */
 bool rd_intake_large_is_abandoned(struct rd_intake *intake);
 void rd_intake_end_large(struct rd_intake *intake);
-/* Reclaim arena space and sets of attributes, and tell the producers that wait. */
+/* Reclaim what dropped snapshots held, and sets of attributes. Tell the producers that wait of any new room. */
 void rd_intake_reclaim(struct rd_intake *intake);
 
 /* For flushes: set a mark, and ask whether every request before it is finished. */

@@ -21,11 +21,6 @@ struct rd_pending {
 
 STAILQ_HEAD(rd_pending_queue, rd_pending);
 
-static inline bool rd_request_is_from_device(const struct rd_request *request)
-{
-    return request->queue && request->queue->tickets;
-}
-
 /* Whether a request's bytes must be fetched from a device. Those in a pinned arena are in the host's reach. */
 static inline bool rd_request_needs_copy(const struct rd_request *request)
 {
@@ -36,7 +31,7 @@ static inline bool rd_request_needs_copy(const struct rd_request *request)
 static inline const unsigned char *rd_request_host_bytes(const struct rd_request *request)
 {
     if (request->route.source == RD_SOURCE_HOST_ARENA)
-        return (const unsigned char *)request->queue->on_host.memory.host + request->lease.offset_bytes;
+        return (const unsigned char *)request->queue->on_host.memory.host + rd_lease_offset(&request->lease);
     return (const unsigned char *)request->memory.base + request->memory.offset_bytes;
 }
 
