@@ -118,10 +118,10 @@ int rd_sync_folder(int fd)
     return fsync(fd) == 0 || rd_is_unsupported(-errno) ? 0 : -1;
 }
 
-ssize_t rd_write_some(int fd, const void *data, size_t nbytes, uint64_t offset)
+ssize_t rd_write_some(int fd, const struct iovec *parts, int part_count, uint64_t offset)
 {
     for (int retries = 0;;) {
-        ssize_t moved = pwrite(fd, data, nbytes, (off_t)offset);
+        ssize_t moved = pwritev(fd, parts, part_count, (off_t)offset);
         if (moved < 0 && errno == EAGAIN && retries < WRITE_RETRIES)
             rd_sleep_ns(RD_MS << retries++);
         else if (moved >= 0 || errno != EINTR)
@@ -132,7 +132,8 @@ ssize_t rd_write_some(int fd, const void *data, size_t nbytes, uint64_t offset)
 int rd_write_all(int fd, const void *data, size_t nbytes, uint64_t offset)
 {
     for (size_t done = 0; done < nbytes;) {
-        ssize_t moved = rd_write_some(fd, (const char *)data + done, nbytes - done, offset + done);
+        struct iovec rest = {.iov_base = (char *)data + done, .iov_len = nbytes - done};
+        ssize_t moved = rd_write_some(fd, &rest, 1, offset + done);
         if (moved <= 0)
             return moved ? rd_negative(-errno) : -EIO;
         done += (size_t)moved;

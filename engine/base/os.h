@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 #include <time.h>
 
 #include "base/error.h"
@@ -95,8 +96,8 @@ static inline bool rd_is_out_of_space(int rc)
 
 /* fsync for a folder. It succeeds where the file system cannot sync one, of which a dumper warns when it opens. */
 int rd_sync_folder(int fd);
-/* pwrite, tried again after EINTR, and for about a second after EAGAIN. */
-ssize_t rd_write_some(int fd, const void *data, size_t nbytes, uint64_t offset);
+/* pwritev, tried again after EINTR, and for about a second after EAGAIN. */
+ssize_t rd_write_some(int fd, const struct iovec *parts, int part_count, uint64_t offset);
 
 /* Whole transfers. A read that meets the end of the file gives -ENODATA. */
 int rd_write_all(int fd, const void *data, size_t nbytes, uint64_t offset);

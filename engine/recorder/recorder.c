@@ -25,6 +25,12 @@ void rd_recorder_free(struct rd_recorder *recorder)
     free(recorder->ops);
 }
 
+void *rd_recorder_give_pool_away(struct rd_recorder *recorder)
+{
+    recorder->pool_is_given_away = true;
+    return recorder->pool;
+}
+
 /* Requests */
 
 bool rd_recorder_covers(const struct rd_recorder *recorder, int64_t step, uint32_t lap)

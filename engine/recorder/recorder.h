@@ -78,7 +78,7 @@ struct rd_missed_steps {
 struct rd_recorder {
     unsigned char *pool; /* It is mapped at its first use. */
     uint64_t pool_bytes;
-    bool pool_is_given_away;  /* A device has pinned it, so whoever closes the device unmaps it. */
+    bool pool_is_given_away;
     struct rd_held_list held; /* Oldest first. */
     struct rd_held *large;    /* Of the large snapshot under way. */
     struct rd_recorder_op *ops;
@@ -124,6 +124,8 @@ enum rd_admit_result rd_recorder_admit(struct rd_recorder *recorder, const struc
 void rd_recorder_filled(struct rd_recorder *recorder, struct rd_held *held, int64_t step);
 /* A record that has its place will not come after all. */
 void rd_recorder_lost(struct rd_held *held);
+/* A device has pinned the pool, so the caller is to unmap it once that device is closed. */
+void *rd_recorder_give_pool_away(struct rd_recorder *recorder);
 void rd_recorder_end_large(struct rd_recorder *recorder);
 
 void rd_recorder_save_steps(struct rd_recorder *recorder, struct rd_step_request request);

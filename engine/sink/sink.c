@@ -16,21 +16,22 @@ struct rd_io *rd_sink_take_finished(struct rd_sink *sink, bool wait)
     return sink->finished_count ? sink->finished[--sink->finished_count] : NULL;
 }
 
-/* Returns the byte count, or a negative errno. */
-static int transfer_now(const struct rd_io *io)
+int rd_io_transfer_now(const struct rd_io *io)
 {
+    struct iovec rest = {.iov_base = io->data + io->done_bytes, .iov_len = io->nbytes - io->done_bytes};
     ssize_t moved;
     if (io->reads)
         moved = pread(io->fd, io->data, io->nbytes, (off_t)io->offset);
+    else if (io->part_count)
+        moved = rd_write_some(io->fd, io->parts, io->part_count, io->offset + io->done_bytes);
     else
-        moved =
-            rd_write_some(io->fd, io->data + io->done_bytes, io->nbytes - io->done_bytes, io->offset + io->done_bytes);
+        moved = rd_write_some(io->fd, &rest, 1, io->offset + io->done_bytes);
     return moved < 0 ? -errno : (int)moved;
 }
 
 static void pwrite_submit(struct rd_sink *sink, struct rd_io *io)
 {
-    rd_sink_finish(sink, io, transfer_now(io));
+    rd_sink_finish(sink, io, rd_io_transfer_now(io));
 }
 
 static void null_submit(struct rd_sink *sink, struct rd_io *io)
@@ -58,7 +59,9 @@ void rd_sink_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
     *sink = (struct rd_sink){.ops = wanted & RD_IO_NULL ? &null_ops : &pwrite_ops};
     rd_relaxed_store(&sink->path, wanted & (RD_IO_DIRECT | RD_IO_NULL));
     if (wanted & RD_IO_URING && !(wanted & RD_IO_NULL))
-        sink->uring_refusal = rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
+        sink->uring_refusal = rd_uring_open(sink, event_fd);
+    if (sink->uring && wanted & RD_IO_REGISTERED)
+        sink->to_register = (struct iovec){.iov_base = staging, .iov_len = staging_bytes};
 }
 
 void rd_sink_close(struct rd_sink *sink)
@@ -107,14 +110,23 @@ void rd_sink_submit(struct rd_sink *sink, struct rd_io *io)
     sink->ops->submit(sink, io);
 }
 
+static void use_up_parts(struct rd_io *io, size_t nbytes)
+{
+    for (; io->part_count && nbytes >= io->parts->iov_len; io->parts++, io->part_count--)
+        nbytes -= io->parts->iov_len;
+    if (io->part_count)
+        *io->parts = (struct iovec){(char *)io->parts->iov_base + nbytes, io->parts->iov_len - nbytes};
+}
+
 /* Take in the result of one transfer. Returns true if the request must be submitted again. */
 static bool account_transfer(struct rd_sink *sink, struct rd_io *io)
 {
     /* io_uring gives these when it cannot start a worker, or lacks something for a moment. The file is not at fault. */
     if (sink->ops != &pwrite_ops && (io->result == -ECANCELED || io->result == -EAGAIN))
-        io->result = transfer_now(io);
+        io->result = rd_io_transfer_now(io);
     if (io->result > 0) {
         io->done_bytes += (uint32_t)io->result;
+        use_up_parts(io, (size_t)io->result);
         return io->done_bytes < io->nbytes && !io->reads;
     }
     if ((io->result == -EINVAL || io->result == -EFAULT) && !io->retried) {

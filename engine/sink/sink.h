@@ -21,6 +21,8 @@ struct rd_io {
     unsigned char *data; /* In the staging pool. */
     uint32_t nbytes;     /* At most 1 GiB. */
     uint64_t offset;
+    struct iovec *parts; /* If there are any, a write takes its bytes from these and not from `data`. It uses them up. */
+    int part_count;
     int result; /* Once reaped: 0 or a negative errno. */
     uint32_t done_bytes;
     bool retried;
@@ -33,6 +35,7 @@ struct rd_sink {
     int uring_refusal, register_refusal, direct_refusal; /* Negative errnos. */
     int in_flight;                                       /* At most RD_IO_DEPTH. */
     struct rd_uring *uring;
+    struct iovec to_register; /* The staging pool, until that has been tried. */
     struct rd_io *finished[RD_IO_DEPTH]; /* For the back ends that finish within submit. */
     int finished_count;
 };
@@ -46,6 +49,8 @@ struct rd_sink_ops {
 
 /* `wanted` has the RD_IO_ bits to try. `event_fd`, unless it is -1, is signalled when there is something to reap. */
 void rd_sink_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd);
+/* Register the staging pool, if that is wanted and has not been tried. */
+void rd_sink_register(struct rd_sink *sink);
 /* Keep `fd` open for as long as our writes are in flight, even if the process is killed: it is the rank's lock. */
 void rd_sink_hold(struct rd_sink *sink, int fd);
 /* Only once everything is reaped. */
@@ -63,7 +68,9 @@ struct rd_io *rd_sink_reap(struct rd_sink *sink, bool wait);
 const char *rd_sink_path_name(uint32_t path);
 
 /* For sink.c and its back ends. */
-int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd);
+int rd_uring_open(struct rd_sink *sink, int event_fd);
+/* Do what is left of a transfer, or some of it. Returns the byte count, or a negative errno. */
+int rd_io_transfer_now(const struct rd_io *io);
 void rd_sink_finish(struct rd_sink *sink, struct rd_io *io, int result);
 struct rd_io *rd_sink_take_finished(struct rd_sink *sink, bool wait);
 

@@ -16,6 +16,8 @@ static void prepare_request(struct rd_sink *sink, struct rd_io *io)
     unsigned left = io->nbytes - io->done_bytes;
     if (io->reads)
         io_uring_prep_read(sqe, io->fd, data, left, io->offset);
+    else if (io->part_count)
+        io_uring_prep_writev(sqe, io->fd, io->parts, (unsigned)io->part_count, io->offset + io->done_bytes);
     else if (rd_relaxed_load(&sink->path) & RD_IO_REGISTERED)
         io_uring_prep_write_fixed(sqe, io->fd, data, left, io->offset + io->done_bytes, 0);
     else
@@ -79,7 +81,7 @@ static void uring_close(struct rd_sink *sink)
 
 static const struct rd_sink_ops uring_ops = {.submit = uring_submit, .reap = uring_reap, .close = uring_close};
 
-int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
+int rd_uring_open(struct rd_sink *sink, int event_fd)
 {
     struct rd_uring *u = calloc(1, sizeof(*u));
     if (!u)
@@ -102,17 +104,20 @@ int rd_uring_open(struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t
     }
     io_uring_ring_dontfork(&u->ring);
     rd_fd_keep(u->ring.ring_fd);
-    uint32_t path = rd_relaxed_load(&sink->path) | RD_IO_URING;
-    if (wanted & RD_IO_REGISTERED) {
-        struct iovec pool = {.iov_base = staging, .iov_len = staging_bytes};
-        sink->register_refusal = io_uring_register_buffers(&u->ring, &pool, 1);
-        if (!sink->register_refusal)
-            path |= RD_IO_REGISTERED;
-    }
-    rd_relaxed_store(&sink->path, path);
+    atomic_fetch_or_explicit(&sink->path, RD_IO_URING, memory_order_relaxed);
     sink->uring = u;
     sink->ops = &uring_ops;
     return 0;
+}
+
+void rd_sink_register(struct rd_sink *sink)
+{
+    if (!sink->to_register.iov_len)
+        return;
+    sink->register_refusal = io_uring_register_buffers(&sink->uring->ring, &sink->to_register, 1);
+    sink->to_register.iov_len = 0;
+    if (!sink->register_refusal)
+        atomic_fetch_or_explicit(&sink->path, RD_IO_REGISTERED, memory_order_relaxed);
 }
 
 void rd_sink_hold(struct rd_sink *sink, int fd)

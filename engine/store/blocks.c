@@ -58,10 +58,14 @@ void rd_block_close(struct rd_block *block)
 {
     assert(block->state == RD_BLOCK_OPEN);
     block->state = RD_BLOCK_CLOSED;
+    block->io.nbytes = (uint32_t)rd_round_up(block->used_bytes, RD_IO_ALIGN);
+    memset(block->io.data + block->used_bytes, 0, block->io.nbytes - block->used_bytes);
+    rd_loans_gather(&block->loans, &block->io);
 }
 
 static void free_block(struct rd_blocks *blocks, struct rd_block *block)
 {
+    rd_loans_return(&block->loans);
     block->state = RD_BLOCK_FREE;
     blocks->in_use--;
 }
@@ -96,8 +100,6 @@ static struct rd_block *oldest_ready(struct rd_blocks *blocks)
 
 static void submit(struct rd_blocks *blocks, struct rd_block *block)
 {
-    block->io.nbytes = (uint32_t)rd_round_up(block->used_bytes, RD_IO_ALIGN);
-    memset(block->io.data + block->used_bytes, 0, block->io.nbytes - block->used_bytes);
     block->state = RD_BLOCK_WRITING;
     rd_sink_submit(&blocks->sink, &block->io);
 }

@@ -6,7 +6,7 @@
 #ifndef RD_STORE_BLOCKS_H
 #define RD_STORE_BLOCKS_H
 
-#include "sink/sink.h"
+#include "store/loans.h"
 
 enum rd_block_state { RD_BLOCK_FREE, RD_BLOCK_OPEN, RD_BLOCK_CLOSED, RD_BLOCK_WRITING };
 
@@ -17,6 +17,7 @@ struct rd_block {
     uint64_t serial;  /* Blocks are numbered from 1 as they are opened. */
     uint32_t used_bytes;
     uint32_t unfilled_rooms;
+    struct rd_loans loans;
 };
 
 struct rd_blocks {

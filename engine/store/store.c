@@ -211,27 +211,32 @@ static enum rd_begin_result open_segment(struct rd_store *store, enum rd_spool_n
     segment->step = need->step;
     store->spools[name].segment = segment;
     store->spools[name].offset = plan.header_bytes;
+    store->spools[name].lent_offset = plan.header_bytes;
     return RD_BEGIN_DONE;
 }
 
-enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name, size_t key_stem_bytes,
-                                            const struct rd_record_entry *record, uint64_t nbytes)
+enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name,
+                                            const struct rd_payload *payload)
 {
     if (store->health != RD_STORE_WORKING)
         return RD_BEGIN_REFUSED;
     struct rd_spool *spool = &store->spools[name];
+    const struct rd_record_entry *record = payload->record;
+    uint64_t gap_bytes = rd_spool_plan_gap(spool, &payload->offer, payload->nbytes);
+    uint64_t nbytes = gap_bytes + payload->nbytes;
     uint64_t most_file_bytes = rd_max(spool->offset, RD_MAX_SEGMENT_HEADER_BYTES) + nbytes;
-    bool after_gap = spool->offset & (rd_dtype_bytes(record->facts.dtype) - 1);
+    bool after_gap = gap_bytes || spool->offset & (rd_dtype_bytes(record->facts.dtype) - 1);
     struct rd_segment_need need = {
         .step = record->facts.step,
         .payload_bytes = nbytes,
-        .entry_bytes = rd_header_entry_bound(key_stem_bytes, record, most_file_bytes, after_gap),
+        .entry_bytes = rd_header_entry_bound(payload->key_stem_bytes, record, most_file_bytes, after_gap),
     };
     if (spool->segment)
         rd_segment_reserve(spool->segment, spool->offset + nbytes, store->folder, &store->blocks.sink);
     if (spool->segment && !rd_segment_takes(spool->segment, spool->offset, &need))
         rd_store_end_spool(store, name);
     if (!spool->segment) {
+        need.payload_bytes = payload->nbytes; /* The gap has gone with the last segment. */
         enum rd_begin_result result = open_segment(store, name, &need);
         if (result != RD_BEGIN_DONE)
             return result;

@@ -40,7 +40,7 @@ struct rd_store {
 
     enum rd_store_health health;
     struct rd_error failure; /* The store's first. A failed sync sets it, and leaves the health alone. */
-    bool dumper_failed;      /* Its owner sets this, so that each index file ends as one with an error. */
+    bool dumper_failed;
     _Atomic uint64_t discarded_records;
 
     struct rd_spool spools[RD_SPOOL_COUNT];
@@ -69,8 +69,14 @@ uint64_t rd_store_deadline_ns(const struct rd_store *store);
 /* A payload is stored in four steps: begin, take room until there is enough, add each extent once its rooms are
  * filled, and add the tensor. */
 enum rd_begin_result { RD_BEGIN_DONE, RD_BEGIN_LATER, RD_BEGIN_TOO_LARGE, RD_BEGIN_REFUSED };
-enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name, size_t key_stem_bytes,
-                                            const struct rd_record_entry *record, uint64_t nbytes);
+struct rd_payload {
+    const struct rd_record_entry *record;
+    size_t key_stem_bytes;
+    uint64_t nbytes;
+    struct rd_offer offer; /* Of its first bytes. */
+};
+enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name,
+                                            const struct rd_payload *payload);
 /* `remaining_bytes` are all that the record still needs, of which `wish` may be a part. */
 bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, struct rd_room_wish wish,
                         uint64_t remaining_bytes, struct rd_room *room);
@@ -85,6 +91,18 @@ static inline void rd_store_add_tensor(struct rd_segment *segment, const char *k
 
 void rd_store_add_event(struct rd_store *store, const struct rd_tap_entry *tap, const struct rd_event *event);
 void rd_store_end_spool(struct rd_store *store, enum rd_spool_name name);
+
+/* From now on, each index file ends as one with an error. */
+static inline void rd_store_hear_of_failure(struct rd_store *store)
+{
+    store->dumper_failed = true;
+}
+
+/* A device's bytes are all written from the staging pool. Only then is it worth registering, which touches all of it. */
+static inline void rd_store_expect_device_bytes(struct rd_store *store)
+{
+    rd_sink_register(&store->blocks.sink);
+}
 
 /* Whether room may be asked for now. */
 static inline bool rd_store_accepts(const struct rd_store *store)

@@ -104,6 +104,7 @@ static int examine(const char *folder, int fd, unsigned char *staging, json_t **
     uint64_t limit = rd_min(MOST_BYTES, disk.f_blocks ? free_bytes / 2 : 256 * RD_MIB) / BLOCK_BYTES * BLOCK_BYTES;
     double speed = 0;
     rd_sink_open(&sink, RD_IO_ALL, staging, STAGING_BYTES, -1);
+    rd_sink_register(&sink);
     rd_sink_adopt(&sink, fd);
     int rc = limit ? measure(&sink, fd, staging, limit, &speed) : -ENOSPC;
     json_t *checks = json_array();

@@ -50,6 +50,7 @@ static void write_block(struct rd_file *f, uint64_t goal)
 {
     if (!f->sink.ops) {
         rd_sink_open(&f->sink, RD_IO_ALL, f->staging, BLOCKS * BLOCK_BYTES, -1);
+        rd_sink_register(&f->sink);
         rd_sink_adopt(&f->sink, f->fd);
     }
     if (goal > f->reserved_bytes) {

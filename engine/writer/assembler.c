@@ -1,65 +1,22 @@
 #include "writer/assembler.h"
 
 #define PREFETCH_CHUNKS 16
-#define SMALL_CHUNK_BYTES 2048        /* A smaller copy stays in the cache, and is prefetched. */
 #define LEAST_JOB_BYTES (32 * RD_KIB) /* Handing over a smaller digest costs more than it saves. */
-
-static const unsigned char *host_bytes(const struct rd_chunk *chunk)
-{
-    return rd_request_host_bytes(&chunk->pending->request) + chunk->request_offset;
-}
 
 /* A small record is over before the kernels' own prefetching can help. */
 static void prefetch(const struct rd_chunk *chunk)
 {
-    if (!chunk->nbytes || chunk->nbytes >= SMALL_CHUNK_BYTES || chunk->batch || !chunk->room.block)
+    const struct rd_chunk_bytes *work = &chunk->work;
+    if (!work->from || work->nbytes >= RD_SMALL_CHUNK_BYTES || chunk->batch)
         return;
-    const unsigned char *from = host_bytes(chunk);
-    const unsigned char *to = rd_room_bytes(&chunk->room);
-    for (uint32_t at = 0; at < chunk->nbytes; at += 64) {
-        __builtin_prefetch(from + at);
-        rd_prefetch_to_write(to + at);
+    for (uint32_t at = 0; at < work->nbytes; at += 64) {
+        __builtin_prefetch(work->from + at);
+        if (work->to)
+            rd_prefetch_to_write(work->to + at);
     }
 }
 
 /* Digests on the host */
-
-static struct rd_chunk_bytes bytes_of(const struct rd_chunk *chunk)
-{
-    const struct rd_pending *pending = chunk->pending;
-    const struct rd_request *request = &pending->request;
-    struct rd_chunk_bytes bytes = {
-        .nbytes = chunk->nbytes,
-        .dtype = request->facts.dtype,
-        .record_offset = rd_request_record_offset(request) + chunk->request_offset,
-        .wants_stats = request->route.wants_stats,
-        .wants_checksum = request->route.destination == RD_TO_SEGMENT,
-        .bypasses_cache = chunk->nbytes >= SMALL_CHUNK_BYTES,
-    };
-    if (!chunk->nbytes)
-        return bytes;
-    if (request->route.destination == RD_TO_RECORDER && pending->held)
-        bytes.to = rd_held_bytes(pending->held) + bytes.record_offset;
-    if (chunk->batch) {
-        bytes.from = rd_room_bytes(&chunk->room);
-        return bytes;
-    }
-
-    bytes.from = host_bytes(chunk);
-    if (request->route.destination == RD_TO_SEGMENT)
-        bytes.to = rd_room_bytes(&chunk->room);
-    /* If a block ends within an extent, the extent's last chunk digests all of it. */
-    if (!chunk->is_last && (chunk->request_offset + chunk->nbytes) % RD_CHUNK_BYTES) {
-        bytes.wants_stats = false;
-        bytes.wants_checksum = false;
-        return bytes;
-    }
-    bytes.copied_bytes = chunk->request_offset % RD_CHUNK_BYTES;
-    bytes.from -= bytes.copied_bytes;
-    bytes.nbytes += bytes.copied_bytes;
-    bytes.record_offset -= bytes.copied_bytes;
-    return bytes;
-}
 
 /* `extent` has its record offset, size and checksum. It ends within this chunk. */
 static void add_extent(struct rd_assembler *assembler, const struct rd_chunk *chunk, struct rd_extent extent)
@@ -77,20 +34,20 @@ static void add_extent(struct rd_assembler *assembler, const struct rd_chunk *ch
 static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *chunk)
 {
     struct rd_partial_record *record = &assembler->records[chunk->spool];
-    struct rd_chunk_bytes bytes = bytes_of(chunk);
-    bool is_first = bytes.record_offset == 0;
+    const struct rd_chunk_bytes *work = &chunk->work;
+    bool is_first = work->record_offset == 0;
     struct rd_digest later;
     struct rd_digest *digest = is_first ? &record->digest : &later;
     if (chunk->job)
         *digest = chunk->job->digest;
     else
-        rd_digest_chunk(assembler->kernels, &bytes, digest);
-    if (!is_first && bytes.wants_stats)
-        rd_digest_combine(assembler->kernels, &record->digest.tally, &bytes, digest);
-    if (bytes.wants_checksum)
+        rd_digest_chunk(assembler->kernels, work, digest);
+    if (!is_first && work->wants_stats)
+        rd_digest_combine(assembler->kernels, &record->digest.tally, work, digest);
+    if (work->wants_checksum)
         add_extent(assembler, chunk,
                    (struct rd_extent){
-                       .record_offset = bytes.record_offset, .nbytes = bytes.nbytes, .checksum = digest->checksum});
+                       .record_offset = work->record_offset, .nbytes = work->nbytes, .checksum = digest->checksum});
 }
 
 /* Digests from a device */
@@ -129,15 +86,10 @@ static void take_checksums(struct rd_assembler *assembler, const struct rd_chunk
 
 static void take_results(struct rd_assembler *assembler, const struct rd_chunk *chunk)
 {
-    const struct rd_pending *pending = chunk->pending;
-    const struct rd_request *request = &pending->request;
-    if (request->route.destination == RD_TO_SEGMENT)
+    if (chunk->room.segment)
         take_checksums(assembler, chunk);
-    /* The recorder's bytes come through a room only if the device could not pin its pool. */
-    if (request->route.destination == RD_TO_RECORDER && pending->held && chunk->room.block) {
-        uint64_t record_offset = rd_request_record_offset(request) + chunk->request_offset;
-        memcpy(rd_held_bytes(pending->held) + record_offset, rd_room_bytes(&chunk->room), chunk->nbytes);
-    }
+    if (chunk->work.to) /* The recorder's bytes come through a room if the device could not pin its pool. */
+        memcpy(chunk->work.to, chunk->work.from, chunk->nbytes);
     if (chunk->is_last)
         take_partials(assembler, chunk);
 }
@@ -145,13 +97,14 @@ static void take_results(struct rd_assembler *assembler, const struct rd_chunk *
 /* Records */
 
 /* Returns the record's statistics, which may be in `computed`; or NULL if it has none. */
-static struct rd_stats *stats_of(struct rd_request *request, struct rd_tally *tally, struct rd_stats *computed)
+static struct rd_stats *stats_of(const struct rd_chunk *last_chunk, struct rd_tally *tally, struct rd_stats *computed)
 {
+    struct rd_request *request = &last_chunk->pending->request;
     if (request->route.content == RD_CONTENT_STATS)
         return &request->stats;
     if (!request->route.wants_stats)
         return NULL;
-    if (request->route.content != RD_CONTENT_VALUES) {
+    if (last_chunk->takes_results) {
         uint64_t tensor_bytes = 0;
         rd_shape_bytes(request->facts.dtype, request->shape, request->facts.ndim, &tensor_bytes);
         rd_tally_merged(tally, tensor_bytes);
@@ -179,11 +132,11 @@ static void complete_record(struct rd_assembler *assembler, const struct rd_chun
         .tap = request->tap->entry.id,
         .facts = request->facts,
         .shape = request->shape,
-        .stats = stats_of(request, &record->digest.tally, &computed),
+        .stats = stats_of(last_chunk, &record->digest.tally, &computed),
     };
 
     uint64_t payload_bytes = 0;
-    if (route->destination == RD_TO_SEGMENT) {
+    if (last_chunk->room.segment) {
         payload_bytes = rd_request_record_bytes(request);
         rd_store_add_tensor(last_chunk->room.segment, request->tap->key_stem, &entry, record->file_offset,
                             payload_bytes);
@@ -203,13 +156,6 @@ static void complete_record(struct rd_assembler *assembler, const struct rd_chun
         rd_judge_record(assembler->judge, pending, entry.stats);
 }
 
-static void end_large_snapshot(struct rd_assembler *assembler)
-{
-    rd_store_end_spool(assembler->store, RD_SPOOL_LARGE);
-    rd_recorder_end_large(assembler->recorder);
-    rd_intake_end_large(assembler->intake);
-}
-
 static void report_loss(struct rd_assembler *assembler, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
@@ -224,17 +170,12 @@ static void report_loss(struct rd_assembler *assembler, struct rd_pending *pendi
 
 static void finish_request(struct rd_assembler *assembler, struct rd_pending *pending)
 {
-    const struct rd_request *request = &pending->request;
     if (pending->loss)
         report_loss(assembler, pending);
-    if (request->route.source == RD_SOURCE_RECORDER) {
+    if (pending->request.route.source == RD_SOURCE_RECORDER)
         rd_saves_finish(assembler->saves, pending);
-        return;
-    }
-    bool ends_large_snapshot = request->route.is_piece && rd_request_ends_record(request);
-    rd_intake_finish(assembler->intake, pending);
-    if (ends_large_snapshot)
-        end_large_snapshot(assembler);
+    else
+        rd_intake_finish(assembler->intake, pending);
 }
 
 /* Returns true if the chunk's block can now be written. */
@@ -243,11 +184,10 @@ static bool take_chunk(struct rd_assembler *assembler, const struct rd_chunk *ch
     struct rd_pending *pending = chunk->pending;
     if (!pending->loss && assembler->store->health == RD_STORE_BROKEN)
         pending->loss = rd_loss_to_failure;
-    enum rd_content content = pending->request.route.content;
-    if (!pending->loss && content == RD_CONTENT_VALUES)
-        digest_chunk(assembler, chunk);
-    else if (!pending->loss && content != RD_CONTENT_STATS)
+    if (!pending->loss && chunk->takes_results)
         take_results(assembler, chunk);
+    else if (!pending->loss)
+        digest_chunk(assembler, chunk);
     if (!pending->loss && chunk->is_last && rd_request_ends_record(&pending->request))
         complete_record(assembler, chunk);
     bool block_is_ready = chunk->room.block && rd_room_filled(&chunk->room);
@@ -274,14 +214,13 @@ static void offer_to_helpers(struct rd_assembler *assembler)
     for (assembler->offered = rd_max(assembler->offered, chunks->removed); assembler->offered < chunks->added;
          assembler->offered++) {
         struct rd_chunk *chunk = &chunks->items[assembler->offered % RD_MAX_CHUNKS];
-        if (chunk->nbytes < LEAST_JOB_BYTES || chunk->pending->request.route.content != RD_CONTENT_VALUES)
+        if (chunk->nbytes < LEAST_JOB_BYTES || chunk->takes_results)
             continue;
         if (!has_arrived(assembler, chunk))
             break;
         if (chunk->pending->loss)
             continue;
-        struct rd_chunk_bytes bytes = bytes_of(chunk);
-        chunk->job = rd_helpers_post(assembler->helpers, &bytes);
+        chunk->job = rd_helpers_post(assembler->helpers, &chunk->work);
         if (!chunk->job)
             break;
         posted = true;
@@ -308,7 +247,5 @@ bool rd_assembler_run(struct rd_assembler *assembler)
         block_is_ready = take_chunk(assembler, chunk);
         chunks->removed++;
     }
-    if (rd_intake_large_is_abandoned(assembler->intake)) /* Its producer has recorded the drop. */
-        end_large_snapshot(assembler);
     return chunks->removed != removed_before;
 }

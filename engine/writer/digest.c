@@ -21,7 +21,7 @@ void rd_digest_chunk(const struct rd_kernels *kernels, const struct rd_chunk_byt
     }
 
     uint32_t copy_bytes = chunk->nbytes - chunk->copied_bytes;
-    if (chunk->to && chunk->bypasses_cache)
+    if (chunk->to && copy_bytes >= RD_SMALL_CHUNK_BYTES)
         kernels->stream(chunk->to, chunk->from + chunk->copied_bytes, copy_bytes);
     else if (chunk->to && copy_bytes)
         memcpy(chunk->to, chunk->from + chunk->copied_bytes, copy_bytes);

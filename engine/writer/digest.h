@@ -10,6 +10,8 @@
 /* A chunk fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
 #define RD_CHUNK_BYTES ((uint32_t)256 * 1024)
 
+#define RD_SMALL_CHUNK_BYTES 2048 /* A smaller copy stays in the cache, and is prefetched. */
+
 struct rd_chunk_bytes {
     const unsigned char *from;
     unsigned char *to; /* NULL for no copy. */
@@ -19,7 +21,6 @@ struct rd_chunk_bytes {
     uint64_t record_offset;
     bool wants_stats;
     bool wants_checksum;
-    bool bypasses_cache; /* For the copy. */
 };
 
 struct rd_digest {

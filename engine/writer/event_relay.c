@@ -7,7 +7,8 @@ void rd_event_relay_share_failure(struct rd_event_relay *relay)
     struct rd_channel *channel = relay->channel;
     if (relay->store->failure.code && rd_error_cell_empty(&channel->failure))
         rd_channel_fail(channel, &relay->store->failure);
-    relay->store->dumper_failed = !rd_error_cell_empty(&channel->failure);
+    if (!rd_error_cell_empty(&channel->failure))
+        rd_store_hear_of_failure(relay->store);
 }
 
 /* This event goes around the queue, since that may be closed, or short of memory. */

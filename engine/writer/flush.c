@@ -21,7 +21,7 @@ static enum rd_flush_state in_idle(struct rd_flush *flush, uint64_t now_ns)
     uint32_t drain_ticket = atomic_load_explicit(&channel->drain.wanted, memory_order_acquire);
     if (closing) {
         flush->kind = RD_FLUSH_CLOSE;
-    } else if (flush_ticket != flush->flush_ticket || flush->judge->flush_wanted) {
+    } else if (flush_ticket != flush->flush_ticket || rd_judge_wants_flush(flush->judge)) {
         flush->kind = RD_FLUSH_DURABLE;
     } else if (drain_ticket != flush->drain_ticket) {
         flush->kind = RD_FLUSH_ONLY_DRAIN;
@@ -33,9 +33,9 @@ static enum rd_flush_state in_idle(struct rd_flush *flush, uint64_t now_ns)
     flush->drain_ticket = drain_ticket;
     rd_judge_poll(flush->judge, now_ns);
     if (flush->kind != RD_FLUSH_ONLY_DRAIN)
-        flush->judge->flush_wanted = false;
-    flush->mark = closing ? rd_ring_close(&channel->ring) : rd_channel_position(channel);
-    rd_intake_set_mark(flush->intake, flush->mark);
+        rd_judge_flush_began(flush->judge);
+    flush->ring_position = closing ? rd_ring_close(&channel->ring) : rd_channel_position(channel);
+    rd_intake_set_mark(flush->intake, flush->ring_position);
     return RD_FLUSH_DRAIN;
 }
 
@@ -49,16 +49,16 @@ static enum rd_flush_state in_drain(struct rd_flush *flush, uint64_t now_ns)
             return RD_FLUSH_DRAIN;
         rd_judge_close(flush->judge, now_ns);
     } else {
-        rd_judge_drained(flush->judge, flush->mark, now_ns);
+        rd_judge_drained(flush->judge, flush->ring_position, now_ns);
     }
     serve(flush->channel, &flush->channel->drain, flush->drain_ticket);
-    flush->mark = flush->recorder->saves_queued;
+    flush->saves_queued = flush->recorder->saves_queued;
     return flush->kind == RD_FLUSH_ONLY_DRAIN ? RD_FLUSH_IDLE : RD_FLUSH_SAVE;
 }
 
 static enum rd_flush_state in_save(struct rd_flush *flush, uint64_t now_ns)
 {
-    if (flush->recorder->saves_done < flush->mark)
+    if (flush->recorder->saves_done < flush->saves_queued)
         return RD_FLUSH_SAVE;
     if (flush->kind == RD_FLUSH_CLOSE) {
         assert(flush->recorder->saves_done == flush->recorder->saves_queued);
@@ -75,24 +75,24 @@ static enum rd_flush_state in_cut_blocks(struct rd_flush *flush, uint64_t now_ns
     if (!rd_store_blocks_are_cut(flush->store) || (closing && !rd_store_all_sealed(flush->store)))
         return RD_FLUSH_CUT_BLOCKS;
     rd_event_relay_take(flush->events, closing);
-    flush->mark = rd_store_cut_index(flush->store);
+    flush->frames_closed = rd_store_cut_index(flush->store);
     return RD_FLUSH_WRITE_INDEX;
 }
 
 static enum rd_flush_state in_write_index(struct rd_flush *flush, uint64_t now_ns)
 {
     bool closing = flush->kind == RD_FLUSH_CLOSE;
-    if (!rd_store_index_is_written(flush->store, flush->mark))
+    if (!rd_store_index_is_written(flush->store, flush->frames_closed))
         return RD_FLUSH_WRITE_INDEX;
     if (closing && (rd_event_relay_has_unlogged_failure(flush->events) || rd_store_has_unwritten_entries(flush->store)))
         return RD_FLUSH_CUT_BLOCKS; /* Once more, so that the run records the failure before it ends. */
-    flush->mark = rd_store_checkpoint(flush->store, closing ? RD_CLOSED : RD_UNENDED);
+    flush->syncs_queued = rd_store_checkpoint(flush->store, closing ? RD_CLOSED : RD_UNENDED);
     return RD_FLUSH_SYNC;
 }
 
 static enum rd_flush_state in_sync(struct rd_flush *flush, uint64_t now_ns)
 {
-    if (!rd_store_is_synced(flush->store, flush->mark))
+    if (!rd_store_is_synced(flush->store, flush->syncs_queued))
         return RD_FLUSH_SYNC;
     serve(flush->channel, &flush->channel->flush, flush->flush_ticket);
     return flush->kind == RD_FLUSH_CLOSE ? RD_FLUSH_STOPPED : RD_FLUSH_IDLE;

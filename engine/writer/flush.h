@@ -35,7 +35,12 @@ struct rd_flush {
     enum rd_flush_kind kind;
     uint32_t drain_ticket; /* The last tickets that this flush serves. */
     uint32_t flush_ticket;
-    uint64_t mark; /* What the present state waits for. */
+
+    /* What the states wait for, in their order. */
+    uint64_t ring_position;
+    uint64_t saves_queued;
+    uint64_t frames_closed;
+    uint64_t syncs_queued;
 };
 
 /* Take one step, if the present state is done. Returns whether it was. */

@@ -11,9 +11,10 @@ static uint64_t pool_count(const struct rd_intake *intake)
     return intake->channel->ring.mask + 1;
 }
 
-bool rd_intake_init(struct rd_intake *intake, struct rd_channel *channel)
+bool rd_intake_init(struct rd_intake *intake, struct rd_channel *channel, struct rd_large_record *large)
 {
     intake->channel = channel;
+    intake->large = large;
     STAILQ_INIT(&intake->ready);
     STAILQ_INIT(&intake->free);
     STAILQ_INIT(&intake->shared);
@@ -77,12 +78,6 @@ static void number_record(struct rd_intake *intake, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
     struct rd_record_fields *facts = &request->facts;
-    pending->op_call = facts->call;
-    if (!rd_request_begins_record(request)) {
-        pending->seq = intake->large_seq;
-        facts->call = intake->large_call;
-        return;
-    }
     pending->seq = intake->next_seq++;
     uint32_t identity = request->tap->identity_number * RD_PHASE_END + facts->phase;
     if (request->route.indexing != RD_INDEX_NEVER &&
@@ -92,10 +87,6 @@ static void number_record(struct rd_intake *intake, struct rd_pending *pending)
     }
     if (facts->call != pending->op_call && request->route.call_given && !intake->warned_of_repeat)
         warn_of_repeat(intake, pending);
-    if (request->route.is_piece) {
-        intake->large_seq = pending->seq;
-        intake->large_call = facts->call;
-    }
 }
 
 static void take_request(struct rd_intake *intake, const struct rd_request *request, struct rd_pending *pending)
@@ -113,7 +104,11 @@ static void take_request(struct rd_intake *intake, const struct rd_request *requ
     pending->loss = NULL;
     pending->begun = false;
     pending->held = NULL;
-    number_record(intake, pending);
+    pending->op_call = pending->request.facts.call;
+    if (rd_request_begins_record(&pending->request))
+        number_record(intake, pending);
+    if (pending->request.route.is_piece)
+        rd_large_number_piece(intake->large, pending);
 
     intake->pending_count++;
     if (pending->position < intake->flush_mark.position)
@@ -205,25 +200,13 @@ void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending)
     if (request->route.releases && rd_request_ends_record(request))
         request->memory.release(request->memory.release_arg);
     if (request->route.is_piece)
-        intake->large_pieces_finished++;
+        rd_large_finish_piece(intake->large, pending);
     if (pending->position < intake->flush_mark.position)
         intake->flush_mark.pending_count--;
     if (pending->position < intake->attributes_mark.position)
         intake->attributes_mark.pending_count--;
     intake->pending_count--;
     STAILQ_INSERT_HEAD(&intake->free, pending, link);
-}
-
-bool rd_intake_large_is_abandoned(struct rd_intake *intake)
-{
-    return rd_large_turn_abandoned_after(&intake->channel->large, intake->large_pieces_finished);
-}
-
-void rd_intake_end_large(struct rd_intake *intake)
-{
-    intake->large_pieces_finished = 0;
-    intake->freed_room = true;
-    rd_large_turn_end(&intake->channel->large);
 }
 
 static void free_abandoned(struct rd_intake *intake, struct rd_device_queue *queue)

@@ -5,7 +5,7 @@
 
 #include "channel/channel.h"
 #include "writer/identities.h"
-#include "writer/pending.h"
+#include "writer/large.h"
 
 #define RD_MAX_STREAMS 128
 
@@ -28,6 +28,7 @@ struct rd_intake_mark {
 
 struct rd_intake {
     struct rd_channel *channel;
+    struct rd_large_record *large;
     struct rd_pending_queue ready; /* Their bytes are there. The layout takes them from here. */
 
     struct rd_pending *pool; /* It has one for each slot of the ring. */
@@ -46,11 +47,6 @@ struct rd_intake {
     struct rd_identities identities;
     bool warned_of_repeat;
 
-    /* The large snapshot under way. */
-    uint64_t large_seq;
-    uint32_t large_call;
-    uint64_t large_pieces_finished;
-
     struct rd_intake_mark flush_mark;
     struct rd_intake_mark attributes_mark; /* Once it is passed, sets that were released before it may be replaced. */
     bool freed_room;
@@ -62,7 +58,7 @@ struct rd_intake {
 };
 
 /* `intake` is zeroed. Returns false if there is no memory. */
-bool rd_intake_init(struct rd_intake *intake, struct rd_channel *channel);
+bool rd_intake_init(struct rd_intake *intake, struct rd_channel *channel, struct rd_large_record *large);
 void rd_intake_free(struct rd_intake *intake);
 
 /* Take a batch from the ring. Returns true if more may wait there. */
@@ -72,9 +68,6 @@ bool rd_intake_poll_captures(struct rd_intake *intake);
 
 /* Give back a request's lease, the caller's memory, and `pending` itself. */
 void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending);
-/* Whether the large snapshot was given up, and all the pieces that it sent are finished. */
-bool rd_intake_large_is_abandoned(struct rd_intake *intake);
-void rd_intake_end_large(struct rd_intake *intake);
 /* Reclaim what dropped snapshots held, and sets of attributes. Tell the producers that wait of any new room. */
 void rd_intake_reclaim(struct rd_intake *intake);
 

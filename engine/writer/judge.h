@@ -35,12 +35,22 @@ struct rd_judge {
     bool closed;
 
     int64_t unflushed_step; /* The step of the last trigger, until a later one has begun. Else INT64_MAX. */
-    bool flush_wanted;      /* What a trigger saves must become durable. The flush clears this. */
+    bool flush_wanted;      /* What a trigger saves must become durable. */
 };
 
 void rd_judge_init(struct rd_judge *judge, struct rd_channel *channel, struct rd_recorder *recorder,
                    const char *run_path);
 void rd_judge_free(struct rd_judge *judge);
+
+static inline bool rd_judge_wants_flush(const struct rd_judge *judge)
+{
+    return judge->flush_wanted;
+}
+
+static inline void rd_judge_flush_began(struct rd_judge *judge)
+{
+    judge->flush_wanted = false;
+}
 
 static inline bool rd_route_is_judged(const struct rd_route *route)
 {

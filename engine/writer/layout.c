@@ -1,6 +1,5 @@
 #include "writer/layout.h"
 
-#include "writer/digest.h"
 #include "writer/intake.h"
 
 /* The first block is then on its way to the disk while more are filled. */
@@ -15,16 +14,35 @@ static enum rd_spool_name spool_for(const struct rd_request *request)
     return request->route.destination == RD_TO_SEGMENT ? RD_SPOOL_MAIN : RD_SPOOL_SCRATCH;
 }
 
+/* A request's bytes from `request_offset` on, if they may be written from where they are. An arena that is smaller
+ * than the staging pool could not keep the disk busy, and the kernel may be unable to read one that a device maps. */
+static struct rd_offer offer_of(const struct rd_layout *layout, const struct rd_request *request,
+                                uint64_t request_offset)
+{
+    const struct rd_device_queues *devices = &layout->channel->devices;
+    if (request->route.source != RD_SOURCE_HOST_ARENA || rd_request_is_from_device(request) ||
+        devices->arena_bytes < devices->setup.staging_bytes)
+        return (struct rd_offer){0};
+    return (struct rd_offer){
+        .arena = &request->queue->arena,
+        .bytes = rd_request_host_bytes(request) + request_offset,
+        .arena_offset = rd_lease_offset(&request->lease) + request_offset,
+    };
+}
+
 /* The begin_ functions return false if the request must try again later. */
 
 static bool begin_in_segment(struct rd_layout *layout, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
-    if (!rd_request_begins_record(request))
-        return true;
     struct rd_record_entry entry = {.seq = pending->seq, .facts = request->facts, .shape = request->shape};
-    enum rd_begin_result result = rd_store_begin_payload(
-        layout->store, spool_for(request), request->tap->key_stem_bytes, &entry, rd_request_record_bytes(request));
+    struct rd_payload payload = {
+        .record = &entry,
+        .key_stem_bytes = request->tap->key_stem_bytes,
+        .nbytes = rd_request_record_bytes(request),
+        .offer = offer_of(layout, request, 0),
+    };
+    enum rd_begin_result result = rd_store_begin_payload(layout->store, spool_for(request), &payload);
     if (result == RD_BEGIN_TOO_LARGE)
         pending->loss = "it is too large for max_disk";
     if (result == RD_BEGIN_REFUSED)
@@ -36,10 +54,6 @@ static bool begin_in_recorder(struct rd_layout *layout, struct rd_pending *pendi
 {
     const struct rd_request *request = &pending->request;
     struct rd_channel *channel = layout->channel;
-    if (!rd_request_begins_record(request)) {
-        pending->held = layout->recorder->large;
-        return true;
-    }
     const struct rd_period *period = rd_periods_at(&channel->periods, channel->start_ns + request->facts.time_ns);
     struct rd_admission admission = {
         .record.tap = request->tap,
@@ -67,15 +81,13 @@ static bool begin_request(struct rd_layout *layout, struct rd_pending *pending)
     const struct rd_route *route = &pending->request.route;
     if (!pending->loss && layout->store->health != RD_STORE_WORKING)
         pending->loss = rd_loss_to_failure;
-    if (!pending->loss && route->is_piece && !rd_request_begins_record(&pending->request))
-        pending->loss = layout->large_loss;
-
-    if (!pending->loss && route->destination == RD_TO_SEGMENT && !begin_in_segment(layout, pending))
+    bool needs_place = !pending->loss && rd_request_begins_record(&pending->request);
+    if (needs_place && route->destination == RD_TO_SEGMENT && !begin_in_segment(layout, pending))
         return false;
-    if (!pending->loss && route->destination == RD_TO_RECORDER && !begin_in_recorder(layout, pending))
+    if (needs_place && route->destination == RD_TO_RECORDER && !begin_in_recorder(layout, pending))
         return false;
     if (route->is_piece)
-        layout->large_loss = pending->loss;
+        rd_large_place_piece(layout->large, pending);
     pending->begun = true;
     return true;
 }
@@ -87,8 +99,8 @@ static bool reaches_recorder(struct rd_layout *layout, struct rd_device_queue *q
     struct rd_recorder *recorder = layout->recorder;
     if (!(layout->asked_to_pin & bit) && queue->device->ops->pin(queue->device, recorder->pool, recorder->pool_bytes)) {
         layout->pins_recorder |= bit;
-        layout->channel->devices.keep_pool = (struct rd_pinned_pool){recorder->pool, recorder->pool_bytes};
-        recorder->pool_is_given_away = true;
+        layout->channel->devices.keep_pool =
+            (struct rd_pinned_pool){rd_recorder_give_pool_away(recorder), recorder->pool_bytes};
     }
     layout->asked_to_pin |= bit;
     return layout->pins_recorder & bit;
@@ -112,12 +124,18 @@ static void start_copy(struct rd_layout *layout, struct rd_chunk *chunk, unsigne
 static bool stage_chunk(struct rd_layout *layout, struct rd_chunk *chunk, bool needs_copy)
 {
     const struct rd_request *request = &chunk->pending->request;
-    struct rd_room_wish wish = {.nbytes = chunk->nbytes, .alignment = rd_dtype_bytes(request->facts.dtype)};
+    struct rd_room_wish wish = {
+        .nbytes = chunk->nbytes,
+        .alignment = rd_dtype_bytes(request->facts.dtype),
+        .offer = offer_of(layout, request, chunk->request_offset),
+    };
     if (!rd_store_take_room(layout->store, chunk->spool, wish, request->nbytes - chunk->request_offset, &chunk->room))
         return false;
     chunk->nbytes = chunk->room.nbytes;
-    if (needs_copy)
+    if (needs_copy) {
+        rd_store_expect_device_bytes(layout->store);
         start_copy(layout, chunk, rd_room_bytes(&chunk->room));
+    }
     if (chunk->room.block->state != RD_BLOCK_OPEN) /* A full block should not wait for the copies of the next. */
         rd_copies_end_batch(layout->copies);
     return true;
@@ -148,6 +166,44 @@ static bool place_chunk(struct rd_layout *layout, struct rd_chunk *chunk)
     return !needs_room || stage_chunk(layout, chunk, needs_copy);
 }
 
+/* Decide what the host does with a chunk that has its place. */
+static void plan_work(struct rd_chunk *chunk)
+{
+    const struct rd_pending *pending = chunk->pending;
+    const struct rd_request *request = &pending->request;
+    bool has_raw_values = request->route.content == RD_CONTENT_VALUES;
+    chunk->takes_results = !has_raw_values && request->route.content != RD_CONTENT_STATS;
+    struct rd_chunk_bytes *work = &chunk->work;
+    *work = (struct rd_chunk_bytes){
+        .nbytes = chunk->nbytes,
+        .dtype = request->facts.dtype,
+        .record_offset = rd_request_record_offset(request) + chunk->request_offset,
+        .wants_stats = has_raw_values && request->route.wants_stats,
+        .wants_checksum = has_raw_values && chunk->room.segment,
+    };
+    bool is_on_host = !rd_request_needs_copy(request);
+    if (!chunk->nbytes || !(is_on_host || chunk->room.block))
+        return;
+
+    work->from = is_on_host ? rd_request_host_bytes(request) + chunk->request_offset : rd_room_bytes(&chunk->room);
+    if (request->route.destination == RD_TO_RECORDER && pending->held)
+        work->to = rd_held_bytes(pending->held) + work->record_offset;
+    if (!is_on_host)
+        return;
+    if (chunk->room.block && !chunk->room.is_lent)
+        work->to = rd_room_bytes(&chunk->room);
+    /* If a block ends within an extent, the extent's last chunk digests all of it. */
+    if (!chunk->is_last && (chunk->request_offset + chunk->nbytes) % RD_CHUNK_BYTES) {
+        work->wants_stats = false;
+        work->wants_checksum = false;
+        return;
+    }
+    work->copied_bytes = chunk->request_offset % RD_CHUNK_BYTES;
+    work->from -= work->copied_bytes;
+    work->nbytes += work->copied_bytes;
+    work->record_offset -= work->copied_bytes;
+}
+
 /* Add one chunk for the first request of a queue. Returns false if it must try again later. */
 static bool add_chunk(struct rd_layout *layout, struct rd_pending_queue *queue)
 {
@@ -168,6 +224,7 @@ static bool add_chunk(struct rd_layout *layout, struct rd_pending_queue *queue)
             return false;
         pending->placed_bytes += chunk->nbytes;
         chunk->is_last = pending->placed_bytes == request->nbytes;
+        plan_work(chunk);
     }
     layout->chunks->added++;
     if (chunk->is_last)

@@ -2,10 +2,9 @@
 #ifndef RD_WRITER_LAYOUT_H
 #define RD_WRITER_LAYOUT_H
 
-#include "recorder/recorder.h"
-#include "store/store.h"
 #include "writer/copies.h"
-#include "writer/pending.h"
+#include "writer/digest.h"
+#include "writer/large.h"
 
 #define RD_MAX_CHUNKS 512
 
@@ -19,7 +18,9 @@ struct rd_chunk {
     struct rd_room room; /* Its block is NULL if the bytes need no staging. */
     uint64_t request_offset;
     uint64_t batch; /* Of the copy that brings its bytes from a device, or 0. */
+    struct rd_chunk_bytes work; /* What the host does with its bytes, once they have arrived. */
     uint32_t nbytes;
+    bool takes_results;        /* A device has digested it. */
     uint8_t spool;             /* enum rd_spool_name */
     bool is_last;              /* Of its request. */
     struct rd_digest_job *job; /* It is set if the digest was offered to the helpers. */
@@ -38,8 +39,8 @@ struct rd_layout {
     struct rd_recorder *recorder;
     struct rd_copies *copies;
     struct rd_chunk_queue *chunks;
+    struct rd_large_record *large;
     uint64_t asked_to_pin, pins_recorder; /* A bit for each device. */
-    const char *large_loss;               /* Why the large snapshot under way is lost, or NULL. */
 };
 
 static inline uint64_t rd_chunk_queue_length(const struct rd_chunk_queue *chunks)

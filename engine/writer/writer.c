@@ -22,6 +22,7 @@ struct rd_writer {
     struct rd_pace capture_pace, chunk_pace;
 
     struct rd_intake intake;
+    struct rd_large_record large;
     struct rd_saves saves;
     struct rd_layout layout;
     struct rd_copies copies;
@@ -54,6 +55,7 @@ static bool move_requests(struct rd_writer *w)
     busy |= rd_saves_take(&w->saves);
     bool moved = rd_layout_run(&w->layout, &w->saves.ready, &w->intake.ready);
     moved |= rd_assembler_run(&w->assembler);
+    rd_large_poll(&w->large);
     rd_intake_reclaim(&w->intake);
 
     /* A trickle is no reason to stay awake, since polling the slot that a producer is filling slows it down. */
@@ -136,12 +138,14 @@ static void connect_stages(struct rd_writer *w, struct rd_channel *channel, cons
     rd_saves_init(&w->saves, &w->recorder);
     rd_judge_init(&w->judge, channel, &w->recorder, run_path);
     w->events = (struct rd_event_relay){.channel = channel, .store = &w->store};
+    w->large = (struct rd_large_record){.channel = channel, .store = &w->store, .recorder = &w->recorder};
     w->layout = (struct rd_layout){
         .channel = channel,
         .store = &w->store,
         .recorder = &w->recorder,
         .copies = &w->copies,
         .chunks = &w->chunks,
+        .large = &w->large,
     };
     w->assembler = (struct rd_assembler){
         .channel = channel,
@@ -198,7 +202,7 @@ int rd_writer_start(struct rd_writer **writer, struct rd_channel *channel, const
         .wake_fd = channel->wakeup.fd,
         .start_ns = channel->start_ns,
     };
-    int rc = rd_intake_init(&w->intake, channel) ? rd_store_open(&w->store, &setup, err) : rd_fail_memory(err);
+    int rc = rd_intake_init(&w->intake, channel, &w->large) ? rd_store_open(&w->store, &setup, err) : rd_fail_memory(err);
     if (rc == 0)
         rc = start_threads(w, settings->digest_threads, err);
     if (rc < 0)

@@ -165,13 +165,15 @@ WRAP(int, ftruncate, int fd, off_t nbytes)
                   (struct disk_op){.act = DISK_TRUNCATE, .offset = (uint64_t)nbytes}, fd, "", "");
 }
 
-/* One that fails has written half. */
-WRAP(ssize_t, pwrite, int fd, const void *data, size_t nbytes, off_t offset)
+/* It writes only the first part, as a short write may. One that fails has written half of that. */
+WRAP(ssize_t, pwritev, int fd, const struct iovec *parts, int part_count, off_t offset)
 {
+    const void *data = parts[0].iov_base;
+    size_t nbytes = parts[0].iov_len;
     if (file_system.failing_writes > 0 && file_system.failing_writes-- > 0 && refuses(file_system.write_error))
         return -1;
     bool fails = strikes(FAULT_WRITE, EIO);
-    ssize_t moved = __real_pwrite(fd, data, fails ? nbytes / 2 : nbytes, offset);
+    ssize_t moved = pwrite(fd, data, fails ? nbytes / 2 : nbytes, offset);
     if (moved > 0 && disk_simulated)
         disk_log((struct disk_op){.act = DISK_WRITE, .offset = (uint64_t)offset, .nbytes = (uint64_t)moved}, fd, data);
     if (fails)
@@ -217,8 +219,7 @@ static struct rd_io *finish_write(struct rd_sink *sink, bool wait)
         return NULL;
     struct rd_io *io = sink->finished[chosen];
     sink->finished[chosen] = sink->finished[--sink->finished_count];
-    ssize_t moved = refuses(file_system.uring_error) ? -1 : pwrite(io->fd, io->data, io->nbytes, (off_t)io->offset);
-    io->result = moved < 0 ? -errno : (int)moved;
+    io->result = refuses(file_system.uring_error) ? -errno : rd_io_transfer_now(io);
     return io;
 }
 
@@ -226,12 +227,12 @@ static void close_nothing(struct rd_sink *sink)
 {
 }
 
-WRAP(int, rd_uring_open, struct rd_sink *sink, uint32_t wanted, void *staging, uint64_t staging_bytes, int event_fd)
+WRAP(int, rd_uring_open, struct rd_sink *sink, int event_fd)
 {
     static const struct rd_sink_ops ops = {hold_write, finish_write, close_nothing};
     bool stands_in = disk_simulated || rd_relaxed_load(&armed) == FAULT_WRITE || file_system.uring_error;
     if (event_fd < 0 || !stands_in)
-        return __real_rd_uring_open(sink, wanted, staging, staging_bytes, event_fd);
+        return __real_rd_uring_open(sink, event_fd);
     wake_fd = event_fd;
     sink->ops = &ops;
     rd_relaxed_store(&sink->path, 0);
