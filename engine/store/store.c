@@ -216,7 +216,7 @@ static enum rd_begin_result open_segment(struct rd_store *store, enum rd_spool_n
 }
 
 enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name,
-                                            const struct rd_payload *payload)
+                                            const struct rd_payload_wish *payload)
 {
     if (store->health != RD_STORE_WORKING)
         return RD_BEGIN_REFUSED;

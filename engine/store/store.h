@@ -69,14 +69,14 @@ uint64_t rd_store_deadline_ns(const struct rd_store *store);
 /* A payload is stored in four steps: begin, take room until there is enough, add each extent once its rooms are
  * filled, and add the tensor. */
 enum rd_begin_result { RD_BEGIN_DONE, RD_BEGIN_LATER, RD_BEGIN_TOO_LARGE, RD_BEGIN_REFUSED };
-struct rd_payload {
+struct rd_payload_wish {
     const struct rd_record_entry *record;
     size_t key_stem_bytes;
     uint64_t nbytes;
     struct rd_offer offer; /* Of its first bytes. */
 };
 enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name,
-                                            const struct rd_payload *payload);
+                                            const struct rd_payload_wish *payload);
 /* `remaining_bytes` are all that the record still needs, of which `wish` may be a part. */
 bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, struct rd_room_wish wish,
                         uint64_t remaining_bytes, struct rd_room *room);

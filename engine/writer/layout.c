@@ -36,7 +36,7 @@ static bool begin_in_segment(struct rd_layout *layout, struct rd_pending *pendin
 {
     struct rd_request *request = &pending->request;
     struct rd_record_entry entry = {.seq = pending->seq, .facts = request->facts, .shape = request->shape};
-    struct rd_payload payload = {
+    struct rd_payload_wish payload = {
         .record = &entry,
         .key_stem_bytes = request->tap->key_stem_bytes,
         .nbytes = rd_request_record_bytes(request),

@@ -32,7 +32,6 @@ START_TEST(chunks_digested_backwards_combine_to_the_whole)
                 .record_offset = total,
                 .wants_stats = true,
                 .wants_checksum = true,
-                .bypasses_cache = seed % 2,
             };
             total += chunks[i].nbytes;
         }
