@@ -23,6 +23,7 @@ struct bench {
 void bench_replay(const struct bench *b);
 void bench_demo(const struct bench *b);
 void bench_disk(const struct bench *b);
+void bench_null_sink(const struct bench *b);
 void bench_sustained(const struct bench *b);
 void bench_digests(const struct bench *b);
 void bench_ring(const struct bench *b);

@@ -12,7 +12,7 @@ import statistics
 import subprocess
 from collections import defaultdict
 
-PARTS = ["select", "stats", "snapshot", "ring", "memory", "recorder", "answers", "disk"]
+PARTS = ["select", "stats", "snapshot", "ring", "memory", "recorder", "answers", "disk", "null"]
 ROW = re.compile(r"(?P<name>\S.*?) {2,}(?P<value>[\d.]+) ?(?P<unit>\S+)")
 
 

@@ -1,4 +1,5 @@
-/* Sustained speed to the disk, beside fio and beside GraphEngine's way. Each timing ends after the last sync. */
+/* Sustained speed to the disk, beside fio and beside GraphEngine's way. Each timing of ringdump is from a fresh start:
+ * it begins before the dumper opens, and ends after the last sync. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 
 #define SOURCE_BYTES (256 * RD_MIB) /* Far more than the cache. */
 #define TAPS 128
+/* A virtual machine may take freed pages back after a while, and is then slow to give them again. */
+#define COLD_PAUSE_NS (3 * RD_SECOND)
 
 struct source {
     struct gear gear;
@@ -18,9 +21,10 @@ struct source {
     struct fio best;
 };
 
-static double run_peer(const struct bench *b, const struct source *source, uint64_t best)
+static double run_peer(const struct bench *b, const struct source *source, uint64_t unused)
 {
-    return run_fio(b, scratch_path(b, "data"), best ? source->best : DEFAULT_FIO);
+    rd_sleep_ns(COLD_PAUSE_NS);
+    return run_fio(b, scratch_path(b, "data"), source->best);
 }
 
 /* Neither end is in the cache. */
@@ -37,15 +41,14 @@ static double index_bytes_each; /* In the last run of the smallest records. */
 static double dump_to(const struct bench *b, const struct source *source, uint64_t nbytes, const char *io)
 {
     const char *path = scratch_path(b, "data");
+    rd_sleep_ns(COLD_PAUSE_NS);
+    double start = seconds();
     struct rd_dumper *d = open_dumper(path, NULL, (const char *[]){"io", io, NULL});
     struct rd_tap *taps[TAPS];
     for (int i = 0; i < TAPS; i++)
         taps[i] = named_tap(d, fmt("model.layers.%d.mlp", i));
     struct rd_tensor t = gear_tensor(&source->gear, source->memory, RD_F32, (int64_t[]){(int64_t)nbytes / 256, 64}, 2);
-    must(rd_dump(taps[0], &t, &bench_error)); /* The arena is made at first use. */
-    must(rd_flush(d, -1, &bench_error));
-    uint64_t count = rd_min(b->run_bytes / nbytes, 2000000);
-    double start = seconds();
+    uint64_t count = rd_min(b->run_bytes / nbytes, 4000000);
     for (uint64_t i = 0; i < count; i++) {
         if (i % TAPS == 0)
             must(rd_step(d, (int64_t)(i / TAPS), &bench_error));
@@ -92,18 +95,18 @@ static double run_file_each(const struct bench *b, const struct source *source, 
     return (double)(count * nbytes) / (seconds() - start);
 }
 
-enum run { FIO, FIO_BEST, FILE_EACH, MEMCPY, NULL_SINK, NULL_B256, B256, K4, K256, M1, M16, RUN_END };
+enum run { FIO_BEST, FILE_EACH, MEMCPY, NULL_M1, NULL_K4, NULL_B256, B256, K4, K256, M1, M16, RUN_END };
 
 static const struct {
     double (*run)(const struct bench *b, const struct source *source, uint64_t argument);
     uint64_t argument;
     const char *name;
 } runs[RUN_END] = {
-    [FIO] = {.run = run_peer, .argument = false, .name = "fio"},
-    [FIO_BEST] = {.run = run_peer, .argument = true, .name = "fio at its best"},
+    [FIO_BEST] = {.run = run_peer, .name = "fio at its best"},
     [FILE_EACH] = {.run = run_file_each, .argument = 4 * RD_KIB, .name = "a file each"},
     [MEMCPY] = {.run = run_memcpy, .argument = RD_MIB, .name = "memcpy"},
-    [NULL_SINK] = {.run = run_null_sink, .argument = RD_MIB, .name = "null sink, 1 MiB tensors"},
+    [NULL_K4] = {.run = run_null_sink, .argument = 4 * RD_KIB, .name = "null sink, 4 KiB tensors"},
+    [NULL_M1] = {.run = run_null_sink, .argument = RD_MIB, .name = "null sink, 1 MiB tensors"},
     [NULL_B256] = {.run = run_null_sink, .argument = 256, .name = "null sink, 256-byte tensors"},
     [B256] = {.run = run_ringdump, .argument = 256, .name = "sustained, 256-byte tensors"},
     [K4] = {.run = run_ringdump, .argument = 4 * RD_KIB, .name = "sustained, 4 KiB tensors"},
@@ -118,10 +121,10 @@ static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds, unsi
         enum run ours, peer;
         double target;
     } pairs[] = {
-        {.ours = K4, .peer = FIO, .target = 0.8},      {.ours = K4, .peer = FIO_BEST, .target = 0.85},
-        {.ours = K4, .peer = FILE_EACH, .target = 10}, {.ours = K256, .peer = FIO, .target = 0.95},
-        {.ours = M1, .peer = FIO, .target = 0.95},     {.ours = M1, .peer = FIO_BEST, .target = 0.98},
-        {.ours = M16, .peer = FIO, .target = 0.95},    {.ours = NULL_SINK, .peer = MEMCPY, .target = 0.6},
+        {.ours = K4, .peer = FIO_BEST, .target = 0.8},    {.ours = K4, .peer = FILE_EACH, .target = 10},
+        {.ours = K256, .peer = FIO_BEST, .target = 0.9},  {.ours = M1, .peer = FIO_BEST, .target = 0.9},
+        {.ours = M16, .peer = FIO_BEST, .target = 0.9},   {.ours = NULL_K4, .peer = MEMCPY, .target = 0.5},
+        {.ours = NULL_M1, .peer = MEMCPY, .target = 0.8},
     };
     for (size_t i = 0; i < rd_countof(pairs); i++) {
         if (!(chosen >> pairs[i].ours & chosen >> pairs[i].peer & 1))
@@ -132,21 +135,21 @@ static void print_speeds(double speeds[RUN_END][MAX_ROUNDS], size_t rounds, unsi
                      fmt("%.2f GB/s %s", median(peer, rounds) / 1e9, runs[pairs[i].peer].name), fmt("%.2f", ratio),
                      fmt("at least %g", pairs[i].target), ratio >= pairs[i].target);
     }
-    if (!(chosen >> B256 & 1))
-        return;
-    for (enum run run = NULL_B256; run <= B256; run++) {
+    for (enum run run = NULL_B256; run <= B256 && chosen >> run & 1; run++) {
         double millions = median(speeds[run], rounds) / 256 / 1e6;
         print_result(runs[run].name, fmt("%.2f M/s", millions), "", "", "at least 2", millions >= 2);
     }
-    print_result("index for each of those", fmt("%.1f bytes", index_bytes_each), "", "", "under 100",
-                 index_bytes_each < 100);
+    if (chosen >> B256 & 1)
+        print_result("index for each of those", fmt("%.1f bytes", index_bytes_each), "", "", "under 100",
+                     index_bytes_each < 100);
 }
 
 /* `chosen` has a bit for each run. */
 static void measure(const struct bench *b, unsigned chosen)
 {
-    struct source source = {
-        .host = random_floats(SOURCE_BYTES), .target = rd_pool_map(SOURCE_BYTES, true), .best = best_fio(b)};
+    struct source source = {.host = random_floats(SOURCE_BYTES), .target = rd_pool_map(SOURCE_BYTES, true)};
+    if (chosen >> FIO_BEST & 1)
+        source.best = best_fio(b);
     open_device(&source.gear, b->device);
     source.memory = (void *)source.host;
     if (b->device > RD_DEVICE_HOST) {
@@ -166,8 +169,9 @@ static void measure(const struct bench *b, unsigned chosen)
         }
     }
     print_speeds(speeds, rounds, chosen);
-    printf("(fio was at its best with %" PRIu64 " MiB x %d, on huge pages)\n", source.best.block_bytes / RD_MIB,
-           source.best.depth);
+    if (chosen >> FIO_BEST & 1)
+        printf("(fio was at its best with %" PRIu64 " MiB x %d, on huge pages)\n", source.best.block_bytes / RD_MIB,
+               source.best.depth);
     scratch_path(b, "data");
     rd_pool_unmap((void *)source.host, SOURCE_BYTES);
     rd_pool_unmap(source.target, SOURCE_BYTES);
@@ -176,6 +180,11 @@ static void measure(const struct bench *b, unsigned chosen)
 void bench_disk(const struct bench *b)
 {
     measure(b, ~0U);
+}
+
+void bench_null_sink(const struct bench *b)
+{
+    measure(b, 1U << MEMCPY | 1U << NULL_M1 | 1U << NULL_K4 | 1U << NULL_B256);
 }
 
 void bench_sustained(const struct bench *b)

@@ -11,12 +11,12 @@ static const char usage[] =
     "       ringdump-bench demo [--dir DIR] [--device D]\n"
     "       ringdump-bench device --device cuda|opencl [--dir DIR] [--rounds N] [--mib N]\n"
     "       ringdump-bench index --out RUN --steps N | soak --steps N [--dir DIR]\n"
-    "       ringdump-bench all|disk|sustained|digests|ring|snapshot|memory|select|stats|recorder|answers|check\n"
+    "       ringdump-bench all|disk|sustained|null|digests|ring|snapshot|memory|select|stats|recorder|answers|check\n"
     "                      [--dir DIR] [--rounds N] [--mib N]\n\n"
     "replay loads a file's tensors onto a device (host, opencl or cuda), and dumps each at steps 0 to N-1.\n"
     "demo dumps from the best device here, and verifies the run. index writes statistics of 1,000 taps, with one\n"
     "spike and one NaN. The rest measure ringdump beside its peers, as\n"
-    "medians of --rounds rotated rounds (15), each writing --mib (2048) under --dir (the working folder).\n";
+    "medians of --rounds rotated rounds (9), each writing --mib (4096) under --dir (the working folder).\n";
 
 static const struct {
     const char *name;
@@ -26,6 +26,7 @@ static const struct {
     {.name = "replay", .run = bench_replay},
     {.name = "demo", .run = bench_demo},
     {.name = "disk", .run = bench_disk, .in_all = true},
+    {.name = "null", .run = bench_null_sink},
     {.name = "sustained", .run = bench_sustained},
     {.name = "digests", .run = bench_digests, .in_all = true},
     {.name = "ring", .run = bench_ring, .in_all = true},
@@ -105,7 +106,7 @@ int main(int argc, char **argv)
         {.name = "help", .has_arg = no_argument, .val = 'h'},
         {0},
     };
-    struct bench b = {.folder = ".", .steps = 1, .rounds = 15, .run_bytes = 2 * RD_GIB, .device = -1};
+    struct bench b = {.folder = ".", .steps = 1, .rounds = 9, .run_bytes = 4 * RD_GIB, .device = -1};
     for (;;) {
         int letter = getopt_long(argc, argv, "h", options, NULL);
         if (letter == -1)

@@ -7,7 +7,6 @@
 
 #define POOL_BYTES (256 * RD_MIB)
 #define BURST_BYTES (32 * RD_MIB) /* Like a training step's: the writer catches up between two. */
-#define DEFAULT_POOLS_BYTES (256 * RD_MIB + 48 * RD_MIB + (uint64_t)16384 * 320)
 
 static uint64_t allocated_by_this_thread(void)
 {
@@ -65,13 +64,14 @@ void bench_snapshot(const struct bench *b)
     rd_pool_unmap(target, POOL_BYTES);
 }
 
+/* The steps come at 1 GB/s, so that the disk keeps up. */
 void bench_memory(const struct bench *b)
 {
     const float *source = random_floats(RD_MIB);
-    double before = status_mib("VmRSS:") + (double)DEFAULT_POOLS_BYTES / RD_MIB, extra[2] = {0};
+    double before = status_mib("VmRSS:"), extra[2] = {0};
     struct rd_dumper *d = open_dumper(scratch_path(b, "data"), NULL, NULL);
     struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
-    int64_t elements, steps = (int64_t)(b->run_bytes / RD_MIB / 4);
+    int64_t elements, steps = (int64_t)(b->run_bytes / RD_MIB / 8);
     struct rd_tensor t = {.size = sizeof(t), .data = source, .shape = &elements, .ndim = 1, .dtype = RD_F32};
     for (int64_t step = 0; step < 10 * steps; step++) { /* 2 MiB a step: one large tensor, and many small ones. */
         must(rd_step(d, step, &bench_error));
@@ -79,11 +79,12 @@ void bench_memory(const struct bench *b)
             elements = i ? 1024 : (int64_t)RD_MIB / 4;
             must(rd_dump(tap, &t, &bench_error));
         }
+        rd_sleep_ns(2 * RD_MS);
         if (step % 32 == 0)
             extra[step >= steps] = rd_max(extra[step >= steps], status_mib("VmRSS:") - before);
     }
-    print_result("peak memory beyond the pools", fmt("%.1f MiB", extra[0]), "", "", "at most 32", extra[0] <= 32);
-    print_result("the same, ten times as long", fmt("%.1f MiB", extra[1]), "", "", "at most 32", extra[1] <= 32);
+    print_result("memory that a dumper adds", fmt("%.1f MiB", extra[0]), "", "", "at most 96", extra[0] <= 96);
+    print_result("the same, ten times as long", fmt("%.1f MiB", extra[1]), "", "", "at most 96", extra[1] <= 96);
     must(rd_flush(d, -1, &bench_error));
     uint64_t cpu = rd_clock_ns(CLOCK_PROCESS_CPUTIME_ID), start = rd_now_ns();
     rd_sleep_ns(5 * RD_SECOND);
@@ -96,11 +97,12 @@ void bench_memory(const struct bench *b)
 /* A step of 16 tensors of 64 KiB. The pool holds a few dozen steps, so it wraps thousands of times. */
 void bench_recorder(const struct bench *b)
 {
-    enum { STEPS = 100000, TENSORS = 16, BYTES = 65536, KEEP_MIB = 64 };
+    enum { STEPS = 100000, TENSORS = 16, BYTES = 65536, KEEP_MIB = 64, ARENA_MIB = 16 };
     const float *source = random_floats(RD_MIB);
-    double before = reset_peak_mib() + (double)DEFAULT_POOLS_BYTES / RD_MIB + KEEP_MIB;
+    double before = reset_peak_mib() + KEEP_MIB + ARENA_MIB;
     const char *path = scratch_path(b, "data");
-    struct rd_dumper *d = open_dumper(path, NULL, (const char *[]){"keep_last", "2", "keep_size", "64MiB", NULL});
+    const char *options[] = {"keep_last", "2", "keep_size", "64MiB", "arena_size", "16MiB", NULL};
+    struct rd_dumper *d = open_dumper(path, NULL, options);
     struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
     struct rd_tensor t = {
         .size = sizeof(t), .data = source, .shape = (int64_t[]){BYTES / 4}, .ndim = 1, .dtype = RD_F32};

@@ -82,7 +82,8 @@ static inline uint64_t rd_arena_units_of(const struct rd_arena *a, uint32_t from
     return ((uint64_t)2 << (to - 1) / a->unit_grains) - ((uint64_t)1 << from / a->unit_grains);
 }
 
-/* Where a lease goes that does not fit before `unit_end`, or UINT32_MAX. It stays at `next` if nothing lower is free. */
+/* Where a lease goes that does not fit before `unit_end`, or UINT32_MAX. It stays at `next` if nothing lower is free.
+ */
 static inline uint32_t rd_arena_find_room(const struct rd_arena *a, uint64_t state, uint32_t unit_end, uint32_t next,
                                           uint32_t need)
 {

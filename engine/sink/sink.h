@@ -21,7 +21,8 @@ struct rd_io {
     unsigned char *data; /* In the staging pool. */
     uint32_t nbytes;     /* At most 1 GiB. */
     uint64_t offset;
-    struct iovec *parts; /* If there are any, a write takes its bytes from these and not from `data`. It uses them up. */
+    struct iovec
+        *parts; /* If there are any, a write takes its bytes from these and not from `data`. It uses them up. */
     int part_count;
     int result; /* Once reaped: 0 or a negative errno. */
     uint32_t done_bytes;
@@ -35,7 +36,7 @@ struct rd_sink {
     int uring_refusal, register_refusal, direct_refusal; /* Negative errnos. */
     int in_flight;                                       /* At most RD_IO_DEPTH. */
     struct rd_uring *uring;
-    struct iovec to_register; /* The staging pool, until that has been tried. */
+    struct iovec to_register;            /* The staging pool, until that has been tried. */
     struct rd_io *finished[RD_IO_DEPTH]; /* For the back ends that finish within submit. */
     int finished_count;
 };

@@ -98,7 +98,8 @@ static inline void rd_store_hear_of_failure(struct rd_store *store)
     store->dumper_failed = true;
 }
 
-/* A device's bytes are all written from the staging pool. Only then is it worth registering, which touches all of it. */
+/* A device's bytes are all written from the staging pool. Only then is it worth registering, which touches all of it.
+ */
 static inline void rd_store_expect_device_bytes(struct rd_store *store)
 {
     rd_sink_register(&store->blocks.sink);

@@ -17,7 +17,7 @@ struct rd_chunk {
     struct rd_pending *pending;
     struct rd_room room; /* Its block is NULL if the bytes need no staging. */
     uint64_t request_offset;
-    uint64_t batch; /* Of the copy that brings its bytes from a device, or 0. */
+    uint64_t batch;             /* Of the copy that brings its bytes from a device, or 0. */
     struct rd_chunk_bytes work; /* What the host does with its bytes, once they have arrived. */
     uint32_t nbytes;
     bool takes_results;        /* A device has digested it. */

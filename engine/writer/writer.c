@@ -202,7 +202,8 @@ int rd_writer_start(struct rd_writer **writer, struct rd_channel *channel, const
         .wake_fd = channel->wakeup.fd,
         .start_ns = channel->start_ns,
     };
-    int rc = rd_intake_init(&w->intake, channel, &w->large) ? rd_store_open(&w->store, &setup, err) : rd_fail_memory(err);
+    int rc =
+        rd_intake_init(&w->intake, channel, &w->large) ? rd_store_open(&w->store, &setup, err) : rd_fail_memory(err);
     if (rc == 0)
         rc = start_threads(w, settings->digest_threads, err);
     if (rc < 0)

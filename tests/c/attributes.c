@@ -5,15 +5,6 @@
 
 #define PRODUCERS 4
 
-static long resident_kib(void)
-{
-    char text[128] = "";
-    int fd = open("/proc/self/statm", O_RDONLY);
-    expect_int(read(fd, text, sizeof(text) - 1), >, 0);
-    close(fd);
-    return strtol(strchr(text, ' '), NULL, 10) * (sysconf(_SC_PAGESIZE) / 1024);
-}
-
 struct text {
     char json[256];
 };

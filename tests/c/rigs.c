@@ -91,9 +91,21 @@ static void expect_path(const char *words)
     expect_sealed();
 }
 
+static void expect_path_for_devices(const char *name)
+{
+    struct rd_sink sink;
+    void *staging = rd_pool_map(RD_MIB, false);
+    rd_sink_open(&sink, RD_IO_ALL, staging, RD_MIB, -1);
+    rd_sink_register(&sink);
+    expect_text(rd_sink_path_name(sink.path), name);
+    rd_sink_close(&sink);
+    rd_pool_unmap(staging, RD_MIB);
+}
+
 START_TEST(the_fast_path_is_taken)
 {
-    expect_path("io_uring, registered buffers, O_DIRECT");
+    expect_path_for_devices("io_uring, registered buffers, O_DIRECT");
+    expect_path("io_uring, unregistered buffers, O_DIRECT"); /* Only a device's bytes need the staging pool. */
 }
 
 static void refuse_io_uring(void)
@@ -128,6 +140,7 @@ START_TEST(without_io_uring_it_is_pwrite)
 START_TEST(with_little_memlock_buffers_are_unregistered)
 {
     lose_privilege();
+    expect_path_for_devices("io_uring, unregistered buffers, O_DIRECT");
     expect_path("io_uring, unregistered buffers, O_DIRECT");
     expect_int(seteuid(getuid()), ==, 0);
 }

@@ -1,4 +1,5 @@
-/* The ring and the arena under real threads, across the wrap of the ring's counters. TSan watches the plain accesses. */
+/* The ring and the arena under real threads, across the wrap of the ring's counters. TSan watches the plain accesses.
+ */
 #include "ring.h"
 
 #include <sched.h>

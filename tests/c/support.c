@@ -59,6 +59,15 @@ struct rd_dumper *open_with(const char *const *options)
     return d;
 }
 
+long resident_kib(void)
+{
+    char text[128] = "";
+    int fd = open("/proc/self/statm", O_RDONLY);
+    expect_int(read(fd, text, sizeof(text) - 1), >, 0);
+    close(fd);
+    return strtol(strchr(text, ' '), NULL, 10) * (sysconf(_SC_PAGESIZE) / 1024);
+}
+
 const char *requote(const char *json)
 {
     static _Thread_local char text[2048];

@@ -74,6 +74,7 @@ void rig_tests(Suite *suite);
 void file_tests(Suite *suite);
 void config_tests(Suite *suite);
 void select_tests(Suite *suite);
+void loan_tests(Suite *suite);
 void list_tests(Suite *suite);
 void global_tests(Suite *suite);
 void quota_tests(Suite *suite);
@@ -151,6 +152,7 @@ void expect_sealed(void);
 void recover(void);
 
 bool long_tests(void);
+long resident_kib(void);
 void remove_tree(const char *path);
 void write_file(const char *path, const char *text);
 void flip_byte(const char *path, off_t offset);

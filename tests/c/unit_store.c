@@ -100,7 +100,8 @@ static enum rd_begin_result put(uint32_t step, int64_t nbytes)
         .facts = {.step = step, .task_id = step, .dtype = RD_U8, .ndim = 1, .bits = RD_HAS_PAYLOAD},
         .shape = &nbytes,
     };
-    struct rd_payload_wish payload = {.record = &record, .key_stem_bytes = strlen(key_stem), .nbytes = (uint64_t)nbytes};
+    struct rd_payload_wish payload = {
+        .record = &record, .key_stem_bytes = strlen(key_stem), .nbytes = (uint64_t)nbytes};
     enum rd_begin_result result = rd_store_begin_payload(&store, RD_SPOOL_MAIN, &payload);
     if (result != RD_BEGIN_DONE)
         return result;

@@ -56,7 +56,8 @@ FAILING(int, open, -1, (const char *path, int flags, mode_t mode), path, flags, 
 FAILING(int, openat, -1, (int folder, const char *path, int flags, mode_t mode), folder, path, flags, mode)
 FAILING(int, mkdir, -1, (const char *path, mode_t mode), path, mode)
 FAILING(int, eventfd, -1, (unsigned count, int flags), count, flags)
-FAILING(ssize_t, pwritev, -1, (int file, const struct iovec *parts, int count, off_t offset), file, parts, count, offset)
+FAILING(ssize_t, pwritev, -1, (int file, const struct iovec *parts, int count, off_t offset), file, parts, count,
+        offset)
 FAILING(int, fdatasync, -1, (int file), file)
 FAILING(int, pthread_create, EAGAIN, (pthread_t * thread, const pthread_attr_t *how, void *(*run)(void *), void *arg),
         thread, how, run, arg)

@@ -275,6 +275,45 @@ def test_each_groups_rate_and_a_parameter_of_no_model_are_recorded(mode):
     assert_healthy()
 
 
+def test_the_rate_of_a_container_is_that_of_the_optimizer_in_it():
+    class Container(torch.optim.Optimizer):
+        def __init__(self, parameters, rate):
+            parameters = list(parameters)
+            super().__init__(parameters, {"lr": rate})
+            self.members = [torch.optim.SGD(parameters, rate)]
+
+        def step(self):
+            self.members[0].step()
+
+    model, optimizer = make_job(Container)
+    with ringdump.attach(model, "run", optimizer=optimizer):
+        for step, rate in enumerate([0.25, 0.5]):
+            optimizer.members[0].param_groups[0]["lr"] = rate
+            update(model, optimizer, step)
+    assert [ringdump.open("run").get("rate", step=step) for step in (0, 1)] == [0.25, 0.5]
+
+
+@pytest.mark.skipif(not hasattr(nn.utils, "clip_grads_with_norm_"), reason="this torch's clipping cannot be heard")
+@pytest.mark.parametrize(("divisor", "verdict"), [(1, "different"), (4, "identical")])
+def test_clipping_does_not_hide_a_factor_on_all_gradients(divisor, verdict):
+    """In B, two micro-batches add up to four times A's gradient. A healthy job divides that before it clips."""
+    original = nn.utils.clip_grads_with_norm_
+    for path, batches, weight, by in (("a", 1, 1, 1), ("b", 2, 2, divisor)):
+        model, optimizer = make_job()
+        with ringdump.attach(model, path, optimizer=optimizer, capture="param_grad,clip"):
+            for _ in range(batches):
+                (model(batch(0)).square().mean() * weight).backward()
+            for parameter in model.parameters():
+                parameter.grad.data /= by
+            norm = nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+            optimizer.step()
+        assert ringdump.open(path).get("clip") == pytest.approx(0.01 / norm.item(), 1e-4)
+    answer = ringdump.diff("a", "b", kind=["param_grad", "clip"])
+    assert answer["verdict"] == verdict
+    assert any("had 4 times the norm" in sentence for sentence in answer["summary"]) == (verdict == "different")
+    assert nn.utils.clip_grads_with_norm_ is original
+
+
 def test_the_gradient_of_a_written_view_of_a_leaf_is_a_skip():
     model, leaf = nn.Flatten(0), torch.ones(2, 2, requires_grad=True)
     with pytest.warns(ringdump.DumpWarning), ringdump.attach(model, "run", capture="grad_output", **SMALL) as d:
