@@ -43,6 +43,17 @@ static inline void rd_arena_init(struct rd_arena *a, uint64_t nbytes)
     rd_store(&a->units_freed, 0, RD_RELAXED);
 }
 
+static inline uint32_t rd_arena_grains(const struct rd_arena *a)
+{
+    return RD_ARENA_UNITS * a->unit_grains;
+}
+
+/* In a new arena: keep all but the first unit from use, as if they were leased, until they are given back. */
+static inline void rd_arena_withhold(struct rd_arena *a)
+{
+    rd_store(&a->state, ~(uint64_t)0 << 33, RD_RELAXED); /* Relaxed: not shared yet. */
+}
+
 static inline uint64_t rd_lease_offset(const struct rd_lease *lease)
 {
     return (uint64_t)lease->first_grain * RD_ARENA_GRAIN;
@@ -89,7 +100,7 @@ static inline uint32_t rd_arena_find_room(const struct rd_arena *a, uint64_t sta
 {
     uint64_t taken = state >> 32 | ~(uint64_t)0 << RD_ARENA_UNITS;
     uint32_t lead = next % a->page_grains;
-    for (uint32_t start = 0; start < RD_ARENA_UNITS * a->unit_grains; start += a->unit_grains) {
+    for (uint32_t start = 0; start < rd_arena_grains(a); start += a->unit_grains) {
         uint32_t first = start == unit_end ? next : start + lead;
         if (!(taken & rd_arena_units_of(a, start, first + need)))
             return first;

@@ -53,9 +53,15 @@ void *rd_pool_map(uint64_t nbytes, bool touch)
     munmap(pool + nbytes, HUGE_PAGE - lead);
     madvise(pool, nbytes, MADV_HUGEPAGE);
     madvise(pool, nbytes, MADV_DONTFORK);
-    for (uint64_t at = 0; touch && at < nbytes; at += page)
-        ((volatile char *)pool)[at] = 0;
+    if (touch)
+        rd_pool_touch(pool, nbytes);
     return pool;
+}
+
+void rd_pool_touch(void *bytes, uint64_t nbytes)
+{
+    for (uint64_t at = 0; at < nbytes; at += 4 * RD_KIB)
+        ((volatile char *)bytes)[at] = 0;
 }
 
 void rd_pool_unmap(void *pool, uint64_t nbytes)

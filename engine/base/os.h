@@ -71,6 +71,8 @@ void rd_futex_wake(_Atomic uint32_t *word);
 /* Zeroed memory for I/O: page-aligned, on huge pages where possible, and absent in a forked child. Never from an
  * allocator, which may drop pages that the kernel has pinned, so that a write sends stale bytes. */
 void *rd_pool_map(uint64_t nbytes, bool touch);
+/* Have the kernel give these bytes their pages. Their values are lost. */
+void rd_pool_touch(void *bytes, uint64_t nbytes);
 void rd_pool_unmap(void *pool, uint64_t nbytes);
 
 /* Grows by one in each forked child, from the first rd_fork_watch() on. */

@@ -210,12 +210,22 @@ __attribute__((cold)) static int submit_around_arena(struct rd_submission *s, st
 
 /* Snapshots */
 
+__attribute__((noinline)) static bool grow_and_reserve(struct rd_submission *s)
+{
+    while (rd_device_queue_grow(s->request.queue)) {
+        rd_wakeup_signal(&s->channel->wakeup);
+        if (try_reserve(s))
+            return true;
+    }
+    return false;
+}
+
 static int copy_on_host(struct rd_submission *s, uint64_t first_byte, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
     struct rd_device_queue *queue = request->queue;
     s->reserve_bytes = request->nbytes;
-    if (!try_reserve(s)) {
+    if (!try_reserve(s) && !grow_and_reserve(s)) {
         if (waiting_with_lease_of == queue)
             return submit_around_arena(s, err);
         int rc = wait_for(s, try_reserve, arena_progress, &queue->stalled_at);
@@ -287,7 +297,7 @@ static int send_pieces(struct rd_submission *s, struct rd_error *err)
 /* Whether the arena seems to have room for all of a large snapshot now. Its pieces may have to skip a little. */
 static bool has_room_for_pieces(struct rd_submission *s)
 {
-    uint64_t used_bytes = rd_arena_used_bytes(&s->request.queue->arena);
+    uint64_t used_bytes = rd_device_queue_used_bytes(s->request.queue);
     return used_bytes + s->view.nbytes + s->channel->wake_bytes <= s->channel->devices.arena_bytes;
 }
 

@@ -7,6 +7,7 @@
 
 /* With the default arena, this holds the results of 500 large tensors, or of more small ones than the ring does. */
 #define LEAST_RESULTS_BYTES (32 * RD_MIB)
+#define GROWTH_GRAINS (2 * RD_MIB / RD_ARENA_GRAIN) /* A huge page. */
 
 void rd_device_queues_init(struct rd_device_queues *queues, const struct rd_device_setup *setup, uint64_t arena_bytes)
 {
@@ -129,6 +130,9 @@ static int open_queue(struct rd_device_queues *queues, const struct rd_device_op
         return rc;
     }
     rd_arena_init(&queue->arena, queues->arena_bytes);
+    queue->open_grains = queue->tickets ? rd_arena_grains(&queue->arena) : queue->arena.unit_grains;
+    if (!queue->tickets)
+        rd_arena_withhold(&queue->arena);
     *out = queue;
     return 0;
 }
@@ -218,6 +222,29 @@ bool rd_device_queues_settle(struct rd_device_queues *queues, struct rd_device_q
 }
 
 /* Leases */
+
+bool rd_device_queue_grow(struct rd_device_queue *queue)
+{
+    uint32_t from = rd_relaxed_load(&queue->open_grains), to; /* Relaxed: giving them back orders the bytes. */
+    do {
+        to = (uint32_t)rd_min(rd_round_up(from + 1, GROWTH_GRAINS), rd_arena_grains(&queue->arena));
+        if (from == to)
+            return false;
+    } while (!atomic_compare_exchange_weak_explicit(&queue->open_grains, &from, to, memory_order_relaxed,
+                                                    memory_order_relaxed));
+    char *bytes = queue->on_host.memory.host;
+    rd_pool_touch(bytes + (uint64_t)from * RD_ARENA_GRAIN, (uint64_t)(to - from) * RD_ARENA_GRAIN);
+    rd_arena_give_back(&queue->arena, from, to);
+    return true;
+}
+
+uint64_t rd_device_queue_used_bytes(struct rd_device_queue *queue)
+{
+    struct rd_arena *arena = &queue->arena;
+    uint64_t withheld_units = RD_ARENA_UNITS - rd_relaxed_load(&queue->open_grains) / arena->unit_grains;
+    uint64_t withheld_bytes = withheld_units * arena->unit_grains * RD_ARENA_GRAIN;
+    return rd_max(rd_arena_used_bytes(arena), withheld_bytes) - withheld_bytes;
+}
 
 void rd_device_queue_release(struct rd_device_queue *queue, struct rd_ticket *ticket)
 {

@@ -35,6 +35,7 @@ struct rd_device_queue {
     struct rd_ticket *tickets;   /* NULL for the host, whose captures are done at once. */
     _Atomic uint64_t stalled_at; /* See struct rd_room_wait. */
     struct rd_arena_memory on_host;
+    _Atomic uint32_t open_grains; /* The arena withholds the rest, until rd_device_queue_grow has touched them. */
 
     /* The rest is not for the host. A lease is a range of `on_device` or of `on_host`, as its request says. */
     struct rd_arena_memory on_device;
@@ -98,6 +99,13 @@ static inline uint64_t rd_device_queue_progress(struct rd_device_queue *queue)
     return rd_relaxed_load(&queue->arena.units_freed) + rd_relaxed_load(&queue->results_arena.units_freed);
 }
 
+/* Touch a little more of the host's arena, and put it to use. Returns false if all is in use.
+ *
+ * A fresh page can take twenty times as long to touch as to write to the disk. So a producer does this only in place of
+ * waiting for room, when the disk has all of the arena to get on with. */
+bool rd_device_queue_grow(struct rd_device_queue *queue);
+/* The bytes of the arena that leases take up. It is only a gauge. */
+uint64_t rd_device_queue_used_bytes(struct rd_device_queue *queue);
 /* Give back all that a ticket holds, once its capture is over. */
 void rd_device_queue_release(struct rd_device_queue *queue, struct rd_ticket *ticket);
 

@@ -241,7 +241,7 @@ void rd_intake_reclaim(struct rd_intake *intake)
     struct rd_device_queue *queue;
     for (uint32_t number = 0; (queue = rd_device_queues_at(&intake->channel->devices, number)); number++) {
         free_abandoned(intake, queue);
-        rd_track_maximum(&intake->arena_high_water, rd_arena_used_bytes(&queue->arena));
+        rd_track_maximum(&intake->arena_high_water, rd_device_queue_used_bytes(queue));
         units_freed += rd_device_queue_progress(queue);
     }
     if (intake->freed_room || units_freed != intake->units_freed)
