@@ -131,7 +131,6 @@ bool rd_intake_take(struct rd_intake *intake)
         if (!pending)
             return false;
         take_request(intake, &slot->request, pending);
-        intake->freed_room = true;
     }
     return true;
 }
@@ -244,10 +243,14 @@ void rd_intake_reclaim(struct rd_intake *intake)
         rd_track_maximum(&intake->arena_high_water, rd_device_queue_used_bytes(queue));
         units_freed += rd_device_queue_progress(queue);
     }
-    if (intake->freed_room || units_freed != intake->units_freed)
-        rd_channel_announce_room(intake->channel);
-    intake->units_freed = units_freed;
-    intake->freed_room = false;
+    /* Waking a producer costs as much as many small records. So slots are saved up while more are sure to follow. */
+    struct rd_ring *ring = &intake->channel->ring;
+    uint64_t slots_to_save = !intake->pending_count && rd_ring_peek(ring) ? ring->mask / 8 : 0;
+    if (ring->tail - intake->told_tail <= slots_to_save && units_freed == intake->told_units_freed)
+        return;
+    rd_channel_announce_room(intake->channel);
+    intake->told_tail = ring->tail;
+    intake->told_units_freed = units_freed;
 }
 
 /* Flushes */

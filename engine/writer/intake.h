@@ -49,8 +49,7 @@ struct rd_intake {
 
     struct rd_intake_mark flush_mark;
     struct rd_intake_mark attributes_mark; /* Once it is passed, sets that were released before it may be replaced. */
-    bool freed_room;
-    uint64_t units_freed; /* Of all arenas, when the producers were last told. */
+    uint64_t told_tail, told_units_freed; /* Of the ring and of all arenas, when the producers were last told. */
 
     _Atomic uint64_t finished_bytes; /* Of all requests so far. */
     _Atomic uint64_t ring_high_water;
