@@ -8,6 +8,8 @@
 
 static bool hold(struct rd_loans *loans, const struct rd_offer *offer, uint32_t nbytes)
 {
+    if (offer->arena_offset >= loans->held_from && offer->arena_offset + nbytes <= loans->held_to)
+        return true;
     uint32_t from = (uint32_t)(offer->arena_offset / RD_ARENA_GRAIN);
     uint32_t to = (uint32_t)((offer->arena_offset + nbytes + RD_ARENA_GRAIN - 1) / RD_ARENA_GRAIN);
     uint32_t more = (uint32_t)rd_arena_units_of(offer->arena, from, to) & ~loans->held_units;
@@ -16,6 +18,9 @@ static bool hold(struct rd_loans *loans, const struct rd_offer *offer, uint32_t 
     rd_arena_hold(offer->arena, more);
     loans->arena = offer->arena;
     loans->held_units |= more;
+    uint64_t unit_bytes = (uint64_t)offer->arena->unit_grains * RD_ARENA_GRAIN;
+    loans->held_from = offer->arena_offset / unit_bytes * unit_bytes;
+    loans->held_to = loans->held_from + unit_bytes;
     return true;
 }
 
@@ -73,5 +78,6 @@ void rd_loans_return(struct rd_loans *loans)
 {
     rd_arena_let_go(loans->arena, loans->held_units);
     loans->held_units = 0;
+    loans->held_to = 0;
     loans->count = 0;
 }

@@ -29,6 +29,7 @@ struct rd_loans {
     int count;
     struct rd_arena *arena;
     uint32_t held_units;
+    uint64_t held_from, held_to; /* The offsets of one of those units. */
     struct iovec parts[2 * RD_MAX_LOANS + 1];
 };
 

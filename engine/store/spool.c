@@ -47,13 +47,13 @@ static void advance(struct rd_spool *spool, const struct rd_blocks *blocks, uint
         close_block(spool);
 }
 
-bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, struct rd_room_wish wish,
+bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, const struct rd_room_wish *wish,
                         struct rd_room *room)
 {
     for (;;) {
         if (!spool->block && !open_block(spool, blocks))
             return false;
-        uint32_t padding = (uint32_t)(-spool->offset & (wish.alignment - 1));
+        uint32_t padding = (uint32_t)(-spool->offset & (wish->alignment - 1));
         if (spool->gap_bytes) {
             padding = (uint32_t)rd_min(spool->gap_bytes, blocks->block_bytes - spool->block->used_bytes);
             spool->gap_bytes -= padding;
@@ -69,9 +69,9 @@ bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, struct
         .block = block,
         .segment = spool->segment,
         .block_offset = block->used_bytes,
-        .nbytes = (uint32_t)rd_min(wish.nbytes, free_bytes),
+        .nbytes = (uint32_t)rd_min(wish->nbytes, free_bytes),
     };
-    room->is_lent = rd_loans_take(&block->loans, block->io.data, room->block_offset, room->nbytes, &wish.offer);
+    room->is_lent = rd_loans_take(&block->loans, block->io.data, room->block_offset, room->nbytes, &wish->offer);
     block->unfilled_rooms++;
     advance(spool, blocks, room->nbytes);
     return true;

@@ -36,7 +36,7 @@ struct rd_room_wish {
 uint32_t rd_spool_plan_gap(struct rd_spool *spool, const struct rd_offer *offer, uint64_t nbytes);
 
 /* Take what is wished for, or else the rest of the block. Returns false if no block is free. */
-bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, struct rd_room_wish wish,
+bool rd_spool_take_room(struct rd_spool *spool, struct rd_blocks *blocks, const struct rd_room_wish *wish,
                         struct rd_room *room);
 /* Close the open block, however little it holds, and go on in another. All its rooms must be filled. */
 void rd_spool_cut(struct rd_spool *spool);

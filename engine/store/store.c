@@ -246,7 +246,7 @@ enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spoo
     return RD_BEGIN_DONE;
 }
 
-bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, struct rd_room_wish wish,
+bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, const struct rd_room_wish *wish,
                         uint64_t remaining_bytes, struct rd_room *room)
 {
     struct rd_spool *spool = &store->spools[name];

@@ -78,7 +78,7 @@ struct rd_payload_wish {
 enum rd_begin_result rd_store_begin_payload(struct rd_store *store, enum rd_spool_name name,
                                             const struct rd_payload_wish *payload);
 /* `remaining_bytes` are all that the record still needs, of which `wish` may be a part. */
-bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, struct rd_room_wish wish,
+bool rd_store_take_room(struct rd_store *store, enum rd_spool_name name, const struct rd_room_wish *wish,
                         uint64_t remaining_bytes, struct rd_room *room);
 /* `room` is the one in which the extent ends, and gives it its segment. An extent may begin in an earlier room. */
 void rd_store_add_extent(struct rd_store *store, const struct rd_room *room, struct rd_extent *extent);

@@ -19,16 +19,16 @@ static void prefetch(const struct rd_chunk *chunk)
 /* Digests on the host */
 
 /* `extent` has its record offset, size and checksum. It ends within this chunk. */
-static void add_extent(struct rd_assembler *assembler, const struct rd_chunk *chunk, struct rd_extent extent)
+static void add_extent(struct rd_assembler *assembler, const struct rd_chunk *chunk, struct rd_extent *extent)
 {
     const struct rd_request *request = &chunk->pending->request;
     uint64_t chunk_record_offset = rd_request_record_offset(request) + chunk->request_offset;
     uint64_t record_file_offset = rd_room_file_offset(&chunk->room) - chunk_record_offset;
     assembler->records[chunk->spool].file_offset = record_file_offset;
-    extent.seq = chunk->pending->seq;
-    extent.step = request->facts.step;
-    extent.file_offset = record_file_offset + extent.record_offset;
-    rd_store_add_extent(assembler->store, &chunk->room, &extent);
+    extent->seq = chunk->pending->seq;
+    extent->step = request->facts.step;
+    extent->file_offset = record_file_offset + extent->record_offset;
+    rd_store_add_extent(assembler->store, &chunk->room, extent);
 }
 
 static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *chunk)
@@ -46,7 +46,7 @@ static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *
         rd_digest_combine(assembler->kernels, &record->digest.tally, work, digest);
     if (work->wants_checksum)
         add_extent(assembler, chunk,
-                   (struct rd_extent){
+                   &(struct rd_extent){
                        .record_offset = work->record_offset, .nbytes = work->nbytes, .checksum = digest->checksum});
 }
 
@@ -80,7 +80,7 @@ static void take_checksums(struct rd_assembler *assembler, const struct rd_chunk
             .nbytes = (uint32_t)(end - start),
             .checksum = receipt->results[i].checksum,
         };
-        add_extent(assembler, chunk, extent);
+        add_extent(assembler, chunk, &extent);
     }
 }
 

@@ -188,13 +188,30 @@ bool rd_intake_poll_captures(struct rd_intake *intake)
 
 /* Finishing requests */
 
+static void free_finished(struct rd_intake *intake)
+{
+    if (intake->finished.grains)
+        rd_arena_free(&rd_device_queues_host(&intake->channel->devices)->arena, &intake->finished);
+    intake->finished.grains = 0;
+}
+
+static void finish_host_lease(struct rd_intake *intake, const struct rd_lease *lease)
+{
+    struct rd_lease *finished = &intake->finished;
+    if (finished->first_grain + finished->grains != lease->first_grain) {
+        free_finished(intake);
+        finished->first_grain = lease->first_grain;
+    }
+    finished->grains += lease->grains;
+}
+
 void rd_intake_finish(struct rd_intake *intake, struct rd_pending *pending)
 {
     struct rd_request *request = &pending->request;
     if (rd_request_is_from_device(request))
         rd_device_queue_release(request->queue, rd_request_ticket(request));
     else if (request->queue)
-        rd_arena_free(&request->queue->arena, &request->lease);
+        finish_host_lease(intake, &request->lease);
     rd_relaxed_store(&intake->finished_bytes, rd_relaxed_load(&intake->finished_bytes) + request->nbytes);
     if (request->route.releases && rd_request_ends_record(request))
         request->memory.release(request->memory.release_arg);
@@ -236,6 +253,7 @@ static void move_attributes_mark(struct rd_intake *intake)
 void rd_intake_reclaim(struct rd_intake *intake)
 {
     move_attributes_mark(intake);
+    free_finished(intake);
     uint64_t units_freed = 0;
     struct rd_device_queue *queue;
     for (uint32_t number = 0; (queue = rd_device_queues_at(&intake->channel->devices, number)); number++) {

@@ -47,9 +47,10 @@ struct rd_intake {
     struct rd_identities identities;
     bool warned_of_repeat;
 
+    struct rd_lease finished; /* Neighbouring leases of the host's arena, which are freed as one. */
     struct rd_intake_mark flush_mark;
     struct rd_intake_mark attributes_mark; /* Once it is passed, sets that were released before it may be replaced. */
-    uint64_t told_tail, told_units_freed; /* Of the ring and of all arenas, when the producers were last told. */
+    uint64_t told_tail, told_units_freed;  /* Of the ring and of all arenas, when the producers were last told. */
 
     _Atomic uint64_t finished_bytes; /* Of all requests so far. */
     _Atomic uint64_t ring_high_water;

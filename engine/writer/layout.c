@@ -129,7 +129,7 @@ static bool stage_chunk(struct rd_layout *layout, struct rd_chunk *chunk, bool n
         .alignment = rd_dtype_bytes(request->facts.dtype),
         .offer = offer_of(layout, request, chunk->request_offset),
     };
-    if (!rd_store_take_room(layout->store, chunk->spool, wish, request->nbytes - chunk->request_offset, &chunk->room))
+    if (!rd_store_take_room(layout->store, chunk->spool, &wish, request->nbytes - chunk->request_offset, &chunk->room))
         return false;
     chunk->nbytes = chunk->room.nbytes;
     if (needs_copy) {

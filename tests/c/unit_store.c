@@ -71,7 +71,7 @@ static uint64_t fill_rooms(const struct rd_record_entry *record, const unsigned 
     uint64_t nbytes = (uint64_t)record->shape[0], file_offset = 0;
     for (uint64_t at = 0; at < nbytes; at += room->nbytes) {
         struct rd_room_wish wish = {.nbytes = nbytes - at, .alignment = 1};
-        while (!rd_store_take_room(&store, RD_SPOOL_MAIN, wish, nbytes - at, room))
+        while (!rd_store_take_room(&store, RD_SPOOL_MAIN, &wish, nbytes - at, room))
             poll_store();
         memcpy(rd_room_bytes(room), data + at, room->nbytes);
         if (at == 0)
