@@ -190,7 +190,8 @@ const struct rd_option rd_options[] = {
      .fallback = "48MiB",
      .least = 256 * RD_KIB,
      .most = RD_GIB,
-     .help = "Pinned host memory for the writes that are under way. Snapshots of host memory are written from the arena."},
+     .help =
+         "Pinned host memory for the writes that are under way. Snapshots of host memory are written from the arena."},
     {.name = "ring_slots",
      .type = RD_OPTION_COUNT,
      .offset = AT(ring_slots),

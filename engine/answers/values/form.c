@@ -15,17 +15,19 @@ static double explained_by_mean(const struct rd_sums *sums)
     return sums->count > 1 ? (sums->error * sums->error - sums->error2) / (sums->count - 1) : 0;
 }
 
-/* If A's own rows are all alike, so are their rounding errors. Then that shows nothing. */
-static double offset_share(const struct rd_measure *m)
+/* If A's own rows are all alike, so are their rounding errors. Then an offset shows nothing. */
+static void add_offset(const struct rd_measure *m, struct rd_form *form)
 {
     double offset2 = 0, mean2 = 0;
     for (const struct rd_sums *column = m->columns; column < m->columns + m->plan.channels; column++) {
         offset2 += explained_by_mean(column);
         mean2 += column->count > 1 ? (column->a * column->a - column->a2) / (column->count - 1) : column->a2;
     }
-    if (m->columns->count < 3 || !m->plan.channels || m->gap.error2 == 0 || mean2 >= 0.999 * m->gap.a2)
-        return 0;
-    return 1 - (1 - offset2 / m->gap.error2) / (1 - fmax(mean2, 0) / m->gap.a2);
+    if (m->columns->count < 3 || !m->plan.channels || m->gap.error2 == 0)
+        return;
+    form->plain_offset_share = offset2 / m->gap.error2;
+    if (mean2 < 0.999 * m->gap.a2)
+        form->offset_share = 1 - (1 - form->plain_offset_share) / (1 - fmax(mean2, 0) / m->gap.a2);
 }
 
 /* Each bin weighs by its count, so that a few huge values cannot decide. */
@@ -142,10 +144,10 @@ struct rd_form rd_form_of(const struct rd_measure *m, double level)
         .least_row_factor = NAN,
         .most_row_factor = NAN,
         .least_token_error = NAN,
-        .offset_share = offset_share(m),
         .curve_share = curve_share(m),
         .after_flips = 1,
     };
+    add_offset(m, &form);
     add_rows(m, &form);
     add_columns(m, &form);
     double elements = (double)m->result.elements;

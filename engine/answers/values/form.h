@@ -12,7 +12,8 @@ struct rd_form {
     double after_row_factors; /* The row error that a factor for each row leaves. */
     double least_row_factor, most_row_factor;
     double least_token_error;   /* It is NaN if the rows are not tokens. */
-    double offset_share;        /* What is the same in every row. */
+    double plain_offset_share;  /* What is the same in every row, */
+    double offset_share;        /* and how far that is more than the likeness of A's rows explains. */
     double column_factor_share; /* What a factor for each column explains. */
     double curve_share;         /* What A's value alone explains. */
     double spared_column_share; /* Of the columns. */

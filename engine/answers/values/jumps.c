@@ -5,22 +5,26 @@
 /* The figures are from healthy pairs of BERT, T5, DINOv2, Whisper, wav2vec 2.0, GPT-2 and SmolLM2, in f32, bf16 and
  * Q8_0. */
 static const struct {
-    double growth;          /* An op multiplies the reference by up to 3.8. */
+    double growth;          /* An op multiplies the reference by up to 4.1. */
     double gradient_growth; /* The backward of a softmax cancels, and multiplies it by up to 14. */
+    double doubt;           /* Healthy ops may pass that by a little. An error with no form must pass it by this. */
     double orderly_growth;  /* The error with a form must stand out from the level. */
     double outlier;         /* The reference is at most so many times the level. */
     double fine_gradients;  /* In f32, gradients reach 9e-4: so many times the tolerance leaves a margin. */
     double noisy_level;     /* From here on, noise could hide even a large mistake. */
     double zero_share;      /* A zeroed part changes the share of zeros by more than this. */
+    double offset_share;    /* An error is an offset if so much of it is the same in every row. */
     uint64_t fewest;        /* Fewer elements can have any form by chance. */
 } limits = {
     .growth = 4,
     .gradient_growth = 25,
+    .doubt = 1.25,
     .orderly_growth = 2,
     .outlier = 3,
     .fine_gradients = 30,
     .noisy_level = 0.3,
     .zero_share = 0.002,
+    .offset_share = 0.8,
     .fewest = 32,
 };
 
@@ -114,11 +118,19 @@ static bool is_orderly(const struct rd_expectation *e, const struct rd_distance 
     if (!form || e->is_gradient)
         return false;
     /* Rows share a few large values, so a quantised weight can give them nearly the same error. */
-    bool has_offset = form->offset_share > (d->row_error <= e->rounding ? 0.99 : 0.8);
+    bool has_offset = form->offset_share > (d->row_error <= e->rounding ? 0.99 : limits.offset_share);
     /* A token with one huge value may be nearly exact by chance, so the others must stand far above the level too. */
     bool spares_token = form->least_token_error < d->row_error / RD_SPARED && e->level < 4 * d->row_error / RD_SPARED;
     return has_offset || spares_token || form->has_ruined_part || form->after_row_factors < d->row_error / 4 ||
            form->curve_share > 0.5 || form->spared_column_share > 0.5;
+}
+
+/* An error stands out and is the same in every row, but so are the rows. A wrong bias would look just like that. */
+static bool may_hide_offset(const struct rd_expectation *e, double error, struct rd_allowance allowance,
+                            const struct rd_form *form)
+{
+    return form && !e->is_gradient && form->plain_offset_share > limits.offset_share &&
+           error > fmax(allowance.orderly, fmax(limits.outlier * e->rounding, limits.orderly_growth * e->reference));
 }
 
 bool rd_needs_form(const struct rd_expectation *e, const struct rd_distance *d, double error)
@@ -145,8 +157,12 @@ enum rd_weight rd_weigh(const struct rd_expectation *e, const struct rd_distance
         return RD_TOO_NOISY;
     if (is_by_flips)
         return RD_EXPLAINED;
+    if (error <= allowance.allowed && may_hide_offset(e, error, allowance, form))
+        return RD_TOO_NOISY;
     if (error <= allowance.allowed)
         return error <= fmax(ceiling_of(e), e->floor) ? RD_EXPLAINED : RD_TOO_NOISY;
+    if (!is_fine(e) && error < limits.doubt * allowance.allowed)
+        return RD_TOO_NOISY;
     /* The gradient in which gates flipped may have no record. */
     return e->is_gradient && !is_fine(e) && error < fmax(RD_TWIN_ERROR, limits.growth * e->reference) ? RD_TOO_NOISY
                                                                                                       : RD_JUMP;
