@@ -29,6 +29,9 @@ def decode_object(value):
     match value:
         case {"input": int(number)} if 0 <= number < len(inputs):
             tensor = inputs[number].to(device, copy=True)
+            if "padded_to" in value:
+                check_shape([*tensor.shape[:-1], value["padded_to"]])
+                return torch.nn.functional.pad(tensor, (0, value["padded_to"] - tensor.shape[-1]), value=torch.inf)
             return torch.view_as_complex(tensor) if "pairs" in value else tensor
         case {"blank": list(shape), "dtype": str(name)}:
             check_shape(shape)

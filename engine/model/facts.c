@@ -184,6 +184,7 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         .may_be_loss = says(attributes, "may_be_loss"),
         .is_literal = says(attributes, "literal"),
         .is_random = says(attributes, "random"),
+        .absorbs_masks = says(attributes, "absorbs_masks"),
     };
     if (json_is_boolean(json_object_get(attributes, "masked")))
         facts->mask = says(attributes, "masked") ? RD_MASK_OBSERVED : RD_MASK_REFUTED;

@@ -112,7 +112,7 @@ struct rd_facts {
     enum rd_pass pass;
     enum rd_unseen_writer unseen_writer;
     uint64_t source_hash; /* Of the text of its line. */
-    bool may_be_loss, is_literal, is_random;
+    bool may_be_loss, is_literal, is_random, absorbs_masks;
 };
 
 extern const struct rd_facts rd_no_facts;

@@ -16,6 +16,7 @@ struct rd_operator_call {
     uint64_t evidence[RD_EVIDENCE_END];
     uint64_t shapes, inputs, source; /* These digests choose between calls of one name. */
     bool is_forward;
+    bool reads_difference; /* An input differs, and memory that was never set does not explain that. */
 };
 
 /* What is known of one record. */

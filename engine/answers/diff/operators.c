@@ -44,12 +44,13 @@ static bool differs_by_garbage(const struct rd_operator_stream *s, const struct 
 /* A kernel's workspace is a later output, which differs although the inputs and the first output do not. */
 static void mark_differences(struct rd_operator_stream *s)
 {
-    for (const struct rd_operator_call *a = s[0].calls; a < s[0].calls + s[0].call_count; a++) {
+    for (struct rd_operator_call *a = s[0].calls; a < s[0].calls + s[0].call_count; a++) {
         if (a->partner == RD_NONE)
             continue;
         const struct rd_operator_call *b = &s[1].calls[a->partner];
         struct rd_operator_value *outputs = &s[0].values[a->first_output];
         bool reads_garbage = differs_by_garbage(s, a), equal_inputs = rd_operator_inputs_equal(s, a);
+        a->reads_difference = !equal_inputs && !reads_garbage;
         for (uint32_t i = 0; i < rd_min(a->output_count, b->output_count); i++) {
             outputs[i].differs = !is_identical(s, a->first_output + i, b->first_output + i);
             outputs[i].may_be_garbage = outputs[i].differs && (reads_garbage || (equal_inputs && !outputs->differs));
@@ -93,13 +94,16 @@ static int check_by_hash(struct rd_operator_stream *s, const struct rd_operator_
     return 0;
 }
 
-/* Go from the last record to the first, and tell each what became of it. */
+/* Go from the last record to the first, and tell each what became of it. A call that differs for another reason does
+ * not show that the garbage among its inputs matters. */
 static void follow_readers(struct rd_operator_stream *s)
 {
     for (uint32_t i = s->count; i-- > 0;) {
         struct rd_operator_value *value = &s->values[i];
+        bool is_explained = false;
         if (value->call != RD_NONE) {
             const struct rd_operator_call *call = &s->calls[value->call];
+            is_explained = call->reads_difference;
             bool is_last_result = !value->is_read && i == call->first_output;
             value->matters |= !value->may_be_garbage || value->is_acted_on || is_last_result;
             value->matters &= value->differs;
@@ -110,7 +114,7 @@ static void follow_readers(struct rd_operator_stream *s)
             if (link == RD_NONE)
                 continue;
             s->values[link].is_read |= !is_unpaired_output(s, i);
-            s->values[link].matters |= value->matters;
+            s->values[link].matters |= value->matters && !(is_explained && may_hold_garbage(s, link));
             s->values[link].is_checked |= value->is_checked;
         }
     }

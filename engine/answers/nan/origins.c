@@ -219,6 +219,8 @@ static struct rd_cause cause_of(const struct rd_origins *origins, struct subject
     bool makes_nan = record->stats->nan && !input.has_nan;
     bool overflows = record->stats->pos_inf && !input.has_pos_inf && find_text(rising_operators, record->op_type);
     bool picks_masked_label = strstr(record->op_type, "nll_loss") && !strstr(record->op_type, "backward");
+    if (input.cause.sort == RD_CAUSE_MASK && is_output && s.facts->absorbs_masks && !makes_nan)
+        return new_cause(origins, s, here);
     if (input.cause.sort == RD_CAUSE_MASK && is_output && (makes_nan || overflows || picks_masked_label))
         return (struct rd_cause){.sort = RD_CAUSE_OPERATOR, .first = here, .took_mask = true};
     if (input.cause.sort == RD_CAUSE_MASK && makes_nan)

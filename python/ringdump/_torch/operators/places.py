@@ -1,15 +1,13 @@
 """Where an operator is: its line of source, its module and its phase.
 
 The stack gives the place of a forward operator. A backward one has the place of the forward operator that made its
-autograd node, which is found by the node's sequence number.
+autograd node, which nodes.py finds.
 """
 
 import enum
 import linecache
 import os
 import sys
-import threading
-from collections import deque
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -17,20 +15,18 @@ import torch
 
 from ringdump._torch import compat
 from ringdump._torch.forwards import is_watching_code
-from ringdump._torch.model import Model
+from ringdump._torch.model import Backward, Model
+from ringdump._torch.operators.nodes import Nodes
 from ringdump._torch.tree import own_parameters
 
 OUTSIDE, OPTIMIZER = "outside", "optimizer"
 _MOST_SOURCE_CHARACTERS = 300
-_MOST_NODES = 500_000  # In one step. Past so many, the older half is forgotten.
-_KEPT_STEPS = 4  # A backward pass that comes later than this has its own line, and no module.
 _MOST_CODES = 50_000  # A job may make new functions at every step.
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _COMPILERS = (f"{_TORCH}_inductor{os.sep}", f"{_TORCH}_functorch{os.sep}_aot_autograd{os.sep}")
 _STANDARD_WRAPPERS = {sys.modules[name].__file__ for name in ("contextlib", "functools", "copy")}
-_next_node_number = compat.next_node_number
 _current_node = compat.current_node
 
 
@@ -118,21 +114,12 @@ def is_ours(frame: FrameType | None) -> bool:
     return frame is not None and (_roles.get(id(frame.f_code)) or _learn_role(frame.f_code)) is _OUR_CODE
 
 
-class _Nodes(threading.local):
-    """The places at which this thread made its autograd nodes. Each thread numbers its own."""
-
-    def __init__(self) -> None:
-        self.places: dict[int, Place] = {}
-        self.next_number = _next_node_number()
-        self.step_starts: deque[int] = deque(maxlen=_KEPT_STEPS)  # The first number of each of the last steps.
-
-
 class Places:
     def __init__(self) -> None:
         self.module_names: dict[int, str] = {}
         self.owner_names: dict[int, str] = {}  # By the id of a parameter.
-        self.nodes = _Nodes()
-        self.model_thread_places = self.nodes.places
+        self.nodes: Nodes[Place] = Nodes()
+        self.backward_line = NO_LINE  # The one that began the last backward pass.
 
     def name_modules(self, models: list[Model]) -> None:
         """The records all have the first model's name, so the modules of any other have that model's name in front."""
@@ -146,36 +133,9 @@ class Places:
                 self.module_names[id(module)] = name
                 self.owner_names |= {id(parameter): name for _, parameter in own_parameters(module)}
 
-    def start(self, is_new_step: bool) -> None:
-        """A model is about to run on this thread. Nodes that were made unseen have no place."""
-        nodes = self.nodes
-        places = self.model_thread_places = nodes.places
-        nodes.next_number = _next_node_number()
-        if is_new_step:
-            nodes.step_starts.append(nodes.next_number)
-        if is_new_step and len(nodes.step_starts) == _KEPT_STEPS:
-            for number in [number for number in places if number < nodes.step_starts[0]]:
-                del places[number]
-        for number in list(places)[: len(places) // 2] if len(places) > _MOST_NODES else ():
-            del places[number]
-
-    def has_new_nodes(self) -> bool:
-        return bool(_next_node_number() != self.nodes.next_number)
-
-    def own_new_nodes(self, place: Place) -> bool:
-        """Autograd makes an operator's node before it runs the operator. Returns whether there was one."""
-        nodes, end = self.nodes, _next_node_number()
-        start = nodes.next_number
-        if start == end:
-            return False
-        for number in range(start, end):
-            nodes.places.setdefault(number, place)
-        nodes.next_number = end
-        return True
-
-    def own_next_node(self, place: Place) -> None:
-        """An operator that writes to a view gets one more node, after it has run."""
-        self.nodes.places[_next_node_number()] = place
+    def begin_backward(self, backward: Backward, frame: FrameType) -> None:
+        self.backward_line = self.calling_line(frame)
+        self.nodes.begin_backward(backward)
 
     def find(self, frame: FrameType | None) -> Place:
         """The place of the operator that `frame` has called. It is None on an autograd thread."""
@@ -207,7 +167,7 @@ class Places:
                 break
             frame = frame.f_back
 
-        if node is None and (frame is None or module):
+        if node is None and (module or (frame is None and not compat.in_backward())):
             return Place(line or NO_LINE, module, "forward")
         if module and line:
             return Place(line, module, "forward", "recomputed")
@@ -218,13 +178,13 @@ class Places:
         return Place(line or forward.line, forward.module, "backward", stage)
 
     def place_of_node(self, node: Any, engine_frame: FrameType | None) -> Place:
-        """The nodes of a backward pass were made by the thread that began it. An autograd thread has no such frame."""
-        places = self.nodes.places if engine_frame is not None else self.model_thread_places
-        place = None if node is None else places.get(compat.number_of_node(node))
+        """An autograd thread has no frame of the engine, unless it has begun a pass of its own."""
+        place = None if node is None else self.nodes.place_of(node, engine_frame is not None)
         if place is not None:
             return place
         owner = self.owner_names.get(id(getattr(node, "variable", None)))
-        return Place(self.calling_line(engine_frame), owner, "backward")
+        line = self.calling_line(engine_frame)
+        return Place(self.backward_line if line is NO_LINE else line, owner, "backward")
 
     @staticmethod
     def calling_line(frame: FrameType | None) -> Line:

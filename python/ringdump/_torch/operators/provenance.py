@@ -20,7 +20,7 @@ Links = tuple[int, ...]
 class Contents:
     """What the operators of one step have done to a storage."""
 
-    __slots__ = ("dtype", "follows_gradients", "link", "parts", "step", "unseen_writer")
+    __slots__ = ("dtype", "follows_gradients", "is_unwritten", "link", "parts", "step", "unseen_writer")
 
     def __init__(self, step: int, link: int | None, dtype: torch.dtype | None, follows_gradients: bool) -> None:
         self.step = step
@@ -29,6 +29,7 @@ class Contents:
         self.follows_gradients = follows_gradients
         self.parts: tuple[tuple[int, int, int], ...] = ()  # The start, end and link of each later write to a part.
         self.unseen_writer: Any = None  # The site of an allocation or a collective, whose result has no record.
+        self.is_unwritten = False  # A kernel has returned it as it was allocated.
 
     def links_to(self, tensor: Tensor, step: int) -> Links:
         """The records that may have written this view's bytes."""
@@ -97,6 +98,15 @@ class Provenance:
             contents = self._of_this_step(storage, step)
             contents.unseen_writer = site
             contents.parts += tuple((0, storage.nbytes(), link) for link in sources)
+
+    def left_unwritten(self, tensor: Tensor, step: int, allocation: object) -> None:
+        self.wrote_unseen(tensor, step, allocation)
+        if (contents := self.contents_of(tensor)) is not None:
+            contents.is_unwritten = True
+
+    def is_unwritten(self, value: object) -> bool:
+        contents = self.contents_of(value) if isinstance(value, Tensor) else None
+        return contents is not None and contents.is_unwritten and not contents.parts
 
     def _of_this_step(self, storage: Any, step: int) -> Contents:
         """The storage's contents, which no single record describes from now on."""

@@ -15,7 +15,7 @@ from ringdump import _core
 from ringdump._guard import guard
 from ringdump._torch import compat
 from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way
-from ringdump._torch.operators import arguments
+from ringdump._torch.operators import arguments, attention
 from ringdump._torch.operators.mode import LastingMode
 from ringdump._torch.operators.places import COMPILED, NO_LINE, OPTIMIZER, OUTSIDE, Line, Place, Places, is_ours
 from ringdump._torch.operators.provenance import (
@@ -43,7 +43,7 @@ _SPARE_LABELS = 1000  # Beside those that one step needs, four times over.
 class Mark:
     """Stands in for a rule where a tensor is no operator's output, but is one that the job acts on."""
 
-    is_random = is_blank = is_loss = False
+    is_attention = is_blank = is_loss = False
     unread: frozenset[int | str] = frozenset()
 
     def __init__(self, name: str) -> None:
@@ -59,7 +59,7 @@ class Site:
     """One operator at one place."""
 
     def __init__(self, rule: Rule | Mark, place: Place) -> None:
-        self.rule = rule
+        self.rule, self.place = rule, place
         owner = place.module or (OPTIMIZER if place.phase == "optimizer" else OUTSIDE)
         self.name = "/".join(part for part in (owner, place.stage, rule.name) if part)
         self.is_forward = place.phase == "forward"
@@ -79,12 +79,14 @@ class Site:
 class Launch:
     """One call of an operator, from the records of its inputs until those of its outputs."""
 
-    __slots__ = ("arguments", "call", "carries_state", "has_node", "is_literal", "links", "site", "step", "written")
+    __slots__ = (
+        "arguments", "call", "carries_state", "has_node", "is_literal", "is_random", "links", "site", "step", "written",
+    )  # fmt: skip
 
     def __init__(self, site: Site, step: int, call: int, written: list[Tensor]) -> None:
         self.site, self.step, self.call, self.written = site, step, call, written
         self.links: Links | None = None  # It stays None if the operator is not selected.
-        self.is_literal = self.has_node = self.carries_state = False
+        self.is_literal = self.is_random = self.has_node = self.carries_state = False
         self.arguments: str | None = None
 
 
@@ -144,7 +146,7 @@ class Operators(Observer):
         if not self.tracker.own_tap.selected():
             self.stop()
             return
-        self.places.start(self.started_step != self.tracker.step)
+        self.places.nodes.start(self.started_step != self.tracker.step)
         self.started_step = self.tracker.step
         self.follow_state()
         if warning := compilation_warning():
@@ -173,6 +175,11 @@ class Operators(Observer):
 
     def backward_begins(self, backward: Backward) -> None:
         self.provenance = self.provenances[TRAINING]
+        if self.is_on:
+            self.places.begin_backward(backward, sys._getframe())
+
+    def backward_ends(self, backward: Backward) -> None:
+        self.places.nodes.end_backward(backward)
 
     def update_begins(self, update: Update) -> None:
         self.provenance = self.provenances[TRAINING]
@@ -233,7 +240,7 @@ class Operators(Observer):
     ) -> tuple[Any, ...] | None:
         """Returns what to call once the operator has run, with its first arguments."""
         rule = rule_of(func)
-        if rule.sort is _ALIASES and not self.places.has_new_nodes() and rule.name != "detach":
+        if rule.sort is _ALIASES and not self.places.nodes.has_new() and rule.name != "detach":
             return None
         if self.given_line is None and is_ours(caller):
             return None
@@ -242,9 +249,11 @@ class Operators(Observer):
             place = place._replace(line=self.given_line)
         elif self.stand_ins and place.line in self.stand_ins:
             place = place._replace(line=self.stand_ins[place.line])
-        has_node = self.places.own_new_nodes(place)
+        has_node = self.places.nodes.own_new(place)
         if rule.sort is not _COMPUTES or place is COMPILED:
             return self.after_other, rule, place
+        if rule.copied is not None and self.provenance.is_unwritten(args[rule.copied]):
+            return self.after_unwritten_copy, place
         if rule.name == "ones_like" and caller is not None and caller.f_code is compat.SEED_GRADIENT_CODE:
             self.provenance, self.tracker.thread.phase = self.provenances[TRAINING], TRAINING
             return self.after_seed, rule, place, self.before(rule, place, has_node, args, kwargs)
@@ -298,7 +307,7 @@ class Operators(Observer):
     ) -> Launch:
         written = rule.written_tensors(args, kwargs) if rule.written or rule.is_batch_norm else []
         if has_node and written and compat.is_view(written[0]):
-            self.places.own_next_node(place)
+            self.places.nodes.own_next(place)
         if place.module is None and place.phase == "forward" and not has_node and self.is_update(args, written):
             place = place._replace(phase="optimizer")
         elif place.phase == "optimizer" and has_node:  # This is the optimizer's closure.
@@ -308,7 +317,8 @@ class Operators(Observer):
             if self.is_carried_state(tensor, place) and (written or tensor.shape in self.matrix_shapes):
                 give_role(tensor, "state")
                 carries_state = not written
-        launch = self.begin(self.site_of(rule, place), args, kwargs, written)
+        parts = _written_parts(rule, args, kwargs) if rule.is_attention else None
+        launch = self.begin(self.site_of(rule, place), args, kwargs, written, parts)
         launch.has_node, launch.carries_state = has_node, carries_state
         return launch
 
@@ -338,10 +348,31 @@ class Operators(Observer):
         if rule.non_blocking is not None and rule.is_unfinished_copy(args, kwargs, result):
             self.provenance.wrote_unseen(result, launch.step, launch.site, launch.links or ())
             return
+        if rule.is_attention and isinstance(result, tuple):
+            self.after_attention(rule, launch, rule.named_arguments(args, kwargs), result)
+            return
         outputs = [result] if type(result) is Tensor else list(tensors_in(result))
         if launch.written:
             outputs += [tensor for tensor in launch.written if not any(tensor is output for output in outputs)]
         self.finish(launch, outputs)
+
+    def after_attention(self, rule: Rule, launch: Launch, given: dict[str, Any], results: tuple[Any, ...]) -> None:
+        named = [pair for pair in zip(rule.result_names, results, strict=True) if isinstance(pair[1], Tensor)]
+        has_literal = launch.is_literal
+        for index, (name, tensor) in enumerate(named):
+            part = attention.written_part(rule.name, name, tensor, given)
+            if part is not tensor:
+                self.provenance.left_unwritten(tensor, launch.step, self.allocation_at(launch.site.place))
+            if part is not None:
+                launch.is_literal = has_literal or name in attention.LOG_SUM_EXP
+                self.finish(launch, [part], first_index=index)
+
+    def after_unwritten_copy(self, place: Place, args: Any, kwargs: dict[str, Any], result: Tensor) -> None:
+        """A job may move what autograd has saved, as to the host."""
+        self.provenance.left_unwritten(result, self.tracker.step, self.allocation_at(place))
+
+    def allocation_at(self, place: Place) -> Site:
+        return self.site_of(rule_of(torch.ops.aten.empty.memory_format), place)
 
     def after_other(self, rule: Rule, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         step = self.tracker.step
@@ -396,7 +427,15 @@ class Operators(Observer):
             taps.append((tap, number))
         return taps[index]
 
-    def begin(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Tensor]) -> Launch:
+    def begin(
+        self,
+        site: Site,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        written: list[Tensor],
+        parts: dict[int, Tensor | None] | None = None,
+    ) -> Launch:
+        """`parts` has what to record in place of each tensor that is read, by its id."""
         step, call = self.tracker.place(site.name)
         self.launches += 1
         launch = Launch(site, step, call, written)
@@ -417,9 +456,13 @@ class Operators(Observer):
             elif type(value) is list and value and type(value[0]) is not int and key not in unread:
                 inputs += tensors_in(value)
 
+        if parts:
+            inputs = [part for tensor in inputs if (part := parts[id(tensor)]) is not None]
+        launch.is_random = isinstance(site.rule, Rule) and site.rule.draws_numbers(args, kwargs)
+
         stores = first_tap.stores()
         if stores:
-            launch.arguments = _arguments_text(args, kwargs, inputs)
+            launch.arguments = _arguments_text(args, kwargs, inputs, parts or {})
         is_crowded = len(inputs) > MOST_LINKS  # Its own records of its inputs then stand in for the links.
         always = stores or is_crowded or self.records_every_input
         links = [self.link_input(launch, index, tensor, always) for index, tensor in enumerate(inputs)]
@@ -454,19 +497,19 @@ class Operators(Observer):
             )
         return link
 
-    def finish(self, launch: Launch, outputs: list[Tensor], reaches: str | None = None) -> None:
+    def finish(self, launch: Launch, outputs: list[Tensor], reaches: str | None = None, first_index: int = 0) -> None:
         site, step, links = launch.site, launch.step, launch.links
         is_mark = isinstance(site.rule, Mark)
         if site.is_accumulation:
             reaches = "gradient"
-        for index, tensor in enumerate(outputs):
+        for index, tensor in enumerate(outputs, first_index):
             link = None
             if links is not None:
                 role = reaches or (role_of(tensor) if launch.written else None)
                 if launch.carries_state and tensor.shape in self.matrix_shapes:
                     role = "state"
                 may_be_loss = site.is_outside_forward and (launch.has_node or site.rule.is_loss) and not tensor.ndim
-                key = (site, links, role, launch.is_literal, may_be_loss, launch.arguments)
+                key = (site, links, role, launch.is_literal, launch.is_random, may_be_loss, launch.arguments)
                 attributes = self.labels.get(key)
                 if attributes is None:
                     extra = _extra_attributes(launch, role, may_be_loss)
@@ -494,22 +537,34 @@ def _real(tensor: Tensor) -> Tensor:
         return torch.view_as_real(tensor.detach().resolve_conj())
 
 
+def _written_parts(rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, Tensor | None]:
+    given = rule.named_arguments(args, kwargs)
+    tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+    return {id(tensor): attention.written_part(rule.name, name, tensor, given) for name, tensor in tensors.items()}
+
+
 def _extra_attributes(launch: Launch, reaches: str | None, may_be_loss: bool) -> dict[str, Any]:
     extra = {
         "reaches": reaches,
         "may_be_loss": may_be_loss,
         "literal": launch.is_literal,
-        "random": launch.site.rule.is_random,
+        "random": launch.is_random,
+        "absorbs_masks": launch.site.rule.is_attention,
         "arguments": launch.arguments and json.loads(launch.arguments),
     }
     return {key: value for key, value in extra.items() if value}
 
 
-def _arguments_text(args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Tensor]) -> str:
+def _arguments_text(
+    args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Tensor], parts: dict[int, Tensor | None]
+) -> str:
     def encode_tensor(tensor: Tensor) -> dict[str, Any]:
-        index = next((index for index, candidate in enumerate(inputs) if candidate is tensor), None)
+        part = parts.get(id(tensor), tensor)
+        index = next((index for index, candidate in enumerate(inputs) if candidate is part), None)
         if index is None:
             return {"blank": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
+        if inputs[index] is not tensor:
+            return {"input": index, "padded_to": tensor.shape[-1]}
         return {"input": index, "pairs": True} if tensor.is_complex() else {"input": index}
 
     keywords = {key: arguments.encode(value, encode_tensor) for key, value in kwargs.items()}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ringdump._torch import compat
+from ringdump._torch.operators import attention
 
 
 class Sort(enum.Enum):
@@ -23,6 +24,7 @@ _ALLOCATING = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_em
 _COLLECTIVES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd", "_dtensor", "symm_mem"}
 # A kernel that bypasses the dispatcher, as one in Triton or NumPy does, is usually handed one of these to fill.
 _BLANKS = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full"}
+_COPIES = {"clone": 0, "_to_copy": 0, "copy_": 1}  # With the position of the source.
 _OVERWRITING = {
     *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"),
     *("normal_", "uniform_", "bernoulli_", "random_", "exponential_", "geometric_", "cauchy_", "log_normal_"),
@@ -44,6 +46,7 @@ class Rule:
         self.is_random = torch.Tag.nondeterministic_seeded in tags
         self.is_loss = "backward" not in name and ("loss" in name or "cross_entropy" in name)
         self.is_blank = self.name in _BLANKS
+        self.copied = _COPIES.get(self.name)
         self.is_batch_norm = self.name in _BATCH_NORMS
         self.has_lanes = name.startswith(("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_"))
 
@@ -57,6 +60,9 @@ class Rule:
             self.unread.add(0)
         self.non_blocking = next((k for k, a in zip(keys, arguments, strict=True) if a.name == "non_blocking"), None)
         self.sort = self._sort_of(func, namespace, schema)
+        self.is_attention = namespace == "aten" and attention.is_fused(schema)
+        self.keys = {argument.name: key for key, argument in zip(keys, arguments, strict=True)}
+        self.result_names = [result.name for result in schema.returns] if schema else []
 
     def _sort_of(self, func: Any, namespace: str, schema: Any) -> Sort:
         if namespace in _COLLECTIVES:
@@ -78,6 +84,14 @@ class Rule:
     def written_tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         keys = _RUNNING_STATISTICS if self.is_batch_norm and args[_TRAINING] else self.written
         return [tensor for key in keys for tensor in tensors_in(argument_at(key, args, kwargs))]
+
+    def draws_numbers(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Attention has the tag of a random operator even without dropout."""
+        dropout = self.keys.get("dropout_p")
+        return self.is_random and (dropout is None or bool(argument_at(dropout, args, kwargs)))
+
+    def named_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {name: argument_at(key, args, kwargs) for name, key in self.keys.items()}
 
     def is_unfinished_copy(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
         """A non-blocking copy from a device to the host returns before the host has the bytes."""
