@@ -23,7 +23,8 @@ def replay(
     """Run again the step that `attach(..., replay=True)` saved at a trigger, and record every operator.
 
     Returns what `nan` gives for that step, and `reproduced`, which is True if the failure came back bit for bit, or
-    within rounding if the run was compiled. The shards of an FSDP2 job are joined, so this needs only one process.
+    within rounding where kernels need not give the same bits. The shards of an FSDP2 job are joined, so this needs only
+    one process. If `model` is on a GPU, the step runs there.
     `model` is built as in the run. Its weights do not matter, and it is left as it was. It is a list if the step ran
     several. `optimizer` is needed only for one that is not in `torch.optim`. The new run goes to `output`, or else to
     the folder `replay` in `path`.

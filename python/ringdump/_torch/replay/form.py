@@ -37,6 +37,7 @@ _STEP = {
     "frozen": [str],
     "is_reduced": bool,
     "is_compiled": Maybe(bool),
+    "gpu_names": Maybe({str: str}),
     "shards": Maybe({str: {"shape": [int], "offset": [int], "ranks": [int], "dtype": str}}),
     "casts": Maybe({str: {str: str}}),
     "notes": [str],

@@ -56,7 +56,9 @@ class Player:
         self.saved, self.given_optimizers = saved, optimizers
         self.modules = dict(forest.modules)
         self.parameters = {name: tensor for name, _, tensor in forest.members(parameters_of)}
+        self.gpus = saved.devices.gpu_indices()
         self.results: dict[int, Tensor] = {}
+        self.current_gpu: int | None = None
         self.kept: dict[int, Tensor] = {}
         self.notes: list[str] = []
         self.error: Exception | None = None
@@ -66,6 +68,9 @@ class Player:
         """Lend the model the saved state. It and the process get their own back afterwards."""
         description = self.saved.description
         with ExitStack() as undo:
+            had_gpus = any("cuda" in action.get("random", ()) for action in description["actions"])
+            if had_gpus and torch.cuda.is_available():
+                torch.cuda.init()  # Until then, a GPU has no generator.
             undo.callback(settings.apply_random_states, settings.current_random_states())
             undo.callback(settings.apply_settings, settings.current_settings())
             undo.callback(torch.clear_autocast_cache)
@@ -93,8 +98,11 @@ class Player:
                 operators.stand_ins = {Places.calling_line(sys._getframe()): Line(*action["line"])}
                 settings.apply_settings(settings.NO_AUTOCAST | action["settings"])
                 if "random" in action:
-                    settings.apply_random_states(action["random"])
-                arguments = values.decode(action["arguments"], self.tensor_of)
+                    settings.apply_random_states(action["random"], self.gpus)
+                    self.current_gpu = self.gpus.get(action["random"].get("cuda", [None])[0])
+                if self.current_gpu is not None:  # The job's code may name it as "cuda".
+                    undo.enter_context(torch.cuda.device(self.current_gpu))
+                arguments = self.decode(action["arguments"])
                 work = methods[action["action"]](action, operators, undo, *arguments)
                 try:
                     results = work()
@@ -105,6 +113,9 @@ class Player:
                     allowed.check_results(results)
             if "first_result" in action:
                 self.results.update(enumerate(tensors_in(results), action["first_result"]))
+
+    def decode(self, value: Any) -> Any:
+        return values.decode(value, self.tensor_of, self.saved.devices)
 
     def tensor_of(self, reference: Json) -> Tensor | None:
         if "param" in reference:
@@ -170,9 +181,7 @@ class Player:
         for name, gradient in gradients.items():
             self.parameters[name].grad = gradient
         groups = [group | {"params": [self.parameters[name] for name in group["params"]]} for group in groups]
-        states = {
-            self.parameters[name]: state for name, state in values.decode(action["state"], self.tensor_of).items()
-        }
+        states = {self.parameters[name]: state for name, state in self.decode(action["state"]).items()}
         optimizer = self.given_optimizer(action) or _torch_optimizer(action["optimizer"])(groups)
         for parameter in (parameter for group in groups if group.get("fused") for parameter in group["params"]):
             _check_fused_update(parameter, states.get(parameter, {}))

@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 from ringdump._answers import nan
 from ringdump._dumper import exception_text
 from ringdump._options import SealedConfig
-from ringdump._reader import Run
-from ringdump._torch.compat import wrappers
+from ringdump._reader import Record, Run
+from ringdump._torch.compat import parameters_of, wrappers
 from ringdump._torch.opening import open_attached
 from ringdump._torch.replay import check, shards
 from ringdump._torch.replay.forest import Forest, root_name
@@ -21,12 +21,15 @@ from ringdump._torch.replay.storage import Place, SavedStep, saved_steps, trigge
 from ringdump._torch.replay.values import printable
 from ringdump._torch.tree import Tree, descendants, unwrap
 
+_MOST_REPLAYS = 5  # A nondeterministic kernel may give the same result several times by chance.
+
 
 class Outcome(NamedTuple):
     attempt: int
     notes: list[str]
     exception: str | None
-    other_weight: str | None  # The first that the update left otherwise than it did in the run.
+    # Those that the update left otherwise than in the run, each with whether it is finite in both or in neither.
+    other_weights: dict[str, bool]
 
 
 def _why_none_is_saved(run: Run) -> str:
@@ -99,16 +102,13 @@ def fit_models(saved: SavedStep, models: list[nn.Module]) -> Forest:
     return forest
 
 
-def _first_other_weight(player: Player) -> str | None:
+def _other_weights(player: Player) -> dict[str, bool]:
+    others = {}
     for name, number in player.saved.description.get("updated_weights", {}).items():
         pair = player.parameters[name].detach(), player.saved.tensor(number)
-        if player.saved.description.get("is_compiled"):
-            is_same = torch.equal(*(tensor.isfinite().all() for tensor in pair))
-        else:
-            is_same = torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in pair))
-        if not is_same:
-            return str(name)
-    return None
+        if not torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in pair)):
+            others[name] = torch.equal(*(tensor.isfinite().all() for tensor in pair))
+    return others
 
 
 def _uncompiled(forest: Forest) -> AbstractContextManager[Any]:
@@ -153,7 +153,7 @@ def run_step(
                 job.tracker.remove_hooks()  # Otherwise closing would warn of all that has not run.
                 raise
         exception = None if player.error is None else exception_text(player.error).decode()
-        return Outcome(dumper.summary().attempt, player.notes, exception, _first_other_weight(player))
+        return Outcome(dumper.summary().attempt, player.notes, exception, _other_weights(player))
 
 
 def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison, has_nan: bool) -> str | None:
@@ -163,8 +163,9 @@ def _difference(saved: SavedStep, outcome: Outcome, comparison: check.Comparison
     job_tested_for_nan = outcome.exception is None and has_nan and comparison.agreeing > 0
     if outcome.exception != expected and not job_tested_for_nan:
         return f"the run raised {expected or 'nothing'}, and the replay raised {outcome.exception or 'nothing'}"
-    if outcome.other_weight is not None:
-        return f"{outcome.other_weight} differs after the update"
+    for name, is_as_finite in outcome.other_weights.items():
+        if not is_as_finite or comparison.reason is None:
+            return f"{name} differs after the update"
     if not comparison.agreeing and expected is None and "updated_weights" not in saved.description:
         return "the run has no hash of this step to compare with"
     return None
@@ -176,20 +177,28 @@ def replay(
     forest = fit_models(saved, models)
     output, file_mode = choose_folder(run, output), run._file_mode()  # noqa: SLF001
     place: dict[str, Any] = {"rank": saved.rank, "step": saved.step}
+    saved.choose_devices({name: tensor for name, _, tensor in forest.members(parameters_of)})
 
-    outcome = run_step(saved, forest, optimizers, output, file_mode, None)
-    answer = nan(output, attempt=outcome.attempt, **place)
-    if answer.get("origin"):  # Once more, to store the inputs of that operator.
-        outcome = run_step(saved, forest, optimizers, output, file_mode, answer["origin"]["name"])
+    replays: list[list[Record]] = []
+    stored_name = None
+    while len(replays) < _MOST_REPLAYS:
+        outcome = run_step(saved, forest, optimizers, output, file_mode, stored_name)
         answer = nan(output, attempt=outcome.attempt, **place)
+        replays.append(Run(output).records(attempt=outcome.attempt, **place))
+        comparison = check.compare(run, saved, replays)
+        if answer.get("origin") and stored_name is None:  # Once more, to store the inputs of that operator.
+            stored_name = answer["origin"]["name"]
+        elif not comparison.lacks_reason:
+            break
 
-    comparison = check.compare(run, saved, Run(output).records(attempt=outcome.attempt, **place))
     difference = _difference(saved, outcome, comparison, answer["verdict"] == "nonfinite")
     subject = f"Step {saved.step} of rank {saved.rank}"
     if difference is None:
         sentences = [f"{subject} was reproduced: {comparison.equal} records have the same hash as in the run."]
         if comparison.close:
-            sentences.append(f"The run was compiled, so {comparison.close} more agree only in their statistics.")
+            sentences.append(f"{comparison.close} more agree only in their statistics, as {comparison.reason}.")
+        if outcome.other_weights:
+            sentences.append("The update left the same weights non-finite, but not with the same bits.")
         if outcome.exception is not None:
             sentences.append(f"It raised {outcome.exception} again.")
         elif expected := saved.description.get("exception"):
@@ -198,8 +207,16 @@ def replay(
         sentences = [f"{subject} was NOT reproduced: {difference}."]
         if saved.description.get("is_compiled"):
             sentences.append("The run was compiled, and the replay is not: Inductor draws other random numbers.")
+        elif saved.devices.has_other_model(saved.description.get("gpu_names", {})):
+            sentences.append("The run had another model of GPU, which may draw other random numbers.")
         answer["verdict"] = "incomplete" if answer["verdict"] == "finite" else answer["verdict"]
     answer["summary"] = [*map(printable, [*sentences, *saved.description["notes"], *outcome.notes]), *answer["summary"]]
     answer["reproduced"] = difference is None
-    answer["replay"] = {"path": output, **place, **comparison._asdict(), "difference": difference}
+    answer["replay"] = {
+        "path": output,
+        **place,
+        "equal": comparison.equal,
+        "close": comparison.close,
+        "difference": difference,
+    }
     return answer

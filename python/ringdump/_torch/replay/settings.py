@@ -12,7 +12,7 @@ import torch
 
 from ringdump._torch import compat
 from ringdump._torch.replay.allowed import RefusedError, torch_constant
-from ringdump._torch.replay.values import Json, constant_name, device_named
+from ringdump._torch.replay.values import Json, constant_name
 
 Setting = tuple[Callable[[], Any], Callable[[Any], object]]
 
@@ -89,7 +89,8 @@ def current_random_states() -> Json:
     """This is not JSON yet, since that takes longer. See `random_states_as_json`."""
     states: Json = {"torch": torch.get_rng_state(), "python": random.getstate(), "numpy": np.random.get_state(False)}
     if torch.cuda.is_initialized():
-        states["cuda"] = [torch.cuda.current_device(), torch.cuda.get_rng_state()]
+        current, states["gpus"] = torch.cuda.current_device(), torch.cuda.get_rng_state_all()
+        states["cuda"] = [current, states["gpus"][current]]  # Earlier releases save and read only this.
     return states
 
 
@@ -98,7 +99,8 @@ def random_states_as_json(array: Any) -> Any:
     return array.tolist()
 
 
-def apply_random_states(states: Json) -> None:
+def apply_random_states(states: Json, gpus: dict[int, int] | None = None) -> None:
+    """`gpus` has the index of the GPU here that stands for each of the job's. Any other stands for itself."""
     torch.set_rng_state(torch.as_tensor(states["torch"], dtype=torch.uint8, device="cpu"))
     version, words, gaussian = states["python"]
     random.setstate((version, tuple(words), gaussian))
@@ -106,8 +108,14 @@ def apply_random_states(states: Json) -> None:
     if "pos" in inner and not 0 <= inner["pos"] <= len(inner["key"]) == 624:  # NumPy trusts these.
         raise RefusedError("its random state of NumPy is not valid")
     np.random.set_state(states["numpy"])
-    if "cuda" in states and torch.cuda.is_available():
-        device, state = states["cuda"]
-        torch.cuda.set_rng_state(
-            torch.as_tensor(state, dtype=torch.uint8, device="cpu"), device_named(f"cuda:{device}")
-        )
+    if "cuda" in states and torch.cuda.is_initialized():
+        _apply_gpu_states(states, gpus or {})
+
+
+def _apply_gpu_states(states: Json, gpus: dict[int, int]) -> None:
+    current, state_of_current = states["cuda"]
+    saved = {current: state_of_current} | dict(enumerate(states.get("gpus", ())))
+    here = {index: state for index, state in saved.items() if 0 <= index < torch.cuda.device_count()}
+    here |= {ours: saved[theirs] for theirs, ours in gpus.items() if theirs in saved}
+    for index, state in here.items():
+        torch.cuda.set_rng_state(torch.as_tensor(state, dtype=torch.uint8, device="cpu"), index)

@@ -74,19 +74,18 @@ def _copy_shard(whole: Tensor, part: Tensor, offset: list[int]) -> None:
 
 def join(run: Run, saved: SavedStep) -> None:
     """Gives `saved` its whole weights, in the dtypes that they were gathered in. One rank is read at a time."""
-    shards, numbers = saved.description.get("shards", {}), saved.description["weights"]
+    shards = saved.description.get("shards", {})
     filled = dict.fromkeys(shards, 0)
     with refusing(saved.step):
         for name, shard in shards.items():
             if math.prod(shard["shape"]) > MOST_ELEMENTS:
                 raise RefusedError(f"the weight {name!r} has over {MOST_ELEMENTS} elements")
-            device = saved.description["tensors"][numbers[name]]["device"]
-            saved.wholes[name] = torch.zeros(shard["shape"], dtype=torch_constant(shard["dtype"]), device=device)
+            saved.wholes[name] = torch.zeros(shard["shape"], dtype=torch_constant(shard["dtype"]), device="cpu")
     for rank in sorted({rank for shard in shards.values() for rank in shard["ranks"]}):
         other = _step_of_rank(run, saved, rank)
         with refusing(saved.step):
             for name in (name for name, shard in shards.items() if rank in shard["ranks"]):
-                if (part := other.tensor(other.description["weights"][name])).numel():
+                if (part := other.tensor(other.description["weights"][name], on_host=True)).numel():
                     _copy_shard(saved.wholes[name], part, other.description["shards"][name]["offset"])
                     filled[name] += part.numel()
         own_notes = saved.description["notes"]

@@ -17,9 +17,10 @@ from torch import Tensor
 from ringdump import _core
 from ringdump._reader import Run
 from ringdump._torch.replay.allowed import MOST_ELEMENTS, RefusedError, check_view, torch_constant
+from ringdump._torch.replay.devices import Devices, device_named, gpu_names
 from ringdump._torch.replay.form import check_description
 from ringdump._torch.replay.settings import random_states_as_json
-from ringdump._torch.replay.values import Json, constant_name, device_named, printable
+from ringdump._torch.replay.values import Json, constant_name, printable
 
 _VERSION = 2  # It adds shards. A step without any keeps version 1, which earlier releases can replay.
 _PIECE_BYTES = 64 << 20
@@ -63,6 +64,7 @@ def _attachments(name: str, description: Json, tensors: list[Kept]) -> Iterator[
             yield take_piece()
     yield take_piece()
     whole = description | {"version": _VERSION if description.get("shards") else 1, "tensors": table, "pieces": pieces}
+    whole["gpu_names"] = gpu_names(tensor.device for tensor, _ in tensors)
     yield name, "application/json", json.dumps(whole, default=random_states_as_json).encode()
 
 
@@ -114,7 +116,8 @@ class SavedStep:
         self.rank, self.attempt, self.step = place
         name = f"replay/{self.step}"
         self.time_ns = time_ns
-        self.wholes: dict[str, Tensor] = {}  # The weights that were joined from the ranks' shards.
+        self.wholes: dict[str, Tensor] = {}  # The weights that were joined from the ranks' shards, on the host.
+        self.devices = Devices()
         read = partial(run.attachment, rank=self.rank, attempt=self.attempt)
         with refusing(self.step):
             self.description: Any = json.loads(read(name))
@@ -136,21 +139,31 @@ class SavedStep:
                 f"a tensor of {nbytes} bytes at {form['offset']} is not within its {len(self.data)} bytes"
             )
 
+    def choose_devices(self, weights: dict[str, Tensor]) -> None:
+        """These are the weights of the model that was given."""
+        used = [torch.device(form["device"]) for form in self.description["tensors"]]
+        numbers = self.description["weights"].items()
+        self.devices = Devices(used, [(used[number], weights[name].device) for name, number in numbers])
+
     def shape_of_weight(self, name: str) -> list[int]:
         own = self.description["tensors"][self.description["weights"][name]]
         return list(self.description.get("shards", {}).get(name, own)["shape"])
 
     def weight(self, name: str) -> Tensor:
         """A new copy of the whole."""
-        return self.wholes[name].clone() if name in self.wholes else self.tensor(self.description["weights"][name])
+        number = self.description["weights"][name]
+        if name not in self.wholes:
+            return self.tensor(number)
+        return self.wholes[name].to(self.devices.named(self.description["tensors"][number]["device"]), copy=True)
 
-    def tensor(self, number: int) -> Tensor:
+    def tensor(self, number: int, on_host: bool = False) -> Tensor:
         """A new copy. It has the strides of the original, since they decide the order of sums."""
         if not 0 <= number < len(self.description["tensors"]):
             raise RefusedError(f"it names the tensor {number}, which it does not have")
         form = self.description["tensors"][number]
         shape, strides, dtype = form["shape"], form["strides"], torch_constant(form["dtype"])
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=form["device"])
+        device = "cpu" if on_host else self.devices.named(form["device"])
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
         if tensor.numel():
             data = self.data[form["offset"] : form["offset"] + tensor.nbytes]
             values = torch.frombuffer(data, dtype=torch.uint8).view(dtype).view(shape)

@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ringdump._torch.operators import arguments
 from ringdump._torch.replay.allowed import RefusedError, torch_constant
+from ringdump._torch.replay.devices import Devices
 
 Json = dict[str, Any]
 
-_ACCELERATORS = ("cuda", "npu", "xpu")
 _MOST_FIELDS = 1000
 
 
@@ -28,22 +27,22 @@ def encode(value: Any, encode_tensor: Callable[[Tensor], Any]) -> Any:
     return arguments.encode(value.item() if isinstance(value, np.generic) else value, encode_tensor)
 
 
-def decode(value: Any, decode_tensor: Callable[[Json], Any]) -> Any:
+def decode(value: Any, decode_tensor: Callable[[Json], Any], devices: Devices) -> Any:
     match value:
         case list():
-            return [decode(item, decode_tensor) for item in value]
+            return [decode(item, decode_tensor, devices) for item in value]
         case {"tuple": items, "fields": list(fields)} if len(fields) <= _MOST_FIELDS:  # Only identifiers pass.
-            return namedtuple("Arguments", fields)(*decode(items, decode_tensor))
+            return namedtuple("Arguments", fields)(*decode(items, decode_tensor, devices))
         case {"tuple": items}:
-            return tuple(decode(items, decode_tensor))
+            return tuple(decode(items, decode_tensor, devices))
         case {"dict": pairs}:
-            return dict(decode(pairs, decode_tensor))
+            return dict(decode(pairs, decode_tensor, devices))
         case {"float": text}:
             return float(text)
         case {"complex": text}:
             return complex(text)
         case {"device": text}:
-            return device_named(text)
+            return devices.named(text)
         case {"torch": name}:
             return torch_constant(name)
         case {"unknown": name}:
@@ -51,14 +50,6 @@ def decode(value: Any, decode_tensor: Callable[[Json], Any]) -> Any:
         case dict():
             return decode_tensor(value)
     return value
-
-
-def device_named(text: str) -> torch.device:
-    device = torch.device(text)
-    module = getattr(torch, device.type, None) if device.type in _ACCELERATORS else None
-    if device.type not in ("cpu", "meta") and (module is None or (device.index or 0) >= module.device_count()):
-        raise RefusedError(f"it ran on {device}, which this process does not have")
-    return device
 
 
 def printable(text: str) -> str:
