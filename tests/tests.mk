@@ -170,7 +170,7 @@ format: $(VENV)/ready
 KIT := $(BUILD)/gpu-kit
 gpu-kit: $(BUILD)/test-c $(BUILD)/ringdump-bench $(BUILD)/ringdump $(BUILD)/_core.abi3.so
 	rm -rf $(KIT) && mkdir -p $(KIT)/python && cp -r python/ringdump $(KIT)/python
-	cp $^ tests/python/test_on_device.py bench/gpu_training.py $(KIT) && cp tests/gpu-check $(KIT)/run
+	cp $^ tests/python/test_*on_device.py bench/gpu_training.py $(KIT) && cp tests/gpu-check $(KIT)/run
 	mv $(KIT)/_core.abi3.so $(KIT)/python/ringdump
 	ldd $^ | awk '/liburing|libjansson|libprotobuf-c|libz\.|libjemalloc|libsubunit|libcheck/ { print $$3 }' | sort -u | xargs cp -t $(KIT)
 gpu-check:

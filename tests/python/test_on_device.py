@@ -14,7 +14,7 @@ import ringdump
 SMALL = {"arena_size": "16MiB", "staging_size": "4MiB"}
 
 
-class OnCpu(unittest.TestCase):
+class Case(unittest.TestCase):
     device = "cpu"
 
     def setUp(self):
@@ -22,6 +22,12 @@ class OnCpu(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.path, self.other = (os.path.join(folder.name, name) for name in "ab")
 
+    def assert_agrees(self, **options):
+        answer = ringdump.diff(self.path, self.other, **options)
+        self.assertIn(answer["verdict"], ("identical", "close"), answer["summary"])
+
+
+class OnCpu(Case):
     def model(self):
         torch.manual_seed(0)
         layers = [torch.nn.Linear(16, 32), torch.nn.ReLU(inplace=True), torch.nn.Linear(32, 4)]
@@ -38,10 +44,6 @@ class OnCpu(unittest.TestCase):
                 model.zero_grad()
                 runner(self.batch(step)).square().sum().backward()
         return model
-
-    def assert_agrees(self, **options):
-        answer = ringdump.diff(self.path, self.other, **options)
-        self.assertIn(answer["verdict"], ("identical", "close"), answer["summary"])
 
     def test_a_dump_is_the_value_at_the_call(self):
         x = torch.arange(6000.0, device=self.device).reshape(20, 30, 10)
