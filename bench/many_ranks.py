@@ -68,10 +68,8 @@ def main():
                 *(time_diff(args.command, f"{folder}/one", f"{folder}/many") for _ in range(3)), strict=True
             )
         seconds = statistics.median(times)
-        print(
-            f"{ranks} ranks, {nbytes / 1e9:.2f} GB: {seconds:.2f} s, {seconds / nbytes * 1e9:.2f} s a GB, {max(peaks):.0f} MiB",
-            flush=True,
-        )
+        size = nbytes / 1e9
+        print(f"{ranks} ranks, {size:.2f} GB: {seconds:.2f} s, {seconds / size:.2f} s a GB, {max(peaks):.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -209,9 +209,17 @@ static bool have_same_places(const struct rd_share *a, const struct rd_share *b)
     return a->row_count == b->row_count && !memcmp(a->rows, b->rows, a->row_count * sizeof(*a->rows));
 }
 
-/* More rounds alone show nothing: a run that has gone wrong may well generate more tokens. */
-static bool must_stack(const struct rd_share *a, const struct rd_share *b, bool ranks_differ, struct match match)
+/* More rounds alone show nothing: a run that has gone wrong may well generate more tokens. But where fewer ranks have
+ * as many times more rounds, the ranks were meant to share the batch, even if they all had the same rows. */
+static bool must_stack(const struct ordering *o, bool ranks_differ, struct match match)
 {
+    const struct rd_share *a = &o->division->shares[RD_SIDE_A], *b = &o->division->shares[RD_SIDE_B];
+    const struct rd_batch *inputs = o->inputs->batches;
+    if (ranks_differ &&
+        a->rounds * inputs[RD_SIDE_A].reading.run->rank_count ==
+            b->rounds * inputs[RD_SIDE_B].reading.run->rank_count &&
+        a->rounds != b->rounds)
+        return true;
     bool has_one_portion_a_round = a->count == a->rounds && b->count == b->rounds;
     if (!are_cut_alike(a, b, ranks_differ))
         return a->row_count == b->row_count || (ranks_differ && !has_one_portion_a_round);
@@ -240,7 +248,7 @@ int rd_order_rows(struct rd_division *division, struct rd_sweep *inputs, bool ra
     free(of_a);
     if (rc < 0)
         return rc;
-    division->is_stacked = must_stack(a, b, ranks_differ, matches[RD_SIDE_B]);
+    division->is_stacked = must_stack(&o, ranks_differ, matches[RD_SIDE_B]);
     division->has_sure_order = matches[RD_SIDE_B].found == b->row_count && !matches[RD_SIDE_B].is_ambiguous;
     return 0;
 }

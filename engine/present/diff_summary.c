@@ -54,9 +54,17 @@ static void say_culprits(struct rd_diff *d, json_t *summary)
     else if (count > 1 || (count && c->is_joined && (all > 1 || c->has_call)))
         rd_say(summary, "The wrong part is on rank%s %s of %s%s.", count > 1 ? "s" : "", ranks, rd_side_name(c->side),
                call.message);
-    if (c->terms)
+    if (!c->before.record)
+        return;
+    struct rd_label before = rd_label_of(&rd_diff_reading(d, RD_SIDE_A)->catalog, c->before.record);
+    if (c->before.is_sum)
         rd_say(summary, "Just before it, each rank has only a term of %s. Check that those are summed once.",
-               rd_label_of(&rd_diff_reading(d, RD_SIDE_A)->catalog, c->terms).text);
+               before.text);
+    else
+        rd_say(summary,
+               "Just before it, %s has A's values in another order than that of the ranks. Check which slice each rank "
+               "has.",
+               before.text);
 }
 
 static void say_first(struct rd_diff *d, json_t *summary, json_t *record)
@@ -129,8 +137,8 @@ static void say_state(struct rd_diff *d, json_t *summary, json_t *record)
     json_t *b = json_object_get(json_object_get(json_object_get(record, "other"), "stats"), "mean");
     if (kind == RD_KIND_CLIP)
         rd_say(summary,
-               "So B's gradients had %.4g times the norm of A's before clipping, which has hidden that. "
-               "Look at the loss's scale, and for a sum in place of a mean.",
+               "So B's gradients were %.4g times as far above the limit of their clipping, which has hidden that. "
+               "Look at the loss's scale, for a sum in place of a mean, and at that limit.",
                1 / d->findings.first.comparison.factor);
     else if (kind == RD_KIND_RATE && json_is_number(a) && json_is_number(b))
         rd_say(summary, "%s is %.6g in A and %.6g in B, so compare the schedules. The weights differ from then on.",
@@ -154,6 +162,18 @@ static void say_state(struct rd_diff *d, json_t *summary, json_t *record)
             rd_advise_kinds(rd_producer_of(run), "optimizer_state",
                             rd_catalog_has_kind(&rd_diff_reading(d, RD_SIDE_A)->catalog, RD_KIND_RATE) ? NULL : "rate")
                 .text);
+}
+
+/* The forward pass may be the first to show what the optimizer did in the step before. */
+static void say_update_is_suspect(struct rd_diff *d, const struct rd_difference *first, json_t *summary)
+{
+    bool have_updates = true;
+    for (int side = 0; side < 2; side++)
+        have_updates &= rd_batch_run_has(rd_diff_batch(d, side), RD_KIND_UPDATE);
+    if (first->moment.is_set && first->moment.step > d->findings.covered.first_step && have_updates &&
+        d->findings.compared_gradients && first->records[0]->record.kind == RD_KIND_OUTPUT)
+        rd_say(summary, "The step before agrees, so its update may differ, as with other settings of the optimizer. "
+                        "`--kind update` compares the updates.");
 }
 
 static const char *text_at(json_t *object, const char *key)
@@ -331,14 +351,17 @@ static void say_left_out(struct rd_diff *d, json_t *summary)
     struct rd_means means = {
         .catalog = a->models.count > 1 ? a : b,
         .both_have_sums = rd_catalog_has_kind(a, RD_KIND_PARAM_GRAD) && rd_catalog_has_kind(b, RD_KIND_PARAM_GRAD),
+        .are_f32 = f->coarsest <= RD_PRECISION_F32,
         .noise_cannot_help = d->question.options.noise || !rd_noise_may_clear(f->worst->comparison.error),
     };
     rd_say_uncompared(summary, &f->ledger, means);
     if (f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])
         rd_say(summary, "%" PRIu64 " records are only in A, and %" PRIu64 " only in B.", f->unmatched_counts[RD_SIDE_A],
                f->unmatched_counts[RD_SIDE_B]);
-    say_absent_ranks(&f->absent[RD_SIDE_A], "B", summary);
-    say_absent_ranks(&f->absent[RD_SIDE_B], "A", summary);
+    if (!d->pairing.calls.ranks_differ) {
+        say_absent_ranks(&f->absent[RD_SIDE_A], "B", summary);
+        say_absent_ranks(&f->absent[RD_SIDE_B], "A", summary);
+    }
     rd_say_notes(summary, &f->ledger, means.catalog);
     rd_say_precisions(summary, d->question.precision, f->shown);
 }
@@ -370,6 +393,7 @@ json_t *rd_diff_summary(struct rd_diff *d, enum rd_verdict verdict, json_t *answ
     } else {
         say_verdict(d, verdict, summary);
     }
+    say_update_is_suspect(d, f->first.moment.is_set ? &f->first : &f->first_noisy, summary);
     if (f->shift.by)
         say_shift(summary, &f->shift);
     if (json_is_object(origin))

@@ -131,7 +131,9 @@ void rd_say_uncompared(json_t *sentences, const struct rd_ledger *ledger, struct
                rd_label_of(means.catalog, ledger->firsts[ground]).text, doubts[ground].reason);
         const char *remedy = doubts[ground].remedy;
         if (doubts[ground].need == NEEDS_NO_NOISE && means.noise_cannot_help)
-            remedy = IN_F32;
+            remedy = means.are_f32 ? NULL : IN_F32;
+        else if (doubts[ground].need == NEEDS_NO_NOISE && means.are_f32)
+            remedy = "Give a healthy run with --noise";
         bool can_help = remedy && (doubts[ground].need != NEEDS_SUMS || means.both_have_sums);
         if (can_help && !ledger->faults && strcmp(remedy, last_remedy) != 0) {
             rd_say(sentences, "  %s.", remedy);

@@ -14,6 +14,7 @@ json_t *rd_list_uncompared(const struct rd_ledger *ledger);
 struct rd_means {
     const struct rd_catalog *catalog; /* For the labels. */
     bool both_have_sums;
+    bool are_f32;           /* Both runs are, or finer. */
     bool noise_cannot_help; /* A noise run was given, or the errors are too large for one. */
 };
 

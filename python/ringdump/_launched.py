@@ -28,7 +28,7 @@ from ringdump import _core, _open_dumpers
 from ringdump._guard import describe
 from ringdump._options import process_group_options
 from ringdump._torch import compat, stages
-from ringdump._torch.tree import all_parameters, class_name, descendants, unwrap
+from ringdump._torch.tree import all_parameters, class_name, descendants, own_parameters, unwrap
 from ringdump._warnings import warn
 
 if TYPE_CHECKING:
@@ -110,6 +110,8 @@ class _Finder:
         """Returns whether the modules that this one calls are its parts."""
         if id(module) in self.settled or _open_dumpers.is_replaying() or isinstance(module, ParametrizationList):
             return True
+        if _only_passes_on(module):
+            return False
         first = next(all_parameters(module), None)
         has_weights = first is not None and not first.is_meta
         if not has_weights and not (first is None and stages.is_stage(module)):
@@ -120,6 +122,18 @@ class _Finder:
                 if _is_model(module):
                     self.found(module)
         return True
+
+
+def _only_passes_on(module: nn.Module) -> bool:
+    """Whether one process would not have this call, so that its model is one of those that are called within it.
+
+    Such are the call through which Lightning's DDP runs a step, and that of a trainer's own wrapper for data parallelism.
+    """
+    root = unwrap(module)
+    if compat.is_redirected(root):
+        return module is root or isinstance(module, nn.parallel.DistributedDataParallel)
+    is_wrapper = module is root and list(compat.children_of(module)) == ["module"] and not [*own_parameters(module)]
+    return is_wrapper and bool(process_group_options(None, {}))
 
 
 def _is_model(module: nn.Module) -> bool:

@@ -513,6 +513,10 @@ class Run:
                 raise MissingRecordError(message)
         if len(ranks) == 1 and call == _ALL_CALLS:
             raise ValueError(f"the calls of {name!r} are not the rows of one batch: choose call=")
+        if any("partial" in (r.get("attributes") or {}) and r["call"] == call for r in records):
+            raise ValueError(
+                f"call {call} of {name!r} is not reduced between the ranks yet: choose a later call=, or rank="
+            )
         raise ValueError(
             f"{name!r} differs between ranks, and the run does not say how they fit together: "
             f"choose rank= from {ranks[:_MOST_LISTED]}"

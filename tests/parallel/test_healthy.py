@@ -71,4 +71,4 @@ def test_torchtitans_own_mistakes_in_scaling_are_found(dumped, name, factor):
     assert answer["verdict"] == "different", answer["summary"]
     assert answer["first"]["step"] == 0
     assert answer["first"]["kind"] == "clip"
-    assert any(f"had {factor:.4g} times the norm" in sentence for sentence in answer["summary"]), answer["summary"]
+    assert any(f"were {factor:.4g} times as far" in sentence for sentence in answer["summary"]), answer["summary"]

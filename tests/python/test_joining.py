@@ -65,6 +65,32 @@ def notes(answer):
     return {note["note"] for note in answer["notes"]}
 
 
+def test_a_models_own_mean_loss_is_of_its_portion():
+    def with_loss(records, portions):
+        for record in records:
+            yield record
+            if record[1] == "flat":
+                yield record[0], "Net", "output", np.float32(record[3].var())
+                yield record[0], "Net", "grad_output", np.float32(1 / portions)
+
+    answer = ringdump.diff(write("one", with_loss(job(), 1)), write("many", with_loss(job(2, 1, 2), 2)))
+    assert answer["verdict"] == "close", answer["summary"]
+
+
+def test_ranks_with_the_same_micro_batches_are_blamed_on_the_inputs():
+    rows_of_first = [(rank, *record) for rank in (0, 1) for own, *record in job(2, 1, 2) if own == 0]
+    answer = ringdump.diff(write("one", job(micro=4)), write("many", rows_of_first))
+    assert (answer["first"]["name"], answer["first"]["kind"]) == ("Net", "input"), answer["summary"]
+
+
+def test_swapped_slices_with_no_place_are_named_beside_the_first_difference():
+    records = list(job(tp=2, labels=False, change=spoiling("down:output", [0, 1])))
+    swapped = [(1 - rank if name == "up" else rank, name, *rest) for rank, name, *rest in records]
+    swapped.sort(key=lambda record: [r[1:3] for r in records].index(record[1:3]))
+    answer = ringdump.diff(write("one", job()), write("many", swapped))
+    assert any(s.startswith("Just before it, up (output) has A's values in another order") for s in answer["summary"])
+
+
 LAYOUTS = [(2, 1, 1), (1, 1, 4), (1, 2, 1), (1, 5, 1), (2, 3, 2), (3, 2, 1)]
 
 

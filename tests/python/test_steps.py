@@ -310,7 +310,7 @@ def test_clipping_does_not_hide_a_factor_on_all_gradients(divisor, verdict):
         assert ringdump.open(path).get("clip") == pytest.approx(0.01 / norm.item(), 1e-4)
     answer = ringdump.diff("a", "b", kind=["param_grad", "clip"])
     assert answer["verdict"] == verdict
-    assert any("had 4 times the norm" in sentence for sentence in answer["summary"]) == (verdict == "different")
+    assert any("were 4 times as far" in sentence for sentence in answer["summary"]) == (verdict == "different")
     assert nn.utils.clip_grads_with_norm_ is original
 
 

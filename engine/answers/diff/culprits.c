@@ -90,8 +90,8 @@ int rd_find_culprits(struct rd_diff *d, const struct rd_comparison *j, struct rd
     const struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B];
     c->side = a->member_count > b->member_count ? RD_SIDE_A : RD_SIDE_B;
     c->is_joined = true;
-    c->terms = d->findings.terms;
-    d->findings.terms = NULL;
+    c->before = d->findings.last;
+    d->findings.last.record = NULL;
     const struct rd_division *division =
         rd_division_of(&d->pairing.calls.divisions, rd_kept_tap(a->batch, a->record), a->record->step);
     for (int side = 0; side < 2 && division && division->is_stacked && j->reason == RD_REASON_SHAPE; side++)

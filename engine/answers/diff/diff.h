@@ -80,6 +80,16 @@ static inline bool rd_diff_is_exact(const struct rd_diff *diff)
     return diff->question.options.flags & RD_DIFF_EXACT;
 }
 
+/* A number that a module makes of its rows, such as its own loss, is of a portion just as the loss is. So is its
+ * gradient. */
+static inline uint32_t rd_kind_when_joined(const struct rd_whole *w, const struct rd_division *division)
+{
+    uint32_t kind = rd_kept_tap(w->batch, w->record)->kind;
+    bool is_number = !w->record->ndim && rd_is_float(w->record->dtype);
+    bool is_made_of_rows = rd_kind_of_rows(kind) && kind != RD_KIND_INPUT;
+    return is_number && is_made_of_rows && division && division->is_stacked ? RD_KIND_LOSS : kind;
+}
+
 /* pairs.c. The pairing's callbacks. The first returns 0, RD_START_OVER or an error. */
 int rd_pairs_visit(struct rd_pairing *pairing, const struct rd_partners *partners, struct rd_error *err);
 void rd_pairs_pass_over(struct rd_pairing *pairing, enum rd_side side, const struct rd_kept *record);

@@ -80,7 +80,7 @@ int rd_doubt_pair(struct rd_diff *d, const struct rd_whole *of_a, const struct r
     const struct rd_kept *a = of_a->record, *b = of_b->record;
     const bool *has_stages = c->divisions.has_stages;
     bool ranks_disagree = of_a->version_count > 1 || of_b->version_count > 1 || of_a->count > 1 || of_b->count > 1;
-    uint32_t kind = rd_kept_tap(rd_diff_batch(d, RD_SIDE_A), a)->kind;
+    uint32_t kind = rd_kind_when_joined(of_a, division);
     *doubt = RD_NO_GROUND;
     if (kind == RD_KIND_GRAD_NORM && c->layouts_differ && (ranks_disagree || has_stages[0] || has_stages[1]))
         *doubt = RD_GROUND_SCALAR_OF_PART;

@@ -5,7 +5,7 @@
 void rd_culprits_free(struct rd_culprits *culprits)
 {
     rd_coverage_free(&culprits->where);
-    free(culprits->terms);
+    free(culprits->before.record);
     *culprits = (struct rd_culprits){0};
 }
 
@@ -311,7 +311,7 @@ void rd_findings_clear(struct rd_findings *f)
         rd_coverage_free(&f->absent[side]);
     }
     rd_coverage_free(&f->covered);
-    free(f->terms);
+    free(f->last.record);
     free(f->unplaced.first);
     rd_ledger_free(&f->ledger);
     *f = (struct rd_findings){.sweep = f->sweep, .listener = f->listener};

@@ -73,6 +73,13 @@ static inline bool rd_precedes(const struct rd_kept *k, const struct rd_moment *
     return !m->is_set || k->step < m->step || (k->step == m->step && k->ordinal < m->ordinal);
 }
 
+/* A pair that was let pass only as a sum over ranks, or in an unknown order. If the next one differs, that may be why.
+ */
+struct rd_hindsight {
+    struct rd_copy *record; /* Or NULL. */
+    bool is_sum;
+};
+
 /* Who has the wrong parts of a tensor. */
 struct rd_culprits {
     enum rd_side side;        /* The run that they are of. */
@@ -82,7 +89,7 @@ struct rd_culprits {
     bool is_joined;
     uint32_t key, place;    /* Of the pair, so that other ranks can be added. */
     uint64_t row_counts[2]; /* Of the step's batch, if the difference is that they differ. */
-    struct rd_copy *terms;  /* The pair just before, if that agreed only as a sum over ranks. */
+    struct rd_hindsight before;
 };
 
 struct rd_difference {
@@ -151,7 +158,7 @@ struct rd_findings {
     uint64_t other_pairs;       /* How many pairs agree that are not of operators. */
     bool compared_gradients;
     bool goes_by_time;
-    struct rd_copy *terms; /* The last pair, if that agreed only as a sum over ranks. */
+    struct rd_hindsight last;
     struct rd_unplaced {
         uint64_t count;
         struct rd_copy *first;

@@ -284,9 +284,9 @@ int rd_compare_joined(struct rd_diff *d, struct rd_comparison *j, const struct r
         .b = &d->wholes[RD_SIDE_B],
         .noise = &d->wholes[RD_SIDE_NOISE],
         .division = rd_division_of(&d->pairing.calls.divisions, tap, a->record->step),
-        .kind = tap->kind,
         .err = err,
     };
+    g.kind = rd_kind_when_joined(a, g.division);
     for (int side = 0; side < RD_SIDE_COUNT; side++)
         survey(&g, side);
     struct trial best = {0};

@@ -29,8 +29,9 @@ static enum rd_ground excuse_for(struct rd_diff *d, enum rd_side side, const str
         return RD_GROUND_SCALAR_OF_PART;
     if (rd_kind_scalar(kind) && d->together && d->pairing.calls.divisions.has_stages[side])
         return RD_GROUND_SCALAR_OF_PART; /* Each stage may have its own optimizer. */
-    if (kind == RD_KIND_INPUT && d->together && tap->flags & RD_TAP_MODEL &&
-        rd_batch_run_has(rd_diff_batch(d, other), kind))
+    const struct rd_call_tally *calls = rd_calls_tally(&d->pairing.calls, k);
+    bool is_only_here = calls && !calls->calls[other] && rd_division_of(&d->pairing.calls.divisions, tap, k->step);
+    if (kind == RD_KIND_INPUT && d->together && tap->flags & RD_TAP_MODEL && is_only_here)
         return RD_GROUND_INPUT_OF_LAYOUT;
     return k->is_final && rd_calls_missed_optimizer(&d->pairing.calls, other) ? RD_GROUND_ONE_RUNS_FINAL : RD_NO_GROUND;
 }
@@ -87,7 +88,7 @@ static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd
         rc = rd_doubt_pair(d, a, b, division, &doubt, err);
         if (rc < 0)
             return rc;
-        if (doubt && rd_kind_scalar(kind)) {
+        if (doubt == RD_GROUND_SCALAR_OF_PART || (doubt && rd_kind_scalar(kind))) {
             rd_findings_set_aside(&d->findings, RD_GROUND_SCALAR_OF_PART, RD_SIDE_A, a->record);
             return 0;
         }
@@ -144,8 +145,12 @@ static int compare_joined(struct rd_diff *d, struct rd_error *err)
     if (rc == 0)
         rc = add_pair(d, a, &d->wholes[RD_SIDE_B], &j, division, err);
     if (rd_kind_of_rows(rd_kept_tap(a->batch, a->record)->kind)) {
-        free(d->findings.terms);
-        d->findings.terms = j.is_sum_of_ranks && j.outcome <= RD_CLOSE ? rd_copy_of_kept(a->batch, a->record) : NULL;
+        bool is_sum = j.is_sum_of_ranks && j.outcome <= RD_CLOSE;
+        free(d->findings.last.record);
+        d->findings.last = (struct rd_hindsight){
+            .record = is_sum || j.ground == RD_GROUND_UNPLACED ? rd_copy_of_kept(a->batch, a->record) : NULL,
+            .is_sum = is_sum,
+        };
     }
     return rc;
 }

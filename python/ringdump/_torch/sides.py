@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import FunctionType, MethodType
 from types import FrameType
 from typing import Any
 
@@ -30,7 +31,7 @@ from ringdump._torch.tree import Op
 from ringdump._torch.view_gradients import Take
 from ringdump._tracker import Attributes
 
-_TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping)
+_TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping, FunctionType, MethodType)
 _MOST_PATHS = 10_000  # A module may return a dict whose keys keep changing.
 _MOST_LABELS = 64
 
