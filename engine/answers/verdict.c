@@ -34,7 +34,7 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_PROBE] = OBSERVED,              /* The job does not use the results of a probe. */
     [RD_GROUND_SCALAR_OF_PART] = OBSERVED,     /* The gradients agree, or else it is unvouched too. */
     [RD_GROUND_BOUNDARY] = OBSERVED,           /* The records of both stages are compared. */
-    [RD_GROUND_INPUT_OF_LAYOUT] = OBSERVED,    /* What the model made of it is compared. */
+    [RD_GROUND_ONE_LAYOUTS] = OBSERVED,        /* The records of the model's layers are compared. */
     [RD_GROUND_SCALED_GRADIENT] =
         OBSERVED,                    /* The factor divides the number of portions, or else it is a scalar of a part. */
     [RD_GROUND_UNPLACED] = OBSERVED, /* Its statistics agree, and so do the values of a later pair. */

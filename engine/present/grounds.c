@@ -37,8 +37,8 @@ static const struct {
     [RD_GROUND_SCALAR_OF_PART] = {"scalars_of_parts",
                                   "Losses and norms of a part of the batch or the model were passed over"},
     [RD_GROUND_BOUNDARY] = {"stage_boundaries", "Tensors that pass between the stages of a pipeline were passed over"},
-    [RD_GROUND_INPUT_OF_LAYOUT] = {"inputs_of_one_layout",
-                                   "Inputs that only one layout gives its model were passed over"},
+    [RD_GROUND_ONE_LAYOUTS] = {"records_of_one_layout",
+                               "Inputs and gradients of the whole model that only one layout has were passed over"},
     [RD_GROUND_SCALED_GRADIENT] =
         {"scaled_gradients", "Gradients of a loss over a part of the batch were compared up to their common factor"},
     [RD_GROUND_UNPLACED] = {"unplaced",

@@ -13,6 +13,7 @@ import ringdump
 SMALL = {"arena_size": "1MiB", "staging_size": "1MiB", "segment_size": "1MiB"}
 EVERYTHING = {"capture": ["output", "param", "param_grad"], **SMALL}
 ACTIVATIONS = {"capture": ["output", "grad_output"], **SMALL}
+QUIET = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
 
 
 def make_model():
@@ -120,10 +121,48 @@ def lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     callback = DumpCallback("lightning", **EVERYTHING)
-    trainer = Trainer(max_epochs=1, accelerator="cpu", devices=2, strategy="ddp", callbacks=[callback], **quiet)
+    trainer = Trainer(max_epochs=1, accelerator="cpu", devices=2, strategy="ddp", callbacks=[callback], **QUIET)
     trainer.fit(Module(), torch.utils.data.DataLoader([{"x": x} for x in examples()]))
+
+
+def unedited_wrappers():
+    """As under `ringdump run`: Lightning's DDP, with a `forward` and without, and a trainer's own wrapper."""
+    from lightning import LightningModule, Trainer
+    from modes import launched
+
+    class Parts(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = make_model()
+
+        def training_step(self, batch):
+            return self.net(batch["x"]).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    class Whole(Parts):
+        def forward(self, x):
+            return self.net(x)
+
+        def training_step(self, batch):
+            return self(batch["x"]).sum()
+
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.module = make_model()
+
+        def forward(self, x):
+            return self.module(x)
+
+    for module in (Parts(), Whole()):
+        trainer = Trainer(max_epochs=1, accelerator="cpu", devices=2, strategy="ddp", **QUIET)
+        with launched(type(module).__name__):
+            trainer.fit(module, torch.utils.data.DataLoader([{"x": x} for x in examples()]))
+    with launched("Wrapper"):
+        Wrapper()(batch(0))
 
 
 def without_variables():

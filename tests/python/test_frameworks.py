@@ -52,7 +52,9 @@ def launched_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        launch("ddp_and_fsdp", "fsdp1", "accelerate", "hugging_face", "lightning", "without_variables")
+        launch(
+            "ddp_and_fsdp", "fsdp1", "accelerate", "hugging_face", "lightning", "unedited_wrappers", "without_variables"
+        )
     return folder
 
 
@@ -134,6 +136,17 @@ def test_accelerate_gives_the_reduced_sum(two_ranks):
         gradient = run.get(name, 0, kind="param_grad", rank=1, call=1, framework="torch")
         torch.testing.assert_close(gradient, parameter.grad)
     assert run.status()["complete"]
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "layer"),
+    [("Parts", "Sequential", "0"), ("Whole", "Whole", "net.0"), ("Wrapper", "Sequential", "0")],
+)
+def test_wrappers_leave_the_models_and_calls_of_one_process(two_ranks, path, model, layer):
+    run = ringdump.open(path)
+    assert run.status()["complete"]
+    calls = [[(r["step"], r["call"]) for r in run.records(name=name, kind="output", rank=1)] for name in (model, layer)]
+    assert calls[0] == calls[1] == ([(0, 0)] if path == "Wrapper" else [(0, 0), (1, 0)])
 
 
 @pytest.mark.parametrize("path", ["hugging-face", "lightning"])

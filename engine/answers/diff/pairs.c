@@ -31,8 +31,11 @@ static enum rd_ground excuse_for(struct rd_diff *d, enum rd_side side, const str
         return RD_GROUND_SCALAR_OF_PART; /* Each stage may have its own optimizer. */
     const struct rd_call_tally *calls = rd_calls_tally(&d->pairing.calls, k);
     bool is_only_here = calls && !calls->calls[other] && rd_division_of(&d->pairing.calls.divisions, tap, k->step);
-    if (kind == RD_KIND_INPUT && d->together && tap->flags & RD_TAP_MODEL && is_only_here)
-        return RD_GROUND_INPUT_OF_LAYOUT;
+    /* A layout may pass positions as an input. A wrapper may hand out the outputs anew, so that no gradient reaches
+     * one. */
+    if ((kind == RD_KIND_INPUT || kind == RD_KIND_GRAD_OUTPUT) && d->together && tap->flags & RD_TAP_MODEL &&
+        is_only_here)
+        return RD_GROUND_ONE_LAYOUTS;
     return k->is_final && rd_calls_missed_optimizer(&d->pairing.calls, other) ? RD_GROUND_ONE_RUNS_FINAL : RD_NO_GROUND;
 }
 

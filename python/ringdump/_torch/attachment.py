@@ -20,7 +20,7 @@ from ringdump._torch.model import Call, Model, Stage, Way
 from ringdump._torch.parameters import Parameters
 from ringdump._torch.replicas import Replicas
 from ringdump._torch.sides import Side
-from ringdump._torch.sites import Sites
+from ringdump._torch.sites import Site, Sites
 from ringdump._torch.tensors import lacks_values
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
 from ringdump._tracker import TRAINING
@@ -39,6 +39,7 @@ class Running:
     way: Way | None = None  # It stays None if the call is not dumped.
     phase: int = TRAINING
     is_selected: bool = False
+    is_redirected: bool = False  # It runs a trainer's step, so its arguments and result are not the model's.
 
 
 class ThreadState(threading.local):
@@ -205,24 +206,30 @@ class Attachment(Listener):
         self.tracker.core.phase(call.phase)
         if call.module is not None and compat.is_redirected(call.module):
             self.expect_parts()
+            if running is not None:
+                running.is_redirected = True
         self.owner.tell("call_begins", self.model, call)
         if running is None:
             self.tracker.core.phase(TRAINING)
 
+    def root_site(self) -> Site | None:
+        running = self.owner.thread.running
+        return None if running and running[-1].is_redirected else self.sites.root
+
     def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if (site := self.sites.root) is not None:
+        if (site := self.root_site()) is not None:
             site.before(module, args, kwargs)
 
     def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
         try:
-            if (site := self.sites.root) is not None:
+            if (site := self.root_site()) is not None:
                 site.after(module, args, kwargs, output)
         finally:
             self.leave(output, module)
 
     def failed(self, module: nn.Module, args: Args, kwargs: Kwargs, error: BaseException) -> None:
         try:
-            if (site := self.sites.root) is not None:
+            if (site := self.root_site()) is not None:
                 site.failed(module, args, kwargs, error)
         finally:
             self.leave(None, module)

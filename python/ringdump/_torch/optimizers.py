@@ -48,11 +48,9 @@ def tensors_of(optimizer: Optimizer) -> list[Tensor]:
 
 def groups_at_work(optimizer: Optimizer) -> list[dict[str, Any]]:
     """A container may have groups of its own, whose rates no scheduler sets. Those of the optimizers in it count."""
-    members = [value if isinstance(value, list | tuple) else [value] for value in vars(optimizer).values()]
+    members: list[Any] = [value if isinstance(value, list | tuple) else [value] for value in vars(optimizer).values()]
     inner = [x for x in itertools.chain(*members) if isinstance(x, Optimizer) and x is not optimizer]
-    holders: dict[int, dict[str, Any]] = {
-        id(tensor): group for each in inner for group in each.param_groups for tensor in group["params"]
-    }
+    holders = {id(tensor): group for each in inner for group in each.param_groups for tensor in group["params"]}
     if not holders:
         return optimizer.param_groups
     return [
