@@ -22,8 +22,8 @@ int rd_device_work_admit(struct rd_submission *s, struct rd_error *err)
     const struct rd_tensor *tensor = s->tensor;
     struct rd_request *request = &s->request;
     s->capture.in_context = false;
-    if (s->relay && s->relay->queue) { /* A graph's slots are our own memory, and they share one stream. */
-        request->queue = s->relay->queue;
+    if (s->is_relay && s->batch->queue) { /* A graph's slots are our own memory, and they share one stream. */
+        request->queue = s->batch->queue;
         return 0;
     }
     struct rd_place place = {.type = tensor->device, .index = tensor->device_index, .stream = tensor->stream};
@@ -80,7 +80,7 @@ static bool can_fetch_in_place(const struct rd_submission *s, bool digests)
         return false;
     if (!digests)
         return true;
-    uint64_t results_bytes = (view->nbytes / RD_DEVICE_EXTENT_BYTES + 1) * sizeof(struct rd_result);
+    uint64_t results_bytes = (view->nbytes / RD_DEVICE_EXTENT_BYTES + 1) * sizeof(struct rd_part);
     uint64_t base_address = s->request.queue->device->ops->has_addresses ? (uintptr_t)view->base : 0;
     return (base_address + view->offset_bytes) % 16 == 0 && results_bytes <= s->request.queue->results.nbytes / 4;
 }
@@ -92,8 +92,11 @@ int rd_device_work_choose(struct rd_submission *s, struct rd_error *err)
     struct rd_capture *capture = &s->capture;
     capture->dtype = route->wants_stats ? request->facts.dtype : 0;
     capture->to = NULL;
-    if (s->relay || (route->destination == RD_TO_NOWHERE && sums_on_device(s->channel, request->queue->device))) {
-        capture->work = s->relay ? RD_WORK_RELAY : RD_WORK_SUM;
+    s->joins_batch = false;
+    if (s->is_relay || (route->destination == RD_TO_NOWHERE && sums_on_device(s->channel, request->queue->device))) {
+        bool can_join = s->batch && request->queue->device->ops->has_batches;
+        s->joins_batch = s->is_relay || (can_join && capture->dtype && rd_batch_can_sum(&s->view, capture->dtype));
+        capture->work = s->is_relay ? RD_WORK_RELAY : RD_WORK_SUM;
         route->content = RD_CONTENT_PARTIALS;
         request->nbytes = 0;
         return 0;
@@ -125,40 +128,16 @@ int rd_device_work_prepare(struct rd_channel *channel, const struct rd_place *pl
     return find_arena_memory(channel, queue, &memory, err);
 }
 
-/* Queueing it */
+/* Batches */
 
-void rd_device_work_measure(struct rd_submission *s, uint64_t first_byte)
+int rd_batch_send(struct rd_open_batch *open, struct rd_channel *channel, struct rd_error *err)
 {
-    const struct rd_request *request = &s->request;
-    struct rd_capture *capture = &s->capture;
-    capture->first_byte = first_byte;
-    capture->nbytes = request->route.content == RD_CONTENT_PARTIALS ? s->view.nbytes : request->nbytes;
-    s->reserve_bytes = capture->to ? request->nbytes : 0;
-    if (request->route.source == RD_SOURCE_DEVICE_ARENA)
-        s->reserve_bytes += request->queue->device->extra_bytes;
-    if (s->relay)
-        s->result_count = (uint32_t)(capture->nbytes / sizeof(struct rd_result));
-    else
-        s->result_count = rd_groups_for(capture->work, capture->nbytes);
-}
-
-int rd_relay_send(struct rd_channel *channel, struct rd_relay *relay, struct rd_error *err)
-{
-    if (!relay->view.nbytes)
+    struct rd_device_queue *queue = open->queue;
+    if (!queue || !open->batch.plan.count)
         return 0;
-    struct rd_device_queue *queue = relay->queue;
-    struct rd_capture capture = {
-        .work = RD_WORK_RELAY,
-        .view = &relay->view,
-        .nbytes = relay->view.nbytes,
-        .results = &queue->results,
-        .results_bytes = relay->results_bytes,
-        .stream = relay->stream,
-        .receipt = &(struct rd_receipt){.stamp = relay->stamp},
-    };
     struct rd_error problem;
-    int rc = queue->device->ops->capture(queue->device, &capture, &problem);
-    relay->view.nbytes = 0;
+    int rc = queue->device->ops->launch_batch(queue->device, &open->batch, &problem);
+    open->batch.plan.count = 0;
     if (rc == 0)
         return 0;
     rd_channel_fail(channel, &problem);
@@ -166,34 +145,123 @@ int rd_relay_send(struct rd_channel *channel, struct rd_relay *relay, struct rd_
     return rd_fail_with(err, &problem);
 }
 
-static uint64_t next_stamp(struct rd_device_queue *queue)
+static void add_item(struct rd_batch *batch, struct rd_batch_item item)
 {
-    return rd_relaxed_add(&queue->last_stamp, 1) + 1;
+    struct rd_batch_plan *plan = &batch->plan;
+    const struct rd_batch_item *last = plan->count ? &plan->items[plan->count - 1] : NULL;
+    bool continues_run = last && batch->work == RD_WORK_RELAY && last->from_bytes + last->nbytes == item.from_bytes &&
+                         last->result + last->nbytes / RD_RESULT_BYTES == item.result;
+    if (continues_run) {
+        item.from_bytes = last->from_bytes;
+        item.nbytes += last->nbytes;
+        item.result = last->result;
+        item.first_group = last->first_group;
+        plan->count--;
+    } else if (last) {
+        item.first_group = last->first_group + last->groups;
+    }
+    item.groups = rd_groups_in_batch(batch->work, item.nbytes);
+    plan->items[plan->count++] = item;
 }
 
-static int join_relay(struct rd_submission *s, struct rd_receipt *receipt, struct rd_error *err)
+static int join_batch(struct rd_submission *s, struct rd_error *err)
 {
-    struct rd_relay *relay = s->relay;
-    struct rd_view *waiting = &relay->view;
-    bool continues = waiting->nbytes && waiting->base == s->view.base &&
-                     waiting->offset_bytes + waiting->nbytes == s->view.offset_bytes &&
-                     relay->results_bytes + waiting->nbytes == rd_lease_offset(&s->results_lease);
-    if (continues) {
-        waiting->nbytes += s->view.nbytes;
-    } else {
-        int rc = rd_relay_send(s->channel, relay, err);
+    struct rd_open_batch *open = s->batch;
+    struct rd_batch *batch = &open->batch;
+    bool fits = open->queue == s->request.queue && batch->stream == s->tensor->stream &&
+                batch->work == s->capture.work && batch->plan.count < RD_BATCH_ITEMS;
+    if (!fits) {
+        int rc = rd_batch_send(open, s->channel, err);
         if (rc < 0)
             return rc;
-        *relay = (struct rd_relay){
-            .queue = s->request.queue,
-            .stream = s->tensor->stream,
-            .view = s->view,
-            .results_bytes = rd_lease_offset(&s->results_lease),
-            .stamp = next_stamp(s->request.queue),
-        };
+        open->queue = s->request.queue;
+        batch->work = s->capture.work;
+        batch->stream = s->tensor->stream;
+        batch->outputs = rd_device_queue_outputs(open->queue, 0);
+        batch->plan.count = 0;
     }
-    receipt->stamp = relay->stamp;
+    struct rd_batch_item item = {
+        .from_bytes = (uintptr_t)s->view.base + s->view.offset_bytes,
+        .nbytes = s->view.nbytes,
+        .result = s->request.ticket,
+        .dtype = s->capture.dtype,
+    };
+    add_item(batch, item);
     return 0;
+}
+
+/* Readings */
+
+static bool same_view(const struct rd_view *a, const struct rd_view *b)
+{
+    bool same =
+        a->base == b->base && a->offset_bytes == b->offset_bytes && a->nbytes == b->nbytes && a->ndim == b->ndim;
+    for (uint32_t d = 0; same && d < a->ndim; d++)
+        same = a->shape[d] == b->shape[d] && a->strides_bytes[d] == b->strides_bytes[d];
+    return same;
+}
+
+bool rd_reading_fits(const struct rd_submission *s)
+{
+    const struct rd_reading *reading = s->reading;
+    if (!reading || reading->queue != s->request.queue || s->capture.work != RD_WORK_SUM)
+        return false;
+    return reading->queue->tickets[reading->ticket].stream == s->tensor->stream && reading->dtype == s->capture.dtype &&
+           same_view(&reading->view, &s->view);
+}
+
+void rd_reading_release(struct rd_reading *reading)
+{
+    if (reading->queue)
+        rd_ticket_leave(reading->queue, &reading->queue->tickets[reading->ticket]);
+    reading->queue = NULL;
+}
+
+/* The new capture becomes the caller's reading. One that it could have shared becomes its twin. */
+static void replace_reading(struct rd_submission *s, struct rd_ticket *ticket)
+{
+    struct rd_reading *reading = s->reading;
+    if (rd_reading_fits(s)) {
+        ticket->twin = &reading->queue->tickets[reading->ticket];
+        ticket->tap_on_trial = s->request.tap;
+    } else {
+        rd_reading_release(reading);
+    }
+    rd_ticket_share(ticket);
+    *reading = (struct rd_reading){
+        .queue = s->request.queue,
+        .ticket = s->request.ticket,
+        .dtype = s->capture.dtype,
+        .view = s->view,
+    };
+}
+
+/* Queueing the work */
+
+static uint32_t groups_of(const struct rd_submission *s)
+{
+    return (s->joins_batch ? rd_groups_in_batch : rd_groups_for)(s->capture.work, s->capture.nbytes);
+}
+
+static uint32_t extents_of(const struct rd_submission *s)
+{
+    return rd_work_has_checksums(s->capture.work) ? groups_of(s) : 0;
+}
+
+void rd_device_work_measure(struct rd_submission *s, uint64_t first_byte)
+{
+    const struct rd_request *request = &s->request;
+    const struct rd_device *device = request->queue->device;
+    struct rd_capture *capture = &s->capture;
+    capture->first_byte = first_byte;
+    capture->nbytes = request->route.content == RD_CONTENT_PARTIALS ? s->view.nbytes : request->nbytes;
+    s->reserve_bytes = capture->to ? request->nbytes : 0;
+    if (request->route.source == RD_SOURCE_DEVICE_ARENA)
+        s->reserve_bytes += device->extra_bytes;
+    /* The lease is of the same range in the queue's results and in its scratch. */
+    bool has_parts = device->ops->has_batches && capture->work != RD_WORK_COPY;
+    uint64_t parts_bytes = has_parts ? groups_of(s) * sizeof(struct rd_part) : 0;
+    s->results_bytes = rd_round_up(rd_max(rd_result_bytes(extents_of(s)), parts_bytes), RD_RESULT_BYTES);
 }
 
 int rd_device_work_start(struct rd_submission *s, struct rd_error *err)
@@ -202,24 +270,27 @@ int rd_device_work_start(struct rd_submission *s, struct rd_error *err)
     struct rd_device_queue *queue = request->queue;
     struct rd_capture *capture = &s->capture;
     struct rd_ticket *ticket = rd_request_ticket(request);
-    ticket->stream = s->tensor->stream;
-    ticket->lease = request->lease;
-    ticket->results_lease = s->results_lease;
-    ticket->receipt = (struct rd_receipt){
-        .results = (struct rd_result *)((char *)queue->results.host + rd_lease_offset(&s->results_lease)),
-        .result_count = s->result_count,
-        .base = capture->to ? capture->to->base : s->view.base,
-        .offset = capture->to ? rd_lease_offset(&request->lease) : s->view.offset_bytes,
+    *ticket = (struct rd_ticket){
+        .stream = s->tensor->stream,
+        .lease = request->lease,
+        .results_lease = s->results_lease,
+        .users = 1,
+        .receipt.result = (struct rd_result *)((char *)queue->results.host + rd_lease_offset(&s->results_lease)),
+        .receipt.extent_count = extents_of(s),
+        .receipt.base = capture->to ? capture->to->base : s->view.base,
+        .receipt.offset = capture->to ? rd_lease_offset(&request->lease) : s->view.offset_bytes,
     };
-    if (s->relay)
-        return join_relay(s, &ticket->receipt, err);
+    rd_relaxed_store(&ticket->receipt.result->done, 0); /* Relaxed: the launch and the ring order it. */
+    if (s->joins_batch)
+        return join_batch(s, err);
 
-    ticket->receipt.stamp = next_stamp(queue);
     capture->view = &s->view;
     capture->to_bytes = rd_lease_offset(&request->lease);
-    capture->results = &queue->results;
-    capture->results_bytes = rd_lease_offset(&s->results_lease);
+    capture->outputs = rd_device_queue_outputs(queue, request->ticket);
     capture->stream = s->tensor->stream;
     capture->receipt = &ticket->receipt;
-    return queue->device->ops->capture(queue->device, capture, err);
+    int rc = queue->device->ops->capture(queue->device, capture, err);
+    if (rc == 0 && s->reading && capture->work == RD_WORK_SUM)
+        replace_reading(s, ticket);
+    return rc;
 }

@@ -1,6 +1,7 @@
 #include "capture/dump.h"
 
 #include "base/sized.h"
+#include "capture/device_work.h"
 #include "capture/graph_slots.h"
 #include "capture/selection.h"
 #include "capture/submit.h"
@@ -12,8 +13,9 @@ struct dump_options {
     void (*release)(void *arg);
     void *release_arg;
     bool from_graph;
-    uint64_t results_bytes;
-    struct rd_relay *relay;
+    enum rd_slot_content content;
+    struct rd_open_batch *batch;
+    struct rd_reading *reading;
 };
 
 uint32_t rd_take_calls(struct rd_tap *tap, uint32_t phase, uint32_t count, int64_t *step)
@@ -72,7 +74,7 @@ static inline bool is_selected(struct rd_tap *tap, uint32_t verdict, const struc
 
 int rd_tap_enabled(struct rd_tap *tap)
 {
-    return tap && rd_relaxed_load(&tap->verdict);
+    return tap && rd_relaxed_load(&tap->verdict) & ~(uint32_t)RD_TAP_OFFERED;
 }
 
 int rd_tap_stores(struct rd_tap *tap)
@@ -84,7 +86,8 @@ int rd_tap_selected(struct rd_tap *tap)
 {
     if (!tap || rd_channel_check_open(tap->selection->channel, NULL) < 0)
         return 0;
-    return is_selected(tap, rd_relaxed_load(&tap->verdict), NULL);
+    uint32_t verdict = rd_relaxed_load(&tap->verdict);
+    return is_selected(tap, verdict, NULL) || verdict & RD_TAP_OFFERED;
 }
 
 /* For a dump while a graph is being captured. Returns 1 if it has joined the graph or is not selected after all, and 0
@@ -94,15 +97,19 @@ __attribute__((cold)) static int offer_to_graph(struct rd_tap *tap, const struct
 {
     struct rd_selection *selection = tap->selection;
     int64_t step = tensor->flags & RD_TENSOR_AT ? tensor->step : rd_relaxed_load(&selection->channel->step);
-    bool only_stats = !(verdict & (RD_TAP_PAYLOAD | RD_TAP_HOLD));
+    bool copies = verdict & (RD_TAP_PAYLOAD | RD_TAP_HOLD);
     struct rd_error problem;
 
     pthread_mutex_lock(&selection->lock);
     struct rd_graph *graph = rd_relaxed_load(&selection->graph);
-    int rc = graph ? rd_graph_join(graph, tap, tensor, view, only_stats, &problem) : 0;
+    if (!rd_tap_may_be_on(tap))
+        copies = rd_select_would_store(selection->config, &tap->entry);
+    int rc = graph ? rd_graph_join(graph, tap, tensor, view, copies, &problem) : 0;
     bool step_selected = verdict & RD_TAP_SCALER_REPORT || rd_select_step(selection->config, step);
     pthread_mutex_unlock(&selection->lock);
 
+    if (rc < 0 && !rd_tap_may_be_on(tap)) /* Nothing is lost unless a later config selects it, and that is a skip. */
+        return 1;
     if (rc == -EINVAL) /* That is the caller's mistake, and no loss. */
         return rd_fail(err, rc, "%s cannot be dumped: %s", tap->entry.name, problem.message);
     if (rc < 0)
@@ -160,16 +167,20 @@ static void fill_facts(struct rd_record_fields *facts, struct rd_tap *tap, const
         facts->call = rd_take_calls(tap, facts->phase, 1, &facts->step);
 }
 
-/* The graph has summed the tensor already, so its slot holds results. */
-static int submit_partials(struct rd_submission *submission, const struct dump_options *options, struct rd_error *err)
+static int refuse_slot(struct rd_tap *tap, const struct rd_tensor *tensor, const char *reason, struct rd_error *err)
 {
-    struct rd_request *request = &submission->request;
-    if (request->route.destination != RD_TO_NOWHERE)
-        return rd_refuse_record(submission->channel, request->tap, request->facts.step, request->facts.phase, -ENOTSUP,
-                                "its CUDA graph was captured when only statistics were wanted", err);
-    submission->relay = options->relay;
-    submission->view.nbytes = options->results_bytes;
-    submission->view.end_bytes = (int64_t)options->results_bytes;
+    return rd_refuse_record(tap->selection->channel, tap, tensor->step, tensor->phase, -ENOTSUP, reason, err);
+}
+
+/* The graph has summed the tensor already, so its slot holds the result. */
+static int submit_result(struct rd_submission *submission, struct rd_error *err)
+{
+    if (submission->request.route.destination != RD_TO_NOWHERE)
+        return refuse_slot(submission->request.tap, submission->tensor,
+                           "its CUDA graph was captured when only statistics were wanted", err);
+    submission->is_relay = true;
+    submission->view.nbytes = RD_RESULT_BYTES;
+    submission->view.end_bytes = RD_RESULT_BYTES;
     return rd_submit(submission, err);
 }
 
@@ -179,15 +190,19 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
 {
     const struct rd_tensor *tensor = submission->tensor;
     uint32_t verdict = rd_relaxed_load(&tap->verdict);
-    if (!is_selected(tap, verdict, tensor))
+    bool selected = is_selected(tap, verdict, tensor);
+    if (!selected && (!(verdict & RD_TAP_OFFERED) || options->from_graph))
         return 0;
+    if (options->content == RD_SLOT_NOTHING)
+        return refuse_slot(tap, tensor, "its CUDA graph had no memory for it, or was launched without rd_graph_prepare",
+                           err);
     int rc = rd_view_init(&submission->view, tensor, err);
     if (rc < 0)
-        return rc;
+        return selected ? rc : 0;
     verdict = rd_verdict_for_size(verdict, submission->view.nbytes);
     if (rd_relaxed_load(&tap->selection->graph))
         rc = offer_to_graph(tap, tensor, &submission->view, verdict, err);
-    if (rc != 0)
+    if (rc != 0 || !selected)
         return rd_min(rc, 0);
 
     struct rd_request *request = &submission->request;
@@ -195,9 +210,7 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
     request->route = route_of(verdict);
     request->route.call_given = tensor->flags & RD_TENSOR_AT && !options->from_graph;
     fill_facts(&request->facts, tap, tensor, verdict);
-    if (options->results_bytes)
-        return submit_partials(submission, options, err);
-    return rd_submit(submission, err);
+    return options->content == RD_SLOT_RESULT ? submit_result(submission, err) : rd_submit(submission, err);
 }
 
 __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_tensor *tensor,
@@ -222,7 +235,9 @@ __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_te
     struct rd_submission submission; /* It is large, so only what is needed is filled. */
     submission.channel = channel;
     submission.tensor = tensor;
-    submission.relay = NULL;
+    submission.batch = options->batch;
+    submission.is_relay = false;
+    submission.reading = options->reading;
     submission.release = options->release;
     submission.release_arg = options->release_arg;
     rc = dump_if_selected(&submission, tap, options, err);
@@ -254,10 +269,26 @@ int rd_dump_borrowed(struct rd_tap *tap, const struct rd_tensor *tensor, void (*
     return dump(tap, tensor, &(struct dump_options){.release = release, .release_arg = arg}, err);
 }
 
-int rd_dump_graph_slot(struct rd_tap *tap, const struct rd_tensor *tensor, uint64_t results_bytes,
-                       struct rd_relay *relay, struct rd_error *err)
+int rd_dump_in_batch(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_open_batch *batch,
+                     struct rd_error *err)
 {
-    struct dump_options options = {.from_graph = true, .results_bytes = results_bytes, .relay = relay};
+    return dump(tap, tensor, &(struct dump_options){.batch = batch}, err);
+}
+
+int rd_dump_batch_end(struct rd_tap *tap, struct rd_open_batch *batch, struct rd_error *err)
+{
+    return rd_batch_send(batch, tap->selection->channel, err);
+}
+
+int rd_dump_shared(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd_reading *reading, struct rd_error *err)
+{
+    return dump(tap, tensor, &(struct dump_options){.reading = reading}, err);
+}
+
+int rd_dump_graph_slot(struct rd_tap *tap, const struct rd_tensor *tensor, enum rd_slot_content content,
+                       struct rd_open_batch *batch, struct rd_error *err)
+{
+    struct dump_options options = {.from_graph = true, .content = content, .batch = batch};
     return dump(tap, tensor, &options, err);
 }
 

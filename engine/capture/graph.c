@@ -11,10 +11,13 @@ int rd_graph_start(struct rd_selection *selection, struct rd_graph **out, struct
     struct rd_graph *graph = calloc(1, sizeof(*graph));
     if (!graph)
         return rd_fail_memory(err);
+    uint32_t version = rd_relaxed_load(&selection->config_version);
     *graph = (struct rd_graph){
         .selection = selection,
         .state = RD_GRAPH_CAPTURING,
-        .config_version = rd_relaxed_load(&selection->config_version),
+        .armed = rd_relaxed_load(&selection->armed),
+        .captured_version = version,
+        .reported_version = version,
         .attributes = rd_attribute_table_share(selection->channel->attributes),
     };
     if (!rd_selection_change_graph(selection, NULL, graph)) {
@@ -24,6 +27,28 @@ int rd_graph_start(struct rd_selection *selection, struct rd_graph **out, struct
     }
     *out = graph;
     return 0;
+}
+
+/* Set the switches, unless they suit the config and the step already. */
+static int update_switches(struct rd_graph *graph, bool step_on, void *stream, struct rd_error *err)
+{
+    uint32_t version = rd_relaxed_load(&graph->selection->config_version);
+    if (graph->switched_version == version && graph->switched_step_on == step_on)
+        return 0;
+    int rc = rd_graph_switch_slots(graph, step_on, stream, err);
+    graph->switched_version = rc == 0 ? version : 0;
+    graph->switched_step_on = step_on;
+    return rc;
+}
+
+/* A program that never calls rd_graph_prepare keeps these, so they are on at every step. */
+static int set_first_switches(struct rd_graph *graph, struct rd_error *err)
+{
+    if (!graph->slot_count)
+        return 0;
+    int rc = update_switches(graph, true, graph->device->copy_stream, err);
+    graph->device->ops->settle(graph->device);
+    return rc;
 }
 
 int rd_graph_end(struct rd_graph *graph, struct rd_error *err)
@@ -36,25 +61,44 @@ int rd_graph_end(struct rd_graph *graph, struct rd_error *err)
     if (rc < 0)
         return rc;
     rd_selection_change_graph(graph->selection, graph, NULL);
-    graph->state = rd_graph_number_slots(graph) ? RD_GRAPH_READY : RD_GRAPH_FAILED;
-    return graph->state == RD_GRAPH_READY ? (int)graph->slot_count : rd_fail_memory(err);
+    rc = rd_graph_number_slots(graph) ? set_first_switches(graph, err) : rd_fail_memory(err);
+    graph->state = rc == 0 ? RD_GRAPH_READY : RD_GRAPH_FAILED;
+    return rc == 0 ? (int)graph->slot_count : rc;
 }
 
+static int check_ready(struct rd_graph *graph, struct rd_error *err)
+{
+    if (!graph)
+        return rd_fail_null(err, "graph");
+    if (graph->state != RD_GRAPH_READY)
+        return rd_fail(err, -EINVAL, "the graph has not ended");
+    return rd_channel_check_open(graph->selection->channel, err);
+}
+
+int rd_graph_prepare(struct rd_graph *graph, void *stream, struct rd_error *err)
+{
+    int rc = check_ready(graph, err);
+    return rc < 0 ? rc : update_switches(graph, rd_relaxed_load(&graph->selection->step_on), stream, err);
+}
+
+/* A program may leave out the dumps of a tap that is not enabled, and a scene needs taps of its own. */
 static void report_config_change(struct rd_graph *graph)
 {
     struct rd_selection *selection = graph->selection;
-    uint32_t config_version = rd_relaxed_load(&selection->config_version);
-    if (graph->config_version == config_version)
+    uint32_t version = rd_relaxed_load(&selection->config_version);
+    if (graph->reported_version == version)
         return;
-    graph->config_version = config_version;
+    graph->reported_version = version;
+    bool has_new_scene = rd_relaxed_load(&selection->armed) & ~graph->armed;
+    if (!has_new_scene && !rd_selection_outgrew_graphs(selection, graph->captured_version))
+        return;
     rd_relaxed_add(&selection->channel->events.skipped, 1);
     rd_channel_post_message(
         selection->channel, RD_EVENT_SKIP,
-        "the config changed after a CUDA graph was captured, so its replays lack any tensor that is "
-        "newly selected");
+        "the config changed after a CUDA graph was captured, and selects tensors that no graph was given");
 }
 
-static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *stream, struct rd_relay *relay,
+static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *stream, struct rd_open_batch *batch,
                      struct rd_error *err)
 {
     struct rd_graph_slot *first = &graph->slots[slot->first_slot];
@@ -66,27 +110,24 @@ static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *s
     slot->tensor.step = first->replay_step;
     slot->tensor.call = first->replay_call + slot->call;
     slot->tensor.stream = stream;
-    return rd_dump_graph_slot(slot->tap, &slot->tensor, slot->results_bytes, relay, err);
+    enum rd_slot_content content = slot->copies ? RD_SLOT_VALUES : RD_SLOT_RESULT;
+    return rd_dump_graph_slot(slot->tap, &slot->tensor, slot->is_on ? content : RD_SLOT_NOTHING, batch, err);
 }
 
 int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err)
 {
-    if (!graph)
-        return rd_fail_null(err, "graph");
-    if (graph->state != RD_GRAPH_READY)
-        return rd_fail(err, -EINVAL, "the graph has not ended");
-    int first_error = rd_channel_check_open(graph->selection->channel, err);
+    int first_error = check_ready(graph, err);
     if (first_error < 0)
         return first_error;
     report_config_change(graph);
-    struct rd_relay relay = {0};
+    struct rd_open_batch batch = {0};
     for (size_t i = 0; i < graph->slot_count; i++) {
-        int rc = dump_slot(graph, &graph->slots[i], stream, &relay, first_error ? NULL : err);
+        int rc = dump_slot(graph, &graph->slots[i], stream, &batch, first_error ? NULL : err);
         if (!first_error)
             first_error = rc;
     }
     graph->replayed_position = rd_channel_position(graph->selection->channel);
-    int rc = rd_relay_send(graph->selection->channel, &relay, first_error ? NULL : err);
+    int rc = rd_batch_send(&batch, graph->selection->channel, first_error ? NULL : err);
     return first_error ? first_error : rc;
 }
 

@@ -24,11 +24,18 @@ void rd_selection_free(struct rd_selection *selection)
     free(selection->watched);
 }
 
+static uint32_t offered_bit(const struct rd_selection *selection)
+{
+    bool offers = rd_relaxed_load(&selection->graph) && !selection->silenced &&
+                  rd_ranges_hold(&selection->config->settings.ranks, selection->rank);
+    return offers ? RD_TAP_OFFERED : 0;
+}
+
 void rd_selection_judge_tap(struct rd_selection *selection, struct rd_tap *tap)
 {
     const struct rd_tap *judged = tap->watched ? tap->watched : tap;
     uint32_t verdict = selection->silenced ? 0 : rd_select_tap(selection->config, selection->rank, &judged->entry);
-    rd_relaxed_store(&tap->verdict, verdict);
+    rd_relaxed_store(&tap->verdict, verdict | offered_bit(selection));
     if (verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE) && !(verdict & RD_TAP_SCALER_REPORT))
         selection->any_tap_selected = true;
 }
@@ -87,9 +94,14 @@ static void begin_period(struct rd_selection *selection)
 static void judge_all(struct rd_selection *selection)
 {
     begin_period(selection);
-    rd_relaxed_add(&selection->config_version, 1);
-    for (size_t i = 0; i < selection->table.tap_count; i++)
-        rd_selection_judge_tap(selection, selection->table.taps[i]);
+    uint32_t version = rd_relaxed_add(&selection->config_version, 1) + 1;
+    for (size_t i = 0; i < selection->table.tap_count; i++) {
+        struct rd_tap *tap = selection->table.taps[i];
+        bool was_on = rd_tap_may_be_on(tap);
+        rd_selection_judge_tap(selection, tap);
+        if (!was_on && rd_tap_may_be_on(tap))
+            tap->enabled_by = version;
+    }
     for (size_t i = 0; i < selection->table.op_count; i++)
         judge_op(selection->table.ops[i]);
 }
@@ -136,16 +148,41 @@ void rd_selection_begin_step(struct rd_selection *selection, int64_t step)
     selection->watched_count = 0;
 }
 
+static void update_offers(struct rd_selection *selection)
+{
+    uint32_t bit = offered_bit(selection);
+    for (size_t i = 0; i < selection->table.tap_count; i++) {
+        _Atomic uint32_t *verdict = &selection->table.taps[i]->verdict;
+        rd_relaxed_store(verdict, (rd_relaxed_load(verdict) & ~(uint32_t)RD_TAP_OFFERED) | bit);
+    }
+    for (size_t i = 0; i < selection->table.op_count; i++)
+        judge_op(selection->table.ops[i]);
+}
+
 bool rd_selection_change_graph(struct rd_selection *selection, struct rd_graph *from, struct rd_graph *to)
 {
     pthread_mutex_lock(&selection->lock);
     bool changes = rd_relaxed_load(&selection->graph) == from;
     if (changes) {
         rd_relaxed_store(&selection->graph, to);
+        update_offers(selection);
         update_step_on(selection);
     }
     pthread_mutex_unlock(&selection->lock);
     return changes;
+}
+
+bool rd_selection_outgrew_graphs(struct rd_selection *selection, uint32_t version)
+{
+    bool outgrew = false;
+    pthread_mutex_lock(&selection->lock);
+    for (size_t i = 0; i < selection->table.tap_count && !outgrew; i++) {
+        const struct rd_tap *tap = selection->table.taps[i];
+        bool was_captured = tap->captured_under && tap->captured_under <= version;
+        outgrew = tap->enabled_by > version && rd_tap_may_be_on(tap) && !was_captured;
+    }
+    pthread_mutex_unlock(&selection->lock);
+    return outgrew;
 }
 
 bool rd_selection_wants(struct rd_tap *tap, int64_t step, bool runs)

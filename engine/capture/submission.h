@@ -4,14 +4,18 @@
 
 #include "channel/channel.h"
 
-/* Results that a graph has left in device memory. Those of neighbouring slots go to the host in one launch, which
- * comes after their requests are published. */
-struct rd_relay {
-    struct rd_device_queue *queue; /* NULL before the first slot. */
-    void *stream;
-    struct rd_view view; /* Of the results that are yet to be sent. */
-    uint64_t results_bytes;
-    uint64_t stamp;
+/* Work that waits for one launch, which comes after its requests are published. */
+struct rd_open_batch {
+    struct rd_device_queue *queue; /* It is NULL at first, and nothing else need be set then. */
+    struct rd_batch batch;
+};
+
+/* A tensor's statistics, as a device has been asked for them. Its holder is a user of the ticket. */
+struct rd_reading {
+    struct rd_device_queue *queue; /* NULL if there is none. */
+    uint32_t ticket;
+    uint32_t dtype;
+    struct rd_view view;
 };
 
 struct rd_submission {
@@ -25,14 +29,18 @@ struct rd_submission {
     void (*release)(void *arg);
     void *release_arg;
 
-    struct rd_relay *relay; /* It is set if `view` holds a graph's results in place of the tensor's values. */
+    struct rd_open_batch *batch; /* Or NULL. */
+    bool is_relay;               /* `view` holds a graph's result in place of the values. There is a batch. */
+    struct rd_reading *reading;  /* Or NULL. See rd_dump_shared. */
 
     /* The rest is for submit.c and device_work.c alone. */
     uint64_t timeout_ns;
     uint64_t reserve_bytes;
     struct rd_capture capture;
     bool needs_copy;
-    uint32_t result_count;
+    bool joins_batch;
+    bool shares_ticket;
+    uint64_t results_bytes;
     struct rd_lease results_lease;
     struct rd_slot *slot;
     uint64_t position;

@@ -71,8 +71,7 @@ static uint64_t arena_progress(void *arg)
 static bool try_reserve_results(void *arg)
 {
     struct rd_submission *s = arg;
-    uint64_t nbytes = rd_max(s->result_count, 1) * sizeof(struct rd_result);
-    return rd_arena_reserve(&s->request.queue->results_arena, nbytes, &s->results_lease);
+    return rd_arena_reserve(&s->request.queue->results_arena, s->results_bytes, &s->results_lease);
 }
 
 static bool try_claim(void *arg)
@@ -111,8 +110,8 @@ __attribute__((noinline)) static int wait_for(struct rd_submission *s, bool (*tr
         .timeout_ns = s->timeout_ns,
     };
     s->capture.in_context = false; /* The program's own code may run while we wait. */
-    if (s->relay)
-        rd_relay_send(s->channel, s->relay, NULL); /* Its requests may be the ones that hold the room. */
+    if (s->batch)
+        rd_batch_send(s->batch, s->channel, NULL); /* Its requests may be the ones that hold the room. */
     return rd_wait_for_room(s->channel, &wait);
 }
 
@@ -146,10 +145,12 @@ static bool crosses_watermark(const struct rd_submission *s)
            request->lease.has_jumped;
 }
 
-static void abandon_leases(const struct rd_request *request)
+static void abandon_leases(const struct rd_submission *s)
 {
-    /* A device may still be writing to the range, so the writer frees it once the capture is over. */
-    if (rd_request_is_from_device(request))
+    const struct rd_request *request = &s->request;
+    if (s->shares_ticket)
+        rd_ticket_leave(request->queue, rd_request_ticket(request));
+    else if (rd_request_is_from_device(request)) /* The device may still be writing, so the writer frees the range. */
         rd_mailbox_post(&request->queue->abandoned, &rd_request_ticket(request)->message);
     else if (request->queue)
         rd_arena_free(&request->queue->arena, &request->lease);
@@ -160,7 +161,7 @@ static int publish(struct rd_submission *s, struct rd_error *err)
     struct rd_request *request = &s->request;
     int rc = try_claim(s) ? 0 : wait_with_lease(s, try_claim, ring_progress, &s->channel->ring_stalled_at);
     if (rc < 0) {
-        abandon_leases(request);
+        abandon_leases(s);
         return drop_after_wait(s, rc, err);
     }
     rd_request_copy(&((struct rd_request_slot *)s->slot)->request, request, s->tensor->shape);
@@ -257,7 +258,7 @@ __attribute__((noinline)) static int capture_on_device(struct rd_submission *s, 
         rd_arena_free(&queue->results_arena, &s->results_lease);
         return drop_after_wait(s, rc, err);
     }
-    s->request.ticket = (uint32_t)(rd_lease_offset(&s->results_lease) / sizeof(struct rd_result));
+    s->request.ticket = (uint32_t)(rd_lease_offset(&s->results_lease) / RD_RESULT_BYTES);
     struct rd_error problem;
     if (rd_device_work_start(s, &problem) == 0)
         return publish(s, err);
@@ -408,6 +409,14 @@ static int submit_host_tensor(struct rd_submission *s, struct rd_error *err)
     return rc < 0 ? rc : submit_from_arena(s, err);
 }
 
+static int share_reading(struct rd_submission *s, struct rd_error *err)
+{
+    s->request.ticket = s->reading->ticket;
+    s->shares_ticket = true;
+    rd_ticket_share(rd_request_ticket(&s->request));
+    return publish(s, err);
+}
+
 static int submit_device_tensor(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
@@ -416,6 +425,8 @@ static int submit_device_tensor(struct rd_submission *s, struct rd_error *err)
     int rc = find_device(s, err);
     if (rc < 0)
         return rc;
+    if (rd_reading_fits(s) && rd_relaxed_load(&request->tap->sharing) == RD_SHARING_ALLOWED)
+        return share_reading(s, err);
 
     /* Even a snapshot of borrowed memory is only queued in its stream, so the release must wait for the writer. */
     if (s->release)
@@ -429,6 +440,7 @@ int rd_submit(struct rd_submission *s, struct rd_error *err)
     s->timeout_ns = rd_relaxed_load(&channel->drops_when_full) ? 0 : rd_relaxed_load(&channel->block_timeout_ns);
     s->request.queue = NULL;
     s->request.lease = (struct rd_lease){0};
+    s->shares_ticket = false;
     s->request.nbytes = s->view.nbytes;
     return s->tensor->device == RD_DEVICE_HOST ? submit_host_tensor(s, err) : submit_device_tensor(s, err);
 }

@@ -5,7 +5,7 @@
 
 #include "base/host.h"
 
-/* With the default arena, this holds the results of 500 large tensors, or of more small ones than the ring does. */
+/* With the default arena, this has room for 600 of the largest tensors, or for more small ones than the ring does. */
 #define LEAST_RESULTS_BYTES (32 * RD_MIB)
 #define GROWTH_GRAINS (2 * RD_MIB / RD_ARENA_GRAIN) /* A huge page. */
 
@@ -25,7 +25,12 @@ static uint64_t results_bytes(const struct rd_device_queues *queues)
 
 static uint64_t ticket_count(const struct rd_device_queues *queues)
 {
-    return results_bytes(queues) / sizeof(struct rd_result);
+    return results_bytes(queues) / RD_RESULT_BYTES;
+}
+
+static uint64_t counters_bytes(const struct rd_device_queue *queue)
+{
+    return queue->results.nbytes / RD_RESULT_BYTES * sizeof(uint32_t);
 }
 
 /* Closing */
@@ -43,7 +48,8 @@ static void close_queue(const struct rd_device_queues *queues, struct rd_device_
     if (device) {
         for (uint64_t i = 0; queue->tickets && i < ticket_count(queues); i++)
             retire_receipt(device, &queue->tickets[i].receipt);
-        const struct rd_memory *memories[] = {&queue->on_host.memory, &queue->on_device.memory, &queue->results};
+        const struct rd_memory *memories[] = {&queue->on_host.memory, &queue->on_device.memory, &queue->results,
+                                              &queue->scratch};
         for (size_t i = 0; i < rd_countof(memories); i++)
             if (memories[i]->nbytes)
                 device->ops->unmap(device, memories[i]);
@@ -96,6 +102,17 @@ void rd_device_queues_close(struct rd_device_queues *queues, uint64_t patience_n
 
 /* Opening */
 
+/* A device that is out of memory uses the host's, which is slower. */
+static int map_scratch(struct rd_device_queue *queue, struct rd_error *err)
+{
+    struct rd_device *device = queue->device;
+    uint64_t nbytes = counters_bytes(queue) + queue->results.nbytes;
+    int rc = device->ops->map(device, &queue->scratch, nbytes, false, err);
+    if (rc == -ENOMEM) /* Fresh pages are zeros. */
+        return device->ops->map(device, &queue->scratch, nbytes, true, err);
+    return rc < 0 ? rc : device->ops->clear(device, &queue->scratch, counters_bytes(queue), err);
+}
+
 /* The host's arena is always needed. Any other device needs a place for the results of its captures. */
 static int map_first_memory(const struct rd_device_queues *queues, struct rd_device_queue *queue, struct rd_error *err)
 {
@@ -105,7 +122,8 @@ static int map_first_memory(const struct rd_device_queues *queues, struct rd_dev
         return device->ops->map(device, &queue->on_host.memory, queues->arena_bytes, true, err);
     }
     rd_arena_init(&queue->results_arena, results_bytes(queues));
-    return device->ops->map(device, &queue->results, results_bytes(queues), true, err);
+    int rc = device->ops->map(device, &queue->results, results_bytes(queues), true, err);
+    return rc == 0 && device->ops->has_batches ? map_scratch(queue, err) : rc;
 }
 
 static int open_queue(struct rd_device_queues *queues, const struct rd_device_ops *ops, const struct rd_place *place,
@@ -246,9 +264,29 @@ uint64_t rd_device_queue_used_bytes(struct rd_device_queue *queue)
     return rd_max(rd_arena_used_bytes(arena), withheld_bytes) - withheld_bytes;
 }
 
+struct rd_outputs rd_device_queue_outputs(const struct rd_device_queue *queue, uint32_t ticket)
+{
+    uint64_t offset = (uint64_t)ticket * RD_RESULT_BYTES;
+    return (struct rd_outputs){
+        .result = (uintptr_t)queue->results.base + offset,
+        .parts = (uintptr_t)queue->scratch.base + counters_bytes(queue) + offset,
+        .arrivals = (uintptr_t)queue->scratch.base + ticket * sizeof(uint32_t),
+    };
+}
+
+void rd_ticket_leave(struct rd_device_queue *queue, struct rd_ticket *ticket)
+{
+    /* USERS: each leaving pairs with the next, so the last one comes after every use of the result. */
+    if (atomic_fetch_sub_explicit(&ticket->users, 1, memory_order_acq_rel) == 1)
+        rd_arena_free(&queue->results_arena, &ticket->results_lease); /* The ticket itself goes with this. */
+}
+
 void rd_device_queue_release(struct rd_device_queue *queue, struct rd_ticket *ticket)
 {
     retire_receipt(queue->device, &ticket->receipt);
     rd_arena_free(&queue->arena, &ticket->lease);
-    rd_arena_free(&queue->results_arena, &ticket->results_lease); /* The ticket itself goes with this. */
+    if (ticket->twin)
+        rd_ticket_leave(queue, ticket->twin);
+    ticket->twin = NULL;
+    rd_ticket_leave(queue, ticket);
 }

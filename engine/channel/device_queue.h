@@ -12,13 +12,20 @@
 
 #define RD_MAX_DEVICES 64
 
-/* What goes with a capture, on any device but the host. Its number is that of the capture's first result. */
+/* What goes with a capture, on any device but the host. Its number is that of the capture's result.
+ * Several records may share a capture of statistics. */
 struct rd_ticket {
     struct rd_message message; /* It serves only an abandoned snapshot. */
     struct rd_lease lease;
     struct rd_lease results_lease;
     void *stream;
     struct rd_receipt receipt;
+    _Atomic uint32_t users;
+    bool is_counted; /* The writer has counted its result's bytes. */
+
+    /* An earlier capture of the same tensor, of which this is a user, and the tap that may share it if they agree. */
+    struct rd_ticket *twin;
+    struct rd_tap *tap_on_trial;
 };
 
 /* Memory behind the arena's leases. It is mapped when a snapshot first needs it, so statistics alone take none. */
@@ -41,7 +48,7 @@ struct rd_device_queue {
     struct rd_arena_memory on_device;
     struct rd_arena results_arena;
     struct rd_memory results;
-    _Atomic uint64_t last_stamp;
+    struct rd_memory scratch; /* If it `has_batches`: a counter for each ticket, then parts for each results lease. */
     struct rd_mailbox abandoned; /* Tickets of snapshots that were dropped after their copy was queued. */
     _Atomic bool lost_work;      /* Some requests were published for work that could not be queued. */
 };
@@ -106,7 +113,16 @@ static inline uint64_t rd_device_queue_progress(struct rd_device_queue *queue)
 bool rd_device_queue_grow(struct rd_device_queue *queue);
 /* The bytes of the arena that leases take up. It is only a gauge. */
 uint64_t rd_device_queue_used_bytes(struct rd_device_queue *queue);
-/* Give back all that a ticket holds, once its capture is over. */
+/* Where the capture with this ticket puts its results. Only a device that `has_batches` uses them. */
+struct rd_outputs rd_device_queue_outputs(const struct rd_device_queue *queue, uint32_t ticket);
+
+/* For a user of a ticket: add another, or stop being one. The capture's own request is a user until it is over. */
+static inline void rd_ticket_share(struct rd_ticket *ticket)
+{
+    rd_relaxed_add(&ticket->users, 1); /* Relaxed: the caller's own use keeps the count above 0. */
+}
+void rd_ticket_leave(struct rd_device_queue *queue, struct rd_ticket *ticket);
+/* For the writer, once a request's capture is over: give back what it held, and leave its ticket. */
 void rd_device_queue_release(struct rd_device_queue *queue, struct rd_ticket *ticket);
 
 #endif

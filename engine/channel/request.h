@@ -21,7 +21,7 @@ enum rd_source {
 /* What the request carries. */
 enum rd_content {
     RD_CONTENT_VALUES,
-    RD_CONTENT_DIGESTED, /* There are values, and the receipt has a result for each of their extents. */
+    RD_CONTENT_DIGESTED, /* There are values, and the receipt has their statistics and checksums. */
     RD_CONTENT_PARTIALS, /* There are no bytes. The receipt has a device's partial statistics. */
     RD_CONTENT_STATS,    /* There are no bytes. The producer has computed `stats`. */
 };

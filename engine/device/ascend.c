@@ -5,13 +5,13 @@
  * host: all the memory that it spans is copied there in the caller's stream, and the writer packs it. Likewise a
  * misaligned fetch goes to a bounce buffer, and is moved when its fence is seen to fire.
  *
- * After a fault, no event can be asked whether it has fired. So a copy straight to the host is followed by a copy of a
- * marker, which takes the place of a kernel's stamp. */
+ * An event that has failed reads as not ready, and only a wait for it tells the two apart. After a fault, no event can
+ * be asked whether it has fired. So a copy straight to the host is followed by a copy of a marker over its result. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <sys/utsname.h>
 
 #include "base/os.h"
 #include "device/ascend_api.h"
@@ -19,6 +19,7 @@
 
 #define MAX_SPAN_BYTES (64 * RD_MIB)
 #define MAX_HOST_COPY_BYTES RD_GIB
+#define FAILURE_CHECK_PERIOD_NS (100 * RD_MS)
 #define MAX_MOVES 1024 /* More than can be in flight. */
 
 struct ascend {
@@ -36,12 +37,14 @@ struct ascend {
         uint64_t nbytes;
     } moves[MAX_MOVES];
     uint64_t moves_begun, moves_done;
+    bool has_failed; /* Some event has. */
 };
 
 struct fence {
     void *event;
-    uint64_t moves;  /* On the copy stream: how many moves had begun when the fence was recorded. */
-    char *host_copy; /* Pinned: the packed bytes, then the span. */
+    uint64_t failure_check_ns; /* When to ask whether it has failed, or 0 before its first query. */
+    uint64_t moves;            /* On the copy stream: how many moves had begun when the fence was recorded. */
+    char *host_copy;           /* Pinned: the packed bytes, then the span. */
     uint64_t host_copy_bytes, first_byte, nbytes;
     struct rd_view view; /* Of the span. */
     char *to;            /* Where a capture's bytes go. */
@@ -189,7 +192,7 @@ static bool ascend_pin(struct rd_device *device, void *memory, uint64_t nbytes)
 
 static int make_marker(struct ascend *a)
 {
-    const size_t nbytes = sizeof(struct rd_result);
+    const size_t nbytes = RD_RESULT_BYTES;
     void *pattern;
     int status = acl.MallocHost(&pattern, nbytes);
     if (status)
@@ -204,12 +207,23 @@ static int make_marker(struct ascend *a)
     return status;
 }
 
-/* On Linux 5.10 and older, only memory that is locked can be registered. If this fails, fetches are bounced. */
+/* Up to Linux 5.10, the runtime may be given only host memory that it has allocated. */
+static bool kernel_can_register(void)
+{
+    struct utsname system;
+    if (uname(&system) < 0)
+        return false;
+    char *rest;
+    long major = strtol(system.release, &rest, 10);
+    long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+    return major > 5 || (major == 5 && minor > 10);
+}
+
+/* Without this, fetches are bounced through memory from aclrtMallocHost. */
 static void register_staging(struct ascend *a, const struct rd_device_setup *setup)
 {
-    if (!acl.HostRegisterV2 || !acl.HostUnregister)
+    if (!acl.HostRegisterV2 || !acl.HostUnregister || !kernel_can_register())
         return;
-    mlock(setup->staging, setup->staging_bytes);
     if (acl.HostRegisterV2(setup->staging, setup->staging_bytes, RD_ACL_HOST_PINNED) == 0)
         a->registered = setup->staging;
 }
@@ -264,6 +278,7 @@ static int ascend_record(struct rd_device *device, void **fence, void *stream, s
     struct fence *f = fence_at(fence);
     if (!f)
         return rd_fail_memory(err);
+    f->failure_check_ns = 0;
     f->moves = stream == device->copy_stream ? ((struct ascend *)device)->moves_begun : 0;
     void *before = enter_context(device);
     int status = f->event ? 0 : acl.CreateEventExWithFlag(&f->event, RD_ACL_EVENT_FOR_PROGRESS);
@@ -328,9 +343,7 @@ static int enqueue_copy(struct ascend *a, struct fence *f, const struct rd_captu
                                  c->stream);
     if (status || !f->to_host)
         return status;
-    struct rd_result *result = c->receipt->results;
-    rd_relaxed_store(&result->stamp, 0);
-    return acl.MemcpyAsync(result, sizeof(*result), a->marker, sizeof(*result), RD_ACL_TO_HOST, c->stream);
+    return acl.MemcpyAsync(c->receipt->result, RD_RESULT_BYTES, a->marker, RD_RESULT_BYTES, RD_ACL_TO_HOST, c->stream);
 }
 
 static int ascend_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
@@ -363,6 +376,22 @@ static void ascend_retire(struct rd_device *device, struct rd_receipt *receipt)
     pthread_mutex_unlock(&a->pool_lock);
 }
 
+/* For an event that is not ready. Returns the error of its stream, or 0. It may wait for a millisecond. */
+static int find_failure(struct ascend *a, struct fence *f)
+{
+    uint64_t now_ns = rd_now_ns();
+    if (!f->failure_check_ns)
+        f->failure_check_ns = now_ns + (a->has_failed ? 0 : FAILURE_CHECK_PERIOD_NS);
+    if (!acl.SynchronizeEventWithTimeout || now_ns < f->failure_check_ns)
+        return 0;
+    f->failure_check_ns = now_ns + FAILURE_CHECK_PERIOD_NS;
+    int status = acl.SynchronizeEventWithTimeout(f->event, 1);
+    if (status < RD_ACL_FIRST_INTERNAL_ERROR || status == RD_ACL_EVENT_TIMEOUT || status == RD_ACL_STREAM_TIMEOUT)
+        return 0;
+    a->has_failed = true;
+    return status;
+}
+
 static int ascend_query(struct rd_device *device, void *fence, struct rd_error *err)
 {
     struct ascend *a = (struct ascend *)device;
@@ -370,6 +399,8 @@ static int ascend_query(struct rd_device *device, void *fence, struct rd_error *
     void *before = enter_context(device);
     int fired = 0;
     int status = acl.QueryEventStatus(f->event, &fired);
+    if (!status && !fired)
+        status = find_failure(a, f);
     if (!status && fired && f->host_copy)
         status = finish_host_pack(a, f);
     leave_context(before);
@@ -389,7 +420,7 @@ static int ascend_poll(struct rd_device *device, struct rd_receipt *receipt, str
     struct fence *f = receipt->state;
     int rc = ascend_query(device, f, err);
     /* MARKER: the stream copies it after the bytes. */
-    if (rc >= 0 || !f->to_host || !atomic_load_explicit(&receipt->results->stamp, memory_order_acquire))
+    if (rc >= 0 || !f->to_host || !atomic_load_explicit(&receipt->result->done, memory_order_acquire))
         return rc;
     if (f->host_copy) {
         void *before = enter_context(device);

@@ -9,6 +9,11 @@
 enum { RD_ACL_TO_DEVICE = 1, RD_ACL_TO_HOST, RD_ACL_WITHIN_DEVICE };
 #define RD_ACL_EVENT_FOR_PROGRESS 0x2 /* Events that a stream can wait on, of flag 0x1, are limited in number. */
 #define RD_ACL_HOST_PINNED 0x10000000
+#define RD_ACL_FIRST_INTERNAL_ERROR                                                   \
+    500000 /* Lower codes are about a call's arguments, or what the product supports. \
+            */
+#define RD_ACL_STREAM_TIMEOUT 507046
+#define RD_ACL_EVENT_TIMEOUT 507047
 
 #define RD_ACL_FUNCTIONS(X)                                           \
     X(GetCurrentContext, void **)                                     \
@@ -27,9 +32,10 @@ enum { RD_ACL_TO_DEVICE = 1, RD_ACL_TO_HOST, RD_ACL_WITHIN_DEVICE };
     X(QueryEventStatus, void *, int *)
 
 /* Only newer releases have these. */
-#define RD_ACL_NEWER_FUNCTIONS(X)                 \
-    X(HostRegisterV2, void *, uint64_t, uint32_t) \
-    X(HostUnregister, void *)                     \
+#define RD_ACL_NEWER_FUNCTIONS(X)                   \
+    X(HostRegisterV2, void *, uint64_t, uint32_t)   \
+    X(SynchronizeEventWithTimeout, void *, int32_t) \
+    X(HostUnregister, void *)                       \
     X(ExceptionInfoCallbackRegister, void (*)(void *))
 #define RD_ACL_EXCEPTION_FIELDS(X) X(DeviceId) X(StreamId) X(TaskId) X(ThreadId) X(ErrorCode)
 

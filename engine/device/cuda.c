@@ -1,26 +1,39 @@
 /* NVIDIA GPUs, through the driver API and each device's primary context, which is the one that the runtime API and
  * the frameworks use. A base is a CUdeviceptr. Every call leaves the thread's own context current.
  *
- * Each capture is one kernel, whose groups stamp their results in pinned host memory. So a capture needs no event, and
+ * Each capture is one kernel, which ends by marking its result in pinned host memory. So a capture needs no event, and
  * the writer can still see that it has finished when a later fault has made every driver call fail. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "base/os.h"
 #include "device/cuda_api.h"
 #include "device/device.h"
+#include "device/known_ranges.h"
 
 #define HEALTH_CHECK_PERIOD_NS (10 * RD_MS)
-#define KNOWN_RANGES 256
-#define KNOWN_RANGE_LIFE_NS RD_SECOND
+
+/* What all dumpers and graphs share of one GPU. */
+struct gpu {
+    LIST_ENTRY(gpu) link;
+    void *context;
+    int users;
+    void *module;
+    void *kernels[RD_KERNEL_COUNT];
+    struct rd_known_ranges known;
+};
+
+static pthread_mutex_t gpus_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, gpu) gpus;
 
 struct cuda {
     struct rd_device device;
     int handle;
-    void *context, *module;
-    void *kernels[RD_KERNEL_COUNT];
+    void *context;
+    struct gpu *gpu;
     void *pinned[2]; /* The staging pool and the recorder's, if this device was the one to register them. */
     int pinned_count;
 
@@ -132,6 +145,21 @@ static int cuda_identify(const struct rd_place *place, struct rd_device_id *id, 
     return 0;
 }
 
+/* Unloading can wait for the whole device, so it is done outside the lock. */
+static void leave_gpu(struct gpu *gpu)
+{
+    pthread_mutex_lock(&gpus_lock);
+    bool is_last = --gpu->users == 0;
+    if (is_last)
+        LIST_REMOVE(gpu, link);
+    pthread_mutex_unlock(&gpus_lock);
+    if (!is_last)
+        return;
+    if (gpu->module)
+        cu.ModuleUnload(gpu->module);
+    free(gpu);
+}
+
 static void cuda_close(struct rd_device *device)
 {
     struct cuda *c = (struct cuda *)device;
@@ -142,8 +170,8 @@ static void cuda_close(struct rd_device *device)
     }
     for (int i = 0; i < c->pinned_count; i++)
         cu.MemHostUnregister(c->pinned[i]);
-    if (c->module)
-        cu.ModuleUnload(c->module);
+    if (c->gpu)
+        leave_gpu(c->gpu);
     leave_context(saved);
     cu.DevicePrimaryCtxRelease(c->handle);
     free(c);
@@ -206,23 +234,47 @@ static bool cuda_pin(struct rd_device *device, void *memory, uint64_t nbytes)
     return status == 0;
 }
 
-/* The kernels are loaded at open, because loading one later can wait for the whole device. */
-static int load_kernels(struct cuda *c, struct rd_error *err)
+static int load_kernels(struct gpu *gpu)
 {
-    int status = cu.ModuleLoadData(&c->module, rd_kernels_ptx);
+    int status = gpu->module ? 0 : cu.ModuleLoadData(&gpu->module, rd_kernels_ptx);
     for (int i = 0; i < RD_KERNEL_COUNT && !status; i++)
-        status = cu.ModuleGetFunction(&c->kernels[i], c->module, rd_kernel_names[i]);
-    c->device.can_digest = true;
-    return check(status, "loading the kernels", err);
+        if (!gpu->kernels[i])
+            status = cu.ModuleGetFunction(&gpu->kernels[i], gpu->module, rd_kernel_names[i]);
+    return status;
+}
+
+static struct gpu *find_or_add_gpu(void *context)
+{
+    struct gpu *gpu = LIST_FIRST(&gpus);
+    while (gpu && gpu->context != context)
+        gpu = LIST_NEXT(gpu, link);
+    if (!gpu && (gpu = calloc(1, sizeof(*gpu)))) {
+        gpu->context = context;
+        LIST_INSERT_HEAD(&gpus, gpu, link);
+    }
+    return gpu;
+}
+
+/* The kernels are loaded at open, because loading one later can wait for the whole device. */
+static int join_gpu(struct cuda *c, bool needs_kernels, struct rd_error *err)
+{
+    pthread_mutex_lock(&gpus_lock);
+    c->gpu = find_or_add_gpu(c->context);
+    if (c->gpu)
+        c->gpu->users++;
+    int status = c->gpu && needs_kernels ? load_kernels(c->gpu) : 0;
+    pthread_mutex_unlock(&gpus_lock);
+    c->device.can_digest = needs_kernels;
+    return c->gpu ? check(status, "loading the kernels", err) : rd_fail_memory(err);
 }
 
 static int create_resources(struct cuda *c, const struct rd_device_setup *setup, struct rd_error *err)
 {
-    int rc = setup->captures ? load_kernels(c, err) : 0;
-    if (rc < 0 || !setup->staging)
+    int rc = join_gpu(c, setup->captures, err);
+    if (rc < 0)
         return rc;
     int status = cu.StreamCreate(&c->device.copy_stream, RD_CU_STREAM_NON_BLOCKING);
-    if (status)
+    if (status || !setup->staging)
         return check(status, "cuStreamCreate", err);
     status = pin_range(c, setup->staging, setup->staging_bytes);
     return check(status, "pinning the staging pool (try a lower staging_size)", err);
@@ -254,15 +306,7 @@ static int cuda_open(struct rd_device **out, const struct rd_device_setup *setup
     return rc;
 }
 
-/* An allocation that the driver has vouched for. A framework's tensors lie in a few large ones, so each thread
- * remembers them for a while, and most dumps need not ask. */
-struct known_range {
-    uint64_t start, end;
-    uint64_t until_ns;
-    uintptr_t device;
-};
-
-static int ask_about_pointer(uintptr_t device, uint64_t address, struct known_range *range, struct rd_error *err)
+static int ask_about_pointer(uintptr_t device, uint64_t address, struct rd_address_range *range, struct rd_error *err)
 {
     unsigned type = 0, is_managed = 0;
     int ordinal = 0;
@@ -277,35 +321,27 @@ static int ask_about_pointer(uintptr_t device, uint64_t address, struct known_ra
     if (type == RD_CU_MEMORYTYPE_DEVICE && !is_managed && (uintptr_t)ordinal != device)
         return rd_fail(err, -EINVAL, "its memory is on CUDA device %d, but its device_index is %" PRIuPTR, ordinal,
                        device);
-    *range = (struct known_range){.start = start, .end = start + nbytes, .device = device};
+    *range = (struct rd_address_range){.start = start, .end = start + nbytes};
     return 0;
 }
 
-static int check_pointer(uintptr_t device, uint64_t address, uint64_t now_ns, uint64_t *range_end, struct rd_error *err)
+static int check_pointer(struct rd_device *device, uint64_t address, uint64_t now_ns, uint64_t *range_end,
+                         struct rd_error *err)
 {
-    static _Thread_local struct known_range ranges[KNOWN_RANGES];
-    static _Thread_local uint32_t used, next;
-    for (uint32_t i = 0; i < used; i++) {
-        const struct known_range *range = &ranges[i];
-        if (address >= range->start && address < range->end && range->device == device && now_ns < range->until_ns) {
-            *range_end = range->end;
-            return 0;
-        }
-    }
-    struct known_range found;
-    int rc = ask_about_pointer(device, address, &found, err);
+    struct rd_known_ranges *known = &((struct cuda *)device)->gpu->known;
+    if (rd_known_ranges_find(known, address, now_ns, range_end))
+        return 0;
+    struct rd_address_range found;
+    int rc = ask_about_pointer(device->id.device, address, &found, err);
     if (rc < 0)
         return rc;
-    found.until_ns = now_ns + KNOWN_RANGE_LIFE_NS;
-    ranges[next] = found;
-    used = rd_max(used, next + 1);
-    next = (next + 1) % KNOWN_RANGES;
+    rd_known_ranges_add(known, found);
     *range_end = found.end;
     return 0;
 }
 
 /* A bad pointer would fault in the caller's stream, and that error sticks to its context. */
-static int check_pointers(uintptr_t device, const struct rd_view *view, struct rd_error *err)
+static int check_pointers(struct rd_device *device, const struct rd_view *view, struct rd_error *err)
 {
     uint64_t origin = (uintptr_t)view->base + view->offset_bytes;
     uint64_t last = origin + (uint64_t)view->end_bytes - 1;
@@ -335,36 +371,79 @@ static int cuda_admit(struct rd_device *device, const struct rd_view *view, void
     else if (capturing) /* A graph's own memory is not there until it is launched, so it cannot be checked. */
         rc = RD_STREAM_CAPTURED;
     else
-        rc = check_pointers(device->id.device, view, err);
+        rc = check_pointers(device, view, err);
     leave_context(saved);
     return rc == 0 && !saved.moved ? RD_IN_CONTEXT : rc;
+}
+
+struct launch {
+    uint32_t kernel, groups;
+    void *stream;
+    void **arguments;
+    bool in_context;
+};
+
+static int launch(struct rd_device *device, struct launch l, struct rd_error *err)
+{
+    void *kernel = ((struct cuda *)device)->gpu->kernels[l.kernel];
+    struct thread_state saved = l.in_context ? (struct thread_state){0} : enter_context(device, false);
+    int status = cu.LaunchKernel(kernel, l.groups, 1, 1, RD_GROUP_THREADS, 1, 1, 0, l.stream, l.arguments, NULL);
+    leave_context(saved);
+    return check(status, "launching a kernel", err);
 }
 
 static int cuda_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
     uint64_t from = (uintptr_t)c->view->base;
     uint64_t to = c->to ? (uintptr_t)c->to->base : 0;
-    uint64_t results = c->results ? (uintptr_t)c->results->base + c->results_bytes : 0;
+    struct rd_outputs out = c->outputs;
     struct rd_plan plan;
     rd_capture_plan(c, from + c->view->offset_bytes, &plan);
-    void *arguments[] = {&from, &to, &results, &plan};
-    void *kernel = ((struct cuda *)device)->kernels[rd_kernel_for(c->work, c->dtype)];
-    uint32_t groups = rd_groups_for(c->work, c->nbytes);
-
-    struct thread_state saved = c->in_context ? (struct thread_state){0} : enter_context(device, false);
-    int status = cu.LaunchKernel(kernel, groups, 1, 1, RD_GROUP_THREADS, 1, 1, 0, c->stream, arguments, NULL);
-    leave_context(saved);
-    return check(status, "launching a kernel", err);
+    struct launch l = {
+        .kernel = rd_kernel_for(c->work, c->dtype),
+        .groups = (uint32_t)plan.groups,
+        .stream = c->stream,
+        .arguments = (void *[]){&from, &to, &out.result, &out.parts, &out.arrivals, &out.graph_switch, &plan},
+        .in_context = c->in_context,
+    };
+    return launch(device, l, err);
 }
 
-static bool all_stamped(struct rd_receipt *receipt)
+static int cuda_launch_batch(struct rd_device *device, const struct rd_batch *batch, struct rd_error *err)
 {
-    /* STAMP: pairs with the fence in stamp_result, in engine/kernels/common.cl. */
-    for (; receipt->results_seen < receipt->result_count; receipt->results_seen++)
-        if (atomic_load_explicit(&receipt->results[receipt->results_seen].stamp, memory_order_acquire) !=
-            receipt->stamp)
-            return false;
-    return true;
+    uint64_t from = 0; /* So an item's `from_bytes` is its address. */
+    struct rd_outputs out = batch->outputs;
+    const struct rd_batch_item *last = &batch->plan.items[batch->plan.count - 1];
+    struct launch l = {
+        .kernel = batch->work == RD_WORK_RELAY ? RD_KERNEL_RELAY : RD_KERNEL_SUM_BATCH,
+        .groups = last->first_group + last->groups,
+        .stream = batch->stream,
+        .arguments = (void *[]){&from, &out.result, &out.parts, &out.arrivals, (void *)&batch->plan},
+    };
+    return launch(device, l, err);
+}
+
+static int cuda_store(struct rd_device *device, const struct rd_words *words, void *stream, struct rd_error *err)
+{
+    struct launch l = {
+        .kernel = RD_KERNEL_STORE, .groups = 1, .stream = stream, .arguments = (void *[]){(void *)words}};
+    return launch(device, l, err);
+}
+
+static int cuda_clear(struct rd_device *device, const struct rd_memory *memory, uint64_t nbytes, struct rd_error *err)
+{
+    struct thread_state saved = enter_context(device, true);
+    int status = cu.MemsetD32Async((uintptr_t)memory->base, 0, nbytes / 4, device->copy_stream);
+    if (!status)
+        status = cu.StreamSynchronize(device->copy_stream);
+    leave_context(saved);
+    return check(status, "clearing device memory", err);
+}
+
+static bool is_done(const struct rd_receipt *receipt)
+{
+    /* DONE: pairs with the fence in `announce`, in engine/kernels/common.cl. */
+    return atomic_load_explicit(&receipt->result->done, memory_order_acquire);
 }
 
 /* A fault sticks to the whole context, so our own stream shows it too. */
@@ -383,10 +462,10 @@ static void check_health(struct cuda *c)
 static int cuda_poll(struct rd_device *device, struct rd_receipt *receipt, struct rd_error *err)
 {
     struct cuda *c = (struct cuda *)device;
-    if (all_stamped(receipt))
+    if (is_done(receipt))
         return 1;
     check_health(c);
-    return all_stamped(receipt) ? 1 : check(c->fault, "work on the GPU", err);
+    return is_done(receipt) ? 1 : check(c->fault, "work on the GPU", err);
 }
 
 static int cuda_record(struct rd_device *device, void **fence, void *stream, struct rd_error *err)
@@ -436,7 +515,7 @@ const struct rd_device_ops rd_cuda_ops = {
     .name = "cuda",
     .advice = "Only needed for CUDA tensors: install NVIDIA's driver.",
     .has_addresses = true,
-    .has_graphs = true,
+    .has_batches = true,
     .describe = cuda_describe,
     .identify = cuda_identify,
     .open = cuda_open,
@@ -445,6 +524,9 @@ const struct rd_device_ops rd_cuda_ops = {
     .unmap = cuda_unmap,
     .admit = cuda_admit,
     .capture = cuda_capture,
+    .clear = cuda_clear,
+    .launch_batch = cuda_launch_batch,
+    .store = cuda_store,
     .poll = cuda_poll,
     .pin = cuda_pin,
     .record = cuda_record,

@@ -47,6 +47,7 @@
     X(MemcpyAsync, uint64_t, uint64_t, size_t, void *)                                                             \
     X(MemcpyDtoHAsync, void *, uint64_t, size_t, void *)                                                           \
     X(MemcpyHtoDAsync, uint64_t, const void *, size_t, void *)                                                     \
+    X(MemsetD32Async, uint64_t, unsigned, size_t, void *)                                                          \
     X(StreamCreate, void **, unsigned)                                                                             \
     X(StreamDestroy, void *)                                                                                       \
     X(StreamSynchronize, void *)                                                                                   \

@@ -47,12 +47,12 @@ void rd_capture_plan(const struct rd_capture *c, uint64_t address_bits, struct r
         .to_bytes = c->to_bytes,
         .first_byte = c->first_byte,
         .nbytes = c->work == RD_WORK_MARK ? 0 : c->nbytes,
-        .stamp = c->receipt ? c->receipt->stamp : 0,
+        .groups = rd_groups_for(c->work, c->nbytes),
         .dtype = c->dtype,
     };
     if (c->work == RD_WORK_COPY_DIGEST)
         plan->flags |= RD_PLAN_COPIES;
-    if (c->work == RD_WORK_COPY_DIGEST || c->work == RD_WORK_DIGEST)
+    if (rd_work_has_checksums(c->work))
         plan->flags |= RD_PLAN_CHECKSUMS;
     rd_plan_reading(plan, c->view, address_bits);
 }

@@ -1,8 +1,8 @@
 /* The table that every device back end fills. A runtime is opened with dlopen at its first use.
  *
- * Nothing here waits for the device but `unmap`, `settle` and `close`. A receipt follows a capture in the caller's
- * stream. A fence follows copies to the host: a NULL one is made at its first `record`, and it is reused once `query`
- * has seen it fire. */
+ * Nothing here waits for the device but `unmap`, `clear`, `settle` and `close`. A receipt follows a capture in the
+ * caller's stream. A fence follows copies to the host: a NULL one is made at its first `record`, and it is reused once
+ * `query` has seen it fire. */
 #ifndef RD_DEVICE_H
 #define RD_DEVICE_H
 
@@ -47,13 +47,27 @@ struct rd_memory {
 
 /* Follows a capture, from the call that queues it until the writer is done with it. */
 struct rd_receipt {
-    struct rd_result *results; /* On the host. */
-    uint32_t result_count;
-    uint32_t results_seen; /* For `poll`. */
-    uint64_t stamp;        /* No earlier capture on the device had it. */
-    const void *base;      /* Where `fetch` finds the bytes. `capture` may change these two. */
+    struct rd_result *result; /* On the host. */
+    uint32_t extent_count;    /* How many checksums it has. */
+    const void *base;         /* Where `fetch` finds the bytes. `capture` may change these two. */
     uint64_t offset;
     void *state; /* The back end's. It starts as NULL. */
+};
+
+/* Where a kernel's results go, on a device that `has_batches`. Each is an address on the device. */
+struct rd_outputs {
+    uint64_t result;       /* 0 for a copy within a graph. */
+    uint64_t parts;        /* Room for a struct rd_part for each group, which no other running kernel uses. */
+    uint64_t arrivals;     /* A 32-bit counter, which is 0 between kernels. */
+    uint64_t graph_switch; /* Within a graph: a word that is read at each replay, such as RD_SWITCH_OFF. Else 0. */
+};
+
+/* One launch for many tensors. */
+struct rd_batch {
+    enum rd_work work; /* A sum or a relay. */
+    void *stream;
+    struct rd_outputs outputs; /* Those of result 0. */
+    struct rd_batch_plan plan;
 };
 
 /* Work for a stream, on a range of a view's packed order. `first_byte` and `to_bytes` are multiples of 16. */
@@ -64,8 +78,7 @@ struct rd_capture {
     uint64_t first_byte, nbytes;
     const struct rd_memory *to; /* For a copy. It may write up to the next multiple of 16 bytes. */
     uint64_t to_bytes;
-    const struct rd_memory *results; /* NULL on the host, and for a copy within a graph. */
-    uint64_t results_bytes;          /* From the start of that memory. */
+    struct rd_outputs outputs;
     void *stream;
     struct rd_receipt *receipt; /* NULL on the host, and within a graph. */
     bool in_context;            /* `admit` has just given RD_IN_CONTEXT on this thread. */
@@ -80,7 +93,7 @@ struct rd_device_ops {
     const char *name;   /* As runs and commands spell it. */
     const char *advice; /* What `ringdump doctor` says if `describe` fails. */
     bool has_addresses; /* A base is an address, and not a handle. */
-    bool has_graphs;    /* Its streams can be captured, and it does RD_WORK_RELAY. */
+    bool has_batches;   /* It has the three calls for them below, and its streams can be captured into graphs. */
 
     /* Any thread. */
     int (*describe)(char *text, size_t size, struct rd_error *err); /* Name the devices that are here. */
@@ -93,6 +106,11 @@ struct rd_device_ops {
     /* Refuse memory that is not this device's (-EINVAL), or that it cannot capture (-ENOTSUP). */
     int (*admit)(struct rd_device *device, const struct rd_view *view, void *stream, struct rd_error *err);
     int (*capture)(struct rd_device *device, const struct rd_capture *capture, struct rd_error *err);
+
+    /* Only if it `has_batches`. Any thread. `clear` zeroes the start of some memory, and waits for that. */
+    int (*clear)(struct rd_device *device, const struct rd_memory *memory, uint64_t nbytes, struct rd_error *err);
+    int (*launch_batch)(struct rd_device *device, const struct rd_batch *batch, struct rd_error *err);
+    int (*store)(struct rd_device *device, const struct rd_words *words, void *stream, struct rd_error *err);
 
     /* The rest are NULL for the host, whose memory is always ready and in reach. One thread at a time calls them. */
     int (*poll)(struct rd_device *device, struct rd_receipt *receipt, struct rd_error *err); /* As `query`. */

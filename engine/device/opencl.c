@@ -228,7 +228,7 @@ static int32_t build(struct opencl *o)
     snprintf(options, sizeof(options), "-DGROUP_THREADS=%zu", o->group_threads);
     if (!status)
         status = cl.BuildProgram(program, 1, &device, options, NULL, NULL);
-    int count = o->device.can_digest ? RD_KERNEL_COUNT : RD_KERNEL_FIRST_DIGEST;
+    int count = o->device.can_digest ? RD_KERNEL_COUNT : RD_KERNEL_COMBINE;
     for (int i = 0; i < count && !status; i++)
         o->kernels[i] = cl.CreateKernel(program, rd_kernel_names[i], &status);
     if (program)
@@ -243,25 +243,58 @@ static void clear_fence(void **fence)
     *fence = NULL;
 }
 
-static int32_t launch(struct opencl *o, const struct rd_capture *c, void *to, void *results, void **fence)
-{
+/* A kernel's arguments, in the order of ARGUMENTS in engine/kernels/entries.cl. */
+enum { FROM, TO, RESULT, PARTS, ARRIVALS, GRAPH_SWITCH, BUFFER_COUNT };
+struct arguments {
+    const void *buffers[BUFFER_COUNT];
     struct rd_plan plan;
-    rd_capture_plan(c, misalignment_of(c->view) | c->view->offset_bytes, &plan);
-    plan.to_bytes = 0;
-    const void *buffers[] = {c->view->base, to, results};
-    size_t group = o->group_threads;
-    size_t threads = group * rd_groups_for(c->work, c->nbytes);
+};
 
+/* Queue a kernel that waits for `fence`, if there is one, and that takes its place. */
+static int32_t run_after(void **fence, struct opencl *o, void *queue, uint32_t number, uint64_t groups,
+                         const struct arguments *arguments)
+{
+    size_t group = o->group_threads;
+    size_t threads = group * groups;
+    void *event = NULL;
     pthread_mutex_lock(&o->kernel_lock);
     int32_t status = o->kernels[RD_KERNEL_PACK] ? 0 : build(o);
-    void *kernel = o->kernels[rd_kernel_for(c->work, c->dtype)];
-    for (uint32_t i = 0; i < rd_countof(buffers) && !status; i++)
-        status = cl.SetKernelArg(kernel, i, sizeof(void *), (const void *)&buffers[i]);
+    void *kernel = o->kernels[number];
+    for (uint32_t i = 0; i < BUFFER_COUNT && !status; i++)
+        status = cl.SetKernelArg(kernel, i, sizeof(void *), (const void *)&arguments->buffers[i]);
     if (!status)
-        status = cl.SetKernelArg(kernel, rd_countof(buffers), sizeof(plan), &plan);
+        status = cl.SetKernelArg(kernel, BUFFER_COUNT, sizeof(arguments->plan), &arguments->plan);
     if (!status)
-        status = cl.EnqueueNDRangeKernel(c->stream, kernel, 1, NULL, &threads, &group, 0, NULL, fence);
+        status = cl.EnqueueNDRangeKernel(queue, kernel, 1, NULL, &threads, &group, *fence ? 1 : 0,
+                                         *fence ? fence : NULL, &event);
     pthread_mutex_unlock(&o->kernel_lock);
+    if (status)
+        return status;
+    clear_fence(fence);
+    *fence = event;
+    return 0;
+}
+
+static int32_t launch(struct opencl *o, const struct rd_capture *c, void *to, void *result, void **fence)
+{
+    struct arguments arguments = {.buffers = {[FROM] = c->view->base, [TO] = to, [RESULT] = result}};
+    rd_capture_plan(c, misalignment_of(c->view) | c->view->offset_bytes, &arguments.plan);
+    arguments.plan.to_bytes = 0;
+    uint64_t groups = arguments.plan.groups;
+    uint32_t kernel = rd_kernel_for(c->work, c->dtype);
+    if (!result || groups == 1)
+        return run_after(fence, o, c->stream, kernel, groups, &arguments);
+
+    int32_t status;
+    void *parts = cl.CreateBuffer((void *)o->device.id.context, RD_CL_MEM_READ_WRITE, groups * sizeof(struct rd_part),
+                                  NULL, &status);
+    if (status)
+        return status;
+    arguments.buffers[PARTS] = parts;
+    status = run_after(fence, o, c->stream, kernel, groups, &arguments);
+    if (!status)
+        status = run_after(fence, o, c->stream, RD_KERNEL_COMBINE, 1, &arguments);
+    cl.ReleaseMemObject(parts);
     return status;
 }
 
@@ -293,8 +326,8 @@ static int32_t read_after(void **fence, void *queue, void *to, const void *buffe
 static int32_t launch_and_read(struct opencl *o, const struct rd_capture *c, struct snapshot *snapshot)
 {
     bool is_copy = c->work == RD_WORK_COPY;
-    void *host = is_copy ? (char *)c->to->host + c->to_bytes : (char *)c->receipt->results;
-    uint64_t nbytes = is_copy ? c->nbytes : c->receipt->result_count * sizeof(struct rd_result);
+    void *host = is_copy ? (char *)c->to->host + c->to_bytes : (char *)c->receipt->result;
+    uint64_t nbytes = is_copy ? c->nbytes : rd_result_bytes(c->receipt->extent_count);
     int32_t status;
     void *buffer =
         cl.CreateBuffer((void *)o->device.id.context, RD_CL_MEM_READ_WRITE, rd_round_up(nbytes, 16), NULL, &status);

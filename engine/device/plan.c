@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-/* So many groups fill a large GPU, and each gets at least so much to read. */
-#define MAX_SHARING_GROUPS 512
-#define MIN_GROUP_BYTES (32 * RD_KIB)
+/* Each group gets at least so much to read. A batch fills the device with fewer groups for each tensor. */
+#define MIN_GROUP_BYTES (64 * RD_KIB)
+#define MIN_BATCH_GROUP_BYTES (512 * RD_KIB)
 
 RD_EMBED(rd_common_cl, "engine/kernels/common.cl");
 RD_EMBED(rd_reading_cl, "engine/kernels/reading.cl");
@@ -21,10 +21,11 @@ enum family { BYTES, BOOLS, INT8S, INT16S, INT32S, INT64S, F8S, F16S, BF16S, F32
 
 #define DIGEST(family) [RD_KERNEL_FIRST_DIGEST + (family)]
 const char *const rd_kernel_names[RD_KERNEL_COUNT] = {
-    [RD_KERNEL_PACK] = "rd_pack",       [RD_KERNEL_RELAY] = "rd_relay",     DIGEST(BYTES) = "rd_digest_bytes",
-    DIGEST(BOOLS) = "rd_digest_bool",   DIGEST(INT8S) = "rd_digest_int8",   DIGEST(INT16S) = "rd_digest_int16",
-    DIGEST(INT32S) = "rd_digest_int32", DIGEST(INT64S) = "rd_digest_int64", DIGEST(F8S) = "rd_digest_f8",
-    DIGEST(F16S) = "rd_digest_f16",     DIGEST(BF16S) = "rd_digest_bf16",   DIGEST(F32S) = "rd_digest_f32",
+    [RD_KERNEL_PACK] = "rd_pack",       [RD_KERNEL_RELAY] = "rd_relay",         [RD_KERNEL_STORE] = "rd_store",
+    [RD_KERNEL_COMBINE] = "rd_combine", [RD_KERNEL_SUM_BATCH] = "rd_sum_batch", DIGEST(BYTES) = "rd_digest_bytes",
+    DIGEST(BOOLS) = "rd_digest_bool",   DIGEST(INT8S) = "rd_digest_int8",       DIGEST(INT16S) = "rd_digest_int16",
+    DIGEST(INT32S) = "rd_digest_int32", DIGEST(INT64S) = "rd_digest_int64",     DIGEST(F8S) = "rd_digest_f8",
+    DIGEST(F16S) = "rd_digest_f16",     DIGEST(BF16S) = "rd_digest_bf16",       DIGEST(F32S) = "rd_digest_f32",
     DIGEST(F64S) = "rd_digest_f64",
 };
 
@@ -38,7 +39,7 @@ uint32_t rd_kernel_for(enum rd_work work, uint32_t dtype)
     };
     if (work == RD_WORK_MARK || work == RD_WORK_COPY)
         return RD_KERNEL_PACK;
-    return work == RD_WORK_RELAY ? RD_KERNEL_RELAY : RD_KERNEL_FIRST_DIGEST + families[dtype];
+    return RD_KERNEL_FIRST_DIGEST + families[dtype];
 }
 
 uint32_t rd_groups_for(enum rd_work work, uint64_t nbytes)
@@ -49,11 +50,16 @@ uint32_t rd_groups_for(enum rd_work work, uint64_t nbytes)
     case RD_WORK_DIGEST:
     case RD_WORK_COPY_DIGEST:
         return (uint32_t)((nbytes - RD_SHORT_INPUT_BYTES - 1) / RD_DEVICE_EXTENT_BYTES + 1);
-    case RD_WORK_RELAY: /* Each thread copies a word. */
-        return (uint32_t)((nbytes / 8 - 1) / RD_GROUP_THREADS + 1);
     default:
-        return (uint32_t)rd_min((nbytes - 1) / MIN_GROUP_BYTES + 1, MAX_SHARING_GROUPS);
+        return (uint32_t)rd_min((nbytes - 1) / MIN_GROUP_BYTES + 1, RD_MAX_SHARING_GROUPS);
     }
+}
+
+uint32_t rd_groups_in_batch(enum rd_work work, uint64_t nbytes)
+{
+    if (work == RD_WORK_RELAY) /* Each thread copies a word. */
+        return (uint32_t)((nbytes / 8 - 1) / RD_GROUP_THREADS + 1);
+    return (uint32_t)rd_min((nbytes - 1) / MIN_BATCH_GROUP_BYTES + 1, RD_MAX_SHARING_GROUPS);
 }
 
 /* Rows of less than a chunk are read well enough in packed order. */

@@ -18,18 +18,32 @@ enum rd_work {
     RD_WORK_SUM,    /* Compute the statistics. */
     RD_WORK_DIGEST, /* Compute the statistics, and a checksum for each extent. The view is aligned and contiguous. */
     RD_WORK_COPY_DIGEST, /* Copy the bytes, and digest the copy. */
-    RD_WORK_RELAY,       /* The view holds results. Copy them, with a new stamp. */
+    RD_WORK_RELAY,       /* The view holds results that a graph has left. Copy them. */
 };
 
-/* What one group of threads gives. */
+/* What a capture gives the host. Results lie at multiples of RD_RESULT_BYTES, and are numbered by those. */
 struct rd_result {
     struct rd_partial partial;
-    uint64_t checksum;
-    uint64_t unused[4]; /* The size is a multiple of the arena's grain, so only a stamp ever lies in a stamp's place. */
-    _Atomic uint64_t stamp; /* The group writes this last. */
+    _Atomic uint64_t done; /* The host clears this before the capture, and the device sets it last. */
+    uint64_t checksums[];  /* One for each extent, if the work is a digest. */
 };
 
-_Static_assert(sizeof(struct rd_result) == 128, "engine/kernels/common.cl has the same layout");
+#define RD_RESULT_BYTES 128
+
+/* What one group of threads gives. It stays on the device. */
+struct rd_part {
+    struct rd_partial partial;
+    uint64_t checksum;
+};
+
+_Static_assert(sizeof(struct rd_result) == 104, "engine/kernels/common.cl has the same layout");
+
+/* So many groups fill a large GPU. No work but a digest has more. */
+#define RD_MAX_SHARING_GROUPS 512
+
+/* The values of a switch in a graph. Any other is an address, to which a copy goes in place of its own. */
+#define RD_SWITCH_AS_CAPTURED 0
+#define RD_SWITCH_OFF 1
 
 #define RD_PLAN_COPIES 1u
 #define RD_PLAN_CHECKSUMS 2u
@@ -38,7 +52,7 @@ _Static_assert(sizeof(struct rd_result) == 128, "engine/kernels/common.cl has th
 struct rd_plan {
     uint64_t from_bytes, to_bytes;
     uint64_t first_byte, nbytes; /* The range of the packed order. */
-    uint64_t stamp;
+    uint64_t groups;
     /* If a dimension before the last has the smallest stride: the packed bytes of one index of it, and its size. */
     uint64_t row_bytes, rows_across;
     uint32_t flags, dtype;
@@ -47,7 +61,33 @@ struct rd_plan {
     int64_t strides_bytes[RD_MAX_DIMS + 1];
 };
 
-enum { RD_KERNEL_PACK, RD_KERNEL_RELAY, RD_KERNEL_FIRST_DIGEST, RD_KERNEL_COUNT = RD_KERNEL_FIRST_DIGEST + 11 };
+/* One launch for many tensors. This and the next fit the 4 KiB that a kernel's arguments may take. */
+#define RD_BATCH_ITEMS 120
+struct rd_batch_plan {
+    uint64_t count;
+    struct rd_batch_item {
+        uint64_t from_bytes, nbytes;
+        uint32_t result, dtype;
+        uint32_t first_group, groups;
+    } items[RD_BATCH_ITEMS];
+};
+
+/* Words to be stored in device memory. */
+#define RD_STORED_WORDS 240
+struct rd_words {
+    uint64_t count;
+    uint64_t addresses[RD_STORED_WORDS], values[RD_STORED_WORDS];
+};
+
+enum {
+    RD_KERNEL_PACK,
+    RD_KERNEL_RELAY,
+    RD_KERNEL_STORE,
+    RD_KERNEL_COMBINE, /* From here on they need doubles. */
+    RD_KERNEL_SUM_BATCH,
+    RD_KERNEL_FIRST_DIGEST,
+    RD_KERNEL_COUNT = RD_KERNEL_FIRST_DIGEST + 11,
+};
 extern const char *const rd_kernel_names[RD_KERNEL_COUNT];
 
 /* The kernels as OpenCL sources, and as PTX. */
@@ -55,10 +95,28 @@ extern const char *const rd_kernel_names[RD_KERNEL_COUNT];
 extern const char *const rd_kernel_sources[RD_KERNEL_SOURCE_COUNT];
 extern const char rd_kernels_ptx[];
 
-/* The kernel for some work. A dtype of 0 gives the hash and no statistics. */
+/* The kernel for some work on one tensor. A dtype of 0 gives the hash and no statistics. */
 uint32_t rd_kernel_for(enum rd_work work, uint32_t dtype);
-/* How many groups do the work on so many bytes. Each gives one result, but for a relay. */
+/* How many groups do the work on so many bytes. */
 uint32_t rd_groups_for(enum rd_work work, uint64_t nbytes);
+/* The same for an item of a batch, whose work is a sum or a relay. */
+uint32_t rd_groups_in_batch(enum rd_work work, uint64_t nbytes);
+
+static inline bool rd_work_has_checksums(enum rd_work work)
+{
+    return work == RD_WORK_DIGEST || work == RD_WORK_COPY_DIGEST;
+}
+
+static inline uint64_t rd_result_bytes(uint32_t extent_count)
+{
+    return sizeof(struct rd_result) + extent_count * sizeof(uint64_t);
+}
+
+static inline bool rd_batch_can_sum(const struct rd_view *view, uint32_t dtype)
+{
+    bool is_aligned = ((uintptr_t)view->base + view->offset_bytes) % rd_dtype_bytes(dtype) == 0;
+    return (dtype == RD_F32 || dtype == RD_BF16 || dtype == RD_F16) && rd_view_is_contiguous(view) && is_aligned;
+}
 
 /* Fill in how to read a view, with the widest unit that every address allows. `plan` has its range already.
  * `address_bits` has every low bit that may be set in the address of the view's first element. */

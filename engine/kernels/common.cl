@@ -1,8 +1,8 @@
 /* What all the device kernels share. The kernels are one program, made of the files in the Makefile's DEVICE_KERNELS.
  * OpenCL builds it at run time, and `make ptx` turns it into kernels.ptx for CUDA.
  *
- * A chunk is 16 bytes of the tensor in packed order. Each group of threads gives one result, and the writer combines
- * those in order. So there are no atomics, and nothing depends on timing. */
+ * A chunk is 16 bytes of the tensor in packed order. Each group of threads gives one part of the result, and one group
+ * adds the parts in a fixed order. Timing decides only which group that is, so it has no effect on the result. */
 #ifdef __NVPTX__
 typedef unsigned char uchar;
 typedef unsigned short ushort;
@@ -14,6 +14,7 @@ typedef uint uint4 __attribute__((ext_vector_type(4)));
 #define MEMBER ((uint)__nvvm_read_ptx_sreg_tid_x())
 #define BARRIER() __syncthreads()
 #define FENCE_FOR_HOST() __nvvm_membar_sys()
+#define FENCE_FOR_GROUPS() __nvvm_membar_gl()
 #define as_float(x) __builtin_astype(x, float)
 #define as_double(x) __builtin_astype(x, double)
 #define as_long(x) __builtin_astype(x, long)
@@ -29,12 +30,20 @@ static inline ulong mul_hi(ulong a, ulong b)
     __asm__("mul.hi.u64 %0, %1, %2;" : "=l"(high) : "l"(a), "l"(b));
     return high;
 }
+
+static inline uint atomic_inc(__global uint *counter)
+{
+    uint before;
+    __asm__ volatile("atom.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+    return before;
+}
 #else
 #define GROUP ((uint)get_group_id(0))
 #define GROUPS ((uint)get_num_groups(0))
 #define MEMBER ((uint)get_local_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define FENCE_FOR_HOST() /* The results are read by a later command in the queue. */
+#define FENCE_FOR_GROUPS() mem_fence(CLK_GLOBAL_MEM_FENCE)
 #endif
 
 /* An OpenCL device without doubles gets only rd_pack. */
@@ -56,13 +65,16 @@ static inline ulong mul_hi(ulong a, ulong b)
 #define PLAN_COPIES 1
 #define PLAN_CHECKSUMS 2
 #define RESULT_WORDS 16
-#define CHECKSUM_WORD 10
-#define STAMP_WORD 15
+#define DONE_WORD 12
+#define FIRST_CHECKSUM_WORD 13
+#define SWITCH_OFF 1
+#define BATCH_ITEMS 120
+#define STORED_WORDS 240
 
 struct plan { /* struct rd_plan */
     ulong from_bytes, to_bytes;
     ulong first_byte, nbytes;
-    ulong stamp;
+    ulong groups;
     ulong row_bytes, rows_across;
     uint flags, dtype;
     uint unit_bytes, ndim;
@@ -70,14 +82,46 @@ struct plan { /* struct rd_plan */
     long strides_bytes[PLAN_DIMS];
 };
 
+struct item { /* struct rd_batch_item */
+    ulong from_bytes, nbytes;
+    uint result, dtype;
+    uint first_group, groups;
+};
+
+struct batch { /* struct rd_batch_plan */
+    ulong count;
+    struct item items[BATCH_ITEMS];
+};
+
+struct words { /* struct rd_words */
+    ulong count;
+    ulong addresses[STORED_WORDS], values[STORED_WORDS];
+};
+
 INLINE ulong join_words(uint low, uint high)
 {
     return (ulong)high << 32 | low;
 }
 
-/* For one thread, after a barrier. Whoever sees the stamp also sees all that the group has written. */
-INLINE void stamp_result(__global ulong *result, ulong stamp)
+/* For one thread, after a barrier. A host that sees the word also sees all that the group has written or seen. */
+INLINE void announce(__global ulong *result)
 {
     FENCE_FOR_HOST();
-    ((__global volatile ulong *)result)[STAMP_WORD] = stamp;
+    ((__global volatile ulong *)result)[DONE_WORD] = 1;
+}
+
+/* For all threads of a group. It is true in one of the groups, which then sees all that the others wrote before they
+ * came here. No group waits for another. The counter begins at 0, and is left at 0. */
+INLINE bool arrives_last(__global uint *arrivals, uint groups, __local uint *arrived_before)
+{
+    BARRIER();
+    if (MEMBER == 0) {
+        FENCE_FOR_GROUPS(); /* Release this group's writes. */
+        *arrived_before = atomic_inc(arrivals);
+        FENCE_FOR_GROUPS(); /* Acquire those of the groups before it. */
+        if (*arrived_before == groups - 1)
+            *arrivals = 0;
+    }
+    BARRIER();
+    return *arrived_before == groups - 1;
 }

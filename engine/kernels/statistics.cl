@@ -8,15 +8,23 @@
 #define HASH_STRIDE 0x9e3779b97f4a7c15ul /* RD_HASH_STRIDE */
 
 /* The dtypes of enum rd_dtype that a family must tell apart. */
-enum { I8 = 3, I16 = 5, I32 = 7, I64 = 9, E5M2 = 14, E4M3, E8M0, E5M2FNUZ, E4M3FNUZ };
+enum { I8 = 3, I16 = 5, I32 = 7, I64 = 9, F16, BF16, F32, E5M2 = 14, E4M3, E8M0, E5M2FNUZ, E4M3FNUZ };
 
 enum family { BYTES, BOOLS, INT8S, INT16S, INT32S, INT64S, F8S, F16S, BF16S, F32S, F64S };
 
-struct partial { /* struct rd_partial */
+/* One thread's sums. Its counts are narrow, to save registers. */
+struct partial {
     double sum, large_sum, squares, large_squares, small_squares;
     long low, high;
     ulong hash;
     uint nan, pos_inf, neg_inf, zeros;
+};
+
+struct total { /* struct rd_partial */
+    double sum, large_sum, squares, large_squares, small_squares;
+    long low, high;
+    ulong hash;
+    ulong nan, pos_inf, neg_inf, zeros;
 };
 
 struct running {
@@ -322,8 +330,8 @@ INLINE void add_tile(struct running *r, __global const uint4 *in, ulong key, con
 }
 
 /* Sum this thread's part of a share. `packed` is NULL, or has the whole chunks in order and is indexed by chunk. */
-INLINE struct partial sum_share(__global const uchar *from, __global const uint4 *packed, const struct plan *plan,
-                                struct share share, const enum family family)
+INLINE struct total sum_share(__global const uchar *from, __global const uint4 *packed, const struct plan *plan,
+                              struct share share, const enum family family)
 {
     struct running r = {.partial = {.low = ~TOP_BIT, .high = TOP_BIT}, .low = INFINITE, .high = -INFINITE};
     if (packed) {
@@ -353,17 +361,19 @@ INLINE struct partial sum_share(__global const uchar *from, __global const uint4
         p->squares = r.ones;
         add_extremes(p, order_of_integer(!p->zeros, false), order_of_integer(r.ones > 0, false));
     }
-    return r.partial;
+    return (struct total){p->sum,  p->large_sum, p->squares, p->large_squares, p->small_squares, p->low,
+                          p->high, p->hash,      p->nan,     p->pos_inf,       p->neg_inf,       p->zeros};
 }
 
-INLINE void add_partial(struct partial *p, __local const struct partial *other)
+INLINE void add_total(struct total *p, const struct total *other)
 {
     p->sum += other->sum;
     p->large_sum += other->large_sum;
     p->squares += other->squares;
     p->large_squares += other->large_squares;
     p->small_squares += other->small_squares;
-    add_extremes(p, other->low, other->high);
+    p->low = MIN(other->low, p->low);
+    p->high = MAX(other->high, p->high);
     p->hash += other->hash;
     p->nan += other->nan;
     p->pos_inf += other->pos_inf;

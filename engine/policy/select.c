@@ -263,6 +263,11 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
     return add_handling(config, tap, verdict);
 }
 
+bool rd_select_would_store(const struct rd_config *config, const struct rd_tap_entry *tap)
+{
+    return add_handling(config, tap, RD_TAP_ON) & (RD_TAP_PAYLOAD | RD_TAP_HOLD);
+}
+
 bool rd_select_step(const struct rd_config *config, int64_t step)
 {
     if ((uint64_t)step % config->settings.every != 0)

@@ -24,6 +24,9 @@ enum rd_verdict_bits {
     RD_TAP_FOR_WRITER = 0xfc0,
 
     RD_TAP_WHOLE_IF_SMALL = 0x1000, /* Past RD_SMALL_TENSOR_BYTES, only statistics are kept. */
+
+    /* A graph is being captured, which takes the tap's dumps in case a later config selects them. */
+    RD_TAP_OFFERED = 0x2000,
 };
 
 /* A tap's verdict, as it applies to one tensor. */
@@ -35,6 +38,8 @@ static inline uint32_t rd_verdict_for_size(uint32_t verdict, uint64_t nbytes)
 }
 
 uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap);
+/* Whether the config would need the tap's values, if it selected the tap. */
+bool rd_select_would_store(const struct rd_config *config, const struct rd_tap_entry *tap);
 /* Whether an entry of the watcher scene pairs these two. */
 bool rd_select_watch(const struct rd_config *config, const struct rd_tap_entry *after,
                      const struct rd_tap_entry *watched);

@@ -1,4 +1,4 @@
-/* What a device's statistics kernel gives: a partial result for each group of its threads. */
+/* What a device's statistics kernel gives for a tensor, or for a piece of one. */
 #ifndef RD_PARTIAL_H
 #define RD_PARTIAL_H
 
@@ -9,7 +9,7 @@ struct rd_partial {
     double sum, large_sum, squares, large_squares, small_squares;
     int64_t low, high; /* The extremes, mapped so that they order as signed integers. */
     uint64_t hash;
-    uint32_t nan, pos_inf, neg_inf, zeros;
+    uint64_t nan, pos_inf, neg_inf, zeros;
 };
 
 void rd_tally_merge(struct rd_tally *tally, const struct rd_partial *partial);

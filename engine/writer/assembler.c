@@ -52,16 +52,30 @@ static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *
 
 /* Digests from a device */
 
-static void take_partials(struct rd_assembler *assembler, const struct rd_chunk *chunk)
+/* The twin came earlier in the same stream, so its result is here too. */
+static void judge_trial(const struct rd_ticket *ticket)
+{
+    struct rd_tap *tap = ticket->tap_on_trial;
+    if (ticket->receipt.result->partial.hash != ticket->twin->receipt.result->partial.hash)
+        rd_relaxed_store(&tap->sharing, RD_SHARING_REFUSED);
+    else if (rd_relaxed_load(&tap->sharing) == RD_SHARING_UNTRIED)
+        rd_relaxed_store(&tap->sharing, RD_SHARING_ALLOWED);
+}
+
+static void take_partial(struct rd_assembler *assembler, const struct rd_chunk *chunk)
 {
     const struct rd_request *request = &chunk->pending->request;
-    const struct rd_receipt *receipt = &rd_request_ticket(request)->receipt;
+    struct rd_ticket *ticket = rd_request_ticket(request);
     struct rd_tally *tally = &assembler->records[chunk->spool].digest.tally;
     if (rd_request_begins_record(request))
         rd_tally_begin(tally, request->facts.dtype);
-    for (uint32_t i = 0; i < receipt->result_count && request->route.wants_stats; i++)
-        rd_tally_merge(tally, &receipt->results[i].partial);
-    rd_relaxed_add(&assembler->results_bytes, receipt->result_count * sizeof(struct rd_result));
+    if (request->route.wants_stats)
+        rd_tally_merge(tally, &ticket->receipt.result->partial);
+    if (ticket->twin)
+        judge_trial(ticket);
+    if (!ticket->is_counted)
+        rd_relaxed_add(&assembler->results_bytes, rd_result_bytes(ticket->receipt.extent_count));
+    ticket->is_counted = true;
 }
 
 /* Add the extents that end within this chunk. */
@@ -69,7 +83,7 @@ static void take_checksums(struct rd_assembler *assembler, const struct rd_chunk
 {
     const struct rd_request *request = &chunk->pending->request;
     const struct rd_receipt *receipt = &rd_request_ticket(request)->receipt;
-    uint32_t count = receipt->result_count;
+    uint32_t count = receipt->extent_count;
     for (uint32_t i = (uint32_t)rd_min(chunk->request_offset / RD_DEVICE_EXTENT_BYTES, count - 1); i < count; i++) {
         uint64_t start = i * RD_DEVICE_EXTENT_BYTES;
         uint64_t end = rd_device_extent_end(i, count, request->nbytes);
@@ -78,7 +92,7 @@ static void take_checksums(struct rd_assembler *assembler, const struct rd_chunk
         struct rd_extent extent = {
             .record_offset = rd_request_record_offset(request) + start,
             .nbytes = (uint32_t)(end - start),
-            .checksum = receipt->results[i].checksum,
+            .checksum = receipt->result->checksums[i],
         };
         add_extent(assembler, chunk, &extent);
     }
@@ -91,7 +105,7 @@ static void take_results(struct rd_assembler *assembler, const struct rd_chunk *
     if (chunk->work.to) /* The recorder's bytes come through a room if the device could not pin its pool. */
         memcpy(chunk->work.to, chunk->work.from, chunk->nbytes);
     if (chunk->is_last)
-        take_partials(assembler, chunk);
+        take_partial(assembler, chunk);
 }
 
 /* Records */

@@ -163,7 +163,8 @@ struct rd_tap;
 RD_API int rd_tap_get(struct rd_dumper *dumper, const struct rd_tap_info *info, struct rd_tap **tap,
                       struct rd_error *err);
 
-/* 1 if a dump to this tap would be taken now, else 0: for tensors that cost something to get. Any thread. */
+/* 1 if a dump to this tap would be taken now, else 0: for tensors that cost something to get. While a graph is
+ * being captured, that goes for every tap. Any thread. */
 RD_API int rd_tap_selected(struct rd_tap *tap);
 /* 0 if the current config has no use for this tap at any step, else 1. Any thread. */
 RD_API int rd_tap_enabled(struct rd_tap *tap);
@@ -246,12 +247,16 @@ RD_API int rd_dump_op(struct rd_op *op, const struct rd_op_call *call, struct rd
 
 /* CUDA graphs. Between begin and end, a dump from a stream that is being captured joins the graph, at any step; at
  * other times it is refused with -ENOTSUP, and recorded as a skip. A dumper serves one capture at a time, on one
- * device, and must not be closed during it. Each captured tensor takes device memory of its own. Dump nothing
- * within a conditional node: it would be recorded whether or not that ran. */
+ * device, and must not be closed during it. Each captured tensor takes device memory of its own. One that is not
+ * selected joins too, switched off, so that a later config can select it. Dump nothing within a conditional node: it
+ * would be recorded whether or not that ran. */
 struct rd_graph;
 RD_API int rd_graph_begin(struct rd_dumper *dumper, struct rd_graph **graph, struct rd_error *err);
 /* Returns how many tensors have joined. */
 RD_API int rd_graph_end(struct rd_graph *graph, struct rd_error *err);
+/* Call this before each launch, with its stream, so that the graph reads just what the current config and step select.
+ * Without it, the graph reads what was selected at its capture, and a tensor that is selected later is a skip. */
+RD_API int rd_graph_prepare(struct rd_graph *graph, void *stream, struct rd_error *err);
 /* Call this after each launch, with its stream, to rd_dump what it made at the current step. Returns the first error.
  */
 RD_API int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err);

@@ -45,11 +45,12 @@ struct dumper {
     PyObject *label_shard;         /* label_shard(dtensor, attributes) adds its place to the attributes. */
     atomic_int calls_awaiting_gil; /* Active calls that have left the engine. At exit they never get the GIL. */
     struct dumper *next_unclosed;
+    struct sightings *sightings; /* See sightings.c. */
     struct rd_counters counters;
     struct rd_error flush_error; /* What the flush within close returned. */
 };
 
-extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec;
+extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec, batch_spec;
 extern PyTypeObject *dumper_type, *tap_type, *ticket_type, *label_type;
 
 /* Raise the exception that suits an error, unless a signal handler has raised one. Returns NULL. */
@@ -120,17 +121,42 @@ PyObject *is_ready(PyObject *module, PyObject *object);
 PyObject *check_source(PyObject *module, PyObject *source);
 PyObject *has_exchange(PyObject *module, PyObject *type);
 
+/* How a tensor on a GPU may be read. */
+enum way {
+    WAY_ALONE,
+    WAY_IN_BATCH, /* With others, if this thread has a batch open. */
+    WAY_SHARED,   /* Not at all, if another tap has just seen it. Only for eager code, where torch counts writes. */
+};
+
+/* A dump whose tensor is complete, but for the pointers to its shape and strides. */
+struct dump {
+    PyObject *tap, *object, *label;
+    struct rd_tap *engine_tap;
+    struct described described;
+};
+
+/* batch.c: this thread's open batch for the dumper, or NULL. Adding returns false with an exception for the job. */
+struct batch *batch_of(const struct dumper *owner);
+bool batch_add(struct batch *batch, const struct dump *dump);
+
+/* sightings.c: dump with the result of an earlier tap if there is one. Returns what the engine did, or -ESHUTDOWN with
+ * an exception. */
+int dump_sighted(struct dumper *owner, struct rd_tap *tap, PyObject *object, const struct rd_tensor *tensor,
+                 struct rd_error *err);
+void forget_sightings(struct dumper *owner);
+
 /* For the other types here. A call has its phase above its 32 bits. A negative step means the current step and phase,
  * and the next call. Attributes other than 0 replace the tap's own. */
 bool tap_is_selected(PyObject *tap);
+bool tap_stores_values(PyObject *tap);
 long long tap_current_step(PyObject *tap);
 /* Dump an object that is described already. Returns True, False for a drop, or NULL with an exception. */
 PyObject *tap_submit(PyObject *tap, PyObject *object, struct described *described, long long step, long long call,
-                     PyObject *attributes);
+                     PyObject *attributes, enum way way);
 /* Turn the current exception into a skip. Returns false, with the exception set, if it is meant for the job. */
 bool tap_complain(PyObject *tap);
 /* Dump any object, and complain of a failure. */
-bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes);
+bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes, enum way way);
 
 struct query {
     const char *path;

@@ -96,6 +96,7 @@ static int dumper_traverse(struct dumper *self, visitproc visit, void *arg)
 static void dumper_free(struct dumper *self)
 {
     PyObject_GC_UnTrack(self);
+    forget_sightings(self);
     Py_XDECREF(self->warnings);
     Py_XDECREF(self->convert);
     Py_XDECREF(self->complain);
@@ -331,6 +332,12 @@ static PyObject *dumper_counters(struct dumper *self, PyObject *unused)
     /* clang-format on */
 }
 
+static PyObject *dumper_forget_sightings(struct dumper *self, PyObject *unused)
+{
+    forget_sightings(self);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *dumper_step_used(struct dumper *self, PyObject *unused)
 {
     return PyBool_FromLong(self->step_used);
@@ -368,6 +375,7 @@ static PyMethodDef methods[] = {
     METHOD("flush", dumper_flush, METH_VARARGS),
     METHOD("close", dumper_close, METH_VARARGS),
     METHOD("counters", dumper_counters, METH_NOARGS),
+    METHOD("forget_sightings", dumper_forget_sightings, METH_NOARGS),
     METHOD("step_used", dumper_step_used, METH_NOARGS),
     METHOD("is_open", dumper_is_open, METH_NOARGS),
     METHOD("needs_close", dumper_needs_close, METH_NOARGS),

@@ -40,7 +40,7 @@ static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *keyword
 /* Returns whether anything was dumped in the graph, or would have been if selected. */
 static PyObject *graph_end(struct graph *self, PyObject *unused)
 {
-    if (!dumper_enter(self->owner, KEEP_GIL))
+    if (!dumper_enter(self->owner, RELEASE_GIL))
         return NULL;
     struct rd_error err;
     int joined = rd_graph_end(self->graph, &err);
@@ -51,6 +51,17 @@ static PyObject *graph_end(struct graph *self, PyObject *unused)
     if (joined < 0)
         return raise_error(&err);
     return PyBool_FromLong(joined > 0 || self->replay_uses_step);
+}
+
+static PyObject *graph_prepare(struct graph *self, PyObject *stream_number)
+{
+    void *stream = PyLong_AsVoidPtr(stream_number);
+    if (PyErr_Occurred() || !dumper_enter(self->owner, RELEASE_GIL))
+        return NULL;
+    struct rd_error err;
+    int rc = rd_graph_prepare(self->graph, stream, &err);
+    dumper_leave(self->owner, rc);
+    return none_or_error(rc, &err);
 }
 
 static PyObject *graph_replayed(struct graph *self, PyObject *stream_number)
@@ -93,6 +104,7 @@ static void graph_free(struct graph *self)
 
 static PyMethodDef methods[] = {
     METHOD("end", graph_end, METH_NOARGS),
+    METHOD("prepare", graph_prepare, METH_O),
     METHOD("replayed", graph_replayed, METH_O),
     {0},
 };

@@ -140,7 +140,7 @@ static bool add_types(PyObject *module)
     label_type = add_type(module, &label_spec);
     return label_type && add_type(module, &graph_spec) && add_type(module, &cursor_spec) &&
            add_type(module, &gate_spec) && add_type(module, &port_spec) && add_type(module, &sum_spec) &&
-           add_type(module, &trail_spec);
+           add_type(module, &trail_spec) && add_type(module, &batch_spec);
 }
 
 static bool add_exception(PyObject *module)
@@ -166,6 +166,7 @@ static bool add_constants(PyObject *module)
         {.name = "TAP_ALWAYS", .value = RD_TAP_ALWAYS},
         {.name = "GRADIENTS_TO_PYTHON", .value = GRADIENTS_TO_PYTHON},
         {.name = "GRADIENTS_TO_TAP", .value = GRADIENTS_TO_TAP},
+        {.name = "GRADIENTS_TO_BATCH", .value = GRADIENTS_TO_BATCH},
         {.name = "GRADIENTS_WAIT", .value = GRADIENTS_WAIT},
         {.name = "DIFF_EXACT", .value = RD_DIFF_EXACT},
         {.name = "DIFF_BY_VALUES", .value = RD_DIFF_BY_VALUES},

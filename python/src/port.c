@@ -60,7 +60,7 @@ static bool record_value(struct port *self, struct passage *p)
     struct arguments_of_module arguments = {.tuple = p->args, .first = 1};
     PyObject *attributes = trail_describe(p->trail, self->place, p->call, p->output, &p->lineage, arguments);
     bool done = attributes && take_truth(tap_submit(self->value_tap, p->output, &p->described, p->trail->step,
-                                                    PyLong_AsLongLong(p->call), attributes)) >= 0;
+                                                    PyLong_AsLongLong(p->call), attributes, WAY_SHARED)) >= 0;
     Py_XDECREF(attributes);
     return done;
 }
@@ -171,9 +171,13 @@ PyType_Spec port_spec = {
 };
 
 static PyMemberDef gate_members[] = {
-    MEMBER(struct gate, thread, T_ULONG),       MEMBER(struct gate, trail, T_OBJECT),
-    MEMBER(struct gate, gradients_go, T_INT),   MEMBER(struct gate, follows_partial_sum, T_BOOL),
-    MEMBER(struct gate, gradient_came, T_BOOL), {0},
+    MEMBER(struct gate, thread, T_ULONG),
+    MEMBER(struct gate, trail, T_OBJECT),
+    MEMBER(struct gate, gradients_go, T_INT),
+    MEMBER(struct gate, follows_partial_sum, T_BOOL),
+    MEMBER(struct gate, gradient_came, T_BOOL),
+    MEMBER(struct gate, has_late_gradients, T_BOOL),
+    {0},
 };
 
 static PyType_Slot gate_slots[] = {MEMBER_SLOTS(gate_members), {0}};

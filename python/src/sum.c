@@ -6,6 +6,15 @@
 
 #define LONG_READ_BYTES (1 << 20) /* Reading less takes less time than getting the GIL back can. */
 
+/* On a GPU, statistics wait for the end of the pass, and share its launches. A job may use a gradient up before then.
+ */
+enum patience {
+    PATIENCE_UNTRIED, /* The gradient is recorded at once, and the end of the pass shows whether it could have waited.
+                       */
+    PATIENCE_WAITS,
+    PATIENCE_NONE,
+};
+
 struct sum {
     PyObject ob_base;
     PyObject *gate, *tap;
@@ -14,6 +23,9 @@ struct sum {
     char is_plain;       /* The gradient is `.grad`, and the job has no hooks beside ours. */
     char is_waiting;     /* A gradient has come, and is to be recorded when the backward pass ends. */
     unsigned passes;
+
+    enum patience patience;
+    PyObject *late; /* The parameter, from its hook until `end_pass`. */
 
     /* The gradient after the last pass. */
     long long address, version;
@@ -78,6 +90,7 @@ static bool count_pass(struct sum *self, PyObject *gradient)
 /* Returns 1 if it made a record, 0 if that would repeat the step's last one, and -1 with an exception for the job. */
 static int record(struct sum *self, PyObject *gradient, PyObject *attributes, bool only_if_changed)
 {
+    Py_CLEAR(self->late); /* An optimizer within the pass has come first. */
     uint64_t checksum = 0;
     bool has_checksum = checksum_of(gradient, &checksum);
     if (!is_given(self->tap)) /* The checksum may have let another thread run. */
@@ -90,7 +103,7 @@ static int record(struct sum *self, PyObject *gradient, PyObject *attributes, bo
     self->checksum_step = step;
     self->checksum = checksum;
     PyObject *tap = Py_NewRef(self->tap);
-    bool goes_on = tap_record(tap, gradient, -1, 0, attributes);
+    bool goes_on = tap_record(tap, gradient, -1, 0, attributes, WAY_IN_BATCH);
     Py_DECREF(tap);
     return goes_on ? 1 : -1;
 }
@@ -103,14 +116,8 @@ static bool complain(struct sum *self)
     return true;
 }
 
-static bool take_gradient(struct sum *self, PyObject *gradient)
+static bool record_sum(struct sum *self, PyObject *gradient)
 {
-    if (!count_pass(self, gradient))
-        return complain(self);
-    if (((struct gate *)self->gate)->gradients_go == GRADIENTS_WAIT) {
-        self->is_waiting = true;
-        return true;
-    }
     PyObject *attributes =
         self->passes > 1 ? PyObject_CallFunction(self->label, "I", self->passes) : PyLong_FromLong(0);
     if (!attributes)
@@ -118,6 +125,56 @@ static bool take_gradient(struct sum *self, PyObject *gradient)
     bool goes_on = record(self, gradient, attributes == Py_None ? Py_False : attributes, false) >= 0;
     Py_DECREF(attributes);
     return goes_on;
+}
+
+static bool may_join_batch(const struct sum *self, PyObject *gradient)
+{
+    if (((struct gate *)self->gate)->gradients_go != GRADIENTS_TO_BATCH || self->patience == PATIENCE_NONE)
+        return false;
+    struct described described;
+    return is_given(self->tap) && !tap_stores_values(self->tap) && describe_local(gradient, &described) &&
+           described.tensor.device != RD_DEVICE_HOST;
+}
+
+static bool take_gradient(struct sum *self, PyObject *parameter, PyObject *gradient)
+{
+    struct gate *gate = (struct gate *)self->gate;
+    if (!count_pass(self, gradient))
+        return complain(self);
+    if (gate->gradients_go == GRADIENTS_WAIT) {
+        self->is_waiting = true;
+        return true;
+    }
+    if (!may_join_batch(self, gradient))
+        return record_sum(self, gradient);
+    bool goes_on = self->patience == PATIENCE_WAITS || record_sum(self, gradient);
+    Py_CLEAR(self->late);
+    self->late = Py_NewRef(parameter);
+    gate->has_late_gradients = true;
+    return goes_on;
+}
+
+static bool is_as_counted(const struct sum *self, PyObject *gradient)
+{
+    bool is_same = is_given(gradient) && take_integer(PyObject_GetAttr(gradient, torch.address)) == self->address &&
+                   take_integer(PyObject_GetAttr(gradient, torch.version)) == self->version;
+    PyErr_Clear();
+    return is_same;
+}
+
+/* end_pass() records a gradient that has waited for this. It returns False if that one is no longer there. */
+static PyObject *sum_end_pass(struct sum *self, PyObject *unused)
+{
+    if (!self->late)
+        return Py_NewRef(Py_True);
+    PyObject *gradient = PyObject_GetAttr(self->late, torch.grad);
+    Py_CLEAR(self->late);
+    bool has_waited = self->patience == PATIENCE_WAITS;
+    bool is_there = is_as_counted(self, gradient);
+    self->patience = is_there ? PATIENCE_WAITS : PATIENCE_NONE;
+    bool goes_on = !has_waited || !is_there || record_sum(self, gradient);
+    Py_XDECREF(gradient);
+    return goes_on ? PyBool_FromLong(is_there || !has_waited) : NULL;
 }
 
 static PyObject *sum_call(struct sum *self, PyObject *args, PyObject *keywords)
@@ -129,7 +186,7 @@ static PyObject *sum_call(struct sum *self, PyObject *args, PyObject *keywords)
         return PyObject_CallObject(self->take_hook, args);
     PyObject *parameter = PyTuple_GetItem(args, 0);
     PyObject *gradient = parameter ? PyObject_GetAttr(parameter, torch.grad) : NULL;
-    bool goes_on = gradient ? gradient == Py_None || take_gradient(self, gradient) : complain(self);
+    bool goes_on = gradient ? gradient == Py_None || take_gradient(self, parameter, gradient) : complain(self);
     Py_XDECREF(gradient);
     return goes_on ? Py_NewRef(Py_None) : NULL;
 }
@@ -169,16 +226,23 @@ PyObject *content_hash(PyObject *module, PyObject *source)
 
 static PyMethodDef methods[] = {
     METHOD("count", sum_count, METH_O),
+    METHOD("end_pass", sum_end_pass, METH_NOARGS),
     METHOD("record", sum_record, METH_FASTCALL),
     {0},
 };
 
 static PyMemberDef members[] = {
-    MEMBER(struct sum, gate, T_OBJECT),      MEMBER(struct sum, tap, T_OBJECT),
-    MEMBER(struct sum, label, T_OBJECT),     MEMBER(struct sum, take_hook, T_OBJECT),
-    MEMBER(struct sum, is_plain, T_BOOL),    MEMBER(struct sum, is_waiting, T_BOOL),
-    MEMBER(struct sum, passes, T_UINT),      MEMBER(struct sum, address, T_LONGLONG),
-    MEMBER(struct sum, version, T_LONGLONG), {0},
+    MEMBER(struct sum, gate, T_OBJECT),
+    MEMBER(struct sum, tap, T_OBJECT),
+    MEMBER(struct sum, label, T_OBJECT),
+    MEMBER(struct sum, take_hook, T_OBJECT),
+    MEMBER(struct sum, is_plain, T_BOOL),
+    MEMBER(struct sum, is_waiting, T_BOOL),
+    MEMBER(struct sum, passes, T_UINT),
+    MEMBER(struct sum, address, T_LONGLONG),
+    MEMBER(struct sum, version, T_LONGLONG),
+    MEMBER(struct sum, late, T_OBJECT),
+    {0},
 };
 
 static PyType_Slot slots[] = {

@@ -82,15 +82,26 @@ struct request {
     struct tap *watch_after; /* Dump the tensor again, as it is after this tap's op. */
 };
 
+static void set_call(struct rd_tensor *tensor, long long step, long long call)
+{
+    tensor->flags = step < 0 ? 0 : RD_TENSOR_AT;
+    tensor->step = step;
+    tensor->call = (uint32_t)call;
+    tensor->phase = (uint32_t)(call >> 32);
+}
+
 /* Returns True, False for a drop, or NULL with an exception. */
+static PyObject *outcome_of(struct tap *self, int rc, const struct rd_error *err)
+{
+    self->fired = true;
+    return rc == 0 || rc == -EAGAIN ? PyBool_FromLong(rc == 0) : raise_error(err);
+}
+
 static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct request *request)
 {
     if (dumper_is_muted(self->owner))
         return Py_NewRef(Py_True);
-    tensor->flags = request->step < 0 ? 0 : RD_TENSOR_AT;
-    tensor->step = request->step;
-    tensor->call = (uint32_t)request->call;
-    tensor->phase = (uint32_t)(request->call >> 32);
+    set_call(tensor, request->step, request->call);
     if (!dumper_enter(self->owner, gil_policy_for(self, tensor)))
         return NULL;
     struct rd_error err;
@@ -102,15 +113,14 @@ static PyObject *submit(struct tap *self, struct rd_tensor *tensor, const struct
     else
         rc = rd_dump(self->tap, tensor, &err);
     dumper_leave(self->owner, rc);
-
-    self->fired = true;
-    if (rc == -EAGAIN)
-        return Py_NewRef(Py_False);
-    if (rc != 0)
-        return raise_error(&err);
-    if (request->ticket)
+    if (rc == 0 && request->ticket)
         request->ticket->lent = true;
-    return Py_NewRef(Py_True);
+    return outcome_of(self, rc, &err);
+}
+
+static bool is_open(const struct tap *self)
+{
+    return self->owner->state == DUMPER_OPEN && !dumper_is_muted(self->owner);
 }
 
 static void replace(PyObject **member, PyObject *object)
@@ -150,8 +160,33 @@ static PyObject *label_shard(struct tap *self, PyObject *tensor, PyObject *attri
     return label;
 }
 
+static PyObject *submit_by_way(struct tap *self, PyObject *object, PyObject *label, struct described *described,
+                               const struct request *request, enum way way)
+{
+    if (described->tensor.device == RD_DEVICE_HOST || !is_open(self))
+        return submit(self, &described->tensor, request);
+    set_call(&described->tensor, request->step, request->call);
+    if (way == WAY_SHARED) {
+        struct rd_error err;
+        int rc = dump_sighted(self->owner, self->tap, object, &described->tensor, &err);
+        return outcome_of(self, rc, &err);
+    }
+    struct batch *batch = way == WAY_IN_BATCH && !rd_tap_stores(self->tap) ? batch_of(self->owner) : NULL;
+    if (!batch)
+        return submit(self, &described->tensor, request);
+    struct dump dump = {
+        .tap = (PyObject *)self,
+        .object = object,
+        .label = label,
+        .engine_tap = self->tap,
+        .described = *described,
+    };
+    self->fired = true;
+    return batch_add(batch, &dump) ? Py_NewRef(Py_True) : NULL;
+}
+
 PyObject *tap_submit(PyObject *tap, PyObject *object, struct described *described, long long step, long long call,
-                     PyObject *attributes)
+                     PyObject *attributes, enum way way)
 {
     struct tap *self = (struct tap *)tap;
     bool is_shard = has_type(object, torch.dtensor_type);
@@ -160,29 +195,31 @@ PyObject *tap_submit(PyObject *tap, PyObject *object, struct described *describe
     uint32_t id;
     if (label && attributes_id(label, &id)) {
         described->tensor.attributes = id ? id : self->attributes;
-        result = submit(self, &described->tensor, &(struct request){.step = step, .call = call});
+        result = submit_by_way(self, object, label, described, &(struct request){.step = step, .call = call}, way);
     }
     Py_XDECREF(label);
     return result;
 }
 
-static PyObject *dump_object(struct tap *self, PyObject *object, long long step, long long call, PyObject *attributes)
+static PyObject *dump_object(struct tap *self, PyObject *object, long long step, long long call, PyObject *attributes,
+                             enum way way)
 {
     struct described described;
     if (describe_local(object, &described))
-        return tap_submit((PyObject *)self, object, &described, step, call, attributes);
+        return tap_submit((PyObject *)self, object, &described, step, call, attributes, way);
     return PyObject_CallFunction(self->owner->convert, "OOLLO", self, object, step, call, attributes);
-}
-
-static bool is_open(const struct tap *self)
-{
-    return self->owner->state == DUMPER_OPEN && !dumper_is_muted(self->owner);
 }
 
 bool tap_is_selected(PyObject *tap)
 {
     const struct tap *self = (const struct tap *)tap;
     return is_open(self) && rd_tap_selected(self->tap);
+}
+
+bool tap_stores_values(PyObject *tap)
+{
+    const struct tap *self = (const struct tap *)tap;
+    return is_open(self) && rd_tap_stores(self->tap);
 }
 
 long long tap_current_step(PyObject *tap)
@@ -199,7 +236,7 @@ static PyObject *tap_dump(struct tap *self, PyObject *const *args, Py_ssize_t co
     if (PyErr_Occurred())
         return NULL;
     self->owner->step_used = true;
-    return dump_object(self, args[0], step, call, count == 4 ? args[3] : Py_False);
+    return dump_object(self, args[0], step, call, count == 4 ? args[3] : Py_False, WAY_ALONE);
 }
 
 bool tap_complain(PyObject *tap)
@@ -218,24 +255,34 @@ bool tap_complain(PyObject *tap)
     return take_truth(result) >= 0;
 }
 
-bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes)
+bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes, enum way way)
 {
     struct tap *self = (struct tap *)tap;
     if (object == Py_None || dumper_is_closing_or_closed(self->owner))
         return true;
-    return take_truth(dump_object(self, object, step, call, attributes)) >= 0 || tap_complain(tap);
+    return take_truth(dump_object(self, object, step, call, attributes, way)) >= 0 || tap_complain(tap);
 }
 
 /* hook(step, call, tensor, attributes=0): the order lets functools.partial make a gradient hook of this.
  * It raises only what is meant for the job. */
-static PyObject *tap_hook(PyObject *self, PyObject *const *args, Py_ssize_t count)
+static PyObject *hook(PyObject *self, PyObject *const *args, Py_ssize_t count, enum way way)
 {
     if (count != 3 && count != 4)
         return PyErr_Format(PyExc_TypeError, "hook takes 3 or 4 arguments");
     long long step = PyLong_AsLongLong(args[0]), call = PyLong_AsLongLong(args[1]);
-    if (PyErr_Occurred() || !tap_record(self, args[2], step, call, count == 4 ? args[3] : Py_False))
+    if (PyErr_Occurred() || !tap_record(self, args[2], step, call, count == 4 ? args[3] : Py_False, way))
         return NULL;
     return Py_NewRef(Py_None);
+}
+
+static PyObject *tap_hook(PyObject *self, PyObject *const *args, Py_ssize_t count)
+{
+    return hook(self, args, count, WAY_IN_BATCH);
+}
+
+static PyObject *tap_hook_eager(PyObject *self, PyObject *const *args, Py_ssize_t count)
+{
+    return hook(self, args, count, WAY_SHARED);
 }
 
 /* put(source, step, call, attributes, stream, how) dumps what Python has checked.
@@ -312,7 +359,7 @@ static PyObject *tap_enabled(struct tap *self, PyObject *unused)
 
 static PyObject *tap_stores(struct tap *self, PyObject *unused)
 {
-    return PyBool_FromLong(is_open(self) && rd_tap_stores(self->tap));
+    return PyBool_FromLong(tap_stores_values((PyObject *)self));
 }
 
 static PyObject *tap_fired(struct tap *self, PyObject *unused)
@@ -345,6 +392,7 @@ static void tap_free(struct tap *self)
 static PyMethodDef tap_methods[] = {
     METHOD("dump", tap_dump, METH_FASTCALL),
     METHOD("hook", tap_hook, METH_FASTCALL),
+    METHOD("hook_eager", tap_hook_eager, METH_FASTCALL),
     METHOD("put", tap_put, METH_VARARGS),
     METHOD("skip", tap_skip, METH_VARARGS),
     METHOD("selected", tap_selected, METH_NOARGS),

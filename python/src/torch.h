@@ -53,14 +53,15 @@ static inline int ask(PyObject *function, PyObject *argument_or_null)
 bool describe_local(PyObject *object, struct described *out);
 
 /* What an attached model's records need to know of the pass that is running. Python opens and shuts it. */
-enum gradients_go { GRADIENTS_TO_PYTHON, GRADIENTS_TO_TAP, GRADIENTS_WAIT };
+enum gradients_go { GRADIENTS_TO_PYTHON, GRADIENTS_TO_TAP, GRADIENTS_TO_BATCH, GRADIENTS_WAIT };
 struct gate {
     PyObject ob_base;
     unsigned long thread; /* The one whose forward needs no Python, or 0. */
     PyObject *trail;      /* That thread's. It is None at a step that is not selected. */
     int gradients_go;
     char follows_partial_sum;
-    char gradient_came; /* Each parameter's hook sets this. */
+    char gradient_came;      /* Each parameter's hook sets this. */
+    char has_late_gradients; /* Some parameter's `end_pass` has work to do. */
 };
 
 /* One thread's records of one model in a step. */

@@ -1,4 +1,6 @@
 /* What only some devices do: statistics in a kernel, pinned arenas, sticky errors, several devices, and graphs. */
+#include <sys/personality.h>
+
 #include "device/device.h"
 #include "ringdump/global.h"
 #include "work.h"
@@ -303,7 +305,7 @@ START_TEST(what_a_graph_cannot_give_a_later_config_is_a_skip)
     ok(rd_close(d, -1, &err));
     rd_graph_destroy(graph);
     expect_int(count_events("skip", "only statistics"), ==, 1);
-    expect_int(count_events("skip", "config changed"), ==, 1);
+    expect_int(count_events("skip", "config changed"), ==, 0);
 }
 
 START_TEST(an_old_ascend_release_pins_nothing_of_ours)
@@ -326,6 +328,45 @@ START_TEST(an_old_ascend_release_pins_nothing_of_ours)
     expect_int(count_events("skip", "strided"), ==, 1);
 }
 
+/* The double aborts if memory is registered under such a kernel. */
+START_TEST(under_an_old_linux_ascend_gets_only_memory_of_its_own)
+{
+    expect_int(personality(UNAME26), >=, 0);
+    expect(gear_open(&g, RD_DEVICE_ASCEND, &err));
+    struct rd_dumper *d = open_run();
+    struct rd_tensor t = word_tensor(&g);
+    fill(&g, g.stream, (void *)t.data, 5, WORDS);
+    ok(rd_dump(tap_of(d, "x"), &t, &err));
+    ok(rd_close(d, -1, &err));
+    struct reading r = read_run(NULL);
+    expect_filled(&r, 5);
+    expect(!read_next(&r));
+}
+
+START_TEST(an_ascend_event_that_failed_is_told_from_one_that_is_slow)
+{
+    expect(gear_open(&g, RD_DEVICE_ASCEND, &err));
+    struct rd_dumper *d = open_run();
+    struct rd_tensor t = word_tensor(&g);
+    struct gate gate;
+    gate_close(&g, g.stream, &gate);
+    fill(&g, g.stream, (void *)t.data, 5, WORDS);
+    ok(rd_dump(tap_of(d, "slow"), &t, &err));
+    expect_int(rd_flush(d, 400, &err), ==, -ETIMEDOUT);
+    gate_open(&g, &gate);
+    ok(rd_flush(d, -1, &err));
+
+    gate_close(&g, g.stream, &gate);
+    fault(&g, g.stream);
+    t.shape = (int64_t[]){16};
+    for (int i = 0; i < 100; i++)
+        ok(rd_dump(tap_of(d, "failed"), &t, &err));
+    gate_open(&g, &gate);
+    fails(rd_close(d, 5000, &err), EIO, "507015");
+    expect_listing("0: slow");
+    expect_int(count_events("drop", "its device"), ==, 100);
+}
+
 void accelerator_tests(Suite *suite, TCase *tc, uint32_t type)
 {
     add_device_test(tc, statistics_are_the_hosts_for_every_dtype_length_and_alignment, type);
@@ -340,6 +381,8 @@ void accelerator_tests(Suite *suite, TCase *tc, uint32_t type)
         tcase_add_test(tc, what_a_graph_cannot_give_a_later_config_is_a_skip);
     } else {
         tcase_add_test(tc, an_old_ascend_release_pins_nothing_of_ours);
+        tcase_add_test(tc, under_an_old_linux_ascend_gets_only_memory_of_its_own);
+        tcase_add_test(tc, an_ascend_event_that_failed_is_told_from_one_that_is_slow);
     }
     if (has_second_device(type))
         add_device_test(tc, two_devices_share_a_dumper, type);

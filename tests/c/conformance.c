@@ -536,6 +536,10 @@ void conformance_tests(Suite *suite)
             accelerator_tests(suite, tc, type);
             driver_tests(suite, tc, type);
         }
+        if (type == RD_DEVICE_CUDA)
+            launch_tests(suite, tc);
+        if (type == RD_DEVICE_OPENCL)
+            cuda_kernel_tests(tc);
         if (type == RD_DEVICE_CUDA || type == RD_DEVICE_OPENCL) {
             device_digest_tests(tc, type);
             add_other_digest(suite, type);

@@ -1,6 +1,4 @@
 /* What a job on a real device meets: faults, stuck streams, default streams, and the cost of driver calls. */
-#include <dlfcn.h>
-
 #include "device/device.h"
 #include "work.h"
 
@@ -233,9 +231,7 @@ START_TEST(any_opencl_buffer_can_be_dumped)
 
 static uint64_t driver_calls(void)
 {
-    uint64_t (*calls)(void);
-    *(void **)&calls = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "double_calls");
-    return calls();
+    return double_count("calls");
 }
 
 static const struct calls_case {
@@ -347,11 +343,6 @@ START_TEST(a_tensor_may_not_span_the_gap_between_two_allocations)
     ok(rd_close(d, -1, &err));
 }
 
-static void probe_double(void *arg)
-{
-    _exit(!is_double(RD_DEVICE_CUDA));
-}
-
 void driver_tests(Suite *suite, TCase *tc, uint32_t type)
 {
     add_device_test(tc, close_does_not_wait_for_a_stuck_stream_that_it_has_no_work_in, type);
@@ -366,7 +357,7 @@ void driver_tests(Suite *suite, TCase *tc, uint32_t type)
     add_table(tc, a_dump_follows_the_work_of_a_default_stream, stream_cases);
     if (has_second_device(type))
         tcase_add_test(tc, a_pointer_of_another_gpu_is_refused);
-    tc = add_case(suite, "cuda", in_child(probe_double, NULL) ? "only the double can count and fail calls" : NULL);
+    tc = add_case(suite, "cuda", lack_of_cuda_double());
     if (!tc)
         return;
     add_table(tc, a_record_takes_three_driver_calls, calls_cases);

@@ -65,6 +65,8 @@ void ring_tests(Suite *suite);
 void conformance_tests(Suite *suite);
 void accelerator_tests(Suite *suite, TCase *tc, uint32_t type);
 void driver_tests(Suite *suite, TCase *tc, uint32_t type);
+void launch_tests(Suite *suite, TCase *tc);
+void cuda_kernel_tests(TCase *tc);
 void device_digest_tests(TCase *tc, uint32_t type);
 void digest_thread_tests(Suite *suite);
 void unit_slowdown_tests(Suite *suite);

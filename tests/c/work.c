@@ -60,6 +60,23 @@ bool is_double(uint32_t type)
     return rd_device_ops(type)->describe(text, sizeof(text), NULL) == 0 && strstr(text, "test double");
 }
 
+static void probe_double(void *arg)
+{
+    _exit(!is_double(RD_DEVICE_CUDA));
+}
+
+const char *lack_of_cuda_double(void)
+{
+    return in_child(probe_double, NULL) ? "only the double can count and fail calls" : NULL;
+}
+
+uint64_t double_count(const char *name)
+{
+    uint64_t (*count)(const char *);
+    *(void **)&count = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "double_count");
+    return count(name);
+}
+
 static void launch_on_double(struct gear *g, const char *kernel, void *stream, void *memory, uint32_t value,
                              uint32_t count, void (*function)(void *))
 {

@@ -14,6 +14,10 @@ const char *lack_of_device(uint32_t type);
 bool has_second_device(uint32_t type);
 /* Only where its runtime is loaded. */
 bool is_double(uint32_t type);
+/* Why the tests that count or fail the driver's calls cannot run, or NULL. */
+const char *lack_of_cuda_double(void);
+/* One of the counts that tests/doubles/cuda.c keeps. */
+uint64_t double_count(const char *name);
 
 /* A kernel that spins for a tenth of a second or so, and then fills `count` words. */
 void slow_fill(struct gear *g, void *stream, void *memory, uint32_t value, uint32_t count);

@@ -1,5 +1,5 @@
 /* A stand-in for libacl_rt.so. With DOUBLE_OLD_RELEASE set, it cannot pin memory that it has not allocated. */
-#include <sys/mman.h>
+#include <sys/utsname.h>
 
 #include "device/ascend_api.h"
 #include "runtime.h"
@@ -77,8 +77,10 @@ int aclrtHostRegisterV2(void *start, uint64_t nbytes, uint32_t flags)
 {
     enter();
     assert((uintptr_t)start % 4096 == 0 && flags == RD_ACL_HOST_PINNED);
-    bool is_locked = msync(start, nbytes, MS_INVALIDATE) < 0 && errno == EBUSY; /* Old kernels need that. */
-    if (!is_locked || getenv("DOUBLE_OLD_RELEASE") || within(start, 1, true))
+    struct utsname system;
+    uname(&system);
+    assert(strverscmp(system.release, "5.11") >= 0); /* An older kernel takes only what aclrtMallocHost gave. */
+    if (getenv("DOUBLE_OLD_RELEASE") || within(start, 1, true))
         return NOT_SUPPORTED;
     add_range(start, nbytes, true);
     return 0;
@@ -138,9 +140,20 @@ int aclrtRecordEvent(void *event, void *stream)
     return event_record(event, stream);
 }
 
+/* An event that has failed reads as not ready. */
 int aclrtQueryEventStatus(void *event, int *fired)
 {
-    return event_query(event, fired);
+    int error = event_query(event, fired);
+    return *fired ? error : 0;
+}
+
+int aclrtSynchronizeEventWithTimeout(void *event, int32_t timeout_ms)
+{
+    assert(timeout_ms > 0);
+    rd_sleep_ns((uint64_t)timeout_ms * RD_MS);
+    int fired;
+    int error = event_query(event, &fired);
+    return error || fired ? error : RD_ACL_EVENT_TIMEOUT;
 }
 
 int aclrtExceptionInfoCallbackRegister(void (*callback)(void *))

@@ -1,5 +1,5 @@
 /* A stand-in for libcuda.so.1. It runs no PTX: it knows the kernels by name, and does what they are meant to.
- * It counts its calls, which double_calls() returns. With DOUBLE_NO_KERNELS set, it cannot load a module. */
+ * It keeps counts, which double_count() returns. With DOUBLE_NO_KERNELS set, it cannot load a module. */
 #include "device/cuda_api.h"
 #include "kernels.h"
 
@@ -10,7 +10,7 @@
 #define LEGACY_STREAM ((void *)1)
 #define PER_THREAD_STREAM ((void *)2)
 
-static _Atomic uint64_t calls;
+static _Atomic uint64_t calls, launches, modules, pointer_queries;
 static _Atomic int captures;
 static _Thread_local int capture_mode;
 
@@ -113,6 +113,7 @@ static int ThreadExchangeStreamCaptureMode(int *mode)
 static int PointerGetAttributes(unsigned count, int *attributes, void **values, uint64_t address)
 {
     calls++;
+    pointer_queries++;
     struct range range = {0};
     bool found = address & DEVICE_BIT && find_range((char *)(address ^ DEVICE_BIT), &range);
     for (unsigned i = 0; i < count; i++) {
@@ -256,7 +257,7 @@ static int GraphInstantiateWithFlags(void **launchable, void *graph, unsigned lo
 
 static int GraphLaunch(struct graph *graph, void *stream)
 {
-    for (int i = 0; i < graph->count; i++)
+    for (size_t i = 0; i < graph->count; i++)
         enqueue(stream_of(stream), graph->tasks[i]);
     return enter();
 }
@@ -320,6 +321,7 @@ static int ModuleLoadData(void **module, const void *ptx)
     calls++;
     if (getenv("DOUBLE_NO_KERNELS"))
         return INVALID_VALUE;
+    modules++;
     *module = memcpy(malloc(sizeof(struct module)), &(struct module){true, ptx, current}, sizeof(struct module));
     return unsafe_in_capture();
 }
@@ -338,6 +340,33 @@ static int ModuleGetFunction(void **function, void *module, const char *name)
     return strstr(((struct module *)module)->ptx, name) ? 0 : NOT_FOUND;
 }
 
+/* The copy is never freed, since a graph may run it at any time. */
+static const void *keep(const void *argument, size_t nbytes)
+{
+    return memcpy(malloc(nbytes), argument, nbytes);
+}
+
+static struct task task_of_kernel(const char *name, void **args)
+{
+    uint64_t *const *words = (uint64_t *const *)args;
+    if (!strcmp(name, "rd_store"))
+        return (struct task){.run = run_store, .argument = keep(args[0], sizeof(struct rd_words))};
+    if (!strcmp(name, "rd_relay") || !strcmp(name, "rd_sum_batch"))
+        return (struct task){
+            .run = strcmp(name, "rd_relay") ? run_sum_batch : run_relay,
+            .from = (char *)*words[0],
+            .outputs = {.result = *words[1], .parts = *words[2], .arrivals = *words[3]},
+            .argument = keep(args[4], sizeof(struct rd_batch_plan)),
+        };
+    return (struct task){
+        .run = strcmp(name, "rd_pack") ? run_digest : run_pack,
+        .from = (char *)*words[0],
+        .to = (char *)*words[1],
+        .outputs = {.result = *words[2], .parts = *words[3], .arrivals = *words[4], .graph_switch = *words[5]},
+        .plan = *(struct rd_plan *)args[6],
+    };
+}
+
 static int LaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                         unsigned depth, unsigned shared, void *stream, void **args, void **extra)
 {
@@ -351,26 +380,32 @@ static int LaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsi
         return enqueue(stream_of(stream),
                        (struct task){run_slow_fill, reach(first, 4), NULL, *(uint32_t *)args[2], *(uint32_t *)args[1]});
     assert(width == RD_GROUP_THREADS);
-    struct task task = {
-        .run = run_digest,
-        .from = (char *)first,
-        .to = *(char **)args[1],
-        .results = *(uint64_t *)args[2],
-        .plan = *(struct rd_plan *)args[3],
-        .count = x,
-        .held = &f->module->loaded,
-    };
-    if (!strcmp(f->name, "rd_pack"))
-        task.run = run_pack;
-    if (!strcmp(f->name, "rd_relay"))
-        task.run = run_relay;
+    launches++;
+    struct task task = task_of_kernel(f->name, args);
+    task.count = x;
+    task.held = &f->module->loaded;
     return enqueue(stream_of(stream), task);
 }
 
-EXPORT uint64_t double_calls(void);
-uint64_t double_calls(void)
+EXPORT uint64_t double_count(const char *name);
+uint64_t double_count(const char *name)
 {
-    return calls;
+    const struct {
+        const char *name;
+        uint64_t count;
+    } counts[] = {
+        {"calls", calls},
+        {"launches", launches},
+        {"modules", modules},
+        {"pointer queries", pointer_queries},
+        {"allocated bytes", allocated_bytes},
+        {"tensor bytes read", tensor_bytes_read},
+        {"result bytes sent", result_bytes_sent},
+    };
+    for (size_t i = 0; i < rd_countof(counts); i++)
+        if (!strcmp(counts[i].name, name))
+            return counts[i].count;
+    abort();
 }
 
 EXPORT int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags);
@@ -380,7 +415,6 @@ int cuGetProcAddress(const char *name, void **function, int version, uint64_t fl
     assert(version >= 11030);
     *function = NULL;
     RD_CU_FUNCTIONS(OFFER)
-    OFFER(MemsetD32Async, uint64_t, unsigned, size_t, void *)
     OFFER(LaunchHostFunc, void *, void (*)(void *), void *)
     OFFER(StreamBeginCapture, struct stream *, int)
     OFFER(StreamEndCapture, struct stream *, void **)

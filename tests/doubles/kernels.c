@@ -1,10 +1,13 @@
 #include "kernels.h"
 
+_Atomic uint64_t tensor_bytes_read, result_bytes_sent;
+
 static void gather(const struct task *t, char *to)
 {
     const struct rd_plan *p = &t->plan;
     assert(*t->held); /* Its module is still loaded. */
     assert(p->first_byte % 16 == 0);
+    tensor_bytes_read += p->nbytes;
     bool contiguous = p->ndim == 1 && p->strides_bytes[0] == p->unit_bytes;
     uint64_t run_bytes = contiguous ? p->nbytes : p->unit_bytes;
     for (uint64_t at = 0; at < p->nbytes; at += run_bytes) {
@@ -23,34 +26,71 @@ static char *destination(const struct task *t)
     return reach((uintptr_t)t->to + t->plan.to_bytes, rd_round_up(t->plan.nbytes, 16));
 }
 
-static struct rd_result *results_of(const struct task *t, uint64_t count)
+static uint64_t switch_of(const struct task *t)
 {
-    return (struct rd_result *)reach(t->results, count * sizeof(struct rd_result));
+    return t->outputs.graph_switch ? *(uint64_t *)reach(t->outputs.graph_switch, 8) : RD_SWITCH_AS_CAPTURED;
 }
 
-static void stamp(const struct task *t, uint64_t count)
+static struct rd_result *result_at(uint64_t address, uint32_t extent_count)
 {
-    struct rd_result *results = results_of(t, count);
-    for (uint64_t i = 0; i < count; i++)
-        atomic_store(&results[i].stamp, t->plan.stamp);
+    return (struct rd_result *)reach(address, rd_result_bytes(extent_count));
+}
+
+static void announce(struct rd_result *result, uint32_t extent_count)
+{
+    if (within(result, 1, true))
+        result_bytes_sent += rd_result_bytes(extent_count);
+    atomic_store(&result->done, 1);
+}
+
+static void check_counter(const struct task *t)
+{
+    assert(*(uint32_t *)reach(t->outputs.arrivals, 4) == 0);
 }
 
 void run_pack(struct task *t)
 {
-    if (t->plan.nbytes)
-        gather(t, destination(t));
-    if (t->results)
-        stamp(t, t->count);
+    struct task switched = *t;
+    if (switch_of(t) != RD_SWITCH_AS_CAPTURED)
+        switched.to = switch_of(t) == RD_SWITCH_OFF ? NULL : (char *)switch_of(t);
+    if (t->plan.nbytes && switched.to)
+        gather(t, destination(&switched));
+    if (!t->outputs.result)
+        return;
+    check_counter(t);
+    announce(result_at(t->outputs.result, 0), 0);
+}
+
+void run_store(struct task *t)
+{
+    const struct rd_words *words = t->argument;
+    assert(t->count == 1 && words->count <= RD_STORED_WORDS);
+    for (uint64_t i = 0; i < words->count; i++)
+        *(uint64_t *)reach(words->addresses[i], 8) = words->values[i];
+}
+
+static const struct rd_batch_plan *checked_batch(const struct task *t)
+{
+    const struct rd_batch_plan *batch = t->argument;
+    uint64_t groups = 0;
+    for (uint64_t i = 0; i < batch->count; groups += batch->items[i++].groups)
+        assert(batch->items[i].first_group == groups && batch->items[i].groups);
+    assert(*t->held && batch->count <= RD_BATCH_ITEMS && groups == t->count);
+    return batch;
 }
 
 void run_relay(struct task *t)
 {
-    uint64_t count = t->plan.nbytes / sizeof(struct rd_result);
-    assert(t->count * RD_GROUP_THREADS * 8 >= t->plan.nbytes);
-    const char *from = reach((uintptr_t)t->from + t->plan.from_bytes, t->plan.nbytes);
-    for (uint64_t i = 0; i < count; i++)
-        memcpy(&results_of(t, count)[i], from + i * sizeof(struct rd_result), offsetof(struct rd_result, stamp));
-    stamp(t, count);
+    const struct rd_batch_plan *batch = checked_batch(t);
+    for (const struct rd_batch_item *item = batch->items; item < batch->items + batch->count; item++) {
+        assert((uint64_t)item->groups * RD_GROUP_THREADS * 8 >= item->nbytes);
+        uint64_t first = t->outputs.result + (uint64_t)item->result * RD_RESULT_BYTES;
+        for (uint64_t at = 0; at < item->nbytes; at += RD_RESULT_BYTES) {
+            struct rd_result *result = result_at(first + at, 0);
+            result->partial = result_at((uintptr_t)t->from + item->from_bytes + at, 0)->partial;
+            announce(result, 0);
+        }
+    }
 }
 
 static int64_t order_of(uint32_t dtype, union rd_number x)
@@ -73,10 +113,10 @@ static struct rd_partial partial_of(const struct rd_plan *plan, const char *pack
         .low = order_of(tally.dtype, tally.min),
         .high = order_of(tally.dtype, tally.max),
         .hash = stats.hash - tally.nbytes,
-        .nan = (uint32_t)stats.nan,
-        .pos_inf = (uint32_t)stats.pos_inf,
-        .neg_inf = (uint32_t)stats.neg_inf,
-        .zeros = (uint32_t)stats.zeros,
+        .nan = stats.nan,
+        .pos_inf = stats.pos_inf,
+        .neg_inf = stats.neg_inf,
+        .zeros = stats.zeros,
     };
     if (tally.squares > 0x1p800L) {
         partial.large_sum = (double)(tally.sum * 0x1p-600L);
@@ -91,12 +131,25 @@ static struct rd_partial partial_of(const struct rd_plan *plan, const char *pack
     return partial;
 }
 
-/* The last group gets all the statistics. */
+/* The real groups would fill their parts, so nothing else may lie there. */
+static void use_scratch(const struct task *t)
+{
+    if (t->count == 1)
+        return;
+    check_counter(t);
+    size_t nbytes = t->count * sizeof(struct rd_part);
+    memset(reach(t->outputs.parts, nbytes), 0x5a, nbytes);
+}
+
 void run_digest(struct task *t)
 {
+    if (switch_of(t) == RD_SWITCH_OFF)
+        return;
     const struct rd_plan *plan = &t->plan;
-    uint32_t count = (uint32_t)t->count;
-    struct rd_result *results = results_of(t, count);
+    uint32_t count = plan->flags & RD_PLAN_CHECKSUMS ? (uint32_t)t->count : 0;
+    struct rd_result *result = result_at(t->outputs.result, count);
+    assert(plan->groups == t->count);
+    use_scratch(t);
     char *packed = malloc(plan->nbytes);
     gather(t, packed);
     if (plan->flags & RD_PLAN_COPIES)
@@ -104,15 +157,37 @@ void run_digest(struct task *t)
     else if (plan->flags & RD_PLAN_CHECKSUMS)
         assert(((uintptr_t)t->from + plan->from_bytes) % 16 == 0);
     for (uint32_t i = 0; i < count; i++) {
-        results[i].partial = (struct rd_partial){.low = INT64_MAX, .high = INT64_MIN};
-        if (!(plan->flags & RD_PLAN_CHECKSUMS))
-            continue;
         uint64_t start = i * RD_DEVICE_EXTENT_BYTES;
         uint64_t nbytes = rd_device_extent_end(i, count, plan->nbytes) - start;
         assert(nbytes > RD_SHORT_INPUT_BYTES && nbytes <= RD_DEVICE_EXTENT_BYTES + RD_SHORT_INPUT_BYTES);
-        results[i].checksum = rd_kernels()->checksum(packed + start, nbytes);
+        result->checksums[i] = rd_kernels()->checksum(packed + start, nbytes);
     }
-    results[count - 1].partial = partial_of(plan, packed);
+    result->partial = partial_of(plan, packed);
     free(packed);
-    stamp(t, count);
+    announce(result, count);
+}
+
+void run_sum_batch(struct task *t)
+{
+    const struct rd_batch_plan *batch = checked_batch(t);
+    for (const struct rd_batch_item *item = batch->items; item < batch->items + batch->count; item++) {
+        assert(item->dtype == RD_F32 || item->dtype == RD_BF16 || item->dtype == RD_F16);
+        uint32_t unit_bytes = rd_dtype_bytes(item->dtype);
+        struct task one = *t;
+        one.count = item->groups;
+        one.outputs.result += (uint64_t)item->result * RD_RESULT_BYTES;
+        one.outputs.parts += (uint64_t)item->result * RD_RESULT_BYTES;
+        one.outputs.arrivals += item->result * sizeof(uint32_t);
+        one.plan = (struct rd_plan){
+            .from_bytes = item->from_bytes,
+            .nbytes = item->nbytes,
+            .groups = item->groups,
+            .dtype = item->dtype,
+            .unit_bytes = unit_bytes,
+            .ndim = 1,
+            .shape = {item->nbytes / unit_bytes},
+            .strides_bytes = {unit_bytes},
+        };
+        run_digest(&one);
+    }
 }

@@ -13,6 +13,13 @@ int enter(void)
     return current->error;
 }
 
+_Atomic uint64_t allocated_bytes;
+
+bool shares_memory(void)
+{
+    return getenv("DOUBLE_SHARES_MEMORY");
+}
+
 bool within(const void *start, size_t nbytes, bool pinned)
 {
     pthread_mutex_lock(&lock);
@@ -32,14 +39,16 @@ bool find_range(const void *address, struct range *range)
         r = r->next;
     if (r)
         *range = *r;
+    else if (shares_memory())
+        *range = (struct range){.nbytes = DEVICE_BIT, .owner = &contexts[0]};
     pthread_mutex_unlock(&lock);
-    return r;
+    return r || shares_memory();
 }
 
 char *reach(uint64_t address, size_t nbytes)
 {
     char *memory = (char *)(address ^ DEVICE_BIT);
-    assert(address & DEVICE_BIT && (within(memory, nbytes, false) || within(memory, nbytes, true)));
+    assert(address & DEVICE_BIT && (shares_memory() || within(memory, nbytes, false) || within(memory, nbytes, true)));
     return memory;
 }
 
@@ -60,6 +69,7 @@ void remove_range(void *start)
         link = &r->next;
     assert(r);
     *link = r->next;
+    allocated_bytes -= r->owner ? r->nbytes : 0;
     pthread_mutex_unlock(&lock);
     free(r);
 }
@@ -70,7 +80,9 @@ uint64_t device_alloc(size_t nbytes)
     if (limit && nbytes > strtoull(limit, NULL, 10) * RD_MIB)
         return 0;
     void *memory = aligned_alloc(256, rd_round_up(nbytes, 256));
+    memset(memory, 0xa5, rd_min(nbytes, 2 * RD_MIB)); /* Nothing may count on zeros. */
     add_range(memory, nbytes, false);
+    allocated_bytes += nbytes;
     return (uintptr_t)memory | DEVICE_BIT;
 }
 
@@ -148,8 +160,17 @@ int enqueue(struct stream *s, struct task task)
     if (error)
         return error;
     if (s->capture) {
-        assert(s->capture->count < (int)rd_countof(s->capture->tasks));
+        if (s->capture->count == s->capture->capacity) {
+            s->capture->capacity = 2 * s->capture->capacity + 16;
+            struct task *tasks = realloc(s->capture->tasks, s->capture->capacity * sizeof(task));
+            assert(tasks);
+            s->capture->tasks = tasks;
+        }
         s->capture->tasks[s->capture->count++] = task;
+        return 0;
+    }
+    if (shares_memory()) {
+        task.run(&task);
         return 0;
     }
     struct task *copy = memcpy(malloc(sizeof(task)), &task, sizeof(task));

@@ -1,6 +1,9 @@
 /* What the doubles of the CUDA and Ascend runtimes share. They let a back end's logic run without its hardware, and
  * prove nothing about that. Each stream is a thread, device pointers cannot be dereferenced, and any misuse that a
- * double can see aborts. DOUBLE_MEMORY_MIB limits the size of one allocation. */
+ * double can see aborts. DOUBLE_MEMORY_MIB limits the size of one allocation.
+ *
+ * With DOUBLE_SHARES_MEMORY set, any host address with DEVICE_BIT is device memory, and work is done as it is queued.
+ * That lets a framework's tensors on the CPU stand for tensors on a GPU. */
 #ifndef RD_DOUBLE_RUNTIME_H
 #define RD_DOUBLE_RUNTIME_H
 
@@ -9,7 +12,7 @@
 #include <string.h>
 
 #include "base/os.h"
-#include "device/plan.h"
+#include "device/device.h"
 
 #define EXPORT __attribute__((visibility("default")))
 #define DEVICES 2
@@ -28,9 +31,10 @@ struct task {
     const char *from;
     uint64_t count, value;
     void (*function)(void *);
-    uint64_t results;
+    struct rd_outputs outputs;
     struct rd_plan plan;
-    const bool *held; /* Whether its kernel is still loaded. */
+    const void *argument; /* A kernel's batch or words. */
+    const bool *held;     /* Whether its kernel is still loaded. */
     struct task *next;
 };
 
@@ -44,12 +48,16 @@ struct stream {
 };
 
 struct graph {
-    struct task tasks[512];
-    int count;
+    struct task *tasks;
+    size_t count, capacity;
 };
 
 /* The current context's error. There must be such a context. */
 int enter(void);
+
+bool shares_memory(void);
+/* The bytes of all devices' allocations. */
+extern _Atomic uint64_t allocated_bytes;
 
 /* Memory of the current context, or host memory that is pinned. */
 bool within(const void *start, size_t nbytes, bool pinned);

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ringdump import _core, _open_dumpers
-from ringdump._torch import compat, ops, scenes, stages
+from ringdump._torch import compat, graphed, ops, scenes, stages
 from ringdump._torch.interception import Args, Interception, Kwargs, Listener
 from ringdump._torch.model import Call, Model, Stage, Way
 from ringdump._torch.parameters import Parameters
@@ -208,7 +208,8 @@ class Attachment(Listener):
             self.expect_parts()
             if running is not None:
                 running.is_redirected = True
-        self.owner.tell("call_begins", self.model, call)
+        if not graphed.is_graphing_modules():  # Python will call those modules around each replay.
+            self.owner.tell("call_begins", self.model, call)
         if running is None:
             self.tracker.core.phase(TRAINING)
 

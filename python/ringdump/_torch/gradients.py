@@ -117,7 +117,7 @@ class Gradients:
     """The hooks on one model's tensors."""
 
     def __init__(self, guard: Guard, hook_of: Callable[[_core.Tap], Callable[..., Any]]) -> None:
-        """`hook_of(tap)` stands for `tap.hook`."""
+        """`hook_of(tap)` stands for `tap.hook_eager`."""
         self.guard, self.hook_of = guard, hook_of
         self.leaf_handles: list[RemovableHandle] = []
 

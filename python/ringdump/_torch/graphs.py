@@ -9,7 +9,7 @@ import torch
 from ringdump import _core
 from ringdump._open_dumpers import trackers
 from ringdump._patch import Patch
-from ringdump._torch import compat
+from ringdump._torch import compat, graphed
 from ringdump._tracker import Tracker
 
 _CAPTURES = "_ringdump"  # The attribute of a graph.
@@ -38,17 +38,24 @@ class Capture:
             with self.tracker.unless_closed():
                 self.used = self.graph.end() or bool(self.at_replay)
 
+    def prepare(self) -> None:
+        """The replay's step begins before it, since the step decides what the graph reads."""
+        if self.graph is not None and self.tracker.core.is_open():
+            for action in self.at_replay:
+                action()
+            self.tell_engine(self.graph.prepare)
+
     def replayed(self) -> None:
-        if self.graph is None or not self.tracker.core.is_open():
-            return
-        for action in self.at_replay:
-            action()
-        if self.cut_short:
-            self.tracker.miss("nothing is dumped from a CUDA graph's first conditional node on")
+        if self.graph is not None and self.tracker.core.is_open():
+            if self.cut_short:
+                self.tracker.miss("nothing is dumped from a CUDA graph's first conditional node on")
+            self.tell_engine(self.graph.replayed)
+
+    def tell_engine(self, method: Callable[[int], None]) -> None:
         try:
             if self.used:
                 with self.tracker.unless_closed():
-                    self.graph.replayed(torch.cuda.current_stream(self.device).cuda_stream)
+                    method(torch.cuda.current_stream(self.device).cuda_stream)
         except OSError as error:
             self.tracker.complain(None, error)
 
@@ -64,11 +71,13 @@ def _begin(graph: Any) -> None:
         if tracker.graph_capture is None:
             with tracker.unless_closed():
                 captures.append(Capture(tracker))
+    graphed.capture_begins()
 
 
 def _end(graph: Any) -> None:
     for capture in _captures(graph):
         capture.tracker.guard(capture.end)
+    graphed.capture_ends()
 
 
 def _branch(graph: Any) -> None:
@@ -76,6 +85,13 @@ def _branch(graph: Any) -> None:
     _end(graph)
     for capture in _captures(graph):
         capture.cut_short = True
+
+
+def _prepare(graph: Any) -> None:
+    for tracker in trackers():
+        tracker.core.forget_sightings()  # Torch counts none of a graph's writes.
+    for capture in _captures(graph):
+        capture.tracker.guard(capture.prepare)
 
 
 def _replayed(graph: Any) -> None:
@@ -99,28 +115,34 @@ def _failed(error: Exception) -> None:
         tracker.failed(error)
 
 
-def _wrap(ours: Callable[[Any], None], theirs: Callable[..., Any]) -> Callable[..., Any]:
-    comes_first = ours in (_end, _branch)
+Ours = Callable[[Any], None] | None
 
+
+def _wrap(before: Ours, after: Ours, theirs: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(theirs)
-    def both(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        if comes_first:
-            compat.guard(_failed, ours, graph)
+    def all_three(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        if before is not None:
+            compat.guard(_failed, before, graph)
         result = theirs(graph, *args, **kwargs)
-        if not comes_first:
-            compat.guard(_failed, ours, graph)
+        if after is not None:
+            compat.guard(_failed, after, graph)
         return result
 
-    return both
+    return all_three
 
 
 @functools.cache
 def patches_of(graph_type: type) -> list[Patch]:
-    ends = {"capture_end": _end, "capture_end_pre": _end}
-    branches = {"begin_capture_to_if_node": _branch, "begin_capture_to_while_node": _branch}
-    methods = {"capture_begin": _begin, "replay": _replayed, **ends, **branches}
+    around: dict[str, tuple[Ours, Ours]] = {
+        "capture_begin": (None, _begin),
+        "capture_end": (_end, None),
+        "capture_end_pre": (_end, None),
+        "begin_capture_to_if_node": (_branch, None),
+        "begin_capture_to_while_node": (_branch, None),
+        "replay": (_prepare, _replayed),
+    }
     return [
-        Patch(graph_type, name, functools.partial(_wrap, ours))
-        for name, ours in methods.items()
+        Patch(graph_type, name, functools.partial(_wrap, *ours))
+        for name, ours in around.items()
         if hasattr(graph_type, name)
     ]

@@ -8,8 +8,8 @@ import functools
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -54,6 +54,7 @@ class _Hook:
 
     def __init__(self, interception: "Interception") -> None:
         self.listener, self.guard = interception.listener, interception.guard
+        self.interception = weakref.ref(interception)
 
     def __deepcopy__(self, memo: object) -> Callable[..., None]:
         return _inert
@@ -184,11 +185,13 @@ class Interception:
         self.function: Callable[[], FunctionType | None] = lambda: None
         self.watch: forwards.Watch | None = None
         self.marking: ExitStack | None = None
+        self.is_aside = False
+        self.wishes: tuple[bool, bool, _core.Port | None] | None = None  # Those of its last update, until it is removed.
 
     def update(self, wants_hooks: bool, may_hook: bool = True, port: _core.Port | None = None) -> None:
         """Catch up with the module. `port` can take the listener's place for a call that needs no hooks."""
-        module = self.module()
-        if module is None:
+        module, self.wishes = self.module(), (wants_hooks, may_hook, port)
+        if module is None or self.is_aside:
             return
         function, self.is_unwrapped = _forward_of(module)
         self.port = port
@@ -245,6 +248,7 @@ class Interception:
             handle.remove()
 
     def remove(self) -> None:
+        self.wishes = None
         self.unhook()
         self.leave_function()
         marking, self.marking = self.marking, None
@@ -259,6 +263,26 @@ class Interception:
         self.guard(self.listener.enter, module, args, kwargs)
         self.guard(self.listener.before, module, args, kwargs)
         return True
+
+
+@contextmanager
+def unheard(module: nn.Module) -> Iterator[None]:
+    """Within the block, the module has nothing of ours. It may get another `forward` there."""
+    slot = vars(module).get(SLOT)
+    hooks = [hook for hook in compat.forward_hooks_of(module).values() if isinstance(hook, _Hook)]
+    found = [*(slot.interceptions if slot else ()), *(hook.interception() for hook in hooks)]
+    interceptions = [interception for interception in dict.fromkeys(found) if interception is not None]
+    for interception in interceptions:
+        interception.is_aside = True
+        interception.unhook()
+        interception.leave_function()
+    try:
+        yield
+    finally:
+        for interception in interceptions:
+            interception.is_aside = False
+            if interception.wishes is not None:
+                interception.update(*interception.wishes)
 
 
 def _without_ours(members: dict[str, Any]) -> dict[str, Any]:

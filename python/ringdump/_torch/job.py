@@ -181,6 +181,8 @@ class Job:
             self.tracker.check_explicit(began_step, lambda: [tensor for _, tensor in flatten(inputs)])
 
     def place_replay(self, model: Model, way: Way, grad_enabled: bool) -> None:
+        if self.thread.running:  # The graph is a part of a model's call, which has its place.
+            return
         with torch.set_grad_enabled(grad_enabled):
             self.clock.place(Call(model, way))
 

@@ -2,6 +2,7 @@
 
 A gradient is recorded after each backward pass, and once more as the optimizer gets it, unless that is known to be the
 same. Between processes it is final only once it is reduced, so there its record waits for the end of the pass.
+On a GPU, statistics alone wait for that too, so that all the parameters share a few launches.
 python/src/sum.c is the hook on each parameter, and comes here only for the unusual cases.
 """
 
@@ -9,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
@@ -20,6 +22,8 @@ from ringdump._torch.view_gradients import Take
 from ringdump._tracker import Attributes, Tracker
 
 Label = Callable[..., Attributes]
+
+NOT_REDUCED = "not reduced between ranks yet"
 
 
 def place_of(weight: Weight, own: Tensor) -> Place:
@@ -200,12 +204,8 @@ class Parameter:
         if self.tracker.paused or was_used:
             return
         gradient = tensor.grad
-        if before is not None:
-            copy, gradient_version, version = before
-            was_cleared = gradient is None or (compat.version_of(gradient) != gradient_version and not gradient.any())
-            if was_cleared or compat.version_of(tensor) != version:  # A hook has updated the weight by hand.
-                self.settle(copy)
-                return
+        if before is not None and self.was_used_up(tensor, *before):
+            return
         if (main_gradient := main_gradient_of(tensor)) is not None:
             self.dummy_address = 0 if gradient is None else compat.address_of(gradient)
             gradient = main_gradient
@@ -215,6 +215,29 @@ class Parameter:
         self.sum.is_waiting = self.must_wait(main_gradient is not None)
         if not self.sum.is_waiting:
             self.sum.record(gradient, self.label(self.sum.passes), False)
+
+    def was_used_up(self, tensor: Tensor, copy: Tensor, gradient_version: int, version: int) -> bool:
+        """Whether the job's hooks may have updated the weight by hand. If so, this records what they had."""
+        gradient = tensor.grad
+        if gradient is None or compat.version_of(tensor) != version:
+            self.settle(copy)
+            return True
+        if compat.version_of(gradient) == gradient_version:
+            return False
+        if gradient.is_cpu or gradient.layout != torch.strided:
+            if was_zeroed := not gradient.any():
+                self.settle(copy)
+            return was_zeroed
+        if self.model.is_reduced:  # Zeroing it here would leave the ranks nothing to sum.
+            return False
+        # To ask whether it was zeroed would wait for its device. So the device chooses.
+        with compat.unseen():
+            unless_zeroed = torch.where(gradient.any(), gradient, copy)
+        if self.must_wait(False):
+            self.sum.record(unless_zeroed, self.label(1, NOT_REDUCED), False)
+            return False
+        self.settle(unless_zeroed)
+        return True
 
     def settle(self, gradient: Tensor) -> None:
         """The optimizer runs inside the backward pass, so there is no later sum to wait for."""

@@ -1,5 +1,6 @@
 """The observers that record the kinds `param` and `param_grad`."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,10 +10,12 @@ from ringdump import _core
 from ringdump._torch import compat, scenes
 from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Weight
 from ringdump._torch.optimizers import HIDDEN_UPDATE
-from ringdump._torch.parameter import Parameter, make_labeller, versions_of_gradients
-from ringdump._torch.sharded import NOT_REDUCED, InFlat, OutOfReach, Sharded, class_for
+from ringdump._torch.parameter import NOT_REDUCED, Parameter, make_labeller, versions_of_gradients
+from ringdump._torch.sharded import InFlat, OutOfReach, Sharded, class_for
 from ringdump._torch.view_gradients import Take
 from ringdump._tracker import TRAINING, Tracker
+
+_USED_UP = "a gradient was changed or cleared before the end of its backward pass"
 
 
 def has_process_group() -> bool:
@@ -97,8 +100,9 @@ class Parameters(Observer):
         if torch.is_grad_enabled() or self.hooked_step != self.tracker.step:
             self.rehook()
         if "param" in self.model.wishes.kinds and (call.phase == TRAINING or call.is_whole_step):
-            for parameter in self.parameters.values():
-                parameter.dump_value(self.watched)
+            with _core.Batch(self.tracker.core):
+                for parameter in self.parameters.values():
+                    parameter.dump_value(self.watched)
 
     def call_ends(self, call: Call, output: object) -> None:
         if self.has_lazy and call.is_selected and call.way is not Way.UNSEEN:  # They have come into being meanwhile.
@@ -106,6 +110,7 @@ class Parameters(Observer):
             self.prepare(call)
 
     def backward_begins(self, backward: Backward) -> None:
+        self.record_late_gradients()  # The last pass may have raised.
         if self.tracker.paused:
             return
         if self.hooked_step != self.tracker.step and self.tracker.own_tap.selected():
@@ -113,7 +118,18 @@ class Parameters(Observer):
         self.mute([weight for holding in backward.spent for weight in holding.weights if weight in self.parameters])
         self.shard_versions = self.versions_of_shards()
         self.has_group, self.hears_of_end = has_process_group(), True
-        self.model.gate.gradients_go = _core.GRADIENTS_WAIT if self.has_group else _core.GRADIENTS_TO_TAP
+        unreduced = _core.GRADIENTS_TO_TAP if self.model.is_elsewhere() else _core.GRADIENTS_TO_BATCH
+        self.model.gate.gradients_go = _core.GRADIENTS_WAIT if self.has_group else unreduced
+
+    def record_late_gradients(self, on_any_thread: bool = False) -> None:
+        """Those on a GPU that have waited for the end of the pass. Autograd has then joined their streams to ours."""
+        gate = self.model.gate
+        if not gate.has_late_gradients or (self.model.is_elsewhere() and not on_any_thread):
+            return
+        gate.has_late_gradients = False
+        with _core.Batch(self.tracker.core):
+            lost = [parameter.sum.tap for parameter in reversed(self.parameters.values()) if not parameter.sum.end_pass()]
+        self.tracker.skip(lost, _USED_UP)
 
     def versions_of_shards(self) -> list[tuple[int, int]]:
         """With no hooks, this shows whether a pass has reached them."""
@@ -142,6 +158,7 @@ class Parameters(Observer):
         return True
 
     def backward_ends(self, backward: Backward) -> None:
+        self.record_late_gradients()
         self.finish(backward.accumulates)
         self.mute([])
 
@@ -154,16 +171,22 @@ class Parameters(Observer):
         was_reached = model.gate.gradient_came or (was_called and bool(self.sharded))
         was_reached = was_reached or self.shard_versions != self.versions_of_shards()
         if was_reached and self.tracker.own_tap.selected():
-            for parameter in reversed(self.parameters.values()):
-                if self.has_group or not parameter.sum.is_plain:
-                    parameter.finish(self.has_group and model.is_reduced)
+            with _core.Batch(self.tracker.core):
+                for parameter in reversed(self.parameters.values()):
+                    if self.has_group or not parameter.sum.is_plain:
+                        parameter.finish(self.has_group and model.is_reduced)
         if was_reached:
             model.gate.follows_partial_sum = model.why_partial is not None or any(p.is_unread for p in self.sharded)
 
     def update_begins(self, update: Update) -> None:
-        """This runs for every parameter at every selected step, so the usual case is spelled out."""
         if self.model not in update.holding.models or not self.tracker.own_tap.selected():
             return
+        # With a factor, each gradient is a new tensor, and a batch would keep them all alive.
+        with _core.Batch(self.tracker.core) if update.factor is None else nullcontext():
+            self.record_final_gradients(update)
+
+    def record_final_gradients(self, update: Update) -> None:
+        """This runs for every parameter at every selected step, so the usual case is spelled out."""
         parameters, label = self.parameters, self.label
         unchanged = 0
         for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
@@ -191,11 +214,16 @@ class Parameters(Observer):
         weights = {*update.holding.weights, *(piece.weight for piece in update.holding.pieces)}
         self.tracker.skip([p.sum.tap for weight, p in self.parameters.items() if weight in weights], HIDDEN_UPDATE)
 
+    def job_failed(self) -> None:
+        self.record_late_gradients()
+
     def step_ends(self) -> None:
+        self.record_late_gradients(on_any_thread=True)
         for parameter in self.sharded:
             parameter.give_up()
 
     def model_gone(self, model: Model) -> None:
+        self.record_late_gradients(on_any_thread=True)
         model.gate.gradients_go = _core.GRADIENTS_TO_PYTHON
         for parameter in list(self.parameters.values()):
             parameter.unhook()

@@ -9,7 +9,7 @@ import torch
 
 from ringdump import _open_dumpers, _places, _tap
 from ringdump._patch import Patch
-from ringdump._torch import compat, graphs, notes, ops
+from ringdump._torch import compat, graphed, graphs, notes, ops
 from ringdump._torch.masking import was_masked
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
 from ringdump._tracker import Tracker
@@ -67,5 +67,5 @@ def follow(undo: ExitStack, tracker: Tracker, callbacks: list[Callable[..., obje
     undo.enter_context(_tap_patch)
     undo.enter_context(_place_patch)
     tracker.guard(ops.prepare_compiler, undo)
-    for patch in graphs.patches_of(torch.cuda.CUDAGraph):
+    for patch in (*graphs.patches_of(torch.cuda.CUDAGraph), *graphed.patches):
         undo.enter_context(patch)

@@ -13,11 +13,10 @@ from ringdump import _core
 from ringdump._torch import compat, scenes
 from ringdump._torch.compat.flat import Flat
 from ringdump._torch.model import Model, Weight
-from ringdump._torch.parameter import Parameter, is_ours, make_labeller, place_of, summed_gradient_of
+from ringdump._torch.parameter import NOT_REDUCED, Parameter, is_ours, make_labeller, place_of, summed_gradient_of
 
 _UNKNOWN_WRAPPER = "FSDP1 keeps this parameter in a flat shard, and its module was called without the wrapper"
 _NOT_IN_MEMORY = "DeepSpeed keeps this parameter on a disk, or quantised"
-NOT_REDUCED = "not reduced between ranks yet"
 _NEVER_READ = "this gradient is reduced after the backward pass, and no optimizer stepped with it"
 
 

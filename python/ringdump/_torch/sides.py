@@ -240,7 +240,7 @@ class Side:
             of_value, of_gradient = self.parts_of(index, path, tensor)
             if value_tap is not None and (is_late or value_tap.selected()):
                 attributes = self.shared.flow.trail().describe(self.place_at(index, path), call, tensor, arguments)
-                value_tap.hook(step, call, tensor, self.label(attributes, path, tensor, of_value))
+                value_tap.hook_eager(step, call, tensor, self.label(attributes, path, tensor, of_value))
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
                 attributes = self.label(0, path, tensor, of_gradient)
                 self.watch_gradient(gradient_tap, step, call, tensor, arguments, attributes)
@@ -308,6 +308,7 @@ class Side:
             part = note.part or self.part_from_layer(index, gradient)
             label = self.label(0, self.compiled_paths.get(index, ""), gradient, part, note.precision)
             self.shared.gradients.hook_of(tap)(step, call, gradient, label)
+            self.tracker.core.forget_sightings()  # Compiled code counts none of its writes.
         elif not compat.in_backward():
             self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")
 

@@ -220,10 +220,14 @@ class Sites(Observer):
     def shut_gate(self) -> None:
         self.model.gate.thread = 0
         self.model.gate.trail = None
+        self.tracker.core.forget_sightings()
 
     def backward_begins(self, backward: Backward) -> None:
         self.shut_gate()
         self.shared.flow.let_tensors_go()
+
+    def backward_ends(self, backward: Backward) -> None:
+        self.tracker.core.forget_sightings()
 
     def step_ends(self) -> None:
         self.shut_gate()

@@ -107,15 +107,15 @@ class Halves(Observer):
         self.in_second_half = False
 
     def hook_of(self, tap: _core.Tap) -> Callable[..., Any]:
-        """It takes the arguments of `tap.hook`."""
+        """It takes the arguments of `tap.hook_eager`."""
         if self.model.stage is None:
-            return tap.hook
+            return tap.hook_eager
         return partial(self.model.guard, self.take, tap)
 
     def take(self, tap: _core.Tap, step: int, call: int, gradient: Tensor | None, *attributes: Any) -> None:
         if gradient is not None and not (self.in_second_half and (tap, step, call) in self.taken):
             self.taken.add((tap, step, call))
-            tap.hook(step, call, gradient, *attributes)
+            tap.hook_eager(step, call, gradient, *attributes)
 
     def backward_begins(self, backward: Backward) -> None:
         """A pipeline runs every forward under DDP's no_sync, and only its last backward without."""

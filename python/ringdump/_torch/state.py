@@ -37,6 +37,10 @@ class State(Observer):
         """A record has a name such as "head.weight.exp_avg"."""
         if "optimizer_state" not in self.kinds or not self.tracker.own_tap.selected():
             return
+        with _core.Batch(self.tracker.core):
+            self.record_state(update)
+
+    def record_state(self, update: Update) -> None:
         owner = type(update.optimizer).__name__
         for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
             if weight is None:

@@ -244,7 +244,8 @@ class Updates(Observer):
         unheld = [weight.current() for weight in weights if weight not in held]
         return any(isinstance(tensor, nn.Parameter) and tensor.grad is not None for tensor in unheld)
 
-    def held_in(self, update: Update) -> Iterator[Held]:
+    def held_in(self, update: Update, new: list[Held]) -> Iterator[Held]:
+        """Those that the optimizer has for the first time also go into `new`."""
         optimizer, holding = update.optimizer, update.holding
         if update.is_first:
             self.states = {id(x): self.state_of_rate(optimizer, number, x) for number, x in enumerate(update.groups)}
@@ -258,7 +259,7 @@ class Updates(Observer):
             if series.held_id != id(own):
                 if weight.is_stray and tensor.grad is None and spares_idle_strays:
                     continue
-                _dump_initial(Held(series, tensor, is_master, "initial"))
+                new.append(Held(series, tensor, is_master, "initial"))
                 series.held_id, series.has_master = id(own), is_master
             if not own.requires_grad:
                 yield Held(series, tensor, is_master, "frozen")
@@ -267,17 +268,18 @@ class Updates(Observer):
             else:
                 yield Held(series, tensor, is_master, states[number], _busiest_rows(weight.module(), tensor))
         for piece in holding.pieces:
-            if held := self.held_piece(piece, update.tensors[piece.position], states[holding.groups[piece.position]]):
+            holder, state = update.tensors[piece.position], states[holding.groups[piece.position]]
+            if held := self.held_piece(piece, holder, state, new):
                 yield held
 
-    def held_piece(self, piece: Piece, holder: Tensor, state_of_rate: str) -> Held | None:
+    def held_piece(self, piece: Piece, holder: Tensor, state_of_rate: str, new: list[Held]) -> Held | None:
         weight, flat, _ = piece
         if (own := weight.current()) is None or (series := self.series_of(weight, own)) is None:
             return None
         state = "frozen" if not flat.is_trained(own) else "no_gradient" if holder.grad is None else state_of_rate
         held = Held(series, holder, flat.is_master, state, flat=flat)
         if series.held_id != id(flat):
-            _dump_initial(held)
+            new.append(held)
             series.held_id, series.has_master = id(flat), flat.is_master
         return held
 
@@ -289,8 +291,12 @@ class Updates(Observer):
             return
         with compat.unseen():
             groups = defaultdict(list)
-            for held in self.held_in(update):
+            new: list[Held] = []
+            for held in self.held_in(update, new):
                 groups[local_part(held.tensor).device, held.tensor.dtype].append(held)
+            with _core.Batch(self.tracker.core):
+                for held, gradient_hash in zip(new, _hash_gradients(new), strict=True):
+                    held.dump("initial", gradient_hash=gradient_hash)
             batches = []
             for members in groups.values():
                 samples = [held.sample() for held in members]
@@ -304,7 +310,7 @@ class Updates(Observer):
         if batches is None:
             return
         self.step_has_update = True
-        with compat.unseen():
+        with compat.unseen(), _core.Batch(self.tracker.core):
             for batch in batches:
                 members, sizes, before, gradients = batch
                 if gradients is not None:
@@ -338,7 +344,7 @@ class Updates(Observer):
         holdings = [self.optimizers.holding(optimizer) for optimizer in self.optimizers.live()]
         waiting = {weight for holding in holdings for weight in holding.weights}
         waiting.update(piece.weight for holding in holdings for piece in holding.pieces)
-        with compat.unseen():
+        with compat.unseen(), _core.Batch(self.tracker.core):
             for weight in (weight for model in self.models for weight in model.weights):
                 tensor = weight.current()
                 if tensor is not None and id(tensor) not in seen:
@@ -361,10 +367,20 @@ class Updates(Observer):
             series.dump(value, False, place, "copy")
 
 
-def _dump_initial(held: Held) -> None:
-    """Ranks whose gradients are equal hold replicas, even if their weights are not."""
-    gradient, gradient_hash = held.tensor.grad, None
-    if has_process_group() and gradient is not None and gradient.layout == torch.strided:
-        sample = _sample(held.part_of(gradient).contiguous()).cpu().contiguous()
-        gradient_hash = zlib.crc32(sample.view(torch.uint8).numpy().tobytes()) if sample.any() else None
-    held.dump("initial", gradient_hash=gradient_hash)
+def _hash_gradients(members: list[Held]) -> list[int | None]:
+    """Ranks whose gradients are equal hold replicas, even if their weights are not.
+
+    The hashes are attributes, so the host needs them. All the samples on a device come in one copy, which waits for it.
+    """
+    hashes: list[int | None] = [None] * len(members)
+    by_device: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
+    for position, held in enumerate(members if has_process_group() else ()):
+        if (gradient := held.tensor.grad) is not None and gradient.layout == torch.strided:
+            sample = _sample(held.part_of(gradient).contiguous()).clone()
+            by_device[sample.device, sample.dtype][position] = sample
+    for samples in by_device.values():
+        on_host = torch.cat(list(samples.values())).cpu().split([len(sample) for sample in samples.values()])
+        for position, sample in zip(samples, on_host, strict=True):
+            if sample.any():
+                hashes[position] = zlib.crc32(sample.view(torch.uint8).numpy().tobytes())
+    return hashes
