@@ -81,6 +81,15 @@ int rd_graph_prepare(struct rd_graph *graph, void *stream, struct rd_error *err)
     return rc < 0 ? rc : update_switches(graph, rd_relaxed_load(&graph->selection->step_on), stream, err);
 }
 
+/* The kinds that a graph may have computed, as bits. One for inference has no gradients, say. */
+static uint32_t kinds_in(const struct rd_graph *graph)
+{
+    uint32_t kinds = 1u << RD_KIND_OUTPUT;
+    for (size_t i = 0; i < graph->slot_count; i++)
+        kinds |= 1u << graph->slots[i].tap->entry.kind;
+    return graph->slot_count ? kinds : UINT32_MAX;
+}
+
 /* A program may leave out the dumps of a tap that is not enabled, and a scene needs taps of its own. */
 static void report_config_change(struct rd_graph *graph)
 {
@@ -90,7 +99,7 @@ static void report_config_change(struct rd_graph *graph)
         return;
     graph->reported_version = version;
     bool has_new_scene = rd_relaxed_load(&selection->armed) & ~graph->armed;
-    if (!has_new_scene && !rd_selection_outgrew_graphs(selection, graph->captured_version))
+    if (!has_new_scene && !rd_selection_outgrew_graphs(selection, graph->captured_version, kinds_in(graph)))
         return;
     rd_relaxed_add(&selection->channel->events.skipped, 1);
     rd_channel_post_message(

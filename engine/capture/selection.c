@@ -172,14 +172,14 @@ bool rd_selection_change_graph(struct rd_selection *selection, struct rd_graph *
     return changes;
 }
 
-bool rd_selection_outgrew_graphs(struct rd_selection *selection, uint32_t version)
+bool rd_selection_outgrew_graphs(struct rd_selection *selection, uint32_t version, uint32_t kinds)
 {
     bool outgrew = false;
     pthread_mutex_lock(&selection->lock);
     for (size_t i = 0; i < selection->table.tap_count && !outgrew; i++) {
         const struct rd_tap *tap = selection->table.taps[i];
         bool was_captured = tap->captured_under && tap->captured_under <= version;
-        outgrew = tap->enabled_by > version && rd_tap_may_be_on(tap) && !was_captured;
+        outgrew = kinds >> tap->entry.kind & 1 && tap->enabled_by > version && rd_tap_may_be_on(tap) && !was_captured;
     }
     pthread_mutex_unlock(&selection->lock);
     return outgrew;

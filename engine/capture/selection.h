@@ -54,8 +54,9 @@ struct rd_op *rd_selection_get_op(struct rd_selection *selection, struct rd_op *
 bool rd_selection_wants(struct rd_tap *tap, int64_t step, bool runs);
 /* Change the graph that is being captured, if it is `from`. It takes the lock. */
 bool rd_selection_change_graph(struct rd_selection *selection, struct rd_graph *from, struct rd_graph *to);
-/* Whether a config after this version selects a tap that no graph had until then. It takes the lock. */
-bool rd_selection_outgrew_graphs(struct rd_selection *selection, uint32_t version);
+/* Whether a config after this version selects a tap that no graph had until then, among those of some kinds, given as
+ * bits. It takes the lock. */
+bool rd_selection_outgrew_graphs(struct rd_selection *selection, uint32_t version, uint32_t kinds);
 
 /* The caller holds the lock for the rest. */
 

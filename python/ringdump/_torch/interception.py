@@ -186,7 +186,9 @@ class Interception:
         self.watch: forwards.Watch | None = None
         self.marking: ExitStack | None = None
         self.is_aside = False
-        self.wishes: tuple[bool, bool, _core.Port | None] | None = None  # Those of its last update, until it is removed.
+        self.wishes: tuple[bool, bool, _core.Port | None] | None = (
+            None  # Those of its last update, until it is removed.
+        )
 
     def update(self, wants_hooks: bool, may_hook: bool = True, port: _core.Port | None = None) -> None:
         """Catch up with the module. `port` can take the listener's place for a call that needs no hooks."""

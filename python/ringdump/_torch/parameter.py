@@ -126,7 +126,8 @@ class Parameter:
         self.sum.tap = next((tap for tap in taps if tap.enabled()), taps[0] if taps else None)
 
     def selected_tap(self, kind: str) -> _core.Tap | None:
-        return next((tap for tap in self.taps.get(kind, ()) if tap.selected()), None)
+        taps = [tap for tap in self.taps.get(kind, ()) if tap.selected()]  # In a graph's capture, that is all of them.
+        return next((tap for tap in taps if tap.enabled()), taps[0] if taps else None)
 
     def follow_place(self, tensor: Tensor) -> None:
         if (place := place_of(self.weight, tensor)) != self.place:

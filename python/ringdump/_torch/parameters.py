@@ -128,7 +128,9 @@ class Parameters(Observer):
             return
         gate.has_late_gradients = False
         with _core.Batch(self.tracker.core):
-            lost = [parameter.sum.tap for parameter in reversed(self.parameters.values()) if not parameter.sum.end_pass()]
+            lost = [
+                parameter.sum.tap for parameter in reversed(self.parameters.values()) if not parameter.sum.end_pass()
+            ]
         self.tracker.skip(lost, _USED_UP)
 
     def versions_of_shards(self) -> list[tuple[int, int]]:

@@ -307,8 +307,9 @@ class Side:
         elif tap is not None and gradient is not None:
             part = note.part or self.part_from_layer(index, gradient)
             label = self.label(0, self.compiled_paths.get(index, ""), gradient, part, note.precision)
-            self.shared.gradients.hook_of(tap)(step, call, gradient, label)
             self.tracker.core.forget_sightings()  # Compiled code counts none of its writes.
+            self.shared.gradients.hook_of(tap)(step, call, gradient, label)
+            self.tracker.core.forget_sightings()
         elif not compat.in_backward():
             self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")
 
