@@ -21,7 +21,7 @@ static int add_memory(struct rd_graph *graph, uint64_t nbytes, struct rd_memory 
 static int take_cell(struct rd_graph *graph, uint64_t *cell, struct rd_error *err)
 {
     if (graph->next_cell == graph->cells_end) {
-        struct rd_memory slab;
+        struct rd_memory slab = {0};
         int rc = add_memory(graph, SLAB_BYTES, &slab, err);
         if (rc == 0)
             rc = graph->device->ops->clear(graph->device, &slab, SLAB_BYTES, err);
@@ -240,8 +240,9 @@ static int switch_some(struct rd_graph *graph, size_t *next, bool step_on, void 
         words.addresses[words.count] = slot->cell + CELL_SWITCH_OFFSET;
         words.values[words.count++] = wanted ? on : RD_SWITCH_OFF;
     }
-    int rc = words.count ? graph->device->ops->store(graph->device, &words, stream, err) : 0;
-    for (uint64_t i = 0; i < words.count && rc == 0; i++)
+    uint64_t count = words.count;
+    int rc = count ? graph->device->ops->store(graph->device, &words, stream, err) : 0;
+    for (uint64_t i = 0; i < count && rc == 0; i++)
         changed[i]->is_on = words.values[i] != RD_SWITCH_OFF;
     return rc;
 }
