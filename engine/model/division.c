@@ -149,7 +149,10 @@ static const struct rd_kept *sender_of(const struct outputs *outputs, const stru
 {
     struct output_key any = output_key(b, k, RD_NONE), own = output_key(b, k, k->rank);
     int number = k->has_stats ? rd_table_find_key(&outputs->keys, &any) : -ENOENT;
-    return number < 0 || rd_table_find_key(&outputs->keys, &own) >= 0 ? NULL : &b->records[outputs->records[number]];
+    if (number < 0 || rd_table_find_key(&outputs->keys, &own) >= 0)
+        return NULL;
+    assert(outputs->records);
+    return &b->records[outputs->records[number]];
 }
 
 static int add_input(struct rd_divisions *v, enum rd_side side, const struct outputs *outputs, uint32_t number)

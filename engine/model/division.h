@@ -6,6 +6,8 @@
 #ifndef RD_MODEL_DIVISION_H
 #define RD_MODEL_DIVISION_H
 
+#include <assert.h>
+
 #include "model/row_order.h"
 
 struct rd_divisions {
@@ -37,6 +39,7 @@ bool rd_is_stacked_at(const struct rd_divisions *divisions, int64_t step);
 /* For a tap that has `calls` in each round: give a record its round, and its call within that as its place. */
 static inline void rd_set_round(struct rd_kept *record, const struct rd_share *share, uint32_t calls)
 {
+    assert(calls);
     uint32_t turn = record->place / share->replicas;
     record->round = turn / calls * share->replicas + record->place % share->replicas;
     record->place = turn % calls;

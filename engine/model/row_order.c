@@ -2,6 +2,7 @@
  * input. Any that are left go to the free places, in order. */
 #include "model/row_order.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "model/whole.h"
@@ -89,6 +90,7 @@ static bool count_rows(struct ordering *o, int side)
 static int hash_portion(const struct ordering *o, int side, size_t number, struct row *rows)
 {
     const struct rd_portion *portion = &o->division->shares[side].portions[number];
+    assert(portion->row_count);
     struct rd_part part;
     struct rd_whole input;
     rd_whole_of_record(&input, &part, &o->inputs->batches[side], key_input(o, side, number));

@@ -15,8 +15,8 @@ static int add_skip(const struct rd_found_event *found, void *arg)
         .last_step = found->event.last_step,
         .halvings = 1,
     };
-    const struct rd_skip *before = skips->count ? &skips->items[skips->count - 1] : NULL;
-    if (before && before->attempt == skip.attempt && before->last_step < skip.first_step)
+    const struct rd_skip *end = skips->items + skips->count;
+    if (skips->count && end[-1].attempt == skip.attempt && end[-1].last_step < skip.first_step)
         skip.halvings += rd_skips_halvings_at(skips, skip.first_step - 1);
     skips->items[skips->count++] = skip;
     skips->most_halvings = rd_max(skips->most_halvings, skip.halvings);

@@ -1,5 +1,6 @@
 #include "model/whole.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -271,6 +272,7 @@ void rd_whole_take_stand_ins(struct rd_whole *w)
         if (p->record != record)
             stand_in = rd_kept_stand_in(w->batch, p->record);
         record = p->record;
+        assert(record);
         p->record = stand_in ? stand_in : record;
         has_taken |= stand_in != NULL;
     }

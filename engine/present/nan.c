@@ -191,10 +191,11 @@ static json_t *set_aside_object(const struct rd_nan_answer *found)
 {
     const uint64_t *counts = found->ledger.counts;
     return json_pack("{sI sI sI sI so}", "operators",
-                     (json_int_t)(counts[RD_GROUND_HARMLESS_OPERATOR] + counts[RD_GROUND_UNFOLLOWED_OPERATOR]),
-                     "scaler", (json_int_t)(counts[RD_GROUND_SCALER_SKIP] + counts[RD_GROUND_AFTER_OVERFLOW]), "masks",
-                     (json_int_t)counts[RD_GROUND_MASK], "probes", (json_int_t)counts[RD_GROUND_PROBE], "mask_names",
-                     rd_list_texts(&found->mask_names));
+                     (json_int_t)counts[RD_GROUND_HARMLESS_OPERATOR] +
+                         (json_int_t)counts[RD_GROUND_UNFOLLOWED_OPERATOR],
+                     "scaler", (json_int_t)counts[RD_GROUND_SCALER_SKIP] + (json_int_t)counts[RD_GROUND_AFTER_OVERFLOW],
+                     "masks", (json_int_t)counts[RD_GROUND_MASK], "probes", (json_int_t)counts[RD_GROUND_PROBE],
+                     "mask_names", rd_list_texts(&found->mask_names));
 }
 
 static int present(const struct rd_nan_answer *found, struct rd_reading *reading, bool strict, json_t **answer)

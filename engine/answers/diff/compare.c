@@ -117,8 +117,8 @@ static void judge_layout(struct rd_diff *d, const struct rd_tensors *t, uint8_t 
         *known = RD_WEIGHT_REARRANGED;
 }
 
-static int try_layout(struct rd_diff *d, struct rd_tensors *t, struct rd_operands *operands, struct rd_comparison *j,
-                      struct rd_error *err)
+static int try_layout(struct rd_diff *d, const struct rd_tensors *t, struct rd_operands *operands,
+                      struct rd_comparison *j, struct rd_error *err)
 {
     const struct rd_stats *x = &t->a->stats, *y = &t->b->stats;
     struct rd_layout_match layout;
@@ -129,10 +129,11 @@ static int try_layout(struct rd_diff *d, struct rd_tensors *t, struct rd_operand
     }
     if (!is_whole_layout(t->a, &layout) || (rd_same_shape(t->a, t->b) && !rd_layout_bits(&layout)))
         return 0;
-    t->layout = &layout;
+    struct rd_tensors laid_out = *t;
+    laid_out.layout = &layout;
     struct rd_comparison found = {
         .precision = j->precision, .allowed = j->allowed, .is_rearranged = true, .layout = rd_layout_bits(&layout)};
-    int rc = rd_judge_values(d, t, NULL, &found, err);
+    int rc = rd_judge_values(d, &laid_out, NULL, &found, err);
     uint8_t *known = weight_layout(d, t->a);
     if (rc < 0 || !known)
         return rc < 0 ? rc : rd_fail_memory(err);

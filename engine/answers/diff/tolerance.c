@@ -28,7 +28,7 @@ static struct rd_trend *trend_of(struct rd_drift *drift, uint32_t kind)
 static void follow_steps(struct rd_drift *drift, int64_t step)
 {
     if (step < drift->step) {
-        if (drift->by_key)
+        if (drift->capacity)
             memset(drift->by_key, 0, drift->capacity * sizeof(*drift->by_key));
         *drift = (struct rd_drift){.by_key = drift->by_key, .capacity = drift->capacity};
     }
@@ -204,7 +204,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
 {
     const struct rd_diff_options *options = &d->question.options;
     struct rd_expectation e = rd_expect(d, t->a, t->b);
-    bool is_fine = j->allowed < 1e-3, bytes_differ;
+    bool is_fine = j->allowed < 1e-3, bytes_differ = true;
     double channel_floor = j->allowed * (options->tolerance || is_fine ? 1 : channel_limits.of_coarse);
     struct calibration c = {0};
     int rc = noise ? measure_noise(d, t->a, noise, j->allowed, &c, err) : 0;

@@ -1,5 +1,6 @@
 #include "answers/nan/blame.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "model/graph.h"
@@ -90,6 +91,7 @@ static void list_sources(struct walk *w, uint32_t number, const struct rd_facts 
             return;
         }
         const char *name = name_of(w, w->nodes[source].tap);
+        assert(name);
         if (w->nodes[source].has_neg_inf && !blame->masked_source) /* An earlier record can have no other fault. */
             blame->masked_source = name;
         size_t at = 0;

@@ -162,8 +162,10 @@ static int carry_parameters(struct carrier *c, const struct rd_port_pair *source
 
 static int carry(struct carrier *c, int (*carry_one)(struct carrier *c, const struct rd_port_pair *source))
 {
+    if (!c->source->searched)
+        return 0;
     int rc = 0;
-    for (int side = 0; side < 2 && rc == 0 && c->source->searched; side++) {
+    for (int side = 0; side < 2 && rc == 0; side++) {
         c->is_paired[side] = rd_port_list_paired(c->port, side);
         rc = c->is_paired[side] ? fill(&c->directories[side], c->port, side, c->key_of) : rd_fail_memory(c->port->err);
         if (rc == 0)

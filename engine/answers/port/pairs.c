@@ -28,7 +28,7 @@ static int find_layout(struct rd_port *port, const struct rd_segment *segment, c
 {
     static const struct rd_segment all = {.is_whole = {true, true}, .is_plain = true};
     *operands = (struct rd_operands){.segment = rd_port_has_tokens(port) ? segment : &all, .scale = 1};
-    layout->score = INFINITY;
+    *layout = (struct rd_layout_match){.score = INFINITY};
     bool is_cached = true;
     for (int side = 0; side < 2; side++) {
         const struct rd_port_run *run = &port->runs[side];
