@@ -21,7 +21,7 @@ static bool find_portions(struct rd_assembly *a, const struct rd_division *divis
 {
     const struct rd_share *share = division->shares;
     struct rd_whole *w = &a->whole;
-    if (calls < share->rounds || calls % share->rounds || (call == RD_ALL_CALLS && calls != share->rounds))
+    if (!calls || !share->rounds || calls % share->rounds || (call == RD_ALL_CALLS && calls != share->rounds))
         return false;
     for (struct rd_member *m = w->members; m < w->members + w->member_count; m++) {
         struct rd_kept record = *m->record;
