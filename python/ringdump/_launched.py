@@ -127,7 +127,7 @@ class _Finder:
 def _only_passes_on(module: nn.Module) -> bool:
     """Whether one process would not have this call, so that its model is one of those that are called within it.
 
-    Such are the call through which Lightning's DDP runs a step, and that of a trainer's own wrapper for data parallelism.
+    Such are the call through which Lightning's DDP runs a step, and that of a trainer's own data-parallel wrapper.
     """
     root = unwrap(module)
     if compat.is_redirected(root):

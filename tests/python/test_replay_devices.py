@@ -84,6 +84,28 @@ def test_any_other_difference_is_not(errors, record):
     assert answer["replay"]["difference"] == f"{record} is the first record that differs"
 
 
+def test_far_fewer_nans_are_no_rounding():
+    def make(spoiled):
+        model, errors = nn.Linear(1, 1), varying()
+        model.forward = lambda: (torch.arange(100.0) - spoiled + next(errors)).log()
+        return model
+
+    with ringdump.attach(model := make(90), "run", capture="output", **OPTIONS):
+        model()
+    assert [ringdump.replay("run", make(spoiled))["reproduced"] for spoiled in (89, 5)] == [True, False]
+
+
+def test_a_gradient_penalty_on_a_detached_result_is_replayed():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    with ringdump.attach(model, "run", optimizer=torch.optim.SGD(model.parameters()), **OPTIONS):
+        x = (model(torch.ones(2, 4)).detach() / 2).requires_grad_()
+        (gradient,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+        (gradient * 0).square().sum().sqrt().backward()
+    answer = ringdump.replay("run", model)
+    assert answer["reproduced"], answer["summary"]
+    assert "sqrt()" in answer["origin"]["source"]
+
+
 def test_a_generator_that_was_not_saved_is_no_reason():
     generator, model = torch.Generator().manual_seed(0), nn.Linear(1, 1)
     model.forward = lambda: torch.rand(1 << 20, generator=generator)

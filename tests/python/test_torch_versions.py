@@ -1,5 +1,7 @@
 """What must hold on every supported torch. `make test-versions` runs this on the older ones too."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -101,3 +103,16 @@ def test_compiled_code_on_an_old_torch_runs_and_is_recorded_as_skips():
         assert train("compiled", compile_afresh).skipped > 0
     assert "before torch 2.11" in str(warnings[0].message)
     assert ringdump.nan("compiled")["verdict"] == "incomplete"
+
+
+def test_a_dumper_imports_the_compiler_only_when_a_tap_is_compiled():
+    program = """
+import sys, torch, ringdump
+with ringdump.Dumper("run") as d:
+    d.dump("x", torch.ones(2))
+    assert "torch._dynamo" not in sys.modules
+    torch.compile(lambda x: ringdump.tap("y", x + 1) * 2, backend="aot_eager")(torch.ones(2))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    run = ringdump.open("run")
+    assert run.get("y").tolist() == [2, 2] if COMPILES_OPS else not run.status()["complete"]

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ringdump import _core
-from ringdump._torch import clipping, compat, interception, listening, replicas, stages
+from ringdump._torch import clipping, compat, interception, listening, process, replicas, stages
 from ringdump._torch.attachment import Attachment, ThreadState
 from ringdump._torch.clock import Clock
 from ringdump._torch.compat import pipelines
@@ -74,6 +74,7 @@ class Job:
         self.observers: list[Observer] = [observer for observer in observers if observer is not None]
 
         tracker.adopt(self)
+        process.prepare_compiler()
         for patch in (*interception.patches, replicas.patch):
             self.guard(self.patches.enter_context, patch)
         self.patches.callback(self.optimizers.remove)

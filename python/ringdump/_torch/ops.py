@@ -5,6 +5,7 @@ effect. Their targets are known by an id in a tensor: a constant would make ever
 They run Python, so Inductor must leave them out of its CUDA graphs.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -131,20 +132,17 @@ _define("named(Tensor tensor, str name, str notes, SymInt[] sizes) -> ()", _name
 # Dynamo copies a call of each of these into its graph unread, and AOTAutograd runs it as it traces.
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def values_with_notes(given: list[torch.Tensor], ticket: torch.Tensor, paths: str, cache_key: str) -> None:
     found = [notes.opened(tensor, places.of_marked(tensor, is_traced=True)[0]) for tensor in given]
     torch.ops.ringdump.values([value for value, _ in found], ticket, paths, *notes.encode([note for _, note in found]))
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def named_with_note(tensor: torch.Tensor, name: str, cache_key: str) -> None:
     declared = _places.declared(tensor)
     value, note = notes.opened(tensor, None if declared is None else places.Part(declared.shard))
     torch.ops.ringdump.named(value, name, *notes.encode([note]))
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def declare(tensor: torch.Tensor, *arguments: Any) -> None:
     _places.declare(tensor, *arguments)
 
@@ -163,13 +161,15 @@ def _saving_tickets(save_effects: Callable[[Any], None]) -> Callable[[Any], None
     return save_ours_too
 
 
-_patches: list[Patch] = (
-    [compat.patch_saving_of_effects(_saving_tickets)] if _names and compat.RECOMPUTES_EFFECTS else []
-)
+@functools.cache
+def _patches() -> list[Patch]:
+    return [compat.patch_saving_of_effects(_saving_tickets)] if _names and compat.RECOMPUTES_EFFECTS else []
 
 
 def prepare_compiler(undo: ExitStack) -> None:
+    """This imports the compiler, which takes seconds and over 100 MiB."""
+    torch.compiler.allow_in_graph([values_with_notes, named_with_note, declare])
     if _names:
         undo.enter_context(compat.outside_cuda_graphs(_names))
-    for patch in _patches:
+    for patch in _patches():
         undo.enter_context(patch)

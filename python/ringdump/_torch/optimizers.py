@@ -51,11 +51,7 @@ def groups_at_work(optimizer: Optimizer) -> list[dict[str, Any]]:
     members: list[Any] = [value if isinstance(value, list | tuple) else [value] for value in vars(optimizer).values()]
     inner = [x for x in itertools.chain(*members) if isinstance(x, Optimizer) and x is not optimizer]
     holders = {id(tensor): group for each in inner for group in each.param_groups for tensor in group["params"]}
-    if not holders:
-        return optimizer.param_groups
-    return [
-        holders.get(id(group["params"][0]), group) if group["params"] else group for group in optimizer.param_groups
-    ]
+    return [holders.get(id(next(iter(group["params"]), None)), group) for group in optimizer.param_groups]
 
 
 def _masters_among(tensors: list[Tensor], weights: dict[int, tuple[Model, Weight]]) -> dict[int, tuple[Model, Weight]]:

@@ -14,6 +14,17 @@ from ringdump._torch.masking import was_masked
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_compiling_to_run, why_unseen
 from ringdump._tracker import Tracker
 
+_unprepared: dict[ExitStack, Tracker] = {}  # The open dumpers that have not needed the compiler yet.
+
+
+@compat.constant
+def prepare_compiler() -> bool:
+    """Call this before any of our ops is traced. A dumper that only dumps by hand never does."""
+    while _unprepared:
+        undo, tracker = _unprepared.popitem()
+        tracker.guard(ops.prepare_compiler, undo)
+    return True
+
 
 def _lose_sight_now(name: str) -> None:
     if (tracker := _open_dumpers.current()) is not None:
@@ -38,9 +49,11 @@ def _tap_eagerly(name: str, tensor: object, caller: CodeType) -> None:
 def _torch_tap(name: str, tensor: torch.Tensor) -> None:
     if not torch.compiler.is_compiling():
         compat.guard(_open_dumpers.tap_failed, _tap_eagerly, name, tensor, sys._getframe(2).f_code)
-    elif not is_compiling_to_run():
         return
-    elif not graph_takes_ops() or not ops.can_take(type(tensor)):
+    if not is_compiling_to_run():
+        return
+    prepare_compiler()
+    if not graph_takes_ops() or not ops.can_take(type(tensor)):
         _lose_sight(name)
     elif notes.is_needed(type(tensor)):
         ops.named_with_note(tensor, name, notes.cache_key())
@@ -50,6 +63,7 @@ def _torch_tap(name: str, tensor: torch.Tensor) -> None:
 
 def _declare_traced(tensor: torch.Tensor, *arguments: object) -> None:
     if is_compiling_to_run() and graph_takes_ops():
+        prepare_compiler()
         ops.declare(tensor, *arguments)
 
 
@@ -66,6 +80,9 @@ def follow(undo: ExitStack, tracker: Tracker, callbacks: list[Callable[..., obje
         compat.run_eagerly(callback.__code__)
     undo.enter_context(_tap_patch)
     undo.enter_context(_place_patch)
-    tracker.guard(ops.prepare_compiler, undo)
+    _unprepared[undo] = tracker
+    undo.callback(_unprepared.pop, undo, None)
+    if "torch._dynamo" in sys.modules:
+        prepare_compiler()
     for patch in (*graphs.patches_of(torch.cuda.CUDAGraph), *graphed.patches):
         undo.enter_context(patch)

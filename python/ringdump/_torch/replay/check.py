@@ -52,8 +52,12 @@ def _hash(record: Record) -> object:
     return record.get("stats", {}).get("hash")
 
 
+def _nonfinite(record: Record) -> int:
+    return sum(record.get("stats", {}).get(count) or 0 for count in ("nan", "pos_inf", "neg_inf"))
+
+
 def _is_finite(record: Record) -> bool:
-    return not any(record.get("stats", {}).get(count) for count in ("nan", "pos_inf", "neg_inf"))
+    return not _nonfinite(record)
 
 
 def _in_words(record: Record) -> str:
@@ -119,11 +123,11 @@ class _Count:
             self.reason = f"two replays differ from each other at {_in_words(ours)}"
 
     def is_close(self, ours: Record, theirs: Record) -> bool:
-        """Another order of sums may spread a NaN over other elements, so those are not counted."""
+        """Another order of sums may overflow in other elements, but not in twice as many."""
         if ours["shape"] != theirs["shape"] or "stats" not in ours or "stats" not in theirs:
             return False
         if not _is_finite(ours) or not _is_finite(theirs):
-            return _is_finite(ours) == _is_finite(theirs)
+            return math.isclose(_nonfinite(ours), _nonfinite(theirs), rel_tol=0.5)
         # A gradient that the model cancels is all rounding, as that of a bias before a norm is.
         noise = self.rounding * self.largest_gradient if ours["kind"] == "param_grad" else 0
         return math.isclose(_l2(ours), _l2(theirs), rel_tol=self.rounding, abs_tol=noise)

@@ -125,7 +125,8 @@ class Player:
         if "result" in reference:
             if reference["result"] not in self.results:
                 raise RefusedError("the model returned fewer tensors than it did in the run")
-            return self.results[reference["result"]]
+            result = self.results[reference["result"]]
+            return result.requires_grad_() if reference.get("requires_grad") else result
         number = reference["kept"]
         if number not in self.kept:
             self.kept[number] = self.saved.tensor(number)

@@ -172,7 +172,9 @@ class Recording:
         if (reference := self.as_weight_or_gradient(tensor)) is not None:
             return reference
         if address in self.references:
-            return self.references[address][0]
+            reference = self.references[address][0]
+            was_made_a_leaf = tensor.requires_grad and tensor.is_leaf  # `requires_grad_` is no operator.
+            return reference | {"requires_grad": True} if reference and was_made_a_leaf else reference
         if address not in kept:
             self.kept_bytes += tensor.nbytes
             if self.kept_bytes > _MOST_KEPT_BYTES:
