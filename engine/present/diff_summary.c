@@ -336,8 +336,12 @@ static void say_verdict(struct rd_diff *d, enum rd_verdict verdict, json_t *summ
         rd_say(summary, "The runs are identical.");
 }
 
-static void say_absent_ranks(const struct rd_coverage *absent, const char *lacking, json_t *summary)
+static void say_absent_ranks(struct rd_diff *d, enum rd_side side, json_t *summary)
 {
+    const struct rd_coverage *absent = &d->findings.absent[side == RD_SIDE_A ? RD_SIDE_B : RD_SIDE_A];
+    const char *lacking = rd_side_name(side);
+    if (absent->rank_count && d->world_sizes[side] && absent->ranks[0] >= d->world_sizes[side])
+        return; /* Its job had no such rank. */
     if (absent->rank_count == 1)
         rd_say(summary, "Rank %u is missing from %s.", absent->ranks[0], lacking);
     else if (absent->rank_count)
@@ -358,10 +362,8 @@ static void say_left_out(struct rd_diff *d, json_t *summary)
     if (f->unmatched_counts[RD_SIDE_A] || f->unmatched_counts[RD_SIDE_B])
         rd_say(summary, "%" PRIu64 " records are only in A, and %" PRIu64 " only in B.", f->unmatched_counts[RD_SIDE_A],
                f->unmatched_counts[RD_SIDE_B]);
-    if (!d->pairing.calls.ranks_differ) {
-        say_absent_ranks(&f->absent[RD_SIDE_A], "B", summary);
-        say_absent_ranks(&f->absent[RD_SIDE_B], "A", summary);
-    }
+    say_absent_ranks(d, RD_SIDE_B, summary);
+    say_absent_ranks(d, RD_SIDE_A, summary);
     rd_say_notes(summary, &f->ledger, means.catalog);
     rd_say_precisions(summary, d->question.precision, f->shown);
 }
