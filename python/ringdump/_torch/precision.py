@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.utils.dlpack import to_dlpack
 
 from ringdump import _core
 from ringdump._torch import compat
@@ -36,7 +37,7 @@ def _type_of_weight(weight: Any) -> str | None:
     # It may have been quantised, and turned back into floats. Its rows or its columns then lie on grids.
     # Blocks with 16-bit scales share one fine grid, which is all that shows across them.
     matrix = weight.detach().flatten(1)
-    rows = (side[: _SAMPLED_ELEMENTS // side.shape[1] + 1].contiguous() for side in (matrix, matrix.T))
+    rows = (to_dlpack(side[: _SAMPLED_ELEMENTS // side.shape[1] + 1].contiguous()) for side in (matrix, matrix.T))
     return min(filter(None, map(_core.grid_of, rows)), key=_core.rounding_of, default=None)
 
 
