@@ -1,7 +1,8 @@
 """The PyTorch adapter of `ringdump run` and `ringdump replay`: it finds each model when that is first called.
 
 cli/environment.h describes the variables that give it its task. It wraps `Module.__call__`, because a global hook
-would come too late to add hooks to the call in progress. All the models of a process go into one run.
+would come too late to add hooks to the call in progress. A direct call of `forward` is heard through lookouts.py. All
+the models of a process go into one run.
 """
 
 import functools
@@ -28,6 +29,9 @@ from ringdump import _core, _open_dumpers
 from ringdump._guard import describe
 from ringdump._options import process_group_options
 from ringdump._torch import compat, stages
+from ringdump._torch.interception import Args, Kwargs, Listener
+from ringdump._torch.lookouts import Lookouts
+from ringdump._torch.tracing import is_symbolic, why_unseen
 from ringdump._torch.tree import all_parameters, class_name, descendants, own_parameters, unwrap
 from ringdump._warnings import warn
 
@@ -41,9 +45,11 @@ _MOST_UPDATES_BEFORE_REPLAY = 16
 class _ThreadState(threading.local):
     in_model = False
     attaching = False
+    direct_model: int | None = None  # The id of the model whose `forward` was called directly, while that runs.
+    direct_depth = 0
 
 
-class _Finder:
+class _Finder(Listener):
     """Tells `found` of each module with parameters that is called from outside any other."""
 
     def __init__(self) -> None:
@@ -55,12 +61,13 @@ class _Finder:
         self.lock = threading.RLock()
         self.thread = _ThreadState()
         self.patches = ExitStack()
-        self.guard = functools.partial(compat.guard, self.failed)
+        self.guard = functools.partial(compat.guard, self.cannot_dump)
+        self.lookouts = Lookouts(self, self.may_be_model, self.guard)
 
     def found(self, module: nn.Module) -> None:
         raise NotImplementedError
 
-    def failed(self, error: Exception) -> None:
+    def cannot_dump(self, error: Exception) -> None:
         if not self.has_failed:
             self.has_failed = True
             warn(f"the job goes on, but `ringdump run` cannot dump a model: {describe(error)}")
@@ -68,6 +75,7 @@ class _Finder:
     def start(self) -> None:
         self.patches.enter_context(compat.patch_module_call(self.wrap_call))
         self.patches.enter_context(compat.patch_optimizer_init(self.wrap_init))
+        self.lookouts.start(self.patches)
 
     def stop(self) -> None:
         self.stopped = True
@@ -106,7 +114,26 @@ class _Finder:
 
         return call
 
-    def meet(self, module: nn.Module) -> bool:
+    def may_be_model(self, module: nn.Module) -> bool:
+        return not (self.stopped or self.thread.in_model or id(module) in self.settled)
+
+    def enter(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        thread = self.thread
+        if not (thread.in_model or is_symbolic() or why_unseen()) and self.meet(module, is_direct=True):
+            thread.in_model, thread.direct_model = True, id(module)
+        thread.direct_depth += thread.direct_model == id(module)
+
+    def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
+        thread = self.thread
+        if thread.direct_model == id(module):
+            thread.direct_depth -= 1
+            if not thread.direct_depth:
+                thread.in_model, thread.direct_model = False, None
+
+    def failed(self, module: nn.Module, args: Args, kwargs: Kwargs, error: BaseException) -> None:
+        self.after(module, args, kwargs, None)
+
+    def meet(self, module: nn.Module, is_direct: bool = False) -> bool:
         """Returns whether the modules that this one calls are its parts."""
         if id(module) in self.settled or _open_dumpers.is_replaying() or isinstance(module, ParametrizationList):
             return True
@@ -119,6 +146,7 @@ class _Finder:
         with self.lock:
             if id(module) not in self.settled:
                 self.settled[id(module)] = module
+                self.lookouts.recall(part for part in descendants(module) if part is not module or not is_direct)
                 if _is_model(module):
                     self.found(module)
         return True
@@ -163,9 +191,9 @@ class _Dumping(_Finder):
         """A forked child has no dumper. Its own models go to a run of its own."""
         self.opened, self.folder, self.lock = None, None, threading.RLock()
 
-    def failed(self, error: Exception) -> None:
+    def cannot_dump(self, error: Exception) -> None:
         if self.opened is None:
-            super().failed(error)
+            super().cannot_dump(error)
         else:
             self.opened.job.tracker.failed(error)
 
@@ -246,7 +274,7 @@ class _Replaying(_Finder):
         self.misfit = "the command called no model"
         self.updates = 0
 
-    def failed(self, error: Exception) -> None:
+    def cannot_dump(self, error: Exception) -> None:
         self.answer({"error": str(error) if isinstance(error, OSError | ValueError) else describe(error)})
 
     def answer(self, answer: dict[str, Any]) -> NoReturn:

@@ -290,3 +290,47 @@ print([signal.sigtimedwait([signal.SIGINT], seconds) is not None for seconds in 
     assert launcher.returncode == 0
     os.close(keyboard)
     os.close(terminal)
+
+
+CALLS_FORWARD = """
+import copy, pickle, sys
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 4))
+        self.head = nn.Linear(4, 2)
+
+    def forward(self, x):
+        x = x * 2
+        return self.head(self.layers[:2](x) + self.layers.forward(x))
+
+class Trainer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = Net()
+
+torch.manual_seed(0)
+net = eval(sys.argv[1])
+torch.fx.symbolic_trace(nn.Sequential(nn.Linear(1, 1)))
+assert b"_rd_" not in pickle.dumps(net)
+run = eval(sys.argv[2])
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for step in range(3):
+    optimizer.zero_grad()
+    run(torch.full((2, 3), step + 1.0)).square().mean().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("model", ["Net()", "copy.deepcopy(Net())", "Trainer().net"])
+def test_a_call_of_forward_gives_the_run_that_a_call_of_the_model_gives(model, own_site):
+    Path("train.py").write_text(CALLS_FORWARD)
+    for path, call in (("called", "net"), ("direct", "net.forward")):
+        done = cli("run", "-o", path, *SMALL, "--", sys.executable, "train.py", model, call, env=own_site)
+        assert "Warning" not in done.stderr
+    assert ringdump.info("direct")["models"] == ["Net"]
+    assert ringdump.open("direct").stack("Net", kind="input")[:, 0, 0].tolist() == [1, 2, 3]
+    cli("diff", "called", "direct", "--exact")

@@ -218,12 +218,13 @@ class Interception:
         if function is not None:
             self.watch, self.function = forwards.hold(function), weakref.ref(function)
             slot = vars(module).get(SLOT) or Slot()
-            slot.key, slot.interceptions = self.watch.key, [*slot.interceptions, self]
+            slot.key = self.watch.key
+            slot.interceptions.append(self)  # In place, so that it hears of a call at whose start it is added.
             vars(module)[SLOT] = slot
 
     def leave_function(self) -> None:
         module = self.module()
-        if module is not None and (slot := vars(module).get(SLOT)) is not None:
+        if module is not None and (slot := vars(module).get(SLOT)) is not None and self in slot.interceptions:
             slot.interceptions = [other for other in slot.interceptions if other is not self]
             slot.choose_port()
             if not slot.interceptions:
