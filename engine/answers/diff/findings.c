@@ -119,17 +119,24 @@ void rd_findings_set_aside(struct rd_findings *f, enum rd_ground ground, enum rd
     rd_set_aside_kept(&f->ledger, ground, &f->sweep->batches[side], k);
 }
 
-static void add_factor(struct rd_findings *f, const struct rd_kept *k, double factor, double noise)
+static int add_factor(struct rd_findings *f, const struct rd_kept *k, double factor, double noise)
 {
-    if (k->step != f->factor_step && f->factor.count) {
-        f->is_factor_settled |= f->first.moment.is_set && f->first.moment.step <= f->factor_step;
-        if (!f->is_factor_settled)
-            f->factor = (struct rd_common_factor){0};
-    }
-    if (f->is_factor_settled)
-        return;
-    f->factor_step = k->step;
-    rd_common_factor_add(&f->factor, factor, noise);
+    struct rd_factors *factors = &f->factors;
+    if (f->first.moment.is_set && f->first.moment.step < k->step)
+        return 0;
+    if (!f->first.moment.is_set && factors->batch_step != f->sweep->first_step)
+        rd_table_free(&factors->steps);
+    factors->batch_step = f->sweep->first_step;
+    size_t known = factors->steps.count;
+    if (!rd_grow(&factors->list, &factors->capacity, known + 1, sizeof(*factors->list)))
+        return -ENOMEM;
+    int number = rd_table_add_key(&factors->steps, &k->step, sizeof(k->step));
+    if (number < 0)
+        return number;
+    if ((size_t)number == known)
+        factors->list[number] = (struct rd_common_factor){0};
+    rd_common_factor_add(&factors->list[number], factor, noise);
+    return 0;
 }
 
 static void tell_listener(struct rd_findings *f, const struct rd_kept *k, double error, bool differs)
@@ -143,8 +150,8 @@ int rd_findings_identical(struct rd_findings *f, const struct rd_kept *k)
     uint32_t kind = rd_kept_tap(f->sweep->batches, k)->kind;
     f->identical++;
     f->compared_gradients |= rd_kind_of_sum(kind);
-    if (kind == RD_KIND_PARAM_GRAD && k->stats.l2 > 0)
-        add_factor(f, k, 1, 0);
+    if (kind == RD_KIND_PARAM_GRAD && k->stats.l2 > 0 && add_factor(f, k, 1, 0) < 0)
+        return -ENOMEM;
     tell_listener(f, k, 0, false);
     return rd_coverage_add(&f->covered, k->tap, k->rank, k->step);
 }
@@ -201,8 +208,9 @@ int rd_findings_add(struct rd_findings *f, const struct rd_whole *a, const struc
     f->ledger.faults += j->outcome == RD_DIFFERENT;
     f->coarsest = rd_coarser(f->coarsest, j->precision);
     f->compared_gradients |= rd_kind_of_sum(kind);
-    if (kind == RD_KIND_PARAM_GRAD && (j->has_factor || is_same) && (!a->has_stats || a->stats.l2 != 0))
-        add_factor(f, k, is_same ? 1 : j->factor, is_same ? 0 : j->after_factor);
+    if (kind == RD_KIND_PARAM_GRAD && (j->has_factor || is_same) && (!a->has_stats || a->stats.l2 != 0) &&
+        add_factor(f, k, is_same ? 1 : j->factor, is_same ? 0 : j->after_factor) < 0)
+        return -ENOMEM;
     if (j->outcome == RD_DIFFERENT && kind != RD_KIND_CLIP && keep_difference(f, a, b, j, culprits) < 0)
         return -ENOMEM;
     if (j->outcome != RD_IDENTICAL && rank_pair(f, a, b, j) < 0)
@@ -293,7 +301,8 @@ void rd_findings_end(struct rd_findings *f)
 
 double rd_findings_factor(const struct rd_findings *f)
 {
-    return f->first.moment.is_set && f->first.moment.step == f->factor_step ? rd_common_factor_of(&f->factor) : NAN;
+    int number = f->first.moment.is_set ? rd_table_find_key(&f->factors.steps, &f->first.moment.step) : -ENOENT;
+    return number < 0 ? NAN : rd_common_factor_of(&f->factors.list[number]);
 }
 
 void rd_findings_clear(struct rd_findings *f)
@@ -311,6 +320,8 @@ void rd_findings_clear(struct rd_findings *f)
         rd_coverage_free(&f->absent[side]);
     }
     rd_coverage_free(&f->covered);
+    rd_table_free(&f->factors.steps);
+    free(f->factors.list);
     free(f->last.record);
     free(f->unplaced.first);
     rd_ledger_free(&f->ledger);

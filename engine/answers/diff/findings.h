@@ -147,9 +147,13 @@ struct rd_findings {
     struct rd_difference first_rate;  /* The first learning rate that differs. */
     struct rd_difference first_clip;  /* The first factor of clipping that differs. */
     struct rd_difference first_noisy; /* The first pair whose error has grown too large. */
-    struct rd_common_factor factor;   /* Of the parameters' gradients, in the first step in which any differs. */
-    int64_t factor_step;
-    bool is_factor_settled;
+    /* Of the parameters' gradients, by step. A batch may bring one rank's steps after another's. */
+    struct rd_factors {
+        struct rd_table steps;
+        struct rd_common_factor *list;
+        size_t capacity;
+        int64_t batch_step; /* The first of the batch that they are from. */
+    } factors;
     struct rd_parting parting;
     struct rd_shift shift;
     enum rd_precision coarsest; /* Of the pairs. */
