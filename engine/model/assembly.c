@@ -13,7 +13,10 @@ static int64_t gather(struct rd_assembly *a, uint32_t call)
             first = i;
         }
     }
-    return rd_whole_gather(&a->whole, b, first, NULL) < 0 ? -ENOMEM : calls;
+    if (rd_whole_gather(&a->whole, b, first, NULL) < 0)
+        return -ENOMEM;
+    rd_whole_drop_placeholders(&a->whole);
+    return calls;
 }
 
 /* Give each member its portion. Returns false unless they have all the portions of their rounds. */

@@ -26,6 +26,23 @@ int rd_whole_gather(struct rd_whole *w, struct rd_batch *b, uint32_t first, cons
     return 0;
 }
 
+size_t rd_whole_drop_placeholders(struct rd_whole *w)
+{
+    size_t count = w->member_count, kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct rd_member member = w->members[i];
+        if (strcmp(rd_kept_tap(w->batch, member.record)->op_type, "Identity") == 0)
+            continue;
+        w->members[i] = w->members[kept];
+        w->members[kept++] = member;
+    }
+    if (!kept)
+        return 0;
+    w->member_count = kept;
+    w->record = w->members->record;
+    return count - kept;
+}
+
 void rd_whole_of_record(struct rd_whole *one, struct rd_part *part, struct rd_batch *batch, const struct rd_kept *k)
 {
     one->batch = batch;

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from conftest import cli
 
 import ringdump
 from ringdump import _core
@@ -18,7 +19,10 @@ WEIGHT_GRADIENT = RANDOM.normal(size=(10, 3, 4)).astype("f4")
 
 
 def write(path, records, **options):
-    """A record is a rank, a name, a kind, a value, and perhaps attributes. The name "Net" is the model's own."""
+    """A record is a rank, a name, a kind, a value, and perhaps attributes. The name "Net" is the model's own.
+
+    An op's type may follow the name, after "=".
+    """
     by_rank = defaultdict(list)
     for rank, *record in records:
         by_rank[rank].append(record)
@@ -28,7 +32,8 @@ def write(path, records, **options):
             for name, kind, value, *facts in own:
                 flags = _core.TAP_MODEL if name.startswith("Net") else 0
                 attributes = d._core.attributes(json.dumps(facts[0])) if facts and facts[0] else 0
-                tap = d._core.tap(name, "Net", "", _core.KINDS[kind], 0, flags, 0)
+                name, _, op_type = name.partition("=")
+                tap = d._core.tap(name, "Net", op_type, _core.KINDS[kind], 0, flags, 0)
                 tap.dump(np.array(value, order="C"), -1, 0, attributes)
     return path
 
@@ -222,6 +227,31 @@ def test_later_stages_have_the_rows_of_their_first(has_facts):
     write("bad", pipeline(2))
     for a, b in ("one", "bad"), ("bad", "one"), ("good", "bad"):
         assert ringdump.diff(a, b)["first"]["name"] == "up"
+
+
+def test_a_stages_placeholder_is_no_part_of_the_module_that_another_owns():
+    def pipeline(scale):
+        first = [("Net", "input", IDS), ("up", "output", UP), ("down=Identity", "output", UP), ("Net", "output", UP)]
+        down = DOWN * scale
+        last = [("Net", "input", UP), ("up=Identity", "output", UP + 1), ("down", "output", down)]
+        return [(0, *record) for record in first] + [(1, *record) for record in [*last, ("Net", "output", down)]]
+
+    one = [("Net", "input", IDS), ("up", "output", UP), ("down", "output", DOWN), ("Net", "output", DOWN)]
+    write("one", [(0, *record) for record in one])
+    answer = ringdump.diff("one", write("good", pipeline(1)))
+    assert (answer["verdict"], answer["counts"]["identical"], notes(answer)) == ("identical", 4, {"stage_boundaries"})
+    np.testing.assert_array_equal(ringdump.open("good").get("down"), DOWN)
+    assert ringdump.diff("one", write("bad", pipeline(2)))["first"]["name"] == "down"
+
+
+@pytest.mark.parametrize("scaled_ranks", [(0,), (1,), (0, 1)])
+def test_a_factor_is_of_every_gradient_only_if_all_ranks_have_it(scaled_ranks):
+    for path, rank in itertools.product("ab", range(2)):
+        with ringdump.Dumper(path, rank=rank, world_size=2, arena_size="8MiB", staging_size="1MiB") as d:
+            for step, name in itertools.product(range(5), "vw"):
+                scale = 0.5 if path == "b" and rank in scaled_ranks and step >= 2 else 1
+                d.dump(f"{name}{rank}", WEIGHT_GRADIENT * scale, kind="param_grad", step=step)
+    assert ("every gradient of B is 0.5 times" in cli("diff", "a", "b", status=1).stdout) == (len(scaled_ranks) == 2)
 
 
 def test_replicas_of_one_rank_are_joined_with_a_module_that_is_called_twice():

@@ -183,11 +183,21 @@ static bool are_cut_alike(const struct rd_whole *a, const struct rd_whole *b, bo
     return !strictly || !b->member_count || a->member_count == b->member_count;
 }
 
+static void pass_over_placeholders(struct rd_diff *d, enum rd_side side)
+{
+    struct rd_whole *w = &d->wholes[side];
+    size_t count = rd_whole_drop_placeholders(w);
+    for (size_t i = 0; i < count && side != RD_SIDE_NOISE; i++)
+        rd_findings_set_aside(&d->findings, RD_GROUND_BOUNDARY, side, w->members[w->member_count + i].record);
+}
+
 static int compare_model(struct rd_diff *d, const struct rd_partners *s, const char *model, struct rd_error *err)
 {
     for (int side = 0; side < RD_SIDE_COUNT; side++)
         if (rd_whole_gather(&d->wholes[side], rd_diff_batch(d, side), s->first[side], model) < 0)
             return rd_fail_memory(err);
+    for (int side = 0; side < RD_SIDE_COUNT && d->together; side++)
+        pass_over_placeholders(d, side);
     const struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B], *noise = &d->wholes[RD_SIDE_NOISE];
     if (!a->member_count)
         return add_all_unmatched(d, RD_SIDE_B, err);
