@@ -77,9 +77,10 @@ static void say_what_was_dumped(const char *scratch, int wait_status, void *task
     bool any = json_object_size(folders) > 0;
     json_decref(folders);
     if (!any)
-        print_error("`ringdump run` dumped nothing, because it attached to no model. It finds a torch.nn.Module with "
-                    "parameters that Python calls as model(...), unless the script opens a dumper itself. It also "
-                    "finds the graphs that a dynamically linked ggml computes with its scheduler");
+        print_error(
+            "`ringdump run` dumped nothing, because it attached to no model. It finds a torch.nn.Module with "
+            "parameters that Python calls from outside any compiled function, unless the script opens a "
+            "dumper itself. It also finds the graphs that a dynamically linked ggml computes with its scheduler");
     const char *ggml_obstacle = any ? NULL : find_ggml_obstacle(scratch, library);
     if (ggml_obstacle)
         print_error(textf("no ggml program can be dumped: %s", ggml_obstacle).text);

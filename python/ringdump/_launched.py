@@ -137,6 +137,8 @@ class _Finder(Listener):
         """Returns whether the modules that this one calls are its parts."""
         if id(module) in self.settled or _open_dumpers.is_replaying() or isinstance(module, ParametrizationList):
             return True
+        if compat.in_jit_trace():  # Attaching makes tensors, which the trace would warn of.
+            return True
         if _only_passes_on(module):
             return False
         first = next(all_parameters(module), None)
@@ -160,7 +162,8 @@ def _only_passes_on(module: nn.Module) -> bool:
     root = unwrap(module)
     if compat.is_redirected(root):
         return module is root or isinstance(module, nn.parallel.DistributedDataParallel)
-    is_wrapper = module is root and list(compat.children_of(module)) == ["module"] and not [*own_parameters(module)]
+    has_one_child = [name for name, _ in compat.children_of(module).items()] == ["module"]
+    is_wrapper = module is root and has_one_child and not [*own_parameters(module)]
     return is_wrapper and bool(process_group_options(None, {}))
 
 

@@ -149,6 +149,10 @@ def unedited_wrappers():
         def training_step(self, batch):
             return self(batch["x"]).sum()
 
+    class Direct(Whole):
+        def training_step(self, batch):
+            return self.forward(batch["x"]).sum()
+
     class Wrapper(nn.Module):
         def __init__(self):
             super().__init__()
@@ -157,10 +161,10 @@ def unedited_wrappers():
         def forward(self, x):
             return self.module(x)
 
-    for module in (Parts(), Whole()):
+    for make in (Parts, Whole, Direct):
         trainer = Trainer(max_epochs=1, accelerator="cpu", devices=2, strategy="ddp", **QUIET)
-        with launched(type(module).__name__):
-            trainer.fit(module, torch.utils.data.DataLoader([{"x": x} for x in examples()]))
+        with launched(make.__name__):
+            trainer.fit(make(), torch.utils.data.DataLoader([{"x": x} for x in examples()]))
     with launched("Wrapper"):
         Wrapper()(batch(0))
 

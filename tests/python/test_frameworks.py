@@ -140,7 +140,12 @@ def test_accelerate_gives_the_reduced_sum(two_ranks):
 
 @pytest.mark.parametrize(
     ("path", "model", "layer"),
-    [("Parts", "Sequential", "0"), ("Whole", "Whole", "net.0"), ("Wrapper", "Sequential", "0")],
+    [
+        ("Parts", "Sequential", "0"),
+        ("Whole", "Whole", "net.0"),
+        ("Direct", "Direct", "net.0"),
+        ("Wrapper", "Sequential", "0"),
+    ],
 )
 def test_wrappers_leave_the_models_and_calls_of_one_process(two_ranks, path, model, layer):
     run = ringdump.open(path)

@@ -16,6 +16,8 @@ import torch
 from faults import faults_of
 from modes import MODES, SMALL, dumping, launched
 from torch import nn
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 import ringdump
 
@@ -217,6 +219,18 @@ def test_torchs_tools_work_on_a_launched_model(tool, mode, recwarn):
         expected = train(model, optimizer)[-1]
         assert tool(model)(X).equal(expected)
     assert not [warning for warning in recwarn if "ringdump failed" in str(warning.message)]
+
+
+@pytest.mark.parametrize("tool", ["script", "trace"])
+def test_a_model_that_is_scripted_before_its_first_call_is_found(tool, recwarn):
+    with launched("run"):
+        model = nn.Sequential(nn.Linear(4, 2))
+        scripted = script(model) if tool == "script" else trace(model, X, check_trace=False)
+        output = scripted(X).detach()
+    assert not [w for w in recwarn if "KeyError" in str(w.message) or "Tracer" in w.category.__name__]
+    run = ringdump.open("run")
+    [record] = run.records(kind="output", name=ringdump.info("run")["models"][0])
+    assert run.get(record["name"], kind="output", framework="torch").equal(output)
 
 
 def test_a_job_that_takes_warnings_for_errors_goes_on(recwarn):

@@ -95,8 +95,10 @@ def is_module_call(code: CodeType) -> bool:
 
 
 def module_being_called(frame: FrameType | None) -> object:
-    """The module of the nearest `__call__`, from this frame outwards."""
+    """The module of the nearest `__call__`, from this frame outwards. One that `is_redirected` is no such call."""
     while frame is not None and not is_module_call(frame.f_code):
+        if frame.f_code.co_name == "wrapped_forward" and "original_module" in frame.f_code.co_freevars:
+            return None
         frame = frame.f_back
     return None if frame is None else frame.f_locals.get("self")
 
