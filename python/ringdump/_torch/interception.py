@@ -6,6 +6,7 @@ them. Even then, a direct call of `forward` comes through its code. Neither way 
 
 import functools
 import sys
+import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -186,12 +187,17 @@ class Interception:
         self.watch: forwards.Watch | None = None
         self.marking: ExitStack | None = None
         self.is_aside = False
+        self.lock = threading.RLock()  # One thread may close the dumper while another runs the model.
         self.wishes: tuple[bool, bool, _core.Port | None] | None = (
             None  # Those of its last update, until it is removed.
         )
 
     def update(self, wants_hooks: bool, may_hook: bool = True, port: _core.Port | None = None) -> None:
         """Catch up with the module. `port` can take the listener's place for a call that needs no hooks."""
+        with self.lock:
+            self.catch_up(wants_hooks, may_hook, port)
+
+    def catch_up(self, wants_hooks: bool, may_hook: bool, port: _core.Port | None) -> None:
         module, self.wishes = self.module(), (wants_hooks, may_hook, port)
         if module is None or self.is_aside:
             return
@@ -251,10 +257,11 @@ class Interception:
             handle.remove()
 
     def remove(self) -> None:
-        self.wishes = None
-        self.unhook()
-        self.leave_function()
-        marking, self.marking = self.marking, None
+        with self.lock:
+            self.wishes = None
+            self.unhook()
+            self.leave_function()
+            marking, self.marking = self.marking, None
         if marking is not None:
             marking.close()
 

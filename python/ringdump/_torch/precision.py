@@ -80,12 +80,12 @@ class Precisions:
         return hash((*map(_autocast_type, self.devices), *(_product_type(device, True) for device in self.devices)))
 
     def of_weights(self, modules: Iterable[nn.Module]) -> str | None:
-        modules = list(modules)
+        modules, known = list(modules), self.by_module  # Another thread may `forget` meanwhile.
         with compat.unseen():
             for module in modules:
-                if module not in self.by_module:
-                    self.by_module[module] = _coarsest(_types_in(module))
-        return _coarsest(self.by_module[module] for module in modules)
+                if module not in known:
+                    known[module] = _coarsest(_types_in(module))
+        return _coarsest(known[module] for module in modules)
 
     def attributes(self, tensor: Tensor, maker: nn.Module | None, has_recorded_sources: bool) -> dict[str, str]:
         """`maker` is the module whose output this is. What is no coarser than the tensor's own dtype is left out."""
