@@ -66,6 +66,8 @@ static void lose_write(struct rd_store *store, const struct rd_error *failure)
     /* This is tried only once, since the index itself may be what cannot be written. */
     if (drop.count && !was_broken)
         rd_index_writer_add_event(&store->index, NULL, &drop);
+    if (lost.errors && !was_broken)
+        store->failure_logged = false;
 }
 
 /* The quota */
@@ -457,6 +459,9 @@ static bool write_blocks(struct rd_store *store)
         int rc = rd_blocks_write(&store->blocks, store->health == RD_STORE_BROKEN, &segment);
         if (rc == 0)
             return store->blocks.in_use != in_use;
+        /* It was under way when another failed. The frames that wait now name no bytes, and tell of that failure. */
+        if (store->health == RD_STORE_BROKEN)
+            continue;
         struct rd_error problem;
         rd_error_set(&problem, rc, true, "write %s/%s", store->folder->path,
                      rd_file_name(RD_FILE_PARTIAL, segment).text);

@@ -41,6 +41,7 @@ struct rd_store {
     enum rd_store_health health;
     struct rd_error failure; /* The store's first. A failed sync sets it, and leaves the health alone. */
     bool dumper_failed;
+    bool failure_logged; /* The index has its event, or a frame that waits does. */
     _Atomic uint64_t discarded_records;
 
     struct rd_spool spools[RD_SPOOL_COUNT];

@@ -28,7 +28,7 @@ static void log_failure(struct rd_event_relay *relay)
         .text = failure.message,
     };
     rd_store_add_event(relay->store, NULL, &event);
-    relay->failure_logged = true;
+    relay->store->failure_logged = true;
 }
 
 void rd_event_relay_take(struct rd_event_relay *relay, bool close)

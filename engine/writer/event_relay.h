@@ -8,7 +8,6 @@
 struct rd_event_relay {
     struct rd_channel *channel;
     struct rd_store *store;
-    bool failure_logged;
 };
 
 /* Make a failure of the store the dumper's, and let the store know of any failure. */
@@ -19,7 +18,7 @@ void rd_event_relay_take(struct rd_event_relay *relay, bool close);
 
 static inline bool rd_event_relay_has_unlogged_failure(struct rd_event_relay *relay)
 {
-    return !relay->failure_logged && !rd_error_cell_empty(&relay->channel->failure);
+    return !relay->store->failure_logged && !rd_error_cell_empty(&relay->channel->failure);
 }
 
 #endif
