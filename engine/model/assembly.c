@@ -13,10 +13,7 @@ static int64_t gather(struct rd_assembly *a, uint32_t call)
             first = i;
         }
     }
-    if (rd_whole_gather(&a->whole, b, first, NULL) < 0)
-        return -ENOMEM;
-    rd_whole_drop_placeholders(&a->whole);
-    return calls;
+    return rd_whole_gather(&a->whole, b, first, NULL) < 0 ? -ENOMEM : calls;
 }
 
 /* Give each member its portion. Returns false unless they have all the portions of their rounds. */
@@ -63,6 +60,12 @@ static int axis_of_rows(struct rd_assembly *a, const struct rd_share *share)
     return axis;
 }
 
+/* Whether records that were joined as copies, with this result, turned out not to be copies. */
+static bool are_no_copies(const struct rd_whole *w, int joined)
+{
+    return joined == RD_JOIN_MISFIT || (joined == RD_JOINED && w->version_count > 1);
+}
+
 int rd_assemble(struct rd_assembly *a, struct rd_run *run, const struct rd_filter *filter, uint32_t call,
                 struct rd_error *err)
 {
@@ -77,15 +80,16 @@ int rd_assemble(struct rd_assembly *a, struct rd_run *run, const struct rd_filte
     struct rd_arrangement as_one = {.portions = RD_AS_ONE, .members = RD_AS_COPIES};
     const struct rd_tap_entry *tap = rd_kept_tap(b, a->whole.record);
     rc = rd_whole_join(&a->whole, as_one, NULL);
-    bool may_have_rows = rc == RD_JOIN_MISFIT || (rc == RD_JOINED && a->whole.version_count > 1);
-    if (may_have_rows && rd_kind_of_rows(tap->kind) && !run->status.missing_ranks) {
+    if (are_no_copies(&a->whole, rc) && rd_kind_of_rows(tap->kind) && !run->status.missing_ranks) {
         int64_t step = a->whole.record->step;
         int read = rd_divisions_read(&a->divisions, &a->sweep, step, step, err);
         if (read < 0)
             return read;
+        if (a->divisions.has_stages[RD_SIDE_A] && rd_whole_drop_placeholders(&a->whole))
+            rc = rd_whole_join(&a->whole, as_one, NULL);
         const struct rd_division *division = rd_division_of(&a->divisions, tap, step);
         int axis = division && find_portions(a, division, calls, call) ? axis_of_rows(a, division->shares) : -1;
-        if (axis >= 0)
+        if (axis >= 0 && are_no_copies(&a->whole, rc))
             rc = rd_whole_join(&a->whole, (struct rd_arrangement){.portions = axis, .members = RD_AS_COPIES}, NULL);
     }
     return rc < 0 || rd_sweep_lacks_memory(&a->sweep) ? rd_fail_memory(err) : rc;

@@ -52,8 +52,8 @@ struct rd_whole {
 
 /* Take the chain of records that begins at `first`: those of one model, or all if that is NULL. 0 or -ENOMEM. */
 int rd_whole_gather(struct rd_whole *whole, struct rd_batch *batch, uint32_t first, const char *model);
-/* A stage may keep an Identity in the place of a module that another stage owns. This moves such members behind the
- * others and out of `member_count`, and returns how many they are. */
+/* A pipeline's stage may keep an Identity in the place of a module that another stage owns. This moves such members
+ * behind the others and out of `member_count`, and returns how many they are. */
 size_t rd_whole_drop_placeholders(struct rd_whole *whole);
 /* Make a tensor of one record, with nothing to free. `part` is its storage. */
 void rd_whole_of_record(struct rd_whole *one, struct rd_part *part, struct rd_batch *batch,

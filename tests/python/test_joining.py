@@ -244,6 +244,15 @@ def test_a_stages_placeholder_is_no_part_of_the_module_that_another_owns():
     assert ringdump.diff("one", write("bad", pipeline(2)))["first"]["name"] == "down"
 
 
+def test_without_stages_an_identity_on_one_rank_is_no_placeholder():
+    write("one", [(0, "Net", "input", IDS), (0, "up", "output", UP)])
+    inputs = [(rank, "Net", "input", IDS) for rank in range(2)]
+    write("two", [*inputs, (0, "up", "output", UP), (1, "up=Identity", "output", DOWN)])
+    assert ringdump.diff("one", "two")["first"]["name"] == "up"
+    with pytest.raises(ValueError, match="rank"):
+        ringdump.open("two").get("up")
+
+
 @pytest.mark.parametrize("scaled_ranks", [(0,), (1,), (0, 1)])
 def test_a_factor_is_of_every_gradient_only_if_all_ranks_have_it(scaled_ranks):
     for path, rank in itertools.product("ab", range(2)):

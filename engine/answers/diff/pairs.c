@@ -197,7 +197,8 @@ static int compare_model(struct rd_diff *d, const struct rd_partners *s, const c
         if (rd_whole_gather(&d->wholes[side], rd_diff_batch(d, side), s->first[side], model) < 0)
             return rd_fail_memory(err);
     for (int side = 0; side < RD_SIDE_COUNT && d->together; side++)
-        pass_over_placeholders(d, side);
+        if (d->pairing.calls.divisions.has_stages[side])
+            pass_over_placeholders(d, side);
     const struct rd_whole *a = &d->wholes[RD_SIDE_A], *b = &d->wholes[RD_SIDE_B], *noise = &d->wholes[RD_SIDE_NOISE];
     if (!a->member_count)
         return add_all_unmatched(d, RD_SIDE_B, err);
