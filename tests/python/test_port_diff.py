@@ -329,3 +329,19 @@ def test_runs_of_any_shapes_and_dtypes_get_an_answer(seed):
         assert ringdump.diff(a, write(f"b{round_number}", passes()), match="values")["verdict"] != "close"
         assert ringdump.diff(a, a, match="values")["verdict"] != "different"
         assert ringdump.diff(a, a, align="tokens")["verdict"] != "different"
+
+
+def test_a_stated_precision_holds_after_exact_tensors_of_no_known_op():
+    for path, dtype in (("a", np.float32), ("b", np.float16)):
+        random = np.random.default_rng(0)
+        x = random.standard_normal((16, 64), np.float32)
+        with ringdump.Dumper(path, arena_size="4MiB", staging_size="1MiB") as d:
+            d.dump(f"{path}_input", x)
+            for layer in range(6):
+                weight = (random.standard_normal((64, 64)) / 8).astype(dtype).astype(np.float32)
+                normed = np.tanh(x)
+                x = x + normed @ weight
+                for name, value in {"norm": normed, "branch": normed @ weight, "sum": x}.items():
+                    d.dump(f"{path}.{layer}.{path}_{name}", value)
+    assert ringdump.diff("a", "b", match="values", precision="f16")["verdict"] == "close"
+    assert ringdump.diff("a", "b", match="values")["verdict"] == "different"

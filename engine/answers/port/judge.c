@@ -131,8 +131,9 @@ static struct rd_expectation expect(struct judge *j, size_t number, enum rd_prec
         .level = fmax(rd_trend_level(&j->trend), j->trend.count > RD_TREND_LENGTH / 2 ? 0 : inherited),
         .reference = fmax(fmax(rd_trend_reference(&j->trend), like), inherited),
     };
-    /* Both runs may read the same narrow weights, and compute in f32. */
-    if (has_like && family->precision == fresh && like < limits.unused * e.rounding && !e.is_gradient)
+    /* Both runs may read the same narrow weights, and compute in f32. Only an op of the same type can show that. */
+    bool has_type = *rd_port_tap(&port->runs[0], pair->tensors[0])->op_type;
+    if (has_like && has_type && family->precision == fresh && like < limits.unused * e.rounding && !e.is_gradient)
         e.rounding = rd_precisions[RD_PRECISION_F32].rounding;
     return e;
 }
