@@ -39,7 +39,9 @@ def main() -> None:
             a, b = Path(folder, "a"), Path(folder, "b")
             write(a, depth, "layers", np.float32)
             write(b, depth, "blk", np.float16)
-            seconds, mib = sorted(spawn(sys.argv[1], "diff", str(a), str(b), "--match", "values") for _ in range(5))[2]
+            seconds, mib = sorted(
+                spawn(sys.argv[1], "diff", str(a), str(b), "--match", "values", "--precision", "f16") for _ in range(5)
+            )[2]
             print(f"{depth:4} layers {seconds:7.3f} s {1e3 * seconds / depth:6.2f} ms a layer {mib:4} MiB", flush=True)
 
 
