@@ -64,9 +64,11 @@ static void lose_write(struct rd_store *store, const struct rd_error *failure)
         .text = "a write failed",
     };
     /* This is tried only once, since the index itself may be what cannot be written. */
-    if (drop.count && !was_broken)
+    if (was_broken)
+        return;
+    if (drop.count)
         rd_index_writer_add_event(&store->index, NULL, &drop);
-    if (lost.errors && !was_broken)
+    if (lost.errors) /* The event of an earlier failure was among them, so it must be logged again. */
         store->failure_logged = false;
 }
 
@@ -459,7 +461,8 @@ static bool write_blocks(struct rd_store *store)
         int rc = rd_blocks_write(&store->blocks, store->health == RD_STORE_BROKEN, &segment);
         if (rc == 0)
             return store->blocks.in_use != in_use;
-        /* It was under way when another failed. The frames that wait now name no bytes, and tell of that failure. */
+        /* No record is completed after the first lost write. So the frames that wait have only events, which must stay.
+         */
         if (store->health == RD_STORE_BROKEN)
             continue;
         struct rd_error problem;

@@ -32,7 +32,7 @@ from ringdump._torch import compat, stages
 from ringdump._torch.interception import Args, Kwargs, Listener
 from ringdump._torch.lookouts import Lookouts
 from ringdump._torch.tracing import is_symbolic, why_unseen
-from ringdump._torch.tree import all_parameters, class_name, descendants, own_parameters, unwrap
+from ringdump._torch.tree import all_parameters, children, class_name, descendants, own_parameters, unwrap
 from ringdump._warnings import warn
 
 if TYPE_CHECKING:
@@ -162,8 +162,7 @@ def _only_passes_on(module: nn.Module) -> bool:
     root = unwrap(module)
     if compat.is_redirected(root):
         return module is root or isinstance(module, nn.parallel.DistributedDataParallel)
-    has_one_child = [name for name, _ in compat.children_of(module).items()] == ["module"]
-    is_wrapper = module is root and has_one_child and not [*own_parameters(module)]
+    is_wrapper = module is root and [*dict(children(module))] == ["module"] and not [*own_parameters(module)]
     return is_wrapper and bool(process_group_options(None, {}))
 
 

@@ -1,6 +1,7 @@
 """Hearing of `model.forward(x)` for a model that is not known yet. Such a call passes `Module.__call__` by.
 
 A module's forward is watched from when it gets a child, or is copied or loaded with one, until its model is known.
+A model that was found this way stays watched, so that the modules which it calls are known to be its parts.
 """
 
 import functools
