@@ -383,17 +383,29 @@ def test_a_resume_from_weights_that_are_nan_has_the_optimizers_count():
     assert ringdump.open("run").steps == [*range(12)]
 
 
-def test_threads_may_train_models_of_their_own():
+@pytest.fixture
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+def test_threads_may_train_models_of_their_own(frequent_switches):
     def train(job):
         model, optimizer = job
-        for step in range(40):
+        for step in range(5):
             update(model, optimizer, step)
 
-    with launched("run", data="stats"), ThreadPoolExecutor(4) as pool:
-        list(pool.map(train, [make_job() for _ in range(4)]))
-    records = ringdump.open("run").records(name="0.weight", kind="param_grad")
-    assert len([record for record in records if "attributes" not in record]) == 4 * 40
-    assert ringdump.open("run").status()["complete"]
+    for path in map(str, range(10)):  # The threads meet most as they attach.
+        jobs = [make_job() for _ in range(4)]
+        with launched(path, data="stats"), ThreadPoolExecutor(4) as pool:
+            list(pool.map(train, jobs))
+        run = ringdump.open(path)
+        records = run.records(name="0.weight", kind="param_grad")
+        assert len([record for record in records if "attributes" not in record]) == 4 * 5
+        assert len(run.records(kind="rate")) == 4 * 5
+        assert run.status()["complete"]
 
 
 SCRIPT = """

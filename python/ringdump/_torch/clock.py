@@ -175,7 +175,7 @@ class Clock(Observer):
                 self.tracker.begin(step)
                 self.with_graph = with_graph
                 self.in_graphs.update(with_graph)
-            pending = [optimizer for optimizer, _ in self.pending()] if self.updated else []
+            pending = [o for o, its in self.pending() if self.may_be_for(o, its, None)] if self.updated else []
             if pending and not set(pending).isdisjoint(self.optimizers.of_this_thread()):
                 backward.spent = self.updated
             self.had_backward = self.had_backward or bool(self.with_graph)

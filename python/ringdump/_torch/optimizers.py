@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -70,6 +71,15 @@ def _masters_among(tensors: list[Tensor], weights: dict[int, tuple[Model, Weight
     return {id(tensor): waiting[tensor.shape].popleft() for tensor in strangers if waiting[tensor.shape]}
 
 
+class _Stepping(threading.local):
+    """The step that runs on this thread."""
+
+    def __init__(self) -> None:
+        self.running: list[int] = []  # A wrapper or a subclass steps another within its own step.
+        self.keywords: dict[str, Any] = {}
+        self.late_handle: RemovableHandle | None = None
+
+
 class Optimizers:
     """Follows the given optimizers, and any other that holds a parameter of a model. It keeps none of them alive."""
 
@@ -90,10 +100,9 @@ class Optimizers:
         self.holdings: WeakKeyDictionary[Optimizer, Holding] = WeakKeyDictionary()
         self.numbers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
         self.ranks: WeakKeyDictionary[Optimizer, tuple[int, str, str]] = WeakKeyDictionary()
-        self.running: list[int] = []  # A wrapper or a subclass steps another within its own step.
+        self.numbering = threading.RLock()
         self.handles: list[RemovableHandle] = []
-        self.step_keywords: dict[str, Any] = {}  # Those of the running step.
-        self.late_handle: RemovableHandle | None = None
+        self.stepping = _Stepping()
 
     def listen(self, begins: Listener, ends: Listener, is_hidden: Listener, describe: Callable[..., None]) -> None:
         self.begins, self.ends, self.is_hidden, self.describe = begins, ends, is_hidden, describe
@@ -113,7 +122,7 @@ class Optimizers:
 
     def live(self) -> list[Optimizer]:
         """In an order that is the same in every run: the larger first, and then by their first weights."""
-        optimizers = list(self.known)
+        optimizers = [x for reference in self.known.data.copy() if (x := reference()) is not None]  # Threads add to it.
         if len(optimizers) > 1:  # A wrapper ties with the one whose tensors it has. It comes first, as its step does.
             optimizers.sort(key=lambda o: (self.rank_of(o), type(o).__module__.startswith("torch."), type(o).__name__))
         return optimizers
@@ -134,11 +143,18 @@ class Optimizers:
 
     def number_of(self, optimizer: Optimizer) -> int:
         """The lowest that no other living optimizer has. A wrapper shares that of the one whose tensors it has."""
-        if optimizer not in self.numbers:
-            ids, taken = set(map(id, tensors_of(optimizer))), set(self.numbers.values())
-            alike = (n for other, n in self.numbers.items() if set(map(id, tensors_of(other))) == ids)
-            self.numbers[optimizer] = next(itertools.chain(alike, (n for n in itertools.count() if n not in taken)))
-        return self.numbers[optimizer]
+        with self.numbering:
+            if optimizer not in self.numbers:
+                ids, taken = set(map(id, tensors_of(optimizer))), set(self.numbers.values())
+                alike = (n for other, n in self.numbers.items() if set(map(id, tensors_of(other))) == ids)
+                self.numbers[optimizer] = next(itertools.chain(alike, (n for n in itertools.count() if n not in taken)))
+            return self.numbers[optimizer]
+
+    def first_group_of(self, optimizer: Optimizer) -> int:
+        """The groups of all the optimizers are numbered in one row."""
+        with self.numbering:
+            own = self.number_of(optimizer)
+            return sum({n: len(other.param_groups) for other, n in self.numbers.items() if n < own}.values())
 
     def weights_by_id(self) -> dict[int, tuple[Model, Weight]]:
         if self.weights is None:
@@ -241,19 +257,19 @@ class Optimizers:
     def tell(self, listener: Listener, optimizer: Optimizer) -> None:
         tensors = tensors_of(optimizer)
         update = Update(optimizer, self.holding(optimizer, tensors), tensors, groups_at_work(optimizer))
-        self.describe(update, self.step_keywords if listener is self.begins else None)
+        self.describe(update, self.stepping.keywords if listener is self.begins else None)
         listener(update)
 
     def step_begins(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.follows(optimizer):
             return None
-        if self.running:  # Torch calls no hook after an exception.
-            del self.running[compat.optimizer_steps_running(sys._getframe()) - 1 :]
-        self.running.append(id(optimizer))
-        if len(self.running) > 1:
+        if self.stepping.running:  # Torch calls no hook after an exception.
+            del self.stepping.running[compat.optimizer_steps_running(sys._getframe()) - 1 :]
+        self.stepping.running.append(id(optimizer))
+        if len(self.stepping.running) > 1:
             return None
         self.stop_waiting()
-        self.step_keywords = kwargs
+        self.stepping.keywords = kwargs
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if callable(closure):
 
@@ -267,7 +283,7 @@ class Optimizers:
                 return (args[0], run_and_tell, *args[2:]), kwargs
             return args, kwargs | {"closure": run_and_tell}
         if compat.has_step_pre_hooks(optimizer):  # They come after this one, and may change the gradients.
-            self.late_handle = Optimizer.register_step_pre_hook(optimizer, self.after_other_hooks)
+            self.stepping.late_handle = Optimizer.register_step_pre_hook(optimizer, self.after_other_hooks)
         else:
             self.tell(self.begins, optimizer)
         return None
@@ -275,13 +291,13 @@ class Optimizers:
     def step_ended(self, optimizer: Optimizer) -> None:
         if not self.follows(optimizer):
             return
-        del self.running[-1:]
-        if not self.running:
+        del self.stepping.running[-1:]
+        if not self.stepping.running:
             self.stop_waiting()
-            self.step_keywords = {}
+            self.stepping.keywords = {}
             self.tell(self.ends, optimizer)
 
     def stop_waiting(self) -> None:
-        handle, self.late_handle = self.late_handle, None
+        handle, self.stepping.late_handle = self.stepping.late_handle, None
         if handle is not None:
             handle.remove()

@@ -1,5 +1,6 @@
 """The observers that record the kinds `param` and `param_grad`."""
 
+import threading
 from contextlib import nullcontext
 from typing import Any
 
@@ -35,6 +36,7 @@ class Parameters(Observer):
         self.shard_versions: list[tuple[int, int]] = []  # Those of their gradients, as the backward pass found them.
         self.has_group = False
         self.has_lazy = False
+        self.hooking = threading.RLock()  # Any thread's backward pass may come while the model's own call begins.
         self.hooked_step = -1
         self.was_called = False  # With autograd, since the last backward pass.
         self.hears_of_end = False  # A backward pass is running, and `finish` will be called when it ends.
@@ -70,8 +72,9 @@ class Parameters(Observer):
         self.hooked_step = self.tracker.step
         for parameter in self.tied:
             parameter.choose_tap()
-        for parameter in self.parameters.values() if "param_grad" in self.model.wishes.kinds else ():
-            parameter.rehook()
+        with self.hooking:
+            for parameter in self.parameters.values() if "param_grad" in self.model.wishes.kinds else ():
+                parameter.rehook()
         if self.model.is_gone:
             self.model_gone(self.model)
 

@@ -137,9 +137,7 @@ class Scalars(Observer):
 
     def record_rates(self, update: Update) -> None:
         optimizer = update.optimizer
-        number_of = self.optimizers.number_of
-        groups = {number_of(other): len(other.param_groups) for other in list(self.optimizers.numbers)}
-        first = sum(count for number, count in groups.items() if number < number_of(optimizer))
+        first = self.optimizers.first_group_of(optimizer)
         for number, group in enumerate(update.groups if "rate" in self.kinds and update.is_first else (), first):
             if isinstance(rate := group.get("lr"), int | float | Tensor):
                 tap = self.tap("rate", type(optimizer).__name__, number)
