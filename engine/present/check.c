@@ -5,6 +5,7 @@
 
 #include "present/advice.h"
 #include "present/answers.h"
+#include "present/spike.h"
 
 #define NAMES_IN_WORDS 3
 #define RANKS_IN_WORDS 4
@@ -14,6 +15,7 @@ static const struct {
     const char *name, *headline;
 } checks[RD_CHECK_END] = {
     [RD_CHECK_NONFINITE] = {"nonfinite", "Weights or state are not finite"},
+    [RD_CHECK_SPIKE] = {"spike", "There is a spike"},
     [RD_CHECK_REPLICA_DRIFT] = {"replica_drift", "Replicas differ"},
     [RD_CHECK_SAME_BATCH] = {"same_batch", "Ranks are fed the same batch"},
     [RD_CHECK_SKIPPED_STEPS] = {"skipped_steps", "The loss scaler keeps skipping steps"},
@@ -149,16 +151,22 @@ static json_t *list_ranks(const struct rd_table *ranks)
     return list;
 }
 
-static json_t *finding_object(const struct rd_check_finding *finding, bool names_models)
+static json_t *finding_object(const struct rd_check_answer *found, const struct rd_check_finding *finding,
+                              bool names_models)
 {
     const struct rd_symptom *s = &finding->earliest;
+    json_t *object =
+        json_pack("{ss so sI so ss*}", "check", checks[rd_check_of(s->ailment)].name, "names",
+                  rd_list_texts(&finding->names), "step", (json_int_t)s->step, "ranks", list_ranks(&finding->ranks),
+                  "model", names_models && s->tap.model && *s->tap.model ? s->tap.model : NULL);
+    if (s->ailment == RD_SPIKE) {
+        rd_spike_describe(object, found, s->group);
+        return object;
+    }
     json_t *evidence = json_array();
     say_evidence(evidence, s);
-    json_t *object = json_pack("{ss so sI so ss ss* sO}", "check", checks[rd_check_of(s->ailment)].name, "names",
-                               rd_list_texts(&finding->names), "step", (json_int_t)s->step, "ranks",
-                               list_ranks(&finding->ranks), "cause", ailments[s->ailment].cause, "model",
-                               names_models && s->tap.model && *s->tap.model ? s->tap.model : NULL, "evidence",
-                               json_array_get(evidence, 0));
+    json_object_set_new(object, "cause", json_string(ailments[s->ailment].cause));
+    json_object_set(object, "evidence", json_array_get(evidence, 0));
     json_decref(evidence);
     return object;
 }
@@ -169,7 +177,7 @@ static json_t *list_findings(const struct rd_check_answer *found, bool names_mod
     for (enum rd_check_name check = 0; check < RD_CHECK_END; check++)
         for (size_t i = 0; i < found->ledger.faults; i++)
             if (rd_check_of(found->findings[i].earliest.ailment) == check)
-                json_array_append_new(list, finding_object(&found->findings[i], names_models));
+                json_array_append_new(list, finding_object(found, &found->findings[i], names_models));
     return list;
 }
 
@@ -198,6 +206,7 @@ static const char *obstacle_text(enum rd_obstacle obstacle, enum rd_producer pro
 {
     static const char *const texts[RD_OBSTACLE_END] = {
         [RD_NEEDS_OUTPUTS] = "it needs the statistics of the kind output",
+        [RD_NEEDS_HISTORY] = "it needs the statistics of more steps",
         [RD_NEEDS_TWO_UPDATES] = "it needs two updates",
         [RD_NEEDS_FOUR_STEPS] = "it needs the weights and their gradients at four steps",
         [RD_NEEDS_SAMPLES] = "a hash does not show how many of a weight's elements move",

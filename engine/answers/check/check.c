@@ -5,6 +5,7 @@
 #include "answers/check/batches.h"
 #include "answers/check/parameters.h"
 #include "answers/check/replicas.h"
+#include "answers/check/spikes.h"
 #include "model/masks.h"
 #include "model/scaler.h"
 
@@ -35,6 +36,7 @@ struct checker {
     bool is_second_pass; /* Only some models' replicas are read again. */
     struct rd_batches batches;
     struct rd_parameters parameters;
+    struct rd_spikes spikes;
     struct tap_marks *marks; /* By tap. */
     size_t mark_capacity;
     size_t rank_place;
@@ -159,6 +161,8 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
     rc = rd_coverage_add(&c->answer->coverage, tap, record->rank, record->step);
     if (rc == 0)
         rc = rd_batches_add(&c->batches, record, facts);
+    if (rc == 0)
+        rc = rd_spikes_add(&c->spikes, c->reading, &c->skips, record, tap);
     bool is_of_output = kind == RD_KIND_OUTPUT || kind == RD_KIND_GRAD_OUTPUT;
     if (rc == 0 && (is_of_parameter || is_of_output || kind == RD_KIND_RATE || kind == RD_KIND_LOSS))
         rc = add_to_parameters(c, model, record, tap, facts);
@@ -183,7 +187,7 @@ static int read_rank(struct checker *c, uint32_t rank)
         c->models[i].has_gradients = false;
         rc = rd_replicas_end_rank(&c->models[i].replicas, rank);
     }
-    bool has_memory = rc == 0 && rd_batches_end_step(&c->batches) == 0 &&
+    bool has_memory = rc == 0 && rd_batches_end_step(&c->batches) == 0 && rd_spikes_end_rank(&c->spikes) == 0 &&
                       rd_parameters_end_rank(&c->parameters, c->reading->run, c->rank_place) == 0;
     return has_memory ? 0 : rd_fail_memory(c->reading->err);
 }
@@ -229,9 +233,8 @@ static int check_replicas(struct checker *c)
 static void conclude(struct checker *c)
 {
     static const enum rd_obstacle needs[RD_CHECK_END] = {
-        [RD_CHECK_NONFINITE] = RD_NEEDS_WEIGHTS,
-        [RD_CHECK_SKIPPED_STEPS] = RD_NEEDS_SCALER,
-        [RD_CHECK_REPLICA_DRIFT] = RD_NEEDS_WEIGHTS,
+        [RD_CHECK_NONFINITE] = RD_NEEDS_WEIGHTS,    [RD_CHECK_SPIKE] = RD_NEEDS_HISTORY,
+        [RD_CHECK_SKIPPED_STEPS] = RD_NEEDS_SCALER, [RD_CHECK_REPLICA_DRIFT] = RD_NEEDS_WEIGHTS,
         [RD_CHECK_F16_RANGE] = RD_NEEDS_OUTPUTS,
     };
     struct rd_check_answer *answer = c->answer;
@@ -262,7 +265,10 @@ int rd_check_run(struct rd_check_answer *answer, struct rd_reading *reading)
     if (rc == 0)
         rc = check_replicas(&c);
     if (rc == 0)
+        rc = rd_spikes_conclude(&c.spikes, reading, answer);
+    if (rc == 0)
         conclude(&c);
+    rd_spikes_free(&c.spikes);
     free(c.marks);
     rd_parameters_free(&c.parameters);
     rd_batches_free(&c.batches);

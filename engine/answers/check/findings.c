@@ -5,10 +5,11 @@
 enum rd_check_name rd_check_of(enum rd_ailment ailment)
 {
     static const enum rd_ailment firsts[RD_CHECK_END] = {
-        [RD_CHECK_NONFINITE] = RD_NONFINITE_STATE,     [RD_CHECK_REPLICA_DRIFT] = RD_DRIFT_FROM_START,
-        [RD_CHECK_SAME_BATCH] = RD_SAME_BATCH,         [RD_CHECK_SKIPPED_STEPS] = RD_FALLING_SCALE,
-        [RD_CHECK_NO_GRADIENT] = RD_NEVER_FED,         [RD_CHECK_NEVER_MOVES] = RD_STILL_UNHELD,
-        [RD_CHECK_LOST_UPDATES] = RD_LOST_TO_ROUNDING, [RD_CHECK_F16_RANGE] = RD_BEYOND_F16,
+        [RD_CHECK_NONFINITE] = RD_NONFINITE_STATE,      [RD_CHECK_SPIKE] = RD_SPIKE,
+        [RD_CHECK_REPLICA_DRIFT] = RD_DRIFT_FROM_START, [RD_CHECK_SAME_BATCH] = RD_SAME_BATCH,
+        [RD_CHECK_SKIPPED_STEPS] = RD_FALLING_SCALE,    [RD_CHECK_NO_GRADIENT] = RD_NEVER_FED,
+        [RD_CHECK_NEVER_MOVES] = RD_STILL_UNHELD,       [RD_CHECK_LOST_UPDATES] = RD_LOST_TO_ROUNDING,
+        [RD_CHECK_F16_RANGE] = RD_BEYOND_F16,
     };
     int check = RD_CHECK_END - 1;
     while (check > 0 && ailment < firsts[check])
@@ -57,6 +58,7 @@ void rd_check_answer_free(struct rd_check_answer *answer)
         rd_table_free(&answer->findings[i].ranks);
     }
     free(answer->findings);
+    free(answer->spikes);
     rd_table_free(&answer->keys);
     rd_table_free(&answer->models);
     rd_coverage_free(&answer->coverage);

@@ -8,6 +8,7 @@
 /* Findings are listed in this order. */
 enum rd_check_name {
     RD_CHECK_NONFINITE,
+    RD_CHECK_SPIKE,
     RD_CHECK_REPLICA_DRIFT,
     RD_CHECK_SAME_BATCH,
     RD_CHECK_SKIPPED_STEPS,
@@ -23,6 +24,8 @@ enum rd_ailment {
     RD_HEALTHY,
     RD_NONFINITE_STATE, /* The NaNs and the infinities. */
     RD_NONFINITE_RATE,
+
+    RD_SPIKE, /* Its group is its place among the answer's spikes. */
 
     RD_DRIFT_FROM_START, /* Whether a majority agrees; and 1 + the last step at which all were equal. */
     RD_DRIFT_OF_SOME_RANKS,
@@ -61,6 +64,7 @@ enum rd_obstacle {
     RD_NEEDS_WEIGHTS,
     RD_NEEDS_UPDATES,
     RD_NEEDS_SCALER,
+    RD_NEEDS_HISTORY,
     RD_NEEDS_OUTPUTS,
     RD_NEEDS_TWO_UPDATES,
     RD_NEEDS_FOUR_STEPS,
@@ -97,6 +101,7 @@ struct rd_check_answer {
     struct rd_coverage coverage;
     struct rd_check_finding *findings; /* In the order of first sight. The ledger's faults count them. */
     size_t capacity;
+    struct rd_spike *spikes; /* See spikes.h. */
     struct rd_table keys, models;
     bool is_checked[RD_CHECK_END];
     enum rd_obstacle obstacles[RD_CHECK_END];
