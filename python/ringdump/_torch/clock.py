@@ -175,8 +175,9 @@ class Clock(Observer):
                 self.tracker.begin(step)
                 self.with_graph = with_graph
                 self.in_graphs.update(with_graph)
-            pending = [o for o, its in self.pending() if self.may_be_for(o, its, None)] if self.updated else []
-            if pending and not set(pending).isdisjoint(self.optimizers.of_this_thread()):
+            is_for_another = bool(self.updated) and any(self.may_be_for(*other, None) for other in self.pending())
+            # The turns of several threads say nothing of what a pass is for.
+            if is_for_another and not any(model.is_elsewhere() for model in self.optimizers.models):
                 backward.spent = self.updated
             self.had_backward = self.had_backward or bool(self.with_graph)
             self.has_trained = self.has_trained or self.had_backward
