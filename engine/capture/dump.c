@@ -118,7 +118,7 @@ __attribute__((cold)) static int offer_to_graph(struct rd_tap *tap, const struct
     return rc > 0 || !step_selected;
 }
 
-static struct rd_route route_of(uint32_t verdict)
+static struct rd_route route_of(uint32_t verdict, uint32_t dtype)
 {
     struct rd_route route = {
         .source = RD_SOURCE_NONE,
@@ -126,6 +126,7 @@ static struct rd_route route_of(uint32_t verdict)
         .destination = RD_TO_NOWHERE,
         .indexing = RD_INDEX_NOW,
         .wants_stats = verdict & RD_TAP_STATS,
+        .wants_histogram = verdict & RD_TAP_HISTOGRAM && rd_is_float(dtype),
         .checks_values = verdict & RD_TAP_JUDGE,
         .checks_overflow = verdict & RD_TAP_OVERFLOW,
         .checks_change = verdict & RD_TAP_WATCHED,
@@ -207,7 +208,7 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
 
     struct rd_request *request = &submission->request;
     request->tap = tap;
-    request->route = route_of(verdict);
+    request->route = route_of(verdict, tensor->dtype);
     request->route.call_given = tensor->flags & RD_TENSOR_AT && !options->from_graph;
     fill_facts(&request->facts, tap, tensor, verdict);
     return options->content == RD_SLOT_RESULT ? submit_result(submission, err) : rd_submit(submission, err);

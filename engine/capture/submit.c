@@ -2,7 +2,7 @@
 
 #include "capture/device_work.h"
 #include "channel/wait.h"
-#include "stats/stats.h"
+#include "stats/histogram.h"
 
 #define COPY_HEADER_BYTES 64
 
@@ -10,6 +10,8 @@
  * same thing, since only its own thread could give it up. */
 static _Thread_local struct rd_device_queue *waiting_with_lease_of;
 static _Thread_local struct rd_large_turn *holding_turn;
+
+static const char held_arena[] = "it interrupted another dump on its thread, which held the arena";
 
 /* Losses */
 
@@ -185,11 +187,10 @@ static void unmap_copy(void *copy)
 /* For a dump that has interrupted another on its thread. Host memory gets a copy of its own, outside the arena. */
 __attribute__((cold)) static int submit_around_arena(struct rd_submission *s, struct rd_error *err)
 {
-    static const char cause[] = "it interrupted another dump on its thread, which held the arena";
     bool on_host = s->tensor->device == RD_DEVICE_HOST;
     uint64_t *copy = on_host ? rd_pool_map(COPY_HEADER_BYTES + s->view.nbytes, false) : NULL;
     if (!copy)
-        return drop_for(s, -EAGAIN, cause, err);
+        return drop_for(s, -EAGAIN, held_arena, err);
     *copy = s->view.nbytes;
     rd_view_pack(&s->view, 0, s->view.nbytes, (char *)copy + COPY_HEADER_BYTES);
 
@@ -324,30 +325,6 @@ __attribute__((noinline)) static int submit_large(struct rd_submission *s, struc
     return rc;
 }
 
-/* Statistics alone need no copy of host memory. They are computed here, on the source. */
-__attribute__((noinline)) static int submit_stats(struct rd_submission *s, struct rd_error *err)
-{
-    const struct rd_view *view = &s->view;
-    const struct rd_kernels *kernels = rd_kernels();
-    struct rd_tally tally;
-    rd_tally_begin(&tally, s->request.facts.dtype);
-    if (rd_view_is_contiguous(view)) {
-        if (view->nbytes)
-            rd_tally_add(&tally, kernels, (const char *)view->base + view->offset_bytes, view->nbytes);
-    } else {
-        alignas(64) unsigned char packed[16 * RD_KIB];
-        for (uint64_t at = 0; at < view->nbytes; at += sizeof(packed)) {
-            size_t nbytes = rd_min(sizeof(packed), view->nbytes - at);
-            rd_view_pack(view, at, nbytes, packed);
-            rd_tally_add(&tally, kernels, packed, nbytes);
-        }
-    }
-    rd_tally_end(&tally, &s->request.stats);
-    s->request.route.content = RD_CONTENT_STATS;
-    s->request.nbytes = 0;
-    return publish(s, err);
-}
-
 /* Devices */
 
 /* Find the tensor's device, opening it at its first use, and have it check the memory. Then choose its work. */
@@ -369,6 +346,78 @@ __attribute__((noinline)) static int find_device(struct rd_submission *s, struct
     if (rc == -EIO && request->queue) /* The device was open, so this error sticks. */
         fail_device(s, &problem);
     return rd_fail(err, rc, "%s cannot be dumped: %s", request->tap->entry.name, problem.message);
+}
+
+static inline int find_host_queue(struct rd_submission *s, struct rd_error *err)
+{
+    s->request.route.source = RD_SOURCE_HOST_ARENA;
+    s->request.queue = rd_device_queues_host(&s->channel->devices);
+    return s->request.queue ? 0 : find_device(s, err);
+}
+
+/* Statistics alone need no copy of host memory. They are computed here, on the source. */
+
+static void add_values(struct rd_tally *tally, struct rd_histogram *histogram, const void *data, size_t nbytes)
+{
+    const struct rd_kernels *kernels = rd_kernels();
+    if (histogram)
+        rd_tally_add_and_count(tally, histogram, kernels, data, nbytes);
+    else
+        rd_tally_add(tally, kernels, data, nbytes);
+}
+
+/* `histogram` may be NULL. */
+static inline void compute_stats(struct rd_submission *s, struct rd_histogram *histogram)
+{
+    const struct rd_view *view = &s->view;
+    struct rd_tally tally;
+    rd_tally_begin(&tally, s->request.facts.dtype);
+    if (rd_view_is_contiguous(view)) {
+        if (view->nbytes)
+            add_values(&tally, histogram, (const char *)view->base + view->offset_bytes, view->nbytes);
+    } else {
+        alignas(64) unsigned char packed[16 * RD_KIB];
+        for (uint64_t at = 0; at < view->nbytes; at += sizeof(packed)) {
+            size_t nbytes = rd_min(sizeof(packed), view->nbytes - at);
+            rd_view_pack(view, at, nbytes, packed);
+            add_values(&tally, histogram, packed, nbytes);
+        }
+    }
+    rd_tally_end(&tally, &s->request.stats);
+    s->request.route.content = RD_CONTENT_STATS;
+    s->request.nbytes = 0;
+}
+
+__attribute__((noinline)) static int submit_stats(struct rd_submission *s, struct rd_error *err)
+{
+    compute_stats(s, NULL);
+    return publish(s, err);
+}
+
+/* A slot of the ring has no room for a histogram, so that goes through the host's arena. */
+__attribute__((noinline)) static int submit_stats_and_histogram(struct rd_submission *s, struct rd_error *err)
+{
+    struct rd_request *request = &s->request;
+    int rc = find_host_queue(s, err);
+    if (rc < 0)
+        return rc;
+    struct rd_histogram histogram;
+    unsigned char encoded[RD_HISTOGRAM_MAX_BYTES];
+    rd_histogram_begin(&histogram);
+    compute_stats(s, &histogram);
+    request->histogram_bytes = (uint16_t)(rd_put_histogram(encoded, &histogram) - encoded);
+
+    struct rd_device_queue *queue = request->queue;
+    s->reserve_bytes = request->histogram_bytes;
+    if (!try_reserve(s) && !grow_and_reserve(s)) {
+        if (waiting_with_lease_of == queue)
+            return drop_for(s, -EAGAIN, held_arena, err);
+        rc = wait_for(s, try_reserve, arena_progress, &queue->stalled_at);
+        if (rc < 0)
+            return drop_after_wait(s, rc, err);
+    }
+    memcpy((char *)queue->on_host.memory.host + rd_lease_offset(&request->lease), encoded, request->histogram_bytes);
+    return publish(s, err);
 }
 
 /* Routes */
@@ -395,7 +444,7 @@ static int submit_host_tensor(struct rd_submission *s, struct rd_error *err)
     struct rd_request *request = &s->request;
     bool borrows = s->release && rd_view_is_contiguous(&s->view);
     if (request->route.destination == RD_TO_NOWHERE && !borrows)
-        return submit_stats(s, err);
+        return request->route.wants_histogram ? submit_stats_and_histogram(s, err) : submit_stats(s, err);
     if (!request->nbytes)
         return publish(s, err);
     if (borrows) {
@@ -403,9 +452,7 @@ static int submit_host_tensor(struct rd_submission *s, struct rd_error *err)
         hand_over_release(s);
         return publish(s, err);
     }
-    request->route.source = RD_SOURCE_HOST_ARENA;
-    request->queue = rd_device_queues_host(&s->channel->devices);
-    int rc = request->queue ? 0 : find_device(s, err);
+    int rc = find_host_queue(s, err);
     return rc < 0 ? rc : submit_from_arena(s, err);
 }
 

@@ -23,7 +23,7 @@ enum rd_content {
     RD_CONTENT_VALUES,
     RD_CONTENT_DIGESTED, /* There are values, and the receipt has their statistics and checksums. */
     RD_CONTENT_PARTIALS, /* There are no bytes. The receipt has a device's partial statistics. */
-    RD_CONTENT_STATS,    /* There are no bytes. The producer has computed `stats`. */
+    RD_CONTENT_STATS,    /* There are no bytes. The producer has computed `stats`, and the lease has any histogram. */
 };
 
 /* Where the values go. */
@@ -45,6 +45,7 @@ struct rd_route {
     uint8_t indexing;    /* enum rd_indexing */
 
     bool wants_stats : 1;
+    bool wants_histogram : 1;
     bool is_piece : 1;   /* It is a part of the one large snapshot that is under way. */
     bool releases : 1;   /* memory.release is to run when the record's last request ends. */
     bool call_given : 1; /* The caller chose the record's call. */
@@ -73,6 +74,7 @@ struct rd_request {
     uint64_t nbytes;
     struct rd_record_fields facts;
     struct rd_route route;
+    uint16_t histogram_bytes; /* With RD_CONTENT_STATS, if the route wants one. It is encoded as in the index. */
     int64_t shape[RD_MAX_DIMS];
     union {
         struct rd_request_memory memory;

@@ -314,6 +314,9 @@ static bool decode_record(struct rd_cursor *c, const struct rd_item *item, bool 
     r->stream_id = f->stream_id;
     r->attributes = f->attributes && f->attributes < index->attribute_count ? index->attributes[f->attributes] : NULL;
     r->stats = entry.stats;
+    r->histogram = entry.histogram ? &c->histogram : NULL;
+    if (entry.histogram && !rd_get_histogram(&entry, &c->histogram))
+        return false;
     *expects_payload = f->bits & RD_HAS_PAYLOAD;
     return r->attributes || !f->attributes;
 }

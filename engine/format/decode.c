@@ -1,4 +1,5 @@
 /* Reading index entries and frames. Any thread. Bytes after the fields that we know are a later version's. */
+#include <math.h>
 #include <string.h>
 
 #include "format/index.h"
@@ -98,7 +99,28 @@ bool rd_get_record(const struct rd_entry *entry, struct rd_record_entry *record,
     uint64_t elements = *nbytes >> __builtin_ctz(rd_dtype_bytes(f->dtype)); /* A division would be slower. */
     if (!get_stats(&e, bits, elements, record->stats))
         record->stats = NULL;
+    record->histogram = bits & RD_HAS_HISTOGRAM && record->stats ? e.at : NULL;
+    record->histogram_bytes = (uint32_t)(e.end - e.at);
     return !e.bad;
+}
+
+bool rd_get_histogram(const struct rd_record_entry *record, struct rd_histogram *histogram)
+{
+    const struct rd_stats *stats = record->stats;
+    struct rd_entry e = {.at = record->histogram, .end = record->histogram + record->histogram_bytes};
+    uint32_t bin = (uint32_t)rd_get_number(&e, RD_HISTOGRAM_BINS);
+    uint32_t end = bin + (uint32_t)rd_get_number(&e, RD_HISTOGRAM_BINS - bin);
+    histogram->first = bin;
+    histogram->end = end;
+    histogram->largest = fmax(fabs(stats->min.f), fabs(stats->max.f));
+    for (uint64_t left = stats->finite; bin < end;) {
+        uint64_t count = rd_get_number(&e, left);
+        left -= count;
+        histogram->counts[bin++] = count;
+        for (uint64_t empty = count ? 0 : rd_get_number(&e, end - bin); empty; empty--)
+            histogram->counts[bin++] = 0;
+    }
+    return !e.bad && stats->numeric && rd_is_float(record->facts.dtype) && isfinite(histogram->largest);
 }
 
 bool rd_get_extent(struct rd_entry e, struct rd_extent *extent)

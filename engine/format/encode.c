@@ -103,7 +103,7 @@ static unsigned char *put_stats(unsigned char *at, const struct rd_stats *s)
 unsigned char *rd_put_record(unsigned char *out, const struct rd_record_entry *record)
 {
     const struct rd_record_fields *f = &record->facts;
-    uint32_t bits = record_bits(f, record->stats);
+    uint32_t bits = record_bits(f, record->stats) | (record->histogram ? RD_HAS_HISTOGRAM : 0);
     unsigned char *at = put_number(out + BODY_AT, record->seq);
     at = put_number(at, (uint64_t)f->step);
     at = put_number(at, record->tap);
@@ -124,7 +124,31 @@ unsigned char *rd_put_record(unsigned char *out, const struct rd_record_entry *r
         at = put_number(at, f->attributes);
     if (record->stats)
         at = put_stats(at, record->stats);
+    if (record->histogram)
+        at = mempcpy(at, record->histogram, record->histogram_bytes);
     return finish_entry(out, RD_ENTRY_RECORD, at);
+}
+
+unsigned char *rd_put_histogram(unsigned char *out, const struct rd_histogram *histogram)
+{
+    const uint64_t *counts = histogram->counts;
+    uint32_t bin = histogram->first, end = histogram->end;
+    while (bin < end && !counts[bin])
+        bin++;
+    while (bin < end && !counts[end - 1])
+        end--;
+    out = put_number(out, bin < end ? bin : 0);
+    out = put_number(out, end - bin);
+    while (bin < end) {
+        out = put_number(out, counts[bin]);
+        if (counts[bin++])
+            continue;
+        uint32_t after_first_empty = bin;
+        while (!counts[bin])
+            bin++;
+        out = put_number(out, bin - after_first_empty);
+    }
+    return out;
 }
 
 unsigned char *rd_put_extent(unsigned char *out, const struct rd_extent *e)

@@ -17,7 +17,8 @@
 #define RD_MAX_IDS (1u << 20)        /* Of taps, and of the attribute sets in one index file. */
 #define RD_MAX_ATTRIBUTES_BYTES (16 * RD_KIB)
 #define RD_MAX_ATTACHMENT_BYTES (2 * RD_GIB)
-#define RD_ENTRY_FIXED_BYTES 320 /* No entry is longer than this plus its texts. */
+#define RD_ENTRY_FIXED_BYTES 320 /* No entry is longer than this plus its texts and its histogram. */
+#define RD_HISTOGRAM_MAX_BYTES (4 + 10 * RD_HISTOGRAM_BINS)
 
 struct rd_index_header {
     char magic[8];
@@ -51,6 +52,7 @@ enum rd_record_bits {
     RD_HAS_NUMBERS = 0x20,
     RD_IS_EVALUATION = 0x40,
     RD_IS_PROBE = 0x80,
+    RD_HAS_HISTOGRAM = 0x100,
 };
 
 static inline uint8_t rd_phase_of_bits(uint64_t bits)
@@ -82,8 +84,10 @@ struct rd_record_entry {
     uint64_t seq;
     uint32_t tap;
     struct rd_record_fields facts;
-    int64_t *shape;         /* Decoding fills what these two point to, */
-    struct rd_stats *stats; /* and sets this one to NULL if there are none. */
+    int64_t *shape;                 /* Decoding fills what these two point to, */
+    struct rd_stats *stats;         /* and sets this one to NULL if there are none. */
+    const unsigned char *histogram; /* As rd_put_histogram writes it, or NULL. */
+    uint32_t histogram_bytes;       /* After decoding, they reach to the end of the entry. */
 };
 
 struct rd_tap_entry {
@@ -172,6 +176,7 @@ struct rd_summary {
 unsigned char *rd_put_tap(unsigned char *out, const struct rd_tap_entry *tap);
 unsigned char *rd_put_attributes(unsigned char *out, uint32_t id, const char *json);
 unsigned char *rd_put_record(unsigned char *out, const struct rd_record_entry *record);
+unsigned char *rd_put_histogram(unsigned char *out, const struct rd_histogram *histogram);
 unsigned char *rd_put_extent(unsigned char *out, const struct rd_extent *extent);
 unsigned char *rd_put_event(unsigned char *out, const struct rd_event *event);
 unsigned char *rd_put_numbers(unsigned char *out, enum rd_entry_type type, uint64_t first, uint64_t second);
@@ -237,6 +242,8 @@ bool rd_get_tap(struct rd_entry entry, struct rd_tap_entry *tap);
 bool rd_get_attributes(struct rd_entry entry, uint32_t *id, const char **json);
 /* This one takes a pointer, since copying an entry that was just written stalls the processor. */
 bool rd_get_record(const struct rd_entry *entry, struct rd_record_entry *record, uint64_t *nbytes);
+/* For a decoded record that has one. */
+bool rd_get_histogram(const struct rd_record_entry *record, struct rd_histogram *histogram);
 bool rd_get_extent(struct rd_entry entry, struct rd_extent *extent);
 bool rd_get_event(struct rd_entry entry, struct rd_event *event);
 bool rd_index_header_valid(const struct rd_index_header *header);

@@ -48,6 +48,15 @@ static bool put_extreme(FILE *out, const char *key, const struct rd_record *r, u
     return fprintf(out, ", \"%s\": %" PRIu64, key, value.u) > 0;
 }
 
+static void put_histogram(FILE *out, const struct rd_histogram *histogram)
+{
+    int lowest = histogram->first < histogram->end ? RD_HISTOGRAM_LOWEST + (int)histogram->first : 0;
+    fprintf(out, ", \"histogram\": {\"first_exponent\": %d, \"counts\": [", lowest);
+    for (uint32_t bin = histogram->first; bin < histogram->end; bin++)
+        fprintf(out, "%s%" PRIu64, bin > histogram->first ? ", " : "", histogram->counts[bin]);
+    fputs("]}", out);
+}
+
 static bool put_stats(FILE *out, const struct rd_record *r)
 {
     const struct rd_stats *s = r->stats;
@@ -58,6 +67,8 @@ static bool put_stats(FILE *out, const struct rd_record *r)
         fprintf(out, ", \"nan\": %" PRIu64 ", \"pos_inf\": %" PRIu64 ", \"neg_inf\": %" PRIu64 ", \"zeros\": %" PRIu64,
                 s->nan, s->pos_inf, s->neg_inf, s->zeros);
     }
+    if (r->histogram)
+        put_histogram(out, r->histogram);
     fputc('}', out);
     return ok;
 }

@@ -253,6 +253,7 @@ struct rd_cursor {
     struct rd_loaded *loaded;
     struct rd_loaded *spare;     /* The file that was loaded last, once its items are done. A restart may need it. */
     struct rd_replaced replaced; /* Of the rank that the cursor is in. */
+    struct rd_histogram histogram;
 };
 
 /* Begin again, for other steps. In a run of one rank, the steps that come next then cost no second read of a file. */

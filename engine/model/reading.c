@@ -92,6 +92,7 @@ struct rd_copy *rd_copy_of(const struct rd_record *record, uint32_t segment, boo
     if (!copy)
         return NULL;
     *copy = (struct rd_copy){.record = *record, .segment = segment, .sealed = sealed};
+    copy->record.histogram = NULL;
     if (record->stats) {
         copy->stats = *record->stats;
         copy->record.stats = &copy->stats;

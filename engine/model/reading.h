@@ -47,7 +47,8 @@ static inline bool rd_producer_hooks_torch(enum rd_producer producer)
     return producer == RD_PRODUCER_ATTACH || producer == RD_PRODUCER_CALLBACK || producer == RD_PRODUCER_RUN;
 }
 
-/* A record that outlives its cursor, for an answer to name. It is one block, which the owner frees. */
+/* A record that outlives its cursor, for an answer to name. It has no histogram. It is one block, which
+ * the owner frees. */
 struct rd_copy {
     struct rd_record record;
     struct rd_stats stats;

@@ -156,10 +156,12 @@ static void say_what_is_stored(FILE *out, const struct rd_config *config)
     bool saves_failed_ops = config->acl.debug || rd_acl_exception_scene(&config->acl);
     if (config->rules.armed & RD_ARMED_RECORDER || (rd_config_stats_only(config) && !saves_failed_ops))
         fputs("Stores statistics only (all of them, as they take one pass)", out);
-    else if (config->settings.stats)
+    else if (config->settings.stats || config->settings.histogram)
         fputs("Stores tensors with their statistics", out);
     else
         fputs("Stores tensors without statistics", out);
+    if (config->settings.histogram)
+        fputs(", and a histogram by binary exponent of each float tensor", out);
     end_sentence(out);
 }
 

@@ -230,6 +230,11 @@ static uint32_t add_handling(const struct rd_config *config, const struct rd_tap
     return verdict | RD_TAP_PAYLOAD;
 }
 
+static uint32_t histogram_bits(const struct rd_config *config)
+{
+    return config->settings.histogram ? RD_TAP_STATS | RD_TAP_HISTOGRAM : 0;
+}
+
 uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap)
 {
     if (!rd_ranges_hold(&config->settings.ranks, rank))
@@ -239,7 +244,7 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
     if (tap->flags & RD_TAP_SCALER)
         return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_SCALER_REPORT : 0;
     if (tap->flags & RD_TAP_ALWAYS)
-        return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_PAYLOAD : 0;
+        return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_PAYLOAD | histogram_bits(config) : 0;
 
     /* An operator's records are of use only together, so each is selected as its first output is. */
     struct rd_tap_entry as_output;
@@ -260,7 +265,7 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
     /* The rows of a model's inputs show how a parallel job divides its batch. */
     if (((is_model_of_other_ops(tap) && tap->kind != RD_KIND_INPUT) || unnamed_input) && !named)
         verdict |= RD_TAP_WHOLE_IF_SMALL;
-    return add_handling(config, tap, verdict);
+    return add_handling(config, tap, verdict) | histogram_bits(config);
 }
 
 bool rd_select_would_store(const struct rd_config *config, const struct rd_tap_entry *tap)

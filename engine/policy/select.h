@@ -27,6 +27,8 @@ enum rd_verdict_bits {
 
     /* A graph is being captured, which takes the tap's dumps in case a later config selects them. */
     RD_TAP_OFFERED = 0x2000,
+
+    RD_TAP_HISTOGRAM = 0x4000, /* It comes only with RD_TAP_STATS. */
 };
 
 /* A tap's verdict, as it applies to one tensor. */

@@ -23,6 +23,7 @@ struct rd_held_record {
     uint32_t op_call; /* The call as its producer numbered it, which all of one launch's records share. */
     uint32_t lap;     /* See struct rd_period. */
     bool is_indexed;  /* The index has the record already, without its payload. */
+    bool wants_histogram;
     uint64_t seq;
     uint64_t nbytes;
     struct rd_record_fields facts;

@@ -207,7 +207,8 @@ void rd_index_writer_add_record(struct rd_index_writer *index, const struct rd_t
                                 uint64_t payload_bytes)
 {
     struct rd_record_fields *facts = &record->facts;
-    struct rd_frame *frame = frame_with_room(index, definition_bytes(index, tap) + attributes->nbytes);
+    struct rd_frame *frame =
+        frame_with_room(index, definition_bytes(index, tap) + attributes->nbytes + record->histogram_bytes);
     if (facts->step > index->step) {
         if (index->step >= 0)
             frame->end = rd_put_numbers(frame->end, RD_ENTRY_STEP_END, (uint64_t)index->step, facts->time_ns);

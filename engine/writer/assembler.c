@@ -31,6 +31,18 @@ static void add_extent(struct rd_assembler *assembler, const struct rd_chunk *ch
     rd_store_add_extent(assembler->store, &chunk->room, extent);
 }
 
+static void count_chunk(struct rd_assembler *assembler, const struct rd_chunk *chunk)
+{
+    const struct rd_chunk_bytes *work = &chunk->work;
+    struct rd_histogram *histogram = &assembler->histograms[chunk->spool];
+    if (work->record_offset == 0)
+        rd_histogram_begin(histogram);
+    if (chunk->job)
+        rd_histogram_merge(histogram, chunk->job->histogram);
+    else
+        rd_histogram_add(histogram, assembler->kernels, work->dtype, work->from, work->nbytes);
+}
+
 static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *chunk)
 {
     struct rd_partial_record *record = &assembler->records[chunk->spool];
@@ -44,6 +56,8 @@ static void digest_chunk(struct rd_assembler *assembler, const struct rd_chunk *
         rd_digest_chunk(assembler->kernels, work, digest);
     if (!is_first && work->wants_stats)
         rd_digest_combine(assembler->kernels, &record->digest.tally, work, digest);
+    if (work->wants_histogram)
+        count_chunk(assembler, chunk);
     if (work->wants_checksum)
         add_extent(assembler, chunk,
                    &(struct rd_extent){
@@ -127,6 +141,22 @@ static struct rd_stats *stats_of(const struct rd_chunk *last_chunk, struct rd_ta
     return computed;
 }
 
+static void add_histogram(struct rd_assembler *assembler, const struct rd_chunk *last_chunk,
+                          struct rd_record_entry *entry)
+{
+    const struct rd_request *request = &last_chunk->pending->request;
+    if (request->route.content == RD_CONTENT_STATS) {
+        entry->histogram = rd_request_host_bytes(request);
+        entry->histogram_bytes = request->histogram_bytes;
+        return;
+    }
+    if (last_chunk->takes_results)
+        return;
+    unsigned char *encoded = assembler->encoded_histogram;
+    entry->histogram = encoded;
+    entry->histogram_bytes = (uint32_t)(rd_put_histogram(encoded, &assembler->histograms[last_chunk->spool]) - encoded);
+}
+
 static struct rd_attribute_set attributes_of(const struct rd_assembler *assembler, const struct rd_pending *pending)
 {
     if (pending->request.route.source == RD_SOURCE_RECORDER) /* Its id may be another set's by now. */
@@ -148,6 +178,8 @@ static void complete_record(struct rd_assembler *assembler, const struct rd_chun
         .shape = request->shape,
         .stats = stats_of(last_chunk, &record->digest.tally, &computed),
     };
+    if (route->wants_histogram)
+        add_histogram(assembler, last_chunk, &entry);
 
     uint64_t payload_bytes = 0;
     if (last_chunk->room.segment) {

@@ -33,6 +33,9 @@ struct rd_assembler {
     struct rd_partial_record records[RD_SPOOL_COUNT];
     _Atomic uint64_t pinned_records;
     _Atomic uint64_t results_bytes; /* Of all that devices have given. */
+
+    struct rd_histogram histograms[RD_SPOOL_COUNT]; /* Of those records that want one. */
+    unsigned char encoded_histogram[RD_HISTOGRAM_MAX_BYTES];
 };
 
 /* Digest the chunks whose bytes are on the host. Returns true if there were any. */

@@ -5,7 +5,7 @@
 #ifndef RD_WRITER_DIGEST_H
 #define RD_WRITER_DIGEST_H
 
-#include "stats/stats.h"
+#include "stats/histogram.h"
 
 /* A chunk fits the L2 cache, so its three passes read memory once. It is also the least that a reader must check. */
 #define RD_CHUNK_BYTES ((uint32_t)256 * 1024)
@@ -20,6 +20,7 @@ struct rd_chunk_bytes {
     uint32_t dtype;
     uint64_t record_offset;
     bool wants_stats;
+    bool wants_histogram;
     bool wants_checksum;
 };
 

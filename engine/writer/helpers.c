@@ -1,5 +1,7 @@
 #include "writer/helpers.h"
 
+#define HISTOGRAMS_BYTES (RD_MAX_DIGEST_JOBS * sizeof(struct rd_histogram))
+
 /* Returns false if every job is claimed. */
 static bool run_one_job(struct rd_helpers *helpers)
 {
@@ -12,6 +14,11 @@ static bool run_one_job(struct rd_helpers *helpers)
                                                     memory_order_relaxed));
     struct rd_digest_job *job = &helpers->jobs[number % RD_MAX_DIGEST_JOBS];
     rd_digest_chunk(rd_kernels(), &job->bytes, &job->digest);
+    if (job->bytes.wants_histogram) {
+        job->histogram = &helpers->histograms[number % RD_MAX_DIGEST_JOBS];
+        rd_histogram_begin(job->histogram);
+        rd_histogram_add(job->histogram, rd_kernels(), job->bytes.dtype, job->bytes.from, job->bytes.nbytes);
+    }
     atomic_store_explicit(&job->done, true, memory_order_release); /* DONE: pairs with rd_helpers_finish_oldest. */
     return true;
 }
@@ -34,6 +41,9 @@ static void *help(void *arg)
 
 int rd_helpers_start(struct rd_helpers *helpers, uint32_t count)
 {
+    helpers->histograms = rd_pool_map(HISTOGRAMS_BYTES, false);
+    if (!helpers->histograms)
+        return -ENOMEM;
     for (; helpers->count < count; helpers->count++) {
         int rc = rd_thread_start(&helpers->threads[helpers->count], "ringdump-digest", help, helpers);
         if (rc < 0)
@@ -48,6 +58,8 @@ void rd_helpers_stop(struct rd_helpers *helpers)
     rd_helpers_wake(helpers);
     for (; helpers->count > 0; helpers->count--)
         pthread_join(helpers->threads[helpers->count - 1], NULL);
+    rd_pool_unmap(helpers->histograms, HISTOGRAMS_BYTES);
+    helpers->histograms = NULL;
 }
 
 struct rd_digest_job *rd_helpers_post(struct rd_helpers *helpers, const struct rd_chunk_bytes *bytes)

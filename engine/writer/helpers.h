@@ -15,6 +15,7 @@ struct rd_digest_job {
     _Alignas(64) struct rd_chunk_bytes bytes;
     struct rd_digest digest;
     _Atomic bool done;
+    struct rd_histogram *histogram; /* Of the bytes, if they want one. */
 };
 
 struct rd_helpers {
@@ -27,6 +28,7 @@ struct rd_helpers {
     _Atomic bool stopping;
     pthread_t threads[RD_MAX_DIGEST_THREADS];
     uint32_t count;
+    struct rd_histogram *histograms; /* One for each job. They lie apart, so their pages are touched only if used. */
 };
 
 /* `helpers` is zeroed. Returns 0 or a negative errno. Stop them even if this fails. */

@@ -61,6 +61,7 @@ static bool begin_in_recorder(struct rd_layout *layout, struct rd_pending *pendi
         .record.op_call = pending->op_call,
         .record.lap = period->lap,
         .record.is_indexed = request->route.indexing == RD_INDEX_NOW,
+        .record.wants_histogram = request->route.wants_histogram,
         .record.seq = pending->seq,
         .record.nbytes = rd_request_record_bytes(request),
         .record.facts = request->facts,
@@ -179,6 +180,7 @@ static void plan_work(struct rd_chunk *chunk)
         .dtype = request->facts.dtype,
         .record_offset = rd_request_record_offset(request) + chunk->request_offset,
         .wants_stats = has_raw_values && request->route.wants_stats,
+        .wants_histogram = has_raw_values && request->route.wants_histogram,
         .wants_checksum = has_raw_values && chunk->room.segment,
     };
     bool is_on_host = !rd_request_needs_copy(request);
@@ -195,6 +197,7 @@ static void plan_work(struct rd_chunk *chunk)
     /* If a block ends within an extent, the extent's last chunk digests all of it. */
     if (!chunk->is_last && (chunk->request_offset + chunk->nbytes) % RD_CHUNK_BYTES) {
         work->wants_stats = false;
+        work->wants_histogram = false;
         work->wants_checksum = false;
         return;
     }

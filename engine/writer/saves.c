@@ -18,6 +18,7 @@ static void make_request(struct rd_pending *pending, struct rd_held *held)
         .destination = RD_TO_SEGMENT,
         .indexing = record->is_indexed ? RD_INDEX_DONE : RD_INDEX_NOW,
         .wants_stats = !record->is_indexed, /* The recorder keeps none, so they are computed again. */
+        .wants_histogram = !record->is_indexed && record->wants_histogram,
     };
     *pending = (struct rd_pending){
         .seq = record->seq,

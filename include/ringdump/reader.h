@@ -86,6 +86,18 @@ struct rd_stats {
     uint32_t numeric;
 };
 
+#define RD_HISTOGRAM_BINS 280
+#define RD_HISTOGRAM_LOWEST (-150)
+
+/* A float tensor's finite values other than zeros, by the binary exponent of their magnitude, rounded up. With
+ * e = RD_HISTOGRAM_LOWEST + i, counts[i] has those above 2^(e-1) and up to 2^e. The first bin also has all smaller
+ * values, and the last all larger ones, which only F64 can have. Histograms merge by adding their counts. */
+struct rd_histogram {
+    double largest;      /* The largest of the magnitudes, or 0. */
+    uint32_t first, end; /* Only counts[first] to counts[end - 1] may be read. The other bins are empty. */
+    uint64_t counts[RD_HISTOGRAM_BINS];
+};
+
 enum rd_payload {
     RD_PAYLOAD_PRESENT,
     RD_PAYLOAD_STATS_ONLY, /* None was written. */
@@ -111,6 +123,8 @@ struct rd_record {
     const struct rd_stats *stats; /* Or NULL. */
     uint32_t payload;             /* enum rd_payload */
     uint32_t phase;               /* enum rd_phase */
+
+    const struct rd_histogram *histogram; /* NULL unless the option `histogram` was set, and the dtype is a float. */
 };
 
 /* Walk the records that pass `filter` (NULL for all) by rank, attempt and seq, in bounded memory. */

@@ -18,6 +18,7 @@ static const struct setting {
     {"ranks", "0-3"},
     {"data", "stats"},
     {"stats", "false"},
+    {"histogram", "true"},
     {"keep_last", "0"},
     {"keep_last", "1000000"},
     {"replay", "true"},
