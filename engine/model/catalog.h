@@ -27,6 +27,11 @@ static inline int rd_catalog_tap(struct rd_catalog *catalog, const struct rd_cur
     return known ? (int)catalog->local_taps[c->tap_id] - 1 : rd_catalog_add(catalog, c);
 }
 
+static inline bool rd_is_weight_kind(uint32_t kind)
+{
+    return kind == RD_KIND_PARAM || kind == RD_KIND_UPDATED_PARAM;
+}
+
 bool rd_catalog_has_kind(const struct rd_catalog *catalog, enum rd_kind kind);
 void rd_catalog_free(struct rd_catalog *catalog);
 

@@ -217,6 +217,7 @@ static const char *obstacle_text(enum rd_obstacle obstacle, enum rd_producer pro
         [RD_HAS_SPLIT_WEIGHTS] = "some weights were taken for the parts of a split model",
         [RD_HAS_SPLIT_MODEL] = "the ranks hold parts of one model, so some of them must get the same batch",
         [RD_HAS_TOO_MANY_WEIGHTS] = "the run has too many steps or shards, so choose some",
+        [RD_HAS_TOO_MANY_SPIKES] = "a rank has too many to list, so choose later steps for the rest",
         [RD_HAS_TOO_MANY_GAPS] = "the ranks' records differ at too many steps to read them all again",
         [RD_HAS_TOO_MANY_BATCHES] = "the run has too many steps for all its ranks to be compared, so choose some",
     };

@@ -73,9 +73,4 @@ void rd_replicas_doubt_split(const struct rd_replicas *replicas, const struct rd
                              struct rd_check_answer *answer);
 void rd_replicas_free(struct rd_replicas *replicas);
 
-static inline bool rd_is_weight_kind(uint32_t kind)
-{
-    return kind == RD_KIND_PARAM || kind == RD_KIND_UPDATED_PARAM;
-}
-
 #endif

@@ -1,17 +1,378 @@
 #include "answers/check/spikes.h"
-int rd_spikes_add(struct rd_spikes *spikes, struct rd_reading *reading, const struct rd_skips *skips,
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "answers/check/spike_onset.h"
+
+static const struct {
+    uint64_t longest_rise; /* In steps. What has been moving for longer is a trend. */
+    uint64_t aftermath;    /* A jump within so many steps of another, or of a rise of the rate, belongs to that. */
+    size_t most_on_rank;   /* Spikes. */
+    double update_margin;  /* An update is known only by a sample. */
+} limits = {.longest_rise = 8, .aftermath = 32, .most_on_rank = 100, .update_margin = 3};
+
+static int by_flow(const struct rd_mover *a, const struct rd_mover *b)
+{
+    const int64_t keys[][2] = {
+        {a->step, b->step},
+        {rd_min(a->part, RD_IN_FORWARD), rd_min(b->part, RD_IN_FORWARD)},
+        {a->micro_batch, b->micro_batch},
+        {a->part, b->part},
+        {a->stage, b->stage},
+        {(int64_t)a->position, (int64_t)b->position},
+    };
+    for (size_t i = 0; i < rd_countof(keys); i++)
+        if (keys[i][0] != keys[i][1])
+            return keys[i][0] < keys[i][1] ? -1 : 1;
+    return 0;
+}
+
+/* The end of a step with a jump */
+
+static int moving_by_flow(const void *left, const void *right)
+{
+    return by_flow(&((const struct rd_moving *)left)->first, &((const struct rd_moving *)right)->first);
+}
+
+/* Drop what has come to rest, and sort the rest. */
+static void sort_moving(struct rd_spikes *s)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < s->moving_count; i++) {
+        s->places[s->moving[i].first.number] = 0;
+        if (s->moving[i].last_at + 1 >= s->moves.steps)
+            s->moving[kept++] = s->moving[i];
+    }
+    s->moving_count = kept;
+    qsort(s->moving, kept, sizeof(*s->moving), moving_by_flow);
+    for (size_t i = 0; i < kept; i++)
+        s->places[s->moving[i].first.number] = (uint32_t)i + 1;
+}
+
+static void add_victim(struct rd_spike *spike, const char *name)
+{
+    if (!name || !strcmp(name, spike->first.tap.name))
+        return;
+    for (size_t i = 0; i < rd_countof(spike->victims); i++) {
+        if (!spike->victims[i])
+            spike->victims[i] = name;
+        if (!strcmp(spike->victims[i], name))
+            return;
+    }
+}
+
+static struct rd_mover grown(const struct rd_spikes *s, const struct rd_catalog *catalog, uint32_t tap)
+{
+    const struct rd_track *track = &s->moves.tracks[tap];
+    return (struct rd_mover){
+        .tap = catalog->taps[tap],
+        .number = tap,
+        .step = s->rank.step,
+        .scale = expf(track->series.highs[(track->series.steps - 1) % RD_SERIES_LAG]),
+        .usual = expf(track->least_level),
+    };
+}
+
+/* The weight that has grown most. If none has, the first output that has grown about as much as any. */
+static bool find_growth(const struct rd_spikes *s, const struct rd_catalog *catalog, struct rd_mover *found)
+{
+    double most[2] = {0}; /* Of the weights, and of the outputs. */
+    for (uint32_t tap = 0; tap < catalog->count; tap++) {
+        bool is_output = catalog->taps[tap].kind == RD_KIND_OUTPUT;
+        most[is_output] = fmax(most[is_output], rd_moves_growth(&s->moves, tap, catalog->taps[tap].kind));
+    }
+    bool wants_output = most[0] == 0;
+    for (uint32_t tap = 0; tap < catalog->count; tap++) {
+        double growth = rd_moves_growth(&s->moves, tap, catalog->taps[tap].kind);
+        if (growth > 0 && (catalog->taps[tap].kind == RD_KIND_OUTPUT) == wants_output &&
+            growth >= (wants_output ? sqrt(most[1]) : most[0])) {
+            *found = grown(s, catalog, tap);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A loss that moves while all before it is as usual has other labels, or inputs that the model does not know. */
+static enum rd_spike_reason reason_for(const struct rd_mover *first)
+{
+    uint32_t kind = first->tap.kind;
+    if (kind == RD_KIND_LOSS || (kind == RD_KIND_INPUT && first->tap.flags & RD_TAP_MODEL && !first->stage))
+        return RD_SPIKE_OF_BATCH;
+    return rd_is_weight_kind(kind) || kind == RD_KIND_UPDATE ? RD_SPIKE_OF_WEIGHTS : RD_SPIKE_OF_TENSOR;
+}
+
+static void explain(const struct rd_spikes *s, struct rd_spike *spike)
+{
+    const struct rd_spike_rank *rank = &s->rank;
+    spike->first = s->moving->first;
+    spike->step = spike->first.step;
+    spike->reason = reason_for(&spike->first);
+    bool is_plain_to_see = spike->first.part == RD_BEFORE_STEP || spike->first.tap.kind == RD_KIND_INPUT;
+    if (rank->rate.tap.name && rank->rate.step <= spike->step && s->moves.steps <= rank->rate_at + limits.aftermath) {
+        spike->reason = RD_SPIKE_OF_RATE;
+        spike->first = rank->rate;
+        spike->step = rank->rate.step;
+    } else if (!is_plain_to_see && find_growth(s, s->catalog, &spike->first)) {
+        spike->reason = RD_SPIKE_OF_GROWTH;
+    }
+    for (const struct rd_moving *m = s->moving; m < s->moving + s->moving_count; m++)
+        if (m->first.tap.kind == RD_KIND_LOSS && spike->jump.tap.kind != RD_KIND_LOSS)
+            spike->jump = m->first;
+    for (size_t i = 0; i < s->moving_count && !spike->victims[rd_countof(spike->victims) - 2]; i++)
+        add_victim(spike, s->moving[i].first.tap.name);
+    add_victim(spike, spike->jump.tap.name);
+}
+
+/* Each growth is told once, and with its first jump if it has one. */
+static int keep(struct rd_spikes *s, const struct rd_spike *spike)
+{
+    for (size_t i = s->rank.first_item; i < s->count && spike->reason == RD_SPIKE_OF_GROWTH; i++) {
+        struct rd_spike *earlier = &s->items[i];
+        if (earlier->reason != RD_SPIKE_OF_GROWTH ||
+            (spike->jump.tap.name && earlier->jump.tap.name && earlier->first.number != spike->first.number))
+            continue;
+        if (!earlier->jump.tap.name && spike->jump.tap.name)
+            *earlier = *spike;
+        return 0;
+    }
+    if (s->count - s->rank.first_item == limits.most_on_rank) {
+        s->has_too_many = true;
+        return 0;
+    }
+    if (!rd_grow(&s->items, &s->capacity, s->count + 1, sizeof(*s->items)))
+        return -ENOMEM;
+    s->items[s->count++] = *spike;
+    return 0;
+}
+
+static void forget_past(struct rd_spikes *s)
+{
+    s->has_judged |= s->moves.has_judged;
+    rd_moves_free(&s->moves);
+    for (size_t i = 0; i < s->moving_count; i++)
+        s->places[s->moving[i].first.number] = 0;
+    s->moving_count = 0;
+    s->rank.rate = (struct rd_mover){0};
+    s->rank.jump_at = 0;
+}
+
+static int end_step(struct rd_spikes *s)
+{
+    struct rd_spike_rank *rank = &s->rank;
+    struct rd_spike spike = {.rank = rank->number, .has_micro_batches = rank->has_micro_batches};
+    bool is_aftermath = rank->jump_at && s->moves.steps <= rank->jump_at + limits.aftermath;
+    if (rank->has_new_weights && !rank->is_resumed) { /* The job trains another model now, as in its next fold. */
+        forget_past(s);
+        return 0;
+    }
+    if (rank->jump.tap.name)
+        rank->jump_at = s->moves.steps;
+    if (is_aftermath)
+        return 0;
+    if (rank->jump.tap.name) {
+        spike.jump = rank->jump;
+        sort_moving(s);
+        explain(s, &spike);
+        return keep(s, &spike);
+    }
+    spike.reason = RD_SPIKE_OF_GROWTH;
+    spike.step = rank->step;
+    return rank->has_runaway && find_growth(s, s->catalog, &spike.first) ? keep(s, &spike) : 0;
+}
+
+/* Records */
+
+/* An update cannot change a weight's scale by more than its own. What did so came before the step. */
+static enum rd_step_part part_of(const struct rd_spike_rank *rank, uint32_t kind, const struct rd_move *move)
+{
+    if (kind == RD_KIND_UPDATED_PARAM && rank->update_scale >= 0 &&
+        fabs(move->scale - move->previous) > limits.update_margin * rank->update_scale * (double)rank->stride)
+        return RD_BEFORE_STEP;
+    if (kind == RD_KIND_PARAM || kind == RD_KIND_BUFFER)
+        return RD_BEFORE_STEP;
+    if (kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT)
+        return RD_IN_FORWARD;
+    if (kind == RD_KIND_TENSOR)
+        return rank->part;
+    if (kind == RD_KIND_LOSS)
+        return RD_AT_LOSS;
+    return rd_kind_scaled(kind) ? RD_IN_BACKWARD : RD_IN_UPDATE;
+}
+
+static int note_moving(struct rd_spikes *s, const struct rd_mover *mover)
+{
+    if (!rd_grow(&s->places, &s->place_capacity, (size_t)mover->number + 1, sizeof(*s->places)) ||
+        !rd_grow(&s->moving, &s->moving_capacity, s->moving_count + 1, sizeof(*s->moving)))
+        return -ENOMEM;
+    uint64_t now = s->moves.steps;
+    bool is_new = !s->places[mover->number];
+    if (is_new)
+        s->places[mover->number] = (uint32_t)++s->moving_count;
+    struct rd_moving *moving = &s->moving[s->places[mover->number] - 1];
+    if (is_new || moving->last_at + 1 < now || moving->first_at + limits.longest_rise < now)
+        *moving = (struct rd_moving){.first = *mover, .first_at = now};
+    moving->last_at = now;
+    return 0;
+}
+
+static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_t tap, const struct rd_move *move)
+{
+    struct rd_spike_rank *rank = &s->rank;
+    enum rd_step_part part = part_of(rank, record->kind, move);
+    struct rd_mover mover = {
+        .tap = s->catalog->taps[tap],
+        .number = tap,
+        .step = record->step,
+        .micro_batch = part == RD_IN_UPDATE   ? UINT32_MAX
+                       : part > RD_IN_FORWARD ? rank->loss_call
+                                              : rank->forward_call,
+        .part = part,
+        .stage = part == RD_IN_BACKWARD ? -rank->stage : rank->stage,
+        .position = rank->position,
+        .scale = move->scale,
+        .usual = move->usual,
+    };
+    if (record->kind == RD_KIND_RATE) {
+        if (!rank->rate.tap.name || s->moves.steps > rank->rate_at + limits.aftermath)
+            rank->rate = mover;
+        rank->rate_at = s->moves.steps;
+        return 0;
+    }
+    rank->has_runaway |= move->motion == RD_RAN_AWAY;
+    if (move->motion == RD_JUMPED && !rank->jump.tap.name)
+        rank->jump = mover;
+    return move->motion == RD_RAN_AWAY ? 0 : note_moving(s, &mover);
+}
+
+static int begin_step(struct rd_spikes *s, const struct rd_record *record)
+{
+    struct rd_spike_rank *rank = &s->rank;
+    int rc = rank->position ? end_step(s) : 0;
+    rank->is_resumed = record->attempt != rank->attempt;
+    rank->stride = rank->position ? rd_max(record->step - rank->step, 1) : 1;
+    rank->number = record->rank;
+    rank->attempt = record->attempt;
+    rank->step = record->step;
+    rank->position = rank->forward_call = rank->loss_call = 0;
+    rank->part = RD_IN_FORWARD;
+    rank->jump.tap.name = NULL;
+    rank->has_runaway = rank->has_new_weights = rank->has_micro_batches = false;
+    return rc;
+}
+
+/* Follow where in its step the rank is. */
+static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, const struct rd_record *record)
+{
+    rank->position++;
+    if (record->tap_flags & RD_TAP_MODEL && record->kind == RD_KIND_INPUT) {
+        rank->forward_call = record->call;
+        rank->part = RD_IN_FORWARD;
+        rank->stage = (int32_t)rd_record_facts(reading, record)->stage.index;
+    } else if (record->kind == RD_KIND_LOSS) {
+        rank->loss_call = record->call;
+        rank->has_micro_batches |= record->call > 0;
+    } else if (rd_kind_gradient(record->kind)) {
+        rank->part = RD_IN_BACKWARD;
+    } else if (record->kind == RD_KIND_UPDATED_PARAM && rank->jump.tap.name) {
+        rank->has_new_weights |= rd_record_facts(reading, record)->update == RD_UPDATE_INITIAL;
+    }
+}
+
+int rd_spikes_add(struct rd_spikes *s, struct rd_reading *reading, const struct rd_skips *skips,
                   const struct rd_record *record, uint32_t tap)
 {
-    return 0;
+    struct rd_spike_rank *rank = &s->rank;
+    s->catalog = &reading->catalog;
+    if (record->phase != RD_PHASE_TRAINING)
+        return 0;
+    if ((!rank->position || record->step != rank->step) && begin_step(s, record) < 0)
+        return -ENOMEM;
+    follow_step(rank, reading, record);
+    if (skips->count && rd_kind_scaled(record->kind) && rd_skips_find(skips, record))
+        return 0;
+    struct rd_move move;
+    if (!rd_moves_add(&s->moves, tap, &s->catalog->taps[tap], record->step, record->dtype, record->stats, &move))
+        return -ENOMEM;
+    bool counts = move.motion && rd_record_facts(reading, record)->mask != RD_MASK_OBSERVED;
+    int rc = counts ? add_move(s, record, tap, &move) : 0;
+    rank->update_scale = record->kind == RD_KIND_UPDATE ? rd_scale_of(record->stats) : -1;
+    return rc;
 }
-int rd_spikes_end_rank(struct rd_spikes *spikes)
+
+int rd_spikes_end_rank(struct rd_spikes *s)
 {
-    return 0;
+    int rc = s->rank.position ? end_step(s) : 0;
+    forget_past(s);
+    s->rank = (struct rd_spike_rank){.first_item = s->count};
+    return rc;
 }
-int rd_spikes_conclude(struct rd_spikes *spikes, struct rd_reading *reading, struct rd_check_answer *answer)
+
+/* The ranks together */
+
+static int spikes_by_flow(const void *left, const void *right)
 {
-    return 0;
+    const struct rd_spike *a = left, *b = right;
+    if (a->step != b->step)
+        return a->step < b->step ? -1 : 1;
+    int order = by_flow(&a->first, &b->first);
+    return order ? order : (a->rank > b->rank) - (a->rank < b->rank);
 }
-void rd_spikes_free(struct rd_spikes *spikes)
+
+static bool has_same_cause(const struct rd_spike *a, const struct rd_spike *b)
 {
+    return a->first.number == b->first.number && (a->step == b->step || a->reason == RD_SPIKE_OF_GROWTH);
+}
+
+static void report(const struct rd_spike *spike, size_t number, uint32_t rank, struct rd_check_answer *answer)
+{
+    struct rd_symptom symptom = {
+        .ailment = RD_SPIKE, .group = (int64_t)number, .step = spike->step, .tap = spike->first.tap};
+    rd_check_add(answer, &symptom, rank);
+    for (size_t i = 0; i < rd_countof(spike->victims) && spike->victims[i]; i++) {
+        symptom.tap.name = spike->victims[i];
+        rd_check_add(answer, &symptom, rank);
+    }
+}
+
+static int date_growth(struct rd_spike *spike, struct rd_reading *reading)
+{
+    struct rd_mover *first = &spike->first;
+    struct rd_onset onset = {.step = spike->step, .scale = first->usual};
+    int rc = rd_find_onset(reading, first->number, spike->rank, first->step, first->scale, &onset);
+    spike->since = rd_min(onset.step, spike->step);
+    first->usual = onset.scale;
+    return rc;
+}
+
+int rd_spikes_conclude(struct rd_spikes *s, struct rd_reading *reading, struct rd_check_answer *answer)
+{
+    answer->is_checked[RD_CHECK_SPIKE] = s->has_judged;
+    if (s->has_too_many)
+        answer->obstacles[RD_CHECK_SPIKE] = RD_HAS_TOO_MANY_SPIKES;
+    if (!s->count)
+        return 0;
+    qsort(s->items, s->count, sizeof(*s->items), spikes_by_flow);
+    struct rd_spike *spikes = answer->spikes = s->items;
+    s->items = NULL;
+    int rc = 0;
+    for (size_t head = 0, i = 0; i < s->count && rc == 0; i++) { /* What one rank begins soon reaches the others. */
+        if (spikes[i].step > spikes[head].step + (int64_t)limits.aftermath)
+            head = i;
+        if (head == i && spikes[i].reason == RD_SPIKE_OF_GROWTH)
+            rc = date_growth(&spikes[i], reading);
+        if (has_same_cause(&spikes[head], &spikes[i]))
+            report(&spikes[head], head, spikes[i].rank, answer);
+    }
+    return rc;
+}
+
+void rd_spikes_free(struct rd_spikes *s)
+{
+    rd_moves_free(&s->moves);
+    free(s->items);
+    free(s->moving);
+    free(s->places);
 }

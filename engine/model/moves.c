@@ -1,0 +1,255 @@
+#include "model/moves.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "model/masks.h"
+#include "stats/stats.h"
+
+/* The logs of the least factors beyond its noise by which a kind has moved, and has jumped. Where `jumps` is 0, a
+ * record is never a spike by itself. bench/spikes.py measures these and the limits below. */
+static const struct bounds {
+    float moves, jumps;
+    bool may_fall; /* A collapse of it can cause a spike. */
+} kinds[] = {
+    [RD_KIND_LOSS] = {.moves = 0.1f, .jumps = 0.25f},
+    [RD_KIND_GRAD_NORM] = {.moves = 0.7f, .jumps = 1.4f},
+    [RD_KIND_TENSOR] = {.moves = 0.2f, .jumps = 0.7f, .may_fall = true},
+    [RD_KIND_INPUT] = {.moves = 0.2f, .jumps = 1.1f, .may_fall = true},
+    [RD_KIND_OUTPUT] = {.moves = 0.2f, .jumps = 1.1f, .may_fall = true},
+    [RD_KIND_GRAD_INPUT] = {.moves = 1.1f, .jumps = 2.3f},
+    [RD_KIND_GRAD_OUTPUT] = {.moves = 1.1f, .jumps = 2.3f},
+    [RD_KIND_PARAM_GRAD] = {.moves = 1.1f, .jumps = 2.3f},
+    [RD_KIND_PARAM] = {.moves = 0.05f, .jumps = 1.1f, .may_fall = true},
+    [RD_KIND_UPDATED_PARAM] = {.moves = 0.05f, .jumps = 1.1f, .may_fall = true},
+    [RD_KIND_UPDATE] = {.moves = 0.7f},
+    [RD_KIND_BUFFER] = {.moves = 0.7f, .may_fall = true},
+    [RD_KIND_OPTIMIZER_STATE] = {.moves = 1.1f, .may_fall = true},
+};
+
+static const struct {
+    float noises;     /* A value is out if it is so many times as far from the level as the series goes by itself. */
+    float wild_noise; /* A series with more has rare values far out. It jumps only past all that it has ever been. */
+    float negligible; /* The log of a share of its peak. A converged loss bounces below that. */
+    double signed_moves, signed_jumps; /* A loss that can be negative has no ratio but that to its largest magnitude. */
+    double rate_factor;                /* No warm-up raises a rate by so much in a step, once it has a past. */
+    uint32_t restart_steps;
+    float hurried, runaway; /* The logs of how far a scale has outpaced the sum of the rates. */
+    float grown;            /* The log of a growth that is abnormal at any pace. */
+    double small_weight; /* Of the largest weight at first. One that begins smaller is meant to grow many times over. */
+} limits = {
+    .noises = 2,
+    .wild_noise = 0.5f,
+    .negligible = -4.6f,
+    .signed_moves = 2,
+    .signed_jumps = 10,
+    .rate_factor = 1.5,
+    .restart_steps = 32,
+    .hurried = 0.7f,
+    .runaway = 2.3f,
+    .grown = 3,
+    .small_weight = 0.005,
+};
+
+double rd_scale_of(const struct rd_stats *stats)
+{
+    if (!stats->numeric || !stats->finite || rd_stats_nonfinite(stats))
+        return 0;
+    return stats->l2 / sqrt((double)stats->finite);
+}
+
+static void begin_step(struct rd_moves *m, int64_t step)
+{
+    m->step = step;
+    m->steps++;
+    m->has_batch = false;
+    m->batch_slack = 0;
+    m->clock = logf(m->rate_sum > 0 ? (float)m->rate_sum : (float)m->steps);
+}
+
+/* Returns whether it is the track's first record in this step. */
+static bool follow_magnitude(struct rd_track *t, int64_t step, double value)
+{
+    bool is_new_step = !t->series.steps || t->step != step;
+    if (is_new_step)
+        t->largest = fmax(t->largest, t->latest);
+    t->latest = is_new_step ? fabs(value) : fmax(t->latest, fabs(value));
+    return is_new_step;
+}
+
+/* A schedule that restarts goes back to a rate that it has had, and the loss then rightly goes back too. */
+static void add_rate(struct rd_moves *m, struct rd_track *t, double rate, struct rd_move *move)
+{
+    double before = t->latest;
+    if (!follow_magnitude(t, m->step, rate))
+        return;
+    t->step = m->step;
+    m->rate_sum += rate;
+    if (t->series.steps < RD_MOVES_LEAST_STEPS)
+        t->series.steps++;
+    else if (rate > limits.rate_factor * t->largest && t->largest > 0)
+        *move = (struct rd_move){.motion = RD_MOVED, .scale = rate, .usual = before};
+    else if (rate > limits.rate_factor * before)
+        m->restart_ends = m->steps + limits.restart_steps;
+}
+
+static void add_signed_loss(struct rd_moves *m, struct rd_track *t, double loss, struct rd_move *move)
+{
+    t->is_signed = true;
+    t->series.steps += t->series.steps <= RD_MOVES_LEAST_STEPS && (!t->series.steps || t->step != m->step);
+    t->step = m->step;
+    if (t->series.steps <= RD_MOVES_LEAST_STEPS || t->largest == 0 || loss <= limits.signed_moves * t->largest)
+        return;
+    bool has_jumped = loss > limits.signed_jumps * t->largest && m->steps >= m->change_ends;
+    *move = (struct rd_move){.motion = has_jumped ? RD_JUMPED : RD_MOVED, .scale = loss, .usual = t->largest};
+}
+
+/* A mean over fewer rows may be that many times as large, as in an epoch's last batch, and so may a sum over more. */
+static float slack_for_size(struct rd_moves *m, struct rd_track *t, uint32_t kind, uint64_t elements)
+{
+    if (elements != t->elements) {
+        t->size = logf((float)elements);
+        t->usual_size = t->elements ? t->usual_size : t->size;
+        t->elements = elements;
+    }
+    float own = fabsf(t->size - t->usual_size);
+    t->usual_size += own < 0.01f ? t->size - t->usual_size : (t->size - t->usual_size) / RD_MOVES_LEAST_STEPS;
+    if (!m->has_batch && (kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT)) {
+        m->has_batch = true;
+        m->batch_slack = rd_max(m->batch_slack, own);
+    }
+    m->has_batch &= kind != RD_KIND_LOSS; /* The next micro-batch may be the short one. */
+    return rd_is_weight_kind(kind) ? 0 : rd_max(own, m->batch_slack);
+}
+
+static void follow_growth(const struct rd_moves *m, struct rd_track *t)
+{
+    float level = t->series.level;
+    bool is_first = t->series.steps <= RD_MOVES_LEAST_STEPS;
+    t->least_level = is_first ? level : rd_min(t->least_level, level);
+    t->least_pace = is_first ? level - m->clock : rd_min(t->least_pace, level - m->clock);
+}
+
+static void note_first(struct rd_moves *m, struct rd_track *t, uint32_t kind, double scale)
+{
+    t->first = (float)scale;
+    if (rd_is_weight_kind(kind))
+        m->largest_first_weight = fmax(m->largest_first_weight, scale);
+    /* Another model or a part that was frozen has joined in, so the job's own numbers are of something else now. */
+    if (m->steps > RD_MOVES_LEAST_STEPS && (kind == RD_KIND_OUTPUT || kind == RD_KIND_PARAM_GRAD))
+        m->change_ends = m->steps + RD_SERIES_LAG + 1;
+}
+
+static bool is_jump(const struct rd_moves *m, const struct rd_track *t, uint32_t kind, float value, float noise)
+{
+    const struct rd_series *s = &t->series;
+    float least = kinds[kind].jumps;
+    if (least == 0 || value < s->level + limits.noises * noise + least || value < s->peak + limits.negligible)
+        return false;
+    if (m->steps < m->change_ends && (kind == RD_KIND_LOSS || kind == RD_KIND_GRAD_NORM))
+        return false;
+    bool is_unsettled = noise > limits.wild_noise || m->steps < m->restart_ends;
+    return !is_unsettled || value > s->peak + noise + least;
+}
+
+static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32_t kind, float value, double scale)
+{
+    float distance = value - t->series.level;
+    if (rd_is_weight_kind(kind) && !t->has_run_away && t->series.level - m->clock > t->least_pace + limits.runaway &&
+        scale > m->largest_first_weight) {
+        t->has_run_away = true;
+        return RD_RAN_AWAY;
+    }
+    if (fabsf(distance) < kinds[kind].moves || (distance < 0 && !kinds[kind].may_fall))
+        return RD_STEADY;
+    float noise = rd_series_noise(&t->series, distance);
+    if (fabsf(distance) < limits.noises * noise + kinds[kind].moves)
+        return RD_STEADY;
+    return is_jump(m, t, kind, value, noise) ? RD_JUMPED : RD_MOVED;
+}
+
+/* Zeros say nothing of a scale, but they are a move for a tensor that has never been all zeros. */
+static void add_zeros(struct rd_track *t, uint32_t kind, struct rd_move *move)
+{
+    if (kinds[kind].may_fall && t->series.steps >= RD_MOVES_LEAST_STEPS && !t->has_been_zero)
+        *move = (struct rd_move){.motion = RD_MOVED, .usual = expf(t->series.level), .previous = expf(t->series.level)};
+    t->has_been_zero = true;
+}
+
+static void add_scale(struct rd_moves *m, struct rd_track *t, uint32_t kind, const struct rd_stats *stats,
+                      struct rd_move *move)
+{
+    struct rd_series *s = &t->series;
+    double scale = rd_scale_of(stats);
+    float value = logf((float)fmin(fmax(scale, 1e-37), 1e38)), slack = slack_for_size(m, t, kind, stats->finite);
+    if (slack > 0 && s->steps > RD_SERIES_LAG)
+        value = value > s->level ? rd_max(s->level, value - slack) : rd_min(s->level, value + slack);
+    if (!s->steps)
+        note_first(m, t, kind, t->has_been_zero ? 0 : scale);
+    if (s->steps && t->step == m->step) {
+        rd_series_add(s, value);
+    } else {
+        t->step = m->step;
+        rd_series_begin_step(s, value);
+        follow_growth(m, t);
+    }
+    if (s->steps <= RD_MOVES_LEAST_STEPS)
+        return;
+    m->has_judged = true;
+    move->motion = judge(m, t, kind, value, scale);
+    if (move->motion) {
+        move->scale = scale;
+        move->previous = expf(s->highs[(s->steps - 2) % RD_SERIES_LAG]);
+        move->usual = expf(move->motion == RD_RAN_AWAY ? t->least_level : s->level);
+    }
+}
+
+bool rd_moves_add(struct rd_moves *m, uint32_t number, const struct rd_tap_entry *tap, int64_t step, uint32_t dtype,
+                  const struct rd_stats *stats, struct rd_move *move)
+{
+    uint32_t kind = tap->kind;
+    move->motion = RD_STEADY;
+    bool is_watched = kind == RD_KIND_RATE || (kind < rd_countof(kinds) && kinds[kind].moves > 0);
+    if (!is_watched || tap->flags & RD_TAP_OPERATOR || (kind == RD_KIND_UPDATE && tap->index))
+        return true;
+    if (!stats->numeric || !stats->finite || rd_stats_nonfinite(stats))
+        return true;
+    if (rd_is_float(dtype) && rd_is_mask_value(stats->min.f))
+        return true;
+    if (number >= m->capacity && !rd_grow(&m->tracks, &m->capacity, (size_t)number + 1, sizeof(*m->tracks)))
+        return false;
+    if (step != m->step || !m->steps)
+        begin_step(m, step);
+    struct rd_track *t = &m->tracks[number];
+    if (kind == RD_KIND_LOSS)
+        follow_magnitude(t, step, stats->mean);
+    if (kind == RD_KIND_RATE)
+        add_rate(m, t, fabs(stats->mean), move);
+    else if (kind == RD_KIND_LOSS && (t->is_signed || stats->mean < 0))
+        add_signed_loss(m, t, stats->mean, move);
+    else if (stats->l2 == 0)
+        add_zeros(t, kind, move);
+    else
+        add_scale(m, t, kind, stats, move);
+    if (move->motion == RD_JUMPED && !rd_is_float(dtype)) /* Ids and counts have no scale that could be too large. */
+        move->motion = RD_MOVED;
+    return true;
+}
+
+double rd_moves_growth(const struct rd_moves *m, uint32_t number, uint32_t kind)
+{
+    const struct rd_track *t = number < m->capacity ? &m->tracks[number] : NULL;
+    if (!t || t->series.steps <= RD_MOVES_LEAST_STEPS || (!rd_is_weight_kind(kind) && kind != RD_KIND_OUTPUT))
+        return 0;
+    float growth = t->series.level - t->least_level, hurry = t->series.level - m->clock - t->least_pace;
+    bool began_small = t->first < limits.small_weight * m->largest_first_weight;
+    bool is_abnormal =
+        rd_is_weight_kind(kind) ? hurry > limits.hurried || growth > limits.grown : hurry > 2 * limits.hurried;
+    return t->has_run_away || (is_abnormal && !began_small) ? expf(growth) : 0;
+}
+
+void rd_moves_free(struct rd_moves *m)
+{
+    free(m->tracks);
+    *m = (struct rd_moves){0};
+}

@@ -1,0 +1,66 @@
+/* The rule for a spike, which `check` and the trigger share. It takes one rank's training records in order, and says
+ * of each whether its scale has left its own past. Start from all zeros.
+ *
+ * A tensor's scale is the root of its mean square. It has *jumped* if that alone is a spike. It has *moved* if it is
+ * merely far enough out to be a spike's cause or victim. */
+#ifndef RD_MODEL_MOVES_H
+#define RD_MODEL_MOVES_H
+
+#include "model/catalog.h"
+#include "model/series.h"
+
+#define RD_MOVES_LEAST_STEPS 16 /* A tensor is judged once it has been seen in so many. */
+
+enum rd_motion {
+    RD_STEADY,
+    RD_MOVED,
+    RD_JUMPED,
+    RD_RAN_AWAY, /* It is a weight, and has grown far faster than updates add up. This is said once. */
+};
+
+struct rd_move {
+    enum rd_motion motion;
+    double scale, usual; /* These are set unless it is steady. */
+    double previous;     /* Its largest scale in the step before. */
+};
+
+struct rd_track {
+    struct rd_series series;
+    int64_t step;
+    uint64_t elements; /* Of its last record. */
+    float size, usual_size;
+    float least_level, least_pace; /* Its pace is its level less the log of the sum of the rates so far. */
+    float first;
+    bool is_signed, has_been_zero, has_run_away;
+    double largest; /* Of a loss's magnitudes or a rate, before this step. */
+    double latest;
+};
+
+struct rd_moves {
+    struct rd_track *tracks; /* By tap. */
+    size_t capacity;
+    int64_t step;
+    uint64_t steps;
+    uint64_t restart_ends, change_ends; /* In `steps`. */
+    float batch_slack;
+    bool has_batch;
+    double rate_sum;
+    float clock; /* Its log, or that of `steps`. */
+    double largest_first_weight;
+    bool has_judged;
+};
+
+/* Any number below 2³² may stand for the tap. Returns false for lack of memory. */
+bool rd_moves_add(struct rd_moves *moves, uint32_t number, const struct rd_tap_entry *tap, int64_t step, uint32_t dtype,
+                  const struct rd_stats *stats, struct rd_move *move);
+
+/* The factor by which a weight or an output had grown before the latest steps, if that is abnormal. Otherwise 0. */
+double rd_moves_growth(const struct rd_moves *moves, uint32_t number, uint32_t kind);
+
+/* The scale of a record, or 0 if it has none. */
+double rd_scale_of(const struct rd_stats *stats);
+
+/* This leaves it empty, and ready for use. */
+void rd_moves_free(struct rd_moves *moves);
+
+#endif
