@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "model/catalog.h"
 #include "model/masks.h"
 #include "stats/stats.h"
 
@@ -36,7 +37,8 @@ static const struct {
     uint32_t restart_steps;
     float hurried, runaway; /* The logs of how far a scale has outpaced the sum of the rates. */
     float grown;            /* The log of a growth that is abnormal at any pace. */
-    double small_weight; /* Of the largest weight at first. One that begins smaller is meant to grow many times over. */
+    double small_start;     /* Of the largest of its kind at first. One that begins smaller is meant to grow many times
+                               over. */
 } limits = {
     .noises = 2,
     .wild_noise = 0.5f,
@@ -48,7 +50,7 @@ static const struct {
     .hurried = 0.7f,
     .runaway = 2.3f,
     .grown = 3,
-    .small_weight = 0.005,
+    .small_start = 0.005,
 };
 
 double rd_scale_of(const struct rd_stats *stats)
@@ -135,6 +137,8 @@ static void note_first(struct rd_moves *m, struct rd_track *t, uint32_t kind, do
     t->first = (float)scale;
     if (rd_is_weight_kind(kind))
         m->largest_first_weight = fmax(m->largest_first_weight, scale);
+    if (kind == RD_KIND_OUTPUT)
+        m->largest_first_output = fmax(m->largest_first_output, scale);
     /* Another model or a part that was frozen has joined in, so the job's own numbers are of something else now. */
     if (m->steps > RD_MOVES_LEAST_STEPS && (kind == RD_KIND_OUTPUT || kind == RD_KIND_PARAM_GRAD))
         m->change_ends = m->steps + RD_SERIES_LAG + 1;
@@ -152,11 +156,21 @@ static bool is_jump(const struct rd_moves *m, const struct rd_track *t, uint32_t
     return !is_unsettled || value > s->peak + noise + least;
 }
 
+/* What begins near zero rightly grows many times over. So it must also have outgrown all that the model began with. */
+static bool runs_away(const struct rd_moves *m, const struct rd_track *t, uint32_t kind, double scale)
+{
+    float hurry = t->series.level - m->clock - t->least_pace;
+    if (hurry < limits.runaway || t->has_run_away)
+        return false;
+    if (kind == RD_KIND_OUTPUT) /* It is a product of several weights. */
+        return hurry > 2 * limits.runaway && scale > m->largest_first_output;
+    return rd_is_weight_kind(kind) && scale > m->largest_first_weight;
+}
+
 static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32_t kind, float value, double scale)
 {
     float distance = value - t->series.level;
-    if (rd_is_weight_kind(kind) && !t->has_run_away && t->series.level - m->clock > t->least_pace + limits.runaway &&
-        scale > m->largest_first_weight) {
+    if (runs_away(m, t, kind, scale)) {
         t->has_run_away = true;
         return RD_RAN_AWAY;
     }
@@ -242,7 +256,8 @@ double rd_moves_growth(const struct rd_moves *m, uint32_t number, uint32_t kind)
     if (!t || t->series.steps <= RD_MOVES_LEAST_STEPS || (!rd_is_weight_kind(kind) && kind != RD_KIND_OUTPUT))
         return 0;
     float growth = t->series.level - t->least_level, hurry = t->series.level - m->clock - t->least_pace;
-    bool began_small = t->first < limits.small_weight * m->largest_first_weight;
+    bool began_small =
+        t->first < limits.small_start * (kind == RD_KIND_OUTPUT ? m->largest_first_output : m->largest_first_weight);
     bool is_abnormal =
         rd_is_weight_kind(kind) ? hurry > limits.hurried || growth > limits.grown : hurry > 2 * limits.hurried;
     return t->has_run_away || (is_abnormal && !began_small) ? expf(growth) : 0;

@@ -6,16 +6,17 @@
 #ifndef RD_MODEL_MOVES_H
 #define RD_MODEL_MOVES_H
 
-#include "model/catalog.h"
+#include "format/index.h"
 #include "model/series.h"
 
-#define RD_MOVES_LEAST_STEPS 16 /* A tensor is judged once it has been seen in so many. */
+#define RD_MOVES_LEAST_STEPS 16     /* A tensor is judged once it has been seen in so many. */
+#define RD_SPIKE_AFTERMATH_STEPS 32 /* A jump within so many of another belongs to the same spike. */
 
 enum rd_motion {
     RD_STEADY,
     RD_MOVED,
     RD_JUMPED,
-    RD_RAN_AWAY, /* It is a weight, and has grown far faster than updates add up. This is said once. */
+    RD_RAN_AWAY, /* It is a weight or an output, and has grown far faster than updates add up. This is said once. */
 };
 
 struct rd_move {
@@ -46,7 +47,7 @@ struct rd_moves {
     bool has_batch;
     double rate_sum;
     float clock; /* Its log, or that of `steps`. */
-    double largest_first_weight;
+    double largest_first_weight, largest_first_output;
     bool has_judged;
 };
 

@@ -109,7 +109,13 @@ static void work_out_rules(struct rd_config *config)
         rules->keep_last = (int64_t)settings->keep_last;
     if (rules->on_nonfinite == RD_UNSET)
         rules->on_nonfinite = keeps_steps || settings->replay ? RD_NONFINITE_DUMP : RD_NONFINITE_IGNORE;
-    rules->judges = rules->on_nonfinite != RD_NONFINITE_IGNORE || !isnan(rules->above) || !isnan(rules->jump);
+    bool has_own_rule = !isnan(rules->above) || !isnan(rules->jump);
+    rules->judges = rules->on_nonfinite != RD_NONFINITE_IGNORE || has_own_rule;
+    if (settings->on_spike == RD_UNSET)
+        rules->fires_on_spike = (keeps_steps || settings->replay) && rules->judges && !has_own_rule;
+    else
+        rules->fires_on_spike = settings->on_spike;
+    rules->judges |= rules->fires_on_spike;
     if (rd_config_dumps(config))
         rules->armed = armed_bits(config);
 }

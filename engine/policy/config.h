@@ -11,6 +11,7 @@
 struct rd_rules {
     uint32_t armed; /* RD_ARMED_ bits */
     bool judges;    /* Values can trigger. */
+    bool fires_on_spike;
     uint64_t scene, on_nonfinite, stat;
     int64_t keep_last;
     double above, jump;

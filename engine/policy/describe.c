@@ -174,6 +174,8 @@ static void say_triggers(FILE *out, const struct rd_settings *settings, const st
         fputs("; a NaN or an infinity", out);
     if (rules->on_nonfinite == RD_NONFINITE_RAISE)
         fputs(", which also raises", out);
+    if (rules->fires_on_spike)
+        fputs("; a spike, which is counted apart", out);
     if (!isnan(rules->above))
         fprintf(out, "; %s over %g", rd_trigger_stat_names[rules->stat], rules->above);
     if (!isnan(rules->jump))

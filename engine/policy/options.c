@@ -83,6 +83,13 @@ const struct rd_option rd_options[] = {
      .choices = CHOICES("ignore", "dump", "raise"),
      .help = "Whether a NaN or an infinity is a trigger, and then an error too. Unset, it is dump if keep_last or "
              "replay is set."},
+    {.name = "on_spike",
+     .type = RD_OPTION_CHOICE,
+     .live = true,
+     .offset = AT(on_spike),
+     .choices = CHOICES("ignore", "dump"),
+     .help = "Whether a spike is a trigger. Unset, it is dump if keep_last or replay is set, unless on_nonfinite is "
+             "ignore, or trigger_above or trigger_jump is set."},
     {.name = "trigger_stat",
      .type = RD_OPTION_CHOICE,
      .live = true,

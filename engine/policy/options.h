@@ -29,7 +29,7 @@ struct rd_settings {
     json_t *include, *exclude; /* Arrays of patterns. */
     struct rd_ranges steps, ranks;
 
-    uint64_t keep_last, keep_size, replay, max_triggers, on_nonfinite, trigger_stat;
+    uint64_t keep_last, keep_size, replay, max_triggers, on_nonfinite, on_spike, trigger_stat;
     double trigger_above, trigger_jump; /* NaN if unset. */
     json_t *trigger_names;
     uint64_t trigger_signal, fatal_signals, signal_timeout_ns;

@@ -18,6 +18,7 @@ void rd_triggers_init(struct rd_triggers *triggers)
 void rd_triggers_free(struct rd_triggers *triggers)
 {
     free(triggers->histories);
+    rd_moves_free(&triggers->moves);
     rd_fact_table_free(&triggers->facts);
 }
 
@@ -78,11 +79,24 @@ static void weigh_nonfinite(struct rd_triggers *triggers, const struct rd_judged
     finding->may_be_mask = finding->nonfinite && stated == RD_MASK_UNSTATED;
 }
 
-static bool find_fault(struct rd_value_history *history, const struct rd_judged_record *record,
-                       struct rd_finding *finding)
+/* Whether it starts a spike. What jumps in the aftermath of one belongs to that. */
+static bool is_spike(struct rd_triggers *triggers, const struct rd_judged_record *record, const struct rd_move *move,
+                     struct rd_error *fault)
+{
+    if (move->motion < RD_JUMPED || facts_of(triggers, record)->mask == RD_MASK_OBSERVED)
+        return false;
+    bool is_aftermath = triggers->jump_at && triggers->moves.steps <= triggers->jump_at + RD_SPIKE_AFTERMATH_STEPS;
+    triggers->jump_at = triggers->moves.steps;
+    rd_format(fault, "a spike, from a scale of %.3g to %.3g", move->usual, move->scale);
+    return !is_aftermath;
+}
+
+static bool find_fault(struct rd_triggers *triggers, struct rd_value_history *history,
+                       const struct rd_judged_record *record, const struct rd_move *move, struct rd_finding *finding)
 {
     const struct rd_stats *stats = record->stats;
     struct rd_error fault;
+    finding->is_spike = false;
     if (finding->nonfinite) {
         if (record->rules->on_nonfinite == RD_NONFINITE_IGNORE)
             return false;
@@ -93,7 +107,8 @@ static bool find_fault(struct rd_value_history *history, const struct rd_judged_
     } else {
         bool exceeds = exceeds_limits(history, record, &fault);
         remember(history, record);
-        if (!exceeds)
+        finding->is_spike = !exceeds && is_spike(triggers, record, move, &fault);
+        if (!exceeds && !finding->is_spike)
             return false;
     }
     /* "%.0u" prints nothing for 0. */
@@ -122,17 +137,22 @@ enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const s
     size_t place = (size_t)tap->id * SERIES_COUNT + series_of(triggers, record);
     if (!rd_grow(&triggers->histories, &triggers->history_capacity, place + 1, sizeof(*triggers->histories)))
         return RD_TRIGGER_NO_MEMORY;
+    struct rd_move move = {.motion = RD_STEADY};
+    if (record->rules->fires_on_spike && record->phase == RD_PHASE_TRAINING &&
+        !rd_moves_add(&triggers->moves, tap->id, tap, record->step, record->dtype, record->stats, &move))
+        return RD_TRIGGER_NO_MEMORY;
     weigh_nonfinite(triggers, record, finding);
-    if (!find_fault(&triggers->histories[place], record, finding))
+    if (!find_fault(triggers, &triggers->histories[place], record, &move, finding))
         return RD_TRIGGER_NOTHING;
 
     /* A plain tensor that follows an overflow may have been computed from it. */
     bool scaled = rd_kind_scaled(tap->kind) || (triggers->has_deferred && tap->kind == RD_KIND_TENSOR);
     if (!scaled || !record->has_scaler)
         return RD_TRIGGER_FIRE;
-    if (triggers->has_deferred)
+    if (triggers->has_deferred && (finding->is_spike || !triggers->has_deferred_spike))
         return RD_TRIGGER_NOTHING;
     triggers->has_deferred = true;
+    triggers->has_deferred_spike = finding->is_spike;
     triggers->deferred_step = record->step;
     return RD_TRIGGER_DEFER;
 }

@@ -7,6 +7,7 @@
 
 #include "format/index.h"
 #include "model/facts.h"
+#include "model/moves.h"
 #include "policy/config.h"
 
 /* A record, with the rules that were in force when it was dumped. */
@@ -31,6 +32,7 @@ struct rd_value_history {
 struct rd_finding {
     bool nonfinite;
     bool may_be_mask; /* It has only -inf, of unknown origin. */
+    bool is_spike;
     struct rd_error cause;
 };
 
@@ -38,8 +40,10 @@ struct rd_triggers {
     struct rd_value_history *histories; /* By tap id, and then by series. */
     size_t history_capacity;
     struct rd_fact_table facts;
+    struct rd_moves moves;
+    uint64_t jump_at; /* The last step with a jump, as `moves` counts; or 0. */
 
-    bool has_deferred;
+    bool has_deferred, has_deferred_spike;
     int64_t deferred_step;
     int64_t scaler_step; /* The step of the scaler's last report, or -1. */
     uint64_t halvings;   /* Of its scale. */

@@ -18,6 +18,7 @@ void rd_judge_init(struct rd_judge *judge, struct rd_channel *channel, struct rd
         .recorder = recorder,
         .run_path = run_path,
         .raised_step = -1,
+        .spike_step = -1,
         .exceptions_seen = rd_exceptions_count(),
         .waiting_end = &judge->waiting_alarms,
         .unflushed_step = INT64_MAX,
@@ -51,11 +52,8 @@ void rd_judge_report_misses(struct rd_judge *judge)
 
 /* Firing */
 
-/* The trigger has been counted already. */
-static void fire(struct rd_judge *judge, struct rd_tap *tap, int64_t step, const struct rd_period *period,
-                 const char *cause)
+static void save_steps(struct rd_judge *judge, int64_t step, const struct rd_period *period)
 {
-    rd_channel_post_text(judge->channel, RD_EVENT_TRIGGER, tap, step, cause, NULL);
     struct rd_step_request request = {
         .first_step = rd_max(step - period->rules.keep_last, 0),
         .last_step = step,
@@ -64,6 +62,21 @@ static void fire(struct rd_judge *judge, struct rd_tap *tap, int64_t step, const
     rd_recorder_save_steps(judge->recorder, request);
     judge->unflushed_step = step;
     judge->flush_wanted = true;
+}
+
+/* The trigger has been counted already. */
+static void fire(struct rd_judge *judge, struct rd_tap *tap, int64_t step, const struct rd_period *period,
+                 const char *cause)
+{
+    rd_channel_post_text(judge->channel, RD_EVENT_TRIGGER, tap, step, cause, NULL);
+    judge->spike_step = -1;
+    save_steps(judge, step, period);
+}
+
+/* A spike does not hide a failure in its step. */
+static bool has_fired_in(const struct rd_judge *judge, int64_t step, const struct rd_period *period)
+{
+    return step != judge->spike_step && rd_recorder_covers(judge->recorder, step, period->lap);
 }
 
 /* For when the process or a device is going down, and max_triggers no longer matters. */
@@ -78,7 +91,7 @@ static void fire_regardless(struct rd_judge *judge, struct rd_tap *tap, int64_t 
 static void fire_within_limit(struct rd_judge *judge, struct rd_tap *tap, int64_t step, const struct rd_period *period,
                               const char *cause)
 {
-    if (rd_recorder_covers(judge->recorder, step, period->lap))
+    if (has_fired_in(judge, step, period))
         return;
     if (rd_alarms_count_trigger(&judge->channel->alarms, period->max_triggers)) {
         fire(judge, tap, step, period, cause);
@@ -94,11 +107,26 @@ static void fire_within_limit(struct rd_judge *judge, struct rd_tap *tap, int64_
 static void fire_spare(struct rd_judge *judge, const struct rd_firing *firing)
 {
     struct rd_alarms *alarms = &judge->channel->alarms;
-    if (rd_relaxed_load(&alarms->spare_triggers) || !firing->period.max_triggers ||
-        rd_recorder_covers(judge->recorder, firing->step, firing->period.lap))
+    if (judge->has_fired_on_mask || !firing->period.max_triggers || has_fired_in(judge, firing->step, &firing->period))
         return;
+    judge->has_fired_on_mask = true;
     rd_relaxed_add(&alarms->spare_triggers, 1);
     fire_regardless(judge, firing->tap, firing->step, &firing->period, firing->finding.cause.message);
+}
+
+/* A job goes on after a spike, and may yet fail. So spikes have max_triggers of their own. */
+static void fire_spike(struct rd_judge *judge, const struct rd_firing *firing)
+{
+    struct rd_channel *channel = judge->channel;
+    if (judge->spike_count >= firing->period.max_triggers ||
+        rd_recorder_covers(judge->recorder, firing->step, firing->period.lap))
+        return;
+    judge->spike_count++;
+    judge->spike_step = firing->step;
+    rd_relaxed_add(&channel->alarms.spare_triggers, 1);
+    rd_relaxed_add(&channel->alarms.triggers_fired, 1);
+    rd_channel_post_text(channel, RD_EVENT_TRIGGER, firing->tap, firing->step, firing->finding.cause.message, "spike");
+    save_steps(judge, firing->step, &firing->period);
 }
 
 static void raise_nonfinite(struct rd_judge *judge, const struct rd_firing *firing)
@@ -119,7 +147,9 @@ static void raise_nonfinite(struct rd_judge *judge, const struct rd_firing *firi
 
 static void fire_finding(struct rd_judge *judge, const struct rd_firing *firing)
 {
-    if (firing->finding.may_be_mask)
+    if (firing->finding.is_spike)
+        fire_spike(judge, firing);
+    else if (firing->finding.may_be_mask)
         fire_spare(judge, firing);
     else
         fire_within_limit(judge, firing->tap, firing->step, &firing->period, firing->finding.cause.message);

@@ -28,6 +28,9 @@ struct rd_judge {
     bool limit_reported;       /* The run has said that max_triggers are used up. */
     int64_t raised_step;       /* The last step that was to raise, or -1, */
     uint32_t raised_lap;       /* and its lap. */
+    bool has_fired_on_mask;
+    uint64_t spike_count;
+    int64_t spike_step; /* That of the last trigger, if it was a spike. Else -1. */
 
     uint64_t exceptions_seen;          /* Of the process's list. */
     struct rd_message *waiting_alarms; /* Exceptions, oldest first, until the records before them are digested. */

@@ -90,6 +90,7 @@ void unit_quota_tests(Suite *suite);
 void unit_store_tests(Suite *suite);
 void unit_recorder_tests(Suite *suite);
 void unit_trigger_tests(Suite *suite);
+void unit_move_tests(Suite *suite);
 void unit_model_tests(Suite *suite);
 void unit_answer_tests(Suite *suite);
 void unit_digest_tests(Suite *suite);

@@ -8,10 +8,9 @@
 
 static const struct {
     uint64_t longest_rise; /* In steps. What has been moving for longer is a trend. */
-    uint64_t aftermath;    /* A jump within so many steps of another, or of a rise of the rate, belongs to that. */
     size_t most_on_rank;   /* Spikes. */
     double update_margin;  /* An update is known only by a sample. */
-} limits = {.longest_rise = 8, .aftermath = 32, .most_on_rank = 100, .update_margin = 3};
+} limits = {.longest_rise = 8, .most_on_rank = 100, .update_margin = 3};
 
 static int by_flow(const struct rd_mover *a, const struct rd_mover *b)
 {
@@ -111,7 +110,8 @@ static void explain(const struct rd_spikes *s, struct rd_spike *spike)
     spike->step = spike->first.step;
     spike->reason = reason_for(&spike->first);
     bool is_plain_to_see = spike->first.part == RD_BEFORE_STEP || spike->first.tap.kind == RD_KIND_INPUT;
-    if (rank->rate.tap.name && rank->rate.step <= spike->step && s->moves.steps <= rank->rate_at + limits.aftermath) {
+    if (rank->rate.tap.name && rank->rate.step <= spike->step &&
+        s->moves.steps <= rank->rate_at + RD_SPIKE_AFTERMATH_STEPS) {
         spike->reason = RD_SPIKE_OF_RATE;
         spike->first = rank->rate;
         spike->step = rank->rate.step;
@@ -163,7 +163,7 @@ static int end_step(struct rd_spikes *s)
 {
     struct rd_spike_rank *rank = &s->rank;
     struct rd_spike spike = {.rank = rank->number, .has_micro_batches = rank->has_micro_batches};
-    bool is_aftermath = rank->jump_at && s->moves.steps <= rank->jump_at + limits.aftermath;
+    bool is_aftermath = rank->jump_at && s->moves.steps <= rank->jump_at + RD_SPIKE_AFTERMATH_STEPS;
     if (rank->has_new_weights && !rank->is_resumed) { /* The job trains another model now, as in its next fold. */
         forget_past(s);
         return 0;
@@ -236,7 +236,7 @@ static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_
         .usual = move->usual,
     };
     if (record->kind == RD_KIND_RATE) {
-        if (!rank->rate.tap.name || s->moves.steps > rank->rate_at + limits.aftermath)
+        if (!rank->rate.tap.name || s->moves.steps > rank->rate_at + RD_SPIKE_AFTERMATH_STEPS)
             rank->rate = mover;
         rank->rate_at = s->moves.steps;
         return 0;
@@ -359,7 +359,7 @@ int rd_spikes_conclude(struct rd_spikes *s, struct rd_reading *reading, struct r
     s->items = NULL;
     int rc = 0;
     for (size_t head = 0, i = 0; i < s->count && rc == 0; i++) { /* What one rank begins soon reaches the others. */
-        if (spikes[i].step > spikes[head].step + (int64_t)limits.aftermath)
+        if (spikes[i].step > spikes[head].step + RD_SPIKE_AFTERMATH_STEPS)
             head = i;
         if (head == i && spikes[i].reason == RD_SPIKE_OF_GROWTH)
             rc = date_growth(&spikes[i], reading);

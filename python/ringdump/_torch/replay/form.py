@@ -36,6 +36,7 @@ _STEP = {
     "buffers": {str: int},
     "frozen": [str],
     "is_reduced": bool,
+    "has_bad_weights": Maybe(bool),
     "is_compiled": Maybe(bool),
     "gpu_names": Maybe({str: str}),
     "shards": Maybe({str: {"shape": [int], "offset": [int], "ranks": [int], "dtype": str}}),

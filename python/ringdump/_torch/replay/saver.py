@@ -364,6 +364,7 @@ class Saver(Observer):
             )
         elif bad is not None:
             name, size = recording.in_words(bad), "" if recording.can_copy(optimizer) else f" {_TOO_LARGE}"
+            extra["has_bad_weights"] = True
             recording.note(f"The weights were already bad when the step began: {name} was not finite.{size}")
         if recording.shards and self.last_updated is not None:  # Another rank's trigger may have fired a step sooner.
             self.write(self.last_updated, {"exception": None})

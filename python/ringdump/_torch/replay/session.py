@@ -40,13 +40,26 @@ def _why_none_is_saved(run: Run) -> str:
     return "it was not attached with replay=True, or could not save" if has_trigger else "no trigger fired"
 
 
+def _passed_over(run: Run, places: set[Place]) -> set[Place]:
+    """Those that were saved for a spike, where a failure came after it."""
+    failures = triggered_steps(run, with_spikes=False)
+    passed: set[Place] = set()
+    for _, attempt, spike in triggered_steps(run) - failures:
+        failed = [place[2] for place in failures if place[1] == attempt]
+        own = {place for place in places if place[1] == attempt}
+        if failed and min(failed) > spike and any(place[2] > spike for place in own):
+            passed |= {place for place in own if place[2] <= spike}
+    return passed
+
+
 def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
-    """By default it is the latest attempt's first, on the rank of that step's first NaN."""
+    """By default it is the latest attempt's first failure, on the rank of that step's first NaN; or else a spike."""
+    saved, unsaved = saved_steps(run), unsaved_steps(run)
+    passed = _passed_over(run, {*saved, *unsaved}) if step is None else set()
 
     def is_wanted(place: Place) -> bool:
-        return rank in (None, place[0]) and step in (None, place[2])
+        return rank in (None, place[0]) and step in (None, place[2]) and place not in passed
 
-    saved, unsaved = saved_steps(run), unsaved_steps(run)
     wanted = list(filter(is_wanted, saved))
     choices = sorted({(place[0], place[2]) for place in saved})[:20]
     latest_attempt = max((place[1] for place in wanted), default=-1)
@@ -62,9 +75,12 @@ def choose_step(run: Run, rank: int | None, step: int | None) -> SavedStep:
         raise ValueError(f"{run.path!r} has not saved that step: it has (rank, step) = {choices}")
     place = min(wanted, key=lambda place: (-place[1], place[2], place[0]))
     chosen = SavedStep(run, place, saved[place])
+    before = *place[:2], place[2] - 1
     if chosen.description.get("shards"):  # Such a rank also saves the step before its trigger, for the others' sake.
         fired = triggered_steps(run).intersection(other for other in wanted if other[1] == place[1])
         place = min(fired, key=lambda place: (place[2], place[0]), default=place)
+    elif chosen.description.get("has_bad_weights") and before in passed and before in saved:
+        place = before  # The spike's update has spoiled them.
     ranks = {other[0]: other for other in wanted if other[1:] == place[1:]}
     if len(ranks) > 1 and (first := nan(run, step=place[2], kind=[*check.COMPUTED_KINDS, "loss", "tensor"])["first"]):
         place = ranks.get(first["rank"], place)

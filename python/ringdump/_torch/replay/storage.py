@@ -88,8 +88,8 @@ def saved_steps(run: Run) -> dict[Place, int]:
     return {place: event["time_ns"] for place, event in _events_by_place(run, "attachment").items()}
 
 
-def triggered_steps(run: Run) -> set[Place]:
-    triggers = (event for event in run.events() if event["event"] == "trigger")
+def triggered_steps(run: Run, with_spikes: bool = True) -> set[Place]:
+    triggers = (x for x in run.events() if x["event"] == "trigger" and (with_spikes or x.get("detail") != "spike"))
     return {(event["rank"], event["attempt"], event["first_step"]) for event in triggers}
 
 
