@@ -144,16 +144,21 @@ static void note_first(struct rd_moves *m, struct rd_track *t, uint32_t kind, do
         m->change_ends = m->steps + RD_SERIES_LAG + 1;
 }
 
-static bool is_jump(const struct rd_moves *m, const struct rd_track *t, uint32_t kind, float value, float noise)
+/* The highest that it goes by itself. Values near zero swell its noise, and its peak then gives a closer bound. */
+static float ceiling_of(const struct rd_series *s, bool is_unsettled)
 {
-    const struct rd_series *s = &t->series;
-    float least = kinds[kind].jumps;
-    if (least == 0 || value < s->level + limits.noises * noise + least || value < s->peak + limits.negligible)
+    float noise = rd_series_noise(s, 1), ever = s->peak + noise;
+    return is_unsettled ? ever : rd_min(ever, s->level + limits.noises * noise);
+}
+
+static bool is_jump(const struct rd_moves *m, const struct rd_series *s, uint32_t kind, float value)
+{
+    if (kinds[kind].jumps == 0 || value < s->peak + limits.negligible)
         return false;
     if (m->steps < m->change_ends && (kind == RD_KIND_LOSS || kind == RD_KIND_GRAD_NORM))
         return false;
-    bool is_unsettled = noise > limits.wild_noise || m->steps < m->restart_ends;
-    return !is_unsettled || value > s->peak + noise + least;
+    bool is_unsettled = rd_series_noise(s, 1) > limits.wild_noise || m->steps < m->restart_ends;
+    return value > ceiling_of(s, is_unsettled) + kinds[kind].jumps;
 }
 
 /* What begins near zero rightly grows many times over. So it must also have outgrown all that the model began with. */
@@ -174,12 +179,16 @@ static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32
         t->has_run_away = true;
         return RD_RAN_AWAY;
     }
-    if (fabsf(distance) < kinds[kind].moves || (distance < 0 && !kinds[kind].may_fall))
+    float least = kinds[kind].moves;
+    if (fabsf(distance) < least)
         return RD_STEADY;
-    float noise = rd_series_noise(&t->series, distance);
-    if (fabsf(distance) < limits.noises * noise + kinds[kind].moves)
+    if (distance < 0) {
+        bool has_fallen = kinds[kind].may_fall && -distance > limits.noises * rd_series_noise(&t->series, -1) + least;
+        return has_fallen ? RD_MOVED : RD_STEADY;
+    }
+    if (value < ceiling_of(&t->series, false) + least)
         return RD_STEADY;
-    return is_jump(m, t, kind, value, noise) ? RD_JUMPED : RD_MOVED;
+    return is_jump(m, &t->series, kind, value) ? RD_JUMPED : RD_MOVED;
 }
 
 /* Zeros say nothing of a scale, but they are a move for a tensor that has never been all zeros. */
