@@ -1,6 +1,6 @@
-"""What an attached model adds to the training thread, beside hooks that do nothing. `make bench-python` runs it.
+"""What an attached model adds to the training thread, beside other hooks. `make bench-python` runs it.
 
-The model is deep and narrow, so nearly all of that time is the path of a record, and hardly any is its statistics.
+The first model is deep and narrow, so nearly all of that time is the path of a record, and hardly any its statistics.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
-from training import Clone, Job, Ringdump, report, rotated
+from training import MODELS, Clone, Job, Ringdump, measure, ratio, report, rotated, torch_statistics
 
 import ringdump
 
@@ -29,6 +29,13 @@ DEEP_AND_NARROW = (32, 16, 1, 8)
 class EmptyHooks(Clone):
     def take(self, name: str, tensor: torch.Tensor) -> None:
         pass
+
+
+class TorchHooks(Clone):
+    """The same statistics but for the hash. They are not even stored."""
+
+    def take(self, name: str, tensor: torch.Tensor) -> None:
+        torch_statistics(tensor.detach())
 
 
 def thread_seconds(actions: dict[str, Callable[[], object]], rounds: int, times: int) -> list[dict[str, float]]:
@@ -63,6 +70,21 @@ def bench_steps(folder: Path, rounds: int) -> None:
         if isinstance(job, Ringdump):
             summary = job.dumper.close()
             assert not summary.dropped and not summary.skipped
+
+
+def bench_against_torch(folder: Path, rounds: int) -> None:
+    ours = {
+        "statistics": partial(Ringdump, data="stats"),
+        "those with optimizer=": partial(Ringdump, data="stats", follows_updates=True),
+        "those with histograms too": partial(Ringdump, data="stats", follows_updates=True, histogram=True),
+    }
+    for title, size in MODELS.items():
+        times = measure({"plain": Job, "torch": TorchHooks, **ours}, size, folder, rounds, 1)
+        print(f"{title}: torch's statistics make a step {ratio(times, 'torch', 'plain'):.2f} times as long")
+        for name in ours:
+            rows = zip(times[name], times["torch"], times["plain"], strict=True)
+            added = statistics.median((own - plain) / (peer - plain) for own, peer, plain in rows)
+            report(f"added by {name} / by torch's", added, 0.2)
 
 
 class Weights(nn.Module):
@@ -101,6 +123,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
         bench_steps(Path(folder), arguments.rounds)
+        bench_against_torch(Path(folder), arguments.rounds // 6)
         bench_shards(Path(folder), arguments.rounds)
 
 
