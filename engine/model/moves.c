@@ -34,6 +34,7 @@ static const struct {
     float negligible; /* The log of a share of its peak. A converged loss bounces below that. */
     double signed_moves, signed_jumps; /* A loss that can be negative has no ratio but that to its largest magnitude. */
     double rate_factor;                /* No warm-up raises a rate by so much in a step, once it has a past. */
+    float lost_share;                  /* Of what a loss had gained, in logs. */
     uint32_t restart_steps;
     float hurried, runaway; /* The logs of how far a scale has outpaced the sum of the rates. */
     float grown;            /* The log of a growth that is abnormal at any pace. */
@@ -46,6 +47,7 @@ static const struct {
     .signed_moves = 2,
     .signed_jumps = 10,
     .rate_factor = 1.5,
+    .lost_share = 0.75f,
     .restart_steps = 32,
     .hurried = 0.7f,
     .runaway = 2.3f,
@@ -80,13 +82,17 @@ static bool follow_magnitude(struct rd_track *t, int64_t step, double value)
 }
 
 /* A schedule that restarts goes back to a rate that it has had, and the loss then rightly goes back too. */
-static void add_rate(struct rd_moves *m, struct rd_track *t, double rate, struct rd_move *move)
+static void add_rate(struct rd_moves *m, struct rd_track *t, uint32_t group, double rate, struct rd_move *move)
 {
     double before = t->latest;
     if (!follow_magnitude(t, m->step, rate))
         return;
     t->step = m->step;
     m->rate_sum += rate;
+    if (group == 0) {
+        m->rate = rate;
+        m->is_rate_climbing = rate > t->largest && t->series.steps;
+    }
     if (t->series.steps < RD_MOVES_LEAST_STEPS)
         t->series.steps++;
     else if (rate > limits.rate_factor * t->largest && t->largest > 0)
@@ -128,13 +134,20 @@ static void follow_growth(const struct rd_moves *m, struct rd_track *t)
 {
     float level = t->series.level;
     bool is_first = t->series.steps <= RD_MOVES_LEAST_STEPS;
-    t->least_level = is_first ? level : rd_min(t->least_level, level);
-    t->least_pace = is_first ? level - m->clock : rd_min(t->least_pace, level - m->clock);
+    if (is_first || level < t->least_level) {
+        t->least_level = level;
+        t->rate_at_least = (float)m->rate;
+    }
+    if (is_first || level - m->clock < t->least_pace) {
+        t->least_pace = level - m->clock;
+        t->least_pace_step = m->step;
+    }
 }
 
 static void note_first(struct rd_moves *m, struct rd_track *t, uint32_t kind, double scale)
 {
     t->first = (float)scale;
+    t->first_step = m->step;
     if (rd_is_weight_kind(kind))
         m->largest_first_weight = fmax(m->largest_first_weight, scale);
     if (kind == RD_KIND_OUTPUT)
@@ -161,11 +174,24 @@ static bool is_jump(const struct rd_moves *m, const struct rd_series *s, uint32_
     return value > ceiling_of(s, is_unsettled) + kinds[kind].jumps;
 }
 
+static bool has_relapsed(const struct rd_moves *m, const struct rd_track *t)
+{
+    float lost = t->series.level - t->least_level, gained = logf(t->first) - t->least_level;
+    if (!m->is_rate_climbing || m->rate < limits.rate_factor * t->rate_at_least || t->first == 0)
+        return false;
+    return gained > kinds[RD_KIND_LOSS].jumps && lost > limits.lost_share * gained &&
+           lost > rd_series_noise(&t->series, -1);
+}
+
 /* What begins near zero rightly grows many times over. So it must also have outgrown all that the model began with. */
 static bool runs_away(const struct rd_moves *m, const struct rd_track *t, uint32_t kind, double scale)
 {
     float hurry = t->series.level - m->clock - t->least_pace;
-    if (hurry < limits.runaway || t->has_run_away)
+    if (t->has_run_away)
+        return false;
+    if (kind == RD_KIND_LOSS)
+        return has_relapsed(m, t);
+    if (hurry < limits.runaway)
         return false;
     if (kind == RD_KIND_OUTPUT) /* It is a product of several weights. */
         return hurry > 2 * limits.runaway && scale > m->largest_first_output;
@@ -247,7 +273,7 @@ bool rd_moves_add(struct rd_moves *m, uint32_t number, const struct rd_tap_entry
     if (kind == RD_KIND_LOSS)
         follow_magnitude(t, step, stats->mean);
     if (kind == RD_KIND_RATE)
-        add_rate(m, t, fabs(stats->mean), move);
+        add_rate(m, t, tap->index, fabs(stats->mean), move);
     else if (kind == RD_KIND_LOSS && (t->is_signed || stats->mean < 0))
         add_signed_loss(m, t, stats->mean, move);
     else if (stats->l2 == 0)

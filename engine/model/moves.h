@@ -16,7 +16,9 @@ enum rd_motion {
     RD_STEADY,
     RD_MOVED,
     RD_JUMPED,
-    RD_RAN_AWAY, /* It is a weight or an output, and has grown far faster than updates add up. This is said once. */
+    /* This is said once: of a weight or an output that has grown far faster than updates add up, and of a loss that has
+     * lost most of its progress under a climbing rate. */
+    RD_RAN_AWAY,
 };
 
 struct rd_move {
@@ -31,7 +33,8 @@ struct rd_track {
     uint64_t elements; /* Of its last record. */
     float size, usual_size;
     float least_level, least_pace; /* Its pace is its level less the log of the sum of the rates so far. */
-    float first;
+    float first, rate_at_least;
+    int64_t first_step, least_pace_step;
     bool is_signed, has_been_zero, has_run_away;
     double largest; /* Of a loss's magnitudes or a rate, before this step. */
     double latest;
@@ -45,8 +48,9 @@ struct rd_moves {
     uint64_t restart_ends, change_ends; /* In `steps`. */
     float batch_slack;
     bool has_batch;
-    double rate_sum;
-    float clock; /* Its log, or that of `steps`. */
+    double rate_sum, rate; /* The latter is the first group's. */
+    bool is_rate_climbing; /* It has just risen above all that it has been. */
+    float clock;           /* Its log, or that of `steps`. */
     double largest_first_weight, largest_first_output;
     bool has_judged;
 };

@@ -8,7 +8,9 @@ static const struct {
 } reasons[RD_SPIKE_REASON_END] = {
     [RD_SPIKE_OF_BATCH] = {"batch", "Usually the batch is bad, or the data has changed its kind, as where a new file "
                                     "begins. Look at that batch and its labels."},
-    [RD_SPIKE_OF_RATE] = {"rate", "Look at the schedule, and at whether a resume has restored it."},
+    [RD_SPIKE_OF_RATE] =
+        {"rate",
+         "That rate is too high for this model. Look at the schedule, and at whether a resume has restored it."},
     [RD_SPIKE_OF_GROWTH] = {"growth",
                             "Usually nothing bounds that layer. Look at its rate and its weight decay, and at "
                             "what changed when the growth began."},
@@ -37,7 +39,7 @@ static struct rd_error subject_of(const struct rd_tap_entry *tap)
 static json_t *evidence_of(const struct rd_spike *spike, bool names_call)
 {
     const struct rd_mover *first = &spike->first, *jump = &spike->jump;
-    struct rd_error when = {0}, then = {0};
+    struct rd_error when = {0}, then = {0}, rate = {0};
     if (spike->reason == RD_SPIKE_OF_GROWTH)
         rd_format(&when, ", in a growth that began at step %" PRId64, spike->since);
     else if (names_call && spike->has_micro_batches)
@@ -47,9 +49,11 @@ static json_t *evidence_of(const struct rd_spike *spike, bool names_call)
     if (jump->tap.name && jump->number != first->number)
         rd_format(&then, " At step %" PRId64 ", %s went from %.3g to %.3g.", jump->step, subject_of(&jump->tap).message,
                   jump->usual, jump->scale);
+    if (spike->climbing_rate > 0 && spike->reason != RD_SPIKE_OF_RATE)
+        rd_format(&rate, " The rate was still climbing, at %.3g.", spike->climbing_rate);
     json_t *sentences = json_array();
-    rd_say(sentences, "First %s went from %.3g to %.3g%s.%s", subject_of(&first->tap).message, first->usual,
-           first->scale, when.message, then.message);
+    rd_say(sentences, "First %s went from %.3g to %.3g%s.%s%s", subject_of(&first->tap).message, first->usual,
+           first->scale, when.message, then.message, rate.message);
     json_t *text = json_incref(json_array_get(sentences, 0));
     json_decref(sentences);
     return text;

@@ -31,7 +31,7 @@ static int add_point(void *arg, struct rd_cursor *cursor, uint32_t tap)
         s->onset->step = record->step;
     double share = (double)(record->step - s->first_step) / (double)rd_max(s->last_step - s->first_step, 1);
     double depth = s->first + share * (s->last - s->first) - log(scale);
-    if (depth > s->depth) {
+    if (depth > s->depth && record->step < s->last_step) {
         s->depth = depth;
         s->bend_step = record->step;
         *s->onset = (struct rd_onset){.step = record->step, .scale = scale};
@@ -39,13 +39,13 @@ static int add_point(void *arg, struct rd_cursor *cursor, uint32_t tap)
     return 0;
 }
 
-int rd_find_onset(struct rd_reading *reading, uint32_t tap, uint32_t rank, int64_t last_step, double scale,
+int rd_find_onset(struct rd_reading *reading, uint32_t tap, uint32_t rank, struct rd_step_range steps, double scale,
                   struct rd_onset *onset)
 {
-    struct search search = {.tap = tap, .last_step = last_step, .last = log(scale), .onset = onset};
+    struct search search = {.tap = tap, .last_step = steps.last, .last = log(scale), .onset = onset};
     struct rd_filter filter = rd_filter_on_rank(&reading->filter, rank);
-    filter.first_step = filter.flags & RD_FILTER_STEPS ? filter.first_step : 0;
-    filter.last_step = last_step;
+    filter.first_step = steps.first;
+    filter.last_step = steps.last;
     filter.flags |= RD_FILTER_STEPS;
     filter.kinds = 1ULL << reading->catalog.taps[tap].kind;
     return rd_reading_walk(reading, &filter, add_point, &search);

@@ -9,8 +9,8 @@ struct rd_onset {
     double scale; /* That of the step before it. */
 };
 
-/* This reads the tap's records on one rank, up to `last_step`, at which it has reached `scale`. */
-int rd_find_onset(struct rd_reading *reading, uint32_t tap, uint32_t rank, int64_t last_step, double scale,
+/* This reads the tap's records on one rank, in some steps. By the last it has reached `scale`. */
+int rd_find_onset(struct rd_reading *reading, uint32_t tap, uint32_t rank, struct rd_step_range steps, double scale,
                   struct rd_onset *onset);
 
 #endif

@@ -10,7 +10,8 @@ static const struct {
     uint64_t longest_rise; /* In steps. What has been moving for longer is a trend. */
     size_t most_on_rank;   /* Spikes. */
     double update_margin;  /* An update is known only by a sample. */
-} limits = {.longest_rise = 8, .most_on_rank = 100, .update_margin = 3};
+    double recovered;      /* A spike has passed once the loss is within this factor of where it was. */
+} limits = {.recovered = 1.25, .longest_rise = 8, .most_on_rank = 100, .update_margin = 3};
 
 static int by_flow(const struct rd_mover *a, const struct rd_mover *b)
 {
@@ -62,11 +63,13 @@ static void add_victim(struct rd_spike *spike, const char *name)
     }
 }
 
-static struct rd_mover grown(const struct rd_spikes *s, const struct rd_catalog *catalog, uint32_t tap)
+static void blame_growth(const struct rd_spikes *s, uint32_t tap, struct rd_spike *spike)
 {
     const struct rd_track *track = &s->moves.tracks[tap];
-    return (struct rd_mover){
-        .tap = catalog->taps[tap],
+    spike->reason = RD_SPIKE_OF_GROWTH;
+    spike->since = track->first_step + (track->least_pace_step - track->first_step) / 2; /* It began after this. */
+    spike->first = (struct rd_mover){
+        .tap = s->catalog->taps[tap],
         .number = tap,
         .step = s->rank.step,
         .scale = expf(track->series.highs[(track->series.steps - 1) % RD_SERIES_LAG]),
@@ -75,8 +78,9 @@ static struct rd_mover grown(const struct rd_spikes *s, const struct rd_catalog 
 }
 
 /* The weight that has grown most. If none has, the first output that has grown about as much as any. */
-static bool find_growth(const struct rd_spikes *s, const struct rd_catalog *catalog, struct rd_mover *found)
+static bool find_growth(const struct rd_spikes *s, struct rd_spike *spike)
 {
+    const struct rd_catalog *catalog = s->catalog;
     double most[2] = {0}; /* Of the weights, and of the outputs. */
     for (uint32_t tap = 0; tap < catalog->count; tap++) {
         bool is_output = catalog->taps[tap].kind == RD_KIND_OUTPUT;
@@ -87,7 +91,7 @@ static bool find_growth(const struct rd_spikes *s, const struct rd_catalog *cata
         double growth = rd_moves_growth(&s->moves, tap, catalog->taps[tap].kind);
         if (growth > 0 && (catalog->taps[tap].kind == RD_KIND_OUTPUT) == wants_output &&
             growth >= (wants_output ? sqrt(most[1]) : most[0])) {
-            *found = grown(s, catalog, tap);
+            blame_growth(s, tap, spike);
             return true;
         }
     }
@@ -115,8 +119,8 @@ static void explain(const struct rd_spikes *s, struct rd_spike *spike)
         spike->reason = RD_SPIKE_OF_RATE;
         spike->first = rank->rate;
         spike->step = rank->rate.step;
-    } else if (!is_plain_to_see && find_growth(s, s->catalog, &spike->first)) {
-        spike->reason = RD_SPIKE_OF_GROWTH;
+    } else if (!is_plain_to_see) {
+        find_growth(s, spike);
     }
     for (const struct rd_moving *m = s->moving; m < s->moving + s->moving_count; m++)
         if (m->first.tap.kind == RD_KIND_LOSS && spike->jump.tap.kind != RD_KIND_LOSS)
@@ -157,30 +161,56 @@ static void forget_past(struct rd_spikes *s)
     s->moving_count = 0;
     s->rank.rate = (struct rd_mover){0};
     s->rank.jump_at = 0;
+    s->rank.loss_before = 0;
+}
+
+static void explain_relapse(const struct rd_spikes *s, struct rd_spike *spike)
+{
+    const struct rd_spike_rank *rank = &s->rank;
+    spike->reason = RD_SPIKE_OF_RATE;
+    spike->jump = rank->relapse;
+    spike->first = (struct rd_mover){
+        .tap = s->catalog->taps[rank->rate_tap],
+        .number = rank->rate_tap,
+        .step = rank->step,
+        .scale = s->moves.rate,
+        .usual = s->moves.tracks[rank->relapse.number].rate_at_least,
+    };
+    add_victim(spike, spike->jump.tap.name);
 }
 
 static int end_step(struct rd_spikes *s)
 {
     struct rd_spike_rank *rank = &s->rank;
-    struct rd_spike spike = {.rank = rank->number, .has_micro_batches = rank->has_micro_batches};
-    bool is_aftermath = rank->jump_at && s->moves.steps <= rank->jump_at + RD_SPIKE_AFTERMATH_STEPS;
     if (rank->has_new_weights && !rank->is_resumed) { /* The job trains another model now, as in its next fold. */
         forget_past(s);
         return 0;
     }
-    if (rank->jump.tap.name)
+    bool is_aftermath = rank->jump_at && s->moves.steps <= rank->jump_at + RD_SPIKE_AFTERMATH_STEPS;
+    if (rank->jump.tap.name || rank->relapse.tap.name)
         rank->jump_at = s->moves.steps;
-    if (is_aftermath)
+    if (is_aftermath || !(rank->jump.tap.name || rank->relapse.tap.name || rank->has_runaway))
         return 0;
+    struct rd_spike spike = {
+        .step = rank->step,
+        .rank = rank->number,
+        .jump = rank->jump,
+        .climbing_rate = s->moves.is_rate_climbing ? s->moves.rate : 0,
+        .has_micro_batches = rank->has_micro_batches,
+    };
     if (rank->jump.tap.name) {
-        spike.jump = rank->jump;
         sort_moving(s);
         explain(s, &spike);
-        return keep(s, &spike);
+    } else if (rank->relapse.tap.name) {
+        explain_relapse(s, &spike);
+    } else if (!find_growth(s, &spike)) {
+        return 0;
     }
-    spike.reason = RD_SPIKE_OF_GROWTH;
-    spike.step = rank->step;
-    return rank->has_runaway && find_growth(s, s->catalog, &spike.first) ? keep(s, &spike) : 0;
+    /* Until the loss is back, the weights go on doing whatever that has led to. */
+    if (rank->loss_before > 0 && spike.reason != RD_SPIKE_OF_BATCH)
+        return 0;
+    rank->loss_before = spike.jump.tap.kind == RD_KIND_LOSS ? spike.jump.usual : 0;
+    return keep(s, &spike);
 }
 
 /* Records */
@@ -242,6 +272,8 @@ static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_
         return 0;
     }
     rank->has_runaway |= move->motion == RD_RAN_AWAY;
+    if (move->motion == RD_RAN_AWAY && record->kind == RD_KIND_LOSS)
+        rank->relapse = mover;
     if (move->motion == RD_JUMPED && !rank->jump.tap.name)
         rank->jump = mover;
     return move->motion == RD_RAN_AWAY ? 0 : note_moving(s, &mover);
@@ -258,13 +290,14 @@ static int begin_step(struct rd_spikes *s, const struct rd_record *record)
     rank->step = record->step;
     rank->position = rank->forward_call = rank->loss_call = 0;
     rank->part = RD_IN_FORWARD;
-    rank->jump.tap.name = NULL;
+    rank->jump = rank->relapse = (struct rd_mover){0};
     rank->has_runaway = rank->has_new_weights = rank->has_micro_batches = false;
     return rc;
 }
 
 /* Follow where in its step the rank is. */
-static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, const struct rd_record *record)
+static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, const struct rd_record *record,
+                        uint32_t tap)
 {
     rank->position++;
     if (record->tap_flags & RD_TAP_MODEL && record->kind == RD_KIND_INPUT) {
@@ -274,6 +307,10 @@ static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, 
     } else if (record->kind == RD_KIND_LOSS) {
         rank->loss_call = record->call;
         rank->has_micro_batches |= record->call > 0;
+        if (record->stats->mean < limits.recovered * rank->loss_before)
+            rank->loss_before = 0;
+    } else if (record->kind == RD_KIND_RATE && !record->index) {
+        rank->rate_tap = tap;
     } else if (rd_kind_gradient(record->kind)) {
         rank->part = RD_IN_BACKWARD;
     } else if (record->kind == RD_KIND_UPDATED_PARAM && rank->jump.tap.name) {
@@ -290,7 +327,7 @@ int rd_spikes_add(struct rd_spikes *s, struct rd_reading *reading, const struct 
         return 0;
     if ((!rank->position || record->step != rank->step) && begin_step(s, record) < 0)
         return -ENOMEM;
-    follow_step(rank, reading, record);
+    follow_step(rank, reading, record, tap);
     if (skips->count && rd_kind_scaled(record->kind) && rd_skips_find(skips, record))
         return 0;
     struct rd_move move;
@@ -341,7 +378,8 @@ static int date_growth(struct rd_spike *spike, struct rd_reading *reading)
 {
     struct rd_mover *first = &spike->first;
     struct rd_onset onset = {.step = spike->step, .scale = first->usual};
-    int rc = rd_find_onset(reading, first->number, spike->rank, first->step, first->scale, &onset);
+    int rc = rd_find_onset(reading, first->number, spike->rank, (struct rd_step_range){spike->since, first->step},
+                           first->scale, &onset);
     spike->since = rd_min(onset.step, spike->step);
     first->usual = onset.scale;
     return rc;

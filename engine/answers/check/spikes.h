@@ -44,6 +44,7 @@ struct rd_spike {
     struct rd_mover
         jump; /* The loss if that has moved, or else what jumped first. Slow growth alone has no name here. */
     const char *victims[RD_SPIKE_NAMES - 1];
+    double climbing_rate; /* Or 0. */
     bool has_micro_batches;
 };
 
@@ -61,6 +62,8 @@ struct rd_spikes {
         struct rd_mover rate;      /* Its latest rise, if this has a name. */
         uint64_t rate_at, jump_at; /* In the steps that `moves` counts. */
         int32_t stage;
+        uint32_t rate_tap;
+        double loss_before; /* The last spike, until that has passed. Then it is 0. */
 
         /* In this step. */
         int64_t step, stride;
@@ -68,6 +71,7 @@ struct rd_spikes {
         uint32_t forward_call, loss_call;
         enum rd_step_part part;
         struct rd_mover jump; /* The first, if this has a name. */
+        struct rd_mover relapse;
         bool has_runaway, has_new_weights, is_resumed, has_micro_batches;
         double update_scale; /* Of the record before, if that was an update's sample. Otherwise -1. */
     } rank;
