@@ -75,6 +75,7 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_OTHER_RANKS] = UNSEEN,    /* A choice of rank. */
 
     [RD_GROUND_NOT_ITS_TURN] = OBSERVED,    /* The model's parts take turns. */
+    [RD_GROUND_NEVER_CHOSEN] = OBSERVED,    /* Its router uses the same experts as when the run began. */
     [RD_GROUND_CANCELLED_BIAS] = OBSERVED,  /* It gets rounding errors alone, or its rows are seen to cancel. */
     [RD_GROUND_MAYBE_CANCELLED] = GUESSED,  /* That the rows cancel, where their gradients are not recorded. */
     [RD_GROUND_AWAITS_OPTIMIZER] = GUESSED, /* A step of its optimizer. */

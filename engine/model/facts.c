@@ -144,6 +144,19 @@ static struct rd_pipeline_stage read_stage(json_t *stage)
     };
 }
 
+static struct rd_expert_range read_experts(json_t *experts)
+{
+    int64_t first = count_of(json_object_get(experts, "first"), INT32_MAX);
+    int64_t count = count_of(json_object_get(experts, "count"), RD_MOST_EXPERTS_IN_RECORD);
+    if (first < 0 || count < 0)
+        return (struct rd_expert_range){0};
+    return (struct rd_expert_range){
+        .bank = hash_of(rd_json_text(experts, "bank")),
+        .first = (uint32_t)first,
+        .count = (uint32_t)count,
+    };
+}
+
 static enum rd_precision precision_at(json_t *attributes, const char *key)
 {
     const char *name = rd_json_text(attributes, key);
@@ -174,10 +187,11 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         .is_accumulated = json_object_get(attributes, "accumulated"),
         .update = number_of(rd_json_text(attributes, "update"), updates, RD_UPDATE_END),
         .gradient_hash = (uint64_t)rd_json_int(attributes, "gradient_hash"),
-        .is_compensated = says(attributes, "compensated"),
         .is_tensor_parallel = says(attributes, "tensor_parallel"),
         .is_per_rank = says(attributes, "per_rank"),
         .samples_busiest_rows = says(attributes, "busiest_rows"),
+        .is_watched = says(attributes, "watched"),
+        .experts = read_experts(json_object_get(attributes, "experts")),
         .reaches = rd_role_named(rd_json_text(attributes, "reaches")),
         .pass = number_of(rd_json_text(operator, "phase"), passes, rd_countof(passes)),
         .source_hash = hash_of(rd_json_text(operator, "source")),

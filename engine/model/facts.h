@@ -24,6 +24,25 @@ enum rd_update_state {
     RD_UPDATE_END
 };
 
+/* The indices of the kind update. */
+enum rd_update_index {
+    RD_INDEX_CHANGE,
+    RD_INDEX_GRADIENTS,
+    RD_INDEX_COMPENSATION,
+    RD_INDEX_UNCLEARED,
+    RD_INDEX_EVALUATION_MODE,
+    RD_INDEX_OLD_COPY,
+    RD_INDEX_USED_EXPERTS,
+};
+
+#define RD_MOST_EXPERTS_IN_RECORD 63
+
+/* The experts that a record has a bit for. The count is 0 if it is not such a record. */
+struct rd_expert_range {
+    uint64_t bank; /* The hash of the name that all the experts of one router share. */
+    uint32_t first, count;
+};
+
 /* A stretch of one axis. Its length is -1 if it is the only one, and as long as the record is on that axis. */
 struct rd_place_span {
     int64_t start, length;
@@ -105,7 +124,11 @@ struct rd_facts {
     /* Of a weight after its update. */
     enum rd_update_state update;
     uint64_t gradient_hash; /* Or 0. */
-    bool is_compensated, is_tensor_parallel, is_per_rank, samples_busiest_rows;
+    bool is_tensor_parallel, is_per_rank, samples_busiest_rows;
+
+    /* Of the kind update. */
+    bool is_watched; /* The capture looked for the signs of silent bugs. */
+    struct rd_expert_range experts;
 
     /* Of an operator's record. */
     enum rd_role reaches;

@@ -23,6 +23,11 @@ static const struct {
     [RD_CHECK_NEVER_MOVES] = {"never_moves", "Parameters get a gradient and do not move"},
     [RD_CHECK_LOST_UPDATES] = {"lost_updates", "Updates are lost to rounding"},
     [RD_CHECK_F16_RANGE] = {"f16_range", "Values would overflow f16"},
+    [RD_CHECK_UNDERFLOW] = {"underflow", "Gradients underflow"},
+    [RD_CHECK_NEVER_CLEARED] = {"never_cleared", "Gradients are not cleared between updates"},
+    [RD_CHECK_EVAL_MODE] = {"eval_mode", "Training goes on in evaluation mode"},
+    [RD_CHECK_STALE_WEIGHTS] = {"stale_weights", "Outputs ignore updated weights"},
+    [RD_CHECK_IDLE_EXPERTS] = {"idle_experts", "Experts are no longer used"},
 };
 
 static const struct {
@@ -84,11 +89,53 @@ static const struct {
                                    "f32, with autocast or master weights, or use an optimizer that compensates."},
     [RD_BEYOND_F16] =
         {NULL, "In f16 those would be infinite. Keep those layers in bf16 or f32, or find why their values grow."},
+    [RD_UNDERFLOW] = {NULL,
+                      "Usually there is no loss scaler, or its scale is too small. Use torch.amp.GradScaler, or bf16."},
+    [RD_NEVER_CLEARED] =
+        {"still had the gradient of the update before in",
+         "Usually zero_grad() is missing from that path of the loop, or is called on another optimizer."},
+    [RD_EVAL_MODE] = {NULL, "Usually model.train() is missing after an evaluation. If it is meant, call eval() only on "
+                            "the modules that need it."},
+    [RD_OLD_COPY] = {"was read through a copy that had missed its last",
+                     "Usually one autocast block holds the whole loop, and so keeps its casts of the weights. Or the "
+                     "model caches a copy, and never renews it."},
+    [RD_REPEATED_OUTPUT] =
+        {NULL, "Usually the module uses a merged, quantised or cached copy of its weight, and never renews it."},
+    [RD_EXPERT_DROPPED] =
+        {NULL, "Usually nothing balances the router's load, or its rate is too high, or its logits have grown large."},
+    [RD_ROUTER_COLLAPSED] =
+        {NULL, "Usually the router's weights or bias were made or loaded wrongly, or all its inputs are alike."},
 };
 
 const char *rd_check_name_text(enum rd_check_name check)
 {
     return checks[check].name;
+}
+
+static void say_evidence_of_ailment(json_t *sentences, const struct rd_symptom *s)
+{
+    const char *name = s->tap.name;
+    switch (s->ailment) {
+    case RD_REPEATED_OUTPUT:
+        rd_say(sentences,
+               "For one input of the model, %.200s repeated its output bit for bit at %" PRIu64
+               " later steps, though its weight had moved.",
+               name, s->counts[0]);
+        break;
+    case RD_EXPERT_DROPPED:
+        rd_say(sentences,
+               "Expert %" PRIu32 " (%.200s) had a gradient in %" PRIu64 " updates, and none in the last %" PRIu64 ".",
+               s->expert, name, s->counts[1], s->counts[0]);
+        break;
+    case RD_ROUTER_COLLAPSED:
+        rd_say(sentences,
+               "%" PRIu64 " of the %" PRIu64
+               " experts of one router had no gradient in %.0f updates, first expert %" PRIu32 " (%.200s).",
+               s->counts[0], s->counts[1], s->value, s->expert, name);
+        break;
+    default:
+        rd_say(sentences, "%.200s %s %" PRIu64 " updates.", name, ailments[s->ailment].observed, s->counts[0]);
+    }
 }
 
 static void say_evidence(json_t *sentences, const struct rd_symptom *s)
@@ -125,8 +172,20 @@ static void say_evidence(json_t *sentences, const struct rd_symptom *s)
     case RD_CHECK_F16_RANGE:
         rd_say(sentences, "The output of %.200s reaches %.3g, and f16 ends at 65504.", tap->name, s->value);
         break;
+    case RD_CHECK_UNDERFLOW:
+        rd_say(sentences,
+               "%s is F16 and %" PRIu64 "%% zeros. The rest is about %.2g, and f16 ends at 6e-08. It was so in %" PRIu64
+               " steps.",
+               rd_subject_of(tap->kind, tap->name, tap->index).message, s->counts[1], s->value, s->counts[0]);
+        break;
+    case RD_CHECK_EVAL_MODE:
+        rd_say(sentences,
+               "After training in the other mode, it had %" PRIu64
+               " updates in a row without its dropout or batch statistics.",
+               s->counts[0]);
+        break;
     default:
-        rd_say(sentences, "%.200s %s %" PRIu64 " updates.", tap->name, ailments[s->ailment].observed, s->counts[0]);
+        say_evidence_of_ailment(sentences, s);
     }
 }
 
@@ -151,6 +210,21 @@ static json_t *list_ranks(const struct rd_table *ranks)
     return list;
 }
 
+/* An object with the numbers of the experts under each name. */
+static json_t *list_experts(const struct rd_check_finding *finding)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < finding->experts.count; i++) {
+        uint32_t key[2];
+        memcpy(key, rd_table_text(&finding->experts, i), sizeof(key));
+        const char *name = rd_table_text(&finding->names, key[0]);
+        if (!json_object_get(object, name))
+            json_object_set_new(object, name, json_array());
+        json_array_append_new(json_object_get(object, name), json_integer(key[1]));
+    }
+    return object;
+}
+
 static json_t *finding_object(const struct rd_check_answer *found, const struct rd_check_finding *finding,
                               bool names_models)
 {
@@ -163,6 +237,8 @@ static json_t *finding_object(const struct rd_check_answer *found, const struct 
         rd_spike_describe(object, found, s->group);
         return object;
     }
+    if (s->is_of_expert)
+        json_object_set_new(object, "experts", list_experts(finding));
     json_t *evidence = json_array();
     say_evidence(evidence, s);
     json_object_set_new(object, "cause", json_string(ailments[s->ailment].cause));
@@ -261,6 +337,9 @@ static void say_set_aside(json_t *summary, const struct rd_check_answer *found)
         rd_say(summary,
                "Set aside: %" PRIu64 " parameters with no gradient, of parts that take turns as experts do, first %s.",
                counts[RD_GROUND_NOT_ITS_TURN], found->examples[RD_GROUND_NOT_ITS_TURN]);
+    if (counts[RD_GROUND_NEVER_CHOSEN])
+        rd_say(summary, "Set aside: %" PRIu64 " experts that their router never chose, first in %s.",
+               counts[RD_GROUND_NEVER_CHOSEN], found->examples[RD_GROUND_NEVER_CHOSEN]);
     if (counts[RD_GROUND_CANCELLED_BIAS])
         rd_say(summary, "Set aside: %" PRIu64 " parameters whose gradient cancels, first %s.",
                counts[RD_GROUND_CANCELLED_BIAS], found->examples[RD_GROUND_CANCELLED_BIAS]);
@@ -288,8 +367,10 @@ static int present(const struct rd_check_answer *found, struct rd_reading *readi
            *unchecked = json_array();
     json_t *summary = json_array(), *covered = rd_coverage_object(&found->coverage, &reading->catalog);
     const char *reasons[RD_CHECK_END];
+    int applying = 0; /* A model with no experts, say, has no use for their check. */
     for (int check = 0; check < RD_CHECK_END; check++) {
         reasons[check] = obstacle_text(found->obstacles[check], producer);
+        applying += found->is_checked[check] || reasons[check];
         if (found->is_checked[check])
             json_array_append_new(checked, json_string(checks[check].name));
         if (reasons[check])
@@ -298,7 +379,7 @@ static int present(const struct rd_check_answer *found, struct rd_reading *readi
     }
     rd_check_say_findings(summary, findings);
     if (verdict != RD_FOUND) {
-        rd_say(summary, "No finding, from %zu of the %d checks.", json_array_size(checked), RD_CHECK_END);
+        rd_say(summary, "No finding, from %zu of the %d checks.", json_array_size(checked), applying);
         rd_say_coverage(summary, covered);
     }
     say_set_aside(summary, found);

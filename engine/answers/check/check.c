@@ -3,9 +3,13 @@
 #include <stdlib.h>
 
 #include "answers/check/batches.h"
+#include "answers/check/experts.h"
 #include "answers/check/parameters.h"
+#include "answers/check/repeats.h"
 #include "answers/check/replicas.h"
+#include "answers/check/signs.h"
 #include "answers/check/spikes.h"
+#include "answers/check/underflow.h"
 #include "model/masks.h"
 #include "model/scaler.h"
 
@@ -36,6 +40,11 @@ struct checker {
     bool is_second_pass; /* Only some models' replicas are read again. */
     struct rd_batches batches;
     struct rd_parameters parameters;
+    struct rd_signs signs;
+    struct rd_experts experts;
+    struct rd_repeats repeats;
+    struct rd_underflow underflow;
+    bool reads_evaluation; /* Beside training, and only for the outputs that repeat. */
     struct rd_spikes spikes;
     struct tap_marks *marks; /* By tap. */
     size_t mark_capacity;
@@ -138,13 +147,33 @@ static int add_to_parameters(struct checker *c, struct model *model, const struc
     return rd_parameters_add(&c->parameters, record, tap, facts, occasion);
 }
 
+static int add_sign(struct checker *c, const struct rd_record *record, uint32_t tap, const struct rd_facts *facts)
+{
+    if (record->index == RD_INDEX_USED_EXPERTS)
+        return rd_experts_add(&c->experts, record, tap, facts);
+    return rd_signs_add(&c->signs, record, tap);
+}
+
+static int add_to_repeats(struct checker *c, const struct rd_record *record, uint32_t tap)
+{
+    if (record->kind == RD_KIND_INPUT)
+        rd_repeats_add_input(&c->repeats, record);
+    if (record->kind != RD_KIND_OUTPUT || c->is_second_pass)
+        return 0;
+    return rd_repeats_add_output(&c->repeats, record, tap, rd_parameters_changes(&c->parameters, tap));
+}
+
 static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
 {
     struct checker *c = arg;
     const struct rd_record *record = &cursor->record;
     if (!record->stats || record->tap_flags & RD_TAP_OPERATOR)
         return 0;
+    if (c->reads_evaluation && record->phase == RD_PHASE_EVALUATION)
+        return add_to_repeats(c, record, tap);
     uint32_t kind = record->kind;
+    if (kind == RD_KIND_UPDATE && record->index >= RD_INDEX_UNCLEARED)
+        return c->is_second_pass ? 0 : add_sign(c, record, tap, rd_record_facts(c->reading, record));
     bool is_of_parameter = rd_kind_of_parameter(kind) || rd_kind_of_update(kind);
     bool needs_facts = is_of_parameter || (kind == RD_KIND_OUTPUT && rd_parameters_want_flow(&c->parameters, record));
     needs_facts |= c->reading->run->rank_count > 1 && rd_batches_want_facts(&c->batches, record);
@@ -166,6 +195,11 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
     bool is_of_output = kind == RD_KIND_OUTPUT || kind == RD_KIND_GRAD_OUTPUT;
     if (rc == 0 && (is_of_parameter || is_of_output || kind == RD_KIND_RATE || kind == RD_KIND_LOSS))
         rc = add_to_parameters(c, model, record, tap, facts);
+    if (rc == 0 && (kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT))
+        rc = add_to_repeats(c, record, tap);
+    if (rc == 0 && record->dtype == RD_F16 && rd_kind_gradient(kind))
+        rc = rd_underflow_add(&c->underflow, record, tap);
+    c->signs.are_watched |= facts->is_watched;
     if (kind == RD_KIND_OUTPUT)
         check_range(c, record, tap);
     if (rd_is_weight_kind(kind) || kind == RD_KIND_RATE || kind == RD_KIND_OPTIMIZER_STATE || kind == RD_KIND_BUFFER)
@@ -177,12 +211,17 @@ static int read_rank(struct checker *c, uint32_t rank)
 {
     struct rd_reading *reading = c->reading;
     struct rd_filter filter = rd_filter_on_rank(&reading->filter, rank);
+    filter.phases |= (uint64_t)c->reads_evaluation << RD_PHASE_EVALUATION;
     int rc = rd_skips_read(&c->skips, reading->run, rank, RD_HIDE_REPLACED, reading->err);
     if (rc == 0)
         rc = rd_reading_walk(reading, &filter, examine, c);
     if (rc < 0)
         return rc;
     check_scaler(c, rank);
+    rd_underflow_end_rank(&c->underflow, &reading->catalog, rank, c->answer);
+    rd_signs_end_rank(&c->signs, &reading->catalog, rank, c->answer);
+    rd_repeats_end_rank(&c->repeats, &reading->catalog, rank, c->answer);
+    rc = rd_experts_end_rank(&c->experts, rank);
     for (size_t i = 0; i < c->model_names.count && rc == 0; i++) {
         c->models[i].has_gradients = false;
         rc = rd_replicas_end_rank(&c->models[i].replicas, rank);
@@ -245,6 +284,8 @@ static void conclude(struct checker *c)
     for (size_t i = 0; i < c->model_names.count && !shares_batches; i++)
         rd_replicas_doubt_split(&c->models[i].replicas, &c->reading->catalog, answer);
     rd_parameters_conclude(&c->parameters, c->reading, answer);
+    rd_experts_conclude(&c->experts, &c->reading->catalog, answer);
+    rd_signs_conclude(&c->signs, answer);
     for (int check = 0; check < RD_CHECK_END; check++)
         if (!answer->is_checked[check] && !answer->obstacles[check])
             answer->obstacles[check] = needs[check];
@@ -258,8 +299,10 @@ int rd_check_run(struct rd_check_answer *answer, struct rd_reading *reading)
     int phase = rd_run_main_phase(reading->run, &reading->filter, reading->err);
     if (phase < 0)
         return phase;
+    bool wants_evaluation = rd_filter_wants_phase(&reading->filter, RD_PHASE_EVALUATION);
     reading->filter.phases = 1U << (phase == RD_PHASE_PROBE ? RD_PHASE_TRAINING : phase);
     struct checker c = {.answer = answer, .reading = reading};
+    c.reads_evaluation = wants_evaluation && phase == RD_PHASE_TRAINING;
     c.batches.is_from_callback = rd_producer_hooks_torch(rd_producer_of(reading->run));
     int rc = read_ranks(&c);
     if (rc == 0)
@@ -270,6 +313,10 @@ int rd_check_run(struct rd_check_answer *answer, struct rd_reading *reading)
         conclude(&c);
     rd_spikes_free(&c.spikes);
     free(c.marks);
+    rd_signs_free(&c.signs);
+    rd_experts_free(&c.experts);
+    rd_repeats_free(&c.repeats);
+    rd_underflow_free(&c.underflow);
     rd_parameters_free(&c.parameters);
     rd_batches_free(&c.batches);
     for (size_t i = 0; i < c.model_names.count; i++)

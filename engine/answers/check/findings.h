@@ -16,6 +16,11 @@ enum rd_check_name {
     RD_CHECK_NEVER_MOVES,
     RD_CHECK_LOST_UPDATES,
     RD_CHECK_F16_RANGE,
+    RD_CHECK_UNDERFLOW,
+    RD_CHECK_NEVER_CLEARED,
+    RD_CHECK_EVAL_MODE,
+    RD_CHECK_STALE_WEIGHTS,
+    RD_CHECK_IDLE_EXPERTS,
     RD_CHECK_END
 };
 
@@ -53,6 +58,16 @@ enum rd_ailment {
 
     RD_LOST_TO_ROUNDING, /* The updates; the dtype; and the share that moved. */
     RD_BEYOND_F16,       /* The extreme value. */
+    RD_UNDERFLOW, /* The steps; the percentage of zeros; and the root of the mean square of the other elements. */
+
+    RD_NEVER_CLEARED, /* The updates. */
+    RD_EVAL_MODE,     /* The most updates in a row. */
+
+    RD_OLD_COPY,        /* The updates that it has missed. */
+    RD_REPEATED_OUTPUT, /* The steps at which it came again. */
+
+    RD_EXPERT_DROPPED,   /* The updates since its last gradient; and those in which it had one. */
+    RD_ROUTER_COLLAPSED, /* The experts that were never used; all those of that router; and the updates. */
     RD_AILMENT_END
 };
 
@@ -87,6 +102,8 @@ struct rd_symptom {
     enum rd_ailment ailment;
     int64_t group, step;
     struct rd_tap_entry tap; /* Its texts are the catalog's, or NULL. */
+    bool is_of_expert;
+    uint32_t expert; /* Its number among those of its router. */
     uint64_t counts[2];
     double value;
 };
@@ -94,6 +111,7 @@ struct rd_symptom {
 struct rd_check_finding {
     struct rd_symptom earliest;
     struct rd_table names, ranks; /* A rank is a key of 32 bits. */
+    struct rd_table experts;      /* Each key has 32 bits for the number of its name, and 32 for its own. */
 };
 
 struct rd_check_answer {

@@ -110,8 +110,10 @@ static void note_update(struct rd_history *h, const struct rd_record *record, co
         note_stillness(h, record, state);
     if (state == RD_UPDATE_UPDATED || state == RD_UPDATE_RAMP)
         note_zeroing(h, record, occasion);
+    h->has_changed_broadly = state == RD_UPDATE_UPDATED && h->gradient_share >= rd_check_limits.moved_share &&
+                             h->has_change && h->moved_share >= rd_check_limits.moved_share;
     h->compensated_updates += occasion.is_compensated && is_fed && state == RD_UPDATE_UPDATED;
-    if (is_fed && state == RD_UPDATE_UPDATED && !facts->is_compensated)
+    if (is_fed && state == RD_UPDATE_UPDATED)
         note_rounding(h, record, facts);
 }
 
@@ -133,6 +135,7 @@ void rd_history_add_value(struct rd_history *h, const struct rd_record *record, 
         note_copy(h, record);
         return;
     }
+    h->has_changed_broadly = false;
     bool is_initial = facts->update == RD_UPDATE_INITIAL;
     bool is_spoiled = h->has_nonfinite_gradient || record->stats->nan; /* Other checks speak of that. */
     if (is_initial || facts->update == RD_UPDATE_FROZEN)

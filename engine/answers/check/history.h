@@ -25,6 +25,7 @@ struct rd_history {
     bool has_change;
     double moved_share;
 
+    bool has_changed_broadly; /* In the last update, most of its elements had a gradient, and most moved. */
     bool has_hash, has_copy_hash;
     uint64_t hash, copy_hash;
     uint32_t updates; /* Those in which it was meant to learn. */

@@ -92,6 +92,25 @@ static void describe(struct rd_parameters *p, struct rd_parameter *item, const s
     item->nbytes = value->nbytes;
 }
 
+/* Such an update of a matrix changes its module's output, whatever the input. */
+static void count_change(struct rd_parameters *p, struct rd_parameter *item, const struct rd_record *value)
+{
+    if (!item->history.has_changed_broadly || value->ndim < 2 || value->stats->finite < rd_check_limits.matrix_elements)
+        return;
+    if (!item->has_sought_owner) {
+        const struct rd_parameter *module = owner_of(p, item);
+        item->owner = module ? (uint32_t)(module - p->items) + 1 : 0;
+        item->has_sought_owner = true;
+    }
+    if (item->owner)
+        p->items[item->owner - 1].changes++;
+}
+
+uint64_t rd_parameters_changes(const struct rd_parameters *p, uint32_t output_tap)
+{
+    return output_tap < p->tap_capacity && p->by_tap[output_tap] ? p->items[p->by_tap[output_tap] - 1].changes : 0;
+}
+
 /* An evaluation may swap other weights in, such as a moving average. */
 static void add_plain_value(struct rd_parameters *p, struct rd_parameter *item, const struct rd_record *record)
 {
@@ -153,9 +172,9 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         rd_history_add_gradient(&item->history, record, facts, occasion);
         if (record->phase == RD_PHASE_TRAINING)
             rd_plain_add_gradient(&item->plain, record, occasion.is_skipped);
-    } else if (record->kind == RD_KIND_UPDATE && record->index == 2) {
+    } else if (record->kind == RD_KIND_UPDATE && record->index == RD_INDEX_COMPENSATION) {
         p->is_compensated = record->stats->zeros < record->stats->finite;
-    } else if (record->kind == RD_KIND_UPDATE && record->index) {
+    } else if (record->kind == RD_KIND_UPDATE && record->index == RD_INDEX_GRADIENTS) {
         p->is_compensated = false;
         p->optimizer_got_zeros = record->stats->zeros == record->stats->finite;
     } else if (record->kind == RD_KIND_UPDATE) {
@@ -168,6 +187,8 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         item->is_held |= facts->update >= RD_UPDATE_INITIAL && facts->update <= RD_UPDATE_NO_GRADIENT;
         p->copies_move |= item->history.copy_has_moved;
         describe(p, item, record);
+        if (facts->update != RD_UPDATE_COPY)
+            count_change(p, item, record);
     }
     return 0;
 }
@@ -383,12 +404,13 @@ void rd_parameters_conclude(struct rd_parameters *p, const struct rd_reading *re
 {
     struct review r = {.p = p, .catalog = &reading->catalog};
     follow_noise(p, r);
-    bool has_falling_scale = rd_check_has_found(answer, RD_CHECK_SKIPPED_STEPS);
+    bool do_gradients_underflow =
+        rd_check_has_found(answer, RD_CHECK_SKIPPED_STEPS) || rd_check_has_found(answer, RD_CHECK_UNDERFLOW);
     for (const struct rd_parameter *item = p->items; item < p->items + p->names.count; item++) {
         enum rd_ailment ailment = item->diagnosis.ailment;
         if (!ailment || item->ailing_count < item->rank_count)
             continue;
-        if ((ailment == RD_FED_ZEROS || ailment == RD_NOW_FED_ZEROS) && has_falling_scale) /* They underflow. */
+        if ((ailment == RD_FED_ZEROS || ailment == RD_NOW_FED_ZEROS) && do_gradients_underflow)
             continue;
         if (ailment == RD_STALE_COPY && p->copies_move && item->diagnosis.count < rd_check_limits.longest_wait)
             continue;

@@ -16,6 +16,8 @@ struct rd_parameter {
     bool is_on_rank; /* With records that say what the optimizer did. Then `history` counts, and otherwise `plain`. */
     struct rd_history history;
     struct rd_plain_history plain;
+    bool has_sought_owner;
+    uint32_t owner; /* 1 + the number of its module, or 0. */
 
     uint32_t rank_count, ailing_count;
     struct rd_diagnosis diagnosis;
@@ -28,6 +30,7 @@ struct rd_parameter {
     uint64_t output_bytes;
     int64_t output_width;
     int64_t last_call_step; /* 1 + the last step in which it had any rows. */
+    uint64_t changes;       /* The updates of its own matrices that must show in them. */
     struct rd_row_sums row_sums;
     /* Each is the size of some rounding errors, or 0: those of its own cancelled bias, those that it passes back in
      * place of a gradient, and those that are all that it gets. */
@@ -62,6 +65,8 @@ int rd_parameters_add(struct rd_parameters *parameters, const struct rd_record *
 int rd_parameters_end_rank(struct rd_parameters *parameters, const struct rd_run *run, size_t rank_place);
 /* Whether the facts of this output are of any use. A rank's first step shows the flow well enough. */
 bool rd_parameters_want_flow(const struct rd_parameters *parameters, const struct rd_record *output);
+/* A count that grows with each update that must change this output. */
+uint64_t rd_parameters_changes(const struct rd_parameters *parameters, uint32_t output_tap);
 void rd_parameters_conclude(struct rd_parameters *parameters, const struct rd_reading *reading,
                             struct rd_check_answer *answer);
 void rd_parameters_free(struct rd_parameters *parameters);

@@ -23,6 +23,14 @@ static const struct {
     double surely_noise;        /* The same, where there is no doubt. In f32 those errors are about 1e-7. */
     double noise_spread;        /* What is fed such errors has a gradient of at most so many times their size. */
     double cancelled_total;     /* Of the L2 norm. Terms with unrelated signs add up to about that norm. */
+    /* The root of the mean square of an f16 gradient's elements that are not zero. This is 8 times the least f16, so
+     * normally spread values keep 3 bits, and a twentieth of them become zero. */
+    double underflowing_size;
+    double underflowed_share; /* So many of its elements must be zeros too. */
+    /* An expert may rightly wait so long, and so many times as long as others of its router have waited. Early in the
+     * training of a small gpt-oss, most wait for 10 to 30 updates and then come back. */
+    uint32_t expert_updates, pause_growth;
+    double false_alarms; /* The chance of accusing any of a run's experts, if each is used at a steady rate. */
 } rd_check_limits = {
     .updates = 2,
     .idle_updates = 3,
@@ -38,6 +46,11 @@ static const struct {
     .surely_noise = 1e-4,
     .noise_spread = 10,
     .cancelled_total = 1e-3,
+    .underflowing_size = 0x1p-21,
+    .underflowed_share = 0.04,
+    .expert_updates = 20,
+    .pause_growth = 2,
+    .false_alarms = 1e-3,
 };
 
 #endif

@@ -29,6 +29,10 @@ from ringdump._torch.parameters import Strays
 from ringdump._torch.replay.saver import Saver
 from ringdump._torch.resume import Resumption
 from ringdump._torch.scalars import Scalars
+from ringdump._torch.signs.clearing import Clearing
+from ringdump._torch.signs.copies import Copies
+from ringdump._torch.signs.experts import Experts
+from ringdump._torch.signs.modes import Modes
 from ringdump._torch.state import State
 from ringdump._torch.tensors import flatten, lacks_values
 from ringdump._torch.tree import all_parameters, unwrap
@@ -68,9 +72,13 @@ class Job:
         saver = Saver(tracker) if wishes.armed & _core.ARMED_REPLAY else None
         strays = Strays(tracker) if "param_grad" in wishes.kinds else None
         updates = Updates(tracker, wishes, self.optimizers) if "update" in wishes.kinds else None
+        signs: list[Observer] = []
+        if updates is not None:
+            signs = [Clearing(tracker, self.optimizers), Copies(tracker, self.optimizers)]
+            signs += [Modes(tracker), Experts(tracker)]
         # The clock hears of an event before each model's observers, and these after them. Whatever may fire a trigger
         # comes before the saver.
-        observers = (self.engines, strays, self.scalars, saver, State(tracker, wishes), updates, self.operators)
+        observers = (self.engines, strays, self.scalars, saver, State(tracker, wishes), *signs, updates, self.operators)
         self.observers: list[Observer] = [observer for observer in observers if observer is not None]
 
         tracker.adopt(self)

@@ -1,5 +1,6 @@
 """Recording what each optimizer step does to the weights, for `ringdump check`. docs/check.md describes the records."""
 
+import functools
 import math
 import zlib
 from collections import defaultdict
@@ -195,6 +196,11 @@ class Updates(Observer):
         self.has_updated = False
         self.step_has_update = self.step_has_gradient = False
 
+    @functools.cached_property
+    def says_watched(self) -> Attributes:
+        """The observers in `signs` run beside this one, so the lack of their records counts."""
+        return self.tracker.attributes({"watched": True})
+
     def is_listening(self) -> bool:
         return self.tracker.graph_capture is None and self.tracker.own_tap.selected()
 
@@ -314,7 +320,7 @@ class Updates(Observer):
             for batch in batches:
                 members, sizes, before, gradients = batch
                 if gradients is not None:
-                    members[0].series.gradients_tap.hook(-1, 0, gradients)
+                    members[0].series.gradients_tap.hook(-1, 0, gradients, self.says_watched)
                 after = torch.cat([held.sample() for held in members])  # An optimizer may assign `.data`.
                 if after.element_size() < 4:
                     _dump_compensation(update.optimizer, batch, after)

@@ -4,10 +4,12 @@ ringdump supports torch 2.4 and later. A function that this torch lacks raises w
 made. The guard turns that into a skip, so only that one feature is lost.
 """
 
+import functools
 import importlib
 import importlib.util
 import inspect
 import itertools
+import re
 import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
@@ -72,6 +74,10 @@ PRE_HOOK_TABLES = ("_forward_pre_hooks", "_forward_pre_hooks_with_kwargs")
 HOOK_TABLES = ("_forward_hooks", "_forward_hooks_with_kwargs", "_forward_hooks_always_called")
 WRAPPED_CHILDREN = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 ScriptModule = torch.jit.ScriptModule
+# The bases of torch's own modules of each sort.
+Convolution = _find("torch.nn.modules.conv", "_ConvNd")
+Dropout = _find("torch.nn.modules.dropout", "_DropoutNd")
+Norm = _find("torch.nn.modules.batchnorm", "_NormBase")
 
 _CALL = _code("torch.nn", "Module._call_impl")
 _CALL_NAMES = ("_call_impl", "inner")
@@ -222,6 +228,24 @@ def in_custom_function() -> bool:
 
 def is_compiled_node(node: object) -> bool:
     return type(node).__name__ == "CompiledFunctionBackward"
+
+
+_VIEW_NODES = re.compile(
+    r"(Alias|AsStrided|Conj|Diagonal|Expand|NegView|Permute|ReshapeAlias|Select|Slice|(Unsafe)?Split(WithSizes)?|Squeeze"
+    r"|T|Transpose|Unbind|Unfold|Unsqueeze|(Unsafe)?View|ViewAsComplex|ViewAsReal"
+    r"|_FromTorchTensor|_ToTorchTensor|Redistribute)Backward\d*"
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def makes_view(node_type: type) -> bool:
+    """Whether the results of such a node may share the memory of its first input."""
+    return _VIEW_NODES.fullmatch(node_type.__name__) is not None
+
+
+def leaf_of(node: Any) -> Tensor | None:
+    """The tensor whose `.grad` this node adds to, if it is such a node."""
+    return node.variable if type(node).__name__ == "AccumulateGrad" else None
 
 
 def how_view_was_made(view: Tensor) -> str:

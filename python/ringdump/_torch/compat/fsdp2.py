@@ -22,6 +22,10 @@ class Shard:
         shard: Tensor = parameter.sharded_param
         return shard
 
+    def gathered(self) -> Tensor | None:
+        """The copy that the forward pass uses. It is the same object at every step."""
+        return getattr(self.parameter(), "_unsharded_param", None)
+
     def is_reduced(self) -> bool:
         """Whether the shard's `.grad` has every pass so far, and the current stream and the host have waited for it."""
         group, parameter = self.group(), self.parameter()
