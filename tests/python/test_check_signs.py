@@ -500,7 +500,7 @@ def test_steps_stay_right_in_evaluation_mode():
     [(NeverCleared, ["never_cleared"]), (ZeroedAfterAnotherPass, []), (LoopWithinAutocast, ["stale_weights"])],
 )
 def test_a_few_selected_steps_are_enough(job, checks):
-    job().train("run", 8, steps="3,5,7")
+    job().train("run", 8, steps="3|5|7")
     assert [finding[0] for finding in findings_of("run")] == checks
 
 

@@ -65,6 +65,7 @@ class Scalars(Observer):
         self.taps: dict[tuple[str, str, int], _core.Tap] = {}
         self.finds_loss = "loss" in wishes.kinds  # A trainer's callback is given the loss instead.
         self.awaits_loss = False  # A model has run with autograd in this step, or since the last backward pass.
+        self.has_unused_call = False  # It has done so since the last backward pass.
         self.had_backward = False
         self.versions: dict[int, object] = {}  # Those of each optimizer's gradients, as the backward pass found them.
         self.norms_of_parts: list[Tensor] = []  # Those of an update that is made in several.
@@ -77,17 +78,18 @@ class Scalars(Observer):
         return self.taps[key]
 
     def call_begins(self, call: Call) -> None:
-        self.awaits_loss = self.awaits_loss or torch.is_grad_enabled() or compat.in_custom_function()
+        if torch.is_grad_enabled() or compat.in_custom_function():
+            self.awaits_loss = self.has_unused_call = True
 
     def step_ends(self) -> None:
-        self.awaits_loss = self.awaits_loss and not self.had_backward
+        self.awaits_loss = self.has_unused_call
         self.had_backward = False
 
     def backward_begins(self, backward: Backward) -> None:
         """A program that dumps a loss by that name has said which tensor it means."""
         if not backward.accumulates or not self.awaits_loss or self.tracker.paused:
             return
-        self.had_backward = True
+        self.had_backward, self.has_unused_call = True, False
         live = self.optimizers.of_this_thread() if "grad_norm" in self.kinds and self.tracker.own_tap.selected() else []
         self.versions = {id(optimizer): _versions_of(tensors_of(optimizer)) for optimizer in live if len(live) > 1}
         if self.finds_loss and not self.tracker.was_dumped_by_name("loss"):
