@@ -27,6 +27,12 @@ typedef int rd_record_visitor(void *arg, struct rd_cursor *cursor, uint32_t tap)
 /* Visit the records that pass `filter`. Their facts last until the next record. Returns 0 or an error. */
 int rd_reading_walk(struct rd_reading *reading, const struct rd_filter *filter, rd_record_visitor *visit, void *arg);
 
+/* It is shown each record of another's pass over a run, which saves it a pass of its own. */
+struct rd_onlooker {
+    void (*see)(void *arg, struct rd_cursor *cursor, uint32_t tap);
+    void *arg;
+};
+
 static inline const struct rd_facts *rd_record_facts(struct rd_reading *reading, const struct rd_record *record)
 {
     return rd_facts_of(&reading->facts, record->attributes);

@@ -16,6 +16,8 @@ struct rd_query {
 };
 
 int rd_nan_answer(const char *path, const struct rd_query *query, json_t **answer, struct rd_error *err);
+/* The same for a run that is open. `onlooker` may be NULL. */
+int rd_nan_answer_of(struct rd_reading *reading, bool strict, const struct rd_onlooker *onlooker, json_t **answer);
 int rd_check_answer(const char *path, const struct rd_query *query, json_t **answer, struct rd_error *err);
 /* `paths` ends with the noise run, or NULL. `listener` may be NULL. */
 int rd_diff_answer(const char *part, const char *const *paths, const struct rd_query *query,

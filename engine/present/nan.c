@@ -222,17 +222,23 @@ static int present(const struct rd_nan_answer *found, struct rd_reading *reading
     return rc < 0 ? rc : (int)verdict;
 }
 
+int rd_nan_answer_of(struct rd_reading *reading, bool strict, const struct rd_onlooker *onlooker, json_t **answer)
+{
+    struct rd_nan_answer found;
+    int rc = rd_find_nan(&found, reading, strict, onlooker);
+    if (rc == 0)
+        rc = present(&found, reading, strict, answer);
+    rd_nan_answer_free(&found);
+    return rc;
+}
+
 int rd_nan_answer(const char *path, const struct rd_query *query, json_t **answer, struct rd_error *err)
 {
     struct rd_reading reading;
-    struct rd_nan_answer found = {0};
     *answer = NULL;
     int rc = rd_reading_open(&reading, path, query->filter, query->progress, err);
     if (rc == 0)
-        rc = rd_find_nan(&found, &reading, query->is_strict);
-    if (rc == 0)
-        rc = present(&found, &reading, query->is_strict, answer);
-    rd_nan_answer_free(&found);
+        rc = rd_nan_answer_of(&reading, query->is_strict, NULL, answer);
     rd_reading_close(&reading);
     return rc;
 }

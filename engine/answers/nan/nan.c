@@ -21,6 +21,7 @@ struct rank_search {
 struct search {
     struct rd_nan_answer *answer;
     struct rd_reading *reading;
+    const struct rd_onlooker *onlooker;
     bool strict;
     struct rank_search rank;
     struct rd_skips skips;
@@ -163,6 +164,8 @@ static int examine(void *arg, struct rd_cursor *c, uint32_t tap)
     struct rd_nan_answer *answer = s->answer;
     struct rd_nan_finding *finding = &s->rank.finding;
     const struct rd_record *r = &c->record;
+    if (s->onlooker)
+        s->onlooker->see(s->onlooker->arg, c, tap);
     answer->records++;
     if (!finding->copy && r->phase == RD_PHASE_TRAINING)
         s->rank.last_step = rd_max(s->rank.last_step, r->step);
@@ -349,10 +352,11 @@ static int conclude(struct search *s)
     return answer->has_blame ? rd_blame_find(&answer->blame, s->reading, &answer->first.copy->record) : 0;
 }
 
-int rd_find_nan(struct rd_nan_answer *answer, struct rd_reading *reading, bool strict)
+int rd_find_nan(struct rd_nan_answer *answer, struct rd_reading *reading, bool strict,
+                const struct rd_onlooker *onlooker)
 {
     *answer = (struct rd_nan_answer){0};
-    struct search s = {.answer = answer, .reading = reading, .strict = strict};
+    struct search s = {.answer = answer, .reading = reading, .onlooker = onlooker, .strict = strict};
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < reading->run->rank_count; i++)
         if (rd_filter_wants_rank(&reading->filter, reading->run->ranks[i].number))

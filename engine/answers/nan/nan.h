@@ -70,7 +70,8 @@ struct rd_nan_answer {
 };
 
 /* `strict` sets nothing aside. Free the answer even after a failure. */
-int rd_find_nan(struct rd_nan_answer *answer, struct rd_reading *reading, bool strict);
+int rd_find_nan(struct rd_nan_answer *answer, struct rd_reading *reading, bool strict,
+                const struct rd_onlooker *onlooker);
 void rd_nan_answer_free(struct rd_nan_answer *answer);
 
 /* The first fault of a rank's latest attempt that has one in a replaced step, or NULL. The caller frees it. */
