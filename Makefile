@@ -48,7 +48,7 @@ $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basenam
 $(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
 $(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py python/ringdump/_torch/replay/allowed.py
 $(BUILD)/obj/cli/environment.o: cli/sitecustomize.py
-$(BUILD)/obj/engine/present/report.o: engine/present/report.html
+$(BUILD)/obj/engine/present/report/page.o: $(wildcard engine/present/report/*.html engine/present/report/*.css engine/present/report/*.js)
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.
 PROTOC ?= $(if $(shell command -v protoc),protoc,protoc-c)

@@ -146,7 +146,7 @@ def test_evaluation_and_probes_shift_no_answer(resumed):
     assert ringdump.nan("run", strict=True)["first"]["phase"] == "probe"
     assert ringdump.report("run", output="page.html")["verdict"] == "finite"
     page = Path("page.html").read_text()
-    assert re.search(r'"first_step":500,"last_step":501,"stride":1', page)
+    assert re.findall(r'"first":(\d+),"last":\1,"marks"', page) == ["500", "501"]
     assert '"model":"Teacher"' in page
 
 

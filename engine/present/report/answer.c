@@ -1,5 +1,5 @@
 /* A report is as bad as the worst of its answers, and its summary begins with that one. */
-#include "present/report_answer.h"
+#include "present/report/answer.h"
 
 #include <string.h>
 
@@ -7,6 +7,8 @@
 #include "ringdump/reader.h"
 
 #define TRIGGERS_IN_WORDS 5
+/* A divergence begins with a spike and ends in a NaN. A spike that came longer before is taken for another matter. */
+#define STEPS_FROM_SPIKE_TO_NAN 100
 
 static int verdict_of(json_t *answer)
 {
@@ -81,13 +83,24 @@ static void say_triggers(json_t *summary, json_t *triggers, bool names_run)
         rd_say(summary, "The table of events has more.");
 }
 
-/* The search has said more of a NaN than this finding could. Returns whether there are any others. */
-static bool say_findings(json_t *summary, json_t *check, const char *prefix)
+enum sort { SPIKES, OTHER_FINDINGS };
+
+/* The search has said more of a NaN than the finding `nonfinite` could. */
+static bool is_of_sort(json_t *finding, enum sort sort)
+{
+    const char *check = rd_json_text(finding, "check");
+    if (!strcmp(check, rd_check_name_text(RD_CHECK_SPIKE)))
+        return sort == SPIKES;
+    return sort == OTHER_FINDINGS && strcmp(check, rd_check_name_text(RD_CHECK_NONFINITE)) != 0;
+}
+
+/* Returns whether there are any. */
+static bool say_findings_of(json_t *summary, json_t *check, enum sort sort, const char *prefix)
 {
     json_t *findings = json_array(), *sentences = json_array(), *item;
     size_t i;
     json_array_foreach (json_object_get(check, "findings"), i, item)
-        if (strcmp(rd_json_text(item, "check"), rd_check_name_text(RD_CHECK_NONFINITE)) != 0)
+        if (is_of_sort(item, sort))
             json_array_append(findings, item);
     rd_check_say_findings(sentences, findings);
     json_array_foreach (sentences, i, item)
@@ -97,23 +110,42 @@ static bool say_findings(json_t *summary, json_t *check, const char *prefix)
     return i > 0;
 }
 
+static bool say_findings(json_t *summary, const struct rd_report_parts *parts, enum sort sort)
+{
+    bool of_a = say_findings_of(summary, parts->checks[0], sort, parts->diff ? "A: " : "");
+    bool of_b = say_findings_of(summary, parts->checks[1], sort, "B: ");
+    return of_a || of_b;
+}
+
+static bool was_checked(json_t *checked, enum rd_check_name check)
+{
+    json_t *name = json_string(rd_check_name_text(check));
+    bool is_listed = contains(checked, name);
+    json_decref(name);
+    return is_listed;
+}
+
 /* A run with no updates was not meant for `check`, so its page is spared the list of what could not be checked. */
 static void say_checked(json_t *summary, json_t *check)
 {
-    json_t *checked = json_object_get(check, "checked"), *name = json_string(rd_check_name_text(RD_CHECK_NEVER_MOVES));
-    if (contains(checked, name) && !json_array_size(json_object_get(check, "findings")))
+    json_t *checked = json_object_get(check, "checked");
+    if (json_array_size(json_object_get(check, "findings")))
+        return;
+    if (was_checked(checked, RD_CHECK_SPIKE))
+        rd_say(summary, "No spike was found.");
+    if (was_checked(checked, RD_CHECK_NEVER_MOVES))
         rd_say(summary, "No silent training bug was found, by %zu of the %d checks%s.", json_array_size(checked),
                RD_CHECK_END, verdict_of(check) == RD_CLEAN ? "" : ", but `ringdump check` could not clear the run");
-    json_decref(name);
 }
 
 int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struct rd_error *err)
 {
     json_t *summary = json_array(), *triggers = list_triggers(parts->events);
     const char *name = rd_json_text(say_answers(summary, parts, RD_FOUND), "verdict");
+    /* A spike names the tensor that moved first, and its trigger may name a victim. */
+    bool has_findings = say_findings(summary, parts, SPIKES);
     say_triggers(summary, triggers, parts->diff);
-    bool has_findings = say_findings(summary, parts->checks[0], parts->diff ? "A: " : "");
-    has_findings |= say_findings(summary, parts->checks[1], "B: ");
+    has_findings |= say_findings(summary, parts, OTHER_FINDINGS);
     if (!name && (has_findings || json_array_size(triggers)))
         name = has_findings ? "findings" : "triggered";
     int verdict = RD_FOUND;
@@ -132,4 +164,39 @@ int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struc
                         parts->nans[1], "diff", parts->diff, "check", parts->checks[0], "check_b", parts->checks[1],
                         "triggers", triggers, "summary", summary, "covered", covered);
     return *answer ? verdict : rd_fail_memory(err);
+}
+
+/* The step of the first finding of a sort from `least_step` on, in A or else in B, or -1. */
+static int64_t step_of_finding(json_t *answer, enum sort sort, int64_t least_step)
+{
+    static const char *const checks[] = {"check", "check_b"};
+    for (size_t side = 0; side < rd_countof(checks); side++) {
+        size_t i;
+        json_t *finding;
+        json_array_foreach (json_object_get(json_object_get(answer, checks[side]), "findings"), i, finding)
+            if (is_of_sort(finding, sort) && rd_json_int(finding, "step") >= least_step)
+                return rd_json_int(finding, "step");
+    }
+    return -1;
+}
+
+static json_t *first_record_of(json_t *answer, const char *key)
+{
+    json_t *part = json_object_get(answer, key), *first = json_object_get(part, "first");
+    return json_is_object(first) && verdict_of(part) == RD_FOUND ? first : NULL;
+}
+
+int64_t rd_report_opening_step(json_t *answer)
+{
+    json_t *difference = first_record_of(answer, "diff"), *nan = first_record_of(answer, "nan");
+    if (difference)
+        return rd_json_int(difference, "step");
+    nan = nan ? nan : first_record_of(answer, "nan_b");
+    int64_t spike = step_of_finding(answer, SPIKES, nan ? rd_json_int(nan, "step") - STEPS_FROM_SPIKE_TO_NAN : 0);
+    if (nan)
+        return spike < 0 ? rd_json_int(nan, "step") : rd_min(spike, rd_json_int(nan, "step"));
+    if (spike >= 0)
+        return spike;
+    json_t *trigger = json_array_get(json_object_get(answer, "triggers"), 0);
+    return trigger ? rd_json_int(trigger, "first_step") : step_of_finding(answer, OTHER_FINDINGS, 0);
 }

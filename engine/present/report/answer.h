@@ -12,5 +12,7 @@ struct rd_report_parts {
 
 /* Returns the verdict. */
 int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struct rd_error *err);
+/* The step of what an answer leads with, or of the spike that led to that. It is -1 if nothing was found. */
+int64_t rd_report_opening_step(json_t *answer);
 
 #endif

@@ -1,0 +1,92 @@
+#include "present/report/page.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/os.h"
+#include "format/folder.h"
+
+#define DATA_FLAGS (RD_JSON_FLAGS | JSON_COMPACT | JSON_REAL_PRECISION(7))
+
+#define PART(name, file)                                     \
+    RD_EMBED(rd_page_##name, "engine/present/report/" file); \
+    extern const char rd_page_##name[]
+
+PART(html, "page.html");
+PART(style, "page.css");
+PART(data, "data.js");
+PART(drawing, "drawing.js");
+PART(causes, "causes.js");
+PART(scale, "scale.js");
+PART(curves, "curves.js");
+PART(map, "map.js");
+PART(tap, "tap.js");
+PART(histogram, "histogram.js");
+PART(port, "port.js");
+PART(main, "main.js");
+
+/* They share one scope, in this order. */
+static const char *const scripts[] = {
+    rd_page_data, rd_page_drawing, rd_page_causes,    rd_page_scale, rd_page_curves,
+    rd_page_map,  rd_page_tap,     rd_page_histogram, rd_page_port,  rd_page_main,
+};
+
+int rd_page_check_path(const char *path, struct rd_error *err)
+{
+    char start[sizeof("<!DOCTYPE html>") - 1];
+    struct stat status;
+    int fd = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? rd_open_at(AT_FDCWD, path, O_RDONLY, 0) : -1;
+    ssize_t got = fd < 0 ? 0 : pread(fd, start, sizeof(start), 0);
+    rd_fd_close(fd);
+    if (got > 0 && strncasecmp(start, rd_page_html, (size_t)got) != 0)
+        return rd_fail(err, -EEXIST, "%s exists, and is no HTML page: it was left as it is", path);
+    return 0;
+}
+
+/* With no "<" in it, no name can end the script element that holds the data. */
+static int put_json(const char *text, size_t nbytes, void *out)
+{
+    const char *end = text + nbytes;
+    for (const char *angle; (angle = memchr(text, '<', (size_t)(end - text))); text = angle + 1)
+        fprintf(out, "%.*s\\u003c", (int)(angle - text), text);
+    fwrite(text, 1, (size_t)(end - text), out);
+    return ferror(out) ? -1 : 0;
+}
+
+/* Write the text that comes before a mark, and return what follows it. */
+static const char *put_up_to(const char *text, const char *mark, FILE *out)
+{
+    const char *found = strstr(text, mark);
+    fwrite(text, 1, (size_t)(found - text), out);
+    return found + strlen(mark);
+}
+
+static bool put_page(json_t *data, FILE *out)
+{
+    const char *rest = put_up_to(rd_page_html, "@STYLE@", out);
+    fputs(rd_page_style, out);
+    rest = put_up_to(rest, "@DATA@", out);
+    if (json_dump_callback(data, put_json, out, DATA_FLAGS) != 0)
+        return false;
+    rest = put_up_to(rest, "@SCRIPTS@", out);
+    for (size_t i = 0; i < rd_countof(scripts); i++)
+        fputs(scripts[i], out);
+    return fputs(rest, out) >= 0 && !ferror(out);
+}
+
+int rd_page_write(const char *path, mode_t mode, json_t *data, struct rd_error *err)
+{
+    struct rd_write_signals signals;
+    rd_write_signals_block(&signals);
+    int fd = rd_open_output(path, O_TRUNC, mode);
+    FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
+    bool is_written = out && put_page(data, out);
+    int rc = out && fclose(out) == 0 && is_written ? 0 : rd_fail_errno(err, "write %s", path);
+    if (!out)
+        rd_fd_close(fd);
+    rd_write_signals_restore(&signals);
+    return rc;
+}
