@@ -1,5 +1,5 @@
-/* `nan`, `check`, `repro`, `diff`, `report`, `export` and `import`. The library has each answer in sentences; this adds
- * the tables. */
+/* `nan`, `check`, `repro`, `diff`, `report` and `import`. The library has each answer in sentences; this adds the
+ * tables. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,7 +38,7 @@ static void print_table(const char *title, json_t *rows, const char *const *head
         printf("and %zu more (--json lists all)\n", count - shown);
 }
 
-static void describe_summary(json_t *answer)
+void describe_summary(json_t *answer)
 {
     print_lines("damage: ", json_object_get(answer, "problems"));
     print_lines("", json_object_get(answer, "summary"));
@@ -199,15 +199,6 @@ int cli_report(struct arguments *args)
     if (status != EXIT_TROUBLE && !args->json)
         print_line(stdout, "Wrote %s.", args->output);
     return status;
-}
-
-int cli_export(struct arguments *args)
-{
-    char *json;
-    struct rd_error err;
-    int rc = rd_export(args->operands[0], args->format, args->output, &args->filter, progress_begin("exporting"), &json,
-                       &err);
-    return print_report(args, rc, json, &err, describe_summary);
 }
 
 int cli_import(struct arguments *args)

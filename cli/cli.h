@@ -32,7 +32,15 @@ enum sort_column {
     SORT_END
 };
 
+#define EXPORT_FORMATS "npy, safetensors, ascend, parquet, tensorboard or wandb"
+
+struct arguments;
+/* Do an export that needs Python's libraries, and give its answer. */
+typedef int statistics_exporter(const struct arguments *args, char **json, struct rd_error *err);
+
 struct arguments {
+    char **words;                           /* All that follows the program's name, in any order that means the same. */
+    statistics_exporter *export_statistics; /* Or NULL. */
     char **operands;
     char **command; /* What follows `--` in `replay`. */
     struct rd_filter filter;
@@ -45,8 +53,8 @@ struct arguments {
     json_t *settings; /* For each name that --set gives, an array of its texts. */
 };
 
-/* The whole command. The Python package's `ringdump` calls it too. */
-int cli_main(int argc, char **argv);
+/* The whole command. The Python package's `ringdump` calls it too. With no exporter, it hands over to that. */
+int cli_main(int argc, char **argv, statistics_exporter *export_statistics);
 
 int cli_run(struct arguments *args);
 int cli_replay(struct arguments *args);
@@ -66,7 +74,8 @@ int cli_report(struct arguments *args);
 int cli_export(struct arguments *args);
 int cli_import(struct arguments *args);
 
-/* answers.c. Print the answer of `nan` in words. */
+/* answers.c. Print any answer's sentences, and the answer of `nan` with its tables. */
+void describe_summary(json_t *answer);
 void describe_nan(json_t *answer);
 
 /* settings.c */

@@ -71,7 +71,14 @@ static const struct flag flags[] = {
      .value = "tokens",
      .help = "ignore padding and join decoding steps, as --match values does"},
     {.letter = 'W', .name = "save-names", .value = "FILE", .help = "write the name map that --match values finds"},
-    {.letter = 'F', .name = "format", .value = "FORMAT", .help = "npy, safetensors or ascend; import finds it unaided"},
+    {.letter = 'F',
+     .name = "format",
+     .value = "FORMAT",
+     .help = "npy, npz, safetensors or ascend (default: by the files)"},
+    {.letter = 'E', .name = "format", .value = "FORMAT", .help = EXPORT_FORMATS},
+    {.letter = 'G',
+     .name = "follow",
+     .help = "for a dashboard: wait for the run, and go on until its writers have gone"},
     {.letter = 'o', .name = "output", .value = "PATH", .help = "where to write, also as -o (required)"},
     {.letter = 'O',
      .name = "set",
@@ -150,8 +157,8 @@ static const struct command commands[] = {
      .run = cli_report},
     {.name = "export",
      .operands = "RUN",
-     .letters = "snXkPmralFojh",
-     .summary = "Write records as npy files, safetensors files or an Ascend tree",
+     .letters = "snXkPmralEGojh",
+     .summary = "Write tensors in another format, or statistics for Parquet or a dashboard",
      .run = cli_export},
     {.name = "import",
      .operands = "DIR",
@@ -234,6 +241,7 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         args->events = true;
         return true;
     case 'f':
+    case 'G':
         args->follow = true;
         return true;
     case 'c':
@@ -269,6 +277,7 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
     case 'W':
         args->diff.save_names = value;
         return true;
+    case 'E':
     case 'F':
         args->format = value;
         return true;
@@ -415,7 +424,7 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
     if (!takes_operands(command, argc - optind) || (command->run == cli_replay && !args->command))
         return misuse(command, textf("%s takes %s", command->name, command->operands));
     if (command->run == cli_export && !args->format)
-        return misuse(command, textf("%s needs --format npy, safetensors or ascend", command->name));
+        return misuse(command, textf("%s needs --format " EXPORT_FORMATS, command->name));
     if (has_flag(command, 'o') && !args->output)
         return misuse(command, textf("%s needs -o, to say where to write", command->name));
     if (args->csv && args->json)
@@ -432,16 +441,22 @@ static int parse_and_run(const struct command *command, struct arguments *args, 
     return filter_finish(args) ? command->run(args) : EXIT_TROUBLE;
 }
 
-static int run_command(const struct command *command, int argc, char **argv)
+static int run_command(const struct command *command, int argc, char **argv, statistics_exporter *export_statistics)
 {
-    struct arguments args = {.values = 32, .diff.size = sizeof(args.diff), .settings = json_object()};
+    struct arguments args = {
+        .words = argv,
+        .export_statistics = export_statistics,
+        .values = 32,
+        .diff.size = sizeof(args.diff),
+        .settings = json_object(),
+    };
     int status = filter_begin(&args, argc) ? parse_and_run(command, &args, argc, argv) : print_error("out of memory");
     filter_end(&args);
     json_decref(args.settings);
     return status;
 }
 
-static int dispatch(int argc, char **argv)
+static int dispatch(int argc, char **argv, statistics_exporter *export_statistics)
 {
     if (argc < 2) {
         print_overview(stderr);
@@ -457,14 +472,14 @@ static int dispatch(int argc, char **argv)
     }
     for (const struct command *c = commands; c->name; c++)
         if (!strcmp(argv[1], c->name))
-            return run_command(c, argc - 1, argv + 1);
+            return run_command(c, argc - 1, argv + 1, export_statistics);
     return refuse_command(argv[1]);
 }
 
-int cli_main(int argc, char **argv)
+int cli_main(int argc, char **argv, statistics_exporter *export_statistics)
 {
     setlocale(LC_CTYPE, "C.UTF-8"); /* Runs hold UTF-8, whatever the user's locale. */
-    int status = dispatch(argc, argv);
+    int status = dispatch(argc, argv, export_statistics);
     if (fflush(stdout) != 0 || ferror(stdout))
         return print_error(textf("write to standard output: %s", strerror(errno)).text);
     return status;

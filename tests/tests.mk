@@ -92,7 +92,7 @@ test-old-program: $(BUILD)/libringdump.so
 
 $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install -q --no-compile -r $<
+	$(VENV)/bin/python -m pip install -q --no-compile -r $<
 	touch $@
 .PHONY: local-wheel install-wheel test-portable test-wheel test-rootless
 # A wheel for this machine, with the system's C libraries inside. It is built from the source distribution.

@@ -328,7 +328,9 @@ static int choose_format(struct rd_export *e, const char *name, struct rd_error 
             return 0;
         }
     }
-    return rd_fail(err, -EINVAL, "the format must be npy, safetensors or ascend, not \"%s\"", name);
+    return rd_fail(
+        err, -EINVAL,
+        "the format must be npy, safetensors or ascend, or in Python parquet, tensorboard or wandb, not \"%s\"", name);
 }
 
 int rd_export(const char *path, const char *format, const char *folder, const struct rd_filter *filter,

@@ -174,6 +174,7 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
     };
     static const char *const passes[] = {[RD_PASS_FORWARD] = "forward", [RD_PASS_OPTIMIZER] = "optimizer"};
     json_t *flow = json_object_get(attributes, "flow"), *operator= json_object_get(attributes, "operator");
+    const char *why_partial = rd_json_text(attributes, "partial");
     *facts = (struct rd_facts){
         .precision = rd_coarser(precision_at(attributes, "precision"), precision_at(attributes, "weights")),
         .stage = read_stage(json_object_get(attributes, "stage")),
@@ -184,6 +185,7 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         .is_same = says(flow, "same"),
         .is_final = says(attributes, "final"),
         .is_partial = json_object_get(attributes, "partial"),
+        .is_unreduced = why_partial && strcmp(why_partial, "not reduced between ranks yet") == 0,
         .is_accumulated = json_object_get(attributes, "accumulated"),
         .update = number_of(rd_json_text(attributes, "update"), updates, RD_UPDATE_END),
         .gradient_hash = (uint64_t)rd_json_int(attributes, "gradient_hash"),

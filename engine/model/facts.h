@@ -120,6 +120,7 @@ struct rd_facts {
 
     /* Of a parameter's gradient. */
     bool is_final, is_partial, is_accumulated;
+    bool is_unreduced; /* It is partial because the ranks have yet to reduce it. */
 
     /* Of a weight after its update. */
     enum rd_update_state update;

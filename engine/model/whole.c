@@ -31,7 +31,7 @@ size_t rd_whole_drop_placeholders(struct rd_whole *w)
     size_t count = w->member_count, kept = 0;
     for (size_t i = 0; i < count; i++) {
         struct rd_member member = w->members[i];
-        if (strcmp(rd_kept_tap(w->batch, member.record)->op_type, "Identity") == 0)
+        if (rd_is_placeholder(rd_kept_tap(w->batch, member.record)->op_type))
             continue;
         w->members[i] = w->members[kept];
         w->members[kept++] = member;
@@ -90,15 +90,9 @@ static bool is_less(uint32_t dtype, union rd_number a, union rd_number b)
     return family == RD_FAMILY_SIGNED ? a.i < b.i : family == RD_FAMILY_UNSIGNED ? a.u < b.u : a.f < b.f;
 }
 
-/* The mean of `total` is a sum until all are added. */
-static void add_stats(struct rd_stats *total, const struct rd_stats *s, uint32_t dtype, bool as_reals)
+void rd_stats_add(struct rd_stats *total, const struct rd_stats *s, uint32_t dtype)
 {
     union rd_number min = s->min, max = s->max;
-    if (as_reals) {
-        min.f = rd_number_real(dtype, min);
-        max.f = rd_number_real(dtype, max);
-        dtype = RD_F64;
-    }
     if (s->finite && (!total->finite || is_less(dtype, min, total->min)))
         total->min = min;
     if (s->finite && (!total->finite || is_less(dtype, total->max, max)))
@@ -115,6 +109,17 @@ static void add_stats(struct rd_stats *total, const struct rd_stats *s, uint32_t
     total->numeric &= s->numeric;
 }
 
+static void add_record_stats(struct rd_whole *w, const struct rd_kept *k)
+{
+    struct rd_stats stats = k->stats;
+    bool as_reals = w->dtype == RD_F64;
+    if (as_reals) {
+        stats.min.f = rd_number_real(k->dtype, stats.min);
+        stats.max.f = rd_number_real(k->dtype, stats.max);
+    }
+    rd_stats_add(&w->stats, &stats, as_reals ? RD_F64 : k->dtype);
+}
+
 static void combine_stats(struct rd_whole *w)
 {
     struct rd_stats *total = &w->stats;
@@ -124,7 +129,7 @@ static void combine_stats(struct rd_whole *w)
     for (const struct rd_part *p = w->parts; p < w->parts + w->count; p++) {
         w->has_stats &= p->record->has_stats;
         if (p->start == 0 && rd_part_is_in(p, w->version)) /* That counts each record once. */
-            add_stats(total, &p->record->stats, p->record->dtype, w->dtype == RD_F64);
+            add_record_stats(w, p->record);
     }
     total->mean *= factor * w->term_count / (double)rd_max(total->finite, 1U);
     total->l2 = w->term_count > 1 ? NAN : total->l2 * factor;

@@ -78,6 +78,16 @@ void rd_whole_take_stand_ins(struct rd_whole *whole);
 /* Give a tensor the shape of another, if they differ only by dimensions of 1. Returns whether they do. */
 bool rd_whole_reshape(struct rd_whole *whole, const struct rd_whole *like);
 
+/* Add the statistics of more values, whose extremes are of `dtype`.
+ * The mean of `total` is a sum until all are added. */
+void rd_stats_add(struct rd_stats *total, const struct rd_stats *more, uint32_t dtype);
+
+/* Whether an op of this type may only keep the place of a module that another stage owns. */
+static inline bool rd_is_placeholder(const char *op_type)
+{
+    return strcmp(op_type, "Identity") == 0;
+}
+
 /* Whether its values are simply those of its first part's record. */
 static inline bool rd_whole_is_plain(const struct rd_whole *whole)
 {

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from ringdump import _core
+from ringdump import _core, _statistics
 from ringdump._open_dumpers import flush_own_dumpers
 from ringdump._options import StrPath
 from ringdump._query import query
@@ -38,6 +38,13 @@ def _path(path: StrPath | None) -> bytes | None:
     return None if path is None else os.fsencode(path)
 
 
+def _check_filters(command: str, filters: dict[str, Any]) -> None:
+    if unknown := filters.keys() - {"step", "name", "exclude", "kind", "phase", "call", "model", "rank", "attempt"}:
+        raise TypeError(f"{command}() has no argument {min(unknown)!r}")
+    if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
+        raise ValueError(f"{command}() takes a range of steps that leaves none out")
+
+
 def _ask(
     command: str,
     run: StrPath,
@@ -55,10 +62,7 @@ def _ask(
     save_names: StrPath | None = None,
 ) -> dict[str, Any]:
     """`other` is the second run, or the format of an export or an import."""
-    if unknown := filters.keys() - {"step", "name", "exclude", "kind", "phase", "call", "model", "rank", "attempt"}:
-        raise TypeError(f"{command}() has no argument {min(unknown)!r}")
-    if isinstance(filters.get("step"), range) and abs(filters["step"].step) > 1:
-        raise ValueError(f"{command}() takes a range of steps that leaves none out")
+    _check_filters(command, filters)
     if tolerance == 0:
         raise ValueError("a tolerance is above 0: for none, use exact=True")
     if match not in ("names", "values"):
@@ -181,10 +185,26 @@ def report(
 
 
 def export(
-    run: StrPath, output: StrPath, *, format: Literal["npy", "safetensors", "ascend"], **filters: Any
+    run: StrPath,
+    output: StrPath,
+    *,
+    format: Literal["npy", "safetensors", "ascend", "parquet", "tensorboard", "wandb"],
+    follow: bool = False,
+    **filters: Any,
 ) -> dict[str, Any]:
-    """Write records into the folder `output`. Nothing there is overwritten."""
-    return _ask("export", run, filters, other=format, output=output)
+    """Write records into the folder `output`, or for "parquet" into that file. Nothing is overwritten.
+
+    "tensorboard" and "wandb" get each tensor's statistics over all ranks, once a step, and need those packages. With
+    `follow` they wait for the run, and go on until its writers have gone.
+    """
+    if follow and format.lower() not in _statistics.DASHBOARDS:
+        raise ValueError('follow is only for the formats "tensorboard" and "wandb"')
+    if format.lower() not in ("parquet", *_statistics.DASHBOARDS):
+        return _ask("export", run, filters, other=format, output=output)
+    _check_filters("export", filters)
+    flush_own_dumpers(run)
+    selection = query(run, glob=filters.pop("name", None), **filters)
+    return Answer(_statistics.export(selection, format.lower(), os.fsdecode(output), follow))
 
 
 def import_folder(folder: StrPath, output: StrPath, *, format: str | None = None) -> dict[str, Any]:

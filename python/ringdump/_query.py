@@ -59,6 +59,14 @@ def _bounds(step: Any) -> tuple[int, int]:
     return max(0, first), min(last, _MAX_STEP)
 
 
+def stride_of(step: Steps) -> tuple[int, int]:
+    """A query takes a range of steps whole. This gives a step of the range, and the distance between its steps."""
+    if not isinstance(step, range) or not step:
+        return 0, 1
+    stride = min(abs(step.step), _MAX_STEP)
+    return step[0] % stride, stride
+
+
 def _step_ranges(path: StrPath, step: Steps, filters: dict[str, Any]) -> list[tuple[int, int]]:
     if isinstance(step, range):  # The caller sees to a stride.
         return [_bounds(step)]

@@ -15,11 +15,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ringdump import _core, _tables
+from ringdump import _core, _tables, _tensorboard
 from ringdump._answers import info
 from ringdump._dumper import checked_int
 from ringdump._open_dumpers import flush_own_dumpers
 from ringdump._options import StrPath
+from ringdump._outputs import open_output
 from ringdump._query import Attempt, Ranks, Steps, Texts, is_several, query
 from ringdump._sources import DTYPE_NAMES
 from ringdump._warnings import warn
@@ -241,18 +242,24 @@ class Run:
             rank=rank,
             attempt=attempt,
         )
-        return _tables.table(self._lines(cursor, step))
+        table = _tables.table(cursor, step)
+        self._warn_of_damage(cursor)
+        return table
 
-    def to_parquet(self, path: StrPath, **filters: Any) -> None:
+    def to_parquet(self, path: StrPath, *, name: Texts = None, step: Steps = None, **filters: Any) -> None:
         """Write `table(**filters)` to a Parquet file, in bounded memory."""
-        _tables.write_parquet(self._filtered(**filters), path, self._file_mode())
+        cursor = self._cursor(glob=name, step=step, **filters)
+        with open_output(path, cursor.file_mode()) as file:
+            _tables.write_parquet(cursor, step, file)
+        self._warn_of_damage(cursor)
 
-    def to_tensorboard(self, folder: StrPath, **filters: Any) -> None:
+    def to_tensorboard(self, folder: StrPath, *, name: Texts = None, step: Steps = None, **filters: Any) -> None:
         """Write the statistics of `records(**filters)` as scalars, a TensorBoard run for each rank.
 
-        This needs the `tensorboard` package.
+        This needs the `tensorboard` package. `ringdump.export` combines the ranks, and can follow a live job.
         """
-        _tables.write_tensorboard(self._filtered(**filters), folder, self._file_mode())
+        cursor = self._cursor(glob=name, step=step, **filters)
+        _tensorboard.write_each_rank(map(json.loads, self._lines(cursor, step)), folder, cursor.file_mode())
 
     def events(self, *, rank: Ranks = None, attempt: Attempt = None) -> list[dict[str, Any]]:
         """Drops, skips, errors, warnings, evictions and attachments, of every attempt unless one is named."""
@@ -440,9 +447,6 @@ class Run:
 
     def _file_mode(self) -> int:
         return self._cursor().file_mode()
-
-    def _filtered(self, *, name: Texts = None, step: Steps = None, **filters: Any) -> Iterator[str]:
-        return self._lines(self._cursor(glob=name, step=step, **filters), step)
 
     def _lines(self, cursor: _core.Cursor, step: Steps) -> Iterator[str]:
         if isinstance(step, range) and abs(step.step) > 1:

@@ -50,7 +50,7 @@ struct dumper {
     struct rd_error flush_error; /* What the flush within close returned. */
 };
 
-extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec, batch_spec;
+extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec, batch_spec, feed_spec;
 extern PyTypeObject *dumper_type, *tap_type, *ticket_type, *label_type;
 
 /* Raise the exception that suits an error, unless a signal handler has raised one. Returns NULL. */
@@ -158,14 +158,25 @@ bool tap_complain(PyObject *tap);
 /* Dump any object, and complain of a failure. */
 bool tap_record(PyObject *tap, PyObject *object, long long step, long long call, PyObject *attributes, enum way way);
 
+#define WITHOUT_GIL(statement)                      \
+    do {                                            \
+        PyThreadState *state = PyEval_SaveThread(); \
+        statement;                                  \
+        PyEval_RestoreThread(state);                \
+    } while (0)
+
 struct query {
     const char *path;
     struct rd_filter filter;
 };
 
-/* A converter for "O&". The query points into the tuple. */
+#define QUERY_CAPSULE "ringdump.query" /* The command passes its own query to Python in one of these. */
+
+/* A converter for "O&". The query points into the tuple, or into what the capsule's query does. */
 int parse_query(PyObject *tuple, void *out);
 PyObject *answer(PyObject *module, PyObject *args);
+/* main(list of bytes, export) */
+PyObject *run_command(PyObject *module, PyObject *args);
 
 /* An entry of a PyMethodDef table, whatever the type of the function's `self`. */
 #define METHOD(name, function, flags)                                                              \

@@ -67,27 +67,6 @@ void free_object(PyObject *self)
     Py_DECREF((PyObject *)type);
 }
 
-/* main(list of bytes) */
-static PyObject *run_command(PyObject *module, PyObject *list)
-{
-    Py_ssize_t count = PyList_Size(list);
-    if (count < 0)
-        return NULL;
-    char **argv = calloc((size_t)count + 1, sizeof(*argv));
-    if (!argv)
-        return PyErr_NoMemory();
-    PyObject *status = NULL;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        argv[i] = PyBytes_AsString(PyList_GetItem(list, i));
-        if (!argv[i])
-            goto free_argv;
-    }
-    status = PyLong_FromLong(cli_main((int)count, argv));
-free_argv:
-    free((void *)argv);
-    return status;
-}
-
 /* Add a dict from the names of an enum's values to their numbers. */
 static bool add_names(PyObject *module, const char *attribute, const char *(*name_of)(uint32_t), uint32_t first)
 {
@@ -140,7 +119,7 @@ static bool add_types(PyObject *module)
     label_type = add_type(module, &label_spec);
     return label_type && add_type(module, &graph_spec) && add_type(module, &cursor_spec) &&
            add_type(module, &gate_spec) && add_type(module, &port_spec) && add_type(module, &sum_spec) &&
-           add_type(module, &trail_spec) && add_type(module, &batch_spec);
+           add_type(module, &trail_spec) && add_type(module, &batch_spec) && add_type(module, &feed_spec);
 }
 
 static bool add_exception(PyObject *module)
@@ -196,7 +175,7 @@ static PyObject *place_from_launcher(PyObject *module, PyObject *no_arguments)
 }
 
 static PyMethodDef functions[] = {
-    METHOD("main", run_command, METH_O),
+    METHOD("main", run_command, METH_VARARGS),
     METHOD("answer", answer, METH_VARARGS),
     METHOD("know_torch", know_torch, METH_VARARGS | METH_KEYWORDS),
     METHOD("hook_result", hook_result, METH_VARARGS),

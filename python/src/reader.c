@@ -1,6 +1,7 @@
 /* Reading runs. A cursor opens the run for itself, so each query sees what a live writer has added. */
-#include "core.h"
+#include "columns.h"
 
+#include "exchange/caveats.h"
 #include "model/assembly.h"
 
 #define ALL_ATTEMPTS (-2)
@@ -12,14 +13,8 @@ struct cursor {
     const struct rd_record *record;
     PyObject *arguments; /* The query points into it. */
     struct query query;
+    struct columns columns;
 };
-
-#define WITHOUT_GIL(statement)                      \
-    do {                                            \
-        PyThreadState *state = PyEval_SaveThread(); \
-        statement;                                  \
-        PyEval_RestoreThread(state);                \
-    } while (0)
 
 /* The tuple is (packed step ranges, packed ranks, patterns, how many of the last patterns exclude, a bytearray).
  * The bytearray takes a pointer to each pattern, so that all of the filter lasts as long as the tuple. */
@@ -49,6 +44,10 @@ static bool parse_lists(PyObject *tuple, struct rd_filter *filter)
 int parse_query(PyObject *tuple, void *out)
 {
     struct query *query = out;
+    if (PyCapsule_IsValid(tuple, QUERY_CAPSULE)) {
+        *query = *(const struct query *)PyCapsule_GetPointer(tuple, QUERY_CAPSULE);
+        return 1;
+    }
     long long first_step, last_step, rank, attempt, seq, index, call;
     PyObject *lists;
     const char *name, *glob, *model;
@@ -92,6 +91,7 @@ int parse_query(PyObject *tuple, void *out)
 
 static void cursor_free(struct cursor *self)
 {
+    columns_free(&self->columns);
     rd_cursor_close(self->cursor);
     rd_run_close(self->run);
     Py_XDECREF(self->arguments);
@@ -163,6 +163,15 @@ static PyObject *cursor_next(struct cursor *self)
     if (rd_cursor_json(self->cursor, &json, &err) < 0)
         return raise_error(&err);
     return take_text(json);
+}
+
+/* columns(first, stride) gives the next batch of the records in those steps. It has no rows at the end. */
+static PyObject *cursor_columns(struct cursor *self, PyObject *args)
+{
+    long long first, stride;
+    if (!PyArg_ParseTuple(args, "LL", &first, &stride))
+        return NULL;
+    return columns_next(&self->columns, self->cursor, (struct rd_stride){.first = first, .stride = stride});
 }
 
 /* The payload of the current record. */
@@ -282,6 +291,13 @@ static PyObject *cursor_file_mode(struct cursor *self, PyObject *unused)
     return PyLong_FromUnsignedLong(rd_run_file_mode(self->run));
 }
 
+static PyObject *cursor_caveats(struct cursor *self, PyObject *unused)
+{
+    struct rd_error err;
+    char *json;
+    return rd_export_caveats(self->run, json_array(), false, &json, &err) < 0 ? raise_error(&err) : take_text(json);
+}
+
 static int append_event(const char *json, void *list)
 {
     PyObject *text = PyUnicode_FromString(json);
@@ -318,12 +334,14 @@ static PyObject *cursor_attachment(struct cursor *self, PyObject *args)
 static PyMethodDef methods[] = {
     METHOD("select", cursor_select, METH_VARARGS),
     METHOD("last_step", cursor_last_step, METH_NOARGS),
+    METHOD("columns", cursor_columns, METH_VARARGS),
     METHOD("read", cursor_read, METH_NOARGS),
     METHOD("read_into", cursor_read_into, METH_VARARGS),
     METHOD("join", cursor_join, METH_O),
     METHOD("explain", cursor_explain, METH_NOARGS),
     METHOD("file_mode", cursor_file_mode, METH_NOARGS),
     METHOD("status", cursor_status, METH_NOARGS),
+    METHOD("caveats", cursor_caveats, METH_NOARGS),
     METHOD("events", cursor_events, METH_NOARGS),
     METHOD("attachment", cursor_attachment, METH_VARARGS),
     {0},

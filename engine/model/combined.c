@@ -1,0 +1,203 @@
+#include "model/combined.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "model/whole.h"
+#include "stats/histogram.h"
+
+void rd_piece_of(struct rd_piece *piece, const struct rd_record *r, const struct rd_facts *facts,
+                 const struct rd_index_header *attempt)
+{
+    bool is_norm_of_shards = r->kind == RD_KIND_GRAD_NORM && facts->is_partial && !facts->is_unreduced;
+    *piece = (struct rd_piece){
+        .step = r->step,
+        .rank = r->rank,
+        .attempt = r->attempt,
+        .call = r->call,
+        .portion = RD_NONE,
+        .world_size = attempt->world_size,
+        .phase = (uint8_t)r->phase,
+        .is_placeholder = rd_is_placeholder(r->op_type),
+        .is_per_rank = facts->is_per_rank || is_norm_of_shards || r->kind == RD_KIND_UPDATE,
+        .has_histogram = r->histogram,
+        .first_bin = r->histogram ? (uint16_t)r->histogram->first : 0,
+        .end_bin = r->histogram ? (uint16_t)r->histogram->end : 0,
+        .seq = r->seq,
+        .time_ns = r->time_ns,
+        .attempt_start_ns = attempt->start_ns,
+        .elements = rd_elements_of(r->shape, r->ndim),
+        .factor = 1,
+        .stats = *r->stats,
+    };
+    piece->stats.min.f = rd_number_real(r->dtype, r->stats->min);
+    piece->stats.max.f = rd_number_real(r->dtype, r->stats->max);
+    const struct rd_shard_place *place = facts->place;
+    if (!place || place->form == RD_PLACE_UNKNOWN)
+        return;
+    piece->place = place->key | 1;
+    piece->is_term = place->term_count > 1 || place->divisor != 1;
+    piece->factor = place->term_count / place->divisor;
+    piece->whole_elements = place->term_count;
+    for (uint32_t d = 0; d < place->ndim; d++)
+        piece->whole_elements *= (uint64_t)place->axes[d].size;
+}
+
+/* Which pieces count. Each of these moves those that it keeps to the front, and returns their number. */
+
+static size_t drop_placeholders(struct rd_piece *pieces, size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!pieces[i].is_placeholder)
+            pieces[kept++] = pieces[i];
+    return kept ? kept : count;
+}
+
+/* A job that resumes on fewer ranks leaves old records on the others. One that resumes on more has ranks in their first
+ * attempt, so the attempt's number alone does not show which are old. */
+static size_t drop_earlier_attempts(struct rd_piece *pieces, size_t count)
+{
+    struct rd_piece newest = pieces[0];
+    for (size_t i = 1; i < count; i++)
+        if (pieces[i].attempt > newest.attempt)
+            newest = pieces[i];
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (pieces[i].attempt == newest.attempt || pieces[i].time_ns >= newest.attempt_start_ns)
+            pieces[kept++] = pieces[i];
+    return kept;
+}
+
+static size_t keep_last_of_each_rank(struct rd_piece *pieces, size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (i + 1 == count || pieces[i + 1].rank != pieces[i].rank)
+            pieces[kept++] = pieces[i];
+    return kept;
+}
+
+/* Replicas */
+
+/* Pieces are replicas of each other if all of this is equal. */
+struct identity {
+    uint64_t numbers[5];
+};
+
+/* Where no fact says which pieces are replicas, those with the same bytes are. */
+static struct identity identity_of(const struct rd_piece *p, bool is_of_rows)
+{
+    bool is_settled = is_of_rows ? p->place && p->portion != RD_NONE : p->place || !p->is_per_rank;
+    return (struct identity){
+        {is_of_rows ? p->call : 0, is_of_rows ? p->portion : 0, p->place, p->elements, is_settled ? 0 : p->stats.hash}};
+}
+
+static int by_identity(const void *left, const void *right, void *is_of_rows)
+{
+    struct identity a = identity_of(left, *(bool *)is_of_rows), b = identity_of(right, *(bool *)is_of_rows);
+    for (size_t i = 0; i < rd_countof(a.numbers); i++)
+        if (a.numbers[i] != b.numbers[i])
+            return a.numbers[i] < b.numbers[i] ? -1 : 1;
+    return 0;
+}
+
+static bool is_worse(const struct rd_piece *a, const struct rd_piece *b)
+{
+    return a->stats.finite != b->stats.finite ? a->stats.finite < b->stats.finite : a->stats.l2 > b->stats.l2;
+}
+
+/* The worst replica stands for them all, with the extremes of them all, so that a fault on one rank shows. */
+static void take_replica(struct rd_piece *kept, const struct rd_piece *replica)
+{
+    struct rd_stats both = {0};
+    rd_stats_add(&both, &kept->stats, RD_F64);
+    rd_stats_add(&both, &replica->stats, RD_F64);
+    if (is_worse(replica, kept))
+        *kept = *replica;
+    kept->stats.min = both.min;
+    kept->stats.max = both.max;
+}
+
+static size_t drop_replicas(struct rd_combined *combined, struct rd_piece *pieces, size_t count, bool is_of_rows)
+{
+    if (pieces[0].rank == pieces[count - 1].rank)
+        return count;
+    qsort_r(pieces, count, sizeof(*pieces), by_identity, &is_of_rows);
+    size_t kept = 1;
+    for (size_t i = 1; i < count; i++) {
+        if (by_identity(&pieces[kept - 1], &pieces[i], &is_of_rows) != 0) {
+            pieces[kept++] = pieces[i];
+        } else if (pieces[kept - 1].stats.hash != pieces[i].stats.hash) {
+            combined->replicas_differ = true;
+            take_replica(&pieces[kept - 1], &pieces[i]);
+        }
+    }
+    return kept;
+}
+
+/* Sums */
+
+static void add_up(struct rd_combined *combined, const struct rd_piece *pieces, size_t count)
+{
+    struct rd_stats *total = &combined->stats;
+    for (const struct rd_piece *p = pieces; p < pieces + count; p++) {
+        struct rd_stats stats = p->stats;
+        stats.mean *= p->factor;
+        rd_stats_add(total, &stats, RD_F64);
+        combined->is_sum |= p->is_term;
+    }
+    total->mean = count == 1 ? pieces->stats.mean * pieces->factor : total->mean / (double)rd_max(total->finite, 1U);
+}
+
+static void merge_histograms(struct rd_histogram *total, const struct rd_piece *pieces, size_t count,
+                             const uint64_t *bins)
+{
+    for (const struct rd_piece *p = pieces; p < pieces + count; p++)
+        if (!p->has_histogram || p->is_term)
+            return;
+    for (const struct rd_piece *p = pieces; p < pieces + count; p++)
+        for (uint32_t bin = p->first_bin; bin < p->end_bin; bin++)
+            rd_histogram_count(total, bin, bins[p->bins_at + bin - p->first_bin]);
+}
+
+static double mean_of_all_values(const struct rd_stats *s)
+{
+    if (s->nan || (s->pos_inf && s->neg_inf))
+        return NAN;
+    if (s->pos_inf || s->neg_inf)
+        return s->pos_inf ? INFINITY : -INFINITY;
+    return s->mean;
+}
+
+static bool lacks_elements(const struct rd_piece *pieces, size_t count)
+{
+    uint64_t elements = 0;
+    for (size_t i = 0; i < count; i++)
+        elements += pieces[i].elements;
+    return elements < pieces[count - 1].whole_elements;
+}
+
+void rd_combine(struct rd_combined *combined, uint32_t kind, struct rd_piece *pieces, size_t count,
+                const uint64_t *bins)
+{
+    *combined = (struct rd_combined){.stats.numeric = 1};
+    bool is_of_rows = rd_kind_of_rows(kind);
+    bool is_norm_of_shards = false;
+    count = drop_placeholders(pieces, count);
+    count = drop_earlier_attempts(pieces, count);
+    if (!is_of_rows) {
+        count = keep_last_of_each_rank(pieces, count);
+        is_norm_of_shards = kind == RD_KIND_GRAD_NORM && pieces->is_per_rank;
+        combined->lacks_shard = is_norm_of_shards && count < pieces->world_size;
+    }
+    if (kind != RD_KIND_LOSS) /* Copies do not move a mean, and two ranks' own losses may well be equal. */
+        count = drop_replicas(combined, pieces, count, is_of_rows);
+    if (!is_of_rows)
+        combined->lacks_shard |= lacks_elements(pieces, count);
+    add_up(combined, pieces, count);
+    merge_histograms(&combined->histogram, pieces, count, bins);
+    combined->value = mean_of_all_values(&combined->stats);
+    if (is_norm_of_shards && isfinite(combined->value))
+        combined->value = combined->stats.l2;
+}
