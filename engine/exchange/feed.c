@@ -28,6 +28,10 @@ static int pass_tensor(void *arg, const struct rd_tap_entry *tap, uint32_t phase
 {
     struct rd_feed *f = arg;
     f->lacking_shards += combined->lacks_shard;
+    if (tap->kind == RD_KIND_PARAM_GRAD)
+        f->most_gradient_copies = rd_max(f->most_gradient_copies, combined->copies);
+    if (combined->is_norm_of_shards && (!f->least_norm_copies || combined->copies < f->least_norm_copies))
+        f->least_norm_copies = combined->copies;
     bool is_of_weight = rd_kind_of_parameter(tap->kind) || tap->kind == RD_KIND_UPDATED_PARAM;
     if (combined->replicas_differ && is_of_weight && !*f->first_unequal.message)
         rd_format(&f->first_unequal, "%s (%s)", rd_quote(tap->name).text, rd_kind_text(tap->kind));
@@ -81,6 +85,9 @@ int rd_feed_caveats(struct rd_feed *f, char **json)
     if (f->timeline.without_numbers)
         rd_say(sentences, "%" PRIu64 " records have no statistics to send (see `ringdump stats`).",
                f->timeline.without_numbers);
+    if (f->least_norm_copies && f->most_gradient_copies > f->least_norm_copies)
+        rd_say(sentences, "The grad_norm is too high, since some weights are whole on several ranks, and count in the "
+                          "norm of each. Their own param_grad counts once.");
     if (*f->first_unequal.message)
         rd_say(sentences,
                "The ranks differ in %s, and no place says that it is cut. The replica with the largest norm stands for "

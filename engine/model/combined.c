@@ -138,23 +138,39 @@ static size_t drop_replicas(struct rd_combined *combined, struct rd_piece *piece
 
 /* Sums */
 
-static void add_up(struct rd_combined *combined, const struct rd_piece *pieces, size_t count)
+static struct rd_stats add_up(const struct rd_piece *pieces, size_t count)
 {
-    struct rd_stats *total = &combined->stats;
+    struct rd_stats total = {.numeric = 1};
     for (const struct rd_piece *p = pieces; p < pieces + count; p++) {
         struct rd_stats stats = p->stats;
         stats.mean *= p->factor;
-        rd_stats_add(total, &stats, RD_F64);
-        combined->is_sum |= p->is_term;
+        rd_stats_add(&total, &stats, RD_F64);
     }
-    total->mean = count == 1 ? pieces->stats.mean * pieces->factor : total->mean / (double)rd_max(total->finite, 1U);
+    total.mean = count == 1 ? pieces->stats.mean * pieces->factor : total.mean / (double)rd_max(total.finite, 1U);
+    return total;
+}
+
+static bool has_term(const struct rd_piece *pieces, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pieces[i].is_term)
+            return true;
+    return false;
+}
+
+static uint64_t count_elements(const struct rd_piece *pieces, size_t count)
+{
+    uint64_t elements = 0;
+    for (size_t i = 0; i < count; i++)
+        elements += pieces[i].elements;
+    return elements;
 }
 
 static void merge_histograms(struct rd_histogram *total, const struct rd_piece *pieces, size_t count,
                              const uint64_t *bins)
 {
     for (const struct rd_piece *p = pieces; p < pieces + count; p++)
-        if (!p->has_histogram || p->is_term)
+        if (!p->has_histogram)
             return;
     for (const struct rd_piece *p = pieces; p < pieces + count; p++)
         for (uint32_t bin = p->first_bin; bin < p->end_bin; bin++)
@@ -170,34 +186,47 @@ static double mean_of_all_values(const struct rd_stats *s)
     return s->mean;
 }
 
-static bool lacks_elements(const struct rd_piece *pieces, size_t count)
+/* A tensor of the batch's rows has a part in each call. */
+static size_t combine_rows(struct rd_combined *combined, struct rd_piece *pieces, size_t count)
 {
-    uint64_t elements = 0;
-    for (size_t i = 0; i < count; i++)
-        elements += pieces[i].elements;
-    return elements < pieces[count - 1].whole_elements;
+    struct rd_stats with_copies = add_up(pieces, count);
+    count = drop_replicas(combined, pieces, count, true);
+    combined->stats = add_up(pieces, count);
+    /* Copies do not move a mean, and two ranks' own numbers, such as their losses, may well be equal. */
+    if (!combined->replicas_differ && (!pieces->place || pieces->elements == 1))
+        combined->stats.mean = with_copies.mean;
+    return count;
+}
+
+/* Any other tensor is a state, and a rank's later record replaces its earlier. */
+static size_t combine_states(struct rd_combined *combined, uint32_t kind, struct rd_piece *pieces, size_t count)
+{
+    count = keep_last_of_each_rank(pieces, count);
+    combined->is_norm_of_shards = kind == RD_KIND_GRAD_NORM && pieces->is_per_rank;
+    combined->lacks_shard = combined->is_norm_of_shards && count < pieces->world_size;
+    uint64_t with_copies = count_elements(pieces, count);
+    count = drop_replicas(combined, pieces, count, false);
+    uint64_t elements = count_elements(pieces, count);
+    combined->copies = elements ? with_copies / elements : 0;
+    combined->lacks_shard |= elements < pieces[count - 1].whole_elements;
+    combined->stats = add_up(pieces, count);
+    return count;
 }
 
 void rd_combine(struct rd_combined *combined, uint32_t kind, struct rd_piece *pieces, size_t count,
                 const uint64_t *bins)
 {
-    *combined = (struct rd_combined){.stats.numeric = 1};
-    bool is_of_rows = rd_kind_of_rows(kind);
-    bool is_norm_of_shards = false;
+    *combined = (struct rd_combined){0};
     count = drop_placeholders(pieces, count);
     count = drop_earlier_attempts(pieces, count);
-    if (!is_of_rows) {
-        count = keep_last_of_each_rank(pieces, count);
-        is_norm_of_shards = kind == RD_KIND_GRAD_NORM && pieces->is_per_rank;
-        combined->lacks_shard = is_norm_of_shards && count < pieces->world_size;
-    }
-    if (kind != RD_KIND_LOSS) /* Copies do not move a mean, and two ranks' own losses may well be equal. */
-        count = drop_replicas(combined, pieces, count, is_of_rows);
-    if (!is_of_rows)
-        combined->lacks_shard |= lacks_elements(pieces, count);
-    add_up(combined, pieces, count);
-    merge_histograms(&combined->histogram, pieces, count, bins);
+    if (rd_kind_of_rows(kind))
+        count = combine_rows(combined, pieces, count);
+    else
+        count = combine_states(combined, kind, pieces, count);
+    combined->is_sum = has_term(pieces, count);
+    if (!combined->is_sum)
+        merge_histograms(&combined->histogram, pieces, count, bins);
     combined->value = mean_of_all_values(&combined->stats);
-    if (is_norm_of_shards && isfinite(combined->value))
+    if (combined->is_norm_of_shards && isfinite(combined->value))
         combined->value = combined->stats.l2;
 }

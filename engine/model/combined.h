@@ -36,7 +36,8 @@ struct rd_combined {
     double value;          /* For a kind that is one number about the job. It may be a NaN or an infinity. */
     bool is_sum;           /* Of terms. Only its mean is known, and whether any term is not finite. */
     bool lacks_shard;      /* So its norm, its count of zeros and its value would be too low. */
-    bool replicas_differ;
+    bool replicas_differ, is_norm_of_shards;
+    uint64_t copies;               /* How many ranks have each element. It is 0 for a tensor of rows. */
     struct rd_histogram histogram; /* It is empty unless it is known. Its `largest` is not filled. */
 };
 

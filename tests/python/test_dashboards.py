@@ -140,6 +140,7 @@ def test_the_numbers_about_the_job():
     def dump(d, rank):
         for loss in ([2, 3], [2, 3], [5, 9])[rank]:
             d.dump("loss", f32(loss), kind="loss")
+        d.dump("own", f32((1, 1, 4)[rank]))
         d.dump("rate", 0.125, kind="rate")
         d.dump("grad_norm", f32(50), kind="grad_norm", attributes={"partial": "not reduced between ranks yet"})
         d.dump("grad_norm", f32((2, 3, 6)[rank]), kind="grad_norm", attributes={"partial": "of this rank's shards"})
@@ -147,7 +148,25 @@ def test_the_numbers_about_the_job():
 
     values = combine(3, dump)
     assert math.isnan(values.pop("clip"))
-    assert values == {"ranks": 3, "loss": 4, "rate": 0.125, "grad_norm": 7}
+    assert values["own/tensor/mean"] == 2
+    assert {tag: value for tag, value in values.items() if "/" not in tag} == {
+        "ranks": 3,
+        "loss": 4,
+        "rate": 0.125,
+        "grad_norm": 7,
+    }
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_a_norm_that_counts_a_weight_on_each_rank_draws_a_warning(is_cut):
+    def dump(d, rank):
+        d.dump("w", ringdump.place(f32(1), (2,), start=rank % 2) if is_cut else f32(1), kind="param_grad")
+        d.dump("grad_norm", f32(3 + rank % 2), kind="grad_norm", attributes={"partial": "of this rank's shards"})
+
+    write_ranks(4, dump)
+    summary = ringdump.export("run", "board", format="tensorboard")["summary"]
+    assert read_board()["grad_norm"] == [(0, 5)]
+    assert ("too high" in summary[-1]) != is_cut
 
 
 def test_the_rows_of_a_data_parallel_job_add_up_even_where_they_are_equal():
