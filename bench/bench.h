@@ -26,6 +26,7 @@ void bench_disk(const struct bench *b);
 void bench_null_sink(const struct bench *b);
 void bench_sustained(const struct bench *b);
 void bench_digests(const struct bench *b);
+void bench_histograms(const struct bench *b);
 void bench_ring(const struct bench *b);
 void bench_snapshot(const struct bench *b);
 void bench_memory(const struct bench *b);

@@ -104,6 +104,7 @@ void bench_digests(const struct bench *b)
     struct source host = {.memory = random_floats(SOURCE_BYTES)};
     open_device(&host.gear, RD_DEVICE_HOST);
     compare_threads(b, &host);
+    bench_histograms(b);
 
     struct source device;
     if (gear_open(&device.gear, b->device > RD_DEVICE_HOST ? (uint32_t)b->device : RD_DEVICE_OPENCL, &bench_error)) {

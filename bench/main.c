@@ -29,6 +29,7 @@ static const struct {
     {.name = "null", .run = bench_null_sink},
     {.name = "sustained", .run = bench_sustained},
     {.name = "digests", .run = bench_digests, .in_all = true},
+    {.name = "histograms", .run = bench_histograms},
     {.name = "ring", .run = bench_ring, .in_all = true},
     {.name = "snapshot", .run = bench_snapshot, .in_all = true},
     {.name = "memory", .run = bench_memory, .in_all = true},

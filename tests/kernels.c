@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stats/stats.h"
+#include "stats/histogram.h"
 
 static const struct rd_kernels *kernels;
 static int faults;
@@ -166,6 +166,30 @@ static void add_to_reference(struct reference *r, long double x)
     }
 }
 
+static int reference_bin(long double x)
+{
+    int exponent;
+    bool is_power_of_two = fabsl(frexpl(x, &exponent)) == 0.5L;
+    return rd_min(rd_max(exponent - is_power_of_two - RD_HISTOGRAM_LOWEST, 0), RD_HISTOGRAM_BINS - 1);
+}
+
+static void compare_histogram(uint32_t dtype, const unsigned char *data, size_t nbytes, size_t split)
+{
+    uint64_t expected[RD_HISTOGRAM_BINS] = {0};
+    for (size_t at = 0; at < nbytes; at += rd_dtype_bytes(dtype)) {
+        long double x = decode(dtype, data + at);
+        if (isfinite(x) && x != 0)
+            expected[reference_bin(x)]++;
+    }
+    struct rd_histogram histogram;
+    memset(&histogram, 0xee, sizeof(histogram));
+    rd_histogram_begin(&histogram);
+    rd_histogram_add(&histogram, kernels, dtype, data, split);
+    rd_histogram_add(&histogram, kernels, dtype, data + split, nbytes - split);
+    for (int bin = 0; bin < RD_HISTOGRAM_BINS; bin++)
+        expect_equal(rd_histogram_sum(&histogram, bin, bin + 1), expected[bin]);
+}
+
 static void compare(const char *name, uint32_t dtype, const unsigned char *data, size_t count)
 {
     subject = (struct subject){.name = name, .dtype = dtype, .number = count};
@@ -175,6 +199,8 @@ static void compare(const char *name, uint32_t dtype, const unsigned char *data,
     struct rd_stats s = scan(dtype, data, nbytes, split);
     expect_equal(s.hash, reference_hash(data, nbytes));
     expect_equal(s.numeric, rd_dtype_numeric(dtype));
+    if (rd_is_float(dtype))
+        compare_histogram(dtype, data, nbytes, split);
 
     struct reference r = {.min = INFINITY, .max = -INFINITY};
     for (size_t i = 0; i < count && s.numeric; i++)
@@ -428,6 +454,32 @@ static void the_hashes_are_the_specified_ones(void)
     }
 }
 
+/* Exponents from a range of any width and place, with a few outside it, take every mix of windows and single keys. */
+static void histograms_hold_for_any_spread(void)
+{
+    static unsigned char data[40000 * 8];
+    static const struct {
+        uint32_t dtype;
+        int mantissa_bits;
+    } formats[] = {{RD_F64, 52}, {RD_F32, 23}, {RD_BF16, 7}, {RD_F16, 10}, {RD_F8_E5M2, 2}, {RD_F8_E8M0, 0}};
+    for (size_t trial = 0; trial < 180; trial++) {
+        uint32_t dtype = formats[trial % rd_countof(formats)].dtype;
+        int mantissa_bits = formats[trial % rd_countof(formats)].mantissa_bits;
+        size_t size = rd_dtype_bytes(dtype), count = next_random() % (trial % 5 ? 3000 : 40000);
+        uint64_t width = 1 + next_random() % 40;
+        uint64_t lowest = trial % 4 ? next_random() % 300 + (dtype == RD_F64 ? 860 : 0) : -(width / 2);
+        for (size_t i = 0; i < count; i++) {
+            uint64_t mantissa = next_random() % 8 ? next_random() & (((uint64_t)1 << mantissa_bits) - 1) : 0;
+            uint64_t bits = (lowest + next_random() % width) << mantissa_bits | mantissa;
+            if (next_random() % 1000 == 0)
+                bits = next_random();
+            memcpy(data + i * size, &bits, size);
+        }
+        subject = (struct subject){.name = "a range of exponents", .dtype = dtype, .number = count};
+        compare_histogram(dtype, data, count * size, 0);
+    }
+}
+
 static void copies_are_exact(void)
 {
     unsigned char from[1024], to[1024 + 1];
@@ -480,6 +532,7 @@ int main(int argc, char **argv)
                                    small_terms_are_not_lost_after_a_large_one,
                                    the_address_does_not_change_a_result,
                                    the_hashes_are_the_specified_ones,
+                                   histograms_hold_for_any_spread,
                                    copies_are_exact,
                                    the_mean_holds_over_a_billion_elements};
     bool quick = argc > 1;

@@ -43,8 +43,12 @@ uint32_t rd_histogram_bin(uint32_t dtype, const void *element)
 void rd_histogram_add(struct rd_histogram *histogram, const struct rd_kernels *kernels, uint32_t dtype,
                       const void *data, size_t nbytes)
 {
-    for (size_t at = 0; at < nbytes; at += rd_dtype_bytes(dtype)) {
-        uint32_t bin = rd_histogram_bin(dtype, (const char *)data + at);
+    const unsigned char *bytes = data;
+    size_t at = 0;
+    for (size_t taken = 1; at < nbytes && taken; at += taken)
+        taken = kernels->count(histogram, dtype, bytes + at, nbytes - at);
+    for (; at < nbytes; at += rd_dtype_bytes(dtype)) {
+        uint32_t bin = rd_histogram_bin(dtype, bytes + at);
         rd_histogram_count(histogram, bin, bin < RD_HISTOGRAM_BINS);
     }
 }

@@ -6,6 +6,7 @@
 #endif
 
 #include "stats/e8m0.h"
+#include "stats/exponents.h"
 #include "stats/floats.h"
 #include "stats/fp8.h"
 #include "stats/integers.h"
@@ -72,4 +73,4 @@ static uint64_t checksum(const void *data, size_t nbytes)
 
 #include "stats/gaps.h"
 
-const struct rd_kernels KERNELS = {KERNELS_NAME, checksum, scan, stream, widen, gap, spread};
+const struct rd_kernels KERNELS = {KERNELS_NAME, checksum, scan, count_exponents, stream, widen, gap, spread};

@@ -28,6 +28,19 @@ typedef vu64 counter; /* Each lane has its own count, of N bits. */
 #define keep_in_memory(variable) ((void)0)
 #endif
 
+#ifndef lanes_up_to
+/* A bit for each lane that is at most `limit`. */
+INLINE uint64_t lanes_up_to(vu8 x, uint8_t limit)
+{
+    uint64_t lanes = 0;
+    if (!any(x <= limit))
+        return 0;
+    for (int i = 0; i < VECTOR_BYTES; i++)
+        lanes |= (uint64_t)(x[i] <= limit) << i;
+    return lanes;
+}
+#endif
+
 INLINE void widen_f32(vf32 x, vf64 wide[2])
 {
     keep_in_memory(x);

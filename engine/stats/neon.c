@@ -21,6 +21,7 @@
 #define any(a) (vmaxvq_u32((uint32x4_t)(a)) != 0)
 #define load_f16_as_f32(data) ((vf32)vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(data))))
 #define load_f32_as_f64(data) ((vf64)vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8(data))))
+#define look_up_16(table, x) ((vu8)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)(x)))
 
 INLINE vi32 multiply_add_pairs(vi16 a, vi16 b)
 {

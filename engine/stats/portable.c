@@ -36,6 +36,14 @@ INLINE vf64 load_f32_as_f64(const unsigned char *data)
     return (vf64){pair[0], pair[1]};
 }
 
+INLINE vu8 look_up_16(const uint8_t table[16], vu8 x)
+{
+    vu8 found = {0};
+    for (uint8_t i = 0; i < 16; i++)
+        found |= (vu8)(x == i) & table[i];
+    return found;
+}
+
 /* The sum wraps, as it does in the processors' own instructions. */
 INLINE vi32 multiply_add_pairs(vi16 a, vi16 b)
 {
