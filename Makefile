@@ -28,7 +28,7 @@ LINK = $(BRIEF)$(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(ALLOCATOR) $(LI
 KERNELS_x86_64 := avx512_bf16 avx512 avx2
 KERNELS_aarch64 := neon
 FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512
-FLAGS_avx512_bf16 := $(FLAGS_avx512) -mavx512bf16 -mavx512vbmi
+FLAGS_avx512_bf16 := $(FLAGS_avx512) -mavx512bf16 -mavx512vbmi -mavx512bitalg -mgfni
 FLAGS_avx2 := -mavx2 -mfma -mf16c
 ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c engine/*/*/*.c)) \
 	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))

@@ -1,4 +1,5 @@
-/* The kernels for AVX-512 with BF16 and VBMI. One instruction sums bf16 values, and fp8 becomes bf16 by a table. */
+/* The kernels for AVX-512 with BF16, VBMI, BITALG and GFNI. One instruction sums bf16 values, and fp8 becomes bf16 by a
+ * table. */
 #include "stats/avx512.h"
 
 #define HAS_BF16_DOT
@@ -8,6 +9,8 @@
 #define look_up(table, x) ((vi8)_mm512_permutex2var_epi8((VECTOR)(table)[0], (VECTOR)(x), (VECTOR)(table)[1]))
 #define interleave_low(a, b) ((vi16)_mm512_unpacklo_epi8((VECTOR)(a), (VECTOR)(b)))
 #define interleave_high(a, b) ((vi16)_mm512_unpackhi_epi8((VECTOR)(a), (VECTOR)(b)))
+#define count_places(x) \
+    ((vu8)_mm512_popcnt_epi8(_mm512_gf2p8affine_epi64_epi8((VECTOR)((vu64){0} + 0x8040201008040201u), (VECTOR)(x), 0)))
 
 #define KERNELS rd_kernels_avx512_bf16
 #define KERNELS_NAME "AVX-512 BF16"

@@ -9,14 +9,14 @@
 #include "stats/keys.h"
 #include "stats/window.h"
 
-#define BLOCK_VECTORS ((size_t)224) /* It is whole rounds, and no lane's count of 8 bits overflows. */
+#define BLOCK_VECTORS ((size_t)MAX_ROUNDS * ROUND_VECTORS)
 
 struct block {
     const unsigned char *data;
     uint32_t dtype;
-    size_t vectors; /* Of keys. The rest of their last round is KEY_NONE. */
+    size_t vectors; /* Of keys. */
     size_t left;    /* How many keys are still to be counted, */
-    uint8_t top;    /* and the highest of them. */
+    uint8_t top;    /* and a key that none of them is above. */
     vu8 keys[BLOCK_VECTORS];
 };
 
@@ -37,8 +37,6 @@ INLINE void make_keys_as(struct block *b, uint32_t dtype, size_t element_bytes)
         none = count_equal(8, none, keys, KEY_NONE);
         b->keys[i] = (vu8)keys;
     }
-    for (size_t i = vectors; i % ROUND_VECTORS; i++)
-        b->keys[i] = (vu8){0};
     b->left = vectors * VECTOR_BYTES - count_total(8, none);
     b->top = highest_u8(top);
 }
@@ -98,6 +96,15 @@ static void count_one_by_one(struct rd_histogram *histogram, const struct block 
     }
 }
 
+/* The result means nothing if no key is below. Those that are wrap around, and become the highest. */
+static uint8_t highest_key_below(const struct block *b, uint8_t limit)
+{
+    vi8 highest = {0};
+    for (size_t i = 0; i < b->vectors; i++)
+        highest = max_u8(highest, (vi8)(b->keys[i] - limit));
+    return (uint8_t)(highest_u8(highest) + limit);
+}
+
 static size_t count_infinities(const struct block *b)
 {
     counter count = {0};
@@ -114,35 +121,16 @@ static size_t count_infinities(const struct block *b)
 /* A mask has many of these, as -inf or as the lowest finite number. In f16 they are all infinities. */
 static void count_huge(struct rd_histogram *histogram, struct block *b)
 {
-    vi8 top = {0};
     counter huge = {0};
-    for (size_t i = 0; i < b->vectors; i++) {
-        vi8 wrapped = (vi8)(b->keys[i] + 1);
-        huge = count_equal(8, huge, wrapped, 0);
-        top = max_u8(top, wrapped);
-    }
+    for (size_t i = 0; i < b->vectors; i++)
+        huge = count_equal(8, huge, (vi8)b->keys[i], (int8_t)KEY_HUGE);
     size_t count = count_total(8, huge);
     if (b->dtype == RD_F64)
         count_one_by_one(histogram, b, KEY_HUGE, KEY_HUGE, count);
     else if (b->dtype != RD_F16) /* Another thread may be changing the values. */
         rd_histogram_count(histogram, bin_of_key(KEY_HUGE), count - rd_min(count_infinities(b), count));
     b->left -= count;
-    b->top = (uint8_t)(highest_u8(top) - 1);
-}
-
-static void count_top_window(struct rd_histogram *histogram, struct block *b)
-{
-    uint32_t first = (uint32_t)rd_max(b->top + 1 - WINDOW_KEYS, KEY_TINY + 1), end = b->top + 1u;
-    uint32_t counts[WINDOW_KEYS];
-    b->top = count_window(b->keys, b->vectors, (uint8_t)first, counts);
-    rd_histogram_cover(histogram, bin_of_key(first), bin_of_key(end));
-    uint64_t *bins = histogram->counts + bin_of_key(first);
-    size_t counted = 0;
-    for (uint32_t i = 0; i < end - first; i++) {
-        bins[i] += counts[i];
-        counted += counts[i];
-    }
-    b->left -= counted;
+    b->top = highest_key_below(b, KEY_HUGE);
 }
 
 /* One key alone takes about as long as a window takes for 8 vectors, and a window has a fixed cost too. */
@@ -151,22 +139,52 @@ INLINE bool is_worth_a_window(const struct block *b)
     return b->top > KEY_TINY && b->left > b->vectors / 8 + 8;
 }
 
-static size_t count_exponents(struct rd_histogram *histogram, uint32_t dtype, const unsigned char *data, size_t nbytes)
+static void count_top_window(struct rd_histogram *histogram, struct block *b)
 {
-    size_t group_bytes = (size_t)VECTOR_BYTES * rd_dtype_bytes(dtype);
+    uint32_t first = (uint32_t)rd_max(b->top + 1 - WINDOW_KEYS, KEY_TINY + 1), end = b->top + 1u;
+    uint32_t counts[WINDOW_KEYS];
+    count_window(b->keys, b->vectors, (uint8_t)first, counts);
+    rd_histogram_cover(histogram, bin_of_key(first), bin_of_key(end));
+    uint64_t *bins = histogram->counts + bin_of_key(first);
+    size_t counted = 0;
+    for (uint32_t i = 0; i < end - first; i++) {
+        bins[i] += counts[i];
+        counted += counts[i];
+    }
+    b->left -= counted;
+    b->top = (uint8_t)(first - 1);
+    if (!counts[0] && is_worth_a_window(b)) /* There may be a wide gap. */
+        b->top = highest_key_below(b, (uint8_t)first);
+}
+
+static void count_block(struct rd_histogram *histogram, uint32_t dtype, const unsigned char *data, size_t vectors)
+{
     struct block b;
     b.data = data;
     b.dtype = dtype;
-    b.vectors = rd_min(nbytes >> __builtin_ctzll(group_bytes), BLOCK_VECTORS);
-    if (!b.vectors)
-        return 0;
+    b.vectors = vectors;
     make_keys(&b);
     if (b.top == KEY_HUGE)
         count_huge(histogram, &b);
     while (is_worth_a_window(&b))
         count_top_window(histogram, &b);
     count_one_by_one(histogram, &b, KEY_TINY, b.top, b.left);
-    return b.vectors * group_bytes;
+}
+
+static void count_exponents(struct rd_histogram *histogram, uint32_t dtype, const unsigned char *data, size_t nbytes)
+{
+    int shift = __builtin_ctz(VECTOR_BYTES * rd_dtype_bytes(dtype)); /* From vectors of keys to bytes of values. */
+    for (size_t vectors; (vectors = rd_min(nbytes >> shift, BLOCK_VECTORS));) {
+        count_block(histogram, dtype, data, vectors);
+        data += vectors << shift;
+        nbytes -= vectors << shift;
+    }
+    if (!nbytes)
+        return;
+    unsigned char padded[VECTOR_BYTES * sizeof(double)];
+    memcpy(padded, data, nbytes);
+    memset(padded + nbytes, dtype == RD_F8_E8M0 ? 0xff : 0, ((size_t)1 << shift) - nbytes); /* NaNs or zeros. */
+    count_block(histogram, dtype, padded, 1);
 }
 
 #endif

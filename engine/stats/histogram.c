@@ -4,6 +4,7 @@
 
 /* So much stays in the L2 cache between two passes. */
 #define CACHED_BYTES ((size_t)256 * 1024)
+#define FEW_ELEMENTS 8 /* So many are quicker one by one. */
 
 /* These work on bits, since the job may have told its processor to take subnormal numbers for zeros. */
 
@@ -43,12 +44,12 @@ uint32_t rd_histogram_bin(uint32_t dtype, const void *element)
 void rd_histogram_add(struct rd_histogram *histogram, const struct rd_kernels *kernels, uint32_t dtype,
                       const void *data, size_t nbytes)
 {
-    const unsigned char *bytes = data;
-    size_t at = 0;
-    for (size_t taken = 1; at < nbytes && taken; at += taken)
-        taken = kernels->count(histogram, dtype, bytes + at, nbytes - at);
-    for (; at < nbytes; at += rd_dtype_bytes(dtype)) {
-        uint32_t bin = rd_histogram_bin(dtype, bytes + at);
+    if (nbytes > (size_t)FEW_ELEMENTS * rd_dtype_bytes(dtype)) {
+        kernels->count(histogram, dtype, data, nbytes);
+        return;
+    }
+    for (size_t at = 0; at < nbytes; at += rd_dtype_bytes(dtype)) {
+        uint32_t bin = rd_histogram_bin(dtype, (const char *)data + at);
         rd_histogram_count(histogram, bin, bin < RD_HISTOGRAM_BINS);
     }
 }

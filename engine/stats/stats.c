@@ -10,13 +10,21 @@ extern const struct rd_kernels rd_kernels_neon, rd_kernels_portable;
 
 const struct rd_stats rd_no_stats;
 
+#if defined(__x86_64__)
+static bool has_bf16_set(void)
+{
+    return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi") &&
+           __builtin_cpu_supports("avx512bitalg") && __builtin_cpu_supports("gfni");
+}
+#endif
+
 const struct rd_kernels *const *rd_kernels_available(void)
 {
 #if defined(__x86_64__)
     static const struct rd_kernels *const sets[] = {&rd_kernels_avx512_bf16, &rd_kernels_avx512, &rd_kernels_avx2,
                                                     &rd_kernels_portable, NULL};
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return sets + (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi") ? 0 : 1);
+        return sets + (has_bf16_set() ? 0 : 1);
     return sets + (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 2 : 3);
 #elif defined(__aarch64__)
     static const struct rd_kernels *const sets[] = {&rd_kernels_neon, &rd_kernels_portable, NULL};

@@ -42,8 +42,8 @@ struct rd_kernels {
     uint64_t (*checksum)(const void *data, size_t nbytes); /* XXH3, 64 bits. */
     /* Add a prefix of the data, at a word boundary and of at most 1 MiB. Returns its length, which may be 0. */
     size_t (*scan)(struct rd_tally *tally, const unsigned char *data, size_t nbytes);
-    /* Count a prefix of some floats in a histogram. Returns its length, which may be 0. */
-    size_t (*count)(struct rd_histogram *histogram, uint32_t dtype, const unsigned char *data, size_t nbytes);
+    /* Count whole floats in a histogram. */
+    void (*count)(struct rd_histogram *histogram, uint32_t dtype, const unsigned char *data, size_t nbytes);
     /* Copy past the cache, for bytes that this core will not read again. Ordered like plain stores. */
     void (*stream)(void *to, const void *from, size_t nbytes);
 

@@ -9,16 +9,35 @@
 
 #define WINDOW_KEYS 16
 #define ROUND_VECTORS 16
+#define MAX_ROUNDS 15 /* Then no count overflows its lane. */
 
 #ifndef majority
 #define majority(a, b, c) (((a) & (b)) | (((a) ^ (b)) & (c)))
 #define parity(a, b, c) ((a) ^ (b) ^ (c))
 #endif
 
-/* The counts of eight keys. Each bit of a lane has a number of four binary digits, and `sixteens` has the rest. */
+#ifndef count_places
+INLINE vu64 swap_bits(vu64 x, uint64_t mask, int distance)
+{
+    vu64 differences = (x ^ x >> distance) & mask;
+    return x ^ differences ^ differences << distance;
+}
+
+/* Byte i of each word says how many of that word's bytes have bit i set. It is a transpose, and a count of ones. */
+INLINE vu8 count_places(vu8 x)
+{
+    static const uint8_t ones[16] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
+    vu64 words = swap_bits((vu64)x, 0x00aa00aa00aa00aa, 7);
+    words = swap_bits(words, 0x0000cccc0000cccc, 14);
+    vu8 places = (vu8)swap_bits(words, 0x00000000f0f0f0f0, 28);
+    return look_up_16(ones, places & 15) + look_up_16(ones, places >> 4);
+}
+#endif
+
+/* The counts of eight keys. Each bit of a lane has a number of four binary digits. */
 struct adder {
     vu8 digits[4];
-    counter sixteens[8];
+    vu8 sixteens, ones; /* As count_places gives them. The ones are of the vectors after the last round. */
 };
 
 /* One vector for each half of the window. */
@@ -29,14 +48,12 @@ struct bits {
 struct window {
     struct adder adders[2];
     vu8 first;
-    vi8 highest_offset;
 };
 
 INLINE struct bits bits_of_keys(struct window *w, vu8 keys)
 {
     static const uint8_t tables[2][16] = {{1, 2, 4, 8, 16, 32, 64, 128}, {[8] = 1, 2, 4, 8, 16, 32, 64, 128}};
     vu8 offsets = keys - w->first;
-    w->highest_offset = max_u8(w->highest_offset, (vi8)offsets);
     return (struct bits){{look_up_16(tables[0], offsets), look_up_16(tables[1], offsets)}};
 }
 
@@ -77,35 +94,40 @@ INLINE struct bits add_16(struct window *w, const vu8 *keys)
     return add_to_digit(w, 3, first, add_8(w, keys + 8));
 }
 
-INLINE counter count_bit(counter count, vu8 x, int bit)
+/* The totals are summed in fields of 16 bits. */
+INLINE void adder_end(const struct adder *adder, uint32_t counts[8])
 {
-    return count_clear(8, count, (vi8)~x, (int8_t)(1 << bit));
-}
-
-INLINE uint32_t adder_total(const struct adder *adder, int bit)
-{
-    uint32_t total = (uint32_t)count_total(8, adder->sixteens[bit]);
+    vu8 ones = {0};
     for (int place = 3; place >= 0; place--)
-        total = 2 * total + (uint32_t)count_total(8, count_bit((counter){0}, adder->digits[place], bit));
-    return total;
+        ones = ones + ones + count_places(adder->digits[place]);
+    ones += adder->ones;
+    uint64_t even = total_u64((vu64)(((vu16)ones & 0xff) + ((vu16)adder->sixteens & 0xff) * 16));
+    uint64_t odd = total_u64((vu64)(((vu16)ones >> 8) + ((vu16)adder->sixteens >> 8) * 16));
+    for (size_t i = 0; i < 4; i++) {
+        counts[2 * i] = (uint16_t)(even >> 16 * i);
+        counts[2 * i + 1] = (uint16_t)(odd >> 16 * i);
+    }
 }
 
-/* Count each key from `first` on, in whole rounds of vectors. Returns the highest key below `first`, if there is one. */
-static uint8_t count_window(const vu8 *keys, size_t vectors, uint8_t first, uint32_t counts[WINDOW_KEYS])
+/* Count each key from `first` on. */
+static void count_window(const vu8 *keys, size_t vectors, uint8_t first, uint32_t counts[WINDOW_KEYS])
 {
-    struct window w = {.first = (vu8){0} + first};
-    for (size_t at = 0; at < vectors; at += ROUND_VECTORS) {
+    const vu8 none = {0};
+    const struct adder empty = {{none, none, none, none}, none, none}; /* For {0}, GCC uses a string instruction. */
+    struct window w = {.adders = {empty, empty}, .first = none + first};
+    size_t at = 0;
+    for (; at + ROUND_VECTORS <= vectors; at += ROUND_VECTORS) {
         struct bits carries = add_16(&w, keys + at);
-#pragma GCC unroll 16
-        for (int key = 0; key < WINDOW_KEYS; key++) {
-            counter *count = &w.adders[key / 8].sixteens[key % 8];
-            *count = count_bit(*count, carries.halves[key / 8], key % 8);
-        }
+        for (int half = 0; half < 2; half++)
+            w.adders[half].sixteens += count_places(carries.halves[half]);
     }
-#pragma GCC unroll 16
-    for (int key = 0; key < WINDOW_KEYS; key++)
-        counts[key] = adder_total(&w.adders[key / 8], key % 8);
-    return (uint8_t)(highest_u8(w.highest_offset) + first); /* The offsets of lower keys wrap to the highest. */
+    for (; at < vectors; at++) {
+        struct bits bits = bits_of_keys(&w, keys[at]);
+        for (int half = 0; half < 2; half++)
+            w.adders[half].ones += count_places(bits.halves[half]);
+    }
+    adder_end(&w.adders[0], counts);
+    adder_end(&w.adders[1], counts + 8);
 }
 
 #endif

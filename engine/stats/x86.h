@@ -18,8 +18,9 @@
 #define swap_halves(a) ((vu64)X86(shuffle_epi32)((VECTOR)(a), 0xb1))
 #define multiply_low_halves(a, b) ((vu64)X86(mul_epu32)((VECTOR)(a), (VECTOR)(b)))
 /* Look up each byte in an array of 16. Any larger index gives 0. */
-#define look_up_16(table, x) \
-    ((vu8)X86(shuffle_epi8)(REPEAT(_mm_loadu_si128((const __m128i *)(table))), X86(adds_epu8)((VECTOR)(x), X86(set1_epi8)(0x70))))
+#define look_up_16(table, x)                                                   \
+    ((vu8)X86(shuffle_epi8)(REPEAT(_mm_loadu_si128((const __m128i *)(table))), \
+                            X86(adds_epu8)((VECTOR)(x), X86(set1_epi8)(0x70))))
 
 /* Counting is left to the scalar units, which are otherwise idle. */
 #define HAS_SCALAR_COUNTERS
