@@ -32,7 +32,7 @@ FLAGS_avx512_bf16 := $(FLAGS_avx512) -mavx512bf16 -mavx512vbmi -mavx512bitalg -m
 FLAGS_avx2 := -mavx2 -mfma -mf16c
 ENGINE := $(filter-out $(patsubst %,engine/stats/%.c,$(KERNELS_x86_64) $(KERNELS_aarch64)),$(wildcard engine/*/*.c engine/*/*/*.c)) \
 	$(patsubst %,engine/stats/%.c,$(KERNELS_$(ARCH)))
-DEVICE_KERNELS := $(patsubst %,engine/kernels/%.cl,common reading checksum statistics entries)
+DEVICE_KERNELS := $(patsubst %,engine/kernels/%.cl,common reading checksum statistics histogram entries)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 .PHONY: all library adapters deps demo bench install wheel clean ptx

@@ -85,6 +85,22 @@ static bool can_fetch_in_place(const struct rd_submission *s, bool digests)
     return (base_address + view->offset_bytes) % 16 == 0 && results_bytes <= s->request.queue->results.nbytes / 4;
 }
 
+static int find_zeros(struct rd_channel *channel, struct rd_device_queue *queue, struct rd_error *err)
+{
+    if (!queue->device->ops->has_batches)
+        return 0;
+    rd_device_queues_settle(&channel->devices, queue, &queue->zeros);
+    return queue->zeros.failure.code ? rd_fail_with(err, &queue->zeros.failure) : 0;
+}
+
+/* The histogram is made wherever the statistics are. */
+static int choose_histogram(struct rd_submission *s, struct rd_error *err)
+{
+    const struct rd_route *route = &s->request.route;
+    s->capture.wants_histogram = route->wants_histogram && route->content != RD_CONTENT_VALUES;
+    return s->capture.wants_histogram ? find_zeros(s->channel, s->request.queue, err) : 0;
+}
+
 int rd_device_work_choose(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
@@ -99,7 +115,7 @@ int rd_device_work_choose(struct rd_submission *s, struct rd_error *err)
         capture->work = s->is_relay ? RD_WORK_RELAY : RD_WORK_SUM;
         route->content = RD_CONTENT_PARTIALS;
         request->nbytes = 0;
-        return 0;
+        return choose_histogram(s, err);
     }
 
     bool digests = digests_on_device(s);
@@ -115,14 +131,17 @@ int rd_device_work_choose(struct rd_submission *s, struct rd_error *err)
         capture->work = digests ? RD_WORK_COPY_DIGEST : RD_WORK_COPY;
     }
     route->content = digests ? RD_CONTENT_DIGESTED : RD_CONTENT_VALUES;
-    return 0;
+    return choose_histogram(s, err);
 }
 
-int rd_device_work_prepare(struct rd_channel *channel, const struct rd_place *place, bool copies, struct rd_error *err)
+int rd_device_work_prepare(struct rd_channel *channel, const struct rd_place *place, bool copies, bool has_histograms,
+                           struct rd_error *err)
 {
     struct rd_device_queue *queue;
     const struct rd_memory *memory;
     int rc = find_queue(channel, place, &queue, err);
+    if (rc == 0 && has_histograms)
+        rc = find_zeros(channel, queue, err);
     if (rc < 0 || !queue->tickets || (!copies && sums_on_device(channel, queue->device)))
         return rc;
     return find_arena_memory(channel, queue, &memory, err);
@@ -169,15 +188,17 @@ static int join_batch(struct rd_submission *s, struct rd_error *err)
     struct rd_open_batch *open = s->batch;
     struct rd_batch *batch = &open->batch;
     bool fits = open->queue == s->request.queue && batch->stream == s->tensor->stream &&
-                batch->work == s->capture.work && batch->plan.count < RD_BATCH_ITEMS;
+                batch->work == s->capture.work && batch->has_histograms == s->capture.wants_histogram &&
+                batch->plan.count < RD_BATCH_ITEMS;
     if (!fits) {
         int rc = rd_batch_send(open, s->channel, err);
         if (rc < 0)
             return rc;
         open->queue = s->request.queue;
         batch->work = s->capture.work;
+        batch->has_histograms = s->capture.wants_histogram;
         batch->stream = s->tensor->stream;
-        batch->outputs = rd_device_queue_outputs(open->queue, 0);
+        batch->outputs = rd_device_queue_outputs(open->queue, 0, batch->has_histograms);
         batch->plan.count = 0;
     }
     struct rd_batch_item item = {
@@ -206,8 +227,9 @@ bool rd_reading_fits(const struct rd_submission *s)
     const struct rd_reading *reading = s->reading;
     if (!reading || reading->queue != s->request.queue || s->capture.work != RD_WORK_SUM)
         return false;
-    return reading->queue->tickets[reading->ticket].stream == s->tensor->stream && reading->dtype == s->capture.dtype &&
-           same_view(&reading->view, &s->view);
+    const struct rd_ticket *ticket = &reading->queue->tickets[reading->ticket];
+    return ticket->stream == s->tensor->stream && reading->dtype == s->capture.dtype &&
+           ticket->receipt.has_histogram == s->capture.wants_histogram && same_view(&reading->view, &s->view);
 }
 
 void rd_reading_release(struct rd_reading *reading)
@@ -261,7 +283,8 @@ void rd_device_work_measure(struct rd_submission *s, uint64_t first_byte)
     /* The lease is of the same range in the queue's results and in its scratch. */
     bool has_parts = device->ops->has_batches && capture->work != RD_WORK_COPY;
     uint64_t parts_bytes = has_parts ? groups_of(s) * sizeof(struct rd_part) : 0;
-    s->results_bytes = rd_round_up(rd_max(rd_result_bytes(extents_of(s)), parts_bytes), RD_RESULT_BYTES);
+    uint64_t result_bytes = rd_counts_offset(extents_of(s)) + (capture->wants_histogram ? RD_COUNTS_BYTES : 0);
+    s->results_bytes = rd_round_up(rd_max(result_bytes, parts_bytes), RD_RESULT_BYTES);
 }
 
 int rd_device_work_start(struct rd_submission *s, struct rd_error *err)
@@ -277,6 +300,7 @@ int rd_device_work_start(struct rd_submission *s, struct rd_error *err)
         .users = 1,
         .receipt.result = (struct rd_result *)((char *)queue->results.host + rd_lease_offset(&s->results_lease)),
         .receipt.extent_count = extents_of(s),
+        .receipt.has_histogram = capture->wants_histogram,
         .receipt.base = capture->to ? capture->to->base : s->view.base,
         .receipt.offset = capture->to ? rd_lease_offset(&request->lease) : s->view.offset_bytes,
     };
@@ -286,7 +310,7 @@ int rd_device_work_start(struct rd_submission *s, struct rd_error *err)
 
     capture->view = &s->view;
     capture->to_bytes = rd_lease_offset(&request->lease);
-    capture->outputs = rd_device_queue_outputs(queue, request->ticket);
+    capture->outputs = rd_device_queue_outputs(queue, request->ticket, capture->wants_histogram);
     capture->stream = s->tensor->stream;
     capture->receipt = &ticket->receipt;
     int rc = queue->device->ops->capture(queue->device, capture, err);

@@ -22,7 +22,8 @@ bool rd_reading_fits(const struct rd_submission *s);
 /* Any thread, until the dumper closes. */
 void rd_reading_release(struct rd_reading *reading);
 
-/* Open a device before its first dump, with the memory for snapshots if `copies` is set. */
-int rd_device_work_prepare(struct rd_channel *channel, const struct rd_place *place, bool copies, struct rd_error *err);
+/* Open a device before its first dump, with the memory for snapshots if `copies` is set, and that for histograms. */
+int rd_device_work_prepare(struct rd_channel *channel, const struct rd_place *place, bool copies, bool has_histograms,
+                           struct rd_error *err);
 
 #endif

@@ -104,6 +104,8 @@ __attribute__((cold)) static int offer_to_graph(struct rd_tap *tap, const struct
     struct rd_graph *graph = rd_relaxed_load(&selection->graph);
     if (!rd_tap_may_be_on(tap))
         copies = rd_select_would_store(selection->config, &tap->entry);
+    if (graph)
+        graph->has_histograms = selection->config->settings.histogram;
     int rc = graph ? rd_graph_join(graph, tap, tensor, view, copies, &problem) : 0;
     bool step_selected = verdict & RD_TAP_SCALER_REPORT || rd_select_step(selection->config, step);
     pthread_mutex_unlock(&selection->lock);
@@ -174,11 +176,13 @@ static int refuse_slot(struct rd_tap *tap, const struct rd_tensor *tensor, const
 }
 
 /* The graph has summed the tensor already, so its slot holds the result. */
-static int submit_result(struct rd_submission *submission, struct rd_error *err)
+static int submit_result(struct rd_submission *submission, enum rd_slot_content content, struct rd_error *err)
 {
     if (submission->request.route.destination != RD_TO_NOWHERE)
         return refuse_slot(submission->request.tap, submission->tensor,
                            "its CUDA graph was captured when only statistics were wanted", err);
+    if (content != RD_SLOT_RESULT_AND_HISTOGRAM) /* The graph warns of that. */
+        submission->request.route.wants_histogram = false;
     submission->is_relay = true;
     submission->view.nbytes = RD_RESULT_BYTES;
     submission->view.end_bytes = RD_RESULT_BYTES;
@@ -211,7 +215,8 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
     request->route = route_of(verdict, tensor->dtype);
     request->route.call_given = tensor->flags & RD_TENSOR_AT && !options->from_graph;
     fill_facts(&request->facts, tap, tensor, verdict);
-    return options->content == RD_SLOT_RESULT ? submit_result(submission, err) : rd_submit(submission, err);
+    return options->content == RD_SLOT_VALUES ? rd_submit(submission, err)
+                                              : submit_result(submission, options->content, err);
 }
 
 __attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_tensor *tensor,

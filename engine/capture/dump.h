@@ -22,7 +22,7 @@ int rd_dump_shared(struct rd_tap *tap, const struct rd_tensor *tensor, struct rd
                    struct rd_error *err);
 
 /* What the last replay of a graph has left in a slot. */
-enum rd_slot_content { RD_SLOT_VALUES, RD_SLOT_RESULT, RD_SLOT_NOTHING };
+enum rd_slot_content { RD_SLOT_VALUES, RD_SLOT_RESULT, RD_SLOT_RESULT_AND_HISTOGRAM, RD_SLOT_NOTHING };
 /* A result joins `batch`, which the caller sends after its last slot. */
 int rd_dump_graph_slot(struct rd_tap *tap, const struct rd_tensor *tensor, enum rd_slot_content content,
                        struct rd_open_batch *batch, struct rd_error *err);

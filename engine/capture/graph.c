@@ -107,6 +107,23 @@ static void report_config_change(struct rd_graph *graph)
         "the config changed after a CUDA graph was captured, and selects tensors that no graph was given");
 }
 
+static void warn_of_histograms(struct rd_graph *graph)
+{
+    if (!graph->warned_of_histograms)
+        rd_channel_post_message(graph->selection->channel, RD_EVENT_WARNING,
+                                "histogram was set after a CUDA graph was captured, so its records have no histogram");
+    graph->warned_of_histograms = true;
+}
+
+static enum rd_slot_content content_of(const struct rd_graph_slot *slot)
+{
+    if (!slot->is_on)
+        return RD_SLOT_NOTHING;
+    if (slot->copies)
+        return RD_SLOT_VALUES;
+    return slot->has_histogram ? RD_SLOT_RESULT_AND_HISTOGRAM : RD_SLOT_RESULT;
+}
+
 static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *stream, struct rd_open_batch *batch,
                      struct rd_error *err)
 {
@@ -119,8 +136,12 @@ static int dump_slot(struct rd_graph *graph, struct rd_graph_slot *slot, void *s
     slot->tensor.step = first->replay_step;
     slot->tensor.call = first->replay_call + slot->call;
     slot->tensor.stream = stream;
-    enum rd_slot_content content = slot->copies ? RD_SLOT_VALUES : RD_SLOT_RESULT;
-    return rd_dump_graph_slot(slot->tap, &slot->tensor, slot->is_on ? content : RD_SLOT_NOTHING, batch, err);
+    enum rd_slot_content content = content_of(slot);
+    int rc = rd_dump_graph_slot(slot->tap, &slot->tensor, content, batch, err);
+    if (content == RD_SLOT_RESULT && rd_relaxed_load(&slot->tap->verdict) & RD_TAP_HISTOGRAM &&
+        rd_is_float(slot->tensor.dtype))
+        warn_of_histograms(graph);
+    return rc;
 }
 
 int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err)

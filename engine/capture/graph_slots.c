@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-/* A cell is a result, whose room for checksums has the slot's switch and its counter. They lie back to back in slabs.
- */
+/* A cell is a result, whose room for checksums has the slot's switch and its counter. A histogram and its sums
+ * follow, if it has one. The cells lie back to back in slabs. */
 #define CELL_SWITCH_OFFSET (RD_RESULT_BYTES - 16)
 #define CELL_ARRIVALS_OFFSET (RD_RESULT_BYTES - 8)
-#define SLAB_BYTES (32 * RD_KIB)
+#define SLAB_CELLS 256
 
 static int add_memory(struct rd_graph *graph, uint64_t nbytes, struct rd_memory *memory, struct rd_error *err)
 {
@@ -18,20 +18,20 @@ static int add_memory(struct rd_graph *graph, uint64_t nbytes, struct rd_memory 
     return rc;
 }
 
-static int take_cell(struct rd_graph *graph, uint64_t *cell, struct rd_error *err)
+static int take_cell(struct rd_graph *graph, uint64_t nbytes, uint64_t *cell, struct rd_error *err)
 {
-    if (graph->next_cell == graph->cells_end) {
+    if (graph->next_cell + nbytes > graph->cells_end) {
         struct rd_memory slab = {0};
-        int rc = add_memory(graph, SLAB_BYTES, &slab, err);
+        int rc = add_memory(graph, SLAB_CELLS * nbytes, &slab, err);
         if (rc == 0)
-            rc = graph->device->ops->clear(graph->device, &slab, SLAB_BYTES, err);
+            rc = graph->device->ops->clear(graph->device, &slab, slab.nbytes, err);
         if (rc < 0)
             return rc;
         graph->next_cell = (uintptr_t)slab.base;
-        graph->cells_end = graph->next_cell + SLAB_BYTES;
+        graph->cells_end = graph->next_cell + slab.nbytes;
     }
     *cell = graph->next_cell;
-    graph->next_cell += RD_RESULT_BYTES;
+    graph->next_cell += nbytes;
     return 0;
 }
 
@@ -80,6 +80,8 @@ static int capture_result(struct rd_graph *graph, struct rd_capture capture, str
     capture.work = RD_WORK_SUM;
     capture.outputs.result = slot->cell;
     capture.outputs.arrivals = slot->cell + CELL_ARRIVALS_OFFSET;
+    capture.outputs.zeros = slot->cell + RD_COUNTS_BYTES;
+    capture.wants_histogram = slot->has_histogram;
     bool has_parts = rd_groups_for(capture.work, capture.nbytes) > 1;
     int rc = has_parts ? find_parts(graph, capture.stream, &capture.outputs.parts, err) : 0;
     return rc < 0 ? rc : graph->device->ops->capture(graph->device, &capture, err);
@@ -88,7 +90,7 @@ static int capture_result(struct rd_graph *graph, struct rd_capture capture, str
 static int capture_slot(struct rd_graph *graph, struct rd_graph_slot *slot, const struct rd_view *view,
                         struct rd_error *err)
 {
-    int rc = take_cell(graph, &slot->cell, err);
+    int rc = take_cell(graph, RD_RESULT_BYTES + (slot->has_histogram ? 2 * RD_COUNTS_BYTES : 0), &slot->cell, err);
     if (rc < 0)
         return rc;
     struct rd_capture capture = {
@@ -115,6 +117,7 @@ static int add_slot(struct rd_graph *graph, struct rd_tap *tap, const struct rd_
         .first_dim = (uint32_t)graph->dim_count,
         .copies = copies || !view->nbytes,
         .is_on = true,
+        .has_histogram = graph->has_histograms && !copies && rd_is_float(tensor->dtype),
     };
     slot->tensor.data = NULL;
     slot->tensor.offset_bytes = 0;

@@ -24,6 +24,7 @@ struct rd_graph_slot {
     uint32_t first_dim; /* Its place in the graph's `dims`. */
     bool copies;        /* The slot holds the values, and not their result. */
     bool is_on;
+    bool has_histogram; /* Its result has. */
 
     uint32_t call;       /* Within a replay. */
     uint32_t op_calls;   /* How many calls its op has in a replay. */
@@ -45,7 +46,9 @@ enum rd_graph_state { RD_GRAPH_CAPTURING, RD_GRAPH_READY, RD_GRAPH_FAILED };
 struct rd_graph {
     struct rd_selection *selection;
     enum rd_graph_state state;
-    uint32_t armed; /* The selection's, at the capture. */
+    uint32_t armed;      /* The selection's, at the capture. */
+    bool has_histograms; /* The config wanted them at the latest dump that joined. */
+    bool warned_of_histograms;
     /* Versions of the config: at the capture, when the switches were set, and when the run was told what it lacks. */
     uint32_t captured_version, switched_version, reported_version;
     bool switched_step_on;

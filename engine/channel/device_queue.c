@@ -49,7 +49,7 @@ static void close_queue(const struct rd_device_queues *queues, struct rd_device_
         for (uint64_t i = 0; queue->tickets && i < ticket_count(queues); i++)
             retire_receipt(device, &queue->tickets[i].receipt);
         const struct rd_memory *memories[] = {&queue->on_host.memory, &queue->on_device.memory, &queue->results,
-                                              &queue->scratch};
+                                              &queue->scratch, &queue->zeros.memory};
         for (size_t i = 0; i < rd_countof(memories); i++)
             if (memories[i]->nbytes)
                 device->ops->unmap(device, memories[i]);
@@ -103,14 +103,26 @@ void rd_device_queues_close(struct rd_device_queues *queues, uint64_t patience_n
 /* Opening */
 
 /* A device that is out of memory uses the host's, which is slower. */
+static int map_cleared(struct rd_device *device, struct rd_memory *memory, uint64_t nbytes, uint64_t cleared_bytes,
+                       struct rd_error *err)
+{
+    int rc = device->ops->map(device, memory, nbytes, false, err);
+    if (rc == -ENOMEM) /* Fresh pages are zeros. */
+        return device->ops->map(device, memory, nbytes, true, err);
+    return rc < 0 ? rc : device->ops->clear(device, memory, cleared_bytes, err);
+}
+
 static int map_scratch(struct rd_device_queue *queue, struct rd_error *err)
 {
-    struct rd_device *device = queue->device;
     uint64_t nbytes = counters_bytes(queue) + queue->results.nbytes;
-    int rc = device->ops->map(device, &queue->scratch, nbytes, false, err);
-    if (rc == -ENOMEM) /* Fresh pages are zeros. */
-        return device->ops->map(device, &queue->scratch, nbytes, true, err);
-    return rc < 0 ? rc : device->ops->clear(device, &queue->scratch, counters_bytes(queue), err);
+    return map_cleared(queue->device, &queue->scratch, nbytes, counters_bytes(queue), err);
+}
+
+static void map_zeros(struct rd_device_queue *queue)
+{
+    struct rd_error problem;
+    if (map_cleared(queue->device, &queue->zeros.memory, queue->results.nbytes, queue->results.nbytes, &problem) < 0)
+        queue->zeros.failure = problem;
 }
 
 /* The host's arena is always needed. Any other device needs a place for the results of its captures. */
@@ -232,7 +244,10 @@ bool rd_device_queues_settle(struct rd_device_queues *queues, struct rd_device_q
     bool tries = !rd_relaxed_load(&memory->settled);
     if (tries) {
         struct rd_device *device = queue->device;
-        device->ops->map(device, &memory->memory, queues->arena_bytes, memory == &queue->on_host, &memory->failure);
+        if (memory == &queue->zeros)
+            map_zeros(queue);
+        else
+            device->ops->map(device, &memory->memory, queues->arena_bytes, memory == &queue->on_host, &memory->failure);
         atomic_store_explicit(&memory->settled, true, memory_order_release); /* SETTLED */
     }
     rd_unlock_with_signals(&queues->open_lock, &mask);
@@ -264,13 +279,14 @@ uint64_t rd_device_queue_used_bytes(struct rd_device_queue *queue)
     return rd_max(rd_arena_used_bytes(arena), withheld_bytes) - withheld_bytes;
 }
 
-struct rd_outputs rd_device_queue_outputs(const struct rd_device_queue *queue, uint32_t ticket)
+struct rd_outputs rd_device_queue_outputs(const struct rd_device_queue *queue, uint32_t ticket, bool has_histogram)
 {
     uint64_t offset = (uint64_t)ticket * RD_RESULT_BYTES;
     return (struct rd_outputs){
         .result = (uintptr_t)queue->results.base + offset,
         .parts = (uintptr_t)queue->scratch.base + counters_bytes(queue) + offset,
         .arrivals = (uintptr_t)queue->scratch.base + ticket * sizeof(uint32_t),
+        .zeros = has_histogram ? (uintptr_t)queue->zeros.memory.base + offset : 0,
     };
 }
 

@@ -28,7 +28,7 @@ struct rd_ticket {
     struct rd_tap *tap_on_trial;
 };
 
-/* Memory behind the arena's leases. It is mapped when a snapshot first needs it, so statistics alone take none. */
+/* Memory that is mapped when it is first needed. So statistics alone take none for the arena's leases. */
 struct rd_arena_memory {
     _Atomic bool settled; /* It is mapped, or it has failed for good. */
     struct rd_memory memory;
@@ -49,8 +49,9 @@ struct rd_device_queue {
     struct rd_arena results_arena;
     struct rd_memory results;
     struct rd_memory scratch; /* If it `has_batches`: a counter for each ticket, then parts for each results lease. */
-    struct rd_mailbox abandoned; /* Tickets of snapshots that were dropped after their copy was queued. */
-    _Atomic bool lost_work;      /* Some requests were published for work that could not be queued. */
+    struct rd_arena_memory zeros; /* If it `has_batches`: the sums of histograms, laid out as `results`. */
+    struct rd_mailbox abandoned;  /* Tickets of snapshots that were dropped after their copy was queued. */
+    _Atomic bool lost_work;       /* Some requests were published for work that could not be queued. */
 };
 
 /* A device that could not be opened. Trying again at every dump would cost the job as much each time. */
@@ -85,7 +86,8 @@ void rd_device_queues_close(struct rd_device_queues *queues, uint64_t patience_n
 /* Find the queue of a place. Returns 1 if this call opened its device, and otherwise 0 or an error. */
 int rd_device_queues_find(struct rd_device_queues *queues, const struct rd_place *place, struct rd_device_queue **queue,
                           struct rd_error *err);
-/* Map one of a queue's two memories, unless that has been tried. Returns true if this call was the one to try. */
+/* Map one of a queue's three such memories, unless that has been tried. Returns true if this call was the one to try.
+ */
 bool rd_device_queues_settle(struct rd_device_queues *queues, struct rd_device_queue *queue,
                              struct rd_arena_memory *memory);
 
@@ -114,7 +116,7 @@ bool rd_device_queue_grow(struct rd_device_queue *queue);
 /* The bytes of the arena that leases take up. It is only a gauge. */
 uint64_t rd_device_queue_used_bytes(struct rd_device_queue *queue);
 /* Where the capture with this ticket puts its results. Only a device that `has_batches` uses them. */
-struct rd_outputs rd_device_queue_outputs(const struct rd_device_queue *queue, uint32_t ticket);
+struct rd_outputs rd_device_queue_outputs(const struct rd_device_queue *queue, uint32_t ticket, bool has_histogram);
 
 /* For a user of a ticket: add another, or stop being one. The capture's own request is a user until it is over. */
 static inline void rd_ticket_share(struct rd_ticket *ticket)

@@ -2,7 +2,8 @@
  * the frameworks use. A base is a CUdeviceptr. Every call leaves the thread's own context current.
  *
  * Each capture is one kernel, which ends by marking its result in pinned host memory. So a capture needs no event, and
- * the writer can still see that it has finished when a later fault has made every driver call fail. */
+ * the writer can still see that it has finished when a later fault has made every driver call fail. A histogram is one
+ * more kernel before it. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -392,6 +393,22 @@ static int launch(struct rd_device *device, struct launch l, struct rd_error *er
     return check(status, "launching a kernel", err);
 }
 
+static int launch_histogram(struct rd_device *device, const struct rd_capture *c, struct rd_plan plan,
+                            struct rd_error *err)
+{
+    uint64_t from = (uintptr_t)c->view->base, to = 0;
+    struct rd_outputs out = c->outputs;
+    rd_histogram_plan(c, &plan);
+    struct launch l = {
+        .kernel = RD_KERNEL_HISTOGRAM,
+        .groups = (uint32_t)plan.groups,
+        .stream = c->stream,
+        .arguments = (void *[]){&from, &to, &out.result, &out.zeros, &out.arrivals, &out.graph_switch, &plan},
+        .in_context = c->in_context,
+    };
+    return launch(device, l, err);
+}
+
 static int cuda_capture(struct rd_device *device, const struct rd_capture *c, struct rd_error *err)
 {
     uint64_t from = (uintptr_t)c->view->base;
@@ -399,6 +416,9 @@ static int cuda_capture(struct rd_device *device, const struct rd_capture *c, st
     struct rd_outputs out = c->outputs;
     struct rd_plan plan;
     rd_capture_plan(c, from + c->view->offset_bytes, &plan);
+    int rc = c->wants_histogram ? launch_histogram(device, c, plan, err) : 0;
+    if (rc < 0)
+        return rc;
     struct launch l = {
         .kernel = rd_kernel_for(c->work, c->dtype),
         .groups = (uint32_t)plan.groups,
@@ -409,18 +429,31 @@ static int cuda_capture(struct rd_device *device, const struct rd_capture *c, st
     return launch(device, l, err);
 }
 
-static int cuda_launch_batch(struct rd_device *device, const struct rd_batch *batch, struct rd_error *err)
+static int launch_items(struct rd_device *device, const struct rd_batch *batch, uint32_t kernel, uint64_t scratch,
+                        struct rd_error *err)
 {
     uint64_t from = 0; /* So an item's `from_bytes` is its address. */
     struct rd_outputs out = batch->outputs;
     const struct rd_batch_item *last = &batch->plan.items[batch->plan.count - 1];
     struct launch l = {
-        .kernel = batch->work == RD_WORK_RELAY ? RD_KERNEL_RELAY : RD_KERNEL_SUM_BATCH,
+        .kernel = kernel,
         .groups = last->first_group + last->groups,
         .stream = batch->stream,
-        .arguments = (void *[]){&from, &out.result, &out.parts, &out.arrivals, (void *)&batch->plan},
+        .arguments = (void *[]){&from, &out.result, &scratch, &out.arrivals, (void *)&batch->plan},
     };
     return launch(device, l, err);
+}
+
+static int cuda_launch_batch(struct rd_device *device, const struct rd_batch *batch, struct rd_error *err)
+{
+    bool relays = batch->work == RD_WORK_RELAY;
+    if (batch->has_histograms) {
+        uint32_t kernel = relays ? RD_KERNEL_HISTOGRAM_RELAY : RD_KERNEL_HISTOGRAM_BATCH;
+        int rc = launch_items(device, batch, kernel, batch->outputs.zeros, err);
+        if (rc < 0)
+            return rc;
+    }
+    return launch_items(device, batch, relays ? RD_KERNEL_RELAY : RD_KERNEL_SUM_BATCH, batch->outputs.parts, err);
 }
 
 static int cuda_store(struct rd_device *device, const struct rd_words *words, void *stream, struct rd_error *err)

@@ -56,3 +56,10 @@ void rd_capture_plan(const struct rd_capture *c, uint64_t address_bits, struct r
         plan->flags |= RD_PLAN_CHECKSUMS;
     rd_plan_reading(plan, c->view, address_bits);
 }
+
+void rd_histogram_plan(const struct rd_capture *c, struct rd_plan *plan)
+{
+    plan->to_bytes = rd_counts_offset(c->receipt ? c->receipt->extent_count : 0);
+    plan->groups = rd_groups_for(RD_WORK_SUM, c->nbytes);
+    plan->flags = 0;
+}

@@ -49,10 +49,24 @@ struct rd_memory {
 struct rd_receipt {
     struct rd_result *result; /* On the host. */
     uint32_t extent_count;    /* How many checksums it has. */
-    const void *base;         /* Where `fetch` finds the bytes. `capture` may change these two. */
+    bool has_histogram;
+    const void *base; /* Where `fetch` finds the bytes. `capture` may change these two. */
     uint64_t offset;
     void *state; /* The back end's. It starts as NULL. */
 };
+
+/* How much the device gives the host. */
+static inline uint64_t rd_receipt_bytes(const struct rd_receipt *receipt)
+{
+    uint32_t extent_count = receipt->extent_count;
+    return receipt->has_histogram ? rd_counts_offset(extent_count) + RD_COUNTS_BYTES : rd_result_bytes(extent_count);
+}
+
+/* The counts of all the bins, if it has a histogram. */
+static inline const uint64_t *rd_receipt_counts(const struct rd_receipt *receipt)
+{
+    return (const uint64_t *)((const char *)receipt->result + rd_counts_offset(receipt->extent_count));
+}
 
 /* Where a kernel's results go, on a device that `has_batches`. Each is an address on the device. */
 struct rd_outputs {
@@ -60,11 +74,13 @@ struct rd_outputs {
     uint64_t parts;        /* Room for a struct rd_part for each group, which no other running kernel uses. */
     uint64_t arrivals;     /* A 32-bit counter, which is 0 between kernels. */
     uint64_t graph_switch; /* Within a graph: a word that is read at each replay, such as RD_SWITCH_OFF. Else 0. */
+    uint64_t zeros;        /* For a histogram's sums: memory that is laid out as `result`, and is 0 between kernels. */
 };
 
 /* One launch for many tensors. */
 struct rd_batch {
-    enum rd_work work; /* A sum or a relay. */
+    enum rd_work work;   /* A sum or a relay. */
+    bool has_histograms; /* Every item has one. */
     void *stream;
     struct rd_outputs outputs; /* Those of result 0. */
     struct rd_batch_plan plan;
@@ -81,6 +97,7 @@ struct rd_capture {
     struct rd_outputs outputs;
     void *stream;
     struct rd_receipt *receipt; /* NULL on the host, and within a graph. */
+    bool wants_histogram;       /* Only with statistics, and of a float dtype. */
     bool in_context;            /* `admit` has just given RD_IN_CONTEXT on this thread. */
 };
 
@@ -136,6 +153,8 @@ extern const struct rd_device_ops rd_host_ops, rd_cuda_ops, rd_opencl_ops, rd_as
 
 /* The kernels' arguments for a capture. `address_bits` is as in rd_plan_reading. */
 void rd_capture_plan(const struct rd_capture *capture, uint64_t address_bits, struct rd_plan *plan);
+/* Turn that plan into the one for the capture's histogram. */
+void rd_histogram_plan(const struct rd_capture *capture, struct rd_plan *plan);
 
 /* Find the back end of a place, and which of its devices the place is on. */
 int rd_device_identify(const struct rd_place *place, const struct rd_device_ops **ops, struct rd_device_id *id,

@@ -275,6 +275,19 @@ static int32_t run_after(void **fence, struct opencl *o, void *queue, uint32_t n
     return 0;
 }
 
+/* The groups add their counts straight to the result. It is the first command of its capture. */
+static int32_t launch_histogram(struct opencl *o, const struct rd_capture *c, void *result, void **fence)
+{
+    struct arguments arguments = {.buffers = {[FROM] = c->view->base, [RESULT] = result, [PARTS] = result}};
+    struct rd_plan *plan = &arguments.plan;
+    rd_capture_plan(c, misalignment_of(c->view) | c->view->offset_bytes, plan);
+    rd_histogram_plan(c, plan);
+    uint64_t zero = 0;
+    int32_t status =
+        cl.EnqueueFillBuffer(c->stream, result, &zero, sizeof(zero), plan->to_bytes, RD_COUNTS_BYTES, 0, NULL, fence);
+    return status ? status : run_after(fence, o, c->stream, RD_KERNEL_HISTOGRAM, plan->groups, &arguments);
+}
+
 static int32_t launch(struct opencl *o, const struct rd_capture *c, void *to, void *result, void **fence)
 {
     struct arguments arguments = {.buffers = {[FROM] = c->view->base, [TO] = to, [RESULT] = result}};
@@ -327,14 +340,17 @@ static int32_t launch_and_read(struct opencl *o, const struct rd_capture *c, str
 {
     bool is_copy = c->work == RD_WORK_COPY;
     void *host = is_copy ? (char *)c->to->host + c->to_bytes : (char *)c->receipt->result;
-    uint64_t nbytes = is_copy ? c->nbytes : rd_result_bytes(c->receipt->extent_count);
+    uint64_t nbytes = is_copy ? c->nbytes : rd_receipt_bytes(c->receipt);
     int32_t status;
     void *buffer =
         cl.CreateBuffer((void *)o->device.id.context, RD_CL_MEM_READ_WRITE, rd_round_up(nbytes, 16), NULL, &status);
     if (status)
         return status;
-    status = is_copy ? launch(o, c, buffer, NULL, &snapshot->fence)
-                     : launch(o, c, snapshot->sub_buffer, buffer, &snapshot->fence);
+    if (c->wants_histogram)
+        status = launch_histogram(o, c, buffer, &snapshot->fence);
+    if (!status)
+        status = is_copy ? launch(o, c, buffer, NULL, &snapshot->fence)
+                         : launch(o, c, snapshot->sub_buffer, buffer, &snapshot->fence);
     if (!status)
         status = read_after(&snapshot->fence, c->stream, host, buffer, 0, nbytes);
     cl.ReleaseMemObject(buffer);

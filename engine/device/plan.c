@@ -10,22 +10,37 @@ RD_EMBED(rd_common_cl, "engine/kernels/common.cl");
 RD_EMBED(rd_reading_cl, "engine/kernels/reading.cl");
 RD_EMBED(rd_checksum_cl, "engine/kernels/checksum.cl");
 RD_EMBED(rd_statistics_cl, "engine/kernels/statistics.cl");
+RD_EMBED(rd_histogram_cl, "engine/kernels/histogram.cl");
 RD_EMBED(rd_entries_cl, "engine/kernels/entries.cl");
 RD_EMBED(rd_kernels_ptx, "engine/kernels/kernels.ptx");
-extern const char rd_common_cl[], rd_reading_cl[], rd_checksum_cl[], rd_statistics_cl[], rd_entries_cl[];
+extern const char rd_common_cl[], rd_reading_cl[], rd_checksum_cl[], rd_statistics_cl[], rd_histogram_cl[],
+    rd_entries_cl[];
 
-const char *const rd_kernel_sources[RD_KERNEL_SOURCE_COUNT] = {rd_common_cl, rd_reading_cl, rd_checksum_cl,
-                                                               rd_statistics_cl, rd_entries_cl};
+const char *const rd_kernel_sources[RD_KERNEL_SOURCE_COUNT] = {rd_common_cl,     rd_reading_cl,   rd_checksum_cl,
+                                                               rd_statistics_cl, rd_histogram_cl, rd_entries_cl};
 
 enum family { BYTES, BOOLS, INT8S, INT16S, INT32S, INT64S, F8S, F16S, BF16S, F32S, F64S };
 
 #define DIGEST(family) [RD_KERNEL_FIRST_DIGEST + (family)]
 const char *const rd_kernel_names[RD_KERNEL_COUNT] = {
-    [RD_KERNEL_PACK] = "rd_pack",       [RD_KERNEL_RELAY] = "rd_relay",         [RD_KERNEL_STORE] = "rd_store",
-    [RD_KERNEL_COMBINE] = "rd_combine", [RD_KERNEL_SUM_BATCH] = "rd_sum_batch", DIGEST(BYTES) = "rd_digest_bytes",
-    DIGEST(BOOLS) = "rd_digest_bool",   DIGEST(INT8S) = "rd_digest_int8",       DIGEST(INT16S) = "rd_digest_int16",
-    DIGEST(INT32S) = "rd_digest_int32", DIGEST(INT64S) = "rd_digest_int64",     DIGEST(F8S) = "rd_digest_f8",
-    DIGEST(F16S) = "rd_digest_f16",     DIGEST(BF16S) = "rd_digest_bf16",       DIGEST(F32S) = "rd_digest_f32",
+    [RD_KERNEL_PACK] = "rd_pack",
+    [RD_KERNEL_RELAY] = "rd_relay",
+    [RD_KERNEL_STORE] = "rd_store",
+    [RD_KERNEL_COMBINE] = "rd_combine",
+    [RD_KERNEL_SUM_BATCH] = "rd_sum_batch",
+    [RD_KERNEL_HISTOGRAM] = "rd_histogram",
+    [RD_KERNEL_HISTOGRAM_BATCH] = "rd_histogram_batch",
+    [RD_KERNEL_HISTOGRAM_RELAY] = "rd_histogram_relay",
+    DIGEST(BYTES) = "rd_digest_bytes",
+    DIGEST(BOOLS) = "rd_digest_bool",
+    DIGEST(INT8S) = "rd_digest_int8",
+    DIGEST(INT16S) = "rd_digest_int16",
+    DIGEST(INT32S) = "rd_digest_int32",
+    DIGEST(INT64S) = "rd_digest_int64",
+    DIGEST(F8S) = "rd_digest_f8",
+    DIGEST(F16S) = "rd_digest_f16",
+    DIGEST(BF16S) = "rd_digest_bf16",
+    DIGEST(F32S) = "rd_digest_f32",
     DIGEST(F64S) = "rd_digest_f64",
 };
 

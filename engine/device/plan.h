@@ -29,6 +29,9 @@ struct rd_result {
 };
 
 #define RD_RESULT_BYTES 128
+/* The room for a histogram's counts, which are 64 bits each. They follow the result: see rd_counts_offset. */
+#define RD_COUNTS_BYTES ((uint64_t)18 * RD_RESULT_BYTES)
+_Static_assert(RD_COUNTS_BYTES >= RD_HISTOGRAM_BINS * sizeof(uint64_t), "every bin has room");
 
 /* What one group of threads gives. It stays on the device. */
 struct rd_part {
@@ -85,13 +88,16 @@ enum {
     RD_KERNEL_STORE,
     RD_KERNEL_COMBINE, /* From here on they need doubles. */
     RD_KERNEL_SUM_BATCH,
+    RD_KERNEL_HISTOGRAM,
+    RD_KERNEL_HISTOGRAM_BATCH,
+    RD_KERNEL_HISTOGRAM_RELAY,
     RD_KERNEL_FIRST_DIGEST,
     RD_KERNEL_COUNT = RD_KERNEL_FIRST_DIGEST + 11,
 };
 extern const char *const rd_kernel_names[RD_KERNEL_COUNT];
 
 /* The kernels as OpenCL sources, and as PTX. */
-#define RD_KERNEL_SOURCE_COUNT 5
+#define RD_KERNEL_SOURCE_COUNT 6
 extern const char *const rd_kernel_sources[RD_KERNEL_SOURCE_COUNT];
 extern const char rd_kernels_ptx[];
 
@@ -110,6 +116,11 @@ static inline bool rd_work_has_checksums(enum rd_work work)
 static inline uint64_t rd_result_bytes(uint32_t extent_count)
 {
     return sizeof(struct rd_result) + extent_count * sizeof(uint64_t);
+}
+
+static inline uint64_t rd_counts_offset(uint32_t extent_count)
+{
+    return rd_round_up(rd_result_bytes(extent_count), RD_RESULT_BYTES);
 }
 
 static inline bool rd_batch_can_sum(const struct rd_view *view, uint32_t dtype)

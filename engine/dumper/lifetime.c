@@ -132,9 +132,10 @@ int rd_prepare_device(struct rd_dumper *dumper, uint32_t device, uint32_t device
     const struct rd_config *config = selection->config;
     bool dumps = rd_config_dumps(config) && rd_ranges_hold(&config->settings.ranks, selection->rank);
     bool copies = !rd_config_stats_only(config) || config->rules.armed & ~RD_ARMED_WATCHER;
+    bool has_histograms = config->settings.histogram;
     pthread_mutex_unlock(&selection->lock);
     struct rd_place place = {.type = device, .index = device_index, .stream = stream};
-    return dumps ? rd_device_work_prepare(&dumper->channel, &place, copies, err) : 0;
+    return dumps ? rd_device_work_prepare(&dumper->channel, &place, copies, has_histograms, err) : 0;
 }
 
 int rd_dumper_stop(struct rd_dumper *dumper, int64_t timeout_ms, struct rd_error *err)

@@ -18,6 +18,8 @@ typedef uint uint4 __attribute__((ext_vector_type(4)));
 #define as_float(x) __builtin_astype(x, float)
 #define as_double(x) __builtin_astype(x, double)
 #define as_long(x) __builtin_astype(x, long)
+#define as_uint(x) __builtin_astype(x, uint)
+#define clz __builtin_clz
 #define fabs __builtin_fabsf
 #define fmin __builtin_fminf
 #define fmax __builtin_fmaxf
@@ -37,6 +39,9 @@ static inline uint atomic_inc(__global uint *counter)
     __asm__ volatile("atom.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
     return before;
 }
+
+#define atomic_add(counter, amount) __sync_fetch_and_add(counter, amount)
+#define local_inc(counter) __sync_fetch_and_add(counter, 1)
 #else
 #define GROUP ((uint)get_group_id(0))
 #define GROUPS ((uint)get_num_groups(0))
@@ -44,6 +49,7 @@ static inline uint atomic_inc(__global uint *counter)
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define FENCE_FOR_HOST() /* The results are read by a later command in the queue. */
 #define FENCE_FOR_GROUPS() mem_fence(CLK_GLOBAL_MEM_FENCE)
+#define local_inc atomic_inc
 #endif
 
 /* An OpenCL device without doubles gets only rd_pack. */

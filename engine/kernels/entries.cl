@@ -216,22 +216,27 @@ DIGEST_KERNEL(rd_digest_bf16, BF16S)
 DIGEST_KERNEL(rd_digest_f32, F32S)
 DIGEST_KERNEL(rd_digest_f64, F64S)
 
-/* This thread's part of an item, which is contiguous. */
+/* An item is contiguous. Returns this group's share of it. */
+INLINE struct share plan_item(struct plan *plan, struct item item, uint unit_bytes)
+{
+    plan->from_bytes = item.from_bytes;
+    plan->first_byte = 0;
+    plan->nbytes = item.nbytes;
+    plan->row_bytes = 0;
+    plan->rows_across = 0;
+    plan->dtype = item.dtype;
+    plan->unit_bytes = unit_bytes;
+    plan->ndim = 1;
+    plan->shape[0] = item.nbytes / unit_bytes;
+    plan->strides_bytes[0] = unit_bytes;
+    return (struct share){.end = (item.nbytes + 15) / 16, .group = GROUP - item.first_group, .groups = item.groups};
+}
+
+/* This thread's part of an item. */
 INLINE struct total sum_item(__global const uchar *from, struct item item, const enum family family)
 {
-    uint unit_bytes = element_bits(family) / 8;
     struct plan plan;
-    plan.from_bytes = item.from_bytes;
-    plan.first_byte = 0;
-    plan.nbytes = item.nbytes;
-    plan.row_bytes = 0;
-    plan.rows_across = 0;
-    plan.dtype = item.dtype;
-    plan.unit_bytes = unit_bytes;
-    plan.ndim = 1;
-    plan.shape[0] = item.nbytes / unit_bytes;
-    plan.strides_bytes[0] = unit_bytes;
-    struct share share = {.end = (item.nbytes + 15) / 16, .group = GROUP - item.first_group, .groups = item.groups};
+    struct share share = plan_item(&plan, item, element_bits(family) / 8);
     __global const uint4 *packed = is_direct(from, &plan) ? (__global const uint4 *)(from + item.from_bytes) : 0;
     return sum_share(from, packed, &plan, share, family);
 }
@@ -257,5 +262,49 @@ __kernel void rd_sum_batch(BATCH_ARGUMENTS)
         .groups = item.groups,
     };
     hand_in(part, out, &shared);
+}
+
+/* The histogram of a float tensor. It goes plan.to_bytes into `result`, and its sums are as far into `parts`. */
+__kernel void rd_histogram(ARGUMENTS)
+{
+    __local struct counts counts;
+    if (graph_switch && *graph_switch == SWITCH_OFF)
+        return;
+    count_share(from, &plan, share_of_all(&plan), &counts);
+    struct bins bins = {
+        .result = result + plan.to_bytes / 8,
+        .sums = (__global ulong *)(parts + plan.to_bytes),
+        .arrivals = arrivals,
+        .groups = GROUPS,
+    };
+    hand_in_counts(&counts, bins);
+}
+
+/* The histograms of a batch that rd_sum_batch takes next. Each follows its result, and `scratch` has the sums. */
+__kernel void rd_histogram_batch(BATCH_ARGUMENTS)
+{
+    __local struct counts counts;
+    struct item item = item_of_group(&batch);
+    struct plan plan;
+    struct share share = plan_item(&plan, item, item.dtype == F32 ? 4 : 2);
+    count_share(from, &plan, share, &counts);
+    ulong first_word = ((ulong)item.result + 1) * RESULT_WORDS;
+    struct bins bins = {
+        .result = results + first_word,
+        .sums = scratch + first_word,
+        .arrivals = arrivals + item.result,
+        .groups = item.groups,
+    };
+    hand_in_counts(&counts, bins);
+}
+
+/* The histograms of a batch that rd_relay takes next. Each item is one result, and has one group. */
+__kernel void rd_histogram_relay(BATCH_ARGUMENTS)
+{
+    struct item item = batch.items[GROUP];
+    __global const ulong *in = (__global const ulong *)(from + item.from_bytes) + RESULT_WORDS;
+    __global ulong *out = results + ((ulong)item.result + 1) * RESULT_WORDS;
+    for (uint bin = MEMBER; bin < BINS; bin += GROUP_THREADS)
+        out[bin] = in[bin];
 }
 #endif

@@ -8,7 +8,7 @@
 #define HASH_STRIDE 0x9e3779b97f4a7c15ul /* RD_HASH_STRIDE */
 
 /* The dtypes of enum rd_dtype that a family must tell apart. */
-enum { I8 = 3, I16 = 5, I32 = 7, I64 = 9, F16, BF16, F32, E5M2 = 14, E4M3, E8M0, E5M2FNUZ, E4M3FNUZ };
+enum { I8 = 3, I16 = 5, I32 = 7, I64 = 9, F16, BF16, F32, F64, E5M2, E4M3, E8M0, E5M2FNUZ, E4M3FNUZ };
 
 enum family { BYTES, BOOLS, INT8S, INT16S, INT32S, INT64S, F8S, F16S, BF16S, F32S, F64S };
 

@@ -76,6 +76,15 @@ static void judge_trial(const struct rd_ticket *ticket)
         rd_relaxed_store(&tap->sharing, RD_SHARING_ALLOWED);
 }
 
+static void take_counts(struct rd_histogram *histogram, const struct rd_request *request)
+{
+    const uint64_t *counts = rd_receipt_counts(&rd_request_ticket(request)->receipt);
+    if (rd_request_begins_record(request))
+        rd_histogram_begin(histogram);
+    for (uint32_t bin = 0; bin < RD_HISTOGRAM_BINS; bin++)
+        rd_histogram_count(histogram, bin, counts[bin]);
+}
+
 static void take_partial(struct rd_assembler *assembler, const struct rd_chunk *chunk)
 {
     const struct rd_request *request = &chunk->pending->request;
@@ -85,10 +94,12 @@ static void take_partial(struct rd_assembler *assembler, const struct rd_chunk *
         rd_tally_begin(tally, request->facts.dtype);
     if (request->route.wants_stats)
         rd_tally_merge(tally, &ticket->receipt.result->partial);
+    if (request->route.wants_histogram)
+        take_counts(&assembler->histograms[chunk->spool], request);
     if (ticket->twin)
         judge_trial(ticket);
     if (!ticket->is_counted)
-        rd_relaxed_add(&assembler->results_bytes, rd_result_bytes(ticket->receipt.extent_count));
+        rd_relaxed_add(&assembler->results_bytes, rd_receipt_bytes(&ticket->receipt));
     ticket->is_counted = true;
 }
 
@@ -150,8 +161,6 @@ static void add_histogram(struct rd_assembler *assembler, const struct rd_chunk 
         entry->histogram_bytes = request->histogram_bytes;
         return;
     }
-    if (last_chunk->takes_results)
-        return;
     unsigned char *encoded = assembler->encoded_histogram;
     entry->histogram = encoded;
     entry->histogram_bytes = (uint32_t)(rd_put_histogram(encoded, &assembler->histograms[last_chunk->spool]) - encoded);

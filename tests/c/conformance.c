@@ -531,6 +531,7 @@ void conformance_tests(Suite *suite)
         if (!tc)
             continue;
         add_common_tests(tc, type);
+        device_histogram_tests(tc, type);
         if (type != RD_DEVICE_HOST) {
             add_stream_tests(tc, type);
             accelerator_tests(suite, tc, type);

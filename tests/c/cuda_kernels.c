@@ -168,10 +168,58 @@ START_TEST(the_relay_copies_each_run_of_results_and_no_more)
     }
 }
 
+static void expect_counts(uint32_t number, uint32_t dtype, uint64_t from_bytes, uint64_t nbytes)
+{
+    struct rd_histogram histogram = {.end = RD_HISTOGRAM_BINS};
+    memcpy(histogram.counts, result_at(number + 1), sizeof(histogram.counts));
+    expect_histogram(&(struct rd_record){.dtype = dtype, .nbytes = nbytes, .histogram = &histogram}, data + from_bytes,
+                     1);
+}
+
+/* The second launch would count double if the first had left its sums. */
+START_TEST(the_last_group_to_arrive_gives_the_histogram_and_clears_the_sums)
+{
+    set_up();
+    struct rd_plan plan = plan_of(RD_WORK_SUM, RD_MIB);
+    plan.to_bytes = rd_counts_offset(0);
+    void *buffers[] = {from, NULL, results, parts, arrivals, NULL};
+    for (int i = 0; i < 2; i++) {
+        run(RD_KERNEL_HISTOGRAM, plan.groups, buffers, rd_countof(buffers), &plan, sizeof(plan));
+        expect_counts(0, RD_F32, 0, RD_MIB);
+    }
+}
+
+START_TEST(a_batch_counts_each_item_and_the_relay_copies_their_counts)
+{
+    set_up();
+    struct rd_batch_plan batch = {
+        .count = 3,
+        .items = {{.from_bytes = 2, .nbytes = 1002, .result = 0, .dtype = RD_BF16},
+                  {.from_bytes = 16, .nbytes = 1200004, .result = 19, .dtype = RD_F32},
+                  {.from_bytes = 6, .nbytes = 600002, .result = 50, .dtype = RD_F16}},
+    };
+    void *buffers[] = {from, results, parts, arrivals};
+    run(RD_KERNEL_HISTOGRAM_BATCH, number_groups(&batch, RD_WORK_SUM), buffers, rd_countof(buffers), &batch,
+        sizeof(batch));
+    for (const struct rd_batch_item *item = batch.items; item < batch.items + batch.count; item++)
+        expect_counts(item->result, item->dtype, item->from_bytes, item->nbytes);
+
+    for (uint32_t i = 0; i < batch.count; i++)
+        batch.items[i] =
+            (struct rd_batch_item){.from_bytes = i * 8 * RD_KIB, .nbytes = RD_RESULT_BYTES, .result = 20 * i};
+    run(RD_KERNEL_HISTOGRAM_RELAY, number_groups(&batch, RD_WORK_RELAY), buffers, rd_countof(buffers), &batch,
+        sizeof(batch));
+    for (const struct rd_batch_item *item = batch.items; item < batch.items + batch.count; item++)
+        expect_same_bytes(result_at(item->result + 1), data + item->from_bytes + RD_RESULT_BYTES,
+                          RD_HISTOGRAM_BINS * sizeof(uint64_t));
+}
+
 void cuda_kernel_tests(TCase *tc)
 {
     tcase_add_test(tc, the_last_group_to_arrive_gives_the_same_result_each_time);
     tcase_add_test(tc, a_switch_turns_a_sum_and_a_copy_off);
     tcase_add_test(tc, the_batch_kernel_sums_each_item);
+    tcase_add_test(tc, the_last_group_to_arrive_gives_the_histogram_and_clears_the_sums);
+    tcase_add_test(tc, a_batch_counts_each_item_and_the_relay_copies_their_counts);
     tcase_add_test(tc, the_relay_copies_each_run_of_results_and_no_more);
 }

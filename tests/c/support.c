@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdarg.h>
 
-#include "stats/stats.h"
+#include "stats/histogram.h"
 
 _Thread_local struct rd_error err;
 const char *row_name = "";
@@ -222,6 +222,15 @@ void expect_stats(const struct rd_record *r, const void *data)
     expect_exact_stat(r, "zeros", got->zeros, s.zeros);
     expect_close_stat(r, "l2", got->l2, s.l2, 2e-6 * s.l2);
     expect_close_stat(r, "mean", got->mean, s.mean, 2e-6 * s.l2 / sqrt((double)s.finite));
+}
+
+void expect_histogram(const struct rd_record *r, const void *data, size_t stride)
+{
+    uint64_t counts[RD_HISTOGRAM_BINS + 1] = {0};
+    for (uint64_t at = 0; at < r->nbytes; at += rd_dtype_bytes(r->dtype))
+        counts[rd_histogram_bin(r->dtype, (const char *)data + at * stride)]++;
+    for (int bin = 0; bin < RD_HISTOGRAM_BINS; bin++)
+        expect_exact_stat(r, "a bin", rd_histogram_sum(r->histogram, bin, bin + 1), counts[bin]);
 }
 
 void expect_payload(struct reading *r, const void *data, size_t nbytes)

@@ -68,6 +68,8 @@ void driver_tests(Suite *suite, TCase *tc, uint32_t type);
 void launch_tests(Suite *suite, TCase *tc);
 void cuda_kernel_tests(TCase *tc);
 void device_digest_tests(TCase *tc, uint32_t type);
+void device_histogram_tests(TCase *tc, uint32_t type);
+void histogram_tests(Suite *suite);
 void digest_thread_tests(Suite *suite);
 void unit_slowdown_tests(Suite *suite);
 void dumper_tests(Suite *suite);
@@ -139,6 +141,8 @@ void read_close(struct reading *r);
 /* The current record holds exactly these bytes, and its statistics are theirs. */
 void expect_payload(struct reading *r, const void *data, size_t nbytes);
 void expect_stats(const struct rd_record *record, const void *data);
+/* Its elements lie `stride` elements apart. */
+void expect_histogram(const struct rd_record *record, const void *data, size_t stride);
 size_t count_records(const struct rd_filter *filter);
 #define FILTER(...) (&(struct rd_filter){.size = sizeof(struct rd_filter), __VA_ARGS__})
 struct rd_status run_status(void);

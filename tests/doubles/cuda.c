@@ -346,20 +346,41 @@ static const void *keep(const void *argument, size_t nbytes)
     return memcpy(malloc(nbytes), argument, nbytes);
 }
 
+typedef void kernel_function(struct task *task);
+
+/* NULL for a kernel that takes no batch. */
+static kernel_function *batch_kernel(const char *name)
+{
+    if (!strcmp(name, "rd_relay"))
+        return run_relay;
+    if (!strcmp(name, "rd_sum_batch"))
+        return run_sum_batch;
+    if (!strcmp(name, "rd_histogram_relay"))
+        return run_histogram_relay;
+    return !strcmp(name, "rd_histogram_batch") ? run_histogram_batch : NULL;
+}
+
+static kernel_function *tensor_kernel(const char *name)
+{
+    if (!strcmp(name, "rd_pack"))
+        return run_pack;
+    return !strcmp(name, "rd_histogram") ? run_histogram : run_digest;
+}
+
 static struct task task_of_kernel(const char *name, void **args)
 {
     uint64_t *const *words = (uint64_t *const *)args;
     if (!strcmp(name, "rd_store"))
         return (struct task){.run = run_store, .argument = keep(args[0], sizeof(struct rd_words))};
-    if (!strcmp(name, "rd_relay") || !strcmp(name, "rd_sum_batch"))
+    if (batch_kernel(name))
         return (struct task){
-            .run = strcmp(name, "rd_relay") ? run_sum_batch : run_relay,
+            .run = batch_kernel(name),
             .from = (char *)*words[0],
             .outputs = {.result = *words[1], .parts = *words[2], .arrivals = *words[3]},
             .argument = keep(args[4], sizeof(struct rd_batch_plan)),
         };
     return (struct task){
-        .run = strcmp(name, "rd_pack") ? run_digest : run_pack,
+        .run = tensor_kernel(name),
         .from = (char *)*words[0],
         .to = (char *)*words[1],
         .outputs = {.result = *words[2], .parts = *words[3], .arrivals = *words[4], .graph_switch = *words[5]},

@@ -1,5 +1,7 @@
 #include "kernels.h"
 
+#include "stats/histogram.h"
+
 _Atomic uint64_t tensor_bytes_read, result_bytes_sent;
 
 static void gather(const struct task *t, char *to)
@@ -167,7 +169,7 @@ void run_digest(struct task *t)
     announce(result, count);
 }
 
-void run_sum_batch(struct task *t)
+static void run_items(struct task *t, void (*run)(struct task *), uint64_t to_bytes)
 {
     const struct rd_batch_plan *batch = checked_batch(t);
     for (const struct rd_batch_item *item = batch->items; item < batch->items + batch->count; item++) {
@@ -180,6 +182,7 @@ void run_sum_batch(struct task *t)
         one.outputs.arrivals += item->result * sizeof(uint32_t);
         one.plan = (struct rd_plan){
             .from_bytes = item->from_bytes,
+            .to_bytes = to_bytes,
             .nbytes = item->nbytes,
             .groups = item->groups,
             .dtype = item->dtype,
@@ -188,6 +191,50 @@ void run_sum_batch(struct task *t)
             .shape = {item->nbytes / unit_bytes},
             .strides_bytes = {unit_bytes},
         };
-        run_digest(&one);
+        run(&one);
+    }
+}
+
+void run_sum_batch(struct task *t)
+{
+    run_items(t, run_digest, 0);
+}
+
+static uint64_t *counts_at(uint64_t address)
+{
+    return (uint64_t *)reach(address, RD_COUNTS_BYTES);
+}
+
+void run_histogram(struct task *t)
+{
+    if (switch_of(t) == RD_SWITCH_OFF)
+        return;
+    const struct rd_plan *plan = &t->plan;
+    assert(plan->groups == t->count && rd_is_float(plan->dtype));
+    check_counter(t);
+    char *packed = malloc(plan->nbytes);
+    gather(t, packed);
+    struct rd_histogram histogram;
+    rd_histogram_begin(&histogram);
+    rd_histogram_add(&histogram, rd_kernels(), plan->dtype, packed, plan->nbytes);
+    free(packed);
+    const uint64_t *sums = counts_at(t->outputs.parts + plan->to_bytes);
+    uint64_t *counts = counts_at(t->outputs.result + plan->to_bytes);
+    for (int bin = 0; bin < RD_HISTOGRAM_BINS; bin++)
+        counts[bin] = sums[bin] + rd_histogram_sum(&histogram, bin, bin + 1);
+}
+
+void run_histogram_batch(struct task *t)
+{
+    run_items(t, run_histogram, RD_RESULT_BYTES);
+}
+
+void run_histogram_relay(struct task *t)
+{
+    const struct rd_batch_plan *batch = checked_batch(t);
+    for (const struct rd_batch_item *item = batch->items; item < batch->items + batch->count; item++) {
+        assert(item->nbytes == RD_RESULT_BYTES && item->groups == 1);
+        memcpy(counts_at(t->outputs.result + ((uint64_t)item->result + 1) * RD_RESULT_BYTES),
+               counts_at((uintptr_t)t->from + item->from_bytes + RD_RESULT_BYTES), RD_COUNTS_BYTES);
     }
 }

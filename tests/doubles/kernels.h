@@ -9,6 +9,9 @@ void run_pack(struct task *task);
 void run_digest(struct task *task);
 void run_relay(struct task *task);
 void run_sum_batch(struct task *task);
+void run_histogram(struct task *task);
+void run_histogram_batch(struct task *task);
+void run_histogram_relay(struct task *task);
 void run_store(struct task *task);
 
 /* What the kernels have read of tensors, and written to the host as results. */
