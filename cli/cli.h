@@ -1,4 +1,4 @@
-/* The `ringdump` command: arguments and printing, over the public headers, engine/base and engine/policy. */
+/* The `ringdump` command: arguments and printing, over the public headers, engine/base, stats and policy. */
 #ifndef RD_CLI_H
 #define RD_CLI_H
 
@@ -44,7 +44,7 @@ struct arguments {
     char **operands;
     char **command; /* What follows `--` in `replay`. */
     struct rd_filter filter;
-    bool json, csv, follow, events, strict;
+    bool json, csv, follow, events, strict, merge;
     struct filter_lists lists;
     int64_t values;
     enum sort_column sort;
@@ -95,6 +95,7 @@ struct sorted_row {
     size_t position;
     struct rd_record record;
     struct rd_stats stats;
+    struct fits *fits; /* In place of the record's histogram, or NULL. */
     char *json;
 };
 struct sorter {
@@ -156,7 +157,7 @@ const struct rd_progress *progress_begin(const char *doing);
 void progress_end(void);
 
 /* table.c. Rows stream out in batches, so a column can widen later but never narrows. */
-#define MAX_COLUMNS 24
+#define MAX_COLUMNS 40
 struct table {
     /* They end with NULL. One that begins with '>' is for numbers, and aligns right. One that begins with '?' is shown
      * only once its cells have had two different texts, and then the headings are printed again. */
@@ -167,7 +168,10 @@ struct table {
     char first_texts[MAX_COLUMNS][SHORT_TEXT];
     bool varies[MAX_COLUMNS];
 };
+/* The columns from a NULL cell on have no value. */
 void table_add(struct table *table, const char *const *cells);
+/* Go on with headings that begin as the present ones do. Rows that wait have no values in the new columns. */
+void table_extend(struct table *table, const char *const *headings);
 void table_flush(struct table *table);
 
 #define get_text(object, key) json_string_value(json_object_get(object, key))

@@ -47,6 +47,7 @@ static const struct flag flags[] = {
      .name = "sort",
      .value = "COLUMN",
      .help = "largest first by max, mean, l2, nan, pos_inf, neg_inf or zeros; smallest by min"},
+    {.letter = 'G', .name = "merge", .help = "one row a tensor, from its histograms of all shards and steps"},
     {.letter = 'S', .name = "strict", .help = "set nothing aside: no mask, probe or step that a loss scaler skipped"},
     {.letter = 'x', .name = "exact", .help = "any changed bit is a difference; this needs only statistics"},
     {.letter = 'N', .name = "noise", .value = "RUN_C", .help = "judge each record against this healthy run's error"},
@@ -122,7 +123,7 @@ static const struct command commands[] = {
      .run = cli_show},
     {.name = "stats",
      .operands = "RUN",
-     .letters = "snXkPmralfBcjh",
+     .letters = "snXkPmralfBGcjh",
      .summary = "List each record's statistics",
      .run = cli_stats},
     {.name = "nan",
@@ -249,6 +250,9 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         return true;
     case 'j':
         args->json = true;
+        return true;
+    case 'G':
+        args->merge = true;
         return true;
     case 'S':
         args->strict = true;

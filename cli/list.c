@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "fits.h"
 
 #define FOLLOW_PERIOD_US 200000
 #define COUNT(value) textf("%" PRIu64, (uint64_t)(value)).text
@@ -12,7 +12,7 @@
 struct listing {
     struct arguments *args;
     struct table table;
-    void (*add_row)(struct table *table, const struct rd_record *record);
+    void (*add_row)(struct table *table, const struct rd_record *record, const struct fits *fits);
     struct sorter sorter;
     uint64_t count;
     bool damaged;
@@ -21,7 +21,7 @@ struct listing {
 static const char *const ls_headings[] = {">rank",  ">attempt", ">step", "?phase", ">seq",  "?model", "name", "kind",
                                           ">index", ">call",    "dtype", "shape",  ">size", "data",   NULL};
 
-static void add_ls_row(struct table *table, const struct rd_record *r)
+static void add_ls_row(struct table *table, const struct rd_record *r, const struct fits *fits)
 {
     static const char *const payloads[] = {"yes", "statistics only", "evicted", "lost in a crash", "DAMAGED"};
     table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), rd_phase_name(r->phase),
@@ -31,11 +31,14 @@ static void add_ls_row(struct table *table, const struct rd_record *r)
 }
 
 #define STATS_HEADINGS ">min", ">max", ">mean", ">l2", ">nan", ">pos_inf", ">neg_inf", ">zeros", "hash"
-static const char *const stats_headings[] = {">rank", ">step",  "?phase", "?model",       "name",
-                                             "kind",  ">index", ">call",  STATS_HEADINGS, NULL};
-static const char *const csv_headings[] = {">rank",    ">attempt",     ">step", ">seq",  "model", "name",
-                                           "kind",     ">index",       ">call", "dtype", "shape", ">nbytes",
-                                           "has_data", STATS_HEADINGS, "path",  "phase", NULL};
+#define TEXT_HEADINGS ">rank", ">step", "?phase", "?model", "name", "kind", ">index", ">call", STATS_HEADINGS
+#define CSV_HEADINGS                                                                                               \
+    ">rank", ">attempt", ">step", ">seq", "model", "name", "kind", ">index", ">call", "dtype", "shape", ">nbytes", \
+        "has_data", STATS_HEADINGS, "path", "phase"
+static const char *const stats_headings[] = {TEXT_HEADINGS, NULL};
+static const char *const csv_headings[] = {CSV_HEADINGS, NULL};
+static const char *const stats_headings_with_fits[] = {TEXT_HEADINGS, FIT_HEADINGS, NULL};
+static const char *const csv_headings_with_fits[] = {CSV_HEADINGS, FIT_CSV_HEADINGS, NULL};
 
 struct stats_cells {
     struct text min, max, mean, l2, nan, pos_inf, neg_inf, zeros, hash;
@@ -76,19 +79,25 @@ static struct stats_cells stats_cells_of(const struct rd_record *record, bool cs
     return cells;
 }
 
-static void add_stats_row(struct table *table, const struct rd_record *r)
+static void add_stats_row(struct table *table, const struct rd_record *r, const struct fits *fits)
 {
     struct stats_cells cells = stats_cells_of(r, table->csv);
+    if (fits && !table->csv)
+        table_extend(table, stats_headings_with_fits);
     if (table->csv)
-        table_add(table, (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->model,
-                                          r->name, kind_text(r), COUNT(r->index), COUNT(r->call),
-                                          rd_dtype_name(r->dtype), shape_text(r).text, COUNT(r->nbytes),
-                                          r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS(cells),
-                                          path_text(r).text, rd_phase_name(r->phase)});
+        table_add_with_fits(table,
+                            (const char *[]){COUNT(r->rank), COUNT(r->attempt), COUNT(r->step), COUNT(r->seq), r->model,
+                                             r->name, kind_text(r), COUNT(r->index), COUNT(r->call),
+                                             rd_dtype_name(r->dtype), shape_text(r).text, COUNT(r->nbytes),
+                                             r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", STATS_CELLS(cells),
+                                             path_text(r).text, rd_phase_name(r->phase), NULL},
+                            fits);
     else
-        table_add(table,
-                  (const char *[]){COUNT(r->rank), COUNT(r->step), rd_phase_name(r->phase), r->model, r->name,
-                                   kind_and_path_text(r).text, COUNT(r->index), COUNT(r->call), STATS_CELLS(cells)});
+        table_add_with_fits(table,
+                            (const char *[]){COUNT(r->rank), COUNT(r->step), rd_phase_name(r->phase), r->model, r->name,
+                                             kind_and_path_text(r).text, COUNT(r->index), COUNT(r->call),
+                                             STATS_CELLS(cells), NULL},
+                            fits);
 }
 
 static const char *const event_headings[] = {">rank", ">attempt", "steps", "event", ">count", "name", "message", NULL};
@@ -123,25 +132,27 @@ static int add_event(const char *json, void *arg)
     return 0;
 }
 
-static void print_record(struct listing *listing, const struct rd_record *record, const char *json)
+static void print_record(struct listing *listing, const struct rd_record *record, const struct fits *fits,
+                         const char *json)
 {
     if (listing->args->json)
         puts(json);
     else
-        listing->add_row(&listing->table, record);
+        listing->add_row(&listing->table, record, fits);
 }
 
 static int add_record(struct listing *listing, struct rd_cursor *cursor, const struct rd_record *record,
                       struct rd_error *err)
 {
     char *json = NULL;
+    struct fits fits;
     int rc = listing->args->json ? rd_cursor_json(cursor, &json, err) : 0;
     if (rc < 0)
         return rc;
     if (listing->args->sort)
         rc = sorter_add(&listing->sorter, listing->args->sort, record, json, err);
     else
-        print_record(listing, record, json);
+        print_record(listing, record, fits_of(record->histogram, &fits), json);
     free(json);
     return rc;
 }
@@ -151,7 +162,7 @@ static void print_sorted(struct listing *listing)
     struct sorter *sorter = &listing->sorter;
     sorter_sort(sorter);
     for (size_t i = 0; i < sorter->count && !ferror(stdout); i++)
-        print_record(listing, &sorter->rows[i].record, sorter->rows[i].json);
+        print_record(listing, &sorter->rows[i].record, sorter->rows[i].fits, sorter->rows[i].json);
 }
 
 static void say_nothing_matches(const struct arguments *args, struct rd_run *run)
@@ -202,12 +213,29 @@ static int add_records(struct listing *listing, struct rd_run *run, struct rd_er
     return rc;
 }
 
+/* CSV has its headings only once, so they must suit every record. Those of a live run are not known yet. */
+static bool may_have_histograms(const struct arguments *args, struct rd_run *run)
+{
+    if (args->follow && rd_run_status(run)->live_ranks)
+        return true;
+    struct rd_cursor *cursor;
+    const struct rd_record *record;
+    bool found = false;
+    int rc = rd_cursor_open(&cursor, run, &args->filter, NULL);
+    while (rc == 0 && !found && rd_cursor_next(cursor, &record, NULL) > 0)
+        found = record->histogram != NULL;
+    rd_cursor_close(cursor);
+    return found;
+}
+
 static int list(struct listing *listing)
 {
     struct arguments *args = listing->args;
     struct rd_run *run;
     struct rd_error err;
     int rc = rd_run_open(&run, args->operands[0], &err);
+    if (rc == 0 && args->csv && may_have_histograms(args, run))
+        table_extend(&listing->table, csv_headings_with_fits);
     while (rc >= 0) {
         if (args->events)
             rc = rd_run_events(run, &args->filter, add_event, listing, &err);
@@ -251,6 +279,8 @@ int cli_ls(struct arguments *args)
 
 int cli_stats(struct arguments *args)
 {
+    if (args->merge)
+        return print_merged(args);
     struct listing listing = {
         .args = args,
         .table.headings = args->csv ? csv_headings : stats_headings,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
+#include "fits.h"
 
 #define VALUES_PER_LINE 8
 #define NO_MATCH (-1)
@@ -73,6 +73,7 @@ static void print_heading(const struct rd_record *r)
                s->neg_inf, s->zeros);
     if (s)
         printf("  hash %016" PRIx64 "\n", s->hash);
+    print_histogram(r->histogram);
 }
 
 static void print_values(const struct rd_record *r, const struct values *values)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
+#include "fits.h"
 
 #define MOST_SORTED 1000000
 
@@ -86,6 +86,14 @@ int sorter_add(struct sorter *sorter, enum sort_column column, const struct rd_r
     row->record.op_type = keep(sorter, record->op_type);
     row->record.attributes = keep(sorter, record->attributes ? record->attributes : "{}");
     row->json = strdup(json ? json : "");
+    row->record.histogram = NULL;
+    struct fits fits;
+    if (fits_of(record->histogram, &fits)) {
+        row->fits = malloc(sizeof(fits));
+        if (!row->fits)
+            return refuse(err, -ENOMEM, textf("out of memory"));
+        *row->fits = fits;
+    }
     if (!row->record.model || !row->record.name || !row->record.op_type || !row->record.attributes || !row->json)
         return refuse(err, -ENOMEM, textf("out of memory"));
     return 0;
@@ -110,8 +118,10 @@ void sorter_sort(struct sorter *sorter)
 
 void sorter_free(struct sorter *sorter)
 {
-    for (size_t i = 0; i < sorter->count; i++)
+    for (size_t i = 0; i < sorter->count; i++) {
         free(sorter->rows[i].json);
+        free(sorter->rows[i].fits);
+    }
     free(sorter->rows);
     json_decref(sorter->texts);
 }

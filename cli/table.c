@@ -80,11 +80,14 @@ static void print_aligned_cell(const struct table *table, size_t column, const c
 /* A NULL row stands for the headings. */
 static void print_row(const struct table *table, const json_t *row)
 {
+    size_t printed = 0;
     for (size_t i = 0; table->headings[i]; i++) {
         if (is_hidden(table, i))
             continue;
         const char *cell = row ? json_string_value(json_array_get(row, i)) : heading(table, i);
-        if (i > 0)
+        if (!cell)
+            cell = table->csv ? "" : "-";
+        if (printed++)
             fputs(table->csv ? "," : "  ", stdout);
         if (table->csv && table->on_terminal)
             print_csv_cell_escaped(cell, numeric(table, i));
@@ -106,7 +109,7 @@ static void widen(struct table *table, size_t column, const char *cell)
 void table_add(struct table *table, const char *const *cells)
 {
     json_t *row = json_array();
-    for (size_t i = 0; table->headings[i]; i++) {
+    for (size_t i = 0; table->headings[i] && cells[i]; i++) {
         json_array_append_new(row, json_string_nocheck(cells[i]));
         widen(table, i, cells[i]);
         if (is_hidden(table, i))
@@ -117,6 +120,13 @@ void table_add(struct table *table, const char *const *cells)
     json_array_append_new(table->rows, row);
     if (json_array_size(table->rows) == BATCH_ROWS)
         table_flush(table);
+}
+
+void table_extend(struct table *table, const char *const *headings)
+{
+    if (table->headings != headings)
+        table->headings_printed = false;
+    table->headings = headings;
 }
 
 void table_flush(struct table *table)

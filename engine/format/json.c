@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "device/device.h"
+#include "stats/fit.h"
 
 json_t *rd_status_json(const struct rd_status *s)
 {
@@ -22,6 +23,31 @@ const char *rd_payload_name(uint32_t payload)
 {
     static const char *const names[] = {"present", "stats_only", "evicted", "lost", "damaged"};
     return names[payload];
+}
+
+static json_t *fit_object(struct rd_fit fit)
+{
+    return json_pack("{s[ff] s[ff] si s[ff]}", "underflow", fit.underflow.least, fit.underflow.most, "saturate",
+                     fit.saturate.least, fit.saturate.most, "scale_log2", fit.scale_log2, "scaled_underflow",
+                     fit.scaled_underflow.least, fit.scaled_underflow.most);
+}
+
+json_t *rd_histogram_json(const struct rd_histogram *histogram)
+{
+    bool has_values = rd_histogram_total(histogram) > 0;
+    json_t *counts = json_array();
+    int failed = 0;
+    for (uint32_t bin = histogram->first; bin < histogram->end && has_values; bin++)
+        failed |= json_array_append_new(counts, json_integer((json_int_t)histogram->counts[bin]));
+    int first_exponent = has_values ? RD_HISTOGRAM_LOWEST + (int)histogram->first : 0;
+    json_t *object = json_pack("{si so}", "first_exponent", first_exponent, "counts", counts);
+    for (enum rd_narrow narrow = 0; narrow < RD_NARROW_COUNT && has_values; narrow++)
+        failed |= json_object_set_new(object, rd_narrow_formats[narrow].name,
+                                      fit_object(rd_histogram_fit(histogram, narrow)));
+    if (!failed)
+        return object;
+    json_decref(object);
+    return NULL;
 }
 
 /* The line is printed piece by piece, since Jansson's integers stop at 2^63 and a U64 maximum need not. */
@@ -48,15 +74,6 @@ static bool put_extreme(FILE *out, const char *key, const struct rd_record *r, u
     return fprintf(out, ", \"%s\": %" PRIu64, key, value.u) > 0;
 }
 
-static void put_histogram(FILE *out, const struct rd_histogram *histogram)
-{
-    int lowest = histogram->first < histogram->end ? RD_HISTOGRAM_LOWEST + (int)histogram->first : 0;
-    fprintf(out, ", \"histogram\": {\"first_exponent\": %d, \"counts\": [", lowest);
-    for (uint32_t bin = histogram->first; bin < histogram->end; bin++)
-        fprintf(out, "%s%" PRIu64, bin > histogram->first ? ", " : "", histogram->counts[bin]);
-    fputs("]}", out);
-}
-
 static bool put_stats(FILE *out, const struct rd_record *r)
 {
     const struct rd_stats *s = r->stats;
@@ -68,7 +85,7 @@ static bool put_stats(FILE *out, const struct rd_record *r)
                 s->nan, s->pos_inf, s->neg_inf, s->zeros);
     }
     if (r->histogram)
-        put_histogram(out, r->histogram);
+        ok = ok && put(out, "histogram", rd_histogram_json(r->histogram));
     fputc('}', out);
     return ok;
 }

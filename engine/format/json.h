@@ -13,6 +13,8 @@ json_t *rd_cursor_object(const struct rd_cursor *cursor);
 int rd_run_event_objects(struct rd_run *run, const struct rd_filter *filter, int (*each)(json_t *event, void *arg),
                          void *arg, struct rd_error *err);
 json_t *rd_event_object(const struct rd_found_event *found);
+/* Its counts, and if it has any, how they fit each narrow float. */
+json_t *rd_histogram_json(const struct rd_histogram *histogram);
 json_t *rd_status_json(const struct rd_status *status);
 const char *rd_payload_name(uint32_t payload);
 

@@ -183,6 +183,11 @@ RD_API int rd_recover(const char *path, char **json, struct rd_error *err);
 RD_API int rd_info(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
                    struct rd_error *err);
 
+/* Merge each tensor's histograms over its shards and steps, and say how it would fit f16, e4m3 and e5m2.
+ * -ENODATA: the records have no histograms. -ENOENT: none of a float dtype passes the filter. */
+RD_API int rd_histograms(const char *path, const struct rd_filter *filter, const struct rd_progress *progress,
+                         char **json, struct rd_error *err);
+
 /* Find the first record that is not finite. */
 RD_API int rd_nan(const char *path, const struct rd_filter *filter, const struct rd_progress *progress, char **json,
                   struct rd_error *err);

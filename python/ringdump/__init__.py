@@ -6,7 +6,7 @@ x = run.get("lm_head", step=7, kind="output")
 """
 
 from ringdump import onnx
-from ringdump._answers import check, diff, export, import_ascend, import_folder, info, nan, report
+from ringdump._answers import check, diff, export, histograms, import_ascend, import_folder, info, nan, report
 from ringdump._core import VERSION as __version__
 from ringdump._core import NonFiniteError
 from ringdump._dumper import Dumper, Summary, Ticket
@@ -30,6 +30,7 @@ __all__ = [
     "check",
     "diff",
     "export",
+    "histograms",
     "import_ascend",
     "import_folder",
     "info",

@@ -98,6 +98,14 @@ def info(run: StrPath, **filters: Any) -> dict[str, Any]:
     return _ask("info", run, filters)
 
 
+def histograms(run: StrPath, **filters: Any) -> dict[str, Any]:
+    """Merge each tensor's histograms over shards and steps. `tensors` says how each would fit f16, e4m3 and e5m2.
+
+    The run must have been dumped with the option `histogram`.
+    """
+    return _ask("histograms", run, filters)
+
+
 def nan(run: StrPath, *, strict: bool = False, **filters: Any) -> dict[str, Any]:
     """Find the first NaN or infinity: `first` is its record or None, and `source` the op to suspect or None.
 

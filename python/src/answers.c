@@ -42,6 +42,8 @@ static int run_request(const struct request *r, struct rd_progress *progress, ch
     const struct rd_filter *filter = &r->query.filter;
     if (strcmp(r->command, "info") == 0)
         return rd_info(path, filter, progress, json, err);
+    if (strcmp(r->command, "histograms") == 0)
+        return rd_histograms(path, filter, progress, json, err);
     if (strcmp(r->command, "nan") == 0)
         return rd_nan(path, filter, progress, json, err);
     if (strcmp(r->command, "nan --strict") == 0)

@@ -50,14 +50,14 @@ int main(void)
     }
     Suite *suite = suite_create("ringdump");
     void (*const groups[])(Suite *) = {
-        ring_tests,        timeline_tests,      conformance_tests,   dumper_tests,        reader_tests,
-        rig_tests,         file_tests,          config_tests,        select_tests,        global_tests,
-        quota_tests,       recorder_tests,      scene_tests,         signal_tests,        fault_tests,
-        damage_tests,      list_tests,          loan_tests,          histogram_tests,     unit_quota_tests,
-        unit_store_tests,  unit_recorder_tests, unit_trigger_tests,  unit_move_tests,     unit_digest_tests,
-        identity_tests,    race_tests,          closing_tests,       period_tests,        host_tests,
-        option_pair_tests, file_system_tests,   digest_thread_tests, unit_slowdown_tests, attribute_tests,
-        unit_model_tests,  unit_answer_tests,
+        ring_tests,        timeline_tests,    conformance_tests,   dumper_tests,        reader_tests,
+        rig_tests,         file_tests,        config_tests,        select_tests,        global_tests,
+        quota_tests,       recorder_tests,    scene_tests,         signal_tests,        fault_tests,
+        damage_tests,      list_tests,        loan_tests,          histogram_tests,     histogram_tests,
+        unit_quota_tests,  unit_store_tests,  unit_recorder_tests, unit_trigger_tests,  unit_move_tests,
+        unit_digest_tests, identity_tests,    race_tests,          closing_tests,       period_tests,
+        host_tests,        option_pair_tests, file_system_tests,   digest_thread_tests, unit_slowdown_tests,
+        attribute_tests,   unit_model_tests,  unit_answer_tests,
     };
     for (size_t i = 0; i < rd_countof(groups); i++)
         groups[i](suite);

@@ -73,12 +73,13 @@ static bool fuzz_index(const uint8_t *data, size_t nbytes)
     put(nbytes % 2 ? "work/run/rank-00000/000001.partial" : "work/run/rank-00000/000001.safetensors", data, nbytes);
     free(bytes);
     bool listed = list_run();
-    char *json[4] = {0};
+    char *json[5] = {0};
     rd_verify("work/run", NULL, &json[0], NULL);
     rd_report("work/run", "work/run", "/dev/null", NULL, NULL, NULL, &json[1], NULL);
     rd_export("work/run", (const char *[]){"npy", "safetensors", "ascend"}[nbytes % 3], "work/out", NULL, NULL,
               &json[2], NULL);
-    rd_recover("work/run", &json[3], NULL);
+    rd_histograms("work/run", NULL, NULL, &json[3], NULL);
+    rd_recover("work/run", &json[4], NULL);
     for (size_t i = 0; i < rd_countof(json); i++)
         free(json[i]);
     return listed;

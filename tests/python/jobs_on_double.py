@@ -1,6 +1,7 @@
 """PyTorch jobs on the CUDA double. test_on_double.py runs them in a process of its own."""
 
 import copy
+import math
 from contextlib import suppress
 from unittest import mock
 
@@ -53,6 +54,23 @@ def test_a_llama_of_32_layers_takes_at_most_700_launches_a_step():
     for name in ("lm_head", "LlamaForCausalLM"):
         assert norms(name, "output")[-1] == norm(output.logits)
         assert norms(name, "grad_output")[-1] == norm(output.logits.grad)
+
+
+def test_histograms_come_through_batches_and_shared_readings():
+    model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with ringdump.attach(model, "run", optimizer=optimizer, data="stats", histogram=True) as d:
+        for _ in range(3):
+            model(torch.randn(4, 16)).square().sum().backward()
+            optimizer.step()
+            d.flush()
+    records = [record for record in ringdump.open("run").records() if record["device"] == "cuda"]
+    assert {"output", "param_grad", "updated_param"} <= {record["kind"] for record in records}
+    for record in records:
+        stats, histogram = record["stats"], record["stats"]["histogram"]
+        assert sum(histogram["counts"]) == math.prod(record["shape"]) - stats["zeros"]
+        top = 2.0 ** (histogram["first_exponent"] + len(histogram["counts"]) - 1)
+        assert top / 2 < max(stats["max"], -stats["min"]) <= top
 
 
 class Head(nn.Module):
