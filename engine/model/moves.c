@@ -12,7 +12,7 @@
 static const struct bounds {
     float moves, jumps;
     bool may_fall; /* A collapse of it can cause a spike. */
-} kinds[] = {
+} kinds[RD_MOVES_KINDS] = {
     [RD_KIND_LOSS] = {.moves = 0.1f, .jumps = 0.25f},
     [RD_KIND_GRAD_NORM] = {.moves = 0.7f, .jumps = 1.4f},
     [RD_KIND_TENSOR] = {.moves = 0.2f, .jumps = 0.7f, .may_fall = true},
@@ -33,13 +33,16 @@ static const struct {
     float wild_noise; /* A series with more has rare values far out. It jumps only past all that it has ever been. */
     float negligible; /* The log of a share of its peak. A converged loss bounces below that. */
     double signed_moves, signed_jumps; /* A loss that can be negative has no ratio but that to its largest magnitude. */
-    double rate_factor;                /* No warm-up raises a rate by so much in a step, once it has a past. */
+    double rate_factor;                /* No warm-up raises a rate by so much in a few steps, once it has a past. */
     float lost_share;                  /* Of what a loss had gained, in logs. */
     uint32_t restart_steps;
-    float hurried, runaway; /* The logs of how far a scale has outpaced the sum of the rates. */
-    float grown;            /* The log of a growth that is abnormal at any pace. */
-    double small_start;     /* Of the largest of its kind at first. One that begins smaller is meant to grow many times
-                               over. */
+    float size_stride;         /* The usual size follows by so much a record, and so it is about the median. */
+    float hurried, runaway;    /* The logs of how far a scale has outpaced the sum of the rates. */
+    float grown;               /* The log of a growth that is abnormal at any pace. */
+    uint64_t growing_elements; /* The scale of fewer passes near zero by chance. */
+    uint32_t copy_searches;    /* In a step. */
+    double small_start; /* Of the largest of its kind at first. One that begins smaller is meant to grow many times
+                           over. */
 } limits = {
     .noises = 2,
     .wild_noise = 0.5f,
@@ -49,9 +52,12 @@ static const struct {
     .rate_factor = 1.5,
     .lost_share = 0.75f,
     .restart_steps = 32,
+    .size_stride = 0.05f,
     .hurried = 0.7f,
     .runaway = 2.3f,
     .grown = 3,
+    .growing_elements = 64,
+    .copy_searches = 4,
     .small_start = 0.005,
 };
 
@@ -66,9 +72,15 @@ static void begin_step(struct rd_moves *m, int64_t step)
 {
     m->step = step;
     m->steps++;
-    m->has_batch = false;
+    m->evaluating_steps += m->has_evaluated;
+    m->has_batch = m->has_evaluated = false;
     m->batch_slack = 0;
+    m->copy_searches = 0;
     m->clock = logf(m->rate_sum > 0 ? (float)m->rate_sum : (float)m->steps);
+    for (size_t kind = 0; kind < RD_MOVES_KINDS; kind++) {
+        m->largest_level[kind] = m->levels[kind];
+        m->levels[kind] = -INFINITY;
+    }
 }
 
 /* Returns whether it is the track's first record in this step. */
@@ -93,10 +105,11 @@ static void add_rate(struct rd_moves *m, struct rd_track *t, uint32_t group, dou
         m->rate = rate;
         m->is_rate_climbing = rate > t->largest && t->series.steps;
     }
-    if (t->series.steps < RD_MOVES_LEAST_STEPS)
-        t->series.steps++;
-    else if (rate > limits.rate_factor * t->largest && t->largest > 0)
-        *move = (struct rd_move){.motion = RD_MOVED, .scale = rate, .usual = before};
+    rd_series_begin_step(&t->series, (float)rate);
+    if (t->series.steps <= RD_MOVES_LEAST_STEPS)
+        return;
+    if (rate > limits.rate_factor * t->series.peak && t->series.peak > 0)
+        *move = (struct rd_move){.motion = RD_MOVED, .scale = rate, .usual = t->series.last};
     else if (rate > limits.rate_factor * before)
         m->restart_ends = m->steps + limits.restart_steps;
 }
@@ -121,7 +134,7 @@ static float slack_for_size(struct rd_moves *m, struct rd_track *t, uint32_t kin
         t->elements = elements;
     }
     float own = fabsf(t->size - t->usual_size);
-    t->usual_size += own < 0.01f ? t->size - t->usual_size : (t->size - t->usual_size) / RD_MOVES_LEAST_STEPS;
+    t->usual_size += copysignf(rd_min(own, limits.size_stride), t->size - t->usual_size);
     if (!m->has_batch && (kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT)) {
         m->has_batch = true;
         m->batch_slack = rd_max(m->batch_slack, own);
@@ -146,12 +159,9 @@ static void follow_growth(const struct rd_moves *m, struct rd_track *t)
 
 static void note_first(struct rd_moves *m, struct rd_track *t, uint32_t kind, double scale)
 {
-    t->first = (float)scale;
+    t->first_scale = (float)scale;
     t->first_step = m->step;
-    if (rd_is_weight_kind(kind))
-        m->largest_first_weight = fmax(m->largest_first_weight, scale);
-    if (kind == RD_KIND_OUTPUT)
-        m->largest_first_output = fmax(m->largest_first_output, scale);
+    m->largest_first[kind] = rd_max(m->largest_first[kind], t->first_scale);
     /* Another model or a part that was frozen has joined in, so the job's own numbers are of something else now. */
     if (m->steps > RD_MOVES_LEAST_STEPS && (kind == RD_KIND_OUTPUT || kind == RD_KIND_PARAM_GRAD))
         m->change_ends = m->steps + RD_SERIES_LAG + 1;
@@ -164,20 +174,35 @@ static float ceiling_of(const struct rd_series *s, bool is_unsettled)
     return is_unsettled ? ever : rd_min(ever, s->level + limits.noises * noise);
 }
 
+/* A target network gets a copy of the trained weights now and then, and all that depends on it moves. */
+static void follow_copies(struct rd_moves *m, struct rd_track *t, uint64_t hash)
+{
+    bool may_be_copy = hash != t->hash && t->still_steps >= RD_SERIES_LAG && m->copy_searches++ < limits.copy_searches;
+    for (size_t i = 0; may_be_copy && i < m->capacity; i++)
+        if (m->tracks[i].hash == hash)
+            m->copy_ends = m->steps + RD_SERIES_LAG + 2;
+    t->still_steps = hash == t->hash ? t->still_steps + 1 : 0;
+    t->hash = hash;
+}
+
 static bool is_jump(const struct rd_moves *m, const struct rd_series *s, uint32_t kind, float value)
 {
-    if (kinds[kind].jumps == 0 || value < s->peak + limits.negligible)
+    if (kinds[kind].jumps == 0 || value < s->peak + limits.negligible || m->steps < m->copy_ends)
         return false;
     if (m->steps < m->change_ends && (kind == RD_KIND_LOSS || kind == RD_KIND_GRAD_NORM))
         return false;
-    bool is_unsettled = rd_series_noise(s, 1) > limits.wild_noise || m->steps < m->restart_ends;
+    if (rd_kind_gradient(kind) && value < m->largest_level[kind]) /* It has only caught up with the others. */
+        return false;
+    /* A job that runs its model between most updates learns from its own acts, and its loss has no fixed goal. */
+    bool is_unsettled =
+        rd_series_noise(s, 1) > limits.wild_noise || m->steps < m->restart_ends || 2 * m->evaluating_steps > m->steps;
     return value > ceiling_of(s, is_unsettled) + kinds[kind].jumps;
 }
 
 static bool has_relapsed(const struct rd_moves *m, const struct rd_track *t)
 {
-    float lost = t->series.level - t->least_level, gained = logf(t->first) - t->least_level;
-    if (!m->is_rate_climbing || m->rate < limits.rate_factor * t->rate_at_least || t->first == 0)
+    float lost = t->series.level - t->least_level, gained = logf(t->first_scale) - t->least_level;
+    if (!m->is_rate_climbing || m->rate < limits.rate_factor * t->rate_at_least || t->first_scale == 0)
         return false;
     return gained > kinds[RD_KIND_LOSS].jumps && lost > limits.lost_share * gained &&
            lost > rd_series_noise(&t->series, -1);
@@ -191,11 +216,11 @@ static bool runs_away(const struct rd_moves *m, const struct rd_track *t, uint32
         return false;
     if (kind == RD_KIND_LOSS)
         return has_relapsed(m, t);
-    if (hurry < limits.runaway)
+    if (hurry < limits.runaway || scale <= m->largest_first[kind])
         return false;
     if (kind == RD_KIND_OUTPUT) /* It is a product of several weights. */
-        return hurry > 2 * limits.runaway && scale > m->largest_first_output;
-    return rd_is_weight_kind(kind) && scale > m->largest_first_weight;
+        return hurry > 2 * limits.runaway;
+    return rd_is_weight_kind(kind) && t->elements >= limits.growing_elements;
 }
 
 static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32_t kind, float value, double scale)
@@ -231,21 +256,31 @@ static void add_scale(struct rd_moves *m, struct rd_track *t, uint32_t kind, con
     struct rd_series *s = &t->series;
     double scale = rd_scale_of(stats);
     float value = logf((float)fmin(fmax(scale, 1e-37), 1e38)), slack = slack_for_size(m, t, kind, stats->finite);
-    if (slack > 0 && s->steps > RD_SERIES_LAG)
-        value = value > s->level ? rd_max(s->level, value - slack) : rd_min(s->level, value + slack);
+    float excused = value > s->level ? rd_max(s->level, value - slack) : rd_min(s->level, value + slack);
     if (!s->steps)
         note_first(m, t, kind, t->has_been_zero ? 0 : scale);
-    if (s->steps && t->step == m->step) {
+    bool is_new_step = !s->steps || t->step != m->step;
+    if (is_new_step) {
+        t->had_slack = t->has_slack || s->steps <= RD_SERIES_LAG;
+        t->has_slack = false;
+    }
+    t->has_slack |= slack > 2 * limits.size_stride;
+    if (!t->had_slack && t->has_slack) /* One odd batch stays out of the past. Sizes that always vary are its noise. */
+        value = excused;
+    if (!is_new_step) {
         rd_series_add(s, value);
     } else {
         t->step = m->step;
         rd_series_begin_step(s, value);
         follow_growth(m, t);
+        if (kind == RD_KIND_UPDATED_PARAM)
+            follow_copies(m, t, stats->hash);
     }
+    m->levels[kind] = rd_max(m->levels[kind], s->level);
     if (s->steps <= RD_MOVES_LEAST_STEPS)
         return;
     m->has_judged = true;
-    move->motion = judge(m, t, kind, value, scale);
+    move->motion = judge(m, t, kind, excused, scale);
     if (move->motion) {
         move->scale = scale;
         move->previous = expf(s->highs[(s->steps - 2) % RD_SERIES_LAG]);
@@ -292,7 +327,7 @@ double rd_moves_growth(const struct rd_moves *m, uint32_t number, uint32_t kind)
         return 0;
     float growth = t->series.level - t->least_level, hurry = t->series.level - m->clock - t->least_pace;
     bool began_small =
-        t->first < limits.small_start * (kind == RD_KIND_OUTPUT ? m->largest_first_output : m->largest_first_weight);
+        t->first_scale < limits.small_start * m->largest_first[kind] || t->elements < limits.growing_elements;
     bool is_abnormal =
         rd_is_weight_kind(kind) ? hurry > limits.hurried || growth > limits.grown : hurry > 2 * limits.hurried;
     return t->has_run_away || (is_abnormal && !began_small) ? expf(growth) : 0;

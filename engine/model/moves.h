@@ -11,6 +11,7 @@
 
 #define RD_MOVES_LEAST_STEPS 16     /* A tensor is judged once it has been seen in so many. */
 #define RD_SPIKE_AFTERMATH_STEPS 32 /* A jump within so many of another belongs to the same spike. */
+#define RD_MOVES_KINDS (RD_KIND_CLIP + 1)
 
 enum rd_motion {
     RD_STEADY,
@@ -29,31 +30,52 @@ struct rd_move {
 
 struct rd_track {
     struct rd_series series;
-    int64_t step;
-    uint64_t elements; /* Of its last record. */
-    float size, usual_size;
-    float least_level, least_pace; /* Its pace is its level less the log of the sum of the rates so far. */
-    float first, rate_at_least;
+    int64_t step;      /* Of its last record, */
+    uint64_t elements; /* and that record's size */
+    uint64_t hash;     /* and hash. */
+    uint32_t still_steps;
+    float size, usual_size;    /* Logs. */
+    bool has_slack, had_slack; /* The batch has another size in this step, and in the one before. */
+    bool has_been_zero;
+
+    /* For slow change. Its pace is its level less the clock. */
     int64_t first_step, least_pace_step;
-    bool is_signed, has_been_zero, has_run_away;
-    double largest; /* Of a loss's magnitudes or a rate, before this step. */
-    double latest;
+    float first_scale, least_level, least_pace, rate_at_least;
+    bool has_run_away;
+
+    /* Of a loss or a rate. */
+    double largest, latest; /* Its magnitudes before this step, and in it. */
+    bool is_signed;
 };
 
 struct rd_moves {
     struct rd_track *tracks; /* By tap. */
     size_t capacity;
-    int64_t step;
-    uint64_t steps;
-    uint64_t restart_ends, change_ends; /* In `steps`. */
-    float batch_slack;
-    bool has_batch;
-    double rate_sum, rate; /* The latter is the first group's. */
-    bool is_rate_climbing; /* It has just risen above all that it has been. */
-    float clock;           /* Its log, or that of `steps`. */
-    double largest_first_weight, largest_first_output;
     bool has_judged;
+
+    uint64_t steps, evaluating_steps; /* Those that were seen. */
+    uint64_t restart_ends;            /* In `steps`: until then the schedule has just restarted, */
+    uint64_t change_ends;             /* other parts have just joined in, */
+    uint64_t copy_ends;               /* or weights have just been copied. */
+    double rate, rate_sum;            /* The former is the first group's. */
+    bool is_rate_climbing;            /* It has just risen above all that it has been. */
+    float clock;                      /* The log of the sum of the rates, or else of `steps`. */
+    float largest_first[RD_MOVES_KINDS];
+    float largest_level[RD_MOVES_KINDS]; /* In the step before. */
+
+    /* In this step. */
+    int64_t step;
+    float levels[RD_MOVES_KINDS];
+    float batch_slack;
+    bool has_batch, has_evaluated;
+    uint32_t copy_searches;
 };
+
+/* Take in that the job has called a model outside training. */
+static inline void rd_moves_add_evaluation(struct rd_moves *moves)
+{
+    moves->has_evaluated = true;
+}
 
 /* Any number below 2³² may stand for the tap. Returns false for lack of memory. */
 bool rd_moves_add(struct rd_moves *moves, uint32_t number, const struct rd_tap_entry *tap, int64_t step, uint32_t dtype,

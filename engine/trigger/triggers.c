@@ -137,6 +137,8 @@ enum rd_trigger_decision rd_triggers_judge(struct rd_triggers *triggers, const s
     size_t place = (size_t)tap->id * SERIES_COUNT + series_of(triggers, record);
     if (!rd_grow(&triggers->histories, &triggers->history_capacity, place + 1, sizeof(*triggers->histories)))
         return RD_TRIGGER_NO_MEMORY;
+    if (record->phase == RD_PHASE_EVALUATION)
+        rd_moves_add_evaluation(&triggers->moves);
     struct rd_move move = {.motion = RD_STEADY};
     if (record->rules->fires_on_spike && record->phase == RD_PHASE_TRAINING &&
         !rd_moves_add(&triggers->moves, tap->id, tap, record->step, record->dtype, record->stats, &move))

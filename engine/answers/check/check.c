@@ -163,6 +163,12 @@ static int add_to_repeats(struct checker *c, const struct rd_record *record, uin
     return rd_repeats_add_output(&c->repeats, record, tap, rd_parameters_changes(&c->parameters, tap));
 }
 
+static int add_evaluation(struct checker *c, const struct rd_record *record, uint32_t tap)
+{
+    rd_moves_add_evaluation(&c->spikes.moves);
+    return add_to_repeats(c, record, tap);
+}
+
 static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
 {
     struct checker *c = arg;
@@ -170,7 +176,7 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
     if (!record->stats || record->tap_flags & RD_TAP_OPERATOR)
         return 0;
     if (c->reads_evaluation && record->phase == RD_PHASE_EVALUATION)
-        return add_to_repeats(c, record, tap);
+        return add_evaluation(c, record, tap);
     uint32_t kind = record->kind;
     if (kind == RD_KIND_UPDATE && record->index >= RD_INDEX_UNCLEARED)
         return c->is_second_pass ? 0 : add_sign(c, record, tap, rd_record_facts(c->reading, record));

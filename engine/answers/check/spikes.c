@@ -216,12 +216,13 @@ static int end_step(struct rd_spikes *s)
 /* Records */
 
 /* An update cannot change a weight's scale by more than its own. What did so came before the step. */
-static enum rd_step_part part_of(const struct rd_spike_rank *rank, uint32_t kind, const struct rd_move *move)
+static enum rd_step_part part_of(const struct rd_spike_rank *rank, uint32_t kind, const struct rd_facts *facts,
+                                 const struct rd_move *move)
 {
     if (kind == RD_KIND_UPDATED_PARAM && rank->update_scale >= 0 &&
         fabs(move->scale - move->previous) > limits.update_margin * rank->update_scale * (double)rank->stride)
         return RD_BEFORE_STEP;
-    if (kind == RD_KIND_PARAM || kind == RD_KIND_BUFFER)
+    if (kind == RD_KIND_PARAM || kind == RD_KIND_BUFFER || facts->update == RD_UPDATE_INITIAL)
         return RD_BEFORE_STEP;
     if (kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT)
         return RD_IN_FORWARD;
@@ -248,10 +249,13 @@ static int note_moving(struct rd_spikes *s, const struct rd_mover *mover)
     return 0;
 }
 
-static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_t tap, const struct rd_move *move)
+static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_t tap, const struct rd_facts *facts,
+                    const struct rd_move *move)
 {
+    if (facts->mask == RD_MASK_OBSERVED)
+        return 0;
     struct rd_spike_rank *rank = &s->rank;
-    enum rd_step_part part = part_of(rank, record->kind, move);
+    enum rd_step_part part = part_of(rank, record->kind, facts, move);
     struct rd_mover mover = {
         .tap = s->catalog->taps[tap],
         .number = tap,
@@ -333,8 +337,7 @@ int rd_spikes_add(struct rd_spikes *s, struct rd_reading *reading, const struct 
     struct rd_move move;
     if (!rd_moves_add(&s->moves, tap, &s->catalog->taps[tap], record->step, record->dtype, record->stats, &move))
         return -ENOMEM;
-    bool counts = move.motion && rd_record_facts(reading, record)->mask != RD_MASK_OBSERVED;
-    int rc = counts ? add_move(s, record, tap, &move) : 0;
+    int rc = move.motion ? add_move(s, record, tap, rd_record_facts(reading, record), &move) : 0;
     rank->update_scale = record->kind == RD_KIND_UPDATE ? rd_scale_of(record->stats) : -1;
     return rc;
 }
