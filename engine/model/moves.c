@@ -13,7 +13,7 @@ static const struct bounds {
     float moves, jumps;
     bool may_fall; /* A collapse of it can cause a spike. */
 } kinds[RD_MOVES_KINDS] = {
-    [RD_KIND_LOSS] = {.moves = 0.1f, .jumps = 0.25f},
+    [RD_KIND_LOSS] = {.moves = 0.05f, .jumps = 0.05f},
     [RD_KIND_GRAD_NORM] = {.moves = 0.7f, .jumps = 1.4f},
     [RD_KIND_TENSOR] = {.moves = 0.2f, .jumps = 0.7f, .may_fall = true},
     [RD_KIND_INPUT] = {.moves = 0.2f, .jumps = 1.1f, .may_fall = true},
@@ -34,6 +34,8 @@ static const struct {
     float negligible; /* The log of a share of its peak. A converged loss bounces below that. */
     double signed_moves, signed_jumps; /* A loss that can be negative has no ratio but that to its largest magnitude. */
     double rate_factor;                /* No warm-up raises a rate by so much in a few steps, once it has a past. */
+    float loss_factor;                 /* The log of the least change of a loss that matters, however quiet it is. */
+    double early_factor;               /* By so much a loss must jump before it has a past. */
     float lost_share;                  /* Of what a loss had gained, in logs. */
     uint32_t restart_steps;
     float size_stride;         /* The usual size follows by so much a record, and so it is about the median. */
@@ -50,6 +52,8 @@ static const struct {
     .signed_moves = 2,
     .signed_jumps = 10,
     .rate_factor = 1.5,
+    .loss_factor = 0.25f,
+    .early_factor = 100,
     .lost_share = 0.75f,
     .restart_steps = 32,
     .size_stride = 0.05f,
@@ -191,6 +195,8 @@ static bool is_jump(const struct rd_moves *m, const struct rd_series *s, uint32_
         return false;
     if (m->steps < m->change_ends && (kind == RD_KIND_LOSS || kind == RD_KIND_GRAD_NORM))
         return false;
+    if (kind == RD_KIND_LOSS && value < s->level + limits.loss_factor)
+        return false;
     if (rd_kind_gradient(kind) && value < m->largest_level[kind]) /* It has only caught up with the others. */
         return false;
     /* A job that runs its model between most updates learns from its own acts, and its loss has no fixed goal. */
@@ -204,8 +210,7 @@ static bool has_relapsed(const struct rd_moves *m, const struct rd_track *t)
     float lost = t->series.level - t->least_level, gained = logf(t->first_scale) - t->least_level;
     if (!m->is_rate_climbing || m->rate < limits.rate_factor * t->rate_at_least || t->first_scale == 0)
         return false;
-    return gained > kinds[RD_KIND_LOSS].jumps && lost > limits.lost_share * gained &&
-           lost > rd_series_noise(&t->series, -1);
+    return gained > limits.loss_factor && lost > limits.lost_share * gained && lost > rd_series_noise(&t->series, -1);
 }
 
 /* What begins near zero rightly grows many times over. So it must also have outgrown all that the model began with. */
@@ -240,6 +245,15 @@ static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32
     if (value < ceiling_of(&t->series, false) + least)
         return RD_STEADY;
     return is_jump(m, &t->series, kind, value) ? RD_JUMPED : RD_MOVED;
+}
+
+/* A loss that begins as a rounding error, as a policy's may, has no steady first values. */
+static bool blows_up_early(const struct rd_track *t, double loss)
+{
+    if (t->series.steps <= 2)
+        return false;
+    float before = t->series.highs[(t->series.steps - 2) % RD_SERIES_LAG];
+    return fabsf(before - logf(t->first_scale)) < limits.wild_noise && loss > limits.early_factor * t->largest;
 }
 
 /* Zeros say nothing of a scale, but they are a move for a tensor that has never been all zeros. */
@@ -277,8 +291,11 @@ static void add_scale(struct rd_moves *m, struct rd_track *t, uint32_t kind, con
             follow_copies(m, t, stats->hash);
     }
     m->levels[kind] = rd_max(m->levels[kind], s->level);
-    if (s->steps <= RD_MOVES_LEAST_STEPS)
+    if (s->steps <= RD_MOVES_LEAST_STEPS) {
+        if (kind == RD_KIND_LOSS && blows_up_early(t, scale))
+            *move = (struct rd_move){.motion = RD_JUMPED, .scale = scale, .usual = t->first_scale};
         return;
+    }
     m->has_judged = true;
     move->motion = judge(m, t, kind, excused, scale);
     if (move->motion) {

@@ -5,7 +5,7 @@
 #define LEVEL_STEPS 8
 #define JITTER_STEPS 32
 #define LONGEST_MEMORY 1024   /* Until then, an excursion fades with the run's age, since early training is wild. */
-#define JITTERS_IN_NOISE 2.5f /* For normal noise, that is the largest of some hundreds. */
+#define JITTERS_IN_NOISE 2.25f /* For normal noise, that is the largest of some hundreds. */
 
 static void take_into_past(struct rd_series *s, float high, float low)
 {

@@ -19,6 +19,8 @@ static const struct {
     [RD_SPIKE_OF_TENSOR] = {"tensor",
                             "All that was recorded before it was as usual. Look at the code that computes it, "
                             "and at what that read in this step."},
+    [RD_SPIKE_AT_START] =
+        {"start", "It comes too early to show its cause. Usually the rate is too high, or its warm-up is too short."},
 };
 
 static struct rd_error subject_of(const struct rd_tap_entry *tap)

@@ -113,6 +113,8 @@ static void explain(const struct rd_spikes *s, struct rd_spike *spike)
     spike->first = s->moving->first;
     spike->step = spike->first.step;
     spike->reason = reason_for(&spike->first);
+    if (s->moves.steps <= RD_MOVES_LEAST_STEPS) /* Nothing else has a past to be held against. */
+        spike->reason = RD_SPIKE_AT_START;
     bool is_plain_to_see = spike->first.part == RD_BEFORE_STEP || spike->first.tap.kind == RD_KIND_INPUT;
     if (rank->rate.tap.name && rank->rate.step <= spike->step &&
         s->moves.steps <= rank->rate_at + RD_SPIKE_AFTERMATH_STEPS) {
@@ -196,7 +198,7 @@ static int end_step(struct rd_spikes *s)
         .rank = rank->number,
         .jump = rank->jump,
         .climbing_rate = s->moves.is_rate_climbing ? s->moves.rate : 0,
-        .has_micro_batches = rank->has_micro_batches,
+        .has_micro_batches = rank->has_micro_batches && !rank->has_several_updates,
     };
     if (rank->jump.tap.name) {
         sort_moving(s);
@@ -296,6 +298,7 @@ static int begin_step(struct rd_spikes *s, const struct rd_record *record)
     rank->part = RD_IN_FORWARD;
     rank->jump = rank->relapse = (struct rd_mover){0};
     rank->has_runaway = rank->has_new_weights = rank->has_micro_batches = false;
+    rank->has_updated = rank->has_several_updates = false;
     return rc;
 }
 
@@ -304,6 +307,7 @@ static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, 
                         uint32_t tap)
 {
     rank->position++;
+    rank->has_updated |= record->kind == RD_KIND_RATE;
     if (record->tap_flags & RD_TAP_MODEL && record->kind == RD_KIND_INPUT) {
         rank->forward_call = record->call;
         rank->part = RD_IN_FORWARD;
@@ -311,6 +315,7 @@ static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, 
     } else if (record->kind == RD_KIND_LOSS) {
         rank->loss_call = record->call;
         rank->has_micro_batches |= record->call > 0;
+        rank->has_several_updates |= rank->has_updated;
         if (record->stats->mean < limits.recovered * rank->loss_before)
             rank->loss_before = 0;
     } else if (record->kind == RD_KIND_RATE && !record->index) {
@@ -390,7 +395,7 @@ static int date_growth(struct rd_spike *spike, struct rd_reading *reading)
 
 int rd_spikes_conclude(struct rd_spikes *s, struct rd_reading *reading, struct rd_check_answer *answer)
 {
-    answer->is_checked[RD_CHECK_SPIKE] = s->has_judged;
+    answer->is_checked[RD_CHECK_SPIKE] = s->has_judged || s->count;
     if (s->has_too_many)
         answer->obstacles[RD_CHECK_SPIKE] = RD_HAS_TOO_MANY_SPIKES;
     if (!s->count)

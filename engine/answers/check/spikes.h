@@ -18,6 +18,7 @@ enum rd_spike_reason {
     RD_SPIKE_OF_GROWTH,
     RD_SPIKE_OF_WEIGHTS,
     RD_SPIKE_OF_TENSOR,
+    RD_SPIKE_AT_START,
     RD_SPIKE_REASON_END
 };
 
@@ -73,6 +74,7 @@ struct rd_spikes {
         struct rd_mover jump; /* The first, if this has a name. */
         struct rd_mover relapse;
         bool has_runaway, has_new_weights, is_resumed, has_micro_batches;
+        bool has_updated, has_several_updates; /* The passes of a GAN are no micro-batches. */
         double update_scale; /* Of the record before, if that was an update's sample. Otherwise -1. */
     } rank;
     struct rd_moving {
