@@ -77,7 +77,7 @@ static const struct flag flags[] = {
      .value = "FORMAT",
      .help = "npy, npz, safetensors or ascend (default: by the files)"},
     {.letter = 'E', .name = "format", .value = "FORMAT", .help = EXPORT_FORMATS},
-    {.letter = 'G',
+    {.letter = 'Y',
      .name = "follow",
      .help = "for a dashboard: wait for the run, and go on until its writers have gone"},
     {.letter = 'o', .name = "output", .value = "PATH", .help = "where to write, also as -o (required)"},
@@ -158,7 +158,7 @@ static const struct command commands[] = {
      .run = cli_report},
     {.name = "export",
      .operands = "RUN",
-     .letters = "snXkPmralEGojh",
+     .letters = "snXkPmralEYojh",
      .summary = "Write tensors in another format, or statistics for Parquet or a dashboard",
      .run = cli_export},
     {.name = "import",
@@ -242,7 +242,7 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         args->events = true;
         return true;
     case 'f':
-    case 'G':
+    case 'Y':
         args->follow = true;
         return true;
     case 'c':
