@@ -5,11 +5,10 @@
 #include "cli.h"
 #include "stats/fit.h"
 
-#define FIT_HEADINGS_OF(name) ">" name " under", ">over", ">scale"
-#define FIT_HEADINGS FIT_HEADINGS_OF("f16"), FIT_HEADINGS_OF("e4m3"), FIT_HEADINGS_OF("e5m2")
-#define FIT_CSV_HEADINGS_OF(name)                                                                              \
-    ">" name "_underflow_most", ">" name "_saturate_least", ">" name "_saturate_most", ">" name "_scale_log2", \
-        ">" name "_scaled_underflow_most"
+#define FIT_HEADINGS ">f16 under", ">over", ">scale", ">e4m3 under", ">over", ">scale", ">e5m2 under", ">over", ">scale"
+#define FIT_CSV_HEADINGS_OF(name)                                                                                      \
+    (">" name "_underflow_most"), (">" name "_saturate_least"), (">" name "_saturate_most"), (">" name "_scale_log2"), \
+        (">" name "_scaled_underflow_most")
 #define FIT_CSV_HEADINGS FIT_CSV_HEADINGS_OF("f16"), FIT_CSV_HEADINGS_OF("e4m3"), FIT_CSV_HEADINGS_OF("e5m2")
 
 struct fits {

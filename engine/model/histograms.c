@@ -23,7 +23,7 @@ static int is_replica(struct rd_merging *m, int tensor, const struct rd_record *
 {
     if (m->reading->run->rank_count == 1)
         return 0;
-    uint64_t place_key = rd_is_part(r, place) ? place->key : 0;
+    uint64_t place_key = place && rd_is_part(r, place) ? place->key : 0;
     if (place && place->form == RD_PLACE_UNKNOWN && !place->is_replicated) /* Equal shards may lie anywhere. */
         place_key = r->rank;
     const uint64_t key[] = {(uint64_t)tensor << 32 | r->call, (uint64_t)r->step, place_key, r->stats->hash};
