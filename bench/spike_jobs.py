@@ -95,10 +95,12 @@ class Loop:
         self.model = self.architecture()
         self.optimizer = self.make_optimizer(self.model.parameters(), self.rate)
         watch(self.model, self.optimizer)
-        for self.step in range(self.steps):
+        for step in range(self.steps):
+            self.step = step
             self.optimizer.param_groups[0]["lr"] = self.rate * self.schedule(self.step)
             self.optimizer.zero_grad()
-            for self.micro_batch in range(self.micro_batches):
+            for micro_batch in range(self.micro_batches):
+                self.micro_batch = micro_batch
                 self.forward_and_backward()
             if self.clip:
                 nn.utils.clip_grad_norm_(self.model.parameters(), self.clip)

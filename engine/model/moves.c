@@ -13,7 +13,7 @@ static const struct bounds {
     float moves, jumps;
     bool may_fall; /* A collapse of it can cause a spike. */
 } kinds[RD_MOVES_KINDS] = {
-    [RD_KIND_LOSS] = {.moves = 0.05f, .jumps = 0.05f},
+    [RD_KIND_LOSS] = {.moves = 0.05f, .jumps = 0.25f},
     [RD_KIND_GRAD_NORM] = {.moves = 0.7f, .jumps = 1.4f},
     [RD_KIND_TENSOR] = {.moves = 0.2f, .jumps = 0.7f, .may_fall = true},
     [RD_KIND_INPUT] = {.moves = 0.2f, .jumps = 1.1f, .may_fall = true},
@@ -34,7 +34,7 @@ static const struct {
     float negligible; /* The log of a share of its peak. A converged loss bounces below that. */
     double signed_moves, signed_jumps; /* A loss that can be negative has no ratio but that to its largest magnitude. */
     double rate_factor;                /* No warm-up raises a rate by so much in a few steps, once it has a past. */
-    float loss_factor;                 /* The log of the least change of a loss that matters, however quiet it is. */
+    float growing;                     /* The least drift of what still grows. */
     double early_factor;               /* By so much a loss must jump before it has a past. */
     float lost_share;                  /* Of what a loss had gained, in logs. */
     uint32_t restart_steps;
@@ -52,7 +52,7 @@ static const struct {
     .signed_moves = 2,
     .signed_jumps = 10,
     .rate_factor = 1.5,
-    .loss_factor = 0.25f,
+    .growing = 0.02f,
     .early_factor = 100,
     .lost_share = 0.75f,
     .restart_steps = 32,
@@ -189,20 +189,23 @@ static void follow_copies(struct rd_moves *m, struct rd_track *t, uint64_t hash)
     t->hash = hash;
 }
 
-static bool is_jump(const struct rd_moves *m, const struct rd_series *s, uint32_t kind, float value)
+static bool is_jump(const struct rd_moves *m, const struct rd_track *t, uint32_t kind, float value)
 {
+    const struct rd_series *s = &t->series;
     if (kinds[kind].jumps == 0 || value < s->peak + limits.negligible || m->steps < m->copy_ends)
         return false;
     if (m->steps < m->change_ends && (kind == RD_KIND_LOSS || kind == RD_KIND_GRAD_NORM))
         return false;
-    if (kind == RD_KIND_LOSS && value < s->level + limits.loss_factor)
-        return false;
-    if (rd_kind_gradient(kind) && value < m->largest_level[kind]) /* It has only caught up with the others. */
+    if (rd_kind_gradient(kind) &&
+        value < m->largest_level[kind] + kinds[kind].moves) /* It has only caught up with the others. */
         return false;
     /* A job that runs its model between most updates learns from its own acts, and its loss has no fixed goal. */
     bool is_unsettled =
         rd_series_noise(s, 1) > limits.wild_noise || m->steps < m->restart_ends || 2 * m->evaluating_steps > m->steps;
-    return value > ceiling_of(s, is_unsettled) + kinds[kind].jumps;
+    float ceiling = ceiling_of(s, is_unsettled);
+    /* A loss that had fallen, and is now worse than that of the untrained model, needs less of a margin. */
+    bool is_undone = kind == RD_KIND_LOSS && value > s->peak && s->level < logf(t->first_scale) - kinds[kind].jumps;
+    return value > ceiling + (is_undone ? kinds[kind].moves : kinds[kind].jumps);
 }
 
 static bool has_relapsed(const struct rd_moves *m, const struct rd_track *t)
@@ -210,7 +213,8 @@ static bool has_relapsed(const struct rd_moves *m, const struct rd_track *t)
     float lost = t->series.level - t->least_level, gained = logf(t->first_scale) - t->least_level;
     if (!m->is_rate_climbing || m->rate < limits.rate_factor * t->rate_at_least || t->first_scale == 0)
         return false;
-    return gained > limits.loss_factor && lost > limits.lost_share * gained && lost > rd_series_noise(&t->series, -1);
+    return gained > kinds[RD_KIND_LOSS].jumps && lost > limits.lost_share * gained &&
+           lost > rd_series_noise(&t->series, -1);
 }
 
 /* What begins near zero rightly grows many times over. So it must also have outgrown all that the model began with. */
@@ -244,7 +248,7 @@ static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32
     }
     if (value < ceiling_of(&t->series, false) + least)
         return RD_STEADY;
-    return is_jump(m, &t->series, kind, value) ? RD_JUMPED : RD_MOVED;
+    return is_jump(m, t, kind, value) ? RD_JUMPED : RD_MOVED;
 }
 
 /* A loss that begins as a rounding error, as a policy's may, has no steady first values. */
@@ -347,7 +351,10 @@ double rd_moves_growth(const struct rd_moves *m, uint32_t number, uint32_t kind)
         t->first_scale < limits.small_start * m->largest_first[kind] || t->elements < limits.growing_elements;
     bool is_abnormal =
         rd_is_weight_kind(kind) ? hurry > limits.hurried || growth > limits.grown : hurry > 2 * limits.hurried;
-    return t->has_run_away || (is_abnormal && !began_small) ? expf(growth) : 0;
+    bool is_large = rd_is_weight_kind(kind) || t->series.level > logf(m->largest_first[kind]);
+    return t->has_run_away || (is_abnormal && is_large && !began_small && t->series.drift > limits.growing)
+               ? expf(growth)
+               : 0;
 }
 
 void rd_moves_free(struct rd_moves *m)

@@ -5,7 +5,7 @@
 #define LEVEL_STEPS 8
 #define JITTER_STEPS 32
 #define LONGEST_MEMORY 1024   /* Until then, an excursion fades with the run's age, since early training is wild. */
-#define JITTERS_IN_NOISE 2.25f /* For normal noise, that is the largest of some hundreds. */
+#define JITTERS_IN_NOISE 2.5f /* For normal noise, that is the largest of some hundreds. */
 
 static void take_into_past(struct rd_series *s, float high, float low)
 {
@@ -18,6 +18,7 @@ static void take_into_past(struct rd_series *s, float high, float low)
     s->rise = rd_max(s->rise * kept, high - s->level);
     s->fall = rd_max(s->fall * kept, s->level - low);
     s->jitter += (rd_max(stride, -stride) - s->jitter) / (float)rd_min(count, JITTER_STEPS);
+    s->drift += (high - s->level - s->drift) / (float)rd_min(count, JITTER_STEPS);
     s->level += (high - s->level) / (float)rd_min(count + 1, LEVEL_STEPS);
     s->peak = rd_max(s->peak, high);
     s->last = high;

@@ -16,6 +16,7 @@ struct rd_series {
     float level;      /* A moving average of the steps' highs. */
     float rise, fall; /* The farthest that a step has been from the level of its time. They fade. */
     float jitter;     /* The mean distance between one step and the next. */
+    float drift;      /* How far above the level the steps have been, on average. */
     float last, peak;
 };
 

@@ -16,9 +16,8 @@ static const struct {
                             "what changed when the growth began."},
     [RD_SPIKE_OF_WEIGHTS] = {"weights", "Usually the optimizer has lost its state or its rate is too high, or other "
                                         "code has written or loaded the weights."},
-    [RD_SPIKE_OF_TENSOR] = {"tensor",
-                            "All that was recorded before it was as usual. Look at the code that computes it, "
-                            "and at what that read in this step."},
+    [RD_SPIKE_OF_TENSOR] = {"tensor", "Nothing that was recorded before it had moved. Look at the code that computes "
+                                      "it. If that is right, the rate may be too high."},
     [RD_SPIKE_AT_START] =
         {"start", "It comes too early to show its cause. Usually the rate is too high, or its warm-up is too short."},
 };

@@ -12,6 +12,15 @@ import ringdump
 AT = 40
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Sums then come in one order on any machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def make_model():
     return nn.Sequential(nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 32), nn.LayerNorm(32), nn.Linear(32, 4))
 
@@ -108,6 +117,46 @@ def test_a_bad_batch_has_its_rank_and_its_micro_batch():
 def test_spikes_that_are_far_apart_are_findings_of_their_own():
     train(at((AT, AT + 3, 400), lambda model, optimizer, x, y: y.mul_(-1)), steps=405)
     assert [spike["step"] for spike in spikes()] == [AT, 400]
+
+
+def test_a_loss_may_blow_up_before_it_has_a_past():
+    train(at(4, lambda model, optimizer, x, y: y.mul_(1000)), steps=5)
+    assert [(spike["step"], spike["reason"]) for spike in spikes()] == [(4, "start")]
+
+
+def test_a_rate_that_climbs_too_far_is_named():
+    def climb(step, number, model, optimizer, x, y):
+        optimizer.param_groups[0]["lr"] = 1e-2 * 1.04 ** max(step - AT, 0)
+
+    train(climb, steps=220)
+    assert spikes()[0]["reason"] == "rate" or "rate was still climbing" in spikes()[0]["evidence"]
+
+
+def test_a_weight_that_a_resume_has_changed_comes_before_its_output():
+    torch.manual_seed(0)
+    model = make_model()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    for steps in (AT, 3):
+        with ringdump.attach(model, "run", optimizer=optimizer, data="stats", **SMALL):
+            fit(model, optimizer, lambda *_: None, steps)
+        model[2].weight.data *= 8
+    assert [(x["step"], x["reason"], x["names"][:2]) for x in spikes()] == [(AT, "weights", ["2.weight", "2"])]
+
+
+def test_a_target_network_may_get_the_trained_weights():
+    torch.manual_seed(0)
+    with launched("run", data="stats"):
+        model, target = make_model(), make_model().requires_grad_(False)
+        optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+        for step in range(AT + 10):
+            x = torch.randn(128, 8)
+            optimizer.zero_grad()
+            (model(x) - 0.5 * target(x) - 5).square().mean().backward()
+            optimizer.step()
+            if step == AT:
+                target.load_state_dict(model.state_dict())
+    assert "spike" in ringdump.check("run")["checked"]
+    assert spikes() == []
 
 
 def restart(step, number, model, optimizer, x, y):

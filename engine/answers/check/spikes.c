@@ -102,7 +102,7 @@ static bool find_growth(const struct rd_spikes *s, struct rd_spike *spike)
 static enum rd_spike_reason reason_for(const struct rd_mover *first)
 {
     uint32_t kind = first->tap.kind;
-    if (kind == RD_KIND_LOSS || (kind == RD_KIND_INPUT && first->tap.flags & RD_TAP_MODEL && !first->stage))
+    if (kind == RD_KIND_LOSS || first->reads_batch)
         return RD_SPIKE_OF_BATCH;
     return rd_is_weight_kind(kind) || kind == RD_KIND_UPDATE ? RD_SPIKE_OF_WEIGHTS : RD_SPIKE_OF_TENSOR;
 }
@@ -268,6 +268,8 @@ static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_
         .part = part,
         .stage = part == RD_IN_BACKWARD ? -rank->stage : rank->stage,
         .position = rank->position,
+        .reads_batch =
+            rank->is_at_entry && part == RD_IN_FORWARD && (record->kind == RD_KIND_INPUT || move->motion == RD_MOVED),
         .scale = move->scale,
         .usual = move->usual,
     };
@@ -312,6 +314,7 @@ static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, 
         rank->forward_call = record->call;
         rank->part = RD_IN_FORWARD;
         rank->stage = (int32_t)rd_record_facts(reading, record)->stage.index;
+        rank->is_at_entry = rank->stage == 0;
     } else if (record->kind == RD_KIND_LOSS) {
         rank->loss_call = record->call;
         rank->has_micro_batches |= record->call > 0;
@@ -343,6 +346,7 @@ int rd_spikes_add(struct rd_spikes *s, struct rd_reading *reading, const struct 
     if (!rd_moves_add(&s->moves, tap, &s->catalog->taps[tap], record->step, record->dtype, record->stats, &move))
         return -ENOMEM;
     int rc = move.motion ? add_move(s, record, tap, rd_record_facts(reading, record), &move) : 0;
+    rank->is_at_entry &= record->kind != RD_KIND_OUTPUT;
     rank->update_scale = record->kind == RD_KIND_UPDATE ? rd_scale_of(record->stats) : -1;
     return rc;
 }

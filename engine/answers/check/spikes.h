@@ -34,6 +34,7 @@ struct rd_mover {
     enum rd_step_part part;
     int32_t stage;     /* Its pipeline's stage, which is negated in the backward pass. */
     uint64_t position; /* Among its rank's records of the step. */
+    bool reads_batch;  /* It is an input of the whole model, or the first output, if that has only moved. */
     double scale, usual;
 };
 
@@ -71,11 +72,12 @@ struct rd_spikes {
         uint64_t position;
         uint32_t forward_call, loss_call;
         enum rd_step_part part;
+        bool is_at_entry;     /* The model has had its inputs, and no output has come. */
         struct rd_mover jump; /* The first, if this has a name. */
         struct rd_mover relapse;
         bool has_runaway, has_new_weights, is_resumed, has_micro_batches;
         bool has_updated, has_several_updates; /* The passes of a GAN are no micro-batches. */
-        double update_scale; /* Of the record before, if that was an update's sample. Otherwise -1. */
+        double update_scale;                   /* Of the record before, if that was an update's sample. Otherwise -1. */
     } rank;
     struct rd_moving {
         struct rd_mover first;

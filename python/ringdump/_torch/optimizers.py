@@ -122,7 +122,8 @@ class Optimizers:
 
     def live(self) -> list[Optimizer]:
         """In an order that is the same in every run: the larger first, and then by their first weights."""
-        optimizers = [x for reference in self.known.data.copy() if (x := reference()) is not None]  # Threads add to it.
+        references = self.known.data.copy()  # type: ignore[attr-defined]  # In one go, since other threads add to it.
+        optimizers = [optimizer for reference in references if (optimizer := reference()) is not None]
         if len(optimizers) > 1:  # A wrapper ties with the one whose tensors it has. It comes first, as its step does.
             optimizers.sort(key=lambda o: (self.rank_of(o), type(o).__module__.startswith("torch."), type(o).__name__))
         return optimizers
