@@ -36,6 +36,8 @@ static const struct {
     double rate_factor;                /* No warm-up raises a rate by so much in a few steps, once it has a past. */
     float growing;                     /* The least drift of what still grows. */
     double early_factor;               /* By so much a loss must jump before it has a past. */
+    double least_loss;                 /* A policy's loss begins as a rounding error. */
+    float odd_batch;                   /* The log of its size, as a share of the usual one. */
     float lost_share;                  /* Of what a loss had gained, in logs. */
     uint32_t restart_steps;
     float size_stride;         /* The usual size follows by so much a record, and so it is about the median. */
@@ -54,6 +56,8 @@ static const struct {
     .rate_factor = 1.5,
     .growing = 0.02f,
     .early_factor = 100,
+    .least_loss = 1e-3,
+    .odd_batch = 1.4f,
     .lost_share = 0.75f,
     .restart_steps = 32,
     .size_stride = 0.05f,
@@ -251,13 +255,9 @@ static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32
     return is_jump(m, t, kind, value) ? RD_JUMPED : RD_MOVED;
 }
 
-/* A loss that begins as a rounding error, as a policy's may, has no steady first values. */
 static bool blows_up_early(const struct rd_track *t, double loss)
 {
-    if (t->series.steps <= 2)
-        return false;
-    float before = t->series.highs[(t->series.steps - 2) % RD_SERIES_LAG];
-    return fabsf(before - logf(t->first_scale)) < limits.wild_noise && loss > limits.early_factor * t->largest;
+    return t->series.steps > 2 && t->largest > limits.least_loss && loss > limits.early_factor * t->largest;
 }
 
 /* Zeros say nothing of a scale, but they are a move for a tensor that has never been all zeros. */
@@ -285,6 +285,8 @@ static void add_scale(struct rd_moves *m, struct rd_track *t, uint32_t kind, con
     t->has_slack |= slack > 2 * limits.size_stride;
     if (!t->had_slack && t->has_slack) /* One odd batch stays out of the past. Sizes that always vary are its noise. */
         value = excused;
+    if (!t->had_slack && kind == RD_KIND_LOSS && slack > limits.odd_batch) /* Its update shakes the next steps. */
+        m->restart_ends = rd_max(m->restart_ends, m->steps + 2 * RD_SERIES_LAG);
     if (!is_new_step) {
         rd_series_add(s, value);
     } else {

@@ -54,7 +54,7 @@ struct rd_moves {
     bool has_judged;
 
     uint64_t steps, evaluating_steps; /* Those that were seen. */
-    uint64_t restart_ends;            /* In `steps`: until then the schedule has just restarted, */
+    uint64_t restart_ends;            /* In `steps`: until then the schedule or an epoch has just restarted, */
     uint64_t change_ends;             /* other parts have just joined in, */
     uint64_t copy_ends;               /* or weights have just been copied. */
     double rate, rate_sum;            /* The former is the first group's. */
