@@ -99,6 +99,9 @@ static const struct {
     [RD_OLD_COPY] = {"was read through a copy that had missed its last",
                      "Usually one autocast block holds the whole loop, and so keeps its casts of the weights. Or the "
                      "model caches a copy, and never renews it."},
+    [RD_STILL_FACTOR] =
+        {"moved, and the matrix that the model multiplies by in its place stayed the same through",
+         "Usually the module uses a merged, quantised or cached copy of its weight, and never renews it."},
     [RD_REPEATED_OUTPUT] =
         {NULL, "Usually the module uses a merged, quantised or cached copy of its weight, and never renews it."},
     [RD_EXPERT_DROPPED] =

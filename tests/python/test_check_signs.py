@@ -1,6 +1,6 @@
 """The checks for uncleared gradients, evaluation mode, stale weights, idle experts and underflow.
 
-Run as a script under torchrun, this trains the jobs that need two ranks.
+Run as a script, this is one rank of the jobs that need two.
 """
 
 import contextlib
@@ -182,6 +182,20 @@ class ShardsZeroed(Sharded, BucketsZeroed):
     pass
 
 
+@case("never_cleared", ALL, step=1, is_distributed=True)
+class FlatShardsKept(NeverCleared):
+    def wrap(self, model):
+        from torch.distributed.fsdp import FullyShardedDataParallel
+
+        return FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
+
+
+@case(is_distributed=True)
+class FlatShardsCleared(FlatShardsKept):
+    def clear(self):
+        self.optimizers[0].zero_grad(set_to_none=self.step < 4)
+
+
 # Evaluation mode.
 
 
@@ -285,6 +299,53 @@ class TransposedViewKept(Loop):
 
     def build(self):
         return Net(Caching(torch.t))
+
+
+def quantised(weight):
+    return weight.detach().sign() / 8
+
+
+@case("stale_weights", ["middle.weight"], step=2)
+class QuantisedOnce(Loop):
+    def make_optimizers(self):
+        return [torch.optim.Adam(self.model.parameters(), 0.03)]
+
+    def build(self):
+        return Net(Caching(quantised, lambda weight, kept: weight + (kept - weight).detach()))
+
+
+@case(steps=20)
+class QuantisedEachTime(QuantisedOnce):
+    def backward(self):
+        self.model.middle.kept = None
+        super().backward()
+
+
+@case(steps=20)
+class QuantisedEachTimeAndBarelyMoving(QuantisedEachTime):
+    def make_optimizers(self):
+        return [torch.optim.Adam(self.model.parameters(), 1e-5)]
+
+
+class ProductWithCopy(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight, copy):
+        context.save_for_backward(x, copy)
+        return x @ copy.float() / 8
+
+    @staticmethod
+    def backward(context, gradient):
+        x, copy = context.saved_tensors
+        return gradient @ copy.float().T / 8, x.T @ gradient, None
+
+
+@case("stale_weights", ["middle.weight"], step=2)
+class QuantisedOnceForOwnKernel(QuantisedOnce):
+    def build(self):
+        model = Net(nn.Linear(16, 16, bias=False))
+        copy = model.middle.weight.detach().sign().to(torch.int8)
+        model.between = lambda layer, x: ProductWithCopy.apply(x, layer.weight, copy)
+        return model
 
 
 @case("stale_weights", ["first"], step=5, steps=9)
@@ -462,10 +523,9 @@ def findings_of(path):
 @pytest.fixture(scope="module")
 def distributed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2", __file__]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=environment)
-    assert done.returncode == 0, done.stderr
+    shared = os.environ | {"OMP_NUM_THREADS": "1", "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [subprocess.Popen([sys.executable, __file__], cwd=folder, env=shared | {"RANK": rank}) for rank in "01"]
+    assert [rank.wait() for rank in ranks] == [0, 0]
     return folder
 
 
@@ -515,7 +575,7 @@ def test_a_check_that_does_not_apply_goes_unmentioned():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=int(os.environ["RANK"]), world_size=2)
     for name, entry in CASES.items():
         if entry["is_distributed"]:
             entry["job"]().train(name, entry["steps"])

@@ -64,6 +64,7 @@ enum rd_ailment {
     RD_EVAL_MODE,     /* The most updates in a row. */
 
     RD_OLD_COPY,        /* The updates that it has missed. */
+    RD_STILL_FACTOR,    /* The same. */
     RD_REPEATED_OUTPUT, /* The steps at which it came again. */
 
     RD_EXPERT_DROPPED,   /* The updates since its last gradient; and those in which it had one. */

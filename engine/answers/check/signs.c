@@ -8,23 +8,31 @@ static const enum rd_ailment ailments[] = {
     [RD_INDEX_UNCLEARED] = RD_NEVER_CLEARED,
     [RD_INDEX_EVALUATION_MODE] = RD_EVAL_MODE,
     [RD_INDEX_OLD_COPY] = RD_OLD_COPY,
+    [RD_INDEX_STILL_FACTOR] = RD_STILL_FACTOR,
 };
+
+static void take_value(struct rd_sign *sign, enum rd_ailment ailment, uint64_t value, int64_t step)
+{
+    bool begins_again = ailment == RD_EVAL_MODE && value == 1 && sign->updates < rd_check_limits.updates;
+    if (!sign->updates || begins_again)
+        sign->first_step = step;
+    if (ailment == RD_NEVER_CLEARED)
+        sign->updates += value > 0;
+    else if (ailment == RD_STILL_FACTOR) /* A coarsely quantised weight may take a while to follow. */
+        sign->updates = value;
+    else
+        sign->updates = rd_max(sign->updates, value);
+}
 
 int rd_signs_add(struct rd_signs *signs, const struct rd_record *record, uint32_t tap)
 {
     const struct rd_stats *stats = record->stats;
-    bool is_count = stats->numeric && stats->finite == 1 && !rd_is_float(record->dtype);
-    if (record->index >= rd_countof(ailments) || !is_count || stats->max.i <= 0)
+    bool is_count = stats->numeric && stats->finite == 1 && !rd_is_float(record->dtype) && stats->max.i >= 0;
+    if (record->index >= rd_countof(ailments) || !ailments[record->index] || !is_count)
         return 0;
     if (!rd_grow(&signs->by_tap, &signs->capacity, (size_t)tap + 1, sizeof(*signs->by_tap)))
         return -ENOMEM;
-    struct rd_sign *sign = &signs->by_tap[tap];
-    uint64_t value = (uint64_t)stats->max.i;
-    bool is_shown = sign->updates >= rd_check_limits.updates;
-    if (!sign->updates || (record->index == RD_INDEX_EVALUATION_MODE && value == 1 && !is_shown))
-        sign->first_step = record->step;
-    /* The other signs are counts of updates themselves. */
-    sign->updates = record->index == RD_INDEX_UNCLEARED ? sign->updates + 1 : rd_max(sign->updates, value);
+    take_value(&signs->by_tap[tap], ailments[record->index], (uint64_t)stats->max.i, record->step);
     return 0;
 }
 

@@ -1,7 +1,6 @@
 """Recording what each optimizer step does to the weights, for `ringdump check`. docs/check.md describes the records."""
 
 import functools
-import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,23 +20,14 @@ from ringdump._torch.model import Backward, Model, Observer, Piece, Update, Weig
 from ringdump._torch.optimizers import HIDDEN_UPDATE, Optimizers, groups_at_work
 from ringdump._torch.parameter import place_of
 from ringdump._torch.parameters import has_process_group
+from ringdump._torch.samples import SAMPLE_SIZE, even_sample
 from ringdump._torch.tensors import can_be_opened, from_torch, is_wrapper, value_of
 from ringdump._tracker import Attributes, Tracker
 
-_SAMPLE_SIZE = 1024
 _SAMPLED_ROWS = 8
 _WITNESSES = 8  # So many matrices show whether an optimizer compensates.
 _UPDATED_PARAM, _UPDATE = _core.KINDS["updated_param"], _core.KINDS["update"]
 _OUT_OF_REACH = "the updates of parameters that are out of reach, as in an unknown tensor subclass, are not recorded"
-
-
-def _sample(tensor: Tensor) -> Tensor:
-    """A view of evenly spaced elements. The spacing shares no factor with the size, so it meets every column."""
-    count = tensor.numel()
-    spacing = max(1, count // _SAMPLE_SIZE)
-    while math.gcd(spacing, count) > 1 and count:
-        spacing += 1
-    return tensor.as_strided((-(-count // spacing),), (spacing,))
 
 
 def _is_dense(tensor: Tensor) -> bool:
@@ -50,7 +40,7 @@ def _busiest_rows(module: nn.Module | None, tensor: Tensor) -> Tensor | None:
     if not isinstance(module, (nn.Embedding, nn.EmbeddingBag)) or tensor.element_size() >= 4 or tensor.grad is None:
         return None
     gradient = local_part(tensor.grad)
-    if gradient.layout != torch.strided or gradient.numel() <= _SAMPLE_SIZE or gradient.dim() != 2:
+    if gradient.layout != torch.strided or gradient.numel() <= SAMPLE_SIZE or gradient.dim() != 2:
         return None
     return gradient[:, 0].abs().topk(min(_SAMPLED_ROWS, len(gradient))).indices
 
@@ -138,8 +128,8 @@ class Held(NamedTuple):
     def sample(self) -> Tensor:
         values = self.part_of(self.tensor)
         if self.rows is None:
-            return _sample(values)
-        return values[self.rows, : _SAMPLE_SIZE // _SAMPLED_ROWS].flatten()
+            return even_sample(values)
+        return values[self.rows, : SAMPLE_SIZE // _SAMPLED_ROWS].flatten()
 
 
 class Batch(NamedTuple):
@@ -153,7 +143,7 @@ class Batch(NamedTuple):
 
 def _sample_gradients(members: list[Held]) -> Tensor | None:
     gradients = [held.part_of(held.tensor.grad) for held in members if held.tensor.grad is not None]
-    samples = [_sample(gradient) for gradient in gradients if _is_dense(gradient)]
+    samples = [even_sample(gradient) for gradient in gradients if _is_dense(gradient)]
     return torch.cat(samples).nan_to_num_(1.0) if samples else None  # Their own records show any NaN.
 
 
@@ -175,7 +165,7 @@ def _dump_compensation(optimizer: Optimizer, batch: Batch, after: Tensor) -> Non
     if not chosen:
         return
     kept = [_state_like(optimizer, batch.members[i]) for i in chosen]
-    states = [torch.cat([_sample(own[key]) for own in kept]) for key in kept[0] if all(key in own for own in kept)]
+    states = [torch.cat([even_sample(own[key]) for own in kept]) for key in kept[0] if all(key in own for own in kept)]
     before, after = (
         torch.cat([parts[i] for i in chosen]) for parts in (x.split(batch.sizes) for x in (batch.before, after))
     )
@@ -382,7 +372,7 @@ def _hash_gradients(members: list[Held]) -> list[int | None]:
     by_device: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
     for position, held in enumerate(members if has_process_group() else ()):
         if (gradient := held.tensor.grad) is not None and gradient.layout == torch.strided:
-            sample = _sample(held.part_of(gradient).contiguous()).clone()
+            sample = even_sample(held.part_of(gradient).contiguous()).clone()
             by_device[sample.device, sample.dtype][position] = sample
     for samples in by_device.values():
         on_host = torch.cat(list(samples.values())).cpu().split([len(sample) for sample in samples.values()])

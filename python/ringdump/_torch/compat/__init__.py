@@ -243,9 +243,40 @@ def makes_view(node_type: type) -> bool:
     return _VIEW_NODES.fullmatch(node_type.__name__) is not None
 
 
+def makes_cast(node: object) -> bool:
+    return type(node).__name__ == "ToCopyBackward0"
+
+
+def is_custom_node(node: object) -> bool:
+    return isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
 def leaf_of(node: Any) -> Tensor | None:
     """The tensor whose `.grad` this node adds to, if it is such a node."""
     return node.variable if type(node).__name__ == "AccumulateGrad" else None
+
+
+# For each sort of product, what it saves of the factor that each of its edges leads to.
+_FACTORS = {
+    "MmBackward0": {0: "_raw_saved_self", 1: "_raw_saved_mat2"},
+    "AddmmBackward0": {1: "_raw_saved_mat1", 2: "_raw_saved_mat2"},
+    "ConvolutionBackward0": {1: "_raw_saved_weight"},
+}
+
+
+def saves_factors(node: Any) -> bool:
+    """Whether it is a product of torch's, or a custom Function, which may be one."""
+    return type(node).__name__ in _FACTORS or (is_custom_node(node) and not is_compiled_node(node))
+
+
+def saved_factors(node: Any, edge: int) -> list[Tensor]:
+    """The tensors that may be that factor. A packed one is left out, since unpacking it would run the job's code."""
+    names = _FACTORS.get(type(node).__name__)
+    try:
+        saved = node._raw_saved_tensors if names is None else [getattr(node, names[edge])] if edge in names else []
+        return [x.data for x in saved if x.unpack_hook is None and x.data is not None]
+    except (AttributeError, RuntimeError):  # This torch does not show them, or an earlier pass has freed them.
+        return []
 
 
 def how_view_was_made(view: Tensor) -> str:

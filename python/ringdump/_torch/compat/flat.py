@@ -56,6 +56,10 @@ class Flat:
     def is_trained(self, own: Tensor) -> bool:
         return bool(own.requires_grad)
 
+    def running_sum(self) -> tuple[Tensor | None, slice]:
+        """The gradient that the next backward pass adds to, if the job must clear it, and this parameter's stretch."""
+        return None, slice(0)
+
     def cut(self, like_holder: Tensor) -> Tensor:
         """Its part of the holder, or of the holder's gradient or state."""
         return like_holder.detach().reshape(-1)[self.offset : self.offset + self.count]
@@ -113,6 +117,11 @@ class _InFsdp1(Flat):
     def is_trained(self, own: Tensor) -> bool:
         holder = self.holder()
         return holder is not None and holder.requires_grad
+
+    def running_sum(self) -> tuple[Tensor | None, slice]:
+        """A view has no gradient from the forward pass on."""
+        flat = self.flat_parameter()
+        return None if flat is None else flat.grad, slice(self.flat_offset, self.flat_offset + self.count)
 
 
 _of_wrappers: WeakKeyDictionary[nn.Module, dict[tuple[int, str], Flat]] = WeakKeyDictionary()

@@ -25,12 +25,11 @@ Mark = tuple[int, int]  # A gradient's address and version.
 
 
 def _gradient_of(weight: Weight) -> Tensor | None:
-    """What the backward passes add to on this rank. That is never a master's gradient. It may be a flat holder's."""
-    if weight.flat is None:
-        holder = weight.current()
-    else:
-        holder = None if weight.flat.is_master else weight.flat.holder()
-    gradient = None if holder is None else summed_gradient_of(holder)
+    """What the backward passes add to on this rank. That is never a master's gradient. It may be a flat shard's."""
+    if weight.flat is not None:
+        return weight.flat.running_sum()[0]
+    own = weight.current()
+    gradient = None if own is None else summed_gradient_of(own)
     return None if gradient is None else compat.local_part(gradient)
 
 
@@ -66,7 +65,7 @@ class _Leftovers:
             if gradient is None or (self.marks is not None and self.marks[weight] != _mark_of(gradient)):
                 continue
             if type(gradient) is Tensor and gradient.layout == torch.strided:
-                found[weight] = gradient if weight.flat is None else weight.flat.cut(gradient)
+                found[weight] = gradient if weight.flat is None else gradient[weight.flat.running_sum()[1]]
         return found
 
     def look_at(self, gradients: dict[Weight, Tensor]) -> None:
@@ -107,11 +106,12 @@ class Clearing(Observer):
         leftovers = self.leftovers.pop(update.optimizer, None)
         if leftovers is None or leftovers.marks is None or not self.signs.are_wanted():
             return
+        passed_over = {piece.weight for piece in update.holding.pieces if update.tensors[piece.position].grad is None}
         with _core.Batch(self.signs.tracker.core):
             for weight, has_values in leftovers.has_values.items():
                 gradient, mark = _gradient_of(weight), leftovers.marks.get(weight)
                 is_same = gradient is not None and mark is not None and compat.address_of(gradient) == mark[0]
-                if is_same:
+                if is_same and weight not in passed_over:
                     self.signs.record(weight, has_values)
 
     def update_ends(self, update: Update) -> None:

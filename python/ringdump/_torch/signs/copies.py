@@ -2,9 +2,9 @@
 
 The gradient reaches the weight through the autograd node that made the copy. A fresh copy has a fresh node. So this
 walks the graph at a few steps, and marks each node that reads a weight. One that has a mark already is an old copy.
+factors.py finds those copies that have no node of their own.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,9 +12,11 @@ from weakref import WeakKeyDictionary
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.model import Backward, Holding, Observer, Update, Weight
 from ringdump._torch.optimizers import Optimizers
+from ringdump._torch.signs.factors import Factors
 from ringdump._torch.signs.records import Sign, Signs
 from ringdump._tracker import Tracker
 
@@ -30,19 +32,20 @@ def _leaf_behind(node: Any) -> Tensor | None:
     return compat.leaf_of(node)
 
 
-def _readers_of_leaves(roots: tuple[Any, ...]) -> Iterator[tuple[Any, Tensor]]:
-    waiting = [root.grad_fn for root in roots if isinstance(root, Tensor) and root.grad_fn is not None]
-    seen = set(waiting)
-    while waiting:
-        node = waiting.pop()
-        for source, _ in node.next_functions:
-            if source is None:
-                continue
-            if (leaf := _leaf_behind(source)) is not None:
-                yield node, leaf
-            elif source not in seen:
-                seen.add(source)
-                waiting.append(source)
+class _Graph:
+    """That of a backward pass which has yet to run."""
+
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        self.nodes = [root.grad_fn for root in roots if isinstance(root, Tensor) and root.grad_fn is not None]
+        self.readers: list[tuple[Any, Tensor]] = []  # Each is a node, and a leaf that it reads.
+        seen = {None, *self.nodes}
+        for node in self.nodes:
+            for source, _ in node.next_functions:
+                if (leaf := _leaf_behind(source)) is not None:
+                    self.readers.append((node, leaf))
+                elif source not in seen:
+                    seen.add(source)
+                    self.nodes.append(source)
 
 
 def _weights_by_leaf(holding: Holding) -> dict[int, Weight]:
@@ -63,10 +66,12 @@ class _Schedule:
     has_walked: bool = False  # Since the last update.
     was_reached: bool = False  # One of those walks has met its weights.
     ages: dict[Weight, int] = field(default_factory=dict)  # The updates that each one's oldest copy has missed.
+    factors: Factors = field(default_factory=Factors)
 
-    def mark(self, readers: list[tuple[Any, Tensor]], weights: dict[int, Weight]) -> None:
+    def look_at(self, graph: _Graph, weights: dict[int, Weight]) -> None:
         self.has_walked = True
-        for node, leaf in readers:
+        self.factors.look_at(graph.nodes, weights, self.updates)
+        for node, leaf in graph.readers:
             if (weight := weights.get(id(leaf))) is not None:
                 self.was_reached = True
                 if age := self.updates - node.metadata.setdefault(self, self.updates):
@@ -82,24 +87,31 @@ class _Schedule:
 class Copies(Observer):
     def __init__(self, tracker: Tracker, optimizers: Optimizers) -> None:
         self.signs, self.optimizers = Signs(tracker, Sign.OLD_COPY), optimizers
+        self.signs_of_factors = Signs(tracker, Sign.STILL_FACTOR)
         self.schedules: WeakKeyDictionary[Optimizer, _Schedule] = WeakKeyDictionary()
 
     def backward_begins(self, backward: Backward) -> None:
         if not backward.accumulates or not self.signs.are_wanted():
             return
-        readers = None
+        graph = None
         for optimizer in self.optimizers.of_this_thread():
             schedule = self.schedules.setdefault(optimizer, _Schedule())
             if schedule.updates >= schedule.next_walk and not schedule.was_reached:
-                readers = list(_readers_of_leaves(backward.roots)) if readers is None else readers
-                schedule.mark(readers, _weights_by_leaf(self.optimizers.holding(optimizer)))
+                graph = graph or _Graph(backward.roots)
+                schedule.look_at(graph, _weights_by_leaf(self.optimizers.holding(optimizer)))
 
     def update_begins(self, update: Update) -> None:
-        if (schedule := self.schedules.get(update.optimizer)) is not None:
-            ages, schedule.ages = schedule.ages, {}
-            for weight in filter(None, update.holding.weights if ages and self.signs.are_wanted() else ()):
+        schedule = self.schedules.get(update.optimizer)
+        if schedule is None or not schedule.has_walked:
+            return
+        ages, schedule.ages = schedule.ages, {}
+        still, schedule.factors.still = schedule.factors.still, {}
+        with _core.Batch(self.signs.tracker.core):
+            for weight in filter(None, update.holding.weights if self.signs.are_wanted() else ()):
                 if weight in ages:
                     self.signs.record(weight, ages[weight])
+                elif weight in still:
+                    self.signs_of_factors.record(weight, still[weight])
 
     def update_ends(self, update: Update) -> None:
         if update.is_last and (schedule := self.schedules.get(update.optimizer)) is not None:

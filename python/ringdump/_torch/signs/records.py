@@ -17,6 +17,7 @@ class Sign(IntEnum):
     EVALUATION_MODE = 4
     OLD_COPY = 5
     USED_EXPERTS = 6
+    STILL_FACTOR = 7
 
 
 class Signs:
