@@ -7,7 +7,7 @@ the others their device works out whether they are all zeros.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.model import Backward, Holding, Observer, Update, Weight
-from ringdump._torch.optimizers import Optimizers
+from ringdump._torch.optimizers import Optimizers, tensors_of
 from ringdump._torch.parameter import summed_gradient_of
 from ringdump._torch.signs.records import Sign, Signs
 from ringdump._tracker import Tracker
@@ -41,6 +41,13 @@ def _weights_in(holding: Holding) -> list[Weight]:
     return [*filter(None, holding.weights), *(piece.weight for piece in holding.pieces)]
 
 
+def _has_no_gradients(optimizer: Optimizer, holding: Holding) -> bool:
+    """The usual case, which is quick to see."""
+    if holding.masters or holding.pieces:
+        return False
+    return all(tensor.grad is None and "main_grad" not in vars(tensor) for tensor in tensors_of(optimizer))
+
+
 def _grouped(tensors: dict[Weight, Tensor]) -> list[dict[Weight, Tensor]]:
     groups: dict[object, dict[Weight, Tensor]] = defaultdict(dict)
     for weight, tensor in tensors.items():
@@ -52,7 +59,7 @@ def _grouped(tensors: dict[Weight, Tensor]) -> list[dict[Weight, Tensor]]:
 class _Leftovers:
     """The gradients that one optimizer has used, and that the job has not been seen to clear."""
 
-    marks: dict[Weight, Mark] | None  # As the last update or pass left them. It is None after an unselected update.
+    marks: dict[Weight, Mark] | None  # As the last update or pass left them. With None, only their values count.
     has_values: dict[Weight, Tensor] = field(default_factory=dict)  # Whether each was nonzero as every pass began.
 
     def mark(self, weights: list[Weight]) -> None:
@@ -83,6 +90,7 @@ class Clearing(Observer):
     def __init__(self, tracker: Tracker, optimizers: Optimizers) -> None:
         self.signs, self.optimizers = Signs(tracker, Sign.UNCLEARED), optimizers
         self.leftovers: WeakKeyDictionary[Optimizer, _Leftovers] = WeakKeyDictionary()
+        self.worth_marking: WeakSet[Optimizer] = WeakSet()  # Those whose gradients have outlived an update.
 
     def of_this_thread(self) -> list[tuple[Optimizer, _Leftovers]]:
         optimizers = self.optimizers.of_this_thread() if self.leftovers else []
@@ -92,8 +100,13 @@ class Clearing(Observer):
         if not self.signs.are_wanted():
             self.leftovers.clear()
         for optimizer, leftovers in self.of_this_thread() if backward.accumulates else ():
+            holding = self.optimizers.holding(optimizer)
+            if _has_no_gradients(optimizer, holding):
+                self.leftovers.pop(optimizer, None)
+                continue
+            self.worth_marking.add(optimizer)
             with compat.unseen():
-                leftovers.look_at(leftovers.untouched(self.optimizers.holding(optimizer)))
+                leftovers.look_at(leftovers.untouched(holding))
             if not leftovers.has_values:
                 self.leftovers.pop(optimizer, None)
 
@@ -116,5 +129,5 @@ class Clearing(Observer):
 
     def update_ends(self, update: Update) -> None:
         leftovers = self.leftovers[update.optimizer] = _Leftovers(None)
-        if self.signs.are_wanted():
+        if update.optimizer in self.worth_marking and self.signs.are_wanted():
             leftovers.mark(_weights_in(update.holding))
