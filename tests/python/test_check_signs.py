@@ -405,7 +405,7 @@ class FusedExpertDropped(Loop):
         return Net(self.layer(self.route, self.count))
 
     def route(self, choices):
-        choices[0] = 3
+        choices[:4] = torch.arange(4)
         return choices if self.step < 6 else choices.clamp(max=2)
 
 
@@ -424,6 +424,13 @@ class RouterCollapsed(FusedExpertDropped):
 class ExpertRarelyUsed(FusedExpertDropped):
     def route(self, choices):
         return choices if self.step in (1, 5) else choices.clamp(max=2)
+
+
+@case("idle_experts", ["middle.b"], step=12, steps=34)
+class HalfDroppedAfterWaits(FusedExpertDropped):
+    def route(self, choices):
+        choices[:4] = torch.arange(4)
+        return choices.clamp(min=int(1 <= self.step < 6), max=3 if self.step < 12 else 1)
 
 
 @case(steps=44)

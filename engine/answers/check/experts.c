@@ -30,8 +30,8 @@ struct rd_expert_block {
 
 /* What the experts of one router have in common. */
 struct bank {
-    uint64_t count, unused;
-    uint64_t uses, updates; /* Summed over those that were used. */
+    uint64_t count, unused, idle; /* Those that are idle have waited longer than is surely harmless. */
+    uint64_t uses, updates;       /* Summed over those that were used. */
 };
 
 static void count_update(struct usage *usage, bool is_used, int64_t step)
@@ -120,6 +120,7 @@ static void add_to_bank(struct bank *bank, const struct rd_expert_block *block)
     for (const struct expert *x = block->experts; x < block->experts + block->range.count; x++) {
         bank->count++;
         bank->unused += !x->busiest.uses;
+        bank->idle += x->busiest.idle.count >= rd_check_limits.expert_updates;
         bank->uses += x->busiest.uses;
         bank->updates += x->busiest.uses ? x->busiest.updates : 0;
     }
@@ -142,6 +143,14 @@ static uint32_t usual_pause(const struct rd_experts *e, uint32_t bank, uint32_t 
     return longest;
 }
 
+/* Experts drop out and come back a few at a time, so others' waits excuse nothing once half of them are idle. */
+static bool may_come_back(const struct rd_experts *e, const struct rd_expert_block *block, const struct bank *bank,
+                          const struct usage *usage)
+{
+    return 2 * bank->idle < bank->count &&
+           usage->idle.count / rd_check_limits.expert_updates < usual_pause(e, block->bank, usage->uses);
+}
+
 static void judge(const struct rd_experts *e, const struct rd_expert_block *block, const struct bank *bank,
                   const struct rd_catalog *catalog, struct rd_check_answer *answer)
 {
@@ -154,8 +163,7 @@ static void judge(const struct rd_experts *e, const struct rd_expert_block *bloc
             .expert = block->range.first + i,
         };
         bool was_never_chosen = !usage->uses && usage->updates >= rd_check_limits.expert_updates;
-        if (has_stopped(usage, e->count) &&
-            usage->idle.count / rd_check_limits.pause_growth > usual_pause(e, block->bank, usage->uses)) {
+        if (has_stopped(usage, e->count) && !may_come_back(e, block, bank, usage)) {
             symptom.ailment = RD_EXPERT_DROPPED;
             symptom.counts[0] = usage->idle.count;
             symptom.counts[1] = usage->uses;

@@ -28,8 +28,8 @@ static const struct {
     double underflowing_size;
     double underflowed_share; /* So many of its elements must be zeros too. */
     /* An expert may rightly wait so long, and so many times as long as others of its router have waited. Early in the
-     * training of a small gpt-oss, most wait for 10 to 30 updates and then come back. */
-    uint32_t expert_updates, pause_growth;
+     * training of a small gpt-oss, most wait for 10 to 70 updates and then come back. */
+    uint32_t expert_updates;
     double false_alarms; /* The chance of accusing any of a run's experts, if each is used at a steady rate. */
 } rd_check_limits = {
     .updates = 2,
@@ -49,7 +49,6 @@ static const struct {
     .underflowing_size = 0x1p-21,
     .underflowed_share = 0.04,
     .expert_updates = 20,
-    .pause_growth = 2,
     .false_alarms = 1e-3,
 };
 

@@ -238,9 +238,13 @@ _VIEW_NODES = re.compile(
 
 
 @functools.lru_cache(maxsize=1024)
-def makes_view(node_type: type) -> bool:
-    """Whether the results of such a node may share the memory of its first input."""
-    return _VIEW_NODES.fullmatch(node_type.__name__) is not None
+def _is_view_node(name: str) -> bool:
+    return _VIEW_NODES.fullmatch(name) is not None
+
+
+def makes_view(node: object) -> bool:
+    """Whether its results may share the memory of its first input."""
+    return _is_view_node(type(node).__name__)
 
 
 def makes_cast(node: object) -> bool:

@@ -27,7 +27,7 @@ _LONGEST_GAP = 256
 
 def _leaf_behind(node: Any) -> Tensor | None:
     """The leaf that an edge leads to. A view follows its base's updates, however old it is."""
-    while node is not None and compat.makes_view(type(node)):
+    while node is not None and compat.makes_view(node):
         node = node.next_functions[0][0]
     return compat.leaf_of(node)
 

@@ -47,7 +47,7 @@ def _sole_leaf(node: Any, nodes_left: int = _LONGEST_DERIVATION) -> Tensor | Non
 
 def _is_only_cast(node: Any) -> bool:
     """Such a copy is as old as its node."""
-    while compat.makes_view(type(node)) or compat.makes_cast(node):
+    while compat.makes_view(node) or compat.makes_cast(node):
         node = node.next_functions[0][0]
     return compat.leaf_of(node) is not None
 
