@@ -24,7 +24,8 @@ static json_t *tensor_object(const struct rd_catalog *catalog, const struct rd_m
 static struct rd_merged sum_of(const struct rd_merging *merging)
 {
     struct rd_merged all = {0};
-    for (const struct rd_merged *t = merging->tensors; t < merging->tensors + merging->count; t++) {
+    for (size_t i = 0; i < merging->count; i++) {
+        const struct rd_merged *t = &merging->tensors[i];
         all.records += t->records;
         all.replicas += t->replicas;
         all.terms += t->terms;
