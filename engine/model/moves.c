@@ -28,45 +28,54 @@ static const struct bounds {
     [RD_KIND_OPTIMIZER_STATE] = {.moves = 1.1f, .may_fall = true},
 };
 
+/* Each float is the log of a factor. */
 static const struct {
-    float noises;     /* A value is out if it is so many times as far from the level as the series goes by itself. */
+    /* Sudden change. */
+    int noises;       /* A value is out if it is so many times as far from the level as the series goes by itself. */
     float wild_noise; /* A series with more has rare values far out. It jumps only past all that it has ever been. */
-    float negligible; /* The log of a share of its peak. A converged loss bounces below that. */
-    double signed_moves, signed_jumps; /* A loss that can be negative has no ratio but that to its largest magnitude. */
-    double rate_factor;                /* No warm-up raises a rate by so much in a few steps, once it has a past. */
-    float growing;                     /* The least drift of what still grows. */
-    double early_factor;               /* By so much a loss must jump before it has a past. */
-    double least_loss;                 /* A policy's loss begins as a rounding error. */
-    float odd_batch;                   /* The log of its size, as a share of the usual one. */
-    float lost_share;                  /* Of what a loss had gained, in logs. */
-    uint32_t restart_steps;
-    float size_stride;         /* The usual size follows by so much a record, and so it is about the median. */
-    float hurried, runaway;    /* The logs of how far a scale has outpaced the sum of the rates. */
-    float grown;               /* The log of a growth that is abnormal at any pace. */
+    float negligible; /* Of its peak. A converged loss bounces below that. */
+    float collapse;   /* A fall by so much is a spike too. */
+
+    /* A loss that can be negative, or has no past yet, is held against its largest magnitude. */
+    double signed_moves, signed_jumps;
+    double early_factor; /* In the first steps, it must also be so many times its first value, */
+    double least_loss;   /* which must be no rounding error, as a policy's is. */
+
+    /* What the job itself explains. */
+    double rate_factor;     /* No warm-up raises a rate by so much in a few steps, once it has a past. */
+    uint32_t restart_steps; /* A restart of the schedule shakes so many. */
+    float size_stride;      /* The usual size of a tensor follows by so much a record, and so is about the median. */
+    float odd_batch;        /* A batch that is so much smaller shakes the next steps. */
+    uint32_t copy_searches; /* In a step. Each looks at every tap. */
+
+    /* Slow change. */
+    float hurried, runaway;    /* By so much a scale has outpaced the sum of the rates, as a suspect and for sure. */
+    float grown;               /* A suspect at any pace. */
+    float growing;             /* The least drift of what still grows. */
     uint64_t growing_elements; /* The scale of fewer passes near zero by chance. */
-    uint32_t copy_searches;    /* In a step. */
-    double small_start; /* Of the largest of its kind at first. One that begins smaller is meant to grow many times
-                           over. */
+    double small_start;        /* Of the largest of its kind. What begins smaller is meant to grow many times over. */
+    double lost_share;         /* Of what a loss had gained. */
 } limits = {
     .noises = 2,
     .wild_noise = 0.5f,
     .negligible = -4.6f,
+    .collapse = 2.3f,
     .signed_moves = 2,
     .signed_jumps = 10,
-    .rate_factor = 1.5,
-    .growing = 0.02f,
     .early_factor = 100,
     .least_loss = 1e-3,
-    .odd_batch = 1.4f,
-    .lost_share = 0.75f,
+    .rate_factor = 1.5,
     .restart_steps = 32,
     .size_stride = 0.05f,
+    .odd_batch = 1.4f,
+    .copy_searches = 4,
     .hurried = 0.7f,
     .runaway = 2.3f,
     .grown = 3,
+    .growing = 0.02f,
     .growing_elements = 64,
-    .copy_searches = 4,
     .small_start = 0.005,
+    .lost_share = 0.75,
 };
 
 double rd_scale_of(const struct rd_stats *stats)
@@ -81,7 +90,7 @@ static void begin_step(struct rd_moves *m, int64_t step)
     m->step = step;
     m->steps++;
     m->evaluating_steps += m->has_evaluated;
-    m->has_batch = m->has_evaluated = false;
+    m->has_batch = m->has_evaluated = m->has_loss_moved = false;
     m->batch_slack = 0;
     m->copy_searches = 0;
     m->clock = logf(m->rate_sum > 0 ? (float)m->rate_sum : (float)m->steps);
@@ -179,7 +188,7 @@ static void note_first(struct rd_moves *m, struct rd_track *t, uint32_t kind, do
 static float ceiling_of(const struct rd_series *s, bool is_unsettled)
 {
     float noise = rd_series_noise(s, 1), ever = s->peak + noise;
-    return is_unsettled ? ever : rd_min(ever, s->level + limits.noises * noise);
+    return is_unsettled ? ever : rd_min(ever, s->level + (float)limits.noises * noise);
 }
 
 /* A target network gets a copy of the trained weights now and then, and all that depends on it moves. */
@@ -200,16 +209,18 @@ static bool is_jump(const struct rd_moves *m, const struct rd_track *t, uint32_t
         return false;
     if (m->steps < m->change_ends && (kind == RD_KIND_LOSS || kind == RD_KIND_GRAD_NORM))
         return false;
-    if (rd_kind_gradient(kind) &&
-        value < m->largest_level[kind] + kinds[kind].moves) /* It has only caught up with the others. */
+    bool only_catches_up = rd_kind_gradient(kind) && value < m->largest_level[kind] + kinds[kind].moves;
+    if (only_catches_up) /* So does attention's when it wakes, early in training. */
         return false;
     /* A job that runs its model between most updates learns from its own acts, and its loss has no fixed goal. */
     bool is_unsettled =
         rd_series_noise(s, 1) > limits.wild_noise || m->steps < m->restart_ends || 2 * m->evaluating_steps > m->steps;
     float ceiling = ceiling_of(s, is_unsettled);
-    /* A loss that had fallen, and is now worse than that of the untrained model, needs less of a margin. */
+    /* A move is enough for a loss that is now worse than the untrained model's, and for a norm that the loss bears out.
+     */
     bool is_undone = kind == RD_KIND_LOSS && value > s->peak && s->level < logf(t->first_scale) - kinds[kind].jumps;
-    return value > ceiling + (is_undone ? kinds[kind].moves : kinds[kind].jumps);
+    bool has_witness = kind == RD_KIND_GRAD_NORM && m->has_loss_moved;
+    return value > ceiling + (is_undone || has_witness ? kinds[kind].moves : kinds[kind].jumps);
 }
 
 static bool has_relapsed(const struct rd_moves *m, const struct rd_track *t)
@@ -236,7 +247,17 @@ static bool runs_away(const struct rd_moves *m, const struct rd_track *t, uint32
     return rd_is_weight_kind(kind) && t->elements >= limits.growing_elements;
 }
 
-static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32_t kind, float value, double scale)
+/* A plain tensor may be an error that is meant to vanish. */
+static enum rd_motion judge_fall(const struct rd_moves *m, const struct rd_series *s, uint32_t kind, float depth)
+{
+    float noise = rd_series_noise(s, -1), excess = depth - (float)limits.noises * noise;
+    bool may_jump = kinds[kind].jumps > 0 && kind != RD_KIND_TENSOR && m->steps >= m->copy_ends;
+    if (may_jump && excess > limits.collapse && noise < limits.wild_noise)
+        return RD_JUMPED;
+    return excess > kinds[kind].moves ? RD_MOVED : RD_STEADY;
+}
+
+static enum rd_motion judge(struct rd_moves *m, struct rd_track *t, uint32_t kind, float value, double scale)
 {
     float distance = value - t->series.level;
     if (runs_away(m, t, kind, scale)) {
@@ -246,18 +267,18 @@ static enum rd_motion judge(const struct rd_moves *m, struct rd_track *t, uint32
     float least = kinds[kind].moves;
     if (fabsf(distance) < least)
         return RD_STEADY;
-    if (distance < 0) {
-        bool has_fallen = kinds[kind].may_fall && -distance > limits.noises * rd_series_noise(&t->series, -1) + least;
-        return has_fallen ? RD_MOVED : RD_STEADY;
-    }
+    if (distance < 0)
+        return kinds[kind].may_fall ? judge_fall(m, &t->series, kind, -distance) : RD_STEADY;
     if (value < ceiling_of(&t->series, false) + least)
         return RD_STEADY;
+    m->has_loss_moved |= kind == RD_KIND_LOSS;
     return is_jump(m, t, kind, value) ? RD_JUMPED : RD_MOVED;
 }
 
 static bool blows_up_early(const struct rd_track *t, double loss)
 {
-    return t->series.steps > 2 && t->largest > limits.least_loss && loss > limits.early_factor * t->largest;
+    return t->series.steps > 2 && t->first_scale > limits.least_loss && loss > limits.early_factor * t->first_scale &&
+           loss > limits.signed_jumps * t->largest;
 }
 
 /* Zeros say nothing of a scale, but they are a move for a tensor that has never been all zeros. */

@@ -67,7 +67,7 @@ struct rd_moves {
     int64_t step;
     float levels[RD_MOVES_KINDS];
     float batch_slack;
-    bool has_batch, has_evaluated;
+    bool has_batch, has_evaluated, has_loss_moved;
     uint32_t copy_searches;
 };
 

@@ -285,7 +285,7 @@ static const char *obstacle_text(enum rd_obstacle obstacle, enum rd_producer pro
 {
     static const char *const texts[RD_OBSTACLE_END] = {
         [RD_NEEDS_OUTPUTS] = "it needs the statistics of the kind output",
-        [RD_NEEDS_HISTORY] = "it needs the statistics of more steps",
+        [RD_NEEDS_HISTORY] = "it needs the statistics of 17 steps",
         [RD_NEEDS_TWO_UPDATES] = "it needs two updates",
         [RD_NEEDS_FOUR_STEPS] = "it needs the weights and their gradients at four steps",
         [RD_NEEDS_SAMPLES] = "a hash does not show how many of a weight's elements move",

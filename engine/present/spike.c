@@ -50,11 +50,13 @@ static json_t *evidence_of(const struct rd_spike *spike, bool names_call)
     if (jump->tap.name && jump->number != first->number)
         rd_format(&then, " At step %" PRId64 ", %s went from %.3g to %.3g.", jump->step, subject_of(&jump->tap).message,
                   jump->usual, jump->scale);
+    bool spares_loss = spike->has_loss && jump->tap.kind != RD_KIND_LOSS;
     if (spike->climbing_rate > 0 && spike->reason != RD_SPIKE_OF_RATE)
         rd_format(&rate, " The rate was still climbing, at %.3g.", spike->climbing_rate);
     json_t *sentences = json_array();
-    rd_say(sentences, "First %s went from %.3g to %.3g%s.%s%s", subject_of(&first->tap).message, first->usual,
-           first->scale, when.message, then.message, rate.message);
+    rd_say(sentences, "First %s went from %.3g to %.3g%s.%s%s%s", subject_of(&first->tap).message, first->usual,
+           first->scale, when.message, then.message, spares_loss ? " The loss had not jumped by then." : "",
+           rate.message);
     json_t *text = json_incref(json_array_get(sentences, 0));
     json_decref(sentences);
     return text;

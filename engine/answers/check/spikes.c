@@ -197,6 +197,7 @@ static int end_step(struct rd_spikes *s)
         .step = rank->step,
         .rank = rank->number,
         .jump = rank->jump,
+        .has_loss = rank->has_loss,
         .climbing_rate = s->moves.is_rate_climbing ? s->moves.rate : 0,
         .has_micro_batches = rank->has_micro_batches && !rank->has_several_updates,
     };
@@ -317,6 +318,7 @@ static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, 
         rank->is_at_entry = rank->stage == 0;
     } else if (record->kind == RD_KIND_LOSS) {
         rank->loss_call = record->call;
+        rank->has_loss = true;
         rank->has_micro_batches |= record->call > 0;
         rank->has_several_updates |= rank->has_updated;
         if (record->stats->mean < limits.recovered * rank->loss_before)

@@ -47,7 +47,7 @@ struct rd_spike {
         jump; /* The loss if that has moved, or else what jumped first. Slow growth alone has no name here. */
     const char *victims[RD_SPIKE_NAMES - 1];
     double climbing_rate; /* Or 0. */
-    bool has_micro_batches;
+    bool has_micro_batches, has_loss;
 };
 
 struct rd_spikes {
@@ -65,6 +65,7 @@ struct rd_spikes {
         uint64_t rate_at, jump_at; /* In the steps that `moves` counts. */
         int32_t stage;
         uint32_t rate_tap;
+        bool has_loss;
         double loss_before; /* The last spike, until that has passed. Then it is 0. */
 
         /* In this step. */

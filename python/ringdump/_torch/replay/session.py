@@ -213,6 +213,10 @@ def replay(
         sentences = [f"{subject} was reproduced: {comparison.equal} records have the same hash as in the run."]
         if comparison.close:
             sentences.append(f"{comparison.close} more agree only in their statistics, as {comparison.reason}.")
+        if (saved.rank, saved.attempt, saved.step) in triggered_steps(run) - triggered_steps(run, with_spikes=False):
+            sentences.append(
+                "It was saved for a spike. `ringdump check` names the cause, and the replay has each operator."
+            )
         if outcome.other_weights:
             sentences.append("The update left the same weights non-finite, but not with the same bits.")
         if outcome.exception is not None:
