@@ -25,6 +25,7 @@ static const struct setting {
     {"keep_size", "64KiB"},
     {"on_nonfinite", "dump"},
     {"on_nonfinite", "raise"},
+    {"on_spike", "dump"},
     {"trigger_stat", "mean"},
     {"trigger_above", "0"},
     {"trigger_jump", "1"},
