@@ -63,6 +63,7 @@ def test_histograms_come_through_batches_and_shared_readings():
         for _ in range(3):
             model(torch.randn(4, 16)).square().sum().backward()
             optimizer.step()
+            optimizer.zero_grad()
             d.flush()
     records = [record for record in ringdump.open("run").records() if record["device"] == "cuda"]
     assert {"output", "param_grad", "updated_param"} <= {record["kind"] for record in records}
