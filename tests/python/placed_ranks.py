@@ -241,6 +241,21 @@ def megatron(line, square):
         save(name, wholes)
 
 
+def norms(line, square):
+    """One weight is cut in four, one in two, and one not at all."""
+    torch.manual_seed(0)
+    places = [Shard(0), Shard(1)], [Replicate(), Shard(0)], [Replicate(), Replicate()]
+    model = nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in places))
+    for layer, place in zip(model, places, strict=True):
+        layer.weight = nn.Parameter(distribute_tensor(layer.weight.detach(), square, place))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, foreach=False)
+    with ringdump.attach(model, "norms", optimizer=optimizer, capture="grad_norm", data="stats", **SMALL):
+        for layer, place in zip(model, places, strict=True):
+            layer.weight.grad = distribute_tensor(torch.randn(4, 4), square, place)
+        optimizer.step()
+    save("norms", torch.stack([layer.weight.grad.full_tensor() for layer in model]).norm())
+
+
 def be_rank(rank, size, scenarios):
     warnings.simplefilter("error", ringdump.DumpWarning)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
@@ -257,5 +272,5 @@ def be_rank(rank, size, scenarios):
 
 if __name__ == "__main__":
     # Compiling and the optional packages cost each rank seconds, so those scenarios have only two.
-    for job in [(4, ["dtensors", "layers", "terms"]), (2, ["compiled", *sys.argv[1:]])]:
+    for job in [(4, ["dtensors", "layers", "terms", "norms"]), (2, ["compiled", *sys.argv[1:]])]:
         torch.multiprocessing.start_processes(be_rank, job, nprocs=job[0], start_method="fork")

@@ -247,3 +247,9 @@ def test_a_declared_place_goes_to_dumps_of_an_array(own_shape, place):
 def test_a_place_that_does_not_fit_is_refused(place, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ringdump.place(np.ones((2, 3)), **place)
+
+
+def test_the_norms_of_shards_add_up_to_that_of_the_whole(job):
+    shares = [record["stats"]["l2"] for record in ringdump.open(job / "norms").records(kind="grad_norm")]
+    assert len(shares) == 4
+    assert np.linalg.norm(shares) == pytest.approx(torch.load(job / "norms.pt").item(), rel=1e-5)

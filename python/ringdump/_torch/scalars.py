@@ -1,6 +1,8 @@
 """The job's own numbers: the loss, each group's rate, and the gradients' norm. None of them waits for a device."""
 
+import math
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,10 +47,26 @@ def _is_being_reduced(holding: Holding) -> bool:
     return not all(shard.is_reduced() for shard in shards) or not all(x.flat.is_reduced() for x in holding.pieces)
 
 
-def _is_cut(weight: Weight | None) -> bool:
+def _pieces_of(weight: Weight | None) -> int:
+    """Into how many a plain parameter is cut."""
     own = None if weight is None else weight.current()
     place = None if weight is None or own is None else place_of(weight, own)
-    return own is not None and place is not None and place["shape"] != list(own.shape)
+    if own is None or place is None or place["shape"] == list(own.shape):
+        return 1
+    return max(round(math.prod(place["shape"]) / max(own.numel(), 1)), 2)
+
+
+def _pieces_of_dtensor(gradient: Any) -> int:
+    sizes = zip(gradient.device_mesh.shape, gradient.placements, strict=True)
+    return math.prod(size for size, placement in sizes if not placement.is_replicate())
+
+
+def _share_of_norm(gradients: dict[int, list[Tensor]]) -> Tensor:
+    """They are listed by their number of pieces. Ranks that differ in some and hold others alike share those out."""
+    if len(gradients) == 1:
+        return _norm_of(*gradients.values())
+    most = max(gradients)
+    return _norm_of([_norm_of(members) * math.sqrt(pieces / most) for pieces, members in gradients.items()])
 
 
 def _why_partial(holding: Holding) -> str | None:
@@ -56,7 +74,8 @@ def _why_partial(holding: Holding) -> str | None:
     for model in holding.models:
         if (model.stage and len(set(model.stage.ranks)) > 1) or (model.engine and model.engine.is_pipeline):
             return "of this rank's stages"
-    return _OF_SHARDS if any(map(_is_cut, holding.weights)) or any(x.flat.is_split for x in holding.pieces) else None
+    is_cut = any(_pieces_of(weight) > 1 for weight in holding.weights)
+    return _OF_SHARDS if is_cut or any(x.flat.is_split for x in holding.pieces) else None
 
 
 class Scalars(Observer):
@@ -154,24 +173,28 @@ class Scalars(Observer):
         if not tap.selected():
             return
         self.measured.add(id(optimizer))
-        gradients = []
+        gradients = defaultdict(list)
         if has_process_group() and (why_partial := _why_partial(update.holding)):
             attributes["partial"] = why_partial
-        for tensor in update.tensors:
+        may_be_cut = "partial" in attributes
+        for weight, tensor in zip(update.holding.weights, update.tensors, strict=True):
             gradient = summed_gradient_of(tensor)
             if gradient is None:
                 continue
             local = gradient if type(gradient) is Tensor else compat.local_part(gradient)
             if local is not gradient:
-                attributes["partial"] = _OF_SHARDS
+                attributes["partial"], pieces = _OF_SHARDS, _pieces_of_dtensor(gradient)
+            else:
+                pieces = _pieces_of(weight) if may_be_cut else 1
             if type(local) is Tensor and local.layout == torch.strided:
-                gradients.append(local)
+                gradients[pieces].append(local)
             else:
                 attributes["partial"] = "of the dense gradients"
         norms = [] if update.is_first else self.norms_of_parts
         with compat.unseen():
             if gradients:
-                norms.append(_norm_of(gradients) if update.factor is None else _norm_of(gradients) * update.factor)
+                share = _share_of_norm(gradients)
+                norms.append(share if update.factor is None else share * update.factor)
             self.norms_of_parts = [] if update.is_last else norms
             norm = None if not (update.is_last and norms) else norms[0] if len(norms) == 1 else _norm_of(norms)
         if norm is not None:
