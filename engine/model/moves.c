@@ -5,6 +5,7 @@
 
 #include "model/catalog.h"
 #include "model/masks.h"
+#include "model/scaler.h"
 #include "stats/stats.h"
 
 /* The logs of the least factors beyond its noise by which a kind has moved, and has jumped. Where `jumps` is 0, a
@@ -31,10 +32,11 @@ static const struct bounds {
 /* Each float is the log of a factor. */
 static const struct {
     /* Sudden change. */
-    int noises;       /* A value is out if it is so many times as far from the level as the series goes by itself. */
-    float wild_noise; /* A series with more has rare values far out. It jumps only past all that it has ever been. */
-    float negligible; /* Of its peak. A converged loss bounces below that. */
-    float collapse;   /* A fall by so much is a spike too. */
+    int noises;          /* A value is out if it is so many times as far from the level as the series goes by itself. */
+    float wild_noise;    /* A series with more has rare values far out. It jumps only past all that it has ever been. */
+    uint32_t wild_steps; /* So does any gradient in its first steps. */
+    float negligible;    /* Of its peak. A converged loss bounces below that. */
+    float collapse;      /* A fall by so much is a spike too. */
 
     /* A loss that can be negative, or has no past yet, is held against its largest magnitude. */
     double signed_moves, signed_jumps;
@@ -58,6 +60,7 @@ static const struct {
 } limits = {
     .noises = 2,
     .wild_noise = 0.5f,
+    .wild_steps = 64,
     .negligible = -4.6f,
     .collapse = 2.3f,
     .signed_moves = 2,
@@ -215,6 +218,7 @@ static bool is_jump(const struct rd_moves *m, const struct rd_track *t, uint32_t
     /* A job that runs its model between most updates learns from its own acts, and its loss has no fixed goal. */
     bool is_unsettled =
         rd_series_noise(s, 1) > limits.wild_noise || m->steps < m->restart_ends || 2 * m->evaluating_steps > m->steps;
+    is_unsettled |= rd_kind_scaled(kind) && s->steps < limits.wild_steps;
     float ceiling = ceiling_of(s, is_unsettled);
     /* A move is enough for a loss that is now worse than the untrained model's, and for a norm that the loss bears out.
      */

@@ -109,7 +109,8 @@ def test_stages_with_one_name_for_other_weights_stay_apart(runs):
 def test_a_healthy_layout_is_clean(runs, layout):
     answer = ringdump.check(runs / f"healthy-{layout}")
     assert answer["verdict"] == "clean", answer["summary"]
-    assert [entry["check"] for entry in answer["unchecked"]] == (["replica_drift"] if layout == "pp+fsdp" else [])
+    unchecked = [entry["check"] for entry in answer["unchecked"]]
+    assert unchecked == (["spike", "replica_drift"] if layout == "pp+fsdp" else ["spike"])
 
 
 @pytest.mark.parametrize(

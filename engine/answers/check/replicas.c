@@ -207,7 +207,8 @@ static int add_holding(struct rd_replicas *r, struct rd_holding *holding, uint32
 int rd_replicas_end_rank(struct rd_replicas *r, uint32_t rank)
 {
     int rc = 0;
-    for (struct rd_holding *holding = r->holdings; holding < r->holdings + r->holding_count; holding++) {
+    for (size_t i = 0; i < r->holding_count; i++) {
+        struct rd_holding *holding = &r->holdings[i];
         if (holding->opening_count && rc == 0)
             rc = add_holding(r, holding, rank);
         holding->opening_count = holding->step_count = holding->signature = 0;
