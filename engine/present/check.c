@@ -285,6 +285,9 @@ static const char *obstacle_text(enum rd_obstacle obstacle, enum rd_producer pro
 {
     static const char *const texts[RD_OBSTACLE_END] = {
         [RD_NEEDS_OUTPUTS] = "it needs the statistics of the kind output",
+        [RD_NEEDS_OUTPUT_GRADIENTS] = "it needs the statistics of the kind grad_output",
+        [RD_NEEDS_OPTIMIZER] = "it needs a torch.optim optimizer, and the job updates weights without one",
+        [RD_NEEDS_SIGNS] = "it needs an optimizer's step with gradients, and none of its parameters left out",
         [RD_NEEDS_HISTORY] = "it needs the statistics of 17 steps",
         [RD_NEEDS_TWO_UPDATES] = "it needs two updates",
         [RD_NEEDS_FOUR_STEPS] = "it needs the weights and their gradients at four steps",
@@ -316,7 +319,7 @@ static void say_unchecked(json_t *summary, const char *const reasons[RD_CHECK_EN
             continue;
         struct rd_error names = {0};
         for (int other = check; other < RD_CHECK_END; other++) {
-            if (!reasons[other] || strcmp(reasons[other], reasons[check]) != 0)
+            if (!reasons[other] || strcmp(reasons[other], reasons[check]) != 0 || is_checked[other] != is_checked[check])
                 continue;
             struct rd_error before = names;
             rd_format(&names, "%s%s%s", before.message, other > check ? ", " : "", checks[other].name);

@@ -579,6 +579,52 @@ def test_a_check_that_does_not_apply_goes_unmentioned():
     assert {record["index"] for record in ringdump.open("run").records(kind="update")} == {0, 1}
 
 
+class UpdatedByHand(Loop):
+    def make_optimizers(self):
+        return []
+
+    def by_hand(self):
+        return self.model
+
+    def update(self):
+        for optimizer in self.optimizers:
+            optimizer.step()
+        for weight in self.by_hand().parameters():
+            weight.data.add_(weight.grad, alpha=-0.1)
+        self.model.zero_grad()
+
+
+class PartlyUpdatedByHand(UpdatedByHand):
+    def make_optimizers(self):
+        return [torch.optim.SGD([weight for name, weight in self.model.named_parameters() if name not in MIDDLE], 0.1)]
+
+    def by_hand(self):
+        return self.model.middle
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "reason", "is_partly_checked"),
+    [
+        (UpdatedByHand, {}, "updates weights without one", False),
+        (PartlyUpdatedByHand, {}, "updates weights without one", True),
+        (Loop, {"capture": ["output", "param", "param_grad"]}, "an optimizer that steps", False),
+    ],
+)
+def test_a_sign_that_was_not_looked_for_is_unchecked(job, options, reason, is_partly_checked):
+    job().train("run", 6, **options)
+    answer = ringdump.check("run")
+    reasons = {entry["check"]: entry["reason"] for entry in answer["unchecked"]}
+    for check in ("never_cleared", "eval_mode", "stale_weights"):
+        assert reason in reasons[check]
+        assert (check in answer["checked"]) == is_partly_checked
+    assert reason in reasons["idle_experts"]
+
+
+def test_underflow_is_unchecked_without_the_gradients_of_f16_outputs():
+    F16WithoutScaler().train("run", 4, capture=["output", "param_grad"])
+    assert "underflow" in [entry["check"] for entry in ringdump.check("run")["unchecked"]]
+
+
 def train_on_rank(rank):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
     for name, entry in CASES.items():

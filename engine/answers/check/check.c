@@ -44,6 +44,7 @@ struct checker {
     struct rd_experts experts;
     struct rd_repeats repeats;
     struct rd_underflow underflow;
+    bool has_f16_outputs, has_output_gradients;
     bool reads_evaluation; /* Beside training, and only for the outputs that repeat. */
     struct rd_spikes spikes;
     struct tap_marks *marks; /* By tap. */
@@ -205,6 +206,8 @@ static int examine(void *arg, struct rd_cursor *cursor, uint32_t tap)
         rc = add_to_repeats(c, record, tap);
     if (rc == 0 && record->dtype == RD_F16 && rd_kind_gradient(kind))
         rc = rd_underflow_add(&c->underflow, record, tap);
+    c->has_f16_outputs |= kind == RD_KIND_OUTPUT && record->dtype == RD_F16;
+    c->has_output_gradients |= kind == RD_KIND_GRAD_OUTPUT;
     c->signs.are_watched |= facts->is_watched;
     if (kind == RD_KIND_OUTPUT)
         check_range(c, record, tap);
@@ -291,7 +294,9 @@ static void conclude(struct checker *c)
         rd_replicas_doubt_split(&c->models[i].replicas, &c->reading->catalog, answer);
     rd_parameters_conclude(&c->parameters, c->reading, answer);
     rd_experts_conclude(&c->experts, &c->reading->catalog, answer);
-    rd_signs_conclude(&c->signs, answer);
+    rd_signs_conclude(&c->signs, c->parameters.has_updates_by_hand, answer);
+    if (c->has_f16_outputs && !c->has_output_gradients)
+        answer->obstacles[RD_CHECK_UNDERFLOW] = RD_NEEDS_OUTPUT_GRADIENTS;
     for (int check = 0; check < RD_CHECK_END; check++)
         if (!answer->is_checked[check] && !answer->obstacles[check])
             answer->obstacles[check] = needs[check];
@@ -310,6 +315,7 @@ int rd_check_run(struct rd_check_answer *answer, struct rd_reading *reading)
     struct checker c = {.answer = answer, .reading = reading};
     c.reads_evaluation = wants_evaluation && phase == RD_PHASE_TRAINING;
     c.batches.is_from_callback = rd_producer_hooks_torch(rd_producer_of(reading->run));
+    c.signs.could_be_watched = c.batches.is_from_callback;
     int rc = read_ranks(&c);
     if (rc == 0)
         rc = check_replicas(&c);

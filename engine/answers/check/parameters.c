@@ -185,6 +185,8 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
         rd_history_add_value(&item->history, record, facts, occasion);
         item->is_on_rank = p->has_updates = true;
         item->is_held |= facts->update >= RD_UPDATE_INITIAL && facts->update <= RD_UPDATE_NO_GRADIENT;
+        bool is_unheld = facts->update == RD_UPDATE_UNHELD || facts->update == RD_UPDATE_NO_STEP;
+        p->has_updates_by_hand |= is_unheld && occasion.has_gradients && item->history.has_changed_broadly;
         p->copies_move |= item->history.copy_has_moved;
         describe(p, item, record);
         if (facts->update != RD_UPDATE_COPY)

@@ -44,6 +44,7 @@ struct rd_parameters {
     uint32_t *by_tap; /* 1 + the number of its item. */
     size_t tap_capacity;
     bool has_updates, copies_move, is_any_too_sparse;
+    bool has_updates_by_hand; /* A trained weight moves, though no optimizer steps it. */
     bool optimizer_got_zeros; /* In the latest sample of gradients, which comes before the updates that it made. */
     bool is_compensated;      /* The same for the latest test of rounding. */
     uint32_t most_updates;

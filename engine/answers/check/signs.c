@@ -56,14 +56,32 @@ void rd_signs_end_rank(struct rd_signs *signs, const struct rd_catalog *catalog,
     }
 }
 
-void rd_signs_conclude(const struct rd_signs *signs, struct rd_check_answer *answer)
+/* The capture looks for signs only as an optimizer steps. The end of a step cannot stand in for that: without an
+ * optimizer each call is a step, so accumulation would look like a gradient that is never cleared. */
+static enum rd_obstacle why_unwatched(const struct rd_signs *signs, bool has_updates_by_hand,
+                                      const struct rd_check_answer *answer)
 {
+    if (!signs->could_be_watched)
+        return RD_NO_OBSTACLE;
+    if (has_updates_by_hand)
+        return RD_NEEDS_OPTIMIZER;
+    if (signs->are_watched)
+        return RD_NO_OBSTACLE;
+    return answer->has_updates ? RD_NEEDS_SIGNS : RD_NEEDS_UPDATES;
+}
+
+void rd_signs_conclude(const struct rd_signs *signs, bool has_updates_by_hand, struct rd_check_answer *answer)
+{
+    enum rd_obstacle unwatched = why_unwatched(signs, has_updates_by_hand, answer);
     for (int check = RD_CHECK_NEVER_CLEARED; check <= RD_CHECK_STALE_WEIGHTS; check++) {
         answer->is_checked[check] = signs->are_watched && answer->is_checked[RD_CHECK_NEVER_MOVES];
         answer->is_checked[check] |= rd_check_has_found(answer, check);
-        if (signs->are_watched && !answer->is_checked[check])
-            answer->obstacles[check] = answer->obstacles[RD_CHECK_NEVER_MOVES];
+        bool is_too_short = signs->are_watched && !answer->is_checked[check];
+        answer->obstacles[check] = is_too_short ? answer->obstacles[RD_CHECK_NEVER_MOVES] : unwatched;
     }
+    /* Only the same look would show whether the model has experts. */
+    if (has_updates_by_hand || !answer->is_checked[RD_CHECK_IDLE_EXPERTS])
+        answer->obstacles[RD_CHECK_IDLE_EXPERTS] = unwatched;
 }
 
 void rd_signs_free(struct rd_signs *signs)
