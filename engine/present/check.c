@@ -10,6 +10,8 @@
 #define NAMES_IN_WORDS 3
 #define RANKS_IN_WORDS 4
 #define FINDINGS_IN_WORDS 10
+#define EXPERTS_IN_WORDS 16
+#define EXPERT_NAMES_IN_WORDS 8
 
 static const struct {
     const char *name, *headline;
@@ -27,7 +29,7 @@ static const struct {
     [RD_CHECK_NEVER_CLEARED] = {"never_cleared", "Gradients are not cleared between updates"},
     [RD_CHECK_EVAL_MODE] = {"eval_mode", "Training goes on in evaluation mode"},
     [RD_CHECK_STALE_WEIGHTS] = {"stale_weights", "Outputs ignore updated weights"},
-    [RD_CHECK_IDLE_EXPERTS] = {"idle_experts", "Experts are no longer used"},
+    [RD_CHECK_IDLE_EXPERTS] = {"idle_experts", "Experts are idle"},
 };
 
 static const struct {
@@ -260,6 +262,23 @@ static json_t *list_findings(const struct rd_check_answer *found, bool names_mod
     return list;
 }
 
+/* The evidence names one expert. If there are more, this gives a line to those under each name. */
+static void say_experts(json_t *summary, json_t *experts)
+{
+    size_t names = json_object_size(experts), said = 0;
+    const char *name;
+    json_t *numbers;
+    json_object_foreach (experts, name, numbers) {
+        bool is_one = json_array_size(numbers) == 1;
+        if ((is_one && names == 1) || said++ == EXPERT_NAMES_IN_WORDS)
+            break;
+        rd_say(summary, "  Idle in %.200s: expert%s %s.", name, is_one ? "" : "s",
+               rd_list_in_words(numbers, EXPERTS_IN_WORDS, "and").message);
+    }
+    if (names > EXPERT_NAMES_IN_WORDS)
+        rd_say(summary, "  Others are idle in %zu more (--json lists all).", names - EXPERT_NAMES_IN_WORDS);
+}
+
 void rd_check_say_findings(json_t *summary, json_t *list)
 {
     size_t count = json_array_size(list);
@@ -275,6 +294,7 @@ void rd_check_say_findings(json_t *summary, json_t *list)
                rd_list_in_words(ranks, RANKS_IN_WORDS, "and").message, json_array_size(names) ? ": " : "",
                rd_list_in_words(names, NAMES_IN_WORDS, "and").message);
         rd_say(summary, "  %s", rd_json_text(finding, "evidence"));
+        say_experts(summary, json_object_get(finding, "experts"));
         rd_say(summary, "  %s", rd_json_text(finding, "cause"));
     }
     if (count > FINDINGS_IN_WORDS)
@@ -346,6 +366,12 @@ static void say_set_aside(json_t *summary, const struct rd_check_answer *found)
     if (counts[RD_GROUND_NEVER_CHOSEN])
         rd_say(summary, "Set aside: %" PRIu64 " experts that their router never chose, first in %s.",
                counts[RD_GROUND_NEVER_CHOSEN], found->examples[RD_GROUND_NEVER_CHOSEN]);
+    const struct rd_symptom *wait = &found->longest_wait;
+    if (found->waiting_experts)
+        rd_say(summary,
+               "Set aside: %" PRIu64 " idle expert%s that may come back. The longest wait is %" PRIu64
+               " updates, of expert %" PRIu32 " (%.200s).",
+               found->waiting_experts, found->waiting_experts == 1 ? "" : "s", wait->counts[0], wait->expert, wait->tap.name);
     if (counts[RD_GROUND_CANCELLED_BIAS])
         rd_say(summary, "Set aside: %" PRIu64 " parameters whose gradient cancels, first %s.",
                counts[RD_GROUND_CANCELLED_BIAS], found->examples[RD_GROUND_CANCELLED_BIAS]);

@@ -439,6 +439,21 @@ class ExpertsWaitByTurns(FusedExpertDropped):
         return choices.clamp(min=int(4 <= self.step < 18), max=3 if self.step < 22 else 2)
 
 
+@case("idle_experts", ["middle.b"], step=22, steps=62)
+class ExpertOutwaitsTheOthers(ExpertsWaitByTurns):
+    pass
+
+
+class SomeDroppedAndSomeUnused(FusedExpertDropped):
+    """Expert 0 is never used, 1 is used once, and 7 is dropped."""
+
+    count = 8
+
+    def route(self, choices):
+        choices[:8] = torch.arange(8)
+        return choices.clamp(min=1 if self.step == 2 else 2, max=7 if self.step < 6 else 6)
+
+
 @case(steps=28)
 class ConvolutionWithDeadFilter(Loop):
     def build(self):
@@ -549,6 +564,23 @@ def test_experts_have_their_numbers_in_the_whole_tensor(distributed):
     assert (finding["experts"], finding["step"], finding["ranks"]) == ({"middle.b": [3]}, 6, [1])
     ManyExperts().train("run", 28)
     assert [finding["experts"] for finding in ringdump.check("run")["findings"]] == [{"middle.b": [0, 69]}]
+
+
+def test_a_router_with_a_finding_has_all_its_idle_experts_listed():
+    SomeDroppedAndSomeUnused().train("run", 28)
+    answer = ringdump.check("run")
+    (finding,) = answer["findings"]
+    assert finding["experts"] == {"middle.b": [0, 1, 7]}
+    assert finding["step"] == 6
+    assert finding["evidence"].startswith("Expert 7 ")
+    assert "  Idle in middle.b: experts 0, 1 and 7." in answer["summary"]
+    assert not any(line.startswith("Set aside") for line in answer["summary"])
+
+
+def test_an_idle_expert_that_may_come_back_is_set_aside():
+    ExpertsWaitByTurns().train("run", 44)
+    line = "Set aside: 1 idle expert that may come back. The longest wait is 22 updates, of expert 3 (middle.b)."
+    assert line in ringdump.check("run")["summary"]
 
 
 def test_steps_stay_right_in_evaluation_mode():

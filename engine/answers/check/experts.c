@@ -32,7 +32,13 @@ struct rd_expert_block {
 struct bank {
     uint64_t count, unused, idle; /* Those that are idle have waited longer than is surely harmless. */
     uint64_t uses, updates;       /* Summed over those that were used. */
+    enum rd_ailment ailment;
 };
+
+static bool is_idle(const struct usage *usage)
+{
+    return usage->idle.count >= rd_check_limits.expert_updates;
+}
 
 static void count_update(struct usage *usage, bool is_used, int64_t step)
 {
@@ -50,7 +56,7 @@ static void count_update(struct usage *usage, bool is_used, int64_t step)
 static bool has_stopped(const struct usage *usage, size_t expert_count)
 {
     uint32_t idle = usage->idle.count;
-    if (idle < rd_check_limits.expert_updates)
+    if (!is_idle(usage))
         return false;
     double chance = (double)expert_count;
     for (uint32_t i = 0; i < usage->uses && chance >= rd_check_limits.false_alarms; i++)
@@ -120,7 +126,7 @@ static void add_to_bank(struct bank *bank, const struct rd_expert_block *block)
     for (const struct expert *x = block->experts; x < block->experts + block->range.count; x++) {
         bank->count++;
         bank->unused += !x->busiest.uses;
-        bank->idle += x->busiest.idle.count >= rd_check_limits.expert_updates;
+        bank->idle += is_idle(&x->busiest);
         bank->uses += x->busiest.uses;
         bank->updates += x->busiest.uses ? x->busiest.updates : 0;
     }
@@ -147,35 +153,72 @@ static uint32_t usual_pause(const struct rd_experts *e, uint32_t bank, uint32_t 
 static bool may_come_back(const struct rd_experts *e, const struct rd_expert_block *block, const struct bank *bank,
                           const struct usage *usage)
 {
-    return 2 * bank->idle < bank->count &&
-           usage->idle.count / rd_check_limits.expert_updates < usual_pause(e, block->bank, usage->uses);
+    if (2 * bank->idle >= bank->count)
+        return false;
+    uint32_t idle = usage->idle.count, pause = usual_pause(e, block->bank, usage->uses);
+    if (idle / rd_check_limits.expert_updates >= pause) /* The others hardly pause at all. */
+        return false;
+    return idle < rd_check_limits.expert_patience || idle < rd_check_limits.pause_margin * pause;
 }
 
-static void judge(const struct rd_experts *e, const struct rd_expert_block *block, const struct bank *bank,
-                  const struct rd_catalog *catalog, struct rd_check_answer *answer)
+/* What this expert shows by itself. */
+static enum rd_ailment ailment_of(const struct rd_experts *e, const struct rd_expert_block *block,
+                                  const struct bank *bank, const struct usage *usage)
+{
+    if (!usage->uses)
+        return is_idle(usage) && has_collapsed(bank) ? RD_ROUTER_COLLAPSED : RD_HEALTHY;
+    return has_stopped(usage, e->count) && !may_come_back(e, block, bank, usage) ? RD_EXPERT_DROPPED : RD_HEALTHY;
+}
+
+/* A router has one finding. A collapse explains its dropped experts too. */
+static void diagnose(const struct rd_experts *e, const struct rd_expert_block *block, struct bank *bank)
+{
+    for (uint32_t i = 0; i < block->range.count && bank->ailment != RD_ROUTER_COLLAPSED; i++) {
+        enum rd_ailment ailment = ailment_of(e, block, bank, &block->experts[i].busiest);
+        if (ailment)
+            bank->ailment = ailment;
+    }
+}
+
+static void set_aside(const struct rd_symptom *symptom, const struct usage *usage, struct rd_check_answer *answer)
+{
+    if (!usage->uses) {
+        rd_check_set_aside(answer, RD_GROUND_NEVER_CHOSEN, symptom->tap.name);
+        return;
+    }
+    answer->waiting_experts++;
+    if (usage->idle.count > answer->longest_wait.counts[0])
+        answer->longest_wait = *symptom;
+}
+
+/* Each idle expert is in its router's finding, or else is set aside. */
+static void report(const struct rd_experts *e, const struct rd_expert_block *block, const struct bank *bank,
+                   const struct rd_catalog *catalog, struct rd_check_answer *answer)
 {
     for (uint32_t i = 0; i < block->range.count; i++) {
         const struct usage *usage = &block->experts[i].busiest;
+        if (!is_idle(usage))
+            continue;
         struct rd_symptom symptom = {
+            .ailment = bank->ailment,
             .step = usage->idle.first_step,
             .tap = catalog->taps[block->tap],
             .is_of_expert = true,
             .expert = block->range.first + i,
+            .counts = {usage->idle.count, usage->uses},
         };
-        bool was_never_chosen = !usage->uses && usage->updates >= rd_check_limits.expert_updates;
-        if (has_stopped(usage, e->count) && !may_come_back(e, block, bank, usage)) {
-            symptom.ailment = RD_EXPERT_DROPPED;
-            symptom.counts[0] = usage->idle.count;
-            symptom.counts[1] = usage->uses;
-        } else if (was_never_chosen && has_collapsed(bank)) {
-            symptom.ailment = RD_ROUTER_COLLAPSED;
+        if (!bank->ailment) {
+            set_aside(&symptom, usage, answer);
+            continue;
+        }
+        if (ailment_of(e, block, bank, usage) != bank->ailment)
+            symptom.step = INT64_MAX; /* It is only listed. Another gives the finding its step and its evidence. */
+        if (bank->ailment == RD_ROUTER_COLLAPSED) {
             symptom.counts[0] = bank->unused;
             symptom.counts[1] = bank->count;
             symptom.value = usage->updates;
-        } else if (was_never_chosen) {
-            rd_check_set_aside(answer, RD_GROUND_NEVER_CHOSEN, symptom.tap.name);
         }
-        for (size_t rank = 0; symptom.ailment && rank < block->rank_count; rank++)
+        for (size_t rank = 0; rank < block->rank_count; rank++)
             rd_check_add(answer, &symptom, block->ranks[rank]);
     }
 }
@@ -195,7 +238,9 @@ void rd_experts_conclude(struct rd_experts *e, const struct rd_catalog *catalog,
             add_to_bank(&banks[number], &e->blocks[i]);
     }
     for (size_t i = 0; i < e->keys.count && number >= 0; i++)
-        judge(e, &e->blocks[i], &banks[e->blocks[i].bank], catalog, answer);
+        diagnose(e, &e->blocks[i], &banks[e->blocks[i].bank]);
+    for (size_t i = 0; i < e->keys.count && number >= 0; i++)
+        report(e, &e->blocks[i], &banks[e->blocks[i].bank], catalog, answer);
     answer->lacks_memory |= number < 0;
     rd_table_free(&keys);
     free(banks);

@@ -128,6 +128,8 @@ struct rd_check_answer {
     struct rd_table keys, models;
     bool is_checked[RD_CHECK_END];
     enum rd_obstacle obstacles[RD_CHECK_END];
+    uint64_t waiting_experts;       /* They are idle, and may yet come back. */
+    struct rd_symptom longest_wait; /* Among those. Its counts are as for RD_EXPERT_DROPPED. */
     bool has_updates;
     bool lacks_memory;
 };

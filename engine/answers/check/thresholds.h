@@ -27,9 +27,11 @@ static const struct {
      * normally spread values keep 3 bits, and a twentieth of them become zero. */
     double underflowing_size;
     double underflowed_share; /* So many of its elements must be zeros too. */
-    /* An expert may rightly wait so long, and so many times as long as others of its router have waited. Early in the
-     * training of a small gpt-oss, most wait for 10 to 70 updates and then come back. */
-    uint32_t expert_updates;
+    uint32_t expert_updates; /* An expert is idle once it has waited so long. */
+    /* Where like experts have paused and come back, an idle one is given this many updates, or this many times their
+     * longest pause. In healthy runs of small Mixtral and Qwen3 models, a busy expert pauses for up to 34 updates. */
+    uint32_t expert_patience;
+    double pause_margin;
     double false_alarms; /* The chance of accusing any of a run's experts, if each is used at a steady rate. */
 } rd_check_limits = {
     .updates = 2,
@@ -49,6 +51,8 @@ static const struct {
     .underflowing_size = 0x1p-21,
     .underflowed_share = 0.04,
     .expert_updates = 20,
+    .expert_patience = 40,
+    .pause_margin = 1.5,
     .false_alarms = 1e-3,
 };
 
