@@ -143,6 +143,22 @@ static void say_evidence_of_ailment(json_t *sentences, const struct rd_symptom *
     }
 }
 
+static void say_underflow(json_t *sentences, const struct rd_symptom *s)
+{
+    const char *side = "";
+    if (s->tap.kind == RD_KIND_GRAD_OUTPUT)
+        side = "the output of ";
+    else if (s->tap.kind == RD_KIND_GRAD_INPUT)
+        side = "the input of ";
+    struct rd_error later = {0};
+    if (s->counts[2] > s->counts[1])
+        rd_format(&later, " Later it was up to %" PRIu64 "%% zeros.", s->counts[2]);
+    rd_say(sentences,
+           "The gradient of %s%.200s is F16, and underflowed in %" PRIu64 " steps. At first it was %" PRIu64
+           "%% zeros and the rest about %.2g, where f16 ends at 6e-08.%s",
+           side, s->tap.name, s->counts[0], s->counts[1], s->value, later.message);
+}
+
 static void say_evidence(json_t *sentences, const struct rd_symptom *s)
 {
     const struct rd_tap_entry *tap = &s->tap;
@@ -178,10 +194,7 @@ static void say_evidence(json_t *sentences, const struct rd_symptom *s)
         rd_say(sentences, "The output of %.200s reaches %.3g, and f16 ends at 65504.", tap->name, s->value);
         break;
     case RD_CHECK_UNDERFLOW:
-        rd_say(sentences,
-               "%s is F16 and %" PRIu64 "%% zeros. The rest is about %.2g, and f16 ends at 6e-08. It was so in %" PRIu64
-               " steps.",
-               rd_subject_of(tap->kind, tap->name, tap->index).message, s->counts[1], s->value, s->counts[0]);
+        say_underflow(sentences, s);
         break;
     case RD_CHECK_EVAL_MODE:
         rd_say(sentences,
@@ -230,6 +243,18 @@ static json_t *list_experts(const struct rd_check_finding *finding)
     return object;
 }
 
+/* Say which tensor shows the finding. As for a spike, its name comes first. */
+static void point_at(json_t *finding, const char *name, uint32_t kind, uint32_t index)
+{
+    json_t *names = json_object_get(finding, "names");
+    for (size_t i = 1; i < json_array_size(names); i++) {
+        json_t *other = json_array_get(names, i);
+        if (strcmp(json_string_value(other), name) == 0 && json_array_insert(names, 0, other) == 0)
+            json_array_remove(names, i + 1);
+    }
+    json_object_update_new(finding, json_pack("{ss sI}", "kind", rd_kind_name(kind), "index", (json_int_t)index));
+}
+
 static json_t *finding_object(const struct rd_check_answer *found, const struct rd_check_finding *finding,
                               bool names_models)
 {
@@ -242,6 +267,10 @@ static json_t *finding_object(const struct rd_check_answer *found, const struct 
         rd_spike_describe(object, found, s->group);
         return object;
     }
+    if (s->ailment == RD_UNDERFLOW)
+        point_at(object, s->tap.name, s->tap.kind, s->tap.index);
+    if (s->ailment == RD_NEVER_CLEARED)
+        point_at(object, s->tap.name, RD_KIND_PARAM_GRAD, 0);
     if (s->is_of_expert)
         json_object_set_new(object, "experts", list_experts(finding));
     json_t *evidence = json_array();

@@ -583,6 +583,26 @@ def test_an_idle_expert_that_may_come_back_is_set_aside():
     assert line in ringdump.check("run")["summary"]
 
 
+class F16Dwindling(F16):
+    def backward(self):
+        self.factor = 1e-5 if self.step < 3 else 1e-9
+        super().backward()
+
+
+def test_underflow_points_at_a_gradient_and_gives_its_worst_step():
+    F16Dwindling().train("run", 6)
+    (finding,) = ringdump.check("run")["findings"]
+    assert (finding["kind"], finding["index"]) == ("grad_output", 0)
+    assert finding["evidence"].startswith(f"The gradient of the output of {finding['names'][0]} ")
+    assert finding["evidence"].endswith("Later it was up to 100% zeros.")
+
+
+def test_never_cleared_points_at_a_gradient():
+    NeverCleared().train("run", 4)
+    (finding,) = ringdump.check("run")["findings"]
+    assert (finding["kind"], finding["index"]) == ("param_grad", 0)
+
+
 def test_steps_stay_right_in_evaluation_mode():
     DropoutLeftInEvaluation().train("run", 8)
     run = ringdump.open("run")

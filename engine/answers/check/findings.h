@@ -58,7 +58,8 @@ enum rd_ailment {
 
     RD_LOST_TO_ROUNDING, /* The updates; the dtype; and the share that moved. */
     RD_BEYOND_F16,       /* The extreme value. */
-    RD_UNDERFLOW, /* The steps; the percentage of zeros; and the root of the mean square of the other elements. */
+    /* The steps; the first and the highest percentage of zeros; and the first root of the mean square of the rest. */
+    RD_UNDERFLOW,
 
     RD_NEVER_CLEARED, /* The updates. */
     RD_EVAL_MODE,     /* The most updates in a row. */
@@ -108,7 +109,7 @@ struct rd_symptom {
     struct rd_tap_entry tap; /* Its texts are the catalog's, or NULL. */
     bool is_of_expert;
     uint32_t expert; /* Its number among those of its router. */
-    uint64_t counts[2];
+    uint64_t counts[3];
     double value;
 };
 

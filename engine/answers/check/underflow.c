@@ -15,7 +15,7 @@ struct rd_small_gradient {
     uint64_t steps, small_steps; /* From the first small one on. */
     bool is_small;               /* In the latest step. */
     int64_t first_step;
-    double first_size, first_zero_share;
+    double first_size, first_zero_share, highest_zero_share;
 };
 
 static void end_step(struct rd_small_gradient *g)
@@ -33,8 +33,10 @@ static void end_step(struct rd_small_gradient *g)
     if (g->is_small && !g->small_steps) {
         g->first_step = g->step;
         g->first_size = size;
-        g->first_zero_share = zero_share;
+        g->first_zero_share = g->highest_zero_share = zero_share;
     }
+    if (g->is_small)
+        g->highest_zero_share = rd_max(g->highest_zero_share, zero_share);
     g->small_steps += g->is_small;
     g->steps += g->small_steps > 0;
     if (2 * g->small_steps < g->steps) /* It has recovered, as it does behind a layer that begins as zeros. */
@@ -74,7 +76,7 @@ void rd_underflow_end_rank(struct rd_underflow *underflow, const struct rd_catal
                 .ailment = RD_UNDERFLOW,
                 .step = g->first_step,
                 .tap = catalog->taps[tap],
-                .counts = {g->small_steps, (uint64_t)(100 * g->first_zero_share)},
+                .counts = {g->small_steps, (uint64_t)(100 * g->first_zero_share), (uint64_t)(100 * g->highest_zero_share)},
                 .value = g->first_size,
             };
             rd_check_add(answer, &symptom, rank);
