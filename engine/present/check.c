@@ -335,8 +335,8 @@ static const char *obstacle_text(enum rd_obstacle obstacle, enum rd_producer pro
     static const char *const texts[RD_OBSTACLE_END] = {
         [RD_NEEDS_OUTPUTS] = "it needs the statistics of the kind output",
         [RD_NEEDS_OUTPUT_GRADIENTS] = "it needs the statistics of the kind grad_output",
-        [RD_NEEDS_OPTIMIZER] = "it needs a torch.optim optimizer, and the job updates weights without one",
-        [RD_NEEDS_SIGNS] = "it needs an optimizer's step with gradients, and none of its parameters left out",
+        [RD_NEEDS_OPTIMIZER] = "it needs the steps of a torch.optim optimizer, and weights move without one being seen",
+        [RD_NEEDS_SIGNS] = "the selected records do not show that the capture looked for that at an optimizer's step",
         [RD_NEEDS_HISTORY] = "it needs the statistics of 17 steps",
         [RD_NEEDS_TWO_UPDATES] = "it needs two updates",
         [RD_NEEDS_FOUR_STEPS] = "it needs the weights and their gradients at four steps",
@@ -368,7 +368,8 @@ static void say_unchecked(json_t *summary, const char *const reasons[RD_CHECK_EN
             continue;
         struct rd_error names = {0};
         for (int other = check; other < RD_CHECK_END; other++) {
-            if (!reasons[other] || strcmp(reasons[other], reasons[check]) != 0 || is_checked[other] != is_checked[check])
+            if (!reasons[other] || strcmp(reasons[other], reasons[check]) != 0 ||
+                is_checked[other] != is_checked[check])
                 continue;
             struct rd_error before = names;
             rd_format(&names, "%s%s%s", before.message, other > check ? ", " : "", checks[other].name);
@@ -400,7 +401,8 @@ static void say_set_aside(json_t *summary, const struct rd_check_answer *found)
         rd_say(summary,
                "Set aside: %" PRIu64 " idle expert%s that may come back. The longest wait is %" PRIu64
                " updates, of expert %" PRIu32 " (%.200s).",
-               found->waiting_experts, found->waiting_experts == 1 ? "" : "s", wait->counts[0], wait->expert, wait->tap.name);
+               found->waiting_experts, found->waiting_experts == 1 ? "" : "s", wait->counts[0], wait->expert,
+               wait->tap.name);
     if (counts[RD_GROUND_CANCELLED_BIAS])
         rd_say(summary, "Set aside: %" PRIu64 " parameters whose gradient cancels, first %s.",
                counts[RD_GROUND_CANCELLED_BIAS], found->examples[RD_GROUND_CANCELLED_BIAS]);

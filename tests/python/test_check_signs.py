@@ -657,9 +657,9 @@ class PartlyUpdatedByHand(UpdatedByHand):
 @pytest.mark.parametrize(
     ("job", "options", "reason", "is_partly_checked"),
     [
-        (UpdatedByHand, {}, "updates weights without one", False),
-        (PartlyUpdatedByHand, {}, "updates weights without one", True),
-        (Loop, {"capture": ["output", "param", "param_grad"]}, "an optimizer that steps", False),
+        (UpdatedByHand, {"capture": ["param_grad", "update"]}, "weights move without one", False),
+        (PartlyUpdatedByHand, {}, "weights move without one", True),
+        (UpdatedByHand, {}, "an optimizer that steps", False),
     ],
 )
 def test_a_sign_that_was_not_looked_for_is_unchecked(job, options, reason, is_partly_checked):

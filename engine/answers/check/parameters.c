@@ -120,6 +120,13 @@ static void add_plain_value(struct rd_parameters *p, struct rd_parameter *item, 
     describe(p, item, record);
 }
 
+/* The history has yet to take this value. */
+static bool was_updated_by_hand(const struct rd_history *h, const struct rd_record *value, const struct rd_facts *facts)
+{
+    bool is_unheld = facts->update == RD_UPDATE_UNHELD || facts->update == RD_UPDATE_NO_STEP;
+    return is_unheld && h->fed_updates && h->has_hash && h->hash != value->stats->hash;
+}
+
 /* The rules tell a bias from a matrix by its shape, which a flat shard has only in its place. */
 static const struct rd_record *with_whole_shape(const struct rd_record *record, const struct rd_shard_place *place,
                                                 struct rd_record *whole)
@@ -182,11 +189,10 @@ int rd_parameters_add(struct rd_parameters *p, const struct rd_record *record, u
     } else if (is_plain_value) {
         add_plain_value(p, item, record);
     } else {
+        p->has_updates_by_hand |= was_updated_by_hand(&item->history, record, facts);
         rd_history_add_value(&item->history, record, facts, occasion);
         item->is_on_rank = p->has_updates = true;
         item->is_held |= facts->update >= RD_UPDATE_INITIAL && facts->update <= RD_UPDATE_NO_GRADIENT;
-        bool is_unheld = facts->update == RD_UPDATE_UNHELD || facts->update == RD_UPDATE_NO_STEP;
-        p->has_updates_by_hand |= is_unheld && occasion.has_gradients && item->history.has_changed_broadly;
         p->copies_move |= item->history.copy_has_moved;
         describe(p, item, record);
         if (facts->update != RD_UPDATE_COPY)

@@ -27,7 +27,7 @@ static const struct {
      * normally spread values keep 3 bits, and a twentieth of them become zero. */
     double underflowing_size;
     double underflowed_share; /* So many of its elements must be zeros too. */
-    uint32_t expert_updates; /* An expert is idle once it has waited so long. */
+    uint32_t expert_updates;  /* An expert is idle once it has waited so long. */
     /* Where like experts have paused and come back, an idle one is given this many updates, or this many times their
      * longest pause. In healthy runs of small Mixtral and Qwen3 models, a busy expert pauses for up to 34 updates. */
     uint32_t expert_patience;

@@ -76,7 +76,8 @@ void rd_underflow_end_rank(struct rd_underflow *underflow, const struct rd_catal
                 .ailment = RD_UNDERFLOW,
                 .step = g->first_step,
                 .tap = catalog->taps[tap],
-                .counts = {g->small_steps, (uint64_t)(100 * g->first_zero_share), (uint64_t)(100 * g->highest_zero_share)},
+                .counts = {g->small_steps, (uint64_t)(100 * g->first_zero_share),
+                           (uint64_t)(100 * g->highest_zero_share)},
                 .value = g->first_size,
             };
             rd_check_add(answer, &symptom, rank);
