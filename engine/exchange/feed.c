@@ -28,6 +28,8 @@ static int pass_tensor(void *arg, const struct rd_tap_entry *tap, uint32_t phase
 {
     struct rd_feed *f = arg;
     f->lacking_shards += combined->lacks_shard;
+    f->norms_in_doubt += combined->is_in_doubt;
+    f->most_passes = rd_max(f->most_passes, combined->passes);
     if (tap->kind == RD_KIND_PARAM_GRAD)
         f->most_gradient_copies = rd_max(f->most_gradient_copies, combined->copies);
     if (combined->is_norm_of_shards && (!f->least_norm_copies || combined->copies < f->least_norm_copies))
@@ -85,6 +87,16 @@ int rd_feed_caveats(struct rd_feed *f, char **json)
     if (f->timeline.without_numbers)
         rd_say(sentences, "%" PRIu64 " records have no statistics to send (see `ringdump stats`).",
                f->timeline.without_numbers);
+    if (f->most_passes > 1)
+        rd_say(sentences,
+               "The loss is the mean of a step's backward passes, of which there are up to %u. A trainer may log their "
+               "sum.",
+               f->most_passes);
+    if (f->norms_in_doubt)
+        rd_say(sentences,
+               "%" PRIu64 " values of grad_norm may be clipped or have a loss scale, since no record of the kind clip "
+               "accounts for the final norm.",
+               f->norms_in_doubt);
     if (f->least_norm_copies && f->most_gradient_copies > f->least_norm_copies)
         rd_say(sentences, "The grad_norm is too high, since some weights are whole on several ranks, and count in the "
                           "norm of each. Their own param_grad counts once.");

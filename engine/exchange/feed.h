@@ -22,6 +22,8 @@ struct rd_feed {
 
     const struct rd_timeline_visitor *visitor;
     uint64_t lacking_shards; /* Values that were left out for that. */
+    uint64_t norms_in_doubt;
+    uint32_t most_passes;
     uint64_t most_gradient_copies;
     uint64_t least_norm_copies;    /* Of the norms of shards, or 0 if there are none. */
     struct rd_error first_unequal; /* Its message names the first weight or gradient whose replicas differ, if any. */

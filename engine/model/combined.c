@@ -2,9 +2,126 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "model/whole.h"
 #include "stats/histogram.h"
+
+#define NORM_ROUNDING 1e-4 /* Two norms of the same gradients agree to this, relatively. */
+
+static double mean_of_all_values(const struct rd_stats *s)
+{
+    if (s->nan || (s->pos_inf && s->neg_inf))
+        return NAN;
+    if (s->pos_inf || s->neg_inf)
+        return s->pos_inf ? INFINITY : -INFINITY;
+    return s->mean;
+}
+
+/* The norm before clipping */
+
+static void enter_step(struct rd_unclipper *u, const struct rd_record *r)
+{
+    if (u->rank != r->rank || u->attempt != r->attempt || u->step != r->step)
+        *u = (struct rd_unclipper){.rank = r->rank, .attempt = r->attempt, .step = r->step};
+}
+
+static void forget_clips(struct rd_unclipper *u)
+{
+    u->clip_count = 0;
+    u->has_stepped = false;
+}
+
+void rd_unclipper_add_clip(struct rd_unclipper *u, const struct rd_record *r)
+{
+    enter_step(u, r);
+    if (u->has_stepped)
+        forget_clips(u);
+    if (u->clip_count < RD_UNCLIPPER_ROOM)
+        u->clips[u->clip_count++] = (struct rd_clip){.factor = mean_of_all_values(r->stats)};
+}
+
+/* The tap's own place, or else a free one, or else the last. */
+static struct rd_backward_norm *place_of_norm(struct rd_unclipper *u, size_t tap)
+{
+    struct rd_backward_norm *place = &u->norms[RD_UNCLIPPER_ROOM - 1];
+    for (struct rd_backward_norm *norm = u->norms; norm < u->norms + RD_UNCLIPPER_ROOM; norm++) {
+        if (norm->is_set && norm->tap == tap)
+            return norm;
+        if (!norm->is_set)
+            place = norm;
+    }
+    return place;
+}
+
+/* A loss scaler's scale is a power of two, and is in the norm after a backward pass but not in the final one.
+ * Returns 0 if no such scale leads from the one to the other. */
+static double find_loss_scale(double norm, double clip, double final)
+{
+    double ratio = norm * clip / final, scale = exp2(round(log2(ratio)));
+    return fabs(ratio / scale - 1) < NORM_ROUNDING ? scale : 0;
+}
+
+/* A clip does not say whose gradients it was for, so the two norms pick one that fits. Returns NULL if none does. */
+static struct rd_clip *find_clip(struct rd_unclipper *u, double before, double final)
+{
+    struct rd_clip *shared = NULL;
+    for (struct rd_clip *clip = u->clips; clip < u->clips + u->clip_count; clip++) {
+        if (find_loss_scale(before, clip->factor, final) == 0)
+            continue;
+        if (!clip->is_taken)
+            return clip;
+        shared = clip;
+    }
+    return shared;
+}
+
+/* `before` is the norm after the backward pass, or NULL if that is not known. */
+static struct rd_unclipped unclip(struct rd_unclipper *u, const double *before, double final)
+{
+    if (before) {
+        struct rd_clip *clip = find_clip(u, *before, final);
+        if (clip)
+            clip->is_taken = true;
+        double scale = find_loss_scale(*before, clip ? clip->factor : 1, final);
+        if (scale > 0)
+            return (struct rd_unclipped){.value = *before / scale};
+        if (!isfinite(*before) || *before == 0)
+            return (struct rd_unclipped){.value = *before};
+    }
+    if (u->clip_count == 1 && !u->clips->is_taken && u->clips->factor > 0) {
+        u->clips->is_taken = true;
+        return (struct rd_unclipped){.value = final / u->clips->factor};
+    }
+    if (before && isfinite(final))
+        return (struct rd_unclipped){.value = *before, .may_be_scaled = true};
+    return (struct rd_unclipped){.value = final, .may_be_clipped = isfinite(final)};
+}
+
+struct rd_unclipped rd_unclipper_add_norm(struct rd_unclipper *u, const struct rd_record *r,
+                                          const struct rd_facts *facts, size_t tap)
+{
+    enter_step(u, r);
+    struct rd_backward_norm *place = place_of_norm(u, tap);
+    double value = mean_of_all_values(r->stats);
+    if (!facts->is_final) {
+        *place = (struct rd_backward_norm){.tap = tap,
+                                           .value = value,
+                                           .is_set = true,
+                                           .is_partial = facts->is_partial,
+                                           .is_unreduced = facts->is_unreduced};
+        forget_clips(u);
+        return (struct rd_unclipped){.value = value};
+    }
+    bool is_own = place->is_set && place->tap == tap;
+    bool covers_same = is_own && place->is_partial == facts->is_partial && place->is_unreduced == facts->is_unreduced;
+    if (is_own)
+        place->is_set = false;
+    u->has_stepped = true;
+    return unclip(u, covers_same ? &place->value : NULL, value);
+}
+
+/* Pieces */
 
 void rd_piece_of(struct rd_piece *piece, const struct rd_record *r, const struct rd_facts *facts,
                  const struct rd_index_header *attempt)
@@ -41,6 +158,24 @@ void rd_piece_of(struct rd_piece *piece, const struct rd_record *r, const struct
     piece->whole_elements = place->term_count;
     for (uint32_t d = 0; d < place->ndim; d++)
         piece->whole_elements *= (uint64_t)place->axes[d].size;
+}
+
+void rd_piece_unclip(struct rd_piece *piece, struct rd_unclipped norm)
+{
+    piece->is_unclipped = true;
+    piece->is_in_doubt = norm.may_be_clipped || norm.may_be_scaled;
+    piece->has_histogram = false;
+    struct rd_stats *s = &piece->stats;
+    *s = (struct rd_stats){.numeric = 1,
+                           .nan = isnan(norm.value) ? 1U : 0U,
+                           .pos_inf = norm.value == INFINITY,
+                           .neg_inf = norm.value == -INFINITY};
+    memcpy(&s->hash, &norm.value, sizeof(s->hash)); /* Equal numbers stay replicas. */
+    if (isfinite(norm.value)) {
+        s->finite = 1;
+        s->min.f = s->max.f = s->mean = norm.value;
+        s->l2 = fabs(norm.value);
+    }
 }
 
 /* Which pieces count. Each of these moves those that it keeps to the front, and returns their number. */
@@ -177,13 +312,14 @@ static void merge_histograms(struct rd_histogram *total, const struct rd_piece *
             rd_histogram_count(total, bin, bins[p->bins_at + bin - p->first_bin]);
 }
 
-static double mean_of_all_values(const struct rd_stats *s)
+static uint32_t most_of_one_rank(const struct rd_piece *pieces, size_t count)
 {
-    if (s->nan || (s->pos_inf && s->neg_inf))
-        return NAN;
-    if (s->pos_inf || s->neg_inf)
-        return s->pos_inf ? INFINITY : -INFINITY;
-    return s->mean;
+    uint32_t most = 0, of_rank = 0;
+    for (size_t i = 0; i < count; i++) {
+        of_rank = i && pieces[i].rank == pieces[i - 1].rank ? of_rank + 1 : 1;
+        most = rd_max(most, of_rank);
+    }
+    return most;
 }
 
 /* A tensor of the batch's rows has a part in each call. */
@@ -202,6 +338,9 @@ static size_t combine_rows(struct rd_combined *combined, struct rd_piece *pieces
 static size_t combine_states(struct rd_combined *combined, uint32_t kind, struct rd_piece *pieces, size_t count)
 {
     count = keep_last_of_each_rank(pieces, count);
+    for (size_t i = 0; i < count; i++)
+        combined->is_in_doubt |= pieces[i].is_in_doubt;
+    combined->is_final_norm = kind == RD_KIND_GRAD_NORM && !pieces->is_unclipped;
     combined->is_norm_of_shards = kind == RD_KIND_GRAD_NORM && pieces->is_per_rank;
     combined->lacks_shard = combined->is_norm_of_shards && count < pieces->world_size;
     uint64_t with_copies = count_elements(pieces, count);
@@ -219,6 +358,8 @@ void rd_combine(struct rd_combined *combined, uint32_t kind, struct rd_piece *pi
     *combined = (struct rd_combined){0};
     count = drop_placeholders(pieces, count);
     count = drop_earlier_attempts(pieces, count);
+    if (kind == RD_KIND_LOSS)
+        combined->passes = most_of_one_rank(pieces, count);
     if (rd_kind_of_rows(kind))
         count = combine_rows(combined, pieces, count);
     else

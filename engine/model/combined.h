@@ -8,6 +8,42 @@
 
 #include "model/reading.h"
 
+/* The gradients' norm before clipping, and without a loss scale */
+
+#define RD_UNCLIPPER_ROOM 8 /* For optimizers, and for calls of clipping before one update. */
+
+/* It follows one rank's records of grad_norm and clip through a step. Start from all zeros. */
+struct rd_unclipper {
+    uint32_t rank, attempt;
+    int64_t step;
+    struct rd_backward_norm {
+        size_t tap;
+        double value;
+        bool is_set, is_partial, is_unreduced;
+    } norms[RD_UNCLIPPER_ROOM]; /* Each optimizer's, after its last backward pass. */
+    struct rd_clip {
+        double factor;
+        bool is_taken;          /* By an optimizer, so it may not be the next one's. */
+    } clips[RD_UNCLIPPER_ROOM]; /* Those since then. */
+    size_t clip_count;
+    bool has_stepped; /* Since the last clip, so the next one belongs to another update. */
+};
+
+/* The two doubts arise where no recorded factor accounts for the final norm. */
+struct rd_unclipped {
+    double value;
+    bool may_be_clipped; /* It is the final norm. */
+    bool may_be_scaled;  /* It is the norm after the backward pass. */
+};
+
+/* Both take records with numeric statistics, by rank and then in the order of execution. */
+void rd_unclipper_add_clip(struct rd_unclipper *unclipper, const struct rd_record *record);
+/* `tap` is the caller's number for the record's tap. The result replaces any earlier one of that tap, rank and step. */
+struct rd_unclipped rd_unclipper_add_norm(struct rd_unclipper *unclipper, const struct rd_record *record,
+                                          const struct rd_facts *facts, size_t tap);
+
+/* Tensors */
+
 /* What one record adds to its tensor. */
 struct rd_piece {
     int64_t step;
@@ -18,6 +54,7 @@ struct rd_piece {
     uint32_t world_size; /* Or 0. */
     uint8_t phase;
     bool is_placeholder, is_term, is_per_rank, has_histogram;
+    bool is_unclipped, is_in_doubt; /* See rd_piece_unclip. */
     uint16_t first_bin, end_bin;
     size_t bins_at; /* Where the caller keeps the counts of those bins. */
     uint64_t seq, time_ns, attempt_start_ns;
@@ -31,12 +68,18 @@ struct rd_piece {
 void rd_piece_of(struct rd_piece *piece, const struct rd_record *record, const struct rd_facts *facts,
                  const struct rd_index_header *attempt);
 
+/* Turn the piece of a grad_norm into that of the norm before clipping, which is a series of its own. */
+void rd_piece_unclip(struct rd_piece *piece, struct rd_unclipped norm);
+
 struct rd_combined {
     struct rd_stats stats; /* The extremes are doubles. */
     double value;          /* For a kind that is one number about the job. It may be a NaN or an infinity. */
     bool is_sum;           /* Of terms. Only its mean is known, and whether any term is not finite. */
     bool lacks_shard;      /* So its norm, its count of zeros and its value would be too low. */
     bool replicas_differ, is_norm_of_shards;
+    bool is_final_norm;            /* It is the grad_norm that the optimizer got, and not that before clipping. */
+    bool is_in_doubt;              /* It should be the norm before clipping, but may be clipped or scaled. */
+    uint32_t passes;               /* Of a loss: the most that one rank has. */
     uint64_t copies;               /* How many ranks have each element. It is 0 for a tensor of rows. */
     struct rd_histogram histogram; /* It is empty unless it is known. Its `largest` is not filled. */
 };

@@ -16,6 +16,7 @@ struct window {
     bool is_over_budget;
     bool has_divisions;
     const struct rd_index_header *attempt; /* Of the last record. */
+    struct rd_unclipper unclipper;
 };
 
 int rd_timeline_open(struct rd_timeline *t, const char *path, const struct rd_filter *filter, struct rd_error *err)
@@ -78,10 +79,14 @@ static const struct rd_index_header *attempt_of(struct window *w, const struct r
     return w->attempt;
 }
 
-/* The samples of updates are for `check`, so they must be asked for. */
+/* The samples of updates are for `check`, so they must be asked for. A clip may have been read only for a norm. */
 static bool is_wanted(const struct rd_filter *filter, const struct rd_record *r)
 {
-    return !(r->flags & RD_TENSOR_RECOMPUTED) && (r->kind != RD_KIND_UPDATE || filter->kinds);
+    if (r->flags & RD_TENSOR_RECOMPUTED)
+        return false;
+    if (r->kind == RD_KIND_CLIP && filter->kinds)
+        return filter->kinds & (1U << RD_KIND_CLIP);
+    return r->kind != RD_KIND_UPDATE || filter->kinds;
 }
 
 static int take_record(void *arg, struct rd_cursor *cursor, uint32_t tap)
@@ -90,32 +95,47 @@ static int take_record(void *arg, struct rd_cursor *cursor, uint32_t tap)
     struct rd_timeline *t = w->timeline;
     struct rd_reading *reading = rd_timeline_reading(t);
     const struct rd_record *r = &cursor->record;
+    bool has_numbers = r->stats && r->stats->numeric;
+    if (r->kind == RD_KIND_CLIP && has_numbers)
+        rd_unclipper_add_clip(&w->unclipper, r);
     if (!is_wanted(&reading->filter, r))
         return 0;
-    if (!r->stats || !r->stats->numeric) {
+    if (!has_numbers) {
         w->without_numbers++;
         return 0;
     }
     int tensor = tensor_of(t, tap);
     if (tensor < 0 || count_in_step(t, r) < 0)
         return -ENOMEM;
+    const struct rd_facts *facts = rd_record_facts(reading, r);
+    bool is_norm = r->kind == RD_KIND_GRAD_NORM;
+    struct rd_unclipped norm = {0};
+    if (is_norm) /* In every slice, since one optimizer's norm bears on the next. */
+        norm = rd_unclipper_add_norm(&w->unclipper, r, facts, (size_t)tensor);
     if ((uint32_t)tensor % w->slice_count != w->slice)
         return 0;
     uint32_t bins = r->histogram ? r->histogram->end - r->histogram->first : 0;
-    w->wanted_bytes += sizeof(*t->pieces) + bins * sizeof(*t->bins);
+    size_t pieces = is_norm ? 2 : 1;
+    w->wanted_bytes += pieces * sizeof(*t->pieces) + bins * sizeof(*t->bins);
     w->is_over_budget = w->slice_count == 1 && w->wanted_bytes > t->budget_bytes;
     if (w->is_over_budget)
         return w->may_stop;
-    if (!rd_grow(&t->pieces, &t->piece_capacity, t->piece_count + 1, sizeof(*t->pieces)) ||
+    if (!rd_grow(&t->pieces, &t->piece_capacity, t->piece_count + pieces, sizeof(*t->pieces)) ||
         !rd_grow(&t->bins, &t->bin_capacity, t->bin_count + bins, sizeof(*t->bins)))
         return -ENOMEM;
     struct rd_piece *piece = &t->pieces[t->piece_count++];
-    rd_piece_of(piece, r, rd_record_facts(reading, r), attempt_of(w, cursor));
+    rd_piece_of(piece, r, facts, attempt_of(w, cursor));
     piece->tap = tap;
-    piece->series = (uint32_t)tensor * RD_PHASE_END + r->phase;
+    piece->series = 2 * ((uint32_t)tensor * RD_PHASE_END + r->phase);
     piece->bins_at = t->bin_count;
     for (uint32_t i = 0; i < bins; i++)
         t->bins[t->bin_count++] = r->histogram->counts[r->histogram->first + i];
+    if (is_norm) {
+        struct rd_piece *unclipped = &t->pieces[t->piece_count++];
+        *unclipped = *piece;
+        unclipped->series++;
+        rd_piece_unclip(unclipped, norm);
+    }
     return 0;
 }
 
@@ -128,7 +148,10 @@ static int load(struct window *w)
     t->piece_count = t->bin_count = 0;
     w->wanted_bytes = w->without_numbers = 0;
     w->is_over_budget = false;
+    w->unclipper = (struct rd_unclipper){0};
     struct rd_filter filter = rd_timeline_reading(t)->filter;
+    if (filter.kinds & (1U << RD_KIND_GRAD_NORM))
+        filter.kinds |= 1U << RD_KIND_CLIP;
     filter.flags |= RD_FILTER_STEPS;
     filter.first_step = w->steps.first;
     filter.last_step = w->steps.last;

@@ -1,5 +1,7 @@
 /* A run step by step: each tensor's statistics over all ranks (combined.h). One thread at a time.
  *
+ * A grad_norm is visited twice: as the optimizer got it, and as it was before clipping.
+ *
  * It reads as many steps at a time as fit its budget of memory. A step that does not fit is read several times, each
  * time for some of its tensors. */
 #ifndef RD_MODEL_TIMELINE_H

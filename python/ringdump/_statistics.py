@@ -51,7 +51,7 @@ def _export_parquet(query: object, output: StrPath) -> dict[str, Any]:
 def _points_of(step: int, time_ns: int, ranks: int, tensors: list[Any]) -> Points:
     points = Points(step, time_ns / 1e9, {"ranks": ranks})
     for (model, name, kind, phase, index), numbers, histogram in tensors:
-        is_about_job = "" in numbers and name == kind
+        is_about_job = "" in numbers and name == kind.removesuffix(".final")
         tag = tag_of(model, "" if is_about_job else name, kind, phase, index)
         for key, value in numbers.items():
             points.numbers[f"{tag}/{key}" if key else tag] = value

@@ -100,8 +100,9 @@ static int add_tensor(void *arg, const struct rd_tap_entry *tap, uint32_t phase,
 {
     struct poll *poll = arg;
     take_gil(poll);
-    PyObject *tensor = Py_BuildValue("(ssssI)NN", tap->model, tap->name, rd_kind_text(tap->kind), rd_phase_name(phase),
-                                     tap->index, numbers_of(tap->kind, combined), histogram_of(tap->kind, combined));
+    const char *kind = combined->is_final_norm ? "grad_norm.final" : rd_kind_text(tap->kind);
+    PyObject *tensor = Py_BuildValue("(ssssI)NN", tap->model, tap->name, kind, rd_phase_name(phase), tap->index,
+                                     numbers_of(tap->kind, combined), histogram_of(tap->kind, combined));
     int rc = tensor ? PyList_Append(poll->tensors, tensor) : -1;
     Py_XDECREF(tensor);
     return rc < 0 ? -ECANCELED : 0;

@@ -154,7 +154,79 @@ def test_the_numbers_about_the_job():
         "loss": 4,
         "rate": 0.125,
         "grad_norm": 7,
+        "grad_norm.final": 7,
     }
+
+
+@pytest.mark.parametrize("kind", [None, "grad_norm"])
+@pytest.mark.parametrize("scale", [1, 1024, 1000])
+def test_the_norm_is_from_before_clipping_and_has_no_loss_scale(scale, kind):
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer, scaler, norms = torch.optim.SGD(model.parameters(), 0), torch.amp.GradScaler("cpu", scale), []
+    with ringdump.attach(model, "run", optimizer=optimizer, data="stats", **SMALL):
+        for size in (0.01, 5, 300):
+            optimizer.zero_grad()
+            for _ in range(2):
+                scaler.scale(size * model(torch.ones(4)).sum()).backward()
+            scaler.unscale_(optimizer)
+            norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item())
+            scaler.step(optimizer)
+            scaler.update()
+    summary = " ".join(ringdump.export("run", "board", format="tensorboard", kind=kind)["summary"])
+    board = read_board()
+    assert [value for _, value in board["grad_norm"]] == pytest.approx(norms, rel=1e-5)
+    assert [value for _, value in board["grad_norm.final"]] == pytest.approx([norms[0], 1, 1], rel=1e-5)
+    assert ("clip" in board) == (kind is None)
+    assert ("passes, of which there are up to 2" in summary) == (kind is None)
+    assert "may be clipped" not in summary
+
+
+FINAL, SHARDS, UNREDUCED = (
+    {"final": True},
+    {"partial": "of this rank's shards"},
+    {"partial": "not reduced between ranks yet"},
+)
+
+
+# A record is a factor of clipping, or an optimizer's number with its norm and that norm's attributes.
+@pytest.mark.parametrize(
+    ("records", "norms", "is_in_doubt"),
+    [
+        pytest.param([(0, 50, UNREDUCED), 0.1, (0, 1, FINAL)], [10], False, id="reduced later"),
+        pytest.param([(0, 50, UNREDUCED), (0, 1, FINAL)], [1], True, id="reduced later, with no factor"),
+        pytest.param([(0, 7, {}), (0, 1, FINAL)], [7], True, id="clipped by hand"),
+        pytest.param(
+            [(0, 80, {}), (1, 40, {}), 0.1, 0.2, (0, 1, FINAL), (1, 1, FINAL)], [10, 5], False, id="two clips"
+        ),
+        pytest.param([(0, 24, {}), (1, 80, {}), 0.1, (0, 3, FINAL), (1, 1, FINAL)], [3, 10], False, id="one of two"),
+        pytest.param([(0, 6, {}), (1, 8, {}), 0.1, (0, 0.6, FINAL), (1, 0.8, FINAL)], [6, 8], False, id="one for both"),
+        pytest.param([(0, np.inf, {}), 0, (0, np.nan, FINAL)], [np.inf], False, id="overflow"),
+    ],
+)
+def test_each_norm_finds_its_factor_of_clipping(records, norms, is_in_doubt):
+    def dump(d, rank):
+        for record in records:
+            if isinstance(record, tuple):
+                d.dump("grad_norm", f32(record[1]), kind="grad_norm", index=record[0], attributes=record[2])
+            else:
+                d.dump("clip", f32(record), kind="clip")
+
+    write_ranks(2, dump)
+    summary = ringdump.export("run", "board", format="tensorboard")["summary"]
+    board = read_board()
+    assert [board[tag][0][1] for tag in ("grad_norm", "grad_norm.index1") if tag in board] == pytest.approx(norms)
+    assert ("may be clipped" in summary[-1]) == is_in_doubt
+
+
+def test_the_norms_of_shards_combine_before_clipping_too():
+    def dump(d, rank):
+        d.dump("clip", f32(0.2), kind="clip")
+        d.dump("grad_norm", f32((0.6, 0.8)[rank % 2]), kind="grad_norm", attributes=SHARDS | FINAL)
+
+    values = combine(4, dump)
+    assert (values["grad_norm"], values["grad_norm.final"]) == pytest.approx((5, 1))
 
 
 @pytest.mark.parametrize("is_cut", [True, False])
