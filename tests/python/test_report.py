@@ -1,5 +1,7 @@
 """The report, in headless Chromium."""
 
+import itertools
+import shlex
 import shutil
 from pathlib import Path
 
@@ -275,8 +277,86 @@ def test_the_curves_have_the_jobs_own_numbers_before_clipping_and_without_the_lo
     assert [point["mean"] for point in rate[:5]] == pytest.approx([1e-3, 2e-3, 3e-3, 4e-3, 5e-3])
     assert [point["mean"] for point in norm[:5]] == pytest.approx(norms[:5], rel=1e-5)
     assert norm[5]["nonfinite"]
+    assert page.evaluate("panels.map(panel => noteOn(panel, {}))") == ["mean of 2 passes", "", "unclipped"]
     assert "skipped by the loss scaler" in page.inner_text("#legend")
     assert "NaN" not in page.inner_text("#legend")
+
+
+def test_a_healthy_warm_up_looks_calm(page):
+    write_steps("run", range(50), lambda step: {"x": [1.25 ** min(step, 20)], "y": [2 if step == 49 else 1]})
+    assert open_report(page, "run")["verdict"] == "finite"
+    assert page.evaluate("Math.max(...columns.map((_, column) => 10 ** levelOf(0, column)))") == pytest.approx(1)
+    assert page.evaluate("10 ** levelOf(1, 49)") == pytest.approx(2)
+    page.select_option("#against", "early")
+    assert page.evaluate("10 ** levelOf(0, 49)") > 20
+
+
+def test_the_checks_are_counted_as_check_does_and_its_notes_are_no_rows(page):
+    silent_bugs.Job().train("run", 8)
+    check = open_report(page, "run")["check"]
+    summary = page.text_content("#summary")
+    assert check["summary"][0].removeprefix("No finding, from ") in summary
+    assert "Could not check spike, replica_drift, same_batch" in summary
+    assert any(record["index"] for record in ringdump.open("run").records(kind="update"))
+    assert set(page.evaluate("rows.filter(row => row.kind === 'update').map(row => row.index)")) == {0}
+
+
+def test_the_command_shows_the_one_record_of_the_cause(page):
+    for rank in range(2):
+        with ringdump.Dumper("run", rank=rank, world_size=2, data="stats") as d:
+            for step, model, call, index in itertools.product(range(3), ("actor", "critic"), range(2), range(2)):
+                d.step(step)
+                is_bad = (rank, step, model, call, index) == (1, 2, "critic", 1, 0)
+                d.dump("x", np.array([np.nan if is_bad else 1]), kind="output", model=model, index=index)
+    open_report(page, "run")
+    command = page.inner_text("#command")
+    assert command == "ringdump show 'run' 'x' --model 'critic' --kind output --index 0 --step 2 --rank 1 --call 1"
+    assert cli(*shlex.split(command)[1:]).stdout.count("hash") == 1
+    page.click("#records tr:has-text('0') >> nth=0")
+    assert page.inner_text("#command").endswith("--step 0")
+
+
+@pytest.mark.parametrize(("uses", "ending"), [(1, "--step 60 --call 1"), (2, "--step 60")])
+def test_a_spikes_micro_batch_is_a_call_only_of_a_tap_that_runs_once_in_each(page, uses, ending):
+    class Gain(torch.nn.Module):
+        factor = 1
+
+        def forward(self, x):
+            return x * self.factor
+
+    gain = Gain()
+    model = torch.nn.Sequential(*[gain] * uses)
+    with ringdump.attach(model, "run", capture=["input", "output", "loss"], data="stats") as d:
+        for step, micro_batch in itertools.product(range(70), range(2)):
+            d.step(step)
+            gain.factor = 300 if (step, micro_batch) == (60, 1) else 1
+            model(torch.ones(4, requires_grad=True)).sum().backward()
+    open_report(page, "run")
+    assert page.inner_text("#tap") == "0 : output"
+    assert page.inner_text("#command").endswith(ending)
+
+
+def test_like_findings_name_their_models_and_open_on_their_tensors(page):
+    models = {name: type(name, (torch.nn.Linear,), {})(4, 1) for name in ("actor", "critic")}
+    optimizer = torch.optim.SGD([weight for model in models.values() for weight in model.parameters()])
+    with ringdump.attach(list(models.values()), "run", optimizer=optimizer, data="stats"):
+        for _ in range(12):
+            sum(model(torch.randn(3, 4)).square().mean() for model in models.values()).backward()
+            optimizer.step()
+    open_report(page, "run")
+    for name in models:
+        page.click(f"#causes button:has-text('never cleared in {name}')")
+        assert page.inner_text("#tap").startswith(f"{name} / ")
+    finding = {
+        "check": "underflow",
+        "names": ["weight"],
+        "model": "critic",
+        "step": 3,
+        "kind": "param_grad",
+        "index": 0,
+    }
+    page.evaluate("finding => goTo(causeOfFinding(finding, 0))", finding)
+    assert page.inner_text("#tap") == "critic / weight : param_grad"
 
 
 def test_a_long_curve_keeps_one_ranks_spike_and_two_runs_show_both(page):

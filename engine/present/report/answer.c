@@ -125,6 +125,26 @@ static bool was_checked(json_t *checked, enum rd_check_name check)
     return is_listed;
 }
 
+/* The checks that met an obstacle. One that was made in part is listed as checked too. */
+struct unchecked {
+    size_t count;
+    struct rd_error names; /* In its message. */
+};
+
+static struct unchecked list_unchecked(json_t *check, bool in_part)
+{
+    struct unchecked list = {0};
+    size_t i;
+    json_t *entry;
+    json_array_foreach (json_object_get(check, "unchecked"), i, entry) {
+        if (contains(json_object_get(check, "checked"), json_object_get(entry, "check")) != in_part)
+            continue;
+        struct rd_error before = list.names;
+        rd_format(&list.names, "%s%s%s", before.message, list.count++ ? ", " : "", rd_json_text(entry, "check"));
+    }
+    return list;
+}
+
 /* A run with no updates was not meant for `check`, so its page is spared the list of what could not be checked. */
 static void say_checked(json_t *summary, json_t *check)
 {
@@ -133,9 +153,16 @@ static void say_checked(json_t *summary, json_t *check)
         return;
     if (was_checked(checked, RD_CHECK_SPIKE))
         rd_say(summary, "No spike was found.");
-    if (was_checked(checked, RD_CHECK_NEVER_MOVES))
-        rd_say(summary, "No silent training bug was found, by %zu of the %d checks%s.", json_array_size(checked),
-               RD_CHECK_END, verdict_of(check) == RD_CLEAN ? "" : ", but `ringdump check` could not clear the run");
+    if (!was_checked(checked, RD_CHECK_NEVER_MOVES))
+        return;
+    struct unchecked wholly = list_unchecked(check, false), partly = list_unchecked(check, true);
+    rd_say(summary, "No silent training bug was found, by %zu of the %zu checks%s.", json_array_size(checked),
+           json_array_size(checked) + wholly.count,
+           verdict_of(check) == RD_CLEAN ? "" : ", but `ringdump check` could not clear the run");
+    if (wholly.count)
+        rd_say(summary, "Could not check %s (see `ringdump check`).", wholly.names.message);
+    if (partly.count)
+        rd_say(summary, "Could only partly check %s (see `ringdump check`).", partly.names.message);
 }
 
 int rd_report_answer(const struct rd_report_parts *parts, json_t **answer, struct rd_error *err)

@@ -3,30 +3,43 @@
 const runPrefix = side => diff ? "AB"[side] + ": " : "";
 const nameIn = (side, row) => side ? row.name_in_b ?? row.name : row.name;
 
+// A cause has the `model`, the `ranks` and the `call` of its record, where the answer gives them.
 function causeOfRecord(text, record, side) {
   if (!record) return [];
   const isItsRow = row => side ? nameIn(side, row) === record.name && row.kind === record.kind && row.index === record.index : isSameTap(row, record);
-  return [{text, step: record.step, row: rows.findIndex(isItsRow)}];
+  return [{text, step: record.step, row: rows.findIndex(isItsRow), side, model: record.model, ranks: [record.rank], call: record.call}];
 }
 
-// Only a spike says which of a name's tensors it means. The other findings are mostly about updates.
+// A finding's `call` numbers the passes, as the calls of the loss or of the model do. That is the tap's own call only if the tap
+// is called once in each pass. The map does not have B's calls.
+function callOfFinding({call}, tap, side) {
+  if (!tap || side) return undefined;
+  const isBackward = tap.kind.includes("grad") || tap.kind === "loss";
+  const counter = rows.find(row => isBackward ? row.kind === "loss" : row.kind === "input" && row.model === tap.model);
+  return counter?.last_call === tap.last_call ? call : undefined;
+}
+
+// A finding that does not say which of a name's tensors it means is mostly about updates.
 function causeOfFinding(finding, side) {
-  const named = [...rows.keys()].filter(i => nameIn(side, rows[i]) === finding.names[0] && rows[i].model === (finding.model ?? rows[i].model));
-  const row = named.find(i => rows[i].kind === (finding.kind ?? "update") && rows[i].index === (finding.index ?? 0)) ?? named[0] ?? -1;
-  const text = runPrefix(side) + finding.check.replaceAll("_", " ");
-  return {text, step: finding.step, since: finding.since ?? undefined, row, side, isSpike: finding.check === "spike"};
+  const {step, model, ranks, kind = "update", index = 0} = finding;
+  const named = [...rows.keys()].filter(i => nameIn(side, rows[i]) === finding.names[0] && rows[i].model === (model ?? rows[i].model));
+  const ofKind = named.filter(i => rows[i].kind === kind), row = ofKind.find(i => rows[i].index === index) ?? ofKind[0] ?? named[0] ?? -1;
+  const text = runPrefix(side) + finding.check.replaceAll("_", " ") + (model && hasSeveralModels ? ` in ${model}` : "");
+  const call = callOfFinding(finding, rows[row], side);
+  return {text, step, since: finding.since ?? undefined, row, side, model, ranks, call, isSpike: finding.check === "spike"};
 }
 
 function causeOfTrigger(event) {
   const side = event.run === "B" ? 1 : 0;
   const row = rows.findIndex(row => nameIn(side, row) === event.name && row.kind === event.kind && row.index === event.index &&
     (side || row.model === event.model));
-  return {text: runPrefix(side) + event.event, step: event.first_step, row};
+  return {text: runPrefix(side) + event.event, step: event.first_step, row, side, model: event.model, ranks: [event.rank]};
 }
 
 // In the order of the summary.
 function listCauses() {
-  const difference = causeOfRecord("difference", diff?.verdict === "different" && diff.first, 0);
+  const difference = causeOfRecord("difference", diff?.verdict === "different" && diff.first, 0)
+    .map(({text, step, row}) => ({text, step, row})); // Its tensor may be joined from several ranks and calls.
   const nans = [answer.nan, answer.nan_b].flatMap((nan, side) => causeOfRecord(runPrefix(side) + "NaN or infinity", nan?.first, side));
   const findings = [answer.check, answer.check_b].flatMap((check, side) =>
     (check?.findings ?? []).filter(finding => finding.check !== "nonfinite").map(finding => causeOfFinding(finding, side)));

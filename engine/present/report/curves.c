@@ -6,7 +6,6 @@
 #include "stats/stats.h"
 
 #define MOST_POINTS 2048
-#define NORM_ROUNDING 1e-4 /* Two norms of the same gradients agree to this, relatively. */
 
 struct point {
     struct rd_step_range steps;
@@ -86,35 +85,36 @@ static void end_norm(struct rd_curves *curves, struct rd_curve *curve)
     if (curve->norm.is_set)
         add_value(curves, curve, curve->norm.step, curve->norm.value);
     curve->has_partial_norms |= curve->norm.is_set && curve->norm_is_partial;
+    curve->may_be_clipped |= curve->norm.is_set && curve->norm_may_be_clipped;
     curve->norm.is_set = false;
 }
 
-/* A loss scaler's scale is a power of two, and is in the norm after a backward pass but not in the final one. */
-static double without_loss_scale(double norm, double clip, double final)
-{
-    double ratio = norm * clip / final, scale = exp2(round(log2(ratio)));
-    return fabs(ratio / scale - 1) < NORM_ROUNDING ? norm / scale : norm;
-}
-
-/* Clipping hides a spike from the final norm, so a step has the norm after its last backward pass. The final one serves
- * if there is no other, or if the other is only a part. */
+/* Clipping hides a spike from the final norm, so the curve has the norm before it. */
 static void add_norm(struct rd_curves *curves, struct rd_curve *curve, struct rd_sample sample,
-                     const struct rd_facts *facts)
+                     const struct rd_record *record, const struct rd_facts *facts)
 {
     if (!is_of_same_step(&curve->norm, &sample))
         end_norm(curves, curve);
-    bool has_clip = is_of_same_step(&curves->clip, &sample) && curves->clip.value > 0;
-    bool has_own_clip = has_clip && !curves->is_clip_taken;
-    curves->is_clip_taken |= facts->is_final;
-    if (facts->is_final && curve->norm.is_set && curve->norm_is_partial == facts->is_partial) {
-        curve->norm.value = without_loss_scale(curve->norm.value, has_clip ? curves->clip.value : 1, sample.value);
-        return;
-    }
-    if (facts->is_final && has_own_clip)
-        sample.value /= curves->clip.value;
-    curve->may_be_clipped |= facts->is_final && !has_own_clip;
+    struct rd_unclipped norm = rd_unclipper_add_norm(&curves->unclipper, record, facts, curve->row);
     curve->norm = sample;
+    curve->norm.value = norm.value;
     curve->norm_is_partial = facts->is_partial;
+    curve->norm_may_be_clipped = norm.may_be_clipped;
+}
+
+static void end_passes(struct rd_curve *curve)
+{
+    curve->least_passes = curve->least_passes ? rd_min(curve->least_passes, curve->passes) : curve->passes;
+    curve->most_passes = rd_max(curve->most_passes, curve->passes);
+    curve->passes = 0;
+}
+
+static void count_pass(struct rd_curve *curve, struct rd_sample sample)
+{
+    if (!is_of_same_step(&curve->loss, &sample))
+        end_passes(curve);
+    curve->loss = sample;
+    curve->passes++;
 }
 
 void rd_curves_add(struct rd_curves *curves, struct rd_reading *reading, const struct rd_record *record, size_t row)
@@ -125,21 +125,24 @@ void rd_curves_add(struct rd_curves *curves, struct rd_reading *reading, const s
     struct rd_sample sample = {.rank = record->rank, .step = record->step, .is_set = true};
     sample.value = rd_stats_nonfinite(stats) ? NAN : stats->mean;
     if (record->kind == RD_KIND_CLIP) {
-        curves->clip = sample;
-        curves->is_clip_taken = false;
+        rd_unclipper_add_clip(&curves->unclipper, record);
         return;
     }
     struct rd_curve *curve = curve_of(curves, kind_of(record), row);
+    if (curve && curve->kind == RD_KIND_LOSS)
+        count_pass(curve, sample);
     if (curve && record->kind == RD_KIND_GRAD_NORM)
-        add_norm(curves, curve, sample, rd_record_facts(reading, record));
+        add_norm(curves, curve, sample, record, rd_record_facts(reading, record));
     else if (curve)
         add_value(curves, curve, sample.step, sample.value);
 }
 
 void rd_curves_end(struct rd_curves *curves)
 {
-    for (size_t i = 0; i < curves->count; i++)
+    for (size_t i = 0; i < curves->count; i++) {
         end_norm(curves, &curves->items[i]);
+        end_passes(&curves->items[i]);
+    }
 }
 
 /* As data.js reads it. The three values are null if none was finite. */
@@ -158,9 +161,11 @@ json_t *rd_curves_array(const struct rd_curves *curves)
         json_t *points = json_array();
         for (size_t i = 0; i < curve->points.count; i++)
             failed |= json_array_append_new(points, point_array(rd_timeline_item(&curve->points, i)));
-        failed |= json_array_append_new(array, json_pack("{ss sI sb sb so}", "kind", rd_kind_text(curve->kind), "row",
-                                                         (json_int_t)curve->row, "partial", curve->has_partial_norms,
-                                                         "may_be_clipped", curve->may_be_clipped, "points", points));
+        failed |= json_array_append_new(
+            array, json_pack("{ss sI sb sb sI sI so}", "kind", rd_kind_text(curve->kind), "row", (json_int_t)curve->row,
+                             "partial", curve->has_partial_norms, "may_be_clipped", curve->may_be_clipped,
+                             "least_passes", (json_int_t)curve->least_passes, "most_passes",
+                             (json_int_t)curve->most_passes, "points", points));
     }
     if (!failed)
         return array;

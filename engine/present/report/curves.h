@@ -6,7 +6,7 @@
 #define RD_REPORT_CURVES_H
 
 #include "base/json.h"
-#include "model/reading.h"
+#include "model/combined.h"
 #include "present/report/timeline.h"
 
 #define RD_CURVES_OF_A_KIND 6 /* Further taps have only their rows of the map. */
@@ -24,17 +24,19 @@ struct rd_curve {
     size_t row;
     struct rd_timeline points;
     struct rd_sample norm; /* It waits for the end of its step, since a later record may replace it. */
-    bool norm_is_partial;
+    bool norm_is_partial, norm_may_be_clipped;
     bool has_partial_norms;
-    bool may_be_clipped; /* Some step has only the final norm, and no factor of clipping. */
+    bool may_be_clipped;   /* Some step has only the final norm, and no factor of clipping. */
+    struct rd_sample loss; /* The latest. */
+    uint32_t passes;       /* The losses of its rank and step, so far. */
+    uint32_t least_passes, most_passes;
 };
 
 /* Start from all zeros. */
 struct rd_curves {
     struct rd_curve items[3 * RD_CURVES_OF_A_KIND];
     size_t count;
-    struct rd_sample clip; /* The latest. */
-    bool is_clip_taken;    /* An optimizer has stepped since, so it may not be the next one's. */
+    struct rd_unclipper unclipper;
     bool lacks_memory;
 };
 

@@ -42,9 +42,15 @@ function drawCurve(c, points, colour, xOf, y, top) {
   });
 }
 
+// A trainer that divides its loss among the backward passes of a step logs their sum.
+function passesText({curves}) {
+  const most = Math.max(...curves.map(curve => curve.most_passes)), varies = curves.some(curve => curve.least_passes < most);
+  return most > 1 && `mean of ${varies ? "up to " : ""}${most} passes`;
+}
+
 function noteOn(panel, values) {
   const isUnclipped = panel.kind === "grad_norm" && !panel.curves.some(curve => curve.may_be_clipped);
-  return [isUnclipped && "unclipped", values.isLog && "log", panel.curves.some(curve => curve.partial) && "in part"].filter(Boolean).join(", ");
+  return [passesText(panel), isUnclipped && "unclipped", values.isLog && "log", panel.curves.some(curve => curve.partial) && "in part"].filter(Boolean).join(", ");
 }
 
 function drawPanel(c, panel, axis, top, bottom) {

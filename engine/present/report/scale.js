@@ -78,14 +78,22 @@ function referenceBefore(step) {
   }};
 }
 
-// A reference takes a tap's logs, and gives the function from a column to what its log is measured against. None is the
-// whole run's median, beside which a slow growth looks small and the healthy start looks like a fault. The early one
-// comes after a usual warm-up, in which biases grow from nothing.
+// The median of the logs on both sides of a column. It follows a steady rise, such as a warm-up, but not a spike.
+function usualAround(logs, column) {
+  const reach = REFERENCE_COLUMNS / 2, around = logs.subarray(Math.max(0, column - reach), column + reach + 1).filter(Number.isFinite);
+  return median(around) ?? usualBefore(logs, column);
+}
+
+// A reference takes a tap's logs, and gives the function from a column to what its log is measured against. The best comes
+// first. A healthy run's tensors grow many times over as it learns, so only a run with a cause begins with a fixed
+// reference, which shows slow growth. The early one comes after a usual warm-up, in which biases grow from nothing.
 function references() {
   const found = {}, ofCause = view.cause && referenceBefore(view.cause.since ?? view.cause.step);
   const early = columns[Math.min(Math.max(3, Math.round(columns.length / 5)), columns.length - 1)].first;
   if (ofCause?.end >= 3) found.cause = ofCause;
-  found.early = referenceBefore(early);
+  if (view.cause) found.early = referenceBefore(early);
+  found.around = {text: "against the steps around", of: logs => column => usualAround(logs, column)};
+  found.early ??= referenceBefore(early);
   found.recent = {text: "against the steps just before", of: logs => column => usualBefore(logs, column)};
   found.none = {text: "as it is", of: () => () => 0};
   return found;

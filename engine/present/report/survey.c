@@ -10,7 +10,8 @@
 #define MOST_EVENTS 300
 
 struct rd_surveyed_tap {
-    uint32_t row; /* From 1. */
+    uint32_t row;       /* From 1. */
+    uint32_t last_call; /* The highest so far. */
     bool is_seen, is_of_curves;
 };
 
@@ -27,6 +28,12 @@ static struct tap_key tap_key(const char *model, const char *name, const char *k
     snprintf(key.text, sizeof(key.text), "%s" RD_NOT_TEXT "%s" RD_NOT_TEXT "%s %lld", model ? model : RD_NOT_TEXT, name,
              kind, index);
     return key;
+}
+
+/* The further indices of an update are notes for `check`, and no tensors of the job. */
+static bool is_internal(uint32_t kind, uint32_t index)
+{
+    return kind == RD_KIND_UPDATE && index != RD_INDEX_CHANGE;
 }
 
 /* Returns the row's number, or an error. */
@@ -88,8 +95,10 @@ static int give_row(struct rd_survey *s, struct rd_cursor *c, struct rd_surveyed
     json_t *facts =
         json_pack("{sO sO}", "dtype", json_object_get(first, "dtype"), "shape", json_object_get(first, "shape"));
     json_object_update_missing(json_array_get(s->rows, (size_t)row), facts);
-    if (s->side == RD_SIDE_B)
+    if (s->side == RD_SIDE_B) {
         json_object_set(json_array_get(s->rows, (size_t)row), "name_in_b", json_object_get(first, "name"));
+        json_object_set(json_array_get(s->rows, (size_t)row), "model_in_b", json_object_get(first, "model"));
+    }
     json_decref(facts);
     json_decref(first);
     tap->row = (uint32_t)row + 1;
@@ -116,10 +125,24 @@ static int bit_of_nonfinite(struct rd_survey *s, const struct rd_record *record,
     return s->side == RD_SIDE_A ? RD_CELL_NONFINITE : RD_CELL_NONFINITE_IN_B;
 }
 
+/* A row has `last_call` if its tap was called several times in a step. */
+static int note_call(struct rd_survey *s, struct rd_surveyed_tap *tap, uint32_t call)
+{
+    if (call <= tap->last_call)
+        return 0;
+    tap->last_call = call;
+    json_t *row = json_array_get(s->rows, tap->row - 1);
+    if (call > rd_json_int(row, "last_call") && json_object_set_new(row, "last_call", json_integer(call)) < 0)
+        return rd_fail_memory(s->err);
+    return 0;
+}
+
 static int add_record(struct rd_survey *s, struct rd_cursor *c, uint32_t number)
 {
     const struct rd_record *record = &c->record;
     struct rd_surveyed_run *run = &s->runs[s->side];
+    if (is_internal(record->kind, record->index))
+        return 0;
     if (number >= run->tap_capacity && !rd_grow(&run->taps, &run->tap_capacity, (size_t)number + 1, sizeof(*run->taps)))
         return rd_fail_memory(s->err);
     struct rd_surveyed_tap *tap = &run->taps[number];
@@ -133,6 +156,8 @@ static int add_record(struct rd_survey *s, struct rd_cursor *c, uint32_t number)
     if (s->side == RD_SIDE_B && !is_nonfinite && !tap->is_of_curves)
         return 0;
     int rc = tap->row ? 0 : give_row(s, c, tap);
+    if (rc == 0)
+        rc = note_call(s, tap, record->call);
     if (rc < 0)
         return rc;
     size_t row = tap->row - 1;
@@ -226,7 +251,8 @@ static int add_event(const struct rd_found_event *found, void *arg)
 {
     struct rd_survey *s = arg;
     const struct rd_event *event = &found->event;
-    const struct rd_tap_entry *tap = found->tap;
+    const struct rd_tap_entry *tap =
+        found->tap && !is_internal(found->tap->kind, found->tap->index) ? found->tap : NULL;
     struct rd_step_range steps = {.first = event->first_step, .last = event->last_step};
     if (rd_event_is_loss(event) && event->phase == s->runs[s->side].main_phase) {
         int row = tap ? row_for(s, tap->model, tap->name, rd_kind_text(tap->kind), tap->index) : -1;
@@ -319,15 +345,16 @@ int rd_survey_read_histograms(struct rd_survey *s, int64_t opening_step)
 
 json_t *rd_survey_object(const struct rd_survey *s)
 {
-    json_t *paths = json_array(), *curves = json_array();
+    json_t *paths = json_array(), *curves = json_array(), *rank_counts = json_array();
     bool lacks_memory = s->grid.lacks_memory;
     for (const struct rd_surveyed_run *run = s->runs; run < s->runs + s->run_count; run++) {
         rd_say(paths, "%s", run->reading.run->path);
+        lacks_memory |= json_array_append_new(rank_counts, json_integer((json_int_t)run->reading.run->rank_count)) < 0;
         lacks_memory |= json_array_append_new(curves, rd_curves_array(&run->curves)) < 0 || run->curves.lacks_memory;
     }
-    json_t *object = json_pack("{so so sO sO sI so so}", "paths", paths, "curves", curves, "rows", s->rows, "events",
-                               s->events, "event_count", (json_int_t)s->event_count, "grid", rd_grid_object(&s->grid),
-                               "formats", rd_narrow_formats_array());
+    json_t *object = json_pack("{so so so sO sO sI so so}", "paths", paths, "rank_counts", rank_counts, "curves",
+                               curves, "rows", s->rows, "events", s->events, "event_count", (json_int_t)s->event_count,
+                               "grid", rd_grid_object(&s->grid), "formats", rd_narrow_formats_array());
     if (!lacks_memory)
         return object;
     json_decref(object);

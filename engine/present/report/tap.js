@@ -33,12 +33,28 @@ function remarksOn(row, column) {
 // The step that matters most in a cell.
 const keyStepOf = (row, column) => stepOf(row, column, bitsOf(row, column) & BAD ? CELL.bad : CELL.peak);
 
+const MOST_RANKS_IN_COMMAND = 4;
+
+// A cell stands for all ranks and calls, so only the cause's own cell has a command for one of them.
 function showCommand(tap) {
   const quoted = text => "'" + text.replaceAll("'", "'\\''") + "'", bits = bitsOf(view.row, view.column);
+  const cause = view.cause?.row === view.row && view.cause.step === view.step ? view.cause : {};
   const isOfB = tap.name_in_b !== undefined && !(bits & NONFINITE) && (bits & NONFINITE_IN_B || !(bits & RECORD));
-  const [path, name] = isOfB ? [run.paths[1], tap.name_in_b] : [run.paths[0], tap.name];
+  const side = cause.side ?? (isOfB ? 1 : 0), model = cause.model ?? (side ? tap.model_in_b : tap.model);
+  const hasSiblings = rows.some(row => row !== tap && isSameTap({...row, index: tap.index}, tap));
+  const ranks = run.rank_counts[side] > 1 && cause.ranks?.length <= MOST_RANKS_IN_COMMAND ? cause.ranks : [];
+  const parts = [
+    quoted(run.paths[side]),
+    quoted(nameIn(side, tap)),
+    hasSeveralModels && model && `--model ${quoted(model)}`,
+    `--kind ${tap.kind}`,
+    (hasSiblings || tap.index || tap.kind === "update") && `--index ${tap.index}`,
+    `--step ${view.step}`,
+    ...ranks.map(rank => `--rank ${rank}`),
+    tap.last_call && Number.isInteger(cause.call) && `--call ${cause.call}`,
+  ];
   $("command").replaceChildren("ringdump show");
-  for (const part of [quoted(path), quoted(name), `--kind ${tap.kind}`, `--step ${view.step}`]) {
+  for (const part of parts.filter(Boolean)) {
     $("command").append(" ");
     add($("command"), "span", part); // A line breaks only between parts.
   }
