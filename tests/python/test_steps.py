@@ -383,6 +383,18 @@ def test_a_resume_from_weights_that_are_nan_has_the_optimizers_count():
     assert ringdump.open("run").steps == [*range(12)]
 
 
+def test_a_model_that_is_loaded_for_its_test_does_not_train():
+    with launched("run", data="stats"):
+        model, optimizer = make_job()
+        for step in range(3):
+            update(model, optimizer, step)
+        del model, optimizer
+        model = make_job()[0].eval()
+        with torch.no_grad():
+            model(batch(0)), model(batch(1))
+    assert calls() == {(0, "training"): 1, (1, "training"): 1, (2, "training"): 1, (2, "evaluation"): 2}
+
+
 @pytest.fixture
 def frequent_switches():
     usual = sys.getswitchinterval()

@@ -38,6 +38,7 @@ class Clock(Observer):
         self.is_numbered = False  # Training has begun, with the number that the job's state gives it.
         self.has_trained = self.has_updated = False  # There has been a backward pass, and an update.
         self.trained: WeakSet[Model] = WeakSet()  # Those that a backward pass has followed.
+        self.has_had_learner = False  # There has been such a model, though it may have died.
         self.trains_in_train_mode: WeakSet[Model] = WeakSet()  # At their last backward pass.
         self.leader: Callable[[], Optimizer | None] = lambda: None
         self.followers: list[weakref.ref[Optimizer]] = []  # The others that there were at the leader's last update.
@@ -68,6 +69,8 @@ class Clock(Observer):
             return root is not None and not is_training(root) and model in self.trains_in_train_mode
         if model in self.trained or self.is_held(model):
             return True
+        if self.has_had_learner and all(other.tree.root is None for other in self.trained):
+            return True  # Those that learned are gone, as when the best is loaded for a test.
         # A frozen model, such as a teacher or a moving average, is in the phase of those that learn.
         roots = [root for other in self.trains_in_train_mode if (root := other.tree.root) is not None]
         return bool(roots) and not any(map(is_training, roots))
@@ -188,6 +191,7 @@ class Clock(Observer):
         called, self.with_graph = self.with_graph, {}
         for model, was_in_train_mode in called.items():
             self.trained.add(model)
+            self.has_had_learner = True
             (self.trains_in_train_mode.add if was_in_train_mode else self.trains_in_train_mode.discard)(model)
         if self.wishes.counts_updates and not self.has_updated:
             self.was_reset = _reset_detector(self.optimizers.of_this_thread())
