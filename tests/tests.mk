@@ -104,7 +104,12 @@ local-wheel: $(VENV)/ready
 install-wheel: local-wheel
 	$(VENV)/bin/pip install -q --force-reinstall --no-deps $(LOCAL_WHEEL)/ringdump-*.whl
 test-python: all install-wheel $(DOUBLES)
-	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python
+	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python $(RANK_TESTS:%=--ignore=%)
+# These start many gloo ranks each, which would take `make test` past its 12 minutes.
+.PHONY: test-ranks
+RANK_TESTS := $(patsubst %,tests/python/test_%.py,stages flat_shards places replay_sharded)
+test-ranks: all install-wheel
+	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs $(RANK_TESTS)
 
 # The oldest torch that is supported, with transformers 4, and the oldest that can dump compiled code.
 .PHONY: test-versions test-torch-oldest test-torch-2.11 test-extras

@@ -64,7 +64,7 @@ def test_a_spike_leads_to_the_batch_and_the_logged_step():
     assert worst["loss"] == pytest.approx(run.get("loss", BAD_STEP))
     assert "training_step" not in vars(trainer)
     assert [record["step"] for record in run.records(kind="update") if not record["index"]] == list(range(8))
-    assert ringdump.check("run")["verdict"] == "clean"
+    assert [(x["check"], x["step"]) for x in ringdump.check("run")["findings"]] == [("spike", BAD_STEP)]
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
