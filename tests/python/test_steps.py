@@ -395,6 +395,17 @@ def test_a_model_that_is_loaded_for_its_test_does_not_train():
     assert calls() == {(0, "training"): 1, (1, "training"): 1, (2, "training"): 1, (2, "evaluation"): 2}
 
 
+def test_no_gradient_is_read_before_its_thread_is_known():
+    """Another thread may be setting it, and to read it then can crash."""
+    with launched("run", data="stats"):
+        (model, optimizer), (waiting, _its_optimizer) = make_job(), make_job()
+        waiting[0].weight.grad = torch.ones(3, 4)
+        update(model, optimizer, 0)
+        (job,) = [tracker.hooks for tracker in _open_dumpers.trackers()]
+        assert job.optimizers.of_this_thread() == [optimizer]
+    assert len(ringdump.open("run").records(kind="grad_norm")) == 1
+
+
 @pytest.fixture
 def frequent_switches():
     usual = sys.getswitchinterval()

@@ -191,6 +191,7 @@ class Attachment(Listener):
     def begin(self, call: Call, running: Running | None, is_outermost: bool) -> None:
         self.has_run, self.first_part, self.runs_in_parts = True, None, call.way is Way.PARTS
         self.model.thread = None if call.way is Way.REPLICA else threading.current_thread()
+        self.model.was_called = True
         stages.describe_call(call)
         self.become(call.stage, call.way)
         self.owner.place(call, is_outermost)

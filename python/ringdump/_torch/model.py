@@ -76,7 +76,8 @@ class Model:
         self.weights: list[Weight] = []
         self.stage: Stage | None = None
         self.root_kinds = wishes.root_kinds
-        self.thread: threading.Thread | None = None  # The last that called it.
+        self.thread: threading.Thread | None = threading.current_thread()  # The last that attached or called it.
+        self.was_called = False
         self.is_gone = False  # Whoever adds hooks asks this afterwards, since another thread may close the dumper.
         self.is_reduced = False  # DDP or FSDP is known to sum its gradients between ranks.
         self.wrapper: Callable[[], nn.Module | None] = lambda: None  # FSDP1's or DeepSpeed's, which calls it.

@@ -76,6 +76,7 @@ class _Stepping(threading.local):
 
     def __init__(self) -> None:
         self.running: list[int] = []  # A wrapper or a subclass steps another within its own step.
+        self.stepped: WeakSet[Optimizer] = WeakSet()  # So far.
         self.keywords: dict[str, Any] = {}
         self.late_handle: RemovableHandle | None = None
 
@@ -136,11 +137,13 @@ class Optimizers:
         return self.ranks[optimizer]
 
     def of_this_thread(self) -> list[Optimizer]:
-        """Those whose gradients may be read now. With other threads at work, one that holds no model may be theirs."""
-        elsewhere = {model for model in self.models if model.is_elsewhere()}
-        if not elsewhere:
-            return self.live()
-        return [o for o in self.live() if (held := self.holding(o).models) and held.isdisjoint(elsewhere)]
+        """Those whose gradients may be read now. One that has not shown its thread may soon begin on another."""
+        return [optimizer for optimizer in self.live() if self.is_of_this_thread(optimizer)]
+
+    def is_of_this_thread(self, optimizer: Optimizer) -> bool:
+        if called := [model for model in self.holding(optimizer).models if model.was_called]:
+            return not any(model.is_elsewhere() for model in called)
+        return optimizer in self.stepping.stepped
 
     def number_of(self, optimizer: Optimizer) -> int:
         """The lowest that no other living optimizer has. A wrapper shares that of the one whose tensors it has."""
@@ -267,6 +270,7 @@ class Optimizers:
         if self.stepping.running:  # Torch calls no hook after an exception.
             del self.stepping.running[compat.optimizer_steps_running(sys._getframe()) - 1 :]
         self.stepping.running.append(id(optimizer))
+        self.stepping.stepped.add(optimizer)
         if len(self.stepping.running) > 1:
             return None
         self.stop_waiting()

@@ -110,7 +110,8 @@ class Scalars(Observer):
             return
         self.had_backward, self.has_unused_call = True, False
         live = self.optimizers.of_this_thread() if "grad_norm" in self.kinds and self.tracker.own_tap.selected() else []
-        self.versions = {id(optimizer): _versions_of(tensors_of(optimizer)) for optimizer in live if len(live) > 1}
+        has_several = len(self.optimizers.known) > 1
+        self.versions = {id(optimizer): _versions_of(tensors_of(optimizer)) for optimizer in live if has_several}
         if self.finds_loss and not self.tracker.was_dumped_by_name("loss"):
             for root in backward.roots:
                 if isinstance(root, Tensor) and root.numel() == 1:
