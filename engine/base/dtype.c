@@ -22,7 +22,8 @@ const char *rd_dtype_name(uint32_t dtype)
 
 const char *const rd_kind_names[RD_KIND_END + 1] = {
     "tensor", "input",           "output",        "grad_input", "grad_output", "param", "param_grad", "workspace",
-    "buffer", "optimizer_state", "updated_param", "update",     "loss",        "rate",  "grad_norm",  "clip"};
+    "buffer", "optimizer_state", "updated_param", "update",     "loss",        "rate",  "grad_norm",  "clip",
+    "rows"};
 
 const char *rd_kind_name(uint32_t kind)
 {

@@ -14,7 +14,7 @@ struct rd_dtype_info {
 };
 
 #define RD_DTYPE_END (RD_C128 + 1)
-#define RD_KIND_END (RD_KIND_CLIP + 1)
+#define RD_KIND_END (RD_KIND_ROWS + 1)
 #define RD_PHASE_END (RD_PHASE_PROBE + 1)
 extern const struct rd_dtype_info rd_dtypes[RD_DTYPE_END];
 extern const char *const rd_kind_names[RD_KIND_END + 1]; /* Ends with NULL. */
@@ -55,7 +55,7 @@ static inline bool rd_kind_of_parameter(uint32_t kind)
 }
 
 /* These depend on the rows of the batch that a call had. */
-static inline bool rd_kind_of_rows(uint32_t kind)
+static inline bool rd_kind_of_batch(uint32_t kind)
 {
     return kind == RD_KIND_TENSOR || kind == RD_KIND_INPUT || kind == RD_KIND_OUTPUT || kind == RD_KIND_GRAD_INPUT ||
            kind == RD_KIND_GRAD_OUTPUT || kind == RD_KIND_LOSS;

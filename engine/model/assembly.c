@@ -80,7 +80,7 @@ int rd_assemble(struct rd_assembly *a, struct rd_run *run, const struct rd_filte
     struct rd_arrangement as_one = {.portions = RD_AS_ONE, .members = RD_AS_COPIES};
     const struct rd_tap_entry *tap = rd_kept_tap(b, a->whole.record);
     rc = rd_whole_join(&a->whole, as_one, NULL);
-    if (are_no_copies(&a->whole, rc) && rd_kind_of_rows(tap->kind) && !run->status.missing_ranks) {
+    if (are_no_copies(&a->whole, rc) && rd_kind_of_batch(tap->kind) && !run->status.missing_ranks) {
         int64_t step = a->whole.record->step;
         int read = rd_divisions_read(&a->divisions, &a->sweep, step, step, err);
         if (read < 0)

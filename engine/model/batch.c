@@ -201,8 +201,8 @@ static int read_records(struct rd_batch_reader *reader, enum rd_takes takes, uin
         uint32_t ordinal = reader->ordinal++;
         if (takes == (r->tap_flags & RD_TAP_OPERATOR ? RD_TAKES_NO_OPERATORS : RD_TAKES_OPERATORS))
             continue;
-        if (rd_kind_of_update(r->kind) &&
-            !b->reading.filter.kinds) /* They have no payload, so they must be asked for. */
+        /* These are nothing to compare, so they must be asked for. */
+        if ((rd_kind_of_update(r->kind) || r->kind == RD_KIND_ROWS) && !b->reading.filter.kinds)
             continue;
         if (keep(b, reader->cursor, (uint32_t)tap, ordinal) < 0)
             return rd_fail_memory(err);

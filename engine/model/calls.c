@@ -276,7 +276,7 @@ static void place_in_round(const struct rd_calls *c, const struct rd_call_tally 
         return;
     }
     const struct rd_division *division = rd_division_of(&c->divisions, tap, k->step);
-    if (!division || !rd_kind_of_rows(tap->kind) || k->key & RD_KEY_RECOMPUTED)
+    if (!division || !rd_kind_of_batch(tap->kind) || k->key & RD_KEY_RECOMPUTED)
         return;
     uint32_t calls = calls_in_a_round(t, division), call = k->place;
     k->is_stacked = division->is_stacked;

@@ -360,7 +360,7 @@ void rd_combine(struct rd_combined *combined, uint32_t kind, struct rd_piece *pi
     count = drop_earlier_attempts(pieces, count);
     if (kind == RD_KIND_LOSS)
         combined->passes = most_of_one_rank(pieces, count);
-    if (rd_kind_of_rows(kind))
+    if (rd_kind_of_batch(kind))
         count = combine_rows(combined, pieces, count);
     else
         count = combine_states(combined, kind, pieces, count);

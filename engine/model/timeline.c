@@ -179,7 +179,7 @@ static int by_step_and_series(const void *left, const void *right)
 static int find_portions(struct window *w, const struct rd_tap_entry *tap, struct rd_piece *pieces, size_t count)
 {
     struct rd_timeline *t = w->timeline;
-    if (!rd_kind_of_rows(tap->kind) || tap->kind == RD_KIND_TENSOR || pieces[0].rank == pieces[count - 1].rank)
+    if (!rd_kind_of_batch(tap->kind) || tap->kind == RD_KIND_TENSOR || pieces[0].rank == pieces[count - 1].rank)
         return 0;
     if (!w->has_divisions) {
         int rc =

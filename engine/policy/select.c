@@ -199,8 +199,8 @@ static bool options_allow(const struct rd_config *config, const struct rd_tap_en
 {
     if (!(config->settings.kinds >> tap->kind & 1))
         return false;
-    bool must_be_included =
-        config->settings.include && !(tap->flags & RD_TAP_EXPLICIT) && !is_unnamed_model_input(config, tap);
+    bool must_be_included = config->settings.include && !(tap->flags & RD_TAP_EXPLICIT) && tap->kind != RD_KIND_ROWS &&
+                            !is_unnamed_model_input(config, tap);
     if (must_be_included && !rd_patterns_match(&config->include, tap))
         return false;
     return !rd_patterns_match(&config->exclude, tap);

@@ -104,14 +104,23 @@ struct rd_error rd_layout_text(uint32_t bits)
 
 /* A sentence has one word for all kinds of gradient. */
 static const char *const kind_words[RD_KIND_END + 1] = {
-    [RD_KIND_TENSOR] = "tensors",        [RD_KIND_INPUT] = "inputs",
-    [RD_KIND_OUTPUT] = "outputs",        [RD_KIND_GRAD_INPUT] = "gradients",
-    [RD_KIND_GRAD_OUTPUT] = "gradients", [RD_KIND_PARAM] = "parameters",
-    [RD_KIND_PARAM_GRAD] = "gradients",  [RD_KIND_WORKSPACE] = "workspaces",
-    [RD_KIND_BUFFER] = "buffers",        [RD_KIND_OPTIMIZER_STATE] = "optimizer states",
-    [RD_KIND_UPDATED_PARAM] = "updates", [RD_KIND_UPDATE] = "updates",
-    [RD_KIND_LOSS] = "losses",           [RD_KIND_RATE] = "rates",
-    [RD_KIND_GRAD_NORM] = "gradients",   [RD_KIND_CLIP] = "gradients",
+    [RD_KIND_TENSOR] = "tensors",
+    [RD_KIND_INPUT] = "inputs",
+    [RD_KIND_OUTPUT] = "outputs",
+    [RD_KIND_GRAD_INPUT] = "gradients",
+    [RD_KIND_GRAD_OUTPUT] = "gradients",
+    [RD_KIND_PARAM] = "parameters",
+    [RD_KIND_PARAM_GRAD] = "gradients",
+    [RD_KIND_WORKSPACE] = "workspaces",
+    [RD_KIND_BUFFER] = "buffers",
+    [RD_KIND_OPTIMIZER_STATE] = "optimizer states",
+    [RD_KIND_UPDATED_PARAM] = "updates",
+    [RD_KIND_UPDATE] = "updates",
+    [RD_KIND_LOSS] = "losses",
+    [RD_KIND_RATE] = "rates",
+    [RD_KIND_GRAD_NORM] = "gradients",
+    [RD_KIND_CLIP] = "gradients",
+    [RD_KIND_ROWS] = "rows",
     [RD_KIND_END] = "other records",
 };
 

@@ -71,6 +71,18 @@ enum rd_kind {
     RD_KIND_RATE,      /* A group's learning rate at an update. The index is the group. */
     RD_KIND_GRAD_NORM, /* The L2 norm of all gradients. The last of a step is that of what the optimizer gets. */
     RD_KIND_CLIP,      /* What clipping by their norm multiplied the gradients by. */
+    /* Which token each row of a model's tensors is. It is named "rows", and docs/format.md has its layout. */
+    RD_KIND_ROWS,
+};
+
+/* The indices of the kind RD_KIND_ROWS. */
+enum rd_rows_index { RD_ROWS_TAKEN_IN, RD_ROWS_CACHED, RD_ROWS_SAMPLED, RD_ROWS_IDS };
+
+/* One row of such a record, whose dtype is RD_I64. */
+struct rd_token_row {
+    int64_t sequence;
+    int64_t position; /* Among its sequence's real tokens, from 0. It is -1 for padding. */
+    int64_t token;    /* Or -1 if that is not known. */
 };
 
 /* A probe is a call whose results the job does not use, such as a warm-up. It fires no trigger. */

@@ -86,7 +86,7 @@ static inline uint32_t rd_kind_when_joined(const struct rd_whole *w, const struc
 {
     uint32_t kind = rd_kept_tap(w->batch, w->record)->kind;
     bool is_number = !w->record->ndim && rd_is_float(w->record->dtype);
-    bool is_made_of_rows = rd_kind_of_rows(kind) && kind != RD_KIND_INPUT;
+    bool is_made_of_rows = rd_kind_of_batch(kind) && kind != RD_KIND_INPUT;
     return is_number && is_made_of_rows && division && division->is_stacked ? RD_KIND_LOSS : kind;
 }
 

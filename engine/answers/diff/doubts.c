@@ -91,7 +91,7 @@ int rd_doubt_pair(struct rd_diff *d, const struct rd_whole *of_a, const struct r
     const struct rd_call_tally *t = rd_calls_tally(c, a);
     if (kind == RD_KIND_CLIP && t && rd_calls_differ(t))
         *doubt = RD_GROUND_SCALAR_OF_PART;
-    if (!t || !rd_kind_of_rows(kind) || rd_kind_scalar(kind) || (division && !(a->key & RD_KEY_RECOMPUTED)))
+    if (!t || !rd_kind_of_batch(kind) || rd_kind_scalar(kind) || (division && !(a->key & RD_KEY_RECOMPUTED)))
         return 0;
     uint8_t splits = rd_calls_splits_at(c, a->step);
     bool has_places = rd_whole_has_places(of_a) || rd_whole_has_places(of_b);

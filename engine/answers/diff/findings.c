@@ -178,7 +178,7 @@ static void settle_unplaced(struct rd_findings *f, enum rd_ground ground)
 static void follow_unplaced(struct rd_findings *f, const struct rd_whole *a, const struct rd_comparison *j)
 {
     uint32_t kind = rd_kept_tap(a->batch, a->record)->kind;
-    bool is_computed = (rd_kind_of_rows(kind) && kind != RD_KIND_INPUT) || kind == RD_KIND_PARAM_GRAD;
+    bool is_computed = (rd_kind_of_batch(kind) && kind != RD_KIND_INPUT) || kind == RD_KIND_PARAM_GRAD;
     if (f->unplaced.first && f->unplaced.first->record.step != a->record->step)
         settle_unplaced(f, RD_GROUND_UNKNOWN_PLACE);
     if (j->ground == RD_GROUND_UNPLACED && f->unplaced.count++ == 0)

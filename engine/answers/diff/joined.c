@@ -152,11 +152,11 @@ static void keep_scale(struct joining *g, double scale, struct rd_comparison *j)
 static size_t list_portions(const struct joining *g, int *choices)
 {
     size_t count = 0;
-    for (int axis = 0; axis < g->a->record->ndim && g->has_portions && rd_kind_of_rows(g->kind); axis++)
+    for (int axis = 0; axis < g->a->record->ndim && g->has_portions && rd_kind_of_batch(g->kind); axis++)
         choices[count++] = axis;
     if (g->has_portions && g->kind != RD_KIND_LOSS)
         choices[count++] = RD_AS_COPIES;
-    if (g->has_portions && rd_kind_of_rows(g->kind))
+    if (g->has_portions && rd_kind_of_batch(g->kind))
         choices[count++] = RD_AS_TERMS;
     choices[count++] = RD_AS_ONE;
     return count;
@@ -169,7 +169,7 @@ static size_t list_members(const struct joining *g, int *choices)
     choices[count++] = RD_AS_COPIES;
     for (int axis = 0; axis < g->a->record->ndim && g->has_unplaced_members; axis++)
         choices[count++] = axis;
-    if (g->has_unplaced_members && rd_kind_of_rows(g->kind) && (g->members_differ || rd_kind_gradient(g->kind)))
+    if (g->has_unplaced_members && rd_kind_of_batch(g->kind) && (g->members_differ || rd_kind_gradient(g->kind)))
         choices[count++] = RD_AS_TERMS;
     return count;
 }
@@ -264,8 +264,8 @@ static int compare_misfits(struct joining *g, struct rd_comparison *j, const str
     if (rc <= 0 || problem > RD_JOIN_MISFIT)
         return rd_min(rc, 0);
     rc = compare_versions(g, 1, j);
-    bool may_depend =
-        rd_kind_of_rows(g->kind) ? g->has_portions || g->has_unplaced_members || !g->division : g->has_unplaced_members;
+    bool may_depend = rd_kind_of_batch(g->kind) ? g->has_portions || g->has_unplaced_members || !g->division
+                                                : g->has_unplaced_members;
     if (rc == 0 && has_other_rows(g))
         *division = g->division;
     else if (rc == 0 && j->reason == RD_REASON_SHAPE && may_depend)

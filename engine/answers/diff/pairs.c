@@ -147,7 +147,7 @@ static int compare_joined(struct rd_diff *d, struct rd_error *err)
     int rc = rd_compare_joined(d, &j, &division, err);
     if (rc == 0)
         rc = add_pair(d, a, &d->wholes[RD_SIDE_B], &j, division, err);
-    if (rd_kind_of_rows(rd_kept_tap(a->batch, a->record)->kind)) {
+    if (rd_kind_of_batch(rd_kept_tap(a->batch, a->record)->kind)) {
         bool is_sum = j.is_sum_of_ranks && j.outcome <= RD_CLOSE;
         free(d->findings.last.record);
         d->findings.last = (struct rd_hindsight){
