@@ -174,9 +174,13 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
     };
     static const char *const passes[] = {[RD_PASS_FORWARD] = "forward", [RD_PASS_OPTIMIZER] = "optimizer"};
     json_t *flow = json_object_get(attributes, "flow"), *operator= json_object_get(attributes, "operator");
+    json_t *stored = json_object_get(attributes, "stored");
     const char *why_partial = rd_json_text(attributes, "partial");
     *facts = (struct rd_facts){
         .precision = rd_coarser(precision_at(attributes, "precision"), precision_at(attributes, "weights")),
+        .narrowed_from = precision_at(stored, "from"),
+        .function_hash = hash_of(rd_json_text(stored, "function")),
+        .lacks_rows = says(stored, "rows"),
         .stage = read_stage(json_object_get(attributes, "stage")),
         .replicas = (uint32_t)rd_max(count_of(json_object_get(attributes, "replicas"), INT32_MAX), 0),
         .has_flow = json_is_object(flow),

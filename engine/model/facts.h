@@ -108,6 +108,11 @@ struct rd_facts {
     enum rd_precision precision;        /* The coarsest that its op computed in, or whose weights it read. */
     enum rd_mask mask;
 
+    /* How the record differs from the job's tensor. */
+    enum rd_precision narrowed_from; /* That of the tensor's own dtype. It is EXACT if the record has that dtype. */
+    uint64_t function_hash;          /* Of the name of the function whose result was stored in its place, or 0. */
+    bool lacks_rows;
+
     /* Of a model's own inputs and outputs. */
     struct rd_pipeline_stage stage;
     uint32_t replicas; /* It is 0 unless the rank has several. */
