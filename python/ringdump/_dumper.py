@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ringdump import _core, _guard, _open_dumpers
+from ringdump import _core, _guard, _open_dumpers, _rows
 from ringdump._dlpack import Source
 from ringdump._options import Config, StrPath, layers_of, process_group_options
 from ringdump._patch import Patch
@@ -109,6 +109,7 @@ class Dumper:
 
     def __init__(self, path: "StrPath | None" = None, *, config: Config = None, **options: Any) -> None:
         self._taps: dict[tuple[str, str, int, str], _core.Tap] = {}
+        self._row_writers: dict[str, _rows.RowWriter] = {}
         self._borrowed: deque[Ticket] = deque()
         self._pending_warnings: list[str] = []
         folder = None if path is None else os.fsencode(path)
@@ -191,6 +192,36 @@ class Dumper:
         self._put(tap, tensor, _CURRENT_STEP, 0, self._tracker.explicit_attributes(tensor, None), ticket)
         self._catch_up()
         return ticket
+
+    def rows(
+        self,
+        sequences: Any,
+        positions: Any,
+        tokens: Any = None,
+        *,
+        ids: Any = None,
+        sampled: bool = False,
+        model: str = "",
+    ) -> None:
+        """Say which token each row of the next tensors is. `attach` does this by itself.
+
+        The three are arrays of integers that broadcast to the tensors' first dimensions, such as [batch, length].
+        A sequence keeps its number throughout the run. A position counts its real tokens from 0, and is -1 for padding.
+        `ids` has a text or an integer for each sequence, by rising number. `sampled` is for tokens that were drawn.
+        """
+        table = _rows.table_of(sequences, positions, tokens)
+        named = {} if ids is None else _rows.ids_by_number(table, _rows.checked_ids(ids))
+        if named and sampled:
+            raise ValueError("ids go with the tokens that are taken in, not with sampled ones")
+        if not self._core.is_open():
+            raise ValueError("the dumper is closed")
+        if model not in self._row_writers:
+            self._row_writers[model] = _rows.RowWriter(self._tracker, model)
+        self._tracker.was_tapped = True
+        if sampled:
+            self._row_writers[model].sampled(table)
+        else:
+            self._row_writers[model].taken_in(table, ids=named)
 
     def attach(self, name: str, data: Any, media_type: str | None = None) -> None:
         """Store a text, bytes or a protobuf message (in its text form) with the run."""

@@ -122,16 +122,22 @@ class Gradients:
         self.leaf_handles: list[RemovableHandle] = []
 
     def watch(
-        self, tap: _core.Tap, step: int, call: int, tensor: Tensor, used: tuple[Any, ...], attributes: Attributes
+        self,
+        tap: _core.Tap,
+        hook: Callable[..., Any],
+        step: int,
+        call: int,
+        tensor: Tensor,
+        used: tuple[Any, ...],
+        attributes: Attributes,
     ) -> None:
-        """Dump the tensor's gradient when it arrives, or skip it. `used` are the arguments of the leaf that made it.
+        """Give `hook` the tensor's gradient when it arrives, or skip it. `used` are the arguments of its maker.
 
         A reentrant checkpoint runs again on detached copies of its arguments, which lack the users outside it. So an
         argument is hooked in the first run, and its copy is left alone.
         """
         if _arguments and compat.in_backward() and (tap, step, call) in _arguments:
             return
-        hook = self.hook_of(tap)
         take = Take(_record, hook, step, call, attributes) if attributes else Take(hook, step, call)
         try:
             if torch.is_grad_enabled():

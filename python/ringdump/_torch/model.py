@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.compat import flat, fsdp2
+from ringdump._torch.rows import Rows
 from ringdump._torch.tree import Tree, descendants, own_parameters
 from ringdump._tracker import TRAINING, Tracker
 
@@ -72,6 +73,7 @@ class Model:
         self.tracker, self.wishes, self.name = tracker, wishes, name
         self.guard = partial(compat.guard, tracker.failed)
         self.gate = _core.Gate()
+        self.rows = Rows(tracker, name, self.gate)
         self.attachment_name = "modules"  # The run stores its tree under this name.
         self.weights: list[Weight] = []
         self.stage: Stage | None = None

@@ -18,12 +18,13 @@ from torch import Tensor
 from torch.utils import checkpoint
 
 from ringdump import _core
-from ringdump._torch import compat, compiled_gradients, notes, ops, places, view_gradients
+from ringdump._torch import compat, compiled_gradients, notes, ops, places, stored, view_gradients
 from ringdump._torch.flow import Flow, Place
 from ringdump._torch.gradients import Gradients
 from ringdump._torch.model import Model
 from ringdump._torch.notes import Note
 from ringdump._torch.places import Part, Parts
+from ringdump._torch.rows import Selection
 from ringdump._torch.tensors import flatten
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
 from ringdump._torch.tree import Op
@@ -33,6 +34,7 @@ from ringdump._tracker import Attributes
 _TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping, FunctionType, MethodType)
 _MOST_PATHS = 10_000  # A module may return a dict whose keys keep changing.
 _MOST_LABELS = 64
+_MOST_PENDING = 256  # Forwards whose gradients are still to come.
 
 Arguments = tuple[Any, ...]
 
@@ -78,7 +80,8 @@ class Side:
         self.id, number = ops.register(self)
         self.id_text = str(number)
         # Forwards that ran without autograd, which a reentrant checkpoint will run again: (node number, step, call).
-        self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=256)
+        self.awaiting: deque[tuple[int, int, int]] = deque(maxlen=_MOST_PENDING)
+        self.selections: dict[tuple[int, int], Selection] = {}  # By step and call.
         self.compiled_paths: dict[int, str] = {}
         self.rename(op.name, {})
 
@@ -165,7 +168,23 @@ class Side:
         step, call = self.tracker.place(self.counter)
         if not grad_enabled and self.wants_gradients:
             self.awaiting.append((compat.next_node_number(), step, call))
+        if (selection := self.shared.model.rows.thread.selection) is not None:
+            self.selections[step, call] = selection
+            if len(self.selections) > _MOST_PENDING:
+                del self.selections[next(iter(self.selections))]
+        elif self.selections:
+            self.selections.pop((step, call), None)
         return step, call
+
+    def stores_no_rows(self) -> bool:
+        selection = self.shared.model.rows.thread.selection
+        return selection is not None and not selection.count
+
+    def storing(self, hook: stored.Hook, step: int, call: int) -> stored.Hook:
+        """The hook itself, if that call's tensors are stored as they are."""
+        if (selection := self.selections.get((step, call))) is None:
+            return hook
+        return partial(self.guard, stored.store, self.tracker, selection, hook)
 
     def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
         """The forward that this repeats, if gradients flow through it: the first since the running node was made."""
@@ -217,7 +236,7 @@ class Side:
                 self.tracker.skip(self.expected_taps(), reason)
         elif compat.in_backward():
             self.run_again(value, arguments)
-        elif self.shared.part_runs(self):
+        elif not self.stores_no_rows() and self.shared.part_runs(self):
             self.run_forward(value, arguments)
 
     def run_again(self, value: Any, arguments: Arguments | None) -> None:
@@ -239,7 +258,8 @@ class Side:
             of_value, of_gradient = self.parts_of(index, path, tensor)
             if value_tap is not None and (is_late or value_tap.selected()):
                 attributes = self.shared.flow.trail().describe(self.place_at(index, path), call, tensor, arguments)
-                value_tap.hook_eager(step, call, tensor, self.label(attributes, path, tensor, of_value))
+                label = self.label(attributes, path, tensor, of_value)
+                self.storing(value_tap.hook_eager, step, call)(step, call, tensor, label)
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
                 attributes = self.label(0, path, tensor, of_gradient)
                 self.watch_gradient(gradient_tap, step, call, tensor, arguments, attributes)
@@ -248,8 +268,9 @@ class Side:
         self, tap: _core.Tap, step: int, call: int, tensor: Tensor, arguments: Arguments | None, label: Attributes = 0
     ) -> None:
         used = () if arguments is None or self.op.flags & _core.TAP_PARENT else arguments
+        hook = self.storing(self.shared.gradients.hook_of(tap), step, call)
         try:
-            self.shared.gradients.watch(tap, step, call, tensor, used, label)
+            self.shared.gradients.watch(tap, hook, step, call, tensor, used, label)
         except (RuntimeError, TypeError) as error:  # A tensor subclass may refuse any method.
             self.tracker.complain(tap, RuntimeError(f"a gradient cannot be hooked: {error}"))
 
@@ -277,6 +298,8 @@ class Side:
             self.tracker.complain(None, TypeError("the watcher sees nothing of compiled modules"))
         if compat.in_backward():
             return self.place_recomputation(grad_enabled)
+        if self.stores_no_rows():
+            return None
         with torch.set_grad_enabled(grad_enabled):  # A compiled forward itself runs without autograd.
             should_record = self.shared.part_runs(self)
         return self.place_forward(grad_enabled) if should_record else None
@@ -294,7 +317,8 @@ class Side:
             elif value_tap is not None and (step != self.tracker.step or value_tap.selected()):
                 attributes = self.shared.flow.describe_compiled(self.place_at(index, path), tensor)
                 part = note.part or self.part_from_layer(index, tensor)
-                value_tap.hook(step, call, tensor, self.label(attributes, path, tensor, part, note.precision))
+                label = self.label(attributes, path, tensor, part, note.precision)
+                self.storing(value_tap.hook, step, call)(step, call, tensor, label)
 
     def compiled_gradient_tap(self, index: int) -> _core.Tap | None:
         return None if self.tracker.paused else self.taps_at(index, self.compiled_paths.get(index, ""))[1]
@@ -307,7 +331,7 @@ class Side:
             part = note.part or self.part_from_layer(index, gradient)
             label = self.label(0, self.compiled_paths.get(index, ""), gradient, part, note.precision)
             self.tracker.core.forget_sightings()  # Compiled code counts none of its writes.
-            self.shared.gradients.hook_of(tap)(step, call, gradient, label)
+            self.storing(self.shared.gradients.hook_of(tap), step, call)(step, call, gradient, label)
             self.tracker.core.forget_sightings()
         elif not compat.in_backward():
             self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")

@@ -195,8 +195,13 @@ class Sites(Observer):
         self.rounds += 1
         self.count_replicas(call.replicas)
         if call.way is Way.EAGER:
-            self.model.gate.trail = self.shared.flow.trail() if call.is_selected else None
-            self.model.gate.thread = threading.get_ident()
+            self.open_gate(call.is_selected)
+
+    def open_gate(self, is_selected: bool) -> None:
+        """The ports store all rows or none. For some rows, they leave the work to Python."""
+        gate, selection = self.model.gate, self.model.rows.thread.selection
+        gate.trail = self.shared.flow.trail() if is_selected and selection is None else None
+        gate.thread = 0 if is_selected and selection is not None and selection.count else threading.get_ident()
 
     def replica_begins(self, count: int) -> None:
         """A record's flow counts calls from its own, so it depends on the replicas and on the earlier rounds."""
