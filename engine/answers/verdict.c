@@ -45,6 +45,7 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_NO_PAYLOAD] = UNSEEN,            /* The same. */
     [RD_GROUND_NO_PAYLOAD_FOR_SIZE] = UNSEEN,   /* The same. */
     [RD_GROUND_NO_PAYLOAD_OR_HASH] = UNSEEN,    /* The same. */
+    [RD_GROUND_STORED_OTHERWISE] = UNSEEN,      /* Both tensors, stored in one way. */
     [RD_GROUND_NO_NOISE] = UNSEEN,              /* The noise run's payload. */
     [RD_GROUND_MISSING_SHARD] = UNSEEN,         /* That shard, or its place. */
     [RD_GROUND_MIXED_ATTEMPTS] = UNSEEN,        /* The shards of one attempt. */

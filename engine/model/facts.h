@@ -145,6 +145,12 @@ struct rd_facts {
     bool may_be_loss, is_literal, is_random, absorbs_masks;
 };
 
+/* What the job computed a record in, however it was stored. */
+static inline enum rd_precision rd_computed_precision(uint32_t dtype, const struct rd_facts *facts)
+{
+    return rd_coarser(facts->narrowed_from ? facts->narrowed_from : rd_precision_of_dtype(dtype), facts->precision);
+}
+
 extern const struct rd_facts rd_no_facts;
 extern const char *const rd_role_names[RD_ROLE_END];
 enum rd_role rd_role_named(const char *name);

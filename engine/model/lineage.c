@@ -51,7 +51,7 @@ static int add_record(void *arg, struct rd_cursor *cursor, uint32_t tap)
     s->step = r->step;
     if (!is_source || r->nbytes <= rd_dtype_bytes(r->dtype))
         return s->reading.walked >= SAMPLED_RECORDS;
-    enum rd_precision own = rd_coarser(rd_precision_of_dtype(r->dtype), rd_record_facts(&s->reading, r)->precision);
+    enum rd_precision own = rd_computed_precision(r->dtype, rd_record_facts(&s->reading, r));
     int model = raise_to(&l->models, &l->of_models, &l->model_capacity, r->model, own);
     if (model < 0 || !rd_grow(&s->so_far, &s->capacity, (size_t)model + 1, 1))
         return -ENOMEM;

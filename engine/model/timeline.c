@@ -79,14 +79,15 @@ static const struct rd_index_header *attempt_of(struct window *w, const struct r
     return w->attempt;
 }
 
-/* The samples of updates are for `check`, so they must be asked for. A clip may have been read only for a norm. */
+/* Rows and samples of updates are for the answers, so they must be asked for. A clip may have been read only for a
+ * norm. */
 static bool is_wanted(const struct rd_filter *filter, const struct rd_record *r)
 {
     if (r->flags & RD_TENSOR_RECOMPUTED)
         return false;
     if (r->kind == RD_KIND_CLIP && filter->kinds)
         return filter->kinds & (1U << RD_KIND_CLIP);
-    return r->kind != RD_KIND_UPDATE || filter->kinds;
+    return (r->kind != RD_KIND_UPDATE && r->kind != RD_KIND_ROWS) || filter->kinds;
 }
 
 static int take_record(void *arg, struct rd_cursor *cursor, uint32_t tap)

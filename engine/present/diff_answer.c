@@ -1,5 +1,6 @@
 /* The answer of a diff by names, as JSON. */
 #include "present/diff.h"
+#include "present/token.h"
 
 static json_t *measures_object(const struct rd_difference *difference)
 {
@@ -52,6 +53,7 @@ static json_t *first_object(const struct rd_findings *f)
     for (size_t i = 0; i < f->first.culprits.where.rank_count; i++)
         json_array_append_new(ranks, json_integer(f->first.culprits.where.ranks[i]));
     json_object_set_new(first, "ranks", ranks);
+    json_object_set_new(first, "token", rd_token_object(&f->token));
     return first;
 }
 

@@ -6,10 +6,12 @@
 #include "present/advice.h"
 #include "present/answers.h"
 #include "present/diff.h"
+#include "present/token.h"
 
 #define MOST_LISTED_RANKS 8
 
-static void say_error(json_t *summary, const struct rd_comparison *j, json_t *difference)
+static void say_error(json_t *summary, const struct rd_comparison *j, json_t *difference,
+                      const struct rd_token_of *token)
 {
     const struct rd_distance *d = &j->distance;
     char *position = json_dumps(json_object_get(difference, "position"), 0);
@@ -30,6 +32,7 @@ static void say_error(json_t *summary, const struct rd_comparison *j, json_t *di
     else
         rd_say(summary, "Its relative L2 error is %.3g, where %.3g is allowed.%s", j->error, j->allowed,
                largest.message);
+    rd_say_token(summary, token);
     if (j->channels.are_known && !d->nonfinite && j->channels.worst_error > 3 * j->channels.median_error)
         rd_say(summary, "The worst channel is %" PRIu64 ", with an error of %.3g; the median's is %.3g.",
                j->channels.worst, j->channels.worst_error, j->channels.median_error);
@@ -95,7 +98,7 @@ static void say_first(struct rd_diff *d, json_t *summary, json_t *record)
         rd_say(summary, "It has one shape in both runs, but agrees only when it is %s.",
                rd_layout_text(j->layout).message);
     else
-        say_error(summary, j, json_object_get(record, "difference"));
+        say_error(summary, j, json_object_get(record, "difference"), &d->findings.token);
     if (j->layout && j->reason != RD_REASON_LAYOUT)
         rd_say(summary, "That is with B's tensor taken as %s.", rd_layout_text(j->layout).message);
     double factor = rd_findings_factor(&d->findings);

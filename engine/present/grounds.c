@@ -60,6 +60,9 @@ static const struct {
         {"no payload, and not the same hash",
          "Over 1 MiB, a model's own tensors are stored only if `include` names the model, as \"*\" does"},
     [RD_GROUND_NO_PAYLOAD_OR_HASH] = {"no hash to compare, and no payload"},
+    [RD_GROUND_STORED_OTHERWISE] =
+        {"the runs stored it in different ways: without padding, narrowed or through a function",
+         "Store both in one way"},
     [RD_GROUND_NO_NOISE] = {"the noise run has no healthy payload for it"},
     [RD_GROUND_MISSING_SHARD] = {"a shard is missing, or has no known place"},
     [RD_GROUND_UNKNOWN_PLACE] = {"its parts may lie in an unknown order",

@@ -6,6 +6,7 @@
 #include "model/scaler.h"
 #include "present/advice.h"
 #include "present/answers.h"
+#include "present/token.h"
 
 static json_t *first_object(const struct rd_nan_finding *f)
 {
@@ -66,8 +67,9 @@ static int say_first(const struct rd_nan_answer *found, struct rd_reading *readi
     if (position)
         rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(element, "value"), position);
     free(position);
-    json_object_update_new(answer, json_pack("{so so so}", "first", first_object(f), "element", element, "before",
-                                             list_before(reading, f)));
+    rd_say_token(summary, &found->token);
+    json_object_update_new(answer, json_pack("{so so so so}", "first", first_object(f), "element", element, "token",
+                                             rd_token_object(&found->token), "before", list_before(reading, f)));
 
     int rc = 0;
     if (found->origin.cause.sort != RD_CAUSE_NONE)
@@ -204,10 +206,10 @@ static int present(const struct rd_nan_answer *found, struct rd_reading *reading
         [RD_CLEAN] = "finite", [RD_FOUND] = "nonfinite", [RD_INCOMPLETE] = "incomplete"};
     enum rd_verdict verdict = rd_verdict_of(&found->ledger);
     json_t *summary = json_array();
-    *answer = json_pack("{ss sn sn sn sn sn sb s[] s[] s[] so sI sI sI so so so so}", "verdict", verdicts[verdict],
-                        "first", "element", "origin", "source", "maker", "certain", false, "reached", "suspects",
-                        "before", "ranks", list_ranks(found, &reading->catalog), "records", (json_int_t)found->records,
-                        "nonfinite", (json_int_t)found->ledger.faults, "unchecked",
+    *answer = json_pack("{ss sn sn sn sn sn sn sb s[] s[] s[] so sI sI sI so so so so}", "verdict", verdicts[verdict],
+                        "first", "element", "token", "origin", "source", "maker", "certain", false, "reached",
+                        "suspects", "before", "ranks", list_ranks(found, &reading->catalog), "records",
+                        (json_int_t)found->records, "nonfinite", (json_int_t)found->ledger.faults, "unchecked",
                         (json_int_t)found->ledger.counts[RD_GROUND_NO_VALUES], "set_aside", set_aside_object(found),
                         "covered", rd_coverage_object(&found->coverage, &reading->catalog), "summary", summary,
                         "status", rd_status_json(&reading->run->status));

@@ -258,9 +258,23 @@ int rd_note_weight(struct rd_diff *d, const struct rd_whole *a)
     return known ? 0 : -ENOMEM;
 }
 
+static bool are_stored_alike(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b)
+{
+    if (a->record->has_stats && a->record->stats.hash == b->record->stats.hash && a->ndim == b->ndim)
+        return true;
+    const struct rd_facts *x = rd_kept_facts(a->batch, a->record), *y = rd_kept_facts(b->batch, b->record);
+    bool has_other_bytes = (x->narrowed_from || y->narrowed_from) && dtype_of(a) != dtype_of(b);
+    return x->function_hash == y->function_hash && x->lacks_rows == y->lacks_rows &&
+           !(has_other_bytes && rd_diff_is_exact(d));
+}
+
 int rd_compare_tensors(struct rd_diff *d, struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
                        struct rd_comparison *j, struct rd_error *err)
 {
+    if (!are_stored_alike(d, a, b)) {
+        *j = rd_uncompared(RD_GROUND_STORED_OTHERWISE);
+        return 0;
+    }
     *j = (struct rd_comparison){.outcome = RD_DIFFERENT, .error = NAN};
     bool is_reshaped = !rd_same_shape(a, b) && !rd_diff_is_exact(d) && rd_whole_reshape(b, a);
     if (noise && !rd_same_shape(a, noise))

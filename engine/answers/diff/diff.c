@@ -203,6 +203,17 @@ static int open_runs(struct rd_diff *d, const char *const paths[RD_SIDE_COUNT], 
     return rc < 0 ? rc : choose_main_phases(d, err);
 }
 
+static void find_token(struct rd_diff *d)
+{
+    const struct rd_difference *first = &d->findings.first;
+    const struct rd_comparison *j = &first->comparison;
+    if (!first->moment.is_set || !j->is_measured || j->is_rearranged || !j->distance.elements)
+        return;
+    const struct rd_record *r = &first->records[0]->record;
+    if (r->ndim == first->ndim && memcmp(r->shape, first->shape, r->ndim * sizeof(*r->shape)) == 0)
+        d->findings.token = rd_token_of(rd_diff_reading(d, RD_SIDE_A), r, j->distance.position);
+}
+
 int rd_diff_by_names(struct rd_diff *d, const char *const paths[RD_SIDE_COUNT], const struct rd_question *question)
 {
     struct rd_error *err = question->err;
@@ -223,6 +234,7 @@ int rd_diff_by_names(struct rd_diff *d, const char *const paths[RD_SIDE_COUNT], 
     if (rd_sweep_lacks_memory(sweep))
         return rd_fail_memory(err);
     rd_findings_end(&d->findings);
+    find_token(d);
     return rd_verdict_of(&d->findings.ledger) == RD_CLEAN ? 0 : rd_shift_find(d, err);
 }
 

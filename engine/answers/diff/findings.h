@@ -7,6 +7,7 @@
 #include "answers/values/form.h"
 #include "answers/verdict.h"
 #include "model/coverage.h"
+#include "model/tokens.h"
 #include "model/whole.h"
 
 enum rd_outcome { RD_IDENTICAL, RD_CLOSE, RD_DIFFERENT, RD_UNCOMPARED };
@@ -33,6 +34,7 @@ struct rd_comparison {
     enum rd_precision precision; /* What it was taken to be computed from. */
     double error;                /* Relative; NaN if it is not known. */
     double allowed;
+    double narrowing_error; /* So much of the error may come from storing either tensor in a narrower dtype. */
     bool is_rearranged;
     bool is_sum_of_ranks; /* It was taken as that, though its records have no places. */
     uint32_t layout;      /* Bits of enum rd_layout_bit. */
@@ -138,6 +140,7 @@ struct rd_findings {
     struct rd_ledger ledger; /* Its faults are the pairs that differ. */
     uint64_t identical, close;
     struct rd_difference first, first_inexact, worst[RD_WORST];
+    struct rd_token_of token; /* That of the first difference's largest error, in A. */
     /* Clipping spreads one wrong gradient to all the others, as a factor. */
     struct rd_spread {
         struct rd_difference odd; /* A gradient of the first difference's step that lacks the factor of that. */

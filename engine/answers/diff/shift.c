@@ -46,7 +46,8 @@ static int read_steps(struct rd_diff *d, enum rd_side side, uint32_t rank, const
     const struct rd_record *r;
     int rc = rd_cursor_open(&cursor, b->reading.run, &filter, err);
     while (rc >= 0 && steps[ALL_TENSORS].count < MOST_STEPS && (rc = rd_cursor_next(cursor, &r, err)) > 0) {
-        if (!r->stats || r->tap_flags & RD_TAP_OPERATOR || r->kind == RD_KIND_RATE || r->kind == RD_KIND_CLIP)
+        if (!r->stats || r->tap_flags & RD_TAP_OPERATOR || r->kind == RD_KIND_RATE || r->kind == RD_KIND_CLIP ||
+            r->kind == RD_KIND_ROWS)
             continue;
         int tap = rd_catalog_tap(&b->reading.catalog, cursor);
         if (tap >= 0 && ((size_t)tap >= b->key_count || !in_other[b->keys[tap]]))

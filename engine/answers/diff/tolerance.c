@@ -39,7 +39,7 @@ int rd_drift_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_co
 {
     const struct rd_kept *k = a->record;
     uint32_t key = k->key & ~RD_KEY_RECOMPUTED;
-    if (!j->is_measured || j->outcome == RD_DIFFERENT || !(j->error > 0) ||
+    if (!j->is_measured || j->outcome == RD_DIFFERENT || !(j->error > j->narrowing_error) ||
         rd_kept_tap(a->batch, k)->flags & RD_TAP_OPERATOR)
         return 0;
     if (!rd_grow(&d->drift.by_key, &d->drift.capacity, (size_t)key + 1, sizeof(*d->drift.by_key)))
@@ -56,7 +56,7 @@ int rd_drift_add(struct rd_diff *d, const struct rd_whole *a, const struct rd_co
 static enum rd_precision recorded_precision(struct rd_diff *d, enum rd_side side, const struct rd_whole *w)
 {
     const struct rd_tap_entry *tap = rd_kept_tap(w->batch, w->record);
-    enum rd_precision own = rd_kept_precision(w->batch, w->record);
+    enum rd_precision own = rd_computed_precision(w->record->dtype, rd_kept_facts(w->batch, w->record));
     if (tap->kind == RD_KIND_RATE) /* It is computed apart from the model. */
         return rd_coarser(own, RD_PRECISION_F32);
     own = rd_coarser(own, d->question.precision);
@@ -87,6 +87,23 @@ static bool follows_closely(struct rd_diff *d, const struct rd_whole *a)
     return d->has_most_modules && a->record->step == a->batch->reading.run->status.first_step && !a->record->place;
 }
 
+/* The relative error that storing a tensor in a narrower dtype may have brought in: rounding, and underflow. */
+static double narrowing_error(const struct rd_whole *w, double norm)
+{
+    static const uint64_t lowest_bit = 1;
+    if (!rd_kept_facts(w->batch, w->record)->narrowed_from)
+        return 0;
+    double smallest = rd_dtype_widen(w->record->dtype, &lowest_bit).f;
+    double underflow = norm > 0 ? smallest * sqrt((double)rd_elements_of(w->shape, w->ndim)) / norm : 0;
+    return rd_precisions[rd_precision_of_dtype(w->record->dtype)].rounding + underflow;
+}
+
+static double narrowing_of_pair(const struct rd_whole *a, const struct rd_whole *b)
+{
+    double norm = fmax(a->stats.l2, b->stats.l2);
+    return fmax(narrowing_error(a, norm), narrowing_error(b, norm));
+}
+
 /* If few tensors are recorded, the floor is all of the tolerance. */
 struct rd_expectation rd_expect(struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b)
 {
@@ -108,6 +125,7 @@ struct rd_expectation rd_expect(struct rd_diff *d, const struct rd_whole *a, con
     set_precision(&e, rd_coarser(recorded_precision(d, RD_SIDE_A, a), recorded_precision(d, RD_SIDE_B, b)));
     if (kind == RD_KIND_OUTPUT && e.precision > RD_PRECISION_F32 && trend->count && follows_closely(d, a))
         e.floor = fmin(e.floor, CLOSE_GROWTH * fmax(e.reference, e.rounding / 2));
+    e.floor += narrowing_of_pair(a, b);
     return e;
 }
 
@@ -148,7 +166,7 @@ static int weigh(struct rd_diff *d, const struct rd_tensors *t, struct rd_expect
 {
     const struct rd_kept *k = t->a->record;
     bool is_fine = e->precision <= RD_PRECISION_F32;
-    if (is_fine && j->error <= e->floor)
+    if ((is_fine && j->error <= e->floor) || j->error <= j->narrowing_error)
         return 0;
     enum rd_precision shown = is_fine ? shown_precision(d, t) : RD_PRECISION_EXACT;
     if (shown > e->precision) {
@@ -213,6 +231,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     if (rc < 0)
         return rc;
     j->is_measured = true;
+    j->narrowing_error = narrowing_of_pair(t->a, t->b);
     j->distance = d->measure.result;
     j->error = j->distance.nonfinite ? INFINITY : j->distance.relative_l2;
     j->has_factor = true;
@@ -245,7 +264,8 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
         channel_floor =
             fmax(channel_floor,
                  e.precision > RD_PRECISION_F32 ? channel_limits.of_coarse * rd_precisions[e.precision].tolerance : 0);
-    if (!j->reason && !has_flips && j->channels.are_known && j->channels.worst_error > channel_floor &&
+    if (!j->reason && !has_flips && !j->narrowing_error && j->channels.are_known &&
+        j->channels.worst_error > channel_floor &&
         j->channels.worst_error > channel_limits.over_median * j->channels.median_error)
         j->reason = RD_REASON_CHANNEL;
 

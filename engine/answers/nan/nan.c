@@ -166,6 +166,8 @@ static int examine(void *arg, struct rd_cursor *c, uint32_t tap)
     const struct rd_record *r = &c->record;
     if (s->onlooker)
         s->onlooker->see(s->onlooker->arg, c, tap);
+    if (r->kind == RD_KIND_ROWS)
+        return 0;
     answer->records++;
     if (!finding->copy && r->phase == RD_PHASE_TRAINING)
         s->rank.last_step = rd_max(s->rank.last_step, r->step);
@@ -342,6 +344,8 @@ static int conclude(struct search *s)
         return 0;
     }
     const struct rd_nan_finding *first = &answer->first;
+    if (first->has_element)
+        answer->token = rd_token_of(s->reading, &first->copy->record, first->element);
     answer->may_be_mask =
         !s->strict && answer->origin.cause.sort == RD_CAUSE_NONE &&
         rd_came_from_masking(&s->reading->catalog.taps[first->tap], RD_MASK_OBSERVED, &first->stats) &&

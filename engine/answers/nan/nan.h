@@ -7,6 +7,7 @@
 #include "answers/nan/spread.h"
 #include "answers/verdict.h"
 #include "model/coverage.h"
+#include "model/tokens.h"
 
 #define RD_NAN_BEFORE 5
 #define RD_NAN_MOST_MASKS 100
@@ -43,6 +44,7 @@ struct rd_nan_answer {
     struct rd_coverage coverage;
     uint64_t records;
     struct rd_nan_finding first; /* Its copy is NULL if there is none. */
+    struct rd_token_of token;    /* Of its first bad element. */
     struct rd_copy *first_grave; /* If `first` has only -inf: the first record of its rank with a NaN or a +inf. */
     struct rd_nan_rank *ranks;
     size_t rank_count, rank_capacity;

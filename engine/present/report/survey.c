@@ -30,10 +30,10 @@ static struct tap_key tap_key(const char *model, const char *name, const char *k
     return key;
 }
 
-/* The further indices of an update are notes for `check`, and no tensors of the job. */
+/* Rows and the further indices of an update are notes for the answers, and no tensors of the job. */
 static bool is_internal(uint32_t kind, uint32_t index)
 {
-    return kind == RD_KIND_UPDATE && index != RD_INDEX_CHANGE;
+    return kind == RD_KIND_ROWS || (kind == RD_KIND_UPDATE && index != RD_INDEX_CHANGE);
 }
 
 /* Returns the row's number, or an error. */
