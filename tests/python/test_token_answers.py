@@ -65,7 +65,7 @@ def test_a_sampled_row_and_an_id_that_could_steer_a_terminal(tmp_path):
 def test_a_gradient_has_the_rows_of_its_own_call(tmp_path):
     with ringdump.Dumper(tmp_path) as d:
         for call in range(2):
-            dump_rows(d, PADDED + [100 * call, 0, 0])
+            dump_rows(d, PADDED + np.array([100 * call, 0, 0]))
             d.dump("x", np.ones((2, 3, 4), np.float32), kind="output")
         d.dump("x", with_nan((2, 3, 4), 1, 0, 0), kind="grad_output")
     assert ringdump.nan(tmp_path)["token"]["sequence"] == 8
