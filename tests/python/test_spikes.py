@@ -187,6 +187,21 @@ def test_the_next_fold_of_a_job_is_no_spike(keeps_models):
     assert spikes() == []
 
 
+def test_a_spike_is_found_in_the_step_that_unfreezes_a_layer():
+    torch.manual_seed(0)
+    model = make_model()
+    optimizer = torch.optim.Adam(model[2:].parameters(), 1e-2)
+    model[0].requires_grad_(False)
+
+    def unfreeze(model, optimizer, x, y):
+        optimizer.add_param_group({"params": [*model[0].requires_grad_().parameters()]})
+        bad_labels(model, optimizer, x, y)
+
+    with ringdump.attach(model, "run", optimizer=optimizer, data="stats", **SMALL):
+        fit(model, optimizer, at(AT, unfreeze), AT + 10)
+    assert [spike["step"] for spike in spikes()] == [AT]
+
+
 @pytest.mark.parametrize("name", ["loss", "mask", "x"])
 def test_a_tensor_that_is_dumped_by_hand_may_spike_under_any_name(name):
     random = np.random.default_rng(0)

@@ -184,7 +184,8 @@ static void explain_relapse(const struct rd_spikes *s, struct rd_spike *spike)
 static int end_step(struct rd_spikes *s)
 {
     struct rd_spike_rank *rank = &s->rank;
-    if (rank->has_new_weights && !rank->is_resumed) { /* The job trains another model now, as in its next fold. */
+    /* Every weight that was updated is new, so the job trains another model now, as in its next fold. */
+    if (rank->jump.tap.name && rank->has_new_weights && !rank->has_old_weights && !rank->is_resumed) {
         forget_past(s);
         return 0;
     }
@@ -300,7 +301,8 @@ static int begin_step(struct rd_spikes *s, const struct rd_record *record)
     rank->position = rank->forward_call = rank->loss_call = 0;
     rank->part = RD_IN_FORWARD;
     rank->jump = rank->relapse = (struct rd_mover){0};
-    rank->has_runaway = rank->has_new_weights = rank->has_micro_batches = false;
+    rank->has_runaway = rank->has_micro_batches = false;
+    rank->has_new_weights = rank->has_old_weights = false;
     rank->has_updated = rank->has_several_updates = false;
     return rc;
 }
@@ -327,8 +329,11 @@ static void follow_step(struct rd_spike_rank *rank, struct rd_reading *reading, 
         rank->rate_tap = tap;
     } else if (rd_kind_gradient(record->kind)) {
         rank->part = RD_IN_BACKWARD;
-    } else if (record->kind == RD_KIND_UPDATED_PARAM && rank->jump.tap.name) {
-        rank->has_new_weights |= rd_record_facts(reading, record)->update == RD_UPDATE_INITIAL;
+    } else if (record->kind == RD_KIND_UPDATED_PARAM && !record->call) {
+        /* A new weight's update is its second record in the step. */
+        enum rd_update_state update = rd_record_facts(reading, record)->update;
+        rank->has_new_weights |= update == RD_UPDATE_INITIAL;
+        rank->has_old_weights |= update == RD_UPDATE_UPDATED || update == RD_UPDATE_RAMP;
     }
 }
 

@@ -76,7 +76,7 @@ struct rd_spikes {
         bool is_at_entry;     /* The model has had its inputs, and no output has come. */
         struct rd_mover jump; /* The first, if this has a name. */
         struct rd_mover relapse;
-        bool has_runaway, has_new_weights, is_resumed, has_micro_batches;
+        bool has_runaway, has_new_weights, has_old_weights, is_resumed, has_micro_batches;
         bool has_updated, has_several_updates; /* The passes of a GAN are no micro-batches. */
         double update_scale;                   /* Of the record before, if that was an update's sample. Otherwise -1. */
     } rank;
