@@ -18,7 +18,7 @@ test:
 	@$(MAKE) -s --no-print-directory -j2 install-wheel all $(DOUBLES) $(BUILD)/test-c
 	@tests/tally $(MAKE) -s --no-print-directory -k -j3 --output-sync=target -o install-wheel test-python $(SUITES:%=test-%)
 
-$(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c bench/gear.c bench/weights.c) \
+$(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c cli/literal.c bench/gear.c bench/weights.c) \
 		$(BUILD)/libringdump.a
 	$(LINK) $$(pkg-config --libs check) $$(sed -n 's/^WRAP([^,]*, \([a-z_]*\).*/-Wl,--wrap=\1/p' tests/c/interpose.c)
 test-c: $(BUILD)/test-c
@@ -184,10 +184,10 @@ gpu-check:
 
 # It needs clang and its runtime. Copy any finding from $(BUILD)/fuzz into tests/fuzz/inputs, as TARGET-what-it-was.
 FUZZ_SECONDS ?= 600
-FUZZERS := $(patsubst %,fuzz-%,index questions config ascend npy safetensors weights)
+FUZZERS := $(patsubst %,fuzz-%,index questions config literal ascend npy safetensors weights)
 .PHONY: fuzz fuzzer $(FUZZERS)
 fuzz: $(FUZZERS)
-$(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) bench/weights.c) $(BUILD)/libringdump.a
+$(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) cli/literal.c bench/weights.c) $(BUILD)/libringdump.a
 	$(LINK) -fsanitize=fuzzer
 fuzzer:
 	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="-O1 -g -w" \

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../../cli/cli.h"
 #include "exchange/ascend.h"
 #include "format/run.h"
 #include "weights.h"
@@ -119,6 +120,18 @@ static bool fuzz_config(const uint8_t *data, size_t nbytes)
     return taken;
 }
 
+/* The input is the value of a `--set`. */
+static bool fuzz_literal(const uint8_t *data, size_t nbytes)
+{
+    char *text = strndup((const char *)data, nbytes);
+    json_t *number = literal_number(text), *value = literal_text_or_list(text);
+    bool taken = number || value;
+    json_decref(number);
+    json_decref(value);
+    free(text);
+    return taken;
+}
+
 static int touch_tensor(const struct rd_ascend_tensor *t, void *arg)
 {
     uint64_t nbytes;
@@ -180,6 +193,8 @@ bool fuzz_one(const char *target, const uint8_t *data, size_t nbytes)
         return fuzz_config(data, nbytes);
     case 'i':
         return fuzz_index(data, nbytes);
+    case 'l':
+        return fuzz_literal(data, nbytes);
     case 'n':
         return fuzz_folder("npy", data, nbytes);
     case 'q':

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* `target` is index, questions, config, ascend, npy, safetensors or weights. Returns whether the input was taken. */
+/* `target` is one of the FUZZERS in tests.mk. Returns whether the input was taken. */
 bool fuzz_one(const char *target, const uint8_t *data, size_t nbytes);
 
 #endif
