@@ -36,7 +36,8 @@ static const char *find_nearest(const struct audit *audit, const char *selector,
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < rd_min(audit->tap_count, MAX_SUGGESTION_TAPS); i++) {
         const char *text = field_of(audit->taps[i], field);
-        if (!*text || (audit->model && strcmp(audit->model, audit->taps[i]->model) != 0))
+        if (!*text || audit->taps[i]->kind == RD_KIND_ROWS ||
+            (audit->model && strcmp(audit->model, audit->taps[i]->model) != 0))
             continue;
         size_t distance = rd_edit_distance(selector, text);
         if (distance < least) {
@@ -68,8 +69,13 @@ static void audit_patterns(const struct audit *audit, const char *key, json_t *l
         rd_say(audit->warnings, "ringdump.%s: out of memory while checking which patterns matched", key);
         return;
     }
+    /* A pattern that was meant for modules has not found one if it matches only the rows. */
+    bool counts_rows = strcmp(key, "exclude") == 0;
+    for (size_t i = 0; i < json_array_size(list); i++)
+        counts_rows |= strcmp(json_string_value(json_array_get(list, i)), "rows") == 0;
     for (size_t i = 0; i < audit->tap_count; i++)
-        rd_patterns_mark(patterns, audit->taps[i], matched);
+        if (counts_rows || audit->taps[i]->kind != RD_KIND_ROWS)
+            rd_patterns_mark(patterns, audit->taps[i], matched);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *pattern = json_string_value(json_array_get(list, i));
         if (!matched[rd_patterns_number(patterns, pattern)])

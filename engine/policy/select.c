@@ -199,8 +199,8 @@ static bool options_allow(const struct rd_config *config, const struct rd_tap_en
 {
     if (!(config->settings.kinds >> tap->kind & 1))
         return false;
-    bool must_be_included = config->settings.include && !(tap->flags & RD_TAP_EXPLICIT) && tap->kind != RD_KIND_ROWS &&
-                            !is_unnamed_model_input(config, tap);
+    bool must_be_included =
+        config->settings.include && !(tap->flags & RD_TAP_EXPLICIT) && !is_unnamed_model_input(config, tap);
     if (must_be_included && !rd_patterns_match(&config->include, tap))
         return false;
     return !rd_patterns_match(&config->exclude, tap);
@@ -213,7 +213,8 @@ static uint32_t add_handling(const struct rd_config *config, const struct rd_tap
     bool is_operator = tap->flags & RD_TAP_OPERATOR;
     if (rd_kind_of_update(tap->kind))
         return (verdict & (RD_TAP_ON | RD_TAP_IF_IN_RANGE)) | RD_TAP_STATS;
-    bool may_trigger = !is_operator || (tap->kind == RD_KIND_OUTPUT && strcmp(tap->op_type, "loss") == 0);
+    bool may_trigger =
+        is_operator ? tap->kind == RD_KIND_OUTPUT && strcmp(tap->op_type, "loss") == 0 : tap->kind != RD_KIND_ROWS;
     if (may_trigger && config->rules.judges &&
         (!settings->trigger_names || rd_patterns_match(&config->trigger_names, tap)))
         verdict |= RD_TAP_JUDGE;
@@ -235,6 +236,20 @@ static uint32_t histogram_bits(const struct rd_config *config)
     return config->settings.histogram ? RD_TAP_STATS | RD_TAP_HISTOGRAM : 0;
 }
 
+/* Rows describe a model's other records, so they are selected wherever those may be. Only `exclude` names them. */
+static uint32_t select_rows(const struct rd_config *config, const struct rd_tap_entry *tap)
+{
+    const struct rd_acl *acl = &config->acl;
+    bool is_wanted = config->settings.kinds >> RD_KIND_ROWS & 1;
+    for (uint32_t kind = 0; kind < RD_KIND_END; kind++)
+        is_wanted |= config->settings.kinds >> kind & 1 && rd_kind_of_batch(kind) && !rd_kind_scalar(kind);
+    if (acl->present) {
+        bool is_scene = acl->scene == RD_SCENE_WATCHER || acl->debug || rd_acl_exception_scene(acl);
+        is_wanted &= !is_scene && (has_entry(config, RD_ENTRIES_ALL, tap) || (!*tap->model && acl->op_switch));
+    }
+    return is_wanted && !rd_patterns_match(&config->exclude, tap) ? add_handling(config, tap, RD_TAP_ON) : 0;
+}
+
 uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const struct rd_tap_entry *tap)
 {
     if (!rd_ranges_hold(&config->settings.ranks, rank))
@@ -245,6 +260,8 @@ uint32_t rd_select_tap(const struct rd_config *config, uint32_t rank, const stru
         return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_SCALER_REPORT : 0;
     if (tap->flags & RD_TAP_ALWAYS)
         return rd_config_dumps(config) ? RD_TAP_ON | RD_TAP_STATS | RD_TAP_PAYLOAD | histogram_bits(config) : 0;
+    if (tap->kind == RD_KIND_ROWS)
+        return select_rows(config, tap);
 
     /* An operator's records are of use only together, so each is selected as its first output is. */
     struct rd_tap_entry as_output;

@@ -193,6 +193,12 @@ class Dumper:
         self._catch_up()
         return ticket
 
+    def samples(self, ids: Any) -> None:
+        """Name the sequences of the attached model's next call, with a text or an integer for each."""
+        if self._tracker.hooks is None:
+            raise ValueError("no model is attached, or the dumper is closed: without a model, use rows(..., ids=)")
+        self._tracker.thread.sample_ids = _rows.checked_ids(ids)
+
     def rows(
         self,
         sequences: Any,

@@ -1,5 +1,6 @@
 """Writing the records that say which token each row is. "Rows" in docs/format.md describes them. It needs no torch."""
 
+import functools
 import json
 import operator
 from collections.abc import Iterable, Mapping
@@ -60,8 +61,12 @@ class RowWriter:
     """
 
     def __init__(self, tracker: Tracker, model_name: str) -> None:
-        self.tracker = tracker
-        self.taps = [tracker.core.tap("rows", model_name, "", _core.KINDS["rows"], index, 0, 0) for index in range(4)]
+        self.tracker, self.model_name = tracker, model_name
+
+    @functools.cached_property
+    def taps(self) -> list[_core.Tap]:
+        """By index. A model that takes no tokens has none."""
+        return [self.tracker.core.tap("rows", self.model_name, "", _core.KINDS["rows"], i, 0, 0) for i in range(4)]
 
     def is_selected(self) -> bool:
         """Whether this step's rows are wanted. If not, the caller can save building them."""

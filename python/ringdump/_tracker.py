@@ -55,6 +55,7 @@ class _ThreadState(threading.local):
     in_model = False
     phase = TRAINING  # That of this thread's latest call of a model.
     step: Step | None = None  # That of this thread's call of the model, while other threads begin later ones.
+    sample_ids: list[str | int] | None = None  # The user's, for the sequences of this thread's next call of a model.
     number: Callable[[Counters, object], int] | None = None  # It counts the calls of a replica of nn.DataParallel.
 
 

@@ -72,3 +72,119 @@ def test_an_adapter_selects_rows(compiled):
     rows = ringdump.open("run").records(kind="rows")
     assert [record["index"] for record in rows] == [3, 1, 0]
     assert rows[-1]["attributes"] == {"reloads": 3}
+
+
+@pytest.fixture(scope="module")
+def llama():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=20, pad_token_id=0, eos_token_id=None, **sizes)).eval()
+
+
+PROMPTS, MASK = torch.tensor([[0, 5, 6], [7, 8, 9]]), torch.tensor([[0, 1, 1], [1, 1, 1]])
+PADDED = [[[0, -1, 0], [0, 0, 5], [0, 1, 6]], [[1, 0, 7], [1, 1, 8], [1, 2, 9]]]
+
+
+def places(path="run"):
+    return [[[row[:2] for row in rows] for rows in table] for table in tables(path)]
+
+
+def test_padded_and_packed_batches(llama):
+    packed = torch.tensor([[3, 4, 5, 6]])
+    with ringdump.attach(llama, "run", include="lm_head", kinds="output") as d, torch.no_grad():
+        d.samples(["a", 7])
+        llama(PROMPTS, MASK, position_ids=torch.zeros_like(PROMPTS))
+        llama(inputs_embeds=torch.ones(1, 2, 8), attention_mask=torch.tensor([[True, False]]))
+        d.samples(torch.tensor([10, 11]))
+        llama(packed, position_ids=torch.tensor([[5, 7, 9, 0]]), use_cache=False)
+        llama(packed, cu_seq_lens_q=torch.tensor([0, 2, 4], dtype=torch.int32))
+        llama(packed, torch.zeros(1, 1, 4, 4))  # This mask does not say what is padding.
+    assert tables() == [
+        PADDED,
+        [[[2, 0, -1], [2, -1, -1]]],
+        [[[3, 0, 3], [3, 1, 4], [3, 2, 5], [4, 0, 6]]],
+        [[[7, 0, 3], [7, 1, 4], [8, 0, 5], [8, 1, 6]]],
+    ]
+    assert ids() == [{"0": "a", "1": 7}, {"3": 10, "4": 11}]
+
+
+def test_generate_keeps_the_sequences_through_unselected_steps(llama):
+    with ringdump.attach(llama, "run", include="lm_head", steps="2|5") as d:
+        d.samples(["a", "b"])
+        made = llama.generate(PROMPTS, attention_mask=MASK, max_new_tokens=3, do_sample=False)
+        llama.generate(PROMPTS[1:], max_new_tokens=3, do_sample=False)
+    assert tables()[0] == [[[0, 3, made[0, 4]]], [[1, 4, made[1, 4]]]]
+    assert places()[1] == [[[2, 4]]]
+    assert ids() == [{"0": "a", "1": "b"}]
+
+
+def test_a_cache_that_the_model_made(llama):
+    with ringdump.attach(llama, "run", include="lm_head"), torch.no_grad():
+        cache = llama(PROMPTS, MASK, use_cache=True, return_dict=False)[1]
+        llama(PROMPTS[:, 2:], None, None, cache)
+    assert places()[1] == [[[0, 2]], [[1, 3]]]
+
+
+@pytest.mark.parametrize(("options", "positions"), [({"num_beams": 2}, [3]), ({"use_cache": False}, [0, 1, 2, 3])])
+def test_sequences_that_cannot_be_followed_are_new(llama, options, positions):
+    from transformers import Cache
+
+    reorder = Cache.reorder_cache
+    with ringdump.attach(llama, "run", include="lm_head"):
+        llama.generate(PROMPTS[1:], max_new_tokens=2, do_sample=False, **options)
+    first, second = (np.array(table) for table in tables())
+    assert second[..., 0].min() > first[..., 0].max()
+    assert second[0, :, 1].tolist() == positions
+    assert Cache.reorder_cache is reorder
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = tiny()
+
+    def forward(self, idx, targets=None, attention_mask=None, start=None):
+        return self.body(idx)
+
+
+def test_a_plain_model_compiles_once():
+    graphs, model = [], Masked()
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    with ringdump.attach(model, "run", every=2):
+        for _ in range(3):
+            compiled(PROMPTS, PROMPTS, attention_mask=MASK)
+    assert len(graphs) == 1
+    assert tables() == [PADDED, np.add(PADDED, [4, 0, 0]).tolist()]
+    assert ringdump.open("run").records()[0]["kind"] == "rows"
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ({}, {"start": 3}),
+        ({"data": "stats"}, {}),
+        ({"exclude": "rows"}, {}),
+        ({"capture": "param"}, {}),
+        ({"kinds": "param_grad"}, {}),
+    ],
+)
+def test_no_rows(options, arguments):
+    model = Masked()
+    with ringdump.attach(model, "run", **options):
+        model(PROMPTS, **arguments).sum().backward()
+    assert "rows" not in ringdump.open("run").names
+
+
+def test_mistakes_with_ids_and_patterns_are_reported():
+    model = Masked()
+    with pytest.warns(ringdump.DumpWarning) as caught, ringdump.attach(model, "run", include=["body.1", "*ws"]) as d:
+        with pytest.raises(TypeError, match="a text or an integer"):
+            d.samples([0.5])
+        d.samples(["only one"])
+        model(PROMPTS)
+    said = "\n".join(str(warning.message) for warning in caught)
+    assert "given 1 ids, and the model's next call has 2 sequences" in said
+    assert '"*ws" matched nothing' in said
+    assert (len(tables()), ids()) == (1, [])

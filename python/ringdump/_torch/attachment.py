@@ -8,7 +8,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -19,9 +19,11 @@ from ringdump._torch.interception import Args, Interception, Kwargs, Listener
 from ringdump._torch.model import Call, Model, Stage, Way
 from ringdump._torch.parameters import Parameters
 from ringdump._torch.replicas import Replicas
+from ringdump._torch.sequences import SequenceWatcher
 from ringdump._torch.sides import Side
 from ringdump._torch.sites import Site, Sites
 from ringdump._torch.tensors import lacks_values
+from ringdump._torch.token_arguments import Tokens
 from ringdump._torch.tracing import NO_VALUES, graph_takes_ops, is_symbolic, why_unseen
 from ringdump._tracker import TRAINING
 
@@ -80,6 +82,7 @@ class Attachment(Listener):
         self.id, _ = ops.register(self)
         watched: scenes.Watched = {}
         self.sites, self.parameters = Sites(model, self.part_runs, watched), Parameters(model, watched)
+        self.sequences = SequenceWatcher(model)
         self.interception = Interception(root, self, self.guard)
         self.replicas = Replicas(self.tracker, root)
         self.root = weakref.ref(root, lambda _: self.guard(owner.detach, self))
@@ -219,8 +222,23 @@ class Attachment(Listener):
         return None if running and running[-1].is_redirected else self.sites.root
 
     def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if self.sequences.interface is not None:
+            self.guard(self.read_tokens, args, kwargs)
         if (site := self.root_site()) is not None:
             site.before(module, args, kwargs)
+
+    def read_tokens(self, args: Args, kwargs: Kwargs) -> None:
+        if (call := self.call_with_rows()) is not None and (found := self.sequences.read(args, kwargs)) is not None:
+            self.sequences.take(*found, call.is_selected)
+
+    def take_compiled_tokens(self, *tensors: Any) -> None:
+        if (call := self.call_with_rows()) is not None:
+            self.sequences.take(Tokens(*tensors), None, call.is_selected)
+
+    def call_with_rows(self) -> Running | None:
+        running = self.owner.thread.running
+        call = running[-1] if running and running[-1].attachment is self else None
+        return call if call and call.way in (Way.EAGER, Way.COMPILED) and not call.is_redirected else None
 
     def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
         try:
@@ -261,6 +279,7 @@ class Attachment(Listener):
             torch.ops.ringdump.enter(self.id, torch.is_grad_enabled())
 
     def trace_before(self, args: Args, kwargs: Kwargs) -> None:
+        self.sequences.trace(self.id, args, kwargs)
         if self.sites.root is not None:
             self.sites.root.trace_before(args, kwargs)
 

@@ -2,12 +2,13 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -17,6 +18,15 @@ from ringdump._torch.compat import flat, fsdp2
 from ringdump._torch.rows import Rows
 from ringdump._torch.tree import Tree, descendants, own_parameters
 from ringdump._tracker import TRAINING, Tracker
+
+
+@dataclass(frozen=True)
+class Storing:
+    """How much of a module's tensors is stored. See stored.py."""
+
+    padding: bool = True
+    dtype: torch.dtype | None = None
+    functions: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # By a pattern of modules' names.
 
 
 @dataclass
@@ -30,6 +40,7 @@ class Wishes:
     asked_for_updates: bool
     everything: bool  # Even modules that the config does not select get hooks.
     armed: int = 0
+    storing: Storing = field(default_factory=Storing)
 
 
 class Weight:

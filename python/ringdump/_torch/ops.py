@@ -70,6 +70,11 @@ def _leave(root_id: torch.Tensor) -> None:
         root.guard(root.leave, None)
 
 
+def _tokens(root_id: torch.Tensor, *given: torch.Tensor | None) -> None:
+    if (root := _targets.get(root_id.tolist()[0])) is not None:
+        root.guard(root.take_compiled_tokens, *given)
+
+
 def _updated(optimizers_id: torch.Tensor, optimizer: int) -> None:
     if (optimizers := _targets.get(optimizers_id.tolist()[0])) is not None:
         optimizers.guard(optimizers.stepped_in_graph, optimizer)
@@ -121,6 +126,7 @@ def _named(tensor: torch.Tensor, name: str, text: str, sizes: list[int]) -> None
 
 _define("updated(Tensor optimizers_id, int optimizer) -> ()", _updated)
 _define("enter(Tensor root_id, bool grad_enabled) -> ()", _enter)
+_define("tokens(Tensor root_id, Tensor given, Tensor? mask, Tensor? positions, Tensor? boundaries) -> ()", _tokens)
 _define("leave(Tensor root_id) -> ()", _leave)
 _define("place(Tensor side_id, bool grad_enabled) -> Tensor", _place, lambda side_id, _: torch.empty_like(side_id))
 _define("values(Tensor[] tensors, Tensor ticket, str paths, str notes, SymInt[] sizes) -> ()", _values)
