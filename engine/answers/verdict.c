@@ -69,11 +69,14 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_WEIGHT_AT_OTHER_TIME] = GUESSED, /* The weights before the forward pass, in both runs. */
     [RD_GROUND_NO_TWIN] = UNSEEN,               /* The other run's record of it. */
 
-    [RD_GROUND_UNMATCHED] = UNSEEN,      /* The same. */
-    [RD_GROUND_UNVOUCHED] = GUESSED,     /* A pair that was made from it. */
-    [RD_GROUND_STRETCH] = UNSEEN,        /* The other run's records of that stretch, or of its last output. */
-    [RD_GROUND_FURTHER_PASSES] = UNSEEN, /* The other run's records of those passes. */
-    [RD_GROUND_OTHER_RANKS] = UNSEEN,    /* A choice of rank. */
+    [RD_GROUND_UNMATCHED] = UNSEEN,          /* The same. */
+    [RD_GROUND_UNVOUCHED] = GUESSED,         /* A pair that was made from it. */
+    [RD_GROUND_STRETCH] = UNSEEN,            /* The other run's records of that stretch, or of its last output. */
+    [RD_GROUND_FURTHER_PASSES] = UNSEEN,     /* The other run's records of those passes. */
+    [RD_GROUND_OTHER_RANKS] = UNSEEN,        /* A choice of rank. */
+    [RD_GROUND_OTHER_MODELS] = GUESSED,      /* A choice of model. */
+    [RD_GROUND_DOUBTFUL_TOKENS] = GUESSED,   /* Which tokens are padding, or the same sequences in both runs. */
+    [RD_GROUND_DOUBTFUL_LOGPROBS] = GUESSED, /* The role of the trainer's tensor. */
 
     [RD_GROUND_NOT_ITS_TURN] = OBSERVED,    /* The model's parts take turns. */
     [RD_GROUND_NEVER_CHOSEN] = OBSERVED,    /* Its router uses the same experts as when the run began. */

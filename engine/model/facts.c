@@ -173,6 +173,10 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         [RD_UPDATE_WAITING] = "waiting",
     };
     static const char *const passes[] = {[RD_PASS_FORWARD] = "forward", [RD_PASS_OPTIMIZER] = "optimizer"};
+    static const char *const samplings[] = {[RD_SAMPLING_LOGITS] = "logits",
+                                            [RD_SAMPLING_LOGPROBS] = "logprobs",
+                                            [RD_SAMPLING_TEMPERATURE] = "temperature"};
+    const char *mode = rd_json_text(attributes, "mode");
     json_t *flow = json_object_get(attributes, "flow"), *operator= json_object_get(attributes, "operator");
     json_t *stored = json_object_get(attributes, "stored");
     const char *why_partial = rd_json_text(attributes, "partial");
@@ -181,6 +185,10 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         .narrowed_from = precision_at(stored, "from"),
         .function_hash = hash_of(rd_json_text(stored, "function")),
         .lacks_rows = says(stored, "rows"),
+        .sampling = number_of(rd_json_text(attributes, "role"), samplings, rd_countof(samplings)),
+        .is_processed = mode && strcmp(mode, "processed") == 0,
+        .counts_reloads = count_of(json_object_get(attributes, "reloads"), INT64_MAX) >= 0,
+        .reloads = rd_json_int(attributes, "reloads"),
         .stage = read_stage(json_object_get(attributes, "stage")),
         .replicas = (uint32_t)rd_max(count_of(json_object_get(attributes, "replicas"), INT32_MAX), 0),
         .has_flow = json_is_object(flow),

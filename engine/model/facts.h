@@ -88,6 +88,9 @@ enum rd_role {
     RD_ROLE_END
 };
 
+/* What a tensor is to the sampler of an inference engine. */
+enum rd_sampling { RD_SAMPLING_NONE, RD_SAMPLING_LOGITS, RD_SAMPLING_LOGPROBS, RD_SAMPLING_TEMPERATURE };
+
 enum rd_pass { RD_PASS_OTHER, RD_PASS_FORWARD, RD_PASS_OPTIMIZER };
 
 /* An operator that has no record, and may have written an input. */
@@ -112,6 +115,11 @@ struct rd_facts {
     enum rd_precision narrowed_from; /* That of the tensor's own dtype. It is EXACT if the record has that dtype. */
     uint64_t function_hash;          /* Of the name of the function whose result was stored in its place, or 0. */
     bool lacks_rows;
+
+    enum rd_sampling sampling;
+    bool is_processed; /* These log-probabilities are from after the temperature and the like. */
+    bool counts_reloads;
+    int64_t reloads; /* Of a table of rows. */
 
     /* Of a model's own inputs and outputs. */
     struct rd_pipeline_stage stage;

@@ -3,13 +3,17 @@
 
 #include "present/diff.h"
 
-static json_t *record_of(const struct rd_port *port, int side, uint32_t tensor)
+static json_t *kept_object(const struct rd_port *port, int side, const struct rd_kept *kept)
 {
-    struct rd_copy *copy =
-        tensor == RD_NONE ? NULL : rd_copy_of_kept(port->runs[side].batch, port->runs[side].tensors[tensor].record);
+    struct rd_copy *copy = kept ? rd_copy_of_kept(port->runs[side].batch, kept) : NULL;
     json_t *record = rd_copy_object(copy);
     free(copy);
     return record;
+}
+
+static json_t *record_of(const struct rd_port *port, int side, uint32_t tensor)
+{
+    return kept_object(port, side, port->runs[side].tensors[tensor].record);
 }
 
 /* The pair's records in the passes that were judged last, with its measures. */
@@ -45,10 +49,11 @@ static json_t *describe_first(const struct rd_port_diff *d)
     const struct rd_token_mismatch *mismatch = &d->common.alignment.mismatch;
     if (!mismatch->is_set)
         return NULL;
-    json_t *record =
-        record_of(port, 0, mismatch->tensor[0] == RD_NONE ? d->common.alignment.ids_of_a : mismatch->tensor[0]);
+    const struct rd_kept *ids = mismatch->records[0];
+    uint32_t pass = mismatch->sequences[0] ? mismatch->sequences[0]->last_pass : 0;
+    json_t *record = kept_object(port, 0, ids ? ids : rd_ids_record(d->common.alignment.streams, port->runs, pass));
     json_object_update_new(record,
-                           json_pack("{so? s{ss si sI sI}}", "other", record_of(port, 1, mismatch->tensor[1]),
+                           json_pack("{so? s{ss si sI sI}}", "other", kept_object(port, 1, mismatch->records[1]),
                                      "difference", "reason", "tokens", "allowed", 0, "sequence",
                                      (json_int_t)mismatch->sequence, "position", (json_int_t)mismatch->position));
     return record;
@@ -150,7 +155,7 @@ static void list_unmatched(struct listing *listing, const struct rd_port *port, 
     for (uint32_t i = rd_searched_pass(port, side)->first; i < rd_searched_pass(port, side)->end; i++) {
         const struct rd_port_tensor *original = &run->tensors[run->tensors[i].original];
         if (port->coverage[side].is_paired[run->tensors[i].original] || !rd_port_is_distinctive(original) ||
-            !original->is_asked)
+            !original->is_asked || original->addend != RD_NONE)
             continue;
         json_t *object = identity_of(port, side, i);
         json_int_t step = rd_json_int(object, "step");
@@ -193,8 +198,8 @@ static json_t *tokens_object(const struct rd_port_diff *d)
 {
     const struct rd_alignment *a = &d->common.alignment;
     return json_pack("{sI sb sI sI sI}", "aligned", (json_int_t)a->token_count, "ids_checked", a->has_ids, "padding_a",
-                     (json_int_t)a->padding[0], "padding_b", (json_int_t)a->padding[1], "in_bin",
-                     (json_int_t)d->tokens_in_bin);
+                     (json_int_t)a->streams[0].sequences.padding, "padding_b",
+                     (json_int_t)a->streams[1].sequences.padding, "in_bin", (json_int_t)d->tokens_in_bin);
 }
 
 int rd_port_answer(struct rd_port_diff *d, json_t **answer)

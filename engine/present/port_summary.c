@@ -12,8 +12,10 @@ static struct rd_label label_of(const struct rd_port *port, int side, uint32_t t
     const struct rd_tap_entry *tap = rd_port_tap(&port->runs[side], tensor);
     uint32_t call = port->runs[side].tensors[tensor].occurrence;
     struct rd_label label;
-    if (tap->kind == RD_KIND_INPUT || port->stage != RD_STAGE_FORWARD || tap->index ||
-        call) /* "%.0u" prints nothing for 0. */
+    if (port->runs[side].tensors[tensor].addend != RD_NONE)
+        snprintf(label.text, sizeof(label.text), "%s (the sum of its outputs)", tap->name);
+    else if (tap->kind == RD_KIND_INPUT || port->stage != RD_STAGE_FORWARD || tap->index ||
+             call) /* "%.0u" prints nothing for 0. */
         snprintf(label.text, sizeof(label.text), "%s (%s%s%.0u%s%.0u)", tap->name, rd_kind_text(tap->kind),
                  tap->index ? " " : "", tap->index, call ? ", call " : "", call);
     else
@@ -35,7 +37,7 @@ static void say_mismatch(const struct rd_port_diff *d, json_t *summary)
 {
     const struct rd_port_run *runs = d->stages[RD_STAGE_FORWARD].runs;
     const struct rd_token_mismatch *m = &d->common.alignment.mismatch;
-    int present = m->tensor[0] == RD_NONE;
+    int present = !m->records[0];
     struct rd_error where;
     rd_format(&where, m->sequence ? "position %u of sequence %u" : "position %u", m->position, m->sequence);
     if (m->is_of_masks) {
@@ -44,14 +46,18 @@ static void say_mismatch(const struct rd_port_diff *d, json_t *summary)
         return;
     }
     const char *opening = m->is_generated ? "The generated tokens differ" : "The input tokens differ";
-    if (m->tensor[!present] == RD_NONE)
+    if (!m->records[!present])
         rd_say(summary, "%s: %s ends at %s, where %s goes on with the token %" PRId64 ".", opening,
                rd_side_name(!present), where.message, rd_side_name(present), m->id[present]);
     else
         rd_say(summary, "%s at %s: %s of A has %" PRId64 ", and %s of B has %" PRId64 ".", opening, where.message,
-               rd_port_input_name(&runs[0], m->tensor[0]), m->id[0], rd_port_input_name(&runs[1], m->tensor[1]),
+               rd_port_input_name(&runs[0], m->records[0]), m->id[0], rd_port_input_name(&runs[1], m->records[1]),
                m->id[1]);
-    if (m->is_generated)
+    if (m->doubt == RD_DOUBT_PADDING)
+        rd_say(summary, "That may be padding, and a run does not say so. Dump its attention mask too, or its rows.");
+    else if (m->doubt == RD_DOUBT_SAMPLES)
+        rd_say(summary, "They may be two samples, each in only one run. Store all the requests that are scored.");
+    else if (m->is_generated)
         rd_say(summary, "Only the tokens before it were compared. Feed both runs the same tokens to compare more.");
     else if (m->shifted_side >= 0)
         rd_say(summary, "%s seems to have one more token there, such as a start token.", rd_side_name(m->shifted_side));
@@ -244,7 +250,7 @@ static void say_doubts(const struct rd_port_diff *d, json_t *summary)
     const struct rd_ledger *ledger = &d->common.ledger;
     if (ledger->counts[RD_GROUND_NOISE])
         rd_say(summary, "The error jumps nowhere, but it grows too large to call the runs close.");
-    else
+    else if (ledger->passed || !d->common.alignment.mismatch.is_set)
         rd_say(summary, ledger->passed ? "The error jumps nowhere, but not enough was compared to call the runs close."
                                        : "No tensor of A has a twin in B.");
     for (const struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && ledger->counts[RD_GROUND_STRETCH];
@@ -260,19 +266,20 @@ static void say_doubts(const struct rd_port_diff *d, json_t *summary)
 static void say_tokens(const struct rd_port_diff *d, json_t *summary)
 {
     const struct rd_alignment *a = &d->common.alignment;
+    const struct rd_sequences *x = &a->streams[0].sequences, *y = &a->streams[1].sequences;
     size_t passes[] = {d->stages->runs[0].pass_count, d->stages->runs[1].pass_count};
     if (a->token_count && (passes[0] > 1 || passes[1] > 1))
         rd_say(summary, "That covers %zu tokens, from %zu pass%s of A and %zu of B.", a->token_count, passes[0],
                passes[0] == 1 ? "" : "es", passes[1]);
-    if (a->padding[0] || a->padding[1])
-        rd_say(summary, "Padding was ignored: %zu positions of A, and %zu of B.", a->padding[0], a->padding[1]);
+    if (a->token_count && (x->padding || y->padding))
+        rd_say(summary, "Padding was ignored: %zu positions of A, and %zu of B.", x->padding, y->padding);
     if (!a->has_ids && d->found && d->found->stage == RD_STAGE_FORWARD && d->found->finding.last_good == SIZE_MAX)
         rd_say(summary, "The runs do not both have token ids, so those were not checked.");
     if (a->leaves_some_out && a->token_count)
         rd_say(
             summary,
             "A has %zu tokens and B has %zu, so the rest were not compared. To leave out later passes, choose steps.",
-            a->real_tokens[0], a->real_tokens[1]);
+            x->taken_count, y->taken_count);
     else if (a->leaves_some_out)
         rd_say(summary,
                "A has %zu passes and B has %zu, and they can be joined only if each begins with its token ids. So the "
@@ -304,7 +311,10 @@ static void say_runs(const struct rd_port_diff *d, json_t *summary)
             has_damage |= port->runs[side].has_damage;
         if (!batch->count)
             rd_say(summary, "%s has no tensor that passes the filter.", run->path);
-        if (d->has_other_ranks[side])
+        if (d->choices[side].ranks_share_tokens)
+            rd_say(summary, "Rank %u of %s stands for the others, which took in the same tokens.",
+                   batch->reading.filter.rank, run->path);
+        else if (d->choices[side].has_other_ranks)
             rd_say(summary, "Only rank %u of %s was compared. Choose a rank.", batch->reading.filter.rank, run->path);
         if (has_damage)
             rd_say(summary, "A payload of %s is damaged or gone (see `ringdump verify`).", run->path);

@@ -34,11 +34,10 @@ def without_ids(passes):
 
 SAME_TOKENS = {
     "left and right": (padded("right"), padded("left", 8)),
-    "one mask": (padded("right"), padded("left", keeps=["input_ids"])),
-    "no mask": (padded("right", keeps=["input_ids"]), padded("left", keeps=["input_ids"])),
+    "one mask": (padded("left"), padded("left", keeps=["input_ids"])),
+    "another order": (padded("right"), {name: x[::-1] for name, x in padded("left").items()}),
     "no ids": (padded("right", keeps=["attention_mask"]), padded("left", keeps=["attention_mask"])),
     "one by one": (padded("left"), [forward(WEIGHTS, np.array([ids])) for ids in SEQUENCES]),
-    "a fixed length": (FULL, forward(WEIGHTS, np.pad(TOKENS, ((0, 0), (0, 6))))),
     "decoding": (FULL, in_steps(FULL, [6, 7, 8, 9, 10])),
     "decoding in A": (in_steps(FULL, [6, 7, 8, 9, 10]), FULL),
     "token by token": (FULL, in_steps(FULL, list(range(1, 11)))),
@@ -47,6 +46,12 @@ SAME_TOKENS = {
     "the last token is not taken in": (FULL, in_steps(FULL, [7, 8, 9])),
     "no cache": ([forward(WEIGHTS, TOKENS[:, :end]) for end in (8, 9, 10)], in_steps(FULL, [8, 9, 10])),
     "a batch that decodes": (padded("right"), in_steps(padded("left"), [4, 5, 6])),
+    "a batch whose last tokens are not taken in": (padded("right"), in_steps(padded("left"), [4, 5])),
+}
+UNSTATED_PADDING = {
+    "one mask": (padded("right"), padded("left", keeps=["input_ids"])),
+    "no mask": (padded("right", keeps=["input_ids"]), padded("left", keeps=["input_ids"])),
+    "a fixed length": (FULL, forward(WEIGHTS, np.pad(TOKENS, ((0, 0), (0, 6))))),
 }
 
 
@@ -55,6 +60,13 @@ def test_the_same_tokens_are_close_however_they_are_fed(diff, name):
     answer = diff(*SAME_TOKENS[name])
     assert (answer["verdict"], answer["coverage"]) == ("close", 1), answer["summary"]
     assert max(pair["error"] for pair in answer["pairs"]) < 1e-5
+
+
+@pytest.mark.parametrize("name", UNSTATED_PADDING)
+def test_padding_that_no_record_shows_is_neither_cleared_nor_blamed(diff, name):
+    answer = diff(*UNSTATED_PADDING[name])
+    assert answer["verdict"] == "incomplete"
+    assert "Dump its attention mask too" in " ".join(answer["summary"])
 
 
 def test_a_mistake_is_found_beside_padding(diff):

@@ -11,7 +11,8 @@
 
 static bool is_counted(const struct rd_port_run *run, uint32_t number)
 {
-    return run->tensors[number].original == number && rd_port_is_distinctive(&run->tensors[number]);
+    return run->tensors[number].original == number && run->tensors[number].addend == RD_NONE &&
+           rd_port_is_distinctive(&run->tensors[number]);
 }
 
 /* The largest of the tensors that the run calls the model's outputs, or RD_NONE. */

@@ -16,7 +16,8 @@ struct directory {
 static bool may_pair(const struct rd_port_run *run, uint32_t number)
 {
     const struct rd_port_tensor *tensor = &run->tensors[number];
-    return rd_port_is_float(tensor) && rd_port_is_readable(&run->tensors[tensor->original]);
+    return tensor->addend == RD_NONE && rd_port_is_float(tensor) &&
+           rd_port_is_readable(&run->tensors[tensor->original]);
 }
 
 static int list_names(struct directory *directory, const struct rd_port *port)
@@ -61,6 +62,28 @@ static uint32_t namesake_in_place(const struct rd_port *port, const struct direc
     return first;
 }
 
+/* If B's module gives two terms, their sum may be the twin. */
+static int prefer_sum(struct rd_port *port, uint32_t a, uint32_t *b)
+{
+    const struct rd_port_run *run = &port->runs[1];
+    if (*b == RD_NONE || *b + 2 >= run->tensor_count || run->tensors[*b + 2].addend != *b + 1)
+        return 0;
+    struct rd_port_pair term, sum;
+    int rc = rd_port_make_pair(port, a, *b, NULL, &term);
+    if (rc == 0)
+        rc = rd_port_make_pair(port, a, *b + 2, NULL, &sum);
+    if (rc == 0 && sum.now.rows && sum.now.row_cosine > term.now.row_cosine)
+        *b += 2;
+    return rc;
+}
+
+/* An engine fuses ops, and keeps their names. */
+static bool may_mean_the_same(const struct rd_port *port, uint32_t a, uint32_t b)
+{
+    return port->common->alignment.engine < 0 ||
+           strcmp(rd_port_tap(&port->runs[0], a)->op_type, rd_port_tap(&port->runs[1], b)->op_type) == 0;
+}
+
 /* Both runs have this name, and no layout fits the two tensors. With other passes, a cache or a mask need not fit. */
 static void report_unfit(struct rd_port *port, uint32_t a)
 {
@@ -75,7 +98,9 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
     const uint32_t *next = directory->next;
     uint32_t start = rd_searched_pass(port, 1)->first, same = namesake_in_place(port, directory, a, first);
     struct rd_port_pair best = {0}, pair;
-    int rc = same == RD_NONE ? 0 : rd_port_make_pair(port, a, same, NULL, &best);
+    int rc = prefer_sum(port, a, &same);
+    if (rc == 0 && same != RD_NONE)
+        rc = rd_port_make_pair(port, a, same, NULL, &best);
     bool searches = same == RD_NONE || port->common->question.options.names;
     for (uint32_t b = first, tried = 0; searches && b != RD_NONE && tried < MOST_NAMESAKES && rc == 0; tried++) {
         rc = rd_port_make_pair(port, a, b, NULL, &pair);
@@ -86,10 +111,13 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
             best = pair;
         b = next[b - start];
     }
-    best.basis = RD_BY_NAMES;
     if (rc == 0 && !best.now.rows)
         report_unfit(port, a);
-    return rc < 0 || !best.now.rows ? rc : rd_port_add_pair(port, &best);
+    if (rc < 0 || !best.now.rows)
+        return rc;
+    bool is_meant = port->common->question.options.names || may_mean_the_same(port, a, best.tensors[1]);
+    best.basis = is_meant ? RD_BY_NAMES : RD_BY_VALUES;
+    return is_meant || best.apart < RD_TWIN_ERROR ? rd_port_add_pair(port, &best) : 0;
 }
 
 int rd_port_pair_by_names(struct rd_port *port)
@@ -178,6 +206,9 @@ int rd_port_pair_namesakes(struct rd_port *port)
         int found = may_pair(&port->runs[0], a) ? rd_table_find(&directory.names, rd_port_tap(&port->runs[0], a)->name)
                                                 : -ENOENT;
         namesakes[a] = found < 0 ? RD_NONE : namesake_in_place(port, &directory, a, directory.firsts[found]);
+        if (namesakes[a] != RD_NONE && !may_mean_the_same(port, a, namesakes[a]))
+            namesakes[a] = RD_NONE;
+        rc = prefer_sum(port, a, &namesakes[a]);
     }
     if (rc == 0)
         rc = pair_rest(port, namesakes, is_taken);

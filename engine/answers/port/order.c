@@ -69,12 +69,15 @@ int rd_port_carry_order(struct rd_port *port)
 
 /* The last outputs, and the gap before a finding */
 
-uint32_t rd_port_last_tensor(const struct rd_port *port, int side, uint64_t fewest_elements)
+uint32_t rd_port_last_in(const struct rd_port *port, int side, uint32_t number, uint64_t fewest_elements)
 {
-    const struct rd_port_pass *pass = rd_searched_pass(port, side);
+    const struct rd_port_pass *pass = &port->runs[side].passes[number];
     for (uint32_t i = pass->end; i-- > pass->first;) {
         const struct rd_port_tensor *tensor = &port->runs[side].tensors[i];
-        if (tensor->original == i && rd_port_is_float(tensor) && rd_kept_elements(tensor->record) >= fewest_elements)
+        bool is_for_each_token =
+            port->common->alignment.engine >= 0 && rd_port_has_one_value_each(&port->runs[side], i);
+        if (tensor->original == i && rd_port_is_float(tensor) && !is_for_each_token &&
+            rd_kept_elements(tensor->record) >= fewest_elements)
             return i;
     }
     return RD_NONE;

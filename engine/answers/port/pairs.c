@@ -22,6 +22,37 @@ static void find_scaled_layout(const struct rd_port *port, const uint32_t tensor
     }
 }
 
+/* Set the grids. If a tensor has only some of its pass's tokens, leave the others out of the segment. */
+static int narrow_segment(struct rd_port *port, const uint32_t tensors[2], struct rd_operands *operands)
+{
+    const struct rd_segment *whole = operands->segment;
+    const struct rd_alignment *alignment = &port->common->alignment;
+    struct rd_narrowed *narrowed = &port->common->narrowed;
+    bool is_narrowed = false;
+    for (int side = 0; side < 2; side++) {
+        const struct rd_port_run *run = &port->runs[side];
+        struct rd_grid grid = operands->grids[side] = run->passes[whole->pass[side]].grid;
+        if (whole->count)
+            rd_cell_in(alignment, run, side, tensors[side], whole->tokens, &operands->grids[side]);
+        is_narrowed |= run->tensors[tensors[side]].follows_samples || grid.length != operands->grids[side].length;
+    }
+    if (!is_narrowed || !whole->count)
+        return 0;
+    if (!rd_grow(&narrowed->tokens, &narrowed->capacity, whole->count, sizeof(*narrowed->tokens)))
+        return rd_fail_memory(port->err);
+    narrowed->segment = (struct rd_segment){.pass = {whole->pass[0], whole->pass[1]}, .tokens = narrowed->tokens};
+    for (const struct rd_aligned_token *token = whole->tokens; token < whole->tokens + whole->count; token++) {
+        struct rd_aligned_token *copy = &narrowed->tokens[narrowed->segment.count];
+        *copy = (struct rd_aligned_token){.number = (uint32_t)(token - alignment->tokens)};
+        for (int side = 0; side < 2; side++)
+            copy->cell[side] =
+                rd_cell_in(alignment, &port->runs[side], side, tensors[side], token, &operands->grids[side]);
+        narrowed->segment.count += copy->cell[0] != RD_NONE && copy->cell[1] != RD_NONE;
+    }
+    operands->segment = &narrowed->segment;
+    return 0;
+}
+
 /* The shapes are tried first, so that no payload is read in vain. */
 static int find_layout(struct rd_port *port, const struct rd_segment *segment, const uint32_t tensors[2],
                        struct rd_layout_choice choice, struct rd_operands *operands, struct rd_layout_match *layout)
@@ -35,9 +66,10 @@ static int find_layout(struct rd_port *port, const struct rd_segment *segment, c
         const struct rd_port_tensor *tensor = &run->tensors[tensors[side]], *original = &run->tensors[tensor->original];
         if (!rd_port_is_readable(original) || !rd_axes_of(&operands->axes[side], run->batch, tensor->record))
             return 0;
-        operands->grids[side] = run->passes[segment->pass[side]].grid;
         is_cached &= original->values != NULL;
     }
+    if (narrow_segment(port, tensors, operands) < 0)
+        return -ENOMEM;
     if (!is_cached) {
         rd_layout_find(layout, operands, choice);
         if (isinf(layout->score))
@@ -68,9 +100,12 @@ static int add_rows(struct rd_port_common *common, const struct rd_layout_match 
     if (!rd_grow((void *)&common->row_tokens, &common->row_capacity, first + layout->rows, sizeof(void *)))
         return -ENOMEM;
     int side = layout->views[0].tokens ? 0 : 1;
-    for (uint32_t row = 0; row < layout->rows; row++)
-        common->row_tokens[first + row] =
-            layout->views[side].tokens ? &layout->views[side].tokens[rd_layout_row(layout, side, row)] : NULL;
+    const struct rd_aligned_token *tokens = layout->views[side].tokens;
+    for (uint32_t row = 0; row < layout->rows; row++) {
+        const struct rd_aligned_token *token = tokens ? &tokens[rd_layout_row(layout, side, row)] : NULL;
+        bool is_copy = token && tokens == common->narrowed.tokens;
+        common->row_tokens[first + row] = is_copy ? &common->alignment.tokens[token->number] : token;
+    }
     /* If tokens are on a later axis of both tensors, they may really be channels. */
     for (side = 0; side < 2; side++)
         common->measure.plan.rows_are_tokens |= layout->views[side].tokens && !layout->views[side].is_transposed;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "answers/port/run.h"
+#include "model/rows.h"
 #include "model/whole.h"
 
 struct splitter {
@@ -9,6 +10,8 @@ struct splitter {
     struct rd_batch *batch;
     const struct rd_filter *asked;
     uint32_t *latest; /* By key: 1 + its last tensor in its stage. */
+    bool has_rows, has_samples;
+    const struct rd_kept *cached; /* The table of the pass that is about to begin, or NULL. */
 };
 
 static enum rd_stage stage_of(const struct rd_batch *batch, const struct rd_kept *record)
@@ -44,6 +47,28 @@ static uint32_t namesake_in_pass(const struct splitter *s, const struct rd_port_
     return s->latest[record->key] > run->passes[run->pass_count - 1].first ? s->latest[record->key] : 0;
 }
 
+static int append(struct rd_port_run *run, struct rd_port_tensor tensor)
+{
+    if (!rd_grow(&run->tensors, &run->tensor_capacity, run->tensor_count + 1, sizeof(*run->tensors)))
+        return -ENOMEM;
+    tensor.original = (uint32_t)run->tensor_count;
+    run->tensors[run->tensor_count++] = tensor;
+    run->passes[run->pass_count - 1].end = (uint32_t)run->tensor_count;
+    return rd_port_identify(run);
+}
+
+/* An engine's layer may return its result and the residual apart, and leave it to the next layer to add them. */
+static bool ends_two_terms(const struct rd_port_run *run, uint32_t number)
+{
+    if (number == run->passes[run->pass_count - 1].first)
+        return false;
+    const struct rd_port_tensor *x = &run->tensors[number - 1], *y = &run->tensors[number];
+    const struct rd_tap_entry *first = rd_port_tap(run, number - 1), *second = rd_port_tap(run, number);
+    return first->kind == RD_KIND_OUTPUT && second->kind == RD_KIND_OUTPUT && first->index == 0 && second->index == 1 &&
+           strcmp(first->name, second->name) == 0 && rd_port_is_float(x) && x->record->dtype == y->record->dtype &&
+           x->record->nbytes == y->record->nbytes && rd_port_is_readable(x) && rd_port_is_readable(y);
+}
+
 /* Add a record to the last pass. */
 static int add_tensor(struct splitter *s, const struct rd_kept *record)
 {
@@ -55,26 +80,51 @@ static int add_tensor(struct splitter *s, const struct rd_kept *record)
             run->tensors[before - 1].record = record;
         return 0;
     }
-    if (!rd_grow(&run->tensors, &run->tensor_capacity, run->tensor_count + 1, sizeof(*run->tensors)))
-        return -ENOMEM;
-    run->tensors[run->tensor_count++] = (struct rd_port_tensor){
+    struct rd_port_tensor tensor = {
         .record = record,
         .pass = (uint32_t)run->pass_count - 1,
         .occurrence = before ? run->tensors[before - 1].occurrence + 1 : 0,
-        .original = number,
+        .addend = RD_NONE,
+        .follows_samples = run->passes[run->pass_count - 1].rows[RD_ROWS_SAMPLED],
         .is_asked = rd_filter_wants_tap(s->asked, rd_kept_tap(s->batch, record)),
         .family = RD_NONE,
     };
-    s->latest[record->key] = run->passes[run->pass_count - 1].end = number + 1;
-    return rd_port_identify(run);
+    s->latest[record->key] = number + 1;
+    int rc = append(run, tensor);
+    if (rc < 0 || !s->has_samples || !ends_two_terms(run, number))
+        return rc;
+    tensor = run->tensors[number - 1];
+    tensor.addend = number;
+    return append(run, tensor);
 }
 
-/* A step has several passes if the model's first input comes again. */
+static int add_table(struct splitter *s, const struct rd_kept *record)
+{
+    struct rd_port_run *run = s->stages[RD_STAGE_FORWARD];
+    uint32_t index = rd_kept_tap(s->batch, record)->index;
+    if (index > RD_ROWS_SAMPLED || !rd_is_row_table(record->dtype, record->ndim, rd_kept_shape(s->batch, record)))
+        return 0;
+    if (index == RD_ROWS_CACHED) {
+        s->cached = record;
+        return 0;
+    }
+    if (index == RD_ROWS_TAKEN_IN && run->passes[run->pass_count - 1].rows[index] && add_pass(s, record->step) < 0)
+        return -ENOMEM;
+    struct rd_port_pass *pass = &run->passes[run->pass_count - 1];
+    pass->rows[index] = record;
+    if (index == RD_ROWS_TAKEN_IN) {
+        pass->rows[RD_ROWS_CACHED] = s->cached;
+        s->cached = NULL;
+    }
+    return 0;
+}
+
+/* With no rows, a step has several passes if the model's first input comes again. */
 static bool begins_pass(const struct splitter *s, const struct rd_kept *record)
 {
     const struct rd_port_run *run = s->stages[RD_STAGE_FORWARD];
     const struct rd_port_pass *pass = &run->passes[run->pass_count - 1];
-    if (pass->first == pass->end)
+    if (s->has_rows || pass->first == pass->end)
         return false;
     const struct rd_kept *first = run->tensors[pass->first].record;
     const struct rd_tap_entry *tap = rd_kept_tap(s->batch, first);
@@ -97,6 +147,10 @@ static int split_step(struct splitter *s, const struct rd_kept *first, const str
     }
     for (const struct rd_kept *record = first; record < end && rc == 0; record++) {
         enum rd_stage stage = stage_of(s->batch, record);
+        if (rd_kept_tap(s->batch, record)->kind == RD_KIND_ROWS) {
+            rc = add_table(s, record);
+            continue;
+        }
         if (stage == RD_STAGE_FORWARD && begins_pass(s, record))
             rc = add_pass(s, first->step);
         if (rc == 0 && (stage == RD_STAGE_FORWARD || stage == RD_STAGE_GRADIENTS))
@@ -117,7 +171,7 @@ static int find_originals(struct rd_port_run *run, const struct rd_port_pass *pa
         const struct rd_kept *record = run->tensors[i].record;
         const struct rd_kept *stand_in = rd_kept_stand_in(run->batch, record);
         const struct rd_kept *source = stand_in ? stand_in : record;
-        if (!record->has_stats)
+        if (!record->has_stats || run->tensors[i].addend != RD_NONE)
             continue;
         uint64_t content[] = {source->stats.hash, source->nbytes, source->dtype};
         rc = rd_table_add_key(&contents, content, sizeof(content));
@@ -140,6 +194,11 @@ int rd_port_split(struct rd_port_run *stages[RD_STAGE_END], struct rd_batch *bat
     for (int stage = 0; stage < RD_STAGE_END; stage++) {
         stages[stage]->batch = batch;
         TAILQ_INIT(&stages[stage]->cache);
+    }
+    for (const struct rd_kept *record = batch->records; record < batch->records + batch->count; record++) {
+        const struct rd_tap_entry *tap = rd_kept_tap(batch, record);
+        s.has_rows |= tap->kind == RD_KIND_ROWS;
+        s.has_samples |= tap->kind == RD_KIND_ROWS && tap->index == RD_ROWS_SAMPLED;
     }
     for (size_t first = 0, end = 0; first < batch->count && rc == 0; first = end) {
         while (end < batch->count && batch->records[end].step == batch->records[first].step)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define FEWEST_TOKENS 8 /* Segments are judged together until they have so many, since one token's error strays. */
+#define MOST_SPANS 16   /* Of one pass, whose tensors may have to be read again for each. */
 #define MOST_BINS 256
 #define MOST_TOKEN_ERRORS 200000
 #define RECORDS_BYTES (128 * RD_MIB)
@@ -18,68 +19,90 @@ static int key_of(struct rd_sweep *sweep, int side, const struct rd_tap_entry *t
     return rd_table_addf(&((struct rd_port_diff *)sweep)->keys[side], "%u %u %s", tap->kind, tap->index, tap->name);
 }
 
-/* A folder that was written again may still have later steps from the earlier attempt. */
-static void choose_rank(struct rd_port_diff *d, int side)
-{
-    struct rd_filter *filter = &d->sweep.batches[side].reading.filter;
-    const struct rd_run *run = d->sweep.batches[side].reading.run;
-    const struct rd_rank *chosen = NULL;
-    for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
-        if (!rd_filter_wants_rank(filter, rank->number))
-            continue;
-        d->has_other_ranks[side] |= chosen != NULL;
-        chosen = chosen ? chosen : rank;
-    }
-    if (!chosen)
-        return;
-    *filter = rd_filter_on_rank(filter, chosen->number);
-    for (size_t i = chosen->file_count; i-- > 0 && !(filter->flags & RD_FILTER_ATTEMPT);) {
-        if (chosen->files[i].header.version && chosen->files[i].summary.last_step >= 0) {
-            filter->flags |= RD_FILTER_ATTEMPT;
-            filter->attempt = chosen->files[i].header.attempt;
-        }
-    }
-}
-
 /* The names and kinds that the filter leaves out are read too. The tokens and the layouts are among them. */
-static int load_run(struct rd_port_diff *d, int side, const char *path)
+static int open_run(struct rd_port_diff *d, int side, const char *path)
 {
     const struct rd_filter *asked = &d->common.asked;
-    struct rd_error *err = d->common.question.err;
-    struct rd_batch *batch = &d->sweep.batches[side];
-    struct rd_filter wider = *asked, *filter = &batch->reading.filter;
+    struct rd_filter wider = *asked;
     wider.name = wider.glob = NULL;
     wider.more_glob_count = 0;
     wider.kinds = asked->kinds && !(asked->kinds & TRAINING_KINDS) ? FORWARD_KINDS : FORWARD_KINDS | TRAINING_KINDS;
-    int rc = rd_sweep_open(&d->sweep, path, &wider, err);
-    if (rc < 0)
-        return rc;
-    if (side == RD_SIDE_B && rd_names_differ(&d->common.question.options))
-        rd_filter_free(filter);
-    choose_rank(d, side);
-    int phase = rd_run_main_phase(batch->reading.run, filter, err);
-    if (phase < 0)
-        return phase;
-    batch->hidden_phases = ~(UINT64_C(1) << phase);
-    rc = rd_batch_load(&d->sweep, batch, filter->first_step, filter->last_step, RECORDS_BYTES, err);
+    wider.kinds |= 1u << RD_KIND_ROWS;
+    int rc = rd_sweep_open(&d->sweep, path, &wider, d->common.question.err);
+    if (rc == 0 && side == RD_SIDE_B && rd_names_differ(&d->common.question.options))
+        rd_filter_free(&d->sweep.batches[side].reading.filter);
+    return rc;
+}
+
+static int load_run(struct rd_port_diff *d, int side)
+{
+    struct rd_error *err = d->common.question.err;
+    struct rd_batch *batch = &d->sweep.batches[side];
+    const struct rd_filter *filter = &batch->reading.filter;
+    int rc = rd_batch_load(&d->sweep, batch, filter->first_step, filter->last_step, RECORDS_BYTES, err);
     if (rc > 0)
-        return rd_fail(err, -E2BIG, "%s has over %zu records, which is too many for this diff: choose some steps", path,
-                       batch->count);
+        return rd_fail(err, -E2BIG, "%s has over %zu records, which is too many for this diff: choose some steps",
+                       batch->reading.run->path, batch->count);
+    if (rc == 0)
+        rc = rd_port_choose_model(&d->choices[side], batch, d->common.asked.model, err);
     struct rd_port_run *stages[RD_STAGE_END];
     for (int stage = 0; stage < RD_STAGE_END; stage++)
         stages[stage] = &d->stages[stage].runs[side];
-    return rc == 0 && rd_port_split(stages, batch, asked) < 0 ? rd_fail_memory(err) : rc;
+    return rc == 0 && rd_port_split(stages, batch, &d->common.asked) < 0 ? rd_fail_memory(err) : rc;
+}
+
+static int load_runs(struct rd_port_diff *d, const char *a, const char *b)
+{
+    int rc = open_run(d, RD_SIDE_A, a);
+    if (rc == 0)
+        rc = open_run(d, RD_SIDE_B, b);
+    if (rc == 0)
+        rc = rd_port_choose_records(d->choices, &d->sweep, d->common.asked.model, d->common.question.err);
+    if (rc == 0)
+        rc = load_run(d, RD_SIDE_A);
+    return rc < 0 ? rc : load_run(d, RD_SIDE_B);
 }
 
 /* Pairing */
 
-static struct rd_segment_span span_from(const struct rd_alignment *alignment, const struct rd_segment *first)
+static struct rd_segment_span span_from(const struct rd_port *port, const struct rd_segment *first)
 {
+    const struct rd_alignment *alignment = &port->common->alignment;
     const struct rd_segment *end = alignment->segments + alignment->segment_count;
     struct rd_segment_span span = {.first = first};
-    for (size_t tokens = 0; first + span.count < end && tokens < FEWEST_TOKENS; span.count++)
+    size_t fewest = FEWEST_TOKENS;
+    for (int side = 0; side < 2 && first < end && first > alignment->segments; side++) {
+        struct rd_grid grid = port->runs[side].passes[first->pass[side]].grid;
+        fewest = rd_max(fewest, rd_min((size_t)grid.batch_size * grid.length, alignment->token_count) / MOST_SPANS);
+    }
+    for (size_t tokens = 0; first + span.count < end && tokens < fewest; span.count++) {
+        if (tokens >= FEWEST_TOKENS && first[span.count].pass[0] != first->pass[0] && alignment->engine != 0)
+            break;
         tokens += first[span.count].count ? first[span.count].count : FEWEST_TOKENS;
+    }
     return span;
+}
+
+/* Whether the last tensors of both passes have one of the segment's tokens. */
+static bool has_last_outputs(const struct rd_port *port, const struct rd_segment *segment)
+{
+    uint32_t last[2];
+    for (int side = 0; side < 2; side++) {
+        last[side] = rd_port_last_in(port, side, segment->pass[side], 2);
+        const struct rd_port_pass *pass = &port->runs[side].passes[segment->pass[side]];
+        if (port->common->alignment.streams[side].sequences.has_samples && !pass->rows[RD_ROWS_SAMPLED])
+            return false;
+    }
+    for (const struct rd_aligned_token *token = segment->tokens; token < segment->tokens + segment->count; token++) {
+        struct rd_grid grid;
+        int found = 0;
+        for (int side = 0; side < 2; side++)
+            found += last[side] == RD_NONE ||
+                     rd_cell_in(&port->common->alignment, &port->runs[side], side, last[side], token, &grid) != RD_NONE;
+        if (found == 2)
+            return true;
+    }
+    return !segment->count;
 }
 
 /* A runtime that takes a prompt in chunks computes no outputs for any but the last. */
@@ -90,15 +113,15 @@ static bool has_results(const struct rd_port *port, const struct rd_segment *seg
         if (pass->first == pass->end || !port->runs[side].tensors[pass->end - 1].record->nbytes)
             return false;
     }
-    return true;
+    return port->stage != RD_STAGE_FORWARD || has_last_outputs(port, segment);
 }
 
 /* A first token is a poor one to search by: many models give it the same huge values in every layer. */
 static const struct rd_segment *segment_to_search(const struct rd_port *port)
 {
     const struct rd_alignment *alignment = &port->common->alignment;
-    for (struct rd_segment_span span = span_from(alignment, alignment->segments); span.count;
-         span = span_from(alignment, span.first + span.count)) {
+    for (struct rd_segment_span span = span_from(port, alignment->segments); span.count;
+         span = span_from(port, span.first + span.count)) {
         const struct rd_segment *largest = NULL;
         for (const struct rd_segment *segment = span.first; segment < span.first + span.count; segment++)
             if (has_results(port, segment) && (!largest || (segment->count >= largest->count && !port->stage)))
@@ -128,16 +151,15 @@ static int pair_by_values(struct rd_port_diff *d, struct rd_port *port)
 static int pair_stage(struct rd_port_diff *d, struct rd_port *port)
 {
     const struct rd_diff_options *options = &d->common.question.options;
+    for (int side = 0; side < 2; side++)
+        for (size_t i = 0; i < port->runs[side].pass_count; i++)
+            port->runs[side].passes[i].grid = d->stages[RD_STAGE_FORWARD].runs[side].passes[i].grid;
     port->searched = segment_to_search(port);
     if (!port->searched)
         return 0;
-    for (int side = 0; side < 2; side++) {
-        struct rd_port_run *run = &port->runs[side];
-        for (size_t i = 0; i < run->pass_count; i++)
-            run->passes[i].grid = d->stages[RD_STAGE_FORWARD].runs[side].passes[i].grid;
-        if (rd_port_find_families(run, port->searched->pass[side]) < 0)
+    for (int side = 0; side < 2; side++)
+        if (rd_port_find_families(&port->runs[side], port->searched->pass[side]) < 0)
             return rd_fail_memory(port->err);
-    }
     bool by_values = options->flags & RD_DIFF_BY_VALUES;
     int rc = by_values && !options->names ? 0 : rd_port_pair_by_names(port);
     return rc == 0 && by_values ? pair_by_values(d, port) : rc;
@@ -246,8 +268,8 @@ static int judge_segments(struct rd_port_diff *d)
     d->tokens_in_bin = rd_max((alignment->token_count + most_bins - 1) / most_bins, 1);
     d->bin_count = (alignment->token_count + d->tokens_in_bin - 1) / d->tokens_in_bin;
     int rc = 0;
-    for (struct rd_segment_span span = span_from(alignment, alignment->segments); span.count && rc == 0 && !d->found;
-         span = span_from(alignment, span.first + span.count)) {
+    for (struct rd_segment_span span = span_from(d->stages, alignment->segments); span.count && rc == 0 && !d->found;
+         span = span_from(d->stages, span.first + span.count)) {
         if (span.first > alignment->segments && step_of(d, span.first - 1) < step_of(d, span.first)) {
             d->last_good_step = step_of(d, span.first - 1);
             common->is_later_step = true;
@@ -298,10 +320,28 @@ static void tell_listener(const struct rd_port_diff *d, const struct rd_port *po
     }
 }
 
+/* Other ranks with the same tokens had their parts in the outputs. A model that was guessed at proves nothing. */
+static void fill_ledger(struct rd_port_diff *d)
+{
+    struct rd_ledger *ledger = &d->common.ledger;
+    const struct rd_alignment *alignment = &d->common.alignment;
+    bool is_guessed = (d->choices[0].reason == RD_MODEL_FIRST) != (d->choices[1].reason == RD_MODEL_FIRST);
+    ledger->faults = !is_guessed && (d->found || (alignment->mismatch.is_set && !alignment->mismatch.doubt));
+    ledger->counts[RD_GROUND_DOUBTFUL_TOKENS] = alignment->mismatch.doubt != RD_DOUBT_NONE;
+    ledger->counts[RD_GROUND_FURTHER_PASSES] = alignment->leaves_some_out + d->unmeasured_segments;
+    for (int side = 0; side < 2; side++) {
+        const struct rd_port_choice *choice = &d->choices[side];
+        ledger->counts[RD_GROUND_FURTHER_PASSES] += alignment->streams[side].lacks_passes;
+        ledger->counts[RD_GROUND_OTHER_RANKS] += choice->has_other_ranks && !choice->ranks_share_tokens;
+        ledger->counts[RD_GROUND_OTHER_MODELS] +=
+            choice->reason == RD_MODEL_FIRST || (choice->reason == RD_MODEL_LEARNS && d->choices[!side].reason);
+        ledger->lacks_records |= !d->sweep.batches[side].reading.run->status.complete;
+    }
+}
+
 static int conclude(struct rd_port_diff *d)
 {
     struct rd_port_common *common = &d->common;
-    struct rd_ledger *ledger = &common->ledger;
     struct rd_alignment *alignment = &common->alignment;
     int rc = 0;
     for (struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && rc == 0; port++) {
@@ -314,12 +354,7 @@ static int conclude(struct rd_port_diff *d)
         d->found->finding = (struct rd_port_finding){0};
         d->found = NULL;
     }
-    ledger->faults = d->found || alignment->mismatch.is_set;
-    ledger->counts[RD_GROUND_FURTHER_PASSES] = alignment->leaves_some_out + d->unmeasured_segments;
-    for (int side = 0; side < 2; side++) {
-        ledger->counts[RD_GROUND_OTHER_RANKS] += d->has_other_ranks[side];
-        ledger->lacks_records |= !d->sweep.batches[side].reading.run->status.complete;
-    }
+    fill_ledger(d);
     if (rc == 0 && d->found) {
         turn_to(d, d->found);
         rc = rd_port_find_hints(d);
@@ -343,9 +378,7 @@ static int compare(struct rd_port_diff *d, const char *a, const char *b, const s
     if (rc == 0)
         rc = rd_names_parse(&common->names, question->options.names, question->err);
     if (rc == 0)
-        rc = load_run(d, RD_SIDE_A, a);
-    if (rc == 0)
-        rc = load_run(d, RD_SIDE_B, b);
+        rc = load_runs(d, a, b);
     if (rc == 0)
         rc = rd_align_tokens(&common->alignment, d->stages[RD_STAGE_FORWARD].runs, question->err);
     for (struct rd_port *port = d->stages;
@@ -395,6 +428,7 @@ void rd_port_diff_free(struct rd_port_diff *d)
     struct rd_port_common *common = &d->common;
     rd_measure_free(&common->measure);
     free((void *)common->row_tokens);
+    free(common->narrowed.tokens);
     rd_alignment_free(&common->alignment);
     rd_ledger_free(&common->ledger);
     rd_names_free(&common->names);

@@ -6,6 +6,7 @@
 #ifndef RD_ANSWERS_PORT_H
 #define RD_ANSWERS_PORT_H
 
+#include "answers/port/choice.h"
 #include "answers/port/stage.h"
 
 /* What the values say of the finding. */
@@ -21,7 +22,7 @@ struct rd_port_hints {
 struct rd_port_diff {
     struct rd_sweep sweep; /* First, so that its callback can find the rest. */
     struct rd_table keys[2];
-    bool has_other_ranks[2];
+    struct rd_port_choice choices[2];
     struct rd_port_common common;
     struct rd_port stages[RD_STAGE_END];
     struct rd_port *found; /* The stage with the first finding, or NULL. */

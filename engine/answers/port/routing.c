@@ -33,7 +33,7 @@ static int digest_choices(struct rd_port_run *run, uint32_t number, uint32_t cel
     struct rd_grid grid = run->passes[run->tensors[number].pass].grid;
     uint64_t each = rd_kept_elements(run->tensors[number].record) / grid.batch_size / grid.length;
     int64_t *choices;
-    int rc = rd_port_integers(run, number, &choices, err);
+    int rc = rd_port_integers(run, run->tensors[number].record, &choices, err);
     *digest = 0;
     for (uint64_t i = 0; choices && i < each; i++)
         *digest += rd_hash_mix((uint64_t)choices[cell * each + i], 0);

@@ -10,20 +10,27 @@
 #define CHUNK_ELEMENTS 1024
 
 struct identity {
-    uint32_t pass, key, occurrence;
+    uint32_t pass, key, occurrence, is_sum;
 };
+
+static struct identity identity_in(const struct rd_port_tensor *tensor, uint32_t pass)
+{
+    return (struct identity){.pass = pass,
+                             .key = tensor->record->key,
+                             .occurrence = tensor->occurrence,
+                             .is_sum = tensor->addend != RD_NONE};
+}
 
 int rd_port_identify(struct rd_port_run *run)
 {
     const struct rd_port_tensor *tensor = &run->tensors[run->tensor_count - 1];
-    struct identity identity = {.pass = tensor->pass, .key = tensor->record->key, .occurrence = tensor->occurrence};
+    struct identity identity = identity_in(tensor, tensor->pass);
     return rd_table_add_key(&run->identities, &identity, sizeof(identity)) < 0 ? -ENOMEM : 0;
 }
 
 uint32_t rd_port_same_in(const struct rd_port_run *run, uint32_t number, uint32_t pass)
 {
-    const struct rd_port_tensor *tensor = &run->tensors[number];
-    struct identity identity = {.pass = pass, .key = tensor->record->key, .occurrence = tensor->occurrence};
+    struct identity identity = identity_in(&run->tensors[number], pass);
     int found = rd_table_find_key(&run->identities, &identity);
     return found < 0 ? RD_NONE : (uint32_t)found;
 }
@@ -44,6 +51,14 @@ bool rd_port_is_distinctive(const struct rd_port_tensor *tensor)
     if (!record->has_stats || !stats->numeric || stats->nan || stats->pos_inf)
         return true;
     return stats->min.f < stats->max.f && !rd_is_additive_mask(record->dtype, stats);
+}
+
+bool rd_port_has_one_value_each(const struct rd_port_run *run, uint32_t number)
+{
+    const struct rd_port_tensor *tensor = &run->tensors[number];
+    struct rd_grid grid = run->passes[tensor->pass].grid;
+    return rd_port_tap(run, number)->kind == RD_KIND_TENSOR && rd_port_is_float(tensor) &&
+           rd_kept_elements(tensor->record) <= (uint64_t)grid.batch_size * grid.length;
 }
 
 bool rd_port_is_candidate(const struct rd_port_run *run, uint32_t number)
@@ -86,10 +101,27 @@ static int explain(struct rd_port_run *run, int rc, const struct rd_error *probl
     return 0;
 }
 
+static int read_values(struct rd_port_run *run, const struct rd_port_tensor *tensor, float *values,
+                       struct rd_error *err)
+{
+    uint64_t count = rd_kept_elements(tensor->record);
+    int rc = rd_kept_floats(run->batch, tensor->record, values, count, err);
+    if (rc < 0 || tensor->addend == RD_NONE)
+        return rc;
+    float *addend = malloc(count * sizeof(float));
+    if (!addend)
+        return rd_fail_memory(err);
+    rc = rd_kept_floats(run->batch, run->tensors[tensor->addend].record, addend, count, err);
+    for (uint64_t i = 0; i < count && rc == 0; i++)
+        values[i] += addend[i];
+    free(addend);
+    return rc;
+}
+
 int rd_port_values(struct rd_port_run *run, uint32_t number, const float **values, struct rd_error *err)
 {
     struct rd_port_tensor *tensor = &run->tensors[run->tensors[number].original];
-    uint64_t count = rd_kept_elements(tensor->record), nbytes = count * sizeof(float);
+    uint64_t nbytes = rd_kept_elements(tensor->record) * sizeof(float);
     *values = NULL;
     if (tensor->values) {
         TAILQ_REMOVE(&run->cache, tensor, cached);
@@ -98,7 +130,7 @@ int rd_port_values(struct rd_port_run *run, uint32_t number, const float **value
             evict_oldest(run);
         struct rd_error problem;
         float *fresh = malloc(nbytes);
-        int rc = fresh ? rd_kept_floats(run->batch, tensor->record, fresh, count, &problem) : rd_fail_memory(&problem);
+        int rc = fresh ? read_values(run, tensor, fresh, &problem) : rd_fail_memory(&problem);
         if (rc < 0) {
             free(fresh);
             return explain(run, rc, &problem, err);
@@ -111,9 +143,8 @@ int rd_port_values(struct rd_port_run *run, uint32_t number, const float **value
     return 0;
 }
 
-int rd_port_integers(struct rd_port_run *run, uint32_t tensor, int64_t **values, struct rd_error *err)
+int rd_port_integers(struct rd_port_run *run, const struct rd_kept *record, int64_t **values, struct rd_error *err)
 {
-    const struct rd_kept *record = run->tensors[tensor].record;
     uint32_t size = rd_dtype_bytes(record->dtype);
     *values = calloc(rd_kept_elements(record), sizeof(**values));
     if (!*values)

@@ -19,9 +19,11 @@ enum rd_stage {
 struct rd_port_tensor {
     const struct rd_kept *record;
     uint32_t pass;
-    uint32_t occurrence; /* So many records with its key came before it in the pass. */
-    uint32_t original;   /* The first tensor of the pass with the same values, which may be itself. */
-    bool is_asked;       /* It or a copy passes the filter's names and kinds. The others only help to pair and weigh. */
+    uint32_t occurrence;  /* So many records with its key came before it in the pass. */
+    uint32_t original;    /* The first tensor of the pass with the same values, which may be itself. */
+    uint32_t addend;      /* If this is not RD_NONE, the tensor is the sum of its record and of that tensor. */
+    bool follows_samples; /* It comes after its pass's table of sampled tokens. */
+    bool is_asked; /* It or a copy passes the filter's names and kinds. The others only help to pair and weigh. */
     /* A family has the tensors that stand at the same place in each layer. It may be RD_NONE. */
     uint32_t family;
     int64_t layer;
@@ -33,7 +35,8 @@ struct rd_port_pass {
     uint32_t first, end; /* Its tensors. */
     int64_t step;
     struct rd_grid grid;
-    bool follows_gradients; /* Some of its weights were dumped after the step's gradients. */
+    const struct rd_kept *rows[RD_ROWS_SAMPLED + 1]; /* Its tables, by index. Each may be NULL. */
+    bool follows_gradients;                          /* Some of its weights were dumped after the step's gradients. */
 };
 
 struct rd_port_run {
@@ -64,13 +67,15 @@ int rd_port_identify(struct rd_port_run *run);
 bool rd_port_is_readable(const struct rd_port_tensor *tensor);
 /* Whether it has enough different values to be known by them. A constant, a mask and a scalar have not. */
 bool rd_port_is_distinctive(const struct rd_port_tensor *tensor);
+/* Whether the job dumped it with about one value for each token, as it would log-probabilities. */
+bool rd_port_has_one_value_each(const struct rd_port_run *run, uint32_t tensor);
 /* Whether it takes part in the search: it is no copy, and can be known by its values. */
 bool rd_port_is_candidate(const struct rd_port_run *run, uint32_t tensor);
 
 /* The values last until the next call for this run. They are NULL if the payload is damaged. */
 int rd_port_values(struct rd_port_run *run, uint32_t tensor, const float **values, struct rd_error *err);
 /* The caller frees these. They too are NULL after damage. A value that is no integer becomes INT64_MIN. */
-int rd_port_integers(struct rd_port_run *run, uint32_t tensor, int64_t **values, struct rd_error *err);
+int rd_port_integers(struct rd_port_run *run, const struct rd_kept *record, int64_t **values, struct rd_error *err);
 void rd_port_drop_values(struct rd_port_run *run);
 void rd_port_run_free(struct rd_port_run *run);
 

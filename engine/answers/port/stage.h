@@ -74,6 +74,13 @@ struct rd_port_coverage {
     bool ends_paired;
 };
 
+/* The part of a segment that two tensors both have. */
+struct rd_narrowed {
+    struct rd_segment segment;
+    struct rd_aligned_token *tokens; /* Each has only its cells, and as its number its place in the alignment. */
+    size_t capacity;
+};
+
 /* What the stages share. */
 struct rd_port_common {
     struct rd_question question;
@@ -84,6 +91,7 @@ struct rd_port_common {
     struct rd_measure measure;
     const struct rd_aligned_token **row_tokens; /* By the measure's row. An entry may be NULL. */
     size_t row_capacity;
+    struct rd_narrowed narrowed;
 
     enum rd_precision precision; /* The coarsest that the pairs so far were computed from. */
     enum rd_precision shown;     /* The coarsest that only a run's values have shown. */
@@ -193,8 +201,13 @@ int rd_port_carry_order(struct rd_port *port);
 int rd_port_pair_ends(struct rd_port *port);
 /* Look for a wrong pair among the tensors with no twin that come just before the finding, and make it the first. */
 int rd_port_fill_gap(struct rd_port *port);
-/* The last tensor of the searched pass that is no copy and has at least so many elements, or RD_NONE. */
-uint32_t rd_port_last_tensor(const struct rd_port *port, int side, uint64_t fewest_elements);
+/* The last tensor of a pass that is no copy and has at least so many elements, or RD_NONE. */
+uint32_t rd_port_last_in(const struct rd_port *port, int side, uint32_t pass, uint64_t fewest_elements);
+
+static inline uint32_t rd_port_last_tensor(const struct rd_port *port, int side, uint64_t fewest_elements)
+{
+    return rd_port_last_in(port, side, port->searched->pass[side], fewest_elements);
+}
 
 /* judge.c. Judge the pairs as they were last measured, and set the finding. `upstream` is the stage whose errors this
  * one inherits, or NULL. */

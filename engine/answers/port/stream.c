@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_TOKENS (1u << 22)
+#include "model/rows.h"
 
 /* One pass's tokens. */
 struct grid {
@@ -13,17 +13,17 @@ struct grid {
     uint32_t mask_length; /* With a cache, the mask also covers the earlier passes. */
 };
 
-const char *rd_port_input_name(const struct rd_port_run *run, uint32_t tensor)
+const char *rd_port_input_name(const struct rd_port_run *run, const struct rd_kept *record)
 {
-    const char *path = rd_kept_facts(run->batch, run->tensors[tensor].record)->path;
-    return path ? path : rd_port_tap(run, tensor)->name;
+    const char *path = rd_kept_facts(run->batch, record)->path;
+    return path ? path : rd_kept_tap(run->batch, record)->name;
 }
 
 bool rd_port_may_hold_ids(const struct rd_port_run *run, uint32_t tensor)
 {
     const struct rd_port_tensor *t = &run->tensors[tensor];
     return rd_is_integer(t->record->dtype) && t->record->dtype != RD_BOOL && rd_port_is_readable(t) &&
-           rd_kept_elements(t->record) <= MOST_TOKENS;
+           rd_kept_elements(t->record) <= RD_MOST_TOKENS;
 }
 
 uint32_t rd_port_end_of_inputs(const struct rd_port_run *run, const struct rd_port_pass *pass)
@@ -59,7 +59,7 @@ static int find_ids(struct rd_port_run *run, const struct rd_port_pass *pass, ui
     *ids = RD_NONE;
     for (uint32_t i = pass->first, end = rd_port_end_of_inputs(run, pass); i < end && best != LIKE_TOKENS; i++) {
         int64_t *values = NULL;
-        int rc = rd_port_may_hold_ids(run, i) ? rd_port_integers(run, i, &values, err) : 0;
+        int rc = rd_port_may_hold_ids(run, i) ? rd_port_integers(run, run->tensors[i].record, &values, err) : 0;
         if (rc < 0)
             return rc;
         enum likeness likeness = values ? likeness_of(values, rd_kept_elements(run->tensors[i].record)) : LIKE_A_MASK;
@@ -141,7 +141,7 @@ static bool accept_mask(struct grid *grid)
 static int try_mask(struct grid *grid, struct rd_port_run *run, uint32_t tensor, struct rd_error *err)
 {
     const struct rd_port_tensor *t = &run->tensors[tensor];
-    if (!rd_port_is_readable(t) || rd_kept_elements(t->record) > MOST_TOKENS || rd_kept_elements(t->record) == 1)
+    if (!rd_port_is_readable(t) || rd_kept_elements(t->record) > RD_MOST_TOKENS || rd_kept_elements(t->record) == 1)
         return 0;
     struct grid masked = *grid;
     masked.mask_length = last_size(run, tensor);
@@ -152,7 +152,7 @@ static int try_mask(struct grid *grid, struct rd_port_run *run, uint32_t tensor,
     }
     if (rows != masked.batch_size || masked.mask_length < masked.length)
         return 0;
-    int rc = rd_port_integers(run, tensor, &masked.mask, err);
+    int rc = rd_port_integers(run, t->record, &masked.mask, err);
     if (masked.mask && accept_mask(&masked))
         *grid = masked;
     else
@@ -185,7 +185,7 @@ static void guess_sizes(struct grid *grid, const struct rd_port_run *run, const 
     uint64_t rows = rd_kept_elements(record) / last_size(run, first);
     uint64_t length = record->ndim > 1 ? (uint64_t)rd_kept_shape(run->batch, record)[record->ndim - 2] : 1;
     bool is_image = record->ndim > 3 && rows / length != (uint64_t)rd_kept_shape(run->batch, record)[record->ndim - 3];
-    if (rows > MOST_TOKENS || is_image || !is_usual_row_count(run, pass, rows))
+    if (rows > RD_MOST_TOKENS || is_image || !is_usual_row_count(run, pass, rows))
         return;
     grid->length = (uint32_t)length;
     grid->batch_size = (uint32_t)(rows / length);
@@ -202,7 +202,7 @@ static int read_grid(struct grid *grid, const struct rd_token_stream *stream, st
     } else {
         ids = rd_port_same_in(run, stream->ids, number);
         if (ids != RD_NONE && rd_port_may_hold_ids(run, ids))
-            rc = rd_port_integers(run, ids, &grid->ids, err);
+            rc = rd_port_integers(run, run->tensors[ids].record, &grid->ids, err);
         if (!grid->ids)
             return rc;
         grid->length = last_size(run, ids);
@@ -226,67 +226,133 @@ static bool repeats(const struct grid *grid, const struct grid *before)
     return true;
 }
 
-static int add_tokens(struct rd_token_stream *stream, const struct grid *grid, uint32_t pass, uint32_t first_sequence,
-                      uint32_t first_column, struct rd_error *err)
+static int explain(int rc, struct rd_error *err)
+{
+    if (rc != -E2BIG)
+        return rc < 0 ? rd_fail_memory(err) : 0;
+    return rd_fail(err, rc, "a run has over %u tokens, which is too many for this diff: choose some steps",
+                   RD_MOST_TOKENS);
+}
+
+/* The rows of a batch go on from pass to pass while it decodes. */
+struct batch_rows {
+    uint32_t first_sequence;
+    uint32_t *lengths; /* By row of the batch. */
+};
+
+/* The columns before `first_column` were taken in before. */
+static int add_derived_table(struct rd_token_stream *stream, const struct grid *grid, uint32_t pass,
+                             struct batch_rows *batch, uint32_t first_column)
 {
     size_t cells = (size_t)grid->batch_size * grid->length;
-    if (stream->count + cells > MOST_TOKENS)
-        return rd_fail(err, -E2BIG, "a run has over %u tokens, which is too many for this diff: choose some steps",
-                       MOST_TOKENS);
-    if (!rd_grow(&stream->tokens, &stream->capacity, stream->count + cells, sizeof(*stream->tokens)))
-        return rd_fail_memory(err);
-    for (uint32_t cell = 0; cell < cells; cell++) {
-        if (cell % grid->length < first_column)
-            continue;
-        stream->tokens[stream->count++] = (struct rd_stream_token){
-            .pass = pass,
-            .cell = cell,
-            .sequence = first_sequence + cell / grid->length,
-            .is_padding = grid->mask && !mask_at(grid, cell),
-            .id = grid->ids ? grid->ids[cell] : 0,
+    struct rd_token_row *rows = calloc(cells, sizeof(*rows));
+    batch->lengths = batch->lengths ? batch->lengths : calloc(grid->batch_size, sizeof(*batch->lengths));
+    for (uint32_t cell = 0; rows && batch->lengths && cell < cells; cell++) {
+        bool is_new = cell % grid->length >= first_column && (!grid->mask || mask_at(grid, cell));
+        rows[cell] = (struct rd_token_row){
+            .sequence = batch->first_sequence + cell / grid->length,
+            .position = is_new ? (int64_t)batch->lengths[cell / grid->length]++ : -1,
+            .token = grid->ids ? grid->ids[cell] : RD_UNKNOWN_TOKEN,
         };
     }
-    stream->has_mask |= grid->mask != NULL;
+    struct rd_rows_source source = {.pass = pass, .reloads = -1};
+    int rc = rows && batch->lengths ? rd_sequences_add(&stream->sequences, rows, cells, source) : -ENOMEM;
+    free(rows);
+    stream->sequences.padding -= rc == 0 ? (size_t)grid->batch_size * first_column : 0;
+    stream->states_padding |= grid->mask != NULL;
     stream->is_batched |= grid->batch_size > 1;
-    return 0;
+    return rc;
 }
 
-static int by_sequence(const void *left, const void *right)
+static int derive_tables(struct rd_token_stream *stream, struct rd_port_run *run, struct rd_error *err)
 {
-    const struct rd_stream_token *a = left, *b = right;
-    if (a->sequence != b->sequence)
-        return a->sequence < b->sequence ? -1 : 1;
-    if (a->pass != b->pass)
-        return a->pass < b->pass ? -1 : 1;
-    return (a->cell > b->cell) - (a->cell < b->cell);
-}
-
-int rd_token_stream_read(struct rd_token_stream *stream, struct rd_port_run *run, struct rd_error *err)
-{
-    *stream = (struct rd_token_stream){.ids = RD_NONE};
     struct grid before = {0};
-    uint32_t first_sequence = 0;
-    int rc = run->pass_count ? find_ids(run, run->passes, &stream->ids, err) : 0;
+    struct batch_rows batch = {0};
+    int rc = 0;
     for (uint32_t pass = 0; pass < run->pass_count && rc == 0; pass++) {
         struct grid grid = {0};
         rc = read_grid(&grid, stream, run, pass, err);
         bool is_repeat = repeats(&grid, &before);
         bool uses_cache = grid.batch_size == before.batch_size && (grid.length == 1 || grid.mask_length > grid.length);
-        if (!is_repeat && !uses_cache)
-            first_sequence += before.batch_size;
+        if (!is_repeat && !uses_cache) {
+            free(batch.lengths);
+            batch = (struct batch_rows){.first_sequence = batch.first_sequence + before.batch_size};
+        }
         if (rc == 0 && grid.batch_size)
-            rc = add_tokens(stream, &grid, pass, first_sequence, is_repeat ? before.length : 0, err);
+            rc = explain(add_derived_table(stream, &grid, pass, &batch, is_repeat ? before.length : 0), err);
         run->passes[pass].grid = (struct rd_grid){.batch_size = grid.batch_size, .length = grid.length};
         free(before.ids);
         free(grid.mask);
         before = grid;
         if (!grid.batch_size) {
-            stream->count = 0;
+            rd_sequences_free(&stream->sequences);
             break;
         }
     }
     free(before.ids);
-    if (stream->count)
-        qsort(stream->tokens, stream->count, sizeof(*stream->tokens), by_sequence);
+    free(batch.lengths);
     return rc;
+}
+
+static int add_stated_table(struct rd_token_stream *stream, struct rd_port_run *run, uint32_t pass,
+                            enum rd_rows_index index, struct rd_error *err)
+{
+    const struct rd_kept *record = run->passes[pass].rows[index];
+    if (!record || !record->nbytes)
+        return 0;
+    size_t cells = rd_kept_elements(record) / RD_ROW_COLUMNS;
+    if (cells > RD_MOST_TOKENS)
+        return explain(-E2BIG, err);
+    int64_t *values = NULL;
+    int rc = record->payload == RD_PAYLOAD_PRESENT ? rd_port_integers(run, record, &values, err) : 0;
+    if (!values) {
+        stream->lacks_passes = true;
+        return rc;
+    }
+    if (index == RD_ROWS_TAKEN_IN) {
+        uint32_t length = (uint32_t)rd_kept_shape(run->batch, record)[record->ndim - 2];
+        run->passes[pass].grid = (struct rd_grid){.batch_size = (uint32_t)cells / length, .length = length};
+    }
+    const struct rd_facts *facts = rd_kept_facts(run->batch, record);
+    struct rd_rows_source source = {.pass = pass,
+                                    .index = index,
+                                    .reloads = facts->counts_reloads ? facts->reloads : -1,
+                                    .time_ns = record->time_ns};
+    rc = explain(rd_sequences_add(&stream->sequences, (const struct rd_token_row *)values, cells, source), err);
+    free(values);
+    return rc;
+}
+
+static bool has_outputs(const struct rd_port_run *run, const struct rd_port_pass *pass)
+{
+    for (uint32_t i = pass->first; i < pass->end; i++)
+        if (rd_port_tap(run, i)->kind == RD_KIND_OUTPUT)
+            return true;
+    return false;
+}
+
+static int read_tables(struct rd_token_stream *stream, struct rd_port_run *run, struct rd_error *err)
+{
+    int rc = 0;
+    stream->states_padding = true;
+    for (uint32_t pass = 0; pass < run->pass_count && rc == 0; pass++) {
+        if (!run->passes[pass].rows[RD_ROWS_TAKEN_IN]) {
+            stream->lacks_passes |= has_outputs(run, &run->passes[pass]);
+            continue;
+        }
+        for (int index = 0; index <= RD_ROWS_SAMPLED && rc == 0; index++)
+            rc = add_stated_table(stream, run, pass, index, err);
+    }
+    return rc;
+}
+
+int rd_token_stream_read(struct rd_token_stream *stream, struct rd_port_run *run, struct rd_error *err)
+{
+    *stream = (struct rd_token_stream){.ids = RD_NONE};
+    for (size_t pass = 0; pass < run->pass_count; pass++)
+        stream->is_stated |= run->passes[pass].rows[RD_ROWS_TAKEN_IN] != NULL;
+    int rc = run->pass_count ? find_ids(run, run->passes, &stream->ids, err) : 0;
+    if (rc == 0)
+        rc = stream->is_stated ? read_tables(stream, run, err) : derive_tables(stream, run, err);
+    return rc < 0 ? rc : explain(rd_sequences_finish(&stream->sequences), err);
 }

@@ -3,216 +3,304 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "answers/port/stream.h"
-
-#define MOST_GUESSES 4 /* For the id of the padding, the ends of so many sequences are tried. */
+#include "model/rows.h"
 
 struct aligning {
     struct rd_alignment *result;
     struct rd_port_run *runs;
-    struct rd_token_stream streams[2];
+    const struct rd_sequences *sequences[2];
+    /* Each run's tokens as one stream: the numbers of their rows, sequence after sequence. */
+    uint32_t *streams[2];
+    size_t lengths[2];
 };
 
-static size_t next_real(const struct rd_token_stream *stream, size_t from)
+const struct rd_kept *rd_ids_record(const struct rd_token_stream *stream, const struct rd_port_run *run, uint32_t pass)
 {
-    while (from < stream->count && stream->tokens[from].is_padding)
-        from++;
-    return from;
+    uint32_t tensor = stream->ids == RD_NONE ? RD_NONE : rd_port_same_in(run, stream->ids, pass);
+    return tensor == RD_NONE ? run->passes[pass].rows[RD_ROWS_TAKEN_IN] : run->tensors[tensor].record;
 }
 
-static size_t count_real(const struct rd_token_stream *stream)
+static int add_token(struct aligning *a, const struct rd_sequence_row *const rows[2], uint32_t position)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < stream->count; i++)
-        count += !stream->tokens[i].is_padding;
-    return count;
+    struct rd_alignment *result = a->result;
+    if (!rd_grow(&result->tokens, &result->token_capacity, result->token_count + 1, sizeof(*result->tokens)))
+        return -ENOMEM;
+    result->tokens[result->token_count] = (struct rd_aligned_token){
+        .pass = {rows[0]->pass, rows[1]->pass},
+        .cell = {rows[0]->cell, rows[1]->cell},
+        .row = {(uint32_t)(rows[0] - a->sequences[0]->rows), (uint32_t)(rows[1] - a->sequences[1]->rows)},
+        .number = (uint32_t)result->token_count,
+        .position = position,
+    };
+    result->token_count++;
+    return 0;
 }
 
-static bool streams_agree(const struct aligning *a)
+/* Tokens that differ */
+
+/* One run's token at a mismatch. The run has ended there if the sequence is NULL, or is no longer. */
+struct place {
+    const struct rd_sequence *sequence;
+    uint32_t position;
+};
+
+static int64_t id_at(struct place place, uint32_t later)
 {
-    const struct rd_token_stream *x = &a->streams[0], *y = &a->streams[1];
-    size_t i = next_real(x, 0), j = next_real(y, 0);
-    while (i < x->count && j < y->count && (!a->result->has_ids || x->tokens[i].id == y->tokens[j].id)) {
-        i = next_real(x, i + 1);
-        j = next_real(y, j + 1);
-    }
-    return i == x->count && j == y->count;
+    bool has_it = place.sequence && place.position + later < place.sequence->length;
+    return has_it ? place.sequence->ids[place.position + later] : RD_UNKNOWN_TOKEN;
 }
 
-/* Padding that has no mask */
-
-static void forget_guesses(struct aligning *a)
+static uint32_t pass_at(const struct rd_sequences *sequences, struct place place)
 {
-    for (struct rd_token_stream *stream = a->streams; stream < a->streams + 2; stream++)
-        for (size_t i = 0; i < stream->count && !stream->has_mask; i++)
-            stream->tokens[i].is_padding = false;
+    const struct rd_sequence_row *row = rd_row_taken_at(sequences, place.sequence, place.position);
+    return row ? row->pass : place.sequence->last_pass;
 }
 
-static bool borrow_mask(struct aligning *a)
+/* Padding lies at the ends of a sequence. A lone token there is more likely a start token, unless it fills a batch. */
+static bool may_be_padding(const struct aligning *a, const struct place at[2], int side)
 {
-    const struct rd_token_stream *masked = &a->streams[a->streams[1].has_mask];
-    struct rd_token_stream *other = &a->streams[!a->streams[1].has_mask];
-    if (other->has_mask || masked->count != other->count)
+    const struct rd_token_stream *stream = &a->result->streams[side];
+    bool other_has_ended = id_at(at[!side], 0) == RD_UNKNOWN_TOKEN || (at[side].position && !at[!side].position);
+    if (stream->states_padding || id_at(at[side], 0) == RD_UNKNOWN_TOKEN || (at[side].position && !other_has_ended))
         return false;
-    for (size_t i = 0; i < other->count; i++)
-        other->tokens[i].is_padding = masked->tokens[i].is_padding;
-    return streams_agree(a);
+    return id_at(at[side], 0) == id_at(at[side], 1) ||
+           (stream->is_batched && (other_has_ended || a->result->mismatch.shifted_side == side));
 }
 
-struct stripped {
-    size_t left, right;
-};
-
-static bool ends_sequence(const struct rd_token_stream *stream, size_t i)
+/* A token that differs may have changed all the others of its passes, and what the job did after those. */
+static void drop_tokens_from(struct aligning *a, const uint32_t passes[2])
 {
-    return i + 1 == stream->count || stream->tokens[i + 1].sequence != stream->tokens[i].sequence;
-}
-
-/* Take this id for padding, at both ends of each sequence. */
-static struct stripped strip(struct rd_token_stream *stream, int64_t id)
-{
-    struct stripped stripped = {0};
-    struct rd_stream_token *tokens = stream->tokens;
-    for (size_t i = 0; i < stream->count && !stream->has_mask; i++) {
-        bool is_at_edge = i == 0 || ends_sequence(stream, i - 1) || tokens[i - 1].is_padding;
-        tokens[i].is_padding = is_at_edge && tokens[i].id == id;
-        stripped.left += tokens[i].is_padding;
+    struct rd_alignment *result = a->result;
+    size_t kept = 0;
+    for (const struct rd_aligned_token *token = result->tokens; token < result->tokens + result->token_count; token++) {
+        if (token->pass[0] >= passes[0] && token->pass[1] >= passes[1])
+            continue;
+        result->tokens[kept] = *token;
+        result->tokens[kept].number = (uint32_t)kept;
+        kept++;
     }
-    for (size_t i = stream->count; i-- > 0 && !stream->has_mask;) {
-        bool is_at_edge = ends_sequence(stream, i) || tokens[i + 1].is_padding;
-        if (is_at_edge && tokens[i].id == id && !tokens[i].is_padding) {
-            tokens[i].is_padding = true;
-            stripped.right++;
-        }
-    }
-    return stripped;
+    result->token_count = kept;
 }
 
-/* A first or last token that only one run has is a mistake, and must not pass for padding. */
-static bool try_padding(struct aligning *a, int64_t id)
-{
-    struct stripped x = strip(&a->streams[0], id), y = strip(&a->streams[1], id);
-    size_t left_gap = rd_max(x.left, y.left) - rd_min(x.left, y.left);
-    size_t right_gap = rd_max(x.right, y.right) - rd_min(x.right, y.right);
-    size_t sequences = a->streams[0].tokens[a->streams[0].count - 1].sequence + 1;
-    bool is_batched = a->streams[0].is_batched || a->streams[1].is_batched;
-    bool changes_side = left_gap && right_gap;
-    bool is_one_each = left_gap + right_gap == sequences;
-    return (changes_side || (!is_one_each && (is_batched || !left_gap))) && streams_agree(a);
-}
-
-static void guess_padding(struct aligning *a)
-{
-    if (streams_agree(a) || borrow_mask(a))
-        return;
-    for (const struct rd_token_stream *stream = a->streams; a->result->has_ids && stream < a->streams + 2; stream++) {
-        for (size_t i = 0; i < stream->count && stream->tokens[i].sequence < MOST_GUESSES; i++) {
-            bool is_at_edge = i == 0 || ends_sequence(stream, i - 1) || ends_sequence(stream, i);
-            if (is_at_edge && try_padding(a, stream->tokens[i].id))
-                return;
-        }
-    }
-    forget_guesses(a);
-}
-
-/* Aligning */
-
-static bool same_id(const struct aligning *a, size_t i, size_t j)
-{
-    return i < a->streams[0].count && j < a->streams[1].count &&
-           a->streams[0].tokens[i].id == a->streams[1].tokens[j].id;
-}
-
-static void note_mismatch(struct aligning *a, const size_t at[2], uint32_t position)
+static void note_mismatch(struct aligning *a, const struct place at[2], uint32_t position)
 {
     struct rd_token_mismatch *mismatch = &a->result->mismatch;
     *mismatch = (struct rd_token_mismatch){.is_set = true, .position = position, .shifted_side = -1};
-    mismatch->is_of_masks = a->streams[0].count == a->streams[1].count;
-    for (size_t i = 0; i < a->streams[0].count && mismatch->is_of_masks; i++)
-        mismatch->is_of_masks = same_id(a, i, i);
+    mismatch->is_of_masks = a->sequences[0]->cells_hash == a->sequences[1]->cells_hash &&
+                            a->sequences[0]->padding + a->sequences[1]->padding > 0;
+    uint32_t passes[2] = {0, 0};
     for (int side = 1; side >= 0; side--) {
-        const struct rd_token_stream *stream = &a->streams[side];
-        mismatch->tensor[side] = RD_NONE;
-        if (at[side] == stream->count)
+        mismatch->sequences[side] = at[side].sequence;
+        if (!at[side].sequence || at[side].position >= at[side].sequence->length)
             continue;
-        const struct rd_stream_token *token = &stream->tokens[at[side]];
-        mismatch->tensor[side] = rd_port_same_in(&a->runs[side], stream->ids, token->pass);
-        mismatch->id[side] = token->id;
-        mismatch->sequence = token->sequence;
-        mismatch->is_generated |= position > 0 && token->pass > 0 && a->runs[side].passes[token->pass].grid.length == 1;
-        size_t shifted[] = {at[0] + (side == 0), at[1] + (side == 1)};
-        if (same_id(a, shifted[0], shifted[1]))
+        passes[side] = pass_at(a->sequences[side], at[side]);
+        mismatch->records[side] = rd_ids_record(&a->result->streams[side], &a->runs[side], passes[side]);
+        mismatch->id[side] = id_at(at[side], 0);
+        mismatch->sequence = (uint32_t)(at[side].sequence - a->sequences[side]->items);
+        mismatch->is_generated |= at[side].position >= at[side].sequence->prompt_length;
+        if (id_at(at[side], 1) != RD_UNKNOWN_TOKEN && id_at(at[side], 1) == id_at(at[!side], 0))
             mismatch->shifted_side = side;
     }
+    if (may_be_padding(a, at, 0) || may_be_padding(a, at, 1))
+        mismatch->doubt = RD_DOUBT_PADDING;
+    if (a->result->engine < 0)
+        drop_tokens_from(a, passes);
 }
 
-/* A token that differs may have changed all the others of its pass. */
-static void drop_tokens_beside(struct aligning *a, const size_t at[2])
+/* In order. This serves where it is not known at which tokens the sequences begin, or what their ids are. */
+
+static const struct rd_sequence_row *row_in_stream(const struct aligning *a, int side, size_t at)
 {
-    struct rd_alignment *result = a->result;
-    for (; result->token_count; result->token_count--) {
-        const struct rd_aligned_token *last = &result->tokens[result->token_count - 1];
-        for (int side = 0; side < 2; side++)
-            if (at[side] < a->streams[side].count && a->streams[side].tokens[at[side]].pass != last->pass[side])
-                return;
-    }
+    return &a->sequences[side]->rows[a->streams[side][at]];
 }
 
-/* One stream has ended, and the other has not. */
-static void judge_rest(struct aligning *a, const size_t at[2], uint32_t position)
+static int list_stream(struct aligning *a, int side)
 {
-    struct rd_alignment *result = a->result;
-    int longer = at[1] < a->streams[1].count;
-    const struct rd_aligned_token *last = &result->tokens[result->token_count - 1];
-    bool goes_on_in_pass = position > 0 && a->streams[longer].tokens[at[longer]].pass == last->pass[longer];
-    if (goes_on_in_pass && a->runs[!longer].pass_count == 1) {
-        note_mismatch(a, at, position);
-        drop_tokens_beside(a, at);
+    const struct rd_sequences *s = a->sequences[side];
+    a->streams[side] = calloc(s->taken_count + 1, sizeof(uint32_t));
+    if (!a->streams[side])
+        return -ENOMEM;
+    for (const struct rd_sequence *sequence = s->items; sequence < s->items + s->count; sequence++)
+        for (uint32_t position = 0; position < sequence->length; position++)
+            if (sequence->taken_rows[position])
+                a->streams[side][a->lengths[side]++] = sequence->taken_rows[position] - 1;
+    return 0;
+}
+
+/* A run that shows no mask has that of the other, if it has the same tokens in the same cells. */
+static void share_padding(struct aligning *a, int side)
+{
+    const struct rd_sequences *other = a->sequences[!side];
+    if (a->result->streams[side].states_padding || a->lengths[side] != a->lengths[!side] + other->padding)
         return;
+    for (int is_sure = 0; is_sure < 2; is_sure++) {
+        size_t found = 0;
+        for (size_t i = 0; i < a->lengths[side] && found < a->lengths[!side]; i++) {
+            const struct rd_sequence_row *x = row_in_stream(a, side, i), *y = row_in_stream(a, !side, found);
+            if (x->pass != y->pass || x->cell != y->cell || !rd_ids_agree(x->id, y->id))
+                continue;
+            if (is_sure)
+                a->streams[side][found] = a->streams[side][i];
+            found++;
+        }
+        if (found < a->lengths[!side])
+            return;
     }
-    /* A decoder never takes in the last token that it generates. */
-    result->leaves_some_out = !goes_on_in_pass || result->real_tokens[longer] > result->token_count + 1;
+    a->lengths[side] = a->lengths[!side];
+    a->result->streams[side].sequences.padding = other->padding;
 }
 
-static bool begins_sequence(const struct aligning *a, const size_t at[2], const size_t before[2])
+static size_t count_agreeing(const struct aligning *a)
 {
-    for (int side = 0; side < 2; side++) {
-        const struct rd_token_stream *stream = &a->streams[side];
-        if (at[side] < stream->count && stream->tokens[at[side]].sequence == stream->tokens[before[side]].sequence)
-            return false;
+    bool has_positions = a->result->streams[0].is_stated && a->result->streams[1].is_stated;
+    size_t count = 0;
+    for (; count < a->lengths[0] && count < a->lengths[1]; count++) {
+        const struct rd_sequence_row *x = row_in_stream(a, 0, count), *y = row_in_stream(a, 1, count);
+        if (!rd_ids_agree(x->id, y->id) || (has_positions && x->position != y->position))
+            break;
     }
+    return count;
+}
+
+static bool begins_sequence(const struct aligning *a, size_t at)
+{
+    for (int side = 0; side < 2 && at; side++)
+        if (at < a->lengths[side] && row_in_stream(a, side, at)->sequence == row_in_stream(a, side, at - 1)->sequence)
+            return false;
     return true;
 }
 
-static int pair_tokens(struct aligning *a)
+/* The streams agree up to `at`, and one goes on. */
+static void judge_rest(struct aligning *a, size_t at, uint32_t position)
 {
-    struct rd_alignment *result = a->result;
-    const struct rd_token_stream *x = &a->streams[0], *y = &a->streams[1];
-    result->tokens = calloc(rd_min(x->count, y->count), sizeof(*result->tokens));
-    if (!result->tokens)
-        return -ENOMEM;
-    size_t at[] = {next_real(x, 0), next_real(y, 0)};
-    uint32_t position = 0;
-    while (at[0] < x->count && at[1] < y->count && (!result->has_ids || same_id(a, at[0], at[1]))) {
-        result->tokens[result->token_count] = (struct rd_aligned_token){
-            .pass = {x->tokens[at[0]].pass, y->tokens[at[1]].pass},
-            .cell = {x->tokens[at[0]].cell, y->tokens[at[1]].cell},
-            .number = (uint32_t)result->token_count,
-            .position = position,
-        };
-        result->token_count++;
-        size_t before[] = {at[0], at[1]};
-        at[0] = next_real(x, at[0] + 1);
-        at[1] = next_real(y, at[1] + 1);
-        position = begins_sequence(a, at, before) ? 0 : position + 1;
+    struct place places[2] = {{0}, {0}};
+    for (int side = 0; side < 2; side++) {
+        const struct rd_sequence_row *row = at < a->lengths[side] ? row_in_stream(a, side, at) : NULL;
+        if (row)
+            places[side] = (struct place){&a->sequences[side]->items[row->sequence], row->position};
     }
-    if (at[0] < x->count && at[1] < y->count) {
-        note_mismatch(a, at, position);
-        drop_tokens_beside(a, at);
-    } else if (result->token_count && (at[0] < x->count || at[1] < y->count)) {
-        judge_rest(a, at, position);
+    int longer = at < a->lengths[1];
+    bool goes_on_in_pass = position > 0 && row_in_stream(a, longer, at)->pass == row_in_stream(a, longer, at - 1)->pass;
+    if (at < a->lengths[!longer] || (goes_on_in_pass && a->runs[!longer].pass_count == 1 && a->result->engine < 0))
+        note_mismatch(a, places, position);
+    else /* A decoder never takes in the last token that it generates. */
+        a->result->leaves_some_out = !goes_on_in_pass || a->lengths[longer] > at + 1;
+}
+
+static int align_in_order(struct aligning *a, size_t count)
+{
+    uint32_t position = 0;
+    for (size_t at = 0; at < count; at++) {
+        const struct rd_sequence_row *rows[] = {row_in_stream(a, 0, at), row_in_stream(a, 1, at)};
+        for (int side = 0; side < 2; side++)
+            position = a->result->streams[side].is_stated ? rows[side]->position : position;
+        if (add_token(a, rows, position) < 0)
+            return -ENOMEM;
+        position = begins_sequence(a, at + 1) ? 0 : position + 1;
+    }
+    if (count < a->lengths[0] || count < a->lengths[1])
+        judge_rest(a, count, position);
+    return 0;
+}
+
+/* By sequence */
+
+/* Each time that the rollout took in a token counts, since an engine computes some again. */
+static int align_two(struct aligning *a, int side, const struct rd_sequence *rollout, const struct rd_sequence *scorer)
+{
+    uint32_t common = rd_common_length(rollout, scorer), draft_pass = RD_NONE;
+    for (uint32_t i = rollout->first_row; i < rollout->end_row; i++) {
+        const struct rd_sequence_row *rows[2], *row = &a->sequences[side]->rows[i];
+        if (row->index != RD_ROWS_TAKEN_IN || row->position >= common || row->pass == draft_pass)
+            continue;
+        rows[side] = row;
+        rows[!side] = rd_row_taken_at(a->sequences[!side], scorer, row->position);
+        if (!rd_ids_agree(row->id, rollout->ids[row->position]))
+            draft_pass = row->pass;
+        else if (rows[!side] && add_token(a, rows, row->position) < 0)
+            return -ENOMEM;
     }
     return 0;
+}
+
+static void note_parting(struct aligning *a, int side, const struct rd_sequence *rollout,
+                         const struct rd_sequence *scorer)
+{
+    uint32_t common = rd_common_length(rollout, scorer);
+    struct place at[2];
+    at[side] = (struct place){rollout, common};
+    at[!side] = (struct place){scorer, common};
+    note_mismatch(a, at, common);
+}
+
+/* A trainer may score a part of what an engine generated. Other runs must have all of each other's tokens. */
+static void judge_ends(struct aligning *a, int side, const struct rd_matches *matches)
+{
+    struct rd_alignment *result = a->result;
+    const struct rd_sequences *rollouts = a->sequences[side];
+    bool has_generated = false, compares_generated = false;
+    bool is_uneven = matches->count < rollouts->count || matches->spare_scorers ||
+                     (matches->repeated_scorers && !rollouts->generates);
+    for (size_t i = 0; i < rollouts->count && !result->mismatch.is_set; i++) {
+        if (matches->scorers[i] == RD_NONE)
+            continue;
+        const struct rd_sequence *x = &rollouts->items[i], *y = &a->sequences[!side]->items[matches->scorers[i]];
+        has_generated |= x->prompt_length < x->taken_length;
+        compares_generated |= x->prompt_length < rd_min(x->taken_length, y->length);
+        is_uneven |= x->taken_length > y->length || y->taken_length > x->taken_length + 1;
+        if (!rollouts->generates && x->length != y->length && x->first_pass == x->last_pass &&
+            y->first_pass == y->last_pass)
+            note_parting(a, side, x, y);
+    }
+    if (!result->mismatch.is_set)
+        result->leaves_some_out = result->engine < 0 ? is_uneven : has_generated && !compares_generated;
+}
+
+static int align_matches(struct aligning *a, int side, const struct rd_matches *matches)
+{
+    const struct rd_sequences *rollouts = a->sequences[side], *scorers = a->sequences[!side];
+    int rc = 0;
+    for (size_t i = 0; i < rollouts->count && rc == 0; i++) {
+        bool is_odd = i == matches->odd_rollout && a->result->engine < 0;
+        uint32_t scorer = is_odd ? matches->odd_scorer : matches->scorers[i];
+        rc = scorer == RD_NONE ? 0 : align_two(a, side, &rollouts->items[i], &scorers->items[scorer]);
+    }
+    if (matches->odd_rollout != RD_NONE) {
+        note_parting(a, side, &rollouts->items[matches->odd_rollout], &scorers->items[matches->odd_scorer]);
+        if (!matches->is_odd_for_sure)
+            a->result->mismatch.doubt = RD_DOUBT_SAMPLES;
+    }
+    judge_ends(a, side, matches);
+    return rc;
+}
+
+static int align_by_sequence(struct aligning *a)
+{
+    int side = a->sequences[1]->generates || !a->sequences[0]->generates;
+    side = a->result->engine < 0 ? side : a->result->engine;
+    struct rd_matches matches;
+    int rc = rd_match_sequences(&matches, a->sequences[side], a->sequences[!side]);
+    if (rc == 0)
+        rc = align_matches(a, side, &matches);
+    rd_matches_free(&matches);
+    return rc;
+}
+
+static int pair_tokens(struct aligning *a, size_t agreeing)
+{
+    struct rd_alignment *result = a->result;
+    bool is_same = agreeing == a->lengths[0] && agreeing == a->lengths[1];
+    bool has_samples = a->sequences[0]->has_samples || a->sequences[1]->has_samples;
+    if (!result->has_ids || (is_same && !has_samples))
+        return align_in_order(a, agreeing);
+    int rc = align_by_sequence(a);
+    bool are_stated = result->streams[0].is_stated && result->streams[1].is_stated;
+    if (rc < 0 || (are_stated && !is_same) || result->token_count >= agreeing + !has_samples)
+        return rc;
+    result->token_count = 0;
+    result->mismatch = (struct rd_token_mismatch){0};
+    result->leaves_some_out = false;
+    return align_in_order(a, agreeing);
 }
 
 /* Segments */
@@ -228,19 +316,21 @@ static int by_passes(const void *left, const void *right)
 
 static int describe_segments(struct aligning *a, int side)
 {
+    struct rd_alignment *result = a->result;
     const struct rd_port_run *run = &a->runs[side];
-    const struct rd_token_stream *stream = &a->streams[side];
-    uint32_t *real_counts = calloc(run->pass_count, sizeof(*real_counts));
+    uint32_t *real_counts = calloc(run->pass_count + a->sequences[side]->count, sizeof(*real_counts));
     if (!real_counts)
         return -ENOMEM;
-    for (size_t i = 0; i < stream->count; i++)
-        real_counts[stream->tokens[i].pass] += !stream->tokens[i].is_padding;
-    for (size_t j = 0; j < a->result->segment_count; j++) {
-        struct rd_segment *s = &a->result->segments[j];
+    for (size_t i = 0; i < a->lengths[side]; i++)
+        real_counts[row_in_stream(a, side, i)->pass]++;
+    for (struct rd_segment *s = result->segments; s < result->segments + result->segment_count; s++) {
         const struct rd_port_pass *pass = &run->passes[s->pass[side]];
         s->is_whole[side] = s->count == real_counts[s->pass[side]];
         s->is_plain &= s->count == pass->grid.batch_size * pass->grid.length;
     }
+    uint32_t *token_counts = real_counts + run->pass_count; /* By sequence. */
+    for (size_t i = 0; i < result->token_count; i++)
+        result->compared[side] += token_counts[rd_aligned_row(result, &result->tokens[i], side)->sequence]++ == 0;
     free(real_counts);
     return 0;
 }
@@ -248,7 +338,8 @@ static int describe_segments(struct aligning *a, int side)
 static int cut_segments(struct aligning *a)
 {
     struct rd_alignment *result = a->result;
-    qsort(result->tokens, result->token_count, sizeof(*result->tokens), by_passes);
+    if (result->token_count)
+        qsort(result->tokens, result->token_count, sizeof(*result->tokens), by_passes);
     size_t capacity = 0;
     for (size_t i = 0; i < result->token_count; i++) {
         const struct rd_aligned_token *token = &result->tokens[i];
@@ -259,6 +350,7 @@ static int cut_segments(struct aligning *a)
                 (struct rd_segment){.pass = {token->pass[0], token->pass[1]}, .tokens = token, .is_plain = true};
         }
         result->segments[result->segment_count - 1].count++;
+        result->segments[result->segment_count - 1].is_plain &= token->cell[0] == token->cell[1];
     }
     int rc = describe_segments(a, 0);
     return rc < 0 ? rc : describe_segments(a, 1);
@@ -284,17 +376,18 @@ static int compare_integers(struct aligning *a, const uint32_t tensors[2], struc
                             struct rd_error *err)
 {
     int64_t *ids[2] = {NULL, NULL};
-    uint64_t count = rd_kept_elements(a->runs[0].tensors[tensors[0]].record);
+    const struct rd_kept *records[] = {a->runs[0].tensors[tensors[0]].record, a->runs[1].tensors[tensors[1]].record};
+    uint64_t count = rd_kept_elements(records[0]);
     uint32_t length = (uint32_t)rd_port_width(&a->runs[0], tensors[0]);
-    int rc = rd_port_integers(&a->runs[0], tensors[0], &ids[0], err);
+    int rc = rd_port_integers(&a->runs[0], records[0], &ids[0], err);
     if (rc == 0)
-        rc = rd_port_integers(&a->runs[1], tensors[1], &ids[1], err);
+        rc = rd_port_integers(&a->runs[1], records[1], &ids[1], err);
     for (uint32_t i = 0; ids[0] && ids[1] && i < count && !mismatch->is_set; i++) {
         if (ids[0][i] == ids[1][i])
             continue;
         *mismatch = (struct rd_token_mismatch){
             .is_set = true,
-            .tensor = {tensors[0], tensors[1]},
+            .records = {records[0], records[1]},
             .sequence = i / length,
             .position = i % length,
             .id = {ids[0][i], ids[1][i]},
@@ -308,7 +401,7 @@ static int compare_integers(struct aligning *a, const uint32_t tensors[2], struc
 
 static bool is_other_input(const struct aligning *a, int side, uint32_t tensor)
 {
-    return tensor != a->streams[side].ids && rd_port_may_hold_ids(&a->runs[side], tensor);
+    return tensor != a->result->streams[side].ids && rd_port_may_hold_ids(&a->runs[side], tensor);
 }
 
 /* B's integer input with as many elements, and with the same name if there is one such. RD_NONE if it is not clear. */
@@ -320,7 +413,8 @@ static uint32_t counterpart_of(const struct aligning *a, uint32_t input, bool *h
         if (!is_other_input(a, 1, i) ||
             rd_kept_elements(run->tensors[i].record) != rd_kept_elements(a->runs[0].tensors[input].record))
             continue;
-        *has_same_name = !strcmp(rd_port_input_name(&a->runs[0], input), rd_port_input_name(run, i));
+        *has_same_name = !strcmp(rd_port_input_name(&a->runs[0], a->runs[0].tensors[input].record),
+                                 rd_port_input_name(run, run->tensors[i].record));
         if (*has_same_name)
             return i;
         found = i;
@@ -353,35 +447,48 @@ static int check_other_inputs(struct aligning *a, struct rd_error *err)
     return rc;
 }
 
+static int find_engine(const struct aligning *a)
+{
+    for (int side = 0; side < 2; side++)
+        if (a->result->streams[side].is_stated && a->sequences[side]->generates && !a->sequences[!side]->generates)
+            return side;
+    return -1;
+}
+
 static int align_streams(struct aligning *a, struct rd_error *err)
 {
     struct rd_alignment *result = a->result;
-    bool has_tokens = count_real(&a->streams[0]) && count_real(&a->streams[1]);
-    result->ids_of_a = a->streams[0].ids;
-    result->has_ids = has_tokens && a->streams[0].ids != RD_NONE && a->streams[1].ids != RD_NONE;
-    if (has_tokens)
-        guess_padding(a);
-    if (!result->has_ids && !(has_tokens && streams_agree(a)))
-        return pair_whole_passes(a) < 0 ? rd_fail_memory(err) : 0;
-    for (int side = 0; side < 2; side++) {
-        result->real_tokens[side] = count_real(&a->streams[side]);
-        result->padding[side] = a->streams[side].count - result->real_tokens[side];
-    }
-    if (pair_tokens(a) < 0 || cut_segments(a) < 0)
+    if (list_stream(a, 0) < 0 || list_stream(a, 1) < 0)
         return rd_fail_memory(err);
-    return result->has_ids && result->segment_count && !result->mismatch.is_set ? check_other_inputs(a, err) : 0;
+    bool has_tokens = a->lengths[0] && a->lengths[1];
+    result->has_ids = has_tokens && a->sequences[0]->has_ids && a->sequences[1]->has_ids;
+    share_padding(a, 0);
+    share_padding(a, 1);
+    size_t agreeing = count_agreeing(a);
+    if (!result->has_ids && !(has_tokens && agreeing == a->lengths[0] && agreeing == a->lengths[1]))
+        return pair_whole_passes(a) < 0 ? rd_fail_memory(err) : 0;
+    result->engine = result->has_ids ? find_engine(a) : -1;
+    if (pair_tokens(a, agreeing) < 0 || cut_segments(a) < 0)
+        return rd_fail_memory(err);
+    bool begins_alike = result->segment_count && !result->segments->pass[0] && !result->segments->pass[1];
+    return result->has_ids && begins_alike && !result->mismatch.is_set && result->engine < 0
+               ? check_other_inputs(a, err)
+               : 0;
 }
 
 int rd_align_tokens(struct rd_alignment *alignment, struct rd_port_run runs[2], struct rd_error *err)
 {
-    struct aligning a = {.result = alignment, .runs = runs};
-    int rc = rd_token_stream_read(&a.streams[0], &runs[0], err);
+    struct rd_token_stream *streams = alignment->streams;
+    struct aligning a = {
+        .result = alignment, .runs = runs, .sequences = {&streams[0].sequences, &streams[1].sequences}};
+    alignment->engine = -1;
+    int rc = rd_token_stream_read(&streams[0], &runs[0], err);
     if (rc == 0)
-        rc = rd_token_stream_read(&a.streams[1], &runs[1], err);
+        rc = rd_token_stream_read(&streams[1], &runs[1], err);
     if (rc == 0)
         rc = align_streams(&a, err);
-    free(a.streams[0].tokens);
-    free(a.streams[1].tokens);
+    free(a.streams[0]);
+    free(a.streams[1]);
     return rc;
 }
 
@@ -389,4 +496,33 @@ void rd_alignment_free(struct rd_alignment *alignment)
 {
     free(alignment->tokens);
     free(alignment->segments);
+    rd_sequences_free(&alignment->streams[0].sequences);
+    rd_sequences_free(&alignment->streams[1].sequences);
+}
+
+/* Tensors that have only some of their pass's tokens */
+
+uint32_t rd_cell_in(const struct rd_alignment *alignment, const struct rd_port_run *run, int side, uint32_t tensor,
+                    const struct rd_aligned_token *token, struct rd_grid *grid)
+{
+    const struct rd_port_pass *pass = &run->passes[token->pass[side]];
+    const struct rd_kept *record = run->tensors[tensor].record, *samples = pass->rows[RD_ROWS_SAMPLED];
+    const int64_t *shape = rd_kept_shape(run->batch, record);
+    *grid = pass->grid;
+    if (samples && run->tensors[tensor].follows_samples &&
+        rd_grid_dimensions(samples->ndim, rd_kept_shape(run->batch, samples), record->ndim, shape)) {
+        const struct rd_sequence_row *row =
+            rd_row_sampled_at(&alignment->streams[side].sequences, rd_aligned_sequence(alignment, token, side),
+                              rd_aligned_row(alignment, token, side)->position + 1);
+        *grid = (struct rd_grid){.batch_size = 1, .length = (uint32_t)(rd_kept_elements(samples) / RD_ROW_COLUMNS)};
+        return row && row->pass == token->pass[side] ? row->cell : RD_NONE;
+    }
+    /* A model that is asked for only so many logits gives the last. */
+    bool has_last = alignment->engine >= 0 && record->ndim == 3 && shape[0] == grid->batch_size && shape[1] > 0 &&
+                    shape[1] < grid->length && shape[2] != grid->length;
+    if (!has_last)
+        return token->cell[side];
+    uint32_t row = token->cell[side] / grid->length, back = grid->length - token->cell[side] % grid->length;
+    grid->length = (uint32_t)shape[1];
+    return back > grid->length ? RD_NONE : (row + 1) * grid->length - back;
 }

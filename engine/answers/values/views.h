@@ -15,6 +15,7 @@ struct rd_grid {
 
 struct rd_aligned_token {
     uint32_t pass[2], cell[2];
+    uint32_t row[2];   /* Among those of each run's sequences. */
     uint32_t number;   /* Among all the aligned tokens, sequence after sequence. */
     uint32_t position; /* In its sequence, not counting padding. */
 };
