@@ -6,7 +6,8 @@
  *                         true or false, a list is an array, and a number with no unit is a number
  *   RINGDUMP_RUN_OPENED   a folder in which each process claims its part of the job, by creating the empty file
  *                         FOLDER.RANK with O_EXCL. It tries "run" for the run itself, and then its subfolders
- *                         "process-2", "process-3" and so on. The engine takes this path for the launch's identity
+ *                         "process-2", "process-3" and so on. The engine takes this path for the launch's identity.
+ *                         In Python, the link .FOLDER keeps a trainer's ranks and each vLLM engine's apart
  *   RINGDUMP_RUN_REPLAY   only under `replay`: a JSON object of `step`, `rank` and `output`, each of which may be null,
  *                         and `answer`. The adapter renames a file to that path, with the answer or {"error": TEXT}
  *

@@ -73,6 +73,19 @@ struct rd_op *rd_selection_get_op(struct rd_selection *selection, struct rd_op *
     return interned;
 }
 
+uint64_t rd_selection_one_request_in(struct rd_tap *tap)
+{
+    pthread_mutex_lock(&tap->selection->lock);
+    uint64_t count = tap->selection->config->settings.one_request_in;
+    pthread_mutex_unlock(&tap->selection->lock);
+    return count;
+}
+
+void rd_selection_note(struct rd_tap *tap, const char *text)
+{
+    rd_channel_post_message(tap->selection->channel, RD_EVENT_NOTE, text);
+}
+
 /* Tell the writer by which rules to judge all that happens from now on. */
 static void begin_period(struct rd_selection *selection)
 {

@@ -58,6 +58,10 @@ bool rd_selection_change_graph(struct rd_selection *selection, struct rd_graph *
  * bits. It takes the lock. */
 bool rd_selection_outgrew_graphs(struct rd_selection *selection, uint32_t version, uint32_t kinds);
 
+/* These two are for the adapter of an inference engine. `tap` is any of the dumper's. The first takes the lock. */
+uint64_t rd_selection_one_request_in(struct rd_tap *tap);
+void rd_selection_note(struct rd_tap *tap, const char *text);
+
 /* The caller holds the lock for the rest. */
 
 /* Take over a config, judge every tap by it, and begin the current step afresh. */

@@ -140,6 +140,10 @@ static void say_steps(FILE *out, const struct rd_config *config)
     if (settings->every > 1)
         fprintf(out, ", if a multiple of %" PRIu64, settings->every);
     end_sentence(out);
+    if (settings->one_request_in > 1) {
+        fprintf(out, "Requests: in vLLM, one in %" PRIu64, settings->one_request_in);
+        end_sentence(out);
+    }
 }
 
 static void say_ranks(FILE *out, const struct rd_ranges *ranks)

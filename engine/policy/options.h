@@ -25,7 +25,7 @@ struct rd_settings {
     uint64_t rank, world_size, file_mode, io, producer;
     uint64_t max_disk, min_free;
 
-    uint64_t data, stats, histogram, kinds, every;
+    uint64_t data, stats, histogram, kinds, every, one_request_in;
     json_t *include, *exclude; /* Arrays of patterns. */
     struct rd_ranges steps, ranks;
 

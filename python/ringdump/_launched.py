@@ -14,8 +14,8 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
@@ -114,6 +114,19 @@ class _Finder(Listener):
 
         return call
 
+    @contextmanager
+    def looking_away(self) -> Iterator[None]:
+        """Within the block, this thread works for another adapter, with that one's modules and dumper."""
+        thread = self.thread
+        before, thread.in_model, thread.attaching = (thread.in_model, thread.attaching), True, True
+        try:
+            yield
+        finally:
+            thread.in_model, thread.attaching = before
+
+    def leave_alone(self, model: nn.Module) -> None:
+        self.settled.update({id(part): part for part in descendants(model)})
+
     def may_be_model(self, module: nn.Module) -> bool:
         return not (self.stopped or self.thread.in_model or id(module) in self.settled)
 
@@ -208,19 +221,26 @@ class _Dumping(_Finder):
                 print("ringdump: the script opens a dumper itself, so `ringdump run` stops here", file=sys.stderr)
                 self.guard(opened.dumper.close)
 
-    def claim_folder(self) -> str:
-        """The first process of each rank gets the run itself. One that torchrun starts again takes over from it."""
+    def claim_folder(self, rank: int, owner: str = "models") -> str:
+        """The first process of each rank gets the run itself. One that torchrun starts again takes over from it.
+
+        Ranks share a folder only if they name the same owner.
+        """
         is_restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
-        rank = self.options["rank"] if "rank" in self.options else _place()[0]
+        flags = os.O_CREAT | os.O_WRONLY | (0 if is_restart else os.O_EXCL)
         for number in itertools.count(1):
             folder = "run" if number == 1 else f"process-{number}"
-            flags = os.O_CREAT | os.O_WRONLY | (0 if is_restart else os.O_EXCL)
+            link = os.path.join(self.markers, f".{folder}")
             try:
-                with suppress(FileNotFoundError):  # This process has outlived the launcher.
+                with suppress(FileExistsError):
+                    os.symlink(owner, link)
+                if os.readlink(link) == owner:
                     os.close(os.open(os.path.join(self.markers, f"{folder}.{rank}"), flags, 0o600))
+                    break
             except FileExistsError:
                 continue
-            break
+            except FileNotFoundError:  # This process has outlived the launcher.
+                break
         return self.path if folder == "run" else os.path.join(self.path, folder)
 
     def found(self, module: nn.Module) -> None:
@@ -248,7 +268,7 @@ class _Dumping(_Finder):
             warnings.simplefilter("ignore")
             from ringdump._torch.opening import open_attached
 
-        self.folder = self.folder or self.claim_folder()
+        self.folder = self.folder or self.claim_folder(self.options["rank"] if "rank" in self.options else _place()[0])
         self.thread.attaching = True
         try:
             self.opened = open_attached(
@@ -334,11 +354,14 @@ class _Replaying(_Finder):
 
 
 @functools.cache
-def watch_models() -> None:
-    """Call this once torch is imported."""
+def watch_models() -> _Dumping | None:
+    """Call this once torch is imported. Returns what finds this process's models, if they are dumped."""
     if not all(f"RINGDUMP_RUN_{name}" in os.environ for name in ("PATH", "OPTIONS", "OPENED")):
         warn("this process dumps nothing, because its launcher did not pass on the RINGDUMP_RUN_ variables")
     elif "RINGDUMP_RUN_REPLAY" in os.environ:
         _Replaying().start()
     elif not _open_dumpers.all_open():
-        _Dumping().start()
+        dumping = _Dumping()
+        dumping.start()
+        return dumping
+    return None

@@ -2,6 +2,8 @@
  * Once its dumper begins to close, a tap's dump and put raise ValueError, and its other calls do nothing. */
 #include "torch.h"
 
+#include "capture/selection.h"
+
 /* A smaller copy takes less time than getting the GIL back from another thread can. */
 #define LONG_COPY_ELEMENTS 65536
 
@@ -389,6 +391,22 @@ static void tap_free(struct tap *self)
     free_object((PyObject *)self);
 }
 
+/* note(text) adds an event to the run. */
+static PyObject *tap_note(struct tap *self, PyObject *args)
+{
+    const char *text;
+    if (!PyArg_ParseTuple(args, "s", &text))
+        return NULL;
+    if (is_open(self))
+        rd_selection_note(self->tap, text);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *tap_one_request_in(struct tap *self, PyObject *unused)
+{
+    return PyLong_FromUnsignedLongLong(is_open(self) ? rd_selection_one_request_in(self->tap) : 1);
+}
+
 static PyMethodDef tap_methods[] = {
     METHOD("dump", tap_dump, METH_FASTCALL),
     METHOD("hook", tap_hook, METH_FASTCALL),
@@ -400,6 +418,8 @@ static PyMethodDef tap_methods[] = {
     METHOD("stores", tap_stores, METH_NOARGS),
     METHOD("fired", tap_fired, METH_NOARGS),
     METHOD("exception", tap_exception, METH_VARARGS),
+    METHOD("note", tap_note, METH_VARARGS),
+    METHOD("one_request_in", tap_one_request_in, METH_NOARGS),
     {0},
 };
 

@@ -16,6 +16,7 @@ static const struct setting {
     {"steps", "0-9"},
     {"every", "1"},
     {"ranks", "0-3"},
+    {"one_request_in", "100"},
     {"data", "stats"},
     {"stats", "false"},
     {"histogram", "true"},

@@ -5,8 +5,8 @@ are still called from Python, so they are recorded as ever, and the modules with
 """
 
 import functools
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -17,8 +17,8 @@ from ringdump._patch import Patch
 from ringdump._torch import compat, interception
 from ringdump._tracker import Tracker
 
-_paused: list[Tracker] = []  # By the call that is under way.
-_modules: list[nn.Module] = []  # Those that it was given.
+_paused: list[Tracker] = []  # They run only during captures.
+_modules: list[nn.Module] = []  # Those that the call under way was given.
 
 
 def is_graphing_modules() -> bool:
@@ -35,15 +35,24 @@ def capture_ends() -> None:
         tracker.pause()
 
 
+@contextmanager
+def resumed_in_captures(tracker: Tracker) -> Iterator[None]:
+    """For a paused tracker. Within the block its dumps join each graph that is captured, and nothing else is dumped."""
+    _paused.append(tracker)
+    try:
+        yield
+    finally:
+        _paused.remove(tracker)
+
+
 def _step_aside(undo: ExitStack, callables: object) -> None:
-    undo.callback(_paused.clear)
     undo.callback(_modules.clear)
     _modules.extend(x for x in (callables if isinstance(callables, tuple) else [callables]) if isinstance(x, nn.Module))
     for tracker in trackers():
         if not tracker.paused:
-            _paused.append(tracker)
             tracker.pause()
             undo.callback(_resume, tracker, tracker.hooks)
+            undo.enter_context(resumed_in_captures(tracker))
     for module in _modules:
         undo.enter_context(interception.unheard(module))
 

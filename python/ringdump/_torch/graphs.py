@@ -40,13 +40,13 @@ class Capture:
 
     def prepare(self) -> None:
         """The replay's step begins before it, since the step decides what the graph reads."""
-        if self.graph is not None and self.tracker.core.is_open():
+        if self.graph is not None and self.tracker.core.is_open() and not self.tracker.paused:
             for action in self.at_replay:
                 action()
             self.tell_engine(self.graph.prepare)
 
     def replayed(self) -> None:
-        if self.graph is not None and self.tracker.core.is_open():
+        if self.graph is not None and self.tracker.core.is_open() and not self.tracker.paused:
             if self.cut_short:
                 self.tracker.miss("nothing is dumped from a CUDA graph's first conditional node on")
             self.tell_engine(self.graph.replayed)
@@ -99,7 +99,7 @@ def _replayed(graph: Any) -> None:
     for capture in captures:
         capture.tracker.guard(capture.replayed)
     for tracker in trackers():
-        if any(capture.tracker is tracker for capture in captures):
+        if tracker.paused or any(capture.tracker is tracker for capture in captures):
             continue
         reason = "a CUDA graph that was captured before this dumper was opened dumps nothing"
         if any(capture.used for capture in captures):

@@ -26,7 +26,7 @@ class Opened(NamedTuple):
     model: Model
 
 
-def _kinds_in(capture: str | Iterable[str]) -> set[str]:
+def kinds_in(capture: str | Iterable[str]) -> set[str]:
     kinds = {kind.strip() for kind in capture.split(",")} if isinstance(capture, str) else set(capture)
     if unknown := kinds - set(_core.CAPTURE_KINDS):
         raise ValueError(f"capture has {sorted(unknown)}, but its kinds are {', '.join(_core.CAPTURE_KINDS)}")
@@ -55,7 +55,7 @@ def open_attached(
     if not isinstance(operators, bool):
         raise TypeError(f"operators is True or False, not {operators!r}")
     given = optimizers_in(optimizer)
-    kinds = _DEFAULT_KINDS if capture is None else _kinds_in(capture)
+    kinds = _DEFAULT_KINDS if capture is None else kinds_in(capture)
     wishes = Wishes(
         kinds=kinds | _KINDS_OF_UPDATES if given or (finds_optimizers and capture is None) else kinds,
         root_kinds={"input"} if capture is None else set(),
