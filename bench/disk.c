@@ -1,5 +1,8 @@
 /* Sustained speed to the disk, beside fio and beside GraphEngine's way. Each timing of ringdump is from a fresh start:
- * it begins before the dumper opens, and ends after the last sync. */
+ * it begins before the dumper opens, and ends after the last sync.
+ *
+ * fio only submits its buffers, and ringdump also copies, hashes and measures every byte. Most of the gap is the first
+ * touch of the arena's pages, which a virtual machine may have taken back in the pause before a timing. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 /* The step is read once, and its records are dealt into piles in a temporary file, so that partners share a pile. The
- * piles are then paired one at a time. The file has no name, so nothing is left of it however the process ends. */
+ * piles are then paired one at a time. The file has no name, so nothing is left of it however the process ends.
+ * It takes about 250 bytes for each record. */
 #include "model/piles.h"
 
 #include <fcntl.h>

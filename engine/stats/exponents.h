@@ -1,7 +1,8 @@
 /* The kernel for histograms.
  *
  * A block of values becomes keys, which stay in the L1 cache. Most tensors have nearly all their values within 16
- * exponents of the largest. So the keys are counted a window at a time from the top, and the last few one by one. */
+ * exponents of the largest. So the keys are counted a window at a time from the top, and the last few one by one.
+ * Each further window with many values takes one more pass over the keys. */
 #ifndef RD_EXPONENTS_H
 #define RD_EXPONENTS_H
 

@@ -27,7 +27,11 @@ def replay(
     one process. If `model` is on a GPU, the step runs there.
     `model` is built as in the run. Its weights do not matter, and it is left as it was. It is a list if the step ran
     several. `optimizer` is needed only for one that is not in `torch.optim`. The new run goes to `output`, or else to
-    the folder `replay` in `path`.
+    the folder `replay` in `path`. `output` must hold no run, or only replays of this one.
+
+    It writes only that run, with the mode of the job's files, and ignores RINGDUMP_CONFIG and the launcher's variables.
+    The job's dumper may still be open. Let no other thread train meanwhile: the replay borrows the random states and
+    the numeric settings, and pauses every attached model.
     """
     import torch
 

@@ -27,6 +27,9 @@ class DumpCallback(TrainingDump, Callback):
     Steps are the Trainer's `global_step`, or its iterations if it has several optimizers. Each
     batch and its loss are dumped too, as `batch` and `loss`.
     `dumper` is the Dumper, and after training `summary` is its Summary.
+
+    Under manual optimization, `loss` is each loss of `manual_backward`. A module whose `training_step` calls only its
+    children has no input or output of its own.
     """
 
     _has_loss = False

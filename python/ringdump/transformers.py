@@ -41,6 +41,9 @@ class DumpCallback(TrainingDump, TrainerCallback):
 
     Steps are the Trainer's `global_step`. Each batch and its loss are dumped too, as `batch` and `loss`.
     `dumper` is the Dumper, and after training `summary` is its Summary.
+
+    The Trainer tells a callback nothing of a failure outside `training_step`. The run then stays open until training
+    begins again with the same model or path, or until Python exits.
     """
 
     # An abandoned callback keeps none of these three alive.

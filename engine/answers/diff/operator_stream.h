@@ -1,5 +1,5 @@
-/* One rank's step as a sequence of operator calls, with the records that each read. docs/operators.md has the format.
- */
+/* One rank's step as a sequence of operator calls, with the records that each read.
+ * python/ringdump/_torch/operators/__init__.py specifies the records. */
 #ifndef RD_ANSWERS_DIFF_OPERATOR_STREAM_H
 #define RD_ANSWERS_DIFF_OPERATOR_STREAM_H
 

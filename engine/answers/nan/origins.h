@@ -1,7 +1,9 @@
 /* Following NaN and infinity through one rank's operators, in a single pass. Start from all zeros.
  *
  * Each record that is not finite takes its cause from its inputs, or is a cause itself. A cause counts only once it
- * reaches a tensor that the job acts on. docs/operators.md describes the records. */
+ * reaches a tensor that the job acts on. python/ringdump/_torch/operators/__init__.py specifies the records.
+ * An infinity that the forward pass wrote itself, as a mask, is no origin: the operator that makes NaN of it is. An
+ * overflow is the origin even if it turns into NaN only later. */
 #ifndef RD_ANSWERS_NAN_ORIGINS_H
 #define RD_ANSWERS_NAN_ORIGINS_H
 

@@ -48,6 +48,7 @@ function passesText({curves}) {
   return most > 1 && `mean of ${varies ? "up to " : ""}${most} passes`;
 }
 
+// A norm is "unclipped" if every step shows it from before clipping, and "in part" if each rank has only its own shards' or stages'.
 function noteOn(panel, values) {
   const isUnclipped = panel.kind === "grad_norm" && !panel.curves.some(curve => curve.may_be_clipped);
   return [passesText(panel), isUnclipped && "unclipped", values.isLog && "log", panel.curves.some(curve => curve.partial) && "in part"].filter(Boolean).join(", ");

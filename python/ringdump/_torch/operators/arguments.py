@@ -1,4 +1,9 @@
-"""An operator's arguments as JSON. docs/operators.md lists the forms."""
+"""An operator's arguments as JSON. An object stands for what JSON lacks.
+
+{"input": 0} is an input record. It has "pairs" if it is complex, or "padded_to" if the operator takes it with +inf up
+to that last size. {"blank": SHAPE, "dtype": NAME} is a tensor that is not read. The other forms have one key: "float",
+"complex", "device", "torch" for a dtype or a layout, or "unknown".
+"""
 
 import math
 from collections.abc import Callable

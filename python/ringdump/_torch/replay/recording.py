@@ -2,6 +2,10 @@
 
 An action names a tensor as {"param": NAME}, {"grad": NAME}, {"result": N} for what an earlier action gave, or
 {"kept": N} for a copy of one that came from elsewhere. Only operators that read one of the first three are listed.
+
+A model's first call keeps its buffers, and which weights are frozen. Each call keeps its arguments, the training flags,
+and what settings.py has. A backward pass keeps the gradients that earlier steps left, and an update keeps the weights
+and the optimizer's state. Without a copy of the weights, a step of several updates is kept from the last one only.
 """
 
 import sys

@@ -1,6 +1,7 @@
 """A saved step in a run: one attachment of JSON, and its tensors' bytes in further attachments.
 
-They are not records, so no answer takes them for something that the step computed.
+They are not records, so no answer takes them for something that the step computed. A job that is killed while it
+saves leaves the pieces so far, as .attachment files that no event names.
 """
 
 import json
