@@ -72,7 +72,7 @@ $(BUILD)/ringdump-bench: $(call objects,$(wildcard bench/*.c)) $(BUILD)/libringd
 	$(LINK)
 
 # `ringdump run` preloads the first of these, which needs only libc. That loads the second once ggml computes a graph.
-GGML_ADAPTER := $(call objects,adapters/task.c adapters/ggml/library.c adapters/ggml/pass.c)
+GGML_ADAPTER := $(call objects,adapters/task.c adapters/ggml/library.c adapters/ggml/pass.c adapters/ggml/rows.c)
 $(BUILD)/obj/adapters/ggml/pass.o: TUNING = -fexceptions
 $(BUILD)/ggml-preload.so: $(call objects,adapters/ggml/preload.c adapters/ggml/lookup.c adapters/ggml/warmup.c)
 	$(BRIEF)$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,defs -o $@ $^ -ldl -pthread

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "../task.h"
+#include "rows.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define ATTRIBUTES_BYTES 128
@@ -55,15 +56,18 @@ static bool is_computed(const struct recording *r, const struct ggml_tensor *nod
     return !r->marks_computed_nodes || (node->flags & RD_GGML_FLAG_COMPUTE);
 }
 
+static bool fills_cache(const struct recording *r, const struct ggml_tensor *node)
+{
+    return has_op(r, node, "SET_ROWS") && node->view_of && node->view_of->op == RD_GGML_OP_NONE;
+}
+
 static bool has_new_values(const struct recording *r, const struct ggml_tensor *node)
 {
     static const char *const views[] = {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
     for (size_t i = 0; i < COUNT(views); i++)
         if (has_op(r, node, views[i]))
             return node->flags & RD_GGML_FLAG_OUTPUT;
-    /* This stores rows that are dumped already into a cache, and its result is the whole cache. */
-    bool fills_cache = has_op(r, node, "SET_ROWS") && node->view_of && node->view_of->op == RD_GGML_OP_NONE;
-    return !fills_cache;
+    return !fills_cache(r, node); /* Those rows are dumped already, and its result is the whole cache. */
 }
 
 /* The scheduler replaces a source on another back end with a copy, which it names BACKEND#NAME#NUMBER. */
@@ -246,14 +250,18 @@ static bool add_if_new(struct input_set *set, const struct ggml_tensor *tensor)
     return true;
 }
 
+static bool is_input(const struct ggml_tensor *tensor)
+{
+    return (tensor->flags & RD_GGML_FLAG_INPUT) && tensor->op == RD_GGML_OP_NONE && tensor->data;
+}
+
 static void dump_inputs_of(const struct recording *r, const struct ggml_tensor *node, struct input_set *dumped)
 {
     for (int i = 0; i < RD_GGML_SOURCES; i++) {
         if (!node->sources[i])
             continue;
         const struct ggml_tensor *source = original_of(r, node->sources[i]);
-        bool is_input = (source->flags & RD_GGML_FLAG_INPUT) && source->op == RD_GGML_OP_NONE && source->data;
-        if (!is_input || !add_if_new(dumped, source))
+        if (!is_input(source) || !add_if_new(dumped, source))
             continue;
         struct rd_tap *tap = tap_to_fill(r, source, RD_KIND_INPUT);
         bool holds_positions = i == 1 && has_op(r, node, "ROPE"); /* llama.cpp gives them no name. */
@@ -278,6 +286,39 @@ static void dump_inputs(const struct recording *r, int node_count)
     free((void *)dumped.tensors);
 }
 
+/* The input that a source is, or was cast from, if that is on the host. */
+static const struct ggml_tensor *input_behind(const struct recording *r, const struct ggml_tensor *source)
+{
+    source = source ? original_of(r, source) : NULL;
+    if (source && has_op(r, source, "CPY"))
+        source = original_of(r, source->sources[0]);
+    bool is_readable = source && is_input(source) && source->buffer && r->ggml->backend_buffer_is_host(source->buffer);
+    return is_readable ? source : NULL;
+}
+
+/* The nodes up to the first attention show the batch. */
+static struct rd_ggml_batch find_batch(const struct recording *r, int node_count)
+{
+    struct rd_ggml_batch batch = {0};
+    for (int i = 0; i < node_count && !batch.mask; i++) {
+        const struct ggml_tensor *node = r->ggml->graph_node(r->pass->graph, i);
+        if (!is_computed(r, node))
+            continue;
+        const struct ggml_tensor *second = input_behind(r, node->sources[1]);
+        if (has_op(r, node, "GET_ROWS") && second && strcmp(second->name, "inp_tokens") == 0) {
+            batch.tokens = second;
+        } else if (fills_cache(r, node) && !batch.cache) {
+            batch.cache = node->view_of;
+            batch.cells = second;
+        } else if (has_op(r, node, "SOFT_MAX")) {
+            batch.mask = second;
+        } else if (has_op(r, node, "FLASH_ATTN_EXT")) {
+            batch.mask = input_behind(r, node->sources[3]);
+        }
+    }
+    return batch;
+}
+
 static int compute_and_dump(const struct rd_ggml_pass *pass)
 {
     const struct rd_ggml_library *ggml = pass->ggml;
@@ -286,6 +327,8 @@ static int compute_and_dump(const struct rd_ggml_pass *pass)
     for (int i = 0; i < node_count; i++)
         if (ggml->graph_node(pass->graph, i)->flags & RD_GGML_FLAG_COMPUTE)
             recording.marks_computed_nodes = true;
+    struct rd_ggml_batch batch = find_batch(&recording, node_count);
+    rd_ggml_dump_rows(ggml, &batch);
     dump_inputs(&recording, node_count);
     ggml->backend_sched_set_eval_callback(pass->scheduler, on_node, &recording);
     int status = ggml->backend_sched_graph_compute_async(pass->scheduler, pass->graph);

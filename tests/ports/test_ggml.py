@@ -127,6 +127,37 @@ def test_the_run_is_whole_and_says_what_each_node_is(completed):
     assert record["shape"] == [1, 1, run.get("inp_tokens", step=0).size, 1536]
 
 
+def rows_in(path):
+    run = ringdump.open(path)
+    return {record["step"]: run.get(record)[0, 0].tolist() for record in run.records(kind="rows")}
+
+
+@pytest.mark.parametrize("flash_attention", ["on", "off"])
+def test_rows_follow_a_sequence_through_unselected_steps(completed, model_file, tmp_path, flash_attention):
+    command = llama.completion(model_file, "-fa", flash_attention, passes=3)
+    llama.dump(tmp_path / "run", command, "include=l_out-0", "steps=0|2")
+    rows = [[0, position, token] for position, token in enumerate(llama.tokens_of(completed[0]))]
+    assert rows_in(tmp_path / "run") == {0: rows[:-2], 2: rows[-1:]}
+
+
+@pytest.mark.parametrize("cache", ["--kv-unified", "--no-kv-unified"])
+def test_rows_tell_parallel_sequences_apart(model_file, llama_cpp, tmp_path, cache):
+    options = ["-m", model_file, "--ctx-size", "512", "--threads", "1", "--device", "none", cache]
+    command = [llama_cpp / "bin/llama-batched-bench", *options, "-npp", "2", "-ntg", "1", "-npl", "2"]
+    llama.dump(tmp_path / "run", command, "include=l_out-0")
+    *_, prompts, generated = ([row[:2] for row in rows] for rows in rows_in(tmp_path / "run").values())
+    first = prompts[0][0]
+    assert prompts == [[first, 0], [first, 1], [first + 1, 0], [first + 1, 1]]
+    assert generated == [[first, 2], [first + 1, 2]]
+
+
+def test_sequences_that_share_a_prompt_get_no_rows(model_file, llama_cpp, tmp_path):
+    options = ["-m", model_file, "--ctx-size", "512", "--threads", "1", "--device", "none", "--kv-unified"]
+    command = [llama_cpp / "bin/llama-batched-bench", *options, "-npp", "2", "-ntg", "1", "-npl", "2", "-pps"]
+    llama.dump(tmp_path / "run", command, "include=l_out-0")
+    assert max(rows_in(tmp_path / "run")) == ringdump.open(tmp_path / "run").steps[-2]
+
+
 def test_options_select_names_steps_and_statistics(model_file, tmp_path):
     command = llama.completion(model_file, passes=3)
     llama.dump(tmp_path / "run", command, "include=l_out-*", "steps=1", "data=stats", "model_name=smol")
