@@ -79,7 +79,8 @@ static const char *option_text(const char *name)
 /* The engine's options, as the text of a config. Returns NULL if memory runs out. */
 static char *engine_options(void)
 {
-    static const char *const adapter_arguments[] = {"capture", "operators", "model_name", "config", NULL};
+    static const char *const adapter_arguments[] = {"capture",    "operators", "padding", "dtype",
+                                                    "model_name", "config",    NULL};
     json_t *document = json_pack("{so}", "ringdump", json_copy(options));
     for (const char *const *name = adapter_arguments; *name; name++)
         json_object_del(json_object_get(document, "ringdump"), *name);

@@ -13,19 +13,25 @@ const char *const capture_kinds[] = {
     "optimizer_state", "update", "loss",       "rate",        "grad_norm", "clip",       NULL};
 
 /* The arguments of `attach` that are no options of the engine. */
-static const struct rd_option capture = {.name = "capture", .type = RD_OPTION_CHOICES, .choices = capture_kinds};
-static const struct rd_option operators = {.name = "operators", .type = RD_OPTION_SWITCH};
-static const char *const attach_arguments[] = {"capture", "operators", "model_name", "config", NULL};
+static const char *const attach_arguments[] = {"capture",    "operators", "padding", "dtype",
+                                               "model_name", "config",    NULL};
+static const char *const narrow_dtypes[] = {"bf16", "f16", "f32", NULL};
+static const struct rd_option typed_arguments[] = {
+    {.name = "capture", .type = RD_OPTION_CHOICES, .choices = capture_kinds},
+    {.name = "operators", .type = RD_OPTION_SWITCH},
+    {.name = "padding", .type = RD_OPTION_SWITCH},
+    {.name = "dtype", .type = RD_OPTION_CHOICE, .choices = narrow_dtypes},
+    {0},
+};
 
 /* *option is NULL for a setting that is a plain text. */
 static int find_setting(const char *name, const struct rd_option **option, struct rd_error *err)
 {
     const char *nearest_option = NULL;
     *option = rd_option_find(name, &nearest_option);
-    if (strcmp(name, capture.name) == 0)
-        *option = &capture;
-    if (strcmp(name, operators.name) == 0)
-        *option = &operators;
+    for (const struct rd_option *argument = typed_arguments; argument->name; argument++)
+        if (strcmp(name, argument->name) == 0)
+            *option = argument;
     const char *nearest_argument = rd_nearest(name, attach_arguments);
     if (*option || strcmp(name, nearest_argument) == 0)
         return 0;
@@ -215,6 +221,9 @@ static int check_together(json_t *settings, bool *writes, struct rd_error *err)
         uint32_t rank, world_size;
         rc = rd_rank_find(&config->settings, &rank, &world_size, err);
         *writes = config->settings.io != RD_USE_NULL;
+        bool stores_less = json_is_false(json_object_get(settings, "padding")) || json_object_get(settings, "dtype");
+        if (rc == 0 && stores_less && config->rules.armed & (RD_ARMED_REPLAY | RD_ARMED_WATCHER))
+            rc = rd_fail(err, -EINVAL, "replay and the watcher compare whole tensors, so leave out padding and dtype");
     }
     rd_config_destroy(given);
     rd_config_destroy(config);

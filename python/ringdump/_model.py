@@ -1,6 +1,6 @@
 """`ringdump.attach`. This module does not import torch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ringdump._dumper import Dumper
@@ -18,6 +18,9 @@ def attach(
     model_name: str | None = None,
     operators: bool = False,
     optimizer: "torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None" = None,
+    padding: bool = True,
+    dtype: "str | torch.dtype | None" = None,
+    transform: Mapping[str, Callable[[Any], Any]] | None = None,
     config: Config = None,
     **options: Any,
 ) -> Dumper:
@@ -37,8 +40,12 @@ def attach(
     `operators` also records the statistics of every operator, with its module and its line of source. `ringdump.nan`
     then gives the `origin` of a NaN. With the option `replay=True`, a trigger saves what `ringdump.replay` needs to run
     that step again.
+
+    Three arguments store less of the modules' tensors. `padding=False` leaves out the rows that are padding. `dtype`
+    narrows floats to bf16, f16 or f32. `transform={"lm_head": function}` stores the function's result for the output.
     """
     from ringdump._torch.opening import open_attached
 
     options.update(capture=capture, model_name=model_name, operators=operators, optimizer=optimizer, config=config)
+    options.update(padding=padding, dtype=dtype, transform=transform)
     return open_attached(model, path, **options).dumper

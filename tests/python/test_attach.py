@@ -94,6 +94,8 @@ def reference(model):
     model(TOKENS).square().mean().backward()
     for name, parameter in model.named_parameters():
         found[0, name, "param", 0, 0], found[0, name, "param_grad", 0, 0] = parameter.detach(), parameter.grad
+    places = torch.meshgrid(*map(torch.arange, TOKENS.shape), indexing="ij")
+    found[0, "rows", "rows", 0, 0] = torch.stack([*places, TOKENS], -1)
     return found | {key: tensor.grad for key, tensor in kept}
 
 

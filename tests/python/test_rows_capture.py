@@ -1,10 +1,13 @@
 """The records that say which token each row is, and storing only some rows."""
 
+import contextlib
 import json
+import sys
 
 import numpy as np
 import pytest
 import torch
+from conftest import cli
 from torch import nn
 
 import ringdump
@@ -188,3 +191,81 @@ def test_mistakes_with_ids_and_patterns_are_reported():
     assert "given 1 ids, and the model's next call has 2 sequences" in said
     assert '"*ws" matched nothing' in said
     assert (len(tables()), ids()) == (1, [])
+
+
+def attributes(name, **filters):
+    return [record["attributes"].get("stored") for record in ringdump.open("run").records(name=name, **filters)]
+
+
+def top_two(output):
+    output.mul_(2)
+    return output.topk(2)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_storing_less(compiled):
+    model = Masked()
+    call = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled else model
+    with ringdump.attach(model, "run", padding=False, dtype="bf16", transform={"*.1": top_two}):
+        output = call(PROMPTS, attention_mask=MASK)
+        output.sum().backward()
+    real = MASK.bool()
+    hidden = model.body[:2](PROMPTS)
+    assert torch.equal(output, hidden.tanh())
+    assert tables() == [PADDED[0][1:] + PADDED[1]]
+    run, expected = ringdump.open("run"), (2 * hidden[real]).topk(2)
+    assert torch.equal(run.get("body.2", framework="torch"), output[real].bfloat16())
+    assert torch.equal(run.get("body.1", framework="torch"), expected.values.bfloat16())
+    assert torch.equal(run.get("body.1", index=1, framework="torch"), expected.indices)
+    assert attributes("body.1", kind="output") == [
+        {"function": "top_two", "rows": True, "from": "F32"},
+        {"function": "top_two", "rows": True},
+    ]
+    assert run.get("body.1", kind="grad_output").shape == (5, 4)
+    assert run.get("body.1.weight", kind="param_grad").dtype == np.float32
+
+
+@pytest.mark.parametrize(("dtype", "overflows"), [(torch.float16, True), (torch.bfloat16, False)])
+def test_narrowing_makes_no_infinity(dtype, overflows):
+    model, least = nn.Identity(), torch.finfo(torch.float32).min
+    loss = pytest.warns(ringdump.DumpWarning) if overflows else contextlib.nullcontext()
+    with loss, ringdump.attach(model, "run", dtype=dtype, capture="output"):
+        model(torch.tensor([1, least, torch.inf, torch.nan]))
+    run = ringdump.open("run")
+    expected = [1, torch.finfo(dtype).min, np.inf, np.nan]
+    np.testing.assert_array_equal(run.get("Identity").astype(np.float32), expected)
+    skips = [event["message"] for event in run.events() if event["event"] == "skip"]
+    assert skips == ["values beyond the range of F16 were stored as its largest, at step 0"] * overflows
+
+
+def test_a_transform_may_call_the_model_and_may_fail():
+    model = tiny()
+    transform = {"0": lambda output: model[1](output), "2": lambda output: 1 / 0}
+    with pytest.warns(ringdump.DumpWarning), ringdump.attach(model, "run", transform=transform), torch.no_grad():
+        model(PROMPTS)
+    (lens,), (own,) = stored("0"), stored("1")
+    assert np.array_equal(lens, own)
+    (skip,) = [event for event in ringdump.open("run").events() if event["event"] == "skip"]
+    assert (skip["name"], skip["message"]) == ("2", "the transform <lambda> failed: ZeroDivisionError: division by zero")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dtype": "int8"}, "dtype is bf16, f16 or f32"),
+        ({"padding": "no"}, "padding is True or False"),
+        ({"transform": len}, "transform is a dict"),
+        ({"transform": {"head": len}}, "'head', which matches no module"),
+        ({"padding": False, "replay": True}, "compare whole tensors"),
+    ],
+)
+def test_bad_ways_to_store(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ringdump.attach(tiny(), "run", **options)
+
+
+def test_the_launcher_stores_less():
+    script = "import torch; torch.nn.Embedding(3, 2)(torch.tensor([[0, 1]]))"
+    cli("run", "-o", "run", "--set", "padding=False", "--set", "dtype=BF16", "--", sys.executable, "-c", script)
+    assert attributes("Embedding", kind="output") == [{"rows": True, "from": "F32"}]
+    assert "bf16" in cli("run", "-o", "other", "--set", "dtype=int8", "--", "true", status=2).stderr

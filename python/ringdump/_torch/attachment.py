@@ -83,6 +83,7 @@ class Attachment(Listener):
         watched: scenes.Watched = {}
         self.sites, self.parameters = Sites(model, self.part_runs, watched), Parameters(model, watched)
         self.sequences = SequenceWatcher(model)
+        self.observers = self.sites, self.sites.halves, self.sites.shared.storer, self.parameters, self.sequences
         self.interception = Interception(root, self, self.guard)
         self.replicas = Replicas(self.tracker, root)
         self.root = weakref.ref(root, lambda _: self.guard(owner.detach, self))

@@ -96,7 +96,7 @@ class Job:
         if self.tracker.core.is_forked() and event not in ("model_gone", "close"):
             return
         attachments = [a for a in self.attachments if model is None or a.model is model]
-        of_models = [observer for a in attachments for observer in (a.sites, a.sites.halves, a.parameters, a.sequences)]
+        of_models = [observer for attachment in attachments for observer in attachment.observers]
         if event == "model_changed":
             self.optimizers.models_changed([attachment.model for attachment in self.attachments])
         for observer in (self.clock, *of_models, *self.observers):

@@ -1,7 +1,7 @@
 """Opening a dumper for a PyTorch job."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -13,8 +13,11 @@ from ringdump._dumper import Dumper
 from ringdump._options import Config, StrPath
 from ringdump._torch import compat
 from ringdump._torch.job import Job
-from ringdump._torch.model import Model, Wishes
+from ringdump._torch.model import Model, Storing, Wishes
+from ringdump._torch.narrowing import NAMES
 from ringdump._torch.optimizers import optimizers_in
+from ringdump._torch.stored import matches
+from ringdump._torch.tree import Tree, unwrap
 
 _DEFAULT_KINDS = {"output", "grad_output", "param_grad", "loss"}
 _KINDS_OF_UPDATES = {"update", "rate", "grad_norm", "clip"}
@@ -33,6 +36,24 @@ def kinds_in(capture: str | Iterable[str]) -> set[str]:
     return kinds
 
 
+def _storing(padding: object, dtype: object, transform: object, modules: list[Any]) -> Storing:
+    if not isinstance(padding, bool):
+        raise TypeError(f"padding is True or False, not {padding!r}")
+    dtypes = [
+        known for known, name in NAMES.items() if name != "F64" and (dtype is known or name == str(dtype).upper())
+    ]
+    if dtype is not None and not dtypes:
+        raise ValueError(f"dtype is bf16, f16 or f32, not {dtype!r}")
+    functions = {} if transform is None else transform
+    if not isinstance(functions, Mapping) or not all(isinstance(k, str) and callable(f) for k, f in functions.items()):
+        raise TypeError("transform is a dict from a pattern of modules' names to a function")
+    names = [op.name for module in modules for _, op in Tree(unwrap(module)).ops()] if functions else []
+    for pattern in functions:
+        if not any(matches(name, pattern) for name in names):
+            raise ValueError(f"transform has {pattern!r}, which matches no module of the model")
+    return Storing(padding, dtypes[0] if dtypes else None, dict(functions))
+
+
 def open_attached(
     model: nn.Module | Sequence[nn.Module],
     path: "StrPath | None",
@@ -41,6 +62,9 @@ def open_attached(
     model_name: str | None = None,
     operators: bool = False,
     optimizer: object = None,
+    padding: bool = True,
+    dtype: object = None,
+    transform: object = None,
     config: Config = None,
     finds_optimizers: bool = False,
     all_optimizers: "WeakSet[Optimizer] | None" = None,
@@ -64,10 +88,13 @@ def open_attached(
         asked_for_updates=bool(given) or "update" in kinds,
         # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
         everything=config is not None or bool(os.environ.get("RINGDUMP_CONFIG")),
+        storing=_storing(padding, dtype, transform, modules),
     )
     dumper = Dumper(path, config=config, **{"producer": "attach"} | options)
     tracker, folder = dumper._tracker, dumper._path  # noqa: SLF001
     try:
+        if wishes.storing != Storing() and tracker.core.armed() & (_core.ARMED_REPLAY | _core.ARMED_WATCHER):
+            raise ValueError("replay and the watcher compare whole tensors, so leave out padding, dtype and transform")
         job = Job(tracker, folder, wishes, given, all_optimizers)
         attached: list[Model] = []
         for module in modules:

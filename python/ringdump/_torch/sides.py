@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.utils import checkpoint
 
-from ringdump import _core
+from ringdump import _core, _guard
 from ringdump._torch import compat, compiled_gradients, notes, ops, places, stored, view_gradients
 from ringdump._torch.flow import Flow, Place
 from ringdump._torch.gradients import Gradients
@@ -46,6 +46,7 @@ class Shared:
     model: Model
     flow: Flow
     gradients: Gradients
+    storer: stored.Storer
     part_runs: Callable[["Side"], bool]  # A side is about to record. Returns whether it should.
 
 
@@ -95,6 +96,7 @@ class Side:
         self.labels: dict[tuple[Attributes, str, str | None, str | None], Attributes] = {}
         module = self.module() if self.side == "output" else None
         self.layer = None if module is None else places.output_of_layer(module)
+        self.function = self.shared.storer.function_for(name) if self.kinds[0] == "output" else None
         self.value_tap, self.gradient_tap = self.taps_at(0, "")
 
     def failed(self, error: Exception) -> None:
@@ -180,11 +182,27 @@ class Side:
         selection = self.shared.model.rows.thread.selection
         return selection is not None and not selection.count
 
-    def storing(self, hook: stored.Hook, step: int, call: int) -> stored.Hook:
+    def storing(self, tap: _core.Tap, hook: stored.Hook, step: int, call: int) -> stored.Hook:
         """The hook itself, if that call's tensors are stored as they are."""
-        if (selection := self.selections.get((step, call))) is None:
+        selection, storer = self.selections.get((step, call)), self.shared.storer
+        if selection is None and storer.narrowing is None:
             return hook
-        return partial(self.guard, stored.store, self.tracker, selection, hook)
+        return partial(compat.guard, partial(self.tracker.failed, taps=[tap]), storer.store, selection, tap, hook)
+
+    def store_results(self, function: stored.Function, step: int, call: int, output: object) -> None:
+        """The function's results take the place of the output's own records."""
+        if self.value_tap is None or (step == self.tracker.step and not self.value_tap.selected()):
+            return
+        name = str(getattr(function, "__name__", type(function).__name__))[:200]
+
+        def failed(error: Exception) -> None:
+            self.tracker.complain(self.value_tap, ValueError(f"the transform {name} failed: {_guard.describe(error)}"))
+
+        results = compat.guard(failed, self.shared.storer.results_of, function, output)
+        for index, (path, tensor) in enumerate(results or ()):
+            if (tap := self.taps_at(index, path)[0]) is not None:
+                label = self.tracker.attributes(self.own_attributes(path) | {"stored": {"function": name}})
+                self.storing(tap, tap.hook, step, call)(step, call, tensor, label)
 
     def place_recomputation(self, grad_enabled: bool) -> tuple[int, int] | None:
         """The forward that this repeats, if gradients flow through it: the first since the running node was made."""
@@ -204,7 +222,7 @@ class Side:
 
     def make_port(self) -> _core.Port | None:
         """The port does in C what `run` does for one plain tensor in an ordinary forward."""
-        if self.layer is not None:
+        if self.layer is not None or self.function is not None or self.shared.storer.narrowing is not None:
             return None
         return _core.Port(
             gate=self.shared.model.gate,
@@ -253,13 +271,15 @@ class Side:
             self.tracker.skip([self.value_tap], f"a module returned a {type(value).__name__}, which hides its tensors")
         step, call = self.place_forward(torch.is_grad_enabled() or not compat.in_custom_function())
         is_late = step != self.tracker.step  # Another thread has begun a step, so `selected` speaks of that one.
+        if self.function is not None:
+            self.store_results(self.function, step, call, value)
         for index, (path, tensor) in enumerate(found):
             value_tap, gradient_tap = self.taps_at(index, path)
             of_value, of_gradient = self.parts_of(index, path, tensor)
-            if value_tap is not None and (is_late or value_tap.selected()):
+            if value_tap is not None and self.function is None and (is_late or value_tap.selected()):
                 attributes = self.shared.flow.trail().describe(self.place_at(index, path), call, tensor, arguments)
                 label = self.label(attributes, path, tensor, of_value)
-                self.storing(value_tap.hook_eager, step, call)(step, call, tensor, label)
+                self.storing(value_tap, value_tap.hook_eager, step, call)(step, call, tensor, label)
             if gradient_tap is not None and (is_late or gradient_tap.selected()) and tensor.requires_grad:
                 attributes = self.label(0, path, tensor, of_gradient)
                 self.watch_gradient(gradient_tap, step, call, tensor, arguments, attributes)
@@ -268,7 +288,7 @@ class Side:
         self, tap: _core.Tap, step: int, call: int, tensor: Tensor, arguments: Arguments | None, label: Attributes = 0
     ) -> None:
         used = () if arguments is None or self.op.flags & _core.TAP_PARENT else arguments
-        hook = self.storing(self.shared.gradients.hook_of(tap), step, call)
+        hook = self.storing(tap, self.shared.gradients.hook_of(tap), step, call)
         try:
             self.shared.gradients.watch(tap, hook, step, call, tensor, used, label)
         except (RuntimeError, TypeError) as error:  # A tensor subclass may refuse any method.
@@ -310,6 +330,12 @@ class Side:
         self.compiled_paths.update(enumerate(paths))
         if compat.in_backward():
             return
+        if self.function is not None:
+            if paths == [""] and given[0] == Note():
+                self.store_results(self.function, step, call, tensors[0])
+            else:
+                self.tracker.skip([self.value_tap], "in compiled code, a transform takes only a single plain tensor")
+            return
         for index, (tensor, path, note) in enumerate(zip(tensors, paths, given, strict=False)):
             value_tap = self.taps_at(index, path)[0]
             if note.loss is not None:
@@ -318,7 +344,7 @@ class Side:
                 attributes = self.shared.flow.describe_compiled(self.place_at(index, path), tensor)
                 part = note.part or self.part_from_layer(index, tensor)
                 label = self.label(attributes, path, tensor, part, note.precision)
-                self.storing(value_tap.hook, step, call)(step, call, tensor, label)
+                self.storing(value_tap, value_tap.hook, step, call)(step, call, tensor, label)
 
     def compiled_gradient_tap(self, index: int) -> _core.Tap | None:
         return None if self.tracker.paused else self.taps_at(index, self.compiled_paths.get(index, ""))[1]
@@ -331,7 +357,7 @@ class Side:
             part = note.part or self.part_from_layer(index, gradient)
             label = self.label(0, self.compiled_paths.get(index, ""), gradient, part, note.precision)
             self.tracker.core.forget_sightings()  # Compiled code counts none of its writes.
-            self.storing(self.shared.gradients.hook_of(tap), step, call)(step, call, gradient, label)
+            self.storing(tap, self.shared.gradients.hook_of(tap), step, call)(step, call, gradient, label)
             self.tracker.core.forget_sightings()
         elif not compat.in_backward():
             self.tracker.skip([tap], "torch.compile cannot hook the gradient of a checkpoint's argument")

@@ -16,6 +16,7 @@ from ringdump._torch.model import Backward, Call, Model, Observer, Way
 from ringdump._torch.precision import Precisions
 from ringdump._torch.sides import Shared, Side, as_one_value
 from ringdump._torch.stages import Halves
+from ringdump._torch.stored import Storer
 from ringdump._torch.tracing import why_unseen
 from ringdump._torch.tree import Op, descendants
 from ringdump._tracker import TRAINING
@@ -120,7 +121,7 @@ class Sites(Observer):
         self.model, self.tracker, self.watched = model, model.tracker, watched
         self.halves = Halves(model)
         flow = Flow(model.tracker, Precisions(self.unrecorded_modules))
-        self.shared = Shared(model, flow, Gradients(model.guard, self.halves.hook_of), part_runs)
+        self.shared = Shared(model, flow, Gradients(model.guard, self.halves.hook_of), Storer(model), part_runs)
         self.sites: dict[int, Site] = {}  # By the id of the module.
         self.root: Site | None = None
         self.interceptions: dict[Site, Interception] = {}
