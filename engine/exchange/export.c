@@ -125,19 +125,16 @@ struct rd_name rd_export_step_name(const struct rd_export *e)
     return name;
 }
 
-json_t *rd_export_object(struct rd_export *e, const struct rd_kept *k, const char *key, const char *value)
+char *rd_export_json(struct rd_export *e, const struct rd_kept *k, const char *key, const char *value)
 {
     struct rd_copy *copy = rd_copy_of_kept(e->batch, k);
-    json_t *object = rd_copy_object(copy);
-    free(copy);
-    json_object_del(object, "file");
-    json_object_del(object, "key");
-    if (k->payload == RD_PAYLOAD_PRESENT)
-        json_object_set_new(object, key, json_string(value));
     uint32_t flags = rd_kept_tap(e->batch, k)->flags;
-    if (flags)
-        json_object_set_new(object, "tap_flags", json_integer(flags));
-    return object;
+    json_t *members = json_pack("{ss* so*}", key, k->payload == RD_PAYLOAD_PRESENT ? value : NULL, "tap_flags",
+                                flags ? json_integer(flags) : NULL);
+    char *json = copy && members ? rd_record_text_with(&copy->record, members) : NULL;
+    json_decref(members);
+    free(copy);
+    return json;
 }
 
 static int by_step(const void *left, const void *right)

@@ -70,7 +70,7 @@ static inline void rd_export_count(struct rd_export *e, bool written)
 void rd_export_name(struct rd_export *e, const struct rd_kept *record, char name[RD_EXPORT_NAME_BYTES]);
 /* "step-000007", with the attempt if there may be several, and with any part after the first. */
 struct rd_name rd_export_step_name(const struct rd_export *e);
-/* A record as JSON, with where it went in place of where it was. */
-json_t *rd_export_object(struct rd_export *e, const struct rd_kept *record, const char *key, const char *value);
+/* A record as JSON, with where it went in place of where it was. The caller frees it. NULL means no memory. */
+char *rd_export_json(struct rd_export *e, const struct rd_kept *record, const char *key, const char *value);
 
 #endif

@@ -82,12 +82,12 @@ static int fill_list(struct rd_export *e, FILE *out, void *folder, struct rd_err
         if (k->payload == RD_PAYLOAD_PRESENT)
             rc = rd_export_file(e, folder, file, fill_array, k, err);
         rd_export_count(e, k->payload == RD_PAYLOAD_PRESENT);
-        json_t *object = rd_export_object(e, k, "file", file);
-        if (rc == 0 && !object)
+        char *json = rd_export_json(e, k, "file", file);
+        if (json)
+            fprintf(out, "%s\n", json);
+        else if (rc == 0)
             rc = rd_fail_memory(err);
-        json_dumpf(object, out, RD_JSON_FLAGS);
-        fputc('\n', out);
-        json_decref(object);
+        free(json);
     }
     return rc;
 }

@@ -52,8 +52,7 @@ static bool put_records(FILE *out, struct rd_export *e, struct part *part)
     for (part->end = part->first; part->end < e->count && bound < HEADER_BUDGET_BYTES; part->end++) {
         const struct rd_kept *k = e->step[part->end];
         rd_export_name(e, k, name);
-        json_t *record = rd_export_object(e, k, "key", name);
-        char *json = json_dumps(record, JSON_COMPACT);
+        char *json = rd_export_json(e, k, "key", name);
         char *text = json ? quoted(json) : NULL;
         char *key = quoted(name);
         bool made = text && key;
@@ -61,7 +60,6 @@ static bool put_records(FILE *out, struct rd_export *e, struct part *part)
             fprintf(out, "%s%.*s", part->end > part->first ? "," : "", (int)strlen(text) - 2, text + 1);
             bound += strlen(text) + strlen(key) + TENSOR_FIXED_BYTES + (uint64_t)k->ndim * NUMBER_BYTES;
         }
-        json_decref(record);
         free(json);
         free(text);
         free(key);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,7 +54,9 @@ json_t *rd_histogram_json(const struct rd_histogram *histogram)
 /* The line is printed piece by piece, since Jansson's integers stop at 2^63 and a U64 maximum need not. */
 static bool put(FILE *out, const char *key, json_t *value)
 {
-    fprintf(out, ", \"%s\": ", key);
+    fputs(", \"", out);
+    fputs(key, out);
+    fputs("\": ", out);
     bool written = json_dumpf(value, out, RD_JSON_FLAGS) == 0;
     json_decref(value);
     return written;
@@ -90,7 +93,28 @@ static bool put_stats(FILE *out, const struct rd_record *r)
     return ok;
 }
 
-static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, bool sealed)
+/* Where a payload is: in a segment of its run, or where `members` say if they are given. */
+struct location {
+    uint32_t segment;
+    bool sealed;
+    json_t *members;
+};
+
+static bool put_location(FILE *out, const struct rd_record *r, struct location at)
+{
+    bool ok = true;
+    const char *key;
+    json_t *value;
+    json_object_foreach (at.members, key, value)
+        ok = ok && put(out, key, json_incref(value));
+    if (at.members || r->payload != RD_PAYLOAD_PRESENT)
+        return ok;
+    fprintf(out, ", \"file\": \"%s\"",
+            rd_file_path(r->rank, at.sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, at.segment).text);
+    return put(out, "key", json_sprintf("%" PRId64 "/%s:%s#%" PRIu64, r->step, r->name, rd_kind_text(r->kind), r->seq));
+}
+
+static bool put_record(FILE *out, const struct rd_record *r, struct location at)
 {
     const char *kind = rd_kind_text(r->kind);
     fprintf(out, "{\"rank\": %u, \"attempt\": %u, \"step\": %" PRId64 ", \"seq\": %" PRIu64, r->rank, r->attempt,
@@ -103,11 +127,7 @@ static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, b
         fprintf(out, "%s%" PRId64, i ? ", " : "", r->shape[i]);
     fprintf(out, "], \"nbytes\": %" PRIu64 ", \"has_data\": %s, \"payload\": \"%s\"", r->nbytes,
             r->payload == RD_PAYLOAD_PRESENT ? "true" : "false", rd_payload_name(r->payload));
-    if (r->payload == RD_PAYLOAD_PRESENT) {
-        fprintf(out, ", \"file\": \"%s\"",
-                rd_file_path(r->rank, sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, segment).text);
-        ok = ok && put(out, "key", json_sprintf("%" PRId64 "/%s:%s#%" PRIu64, r->step, r->name, kind, r->seq));
-    }
+    ok = ok && put_location(out, r, at);
     fprintf(out, ", \"time_ns\": %" PRIu64 ", \"device\": \"%s\", \"device_index\": %u, \"stream_id\": %u", r->time_ns,
             rd_device_name(r->device), r->device_index, r->stream_id);
     fprintf(out, ", \"task_id\": %u, \"recomputed\": %s", r->task_id,
@@ -122,20 +142,23 @@ static bool put_record(FILE *out, const struct rd_record *r, uint32_t segment, b
     return ok && !ferror(out);
 }
 
-static char *record_text(const struct rd_record *r, uint32_t segment, bool sealed)
+static char *record_text(const struct rd_record *r, struct location at)
 {
     char *json = NULL;
     size_t nbytes;
     FILE *out = open_memstream(&json, &nbytes);
-    bool ok = out && put_record(out, r, segment, sealed);
-    if (out && fclose(out) == 0 && ok)
+    if (!out)
+        return NULL;
+    __fsetlocking(out, FSETLOCKING_BYCALLER);
+    bool ok = put_record(out, r, at);
+    if (fclose(out) == 0 && ok)
         return json;
     free(json);
     return NULL;
 }
 
 /* Jansson's integers stop at 2^63, so statistics with a larger U64 maximum keep only their hash. */
-json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed)
+static char *text_for_jansson(const struct rd_record *record, struct location at)
 {
     struct rd_record r = *record;
     struct rd_stats hash_only;
@@ -144,7 +167,17 @@ json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool 
         r.stats = &hash_only;
     }
     r.time_ns &= INT64_MAX;
-    char *json = record_text(&r, segment, sealed);
+    return record_text(&r, at);
+}
+
+char *rd_record_text_with(const struct rd_record *record, json_t *members)
+{
+    return text_for_jansson(record, (struct location){.members = members});
+}
+
+json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed)
+{
+    char *json = text_for_jansson(record, (struct location){.segment = segment, .sealed = sealed});
     json_t *object = json ? json_loads(json, 0, NULL) : NULL;
     free(json);
     return object;
@@ -167,7 +200,7 @@ int rd_cursor_json(struct rd_cursor *c, char **json, struct rd_error *err)
     *json = NULL;
     if (!c->at_record)
         return rd_fail(err, -EINVAL, "the cursor is not at a record");
-    *json = record_text(&c->record, segment_of(c), c->payload.sealed);
+    *json = record_text(&c->record, (struct location){.segment = segment_of(c), .sealed = c->payload.sealed});
     return *json ? 0 : rd_fail_memory(err);
 }
 

@@ -7,6 +7,8 @@
 
 /* A record as the object that rd_cursor_json prints. `segment` holds its payload, if that is present. */
 json_t *rd_record_object(const struct rd_record *record, uint32_t segment, bool sealed);
+/* The same as text, with an object's members in place of `file` and `key`. The caller frees it. */
+char *rd_record_text_with(const struct rd_record *record, json_t *members);
 json_t *rd_cursor_object(const struct rd_cursor *cursor);
 /* Every event that passes the filter, as rd_run_events has it. But those of replaced steps are left out, unless the
  * filter names attempts. */

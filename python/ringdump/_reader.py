@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import itertools
 import json
 import math
 import mmap
@@ -29,6 +30,7 @@ Record: TypeAlias = dict[str, Any]
 
 _VALUE_KINDS = ("tensor", "output", "param")
 _STORED_KINDS = tuple(kind for kind in _core.KINDS if kind not in ("updated_param", "update"))
+_RECORDS_PER_PARSE = 256  # The records of one parse share their keys, which halves their memory.
 _SCALAR_KINDS = ("loss", "rate", "grad_norm", "clip")
 _IDENTITY = ("rank", "attempt", "step", "seq", "model", "name", "kind", "index", "call")
 _ALL_CALLS = -1
@@ -215,7 +217,11 @@ class Run:
             rank=rank,
             attempt=attempt,
         )
-        return [json.loads(line) for line in self._lines(cursor, step)]
+        lines = self._lines(cursor, step)
+        records: list[Record] = []
+        while some := ",".join(itertools.islice(lines, _RECORDS_PER_PARSE)):
+            records += json.loads(f"[{some}]")
+        return records
 
     def table(
         self,

@@ -1,6 +1,7 @@
-"""TensorBoard's event files, through its own library."""
+"""TensorBoard's event files, with its own library's messages."""
 
 import os
+import struct
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -8,11 +9,22 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from ringdump._core import crc32c
 from ringdump._options import StrPath
 from ringdump._outputs import make_folders, open_output
 from ringdump._points import Points, tag_of
 
 _STATISTICS = ("min", "max", "mean", "l2", "nan", "pos_inf", "neg_inf", "zeros")
+
+
+def _checked(data: bytes) -> bytes:
+    crc = crc32c(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _framed(event: bytes) -> bytes:
+    """A TFRecord: the length and the bytes, each with its masked CRC."""
+    return _checked(struct.pack("<Q", len(event))) + _checked(event)
 
 
 class Board:
@@ -24,14 +36,13 @@ class Board:
 
     def __init__(self, folder: StrPath, file_mode: int, *, replaces_steps: bool = True) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
 
         make_folders(folder, file_mode)
         path = Path(folder, f"events.out.tfevents.{time.time():.6f}.ringdump")
         self._event = Event
-        self._writer = RecordWriter(open_output(path, file_mode, os.O_EXCL))
+        self._file = open_output(path, file_mode, os.O_EXCL)
         if not replaces_steps:
-            self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+            self._file.write(_framed(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()))
 
     def send(self, points: Points) -> None:
         event = self._event(step=points.step, wall_time=points.time_s)
@@ -47,13 +58,13 @@ class Board:
                 "bucket": counts,
             }
             add(tag=tag, histo=histogram)
-        self._writer.write(event.SerializeToString())
+        self._file.write(_framed(event.SerializeToString()))
 
     def flush(self) -> None:
-        self._writer.flush()
+        self._file.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        self._file.close()
 
 
 def write_each_rank(records: Iterable[dict[str, Any]], folder: StrPath, file_mode: int) -> None:

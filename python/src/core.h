@@ -50,6 +50,8 @@ struct dumper {
     struct rd_error flush_error; /* What the flush within close returned. */
 };
 
+PyObject *crc32c(PyObject *module, PyObject *source); /* feed.c */
+
 extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec, batch_spec, feed_spec;
 extern PyTypeObject *dumper_type, *tap_type, *ticket_type, *label_type;
 

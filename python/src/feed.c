@@ -156,6 +156,25 @@ static PyObject *feed_caveats(struct feed *self, PyObject *unused)
     return rd_feed_caveats(&self->feed, &json) < 0 ? raise_error(&self->feed.err) : take_text(json);
 }
 
+/* TensorBoard's library computes this in Python, which would take four fifths of an export's time. */
+PyObject *crc32c(PyObject *module, PyObject *source)
+{
+    static uint32_t table[256]; /* The GIL guards it. */
+    for (uint32_t i = 0; i < 256 && !table[255]; i++) {
+        table[i] = i;
+        for (int bit = 0; bit < 8; bit++)
+            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0x82f63b78 : 0);
+    }
+    char *bytes;
+    Py_ssize_t nbytes;
+    if (PyBytes_AsStringAndSize(source, &bytes, &nbytes) < 0)
+        return NULL;
+    uint32_t crc = UINT32_MAX;
+    for (Py_ssize_t i = 0; i < nbytes; i++)
+        crc = crc >> 8 ^ table[(crc ^ (unsigned char)bytes[i]) & 0xff];
+    return PyLong_FromUnsignedLong(~crc);
+}
+
 static PyMethodDef methods[] = {
     METHOD("poll", feed_poll, METH_O),
     METHOD("file_mode", feed_file_mode, METH_NOARGS),

@@ -180,6 +180,7 @@ static PyMethodDef functions[] = {
     METHOD("know_torch", know_torch, METH_VARARGS | METH_KEYWORDS),
     METHOD("hook_result", hook_result, METH_VARARGS),
     METHOD("content_hash", content_hash, METH_O),
+    METHOD("crc32c", crc32c, METH_O),
     METHOD("rounding_of", rounding_of, METH_O),
     METHOD("grid_of", grid_of, METH_O),
     METHOD("place_from_launcher", place_from_launcher, METH_NOARGS),
