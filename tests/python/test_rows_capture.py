@@ -113,14 +113,28 @@ def test_padded_and_packed_batches(llama):
     assert ids() == [{"0": "a", "1": 7}, {"3": 10, "4": 11}]
 
 
-def test_generate_keeps_the_sequences_through_unselected_steps(llama):
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generate_keeps_the_sequences_through_unselected_steps(llama, cache):
     with ringdump.attach(llama, "run", include="lm_head", steps="2|5") as d:
         d.samples(["a", "b"])
-        made = llama.generate(PROMPTS, attention_mask=MASK, max_new_tokens=3, do_sample=False)
-        llama.generate(PROMPTS[1:], max_new_tokens=3, do_sample=False)
+        made = llama.generate(
+            PROMPTS, attention_mask=MASK, max_new_tokens=3, do_sample=False, cache_implementation=cache
+        )
+        llama.generate(PROMPTS[1:], max_new_tokens=3, do_sample=False, cache_implementation=cache)
     assert tables()[0] == [[[0, 3, made[0, 4]]], [[1, 4, made[1, 4]]]]
     assert places()[1] == [[[2, 4]]]
     assert ids() == [{"0": "a", "1": "b"}]
+
+
+def test_a_model_that_is_called_without_the_attached_one(llama):
+    holder = nn.ModuleDict({"policy": llama})
+    with ringdump.attach(holder, "run", include="*.lm_head", padding=False) as d, torch.no_grad():
+        for _ in range(2):
+            d.step()
+            llama(PROMPTS, attention_mask=MASK)
+    assert [[row[1:] for row in table] for table in tables()] == [[[0, 5], [1, 6], [0, 7], [1, 8], [2, 9]]] * 2
+    assert [logits.shape for logits in stored("policy.lm_head")] == [(5, 20)] * 2
+    assert "_rd_slot" not in vars(llama)
 
 
 def test_a_cache_that_the_model_made(llama):
@@ -154,13 +168,29 @@ class Masked(nn.Module):
 
 def test_a_plain_model_compiles_once():
     graphs, model = [], Masked()
-    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    def compiled(*args, **kwargs):
+        return model(*args, **kwargs)
+
     with ringdump.attach(model, "run", every=2):
         for _ in range(3):
             compiled(PROMPTS, PROMPTS, attention_mask=MASK)
     assert len(graphs) == 1
     assert tables() == [PADDED, np.add(PADDED, [4, 0, 0]).tolist()]
     assert ringdump.open("run").records()[0]["kind"] == "rows"
+
+
+def test_rows_wait_in_the_flight_recorder():
+    model = tiny()
+    with ringdump.attach(model, "run", keep_last=0) as d:
+        model(PROMPTS)
+        model(PROMPTS)
+        d.trigger()
+    run = ringdump.open("run")
+    assert run.get("rows", step=1)[..., 2].tolist() == PROMPTS.tolist()
+    with pytest.raises(KeyError, match="statistics"):
+        run.get("rows", step=0)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +235,7 @@ def top_two(output):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_storing_less(compiled):
     model = Masked()
-    call = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled else model
+    call = torch.compile(lambda *args, **kwargs: model(*args, **kwargs), backend="aot_eager", disable=not compiled)
     with ringdump.attach(model, "run", padding=False, dtype="bf16", transform={"*.1": top_two}):
         output = call(PROMPTS, attention_mask=MASK)
         output.sum().backward()
@@ -246,7 +276,10 @@ def test_a_transform_may_call_the_model_and_may_fail():
     (lens,), (own,) = stored("0"), stored("1")
     assert np.array_equal(lens, own)
     (skip,) = [event for event in ringdump.open("run").events() if event["event"] == "skip"]
-    assert (skip["name"], skip["message"]) == ("2", "the transform <lambda> failed: ZeroDivisionError: division by zero")
+    assert (skip["name"], skip["message"]) == (
+        "2",
+        "the transform <lambda> failed: ZeroDivisionError: division by zero",
+    )
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class Attachment(Listener):
         self.id, _ = ops.register(self)
         watched: scenes.Watched = {}
         self.sites, self.parameters = Sites(model, self.part_runs, watched), Parameters(model, watched)
-        self.sequences = SequenceWatcher(model)
+        self.sequences = SequenceWatcher(model, self.runs_alone)
         self.observers = self.sites, self.sites.halves, self.sites.shared.storer, self.parameters, self.sequences
         self.interception = Interception(root, self, self.guard)
         self.replicas = Replicas(self.tracker, root)
@@ -223,18 +223,14 @@ class Attachment(Listener):
         return None if running and running[-1].is_redirected else self.sites.root
 
     def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if self.sequences.interface is not None:
-            self.guard(self.read_tokens, args, kwargs)
+        if (interface := self.sequences.interface) is not None and (call := self.call_with_rows()) is not None:
+            self.guard(self.sequences.read, interface, args, kwargs, call.is_selected)
         if (site := self.root_site()) is not None:
             site.before(module, args, kwargs)
 
-    def read_tokens(self, args: Args, kwargs: Kwargs) -> None:
-        if (call := self.call_with_rows()) is not None and (found := self.sequences.read(args, kwargs)) is not None:
-            self.sequences.take(*found, call.is_selected)
-
     def take_compiled_tokens(self, *tensors: Any) -> None:
-        if (call := self.call_with_rows()) is not None:
-            self.sequences.take(Tokens(*tensors), None, call.is_selected)
+        if (interface := self.sequences.interface) is not None and (call := self.call_with_rows()) is not None:
+            self.sequences.take(interface, Tokens(*tensors), None, call.is_selected)
 
     def call_with_rows(self) -> Running | None:
         running = self.owner.thread.running
@@ -304,6 +300,10 @@ class Attachment(Listener):
             self.first_part = part
             self.expect_parts()
         return True
+
+    def runs_alone(self, part: object) -> bool:
+        is_within = any(call.attachment is self and not call.is_redirected for call in self.owner.thread.running)
+        return not is_within and self.part_runs(part)
 
     def expect_parts(self) -> None:
         self.owner.tell("parts_run", self.model, self.model, self.part_runs)

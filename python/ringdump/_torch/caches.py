@@ -42,6 +42,11 @@ def length_of(cache: Any) -> int | None:
     return None if isinstance(length, Tensor) and not length.is_cpu else int(length)
 
 
+def is_static(cache: Any) -> bool:
+    """Whether it has a cell for every token from the start. `generate` then gives the model a mask of those cells."""
+    return is_cache(cache) and getattr(cache, "is_compileable", False) and not any(getattr(cache, "is_sliding", [True]))
+
+
 def cache_in(output: object) -> object:
     values = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple) else ()
     return next(filter(is_cache, values), None)

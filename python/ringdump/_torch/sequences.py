@@ -1,18 +1,19 @@
 """Recording the rows of each call of a model, from its arguments. The table is built on the tokens' own device."""
 
 import threading
-from typing import Any
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ringdump._rows import IDS, PADDING, TAKEN_IN, UNKNOWN, SampleId
 from ringdump._torch import caches, compat, token_arguments
 from ringdump._torch.caches import Caches, Sequences
+from ringdump._torch.interception import Args, Interception, Kwargs, Listener
 from ringdump._torch.model import Call, Model, Observer
 from ringdump._torch.rows import Selection
 from ringdump._torch.token_arguments import Interface, Tokens
-from ringdump._torch.tracing import graph_takes_ops
+from ringdump._torch.tracing import graph_takes_ops, why_unseen
 
 _KINDS_WITH_ROWS = {"input", "output", "grad_input", "grad_output"}
 
@@ -64,6 +65,18 @@ def _table_of(tokens: Tokens, sequences: Sequences, is_packed: bool) -> Tensor:
     return table
 
 
+def _with_plain_mask(tokens: Tokens, cache: object) -> Tokens:
+    """In a causal mask of [batch, 1, length, cells], the last token attends to every real one."""
+    if tokens.mask is None or tokens.mask.dim() != 4 or not caches.is_static(cache):
+        return tokens
+    past = caches.length_of(cache)
+    if past is None or (past and tokens.given.shape[1] > 1):  # The mask may be of a tree of guesses.
+        return tokens
+    with compat.unseen():
+        last = tokens.mask[:, 0, -1]
+        return tokens._replace(mask=last == 0 if last.is_floating_point() else last)
+
+
 def _count_earlier(tokens: Tokens, cache: object) -> int | None:
     """How many tokens of each row came before this call, with padding. None if that is in doubt."""
     batch, length = tokens.given.shape[:2]
@@ -85,8 +98,30 @@ class _ThreadState(threading.local):
     uncached: Sequences | None = None  # Those of the running call, if the model may make a cache for them.
 
 
+class _InnerModel(Listener):
+    """One that is called without the attached model, as by a `training_step`."""
+
+    def __init__(self, watcher: "SequenceWatcher", module: nn.Module, interface: Interface) -> None:
+        self.watcher, self.interface = watcher, interface
+        self.interception = Interception(module, self, watcher.model.guard)
+
+    def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if why_unseen() is None and not compat.in_backward() and self.watcher.runs_alone(self):
+            self.watcher.select_all()
+            self.watcher.read(self.interface, args, kwargs, self.watcher.tracker.own_tap.selected())
+
+    def after(self, module: nn.Module, args: Args, kwargs: Kwargs, output: object) -> None:
+        self.watcher.note_cache_in(output)
+
+    def failed(self, module: nn.Module, args: Args, kwargs: Kwargs, error: BaseException) -> None:
+        self.watcher.note_cache_in(None)
+
+
 class SequenceWatcher(Observer):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, runs_alone: Callable[[object], bool]) -> None:
+        """`runs_alone(part)` says whether a part runs outside the model's own call, and gives it its step if so."""
+        self.runs_alone = runs_alone
+        self.inner: dict[int, _InnerModel] = {}  # By the id of the module.
         self.model, self.tracker, self.rows = model, model.tracker, model.rows
         self.interface: Interface | None = None
         self.caches = Caches()
@@ -97,24 +132,38 @@ class SequenceWatcher(Observer):
     def model_changed(self, model: Model) -> None:
         has_rows = not _KINDS_WITH_ROWS.isdisjoint(model.wishes.kinds | model.root_kinds)
         root = model.tree.root
-        self.interface = token_arguments.interface_of(root) if has_rows and root is not None else None
+        if not has_rows or root is None:
+            return
+        self.interface = token_arguments.interface_of(root)
+        old, self.inner = self.inner, {}
+        for module in token_arguments.inner_models(root):
+            if id(module) in old and old[id(module)].interception.module() is module:
+                self.inner[id(module)] = old.pop(id(module))
+            elif (interface := token_arguments.interface_of(module)) is not None:
+                self.inner[id(module)] = _InnerModel(self, module, interface)
+                self.inner[id(module)].interception.update(wants_hooks=False)
+        for inner in [*old.values(), *(self.inner.values() if model.is_gone else ())]:
+            inner.interception.remove()
 
-    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tokens, Any] | None:
-        return None if self.interface is None or self.rows.is_stated else self.interface.read(args, kwargs)
+    def read(self, interface: Interface, args: Args, kwargs: Kwargs, is_selected: bool) -> None:
+        """A call that is not selected matters only if a later one may go on with its sequences."""
+        matters = is_selected or interface.may_use_cache(kwargs) or self.tracker.thread.sample_ids is not None
+        if matters and not self.rows.is_stated and (found := interface.read(args, kwargs)) is not None:
+            self.take(interface, *found, is_selected)
 
-    def trace(self, root_id: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def trace(self, root_id: Tensor, args: Args, kwargs: Kwargs) -> None:
         """Dynamo traces this. An op cannot be told which cache it is."""
-        found = self.read(args, kwargs)
+        found = None if self.interface is None or self.rows.is_stated else self.interface.read(args, kwargs)
         if found is not None and found[1] is None and graph_takes_ops():
             torch.ops.ringdump.tokens(root_id, *found[0])
 
-    def take(self, tokens: Tokens, cache: object, is_selected: bool) -> None:
-        """Each replay of a CUDA graph has other sequences, which nothing would number."""
+    def take(self, interface: Interface, tokens: Tokens, cache: object, is_selected: bool) -> None:
         batch, length = tokens.given.shape[:2]
-        if self.tracker.graph_capture is not None or not batch * length:
+        if self.tracker.graph_capture is not None or not batch * length:  # Nothing would number a replay's sequences.
             return
-        if self.interface is None or (cache is None and self.interface.may_hide_earlier(tokens)):
+        if cache is None and interface.may_hide_earlier(tokens):
             return
+        tokens = _with_plain_mask(tokens, cache)
         if (past := _count_earlier(tokens, cache)) is None:
             return
         is_packed = not past and _is_packed(tokens)
@@ -164,20 +213,31 @@ class SequenceWatcher(Observer):
         if len(table) and self.rows.taps[TAKEN_IN].stores():
             self.rows.taken_in(table, ids=dict(enumerate(sequences.ids or (), sequences.first)))
 
-    def call_ends(self, call: Call, output: object) -> None:
-        if self.rows.is_stated:
-            return
+    def select_all(self) -> None:
+        if not self.model.wishes.storing.padding and not self.rows.is_stated:
+            self.rows.select(None)
+
+    def note_cache_in(self, output: object) -> None:
         sequences, self.thread.uncached = self.thread.uncached, None
         if sequences is not None and (cache := caches.cache_in(output)) is not None:
             self.caches.note(cache, sequences)
+
+    def call_ends(self, call: Call, output: object) -> None:
+        if self.rows.is_stated:
+            return
+        self.note_cache_in(output)
         if self.tracker.thread.sample_ids is not None:
             self.tracker.thread.sample_ids = None
             error = ValueError("the ids from samples() are left out, since the model's arguments show no sequences")
             self.tracker.complain(self.rows.taps[IDS], error)
-        if not self.model.wishes.storing.padding:
-            if call.is_selected and self.rows.thread.selection is None:
-                self.tracker.warn_once("all rows of a call are stored, since the model's arguments show no padding")
-            self.rows.select(None)
+        if not self.model.wishes.storing.padding and call.is_selected and self.rows.thread.selection is None:
+            self.tracker.warn_once("all rows of a call are stored, since the model's arguments show no padding")
+        self.select_all()
+
+    def step_ends(self) -> None:
+        self.select_all()
 
     def model_gone(self, model: Model) -> None:
         self.caches.remove()
+        for inner in self.inner.values():
+            inner.interception.remove()

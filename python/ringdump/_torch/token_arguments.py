@@ -41,6 +41,9 @@ class Interface:
         caches = [named[name] for name in _CACHES if named.get(name) is not None]
         return Tokens(given, *others), caches[0] if caches else None
 
+    def may_use_cache(self, kwargs: dict[str, Any]) -> bool:
+        return self.declares_cache or not kwargs.keys().isdisjoint(_CACHES)
+
     def may_hide_earlier(self, tokens: Tokens) -> bool:
         """A model that is given one token, and declares no cache, may keep the earlier ones to itself."""
         return not self.declares_cache and tokens.given.shape[1] == 1
@@ -73,14 +76,14 @@ def _has_other_layout(module: nn.Module) -> bool:
     return isinstance(module, nn.TransformerDecoderLayer)
 
 
-def _signature_of(module: nn.Module) -> list[inspect.Parameter]:
-    forward = inspect.getattr_static(type(module), "forward")
+def _signature_of(cls: type) -> list[inspect.Parameter]:
+    forward = inspect.getattr_static(cls, "forward")
     return list(inspect.signature(forward).parameters.values())[1:] if inspect.isfunction(forward) else []
 
 
 def interface_of(root: nn.Module) -> Interface | None:
     """None for a model that takes no tokens, or that has both an encoder's and a decoder's."""
-    parameters, parts = _signature_of(root), descendants(root)
+    parameters, parts = _signature_of(type(root)), descendants(root)
     names = {parameter.name for parameter in parameters}
     positional = tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
     if "decoder_input_ids" in names:
@@ -90,3 +93,16 @@ def interface_of(root: nn.Module) -> Interface | None:
     if not any(isinstance(part, nn.Embedding) for part in parts) or any(map(_has_other_layout, parts)):
         return None
     return PlainInterface(positional, not names.isdisjoint(_CACHES))
+
+
+def inner_models(root: nn.Module) -> list[nn.Module]:
+    """The outermost modules within it that declare `input_ids`, unless it does so itself."""
+    parts = descendants(root)
+    declaring = {cls for cls in set(map(type, parts)) if any(p.name == "input_ids" for p in _signature_of(cls))}
+    found: list[nn.Module] = []
+    covered: set[int] = set()
+    for module in parts:
+        if type(module) in declaring and id(module) not in covered:
+            found.append(module)
+            covered.update(map(id, descendants(module)))
+    return [module for module in found if module is not root]
