@@ -202,6 +202,14 @@ def test_a_spike_is_found_in_the_step_that_unfreezes_a_layer():
     assert [spike["step"] for spike in spikes()] == [AT]
 
 
+def test_a_spike_in_the_batch_that_a_callback_dumps_is_blamed_on_the_batch():
+    with ringdump.Dumper("run", data="stats", producer="callback", **SMALL) as d:
+        for step in range(AT + 5):
+            d.step(step)
+            d.dump("batch.x", np.full(100, 50.0 if step == AT else 1.0))
+    assert "Usually the batch is bad" in "\n".join(ringdump.check("run")["summary"])
+
+
 @pytest.mark.parametrize("name", ["loss", "mask", "x"])
 def test_a_tensor_that_is_dumped_by_hand_may_spike_under_any_name(name):
     random = np.random.default_rng(0)

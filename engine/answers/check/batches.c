@@ -24,7 +24,7 @@ int rd_batches_end_step(struct rd_batches *b)
 }
 
 /* Our callbacks for trainers dump the batch under a name of their own. */
-static bool is_input(const struct rd_batches *b, const struct rd_record *record)
+bool rd_batches_is_input(const struct rd_batches *b, const struct rd_record *record)
 {
     if (record->kind == RD_KIND_TENSOR && b->is_from_callback)
         return !strncmp(record->name, "batch", 5) && (!record->name[5] || record->name[5] == '.');
@@ -50,7 +50,7 @@ int rd_batches_add(struct rd_batches *b, const struct rd_record *record, const s
         b->current.seat = facts->place->key;
         b->has_seats = true;
     }
-    if (!record->stats || !is_input(b, record) || facts->stage.index > 0)
+    if (!record->stats || !rd_batches_is_input(b, record) || facts->stage.index > 0)
         return 0;
     b->current.digest = rd_hash_mix(b->current.digest + record->stats->hash, 0);
     b->has_input |= record->nbytes > rd_dtype_bytes(record->dtype);

@@ -34,4 +34,7 @@ bool rd_batches_want_facts(const struct rd_batches *batches, const struct rd_rec
 bool rd_batches_conclude(struct rd_batches *batches, bool hides_split, struct rd_check_answer *answer);
 void rd_batches_free(struct rd_batches *batches);
 
+/* Whether a record is a part of the batch itself. */
+bool rd_batches_is_input(const struct rd_batches *batches, const struct rd_record *record);
+
 #endif

@@ -315,6 +315,7 @@ int rd_check_run(struct rd_check_answer *answer, struct rd_reading *reading)
     struct checker c = {.answer = answer, .reading = reading};
     c.reads_evaluation = wants_evaluation && phase == RD_PHASE_TRAINING;
     c.batches.is_from_callback = rd_producer_hooks_torch(rd_producer_of(reading->run));
+    c.spikes.batches = &c.batches;
     c.signs.could_be_watched = c.batches.is_from_callback;
     int rc = read_ranks(&c);
     if (rc == 0)

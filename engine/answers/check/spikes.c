@@ -271,7 +271,8 @@ static int add_move(struct rd_spikes *s, const struct rd_record *record, uint32_
         .stage = part == RD_IN_BACKWARD ? -rank->stage : rank->stage,
         .position = rank->position,
         .reads_batch =
-            rank->is_at_entry && part == RD_IN_FORWARD && (record->kind == RD_KIND_INPUT || move->motion == RD_MOVED),
+            (record->kind == RD_KIND_TENSOR && rd_batches_is_input(s->batches, record)) ||
+            (rank->is_at_entry && part == RD_IN_FORWARD && (record->kind == RD_KIND_INPUT || move->motion == RD_MOVED)),
         .scale = move->scale,
         .usual = move->usual,
     };

@@ -5,6 +5,7 @@
 #ifndef RD_ANSWERS_CHECK_SPIKES_H
 #define RD_ANSWERS_CHECK_SPIKES_H
 
+#include "answers/check/batches.h"
 #include "answers/check/findings.h"
 #include "model/moves.h"
 #include "model/reading.h"
@@ -51,6 +52,7 @@ struct rd_spike {
 };
 
 struct rd_spikes {
+    const struct rd_batches *batches; /* The owner sets this. */
     const struct rd_catalog *catalog;
     struct rd_spike *items;
     size_t count, capacity;
