@@ -13,6 +13,12 @@
 #define PART_BYTES (24 * RD_MIB) /* Of records in memory, without their payloads. */
 #define MAX_LISTED 100
 
+/* Records are counted only once their file is whole, and one file may hold all of the run. */
+static int tell_progress(const struct rd_export *e, struct rd_error *err)
+{
+    return rd_progress_tell(e->sweep.progress, rd_max(e->records, e->payloads_copied), e->sweep.total, err);
+}
+
 static int fill_file(struct rd_export *e, const char *path, rd_export_fill fill, void *arg, struct rd_error *err)
 {
     int fd = rd_open_output(path, O_EXCL, e->file_mode);
@@ -51,7 +57,7 @@ int rd_export_file(struct rd_export *e, const char *folder, const char *name, rd
         return rc;
     if (rc == 0)
         e->files++;
-    return rd_progress_tell(e->sweep.progress, e->records, e->sweep.total, err);
+    return tell_progress(e, err);
 }
 
 static void write_widened(uint32_t dtype, const unsigned char *bytes, uint64_t nbytes, FILE *out)
@@ -89,7 +95,8 @@ int rd_export_payload(struct rd_export *e, struct rd_kept *k, bool widened, FILE
         else
             fwrite(bytes, 1, nbytes, out);
     }
-    return 0;
+    e->payloads_copied++;
+    return ferror(out) ? 0 : tell_progress(e, err); /* fill_file reports that error, and needs its errno. */
 }
 
 void rd_export_name(struct rd_export *e, const struct rd_kept *k, char name[RD_EXPORT_NAME_BYTES])

@@ -33,6 +33,7 @@ struct rd_export {
     json_t *problems;
     uint32_t main_phase;
     uint64_t records, files, left_out, damaged;
+    uint64_t payloads_copied; /* For the progress. */
 
     char start[16];        /* For Ascend: the tree's first folder, */
     uint32_t chosen_stats; /* and the bits of dump_stats. */

@@ -12,6 +12,8 @@
 
 #define KEPT_TAP_FLAGS (RD_TAP_KERNEL | RD_TAP_PARENT | RD_TAP_MODEL | RD_TAP_OPERATOR)
 
+#define PROGRESS_PER_FILE 100 /* One file may hold all the tensors. */
+
 struct import {
     struct rd_importer run;
     struct rd_listing listing;
@@ -182,9 +184,11 @@ static int take_files(struct import *im, const struct rd_progress *progress, str
             end++;
         struct rd_import_items step = {0};
         rc = rd_import_items_read(&step, l, &l->files[first], end - first, err);
-        for (size_t i = 0; i < step.count && rc == 0; i++)
+        for (size_t i = 0; i < step.count && rc == 0; i++) {
+            uint64_t done = first * PROGRESS_PER_FILE + (end - first) * PROGRESS_PER_FILE * i / step.count;
             if ((rc = take_item(im, &step.items[i], err)) == 0)
-                rc = rd_progress_tell(progress, first + (end - first) * i / step.count, l->count, err);
+                rc = rd_progress_tell(progress, done, l->count * PROGRESS_PER_FILE, err);
+        }
         rd_import_items_free(&step);
     }
     return rd_importer_close(&im->run, rc, err);

@@ -248,11 +248,18 @@ static int read_in_slices(struct window *w, const struct rd_timeline_visitor *vi
     return rc ? rc : end_step(t, w->steps.first, visitor);
 }
 
-int rd_timeline_read(struct rd_timeline *t, struct rd_step_range steps, const struct rd_timeline_visitor *visitor)
+struct rd_step_range rd_timeline_steps(struct rd_timeline *t)
 {
     const struct rd_reading *reading = rd_timeline_reading(t);
-    int64_t first = rd_max(steps.first, rd_max(reading->filter.first_step, reading->run->status.first_step));
-    int64_t last = rd_min(steps.last, rd_min(reading->filter.last_step, reading->run->status.last_step));
+    return (struct rd_step_range){.first = rd_max(reading->filter.first_step, reading->run->status.first_step),
+                                  .last = rd_min(reading->filter.last_step, reading->run->status.last_step)};
+}
+
+int rd_timeline_read(struct rd_timeline *t, struct rd_step_range steps, const struct rd_timeline_visitor *visitor)
+{
+    struct rd_step_range known = rd_timeline_steps(t);
+    int64_t first = rd_max(steps.first, known.first);
+    int64_t last = rd_min(steps.last, known.last);
     while (first <= last) {
         int64_t span = rd_min(t->span - 1, last - first) + 1;
         struct window w = {.timeline = t,

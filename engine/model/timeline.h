@@ -46,6 +46,8 @@ struct rd_timeline {
 /* Close it even after a failure. `err` must last until then. */
 int rd_timeline_open(struct rd_timeline *timeline, const char *path, const struct rd_filter *filter,
                      struct rd_error *err);
+/* The bounds that the run and the filter set. */
+struct rd_step_range rd_timeline_steps(struct rd_timeline *timeline);
 /* Visit those of these steps that pass the filter, in rising order. */
 int rd_timeline_read(struct rd_timeline *timeline, struct rd_step_range steps,
                      const struct rd_timeline_visitor *visitor);

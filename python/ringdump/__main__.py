@@ -17,14 +17,16 @@ def _raise_signalled(number: int, frame: FrameType | None) -> None:
     raise _Signalled(number)
 
 
-def _export_statistics(query: object, format: str, output: bytes, follow: bool) -> tuple[bool, bytes]:
+def _export_statistics(
+    query: object, format: str, output: bytes, follow: bool, tell: _statistics.Progress
+) -> tuple[bool, bytes]:
     """The command calls this. A signal unwinds it, so that a dashboard gets all that it was sent."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _raise_signalled)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # W&B's library talks to its service through a socket.
     try:
-        return True, json.dumps(_statistics.export(query, format, os.fsdecode(output), follow)).encode()
+        return True, json.dumps(_statistics.export(query, format, os.fsdecode(output), follow, tell)).encode()
     except OSError as error:
         reason = error.strerror or str(error)
         return False, os.fsencode(f"write {error.filename}: {reason}" if error.filename else reason)

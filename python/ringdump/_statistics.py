@@ -4,10 +4,11 @@ import errno
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ringdump import _core, _tables, _tensorboard, _wandb
 from ringdump._options import StrPath
@@ -15,6 +16,8 @@ from ringdump._outputs import make_folders, open_output
 from ringdump._points import Points, tag_of
 
 DASHBOARDS = ("tensorboard", "wandb")
+
+Progress: TypeAlias = Callable[[int, int], None]  # It is told how much is done, and the total.
 
 _POLL_SECONDS = 0.25
 _REST_PER_SECOND_OF_WORK = 3  # Each poll reads the end of every rank's index, on a file system that the job needs.
@@ -29,8 +32,9 @@ def _answer(wrote: str, caveats: dict[str, Any], **counts: int) -> dict[str, Any
     return {**caveats, **counts, "problems": [], "summary": [wrote, *caveats["summary"]]}
 
 
-def _export_parquet(query: object, output: StrPath) -> dict[str, Any]:
+def _export_parquet(query: object, output: StrPath, tell: Progress) -> dict[str, Any]:
     cursor = _core.Cursor(query)
+    total = cursor.status()["records"]
     make_folders(Path(output).parent, cursor.file_mode())
     try:
         file = open_output(output, cursor.file_mode(), os.O_EXCL)
@@ -38,7 +42,7 @@ def _export_parquet(query: object, output: StrPath) -> dict[str, Any]:
         raise OSError(errno.EEXIST, f"{output} exists, and an export overwrites nothing") from None
     try:
         with file:
-            records = _tables.write_parquet(cursor, None, file)
+            records = _tables.write_parquet(cursor, None, file, lambda rows: tell(rows, total))
         caveats = json.loads(cursor.caveats())
         if not records:
             raise _no_match(caveats)
@@ -64,8 +68,8 @@ def _points_of(step: int, time_ns: int, ranks: int, tensors: list[Any]) -> Point
 class _Sender:
     """Sends a feed's steps to a board, which it opens at the first, as only then is the run's mode known."""
 
-    def __init__(self, feed: _core.Feed, format: str, output: StrPath) -> None:
-        self._feed, self._output = feed, output
+    def __init__(self, feed: _core.Feed, format: str, output: StrPath, tell: Progress) -> None:
+        self._feed, self._output, self._tell = feed, output, tell
         self._board_type = _tensorboard.Board if format == "tensorboard" else _wandb.Board
         self._board: _tensorboard.Board | _wandb.Board | None = None
         self.steps = 0
@@ -81,6 +85,8 @@ class _Sender:
         self.steps += 1
         self.times_back += step <= self.last_step
         self.last_step = step
+        first, last = self._feed.steps()
+        self._tell(step - first + 1, last - first + 1)
         self._sending_seconds += time.monotonic() - started
 
     def _poll(self) -> float | None:
@@ -106,13 +112,14 @@ class _Sender:
             self._board.close()
 
 
-def _export_to_board(query: object, format: str, output: StrPath, follow: bool) -> dict[str, Any]:
+def _export_to_board(query: object, format: str, output: StrPath, follow: bool, tell: Progress) -> dict[str, Any]:
     spec = find_spec(format)
     if spec is None or spec.origin is None:  # A folder of output may have the name too.
         raise ModuleNotFoundError(f"this format needs the Python package {format}: pip install {format}", name=format)
     feed = _core.Feed(query, follow)
-    with closing(_Sender(feed, format, output)) as sender:
+    with closing(_Sender(feed, format, output, tell)) as sender:
         sender.send_all()
+        tell(1, 1)  # W&B prints as it closes.
     caveats = json.loads(feed.caveats())
     if not sender.steps:
         raise _no_match(caveats)
@@ -122,9 +129,11 @@ def _export_to_board(query: object, format: str, output: StrPath, follow: bool) 
     return _answer(wrote, caveats, steps=sender.steps, last_step=sender.last_step)
 
 
-def export(query: object, format: str, output: StrPath, follow: bool) -> dict[str, Any]:
+def export(
+    query: object, format: str, output: StrPath, follow: bool, tell: Progress = lambda done, total: None
+) -> dict[str, Any]:
     if not os.fspath(output):
         raise ValueError("the output's path is empty")
     if format == "parquet":
-        return _export_parquet(query, output)
-    return _export_to_board(query, format, output, follow)
+        return _export_parquet(query, output, tell)
+    return _export_to_board(query, format, output, follow, tell)

@@ -1,6 +1,6 @@
 """Records as Arrow tables and Parquet files. The extension fills the columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -43,8 +43,10 @@ def table(cursor: _core.Cursor, step: Steps) -> Any:
     return pa.Table.from_batches(_batches(cursor, step))
 
 
-def write_parquet(cursor: _core.Cursor, step: Steps, file: BinaryIO) -> int:
-    """Returns the number of rows."""
+def write_parquet(
+    cursor: _core.Cursor, step: Steps, file: BinaryIO, on_rows: Callable[[int], None] = lambda rows: None
+) -> int:
+    """Returns the number of rows. `on_rows` is told how many have been written so far."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
@@ -57,5 +59,6 @@ def write_parquet(cursor: _core.Cursor, step: Steps, file: BinaryIO) -> int:
         while group:
             writer.write_table(pa.Table.from_batches(group))
             rows += sum(map(len, group))
+            on_rows(rows)
             group = list(islice(batches, _BATCHES_IN_ROW_GROUP))
     return rows

@@ -4,15 +4,32 @@
 #include "base/error.h"
 #include "cli.h"
 
-static PyObject *python_export; /* While the command runs. */
+static PyObject *python_export;            /* While the command runs. */
+static const struct rd_progress *progress; /* The export's, or NULL. */
 
-/* export(query, format, output, whether it follows) returns whether it could run, and the JSON or else the reason.
- * An exception, as from Ctrl-C, stays set for main to raise. */
+/* tell(done, total). The line is erased once all is done. */
+static PyObject *tell_progress(PyObject *unused, PyObject *args)
+{
+    unsigned long long done, total;
+    if (!PyArg_ParseTuple(args, "KK", &done, &total))
+        return NULL;
+    if (done >= total)
+        progress_end();
+    else if (progress)
+        progress->report(done, total, progress->arg);
+    return Py_NewRef(Py_None);
+}
+
+/* export(query, format, output, whether it follows, tell) returns whether it could run, and the JSON or else the
+ * reason. An exception, as from Ctrl-C, stays set for main to raise. */
 static int export_in_python(const struct arguments *args, char **json, struct rd_error *err)
 {
+    static PyMethodDef tell = METHOD("tell", tell_progress, METH_VARARGS);
+    progress = args->follow ? NULL : progress_begin("exporting"); /* A live job has no known end. */
     struct query query = {.path = args->operands[0], .filter = args->filter};
-    PyObject *result = PyObject_CallFunction(python_export, "NsyO", PyCapsule_New(&query, QUERY_CAPSULE, NULL),
-                                             args->format, args->output, args->follow ? Py_True : Py_False);
+    PyObject *result =
+        PyObject_CallFunction(python_export, "NsyON", PyCapsule_New(&query, QUERY_CAPSULE, NULL), args->format,
+                              args->output, args->follow ? Py_True : Py_False, PyCFunction_New(&tell, NULL));
     int has_run;
     const char *text;
     int rc = 0;

@@ -148,6 +148,15 @@ static PyObject *feed_file_mode(struct feed *self, PyObject *unused)
     return PyLong_FromUnsignedLong(rd_run_file_mode(rd_timeline_reading(&self->feed.timeline)->run));
 }
 
+/* The first and the last step that both the run and the filter have. */
+static PyObject *feed_steps(struct feed *self, PyObject *unused)
+{
+    if (!self->feed.is_open)
+        return raise_unopened();
+    struct rd_step_range steps = rd_timeline_steps(&self->feed.timeline);
+    return Py_BuildValue("LL", (long long)steps.first, (long long)steps.last);
+}
+
 static PyObject *feed_caveats(struct feed *self, PyObject *unused)
 {
     char *json;
@@ -178,6 +187,7 @@ PyObject *crc32c(PyObject *module, PyObject *source)
 static PyMethodDef methods[] = {
     METHOD("poll", feed_poll, METH_O),
     METHOD("file_mode", feed_file_mode, METH_NOARGS),
+    METHOD("steps", feed_steps, METH_NOARGS),
     METHOD("caveats", feed_caveats, METH_NOARGS),
     {0},
 };
