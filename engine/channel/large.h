@@ -1,4 +1,5 @@
 /* The turn to send a large snapshot. One at a time goes through the arena in pieces, into a segment of its own.
+ * So one whose stream is stuck holds up all the others, from any device.
  *
  *     IDLE -> SENDING                 a producer takes the turn
  *     SENDING -> IDLE                 the writer has finished the last piece

@@ -3,7 +3,11 @@
  *
  * Each capture is one kernel, which ends by marking its result in pinned host memory. So a capture needs no event, and
  * the writer can still see that it has finished when a later fault has made every driver call fail. A histogram is one
- * more kernel before it. */
+ * more kernel before it. The last group of threads to finish adds all groups' sums in a fixed order, so a result does
+ * not depend on timing.
+ *
+ * A dump makes three driver calls: for the thread's context, to ask whether the stream is being captured, and the
+ * launch. scripts/kernel-report gives each kernel's registers and instructions. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>

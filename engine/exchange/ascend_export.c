@@ -1,4 +1,5 @@
-/* Export to Ascend's tree: gathering a step's records into calls of ops, and naming their files. */
+/* Export to Ascend's tree: gathering a step's records into calls of ops, and naming their files.
+ * An op's records share a file, so this format has no parts, and holds all the records of a step in memory. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,10 @@
  *
  * Shards and other rows add up, and replicas count once. Where join.h refuses records that make no exact tensor, such
  * as micro-batches of different lengths, this still gives what their statistics show.
- * docs/exchange.md has the rules. */
+ *
+ * Places say which records are shards, and the model's inputs say which ranks had the same rows. Without those facts,
+ * equal activations are replicas, and so are weights of one size. A gradient that is still a sum of terms counts in the
+ * grad_norm by its terms, which makes that an estimate. */
 #ifndef RD_MODEL_COMBINED_H
 #define RD_MODEL_COMBINED_H
 

@@ -1,7 +1,8 @@
 /* Whether data-parallel ranks train on the same batch. Start from all zeros, and take the ranks one after another.
  *
  * The ranks of a tensor-parallel group rightly share one. They compute other parts of the model's tensors, whereas
- * data-parallel ranks compute the same parts for their own rows. In a pipeline, only the first stage has the batch. */
+ * data-parallel ranks compute the same parts for their own rows. In a pipeline, only the first stage has the batch.
+ * The places of outputs tell the two apart, so under tensor parallelism this needs the kind output. */
 #ifndef RD_ANSWERS_CHECK_BATCHES_H
 #define RD_ANSWERS_CHECK_BATCHES_H
 

@@ -1,4 +1,4 @@
-"""Recording what each optimizer step does to the weights, for `ringdump check`. docs/check.md describes the records."""
+"""Recording what each optimizer step does to the weights, for `ringdump check`. docs/format.md has the records."""
 
 import functools
 import zlib

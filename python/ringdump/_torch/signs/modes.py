@@ -2,6 +2,9 @@
 
 That matters only if the mode changes what the model does. So this notes, for each mode, whether a call draws random
 numbers or writes a buffer, and whether one of torch's own modules that depend on the mode is in training.
+
+The first forward pass after a validation that leaves the model in evaluation mode is recorded as evaluation, in the
+step before. Its loss, its parameters' gradients and its update have the right step.
 """
 
 from dataclasses import dataclass, field
