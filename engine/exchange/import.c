@@ -134,8 +134,8 @@ static int conclude(struct rd_importer *im, json_t *notes, json_t **answer)
     else if (im->absent)
         verdict = RD_INCOMPLETE;
     json_t *summary = json_array();
-    rd_say(summary, "Imported %" PRIu64 " tensors from %" PRIu64 " files into %s; ranks: %" PRIu64 ".", im->records,
-           im->files, im->path, im->ranks);
+    rd_say(summary, "Imported %" PRIu64 " tensors into %s; files: %" PRIu64 "; ranks: %" PRIu64 ".", im->records,
+           im->path, im->files, im->ranks);
     json_array_extend(summary, notes);
     json_array_extend(summary, im->absences);
     say_left_out(summary, &im->left_out);

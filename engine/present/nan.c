@@ -64,7 +64,7 @@ static int say_first(const struct rd_nan_answer *found, struct rd_reading *readi
            rd_label_of(&reading->catalog, f->copy).text, f->copy->record.step, f->copy->record.rank, f->stats.nan,
            f->stats.pos_inf, f->stats.neg_inf);
     char *position = json_dumps(json_object_get(element, "position"), 0);
-    if (position)
+    if (position && f->copy->record.ndim)
         rd_say(summary, "Its first bad element is %s, at %s.", rd_json_text(element, "value"), position);
     free(position);
     rd_say_token(summary, &found->token);
