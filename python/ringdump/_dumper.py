@@ -109,7 +109,6 @@ class Dumper:
 
     def __init__(self, path: "StrPath | None" = None, *, config: Config = None, **options: Any) -> None:
         self._taps: dict[tuple[str, str, int, str], _core.Tap] = {}
-        self._row_writers: dict[str, _rows.RowWriter] = {}
         self._borrowed: deque[Ticket] = deque()
         self._pending_warnings: list[str] = []
         folder = None if path is None else os.fsencode(path)
@@ -208,26 +207,21 @@ class Dumper:
         ids: Any = None,
         sampled: bool = False,
         model: str = "",
-    ) -> None:
+    ) -> bool:
         """Say which token each row of the next tensors is. `attach` does this by itself.
 
         The three are arrays of integers that broadcast to the tensors' first dimensions, such as [batch, length].
         A sequence keeps its number throughout the run. A position counts its real tokens from 0, and is -1 for padding.
         `ids` has a text or an integer for each sequence, by rising number. `sampled` is for tokens that were drawn.
+        It returns and raises as `dump` does.
         """
         table = _rows.table_of(sequences, positions, tokens)
         named = {} if ids is None else _rows.ids_by_number(table, _rows.checked_ids(ids))
         if named and sampled:
             raise ValueError("ids go with the tokens that are taken in, not with sampled ones")
-        if not self._core.is_open():
-            raise ValueError("the dumper is closed")
-        if model not in self._row_writers:
-            self._row_writers[model] = _rows.RowWriter(self._tracker, model)
-        self._tracker.was_tapped = True
-        if sampled:
-            self._row_writers[model].sampled(table)
-        else:
-            self._row_writers[model].taken_in(table, ids=named)
+        has_ids = not named or self.dump("rows", _rows.text_of(named), kind="rows", index=_rows.IDS, model=model)
+        index = _rows.SAMPLED if sampled else _rows.TAKEN_IN
+        return self.dump("rows", table, kind="rows", index=index, model=model) and has_ids
 
     def attach(self, name: str, data: Any, media_type: str | None = None) -> None:
         """Store a text, bytes or a protobuf message (in its text form) with the run."""

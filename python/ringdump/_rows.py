@@ -54,6 +54,10 @@ def ids_by_number(table: Any, ids: list[SampleId]) -> dict[int, SampleId]:
     return dict(zip(numbers, ids, strict=True))
 
 
+def text_of(ids: Mapping[int, SampleId]) -> Any:
+    return np.frombuffer(json.dumps({str(number): name for number, name in ids.items()}).encode(), np.uint8)
+
+
 class RowWriter:
     """One model's. Each record goes to this thread's step and phase, so write once the call's step has begun.
 
@@ -77,8 +81,7 @@ class RowWriter:
     ) -> None:
         """Call this before the call's tensors. `ids` go by the sequence's number, and `cached` is a table too."""
         if ids:
-            text = json.dumps({str(number): name for number, name in ids.items()})
-            self.write(IDS, np.frombuffer(text.encode(), np.uint8))
+            self.write(IDS, text_of(ids))
         if cached is not None and len(cached):
             self.write(CACHED, cached)
         self.write(TAKEN_IN, table, None if reloads is None else {"reloads": reloads})

@@ -69,7 +69,7 @@ class Tracker:
     def __init__(self, core: _core.Dumper, after_step: Callable[[], None]) -> None:
         self.core = core
         self.step = 0
-        self.was_tapped = False  # `ringdump.tap` or `Dumper.rows` has run, so step 0 has begun.
+        self.was_tapped = False  # `ringdump.tap` has run, so step 0 has begun.
         self.paused = False
         self.infers_steps = False  # A model is attached, and the program has begun no step itself.
         self.hooks: Hooks | None = None

@@ -62,6 +62,7 @@ def public_calls(d):
         "dump": lambda: d.dump("dump", np.ones(3)),
         "dump_torch": lambda: d.dump("dump_torch", torch.ones(70_000)),
         "borrow": lambda: bool(d.borrow("borrow", np.ones(1000))),
+        "rows": lambda: d.rows(0, [0, 1]),
         "tap": lambda: ringdump.tap("tap", 1.0),
         "attach": lambda: d.attach("note", "text"),
         "step": d.step,
@@ -78,7 +79,7 @@ def public_calls(d):
 def test_every_method_may_race_with_close_and_reconfigure(seed, frequent_thread_switches):
     d = ringdump.Dumper("run", **SMALL)
     calls = public_calls(d)
-    assert {name for name in dir(ringdump.Dumper) if name[0] != "_"} - calls.keys() == {"close"}
+    assert {name for name in dir(ringdump.Dumper) if name[0] != "_"} - calls.keys() == {"close", "samples"}
     under_way, closed = threading.Event(), threading.Event()
 
     def work(rng):

@@ -45,6 +45,8 @@ def test_rows_by_hand():
             d.rows([0, 1], 0, ids=["a"])
         with pytest.raises(ValueError, match=r"sequences \[2\], positions \[3\]"):
             d.rows([0, 1], [0, 1, 2])
+        with pytest.raises(ValueError, match="no model is attached"):
+            d.samples(["a"])
         with pytest.raises(TypeError, match="positions has integers"):
             d.rows(0, [0.5])
     assert tables() == [[[[4, -1, 0], [4, 0, 7]], [[2, 0, 8], [2, 1, 9]]]]
