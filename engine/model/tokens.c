@@ -78,13 +78,15 @@ static int take_id(void *arg, const struct rd_sequence_id *id)
     return 1;
 }
 
-static void read_id(struct rd_token_of *token, struct rd_cursor *cursor)
+void rd_token_read_id(struct rd_token_of *token, struct rd_reading *reading, struct rd_address ids)
 {
-    uint64_t nbytes = cursor->record.nbytes;
+    struct rd_cursor *cursor = NULL;
+    uint64_t nbytes = rd_reading_seek(reading, ids, &cursor) == 0 ? cursor->record.nbytes : UINT64_MAX;
     void *payload = nbytes <= MOST_IDS_BYTES ? malloc(nbytes + 1) : NULL;
     if (payload && rd_cursor_read(cursor, 0, payload, nbytes, NULL) == 0)
         rd_read_sequence_ids(payload, nbytes, take_id, token);
     free(payload);
+    rd_cursor_close(cursor);
 }
 
 struct rd_token_of rd_token_of(struct rd_reading *reading, const struct rd_record *record, uint64_t element)
@@ -97,9 +99,7 @@ struct rd_token_of rd_token_of(struct rd_reading *reading, const struct rd_recor
     if (latest.has_table && rd_reading_seek(reading, latest.table, &cursor) == 0)
         read_row(&token, cursor, record, element);
     rd_cursor_close(cursor);
-    cursor = NULL;
-    if (token.is_known && latest.has_ids && rd_reading_seek(reading, latest.ids, &cursor) == 0)
-        read_id(&token, cursor);
-    rd_cursor_close(cursor);
+    if (token.is_known && latest.has_ids)
+        rd_token_read_id(&token, reading, latest.ids);
     return token;
 }

@@ -17,5 +17,7 @@ struct rd_token_of {
 
 /* It is not known if the run has no rows for this record, or they cannot be read. */
 struct rd_token_of rd_token_of(struct rd_reading *reading, const struct rd_record *record, uint64_t element);
+/* Give a token the id of its sequence, if a record of the index RD_ROWS_IDS has one. */
+void rd_token_read_id(struct rd_token_of *token, struct rd_reading *reading, struct rd_address ids);
 
 #endif

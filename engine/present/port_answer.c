@@ -33,6 +33,18 @@ static json_t *describe(const struct rd_port *port, size_t number, const char *r
     return record;
 }
 
+static json_t *describe_logprobs(const struct rd_port_diff *d, const struct rd_logprob_finding *finding)
+{
+    const struct rd_kept *records[2];
+    records[d->common.alignment.engine] = finding->gap.worst.engine_record;
+    records[!d->common.alignment.engine] = finding->trainer_record;
+    json_t *record = kept_object(d->stages, 0, records[0]);
+    json_object_update_new(record, json_pack("{so? s{ss so so}}", "other", kept_object(d->stages, 1, records[1]),
+                                             "difference", "reason", "logprobs", "allowed",
+                                             rd_json_real(finding->allowed), "mean", rd_json_real(finding->gap.mean)));
+    return record;
+}
+
 static json_t *describe_first(const struct rd_port_diff *d)
 {
     static const char *const reasons[] = {[RD_FAULT_JUMP] = "values",
@@ -45,6 +57,8 @@ static json_t *describe_first(const struct rd_port_diff *d)
         return describe(d->found, finding->first, is_nonfinite ? "nonfinite" : reasons[finding->fault],
                         finding->allowed);
     }
+    if (rd_port_logprob_finding(d))
+        return describe_logprobs(d, rd_port_logprob_finding(d));
     const struct rd_port *port = &d->stages[RD_STAGE_FORWARD];
     const struct rd_token_mismatch *mismatch = &d->common.alignment.mismatch;
     if (!mismatch->is_set)
@@ -197,9 +211,12 @@ static int list_stage(struct listing *listing, const struct rd_port *port)
 static json_t *tokens_object(const struct rd_port_diff *d)
 {
     const struct rd_alignment *a = &d->common.alignment;
-    return json_pack("{sI sb sI sI sI}", "aligned", (json_int_t)a->token_count, "ids_checked", a->has_ids, "padding_a",
-                     (json_int_t)a->streams[0].sequences.padding, "padding_b",
-                     (json_int_t)a->streams[1].sequences.padding, "in_bin", (json_int_t)d->tokens_in_bin);
+    return json_pack("{sI sb sI sI sI sI sI sI sI}", "aligned", (json_int_t)a->token_count, "ids_checked", a->has_ids,
+                     "padding_a", (json_int_t)a->streams[0].sequences.padding, "padding_b",
+                     (json_int_t)a->streams[1].sequences.padding, "in_bin", (json_int_t)d->tokens_in_bin, "sequences_a",
+                     (json_int_t)a->streams[0].sequences.count, "sequences_b",
+                     (json_int_t)a->streams[1].sequences.count, "compared_a", (json_int_t)a->compared[0], "compared_b",
+                     (json_int_t)a->compared[1]);
 }
 
 int rd_port_answer(struct rd_port_diff *d, json_t **answer)
@@ -214,10 +231,14 @@ int rd_port_answer(struct rd_port_diff *d, json_t **answer)
     for (size_t i = 0; i < rd_countof(order) && rc == 0; i++)
         rc = d->stages[order[i]].searched ? list_stage(&listing, &d->stages[order[i]]) : 0;
     json_t *hints = json_array(), *summary = rd_port_summary(d, verdict, hints);
-    *answer = json_pack("{ss so? so? so sf so so so so}", "verdict", verdicts[verdict], "first", describe_first(d),
-                        "last_good", d->found ? describe(d->found, d->found->finding.last_good, NULL, NAN) : NULL,
-                        "hints", hints, "coverage", listing.total ? (double)listing.paired / (double)listing.total : 0,
-                        "tokens", tokens_object(d), "pairs", listing.pairs, "names", listing.names, "summary", summary);
+    json_t *first = verdict == RD_FOUND ? describe_first(d) : NULL;
+    if (first)
+        rd_port_add_token(d, first);
+    *answer = json_pack("{ss so? so? so sf so so so so so}", "verdict", verdicts[verdict], "first", first, "last_good",
+                        d->found ? describe(d->found, d->found->finding.last_good, NULL, NAN) : NULL, "hints", hints,
+                        "coverage", listing.total ? (double)listing.paired / (double)listing.total : 0, "tokens",
+                        tokens_object(d), "logprobs", rd_port_logprobs_object(d), "pairs", listing.pairs, "names",
+                        listing.names, "summary", summary);
     json_t *counts = json_pack("{si sI sI sI sI sI}", "identical", 0, "close", listing.close, "different",
                                listing.different, "uncompared", (json_int_t)rd_ledger_uncompared(ledger), "only_a",
                                listing.only[0], "only_b", listing.only[1]);

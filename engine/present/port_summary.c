@@ -53,6 +53,7 @@ static void say_mismatch(const struct rd_port_diff *d, json_t *summary)
         rd_say(summary, "%s at %s: %s of A has %" PRId64 ", and %s of B has %" PRId64 ".", opening, where.message,
                rd_port_input_name(&runs[0], m->records[0]), m->id[0], rd_port_input_name(&runs[1], m->records[1]),
                m->id[1]);
+    rd_port_say_parted(d, summary);
     if (m->doubt == RD_DOUBT_PADDING)
         rd_say(summary, "That may be padding, and a run does not say so. Dump its attention mask too, or its rows.");
     else if (m->doubt == RD_DOUBT_SAMPLES)
@@ -108,6 +109,10 @@ static void say_hints(const struct rd_port_diff *d, json_t *hints)
     if (h->good_from_position)
         rd_say(hints, "Only the positions up to %u are wrong. Suspect a mask, or the positions of padded sequences.",
                h->good_from_position - 1);
+    if (h->cached_tokens)
+        rd_say(hints,
+               "That sequence had its first %u tokens from a prefix cache, which earlier weights may have filled.",
+               h->cached_tokens);
     if (h->follows_transpose)
         rd_say(hints, "The last good tensor has the same shape in both runs, but agrees only when it is transposed.");
 }
@@ -159,6 +164,7 @@ static void say_finding(const struct rd_port_diff *d, json_t *summary, json_t *h
     else
         rd_say(summary, "Its values agree, but the error then jumps to %.2g in %s.", error_of(port, f->jump),
                name_in(port, f->jump, 0).text);
+    rd_port_say_token(d, summary);
     say_what_came_before(d, summary);
     say_hints(d, hints);
     json_array_extend(summary, hints);
@@ -250,7 +256,7 @@ static void say_doubts(const struct rd_port_diff *d, json_t *summary)
     const struct rd_ledger *ledger = &d->common.ledger;
     if (ledger->counts[RD_GROUND_NOISE])
         rd_say(summary, "The error jumps nowhere, but it grows too large to call the runs close.");
-    else if (ledger->passed || !d->common.alignment.mismatch.is_set)
+    else if (!d->found && !d->logprobs.finding.is_set && (ledger->passed || !d->common.alignment.mismatch.is_set))
         rd_say(summary, ledger->passed ? "The error jumps nowhere, but not enough was compared to call the runs close."
                                        : "No tensor of A has a twin in B.");
     for (const struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && ledger->counts[RD_GROUND_STRETCH];
@@ -295,7 +301,7 @@ static void say_coverage(const struct rd_port_diff *d, json_t *summary)
                                                    [RD_STAGE_SUMS] = "gradients of weights"};
     for (const struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END; port++) {
         const struct rd_port_coverage *a = &port->coverage[0], *b = &port->coverage[1];
-        if (port->searched)
+        if (port->searched && (a->total + b->total || !d->logprobs.gap.count))
             rd_say(summary, "Coverage: %u of A's %u %s have a twin (%.0f%%), and %u of B's %u.", a->paired, a->total,
                    what[port->stage], a->total ? floor(100.0 * a->paired / a->total) : 0, b->paired, b->total);
     }
@@ -311,6 +317,7 @@ static void say_runs(const struct rd_port_diff *d, json_t *summary)
             has_damage |= port->runs[side].has_damage;
         if (!batch->count)
             rd_say(summary, "%s has no tensor that passes the filter.", run->path);
+        rd_port_say_choice(d, side, summary);
         if (d->choices[side].ranks_share_tokens)
             rd_say(summary, "Rank %u of %s stands for the others, which took in the same tokens.",
                    batch->reading.filter.rank, run->path);
@@ -333,6 +340,8 @@ json_t *rd_port_summary(struct rd_port_diff *d, enum rd_verdict verdict, json_t 
     json_t *summary = json_array();
     if (d->found)
         say_finding(d, summary, hints);
+    if (rd_port_logprob_finding(d))
+        rd_port_say_logprob_finding(d, summary, hints);
     if (common->alignment.mismatch.is_set)
         say_mismatch(d, summary);
     if (verdict == RD_CLEAN)
@@ -347,6 +356,7 @@ json_t *rd_port_summary(struct rd_port_diff *d, enum rd_verdict verdict, json_t 
         rd_say_notes(summary, &common->ledger, catalog);
     }
     rd_say_precisions(summary, common->question.precision, common->shown);
+    rd_port_say_rollouts(d, summary);
     say_coverage(d, summary);
     if (common->alignment.segment_count)
         say_tokens(d, summary);

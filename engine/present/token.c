@@ -21,23 +21,32 @@ json_t *rd_token_object(const struct rd_token_of *token)
                      token->is_sampled);
 }
 
-void rd_say_token(json_t *sentences, const struct rd_token_of *token)
+struct rd_error rd_sequence_text(const struct rd_token_of *token)
 {
-    if (!token->is_known)
-        return;
-    if (token->row.position < 0) {
-        rd_say(sentences, "That row is padding.");
-        return;
-    }
-    struct rd_error sequence, id = {0};
+    struct rd_error text;
     if (!token->has_id)
-        rd_format(&sequence, "sequence %" PRId64, token->row.sequence);
+        rd_format(&text, "sequence %" PRId64, token->row.sequence);
     else if (token->id_is_number)
-        rd_format(&sequence, "sample %" PRId64, token->id_number);
+        rd_format(&text, "sample %" PRId64, token->id_number);
     else
-        rd_format(&sequence, "request %s", rd_quote(token->id).text);
+        rd_format(&text, "request %s", rd_quote(token->id).text);
+    return text;
+}
+
+struct rd_error rd_token_text(const struct rd_token_of *token)
+{
+    struct rd_error text, id = {0};
     if (token->row.token >= 0)
         rd_format(&id, " (id %" PRId64 ")", token->row.token);
-    rd_say(sentences, "That row %s the token at position %" PRId64 "%s of %s.", token->is_sampled ? "gave" : "is",
-           token->row.position, id.message, sequence.message);
+    rd_format(&text, "position %" PRId64 "%s of %s", token->row.position, id.message, rd_sequence_text(token).message);
+    return text;
+}
+
+void rd_say_token(json_t *sentences, const struct rd_token_of *token)
+{
+    if (token->is_known && token->row.position < 0)
+        rd_say(sentences, "That row is padding.");
+    else if (token->is_known)
+        rd_say(sentences, "That row %s the token at %s.", token->is_sampled ? "gave" : "is",
+               rd_token_text(token).message);
 }

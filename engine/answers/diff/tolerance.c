@@ -87,15 +87,10 @@ static bool follows_closely(struct rd_diff *d, const struct rd_whole *a)
     return d->has_most_modules && a->record->step == a->batch->reading.run->status.first_step && !a->record->place;
 }
 
-/* The relative error that storing a tensor in a narrower dtype may have brought in: rounding, and underflow. */
 static double narrowing_error(const struct rd_whole *w, double norm)
 {
-    static const uint64_t lowest_bit = 1;
-    if (!rd_kept_facts(w->batch, w->record)->narrowed_from)
-        return 0;
-    double smallest = rd_dtype_widen(w->record->dtype, &lowest_bit).f;
-    double underflow = norm > 0 ? smallest * sqrt((double)rd_elements_of(w->shape, w->ndim)) / norm : 0;
-    return rd_precisions[rd_precision_of_dtype(w->record->dtype)].rounding + underflow;
+    bool is_narrowed = rd_kept_facts(w->batch, w->record)->narrowed_from;
+    return is_narrowed ? rd_narrowing_error(w->record->dtype, rd_elements_of(w->shape, w->ndim), norm) : 0;
 }
 
 static double narrowing_of_pair(const struct rd_whole *a, const struct rd_whole *b)

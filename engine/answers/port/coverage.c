@@ -15,20 +15,6 @@ static bool is_counted(const struct rd_port_run *run, uint32_t number)
            rd_port_is_distinctive(&run->tensors[number]);
 }
 
-/* The largest of the tensors that the run calls the model's outputs, or RD_NONE. */
-static uint32_t main_output(const struct rd_port_run *run, const struct rd_port_pass *pass)
-{
-    uint32_t found = RD_NONE;
-    for (uint32_t i = pass->first; i < pass->end; i++) {
-        const struct rd_tap_entry *tap = rd_port_tap(run, i);
-        if (!(tap->flags & RD_TAP_MODEL) || tap->kind != RD_KIND_OUTPUT || !rd_port_is_float(&run->tensors[i]))
-            continue;
-        if (found == RD_NONE || run->tensors[i].record->nbytes > run->tensors[found].record->nbytes)
-            found = i;
-    }
-    return found == RD_NONE ? RD_NONE : run->tensors[found].original;
-}
-
 /* Whether nothing that the run computed after this tensor has a twin. */
 static bool ends_the_pairs(const struct rd_port_coverage *coverage, const struct rd_port_pass *pass, uint32_t tensor)
 {
@@ -43,7 +29,7 @@ static void check_end(struct rd_port *port, int side)
 {
     struct rd_port_coverage *coverage = &port->coverage[side];
     const struct rd_port_pass *pass = rd_searched_pass(port, side);
-    uint32_t main = main_output(&port->runs[side], pass);
+    uint32_t main = rd_port_main_output(&port->runs[side], pass);
     coverage->last_output = rd_port_last_tensor(port, side, 2);
     if (coverage->last_output == RD_NONE)
         coverage->last_output = rd_port_last_tensor(port, side, 1);

@@ -25,6 +25,18 @@ static void find_positions(const struct rd_port_diff *d, const struct rd_port_pa
         hints->good_from_position = last_wrong + 1;
 }
 
+static uint32_t count_cached(const struct rd_alignment *alignment, const struct rd_aligned_token *token)
+{
+    uint32_t count = 0;
+    for (int side = 0; side < 2 && token; side++) {
+        const struct rd_sequence *sequence = rd_aligned_sequence(alignment, token, side);
+        for (uint32_t i = sequence->first_row; i < sequence->end_row; i++)
+            if (alignment->streams[side].sequences.rows[i].index == RD_ROWS_CACHED)
+                count = rd_max(count, alignment->streams[side].sequences.rows[i].position + 1);
+    }
+    return count;
+}
+
 static bool has_same_shape(const struct rd_port *port, const struct rd_port_pair *pair)
 {
     const struct rd_kept *a = rd_pair_tensor(port, pair, 0)->record, *b = rd_pair_tensor(port, pair, 1)->record;
@@ -52,6 +64,7 @@ int rd_port_find_hints(struct rd_port_diff *d)
     struct rd_port_pair *pair = &port->pairs.items[finding->first];
     struct rd_port_hints *hints = &d->hints;
     hints->common_factor = rd_port_is_backward(port) ? common_factor(d) : NAN;
+    hints->cached_tokens = count_cached(&d->common.alignment, pair->worst_token);
     if (finding->fault != RD_FAULT_JUMP)
         return 0;
     int rc = rd_port_measure_pair(port, pair, port->judged, true);

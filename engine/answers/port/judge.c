@@ -77,6 +77,24 @@ static void set_aside(struct judge *j, size_t number, enum rd_ground ground)
 
 /* What is expected */
 
+static enum rd_precision computed_in(const struct rd_port_run *run, uint32_t tensor)
+{
+    const struct rd_kept *record = run->tensors[tensor].record;
+    return rd_computed_precision(record->dtype, rd_kept_facts(run->batch, record));
+}
+
+/* So much of a pair's error may come from how it was stored. No later op has read that. */
+static double narrowing_of(const struct rd_port *port, const struct rd_port_pair *pair)
+{
+    double error = 0;
+    for (int side = 0; side < 2; side++) {
+        const struct rd_kept *record = rd_pair_tensor(port, pair, side)->record;
+        if (rd_kept_facts(port->runs[side].batch, record)->narrowed_from)
+            error = fmax(error, rd_narrowing_error(record->dtype, rd_kept_elements(record), record->stats.l2));
+    }
+    return error;
+}
+
 /* Of the pair itself, and of the tensors with no twin since the last pair. */
 static enum rd_precision fresh_precision(struct judge *j, const struct rd_port_pair *pair)
 {
@@ -84,10 +102,10 @@ static enum rd_precision fresh_precision(struct judge *j, const struct rd_port_p
     enum rd_precision precision = rd_coarser(common->question.precision, common->shown);
     for (int side = 0; side < 2; side++) {
         struct rd_port_run *run = &j->port->runs[side];
-        precision = rd_coarser(precision, rd_kept_precision(run->batch, run->tensors[pair->tensors[side]].record));
+        precision = rd_coarser(precision, computed_in(run, pair->tensors[side]));
         for (uint32_t *i = &j->seen[side]; *i < pair->tensors[side] && j->port->stage == RD_STAGE_FORWARD; ++*i)
             if (!j->is_paired[side][run->tensors[*i].original] && rd_port_is_distinctive(&run->tensors[*i]))
-                precision = rd_coarser(precision, rd_kept_precision(run->batch, run->tensors[*i].record));
+                precision = rd_coarser(precision, computed_in(run, *i));
     }
     return rd_port_is_backward(j->port) ? rd_coarser(precision, common->precision) : precision;
 }
@@ -135,6 +153,8 @@ static struct rd_expectation expect(struct judge *j, size_t number, enum rd_prec
     bool has_type = *rd_port_tap(&port->runs[0], pair->tensors[0])->op_type;
     if (has_like && has_type && family->precision == fresh && like < limits.unused * e.rounding && !e.is_gradient)
         e.rounding = rd_precisions[RD_PRECISION_F32].rounding;
+    e.rounding += narrowing_of(port, pair);
+    e.floor += narrowing_of(port, pair);
     return e;
 }
 
@@ -348,6 +368,8 @@ static void accept(struct judge *j, size_t number)
     struct rd_port_pair *pair = &j->pairs[number];
     struct rd_port_common *common = j->port->common;
     double error = j->is_rerouted && pair->worst_token ? pair->now.usual_row_error : pair->error;
+    if (error <= narrowing_of(j->port, pair))
+        error = fmin(error, rd_precisions[j->entries[number].precision].rounding);
     pair->has_agreed = true;
     pair->agreed_error = error;
     common->ledger.passed += rd_pair_tensor(j->port, pair, 0)->is_asked;

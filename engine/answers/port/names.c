@@ -16,7 +16,7 @@ struct directory {
 static bool may_pair(const struct rd_port_run *run, uint32_t number)
 {
     const struct rd_port_tensor *tensor = &run->tensors[number];
-    return tensor->addend == RD_NONE && rd_port_is_float(tensor) &&
+    return tensor->addend == RD_NONE && !tensor->is_score && rd_port_is_float(tensor) &&
            rd_port_is_readable(&run->tensors[tensor->original]);
 }
 
@@ -81,7 +81,8 @@ static int prefer_sum(struct rd_port *port, uint32_t a, uint32_t *b)
 static bool may_mean_the_same(const struct rd_port *port, uint32_t a, uint32_t b)
 {
     return port->common->alignment.engine < 0 ||
-           strcmp(rd_port_tap(&port->runs[0], a)->op_type, rd_port_tap(&port->runs[1], b)->op_type) == 0;
+           (strcmp(rd_port_tap(&port->runs[0], a)->op_type, rd_port_tap(&port->runs[1], b)->op_type) == 0 &&
+            rd_port_width(&port->runs[0], a) == rd_port_width(&port->runs[1], b));
 }
 
 /* Both runs have this name, and no layout fits the two tensors. With other passes, a cache or a mask need not fit. */

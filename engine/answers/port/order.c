@@ -74,8 +74,8 @@ uint32_t rd_port_last_in(const struct rd_port *port, int side, uint32_t number, 
     const struct rd_port_pass *pass = &port->runs[side].passes[number];
     for (uint32_t i = pass->end; i-- > pass->first;) {
         const struct rd_port_tensor *tensor = &port->runs[side].tensors[i];
-        bool is_for_each_token =
-            port->common->alignment.engine >= 0 && rd_port_has_one_value_each(&port->runs[side], i);
+        bool is_for_each_token = port->common->alignment.engine >= 0 &&
+                                 (tensor->is_score || rd_port_has_one_value_each(&port->runs[side], i));
         if (tensor->original == i && rd_port_is_float(tensor) && !is_for_each_token &&
             rd_kept_elements(tensor->record) >= fewest_elements)
             return i;
@@ -163,8 +163,14 @@ static int pair_last(struct rd_port *port, uint64_t fewest_elements)
 
 int rd_port_pair_ends(struct rd_port *port)
 {
+    int engine = port->common->alignment.engine;
+    uint32_t last = engine < 0 ? RD_NONE : rd_port_last_tensor(port, engine, 2);
+    /* An engine's model ends before its logits, and it may have stored any one layer. */
+    if (last != RD_NONE && port->common->alignment.streams[engine].sequences.has_samples &&
+        !port->runs[engine].tensors[last].follows_samples)
+        return 0;
     int rc = pair_last(port, 2);
-    if (rc == 0) /* Both may end with a loss. */
+    if (rc == 0 && engine < 0) /* Both may end with a loss. */
         rc = pair_last(port, 1);
     rd_port_tidy_pairs(port);
     return rc;

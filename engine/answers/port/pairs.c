@@ -53,6 +53,12 @@ static int narrow_segment(struct rd_port *port, const uint32_t tensors[2], struc
     return 0;
 }
 
+static uint64_t function_of(const struct rd_port *port, int side, uint32_t tensor)
+{
+    const struct rd_port_run *run = &port->runs[side];
+    return rd_kept_facts(run->batch, run->tensors[tensor].record)->function_hash;
+}
+
 /* The shapes are tried first, so that no payload is read in vain. */
 static int find_layout(struct rd_port *port, const struct rd_segment *segment, const uint32_t tensors[2],
                        struct rd_layout_choice choice, struct rd_operands *operands, struct rd_layout_match *layout)
@@ -76,6 +82,8 @@ static int find_layout(struct rd_port *port, const struct rd_segment *segment, c
             return 0;
         layout->score = INFINITY;
     }
+    if (function_of(port, 0, tensors[0]) != function_of(port, 1, tensors[1]))
+        return 0;
     for (int side = 0; side < 2; side++) {
         int rc = rd_port_values(&port->runs[side], tensors[side], &operands->values[side], port->err);
         if (!operands->values[side])

@@ -11,7 +11,7 @@ struct splitter {
     const struct rd_filter *asked;
     uint32_t *latest; /* By key: 1 + its last tensor in its stage. */
     bool has_rows, has_samples;
-    const struct rd_kept *cached; /* The table of the pass that is about to begin, or NULL. */
+    const struct rd_kept *cached, *ids; /* Of the pass that is about to begin, or NULL. */
 };
 
 static enum rd_stage stage_of(const struct rd_batch *batch, const struct rd_kept *record)
@@ -102,6 +102,8 @@ static int add_table(struct splitter *s, const struct rd_kept *record)
 {
     struct rd_port_run *run = s->stages[RD_STAGE_FORWARD];
     uint32_t index = rd_kept_tap(s->batch, record)->index;
+    if (index == RD_ROWS_IDS)
+        s->ids = record;
     if (index > RD_ROWS_SAMPLED || !rd_is_row_table(record->dtype, record->ndim, rd_kept_shape(s->batch, record)))
         return 0;
     if (index == RD_ROWS_CACHED) {
@@ -114,7 +116,8 @@ static int add_table(struct splitter *s, const struct rd_kept *record)
     pass->rows[index] = record;
     if (index == RD_ROWS_TAKEN_IN) {
         pass->rows[RD_ROWS_CACHED] = s->cached;
-        s->cached = NULL;
+        pass->rows[RD_ROWS_IDS] = s->ids;
+        s->cached = s->ids = NULL;
     }
     return 0;
 }

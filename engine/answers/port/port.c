@@ -300,6 +300,8 @@ static int close_stage(struct rd_port_diff *d, struct rd_port *port)
     ledger->counts[RD_GROUND_DAMAGE] += port->runs[0].has_damage || port->runs[1].has_damage;
     if (port->searched)
         return rd_port_cover(port);
+    if (port->stage == RD_STAGE_FORWARD && d->logprobs.gap.count)
+        return 0;
     bool is_wanted = count_asked(d, port) || (port->runs[0].tensor_count && port->runs[1].tensor_count);
     bool is_of_one_run = (port->runs[0].tensor_count > 0) != (port->runs[1].tensor_count > 0);
     const struct rd_port_run *run = &port->runs[!port->runs[0].tensor_count];
@@ -326,7 +328,14 @@ static void fill_ledger(struct rd_port_diff *d)
     struct rd_ledger *ledger = &d->common.ledger;
     const struct rd_alignment *alignment = &d->common.alignment;
     bool is_guessed = (d->choices[0].reason == RD_MODEL_FIRST) != (d->choices[1].reason == RD_MODEL_FIRST);
-    ledger->faults = !is_guessed && (d->found || (alignment->mismatch.is_set && !alignment->mismatch.doubt));
+    const struct rd_logprob_finding *logprobs = &d->logprobs.finding;
+    ledger->faults = !is_guessed && (d->found || (alignment->mismatch.is_set && !alignment->mismatch.doubt) ||
+                                     (logprobs->is_set && !logprobs->is_doubtful));
+    ledger->counts[RD_GROUND_DOUBTFUL_LOGPROBS] = logprobs->is_set && logprobs->is_doubtful;
+    if (rd_logprobs_vouch(&d->logprobs)) {
+        ledger->passed++;
+        ledger->counts[RD_GROUND_STRETCH] = 0;
+    }
     ledger->counts[RD_GROUND_DOUBTFUL_TOKENS] = alignment->mismatch.doubt != RD_DOUBT_NONE;
     ledger->counts[RD_GROUND_FURTHER_PASSES] = alignment->leaves_some_out + d->unmeasured_segments;
     for (int side = 0; side < 2; side++) {
@@ -343,7 +352,7 @@ static int conclude(struct rd_port_diff *d)
 {
     struct rd_port_common *common = &d->common;
     struct rd_alignment *alignment = &common->alignment;
-    int rc = 0;
+    int rc = alignment->engine < 0 ? 0 : rd_port_compare_logprobs(&d->logprobs, &d->stages[RD_STAGE_FORWARD]);
     for (struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && rc == 0; port++) {
         rc = close_stage(d, port);
         if (common->question.listener)
@@ -381,6 +390,8 @@ static int compare(struct rd_port_diff *d, const char *a, const char *b, const s
         rc = load_runs(d, a, b);
     if (rc == 0)
         rc = rd_align_tokens(&common->alignment, d->stages[RD_STAGE_FORWARD].runs, question->err);
+    if (rc == 0 && common->alignment.engine >= 0)
+        rd_port_mark_scores(&d->stages[RD_STAGE_FORWARD]);
     for (struct rd_port *port = d->stages;
          port < d->stages + RD_STAGE_END && rc == 0 && common->alignment.segment_count; port++) {
         turn_to(d, port);

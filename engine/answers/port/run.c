@@ -45,7 +45,7 @@ bool rd_port_is_readable(const struct rd_port_tensor *tensor)
 bool rd_port_is_distinctive(const struct rd_port_tensor *tensor)
 {
     const struct rd_kept *record = tensor->record;
-    if (!rd_port_is_float(tensor) || rd_kept_elements(record) < FEWEST_ELEMENTS)
+    if (!rd_port_is_float(tensor) || tensor->is_score || rd_kept_elements(record) < FEWEST_ELEMENTS)
         return false;
     const struct rd_stats *stats = &record->stats;
     if (!record->has_stats || !stats->numeric || stats->nan || stats->pos_inf)
@@ -65,6 +65,19 @@ bool rd_port_is_candidate(const struct rd_port_run *run, uint32_t number)
 {
     const struct rd_port_tensor *tensor = &run->tensors[number];
     return tensor->original == number && rd_port_is_readable(tensor) && rd_port_is_distinctive(tensor);
+}
+
+uint32_t rd_port_main_output(const struct rd_port_run *run, const struct rd_port_pass *pass)
+{
+    uint32_t found = RD_NONE;
+    for (uint32_t i = pass->first; i < pass->end; i++) {
+        const struct rd_tap_entry *tap = rd_port_tap(run, i);
+        if (!(tap->flags & RD_TAP_MODEL) || tap->kind != RD_KIND_OUTPUT || !rd_port_is_float(&run->tensors[i]))
+            continue;
+        if (found == RD_NONE || run->tensors[i].record->nbytes > run->tensors[found].record->nbytes)
+            found = i;
+    }
+    return found == RD_NONE ? RD_NONE : run->tensors[found].original;
 }
 
 static void evict_oldest(struct rd_port_run *run)
@@ -143,24 +156,35 @@ int rd_port_values(struct rd_port_run *run, uint32_t number, const float **value
     return 0;
 }
 
-int rd_port_integers(struct rd_port_run *run, const struct rd_kept *record, int64_t **values, struct rd_error *err)
+int rd_port_widen(struct rd_port_run *run, const struct rd_kept *record, uint64_t first, double *values,
+                  uint64_t *count, struct rd_error *err)
 {
     uint32_t size = rd_dtype_bytes(record->dtype);
+    const unsigned char *bytes;
+    uint64_t nbytes = 0;
+    struct rd_error problem;
+    int rc = rd_kept_view(run->batch, record, first * size, &bytes, &nbytes, &problem);
+    *count = rc < 0 ? 0 : rd_min(*count, nbytes / size);
+    if (rc < 0)
+        return explain(run, rc, &problem, err);
+    rd_kernels()->widen(record->dtype, bytes, *count, values);
+    return 0;
+}
+
+int rd_port_integers(struct rd_port_run *run, const struct rd_kept *record, int64_t **values, struct rd_error *err)
+{
     *values = calloc(rd_kept_elements(record), sizeof(**values));
     if (!*values)
         return rd_fail_memory(err);
     double wide[CHUNK_ELEMENTS];
     for (uint64_t done = 0, count; done < rd_kept_elements(record); done += count) {
-        const unsigned char *bytes;
-        struct rd_error problem;
-        int rc = rd_kept_view(run->batch, record, done * size, &bytes, &count, &problem);
-        if (rc < 0) {
+        count = rd_min(rd_kept_elements(record) - done, CHUNK_ELEMENTS);
+        int rc = rd_port_widen(run, record, done, wide, &count, err);
+        if (rc < 0 || !count) {
             free(*values);
             *values = NULL;
-            return explain(run, rc, &problem, err);
+            return rc;
         }
-        count = rd_min(rd_min(count / size, rd_kept_elements(record) - done), CHUNK_ELEMENTS);
-        rd_kernels()->widen(record->dtype, bytes, count, wide);
         for (size_t i = 0; i < count; i++) {
             bool is_whole = wide[i] > -0x1p62 && wide[i] < 0x1p62 && wide[i] == (double)(int64_t)wide[i];
             (*values)[done + i] = is_whole ? (int64_t)wide[i] : INT64_MIN;

@@ -23,6 +23,7 @@ struct rd_port_tensor {
     uint32_t original;    /* The first tensor of the pass with the same values, which may be itself. */
     uint32_t addend;      /* If this is not RD_NONE, the tensor is the sum of its record and of that tensor. */
     bool follows_samples; /* It comes after its pass's table of sampled tokens. */
+    bool is_score;        /* It has a value for each sampled token, and is compared as such. */
     bool is_asked; /* It or a copy passes the filter's names and kinds. The others only help to pair and weigh. */
     /* A family has the tensors that stand at the same place in each layer. It may be RD_NONE. */
     uint32_t family;
@@ -35,8 +36,8 @@ struct rd_port_pass {
     uint32_t first, end; /* Its tensors. */
     int64_t step;
     struct rd_grid grid;
-    const struct rd_kept *rows[RD_ROWS_SAMPLED + 1]; /* Its tables, by index. Each may be NULL. */
-    bool follows_gradients;                          /* Some of its weights were dumped after the step's gradients. */
+    const struct rd_kept *rows[RD_ROWS_IDS + 1]; /* Its records of that kind, by index. Each may be NULL. */
+    bool follows_gradients;                      /* Some of its weights were dumped after the step's gradients. */
 };
 
 struct rd_port_run {
@@ -72,8 +73,14 @@ bool rd_port_has_one_value_each(const struct rd_port_run *run, uint32_t tensor);
 /* Whether it takes part in the search: it is no copy, and can be known by its values. */
 bool rd_port_is_candidate(const struct rd_port_run *run, uint32_t tensor);
 
+/* The largest of the tensors that the run calls the model's outputs, or RD_NONE. */
+uint32_t rd_port_main_output(const struct rd_port_run *run, const struct rd_port_pass *pass);
+
 /* The values last until the next call for this run. They are NULL if the payload is damaged. */
 int rd_port_values(struct rd_port_run *run, uint32_t tensor, const float **values, struct rd_error *err);
+/* Read up to `count` elements from `first` on, and set that to their number. It is 0 after damage. */
+int rd_port_widen(struct rd_port_run *run, const struct rd_kept *record, uint64_t first, double *values,
+                  uint64_t *count, struct rd_error *err);
 /* The caller frees these. They too are NULL after damage. A value that is no integer becomes INT64_MIN. */
 int rd_port_integers(struct rd_port_run *run, const struct rd_kept *record, int64_t **values, struct rd_error *err);
 void rd_port_drop_values(struct rd_port_run *run);
