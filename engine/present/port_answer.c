@@ -211,10 +211,14 @@ static int list_stage(struct listing *listing, const struct rd_port *port)
 static json_t *tokens_object(const struct rd_port_diff *d)
 {
     const struct rd_alignment *a = &d->common.alignment;
-    return json_pack("{sI sb sI sI sI sI sI sI sI}", "aligned", (json_int_t)a->token_count, "ids_checked", a->has_ids,
-                     "padding_a", (json_int_t)a->streams[0].sequences.padding, "padding_b",
-                     (json_int_t)a->streams[1].sequences.padding, "in_bin", (json_int_t)d->tokens_in_bin, "sequences_a",
-                     (json_int_t)a->streams[0].sequences.count, "sequences_b",
+    return json_pack("{sI sb sI sI sI}", "aligned", (json_int_t)a->token_count, "ids_checked", a->has_ids, "padding_a",
+                     (json_int_t)a->streams[0].sequences.padding, "padding_b",
+                     (json_int_t)a->streams[1].sequences.padding, "in_bin", (json_int_t)d->tokens_in_bin);
+}
+
+static json_t *sequences_object(const struct rd_alignment *a)
+{
+    return json_pack("{sI sI sI sI}", "a", (json_int_t)a->streams[0].sequences.count, "b",
                      (json_int_t)a->streams[1].sequences.count, "compared_a", (json_int_t)a->compared[0], "compared_b",
                      (json_int_t)a->compared[1]);
 }
@@ -234,11 +238,11 @@ int rd_port_answer(struct rd_port_diff *d, json_t **answer)
     json_t *first = verdict == RD_FOUND ? describe_first(d) : NULL;
     if (first)
         rd_port_add_token(d, first);
-    *answer = json_pack("{ss so? so? so sf so so so so so}", "verdict", verdicts[verdict], "first", first, "last_good",
-                        d->found ? describe(d->found, d->found->finding.last_good, NULL, NAN) : NULL, "hints", hints,
-                        "coverage", listing.total ? (double)listing.paired / (double)listing.total : 0, "tokens",
-                        tokens_object(d), "logprobs", rd_port_logprobs_object(d), "pairs", listing.pairs, "names",
-                        listing.names, "summary", summary);
+    *answer = json_pack("{ss so? so? so sf so so so so so so}", "verdict", verdicts[verdict], "first", first,
+                        "last_good", d->found ? describe(d->found, d->found->finding.last_good, NULL, NAN) : NULL,
+                        "hints", hints, "coverage", listing.total ? (double)listing.paired / (double)listing.total : 0,
+                        "tokens", tokens_object(d), "sequences", sequences_object(&d->common.alignment), "logprobs",
+                        rd_port_logprobs_object(d), "pairs", listing.pairs, "names", listing.names, "summary", summary);
     json_t *counts = json_pack("{si sI sI sI sI sI}", "identical", 0, "close", listing.close, "different",
                                listing.different, "uncompared", (json_int_t)rd_ledger_uncompared(ledger), "only_a",
                                listing.only[0], "only_b", listing.only[1]);

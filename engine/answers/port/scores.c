@@ -39,7 +39,7 @@ void rd_port_mark_scores(struct rd_port *port)
 static uint32_t tensor_with_role(const struct rd_port_run *run, uint32_t pass, enum rd_sampling role)
 {
     for (uint32_t i = run->passes[pass].end; i-- > run->passes[pass].first;)
-        if (rd_port_tap(run, i)->kind == RD_KIND_TENSOR && facts_of(run, i)->sampling == role)
+        if (facts_of(run, i)->sampling == role)
             return i;
     return RD_NONE;
 }
