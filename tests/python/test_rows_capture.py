@@ -304,3 +304,15 @@ def test_the_launcher_stores_less():
     cli("run", "-o", "run", "--set", "padding=False", "--set", "dtype=BF16", "--", sys.executable, "-c", script)
     assert attributes("Embedding", kind="output") == [{"rows": True, "from": "F32"}]
     assert "bf16" in cli("run", "-o", "other", "--set", "dtype=int8", "--", "true", status=2).stderr
+
+
+def test_selected_rows_keep_their_place_among_the_features():
+    class Half(Masked):
+        def forward(self, idx, attention_mask):
+            return ringdump.place(self.body(idx), (2, 3, 8), offset=(0, 0, 4))
+
+    model = Half()
+    with ringdump.attach(model, "run", padding=False):
+        model(PROMPTS, MASK)
+    (record,) = ringdump.open("run").records(name="Half", kind="output")
+    assert record["attributes"]["shard"] == {"shape": [5, 8], "offset": [0, 4]}
