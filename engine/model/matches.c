@@ -200,7 +200,9 @@ static uint32_t choose_in_window(struct matching *m, uint32_t rollout, struct wi
     uint32_t place = first + group->used;
     if (place == end || (group->is_recurring && items[place]->first_pass > window.last))
         return group->is_recurring ? RD_NONE : first;
-    group->used += place + 1 < end && items[place + 1]->first_pass == items[place]->first_pass;
+    const struct rd_rows_source *passes = m->scorers.run->passes;
+    group->used +=
+        place + 1 < end && passes[items[place + 1]->first_pass].step == passes[items[place]->first_pass].step;
     return place;
 }
 

@@ -34,6 +34,7 @@ struct rd_sequence {
 struct rd_rows_source {
     uint32_t pass;
     enum rd_rows_index index;
+    int64_t step;
     int64_t reloads; /* Or -1. */
     uint64_t time_ns;
 };

@@ -58,6 +58,8 @@ static void say_mismatch(const struct rd_port_diff *d, json_t *summary)
         rd_say(summary, "That may be padding, and a run does not say so. Dump its attention mask too, or its rows.");
     else if (m->doubt == RD_DOUBT_SAMPLES)
         rd_say(summary, "They may be two samples, each in only one run. Store all the requests that are scored.");
+    else if (m->is_generated && d->common.alignment.engine >= 0)
+        rd_say(summary, "The trainer may have encoded the text again. Give it the ids that were sampled.");
     else if (m->is_generated)
         rd_say(summary, "Only the tokens before it were compared. Feed both runs the same tokens to compare more.");
     else if (m->shifted_side >= 0)
@@ -134,6 +136,8 @@ static void say_what_came_before(const struct rd_port_diff *d, json_t *summary)
                "The runs agree up to step %" PRId64
                ", so suspect what is carried over from there: an update of the weights, or a cache.",
                d->last_good_step);
+    else if (f->last_good == SIZE_MAX && d->common.alignment.engine >= 0)
+        rd_say(summary, "No tensor before it agrees, so check that the engine has got the trainer's weights.");
     else if (f->last_good == SIZE_MAX && port->stage == RD_STAGE_FORWARD && !d->hints.hint)
         rd_say(summary, "No tensor before it agrees. If none does, the runs may be of different models or inputs.");
     if (f->fault == RD_FAULT_JUMP && rd_port_has_tokens(port))
@@ -148,7 +152,7 @@ static void say_finding(const struct rd_port_diff *d, json_t *summary, json_t *h
     const struct rd_port_run *run = &port->runs[0];
     const struct rd_tap_entry *tap = rd_port_tap(run, first->tensors[0]);
     struct rd_error when = {0};
-    if (run->passes->step != run->passes[run->pass_count - 1].step)
+    if (run->passes->step != run->passes[run->pass_count - 1].step && d->common.alignment.engine != 0)
         rd_format(&when, " at step %" PRId64 ",", run->tensors[rd_pair_judged_tensor(port, first, 0)].record->step);
     rd_say(summary, "The %s first differ%s in %s, whose twin in B is %s%s.",
            tap->flags & RD_TAP_MODEL && tap->kind == RD_KIND_INPUT ? "inputs" : "runs", when.message,
@@ -173,8 +177,8 @@ static void say_finding(const struct rd_port_diff *d, json_t *summary, json_t *h
                "Those two were paired only by their order and shape. The next pair, at %s, has an error of %.2g.",
                name_in(port, f->jump, 0).text, error_of(port, f->jump));
     const struct rd_diff_options *options = &d->common.question.options;
-    bool is_by_default =
-        f->precision <= RD_PRECISION_F32 && !options->tolerance && !options->noise && d->last_good_step < 0;
+    bool is_by_default = f->precision <= RD_PRECISION_F32 && !options->tolerance && !options->noise &&
+                         d->last_good_step < 0 && d->common.alignment.engine < 0;
     if (f->fault == RD_FAULT_JUMP && is_by_default && !json_array_size(hints))
         rd_say_may_be_rounding(summary, first->error);
 }

@@ -53,7 +53,8 @@ static int list_floats(struct sequence *s, const struct rd_port_run *run, const 
         const struct rd_tap_entry *tap = rd_port_tap(run, i);
         if (!rd_port_is_float(&run->tensors[i]) || rd_kept_elements(run->tensors[i].record) == 1)
             continue;
-        uint64_t key[] = {tap->kind, (uintptr_t)tap->op_type, (uint64_t)rd_port_width(run, i)};
+        uint64_t key[] = {tap->kind, (uintptr_t)tap->op_type, (uint64_t)rd_port_width(run, i), tap->index,
+                          run->tensors[i].addend != RD_NONE};
         sort = rd_table_add_key(&sorts, key, sizeof(key));
         if (sort < 0)
             break;

@@ -14,6 +14,9 @@ static const struct {
     double unused;        /* Of a precision's rounding. An op whose like stayed under this does not round. */
     double no_trace;      /* Of its error. A later pair that agrees so well cannot have been computed from it. */
     uint32_t look_back;   /* Values in the wrong place show within so many pairs. */
+    double unseen;        /* Of a precision's tolerance. Layers that have no records may bring in this level. */
+    uint32_t many_layers; /* A run that has a tensor of so many leaves out none between them. */
+    double felt;          /* No error so large leaves the log-probabilities as they were. */
 } limits = {
     .spoiled = 3,
     .unaffected = 6,
@@ -23,6 +26,9 @@ static const struct {
     .unused = 1e-3,
     .no_trace = 1e-3,
     .look_back = 6,
+    .unseen = 0.25,
+    .many_layers = 8,
+    .felt = 0.02,
 };
 
 struct family_state {
@@ -126,6 +132,16 @@ static double inherited_error(struct judge *j, const struct rd_port_pair *pair)
     return fmax(upstream->largest_level, rd_trend_reference(&j->upstream_trend));
 }
 
+static bool may_follow_unseen_layers(const struct judge *j, size_t number)
+{
+    const struct family_state *family = family_of(j, number);
+    bool has_many = family && family->last_good;
+    for (int side = 0; side < 2 && has_many; side++)
+        has_many = rd_port_member(&j->port->runs[side], rd_pair_tensor(j->port, &j->pairs[number], side)->family,
+                                  limits.many_layers - 1) != RD_NONE;
+    return j->port->common->is_sparse && !has_many;
+}
+
 static struct rd_expectation expect(struct judge *j, size_t number, enum rd_precision fresh)
 {
     const struct rd_port *port = j->port;
@@ -153,6 +169,10 @@ static struct rd_expectation expect(struct judge *j, size_t number, enum rd_prec
     bool has_type = *rd_port_tap(&port->runs[0], pair->tensors[0])->op_type;
     if (has_like && has_type && family->precision == fresh && like < limits.unused * e.rounding && !e.is_gradient)
         e.rounding = rd_precisions[RD_PRECISION_F32].rounding;
+    if (may_follow_unseen_layers(j, number)) {
+        e.level = fmax(e.level, limits.unseen * rd_precisions[e.precision].tolerance);
+        e.reference = fmax(e.reference, e.level);
+    }
     e.rounding += narrowing_of(port, pair);
     e.floor += narrowing_of(port, pair);
     return e;
@@ -400,6 +420,14 @@ static bool are_surely_twins(const struct judge *j, size_t number)
     return family && family->last_good && pair->basis != RD_BY_ORDER;
 }
 
+/* A tensor that is so far off would have changed the log-probabilities. */
+static bool is_refuted_by_ends(const struct judge *j, size_t number)
+{
+    const struct rd_port_common *common = j->port->common;
+    enum rd_precision precision = rd_coarser(j->entries[number].precision, common->precision);
+    return common->ends_agree && j->pairs[number].error > fmax(rd_precisions[precision].tolerance, limits.felt);
+}
+
 static void suspect(struct judge *j, size_t number)
 {
     const struct family_state *family = family_of(j, number);
@@ -413,6 +441,9 @@ static void suspect(struct judge *j, size_t number)
     j->suspect_count++;
     if (!rd_port_has_tokens(j->port)) {
         j->entries[number].after = INFINITY;
+        clear_suspect(j, number);
+    } else if (is_refuted_by_ends(j, number)) {
+        j->entries[number].leaves_no_trace = true;
         clear_suspect(j, number);
     } else if (family && family->has_no_twins) {
         j->entries[number].after = fmax(rd_trend_reference(&j->trend), 0);

@@ -10,16 +10,18 @@ static const struct {
     double explained;   /* A cause must leave at most this share of the gap. */
     double same_factor; /* Two temperatures that differ by less are one. */
     double correlation; /* A tensor with no stated role must follow the engine's so well to be the same thing. */
+    double hottest;     /* Temperature. */
     size_t most_fitted; /* Tokens. */
     int most_rounds;
 } limits = {
-    .fine_mean = 10,
+    .fine_mean = 3,
     .coarse_mean = 0.6,
     .strays = 3,
     .largest = 25,
     .explained = 0.25,
     .same_factor = 0.01,
     .correlation = 0.8,
+    .hottest = 5,
     .most_fitted = 32,
     .most_rounds = 12,
 };
@@ -52,7 +54,7 @@ static struct rd_logprob_gap gap_of(const struct rd_scores *scores, enum rd_scor
 
 static enum rd_precision precision_of(const struct rd_port *port)
 {
-    enum rd_precision precision = rd_coarser(port->common->question.precision, port->common->shown);
+    enum rd_precision precision = port->common->question.precision;
     for (const struct rd_port_run *run = port->runs; run < port->runs + 2; run++) {
         for (uint32_t i = 0; i < run->tensor_count; i++) {
             const struct rd_kept *record = run->tensors[i].record;
@@ -131,7 +133,9 @@ static int fit_temperature(const struct rd_scores *scores, enum rd_score_source 
     bool is_other = false;
     for (size_t i = 0; i < scores->count; i++)
         is_other |= fabs(fit.factor * scores->items[i].reported_temperature - 1) > limits.same_factor;
-    *temperature = explains(&fit) && is_other && scores->count > 1 ? 1 / fit.factor : NAN;
+    /* A very high one makes all tokens alike, which brings it near to anything that is far off. */
+    bool is_likely = fit.factor > 1 / limits.hottest;
+    *temperature = explains(&fit) && is_other && is_likely && scores->count > 1 ? 1 / fit.factor : NAN;
     return rc;
 }
 
@@ -170,13 +174,16 @@ static int explain_dumped(const struct rd_scores *scores, struct rd_logprob_find
         f->cause = RD_CAUSE_SHIFTED;
         return 0;
     }
+    for (int shift = -1; shift <= 1; shift += 2) {
+        struct fit fit = {0};
+        int rc = try_fit(scores, RD_SCORE_DUMPED, shift, &fit);
+        if (rc < 0 || explains(&fit)) {
+            f->cause = RD_CAUSE_NEIGHBOURS_LOGITS;
+            return rc;
+        }
+    }
     int rc = fit_temperature(scores, RD_SCORE_DUMPED, &f->temperature);
     f->cause = isnan(f->temperature) ? f->cause : RD_CAUSE_TRAINERS_TEMPERATURE;
-    for (int shift = -1; shift <= 1 && rc == 0 && !f->cause; shift += 2) {
-        struct fit fit = {0};
-        rc = try_fit(scores, RD_SCORE_DUMPED, shift, &fit);
-        f->cause = explains(&fit) ? RD_CAUSE_NEIGHBOURS_LOGITS : f->cause;
-    }
     return rc;
 }
 
@@ -198,7 +205,7 @@ static int judge_dumped(const struct rd_logprobs *l, const struct rd_scores *sco
         f->cause = RD_CAUSE_IN_MODEL;
     f->is_set |= f->cause == RD_CAUSE_TRAINERS_TEMPERATURE && scores->count >= 4;
     bool is_stated = rd_kept_facts(run->batch, f->trainer_record)->sampling;
-    f->is_doubtful = !f->cause && !is_stated && (inner.count || !follows_engine(scores));
+    f->is_doubtful = !f->cause && !is_stated && (inner.count || scores->has_copy || !follows_engine(scores));
     return rc;
 }
 
@@ -244,9 +251,9 @@ static int visit_pass(void *arg, const struct rd_scores *scores)
     if (finding.is_set && (!l->finding.is_set || !finding.is_doubtful))
         l->finding = finding;
     l->engine_reports = scores->engine_reports;
-    l->sampled += scores->count;
     for (const struct rd_score *score = scores->items; score < scores->items + scores->count; score++) {
         add_gap(&l->gap, score, finding.gap.source, RD_SCORE_ENGINE);
+        l->sampled += score->is_taken_in || score->has[finding.gap.source];
         bool shows_it = score->is_processed && finding.gap.source == RD_SCORE_DUMPED;
         if (fabs(score->temperature - 1) > limits.same_factor && !shows_it)
             l->unseen_temperature = score->temperature;

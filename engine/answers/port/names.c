@@ -62,19 +62,30 @@ static uint32_t namesake_in_place(const struct rd_port *port, const struct direc
     return first;
 }
 
-/* If B's module gives two terms, their sum may be the twin. */
-static int prefer_sum(struct rd_port *port, uint32_t a, uint32_t *b)
+/* If a module gives two terms, their sum may be the twin. */
+static int prefer_sum(struct rd_port *port, uint32_t tensors[2])
 {
-    const struct rd_port_run *run = &port->runs[1];
-    if (*b == RD_NONE || *b + 2 >= run->tensor_count || run->tensors[*b + 2].addend != *b + 1)
-        return 0;
-    struct rd_port_pair term, sum;
-    int rc = rd_port_make_pair(port, a, *b, NULL, &term);
-    if (rc == 0)
-        rc = rd_port_make_pair(port, a, *b + 2, NULL, &sum);
-    if (rc == 0 && sum.now.rows && sum.now.row_cosine > term.now.row_cosine)
-        *b += 2;
-    return rc;
+    for (int side = 0; side < 2 && tensors[1] != RD_NONE; side++) {
+        const struct rd_port_run *run = &port->runs[side];
+        uint32_t sums[] = {tensors[0], tensors[1]};
+        sums[side] += 2;
+        if (sums[side] >= run->tensor_count || run->tensors[sums[side]].addend != tensors[side] + 1)
+            continue;
+        struct rd_port_pair term, sum;
+        int rc = rd_port_make_pair(port, tensors[0], tensors[1], NULL, &term);
+        if (rc == 0)
+            rc = rd_port_make_pair(port, sums[0], sums[1], NULL, &sum);
+        if (rc < 0)
+            return rc;
+        if (sum.now.rows && sum.now.row_cosine > term.now.row_cosine)
+            tensors[side] = sums[side];
+    }
+    return 0;
+}
+
+static bool is_term(const struct rd_port *port, uint32_t a)
+{
+    return a + 1 < port->runs[0].tensor_count && port->runs[0].tensors[a + 1].addend == a;
 }
 
 /* An engine fuses ops, and keeps their names. */
@@ -99,9 +110,10 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
     const uint32_t *next = directory->next;
     uint32_t start = rd_searched_pass(port, 1)->first, same = namesake_in_place(port, directory, a, first);
     struct rd_port_pair best = {0}, pair;
-    int rc = prefer_sum(port, a, &same);
+    uint32_t tensors[] = {a, same};
+    int rc = prefer_sum(port, tensors);
     if (rc == 0 && same != RD_NONE)
-        rc = rd_port_make_pair(port, a, same, NULL, &best);
+        rc = rd_port_make_pair(port, tensors[0], tensors[1], NULL, &best);
     bool searches = same == RD_NONE || port->common->question.options.names;
     for (uint32_t b = first, tried = 0; searches && b != RD_NONE && tried < MOST_NAMESAKES && rc == 0; tried++) {
         rc = rd_port_make_pair(port, a, b, NULL, &pair);
@@ -118,7 +130,9 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
         return rc;
     bool is_meant = port->common->question.options.names || may_mean_the_same(port, a, best.tensors[1]);
     best.basis = is_meant ? RD_BY_NAMES : RD_BY_VALUES;
-    return is_meant || best.apart < RD_TWIN_ERROR ? rd_port_add_pair(port, &best) : 0;
+    return (is_meant && (same != RD_NONE || !is_term(port, a))) || best.apart < RD_TWIN_ERROR
+               ? rd_port_add_pair(port, &best)
+               : 0;
 }
 
 int rd_port_pair_by_names(struct rd_port *port)
@@ -203,13 +217,15 @@ int rd_port_pair_namesakes(struct rd_port *port)
     uint32_t *namesakes = calloc(pass->end + 1, sizeof(*namesakes));
     bool *is_taken = rd_port_list_paired(port, 1);
     int rc = namesakes && is_taken && list_names(&directory, port) == 0 ? 0 : rd_fail_memory(port->err);
-    for (uint32_t a = pass->first; a < pass->end && rc == 0; a++) {
+    for (uint32_t a = pass->end; a-- > pass->first && rc == 0;) {
         int found = may_pair(&port->runs[0], a) ? rd_table_find(&directory.names, rd_port_tap(&port->runs[0], a)->name)
                                                 : -ENOENT;
-        namesakes[a] = found < 0 ? RD_NONE : namesake_in_place(port, &directory, a, directory.firsts[found]);
-        if (namesakes[a] != RD_NONE && !may_mean_the_same(port, a, namesakes[a]))
-            namesakes[a] = RD_NONE;
-        rc = prefer_sum(port, a, &namesakes[a]);
+        uint32_t tensors[] = {a, found < 0 ? RD_NONE : namesake_in_place(port, &directory, a, directory.firsts[found])};
+        if (tensors[1] != RD_NONE && !may_mean_the_same(port, a, tensors[1]))
+            tensors[1] = RD_NONE;
+        rc = prefer_sum(port, tensors);
+        namesakes[a] = RD_NONE;
+        namesakes[tensors[0]] = tensors[1];
     }
     if (rc == 0)
         rc = pair_rest(port, namesakes, is_taken);

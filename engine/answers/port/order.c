@@ -26,7 +26,9 @@ static const struct rd_port_pair *pair_before(const struct rd_port *port, const 
 static int carry_order_to(struct rd_port *port, struct twins *twins, uint32_t a, uint32_t anchor)
 {
     const struct rd_port_pair *model = pair_before(port, twins, a), *anchors_model = pair_before(port, twins, anchor);
-    if (!model || !anchors_model)
+    /* An adapter's tensor may be the like of the one just before it, which is in no earlier layer. */
+    if (!model || !anchors_model ||
+        (int64_t)model->tensors[0] - anchors_model->tensors[0] > 2 * (int64_t)(a - anchor) + 2)
         return 0;
     uint32_t b =
         port->pairs.items[twins->pairs_of_a[anchor] - 1].tensors[1] + model->tensors[1] - anchors_model->tensors[1];

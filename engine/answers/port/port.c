@@ -352,7 +352,7 @@ static int conclude(struct rd_port_diff *d)
 {
     struct rd_port_common *common = &d->common;
     struct rd_alignment *alignment = &common->alignment;
-    int rc = alignment->engine < 0 ? 0 : rd_port_compare_logprobs(&d->logprobs, &d->stages[RD_STAGE_FORWARD]);
+    int rc = 0;
     for (struct rd_port *port = d->stages; port < d->stages + RD_STAGE_END && rc == 0; port++) {
         rc = close_stage(d, port);
         if (common->question.listener)
@@ -369,6 +369,23 @@ static int conclude(struct rd_port_diff *d)
         rc = rd_port_find_hints(d);
     }
     return rc == 0 && rd_sweep_lacks_memory(&d->sweep) ? rd_fail_memory(common->question.err) : rc;
+}
+
+static bool lacks_most_modules(const struct rd_port *port, int side)
+{
+    const struct rd_port_pass *pass = rd_searched_pass(port, side);
+    size_t modules = rd_module_count(port->runs[side].batch->reading.run);
+    return modules == SIZE_MAX ? port->pairs.count < RD_TREND_LENGTH : 2 * (size_t)(pass->end - pass->first) < modules;
+}
+
+static int compare_rollouts(struct rd_port_diff *d)
+{
+    struct rd_port *forward = &d->stages[RD_STAGE_FORWARD];
+    turn_to(d, forward);
+    int rc = rd_port_compare_logprobs(&d->logprobs, forward);
+    d->common.ends_agree = rd_logprobs_vouch(&d->logprobs);
+    d->common.is_sparse = forward->searched && (lacks_most_modules(forward, 0) || lacks_most_modules(forward, 1));
+    return rc;
 }
 
 static int compare(struct rd_port_diff *d, const char *a, const char *b, const struct rd_question *question)
@@ -397,6 +414,8 @@ static int compare(struct rd_port_diff *d, const char *a, const char *b, const s
         turn_to(d, port);
         rc = pair_stage(d, port);
     }
+    if (rc == 0 && common->alignment.engine >= 0 && !d->records_noise)
+        rc = compare_rollouts(d);
     return rc < 0 ? rc : judge_segments(d);
 }
 

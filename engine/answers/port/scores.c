@@ -1,6 +1,5 @@
 #include "answers/port/scores.h"
 
-#include <float.h>
 #include <stdlib.h>
 
 #define MOST_JOINED_PASSES 64 /* A trainer may join the results of so many micro-batches, and dump them as one. */
@@ -244,9 +243,15 @@ static int64_t index_in_rows(const struct rd_scores *scores, const struct candid
     const struct rd_sequence *rollout = rd_aligned_sequence(alignment, score->token, !scores->trainer);
     struct rd_grid grid = scores->port->runs[scores->trainer].passes[scores->pass].grid;
     int64_t own_rows = layout == BY_COMPLETION ? c->size.sequences : grid.batch_size;
-    int64_t rows = c->rows == c->count && !c->later_rows ? own_rows : c->rows;
+    bool is_flat = c->rows == c->count;
+    int64_t rows = is_flat ? own_rows : c->rows;
     int64_t first_row = rows - c->later_rows - own_rows, width = c->count / rows;
     if (first_row < 0 || c->count % rows || (first_row && own_rows != c->size.sequences))
+        return -1;
+    bool is_packed = layout != BY_COMPLETION && c->size.sequences > grid.batch_size;
+    if ((is_packed || (is_flat && rows > 1)) && (layout == BY_COMPLETION || width + 1 < grid.length))
+        return -1;
+    if (layout == BY_COMPLETION && rollout->prompt_length > 1 && (width == grid.length || width + 1 == grid.length))
         return -1;
     int64_t row = layout == BY_COMPLETION ? score->sequence_number : score->cell / grid.length;
     int64_t column = (int64_t)score->token->position + 1 - rollout->prompt_length;
@@ -262,6 +267,12 @@ static int64_t index_in_rows(const struct rd_scores *scores, const struct candid
 static int64_t index_of(const struct rd_scores *scores, const struct candidate *c, const struct rd_score *score,
                         enum layout layout, int shift)
 {
+    const struct rd_sequence *rollout =
+        rd_aligned_sequence(&scores->port->common->alignment, score->token, !scores->trainer);
+    int64_t neighbour = (int64_t)score->token->position + 1 + shift;
+    /* A trainer has no value for a token that it has cut off, and may have masked all but the sampled ones. */
+    if (!score->is_taken_in || neighbour < rollout->prompt_length || neighbour >= rollout->length)
+        return -1;
     if (layout < FLAT_SOURCES)
         return index_in_rows(scores, c, score, layout, shift);
     int64_t count = c->size.tokens, index = score->real_number + (layout == FLAT_TARGETS);
@@ -282,7 +293,7 @@ static double gap_in(const struct rd_scores *scores, const struct candidate *c, 
     double sum = 0;
     size_t count = 0;
     for (const struct rd_score *score = scores->items; score < scores->items + scores->count; score++) {
-        if (index_of(scores, c, score, layout, 0) < 0)
+        if (score->is_taken_in && index_of(scores, c, score, layout, 0) < 0)
             return NAN;
         int64_t index = index_of(scores, c, score, layout, shift);
         if (index < 0 || !score->has[RD_SCORE_ENGINE])
@@ -296,12 +307,17 @@ static double gap_in(const struct rd_scores *scores, const struct candidate *c, 
 /* Keep a candidate's values wherever they are nearer to the engine's than the best so far. */
 static void try_candidate(struct rd_scores *scores, const struct candidate *c, double least[RD_SCORE_END])
 {
+    /* A trainer may dump what the engine gave it, too. */
+    for (enum layout layout = 0; layout < LAYOUT_END; layout++) {
+        if (gap_in(scores, c, layout, 0) == 0 && !facts_of(&scores->port->runs[scores->trainer], c->tensor)->sampling) {
+            scores->has_copy = true;
+            return;
+        }
+    }
     for (enum layout layout = 0; layout < LAYOUT_END; layout++) {
         for (int shift = -1; shift <= 1; shift++) {
             enum rd_score_source source = shift ? RD_SCORE_SHIFTED : RD_SCORE_DUMPED;
             double gap = gap_in(scores, c, layout, shift);
-            /* A trainer may dump a copy of what the engine gave it, too. */
-            gap = gap == 0 && !shift ? DBL_MAX : gap;
             if (isnan(gap) || gap >= least[source])
                 continue;
             least[source] = gap;
@@ -311,8 +327,6 @@ static void try_candidate(struct rd_scores *scores, const struct candidate *c, d
                 score->has[source] = index >= 0;
                 score->values[source] = index >= 0 ? c->values[index] : 0;
             }
-            if (gap == DBL_MAX) /* No other layout of it is wanted. */
-                return;
         }
     }
 }
@@ -432,6 +446,8 @@ static int list_scores(struct rd_scores *all)
         if (sampler.pass != token->pass[!all->trainer])
             sampler = find_sampler(all->port, token);
         all->items[all->count] = (struct rd_score){.token = token, .id = id, .cell = token->cell[all->trainer]};
+        all->items[all->count].is_taken_in = rd_aligned_row(alignment, token, all->trainer)->position + 1 <
+                                             rd_aligned_sequence(alignment, token, all->trainer)->length;
         rc = read_engine(all, &all->items[all->count++], &sampler);
         if (rc == 0)
             rc = rd_progress_tell(all->port->common->question.progress, i, alignment->token_count, all->port->err);

@@ -18,6 +18,7 @@ struct rd_score {
     double temperature;                   /* The engine sampled at this. */
     double reported_temperature;          /* Its log-probability is at this. */
     bool is_processed;
+    bool is_taken_in; /* By the trainer. */
     const struct rd_kept *engine_record;
     bool has[RD_SCORE_END];
     double values[RD_SCORE_END];
@@ -34,6 +35,7 @@ struct rd_scores {
     struct rd_score *items;
     size_t count;
     uint32_t dumped, logits; /* The trainer's tensors, or RD_NONE. */
+    bool has_copy;           /* The trainer has a tensor with the engine's very values. */
     bool engine_reports;     /* Otherwise its scores were computed from its logits. */
 };
 

@@ -103,6 +103,9 @@ static bool is_same_part(const struct rd_port_pair *x, const struct rd_port_pair
 /* Of copies that are equally near, the earliest is the twin. */
 static bool is_nearer(const struct rd_port_pair *x, const struct rd_port_pair *y)
 {
+    /* Over one token, or several that are the same, an attention gives its values again for each head. */
+    if ((x->layout ^ y->layout) & RD_LAYOUT_REPEATED && fabs(x->apart - y->apart) <= fmin(x->apart, y->apart) + 1e-6)
+        return y->layout & RD_LAYOUT_REPEATED;
     bool is_tie = fabs(x->apart - y->apart) <= 1e-6 * y->apart;
     if (is_tie && x->now.nonfinite != y->now.nonfinite)
         return x->now.nonfinite < y->now.nonfinite;
@@ -121,7 +124,7 @@ static int choose_twins(struct search *s, uint32_t a)
         size_t i = 0;
         while (i < count && !is_same_part(&best[i], &pair, 0))
             i++;
-        if (i < count && nominee->score > 2 * scores[i] + 1e-7)
+        if (i < count && nominee->score > 2 * scores[i] + 1e-6)
             continue;
         int rc = rd_port_make_pair(s->port, a, nominee->b, &nominee->columns, &pair);
         if (rc < 0)

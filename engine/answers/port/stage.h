@@ -98,6 +98,8 @@ struct rd_port_common {
     double drift;                /* The level of the errors in earlier steps. */
     double noisiest;             /* The largest error of the pairs that were too noisy to judge. */
     bool is_later_step;
+    bool ends_agree;              /* The log-probabilities of all the sampled tokens do. */
+    bool is_sparse;               /* An engine or its trainer has only some of its modules' outputs. */
     const struct rd_noise *noise; /* Or NULL. */
 };
 

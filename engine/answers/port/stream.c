@@ -1,5 +1,6 @@
 #include "answers/port/stream.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@ struct grid {
 const char *rd_port_input_name(const struct rd_port_run *run, const struct rd_kept *record)
 {
     const char *path = rd_kept_facts(run->batch, record)->path;
-    return path ? path : rd_kept_tap(run->batch, record)->name;
+    return path && !isdigit((unsigned char)*path) ? path : rd_kept_tap(run->batch, record)->name;
 }
 
 bool rd_port_may_hold_ids(const struct rd_port_run *run, uint32_t tensor)
@@ -255,7 +256,7 @@ static int add_derived_table(struct rd_token_stream *stream, const struct grid *
             .token = grid->ids ? grid->ids[cell] : RD_UNKNOWN_TOKEN,
         };
     }
-    struct rd_rows_source source = {.pass = pass, .reloads = -1};
+    struct rd_rows_source source = {.pass = pass, .step = pass, .reloads = -1};
     int rc = rows && batch->lengths ? rd_sequences_add(&stream->sequences, rows, cells, source) : -ENOMEM;
     free(rows);
     stream->sequences.padding -= rc == 0 ? (size_t)grid->batch_size * first_column : 0;
@@ -316,6 +317,7 @@ static int add_stated_table(struct rd_token_stream *stream, struct rd_port_run *
     const struct rd_facts *facts = rd_kept_facts(run->batch, record);
     struct rd_rows_source source = {.pass = pass,
                                     .index = index,
+                                    .step = record->step,
                                     .reloads = facts->counts_reloads ? facts->reloads : -1,
                                     .time_ns = record->time_ns};
     rc = explain(rd_sequences_add(&stream->sequences, (const struct rd_token_row *)values, cells, source), err);
