@@ -5,9 +5,6 @@ test_pairs.py says what `diff` must find in each.
 
 import functools
 import re
-import sys
-import traceback
-from pathlib import Path
 
 import rl
 import torch
@@ -104,18 +101,22 @@ def iterations(pair):
             rl.send(llm, rl.weights_of(model))
 
 
+def compiled(pair):
+    """Sampling is greedy, since vLLM would compile its sampler too."""
+    rl.save(rl.load(**FEW_LAYERS), pair / "model")
+    return {"enforce_eager": False, "model": str(pair / "model"), "sampling": {"temperature": 0}}
+
+
 def compiled_f32(pair):
-    run(pair, rl.load(**FEW_LAYERS), enforce_eager=False, model=few_layers(pair), sampling={"temperature": 0})
+    run(pair, rl.load(**FEW_LAYERS), **compiled(pair))
 
 
 def compiled_bf16(pair):
-    model = rl.load(torch.bfloat16, **FEW_LAYERS)
-    run(pair, model, enforce_eager=False, model=few_layers(pair), sampling={"temperature": 0}, **BF16)
-
-
-def few_layers(pair):
-    rl.save(rl.load(**FEW_LAYERS), pair / "model")
-    return str(pair / "model")
+    """The same engine has run before without ringdump, and has left its graph in vLLM's cache."""
+    arguments = compiled(pair)
+    with rl.engine(None, enforce_eager=False, model=arguments["model"], **BF16):
+        pass
+    run(pair, rl.load(torch.bfloat16, **FEW_LAYERS), **arguments, **BF16)
 
 
 # Faults in the weights.
@@ -236,17 +237,5 @@ def logprobs_shifted(pair):
     trainers_fault(pair, rl.load(), shift=0)
 
 
-def main(folder, *names):
-    failures = {}
-    for name in names:
-        torch.manual_seed(0)
-        (folder / name).mkdir(parents=True)
-        try:
-            globals()[name](folder / name)
-        except Exception:
-            failures[name] = traceback.format_exc()
-    sys.exit("\n".join(failures.values()) or None)
-
-
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    rl.main(globals())

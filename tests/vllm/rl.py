@@ -4,14 +4,20 @@ import contextlib
 import gc
 import json
 import os
+import subprocess
+import sys
+import time
+import traceback
+import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import torch
 from isolated import MODEL
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from vllm import LLM, SamplingParams
+from vllm.plugins import load_general_plugins
 
 import ringdump
 
@@ -40,6 +46,8 @@ def engine(path, dump=None, model=MODEL, **arguments):
         folder = {"dump_path": str(path), "dump_mode": "all", "dump_list": [{}]}
         config.write_text(json.dumps({"dump": folder, "ringdump": dump or {}}))
         variables["RINGDUMP_CONFIG"] = str(config)
+    with mock.patch.dict(os.environ, RINGDUMP_CONFIG="a later engine's"):
+        load_general_plugins()  # vLLM does this only once.
     with mock.patch.dict(os.environ, variables):
         llm = LLM(model, **SMALL | {"enforce_eager": True, "dtype": "float32"} | arguments)
     try:
@@ -48,6 +56,30 @@ def engine(path, dump=None, model=MODEL, **arguments):
         llm.llm_engine.engine_core.shutdown()
         del llm
         gc.collect()
+
+
+@contextlib.contextmanager
+def serving(command):
+    """Gives a function that posts to the server. That gets SIGTERM at the end."""
+    client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(path, body, headers):
+        headers = headers | {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:8000{path}", json.dumps(body).encode(), headers)
+        while server.poll() is None:
+            try:
+                return json.load(client.open(request))
+            except urllib.error.URLError as error:
+                if not isinstance(error.reason, ConnectionRefusedError):
+                    raise
+                time.sleep(0.5)
+        raise RuntimeError(f"the server ended with {server.returncode}")
+
+    with subprocess.Popen(command) as server:
+        try:
+            yield post
+        finally:
+            server.terminate()
 
 
 def sample(llm, prompts=PROMPTS, **parameters):
@@ -78,6 +110,15 @@ def load(dtype=torch.float32, model=MODEL, **overrides):
 def save(model, folder):
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
+
+
+def tiny(folder):
+    """A model with random weights, whose heads two ranks can divide."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = AutoConfig.from_pretrained(MODEL, num_hidden_layers=2, head_dim=32, initializer_range=0.1, **sizes)
+    save(AutoModelForCausalLM.from_config(config, dtype=torch.float32), folder)
+    return str(folder)
 
 
 def encode(text):
@@ -130,3 +171,16 @@ def score(model, rollouts, padding="right", temperature=1.0, shift=1, without=()
 def score_once(path, model, rollouts, **arguments):
     with trainer(model, path), torch.no_grad():
         score(model, rollouts, **arguments)
+
+
+def main(jobs):
+    """Usage: SCRIPT FOLDER NAME... Each job gets FOLDER/NAME, and leaves its result or its failure there."""
+    for name in sys.argv[2:]:
+        folder = Path(sys.argv[1], name)
+        folder.mkdir(parents=True)
+        torch.manual_seed(0)
+        try:
+            outcome = {"result": jobs[name](folder)}
+        except Exception:
+            outcome = {"failure": traceback.format_exc()}
+        (folder / "outcome.json").write_text(json.dumps(outcome))

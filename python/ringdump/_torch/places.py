@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -150,6 +150,16 @@ class MegatronOutput:
         return _evenly_cut((), tensor) if is_gathered_in_order else None
 
 
-def output_of_layer(module: nn.Module) -> MegatronOutput | None:
+class LayerOutput(Protocol):
+    def part(self, tensor: Tensor) -> Part | None: ...
+
+
+other_layers: list[Callable[[nn.Module], LayerOutput | None]] = []  # An adapter may know further parallel layers.
+
+
+def output_of_layer(module: nn.Module) -> LayerOutput | None:
+    for read in other_layers:
+        if (output := read(module)) is not None:
+            return output
     found = megatron.cuts_of_output(module) if megatron.is_layer(module) else None
     return None if found is None else MegatronOutput(*found)

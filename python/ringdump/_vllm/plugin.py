@@ -16,9 +16,13 @@ _HAS_SPOKEN = "RINGDUMP_VLLM_DECLINED"  # The processes that vLLM starts inherit
 
 @functools.cache
 def load() -> None:
-    is_launched = "RINGDUMP_RUN_PATH" in os.environ
-    if "RINGDUMP_RUN_REPLAY" not in os.environ and (is_launched or os.environ.get("RINGDUMP_CONFIG")):
-        guard(_failed, _start, is_launched)
+    if _is_asked_for():
+        guard(_failed, _start)
+
+
+def _is_asked_for() -> bool:
+    is_named = "RINGDUMP_RUN_PATH" in os.environ or bool(os.environ.get("RINGDUMP_CONFIG"))
+    return is_named and "RINGDUMP_RUN_REPLAY" not in os.environ
 
 
 def _decline(reason: str) -> None:
@@ -31,12 +35,12 @@ def _failed(error: Exception) -> None:
     _decline(describe(error))
 
 
-def _start(is_launched: bool) -> None:
+def _start() -> None:
     import vllm
 
     from ringdump._vllm import patches, requests
 
-    if is_launched:  # Even if the plugin declines, `ringdump run` attaches to the model.
+    if "RINGDUMP_RUN_PATH" in os.environ:  # Even if the plugin declines, `ringdump run` attaches to the model.
         patches.shun_compile_cache()
     if ".".join(vllm.__version__.split(".")[:2]) not in _KNOWN:
         _decline(f"it knows version {' and '.join(_KNOWN)}, and this is {vllm.__version__}")
@@ -51,6 +55,7 @@ def _start(is_launched: bool) -> None:
 
 
 def _follow(result: None, wrapper: Any) -> None:
-    from ringdump._vllm.worker import Follower
+    if _is_asked_for():
+        from ringdump._vllm.worker import Follower
 
-    Follower(wrapper.worker, _failed)
+        Follower(wrapper.worker, _failed)

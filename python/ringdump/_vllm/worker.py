@@ -18,20 +18,23 @@ from vllm import envs
 from ringdump import _core, _launched
 from ringdump._dumper import Dumper
 from ringdump._options import process_group_options
-from ringdump._torch import compat, graphed
+from ringdump._torch import compat, graphed, places
 from ringdump._torch.job import Job
 from ringdump._torch.model import Stage, Way, Wishes
 from ringdump._torch.opening import kinds_in
-from ringdump._vllm import patches, runners
+from ringdump._vllm import layers, patches, runners
 from ringdump._vllm.requests import Requests
 from ringdump._vllm.steps import SamplerTaps, Step
 
 _KINDS_OF_INFERENCE = {"input", "output", "param", "buffer"}
 _REPORTED_MODES = {"raw_logprobs": "raw", "processed_logprobs": "processed"}
 _SELECTED_LATE = "the config selected a module after vLLM had compiled the model"
-_RUNS_MODULES = ("load_model", "determine_available_memory", "compile_or_warm_up_model", "execute_dummy_batch")
+_WARM_UPS = ("determine_available_memory", "compile_or_warm_up_model")
+_RUNS_MODULES = ("load_model", "execute_model", "sample_tokens", "execute_dummy_batch")
 _RELOADS = ("reload_weights", "update_weights", "finish_weight_update")
 _CLOSE_SECONDS = 120.0
+
+places.other_layers.append(layers.output_of)
 
 
 class Follower:
@@ -42,7 +45,7 @@ class Follower:
         self.launch = _launched.watch_models() if "RINGDUMP_RUN_PATH" in os.environ else None
         patches.after(worker, "load_model", partial(compat.guard, failed), self.model_is_loaded)
         if self.launch is not None:
-            for name in (*_RUNS_MODULES, *_RELOADS, "execute_model", "sample_tokens"):
+            for name in (*_WARM_UPS, *_RUNS_MODULES, *_RELOADS):
                 patches.within(worker, name, self.launch.looking_away)
 
     def place(self) -> tuple[str, dict[str, int]]:
@@ -116,7 +119,8 @@ class Engine:
         runners.listen(worker, self, self.guard)
         patches.before(worker, "execute_model", self.guard, self.scheduled)
         patches.within(worker, "execute_model", self.executing)
-        patches.within(worker, "compile_or_warm_up_model", self.warming_up)
+        for name in _WARM_UPS:
+            patches.within(worker, name, self.warming_up)
         patches.before(worker, "shutdown", self.guard, self.close)
         for name in _RELOADS:
             patches.before(worker, name, self.guard, self.reloading)
