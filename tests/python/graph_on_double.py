@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import ringdump
-from ringdump._torch import graphs
+from ringdump._torch import graphed, graphs
 
 driver = ctypes.CDLL("libcuda.so.1")
 context, stream, source, result = (c_void_p() for _ in range(4))
@@ -93,6 +93,19 @@ with ringdump.Dumper("by-hand", arena_size="1MiB") as d:
     d.reconfigure()
     d.step()
     unrelated.replay()
+
+with ringdump.attach(model, "engine", arena_size="1MiB") as d:  # As the plugin for vLLM does it.
+    d._tracker.pause()
+    with graphed.resumed_in_captures(d._tracker):
+        graph.capture_begin()
+        model()
+        graph.capture_end()
+        graph.replay()
+    for step in range(3):
+        d.step(step)
+        (d._tracker.resume if step == 1 else d._tracker.pause)()
+        cu("MemsetD32Async", source, 20 + step, c_size_t(4), stream)
+        graph.replay()
 
 with ringdump.attach(model, "branches", arena_size="1MiB"):
     graph.capture_begin()

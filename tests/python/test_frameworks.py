@@ -209,6 +209,8 @@ def test_replays_of_a_graph_are_steps_on_the_cuda_double():
     ]
     cli("verify", "run")
     cli("verify", "by-hand")
+    engine = ringdump.open("engine")
+    assert [(r["step"], engine.get(r)[3]) for r in engine.records()] == [(1, 21)]
     assert [r["step"] for r in ringdump.open("by-hand").records()] == [0, 1]
     assert "captured before this dumper" in cli("ls", "later", "--events").stdout
     assert "conditional node" in cli("ls", "branches", "--events").stdout

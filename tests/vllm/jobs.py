@@ -15,7 +15,7 @@ def tokens_with_and_without(folder):
     sampling = {"n": 2, "temperature": 0.9, "max_tokens": 8}
     results = {}
     for name, asks in [("without", {"logprobs": 0}), ("asked", {"logprobs": 0}), ("unasked", {})]:
-        dump = {"data": "stats"} if name == "asked" else ONE_LAYER
+        dump = {} if name == "asked" else ONE_LAYER
         with rl.engine(None if name == "without" else folder / name, dump, dtype="bfloat16") as llm:
             results[name] = rl.sample(llm, **sampling | asks)
     return results
@@ -105,6 +105,7 @@ def colocated(folder):
 def pipeline(folder):
     model = rl.tiny(folder / "model")
     with rl.engine(folder / "engine", model=model, pipeline_parallel_size=2) as llm:
+        llm.collective_rpc("execute_dummy_batch")  # A later stage needs one, and an eager CPU engine has no warm-up.
         rollouts = rl.sample(llm)
     rl.score_once(folder / "trainer", rl.load(model=model), rollouts)
     return rollouts
@@ -127,7 +128,7 @@ def served(folder):
     server = ["vllm", "serve", model, "--host", "127.0.0.1", "--tensor-parallel-size", "2", "--enforce-eager"]
     server += ["--dtype", "float32", *(f"--{name.replace('_', '-')}={value}" for name, value in rl.SMALL.items())]
     rollouts = []
-    with rl.serving(["ringdump", "run", "-o", folder / "engine", "--", *server]) as post:
+    with rl.serving(["ringdump", "run", "-o", folder / "engine", "--", *server], folder) as post:
         for name, prompt in zip(("first", "second"), rl.PROMPTS, strict=True):
             body = {"prompt": prompt, "max_tokens": 4, "ignore_eos": True, "return_token_ids": True, "n": 2}
             answer = post("/v1/completions", body, {"X-Request-Id": name})

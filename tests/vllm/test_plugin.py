@@ -68,7 +68,7 @@ def test_the_samplers_tensors_have_roles(job, folder):
     attributes = {record["name"]: record["attributes"] for record in run.records(kind="tensor")}
     assert attributes == {"logprobs": {"role": "logprobs", "mode": "raw"}, "temperature": {"role": "temperature"}}
     assert run.get("temperature", 0).tolist() == pytest.approx([0.9] * 4)
-    assert run.steps() == list(range(8))
+    assert run.steps == list(range(8))
 
 
 def test_a_chosen_request_has_all_its_samples_and_no_other_has_rows(job, folder):
@@ -77,8 +77,8 @@ def test_a_chosen_request_has_all_its_samples_and_no_other_has_rows(job, folder)
     assert 3 <= len(chosen) <= 10
     assert_has(path, [rollout for rollout in result["rollouts"] if rollout[0] in chosen])
     run = ringdump.open(path)
-    assert len(run.steps()) < result["steps"]
-    for step in run.steps():
+    assert len(run.steps) < result["steps"]
+    for step in run.steps:
         tokens = run.get("rows", step, kind="rows")[:, 2]
         assert run.get("LlamaForCausalLM", step, kind="input").tolist() == tokens.tolist()
         assert len(run.get("model.layers.1.mlp.down_proj", step)) == len(tokens)
@@ -96,7 +96,7 @@ def test_reloads_are_counted(job, folder):
     job("reloads")
     run = ringdump.open(folder / "reloads/engine")
     assert [r["attributes"]["reloads"] for r in run.records(kind="rows") if r["index"] == TAKEN_IN] == [0, 1, 2]
-    assert sum("loads new weights" in event["message"] for event in run.events()) == 2
+    assert sum("loads new weights" in event.get("message", "") for event in run.events()) == 2
 
 
 def test_logits_are_stored_if_they_are_named(job, folder):
@@ -153,7 +153,7 @@ def test_a_trainer_and_an_engine_in_one_process(done, folder):
     launcher = ("ringdump", "run", "-o", run, "--set", "kinds=input,output,rows,tensor", "--")
     done("jobs.py", ("colocated",), launcher)("colocated")
     assert len(sequences_in(run)) == 4
-    assert ringdump.open(run / "process-2").steps() == [0, 1]
+    assert ringdump.open(run / "process-2").steps == [0, 1]
     assert_close(run / "process-2", run)
 
 
