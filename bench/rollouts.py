@@ -42,7 +42,11 @@ def arguments_of(variant: str, folder: str) -> tuple[dict, dict | None]:
         return {}, None
     draft = {"hf_config": {"eagle_aux_hidden_state_layer_ids": [LAYER + 1]}}
     engine = {
-        "speculative_config": {"method": "extract_hidden_states", "num_speculative_tokens": 1, "draft_model_config": draft},
+        "speculative_config": {
+            "method": "extract_hidden_states",
+            "num_speculative_tokens": 1,
+            "draft_model_config": draft,
+        },
         "kv_transfer_config": {
             "kv_connector": "ExampleHiddenStatesConnector",
             "kv_role": "kv_producer",
@@ -83,7 +87,9 @@ def serve(variant: str, folder: str, requests: int, answers: int) -> None:
     llm = LLM(isolated.MODEL, dtype="bfloat16", enforce_eager=True, enable_prefix_caching=False, **sizes, **engine)
     for line in sys.stdin:
         prompts = np.random.default_rng(int(line)).integers(100, 40_000, (requests, PROMPT_TOKENS)).tolist()
-        parameters = [SamplingParams(max_tokens=NEW_TOKENS, ignore_eos=True, extra_args=extra and dict(extra)) for _ in prompts]
+        parameters = [
+            SamplingParams(max_tokens=NEW_TOKENS, ignore_eos=True, extra_args=extra and dict(extra)) for _ in prompts
+        ]
         began = time.perf_counter()
         finish(variant, llm.generate([{"prompt_token_ids": p} for p in prompts], parameters, use_tqdm=False))
         os.write(answers, f"{time.perf_counter() - began}\n".encode())
@@ -95,7 +101,17 @@ class Variant:
         reading, writing = os.pipe()
         words = [sys.executable, __file__, "--serve", name, folder / name, options.requests, writing]
         if name in SETTINGS:
-            words = ["ringdump", "run", "-o", folder / name, "--set", f"include=model.layers.{LAYER}", *SETTINGS[name], "--", *words]
+            words = [
+                "ringdump",
+                "run",
+                "-o",
+                folder / name,
+                "--set",
+                f"include=model.layers.{LAYER}",
+                *SETTINGS[name],
+                "--",
+                *words,
+            ]
         variables = isolated.IN_PROCESS | isolated.NO_COMPILER | {"OMP_NUM_THREADS": str(options.threads)}
         if name == "vllm-lens":
             variables["PYTHONPATH"] = os.pathsep.join([options.lens, *filter(None, [os.environ.get("PYTHONPATH")])])

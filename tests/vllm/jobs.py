@@ -132,7 +132,9 @@ def served(folder):
         for name, prompt in zip(("first", "second"), rl.PROMPTS, strict=True):
             body = {"prompt": prompt, "max_tokens": 4, "ignore_eos": True, "return_token_ids": True, "n": 2}
             answer = post("/v1/completions", body, {"X-Request-Id": name})
-            rollouts += [rl.Rollout(answer["id"], c["prompt_token_ids"], c["token_ids"], None) for c in answer["choices"]]
+            rollouts += [
+                rl.Rollout(answer["id"], c["prompt_token_ids"], c["token_ids"], None) for c in answer["choices"]
+            ]
     rl.score_once(folder / "trainer", rl.load(model=model), rollouts)
     return rollouts
 

@@ -92,7 +92,8 @@ def preempted(pair):
 
 def iterations(pair):
     model = rl.load()
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    model.lm_head.requires_grad_(False)  # The CPU build would keep its packed copy of this tied weight at a reload.
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     with rl.engine(pair / "engine") as llm, rl.trainer(model, pair / "trainer", optimizer=optimizer):
         for _ in range(3):
             (-rl.score(model, rl.sample(llm, rl.PROMPTS[:1], max_tokens=3, n=2))).backward()

@@ -21,11 +21,11 @@ def sequences_in(path, rank=0):
     """Each sequence's id, its tokens and its log-probabilities. What comes later replaces a rejected draft."""
     run = ringdump.open(path)
     assert run.status()["complete"]
-    ids, tokens, logprobs, lengths = {}, defaultdict(dict), defaultdict(list), {}
+    ids, tokens, logprobs, lengths, table = {}, defaultdict(dict), defaultdict(list), {}, []
     for record in run.records(name=["rows", "logprobs"], rank=rank):
         values = run.get(record)
         if record["name"] == "logprobs":
-            for (sequence, position, _), value in zip(table, values.tolist(), strict=True):  # noqa: F821
+            for (sequence, position, _), value in zip(table, values.tolist(), strict=True):
                 logprobs[sequence] += [value] if position >= 0 else []
         elif record["index"] == IDS:
             ids |= json.loads(values.tobytes())

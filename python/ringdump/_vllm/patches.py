@@ -11,6 +11,8 @@ from typing import Any
 
 Guard = Callable[..., Any]
 
+_SECONDS_TO_SEAL = 15.0  # At most. vLLM gives its workers as long on ROCm.
+
 
 def after(owner: object, name: str, guard: Guard, ours: Callable[..., object]) -> None:
     """`ours` gets the result first. It is not called after an exception."""
@@ -45,6 +47,20 @@ def within(owner: object, name: str, block: Callable[[], AbstractContextManager[
             return theirs(*args, **kwargs)
 
     setattr(owner, name, enclosed)
+
+
+def allow_time_to_seal() -> None:
+    """By default a server that is told to stop kills its workers at once. It still aborts the requests at once."""
+    from vllm.v1.engine import utils
+
+    theirs = utils.get_engine_process_shutdown_timeout
+
+    @functools.wraps(theirs)
+    def longer(request_timeout: float | None, process_timeout: float | None) -> Any:
+        seconds = theirs(request_timeout, process_timeout)
+        return _SECONDS_TO_SEAL if request_timeout == 0 and seconds == 0 else seconds
+
+    utils.get_engine_process_shutdown_timeout = longer
 
 
 def shun_compile_cache() -> None:

@@ -52,6 +52,7 @@ def _start() -> None:
     ours = functools.partial(guard, _failed)
     patches.after(ParentRequest, "_get_child_sampling_params", ours, requests.mark_as_sample)
     patches.after(WorkerWrapperBase, "init_device", ours, _follow)
+    patches.allow_time_to_seal()
 
 
 def _follow(result: None, wrapper: Any) -> None:
