@@ -221,9 +221,18 @@ struct rd_payload_reader {
     struct rd_ahead *ahead; /* Made when rd_payload_view first needs it. */
 };
 
-/* Open a segment under whichever name it has. Returns the descriptor, which stays the reader's. */
+/* Why a record has no payload, by its enum rd_payload. */
+extern const char *const rd_payload_reasons[];
+/* Open a segment under whichever name it has. Returns a descriptor, or a negative errno. Any thread. */
+int rd_segment_find(int run_fd, uint32_t rank, uint32_t segment, bool *sealed);
+/* Read an extent and check it. -EBADMSG if it is wrong or cut short. Any thread. */
+int rd_extent_read(int fd, const struct rd_extent *extent, void *to);
+int rd_fail_checksum(struct rd_error *err, const char *name, int64_t step, const struct rd_extent *extent,
+                     const struct rd_name *path);
+
+/* Open a segment. Returns the descriptor, which stays the reader's. */
 int rd_payload_open(struct rd_payload_reader *reader, uint32_t segment);
-/* Read an extent and check it. With `to` NULL it goes to the scratch buffer. -EBADMSG if it is wrong or cut short. */
+/* Open an extent's segment and read it. With `to` NULL it goes to the scratch buffer. */
 int rd_payload_extent(struct rd_payload_reader *reader, const struct rd_extent *extent, void *to);
 /* Read and check an extent with read-ahead, for a caller that goes through much of a run in order.
  * *bytes lasts until the next read. */

@@ -8,12 +8,6 @@
 
 static int check_readable(struct rd_cursor *c, const void *buffer, size_t count, struct rd_error *err)
 {
-    static const char *const reasons[] = {
-        [RD_PAYLOAD_STATS_ONLY] = "only its statistics were dumped",
-        [RD_PAYLOAD_EVICTED] = "it was evicted to keep within the disk quota",
-        [RD_PAYLOAD_LOST] = "it was lost in a crash, before it was flushed",
-        [RD_PAYLOAD_DAMAGED] = "its segment, or a part of its index, is missing or cut short",
-    };
     if (!c || (!buffer && count))
         return rd_fail_null(err, c ? "buffer" : "cursor");
     if (!c->at_record)
@@ -22,7 +16,7 @@ static int check_readable(struct rd_cursor *c, const void *buffer, size_t count,
     if (r->payload == RD_PAYLOAD_PRESENT)
         return 0;
     return rd_fail(err, r->payload == RD_PAYLOAD_DAMAGED ? -EBADMSG : -ENODATA,
-                   "%s at step %" PRId64 " has no payload: %s", rd_quote(r->name).text, r->step, reasons[r->payload]);
+                   "%s at step %" PRId64 " has no payload: %s", rd_quote(r->name).text, r->step, rd_payload_reasons[r->payload]);
 }
 
 /* Returns the number of the extent that holds this offset of the record. */

@@ -1,32 +1,30 @@
 """Reading runs."""
 
-import errno
-import importlib
 import itertools
 import json
 import math
 import mmap
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from ringdump import _core, _tables, _tensorboard
 from ringdump._answers import info
+from ringdump._arrays import MissingRecordError, Record, check_framework, naming_missing_records, numpy_dtype, to_numpy, to_torch
 from ringdump._dumper import checked_int
 from ringdump._open_dumpers import flush_own_dumpers
 from ringdump._options import StrPath
 from ringdump._outputs import open_output
 from ringdump._query import Attempt, Ranks, Steps, Texts, is_several, query
+from ringdump._data_sets import Column, Rows
 from ringdump._sources import DTYPE_NAMES
 from ringdump._warnings import warn
-
-Record: TypeAlias = dict[str, Any]
 
 _VALUE_KINDS = ("tensor", "output", "param")
 _STORED_KINDS = tuple(kind for kind in _core.KINDS if kind not in ("updated_param", "update"))
@@ -37,13 +35,11 @@ _ALL_CALLS = -1
 _MOST_LISTED = 20
 _PIECE_BYTES = 16 << 20
 _MOST_PAGING_THREADS = 4
-
-
-class MissingRecordError(KeyError):
-    """There is no such record, or it has no payload. The message says why."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
+_REASONS_FOR_FEWER_ROWS = {
+    "live_ranks": "it is still being written",
+    "cut_attempts": "its job crashed or its dumping failed",
+    "missing_ranks": "a rank has no folder",
+}
 
 
 def _array_to_fill(out: Any, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -87,40 +83,6 @@ class _FreshRows:
         self._pieces.clear()
 
 
-def _numpy_dtype(name: str) -> Any:
-    if name in np.sctypeDict:
-        return np.dtype(name)
-    return np.dtype(getattr(importlib.import_module("ml_dtypes"), name, name))
-
-
-def _to_numpy(data: bytearray, record: Record) -> Any:
-    shape = record["shape"]
-    original_dtype = record.get("attributes", {}).get("numpy_dtype")
-    if original_dtype is not None:  # It was stored as bytes, with one more dimension.
-        return np.frombuffer(data, _numpy_dtype(original_dtype)).reshape(shape[:-1])
-    if record["dtype"] in DTYPE_NAMES:
-        return np.frombuffer(data, _numpy_dtype(DTYPE_NAMES[record["dtype"]])).reshape(shape)
-    packed = np.frombuffer(data, np.uint8)  # F4 and F6 stay packed.
-    if record["dtype"] == "F4" and shape[-1] % 2 == 0:
-        return packed.reshape([*shape[:-1], shape[-1] // 2])
-    return packed
-
-
-def _to_torch(array: Any, record: Record) -> Any:
-    import torch
-
-    if record["dtype"] == "F4":
-        return torch.from_numpy(array).view(torch.float4_e2m1fn_x2)
-    if array.dtype.type.__module__ != "ml_dtypes":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"u{array.itemsize}")).view(getattr(torch, array.dtype.name))
-
-
-def _check_framework(framework: str) -> None:
-    if framework not in ("numpy", "torch"):
-        raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
-
-
 def _form_of(record: Record) -> tuple[Any, ...]:
     return record["dtype"], record["shape"], record.get("attributes", {}).get("numpy_dtype")
 
@@ -130,20 +92,15 @@ def _only_value(record: Record) -> Any:
     stats = record["stats"]
     specials = {"nan": math.nan, "pos_inf": math.inf, "neg_inf": -math.inf}
     value = next((special for key, special in specials.items() if stats[key]), stats["min"])
-    return np.full(record["shape"], value, _numpy_dtype(DTYPE_NAMES[record["dtype"]]))
+    return np.full(record["shape"], value, numpy_dtype(DTYPE_NAMES[record["dtype"]]))
 
 
 def _read_current(cursor: _core.Cursor, record: Record) -> Any:
     is_scalar = record["kind"] in _SCALAR_KINDS and math.prod(record["shape"]) == 1
     if is_scalar and record["payload"] == "stats_only" and "min" in record.get("stats", {}):
         return _only_value(record)
-    try:
-        data = cursor.read()
-    except OSError as error:
-        if error.errno != errno.ENODATA:
-            raise
-        raise MissingRecordError(error.strerror) from None
-    return _to_numpy(data, record)
+    with naming_missing_records():
+        return to_numpy(cursor.read(), record)
 
 
 class Run:
@@ -301,7 +258,7 @@ class Run:
         Raises MissingRecordError with the reason or the nearest name, ValueError if several different records
         fit, and OSError for damage. In place of a name, it takes a record from `records()` or from an answer.
         """
-        _check_framework(framework)
+        check_framework(framework)
         if isinstance(name, dict):
             if (step, kind, phase, model, rank, attempt, index, call) != (None, None, None, None, None, None, 0, 0):
                 raise TypeError("a record says by itself which tensor it is, so get() takes only `framework` with it")
@@ -317,7 +274,7 @@ class Run:
         filters["phase"] = self._choose_phase(cursor, filters, phase)
         number = _ALL_CALLS if call == "all" else checked_int(call, "call", 2**32)
         array, record = self._get_named(cursor, {**filters, "step": step}, index, number)
-        return _to_torch(array, record) if framework == "torch" else array
+        return to_torch(array, record["dtype"]) if framework == "torch" else array
 
     def stack(
         self,
@@ -339,7 +296,7 @@ class Run:
         No step is passed over: this raises as `get` does, and raises ValueError if the shape or the dtype changes.
         `out` is a NumPy array to fill, such as an earlier result. That saves the time that new memory takes to clear.
         """
-        _check_framework(framework)
+        check_framework(framework)
         wanted = self._steps_of(phase) if steps is None else [checked_int(step, "step") for step in steps]
         if not wanted or is_several(rank):
             raise ValueError("stack() takes at least one step, and at most one rank")
@@ -375,7 +332,60 @@ class Run:
                         row[...] = array
         if len(attempts) > 1:
             warn(f"the rows of {name!r} come from the attempts {sorted(attempts)}: pass attempt= to choose one")
-        return _to_torch(stacked, record) if framework == "torch" else stacked
+        return to_torch(stacked, record["dtype"]) if framework == "torch" else stacked
+
+    def rows(
+        self,
+        name: str | Sequence[str | dict[str, Any]],
+        *,
+        step: Steps = None,
+        kind: str | None = None,
+        phase: str | None = None,
+        index: int = 0,
+        call: int | None = None,
+        model: str | None = None,
+        rank: Ranks = None,
+        attempt: Attempt = None,
+        framework: Literal["numpy", "torch"] = "numpy",
+    ) -> Rows:
+        """One table of a tensor's rows along its last dimension, over all steps and ranks, without padding.
+
+        A list of names gives tuples of arrays, row for row. An item may be a dict with a `name`, and with its own
+        `kind`, `index` or `model`. The name "rows" gives each row's sequence, position and token.
+
+        Raises MissingRecordError if a record was dropped, skipped or evicted, or has only statistics.
+        """
+        check_framework(framework)
+        items = [name] if isinstance(name, str) else list(name)
+        shared = {"kind": kind, "index": index, "model": model}
+        taps = [shared | (item if isinstance(item, dict) else {"name": item}) for item in items]
+        if not taps or any(tap.keys() != {"name", *shared} for tap in taps):
+            raise ValueError("rows() takes a name, or a list of names and of dicts with name, kind, index and model")
+        cursor = self._cursor()
+        chosen: dict[str, Any] = {"rank": rank, "attempt": attempt}
+        first = next((tap for tap in taps if tap["name"] != "rows"), taps[0])
+        chosen["phase"] = self._choose_phase(cursor, {**first, **chosen}, phase)
+        if step is not None:  # In a list, a range keeps its stride.
+            chosen["step"] = [step] if isinstance(step, range | str) else list(step) if is_several(step) else step
+        selection = query(self.path, name=first["name"], call=call, **chosen)
+        columns = [self._column(cursor, {**tap, **chosen, "call": call}) for tap in taps]
+        rows = Rows(selection, columns, framework, is_single=isinstance(name, str))
+        status = cursor.status()
+        for key, reason in _REASONS_FOR_FEWER_ROWS.items():
+            if status[key]:
+                warn(f"{self.path!r} may lack rows of {first['name']!r}: {reason}")
+        return rows
+
+    def _column(self, cursor: _core.Cursor, filters: dict[str, Any]) -> Column:
+        name = filters["name"]
+        for kinds in [(filters["kind"],)] if filters["kind"] and name != "rows" else [_VALUE_KINDS, _STORED_KINDS]:
+            if (line := next(self._select(cursor, **filters | {"kind": kinds}), None)) is None:
+                continue
+            record = json.loads(line)
+            if "numpy_dtype" in record.get("attributes", {}):
+                raise ValueError(f"{name!r} has a dtype that is stored as bytes: read it with get()")
+            return Column(name, filters["model"], ("rows",) if record["kind"] == "rows" else kinds, filters["index"])
+        raise MissingRecordError(self._select(cursor, **filters).explain())
 
     def _each_step(
         self,
@@ -445,7 +455,7 @@ class Run:
             raise MissingRecordError(f"{self.path!r} has no such record of {given['name']!r} at step {given['step']}")
         record = json.loads(line)
         array = _read_current(cursor, record)
-        return _to_torch(array, record) if framework == "torch" else array
+        return to_torch(array, record["dtype"]) if framework == "torch" else array
 
     def _cursor(self, **filters: Any) -> _core.Cursor:
         flush_own_dumpers(self.path)
@@ -510,9 +520,9 @@ class Run:
             case (bytes(sizes), bytearray(data), is_computed):
                 shape = np.frombuffer(sizes, np.int64).tolist()
                 if not is_computed:
-                    return _to_numpy(data, first | {"shape": shape})
+                    return to_numpy(data, first | {"shape": shape})
                 wide = np.frombuffer(data, np.complex128 if first["dtype"].startswith("C") else np.float64)
-                return wide.reshape(shape).astype(_numpy_dtype(DTYPE_NAMES[first["dtype"]]))
+                return wide.reshape(shape).astype(numpy_dtype(DTYPE_NAMES[first["dtype"]]))
             case (rank, seq):  # Reading that record says why it has no payload.
                 self._read(cursor, first | {"rank": rank, "seq": seq, "attempt": attempts[-1]})
                 raise MissingRecordError(f"{name!r} has only statistics on rank {rank}")

@@ -11,13 +11,7 @@ struct request {
     struct rd_diff_options options;
 };
 
-struct signal_check {
-    PyThreadState *thread;
-    time_t checked_s;
-};
-
-/* A progress callback that runs signal handlers once a second. */
-static int check_signals(uint64_t done, uint64_t total, void *arg)
+int check_signals(uint64_t done, uint64_t total, void *arg)
 {
     struct signal_check *check = arg;
     time_t now_s = time(NULL);
@@ -36,7 +30,7 @@ static int parse_optional_path(PyObject *object, void *out)
     return object == Py_None || PyArg_Parse(object, "y", out);
 }
 
-static int run_request(const struct request *r, struct rd_progress *progress, char **json, struct rd_error *err)
+static int run_request(const struct request *r, const struct rd_progress *progress, char **json, struct rd_error *err)
 {
     const char *path = r->query.path;
     const struct rd_filter *filter = &r->query.filter;
@@ -73,10 +67,8 @@ PyObject *answer(PyObject *module, PyObject *args)
 
     struct rd_error err;
     char *json;
-    struct signal_check check = {.thread = PyEval_SaveThread(), .checked_s = time(NULL)};
-    struct rd_progress progress = {.report = check_signals, .arg = &check};
-    int rc = run_request(&request, &progress, &json, &err);
-    PyEval_RestoreThread(check.thread);
+    int rc;
+    INTERRUPTIBLY(progress, rc = run_request(&request, &progress, &json, &err));
     if (rc < 0)
         return raise_error(&err);
     return take_text(json);

@@ -53,6 +53,7 @@ struct dumper {
 PyObject *crc32c(PyObject *module, PyObject *source); /* feed.c */
 
 extern PyType_Spec dumper_spec, tap_spec, ticket_spec, cursor_spec, graph_spec, label_spec, batch_spec, feed_spec;
+extern PyType_Spec row_table_spec, epoch_spec;
 extern PyTypeObject *dumper_type, *tap_type, *ticket_type, *label_type;
 
 /* Raise the exception that suits an error, unless a signal handler has raised one. Returns NULL. */
@@ -165,6 +166,23 @@ bool tap_record(PyObject *tap, PyObject *object, long long step, long long call,
         PyThreadState *state = PyEval_SaveThread(); \
         statement;                                  \
         PyEval_RestoreThread(state);                \
+    } while (0)
+
+struct signal_check {
+    PyThreadState *thread;
+    time_t checked_s;
+};
+
+/* A progress callback that runs signal handlers once a second. Its argument is a struct signal_check. */
+int check_signals(uint64_t done, uint64_t total, void *arg);
+
+/* Run a statement without the GIL. It can pass on `progress`, by which Ctrl-C stops it. */
+#define INTERRUPTIBLY(progress, statement)                                                  \
+    do {                                                                                    \
+        struct signal_check check = {.thread = PyEval_SaveThread(), .checked_s = time(NULL)}; \
+        const struct rd_progress(progress) = {.report = check_signals, .arg = &check};             \
+        statement;                                                                          \
+        PyEval_RestoreThread(check.thread);                                                 \
     } while (0)
 
 struct query {

@@ -8,7 +8,8 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from ringdump._reader import Record, Run
+from ringdump._arrays import Record
+from ringdump._reader import Run
 from ringdump._torch.replay.storage import SavedStep
 
 COMPUTED_KINDS = ("input", "output", "grad_input", "grad_output", "param_grad")

@@ -1,0 +1,107 @@
+#include "dataset/fetch.h"
+
+#include <unistd.h>
+
+#define SYS_CACHESTAT 451 /* Since Linux 6.5, with one number on every architecture that we build for. */
+#define MOST_DIRECT_BYTES RD_GIB
+
+static bool is_cached(int fd, uint64_t offset, uint64_t nbytes)
+{
+    struct {
+        uint64_t offset, nbytes;
+    } range = {.offset = offset, .nbytes = nbytes};
+    struct {
+        uint64_t cached_pages, others[4];
+    } counts = {0};
+    uint64_t page = (uint64_t)getpagesize();
+    return syscall(SYS_CACHESTAT, fd, &range, &counts, 0) == 0 &&
+           counts.cached_pages > (offset + nbytes - 1) / page - offset / page;
+}
+
+static const struct rd_stored *record_of(const struct rd_fetcher *f, const struct rd_fetch *fetch)
+{
+    return &f->table->fields[fetch->field].records[fetch->task.piece.part->number];
+}
+
+static struct rd_cover cover_of_task(const struct rd_fetcher *f, const struct rd_fetch *fetch)
+{
+    const struct rd_piece *piece = &fetch->task.piece;
+    uint64_t first, last, row_bytes = f->table->fields[fetch->field].row_bytes;
+    rd_find_stored_row(f->table, piece->part, piece->row, &first);
+    rd_find_stored_row(f->table, piece->part, piece->row + piece->count - 1, &last);
+    return rd_cover_of(f->table, record_of(f, fetch), first * row_bytes, (last + 1 - first) * row_bytes);
+}
+
+static bool make_room(struct rd_fetch *fetch, uint64_t nbytes)
+{
+    if (nbytes <= fetch->pool_bytes)
+        return true;
+    rd_pool_unmap(fetch->pool, fetch->pool_bytes);
+    fetch->pool_bytes = rd_round_up(nbytes, 2 * RD_MIB); /* The kernel pins a huge page faster than its parts. */
+    fetch->pool = rd_pool_map(fetch->pool_bytes, false);
+    fetch->pool_bytes = fetch->pool ? fetch->pool_bytes : 0;
+    return fetch->pool;
+}
+
+void rd_fetcher_open(struct rd_fetcher *f, const struct rd_row_table *table)
+{
+    *f = (struct rd_fetcher){.table = table};
+    for (; f->idle_count < RD_IO_DEPTH; f->idle_count++)
+        f->idle[f->idle_count] = &f->fetches[f->idle_count];
+    rd_sink_open(&f->sink, RD_IO_URING | RD_IO_DIRECT, NULL, 0, -1);
+}
+
+void rd_fetcher_close(struct rd_fetcher *f)
+{
+    for (struct rd_io *io; (io = rd_sink_reap(&f->sink, true));)
+        close(io->fd);
+    if (f->ready && f->ready->io.fd >= 0)
+        close(f->ready->io.fd);
+    rd_sink_close(&f->sink);
+    for (int i = 0; i < RD_IO_DEPTH; i++)
+        rd_pool_unmap(f->fetches[i].pool, f->fetches[i].pool_bytes);
+}
+
+/* A run may have more segments than a process has descriptors, and an open costs little beside a read. */
+int rd_fetcher_start(struct rd_fetcher *f, const struct rd_task *task, size_t field, struct rd_error *err)
+{
+    struct rd_fetch *fetch = f->idle[f->idle_count - 1];
+    fetch->task = *task;
+    fetch->field = field;
+    fetch->cover = cover_of_task(f, fetch);
+    const struct rd_stored *stored = record_of(f, fetch);
+    uint64_t offset = stored->file_offset + fetch->cover.offset, lead = offset % RD_IO_ALIGN;
+    uint64_t nbytes = rd_round_up(lead + fetch->cover.nbytes, RD_IO_ALIGN);
+    if (!make_room(fetch, nbytes))
+        return rd_fail_memory(err);
+    f->idle_count--;
+    fetch->bytes = fetch->pool + lead;
+    bool sealed;
+    int fd = rd_segment_find(f->table->run->fd, stored->rank, stored->segment, &sealed);
+    fetch->io = (struct rd_io){
+        .fd = fd, .data = fetch->pool, .nbytes = (uint32_t)nbytes, .offset = offset - lead, .reads = true};
+    if (fd < 0 || nbytes > MOST_DIRECT_BYTES) {
+        f->ready = fetch;
+    } else if (is_cached(fd, offset, fetch->cover.nbytes)) {
+        rd_read_all(fd, fetch->bytes, fetch->cover.nbytes, offset); /* The checksums show whether it worked. */
+        f->ready = fetch;
+    } else {
+        rd_sink_adopt(&f->sink, fd);
+        rd_sink_submit(&f->sink, &fetch->io);
+    }
+    return 0;
+}
+
+int rd_fetcher_finish(struct rd_fetcher *f, const struct rd_fetch **finished, struct rd_error *err)
+{
+    struct rd_fetch *fetch = f->ready ? f->ready : (struct rd_fetch *)rd_sink_reap(&f->sink, true);
+    f->ready = NULL;
+    f->idle[f->idle_count++] = fetch;
+    *finished = fetch;
+    if (fetch->io.fd >= 0)
+        close(fetch->io.fd);
+    if (rd_cover_is_sound(f->table, &fetch->cover, fetch->bytes))
+        return 0;
+    const char *name = f->table->fields[fetch->field].name;
+    return rd_cover_read(f->table, name, record_of(f, fetch), &fetch->cover, fetch->bytes, err);
+}
