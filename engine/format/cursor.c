@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/run.h"
+#include "format/outline.h"
 
 struct rd_loaded {
     struct rd_index index;
@@ -25,7 +25,7 @@ struct rd_item {
 
 static struct rd_entry item_entry(const struct rd_item *item)
 {
-    const unsigned char *at = item->loaded->index.bytes + item->offset;
+    const unsigned char *at = item->loaded->index.bytes + (item->offset - item->loaded->index.start);
     return (struct rd_entry){.at = at, .end = at + item->nbytes, .type = item->type};
 }
 
@@ -135,11 +135,11 @@ static int add_frame(struct rd_cursor *c, struct rd_loaded *l, size_t frame, boo
             return rd_fail_memory(err);
         struct rd_item *item = &c->items[c->item_count];
         item->loaded = l;
-        item->offset = (uint32_t)(e.at - l->index.bytes);
+        item->offset = (uint32_t)(l->index.start + (size_t)(e.at - l->index.bytes));
         item->nbytes = (uint16_t)(e.end - e.at);
         item->type = (uint8_t)e.type;
-        if (e.type != RD_ENTRY_RECORD && e.type != RD_ENTRY_EXTENT && e.type != RD_ENTRY_VOID) {
-            int rc = is_first_visit ? rd_index_define(&l->index, item_entry(item), err) : 0;
+        if (!rd_entry_is_of_record(e.type)) {
+            int rc = is_first_visit && !l->index.is_excerpt ? rd_index_define(&l->index, item_entry(item), err) : 0;
             if (rc < 0)
                 return rc;
             continue;
@@ -246,7 +246,7 @@ static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struc
     c->safe_seq = lowest_seq_after(c, rank, at);
     struct rd_loaded *l = c->spare;
     c->spare = NULL;
-    if (!l || l->file != file || !l->frame_steps) {
+    if (!l || l->file != file || !l->frame_steps || l->index.is_excerpt) {
         free_loaded(l);
         l = calloc(1, sizeof(*l));
     }
@@ -255,7 +255,8 @@ static int load_file(struct rd_cursor *c, struct rd_rank *rank, size_t at, struc
     l->file = file;
     l->next = c->loaded;
     c->loaded = l;
-    int rc = l->frame_steps ? 1 : rd_run_load(c->payload.run, rank, file, &l->index, err);
+    bool is_loaded = l->frame_steps || rd_outline_load(c->payload.run, rank, file, &c->filter, &l->index);
+    int rc = is_loaded ? 1 : rd_run_load(c->payload.run, rank, file, &l->index, err);
     return rc > 0 ? add_items(c, l, err) : rc;
 }
 

@@ -112,6 +112,12 @@ struct rd_writer_entry {
     uint64_t launch; /* It is the same for all processes of one `ringdump run`, and 0 outside one. */
 };
 
+/* These entries begin with a seq and a step. */
+static inline bool rd_entry_is_of_record(uint32_t type)
+{
+    return type == RD_ENTRY_RECORD || type == RD_ENTRY_EXTENT || type == RD_ENTRY_VOID;
+}
+
 struct rd_extent {
     uint64_t seq;
     int64_t step;

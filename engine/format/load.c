@@ -214,8 +214,10 @@ void rd_index_free(struct rd_index *index)
 {
     free(index->bytes);
     free(index->frames);
-    free(index->taps);
-    free(index->tap_places);
-    free((void *)index->attributes);
+    if (!index->is_excerpt) {
+        free(index->taps);
+        free(index->tap_places);
+        free((void *)index->attributes);
+    }
     *index = (struct rd_index){0};
 }

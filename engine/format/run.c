@@ -7,6 +7,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "format/outline.h"
+#include "stats/stats.h"
+
+/* A number that changes with a file or a folder. It is 0 if there is none. */
+static uint64_t stamp_of(int folder, const char *name)
+{
+    struct stat s;
+    if (fstatat(folder, name, &s, 0) < 0)
+        return 0;
+    uint64_t facts[] = {s.st_dev, s.st_ino, s.st_nlink, (uint64_t)s.st_size, (uint64_t)s.st_ctim.tv_sec, (uint64_t)s.st_ctim.tv_nsec};
+    return rd_kernels()->checksum(facts, sizeof(facts));
+}
+
+/* The stamp of a rank's last index file, or of one after it. */
+static uint64_t stamp_of_index(const struct rd_run *run, const struct rd_rank *rank, uint32_t after)
+{
+    uint32_t last = rank->file_count ? rank->files[rank->file_count - 1].header.number : 0;
+    return stamp_of(run->fd, rd_file_path(rank->number, RD_FILE_INDEX, last + after).text);
+}
+
 static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_caller, struct rd_error *err)
 {
     int rc = rd_folder_check_rank(run->path, run->fd, rank->number, err);
@@ -15,6 +35,7 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
     /* Segments are listed first, so that a writer that comes and goes during the scan has indexed all of them. */
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
     struct rd_numbers partials = {0};
+    rank->folder_stamp = stamp_of(run->fd, name.text);
     rc = rd_folder_list(run->fd, name.text, RD_FILE_SEALED, &rank->segments);
     if (rc == 0)
         rc = rd_folder_list(run->fd, name.text, RD_FILE_PARTIAL, &partials);
@@ -26,6 +47,7 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
     rc = rd_rank_scan(run, rank, locked_by_caller, err);
     if (rc < 0)
         return rc;
+    rank->file_stamp = stamp_of_index(run, rank, 0);
     if (rd_attempts_list(rank) < 0)
         return rd_fail_memory(err);
     /* A partial segment may have been made ahead of its use, so it counts only where no index is left at all. */
@@ -184,6 +206,7 @@ static void keep_seen(struct rd_rank *now, const struct rd_run *before)
 static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
 {
     struct rd_numbers numbers = {0};
+    run->folder_stamp = stamp_of(run->fd, ".");
     int rc = only ? 0 : rd_folder_list(run->fd, ".", RD_FILE_RANK, &numbers);
     if (rc < 0)
         return rd_fail_os(err, rc, "list %s", run->path);
@@ -260,6 +283,32 @@ int rd_run_refresh(struct rd_run *run, struct rd_error *err)
     return run ? scan(run, NULL, err) : rd_fail_null(err, "run");
 }
 
+/* A folder's time may be too coarse to show a new attempt, so this looks for that attempt's file too. */
+static bool has_changed(const struct rd_run *run)
+{
+    for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++)
+        if (rank->live || stamp_of_index(run, rank, 0) != rank->file_stamp || stamp_of_index(run, rank, 1) ||
+            stamp_of(run->fd, rd_file_name(RD_FILE_RANK, rank->number).text) != rank->folder_stamp)
+            return true;
+    return stamp_of(AT_FDCWD, run->path) != run->folder_stamp;
+}
+
+int rd_run_renew(struct rd_run **run, struct rd_error *err)
+{
+    if (has_changed(*run)) {
+        struct rd_run *new;
+        int rc = open_run(&new, (*run)->path, NULL, &(*run)->counted, err);
+        if (rc < 0)
+            return rc;
+        new->outlines = (*run)->outlines;
+        (*run)->outlines = NULL;
+        rd_run_close(*run);
+        *run = new;
+    }
+    rd_outlines_keep(*run);
+    return 0;
+}
+
 void rd_run_close(struct rd_run *run)
 {
     if (!run)
@@ -267,6 +316,7 @@ void rd_run_close(struct rd_run *run)
     if (run->fd >= 0)
         close(run->fd);
     free_ranks(run->ranks, run->rank_count);
+    rd_outlines_free(run->outlines);
     free(run->path);
     free(run);
 }

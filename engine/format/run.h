@@ -43,6 +43,7 @@ struct rd_rank {
     struct rd_numbers segments; /* The sealed ones. */
     uint32_t unindexed_segment; /* The last one that no index file accounts for, or 0. */
     bool lacks_segment;
+    uint64_t folder_stamp, file_stamp; /* Of its folder and its last index file, when they were scanned. */
 };
 
 struct rd_run {
@@ -52,12 +53,17 @@ struct rd_run {
     size_t rank_count;
     struct rd_status status;
     struct rd_filter counted; /* It has only the choice of attempts whose gaps the status counts. */
+    uint64_t folder_stamp;
+    struct rd_outlines *outlines; /* Or NULL. See outline.h. */
 };
 
 /* Open a run whose status counts the gaps of the attempts that the filter names, if it names any. */
 int rd_run_open_for(struct rd_run **run, const char *path, const struct rd_filter *filter, struct rd_error *err);
 /* Open one rank alone, whose lock the caller holds. */
 int rd_run_open_rank(struct rd_run **run, const char *path, uint32_t rank, struct rd_error *err);
+/* Bring a run up to date for one more question, which costs little unless its files have changed. It keeps outlines
+ * from then on. It must have no open cursor, and stays as it was after a failure. */
+int rd_run_renew(struct rd_run **run, struct rd_error *err);
 /* The position of the first rank whose number is at least this. */
 size_t rd_run_find_rank(const struct rd_run *run, uint32_t number);
 /* The run's rank of this number, or NULL. */
@@ -79,6 +85,8 @@ uint32_t rd_rank_unindexed_segment(const struct rd_rank *rank, uint32_t last_on_
 struct rd_index {
     struct rd_index_file file;
     unsigned char *bytes;
+    uint64_t start;  /* Where those are in the file. */
+    bool is_excerpt; /* It has only some frames, and borrows all the file's definitions from an outline. */
     struct rd_entry *frames;
     size_t frame_count;
     uint64_t committed_bytes;  /* Payload that is named before this offset is durable. */

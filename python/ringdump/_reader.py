@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, Literal
 
@@ -113,9 +113,13 @@ class Run:
 
     def __init__(self, path: StrPath) -> None:
         self.path = os.path.abspath(path)
-        self._phases: dict[tuple[Any, ...], str] = {}
+        self._phases: dict[str, str] = {}
         self._phases_status: dict[str, Any] = {}
+        self._resting: list[_core.Cursor] = []  # A thread takes one for as long as it needs it.
         self.status()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_resting": []}
 
     def __repr__(self) -> str:
         return f"ringdump.open({self.path!r})"
@@ -269,11 +273,11 @@ class Run:
             raise ValueError("get() returns one tensor, so it takes one step and at most one rank: call it for each")
         if isinstance(step, str) and step == "last":
             step = None
-        cursor = self._cursor()
         filters = {"name": name, "kind": kind, "model": model, "rank": rank, "attempt": attempt}
-        filters["phase"] = self._choose_phase(cursor, filters, phase)
         number = _ALL_CALLS if call == "all" else checked_int(call, "call", 2**32)
-        array, record = self._get_named(cursor, {**filters, "step": step}, index, number)
+        with self._kept_cursor() as cursor:
+            filters["phase"] = self._choose_phase(cursor, filters, phase)
+            array, record = self._get_named(cursor, {**filters, "step": step}, index, number)
         return to_torch(array, record["dtype"]) if framework == "torch" else array
 
     def stack(
@@ -420,7 +424,7 @@ class Run:
         if (status := cursor.status()) != self._phases_status:
             self._phases, self._phases_status = {}, status
         stored = {**filters, "kind": filters["kind"] or _STORED_KINDS}
-        key = query(self.path, **stored)[:-1]
+        key = repr(filters)
         if key not in self._phases:
             found = (p for p in _core.PHASES if next(self._select(cursor, **stored, phase=p), None) is not None)
             if (phase := next(found, None)) is None:
@@ -450,16 +454,32 @@ class Run:
         """The whole identity must match, since `seq` alone would find some other tensor in another run."""
         if missing := [key for key in _IDENTITY if key not in given]:
             raise ValueError(f"get() takes a name or a record, but this dict has no {missing[0]!r}")
-        cursor = self._cursor(**{key: given[key] for key in _IDENTITY})
-        if (line := next(cursor, None)) is None:
-            raise MissingRecordError(f"{self.path!r} has no such record of {given['name']!r} at step {given['step']}")
-        record = json.loads(line)
-        array = _read_current(cursor, record)
+        with self._kept_cursor() as cursor:
+            if (line := next(self._select(cursor, **{key: given[key] for key in _IDENTITY}), None)) is None:
+                name, step = given["name"], given["step"]
+                raise MissingRecordError(f"{self.path!r} has no such record of {name!r} at step {step}")
+            record = json.loads(line)
+            array = _read_current(cursor, record)
         return to_torch(array, record["dtype"]) if framework == "torch" else array
 
     def _cursor(self, **filters: Any) -> _core.Cursor:
         flush_own_dumpers(self.path)
         return _core.Cursor(query(self.path, **filters))
+
+    @contextmanager
+    def _kept_cursor(self) -> Iterator[_core.Cursor]:
+        """A cursor that remembers where in the index each step is. It needs a `_select`."""
+        flush_own_dumpers(self.path)
+        try:
+            cursor = self._resting.pop()
+        except IndexError:
+            cursor = _core.Cursor(query(self.path))
+        cursor.renew()
+        try:
+            yield cursor
+        finally:
+            cursor.rest()
+            self._resting.append(cursor)
 
     def _file_mode(self) -> int:
         return self._cursor().file_mode()
@@ -483,11 +503,15 @@ class Run:
 
     def _find_last(self, cursor: _core.Cursor, filters: dict[str, Any], index: int, call: int) -> list[Record]:
         """The records at this index and call, in the last step that has one."""
+        wanted = None if call == _ALL_CALLS else call
+        if filters["step"] is not None and filters["phase"] is not None:  # The usual case needs no search.
+            self._select(cursor, **filters | {"kind": filters["kind"] or _VALUE_KINDS}, index=index, call=wanted)
+            if found := [json.loads(line) for line in self._lines(cursor, None)]:
+                return found
         for kinds in (_VALUE_KINDS, _STORED_KINDS) if filters["kind"] is None else ():
             if self._select(cursor, **{**filters, "kind": kinds}).last_step() >= 0:
                 filters = {**filters, "kind": kinds}
                 break
-        wanted = None if call == _ALL_CALLS else call
         last = self._select(cursor, **filters, index=index, call=wanted).last_step()
         if last >= 0:
             self._select(cursor, **{**filters, "step": last}, index=index, call=wanted)

@@ -139,6 +139,24 @@ static PyObject *cursor_select(struct cursor *self, PyObject *args)
     return Py_NewRef((PyObject *)self);
 }
 
+/* rest() keeps only the run, with none of its files open. renew() then sees what has changed, and select() goes on. */
+static PyObject *cursor_rest(struct cursor *self, PyObject *unused)
+{
+    rd_cursor_close(self->cursor);
+    self->cursor = NULL;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *cursor_renew(struct cursor *self, PyObject *unused)
+{
+    struct rd_error err;
+    int rc;
+    rd_cursor_close(self->cursor);
+    self->cursor = NULL;
+    WITHOUT_GIL(rc = rd_run_renew(&self->run, &err));
+    return none_or_error(rc, &err);
+}
+
 /* The last step that the query matches, or -1. */
 static PyObject *cursor_last_step(struct cursor *self, PyObject *unused)
 {
@@ -333,6 +351,8 @@ static PyObject *cursor_attachment(struct cursor *self, PyObject *args)
 
 static PyMethodDef methods[] = {
     METHOD("select", cursor_select, METH_VARARGS),
+    METHOD("rest", cursor_rest, METH_NOARGS),
+    METHOD("renew", cursor_renew, METH_NOARGS),
     METHOD("last_step", cursor_last_step, METH_NOARGS),
     METHOD("columns", cursor_columns, METH_VARARGS),
     METHOD("read", cursor_read, METH_NOARGS),

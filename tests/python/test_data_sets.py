@@ -214,7 +214,7 @@ def test_a_missing_record_is_named():
     with ringdump.Dumper("run", **SMALL) as d:
         d.dump("x", np.ones(3))
         d.step(1)
-        d._tracker.tap("x").skip("it is sparse")
+        d._tap("x", "tensor", 0, "").skip("it is sparse")
     with pytest.raises(ringdump.MissingRecordError, match="x at step 1 of rank 0 was skipped: it is sparse"):
         ringdump.open("run").rows("x")
     assert len(ringdump.open("run").rows("x", step=0)) == 1
