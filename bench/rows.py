@@ -173,7 +173,9 @@ def measure_get(folder: Path, pairs: int) -> None:
     for turn in range(pairs):
         for steps in sorted(times, reverse=turn % 2 == 1):
             run = ringdump.open(folder / str(steps))
-            times[steps].append((seconds_for_each_get(run, steps, 2 * turn), seconds_for_each_get(run, steps, 2 * turn + 1)))
+            times[steps].append(
+                (seconds_for_each_get(run, steps, 2 * turn), seconds_for_each_get(run, steps, 2 * turn + 1))
+            )
     for i, which in enumerate(("first", "next")):
         short, long = ([pair[i] for pair in pairs_of_run] for pairs_of_run in times.values())
         ratio = statistics.median(b / a for a, b in zip(short, long, strict=True))

@@ -14,12 +14,12 @@ LAYER, FEATURES, ACTIVE = "h.2", 2048, 32
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", nargs="?", default="runs/activations")
 parser.add_argument("--model", default="distilbert/distilgpt2")
-parser.add_argument("--paragraphs", type=int, default=768)
+parser.add_argument("--paragraphs", type=int, default=512)
 parser.add_argument("--epochs", type=int, default=4)
 arguments = parser.parse_args()
 torch.manual_seed(0)
 
-model = AutoModel.from_pretrained(arguments.model, n_layer=3).eval()
+model = AutoModel.from_pretrained(arguments.model).eval()
 tokenizer = AutoTokenizer.from_pretrained(arguments.model, pad_token="<|endoftext|>")
 paragraphs = dict.fromkeys(" ".join(text.split()) for topic in topics.values() for text in topic.split("\n\n"))
 texts = [text for text in paragraphs if len(text) > 150][: arguments.paragraphs]
@@ -45,4 +45,5 @@ for epoch in range(arguments.epochs):
         unexplained.backward()
         optimizer.step()
         bar.set_postfix(unexplained=f"{unexplained.item():.2f}")
-print(f"{len(rows)} rows; {ACTIVE} of {FEATURES} features explain {1 - unexplained.item():.0%} of the last batch's variance")
+explained = 1 - unexplained.item()
+print(f"{len(rows)} rows; {ACTIVE} of {FEATURES} features explain {explained:.0%} of the last batch's variance")

@@ -171,7 +171,7 @@ bench-python: install-wheel
 	$(VENV)/bin/python bench/training.py --dir $(BENCH_DIR) --chart $(BUILD)/training.svg
 	$(VENV)/bin/python bench/hooks.py --dir $(BENCH_DIR)
 
-LAYERED := $(call objects,$(filter engine/format/% engine/model/% engine/answers/% engine/present/%,$(ENGINE)))
+LAYERED := $(call objects,$(filter engine/format/% engine/model/% engine/answers/% engine/present/% engine/dataset/%,$(ENGINE)))
 lint: $(VENV)/ready $(PROTO).c $(LAYERED)
 	clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes

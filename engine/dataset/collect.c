@@ -76,10 +76,12 @@ static int store(struct rd_row_table *t, const struct rd_cursor *cursor, struct 
         .step = r->step, .nbytes = r->nbytes, .first_extent = t->extent_count, .rank = r->rank, .payload = r->payload};
     if (!rd_grow(&t->extents, &t->extent_capacity, t->extent_count + p->extent_count + 1, sizeof(*t->extents)))
         return -ENOMEM;
-    for (const struct rd_extent *e = p->extents; r->payload == RD_PAYLOAD_PRESENT && e < p->extents + p->extent_count; e++) {
+    for (const struct rd_extent *e = p->extents; r->payload == RD_PAYLOAD_PRESENT && e < p->extents + p->extent_count;
+         e++) {
         if (e->codec)
             return -ENOTSUP;
-        t->extents[t->extent_count++] = (struct rd_checked){.end = e->record_offset + e->nbytes, .checksum = e->checksum};
+        t->extents[t->extent_count++] =
+            (struct rd_checked){.end = e->record_offset + e->nbytes, .checksum = e->checksum};
         stored->segment = e->segment;
         stored->file_offset = p->extents->file_offset;
         stored->extent_count++;
@@ -302,7 +304,8 @@ static int check_index(const struct rd_run *run, const struct rd_filter *filter,
             continue;
         int64_t first_step = rank->files->summary.first_step;
         if (!(filter->flags & RD_FILTER_STEPS) || filter->first_step <= first_step)
-            return rd_fail(err, -ENODATA, "the records of rank %u up to step %" PRId64 " were evicted: choose later steps",
+            return rd_fail(err, -ENODATA,
+                           "the records of rank %u up to step %" PRId64 " were evicted: choose later steps",
                            rank->number, first_step);
     }
     return 0;
@@ -387,17 +390,20 @@ static int fit_column(struct collector *c, size_t column, struct rd_row_part *pa
         field->row_bytes = field->width * rd_dtype_bytes(field->dtype);
     }
     if (rows && width != field->width)
-        return rd_fail(c->err, -EINVAL, "the rows of %s have %" PRIu64 " elements at first, but %" PRIu64 " at step %" PRId64,
+        return rd_fail(c->err, -EINVAL,
+                       "the rows of %s have %" PRIu64 " elements at first, but %" PRIu64 " at step %" PRId64,
                        rd_quote(field->name).text, field->width, width, part->step);
     if (!is_first && rows != part->stored_rows)
-        return rd_fail(c->err, -EINVAL, "%s has %" PRIu64 " rows at step %" PRId64 ", but the names before it have %" PRIu64,
+        return rd_fail(c->err, -EINVAL,
+                       "%s has %" PRIu64 " rows at step %" PRId64 ", but the names before it have %" PRIu64,
                        rd_quote(field->name).text, rows, part->step, part->stored_rows);
     part->rows = part->stored_rows = rows;
     if (part->grid == RD_NO_GRID)
         part->grid = form->grid;
     if (form->grid == RD_NO_GRID || form->grid == part->grid)
         return 0;
-    int rc = rd_same_payloads(t, rd_kind_name(RD_KIND_ROWS), &t->grids[form->grid].stored, &t->grids[part->grid].stored, c->err);
+    int rc = rd_same_payloads(t, rd_kind_name(RD_KIND_ROWS), &t->grids[form->grid].stored, &t->grids[part->grid].stored,
+                              c->err);
     if (rc == 0)
         return rd_fail(c->err, -EINVAL, "%s has other tokens than the names before it at step %" PRId64,
                        rd_quote(field->name).text, part->step);
@@ -422,8 +428,12 @@ static int add_part(struct collector *c, size_t first, size_t number)
     struct rd_row_table *t = c->table;
     const struct form *form = &c->columns[first].forms[number];
     const struct rd_stored *stored = &t->fields[first].records[number];
-    struct rd_row_part part = {.step = stored->step, .number = number, .grid = RD_NO_GRID,
-                               .rank = stored->rank, .attempt = form->attempt, .call = form->call};
+    struct rd_row_part part = {.step = stored->step,
+                               .number = number,
+                               .grid = RD_NO_GRID,
+                               .rank = stored->rank,
+                               .attempt = form->attempt,
+                               .call = form->call};
     int rc = 0;
     for (size_t i = 0; i < t->field_count && rc == 0; i++)
         if (!is_of_grids(&c->choices[i]))

@@ -16,8 +16,8 @@ struct rd_epoch {
 
     /* Block b has place b % depth here, from its loan until it is taken. So has visit b, while it is being read. */
     uint64_t depth;
-    void **arrays;     /* For each place, what was lent. A thread reads these only for a task that it has been given. */
-    uint64_t *copied;  /* For each place, how many rows of its visit are done, counting each column. */
+    void **arrays;    /* For each place, what was lent. A thread reads these only for a task that it has been given. */
+    uint64_t *copied; /* For each place, how many rows of its visit are done, counting each column. */
 
     pthread_mutex_t lock; /* It guards `copied`, and the rest. */
     pthread_cond_t has_work, has_block;

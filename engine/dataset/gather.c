@@ -60,8 +60,12 @@ static int grant(struct gathering *g, const struct wish *wish)
         return copy_bytes(g, f->name, &f->records[part->number], row * f->row_bytes, f->row_bytes,
                           (char *)g->to + wish->place * f->row_bytes);
     struct rd_row_origin *origin = (struct rd_row_origin *)g->to + wish->place;
-    *origin = (struct rd_row_origin){.rank = part->rank, .attempt = part->attempt, .step = part->step,
-                                     .call = part->call, .row = (int64_t)row, .token = {-1, -1, -1}};
+    *origin = (struct rd_row_origin){.rank = part->rank,
+                                     .attempt = part->attempt,
+                                     .step = part->step,
+                                     .call = part->call,
+                                     .row = (int64_t)row,
+                                     .token = {-1, -1, -1}};
     if (part->grid == RD_NO_GRID)
         return 0;
     return copy_bytes(g, rd_kind_name(RD_KIND_ROWS), &t->grids[part->grid].stored,
@@ -99,5 +103,6 @@ int rd_gather_rows(const struct rd_row_table *t, size_t field, const uint64_t *n
 int rd_gather_origins(const struct rd_row_table *t, const uint64_t *numbers, size_t count,
                       struct rd_row_origin *origins, const struct rd_progress *progress, struct rd_error *err)
 {
-    return gather(&(struct gathering){.table = t, .to = origins, .progress = progress, .count = count, .err = err}, numbers);
+    return gather(&(struct gathering){.table = t, .to = origins, .progress = progress, .count = count, .err = err},
+                  numbers);
 }

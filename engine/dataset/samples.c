@@ -68,8 +68,11 @@ static int add_ids(struct rd_samples *s, struct rd_cursor *cursor, struct rd_scr
  * changes that. */
 static int read_ids(struct rd_samples *s, const struct rd_progress *progress, struct rd_error *err)
 {
-    struct rd_filter filter = {.size = sizeof(filter), .flags = RD_FILTER_ALL_ATTEMPTS | RD_FILTER_INDEX,
-                               .model = s->table->model, .kinds = (uint64_t)1 << RD_KIND_ROWS, .index = RD_ROWS_IDS};
+    struct rd_filter filter = {.size = sizeof(filter),
+                               .flags = RD_FILTER_ALL_ATTEMPTS | RD_FILTER_INDEX,
+                               .model = s->table->model,
+                               .kinds = (uint64_t)1 << RD_KIND_ROWS,
+                               .index = RD_ROWS_IDS};
     struct rd_run *run;
     struct rd_cursor *cursor = NULL;
     struct rd_scratch scratch = {0};
@@ -90,7 +93,8 @@ static int read_ids(struct rd_samples *s, const struct rd_progress *progress, st
 
 static int find_sequence(const struct rd_samples *s, const struct rd_row_part *part, int64_t sequence)
 {
-    return rd_table_find_key(&s->keys, &(struct sequence_key){.rank = part->rank, .attempt = part->attempt, .sequence = sequence});
+    return rd_table_find_key(
+        &s->keys, &(struct sequence_key){.rank = part->rank, .attempt = part->attempt, .sequence = sequence});
 }
 
 static int find_parts(struct rd_samples *s, const struct rd_progress *progress, struct rd_error *err)

@@ -107,8 +107,10 @@ int rd_count_batches(const struct rd_row_table *t, const struct rd_epoch_options
 {
     *batches = divide_up(divide_up(t->rows, o->world_size), o->batch_rows);
     if (t->rows / o->world_size < *batches)
-        return rd_fail(err, -EINVAL, "%" PRIu64 " rows cannot give %u ranks the same number of batches of %" PRIu64
-                       ", unless one is empty", t->rows, o->world_size, o->batch_rows);
+        return rd_fail(err, -EINVAL,
+                       "%" PRIu64 " rows cannot give %u ranks the same number of batches of %" PRIu64
+                       ", unless one is empty",
+                       t->rows, o->world_size, o->batch_rows);
     if (o->first_batch > *batches)
         return rd_fail(err, -EINVAL, "the epoch has %" PRIu64 " batches, so it cannot start at %" PRIu64, *batches,
                        o->first_batch);
@@ -216,7 +218,8 @@ bool rd_next_task(const struct rd_shuffle *s, struct rd_task_walk *walk, struct 
     uint64_t round_rows = rd_block_rows(s, walk->visit % s->blocks);
     uint64_t count = rd_min(piece->count - walk->used, round_rows - walk->place);
     *task = (struct rd_task){.piece = {.part = piece->part, .row = piece->row + walk->used, .count = count},
-                             .visit = walk->visit, .place = walk->place};
+                             .visit = walk->visit,
+                             .place = walk->place};
     walk->used += count;
     walk->place += count;
     if (walk->used == piece->count) {

@@ -1,7 +1,7 @@
 /* The order of one reader's epoch. It is arithmetic alone: no thread, and no read.
  *
- * A checksum covers an extent, so the table is cut into *pieces* of whole extents, which are put in a random order. That
- * is the *stream*. Each rank and worker takes one stretch of it, and cuts that into *rounds* of equal length.
+ * A checksum covers an extent, so the table is cut into *pieces* of whole extents, which are put in a random order.
+ * That is the *stream*. Each rank and worker takes one stretch of it, and cuts that into *rounds* of equal length.
  *
  * The reader's batches lie end to end in *blocks*, which are as long as a round. A random permutation gives each row of
  * round r a slot s, and the row goes to slot s of block r - s % lanes. So a block draws evenly on `lanes` rounds, each
@@ -61,8 +61,8 @@ struct rd_destination {
 /* How many batches each rank gets. -EINVAL if one of them would have to be empty. */
 int rd_count_batches(const struct rd_row_table *table, const struct rd_epoch_options *options, uint64_t *batches,
                      struct rd_error *err);
-int rd_shuffle_init(struct rd_shuffle *shuffle, const struct rd_row_table *table, const struct rd_epoch_options *options,
-                    struct rd_error *err);
+int rd_shuffle_init(struct rd_shuffle *shuffle, const struct rd_row_table *table,
+                    const struct rd_epoch_options *options, struct rd_error *err);
 void rd_shuffle_free(struct rd_shuffle *shuffle);
 
 /* One of the reader's batches, as rows of its blocks. It lies within one block. */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/outline.h"
+#include "format/run.h"
 
 struct rd_loaded {
     struct rd_index index;

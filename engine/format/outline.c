@@ -1,8 +1,13 @@
-#include "format/outline.h"
-
+/* For a reader that asks a run for one step after another: what it keeps, so that a question costs the same however
+ * long the run is.
+ *
+ * An index file's *outline* has its definitions, and the steps of each frame. It is made when a cursor first needs the
+ * file. From then on, cursors read only the frames of their steps, and check those afresh. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "format/run.h"
 
 #define MOST_OUTLINE_BYTES (128 * RD_MIB)
 
@@ -90,7 +95,8 @@ static const struct rd_outline *get_outline(struct rd_run *run, struct rd_rank *
     int number = rd_table_find_key(&all->keys, &key);
     if (number >= 0)
         return &all->items[number];
-    if (all->nbytes > MOST_OUTLINE_BYTES || !rd_grow(&all->items, &all->capacity, all->keys.count + 1, sizeof(*all->items)))
+    if (all->nbytes > MOST_OUTLINE_BYTES ||
+        !rd_grow(&all->items, &all->capacity, all->keys.count + 1, sizeof(*all->items)))
         return NULL;
     number = rd_table_add_key(&all->keys, &key, sizeof(key));
     if (number < 0)
@@ -124,13 +130,14 @@ static bool read_frames(int fd, const struct frame *first, const struct frame *l
         size_t nbytes = frame->end - frame->offset;
         if (wants_frame(filter, frame))
             ok = rd_read_all(fd, at, nbytes, frame->offset) == 0 &&
-                 rd_get_frame(at, nbytes, index->file.header.number, frame->offset, &index->frames[index->frame_count++]);
+                 rd_get_frame(at, nbytes, index->file.header.number, frame->offset,
+                              &index->frames[index->frame_count++]);
     }
     return ok;
 }
 
-int rd_outline_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file, const struct rd_filter *filter,
-                    struct rd_index *index)
+int rd_outline_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file,
+                    const struct rd_filter *filter, struct rd_index *index)
 {
     const struct rd_outline *o = run->outlines ? get_outline(run, rank, file) : NULL;
     if (!o || !o->frames)
@@ -143,7 +150,8 @@ int rd_outline_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_fi
     *index = o->definitions;
     index->is_excerpt = true;
     index->bytes = NULL;
-    int fd = rd_open_at(run->fd, rd_file_path(rank->number, RD_FILE_INDEX, file->header.number).text, O_RDONLY | O_NONBLOCK, 0);
+    int fd = rd_open_at(run->fd, rd_file_path(rank->number, RD_FILE_INDEX, file->header.number).text,
+                        O_RDONLY | O_NONBLOCK, 0);
     bool ok = fd >= 0 && read_frames(fd, first, last, filter, index);
     if (fd >= 0)
         close(fd);

@@ -10,11 +10,11 @@
 #include "stats/stats.h"
 
 const char *const rd_payload_reasons[] = {
-        [RD_PAYLOAD_STATS_ONLY] = "only its statistics were dumped",
-        [RD_PAYLOAD_EVICTED] = "it was evicted to keep within the disk quota",
-        [RD_PAYLOAD_LOST] = "it was lost in a crash, before it was flushed",
-        [RD_PAYLOAD_DAMAGED] = "its segment, or a part of its index, is missing or cut short",
-    };
+    [RD_PAYLOAD_STATS_ONLY] = "only its statistics were dumped",
+    [RD_PAYLOAD_EVICTED] = "it was evicted to keep within the disk quota",
+    [RD_PAYLOAD_LOST] = "it was lost in a crash, before it was flushed",
+    [RD_PAYLOAD_DAMAGED] = "its segment, or a part of its index, is missing or cut short",
+};
 
 void rd_payload_close(struct rd_payload_reader *p)
 {
@@ -97,6 +97,7 @@ int rd_payload_explain(const struct rd_payload_reader *p, const struct rd_extent
 int rd_fail_checksum(struct rd_error *err, const char *name, int64_t step, const struct rd_extent *e,
                      const struct rd_name *path)
 {
-    return rd_fail(err, -EBADMSG, "%s at step %" PRId64 " is damaged: the %u bytes at %" PRIu64 " of %s fail their checksum",
+    return rd_fail(err, -EBADMSG,
+                   "%s at step %" PRId64 " is damaged: the %u bytes at %" PRIu64 " of %s fail their checksum",
                    rd_quote(name).text, step, e->nbytes, e->file_offset, path->text);
 }

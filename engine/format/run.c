@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "format/outline.h"
 #include "stats/stats.h"
 
 /* A number that changes with a file or a folder. It is 0 if there is none. */
@@ -16,7 +15,8 @@ static uint64_t stamp_of(int folder, const char *name)
     struct stat s;
     if (fstatat(folder, name, &s, 0) < 0)
         return 0;
-    uint64_t facts[] = {s.st_dev, s.st_ino, s.st_nlink, (uint64_t)s.st_size, (uint64_t)s.st_ctim.tv_sec, (uint64_t)s.st_ctim.tv_nsec};
+    uint64_t facts[] = {
+        s.st_dev, s.st_ino, s.st_nlink, (uint64_t)s.st_size, (uint64_t)s.st_ctim.tv_sec, (uint64_t)s.st_ctim.tv_nsec};
     return rd_kernels()->checksum(facts, sizeof(facts));
 }
 

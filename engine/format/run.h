@@ -54,7 +54,7 @@ struct rd_run {
     struct rd_status status;
     struct rd_filter counted; /* It has only the choice of attempts whose gaps the status counts. */
     uint64_t folder_stamp;
-    struct rd_outlines *outlines; /* Or NULL. See outline.h. */
+    struct rd_outlines *outlines; /* Or NULL. See outline.c. */
 };
 
 /* Open a run whose status counts the gaps of the attempts that the filter names, if it names any. */
@@ -165,6 +165,16 @@ void rd_filter_rank_span(const struct rd_filter *filter, const struct rd_run *ru
 int rd_run_has(struct rd_run *run, uint64_t kinds, uint64_t phases, struct rd_error *err);
 /* Returns the phase whose steps are the run's: the first that the filter wants and that has any record. */
 int rd_run_main_phase(struct rd_run *run, const struct rd_filter *filter, struct rd_error *err);
+
+/* outline.c */
+
+/* Load the frames that may have a filter's steps. The index borrows its definitions. Returns 0 if the file must be
+ * loaded whole instead, as when it is damaged. */
+int rd_outline_load(struct rd_run *run, struct rd_rank *rank, struct rd_index_file *file,
+                    const struct rd_filter *filter, struct rd_index *index);
+/* Have the run keep outlines, or forget those that it has if they have grown large. It must have no open cursor. */
+void rd_outlines_keep(struct rd_run *run);
+void rd_outlines_free(struct rd_outlines *outlines);
 
 /* attempts.c */
 

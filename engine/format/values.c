@@ -16,7 +16,8 @@ static int check_readable(struct rd_cursor *c, const void *buffer, size_t count,
     if (r->payload == RD_PAYLOAD_PRESENT)
         return 0;
     return rd_fail(err, r->payload == RD_PAYLOAD_DAMAGED ? -EBADMSG : -ENODATA,
-                   "%s at step %" PRId64 " has no payload: %s", rd_quote(r->name).text, r->step, rd_payload_reasons[r->payload]);
+                   "%s at step %" PRId64 " has no payload: %s", rd_quote(r->name).text, r->step,
+                   rd_payload_reasons[r->payload]);
 }
 
 /* Returns the number of the extent that holds this offset of the record. */

@@ -104,7 +104,7 @@ class Rows:
         return self._present(arrays, self._framework)
 
     def origin(self, indices: Any) -> dict[str, Any]:
-        """For these rows, arrays of `rank`, `attempt`, `step`, `call`, `row`, `sequence`, `position`, `token` and `sample`.
+        """Arrays of these rows' `rank`, `attempt`, `step`, `call`, `row`, `sequence`, `position`, `token` and `sample`.
 
         `row` counts within the record. What the run does not say is -1, or None for `sample`, which is the job's id.
         """
@@ -116,7 +116,7 @@ class Rows:
         return columns | {"sample": samples.reshape(numbers.shape)[()]}
 
     def sample(self, sample_id: str | int) -> Any:
-        """The rows of the sequence to which the job gave this id, by position. If there are several, of each in turn."""
+        """The rows of each sequence to which the job gave this id, by position."""
         key = f"t{sample_id}" if isinstance(sample_id, str) else f"n{operator.index(sample_id)}"
         with naming_missing_records():
             numbers = np.frombuffer(self._table.sample_rows(key), np.int64)
@@ -189,7 +189,7 @@ class _Loan:
 
 
 class _Supply:
-    """Arrays for one column's blocks. A batch is a view of one, and its memory is used again once the caller lets go."""
+    """Arrays for one column's blocks. A batch is a view of one, whose memory is used again once it is free."""
 
     def __init__(self, rows: int, form: _Form) -> None:
         self._dtype, self._shape = np.dtype(form.dtype), (rows, *form.shape)

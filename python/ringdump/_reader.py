@@ -16,13 +16,21 @@ import numpy as np
 
 from ringdump import _core, _tables, _tensorboard
 from ringdump._answers import info
-from ringdump._arrays import MissingRecordError, Record, check_framework, naming_missing_records, numpy_dtype, to_numpy, to_torch
+from ringdump._arrays import (
+    MissingRecordError,
+    Record,
+    check_framework,
+    naming_missing_records,
+    numpy_dtype,
+    to_numpy,
+    to_torch,
+)
+from ringdump._data_sets import Column, Rows
 from ringdump._dumper import checked_int
 from ringdump._open_dumpers import flush_own_dumpers
 from ringdump._options import StrPath
 from ringdump._outputs import open_output
 from ringdump._query import Attempt, Ranks, Steps, Texts, is_several, query
-from ringdump._data_sets import Column, Rows
 from ringdump._sources import DTYPE_NAMES
 from ringdump._warnings import warn
 
@@ -361,7 +369,7 @@ class Run:
         """
         check_framework(framework)
         items = [name] if isinstance(name, str) else list(name)
-        shared = {"kind": kind, "index": index, "model": model}
+        shared: dict[str, Any] = {"kind": kind, "index": index, "model": model}
         taps = [shared | (item if isinstance(item, dict) else {"name": item}) for item in items]
         if not taps or any(tap.keys() != {"name", *shared} for tap in taps):
             raise ValueError("rows() takes a name, or a list of names and of dicts with name, kind, index and model")
@@ -369,8 +377,8 @@ class Run:
         chosen: dict[str, Any] = {"rank": rank, "attempt": attempt}
         first = next((tap for tap in taps if tap["name"] != "rows"), taps[0])
         chosen["phase"] = self._choose_phase(cursor, {**first, **chosen}, phase)
-        if step is not None:  # In a list, a range keeps its stride.
-            chosen["step"] = [step] if isinstance(step, range | str) else list(step) if is_several(step) else step
+        steps: Any = [step] if isinstance(step, range) else step  # In a list, a range keeps its stride.
+        chosen["step"] = list(steps) if is_several(steps) else steps
         selection = query(self.path, name=first["name"], call=call, **chosen)
         columns = [self._column(cursor, {**tap, **chosen, "call": call}) for tap in taps]
         rows = Rows(selection, columns, framework, is_single=isinstance(name, str))

@@ -177,12 +177,12 @@ struct signal_check {
 int check_signals(uint64_t done, uint64_t total, void *arg);
 
 /* Run a statement without the GIL. It can pass on `progress`, by which Ctrl-C stops it. */
-#define INTERRUPTIBLY(progress, statement)                                                  \
-    do {                                                                                    \
+#define INTERRUPTIBLY(progress, statement)                                                    \
+    do {                                                                                      \
         struct signal_check check = {.thread = PyEval_SaveThread(), .checked_s = time(NULL)}; \
-        const struct rd_progress(progress) = {.report = check_signals, .arg = &check};             \
-        statement;                                                                          \
-        PyEval_RestoreThread(check.thread);                                                 \
+        const struct rd_progress(progress) = {.report = check_signals, .arg = &check};        \
+        statement;                                                                            \
+        PyEval_RestoreThread(check.thread);                                                   \
     } while (0)
 
 struct query {

@@ -119,7 +119,8 @@ static bool add_types(PyObject *module)
     label_type = add_type(module, &label_spec);
     return label_type && add_type(module, &graph_spec) && add_type(module, &cursor_spec) &&
            add_type(module, &gate_spec) && add_type(module, &port_spec) && add_type(module, &sum_spec) &&
-           add_type(module, &trail_spec) && add_type(module, &batch_spec) && add_type(module, &feed_spec) && add_type(module, &row_table_spec) && add_type(module, &epoch_spec);
+           add_type(module, &trail_spec) && add_type(module, &batch_spec) && add_type(module, &feed_spec) &&
+           add_type(module, &row_table_spec) && add_type(module, &epoch_spec);
 }
 
 static bool add_exception(PyObject *module)

@@ -1,4 +1,5 @@
-/* A run's rows, and an epoch of them. Arrays are passed by address, and _data_sets.py sees to their sizes and lifetimes. */
+/* A run's rows, and an epoch of them. Arrays are passed by address, and _data_sets.py sees to their sizes and
+ * lifetimes. */
 #include "core.h"
 
 #include "dataset/collect.h"
@@ -53,8 +54,8 @@ static PyObject *table_new(PyTypeObject *type, PyObject *args, PyObject *keyword
         return NULL;
     struct rd_error err;
     int rc;
-    INTERRUPTIBLY(progress,
-                  rc = rd_row_table_open(&self->table, query.path, &query.filter, choices, (size_t)count, &progress, &err));
+    INTERRUPTIBLY(progress, rc = rd_row_table_open(&self->table, query.path, &query.filter, choices, (size_t)count,
+                                                   &progress, &err));
     if (rc == 0)
         return (PyObject *)self;
     Py_DECREF(self);
@@ -167,12 +168,9 @@ static PyObject *table_count_batches(struct row_table *self, PyObject *tuple)
 }
 
 static PyMethodDef table_methods[] = {
-    METHOD("describe", table_describe, METH_NOARGS),
-    METHOD("gather", table_gather, METH_VARARGS),
-    METHOD("sample_ids", table_sample_ids, METH_VARARGS),
-    METHOD("sample_rows", table_sample_rows, METH_VARARGS),
-    METHOD("count_batches", table_count_batches, METH_O),
-    {0},
+    METHOD("describe", table_describe, METH_NOARGS),      METHOD("gather", table_gather, METH_VARARGS),
+    METHOD("sample_ids", table_sample_ids, METH_VARARGS), METHOD("sample_rows", table_sample_rows, METH_VARARGS),
+    METHOD("count_batches", table_count_batches, METH_O), {0},
 };
 
 static PyType_Slot table_slots[] = {

@@ -17,7 +17,8 @@ static struct rd_row_table *write_table(void)
     struct rd_token_row tokens[TOKENS];
     struct rd_dumper *d = open_run("arena_size", "4MiB");
     struct rd_tap *grid;
-    ok(rd_tap_get(d, &(struct rd_tap_info){.size = sizeof(struct rd_tap_info), .name = "rows", .kind = RD_KIND_ROWS}, &grid, &err));
+    ok(rd_tap_get(d, &(struct rd_tap_info){.size = sizeof(struct rd_tap_info), .name = "rows", .kind = RD_KIND_ROWS},
+                  &grid, &err));
     for (int64_t step = 0, number = 0; step < STEPS; step++) {
         for (int i = 0; i < TOKENS; i++) {
             tokens[i] = (struct rd_token_row){.sequence = step, .position = i % 3 ? number++ : -1};
@@ -81,9 +82,11 @@ static const struct {
 START_TEST(an_epoch_gives_each_row_once)
 {
     struct rd_row_table *table = write_table();
-    struct rd_epoch_options options = {.batch_rows = ROW(epochs)->batch_rows, .seed = (uint64_t)_i,
+    struct rd_epoch_options options = {.batch_rows = ROW(epochs)->batch_rows,
+                                       .seed = (uint64_t)_i,
                                        .buffer_bytes = ROW(epochs)->buffer_rows * ROW_COST_BYTES,
-                                       .world_size = ROW(epochs)->ranks, .worker_count = ROW(epochs)->workers};
+                                       .world_size = ROW(epochs)->ranks,
+                                       .worker_count = ROW(epochs)->workers};
     int counts[ROWS] = {0};
     for (options.rank = 0; options.rank < options.world_size; options.rank++)
         for (options.worker = 0; options.worker < options.worker_count; options.worker++)
@@ -97,7 +100,8 @@ END_TEST
 START_TEST(an_epoch_can_end_early_or_at_damage)
 {
     struct rd_row_table *table = write_table();
-    struct rd_epoch_options options = {.batch_rows = 8, .buffer_bytes = 100 * ROW_COST_BYTES, .world_size = 1, .worker_count = 1};
+    struct rd_epoch_options options = {
+        .batch_rows = 8, .buffer_bytes = 100 * ROW_COST_BYTES, .world_size = 1, .worker_count = 1};
     int counts[ROWS] = {0};
     ok(read_epoch(table, &options, 2, counts));
     const struct rd_stored *stored = &table->fields->records[3];

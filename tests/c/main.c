@@ -57,7 +57,7 @@ int main(void)
         unit_quota_tests,  unit_store_tests,  unit_recorder_tests, unit_trigger_tests,  unit_move_tests,
         unit_digest_tests, identity_tests,    race_tests,          closing_tests,       period_tests,
         host_tests,        option_pair_tests, file_system_tests,   digest_thread_tests, unit_slowdown_tests,
-        attribute_tests,   unit_model_tests,  unit_answer_tests,
+        attribute_tests,   unit_model_tests,  unit_answer_tests,   data_set_tests,
     };
     for (size_t i = 0; i < rd_countof(groups); i++)
         groups[i](suite);

@@ -74,6 +74,7 @@ void digest_thread_tests(Suite *suite);
 void unit_slowdown_tests(Suite *suite);
 void dumper_tests(Suite *suite);
 void reader_tests(Suite *suite);
+void data_set_tests(Suite *suite);
 void timeline_tests(Suite *suite);
 void rig_tests(Suite *suite);
 void file_tests(Suite *suite);

@@ -8,6 +8,9 @@
 #include <unistd.h>
 
 #include "../../cli/cli.h"
+#include "dataset/collect.h"
+#include "dataset/epoch.h"
+#include "dataset/samples.h"
 #include "exchange/ascend.h"
 #include "format/run.h"
 #include "weights.h"
@@ -86,6 +89,62 @@ static bool fuzz_index(const uint8_t *data, size_t nbytes)
     return listed;
 }
 
+static void read_epoch(const struct rd_row_table *table)
+{
+    struct rd_epoch_options options = {.batch_rows = 2, .buffer_bytes = 512, .world_size = 1, .worker_count = 1};
+    struct rd_epoch *epoch;
+    if (rd_epoch_open(&epoch, table, &options, NULL) < 0)
+        return;
+    const struct rd_shuffle *s = rd_epoch_shuffle(epoch);
+    uint64_t block_bytes = s->block_rows * table->fields->row_bytes;
+    unsigned char *values = calloc(s->blocks, block_bytes);
+    uint64_t *numbers = calloc(s->blocks * s->block_rows, sizeof(*numbers));
+    for (uint64_t block = 0, lent = 0; values && numbers && block < s->blocks; block++) {
+        for (; rd_epoch_wants(epoch); lent++)
+            rd_epoch_lend(epoch, (void *[]){values + lent * block_bytes, numbers + lent * s->block_rows});
+        if (rd_epoch_take(epoch, RD_SECOND, NULL) < 0)
+            break;
+    }
+    rd_epoch_close(epoch);
+    free(values);
+    free(numbers);
+}
+
+static void read_rows(const struct rd_record *record)
+{
+    struct rd_field_choice choice = {
+        .name = record->name, .kinds = (uint64_t)1 << record->kind % RD_KIND_END, .index = record->index};
+    struct rd_row_table *table;
+    if (rd_row_table_open(&table, "work/run", NULL, &choice, 1, NULL, NULL) < 0)
+        return;
+    struct rd_samples *samples;
+    struct rd_row_origin origin;
+    if (rd_samples_load(&samples, table, NULL, NULL) == 0 &&
+        rd_gather_origins(table, (uint64_t[]){table->rows - 1}, 1, &origin, NULL, NULL) == 0 &&
+        rd_sample_key(samples, &origin)) {
+        uint64_t *numbers;
+        rd_sample_rows(samples, rd_sample_key(samples, &origin), &numbers, &(size_t){0}, NULL);
+        free(numbers);
+    }
+    rd_samples_free(samples);
+    read_epoch(table);
+    rd_row_table_free(table);
+}
+
+/* Read the first few records as data sets. The run keeps outlines meanwhile, as it does for `get`. */
+static void read_data_sets(void)
+{
+    struct rd_run *run;
+    struct rd_cursor *cursor = NULL;
+    const struct rd_record *record;
+    if (rd_run_open(&run, "work/run", NULL) == 0 && rd_run_renew(&run, NULL) == 0 &&
+        rd_cursor_open(&cursor, run, NULL, NULL) == 0)
+        for (int i = 0; i < 4 && rd_cursor_next(cursor, &record, NULL) > 0; i++)
+            read_rows(record);
+    rd_cursor_close(cursor);
+    rd_run_close(run);
+}
+
 /* The input is a segment and then its index. So payloads are sound, and the answers get as far as the attributes. */
 static bool fuzz_questions(const uint8_t *data, size_t nbytes)
 {
@@ -100,6 +159,7 @@ static bool fuzz_questions(const uint8_t *data, size_t nbytes)
     char *json[5] = {0};
     bool is_taken = rd_info("work/run", NULL, NULL, &json[0], NULL) >= 0;
     rd_check("work/run", NULL, NULL, &json[1], NULL);
+    read_data_sets();
     rd_repro("work/run", "work/out", NULL, NULL, &json[2], NULL);
     rd_diff("work/run", "work/run", NULL, &by_values, NULL, &json[3], NULL);
     rd_report("work/run", "work/run", "/dev/null", NULL, NULL, NULL, &json[4], NULL);

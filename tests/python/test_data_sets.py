@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -140,7 +141,9 @@ def test_ranks_that_agree_only_by_chance_are_no_replicas():
     assert len(write_ranks(lambda d, rank, step: d.dump("x", np.array([rank * step]))).rows("x")) == 8
 
 
-@pytest.mark.parametrize("place", [{"shape": [1, 8], "offset": [0, 2]}, {"shape": [1, 2], "offset": [0, 0], "term": [0, 4]}, None])
+@pytest.mark.parametrize(
+    "place", [{"shape": [1, 8], "offset": [0, 2]}, {"shape": [1, 2], "offset": [0, 0], "term": [0, 4]}, None]
+)
 def test_shards_do_not_pass_for_rows(place):
     run = write_ranks(lambda d, rank, step: dump_call(d, [[step, 0, 5]], [[rank, 0]], attributes={"shard": place}))
     with pytest.raises(ValueError, match=r"shard.*rank="):
@@ -210,6 +213,7 @@ def test_damage_names_its_record_and_a_resumed_epoch_does_not_read_what_came_bef
         list(rows.batches(8))
 
 
+@pytest.mark.filterwarnings("ignore:0 records were dropped")
 def test_a_missing_record_is_named():
     with ringdump.Dumper("run", **SMALL) as d:
         d.dump("x", np.ones(3))
@@ -281,3 +285,32 @@ def test_reading_rows_imports_no_torch():
     write_numbered([3], 2)
     script = "import ringdump, sys; list(ringdump.open('run').rows('x').batches(2)); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_get_on_one_open_run_sees_each_change():
+    write_run("run", [{"x": np.array(step)} for step in range(3000)])  # The index has several frames.
+    run = ringdump.open("run")
+    assert [run.get("x", step) for step in (2999, 0, 1500)] == [2999, 0, 1500]
+    with ringdump.Dumper("run", **SMALL) as d:
+        for step in (1500, 1501):
+            d.step(step)
+            d.dump("x", np.array(-step))
+            d.flush()
+            assert run.get("x", step) == -step
+    assert (run.get("x"), pickle.loads(pickle.dumps(run)).get("x", 7)) == (-1501, 7)
+    with Path("run/rank-00000/000001.index").open("r+b") as index:
+        index.seek(100)
+        index.write(b"damage")
+    with pytest.warns(ringdump.DumpWarning, match="damaged"), pytest.raises(ringdump.MissingRecordError):
+        run.get("x", 0)
+    shutil.rmtree("run")
+    write_run("run", [{"x": np.array(5)}])
+    assert run.get("x", 0) == 5
+
+
+def test_the_example_trains_an_autoencoder(distilgpt2):
+    options = ["run", "--model", distilgpt2, "--paragraphs", "4", "--epochs", "1"]
+    done = subprocess.run([sys.executable, ROOT / "examples/autoencoder.py", *options], capture_output=True, text=True)
+    rows = ringdump.open("run").rows("h.2")
+    assert f"{len(rows)} rows; 32 of 2048 features" in done.stdout, done.stderr[-3000:]
+    assert len(set(rows.origin(slice(None))["sequence"])) == 4

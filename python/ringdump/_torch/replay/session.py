@@ -8,9 +8,9 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ringdump._answers import nan
+from ringdump._arrays import Record
 from ringdump._dumper import exception_text
 from ringdump._options import SealedConfig
-from ringdump._arrays import Record
 from ringdump._reader import Run
 from ringdump._torch.compat import parameters_of, wrappers
 from ringdump._torch.opening import open_attached
