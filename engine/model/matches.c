@@ -99,6 +99,8 @@ static uint32_t group_with(const struct sorted *s, const int64_t *ids, uint32_t 
 /* A scorer takes in the last token that was sampled, or leaves it out. */
 static uint32_t exact_group(const struct matching *m, const struct rd_sequence *rollout)
 {
+    if (!rollout->known_length)
+        return RD_NONE;
     uint32_t group = group_with(&m->scorers, rollout->ids, rollout->length);
     return group == RD_NONE ? group_with(&m->scorers, rollout->ids, rollout->taken_length) : group;
 }
@@ -125,7 +127,7 @@ static uint32_t longer_group(const struct matching *m, const struct rd_sequence 
 static uint32_t shorter_group(const struct matching *m, const struct rd_sequence *rollout)
 {
     const struct sorted *s = &m->scorers;
-    uint32_t length = rollout->length;
+    uint32_t length = rollout->known_length;
     for (int tried = 0; length && tried < MOST_TRIED; tried++) {
         uint32_t place = place_of(s, rollout->ids, length);
         if (place < s->run->count && compare_ids(s->items[place], rollout->ids, length) == 0)
@@ -354,7 +356,7 @@ static int find_odd_pair(struct matching *m, struct grams *g)
     uint32_t first_left = RD_NONE;
     size_t left = 0, alike = 0;
     for (uint32_t i = 0; i < m->rollouts->count; i++) {
-        if (m->group_of[i] != RD_NONE)
+        if (m->group_of[i] != RD_NONE || !m->rollouts->items[i].known_length)
             continue;
         first_left = left++ ? first_left : i;
         uint32_t place = likest_scorer(g, &m->rollouts->items[i]);

@@ -104,7 +104,38 @@ static void fill_sequence(struct rd_sequences *s, struct rd_sequence *sequence, 
     for (uint32_t i = 0; i < sequence->length; i++)
         s->taken_count += taken[i] != 0;
     sequence->prompt_length = find_prompt_length(s, sequence);
-    s->generates |= sequence->prompt_length < sequence->length;
+    bool is_headless = s->rows[sequence->first_row].position > 0;
+    s->headless += is_headless;
+    s->generates |= sequence->prompt_length < sequence->length || is_headless;
+}
+
+static uint64_t hash_ids(const struct rd_sequence *sequence, uint32_t length)
+{
+    return rd_kernels()->checksum(sequence->ids, length * sizeof(*sequence->ids));
+}
+
+/* Beam search, and decoding with no cache, begin a new sequence at each pass: one of the last pass, and a token more.
+ */
+static int find_descendants(struct rd_sequences *s)
+{
+    struct rd_table ends = {0};
+    uint32_t *prompt_lengths = calloc(s->count + 1, sizeof(*prompt_lengths)); /* By end. */
+    int end = prompt_lengths ? 0 : -ENOMEM;
+    for (struct rd_sequence *sequence = s->items; sequence < s->items + s->count && end >= 0; sequence++) {
+        uint64_t before[] = {hash_ids(sequence, sequence->length - 1), sequence->first_pass};
+        uint64_t own[] = {hash_ids(sequence, sequence->length), (uint64_t)sequence->last_pass + 1};
+        int parent = sequence->known_length == sequence->length ? rd_table_find_key(&ends, before) : -ENOENT;
+        if (parent >= 0) {
+            sequence->prompt_length = prompt_lengths[parent];
+            s->generates = true;
+        }
+        end = rd_table_add_key(&ends, own, sizeof(own));
+        if (end >= 0)
+            prompt_lengths[end] = sequence->prompt_length;
+    }
+    rd_table_free(&ends);
+    free(prompt_lengths);
+    return rd_min(end, 0);
 }
 
 int rd_sequences_finish(struct rd_sequences *s)
@@ -133,7 +164,7 @@ int rd_sequences_finish(struct rd_sequences *s)
         memcpy(&s->items[s->count].number, rd_table_text(&s->numbers, s->count), sizeof(int64_t));
         fill_sequence(s, &s->items[s->count], start);
     }
-    return 0;
+    return s->has_samples ? 0 : find_descendants(s);
 }
 
 void rd_sequences_free(struct rd_sequences *s)

@@ -48,6 +48,7 @@ struct rd_sequences {
     size_t padding;                /* Cells. */
     size_t taken_count;            /* Of tokens, each counted once. */
     uint64_t cells_hash;           /* Of the ids that were taken in, with those of the padding. */
+    size_t headless; /* Sequences that go on from tokens which no table has, as the beams of a search do. */
     bool has_ids, has_samples;
     bool generates; /* It has samples, or takes in some sequences token by token. */
 

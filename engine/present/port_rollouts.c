@@ -250,6 +250,11 @@ void rd_port_say_choice(const struct rd_port_diff *d, int side, json_t *summary)
     else if (choice->reason == RD_MODEL_FIRST)
         rd_say(summary, "Of %s's models, only the first was compared, %s. Choose one with --model.", rd_side_name(side),
                rd_quote(choice->model).text);
+    size_t headless = d->common.alignment.streams[side].sequences.headless;
+    if (headless && d->common.alignment.leaves_some_out)
+        rd_say(summary,
+               "%zu sequences of %s lack their first tokens, as after beam search or in steps that were left out.",
+               headless, rd_side_name(side));
     if (d->common.alignment.streams[side].lacks_passes)
         rd_say(summary, "Some calls in %s have no rows, and were not compared.", rd_side_name(side));
 }

@@ -109,11 +109,54 @@ def test_a_trainer_may_cut_its_rollouts_short(cut):
     assert (answer["verdict"], answer["sequences"]["compared_b"]) == ("close", 6), answer["summary"]
 
 
+def test_rollouts_that_lack_their_first_tokens_accuse_nobody():
+    with dumper("engine", steps="2-99") as e, dumper("trainer") as t:
+        Engine(e).generate(ROLLOUTS)
+        Trainer(t).score(ROLLOUTS)
+    answer = diff()
+    assert answer["verdict"] == "incomplete"
+    assert "6 sequences of B lack their first tokens" in words(answer)
+
+
 def test_each_turn_of_a_dialogue_is_compared():
     turn = Rollout("later", len(ROLLOUTS[0].tokens) + 2, (*ROLLOUTS[0].tokens, 5, 6, 7, 8, 9))
     answer = compare([ROLLOUTS[0], turn], [turn])
     assert answer["verdict"] == "close", answer["summary"]
     assert answer["logprobs"]["count"] == len(ROLLOUTS[0].tokens) - ROLLOUTS[0].prompt + 3
+
+
+def test_decoding_with_no_cache_is_one_rollout_again_and_again():
+    rollout = ROLLOUTS[0]
+    with dumper("engine") as e, dumper("trainer") as t:
+        decoder = Trainer(e, layout="")
+        for end in range(rollout.prompt, len(rollout.tokens)):
+            decoder.score([rollout._replace(tokens=rollout.tokens[:end])], step=end)
+        Trainer(t).score([rollout])
+    assert diff()["verdict"] == "close"
+
+
+@pytest.mark.parametrize(("merges", "name"), [(True, None), (False, "layers.2.o")])
+def test_an_adapter_may_be_merged_but_not_dropped(merges, name):
+    down, up = np.random.default_rng(0).normal(0, 0.05, (2, 64, 4)).astype("f4")
+    merged = WEIGHTS | {"2.v": WEIGHTS["2.v"] + down @ up[:32].T}
+
+    class Adapting:
+        def __init__(self, d):
+            self.d, self.step, self.normed = d, d.step, None
+
+        def dump(self, name, x, **options):
+            self.normed = x if name.endswith("norm_a") else self.normed
+            if name != "layers.2.v":
+                return self.d.dump(name, x, **options)
+            narrow = self.normed @ down
+            for part, y in {"base": x - narrow @ up[:32].T, "down": narrow, "up": narrow @ up[:32].T}.items():
+                self.d.dump(f"{name}.{part}", y, **options)
+
+    with dumper("engine") as e, dumper("trainer") as t:
+        Engine(e).generate(ROLLOUTS, weights=merged if merges else WEIGHTS)
+        Trainer(Adapting(t)).score(ROLLOUTS, weights=merged)
+    answer = diff()
+    assert (answer["verdict"], (answer["first"] or {}).get("name")) == ("close" if merges else "different", name)
 
 
 OTHER_TOKENS = {

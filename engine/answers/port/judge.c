@@ -495,6 +495,27 @@ static int find_excuse(struct judge *j, size_t number, enum rd_ground *ground)
     return rc;
 }
 
+/* A trainer adds a low-rank adapter's result to that of its base layer, where an engine has merged the two weights.
+ * The adapter's two tensors come next: a narrow one, and one as wide as the base layer's. */
+static bool precedes_adapter(const struct judge *j, const struct rd_port_pair *pair)
+{
+    int side = !j->port->common->alignment.engine;
+    const struct rd_port_run *run = &j->port->runs[side];
+    int64_t width = rd_port_width(run, pair->tensors[side]);
+    bool has_narrow = false;
+    uint32_t end = rd_min(rd_searched_pass(j->port, side)->end, pair->tensors[side] + 4);
+    for (uint32_t i = pair->tensors[side] + 1; i < end && j->port->common->alignment.engine >= 0; i++) {
+        if (run->tensors[i].original != i)
+            continue;
+        if (j->is_paired[side][i])
+            return false;
+        if (has_narrow && rd_port_width(run, i) == width)
+            return true;
+        has_narrow = rd_port_width(run, i) < width;
+    }
+    return false;
+}
+
 static int judge_pair(struct judge *j, size_t number)
 {
     struct rd_port_pair *pair = &j->pairs[number];
@@ -503,6 +524,11 @@ static int judge_pair(struct judge *j, size_t number)
     int rc = weigh(j, number, &weight);
     if (rc < 0)
         return rc;
+    if (weight != RD_EXPLAINED && !pair->now.nonfinite && precedes_adapter(j, pair)) {
+        pair->is_dropped = true;
+        set_aside(j, number, RD_GROUND_NO_TWINS);
+        return 0;
+    }
     bool is_wrong = weight == RD_JUMP || weight == RD_ORDERLY, is_by_token = !is_wrong && has_wrong_token(j, number);
     if (weight != RD_EXPLAINED || is_by_token)
         rc = find_excuse(j, number, &excuse);

@@ -221,7 +221,8 @@ int rd_port_pair_namesakes(struct rd_port *port)
         int found = may_pair(&port->runs[0], a) ? rd_table_find(&directory.names, rd_port_tap(&port->runs[0], a)->name)
                                                 : -ENOENT;
         uint32_t tensors[] = {a, found < 0 ? RD_NONE : namesake_in_place(port, &directory, a, directory.firsts[found])};
-        if (tensors[1] != RD_NONE && !may_mean_the_same(port, a, tensors[1]))
+        bool lacks_type = port->common->alignment.engine >= 0 && !*rd_port_tap(&port->runs[0], a)->op_type;
+        if (tensors[1] != RD_NONE && (lacks_type || !may_mean_the_same(port, a, tensors[1])))
             tensors[1] = RD_NONE;
         rc = prefer_sum(port, tensors);
         namesakes[a] = RD_NONE;

@@ -254,6 +254,7 @@ static void judge_ends(struct aligning *a, int side, const struct rd_matches *ma
     }
     if (!result->mismatch.is_set)
         result->leaves_some_out = result->engine < 0 ? is_uneven : has_generated && !compares_generated;
+    result->leaves_some_out |= rollouts->headless > 0;
 }
 
 static int align_matches(struct aligning *a, int side, const struct rd_matches *matches)
@@ -294,7 +295,8 @@ static int pair_tokens(struct aligning *a, size_t agreeing)
     if (!result->has_ids || (is_same && !has_samples))
         return align_in_order(a, agreeing);
     int rc = align_by_sequence(a);
-    bool are_stated = result->streams[0].is_stated && result->streams[1].is_stated;
+    bool are_stated = result->streams[0].is_stated && result->streams[1].is_stated &&
+                      !(a->sequences[0]->headless && a->sequences[1]->headless);
     if (rc < 0 || (are_stated && !is_same) || result->token_count >= agreeing + !has_samples)
         return rc;
     result->token_count = 0;
