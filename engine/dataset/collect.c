@@ -296,7 +296,10 @@ static int refuse_loss(const struct rd_found_event *found, void *arg)
 /* Without an index file, nothing names the records that are gone. */
 static int check_index(const struct rd_run *run, const struct rd_filter *filter, struct rd_error *err)
 {
-    if (run->status.damaged_files)
+    uint32_t damaged = run->status.damaged_files;
+    for (size_t i = 0; i < run->rank_count; i++)
+        damaged -= run->ranks[i].lacks_segment; /* The records that it held say so themselves. */
+    if (damaged)
         return rd_fail(err, -EBADMSG, "%s has damaged or missing files, so rows may be missing: see `ringdump verify`",
                        run->path);
     for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {

@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include "dataset/fetch.h"
+#include "stats/stats.h"
 
 #define MOST_THREADS 4
+#define LEAST_STREAMED_BYTES \
+    (2 * RD_KIB) /* Each copy past the cache ends with a fence, which a short row does not repay. */
 
 struct rd_epoch {
     struct rd_shuffle shuffle;
@@ -40,12 +43,18 @@ static void *const *arrays_of(const struct rd_epoch *e, uint64_t block)
     return e->arrays + block % e->depth * (field_count(e) + 1);
 }
 
+static void copy_plainly(void *to, const void *from, size_t nbytes)
+{
+    memcpy(to, from, nbytes);
+}
+
 static void scatter(const struct rd_epoch *e, const struct rd_fetch *fetch)
 {
     const struct rd_row_table *t = e->shuffle.table;
     const struct rd_task *task = &fetch->task;
     const struct rd_row_part *part = task->piece.part;
     uint64_t row_bytes = t->fields[fetch->field].row_bytes, stored_row = 0, in_line = 0;
+    void (*copy)(void *, const void *, size_t) = row_bytes < LEAST_STREAMED_BYTES ? copy_plainly : rd_kernels()->stream;
     for (uint64_t i = 0; i < task->piece.count; i++, stored_row++, in_line--) {
         if (!in_line)
             in_line = rd_find_stored_row(t, part, task->piece.row + i, &stored_row);
@@ -53,8 +62,8 @@ static void scatter(const struct rd_epoch *e, const struct rd_fetch *fetch)
         if (!rd_destination_of(&e->shuffle, task->visit, task->place + i, &to))
             continue;
         void *const *arrays = arrays_of(e, to.block);
-        memcpy((char *)arrays[fetch->field] + to.slot * row_bytes,
-               fetch->bytes + (stored_row * row_bytes - fetch->cover.offset), row_bytes);
+        copy((char *)arrays[fetch->field] + to.slot * row_bytes,
+             fetch->bytes + (stored_row * row_bytes - fetch->cover.offset), row_bytes);
         if (fetch->field == 0)
             ((uint64_t *)arrays[t->field_count])[to.slot] = part->first_row + task->piece.row + i;
     }

@@ -1,5 +1,6 @@
 #include "dataset/gather.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct wish {
@@ -40,6 +41,7 @@ static int copy_bytes(struct gathering *g, const char *name, const struct rd_sto
             if (rc < 0)
                 return rc;
         }
+        assert(g->scratch.bytes);
         uint64_t taken = rd_min(nbytes, g->cover.offset + g->cover.nbytes - offset);
         memcpy(out, g->scratch.bytes + (offset - g->cover.offset), taken);
         out += taken;

@@ -190,7 +190,7 @@ static void free_ranks(struct rd_rank *ranks, size_t count)
 static void keep_seen(struct rd_rank *now, const struct rd_run *before)
 {
     size_t at = rd_run_find_rank(before, now->number);
-    if (at == before->rank_count || before->ranks[at].number != now->number)
+    if (at >= before->rank_count || before->ranks[at].number != now->number)
         return;
     const struct rd_rank *old = &before->ranks[at];
     size_t j = 0;

@@ -391,7 +391,8 @@ class Run:
     def _column(self, cursor: _core.Cursor, filters: dict[str, Any]) -> Column:
         name = filters["name"]
         for kinds in [(filters["kind"],)] if filters["kind"] and name != "rows" else [_VALUE_KINDS, _STORED_KINDS]:
-            if (line := next(self._select(cursor, **filters | {"kind": kinds}), None)) is None:
+            wanted: dict[str, Any] = {"kind": kinds} | ({"index": None, "call": None} if name == "rows" else {})
+            if (line := next(self._select(cursor, **filters | wanted), None)) is None:
                 continue
             record = json.loads(line)
             if "numpy_dtype" in record.get("attributes", {}):
