@@ -309,7 +309,7 @@ static uint32_t likest_scorer(struct grams *g, const struct rd_sequence *rollout
     for (int is_clearing = 0; is_clearing < 2; is_clearing++) {
         for (uint32_t i = first; i + GRAM <= rollout->length; i++) {
             int key = rd_table_find_key(&g->keys, rollout->ids + i);
-            if (key < 0)
+            if (key < 0 || !g->owners)
                 continue;
             uint32_t owner = g->owners[key];
             g->votes[owner] = is_clearing ? 0 : g->votes[owner] + 1;

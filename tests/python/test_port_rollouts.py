@@ -62,6 +62,7 @@ def test_a_healthy_job_is_close_however_it_is_scheduled_and_batched(seed):
     assert answer["logprobs"]["count"] == sum(len(rollout.tokens) - rollout.prompt for rollout in rollouts)
     assert answer["logprobs"]["largest"] < 1e-5
     assert diff("engine", "trainer")["verdict"] == "close"
+    assert ringdump.diff(*["trainer", "engine"][:: (-1) ** seed], align="tokens")["verdict"] == "close"
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -71,7 +71,7 @@ static int prefer_sum(struct rd_port *port, uint32_t tensors[2])
         sums[side] += 2;
         if (sums[side] >= run->tensor_count || run->tensors[sums[side]].addend != tensors[side] + 1)
             continue;
-        struct rd_port_pair term, sum;
+        struct rd_port_pair term = {0}, sum = {0};
         int rc = rd_port_make_pair(port, tensors[0], tensors[1], NULL, &term);
         if (rc == 0)
             rc = rd_port_make_pair(port, sums[0], sums[1], NULL, &sum);
@@ -109,6 +109,8 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
 {
     const uint32_t *next = directory->next;
     uint32_t start = rd_searched_pass(port, 1)->first, same = namesake_in_place(port, directory, a, first);
+    if (same == RD_NONE && is_term(port, a))
+        return 0;
     struct rd_port_pair best = {0}, pair;
     uint32_t tensors[] = {a, same};
     int rc = prefer_sum(port, tensors);
@@ -130,9 +132,7 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
         return rc;
     bool is_meant = port->common->question.options.names || may_mean_the_same(port, a, best.tensors[1]);
     best.basis = is_meant ? RD_BY_NAMES : RD_BY_VALUES;
-    return (is_meant && (same != RD_NONE || !is_term(port, a))) || best.apart < RD_TWIN_ERROR
-               ? rd_port_add_pair(port, &best)
-               : 0;
+    return is_meant || best.apart < RD_TWIN_ERROR ? rd_port_add_pair(port, &best) : 0;
 }
 
 int rd_port_pair_by_names(struct rd_port *port)
