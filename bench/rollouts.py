@@ -56,6 +56,15 @@ def arguments_of(variant: str, folder: str) -> tuple[dict, dict | None]:
     return engine, {"kv_transfer_params": {"include_output_tokens": True}}
 
 
+def fit_extractor_to_cpu() -> None:
+    """Its last copy asks for pinned memory and a CUDA event. On a CPU that copy is over when it returns."""
+    import torch
+
+    empty_like = torch.empty_like
+    torch.empty_like = lambda *args, pin_memory=False, **kwargs: empty_like(*args, **kwargs)
+    torch.cuda.Event.query = lambda event: True
+
+
 def finish(variant: str, outputs: list) -> None:
     """Wait until all is stored, and make sure that every token is."""
     from safetensors import safe_open
@@ -85,13 +94,19 @@ def serve(variant: str, folder: str, requests: int, answers: int) -> None:
     engine, extra = arguments_of(variant, folder)
     sizes = {"max_model_len": 256, "kv_cache_memory_bytes": 1 << 29}
     llm = LLM(isolated.MODEL, dtype="bfloat16", enforce_eager=True, enable_prefix_caching=False, **sizes, **engine)
+    if variant == "extractor":
+        fit_extractor_to_cpu()
     for line in sys.stdin:
         prompts = np.random.default_rng(int(line)).integers(100, 40_000, (requests, PROMPT_TOKENS)).tolist()
         parameters = [
             SamplingParams(max_tokens=NEW_TOKENS, ignore_eos=True, extra_args=extra and dict(extra)) for _ in prompts
         ]
         began = time.perf_counter()
-        finish(variant, llm.generate([{"prompt_token_ids": p} for p in prompts], parameters, use_tqdm=False))
+        outputs = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts], parameters, use_tqdm=False)
+        core = llm.llm_engine.engine_core.engine_core
+        while core.scheduler.has_requests():  # The extractor saves a request in the step after its last.
+            core.step()
+        finish(variant, outputs)
         os.write(answers, f"{time.perf_counter() - began}\n".encode())
 
 

@@ -134,6 +134,7 @@ class Tree:
         self._changeable = [weakref.ref(part) for part in parts if not isinstance(part, ScriptModule)]
         self._members = self._member_ids()
         self._child_count = self._count_children()
+        self.is_settled = False  # An adapter knows that nothing has changed since the last call.
 
     @property
     def root(self) -> nn.Module | None:
@@ -167,11 +168,11 @@ class Tree:
             return -1
 
     def has_changed(self) -> bool:
-        return self._member_ids() != self._members
+        return not self.is_settled and self._member_ids() != self._members
 
     def has_grown(self) -> bool:
         """A cheaper question, which notices only a change in the number of modules."""
-        return self._count_children() != self._child_count
+        return not self.is_settled and self._count_children() != self._child_count
 
     def module_named(self, name: str) -> nn.Module | None:
         return self._by_name[name]() if name in self._by_name else None

@@ -3,33 +3,31 @@
 With asynchronous scheduling or speculation, only the device knows the tokens and the true lengths. They stay there.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from torch import Tensor
 from vllm.forward_context import get_forward_context
 
 from ringdump._vllm import patches
 
-Array = np.ndarray[Any, Any]
-
 
 @dataclass
 class Batch:
-    """Each array and `ends` have an item for each request, and may have more."""
+    """`ends` and each list have an item for each request, and may have more."""
 
     ids: Sequence[str]
-    bounds: Array  # Request i has the rows from bounds[i] to bounds[i + 1].
-    starts: Array  # The position of its first row. After a rejected draft, the true one may be lower.
+    bounds: list[int]  # Request i has the rows from bounds[i] to bounds[i + 1].
+    starts: list[int]  # The position of its first row. After a rejected draft, the true one may be lower.
     ends: Tensor  # The position after its last row.
     tokens: Tensor  # One for each row.
     size: int  # The model's rows, with the padding.
     replays_graph: bool
-    samples: Array  # False in the middle of a prompt, where vLLM throws the sample away.
-    logit_bounds: Array  # As `bounds`, for the rows of the logits. There are several where drafts are checked.
-    temperatures: Array
+    discards: list[bool]  # True in the middle of a prompt, where vLLM throws the sample away.
+    logit_bounds: list[int]  # As `bounds`, for the rows of the logits. There are several where drafts are checked.
+    temperatures: list[float]
     earlier_tokens: Callable[[int, int, int], Tensor | list[int]]  # Of a request, from one position to another.
 
 
@@ -69,18 +67,18 @@ class _Older:
 
     def batch(self) -> Batch:
         runner, held = self.runner, self.runner.input_batch
-        logit_counts = np.ones(held.num_reqs, np.int64) + (self.drafts or 0)
+        count = held.num_reqs
         return Batch(
             ids=held.req_ids,
-            bounds=runner.query_start_loc.np,
-            starts=held.num_computed_tokens_cpu,
+            bounds=runner.query_start_loc.np[: count + 1].tolist(),
+            starts=held.num_computed_tokens_cpu[:count].tolist(),
             ends=runner.seq_lens,
             tokens=runner.input_ids.gpu,
             size=self.size,
             replays_graph=get_forward_context().cudagraph_runtime_mode.name != "NONE",
-            samples=~runner.discard_request_mask.np[: held.num_reqs],
-            logit_bounds=np.concatenate([[0], logit_counts.cumsum()]),
-            temperatures=held.temperature_cpu,
+            discards=runner.discard_request_mask.np[:count].tolist(),
+            logit_bounds=[0, *itertools.accumulate(drafts + 1 for drafts in self.drafts or [0] * count)],
+            temperatures=held.temperature_cpu[:count].tolist(),
             earlier_tokens=lambda request, start, end: held.token_ids_cpu[request, start:end].tolist(),
         )
 
@@ -108,15 +106,15 @@ class _Newer:
         states = getattr(self.runner.sampler, "sampling_states", None)  # An earlier stage of a pipeline has none.
         return Batch(
             ids=held.req_ids,
-            bounds=held.query_start_loc_np,
-            starts=held.num_computed_tokens_np,
+            bounds=held.query_start_loc_np.tolist(),
+            starts=held.num_computed_tokens_np.tolist(),
             ends=held.seq_lens,
             tokens=held.input_ids,
             size=held.num_tokens_after_padding,
             replays_graph=self.replays_graph,
-            samples=held.num_computed_prefill_tokens_np + held.num_scheduled_tokens >= held.prefill_len_np,
-            logit_bounds=held.cu_num_logits_np,
-            temperatures=np.zeros(len(slots)) if states is None else states.temperature.np[slots],
+            discards=(held.num_computed_prefill_tokens_np + held.num_scheduled_tokens < held.prefill_len_np).tolist(),
+            logit_bounds=held.cu_num_logits_np.tolist(),
+            temperatures=[] if states is None else states.temperature.np[slots].tolist(),
             earlier_tokens=lambda request, start, end: all_tokens[int(slots[request]), start:end],
         )
 

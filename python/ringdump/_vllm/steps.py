@@ -3,8 +3,8 @@
 The tables are put together on the model's device, so nothing here waits for that.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,33 +15,47 @@ from ringdump._rows import PADDING, UNKNOWN
 from ringdump._torch.model import Model
 from ringdump._torch.rows import Selection
 from ringdump._vllm.requests import Request
-from ringdump._vllm.runners import Array, Batch, Sampled
+from ringdump._vllm.runners import Batch, Sampled
 
 # Logits are widened to f32 so many at a time: what stays in a CPU's cache, or is small beside a GPU's memory.
 _LOGITS_AT_ONCE = {True: 1 << 18, False: 1 << 24}  # By whether they are on the CPU.
 
 
-def _send(values: Any, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
-    tensor = torch.as_tensor(values, dtype=dtype)
+def _send(values: Any, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(values, dtype=torch.int64)
     if tensor.device == device:
         return tensor
     return (tensor.pin_memory() if tensor.is_cpu else tensor).to(device, non_blocking=True)
 
 
-def _spread(bounds: Array, requests: Array, sequences: Array, device: torch.device) -> Sequence[Tensor]:
-    """For each row of these requests: its number, its request, its sequence, and its offsets from both their ends."""
-    first, end = bounds[requests].astype(np.int64), bounds[requests + 1]
-    owners = np.repeat(np.arange(len(requests)), end - first)
-    offsets = np.arange(len(owners)) - (np.cumsum(end - first) - (end - first))[owners]
-    rows = first[owners] + offsets
-    columns = np.stack([rows, requests[owners], sequences[owners], offsets, rows - end[owners]])
-    return _send(columns, device).unbind()  # type: ignore[no-any-return]
+class _Rows(NamedTuple):
+    """Each has an item for each row of some requests."""
+
+    numbers: Tensor  # Among all the rows of the batch.
+    places: Tensor  # That of its request in the batch.
+    sequences: Tensor
+    from_start: Tensor
+    from_end: Tensor  # It is -1 for a request's last row.
+
+
+def _rows_of(requests: dict[int, Request], bounds: list[int], device: torch.device) -> _Rows:
+    return _spread(tuple((bounds[at], bounds[at + 1], at, its.sequence) for at, its in requests.items()), device)
+
+
+@functools.lru_cache(maxsize=2)  # While the same requests decode, every step has the same.
+def _spread(stretches: tuple[tuple[int, int, int, int], ...], device: torch.device) -> _Rows:
+    columns = np.array(stretches, np.int64).T
+    lengths = columns[1] - columns[0]
+    first, end, places, sequences, before = np.vstack([columns, lengths.cumsum() - lengths]).repeat(lengths, axis=1)
+    from_start = np.arange(len(first)) - before
+    return _Rows(*_send(np.stack([first + from_start, places, sequences, from_start, first + from_start - end]), device))
 
 
 def _raw_logprobs(logits: Tensor, tokens: Tensor) -> Tensor:
+    """The token of a rejected draft is out of range, and on a GPU such an index would end the job."""
     count = max(_LOGITS_AT_ONCE[logits.is_cpu] // logits.shape[1], 1)
-    pieces = zip(logits.split(count), tokens.clamp(min=0)[:, None].split(count), strict=True)
-    return torch.cat([rows.log_softmax(-1, dtype=torch.float32).gather(1, its) for rows, its in pieces])[:, 0]
+    pieces = zip(logits.split(count), tokens.clamp(0, logits.shape[1] - 1).view(-1, 1).split(count), strict=True)
+    return torch.cat([rows.log_softmax(-1, dtype=torch.float32).gather(1, its) for rows, its in pieces]).view(-1)
 
 
 class SamplerTaps:
@@ -72,72 +86,70 @@ class Step:
         """`chosen` goes by the place in the batch."""
         self.rows, self.taps, self.batch, self.chosen = model.rows, taps, batch, chosen
         self.device = batch.ends.device
-        self.requests = np.fromiter(chosen, np.int64)
-        self.sequences = np.array([request.sequence for request in chosen.values()])
-        self.samples = batch.samples[self.requests]
-        asked = all(request.asks_for_logprobs for request in chosen.values())
+        self.sampling = {place: request for place, request in chosen.items() if not batch.discards[place]}
+        asked = all(request.asks_for_logprobs for request in self.sampling.values())
         self.mode = taps.reported_mode if asked else None
         self.logits: Tensor | None = None
         self.has_met_logits = False
 
     def begin(self, reloads: int) -> None:
         batch = self.batch
-        rows, requests, sequences, _, from_end = _spread(batch.bounds, self.requests, self.sequences, self.device)
-        table = torch.stack([sequences, batch.ends[requests] + from_end, batch.tokens[rows].long()], dim=1)
+        rows = _rows_of(self.chosen, batch.bounds, self.device)
+        positions = batch.ends.index_select(0, rows.places) + rows.from_end
+        table = torch.stack([rows.sequences, positions, batch.tokens.index_select(0, rows.numbers)], dim=1)
         self.forget_embedded(table)
-        has_all = len(rows) == batch.size
+        has_all = table.shape[0] == batch.size
         if batch.replays_graph and not has_all:  # A graph copies whole tensors.
-            whole = _send([0, PADDING, UNKNOWN], self.device).repeat(batch.size, 1)
-            table = whole.index_copy_(0, rows, table)
-        self.rows.select(None if has_all or batch.replays_graph else Selection((batch.size,), rows))
+            table = _send([0, PADDING, UNKNOWN], self.device).repeat(batch.size, 1).index_copy_(0, rows.numbers, table)
+        self.rows.select(None if has_all or batch.replays_graph else Selection((batch.size,), rows.numbers))
         ids = {request.sequence: request.id for request in self.chosen.values()}
         self.rows.taken_in(table, ids=ids, cached=self.unlisted_tokens(), reloads=reloads)
 
     def forget_embedded(self, table: Tensor) -> None:
         for request in self.chosen.values():
-            if request.listed < request.embedded:
+            if request.embedded:
                 table[:, 2].masked_fill_((table[:, 0] == request.sequence) & (table[:, 1] < request.embedded), UNKNOWN)
 
     def unlisted_tokens(self) -> Tensor | None:
         """Those that came from a cache, or that were taken in at steps which the config leaves out."""
         batch, tables = self.batch, []
-        starts, lengths = batch.starts[self.requests], batch.bounds[self.requests + 1] - batch.bounds[self.requests]
-        for (place, request), start in zip(self.chosen.items(), starts.tolist(), strict=True):
+        for place, request in self.chosen.items():
+            start = batch.starts[place]
             if start > request.listed:
                 positions = torch.arange(request.listed, start, device=self.device)
                 tokens = _send(batch.earlier_tokens(place, request.listed, start), self.device)
                 tables.append(torch.stack([torch.full_like(positions, request.sequence), positions, tokens], dim=1))
                 self.forget_embedded(tables[-1])
-        for request, end in zip(self.chosen.values(), (starts + lengths).tolist(), strict=True):
-            request.listed = max(request.listed, end)
+            request.listed = max(request.listed, start + batch.bounds[place + 1] - batch.bounds[place])
         return torch.cat(tables) if tables else None
 
-    def sampled_rows(self) -> Sequence[Tensor]:
-        return _spread(self.batch.logit_bounds, self.requests[self.samples], self.sequences[self.samples], self.device)
-
     def keep_logits(self, logits: Tensor | None) -> None:
-        """The sampler may change them in place. Later calls are for the prompts' log-probabilities, or for drafts."""
+        """Later calls are for the prompts' log-probabilities, or for drafts."""
         is_first, self.has_met_logits = not self.has_met_logits, True
-        is_needed = self.taps.logits.selected() or (self.mode is None and self.taps.logprobs.selected())
-        if is_first and is_needed and logits is not None and self.samples.any():
-            self.logits = logits.index_select(0, self.sampled_rows()[0])
+        are_stored = self.taps.logits.selected()
+        is_needed = are_stored or (self.mode is None and self.taps.logprobs.selected())
+        if is_first and is_needed and logits is not None and self.sampling:
+            rows = _rows_of(self.sampling, self.batch.logit_bounds, self.device).numbers
+            # The sampler works in f32, and in place. Narrower logits get at most a grammar's mask.
+            can_wait = logits.dtype != torch.float32 and rows.shape[0] == logits.shape[0] and not are_stored
+            self.logits = logits if can_wait else logits.index_select(0, rows)
 
     def end(self, sampled: Sampled) -> None:
-        if not self.samples.any():
+        if not self.sampling:
             return
-        taps = self.taps
-        _, requests, sequences, offsets, from_end = self.sampled_rows()
-        tokens = sampled.tokens[requests, offsets].long()
-        if sampled.counts is not None:
-            tokens = tokens.masked_fill(offsets >= sampled.counts[requests], UNKNOWN)
-        positions = (self.batch.ends[requests] + from_end + 1).masked_fill(tokens < 0, PADDING)
-        self.rows.sampled(torch.stack([sequences, positions, tokens], dim=1))
+        batch, taps, bounds = self.batch, self.taps, self.batch.logit_bounds
+        rows = _rows_of(self.sampling, bounds, self.device)
+        tokens = sampled.tokens[rows.places, rows.from_start].long()
+        table = torch.stack([rows.sequences, batch.ends.index_select(0, rows.places) + rows.from_end + 1, tokens], 1)
+        if tokens.shape[0] > len(self.sampling):  # Some rows are of drafts. Those after a rejection are padding.
+            is_void = tokens < 0 if sampled.counts is None else rows.from_start >= sampled.counts[rows.places]
+            table[:, 1:].masked_fill_(is_void[:, None], PADDING)
+        self.rows.sampled(table)
         if taps.logits.selected():
             taps.write(taps.logits, self.logits, "logits")
         if self.mode is not None and sampled.logprobs is not None:
-            taps.write(taps.logprobs, sampled.logprobs[requests, 0], self.mode)
+            taps.write(taps.logprobs, sampled.logprobs[rows.places, 0], self.mode)
         elif taps.logprobs.selected():
             taps.write(taps.logprobs, None if self.logits is None else _raw_logprobs(self.logits, tokens), "raw")
-        places = self.requests[self.samples]
-        counts = np.diff(self.batch.logit_bounds)[places]
-        taps.write(taps.temperature, self.batch.temperatures[places].astype(np.float32).repeat(counts), "temperature")
+        temperatures = [batch.temperatures[at] for at in self.sampling for _ in range(bounds[at], bounds[at + 1])]
+        taps.write(taps.temperature, np.array(temperatures, np.float32), "temperature")

@@ -199,6 +199,8 @@ class Engine:
             return
         batch, known = describe(), self.requests.chosen
         chosen = {place: known[internal] for place, internal in enumerate(batch.ids) if internal in known}
+        # Looking for new modules would be a third of our work, so it is done only between requests.
+        self.model.tree.is_settled = any(request.listed for request in chosen.values())
         self.follow_config()
         step = Step(self.model, self.taps, batch, chosen)
         step.begin(self.reloads)
