@@ -151,7 +151,7 @@ test-ports: all install-wheel $(LLAMA_CPP)/bin/llama-completion
 	RINGDUMP_BUILD=$(abspath $(BUILD)) RINGDUMP_LLAMA_CPP=$(LLAMA_CPP) $(VENV)/bin/python -m pytest -q -rs tests/ports
 
 # Real vLLM on the CPU. It needs another torch, so it has an environment of its own.
-.PHONY: vllm-environment test-vllm bench-vllm
+.PHONY: vllm-environment test-vllm test-vllm-pairs test-vllm-plugin bench-vllm
 VLLM ?= $(abspath $(BUILD))/vllm
 $(VLLM)/ready: tests/vllm/requirements.txt tests/vllm/wheel.txt
 	python3 -m venv $(VLLM)
@@ -161,7 +161,9 @@ $(VLLM)/ready: tests/vllm/requirements.txt tests/vllm/wheel.txt
 vllm-environment: install-wheel $(VLLM)/ready
 	$(VLLM)/bin/python -m pip install -q --force-reinstall --no-deps $(LOCAL_WHEEL)/ringdump-*.whl
 test-vllm: vllm-environment
-	$(VLLM)/bin/python -m pytest -q -rsx tests/vllm
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target test-vllm-pairs test-vllm-plugin
+test-vllm-pairs test-vllm-plugin: test-vllm-%:
+	$(VLLM)/bin/python -m pytest -q -rs tests/vllm/test_$*.py
 # vllm-lens asks for Python 3.12 and vLLM 0.30. It patches any vLLM that finds it, so it is installed apart.
 bench-vllm: vllm-environment
 	$(VLLM)/bin/python -m pip install -q --upgrade --no-deps --ignore-requires-python --target $(VLLM)/lens vllm-lens==1.3.0 zstandard

@@ -6,7 +6,9 @@ import warnings
 
 import rl
 import torch
+from safetensors.torch import save_file
 from vllm import SamplingParams
+from vllm.lora.request import LoRARequest
 
 ONE_LAYER = {"include": ["model.layers.1"]}
 
@@ -76,6 +78,20 @@ def speculation(folder):
     drafts = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2, "prompt_lookup_min": 1}
     with rl.engine(folder / "engine", ONE_LAYER, speculative_config=drafts) as llm:
         return rl.sample(llm, ["one two three, one two three, one", "The cat and the"], temperature=0, logprobs=0)
+
+
+def adapter(folder):
+    """The second prompt is sampled without it."""
+    model = rl.tiny(folder / "model")
+    learner = rl.load(model=model)
+    attention = learner.model.layers[1].self_attn
+    attention.o_proj = rl.Lora(attention.o_proj)
+    weights = {f"base_model.model.{name}": x for name, x in rl.weights_of(learner).items() if "lora" in name}
+    save_file(weights, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"r": 8, "lora_alpha": 4, "target_modules": ["o_proj"]}))
+    with rl.engine(folder / "engine", model=model, enable_lora=True, dtype="bfloat16") as llm:
+        rl.score_once(folder / "with", learner, rl.sample(llm, rl.PROMPTS[:1], LoRARequest("new", 1, str(folder))))
+        rl.score_once(folder / "without", learner, rl.sample(llm, rl.PROMPTS[1:]))
 
 
 def newer_runner(folder):

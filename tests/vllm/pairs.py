@@ -155,21 +155,10 @@ def keys_and_values_swapped(pair):
     sync_fault(pair, lambda name, new, old: new[swapped.get(name, name)])
 
 
-class Lora(torch.nn.Module):
-    def __init__(self, base):
-        super().__init__()
-        self.base_layer = base
-        self.lora_A = torch.nn.Linear(base.in_features, 8, bias=False)
-        self.lora_B = torch.nn.Linear(8, base.out_features, bias=False)
-
-    def forward(self, x):
-        return self.base_layer(x) + 0.5 * self.lora_B(self.lora_A(x))
-
-
 def lora_dropped(pair):
     model = rl.load()
     for layer in model.model.layers[12:]:
-        layer.self_attn.v_proj = Lora(layer.self_attn.v_proj)
+        layer.self_attn.v_proj = rl.Lora(layer.self_attn.v_proj)
     trainers_fault(pair, model)
 
 

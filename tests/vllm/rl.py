@@ -87,7 +87,7 @@ def serving(command, folder):
             server.terminate()
 
 
-def sample(llm, prompts=PROMPTS, **parameters):
+def sample(llm, prompts=PROMPTS, adapter=None, **parameters):
     parameters = SamplingParams(**{"max_tokens": 5, "ignore_eos": True} | parameters)
     return [
         Rollout(
@@ -97,7 +97,7 @@ def sample(llm, prompts=PROMPTS, **parameters):
             output.logprobs
             and [of[token].logprob for of, token in zip(output.logprobs, output.token_ids, strict=True)],
         )
-        for request in llm.generate(prompts, parameters, use_tqdm=False)
+        for request in llm.generate(prompts, parameters, use_tqdm=False, lora_request=adapter)
         for output in request.outputs
     ]
 
@@ -143,6 +143,17 @@ def train(model, is_trained=lambda name: True):
             for piece in weight.view(-1).split(len(noise)) if is_trained(name) else ():
                 piece.mul_(noise[: len(piece)])
     return model
+
+
+class Lora(torch.nn.Module):
+    def __init__(self, base):
+        super().__init__()
+        self.base_layer = base
+        self.lora_A = torch.nn.Linear(base.in_features, 8, bias=False)
+        self.lora_B = torch.nn.Linear(8, base.out_features, bias=False)
+
+    def forward(self, x):
+        return self.base_layer(x) + 0.5 * self.lora_B(self.lora_A(x))
 
 
 def trainer(model, path, **options):

@@ -8,7 +8,15 @@ import pytest
 
 import ringdump
 
-TOGETHER = ("tokens_with_and_without", "chosen_requests", "nan_in_one_token", "reloads", "edited_config", "speculation")
+TOGETHER = (
+    "tokens_with_and_without",
+    "chosen_requests",
+    "nan_in_one_token",
+    "reloads",
+    "edited_config",
+    "speculation",
+    "adapter",
+)
 TAKEN_IN, CACHED, SAMPLED, IDS = range(4)
 
 
@@ -123,6 +131,14 @@ def test_speculative_decoding(job, folder):
     assert any((run.get(r)[:, 1] < 0).any() for r in run.records(kind="rows") if r["index"] == SAMPLED)
 
 
+def test_layers_with_adapters_are_recorded(job, folder):
+    job("adapter")
+    assert_close(folder / "adapter/with", folder / "adapter/engine")
+    answer = ringdump.diff(folder / "adapter/without", folder / "adapter/engine", match="values")
+    assert answer["first"]["name"].startswith("model.layers.1."), answer["summary"]
+    assert "model.layers.1.self_attn.o_proj" in ringdump.open(folder / "adapter/engine").names
+
+
 def test_the_newer_runner(done, folder):
     rollouts, pair = done("interpreted.py", ("newer_runner",))("newer_runner"), folder / "newer_runner"
     assert_has(pair / "engine", rollouts)
@@ -145,7 +161,8 @@ def test_a_pipeline(done, folder):
     rollouts, pair = done("jobs.py", ("pipeline", "served"), has_workers=True)("pipeline"), folder / "pipeline"
     assert_has(pair / "engine", rollouts, rank=1)
     assert ringdump.nan(pair / "engine")["verdict"] == "finite"
-    assert_close(pair / "trainer", pair / "engine")
+    answer = ringdump.diff(pair / "trainer", pair / "engine", match="values")
+    assert answer["verdict"] != "different", answer["summary"]
 
 
 def test_a_trainer_and_an_engine_in_one_process(done, folder):

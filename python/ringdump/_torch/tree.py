@@ -17,6 +17,7 @@ from ringdump._torch.compat import ScriptModule, children_of, flat, parameters_o
 
 Reference = weakref.ref[nn.Module]
 _follow = weakref.ref.__call__
+leaf_types: list[type] = [nn.MultiheadAttention]  # Each uses the weights of a child that it never calls.
 
 
 def children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -91,8 +92,7 @@ def _walk(module: nn.Module, name: str, seen: set[int]) -> Iterator[tuple[str, n
 
 
 def _is_leaf(module: nn.Module) -> bool:
-    """MultiheadAttention uses the weights of its out_proj, but never calls it."""
-    return isinstance(module, nn.MultiheadAttention) or all(key == "parametrizations" for key, _ in children(module))
+    return isinstance(module, tuple(leaf_types)) or all(key == "parametrizations" for key, _ in children(module))
 
 
 def _has_own_weights(module: nn.Module) -> bool:

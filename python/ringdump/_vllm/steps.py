@@ -48,7 +48,9 @@ def _spread(stretches: tuple[tuple[int, int, int, int], ...], device: torch.devi
     lengths = columns[1] - columns[0]
     first, end, places, sequences, before = np.vstack([columns, lengths.cumsum() - lengths]).repeat(lengths, axis=1)
     from_start = np.arange(len(first)) - before
-    return _Rows(*_send(np.stack([first + from_start, places, sequences, from_start, first + from_start - end]), device))
+    return _Rows(
+        *_send(np.stack([first + from_start, places, sequences, from_start, first + from_start - end]), device)
+    )
 
 
 def _raw_logprobs(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -14,11 +14,13 @@ from typing import Any
 import torch
 from torch import nn
 from vllm import envs
+from vllm.distributed import get_pp_group
+from vllm.lora.layers.base_linear import BaseLinearLayerWithLoRA
 
 from ringdump import _core, _launched
 from ringdump._dumper import Dumper
 from ringdump._options import process_group_options
-from ringdump._torch import compat, graphed, places
+from ringdump._torch import compat, graphed, places, tree
 from ringdump._torch.job import Job
 from ringdump._torch.model import Stage, Way, Wishes
 from ringdump._torch.opening import kinds_in
@@ -35,6 +37,7 @@ _RELOADS = ("reload_weights", "update_weights", "finish_weight_update")
 _CLOSE_SECONDS = 120.0
 
 places.other_layers.append(layers.output_of)
+tree.leaf_types.append(BaseLinearLayerWithLoRA)
 
 
 class Follower:
@@ -222,8 +225,6 @@ class Engine:
 
 
 def _stage_of(worker: Any) -> Stage | None:
-    from vllm.distributed import get_pp_group
-
     group, world_size = get_pp_group(), worker.vllm_config.parallel_config.world_size
     ranks = tuple(rank % world_size for rank in group.ranks)
     return Stage(group.rank_in_group, ranks, id(group)) if len(ranks) > 1 else None
