@@ -24,13 +24,13 @@ static bool has_records(struct rd_batch *batch, uint64_t kinds, const char *mode
     return has;
 }
 
-/* Of the tokens that a rank took in. It is 0 if it does not say which those were. */
-static uint64_t hash_rows(struct rd_batch *batch, uint32_t rank)
+/* Of a rank's tables of one index. It is 0 if there are none. */
+static uint64_t hash_rows(struct rd_batch *batch, uint32_t rank, enum rd_rows_index index)
 {
     struct rd_filter filter = {.size = sizeof(filter),
                                .flags = RD_FILTER_RANK | RD_FILTER_INDEX,
                                .rank = rank,
-                               .index = RD_ROWS_TAKEN_IN,
+                               .index = index,
                                .kinds = ROWS_KIND};
     struct rd_cursor *cursor = NULL;
     const struct rd_record *record;
@@ -52,9 +52,10 @@ static void choose_rank(struct rd_port_choice *choice, struct rd_batch *batch, b
     for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
         if (!rd_filter_wants_rank(filter, rank->number))
             continue;
-        if (chosen && !choice->has_other_ranks && samples)
-            hash = hash_rows(batch, chosen->number);
-        if (hash && hash_rows(batch, rank->number) != hash)
+        /* A pipeline's first stage does not sample, and shows nothing of the later ones. */
+        if (chosen && !choice->has_other_ranks && samples && hash_rows(batch, chosen->number, RD_ROWS_SAMPLED))
+            hash = hash_rows(batch, chosen->number, RD_ROWS_TAKEN_IN);
+        if (hash && hash_rows(batch, rank->number, RD_ROWS_TAKEN_IN) != hash)
             hash = 0;
         choice->has_other_ranks |= chosen != NULL;
         chosen = chosen ? chosen : rank;
