@@ -345,3 +345,17 @@ def test_a_stated_precision_holds_after_exact_tensors_of_no_known_op():
                     d.dump(f"{path}.{layer}.{path}_{name}", value)
     assert ringdump.diff("a", "b", match="values", precision="f16")["verdict"] == "close"
     assert ringdump.diff("a", "b", match="values")["verdict"] == "different"
+
+
+@pytest.mark.parametrize(("drift", "verdict"), [(3e-5, "close"), (3e-3, "different")])
+def test_what_rounding_leaves_in_a_trained_bias_is_no_mistake(drift, verdict):
+    for path, offset in (("a", 0), ("b", drift)):
+        random = np.random.default_rng(0)
+        with ringdump.Dumper(path) as d:
+            for step in range(2):
+                d.step(step)
+                first, second, gradient = random.normal(size=(3, 1, 16, 64)).astype(np.float32)
+                d.dump("first", first, kind="output")
+                d.dump("second", second + step * offset * random.normal(size=64).astype(np.float32), kind="output")
+                d.dump("second", gradient, kind="grad_output")
+    assert ringdump.diff("a", "b", match="values")["verdict"] == verdict

@@ -159,6 +159,7 @@ static struct rd_expectation expect(struct judge *j, size_t number, enum rd_prec
         .is_result = port->stage == RD_STAGE_FORWARD && number + 1 == j->count,
         .has_other_zeros = rd_have_other_zeros(&rd_pair_tensor(port, pair, 0)->record->stats,
                                                &rd_pair_tensor(port, pair, 1)->record->stats),
+        .has_drifted = common->is_later_step && common->both_learn,
         .precision = rd_coarser(rd_coarser(fresh, common->precision), RD_PRECISION_F32),
         .rounding = rd_precisions[rd_coarser(fresh, RD_PRECISION_F32)].rounding,
         .floor = common->is_later_step ? rd_precisions[RD_PRECISION_F32].tolerance : 0,

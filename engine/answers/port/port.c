@@ -273,6 +273,7 @@ static int judge_segments(struct rd_port_diff *d)
         if (span.first > alignment->segments && step_of(d, span.first - 1) < step_of(d, span.first)) {
             d->last_good_step = step_of(d, span.first - 1);
             common->is_later_step = true;
+            common->both_learn = d->stages[RD_STAGE_GRADIENTS].pairs.count || d->stages[RD_STAGE_SUMS].pairs.count;
             for (int stage = 0; stage < RD_STAGE_END; stage++)
                 common->drift = fmax(common->drift, d->stages[stage].largest_level);
         }

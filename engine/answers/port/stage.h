@@ -97,7 +97,7 @@ struct rd_port_common {
     enum rd_precision shown;     /* The coarsest that only a run's values have shown. */
     double drift;                /* The level of the errors in earlier steps. */
     double noisiest;             /* The largest error of the pairs that were too noisy to judge. */
-    bool is_later_step;
+    bool is_later_step, both_learn;
     bool ends_agree;              /* The log-probabilities of all the sampled tokens do. */
     bool is_sparse;               /* An engine or its trainer has only some of its modules' outputs. */
     const struct rd_noise *noise; /* Or NULL. */

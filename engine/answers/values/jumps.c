@@ -87,6 +87,8 @@ struct rd_allowance rd_allowance_for(const struct rd_expectation *e, const struc
     double grown = fmin(margin_of(d) * fmax(growth * e->reference, e->rounding), RD_TWIN_ERROR);
     struct rd_allowance allowance = {.allowed = fmax(floor, grown)};
     allowance.orderly = margin_of(d) * fmax(limits.orderly_growth * e->level, e->rounding / 2);
+    if (e->has_drifted)
+        allowance.orderly = fmax(allowance.orderly, e->floor);
     allowance.orderly = fmin(allowance.orderly, allowance.allowed);
     return allowance;
 }

@@ -28,6 +28,7 @@ struct rd_expectation {
     bool is_sum;                 /* It is a parameter's gradient, whose long sums cancel. */
     bool is_result;              /* It may be used as it is, so even by itself it must be within the tolerance. */
     bool has_other_zeros;        /* The two have unlike numbers of them. */
+    bool has_drifted;            /* Its weights have been updated, and what rounding leaves in a weight has a form. */
     enum rd_precision precision; /* The coarsest that it was computed from. */
     double rounding;             /* The most that can have come in since the last good pair. */
     double floor;                /* An error with no form may have this at least. */
