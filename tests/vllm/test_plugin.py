@@ -14,8 +14,8 @@ TOGETHER = (
     "nan_in_one_token",
     "reloads",
     "edited_config",
-    "speculation",
     "adapter",
+    "speculation",  # No engine can start in the same process after this one.
 )
 TAKEN_IN, CACHED, SAMPLED, IDS = range(4)
 
