@@ -208,9 +208,12 @@ FUZZERS := $(patsubst %,fuzz-%,index questions config literal ascend npy safeten
 fuzz: $(FUZZERS)
 $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) cli/literal.c bench/weights.c) $(BUILD)/libringdump.a
 	$(LINK) -fsanitize=fuzzer
+# Clang takes a null pointer plus 0 for an overflow, and that is how a loop over an empty array ends here. GCC and C2y
+# define it. So that check only prints, and test-asan keeps GCC's fatal.
 fuzzer:
 	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="-O1 -g -w" \
-		SANITIZE="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all" $(BUILD)/fuzz/fuzzer
+		SANITIZE="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all \
+		-fsanitize-recover=pointer-overflow" $(BUILD)/fuzz/fuzzer
 $(FUZZERS): fuzz-%: fuzzer
 	mkdir -p $(BUILD)/fuzz/$* && cp tests/fuzz/inputs/$*-* $(BUILD)/fuzz/$*
 	cd $$(mktemp -d -p /dev/shm) && trap 'rm -r "$$PWD"' EXIT && FUZZ_TARGET=$* setarch -R $(abspath $(BUILD))/fuzz/fuzzer \
