@@ -13,8 +13,21 @@ from ringdump._tracker import Tracker
 
 TAKEN_IN, CACHED, SAMPLED, IDS = range(4)  # See `enum rd_rows_index`.
 PADDING = UNKNOWN = -1
+_MOST_ID_BYTES = 4096  # RD_MAX_NAME_BYTES
 
 SampleId = str | int
+
+
+def checked_id(given: Any) -> SampleId:
+    """One that a reader can take in. Any other would spoil the ids of the whole run."""
+    if not isinstance(given, str):
+        if not -(2**63) <= (number := operator.index(given)) < 2**63:
+            raise ValueError(f"the id {number} does not fit a signed 64-bit integer: pass it as a text")
+        return number
+    encoded = given.encode(errors="replace")
+    if "\0" in given or encoded.decode() != given or len(encoded) > _MOST_ID_BYTES:
+        raise ValueError(f"an id is UTF-8 text of up to {_MOST_ID_BYTES} bytes with no NUL, unlike {given[:40]!a}")
+    return given
 
 
 def checked_ids(ids: Any) -> list[SampleId]:
@@ -23,7 +36,7 @@ def checked_ids(ids: Any) -> list[SampleId]:
         raise TypeError(f"the ids are a list with one for each sequence, not a {type(ids).__name__}")
     try:
         items = ids.tolist() if hasattr(ids, "tolist") else ids
-        return [item if isinstance(item, str) else operator.index(item) for item in items]
+        return [checked_id(item) for item in items]
     except TypeError as error:
         raise TypeError(f"each id is a text or an integer: {error}") from None
 

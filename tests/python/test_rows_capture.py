@@ -49,6 +49,9 @@ def test_rows_by_hand():
             d.samples(["a"])
         with pytest.raises(TypeError, match="positions has integers"):
             d.rows(0, [0.5])
+        for unreadable in (2**63, "a\0", "\ud800", "é" * 2049):
+            with pytest.raises(ValueError, match=r"64-bit|UTF-8"):
+                d.rows(0, 0, ids=[unreadable])
     assert tables() == [[[[4, -1, 0], [4, 0, 7]], [[2, 0, 8], [2, 1, 9]]]]
     assert tables(index=2) == [[[4, 1, -1], [2, 2, -1]]]
     assert ids() == [{"2": "two", "4": 4}]
@@ -137,6 +140,21 @@ def test_a_model_that_is_called_without_the_attached_one(llama):
     assert [[row[1:] for row in table] for table in tables()] == [[[0, 5], [1, 6], [0, 7], [1, 8], [2, 9]]] * 2
     assert [logits.shape for logits in stored("policy.lm_head")] == [(5, 20)] * 2
     assert "_rd_slot" not in vars(llama)
+
+
+def test_a_model_that_is_given_its_tokens_in_a_dict(llama):
+    class Encoder(nn.ModuleDict):
+        def forward(self, features):
+            return self["body"](**features).logits.mean(1)
+
+    model = Encoder({"body": llama})
+    with ringdump.attach(model, "run", include="*.lm_head", padding=False) as d, torch.no_grad():
+        for names in ("ab", "cd"):
+            d.samples(list(names))
+            model({"input_ids": PROMPTS, "attention_mask": MASK})
+    origin = ringdump.open("run").rows("body.lm_head").origin(slice(None))
+    assert origin["token"].tolist() == [5, 6, 7, 8, 9] * 2
+    assert "".join(origin["sample"]) == "aabbbccddd"
 
 
 def test_a_cache_that_the_model_made(llama):

@@ -223,8 +223,8 @@ class Attachment(Listener):
         return None if running and running[-1].is_redirected else self.sites.root
 
     def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if (interface := self.sequences.interface) is not None and (call := self.call_with_rows()) is not None:
-            self.guard(self.sequences.read, interface, args, kwargs, call.is_selected)
+        if (self.sequences.interface or self.sequences.inner) and (call := self.call_with_rows()) is not None:
+            self.guard(self.sequences.read_own, args, kwargs, call.is_selected)
         if (site := self.root_site()) is not None:
             site.before(module, args, kwargs)
 

@@ -96,17 +96,20 @@ def _count_earlier(tokens: Tokens, cache: object) -> int | None:
 
 class _ThreadState(threading.local):
     uncached: Sequences | None = None  # Those of the running call, if the model may make a cache for them.
+    lacks_tokens = False  # The attached model is running, and its arguments showed none.
 
 
 class _InnerModel(Listener):
-    """One that is called without the attached model, as by a `training_step`."""
+    """One that is called without the attached model, as by a `training_step`, or by one that shows no tokens."""
 
     def __init__(self, watcher: "SequenceWatcher", module: nn.Module, interface: Interface) -> None:
         self.watcher, self.interface = watcher, interface
         self.interception = Interception(module, self, watcher.model.guard)
 
     def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if why_unseen() is None and not compat.in_backward() and self.watcher.runs_alone(self):
+        if why_unseen() is not None or compat.in_backward():
+            return
+        if self.watcher.thread.lacks_tokens or self.watcher.runs_alone(self):
             self.watcher.select_all()
             self.watcher.read(self.interface, args, kwargs, self.watcher.tracker.own_tap.selected())
 
@@ -144,6 +147,13 @@ class SequenceWatcher(Observer):
                 self.inner[id(module)].interception.update(wants_hooks=False)
         for inner in [*old.values(), *(self.inner.values() if model.is_gone else ())]:
             inner.interception.remove()
+
+    def read_own(self, args: Args, kwargs: Kwargs, is_selected: bool) -> None:
+        """Read the attached model's call. If that shows no tokens, the calls of the models within it are read."""
+        if self.inner and (self.interface is None or self.interface.read(args, kwargs) is None):
+            self.thread.lacks_tokens = True
+        elif self.interface is not None:
+            self.read(self.interface, args, kwargs, is_selected)
 
     def read(self, interface: Interface, args: Args, kwargs: Kwargs, is_selected: bool) -> None:
         """A call that is not selected matters only if a later one may go on with its sequences."""
@@ -223,6 +233,7 @@ class SequenceWatcher(Observer):
             self.caches.note(cache, sequences)
 
     def call_ends(self, call: Call, output: object) -> None:
+        self.thread.lacks_tokens = False
         if self.rows.is_stated:
             return
         self.note_cache_in(output)
