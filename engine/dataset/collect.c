@@ -541,7 +541,7 @@ int rd_row_table_open(struct rd_row_table **table, const char *path, const struc
     if (rc == 0)
         rc = collect(t, &checked, choices, progress, err);
     if (rc == 0)
-        rc = rd_leave_out_replicas(t, err);
+        rc = rd_leave_out_replicas(t, checked.rank_count > 0, err);
     if (rc == 0)
         rc = rd_keep_real_tokens(t, progress, err);
     if (rc == 0)

@@ -55,14 +55,13 @@ void rd_fetcher_close(struct rd_fetcher *f)
 {
     for (struct rd_io *io; (io = rd_sink_reap(&f->sink, true));)
         close(io->fd);
-    if (f->ready && f->ready->io.fd >= 0)
-        close(f->ready->io.fd);
+    rd_open_segments_close(&f->segments);
     rd_sink_close(&f->sink);
     for (int i = 0; i < RD_IO_DEPTH; i++)
         rd_pool_unmap(f->fetches[i].pool, f->fetches[i].pool_bytes);
 }
 
-/* A run may have more segments than a process has descriptors, and an open costs little beside a read. */
+/* A direct read has a descriptor of its own, since an open costs little beside it. */
 int rd_fetcher_start(struct rd_fetcher *f, const struct rd_task *task, size_t field, struct rd_error *err)
 {
     struct rd_fetch *fetch = f->idle[f->idle_count - 1];
@@ -76,17 +75,18 @@ int rd_fetcher_start(struct rd_fetcher *f, const struct rd_task *task, size_t fi
         return rd_fail_memory(err);
     f->idle_count--;
     fetch->bytes = fetch->pool + lead;
-    bool sealed;
-    int fd = rd_segment_find(f->table->run->fd, stored->rank, stored->segment, &sealed);
     fetch->io = (struct rd_io){
-        .fd = fd, .data = fetch->pool, .nbytes = (uint32_t)nbytes, .offset = offset - lead, .reads = true};
-    if (fd < 0 || nbytes > MOST_DIRECT_BYTES) {
-        f->ready = fetch;
-    } else if (is_cached(fd, offset, fetch->cover.nbytes)) {
+        .fd = -1, .data = fetch->pool, .nbytes = (uint32_t)nbytes, .offset = offset - lead, .reads = true};
+    int fd = rd_segment_of(f->table, stored, &f->segments)->fd;
+    bool sealed;
+    if (fd >= 0 && is_cached(fd, offset, fetch->cover.nbytes))
         rd_read_all(fd, fetch->bytes, fetch->cover.nbytes, offset); /* The checksums show whether it worked. */
+    else if (nbytes <= MOST_DIRECT_BYTES)
+        fetch->io.fd = rd_segment_find(f->table->run->fd, stored->rank, stored->segment, &sealed);
+    if (fetch->io.fd < 0) {
         f->ready = fetch;
     } else {
-        rd_sink_adopt(&f->sink, fd);
+        rd_sink_adopt(&f->sink, fetch->io.fd);
         rd_sink_submit(&f->sink, &fetch->io);
     }
     return 0;
@@ -103,5 +103,5 @@ int rd_fetcher_finish(struct rd_fetcher *f, const struct rd_fetch **finished, st
     if (rd_cover_is_sound(f->table, &fetch->cover, fetch->bytes))
         return 0;
     const char *name = f->table->fields[fetch->field].name;
-    return rd_cover_read(f->table, name, record_of(f, fetch), &fetch->cover, fetch->bytes, err);
+    return rd_cover_read(f->table, name, record_of(f, fetch), &fetch->cover, &f->segments, fetch->bytes, err);
 }

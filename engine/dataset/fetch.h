@@ -20,6 +20,7 @@ struct rd_fetch {
 struct rd_fetcher {
     const struct rd_row_table *table;
     struct rd_sink sink;
+    struct rd_open_segments segments; /* For reads through the page cache. */
     struct rd_fetch fetches[RD_IO_DEPTH];
     struct rd_fetch *idle[RD_IO_DEPTH]; /* A stack, so that memory which is in the processor's cache is used first. */
     int idle_count;

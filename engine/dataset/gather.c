@@ -90,7 +90,7 @@ static int gather(struct gathering *g, const uint64_t *numbers)
     for (; g->done < g->count && rc == 0; g->done++)
         rc = grant(g, &wishes[g->done]);
     free(wishes);
-    free(g->scratch.bytes);
+    rd_scratch_free(&g->scratch);
     return rc;
 }
 

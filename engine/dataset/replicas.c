@@ -30,8 +30,8 @@ static int compare_bytes(const struct rd_row_table *t, const char *name, const s
             rc = memcmp(left.bytes, right.bytes + (offset - y.offset), x.nbytes) == 0;
         offset += x.nbytes;
     }
-    free(left.bytes);
-    free(right.bytes);
+    rd_scratch_free(&left);
+    rd_scratch_free(&right);
     return rc;
 }
 
@@ -81,13 +81,13 @@ static int knows_tokens(const struct rd_row_table *t, const struct writer *w, st
     int rc = rd_grid_load(t, &t->grids[part->grid], &scratch, &rows, err);
     for (uint64_t i = 0; rc == 0 && i < t->grids[part->grid].tokens; i++)
         rc = rows[i].position >= 0 && rows[i].token >= 0;
-    free(scratch.bytes);
+    rd_scratch_free(&scratch);
     return rc;
 }
 
 /* Returns 1 for replicas. */
 static int compare_writers(const struct rd_row_table *t, const struct writer *a, const struct writer *b,
-                           struct rd_error *err)
+                           bool are_chosen, struct rd_error *err)
 {
     struct likeness likeness = {0};
     int rc = a->parts->rank != b->parts->rank;
@@ -95,21 +95,21 @@ static int compare_writers(const struct rd_row_table *t, const struct writer *a,
         rc = compare_parts(t, &a->parts[i], &b->parts[i], &likeness, err);
     if (rc <= 0 || !likeness.differing)
         return rc;
-    rc = knows_tokens(t, a, err);
+    rc = are_chosen ? 0 : knows_tokens(t, a, err);
     if (rc <= 0)
         return rc;
     return rd_fail(err, -EINVAL,
                    "ranks %u and %u had the same tokens, but %s differs between them at step %" PRId64
-                   ", so they may hold shards of it: choose rank=",
+                   ", so they may hold shards of it: choose one rank=, or list them all",
                    a->parts->rank, b->parts->rank, rd_quote(likeness.differing->name).text, likeness.step);
 }
 
 /* Returns 1 if one of the writers so far is a replica of `new`. That one is then the longer of the two. */
 static int merge_writer(const struct rd_row_table *t, struct writer *writers, size_t count, struct writer new,
-                        struct rd_error *err)
+                        bool are_chosen, struct rd_error *err)
 {
     for (struct writer *old = writers; old < writers + count; old++) {
-        int rc = compare_writers(t, old, &new, err);
+        int rc = compare_writers(t, old, &new, are_chosen, err);
         if (rc < 0)
             return rc;
         if (rc == 0)
@@ -123,7 +123,7 @@ static int merge_writer(const struct rd_row_table *t, struct writer *writers, si
     return 0;
 }
 
-int rd_leave_out_replicas(struct rd_row_table *t, struct rd_error *err)
+int rd_leave_out_replicas(struct rd_row_table *t, bool are_chosen, struct rd_error *err)
 {
     struct writer *writers = NULL;
     size_t count = 0, capacity = 0;
@@ -133,7 +133,7 @@ int rd_leave_out_replicas(struct rd_row_table *t, struct rd_error *err)
         for (; at < t->part_count && rd_same_writer(new.parts, &t->parts[at]); at++)
             new.count++;
         bool has_room = rd_grow(&writers, &capacity, count + 1, sizeof(new));
-        rc = has_room ? merge_writer(t, writers, count, new, err) : rd_fail_memory(err);
+        rc = has_room ? merge_writer(t, writers, count, new, are_chosen, err) : rd_fail_memory(err);
         if (rc == 0)
             writers[count++] = new;
     }

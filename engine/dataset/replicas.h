@@ -10,7 +10,7 @@ int rd_same_payloads(const struct rd_row_table *table, const char *name, const s
 
 /* Two ranks are replicas if they have the same bytes in every call that both have made. Of such ranks, all but the one
  * that came furthest lose their rows. Ranks that always had the same tokens but have other values are refused, since
- * they may be shards that do not say so. The parts must still be by rank and attempt. */
-int rd_leave_out_replicas(struct rd_row_table *table, struct rd_error *err);
+ * they may be shards that do not say so, unless `are_chosen`. The parts must still be by rank and attempt. */
+int rd_leave_out_replicas(struct rd_row_table *table, bool are_chosen, struct rd_error *err);
 
 #endif

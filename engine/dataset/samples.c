@@ -85,7 +85,7 @@ static int read_ids(struct rd_samples *s, const struct rd_progress *progress, st
         if (rc == 0)
             rc = rd_progress_tell(progress, 0, 1, err);
     }
-    free(scratch.bytes);
+    rd_scratch_free(&scratch);
     rd_cursor_close(cursor);
     rd_run_close(run);
     return rc;
@@ -119,7 +119,7 @@ static int find_parts(struct rd_samples *s, const struct rd_progress *progress, 
         if (rc == 0)
             rc = rd_progress_tell(progress, at, t->part_count, err);
     }
-    free(scratch.bytes);
+    rd_scratch_free(&scratch);
     return rc;
 }
 
@@ -215,6 +215,6 @@ int rd_sample_rows(const struct rd_samples *s, const char *key, uint64_t **numbe
     for (size_t i = 0; *numbers && i < found.count; i++)
         (*numbers)[i] = found.rows[found.count - 1 - i].number;
     free(found.rows);
-    free(found.scratch.bytes);
+    rd_scratch_free(&found.scratch);
     return *numbers ? rc : rd_fail_memory(err);
 }

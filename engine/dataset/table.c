@@ -64,25 +64,50 @@ bool rd_cover_is_sound(const struct rd_row_table *t, const struct rd_cover *cove
     return true;
 }
 
-int rd_cover_read(const struct rd_row_table *t, const char *name, const struct rd_stored *s,
-                  const struct rd_cover *cover, unsigned char *to, struct rd_error *err)
+const struct rd_open_segment *rd_segment_of(const struct rd_row_table *t, const struct rd_stored *s,
+                                            struct rd_open_segments *segments)
 {
-    bool sealed;
-    int fd = rd_segment_find(t->run->fd, s->rank, s->segment, &sealed);
-    int rc = rd_min(fd, 0);
+    struct rd_open_segment *slot = &segments->slots[(s->segment * t->run->rank_count + s->rank) % RD_OPEN_SEGMENTS];
+    if (slot->is_open && slot->rank == s->rank && slot->number == s->segment)
+        return slot;
+    if (slot->is_open)
+        close(slot->fd);
+    *slot = (struct rd_open_segment){.rank = s->rank, .number = s->segment};
+    slot->fd = rd_segment_find(t->run->fd, s->rank, s->segment, &slot->is_sealed);
+    slot->is_open = slot->fd >= 0;
+    return slot;
+}
+
+void rd_open_segments_close(struct rd_open_segments *segments)
+{
+    for (size_t i = 0; i < RD_OPEN_SEGMENTS; i++)
+        if (segments->slots[i].is_open)
+            close(segments->slots[i].fd);
+}
+
+void rd_scratch_free(struct rd_scratch *scratch)
+{
+    rd_open_segments_close(&scratch->segments);
+    free(scratch->bytes);
+}
+
+int rd_cover_read(const struct rd_row_table *t, const char *name, const struct rd_stored *s,
+                  const struct rd_cover *cover, struct rd_open_segments *segments, unsigned char *to,
+                  struct rd_error *err)
+{
+    const struct rd_open_segment *segment = rd_segment_of(t, s, segments);
+    int rc = rd_min(segment->fd, 0);
     struct rd_extent extent = {.file_offset = s->file_offset + cover->offset};
     for (size_t i = cover->first; i < cover->end && rc == 0; i++) {
         extent.file_offset += extent.nbytes;
         extent.nbytes = (uint32_t)(s->file_offset + t->extents[i].end - extent.file_offset);
         extent.checksum = t->extents[i].checksum;
-        rc = rd_extent_read(fd, &extent, to);
+        rc = rd_extent_read(segment->fd, &extent, to);
         to += extent.nbytes;
     }
-    if (fd >= 0)
-        close(fd);
     if (rc == 0)
         return 0;
-    struct rd_name path = rd_file_path(s->rank, sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, s->segment);
+    struct rd_name path = rd_file_path(s->rank, segment->is_sealed ? RD_FILE_SEALED : RD_FILE_PARTIAL, s->segment);
     if (rc == -EBADMSG)
         return rd_fail_checksum(err, name, s->step, &extent, &path);
     if (rc == -ENOENT)
@@ -96,7 +121,7 @@ int rd_cover_load(const struct rd_row_table *t, const char *name, const struct r
 {
     if (!rd_grow(&scratch->bytes, &scratch->capacity, cover->nbytes, 1))
         return rd_fail_memory(err);
-    return rd_cover_read(t, name, s, cover, scratch->bytes, err);
+    return rd_cover_read(t, name, s, cover, &scratch->segments, scratch->bytes, err);
 }
 
 int rd_grid_load(const struct rd_row_table *t, const struct rd_grid *grid, struct rd_scratch *scratch,
@@ -120,6 +145,14 @@ int rd_stored_require(const char *name, const struct rd_stored *s, struct rd_err
 uint64_t rd_stored_hash(const struct rd_row_table *t, const struct rd_stored *s)
 {
     return rd_kernels()->checksum(t->extents + s->first_extent, s->extent_count * sizeof(*t->extents));
+}
+
+uint64_t rd_unknown_rows(const struct rd_row_table *t)
+{
+    uint64_t rows = 0;
+    for (const struct rd_row_part *part = t->parts; part < t->parts + t->part_count; part++)
+        rows += part->grid == RD_NO_GRID ? part->rows : 0;
+    return rows < t->rows ? rows : 0;
 }
 
 uint64_t rd_row_table_hash(const struct rd_row_table *t)

@@ -10,6 +10,7 @@
 #include "model/rows.h"
 
 #define RD_MOST_FIELDS 256
+#define RD_OPEN_SEGMENTS 16
 #define RD_NO_GRID SIZE_MAX
 
 /* An extent. It begins where the one before it ends. */
@@ -75,11 +76,29 @@ struct rd_cover {
     uint64_t offset, nbytes;
 };
 
-/* Memory that grows. Start from all zeros, and free `bytes`. */
+struct rd_open_segment {
+    uint32_t rank, number;
+    int fd;
+    bool is_open, is_sealed;
+};
+
+/* One thread's segments, kept open because an open costs more than the read of a small record. Start from all zeros. */
+struct rd_open_segments {
+    struct rd_open_segment slots[RD_OPEN_SEGMENTS];
+};
+
+/* Memory that grows, and the files that it is read from. Start from all zeros. */
 struct rd_scratch {
     unsigned char *bytes;
     size_t capacity;
+    struct rd_open_segments segments;
 };
+
+/* A record's segment, which lasts until the next call. If it cannot be opened, `fd` is the error. */
+const struct rd_open_segment *rd_segment_of(const struct rd_row_table *table, const struct rd_stored *stored,
+                                            struct rd_open_segments *segments);
+void rd_open_segments_close(struct rd_open_segments *segments);
+void rd_scratch_free(struct rd_scratch *scratch);
 
 /* The part that has a row of the table. */
 const struct rd_row_part *rd_part_of_row(const struct rd_row_table *table, uint64_t row);
@@ -93,7 +112,8 @@ struct rd_cover rd_cover_of(const struct rd_row_table *table, const struct rd_st
 bool rd_cover_is_sound(const struct rd_row_table *table, const struct rd_cover *cover, const unsigned char *bytes);
 /* Read through the page cache, and check. An error names the record. */
 int rd_cover_read(const struct rd_row_table *table, const char *name, const struct rd_stored *stored,
-                  const struct rd_cover *cover, unsigned char *to, struct rd_error *err);
+                  const struct rd_cover *cover, struct rd_open_segments *segments, unsigned char *to,
+                  struct rd_error *err);
 /* The same into scratch memory. */
 int rd_cover_load(const struct rd_row_table *table, const char *name, const struct rd_stored *stored,
                   const struct rd_cover *cover, struct rd_scratch *scratch, struct rd_error *err);
@@ -105,6 +125,8 @@ int rd_grid_load(const struct rd_row_table *table, const struct rd_grid *grid, s
 int rd_stored_require(const char *name, const struct rd_stored *stored, struct rd_error *err);
 /* A hash of a record's extents. */
 uint64_t rd_stored_hash(const struct rd_row_table *table, const struct rd_stored *stored);
+/* How many rows have no grid, in a table where others have one. */
+uint64_t rd_unknown_rows(const struct rd_row_table *table);
 /* It differs between tables that have other rows. */
 uint64_t rd_row_table_hash(const struct rd_row_table *table);
 void rd_row_table_free(struct rd_row_table *table);

@@ -117,7 +117,7 @@ int rd_keep_real_tokens(struct rd_row_table *t, const struct rd_progress *progre
     rd_table_free(&s.sequences);
     free(s.heads);
     free(s.intervals);
-    free(s.scratch.bytes);
+    rd_scratch_free(&s.scratch);
     free(s.kept);
     return rc;
 }

@@ -1,21 +1,25 @@
 """A run's rows as a data set. engine/dataset does the work, and this file owns the arrays."""
 
+import ctypes
 import math
 import mmap
+import multiprocessing.sharedctypes
 import operator
 import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ringdump import _core
 from ringdump._arrays import MissingRecordError, check_framework, naming_missing_records, numpy_dtype, to_torch
 from ringdump._dumper import checked_int, kind_number
+from ringdump._rows import checked_id
 from ringdump._sources import DTYPE_NAMES
+from ringdump._warnings import warn
 
 _ORIGIN = ("rank", "attempt", "step", "call", "row", "sequence", "position", "token")
 _ORIGINS = -1  # In place of a column's number.
@@ -44,28 +48,44 @@ class _Options(NamedTuple):
     seed: int
     buffer_bytes: int
     first_batch: int
-    rank: int
-    world_size: int
+    rank: int = 0
+    world_size: int = 1
     worker: int = 0
     worker_count: int = 1
 
 
+class _Progress(ctypes.Structure):
+    """Shared with a DataLoader's workers, which may outlive an epoch."""
+
+    _fields_ = (("epoch", ctypes.c_uint64), ("start", ctypes.c_uint64), ("has_ended", ctypes.c_bool))
+
+
 def _positive(value: int, what: str, limit: int) -> int:
-    if (number := checked_int(value, what, limit)) == 0:
-        raise ValueError(f"{what} must be at least 1")
-    return number
+    if operator.index(value) < 1:
+        raise ValueError(f"{what} must be at least 1, not {value}")
+    return checked_int(value, what, limit)
 
 
-def _place_in_job(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def _given_place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
     if rank is None and world_size is None:
-        distributed = sys.modules.get("torch.distributed")
-        if distributed is not None and distributed.is_available() and distributed.is_initialized():
-            return distributed.get_rank(), distributed.get_world_size()
-        return 0, 1
+        return None
     if rank is None or world_size is None:
         raise ValueError("pass both rank and world_size, or neither")
     world_size = _positive(world_size, "world_size", 2**32)
     return checked_int(rank, "rank", world_size), world_size
+
+
+def _place_in_job() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return None
+    accelerate = sys.modules.get("accelerate.state")
+    if accelerate is not None and accelerate.is_initialized() and distributed.get_world_size() > 1:
+        raise ValueError(
+            "a DataLoader that Accelerate prepares deals rank 0's batches out to all ranks, so give batches() rank=0 "
+            "and world_size=1. If it is not prepared, give this process's own rank and world_size"
+        )
+    return distributed.get_rank(), distributed.get_world_size()
 
 
 class Rows:
@@ -80,7 +100,7 @@ class Rows:
         )
         with naming_missing_records():
             self._table = _core.RowTable(query, tuple(choices))
-        self._count, self._hash, forms = self._table.describe()
+        self._count, self._unknown_count, self._hash, forms = self._table.describe()
         self._forms = [_Form(numpy_dtype(DTYPE_NAMES[dtype]), shape) for dtype, shape in forms]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,7 +137,7 @@ class Rows:
 
     def sample(self, sample_id: str | int) -> Any:
         """The rows of each sequence to which the job gave this id, by position."""
-        key = f"t{sample_id}" if isinstance(sample_id, str) else f"n{operator.index(sample_id)}"
+        key = f"{'t' if isinstance(sample_id, str) else 'n'}{checked_id(sample_id)}"
         with naming_missing_records():
             numbers = np.frombuffer(self._table.sample_rows(key), np.int64)
         if not numbers.size:
@@ -139,9 +159,12 @@ class Rows:
         """One shuffled epoch, with every row exactly once over all ranks and DataLoader workers.
 
         Each rank gets the same number of batches, of which the last two may be short. `rank` and `world_size` default
-        to those of torch.distributed. `start` skips that many of the rank's batches, and reads none of them.
-        Each process mixes rows in `buffer_bytes`, or in four batches if that is more. The order depends on these
-        arguments and on the number of workers. With `indices`, each batch is (the rows' numbers, the rows).
+        to those of torch.distributed when the epoch begins. `start` skips that many of the rank's batches, and reads
+        none of them. With `indices`, each batch is (the rows' numbers, the rows).
+
+        Each process mixes rows in `buffer_bytes`, or in four batches if that is more. Reads take up to 64 MiB besides.
+        A batch draws on up to about four pieces of 256 KiB for each MiB of the buffer. The order depends on these
+        arguments and on the number of workers, so resume with the same.
         """
         check_framework(framework := framework or self._framework)
         options = _Options(
@@ -149,15 +172,18 @@ class Rows:
             checked_int(seed, "seed", 2**64),
             checked_int(buffer_bytes, "buffer_bytes"),
             checked_int(start, "start"),
-            *_place_in_job(rank, world_size),
         )
+        if framework == "torch":
+            import torch.utils.data  # noqa: F401
         if (data := sys.modules.get("torch.utils.data")) is not None:
             data.IterableDataset.register(Batches)
-        return Batches(self, options, indices, framework)
+        return Batches(self, options, _given_place(rank, world_size), indices, framework)
 
     def _numbers(self, indices: Any) -> Any:
         if isinstance(indices, slice):
             return np.arange(*indices.indices(self._count), dtype=np.int64)
+        if isinstance(indices, tuple):
+            raise TypeError("rows take one index: write rows[[i, j]] for two rows, or rows[i][j] for an element")
         given = np.asarray(indices)
         if given.dtype == bool and given.shape == (self._count,):
             return np.flatnonzero(given)
@@ -212,18 +238,59 @@ class _Supply:
 class Batches:
     """What `Rows.batches` returns. It can be iterated, or be the data set of a DataLoader with `batch_size=None`."""
 
-    def __init__(self, rows: Rows, options: _Options, has_indices: bool, framework: str) -> None:
-        self._rows, self._options, self._has_indices, self._framework = rows, options, has_indices, framework
-        self._count = rows._table.count_batches(options) - options.first_batch
+    def __init__(
+        self, rows: Rows, options: _Options, place: tuple[int, int] | None, has_indices: bool, framework: str
+    ) -> None:
+        self._rows, self._options, self._place = rows, options, place
+        self._has_indices, self._framework = has_indices, framework
+        self._progress: Any = multiprocessing.RawValue(_Progress, 0, options.first_batch)
+        self._is_epoch_set = False
+        len(self)  # It refuses options that do not suit the table.
+
+    def __getstate__(self) -> dict[str, Any]:
+        if multiprocessing.context.get_spawning_popen() is None:
+            return vars(self) | {"_progress": bytes(self._progress)}
+        return vars(self) | {"_place": self._place or _place_in_job()}  # A spawned worker has no process group.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self._progress, bytes):
+            self._progress = multiprocessing.sharedctypes.copy(_Progress.from_buffer_copy(self._progress))
+
+    def set_epoch(self, epoch: int) -> None:
+        """From the next pass on, shuffle by `seed + epoch`. `start` holds only until the epoch changes.
+
+        Call it on every rank. It reaches persistent workers too.
+        """
+        progress, epoch = self._progress, checked_int(epoch, "epoch")
+        if epoch != progress.epoch and (self._is_epoch_set or progress.has_ended):
+            progress.start = 0
+        progress.epoch, self._is_epoch_set = epoch, True
+
+    def _options_now(self) -> _Options:
+        rank, world_size = self._place or _place_in_job() or (0, 1)
+        seed = (self._options.seed + self._progress.epoch) % 2**64
+        return self._options._replace(seed=seed, first_batch=self._progress.start, rank=rank, world_size=world_size)
 
     def __len__(self) -> int:
         """The batches of this rank, from `start` on."""
-        return self._count
+        options = self._options_now()
+        return self._rows._table.count_batches(options) - options.first_batch
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError("batches can only be iterated. For a DataLoader, import torch before you call batches()")
 
     def __iter__(self) -> Iterator[Any]:
-        options = self._options
+        options = self._options_now()
         if (data := sys.modules.get("torch.utils.data")) is not None and (worker := data.get_worker_info()) is not None:
             options = options._replace(worker=worker.id, worker_count=worker.num_workers)
+        if options.worker == 0 and options.first_batch and self._progress.has_ended:
+            warn(f"this pass skips the first {options.first_batch} batches again: call set_epoch() for each epoch")
+        yield from self._read(options)
+        if options.worker == 0:
+            self._progress.has_ended = True
+
+    def _read(self, options: _Options) -> Iterator[Any]:
         epoch = _core.Epoch(self._rows._table, options)
         block_rows, first_batch, batch_count = epoch.plan()
         supplies = [_Supply(block_rows, form) for form in [*self._rows._forms, _Form(np.int64, ())]]

@@ -43,10 +43,10 @@ _ALL_CALLS = -1
 _MOST_LISTED = 20
 _PIECE_BYTES = 16 << 20
 _MOST_PAGING_THREADS = 4
-_REASONS_FOR_FEWER_ROWS = {
-    "live_ranks": "it is still being written",
-    "cut_attempts": "its job crashed or its dumping failed",
-    "missing_ranks": "a rank has no folder",
+_REASONS_FOR_FEWER_ROWS = {  # Each with the filter by which a caller accepts what there is.
+    "live_ranks": ("it is still being written", None),
+    "cut_attempts": ("its job crashed, its dumping failed, or an index file is cut short", "step"),
+    "missing_ranks": ("a rank has no folder", "rank"),
 }
 
 
@@ -348,7 +348,7 @@ class Run:
 
     def rows(
         self,
-        name: str | Sequence[str | dict[str, Any]],
+        name: str | dict[str, Any] | Sequence[str | dict[str, Any]],
         *,
         step: Steps = None,
         kind: str | None = None,
@@ -365,13 +365,19 @@ class Run:
         A list of names gives tuples of arrays, row for row. An item may be a dict with a `name`, and with its own
         `kind`, `index` or `model`. The name "rows" gives each row's sequence, position and token.
 
-        Raises MissingRecordError if a record was dropped, skipped or evicted, or has only statistics.
+        Ranks with the same bytes in every call count once. Shards of a row are refused, unless you choose one `rank`.
+        Ranks with the same tokens and other values may be shards too, and are refused unless `rank` lists them.
+
+        Raises MissingRecordError if a record was dropped, skipped, evicted or clamped by `dtype`, or has only
+        statistics. So does a crashed run without `step`, and a run that lacks a rank without `rank`.
+
+        The table takes about 200 bytes a record, 40 for each 256 KiB, and 16 for each padded sequence.
         """
         check_framework(framework)
-        items = [name] if isinstance(name, str) else list(name)
+        items = [name] if (is_single := isinstance(name, str | dict) or not isinstance(name, Iterable)) else list(name)
         shared: dict[str, Any] = {"kind": kind, "index": index, "model": model}
         taps = [shared | (item if isinstance(item, dict) else {"name": item}) for item in items]
-        if not taps or any(tap.keys() != {"name", *shared} for tap in taps):
+        if not taps or any(tap.keys() != {"name", *shared} or not isinstance(tap["name"], str) for tap in taps):
             raise ValueError("rows() takes a name, or a list of names and of dicts with name, kind, index and model")
         cursor = self._cursor()
         chosen: dict[str, Any] = {"rank": rank, "attempt": attempt}
@@ -381,12 +387,30 @@ class Run:
         chosen["step"] = list(steps) if is_several(steps) else steps
         selection = query(self.path, name=first["name"], call=call, **chosen)
         columns = [self._column(cursor, {**tap, **chosen, "call": call}) for tap in taps]
-        rows = Rows(selection, columns, framework, is_single=isinstance(name, str))
-        status = cursor.status()
-        for key, reason in _REASONS_FOR_FEWER_ROWS.items():
-            if status[key]:
-                warn(f"{self.path!r} may lack rows of {first['name']!r}: {reason}")
+        rows = Rows(selection, columns, framework, is_single)
+        self._check_for_more_rows(cursor, first | chosen | {"kind": columns[taps.index(first)].kinds})
+        if count := rows._unknown_count:
+            warn(
+                f"the run does not say which tokens {count} of the {len(rows)} rows of {first['name']!r} are: "
+                "they may be padding, and sample() does not find them"
+            )
         return rows
+
+    def _check_for_more_rows(self, cursor: _core.Cursor, filters: dict[str, Any]) -> None:
+        """Tell of rows that the job may have made, and that no record or loss in the table's steps stands for."""
+        status, doubt = cursor.status(), f"{self.path!r} may lack rows of {filters['name']!r}"
+        for key, (reason, remedy) in _REASONS_FOR_FEWER_ROWS.items():
+            if status[key] and remedy and filters[remedy] is None:
+                raise MissingRecordError(f"{doubt}: {reason}. To read what it has, pass {remedy}=")
+            if status[key]:
+                warn(f"{doubt}: {reason}")
+        if filters["attempt"] is None and filters["step"] is None:
+            earliest, shown = (
+                json.loads(next(self._select(cursor, **filters | {"attempt": attempt})))["attempt"]
+                for attempt in ("all", None)
+            )
+            if earliest != shown:
+                warn(f'{doubt}: a later attempt replaced all of attempt {earliest}. Pass attempt="all" or a number')
 
     def _column(self, cursor: _core.Cursor, filters: dict[str, Any]) -> Column:
         name = filters["name"]

@@ -53,6 +53,8 @@ def test_the_table_has_every_row_of_ragged_steps_in_order():
         rows[[0, 704]]
     with pytest.raises(TypeError, match="sample"):
         rows["a"]
+    with pytest.raises(TypeError, match="one index"):
+        rows[3, 4]
 
 
 def test_filters_and_names_side_by_side():
@@ -60,6 +62,7 @@ def test_filters_and_names_side_by_side():
     x, y = run.rows(["x", "y"], step=range(1, 6, 2))[:]
     assert x[:, 0].tolist() == y.tolist() == [2, 3, 6, 7, 10, 11]
     assert len(run.rows("x", step="last")) == 2
+    assert run.rows({"name": "x", "kind": "tensor"})[0].shape == (4,)
     with pytest.raises(ringdump.MissingRecordError, match="nearest name is x"):
         run.rows("xx")
 
@@ -115,6 +118,47 @@ def test_a_replaced_attempt_is_left_out():
     assert ringdump.open("run").rows("x")[:].ravel().tolist() == [0, 1, 12, 13]
 
 
+def test_a_harvest_that_began_again_from_step_0_warns():
+    for value in (0, 1):
+        write_run("run", [{"x": np.array([value])}] * 2)
+    with pytest.warns(ringdump.DumpWarning, match="replaced all of attempt 0"):
+        assert ringdump.open("run").rows("x")[:].ravel().tolist() == [1, 1]
+    assert len(ringdump.open("run").rows("x", attempt="all")) == 4
+
+
+def test_rows_of_unknown_tokens_among_known_ones_warn():
+    with ringdump.Dumper("run", **SMALL) as d:
+        dump_call(d, [[[0, 0, 5], [0, 1, 6]]], [[[1.0]]])  # A prompt's logits are only those of its last token.
+        d.step(1)
+        dump_call(d, [[[0, 2, 7]]], [[[2.0]]])
+    with pytest.warns(ringdump.DumpWarning, match="which tokens 1 of the 2 rows"):
+        ringdump.open("run").rows("x")
+
+
+def test_a_run_that_may_lack_rows_is_read_only_by_choice():
+    for rank in (0, 1):
+        write_run("run", [{"x": np.array([rank])}] * 2, rank=rank, world_size=2)
+    index = Path("run/rank-00001/000001.index")
+    os.truncate(index, index.stat().st_size - 1)
+    with pytest.raises(ringdump.MissingRecordError, match=r"cut short.*step="):
+        ringdump.open("run").rows("x")
+    with pytest.warns(ringdump.DumpWarning, match="crashed"):
+        assert ringdump.open("run").rows("x", step=0)[0] == 0
+    shutil.rmtree(index.parent)
+    with pytest.raises(ringdump.MissingRecordError, match=r"no folder.*rank="):
+        ringdump.open("run").rows("x")
+    with pytest.warns(ringdump.DumpWarning, match="no folder"):
+        assert len(ringdump.open("run").rows("x", rank=0)) == 2
+
+
+def test_more_segments_than_are_kept_open():
+    rows = write_numbered([64] * 40, 1024, segment_size="1MiB").rows("x")
+    before = len(os.listdir("/proc/self/fd"))
+    assert len(list(Path("run/rank-00000").glob("*.safetensors"))) > 16
+    assert rows[:][:, 0].tolist() == sorted(np.concatenate(list(rows.batches(99)))[:, 0]) == list(range(2560))
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
 def write_ranks(dump, steps=(2, 2, 2, 2)):
     for rank, count in enumerate(steps):
         with ringdump.Dumper("run", rank=rank, **SMALL) as d:
@@ -145,10 +189,13 @@ def test_ranks_that_agree_only_by_chance_are_no_replicas():
     "place", [{"shape": [1, 8], "offset": [0, 2]}, {"shape": [1, 2], "offset": [0, 0], "term": [0, 4]}, None]
 )
 def test_shards_do_not_pass_for_rows(place):
-    run = write_ranks(lambda d, rank, step: dump_call(d, [[step, 0, 5]], [[rank, 0]], attributes={"shard": place}))
+    attributes = {"shard": place} if place else {}
+    run = write_ranks(lambda d, rank, step: dump_call(d, [[step, 0, 5]], [[rank, 0]], attributes=attributes))
     with pytest.raises(ValueError, match=r"shard.*rank="):
         run.rows("x")
     assert run.rows("x", rank=3)[:].tolist() == [[3, 0], [3, 0]]
+    if place is None:  # Dropout does this too.
+        assert len(run.rows("x", rank=range(4))) == 8
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -270,6 +317,61 @@ def test_a_data_loader_splits_the_epoch_over_its_workers():
     assert sorted(number for batch in first + second for number in batch) == list(range(407))
     assert load(rank=1, start=11) == second[11:]
     assert load("spawn", 1, rank=0) == load("fork", 1, rank=0)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_each_epoch_has_its_own_order_and_only_the_first_is_resumed(workers):
+    from torch.utils.data import DataLoader
+
+    rows = write_numbered([40], 1).rows("x")
+
+    def load(loader):
+        return [x[:, 0].tolist() for x in loader]
+
+    batches = rows.batches(4, seed=10, start=3)
+    loader = DataLoader(batches, None, num_workers=workers, persistent_workers=workers > 0)
+    for epoch, start in ((5, 3), (6, 0)):
+        batches.set_epoch(epoch)
+        assert len(loader) == 10 - start
+        assert load(loader) == load(DataLoader(rows.batches(4, seed=10 + epoch), None, num_workers=workers))[start:]
+    assert load(pickle.loads(pickle.dumps(batches))) == load(rows.batches(4, seed=16))
+
+
+def test_a_second_pass_that_skips_batches_again_warns():
+    batches = write_numbered([8], 1).rows("x").batches(2, start=1)
+    assert len(list(batches)) == 3
+    with pytest.warns(ringdump.DumpWarning, match="set_epoch"):
+        list(batches)
+    batches.set_epoch(1)
+    assert len(list(batches)) == 4
+
+
+RANKS = """
+import os, torch.distributed as dist, ringdump
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+
+batches = ringdump.open("run").rows("x").batches(4)  # Before the group exists, as with Lightning.
+child = os.fork()
+dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=int(not child), world_size=2)
+numbers = [None, None]
+dist.all_gather_object(numbers, [x[:, 0].tolist() for x in DataLoader(batches, None, num_workers=1)])
+assert len(numbers[0]) == len(numbers[1]) == len(batches) == 3
+assert sorted(sum(numbers[0] + numbers[1], [])) == list(range(21))
+if not child:
+    os._exit(0)
+assert os.wait()[1] == 0
+Accelerator(cpu=True)
+len(batches)
+"""
+
+
+def test_an_epoch_is_split_over_the_ranks_of_torch_distributed():
+    write_numbered([21], 1)
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run([sys.executable, "-c", RANKS], capture_output=True, text=True, env=env, timeout=120)
+    assert "ValueError: a DataLoader that Accelerate prepares" in done.stderr
 
 
 def test_bfloat16_comes_in_either_framework():
