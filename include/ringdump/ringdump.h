@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #define RD_API __attribute__((visibility("default")))
-#define RD_VERSION "0.2.0"
+#define RD_VERSION "0.3.0"
 #define RD_MAX_DIMS 16
 
 struct rd_error {
