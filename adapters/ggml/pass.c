@@ -1,4 +1,5 @@
 /* Dump a graph's inputs, and then each node from the scheduler's eval callback. The caller's thread does it all.
+ * The program's own callback sees a node first. Graphs from several threads run one at a time.
  * A failure stops the dump, and never the computation. */
 #include "pass.h"
 

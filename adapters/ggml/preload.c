@@ -1,6 +1,7 @@
 /* The library that `ringdump run` preloads into every process. It stands in front of a few functions of ggml and
  * llama.cpp, and runs no code until one is called. It needs only libc: the engine and its libraries are loaded at the
- * first graph, out of the program's sight. Any thread. No failure here ends the program. */
+ * first graph, out of the program's sight. Any thread. No failure here ends the program.
+ * A 32-bit program cannot load it, and its loader prints a warning. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>

@@ -1,5 +1,9 @@
 /* A claim is the line in a rank's lock file that says who has the rank. It serves where the file system has no locks,
- * or keeps them to one node. Its owner renews it, and clears it on leaving. Any thread. */
+ * or keeps them to one node. Its owner renews it, and clears it on leaving. Any thread.
+ *
+ * The file is empty, or has one line that is padded with spaces to 192 bytes. Its fields are the node's boot id and
+ * then, in decimal, the inode of the pid namespace, the process id, the id of the thread that renews it, the file's
+ * device and inode, 1 if the lock is held too, and the Unix time in nanoseconds. */
 #ifndef RD_CLAIM_H
 #define RD_CLAIM_H
 

@@ -1,5 +1,5 @@
-/* What a record's attributes say, as typed facts. docs/format.md lists the attributes. No other file parses them.
- * An attribute of the wrong type says nothing. */
+/* What a record's attributes say, as typed facts. No other file parses them. docs/format.md lists the attributes,
+ * apart from those of updates, which are described here. An attribute of the wrong type says nothing. */
 #ifndef RD_MODEL_FACTS_H
 #define RD_MODEL_FACTS_H
 
@@ -8,31 +8,50 @@
 
 enum rd_mask { RD_MASK_UNSTATED, RD_MASK_OBSERVED, RD_MASK_REFUTED };
 
-/* What an optimizer did with a weight. */
+/* What an optimizer did with a weight: the attribute `update` of the kind updated_param, in lower case.
+ * That kind has the parameter at index 0. Its master, the f32 tensor that an optimizer holds in its place, has index 1.
+ * Its other attributes are:
+ *     gradient_hash      with `initial`, in a job of several ranks: a hash of a sample of the gradient
+ *     busiest_rows       true for a 16-bit embedding, whose sample is from the eight rows with the largest gradient
+ *     tensor_parallel    true for a DTensor that is not simply a shard of FSDP2
+ *     per_rank           true for a weight of which each rank has its own */
 enum rd_update_state {
     RD_UPDATE_UNSTATED,
-    RD_UPDATE_INITIAL,
-    RD_UPDATE_UPDATED,
+    RD_UPDATE_INITIAL, /* Before its first update. */
+    RD_UPDATE_UPDATED, /* The learning rate chooses between this and the next two. */
     RD_UPDATE_RAMP,
     RD_UPDATE_ZERO_RATE,
     RD_UPDATE_NO_GRADIENT,
     RD_UPDATE_FROZEN,
-    RD_UPDATE_UNHELD,
-    RD_UPDATE_NO_STEP,
-    RD_UPDATE_COPY,
-    RD_UPDATE_WAITING,
+    RD_UPDATE_UNHELD,  /* It has no optimizer. */
+    RD_UPDATE_NO_STEP, /* No optimizer has stepped. */
+    RD_UPDATE_COPY,    /* It has a master. */
+    RD_UPDATE_WAITING, /* Its own optimizer has not stepped. */
     RD_UPDATE_END
 };
 
 /* The indices of the kind update. */
 enum rd_update_index {
+    /* The change in about 1,024 evenly spaced elements. */
     RD_INDEX_CHANGE,
+    /* A like sample of all the gradients that the optimizer got, under its first parameter's name. It has the attribute
+     * `watched` if the capture looked for RD_INDEX_UNCLEARED and those after it, so that their absence counts. */
     RD_INDEX_GRADIENTS,
+    /* For narrow weights, signs that the optimizer compensates for rounding. Any that is not zero counts. */
     RD_INDEX_COMPENSATION,
+    /* Whether the gradient that the optimizer last used was still not zero as each later backward pass began. It is
+     * left out if the job was seen to clear it. */
     RD_INDEX_UNCLEARED,
+    /* How many updates in a row came from evaluation mode alone, if that changed what the model does. It has the name
+     * of the model's first selected parameter. */
     RD_INDEX_EVALUATION_MODE,
+    /* How many updates a copy of the weight has missed, which the forward pass still uses. */
     RD_INDEX_OLD_COPY,
+    /* A bit for each expert that got a gradient. Its attribute `experts` has the `bank`'s name, the `first` expert, and
+     * their `count`. It may have `per_rank`. */
     RD_INDEX_USED_EXPERTS,
+    /* Through how many updates the matrix that a product takes in the weight's place has stayed the same while the
+     * weight moved, or 0. */
     RD_INDEX_STILL_FACTOR,
 };
 

@@ -1,4 +1,5 @@
-/* Reading one layer of a config, from a text or from a file. */
+/* Reading one layer of a config, from a text or from a file. It is at most 4 MiB of UTF-8, nested at most 32 deep, and
+ * must not repeat a key. A byte order mark, CRLF, and any letter case in enumerated values are accepted. */
 #ifndef RD_LAYER_H
 #define RD_LAYER_H
 

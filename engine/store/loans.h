@@ -1,7 +1,9 @@
 /* Loans: stretches of a block whose bytes stay in the host's arena, and are written from there. Writer only.
  *
  * O_DIRECT moves whole pages. So bytes can be lent only if they have the same place within a page in the arena as in
- * the file, and what a loan has in its first and last partial page is copied into the block after all. */
+ * the file, and what a loan has in its first and last partial page is copied into the block after all.
+ * Sizes that are multiples of 64 bytes keep the places the same. After other sizes, records are copied, until a gap in
+ * the file restores that (spool.c). An arena that is smaller than staging_size lends nothing. */
 #ifndef RD_STORE_LOANS_H
 #define RD_STORE_LOANS_H
 

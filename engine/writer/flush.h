@@ -3,7 +3,15 @@
  *     IDLE -> DRAIN -> SAVE -> CUT_BLOCKS -> WRITE_INDEX -> SYNC -> IDLE
  *
  * A drain goes back to IDLE after DRAIN. Close ends in STOPPED. Producers go on during a flush, so each state waits
- * only for what came before the flush began. */
+ * only for what came before the flush began. A step under on_nonfinite="raise" asks for a drain.
+ *
+ * Close does more in each state:
+ *     IDLE           closes the ring
+ *     DRAIN          waits for the copies of dropped snapshots, and closes the alarms
+ *     SAVE           ends every segment
+ *     CUT_BLOCKS     waits for the seals, and closes the event queue
+ *     WRITE_INDEX    goes back once, if a failure has yet to be recorded
+ *     SYNC           ends the index file */
 #ifndef RD_WRITER_FLUSH_H
 #define RD_WRITER_FLUSH_H
 

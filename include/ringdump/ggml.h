@@ -19,6 +19,8 @@ typedef bool (*rd_ggml_callback)(struct ggml_tensor *tensor, bool ask, void *arg
 /* Call this in place of ggml_backend_sched_graph_compute_async, whose enum ggml_status it returns. Under
  * `ringdump run` it dumps the graph as one step, and otherwise it only computes it. `callback` is the program's own
  * eval callback, or NULL. The scheduler has that callback afterwards.
+ * That callback sees a node first, so the run holds any edit that it makes. Each call is a step, even in a warm-up.
+ * In place of ggml_backend_sched_graph_compute, call this and then ggml_backend_sched_synchronize.
  * A failure to dump is printed on stderr, and the graph is still computed. The run closes at exit.
  * Threads: any. Graphs that are dumped run one at a time. */
 int rd_ggml_compute(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph, rd_ggml_callback callback,

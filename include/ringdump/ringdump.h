@@ -145,7 +145,7 @@ RD_API int rd_reconfigure(struct rd_dumper *dumper, const struct rd_config *conf
 
 /* The op is the model as a whole, so its outputs are what the job acts on. If it is a parent too, a tensor of more than
  * 1 MiB is stored as statistics only, unless `include` or `layer` names the op. The overflow, exception and watcher
- * scenes treat such an op as RD_TAP_BY_NAME. */
+ * scenes treat such an op as RD_TAP_BY_NAME. The taps of its gradients have the flag too. */
 #define RD_TAP_MODEL 0x10u
 
 /* `include` does not hide the tap, as suits a tensor that is dumped beside a model's. `exclude` does. */

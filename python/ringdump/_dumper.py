@@ -105,6 +105,7 @@ class Dumper:
     `config` is a JSON file, whose edits take effect at the next step, or a dict of the same form. Keywords are options
     of its `ringdump` object, such as `include="*.mlp"`, `steps="0|5-10"`, `data="stats"` or `max_disk="200GiB"`.
     Any thread may use a dumper. One that is still open when Python exits is closed then.
+    Waits and large copies release the GIL, and Ctrl-C ends a wait. A dump raises after `close`, or in a forked child.
     """
 
     def __init__(self, path: "StrPath | None" = None, *, config: Config = None, **options: Any) -> None:
@@ -151,6 +152,9 @@ class Dumper:
 
         Nested dicts, lists, tuples, dataclasses and pytree nodes give a record for each leaf, named like "name.key.0".
         `step` and `call` place a tensor that comes late. `attributes` are stored with each record, as JSON.
+        It stores the logical value, whatever the strides, and refuses a sparse, meta, quantized or freed tensor.
+        On CUDA it is queued on the framework's current stream. A JAX array may be donated or deleted at once.
+        A NumPy dtype that safetensors lacks is stored as bytes, and reads back as it was.
         Returns False if any was dropped for lack of room.
         Raises TypeError or ValueError for what cannot be dumped, and OSError once writing has failed.
         """
@@ -193,7 +197,10 @@ class Dumper:
         return ticket
 
     def samples(self, ids: Any) -> None:
-        """Name the sequences of the attached model's next call, with a text or an integer for each."""
+        """Name the sequences of the attached model's next call, with a text or an integer for each.
+
+        A wrong number of ids is a skip and a warning.
+        """
         if self._tracker.hooks is None:
             raise ValueError("no model is attached, or the dumper is closed: without a model, use rows(..., ids=)")
         self._tracker.thread.sample_ids = _rows.checked_ids(ids)

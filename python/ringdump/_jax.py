@@ -2,6 +2,14 @@
 
 A traced tap is a primitive of ours, which becomes a callback only once the transforms are done. JAX's own callback
 would run once for each row under vmap, and again when a checkpoint is recomputed.
+
+Three repeats cannot be seen, and become further calls: a custom_vjp whose backward calls a tapped function, a
+while_loop in the function that jax.linearize returns, and a checkpoint under jax_remat3. JAX traces a custom rule late,
+so under grad of vmap, a tap in one records even within a branch that some rows do not take.
+
+Within shard_map or pmap, JAX does not know how the devices' blocks fit together, so they are stacked. A value that is
+the same on every device keeps its shape, except under pmap or check_vma=False, where JAX does not track that. If only
+some devices reach a tap, the record's `shard` says which, or the tap is a skip.
 """
 
 import dataclasses

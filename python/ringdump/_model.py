@@ -43,6 +43,12 @@ def attach(
 
     Three arguments store less of the modules' tensors. `padding=False` leaves out the rows that are padding. `dtype`
     narrows floats to bf16, f16 or f32. `transform={"lm_head": function}` stores the function's result for the output.
+    A function that fails is a skip, and so is a compiled module's output of several tensors.
+
+    No model, parameter or batch is kept alive. A traceback has one more frame for each watched module. If you assign a
+    module a `forward` that is no method and does not call its class's, only `module(x)` is seen. If the model is not
+    called, or shows no tokens, the rows come from the eager calls of a module in it that declares `input_ids`.
+    A hook raises only under `on_nonfinite="raise"`, or under a filter that makes DumpWarning itself an error.
     """
     from ringdump._torch.opening import open_attached
 

@@ -131,6 +131,8 @@ def place(
     `shape` is the whole's, by default the tensor's own. `offset` has the tensor's start in each dimension, or a list of
     (start, length) where it has several stretches. A flat tensor gives `start` instead, in the flattened whole.
     With `term=(i, n)` it is one of n terms, whose sum is divided by `divisor`. With none of these it is a replica.
+    The place holds for that very tensor, until it dies or changes its shape. In compiled code, it holds within its own
+    graph. A slice's gradient gets the same place, and the gradient of a replica or a term gets none.
     Raises TypeError or ValueError if the tensor does not fit there.
     """
     if (torch := sys.modules.get("torch")) is None or not torch.compiler.is_dynamo_compiling():

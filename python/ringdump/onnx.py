@@ -76,7 +76,8 @@ def run(
     DumpWarning says if that copy's outputs differ by more than rounding.
 
     `path` is the run's folder, and the other keywords are the Dumper's. To put several calls into one run, pass an
-    open Dumper as `path`. Each call is then a step, and the model is loaded only once.
+    open Dumper as `path`. Each call is then a step, and the model is loaded only once. The dumper keeps the four
+    models that ran last, and loads one again if its files have changed. External data is read from beside the model.
 
     A failure to record becomes a skip and a DumpWarning, and the outputs are still returned.
     """

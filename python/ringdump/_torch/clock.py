@@ -5,6 +5,10 @@ Where updates are counted, a step is one iteration of the training loop. The fir
 call that trains and is not for another optimizer. So what the loop does after its update belongs to the step.
 Otherwise each call of a model begins a step, unless it is that model's first in the step, or a pipeline's later
 micro-batch.
+
+A second update of another optimizer in one iteration falls into the next step. If a generator is not updated in some
+iteration, its first call of the next one still counts to that step. In a job that updates by other means than a
+torch.optim.Optimizer, each backward pass ends a step. With no optimizer, each thread's call has its own step.
 """
 
 import threading

@@ -2,6 +2,8 @@
 
 The gradient is the one that the tensor would have if every in-place op of the program were out of place. A hook on
 the tensor gives just that, unless the tensor is a view (see view_gradients.py) or a leaf, which outlives its graph.
+
+The gradient of a parameter that a module returns inside a reentrant checkpoint is a skip.
 """
 
 import sys

@@ -1,4 +1,8 @@
-"""The observers that record the kinds `param` and `param_grad`."""
+"""The observers that record the kinds `param` and `param_grad`.
+
+A step's highest call must be what the optimizer got. So what a later pass for another optimizer adds, as a generator's
+does to its critic, is not recorded.
+"""
 
 import threading
 from contextlib import nullcontext

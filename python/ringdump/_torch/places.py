@@ -2,6 +2,9 @@
 
 A DTensor says so itself. A parallel layer returns a plain tensor, which it has from `to_local`, so that method marks
 its results while a model is attached. That sees every plan, with or without autograd, and as AOTAutograd traces.
+
+A result's gradient lies where DTensor takes it to lie. A partial other than a sum or a mean has no known place.
+Megatron's places come from `partition_dim`, `partition_stride` and the layer's group, and its experts have none.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Recording what each optimizer step does to the weights, for `ringdump check`. docs/format.md has the records."""
+"""Recording what each optimizer step does to the weights, for `ringdump check`. model/facts.h has the records."""
 
 import functools
 import zlib

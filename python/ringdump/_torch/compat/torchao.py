@@ -1,4 +1,7 @@
-"""The wrapper tensors of quantising libraries, and torchao's layers that round as they multiply."""
+"""The wrapper tensors of quantising libraries, and torchao's layers that round as they multiply.
+
+A wrapper is stored as its dequantised values. A training wrapper of a weight gives the wide weight that it holds.
+"""
 
 from collections.abc import Callable
 from operator import attrgetter, methodcaller

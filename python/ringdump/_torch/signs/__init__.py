@@ -1,1 +1,1 @@
-"""The observers of signs of silent bugs, which `ringdump check` reads. docs/format.md describes their records."""
+"""The observers of signs of silent bugs, which `ringdump check` reads. engine/model/facts.h has their records."""
