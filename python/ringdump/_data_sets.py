@@ -260,7 +260,8 @@ class Batches:
     def set_epoch(self, epoch: int) -> None:
         """From the next pass on, shuffle by `seed + epoch`. `start` holds only until the epoch changes.
 
-        Call it on every rank. It reaches persistent workers too.
+        Call it on every rank. It reaches persistent workers too. Lightning remembers a loader's length, so there make
+        new batches in `train_dataloader`, with `reload_dataloaders_every_n_epochs=1`.
         """
         progress, epoch = self._progress, checked_int(epoch, "epoch")
         if epoch != progress.epoch and (self._is_epoch_set or progress.has_ended):
@@ -285,12 +286,7 @@ class Batches:
         if (data := sys.modules.get("torch.utils.data")) is not None and (worker := data.get_worker_info()) is not None:
             options = options._replace(worker=worker.id, worker_count=worker.num_workers)
         if options.worker == 0 and options.first_batch and self._progress.has_ended:
-            warn(f"this pass skips the first {options.first_batch} batches again: call set_epoch() for each epoch")
-        yield from self._read(options)
-        if options.worker == 0:
-            self._progress.has_ended = True
-
-    def _read(self, options: _Options) -> Iterator[Any]:
+            warn(f"this pass skips the first {options.first_batch} batches again: call set_epoch(), or batches() anew")
         epoch = _core.Epoch(self._rows._table, options)
         block_rows, first_batch, batch_count = epoch.plan()
         supplies = [_Supply(block_rows, form) for form in [*self._rows._forms, _Form(np.int64, ())]]
@@ -301,10 +297,13 @@ class Batches:
             return arrays, [array.ctypes.data for array in arrays]
 
         block, block_number = [], None
-        for number, first, count in map(epoch.locate, range(first_batch, batch_count)):
+        for batch in range(first_batch, batch_count):
+            number, first, count = epoch.locate(batch)
             if number != block_number:
                 with naming_missing_records():
                     block, block_number = epoch.take(new_block), number
+            if options.worker == 0 and batch + 1 == batch_count:  # A loop that knows the length asks for no more.
+                self._progress.has_ended = True
             yield self._present([array[first : first + count] for array in block], gives_copies)
 
     def _present(self, views: list[Any], gives_copies: bool) -> Any:

@@ -1,5 +1,6 @@
 """run.rows: the table, and its shuffled epochs."""
 
+import itertools
 import json
 import os
 import pickle
@@ -340,7 +341,7 @@ def test_each_epoch_has_its_own_order_and_only_the_first_is_resumed(workers):
 
 def test_a_second_pass_that_skips_batches_again_warns():
     batches = write_numbered([8], 1).rows("x").batches(2, start=1)
-    assert len(list(batches)) == 3
+    assert len(list(itertools.islice(batches, 3))) == 3
     with pytest.warns(ringdump.DumpWarning, match="set_epoch"):
         list(batches)
     batches.set_epoch(1)

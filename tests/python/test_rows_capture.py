@@ -157,6 +157,21 @@ def test_a_model_that_is_given_its_tokens_in_a_dict(llama):
     assert "".join(origin["sample"]) == "aabbbccddd"
 
 
+def test_an_embedding_does_not_speak_for_the_model_around_it():
+    class Lookup(nn.Module):
+        def forward(self, input_ids):
+            return input_ids[..., None].float()
+
+    class Bridge(nn.Sequential):
+        def forward(self, features):
+            return self[0](features["ids"]) * features["mask"][..., None]
+
+    model = Bridge(Lookup())
+    with ringdump.attach(model, "run"):
+        model({"ids": PROMPTS, "mask": MASK})
+    assert ringdump.open("run").names == ["Bridge", "0"]
+
+
 def test_a_cache_that_the_model_made(llama):
     with ringdump.attach(llama, "run", include="lm_head"), torch.no_grad():
         cache = llama(PROMPTS, MASK, use_cache=True, return_dict=False)[1]

@@ -109,7 +109,9 @@ class _InnerModel(Listener):
     def before(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         if why_unseen() is not None or compat.in_backward():
             return
-        if self.watcher.thread.lacks_tokens or self.watcher.runs_alone(self):
+        # One that takes no mask may be only the embedding, which knows nothing of its caller's padding or cache.
+        speaks_for_caller = self.watcher.thread.lacks_tokens and "attention_mask" in self.interface.positional
+        if speaks_for_caller or self.watcher.runs_alone(self):
             self.watcher.select_all()
             self.watcher.read(self.interface, args, kwargs, self.watcher.tracker.own_tap.selected())
 
