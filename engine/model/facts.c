@@ -176,7 +176,7 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
     static const char *const samplings[] = {[RD_SAMPLING_LOGITS] = "logits",
                                             [RD_SAMPLING_LOGPROBS] = "logprobs",
                                             [RD_SAMPLING_TEMPERATURE] = "temperature"};
-    const char *mode = rd_json_text(attributes, "mode");
+    const char *mode = rd_json_text(attributes, "mode"), *adapters = rd_json_text(attributes, "adapters");
     json_t *flow = json_object_get(attributes, "flow"), *operator= json_object_get(attributes, "operator");
     json_t *stored = json_object_get(attributes, "stored");
     const char *why_partial = rd_json_text(attributes, "partial");
@@ -189,6 +189,8 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         .is_processed = mode && strcmp(mode, "processed") == 0,
         .counts_reloads = count_of(json_object_get(attributes, "reloads"), INT64_MAX) >= 0,
         .reloads = rd_json_int(attributes, "reloads"),
+        .adapters_hash = hash_of(adapters),
+        .has_adapters_off = adapters && !*adapters,
         .stage = read_stage(json_object_get(attributes, "stage")),
         .replicas = (uint32_t)rd_max(count_of(json_object_get(attributes, "replicas"), INT32_MAX), 0),
         .has_flow = json_is_object(flow),

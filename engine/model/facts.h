@@ -138,7 +138,9 @@ struct rd_facts {
     enum rd_sampling sampling;
     bool is_processed; /* These log-probabilities are from after the temperature and the like. */
     bool counts_reloads;
-    int64_t reloads; /* Of a table of rows. */
+    int64_t reloads;        /* Of a table of rows. */
+    uint64_t adapters_hash; /* Of the names of the adapters that were on for that call. It is 0 if it does not say. */
+    bool has_adapters_off;
 
     /* Of a model's own inputs and outputs. */
     struct rd_pipeline_stage stage;

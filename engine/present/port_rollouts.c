@@ -181,20 +181,29 @@ static void say_cause(const struct rd_port_diff *d, const struct rd_logprob_find
     else if (f->logits_agree)
         rd_say(hints, "The trainer's logits give the engine's, so suspect what it does with them.");
     else if (worst->temperature != 1)
-        rd_say(hints, "The engine sampled at a temperature of %.3g. Store the trainer's logits to check its own.",
+        rd_say(hints, "The engine sampled at a temperature of %.3g. Check that the trainer divides its logits by it.",
                worst->temperature);
     if (f->cause == RD_CAUSE_TRAINERS_TEMPERATURE && worst->temperature != worst->reported_temperature)
         rd_say(hints, "The engine sampled at %.3g, but reports raw log-probabilities.", worst->temperature);
+}
+
+static void say_role_is_missing(const struct rd_port_diff *d, const struct rd_kept *record, json_t *summary)
+{
+    rd_say(summary, "If %s is the policy's log-probabilities, give it the attribute \"role\": \"logprobs\".",
+           rd_quote(rd_kept_tap(run_of(d, !d->common.alignment.engine)->batch, record)->name).text);
 }
 
 void rd_port_say_logprob_finding(const struct rd_port_diff *d, json_t *summary, json_t *hints)
 {
     const struct rd_logprob_finding *f = rd_port_logprob_finding(d);
     int trainer = !d->common.alignment.engine;
+    const char *path = rd_kept_facts(run_of(d, trainer)->batch, f->trainer_record)->path;
     const char *name = rd_kept_tap(run_of(d, trainer)->batch, f->trainer_record)->name;
+    struct rd_error label = {0};
+    rd_format(&label, path ? "%s (%s)" : "%s", name, path);
     rd_say(summary, "The runs %s in the log-probabilities of the sampled tokens, which %s has %s %s.",
            f->is_doubtful ? "may differ" : "first differ", rd_side_name(trainer),
-           f->gap.source == RD_SCORE_LOGITS ? "from" : "as", name);
+           f->gap.source == RD_SCORE_LOGITS ? "from" : "as", label.message);
     if (f->gap.mean > f->allowed)
         rd_say(summary, "Their mean gap is %.2g, where at most %.2g was expected.", f->gap.mean, f->allowed);
     rd_port_say_token(d, summary);
@@ -203,8 +212,7 @@ void rd_port_say_logprob_finding(const struct rd_port_diff *d, json_t *summary, 
     if (f->is_doubtful && f->gap.source == RD_SCORE_LOGITS)
         rd_say(summary, "The trainer may do the same. Dump its log-probabilities to check that.");
     else if (f->is_doubtful)
-        rd_say(summary,
-               "If that tensor is the policy's log-probabilities, give it the attribute \"role\": \"logprobs\".");
+        say_role_is_missing(d, f->trainer_record, summary);
 }
 
 static void say_gap(const struct rd_port_diff *d, json_t *summary)
@@ -216,6 +224,8 @@ static void say_gap(const struct rd_port_diff *d, json_t *summary)
     if (!l->finding.is_set)
         rd_say(summary, d->found ? "That gap alone could pass for the noise of %s." : "That gap is the noise of %s.",
                rd_precisions[l->precision].name);
+    if (l->unstated && !l->finding.is_set)
+        say_role_is_missing(d, l->unstated, summary);
     if (l->gap.source == RD_SCORE_LOGITS && !rd_port_logprob_finding(d))
         rd_say(summary, "Those of %s were computed from its logits.", rd_side_name(!d->common.alignment.engine));
 }
@@ -250,6 +260,9 @@ void rd_port_say_choice(const struct rd_port_diff *d, int side, json_t *summary)
     else if (choice->reason == RD_MODEL_FIRST)
         rd_say(summary, "Of %s's models, only the first was compared, %s. Choose one with --model.", rd_side_name(side),
                rd_quote(choice->model).text);
+    if (choice->reference_calls)
+        rd_say(summary, "Calls of %s without the policy's adapters were left out: %zu.", rd_side_name(side),
+               choice->reference_calls);
     size_t headless = d->common.alignment.streams[side].sequences.headless;
     if (headless && d->common.alignment.leaves_some_out)
         rd_say(summary,

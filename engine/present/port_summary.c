@@ -111,6 +111,8 @@ static void say_hints(const struct rd_port_diff *d, json_t *hints)
     if (h->good_from_position)
         rd_say(hints, "Only the positions up to %u are wrong. Suspect a mask, or the positions of padded sequences.",
                h->good_from_position - 1);
+    if (d->common.has_adapters)
+        rd_say(hints, "The trainer has adapters on. Check that the engine gets their latest values, merged or loaded.");
     if (h->cached_tokens)
         rd_say(hints,
                "That sequence had its first %u tokens from a prefix cache, which earlier weights may have filled.",

@@ -90,14 +90,17 @@ class RowWriter:
         return self.taps[TAKEN_IN].selected()
 
     def taken_in(
-        self, table: Any, *, ids: Mapping[int, SampleId] | None = None, cached: Any = None, reloads: int | None = None
+        self, table: Any, *, ids: Mapping[int, SampleId] | None = None, cached: Any = None, **facts: int | str | None
     ) -> None:
-        """Call this before the call's tensors. `ids` go by the sequence's number, and `cached` is a table too."""
+        """Call this before the call's tensors. `ids` go by the sequence's number, and `cached` is a table too.
+
+        `facts` are the table's attributes.
+        """
         if ids:
             self.write(IDS, text_of(ids))
         if cached is not None and len(cached):
             self.write(CACHED, cached)
-        self.write(TAKEN_IN, table, None if reloads is None else {"reloads": reloads})
+        self.write(TAKEN_IN, table, {name: fact for name, fact in facts.items() if fact is not None})
 
     def sampled(self, table: Any) -> None:
         """Call this after the model's tensors, and before the sampler's."""

@@ -1,6 +1,7 @@
 """A diff by values between a trainer and its inference engine."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -197,7 +198,9 @@ def test_each_rollout_is_compared_with_the_first_step_that_scored_it(is_live, ne
 
 
 def test_a_sync_that_was_lost_is_found_at_its_step():
-    first = iterate(True, 1, 2, syncs=lambda iteration: min(iteration, 1))["first"]
+    answer = iterate(True, 1, 2, syncs=lambda iteration: min(iteration, 1))
+    assert "positions" not in " ".join(answer["hints"])
+    first = answer["first"]
     assert (first["name"], first["step"], first["reloads"]) == ("embed", 4, 2)
 
 
@@ -242,7 +245,7 @@ def test_the_log_probabilities_of_several_calls_may_be_dumped_as_one():
         trainer = Trainer(t, layout="", keeps=nothing)
         values = trainer.score(ROLLOUTS[:4]) + trainer.score(ROLLOUTS[4:])
         t.dump("reference", lay_out("completions", ROLLOUTS, [], values) - 0.5)
-        t.dump("scores", lay_out("completions", ROLLOUTS, [], values))
+        t.dump("scores", lay_out("completions", ROLLOUTS, [], values), attributes={"role": "logprobs"})
     answer = diff()
     assert (answer["verdict"], answer["logprobs"]["count"]) == ("close", SAMPLED), answer["summary"]
 
@@ -262,7 +265,7 @@ def test_any_selection_of_layers_tells_noise_from_a_fault(selection, in_trainer)
     keeps = SELECTIONS[selection]
     options = {"engine": {"keeps": keeps} | BF16, "trainer": {"keeps": SELECTIONS.get(in_trainer, keeps)}}
     if selection == "none":
-        options["trainer"] |= BF16
+        options["trainer"] |= BF16 | {"role": "logprobs"}
     healthy = compare(**options, generating={"edit": to_bf16})
     if (selection, in_trainer) == ("none", "same"):
         healthy = diff(precision="BF16")
@@ -273,7 +276,33 @@ def test_any_selection_of_layers_tells_noise_from_a_fault(selection, in_trainer)
 @pytest.mark.parametrize(("selection", "name"), [("one layer", "layers.2.out"), ("none", "scores")])
 def test_a_fault_is_found_in_what_was_selected(selection, name):
     keeps = {"keeps": SELECTIONS[selection]}
-    assert compare(engine=keeps, trainer=keeps, generating={"weights": trained(1, "1.")})["first"]["name"] == name
+    answer = compare(engine=keeps, trainer=keeps | {"role": "logprobs"}, generating={"weights": trained(1, "1.")})
+    assert answer["first"]["name"] == name
+
+
+@pytest.mark.parametrize("in_engine", [0, 1])
+def test_a_tensor_with_no_role_and_no_logits_may_be_the_references(in_engine):
+    answer = compare(trainer={"keeps": nothing}, generating={"weights": trained(in_engine)})
+    assert answer["verdict"] == "incomplete"
+    assert '"role": "logprobs"' in words(answer)
+
+
+@pytest.mark.parametrize("reference_is_first", [False, True])
+def test_a_role_counts_for_more_than_agreement(reference_is_first):
+    with dumper("engine") as e, dumper("trainer") as t:
+        Engine(e).generate(ROLLOUTS)
+        values = {"reference": Trainer(mock.Mock()).score(ROLLOUTS)}
+        values["policy"] = Trainer(t, layout="", keeps=nothing).score(ROLLOUTS, weights=trained(1))
+        for name in sorted(values, reverse=reference_is_first):
+            role = {"role": "logprobs"} if name == "policy" else None
+            t.dump(name, lay_out("completions", ROLLOUTS, [], values[name]), attributes=role)
+    assert diff()["first"]["name"] == "policy"
+
+
+def test_a_trainer_with_no_log_probabilities_gets_no_gap():
+    answer = compare(trainer={"layout": "", "keeps": SELECTIONS["one layer"]})
+    assert (answer["verdict"], answer["logprobs"]) == ("incomplete", None)
+    assert f"{SAMPLED} sampled tokens lack a log-probability" in words(answer)
 
 
 def test_a_record_that_was_narrowed_is_no_jump_and_hides_no_later_one():
@@ -301,6 +330,8 @@ def test_the_model_that_learns_is_chosen(learns):
         trainer = Trainer(t)
         trainer.score(ROLLOUTS, name="reference", weights=trained(1))
         trainer.score(ROLLOUTS)
+        t.dump("head", WEIGHTS["head"], kind="updated_param", model="reference")
+        t.dump("head", WEIGHTS["head"], kind="updated_param", model="policy")
         if learns:
             t.dump("head", WEIGHTS["head"], kind="param_grad", model="policy")
     answer = diff()

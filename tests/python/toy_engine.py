@@ -158,9 +158,10 @@ def lay_out(layout, rollouts, cells, values):
 
 
 class Trainer:
-    def __init__(self, d, keeps=lambda name: True, padding="right", layout="grid", attributes=None):
+    def __init__(self, d, keeps=lambda name: True, padding="right", layout="grid", attributes=None, role=None):
         self.d, self.keeps, self.padding, self.layout, self.attributes = d, keeps, padding, layout, attributes
         self.counts = defaultdict(int)
+        self.role = role and {"role": role}
 
     def score(self, rollouts, *, step=0, name="policy", temperature=1.0, spoil=lambda x: x, last_logits=0, **model):
         """Gives the log-probabilities, and dumps them unless there is no layout."""
@@ -182,5 +183,5 @@ class Trainer:
             for tensors, r in zip(results, rollouts, strict=True)
         ]
         if self.layout:
-            self.d.dump("scores", lay_out(self.layout, rollouts, cells, values))
+            self.d.dump("scores", lay_out(self.layout, rollouts, cells, values), attributes=self.role)
         return values

@@ -5,9 +5,8 @@
 #include "stats/stats.h"
 
 #define ROWS_KIND (UINT64_C(1) << RD_KIND_ROWS)
-#define LEARNING_KINDS                                                                                        \
-    (1u << RD_KIND_GRAD_INPUT | 1u << RD_KIND_GRAD_OUTPUT | 1u << RD_KIND_PARAM_GRAD | 1u << RD_KIND_UPDATE | \
-     1u << RD_KIND_UPDATED_PARAM)
+#define GRADIENT_KINDS (1u << RD_KIND_GRAD_INPUT | 1u << RD_KIND_GRAD_OUTPUT | 1u << RD_KIND_PARAM_GRAD)
+#define LEARNING_KINDS (GRADIENT_KINDS | 1u << RD_KIND_UPDATE | 1u << RD_KIND_UPDATED_PARAM)
 
 /* Whether the run has any record of these kinds. `model` may be NULL, and `index` RD_NONE. */
 static bool has_records(struct rd_batch *batch, uint64_t kinds, const char *model, uint32_t index)
@@ -94,6 +93,7 @@ int rd_port_choose_records(struct rd_port_choice choices[2], struct rd_sweep *sw
         struct rd_filter *filter = &batch->reading.filter;
         bool samples = has_rows[side] && has_records(batch, ROWS_KIND, NULL, RD_ROWS_SAMPLED);
         choose_rank(&choices[side], batch, samples);
+        choices[!side].scores_rollouts = samples;
         if (names_rows && has_rows[side]) { /* What the job dumps by itself has no model, and an engine has its own. */
             free((void *)filter->model);
             filter->model = NULL;
@@ -111,12 +111,16 @@ int rd_port_choose_records(struct rd_port_choice choices[2], struct rd_sweep *sw
     return 0;
 }
 
+static bool begins_call(const struct rd_batch *batch, const struct rd_kept *record)
+{
+    return rd_kept_tap(batch, record)->kind == RD_KIND_ROWS && rd_kept_tap(batch, record)->index == RD_ROWS_TAKEN_IN;
+}
+
 static int list_models(struct rd_table *models, const struct rd_batch *batch)
 {
     for (const struct rd_kept *record = batch->records; record < batch->records + batch->count; record++) {
         const struct rd_tap_entry *tap = rd_kept_tap(batch, record);
-        bool has_rows = tap->kind == RD_KIND_ROWS && tap->index == RD_ROWS_TAKEN_IN;
-        if (has_rows && record->payload == RD_PAYLOAD_PRESENT && rd_table_add(models, tap->model) < 0)
+        if (begins_call(batch, record) && record->payload == RD_PAYLOAD_PRESENT && rd_table_add(models, tap->model) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -130,12 +134,49 @@ static size_t choose_among(struct rd_port_choice *choice, struct rd_batch *batch
         choice->reason = models->count == 1 ? RD_MODEL_ALONE : RD_MODEL_ASKED;
         return (size_t)rd_max(asked, 0);
     }
+    /* The statistics of a reference's weights are recorded at each update too, but it has no such update itself. */
+    uint64_t kinds = has_records(batch, GRADIENT_KINDS, NULL, RD_NONE) ? GRADIENT_KINDS : 1u << RD_KIND_UPDATE;
     size_t first = 0, learners = 0;
     for (size_t i = 0; i < models->count; i++)
-        if (has_records(batch, LEARNING_KINDS, rd_table_text(models, i), RD_NONE))
+        if (has_records(batch, kinds, rd_table_text(models, i), RD_NONE))
             first = learners++ ? first : i;
     choice->reason = learners == 1 ? RD_MODEL_LEARNS : RD_MODEL_FIRST;
     return first;
+}
+
+/* Those of a call that trains, or else of the first that has any on. It is 0 if there is no such call. */
+static uint64_t adapters_of_policy(struct rd_batch *batch)
+{
+    uint64_t first = 0;
+    for (const struct rd_kept *record = batch->records; record < batch->records + batch->count; record++) {
+        const struct rd_facts *facts = rd_kept_facts(batch, record);
+        if (!begins_call(batch, record) || facts->has_adapters_off)
+            continue;
+        if (record->phase != RD_PHASE_EVALUATION)
+            return facts->adapters_hash;
+        first = first ? first : facts->adapters_hash;
+    }
+    return first;
+}
+
+/* A trainer's reference may be the policy itself, with its adapters off or with others. */
+static void drop_reference_calls(struct rd_port_choice *choice, struct rd_batch *batch)
+{
+    uint64_t policy = adapters_of_policy(batch);
+    choice->has_adapters = policy != 0;
+    bool is_reference = false;
+    size_t kept = 0;
+    for (const struct rd_kept *record = batch->records; record < batch->records + batch->count; record++) {
+        const struct rd_tap_entry *tap = rd_kept_tap(batch, record);
+        bool evaluates = record->phase == RD_PHASE_EVALUATION;
+        if (begins_call(batch, record)) {
+            is_reference = policy && evaluates && rd_kept_facts(batch, record)->adapters_hash != policy;
+            choice->reference_calls += is_reference;
+        }
+        if (!is_reference || !evaluates || (tap->kind == RD_KIND_ROWS && tap->index == RD_ROWS_IDS))
+            batch->records[kept++] = *record;
+    }
+    batch->count = kept;
 }
 
 int rd_port_choose_model(struct rd_port_choice *choice, struct rd_batch *batch, const char *model, struct rd_error *err)
@@ -156,6 +197,8 @@ int rd_port_choose_model(struct rd_port_choice *choice, struct rd_batch *batch, 
             batch->records[kept++] = *record;
     }
     batch->count = kept;
+    if (choice->scores_rollouts)
+        drop_reference_calls(choice, batch);
     rd_table_free(&models);
     return rc < 0 ? rd_fail_memory(err) : 0;
 }

@@ -7,13 +7,16 @@
 enum rd_model_reason {
     RD_MODEL_ALONE, /* No other has rows. */
     RD_MODEL_ASKED,
-    RD_MODEL_LEARNS, /* No other has gradients or updates. */
+    RD_MODEL_LEARNS, /* No other has gradients, or updates if none has those. */
     RD_MODEL_FIRST,
 };
 
 struct rd_port_choice {
     const char *model; /* The one whose rows count, or NULL if the run has no rows. */
     enum rd_model_reason reason;
+    bool scores_rollouts;   /* The other run has samples. */
+    bool has_adapters;      /* The policy says that it has some on. */
+    size_t reference_calls; /* These had other adapters than the policy, and were left out. */
     bool has_other_ranks;
     bool ranks_share_tokens; /* Each of the others has the same rows, as under tensor parallelism. */
 };

@@ -1,6 +1,17 @@
 /* What the values of the first wrong pair say about its cause. */
 #include "answers/port/port.h"
 
+/* The last tokens of one step's rollouts may be judged together with the first of the next step's. */
+static bool has_same_weights(const struct rd_port_diff *d, const struct rd_aligned_token *token,
+                             const struct rd_aligned_token *other)
+{
+    int engine = d->common.alignment.engine;
+    if (engine < 0 || !other)
+        return true;
+    const struct rd_port_pass *passes = d->found->runs[!engine].passes;
+    return passes[token->pass[!engine]].step == passes[other->pass[!engine]].step;
+}
+
 static void find_positions(const struct rd_port_diff *d, const struct rd_port_pair *pair, struct rd_port_hints *hints)
 {
     const struct rd_measure *measure = &d->common.measure;
@@ -11,6 +22,8 @@ static void find_positions(const struct rd_port_diff *d, const struct rd_port_pa
         const struct rd_aligned_token *token = d->common.row_tokens[row];
         if (!token || rd_pair_has_rows(pair))
             return;
+        if (!has_same_weights(d, token, pair->worst_token))
+            continue;
         last = rd_max(last, token->position);
         if (measure->rows[row].error > limit) {
             first_wrong = rd_min(first_wrong, token->position);

@@ -526,8 +526,9 @@ static int judge_pair(struct judge *j, size_t number)
     if (rc < 0)
         return rc;
     if (weight != RD_EXPLAINED && !pair->now.nonfinite && precedes_adapter(j, pair)) {
+        bool is_sure = j->port->common->has_adapters || j->port->common->ends_agree;
         pair->is_dropped = true;
-        set_aside(j, number, RD_GROUND_NO_TWINS);
+        set_aside(j, number, is_sure ? RD_GROUND_NO_TWINS : RD_GROUND_DOUBTFUL_TWINS);
         return 0;
     }
     bool is_wrong = weight == RD_JUMP || weight == RD_ORDERLY, is_by_token = !is_wrong && has_wrong_token(j, number);

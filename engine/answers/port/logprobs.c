@@ -9,7 +9,6 @@ static const struct {
     double largest;     /* One token may have so many times the mean's limit. */
     double explained;   /* A cause must leave at most this share of the gap. */
     double same_factor; /* Two temperatures that differ by less are one. */
-    double correlation; /* A tensor with no stated role must follow the engine's so well to be the same thing. */
     double hottest;     /* Temperature. */
     size_t most_fitted; /* Tokens. */
     int most_rounds;
@@ -20,7 +19,6 @@ static const struct {
     .largest = 25,
     .explained = 0.25,
     .same_factor = 0.01,
-    .correlation = 0.8,
     .hottest = 5,
     .most_fitted = 32,
     .most_rounds = 12,
@@ -44,7 +42,7 @@ static void add_gap(struct rd_logprob_gap *gap, const struct rd_score *score, en
 static struct rd_logprob_gap gap_of(const struct rd_scores *scores, enum rd_score_source source,
                                     enum rd_score_source against)
 {
-    struct rd_logprob_gap gap = {0};
+    struct rd_logprob_gap gap = {.source = source};
     for (size_t i = 0; i < scores->count; i++)
         add_gap(&gap, &scores->items[i], source, against);
     return gap;
@@ -149,23 +147,6 @@ static bool has_fewer_choices(const struct rd_logprobs *l, const struct rd_score
     return true;
 }
 
-static bool follows_engine(const struct rd_scores *scores)
-{
-    double n = 0, x = 0, y = 0, xx = 0, yy = 0, xy = 0;
-    for (const struct rd_score *score = scores->items; score < scores->items + scores->count; score++) {
-        double a = score->values[RD_SCORE_DUMPED], b = score->values[RD_SCORE_ENGINE];
-        if (!score->has[RD_SCORE_DUMPED] || !score->has[RD_SCORE_ENGINE] || !isfinite(a - b))
-            continue;
-        n++;
-        x += a;
-        y += b;
-        xx += a * a;
-        yy += b * b;
-        xy += a * b;
-    }
-    return n > 2 && n * xy - x * y > limits.correlation * sqrt((n * xx - x * x) * (n * yy - y * y));
-}
-
 /* Why the trainer's own tensor is not what its logits give, if that can be found. */
 static int explain_dumped(const struct rd_scores *scores, struct rd_logprob_finding *f)
 {
@@ -204,8 +185,9 @@ static int judge_dumped(const struct rd_logprobs *l, const struct rd_scores *sco
     if (is_of_logits)
         f->cause = RD_CAUSE_IN_MODEL;
     f->is_set |= f->cause == RD_CAUSE_TRAINERS_TEMPERATURE && scores->count >= 4;
+    /* With no role it may be a reference model's, unless the policy's logits give it or show that it is right. */
     bool is_stated = rd_kept_facts(run->batch, f->trainer_record)->sampling;
-    f->is_doubtful = !f->cause && !is_stated && (inner.count || scores->has_copy || !follows_engine(scores));
+    f->is_doubtful = !is_stated && !f->cause && (f->is_set || !f->logits_agree);
     return rc;
 }
 
@@ -251,10 +233,12 @@ static int visit_pass(void *arg, const struct rd_scores *scores)
     if (finding.is_set && (!l->finding.is_set || !finding.is_doubtful))
         l->finding = finding;
     l->engine_reports = scores->engine_reports;
+    if (finding.is_doubtful && !finding.is_set)
+        l->unstated = finding.trainer_record;
     for (const struct rd_score *score = scores->items; score < scores->items + scores->count; score++) {
         add_gap(&l->gap, score, finding.gap.source, RD_SCORE_ENGINE);
         l->sampled += score->is_taken_in || score->has[finding.gap.source];
-        bool shows_it = score->is_processed && finding.gap.source == RD_SCORE_DUMPED;
+        bool shows_it = score->is_processed && finding.gap.source == RD_SCORE_DUMPED && score->has[RD_SCORE_DUMPED];
         if (fabs(score->temperature - 1) > limits.same_factor && !shows_it)
             l->unseen_temperature = score->temperature;
     }

@@ -36,7 +36,8 @@ struct rd_logprobs {
     size_t sampled;            /* So many tokens should have been compared. */
     enum rd_precision precision;
     bool engine_reports;
-    double unseen_temperature; /* The engine sampled at this, and nothing shows that the trainer uses it; or 0. */
+    double unseen_temperature;      /* The engine sampled at this, and nothing shows that the trainer uses it; or 0. */
+    const struct rd_kept *unstated; /* The trainer's tensor, if it agrees but may be another model's; or NULL. */
     struct rd_logprob_finding finding; /* The first. */
 };
 
@@ -47,7 +48,7 @@ int rd_port_compare_logprobs(struct rd_logprobs *logprobs, struct rd_port *forwa
 static inline bool rd_logprobs_vouch(const struct rd_logprobs *logprobs)
 {
     return logprobs->engine_reports && logprobs->gap.count && logprobs->gap.count == logprobs->sampled &&
-           !logprobs->finding.is_set;
+           !logprobs->finding.is_set && !logprobs->unstated;
 }
 
 #endif

@@ -385,6 +385,7 @@ static int compare_rollouts(struct rd_port_diff *d)
     turn_to(d, forward);
     int rc = rd_port_compare_logprobs(&d->logprobs, forward);
     d->common.ends_agree = rd_logprobs_vouch(&d->logprobs);
+    d->common.has_adapters = d->choices[!d->common.alignment.engine].has_adapters;
     d->common.is_sparse = forward->searched && (lacks_most_modules(forward, 0) || lacks_most_modules(forward, 1));
     return rc;
 }

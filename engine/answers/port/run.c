@@ -57,7 +57,9 @@ bool rd_port_has_one_value_each(const struct rd_port_run *run, uint32_t number)
 {
     const struct rd_port_tensor *tensor = &run->tensors[number];
     struct rd_grid grid = run->passes[tensor->pass].grid;
-    return rd_port_tap(run, number)->kind == RD_KIND_TENSOR && rd_port_is_float(tensor) &&
+    const struct rd_tap_entry *tap = rd_port_tap(run, number);
+    bool is_of_job = tap->kind == RD_KIND_TENSOR || (tap->kind == RD_KIND_OUTPUT && tap->flags & RD_TAP_MODEL);
+    return is_of_job && rd_port_is_float(tensor) &&
            rd_kept_elements(tensor->record) <= (uint64_t)grid.batch_size * grid.length;
 }
 

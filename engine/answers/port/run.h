@@ -68,7 +68,7 @@ int rd_port_identify(struct rd_port_run *run);
 bool rd_port_is_readable(const struct rd_port_tensor *tensor);
 /* Whether it has enough different values to be known by them. A constant, a mask and a scalar have not. */
 bool rd_port_is_distinctive(const struct rd_port_tensor *tensor);
-/* Whether the job dumped it with about one value for each token, as it would log-probabilities. */
+/* Whether the job dumped it, or the model returned it, with about one value for each token. */
 bool rd_port_has_one_value_each(const struct rd_port_run *run, uint32_t tensor);
 /* Whether it takes part in the search: it is no copy, and can be known by its values. */
 bool rd_port_is_candidate(const struct rd_port_run *run, uint32_t tensor);

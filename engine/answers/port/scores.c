@@ -17,10 +17,11 @@ static bool may_be_logprobs(const struct rd_port_run *run, uint32_t tensor)
     if (!rd_is_float(record->dtype) || !rd_port_is_readable(&run->tensors[run->tensors[tensor].original]) ||
         rd_kept_elements(record) > RD_MOST_TOKENS)
         return false;
+    bool is_dumped = rd_port_tap(run, tensor)->kind == RD_KIND_TENSOR;
+    bool has_one_each = rd_port_has_one_value_each(run, tensor);
     if (facts_of(run, tensor)->sampling)
-        return facts_of(run, tensor)->sampling == RD_SAMPLING_LOGPROBS;
-    bool is_small = record->ndim <= 2 || rd_port_has_one_value_each(run, tensor);
-    return rd_port_tap(run, tensor)->kind == RD_KIND_TENSOR && record->ndim && is_small && record->has_stats &&
+        return facts_of(run, tensor)->sampling == RD_SAMPLING_LOGPROBS && (is_dumped || has_one_each);
+    return is_dumped && record->ndim && (record->ndim <= 2 || has_one_each) && record->has_stats &&
            record->stats.finite && record->stats.max.f <= ROUNDED_ZERO && record->stats.min.f < 0;
 }
 
@@ -28,9 +29,7 @@ void rd_port_mark_scores(struct rd_port *port)
 {
     for (struct rd_port_run *run = port->runs; run < port->runs + 2; run++)
         for (uint32_t i = 0; i < run->tensor_count; i++)
-            run->tensors[i].is_score =
-                rd_port_tap(run, i)->kind == RD_KIND_TENSOR &&
-                (may_be_logprobs(run, i) || facts_of(run, i)->sampling == RD_SAMPLING_TEMPERATURE);
+            run->tensors[i].is_score = may_be_logprobs(run, i) || facts_of(run, i)->sampling == RD_SAMPLING_TEMPERATURE;
 }
 
 /* Logits */
@@ -304,15 +303,20 @@ static double gap_in(const struct rd_scores *scores, const struct candidate *c, 
     return count > (shift != 0) ? sum / (double)count : NAN;
 }
 
-/* Keep a candidate's values wherever they are nearer to the engine's than the best so far. */
+/* Keep a candidate's values wherever they are nearer to the engine's than the best so far. A role counts for more. */
 static void try_candidate(struct rd_scores *scores, const struct candidate *c, double least[RD_SCORE_END])
 {
-    /* A trainer may dump what the engine gave it, too. */
+    const struct rd_port_run *run = &scores->port->runs[scores->trainer];
+    bool is_stated = facts_of(run, c->tensor)->sampling;
+    bool best_is_stated = scores->dumped != RD_NONE && facts_of(run, scores->dumped)->sampling;
+    if (best_is_stated && !is_stated)
+        return;
     for (enum layout layout = 0; layout < LAYOUT_END; layout++) {
-        if (gap_in(scores, c, layout, 0) == 0 && !facts_of(&scores->port->runs[scores->trainer], c->tensor)->sampling) {
-            scores->has_copy = true;
+        double gap = gap_in(scores, c, layout, 0);
+        if (gap == 0 && !is_stated) /* A trainer may dump what the engine gave it, too. */
             return;
-        }
+        if (!isnan(gap) && is_stated && !best_is_stated)
+            least[RD_SCORE_DUMPED] = least[RD_SCORE_SHIFTED] = NAN;
     }
     for (enum layout layout = 0; layout < LAYOUT_END; layout++) {
         for (int shift = -1; shift <= 1; shift++) {

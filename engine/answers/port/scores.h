@@ -35,7 +35,6 @@ struct rd_scores {
     struct rd_score *items;
     size_t count;
     uint32_t dumped, logits; /* The trainer's tensors, or RD_NONE. */
-    bool has_copy;           /* The trainer has a tensor with the engine's very values. */
     bool engine_reports;     /* Otherwise its scores were computed from its logits. */
 };
 

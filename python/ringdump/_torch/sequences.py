@@ -1,6 +1,7 @@
 """Recording the rows of each call of a model, from its arguments. The table is built on the tokens' own device."""
 
 import threading
+import weakref
 from collections.abc import Callable
 
 import torch
@@ -14,8 +15,10 @@ from ringdump._torch.model import Call, Model, Observer
 from ringdump._torch.rows import Selection
 from ringdump._torch.token_arguments import Interface, Tokens
 from ringdump._torch.tracing import graph_takes_ops, why_unseen
+from ringdump._torch.tree import descendants
 
 _KINDS_WITH_ROWS = {"input", "output", "grad_input", "grad_output"}
+_SWITCHES = {"_active_adapter", "_disable_adapters"}
 
 
 def _is_packed(tokens: Tokens) -> bool:
@@ -94,6 +97,19 @@ def _count_earlier(tokens: Tokens, cache: object) -> int | None:
     return past if width >= past + length else None
 
 
+def _first_adapted(root: nn.Module) -> "weakref.ref[nn.Module] | None":
+    """The first of its layers that has PEFT's switches."""
+    parts = (part for part in descendants(root) if vars(part).keys() >= _SWITCHES)
+    return next(map(weakref.ref, parts), None)
+
+
+def _adapters_on(layer: nn.Module | None) -> str | None:
+    if layer is None:
+        return None
+    names = vars(layer)["_active_adapter"]
+    return "" if vars(layer)["_disable_adapters"] else names if isinstance(names, str) else ",".join(names)
+
+
 class _ThreadState(threading.local):
     uncached: Sequences | None = None  # Those of the running call, if the model may make a cache for them.
     lacks_tokens = False  # The attached model is running, and its arguments showed none.
@@ -129,6 +145,7 @@ class SequenceWatcher(Observer):
         self.inner: dict[int, _InnerModel] = {}  # By the id of the module.
         self.model, self.tracker, self.rows = model, model.tracker, model.rows
         self.interface: Interface | None = None
+        self.adapted: weakref.ref[nn.Module] | None = None
         self.caches = Caches()
         self.thread = _ThreadState()
         self.lock = threading.Lock()
@@ -140,6 +157,7 @@ class SequenceWatcher(Observer):
         if not has_rows or root is None:
             return
         self.interface = token_arguments.interface_of(root)
+        self.adapted = _first_adapted(root)
         old, self.inner = self.inner, {}
         for module in token_arguments.inner_models(root):
             if id(module) in old and old[id(module)].interception.module() is module:
@@ -223,7 +241,8 @@ class SequenceWatcher(Observer):
                 table = selection.rows_of(table, 2)
             self.rows.select(selection)
         if len(table) and self.rows.taps[TAKEN_IN].stores():
-            self.rows.taken_in(table, ids=dict(enumerate(sequences.ids or (), sequences.first)))
+            ids = dict(enumerate(sequences.ids or (), sequences.first))
+            self.rows.taken_in(table, ids=ids, adapters=_adapters_on(self.adapted and self.adapted()))
 
     def select_all(self) -> None:
         if not self.model.wishes.storing.padding and not self.rows.is_stated:

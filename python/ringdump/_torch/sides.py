@@ -33,6 +33,7 @@ from ringdump._tracker import Attributes
 
 _TENSORLESS = (type(None), bool, int, float, complex, str, bytes, tuple, list, Mapping, FunctionType, MethodType)
 _MOST_PATHS = 10_000  # A module may return a dict whose keys keep changing.
+_SCORES = "log_probs"  # The field in which a model with a fused head returns them in place of logits, as in TRL.
 _MOST_LABELS = 64
 _MOST_PENDING = 256  # Forwards whose gradients are still to come.
 
@@ -103,7 +104,8 @@ class Side:
         self.tracker.failed(error, self.expected_taps())
 
     def own_attributes(self, path: str) -> dict[str, Any]:
-        return ({"path": path[:1000]} if path else {}) | self.facts
+        is_scores = path == _SCORES and self.side == "output" and self.op.flags & _core.TAP_MODEL
+        return ({"path": path[:1000]} if path else {}) | ({"role": "logprobs"} if is_scores else {}) | self.facts
 
     def taps_at(self, index: int, path: str) -> list[_core.Tap | None]:
         taps = self.taps.get((index, path))
@@ -147,7 +149,7 @@ class Side:
         self, attributes: Attributes, path: str, tensor: Tensor, part: Part | None, precision: str | None = None
     ) -> Attributes:
         """Add the tensor's place and precision, and the tap's own attributes, which any label replaces."""
-        if part is None and precision is None and not self.facts and (attributes or not path):
+        if part is None and precision is None and not self.facts and path != _SCORES and (attributes or not path):
             return attributes
         key = (attributes, path, None if part is None else part.shard(tensor), precision)
         if (label := self.labels.get(key)) is None:

@@ -96,8 +96,10 @@ def interface_of(root: nn.Module) -> Interface | None:
 
 
 def inner_models(root: nn.Module) -> list[nn.Module]:
-    """The outermost modules within it that declare `input_ids`, unless it does so itself."""
-    parts = descendants(root)
+    """The outermost modules within it that declare `input_ids`. A wrapper's `generate` calls such a one, as PEFT's does."""
+    parts = [part for part in descendants(root) if part is not root]
+    if any(parameter.name == "decoder_input_ids" for parameter in _signature_of(type(root))):
+        return []
     declaring = {cls for cls in set(map(type, parts)) if any(p.name == "input_ids" for p in _signature_of(cls))}
     found: list[nn.Module] = []
     covered: set[int] = set()
@@ -105,4 +107,4 @@ def inner_models(root: nn.Module) -> list[nn.Module]:
         if type(module) in declaring and id(module) not in covered:
             found.append(module)
             covered.update(map(id, descendants(module)))
-    return [module for module in found if module is not root]
+    return found
