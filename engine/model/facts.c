@@ -190,6 +190,7 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
         .counts_reloads = count_of(json_object_get(attributes, "reloads"), INT64_MAX) >= 0,
         .reloads = rd_json_int(attributes, "reloads"),
         .adapters_hash = hash_of(adapters),
+        .is_in_adapted = says(attributes, "in_adapted"),
         .has_adapters_off = adapters && !*adapters,
         .stage = read_stage(json_object_get(attributes, "stage")),
         .replicas = (uint32_t)rd_max(count_of(json_object_get(attributes, "replicas"), INT32_MAX), 0),

@@ -141,6 +141,7 @@ struct rd_facts {
     int64_t reloads;        /* Of a table of rows. */
     uint64_t adapters_hash; /* Of the names of the adapters that were on for that call. It is 0 if it does not say. */
     bool has_adapters_off;
+    bool is_in_adapted; /* It is of a base layer or an adapter, whose results the layer around them adds. */
 
     /* Of a model's own inputs and outputs. */
     struct rd_pipeline_stage stage;

@@ -111,7 +111,7 @@ static void say_hints(const struct rd_port_diff *d, json_t *hints)
     if (h->good_from_position)
         rd_say(hints, "Only the positions up to %u are wrong. Suspect a mask, or the positions of padded sequences.",
                h->good_from_position - 1);
-    if (d->common.has_adapters)
+    if (d->choices[0].has_adapters || d->choices[1].has_adapters)
         rd_say(hints, "The trainer has adapters on. Check that the engine gets their latest values, merged or loaded.");
     if (h->cached_tokens)
         rd_say(hints,
@@ -327,6 +327,11 @@ static void say_runs(const struct rd_port_diff *d, json_t *summary)
         if (d->choices[side].ranks_share_tokens)
             rd_say(summary, "Rank %u of %s stands for the others, which took in the same tokens.",
                    batch->reading.filter.rank, run->path);
+        else if (d->other_ranks_agree && side != d->common.alignment.engine)
+            rd_say(summary, "These figures are of rank %u of %s. Its other ranks are close too.",
+                   batch->reading.filter.rank, run->path);
+        else if (d->turns[side])
+            rd_say(summary, "That is on rank %u of %s.", batch->reading.filter.rank, run->path);
         else if (d->choices[side].has_other_ranks)
             rd_say(summary, "Only rank %u of %s was compared. Choose a rank.", batch->reading.filter.rank, run->path);
         if (has_damage)

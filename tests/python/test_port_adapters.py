@@ -14,7 +14,8 @@ BATCH, PROMPT, LENGTH, WIDTH, WORDS = 3, 4, 9, 48, 50
 class Adapted(nn.Module):
     def __init__(self):
         super().__init__()
-        self.base, self.down, self.up = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 4), nn.Linear(4, WIDTH)
+        self.base, self.down, self.up = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 4), nn.Linear(4, WIDTH, False)
+        nn.init.zeros_(self.up.weight)
         self._active_adapter, self._disable_adapters = ["default"], False
 
     def forward(self, x):
@@ -88,7 +89,7 @@ def test_a_reference_that_scores_first_is_left_out():
 
 def test_an_engine_that_agrees_only_with_the_reference_is_found():
     answer = train(merges=False)
-    assert answer["verdict"] == "different", answer["summary"]
+    assert (answer["first"]["name"], answer["first"]["step"]) == ("inner.mix", 1), answer["summary"]
     assert "adapters on" in " ".join(answer["hints"])
 
 
@@ -103,8 +104,5 @@ def test_a_call_of_the_wrapped_model_has_rows():
     with ringdump.attach(model, "run"), torch.no_grad():
         model(ids)
         model.inner(ids + 1)
-    run = ringdump.open("run")
-    assert [run.get("rows", step=step, kind="rows")[..., 2].tolist() for step in (0, 1)] == [
-        ids.tolist(),
-        (ids + 1).tolist(),
-    ]
+    tables = [ringdump.open("run").get("rows", kind="rows", call=call) for call in (0, 1)]
+    assert [table[..., 2].tolist() for table in tables] == [ids.tolist(), (ids + 1).tolist()]

@@ -351,6 +351,32 @@ def test_a_rank_stands_only_for_those_with_its_tokens(second, verdict):
     assert diff()["verdict"] == verdict
 
 
+def data_parallel(engines, stale=None, shift=0):
+    shares = [ROLLOUTS[:2], ROLLOUTS[2:4], ROLLOUTS[4:]]
+    for rank in range(engines):
+        with dumper("engine", rank=rank, world_size=engines) as e:
+            Engine(e).generate(shares[rank] if engines > 1 else ROLLOUTS)
+    for rank in range(3):
+        with dumper("trainer", rank=rank, world_size=3) as t:
+            Trainer(t).score(shares[rank - shift], weights=trained(1, "1.down") if rank == stale else WEIGHTS)
+    return diff()
+
+
+@pytest.mark.parametrize("engines", [1, 3])
+@pytest.mark.parametrize("stale", [None, 0, 1, 2])
+def test_each_rank_of_a_data_parallel_trainer_is_compared(engines, stale):
+    answer = data_parallel(engines, stale)
+    if stale is None:
+        assert answer["verdict"] == "close", answer["summary"]
+        assert "Its other ranks are close too." in words(answer)
+    else:
+        assert (answer["first"]["name"], answer["first"]["rank"]) == ("layers.1.down", stale)
+
+
+def test_the_rollouts_of_another_ranks_engine_accuse_nobody():
+    assert data_parallel(3, shift=1)["verdict"] == "incomplete"
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_tables_of_nonsense_get_an_answer_or_a_clear_error(seed):
     random = np.random.default_rng(seed)

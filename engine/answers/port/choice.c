@@ -42,14 +42,14 @@ static uint64_t hash_rows(struct rd_batch *batch, uint32_t rank, enum rd_rows_in
 }
 
 /* A folder that was written again may still have later steps from the earlier attempt. */
-static void choose_rank(struct rd_port_choice *choice, struct rd_batch *batch, bool samples)
+static void choose_rank(struct rd_port_choice *choice, struct rd_batch *batch, bool samples, size_t turn)
 {
     struct rd_filter *filter = &batch->reading.filter;
     const struct rd_run *run = batch->reading.run;
     const struct rd_rank *chosen = NULL;
     uint64_t hash = 0;
     for (const struct rd_rank *rank = run->ranks; rank < run->ranks + run->rank_count; rank++) {
-        if (!rd_filter_wants_rank(filter, rank->number))
+        if (!rd_filter_wants_rank(filter, rank->number) || choice->rank_count++ < turn)
             continue;
         /* A pipeline's first stage does not sample, and shows nothing of the later ones. */
         if (chosen && !choice->has_other_ranks && samples && hash_rows(batch, chosen->number, RD_ROWS_SAMPLED))
@@ -80,7 +80,7 @@ static void take_all_steps(struct rd_filter *filter)
 }
 
 int rd_port_choose_records(struct rd_port_choice choices[2], struct rd_sweep *sweep, const char *model,
-                           struct rd_error *err)
+                           const size_t turns[2], struct rd_error *err)
 {
     bool has_rows[2], learns[2];
     for (int side = 0; side < 2; side++) {
@@ -92,7 +92,7 @@ int rd_port_choose_records(struct rd_port_choice choices[2], struct rd_sweep *sw
         struct rd_batch *batch = &sweep->batches[side];
         struct rd_filter *filter = &batch->reading.filter;
         bool samples = has_rows[side] && has_records(batch, ROWS_KIND, NULL, RD_ROWS_SAMPLED);
-        choose_rank(&choices[side], batch, samples);
+        choose_rank(&choices[side], batch, samples, turns[side]);
         choices[!side].scores_rollouts = samples;
         if (names_rows && has_rows[side]) { /* What the job dumps by itself has no model, and an engine has its own. */
             free((void *)filter->model);
@@ -159,8 +159,9 @@ static uint64_t adapters_of_policy(struct rd_batch *batch)
     return first;
 }
 
-/* A trainer's reference may be the policy itself, with its adapters off or with others. */
-static void drop_reference_calls(struct rd_port_choice *choice, struct rd_batch *batch)
+/* A trainer's reference may be the policy itself, with its adapters off or with others. An engine has only the
+ * whole result of a layer with adapters, so the parts of that go too. */
+static void keep_what_engine_has(struct rd_port_choice *choice, struct rd_batch *batch)
 {
     uint64_t policy = adapters_of_policy(batch);
     choice->has_adapters = policy != 0;
@@ -173,6 +174,8 @@ static void drop_reference_calls(struct rd_port_choice *choice, struct rd_batch 
             is_reference = policy && evaluates && rd_kept_facts(batch, record)->adapters_hash != policy;
             choice->reference_calls += is_reference;
         }
+        if (rd_kept_facts(batch, record)->is_in_adapted)
+            continue;
         if (!is_reference || !evaluates || (tap->kind == RD_KIND_ROWS && tap->index == RD_ROWS_IDS))
             batch->records[kept++] = *record;
     }
@@ -198,7 +201,7 @@ int rd_port_choose_model(struct rd_port_choice *choice, struct rd_batch *batch, 
     }
     batch->count = kept;
     if (choice->scores_rollouts)
-        drop_reference_calls(choice, batch);
+        keep_what_engine_has(choice, batch);
     rd_table_free(&models);
     return rc < 0 ? rd_fail_memory(err) : 0;
 }

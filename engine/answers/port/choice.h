@@ -17,13 +17,15 @@ struct rd_port_choice {
     bool scores_rollouts;   /* The other run has samples. */
     bool has_adapters;      /* The policy says that it has some on. */
     size_t reference_calls; /* These had other adapters than the policy, and were left out. */
+    size_t rank_count;      /* Of those that the filter lets through. */
     bool has_other_ranks;
     bool ranks_share_tokens; /* Each of the others has the same rows, as under tensor parallelism. */
 };
 
-/* Narrow the filters of the sweep's two runs, which are open. `model` is the one that was asked for, or NULL. */
+/* Narrow the filters of the sweep's two runs, which are open. `model` is the one that was asked for, or NULL.
+ * `turns` says for each run how many of its ranks to pass over. */
 int rd_port_choose_records(struct rd_port_choice choices[2], struct rd_sweep *sweep, const char *model,
-                           struct rd_error *err);
+                           const size_t turns[2], struct rd_error *err);
 /* Once its records are read, choose a run's model, and drop the records of the others that have rows. */
 int rd_port_choose_model(struct rd_port_choice *choice, struct rd_batch *batch, const char *model,
                          struct rd_error *err);

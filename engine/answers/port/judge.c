@@ -497,7 +497,8 @@ static int find_excuse(struct judge *j, size_t number, enum rd_ground *ground)
 }
 
 /* A trainer adds a low-rank adapter's result to that of its base layer, where an engine has merged the two weights.
- * The adapter's two tensors come next: a narrow one, and one as wide as the base layer's. */
+ * If the run does not say so, the adapter's two tensors come next: a narrow one, and one as wide as the base layer's.
+ */
 static bool precedes_adapter(const struct judge *j, const struct rd_port_pair *pair)
 {
     int side = !j->port->common->alignment.engine;
@@ -506,7 +507,7 @@ static bool precedes_adapter(const struct judge *j, const struct rd_port_pair *p
     bool has_narrow = false;
     uint32_t end = rd_min(rd_searched_pass(j->port, side)->end, pair->tensors[side] + 4);
     for (uint32_t i = pair->tensors[side] + 1; i < end && j->port->common->alignment.engine >= 0; i++) {
-        if (run->tensors[i].original != i)
+        if (run->tensors[i].original != i && !has_narrow) /* At first, every adapter gives the same zeros. */
             continue;
         if (j->is_paired[side][i])
             return false;
@@ -526,9 +527,8 @@ static int judge_pair(struct judge *j, size_t number)
     if (rc < 0)
         return rc;
     if (weight != RD_EXPLAINED && !pair->now.nonfinite && precedes_adapter(j, pair)) {
-        bool is_sure = j->port->common->has_adapters || j->port->common->ends_agree;
         pair->is_dropped = true;
-        set_aside(j, number, is_sure ? RD_GROUND_NO_TWINS : RD_GROUND_DOUBTFUL_TWINS);
+        set_aside(j, number, j->port->common->ends_agree ? RD_GROUND_NO_TWINS : RD_GROUND_DOUBTFUL_TWINS);
         return 0;
     }
     bool is_wrong = weight == RD_JUMP || weight == RD_ORDERLY, is_by_token = !is_wrong && has_wrong_token(j, number);

@@ -1,6 +1,7 @@
 #include "answers/port/port.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define FEWEST_TOKENS 8 /* Segments are judged together until they have so many, since one token's error strays. */
 #define MOST_SPANS 16   /* Of one pass, whose tensors may have to be read again for each. */
@@ -57,7 +58,7 @@ static int load_runs(struct rd_port_diff *d, const char *a, const char *b)
     if (rc == 0)
         rc = open_run(d, RD_SIDE_B, b);
     if (rc == 0)
-        rc = rd_port_choose_records(d->choices, &d->sweep, d->common.asked.model, d->common.question.err);
+        rc = rd_port_choose_records(d->choices, &d->sweep, d->common.asked.model, d->turns, d->common.question.err);
     if (rc == 0)
         rc = load_run(d, RD_SIDE_A);
     return rc < 0 ? rc : load_run(d, RD_SIDE_B);
@@ -364,6 +365,11 @@ static int conclude(struct rd_port_diff *d)
         d->found->finding = (struct rd_port_finding){0};
         d->found = NULL;
     }
+    /* The trainer's rank may have scored the rollouts of another rank of the engine. */
+    const struct rd_port_choice *engine = alignment->engine < 0 ? NULL : &d->choices[alignment->engine];
+    if (engine && engine->rank_count > 1 && !engine->ranks_share_tokens && alignment->mismatch.is_set &&
+        !alignment->token_count)
+        alignment->mismatch.doubt = RD_DOUBT_SAMPLES;
     fill_ledger(d);
     if (rc == 0 && d->found) {
         turn_to(d, d->found);
@@ -385,7 +391,6 @@ static int compare_rollouts(struct rd_port_diff *d)
     turn_to(d, forward);
     int rc = rd_port_compare_logprobs(&d->logprobs, forward);
     d->common.ends_agree = rd_logprobs_vouch(&d->logprobs);
-    d->common.has_adapters = d->choices[!d->common.alignment.engine].has_adapters;
     d->common.is_sparse = forward->searched && (lacks_most_modules(forward, 0) || lacks_most_modules(forward, 1));
     return rc;
 }
@@ -438,12 +443,72 @@ static int measure_noise(struct rd_port_diff *d, const char *const paths[RD_SIDE
     return rc;
 }
 
-int rd_diff_ports(struct rd_port_diff *d, const char *const paths[RD_SIDE_COUNT], const struct rd_question *question)
+static int diff_one_rank(struct rd_port_diff *d, const char *const paths[RD_SIDE_COUNT],
+                         const struct rd_question *question)
 {
     int rc = paths[RD_SIDE_NOISE] ? measure_noise(d, paths, question) : 0;
     if (rc == 0)
         rc = compare(d, paths[RD_SIDE_A], paths[RD_SIDE_B], question);
     return rc < 0 ? rc : conclude(d);
+}
+
+/* The verdict if no run had other ranks. */
+static enum rd_verdict own_verdict(const struct rd_port_diff *d)
+{
+    struct rd_ledger ledger = d->common.ledger;
+    ledger.counts[RD_GROUND_OTHER_RANKS] = 0;
+    return d->common.alignment.engine < 0 ? RD_INCOMPLETE : rd_verdict_of(&ledger);
+}
+
+static void turn_to_rank(struct rd_port_diff *d, int engine, size_t turn, bool has_own_engine)
+{
+    rd_port_diff_free(d);
+    memset(d, 0, sizeof(*d));
+    d->turns[!engine] = turn;
+    d->turns[engine] = has_own_engine ? turn : 0;
+}
+
+/* Each rank of a data-parallel trainer scores rollouts of its own: of the one engine, or of that of its rank.
+ * The answer is about the first rank that differs, or else about the first. */
+static int diff_other_ranks(struct rd_port_diff *d, const char *const paths[RD_SIDE_COUNT],
+                            const struct rd_question *question)
+{
+    int engine = d->common.alignment.engine, rc = 0;
+    size_t count = d->choices[!engine].rank_count, turn = 1;
+    bool has_own_engine = d->choices[engine].rank_count == count && !d->choices[engine].ranks_share_tokens;
+    bool all_agree = own_verdict(d) == RD_CLEAN, differs = false;
+    struct rd_question quiet = *question;
+    quiet.listener = NULL;
+    struct rd_port_diff *other = calloc(1, sizeof(*other));
+    if (!other)
+        return rd_fail_memory(question->err);
+    for (; turn < count && rc == 0 && !differs; turn++) {
+        turn_to_rank(other, engine, turn, has_own_engine);
+        rc = diff_one_rank(other, paths, &quiet);
+        all_agree &= own_verdict(other) == RD_CLEAN;
+        differs = own_verdict(other) == RD_FOUND;
+    }
+    rd_port_diff_free(other);
+    free(other);
+    if (rc == 0 && differs) {
+        turn_to_rank(d, engine, turn - 1, has_own_engine);
+        return diff_one_rank(d, paths, &quiet);
+    }
+    d->other_ranks_agree = all_agree;
+    if (all_agree) {
+        d->choices[!engine].has_other_ranks = false;
+        d->choices[engine].has_other_ranks &= !has_own_engine;
+        d->common.ledger.counts[RD_GROUND_OTHER_RANKS] -= 1 + has_own_engine;
+    }
+    return rc;
+}
+
+int rd_diff_ports(struct rd_port_diff *d, const char *const paths[RD_SIDE_COUNT], const struct rd_question *question)
+{
+    int rc = diff_one_rank(d, paths, question), engine = d->common.alignment.engine;
+    if (rc < 0 || engine < 0 || !d->choices[!engine].has_other_ranks || d->common.ledger.faults)
+        return rc;
+    return diff_other_ranks(d, paths, question);
 }
 
 void rd_port_diff_free(struct rd_port_diff *d)

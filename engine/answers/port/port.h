@@ -25,6 +25,8 @@ struct rd_port_diff {
     struct rd_sweep sweep; /* First, so that its callback can find the rest. */
     struct rd_table keys[2];
     struct rd_port_choice choices[2];
+    size_t turns[2];        /* So many of each run's ranks are passed over. */
+    bool other_ranks_agree; /* Each of the trainer's was compared too, and is close. */
     struct rd_port_common common;
     struct rd_port stages[RD_STAGE_END];
     struct rd_port *found; /* The stage with the first finding, or NULL. */

@@ -99,7 +99,6 @@ struct rd_port_common {
     double noisiest;             /* The largest error of the pairs that were too noisy to judge. */
     bool is_later_step, both_learn;
     bool ends_agree;              /* The log-probabilities of all the sampled tokens do. */
-    bool has_adapters;            /* The trainer says so. */
     bool is_sparse;               /* An engine or its trainer has only some of its modules' outputs. */
     const struct rd_noise *noise; /* Or NULL. */
 };

@@ -20,7 +20,7 @@ from ringdump import _core
 from ringdump._torch import compat
 from ringdump._torch.masking import CARRYING_MODULES, code_masks, graph_shows_masking
 from ringdump._torch.precision import Precisions
-from ringdump._torch.tree import all_parameters, children
+from ringdump._torch.tree import all_parameters, children, is_adapted
 from ringdump._tracker import Attributes, Tracker
 
 _MOST_SOURCES = 8
@@ -43,6 +43,7 @@ class Place:
         self.compiled_attributes: dict[int, Attributes] = {}  # By the mode of the precisions.
         self.maker = weakref.ref(module) if kind == "output" else lambda: None
         self.is_given = kind == "input" and caller is None
+        self.is_in_adapted = caller is not None and is_adapted(caller)
         self.has_weights = next(all_parameters(module), None) is not None
         maker = module if kind == "output" else caller
         self.code_masks = not self.has_weights and maker is not None and code_masks(maker)
@@ -141,6 +142,8 @@ class Flow:
     def attributes_of(self, place: Place, tensor: Tensor, flow: dict[str, Any], masked: bool | None) -> Attributes:
         attributes: dict[str, Any] = {"path": place.path[:1000]} if place.path else {}
         attributes["flow"] = flow
+        if place.is_in_adapted:
+            attributes["in_adapted"] = True
         if masked is not None:
             attributes["masked"] = masked
         if tensor.is_floating_point() and not place.is_given and "same" not in flow:

@@ -15,10 +15,9 @@ from ringdump._torch.model import Call, Model, Observer
 from ringdump._torch.rows import Selection
 from ringdump._torch.token_arguments import Interface, Tokens
 from ringdump._torch.tracing import graph_takes_ops, why_unseen
-from ringdump._torch.tree import descendants
+from ringdump._torch.tree import adapters_on, descendants, is_adapted
 
 _KINDS_WITH_ROWS = {"input", "output", "grad_input", "grad_output"}
-_SWITCHES = {"_active_adapter", "_disable_adapters"}
 
 
 def _is_packed(tokens: Tokens) -> bool:
@@ -97,19 +96,6 @@ def _count_earlier(tokens: Tokens, cache: object) -> int | None:
     return past if width >= past + length else None
 
 
-def _first_adapted(root: nn.Module) -> "weakref.ref[nn.Module] | None":
-    """The first of its layers that has PEFT's switches."""
-    parts = (part for part in descendants(root) if vars(part).keys() >= _SWITCHES)
-    return next(map(weakref.ref, parts), None)
-
-
-def _adapters_on(layer: nn.Module | None) -> str | None:
-    if layer is None:
-        return None
-    names = vars(layer)["_active_adapter"]
-    return "" if vars(layer)["_disable_adapters"] else names if isinstance(names, str) else ",".join(names)
-
-
 class _ThreadState(threading.local):
     uncached: Sequences | None = None  # Those of the running call, if the model may make a cache for them.
     lacks_tokens = False  # The attached model is running, and its arguments showed none.
@@ -145,7 +131,7 @@ class SequenceWatcher(Observer):
         self.inner: dict[int, _InnerModel] = {}  # By the id of the module.
         self.model, self.tracker, self.rows = model, model.tracker, model.rows
         self.interface: Interface | None = None
-        self.adapted: weakref.ref[nn.Module] | None = None
+        self.adapted: weakref.ref[nn.Module] | None = None  # The first layer that has adapters.
         self.caches = Caches()
         self.thread = _ThreadState()
         self.lock = threading.Lock()
@@ -157,7 +143,7 @@ class SequenceWatcher(Observer):
         if not has_rows or root is None:
             return
         self.interface = token_arguments.interface_of(root)
-        self.adapted = _first_adapted(root)
+        self.adapted = next(map(weakref.ref, filter(is_adapted, descendants(root))), None)
         old, self.inner = self.inner, {}
         for module in token_arguments.inner_models(root):
             if id(module) in old and old[id(module)].interception.module() is module:
@@ -242,7 +228,8 @@ class SequenceWatcher(Observer):
             self.rows.select(selection)
         if len(table) and self.rows.taps[TAKEN_IN].stores():
             ids = dict(enumerate(sequences.ids or (), sequences.first))
-            self.rows.taken_in(table, ids=ids, adapters=_adapters_on(self.adapted and self.adapted()))
+            layer = None if self.adapted is None else self.adapted()
+            self.rows.taken_in(table, ids=ids, adapters=None if layer is None else adapters_on(layer))
 
     def select_all(self) -> None:
         if not self.model.wishes.storing.padding and not self.rows.is_stated:

@@ -68,6 +68,16 @@ def is_sharded(module: nn.Module) -> bool:
     return any(cls.__module__.startswith("torch.distributed.fsdp") for cls in type(module).__mro__)
 
 
+def is_adapted(module: nn.Module) -> bool:
+    """Whether it is a layer of PEFT's, which adds its adapters' results to that of its base layer."""
+    return "_active_adapter" in vars(module) and "_disable_adapters" in vars(module)
+
+
+def adapters_on(layer: nn.Module) -> str:
+    names = vars(layer)["_active_adapter"]
+    return "" if vars(layer)["_disable_adapters"] else names if isinstance(names, str) else ",".join(names)
+
+
 def class_name(module: nn.Module) -> str:
     if isinstance(module, ScriptModule):
         return str(module.original_name)
@@ -193,6 +203,6 @@ class Tree:
                 flags = 0 if _is_leaf(module) else _core.TAP_PARENT
                 if not name:
                     flags |= _core.TAP_MODEL
-                elif flags and not _has_own_weights(module):
+                elif flags and not _has_own_weights(module) and not is_adapted(module):
                     flags |= _core.TAP_BY_NAME
                 yield module, Op(pipelines.name_before_tracing(module, name) or self.types[""], self.types[name], flags)
