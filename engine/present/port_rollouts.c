@@ -180,10 +180,11 @@ static void say_cause(const struct rd_port_diff *d, const struct rd_logprob_find
         rd_say(hints, "The logits differ. Store the layers' outputs in both runs to find where that begins.");
     else if (f->logits_agree)
         rd_say(hints, "The trainer's logits give the engine's, so suspect what it does with them.");
-    else if (worst->temperature != 1)
+    else if (worst->temperature != 1 && !f->may_be_tempered)
         rd_say(hints, "The engine sampled at a temperature of %.3g. Check that the trainer divides its logits by it.",
                worst->temperature);
-    if (f->cause == RD_CAUSE_TRAINERS_TEMPERATURE && worst->temperature != worst->reported_temperature)
+    if (f->may_be_tempered ||
+        (f->cause == RD_CAUSE_TRAINERS_TEMPERATURE && worst->temperature != worst->reported_temperature))
         rd_say(hints, "The engine sampled at %.3g, but reports raw log-probabilities.", worst->temperature);
 }
 
@@ -211,6 +212,8 @@ void rd_port_say_logprob_finding(const struct rd_port_diff *d, json_t *summary, 
     json_array_extend(summary, hints);
     if (f->is_doubtful && f->gap.source == RD_SCORE_LOGITS)
         rd_say(summary, "The trainer may do the same. Dump its log-probabilities to check that.");
+    else if (f->may_be_tempered)
+        rd_say(summary, "Have the engine report processed ones, or store the trainer's logits.");
     else if (f->is_doubtful)
         say_role_is_missing(d, f->trainer_record, summary);
 }

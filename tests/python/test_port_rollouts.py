@@ -299,6 +299,13 @@ def test_a_role_counts_for_more_than_agreement(reference_is_first):
     assert diff()["first"]["name"] == "policy"
 
 
+def test_raw_log_probabilities_accuse_no_trainer_that_may_use_the_temperature():
+    heat = {"temperature": 0.7}
+    answer = compare(engine=heat, trainer={"keeps": nothing, "role": "logprobs"}, scoring=heat)
+    assert answer["verdict"] == "incomplete"
+    assert "sampled at 0.7, but reports raw" in words(answer)
+
+
 def test_a_trainer_with_no_log_probabilities_gets_no_gap():
     answer = compare(trainer={"layout": "", "keeps": SELECTIONS["one layer"]})
     assert (answer["verdict"], answer["logprobs"]) == ("incomplete", None)

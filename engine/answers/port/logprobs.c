@@ -188,6 +188,10 @@ static int judge_dumped(const struct rd_logprobs *l, const struct rd_scores *sco
     /* With no role it may be a reference model's, unless the policy's logits give it or show that it is right. */
     bool is_stated = rd_kept_facts(run->batch, f->trainer_record)->sampling;
     f->is_doubtful = !is_stated && !f->cause && (f->is_set || !f->logits_agree);
+    /* The trainer's may well be at the sampler's temperature, and only its logits could show that. */
+    f->may_be_tempered =
+        f->is_set && !f->cause && !inner.count && f->gap.worst.temperature != f->gap.worst.reported_temperature;
+    f->is_doubtful |= f->may_be_tempered;
     return rc;
 }
 

@@ -29,6 +29,7 @@ struct rd_logprob_finding {
     enum rd_logprob_cause cause;
     double temperature; /* The one that was found, or NaN. */
     bool logits_agree;
+    bool may_be_tempered; /* The engine's are raw, though it sampled at a temperature. */
 };
 
 struct rd_logprobs {

@@ -96,7 +96,7 @@ def interface_of(root: nn.Module) -> Interface | None:
 
 
 def inner_models(root: nn.Module) -> list[nn.Module]:
-    """The outermost modules within it that declare `input_ids`. A wrapper's `generate` calls such a one, as PEFT's does."""
+    """The outermost modules within it that declare `input_ids`. PEFT's `generate` calls such a one."""
     parts = [part for part in descendants(root) if part is not root]
     if any(parameter.name == "decoder_input_ids" for parameter in _signature_of(type(root))):
         return []

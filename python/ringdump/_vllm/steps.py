@@ -4,6 +4,7 @@ The tables are put together on the model's device, so nothing here waits for tha
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ from ringdump._vllm.runners import Batch, Sampled
 _LOGITS_AT_ONCE = {True: 1 << 18, False: 1 << 24}  # By whether they are on the CPU.
 
 
-def _send(values: Any, device: torch.device) -> Tensor:
-    tensor = torch.as_tensor(values, dtype=torch.int64)
+def _send(values: Any, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
+    tensor = torch.as_tensor(values, dtype=dtype)
     if tensor.device == device:
         return tensor
     return (tensor.pin_memory() if tensor.is_cpu else tensor).to(device, non_blocking=True)
@@ -53,10 +54,13 @@ def _spread(stretches: tuple[tuple[int, int, int, int], ...], device: torch.devi
     )
 
 
-def _raw_logprobs(logits: Tensor, tokens: Tensor) -> Tensor:
+def _logprobs(logits: Tensor, tokens: Tensor, temperatures: Tensor | None) -> Tensor:
     """The token of a rejected draft is out of range, and on a GPU such an index would end the job."""
     count = max(_LOGITS_AT_ONCE[logits.is_cpu] // logits.shape[1], 1)
-    pieces = zip(logits.split(count), tokens.clamp(0, logits.shape[1] - 1).view(-1, 1).split(count), strict=True)
+    parts: Iterable[Tensor] = logits.split(count)
+    if temperatures is not None:
+        parts = (rows.float() / its[:, None] for rows, its in zip(parts, temperatures.split(count), strict=True))
+    pieces = zip(parts, tokens.clamp(0, logits.shape[1] - 1).view(-1, 1).split(count), strict=True)
     return torch.cat([rows.log_softmax(-1, dtype=torch.float32).gather(1, its) for rows, its in pieces]).view(-1)
 
 
@@ -149,9 +153,11 @@ class Step:
         self.rows.sampled(table)
         if taps.logits.selected():
             taps.write(taps.logits, self.logits, "logits")
+        temperatures = [batch.temperatures[at] for at in self.sampling for _ in range(bounds[at], bounds[at + 1])]
         if self.mode is not None and sampled.logprobs is not None:
             taps.write(taps.logprobs, sampled.logprobs[rows.places, 0], self.mode)
         elif taps.logprobs.selected():
-            taps.write(taps.logprobs, None if self.logits is None else _raw_logprobs(self.logits, tokens), "raw")
-        temperatures = [batch.temperatures[at] for at in self.sampling for _ in range(bounds[at], bounds[at + 1])]
+            mode = taps.reported_mode or "raw"
+            divisors = None if mode == "raw" else _send([t or 1 for t in temperatures], self.device, torch.float32)
+            taps.write(taps.logprobs, None if self.logits is None else _logprobs(self.logits, tokens, divisors), mode)
         taps.write(taps.temperature, np.array(temperatures, np.float32), "temperature")
