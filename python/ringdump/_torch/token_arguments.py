@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ringdump._torch.tree import descendants
+from ringdump._torch.tree import descendants, is_adapted
 
 _CACHES = ("cache", "past_key_values", "cache_params")
 _KNOWN = ("attention_mask", "position_ids", "cu_seq_lens_q", "labels", *_CACHES)
@@ -96,10 +96,13 @@ def interface_of(root: nn.Module) -> Interface | None:
 
 
 def inner_models(root: nn.Module) -> list[nn.Module]:
-    """The outermost modules within it that declare `input_ids`. PEFT's `generate` calls such a one."""
-    parts = [part for part in descendants(root) if part is not root]
-    if any(parameter.name == "decoder_input_ids" for parameter in _signature_of(type(root))):
-        return []
+    """The outermost modules within it that declare `input_ids`, unless it does so itself.
+
+    PEFT's wrapper does, but its `generate` calls only the model within.
+    """
+    parts = descendants(root)
+    if any(map(is_adapted, parts)) and interface_of(root) is not None:
+        parts = [part for part in parts if part is not root]
     declaring = {cls for cls in set(map(type, parts)) if any(p.name == "input_ids" for p in _signature_of(cls))}
     found: list[nn.Module] = []
     covered: set[int] = set()
@@ -107,4 +110,4 @@ def inner_models(root: nn.Module) -> list[nn.Module]:
         if type(module) in declaring and id(module) not in covered:
             found.append(module)
             covered.update(map(id, descendants(module)))
-    return found
+    return [module for module in found if module is not root]
