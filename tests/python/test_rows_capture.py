@@ -157,6 +157,17 @@ def test_a_model_that_is_given_its_tokens_in_a_dict(llama):
     assert "".join(origin["sample"]) == "aabbbccddd"
 
 
+def test_a_text_among_the_arguments_is_no_offset():
+    class Lens(Masked):
+        def forward(self, idx, return_type, attention_mask):
+            return self.body(idx)
+
+    model = Lens()
+    with ringdump.attach(model, "run"):
+        model(PROMPTS, "logits", MASK)
+    assert tables() == [PADDED]
+
+
 def test_an_embedding_does_not_speak_for_the_model_around_it():
     class Lookup(nn.Module):
         def forward(self, input_ids):

@@ -56,7 +56,7 @@ class Interface:
 
 
 class PlainInterface(Interface):
-    """For a model that embeds its first argument. It may be given targets too. Anything else may be an offset."""
+    """For a model that embeds its first argument. Any argument but targets, flags and texts may be an offset."""
 
     def tokens_among(self, named: dict[str, Any]) -> Any:
         first = self.positional[0] if self.positional else "0"
@@ -64,7 +64,7 @@ class PlainInterface(Interface):
         if not _are_ids(ids):
             return super().tokens_among(named)
         for name, other in named.items():
-            if not (other is None or isinstance(other, bool) or name in _KNOWN or _are_ids(other)):
+            if not (other is None or isinstance(other, (bool, str)) or name in _KNOWN or _are_ids(other)):
                 return None
         return ids
 
