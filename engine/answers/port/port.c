@@ -482,6 +482,7 @@ static int diff_other_ranks(struct rd_port_diff *d, const char *const paths[RD_S
     struct rd_port_diff *other = calloc(1, sizeof(*other));
     if (!other)
         return rd_fail_memory(question->err);
+    turn_to(d, NULL);
     for (; turn < count && rc == 0 && !differs; turn++) {
         turn_to_rank(other, engine, turn, has_own_engine);
         rc = diff_one_rank(other, paths, &quiet);
