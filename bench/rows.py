@@ -47,9 +47,9 @@ def compare(title: str, pairs: int, ours: Measure, peers: dict[str, Measure]) ->
         print(f"{title}: {medians[0]:.2f} GB/s, {name} {medians[1]:.3f} GB/s, ratio {ratio:.2f}", flush=True)
 
 
-def speed_of_epoch(run: str, cold_files: list[Path]) -> float:
+def speed_of_epoch(run: str, files: list[Path], is_cold: bool) -> float:
     """Opening the run and filling the buffer count."""
-    drop_cache(cold_files)
+    (drop_cache if is_cold else warm)(files)
     start = time.perf_counter()
     nbytes = sum(batch.nbytes for batch in ringdump.open(run).rows("x").batches(BATCH, seed=1))
     return float(nbytes / (time.perf_counter() - start))
@@ -57,7 +57,7 @@ def speed_of_epoch(run: str, cold_files: list[Path]) -> float:
 
 def speed_of_peer(reader: Callable[..., Iterator[Any]], path: Path, rows: int, is_cold: bool) -> float:
     order = np.random.default_rng(1).permutation(rows)[: int(rows * COLD_SHARE) if is_cold else rows]
-    drop_cache([path] if is_cold else [])
+    (drop_cache if is_cold else warm)([path])
     start, nbytes = time.perf_counter(), 0
     for batch in reader(path, rows, np.split(order, range(BATCH, len(order), BATCH))):
         nbytes += batch.nbytes
@@ -123,6 +123,7 @@ def write_run(path: str, record: Any, count: int) -> None:
 
 
 def warm(files: list[Path]) -> None:
+    """A virtual machine may take idle pages back within seconds, so each round begins with this."""
     for path in files:
         with path.open("rb", buffering=0) as file:
             while file.read(1 << 20):
@@ -141,14 +142,13 @@ def measure_rows(folder: Path, mib: int, record_rows: int, pairs: int) -> None:
     def peer(reader: Callable[..., Iterator[Any]], is_cold: bool = True) -> Measure:
         return partial(speed_of_peer, reader, peer_file, count * record_rows, is_cold)
 
-    cold = partial(speed_of_epoch, run, files)
+    cold = partial(speed_of_epoch, run, files, is_cold=True)
     compare("cold", pairs, cold, {"fio in order": partial(speed_of_fio, run, files)})
     write_safetensors(peer_file, record, count)
     tuned = {f"memmap with MADV_RANDOM on {COLD_THREADS} threads": peer(partial(read_memmap, COLD_THREADS, True))}
     compare("cold", 3, cold, tuned | {"safetensors": peer(read_safetensors)})
-    warm([*files, peer_file])
     memmaps = {f"memmap on {n} thread(s)": peer(partial(read_memmap, n, False), is_cold=False) for n in (1, 2)}
-    compare("warm", pairs, partial(speed_of_epoch, run, []), memmaps)
+    compare("warm", pairs, partial(speed_of_epoch, run, files, is_cold=False), memmaps)
     if importlib.util.find_spec("datasets") is None:
         print("cold: Hugging Face datasets is skipped, since it is not installed")
         return

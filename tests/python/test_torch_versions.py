@@ -54,6 +54,7 @@ def every_op(x, hook_id):
     ours.values([y], ticket, "", "", [])
     ours.gradient(y, ticket, 0, "", [])
     ours.lost(y, ticket, 0)
+    ours.tokens(hook_id, y, None, None, None)
     ours.leave(hook_id)
     ours.updated(hook_id, 0)
     ours.named(y, "y", "", [])
