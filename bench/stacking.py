@@ -36,11 +36,13 @@ def speed_of_stack(run: str, files: list[Path], out: Any = None) -> float:
 
 
 def speed_of_fio(run: str, files: list[Path]) -> float:
+    """With huge pages and registered buffers, as in bench/fio.c."""
     drop_cache(files)
-    options = "--name=peer --readonly --rw=read --bs=1M --iodepth=8 --ioengine=io_uring --direct=1 --output-format=json"
+    options = "--name=peer --readonly --rw=read --bs=2M --iodepth=16 --ioengine=io_uring --direct=1 --fixedbufs"
     names = ":".join(file.name for file in files)
-    command = ["fio", *options.split(), "--file_service_type=sequential", f"--filename={names}"]
-    output = subprocess.run(command, cwd=files[0].parent, capture_output=True, check=True).stdout
+    command = ["fio", *options.split(), "--output-format=json", "--file_service_type=sequential", f"--filename={names}"]
+    variables = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    output = subprocess.run(command, cwd=files[0].parent, env=variables, capture_output=True, check=True).stdout
     return float(json.loads(output)["jobs"][0]["read"]["bw_bytes"])
 
 
