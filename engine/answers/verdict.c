@@ -40,12 +40,14 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_UNPLACED] = OBSERVED, /* Its statistics agree, and so do the values of a later pair. */
     [RD_GROUND_NO_TWINS] = OBSERVED, /* The two differ, and all that follows them agrees far better. */
     [RD_GROUND_REROUTED] = OBSERVED, /* The router's choices for that token differ. */
+    [RD_GROUND_NARROWED] = OBSERVED, /* The values agree, as far as they were stored. */
 
     [RD_GROUND_DAMAGE] = UNSEEN,                /* The payload. */
     [RD_GROUND_NO_PAYLOAD] = UNSEEN,            /* The same. */
     [RD_GROUND_NO_PAYLOAD_FOR_SIZE] = UNSEEN,   /* The same. */
     [RD_GROUND_NO_PAYLOAD_OR_HASH] = UNSEEN,    /* The same. */
     [RD_GROUND_STORED_OTHERWISE] = UNSEEN,      /* Both tensors, stored in one way. */
+    [RD_GROUND_TOO_NARROW] = UNSEEN,            /* The tensors in their own dtype. */
     [RD_GROUND_NO_NOISE] = UNSEEN,              /* The noise run's payload. */
     [RD_GROUND_MISSING_SHARD] = UNSEEN,         /* That shard, or its place. */
     [RD_GROUND_MIXED_ATTEMPTS] = UNSEEN,        /* The shards of one attempt. */

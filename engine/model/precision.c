@@ -46,13 +46,6 @@ enum rd_precision rd_precision_of_dtype(uint32_t dtype)
     }
 }
 
-double rd_narrowing_error(uint32_t dtype, uint64_t elements, double norm)
-{
-    static const uint64_t lowest_bit = 1;
-    double underflow = norm > 0 ? rd_dtype_widen(dtype, &lowest_bit).f * sqrt((double)elements) / norm : 0;
-    return rd_precisions[rd_precision_of_dtype(dtype)].rounding + underflow;
-}
-
 static bool is_one_of(const char *letters, size_t length, const char *const *words)
 {
     while (*words && (strlen(*words) != length || strncasecmp(*words, letters, length) != 0))

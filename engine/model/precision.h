@@ -39,10 +39,6 @@ static inline enum rd_precision rd_coarser(enum rd_precision a, enum rd_precisio
 
 enum rd_precision rd_precision_of_dtype(uint32_t dtype);
 
-/* The relative error that storing a tensor with this norm in this dtype may have brought in: rounding, and underflow.
- */
-double rd_narrowing_error(uint32_t dtype, uint64_t elements, double norm);
-
 /* For a dtype's name, "TF32", or one of ggml's types such as "Q4_K", in either case. Any other text gives END. */
 enum rd_precision rd_precision_named(const char *name);
 

@@ -130,7 +130,7 @@ int rd_names_diff_answer(struct rd_diff *d, json_t **answer)
         json_array_append_new(worst, difference_object(&f->worst[i]));
     *answer = json_pack(
         "{ss so? so? so? so so so so sf sn so so so so? so}", "verdict",
-        verdict == RD_CLEAN && !rd_findings_inexact(f) ? "identical" : verdicts[verdict], "first", first_object(f),
+        verdict == RD_CLEAN && rd_findings_show_identity(f) ? "identical" : verdicts[verdict], "first", first_object(f),
         "origin", origin_object(&f->parting), "first_inexact",
         difference_object(f->first_inexact.moment.is_set ? &f->first_inexact : &f->first), "worst", worst, "unmatched",
         list_unmatched(d), "uncompared", rd_list_uncompared(&f->ledger), "counts", counts_object(f), "tolerance",

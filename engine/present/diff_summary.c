@@ -333,7 +333,7 @@ static void say_verdict(struct rd_diff *d, enum rd_verdict verdict, json_t *summ
         say_no_records(d, summary);
     else if (verdict == RD_INCOMPLETE)
         rd_say(summary, "No difference was found, but not all could be compared.");
-    else if (rd_findings_inexact(f))
+    else if (!rd_findings_show_identity(f))
         rd_say(summary, "The runs agree within the tolerance.");
     else
         rd_say(summary, "The runs are identical.");

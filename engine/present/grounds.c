@@ -45,6 +45,7 @@ static const struct {
                             "Tensors whose parts fit together in no known way were judged by what follows them"},
     [RD_GROUND_NO_TWINS] = {"no_twins", "Tensors that differ with no effect on what follows were not taken for twins"},
     [RD_GROUND_REROUTED] = {"rerouted", "Tokens that noise sent to other experts were passed over"},
+    [RD_GROUND_NARROWED] = {"narrowed", "Pairs that were stored in a narrower dtype were compared up to its rounding"},
 };
 
 enum need { NEEDS_NOTHING, NEEDS_SUMS, NEEDS_NO_NOISE };
@@ -60,9 +61,10 @@ static const struct {
         {"no payload, and not the same hash",
          "Over 1 MiB, a model's own tensors are stored only if `include` names the model, as \"*\" does"},
     [RD_GROUND_NO_PAYLOAD_OR_HASH] = {"no hash to compare, and no payload"},
-    [RD_GROUND_STORED_OTHERWISE] =
-        {"the runs stored it in different ways: without padding, narrowed or through a function",
-         "Store both in one way"},
+    [RD_GROUND_STORED_OTHERWISE] = {"the runs stored it in different ways: without padding, or through a function",
+                                    "Store both in one way"},
+    [RD_GROUND_TOO_NARROW] = {"it was stored in a narrower dtype, whose rounding could hide a difference",
+                              "Store it in its own dtype"},
     [RD_GROUND_NO_NOISE] = {"the noise run has no healthy payload for it"},
     [RD_GROUND_MISSING_SHARD] = {"a shard is missing, or has no known place"},
     [RD_GROUND_UNKNOWN_PLACE] = {"its parts may lie in an unknown order",

@@ -100,6 +100,30 @@ def test_narrowing_excuses_only_its_own_rounding(tmp_path, dtype, scale):
     assert ringdump.diff(a, store(tmp_path / "d", wrong, Y, stored))["first"]["name"] == "first"
 
 
+def narrowed(path, values):
+    return store(path, values.astype(ml_dtypes.bfloat16), Y, {"from": "F32"})
+
+
+@pytest.mark.parametrize("match", [{}, {"match": "values"}])
+@pytest.mark.parametrize("error", [0, 1e-4])
+def test_narrowed_records_vouch_only_for_what_was_stored(tmp_path, match, error):
+    a, b = narrowed(tmp_path / "a", X), narrowed(tmp_path / "b", X * (1 + error * Y))
+    for options in [{}, {"tolerance": 0.01}, {"noise": a}]:
+        answer = ringdump.diff(a, b, **match, **options)
+        assert (answer["verdict"], [note["note"] for note in answer["notes"]]) == ("close", ["narrowed"])
+    answer = ringdump.diff(a, b, tolerance=1e-6, **match)
+    assert answer["verdict"] == "incomplete"
+    assert "rounding could hide a difference" in answer["uncompared"][0]["reason"]
+    assert ringdump.diff(a, b, exact=True)["verdict"] == ("different" if error else "incomplete")
+
+
+def test_one_wrong_channel_shows_through_narrowing(tmp_path):
+    wrong = X.copy()
+    wrong[..., 5] *= 1.03
+    difference = ringdump.diff(narrowed(tmp_path / "a", X), narrowed(tmp_path / "b", wrong))["first"]["difference"]
+    assert (difference["reason"], difference["channel"]) == ("channel", 5)
+
+
 @pytest.mark.parametrize(
     ("values", "stored"), [(X[..., :4], {"function": "top"}), (X.reshape(6, 64)[1:], {"rows": True})]
 )

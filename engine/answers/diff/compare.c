@@ -3,6 +3,7 @@
 
 #include "answers/diff/diff.h"
 #include "answers/values/cancelled.h"
+#include "answers/values/narrowing.h"
 
 #define MOST_REARRANGED_ELEMENTS (1u << 28) /* Both tensors are in memory for that. */
 
@@ -258,20 +259,29 @@ int rd_note_weight(struct rd_diff *d, const struct rd_whole *a)
     return known ? 0 : -ENOMEM;
 }
 
-static bool are_stored_alike(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b)
+static bool are_stored_alike(const struct rd_whole *a, const struct rd_whole *b)
 {
     if (a->record->has_stats && a->record->stats.hash == b->record->stats.hash && a->ndim == b->ndim)
         return true;
     const struct rd_facts *x = rd_kept_facts(a->batch, a->record), *y = rd_kept_facts(b->batch, b->record);
-    bool has_other_bytes = (x->narrowed_from || y->narrowed_from) && dtype_of(a) != dtype_of(b);
-    return x->function_hash == y->function_hash && x->lacks_rows == y->lacks_rows &&
-           !(has_other_bytes && rd_diff_is_exact(d));
+    return x->function_hash == y->function_hash && x->lacks_rows == y->lacks_rows;
+}
+
+/* Equal bytes do not show that the job's tensors were equal, nor other dtypes that they were not. */
+static void allow_for_narrowing(const struct rd_diff *d, const struct rd_whole *a, const struct rd_whole *b,
+                                struct rd_comparison *j)
+{
+    enum rd_ground ground = rd_narrowing_ground(&d->question.options, rd_narrowing_of_wholes(a, b));
+    if (ground == RD_GROUND_TOO_NARROW && (j->outcome <= RD_CLOSE || j->reason == RD_REASON_DTYPE))
+        *j = rd_uncompared(ground);
+    else if (j->outcome <= RD_CLOSE && !j->ground)
+        j->ground = ground;
 }
 
 int rd_compare_tensors(struct rd_diff *d, struct rd_whole *a, struct rd_whole *b, struct rd_whole *noise,
                        struct rd_comparison *j, struct rd_error *err)
 {
-    if (!are_stored_alike(d, a, b)) {
+    if (!are_stored_alike(a, b)) {
         *j = rd_uncompared(RD_GROUND_STORED_OTHERWISE);
         return 0;
     }
@@ -291,5 +301,6 @@ int rd_compare_tensors(struct rd_diff *d, struct rd_whole *a, struct rd_whole *b
         j->outcome = RD_CLOSE;
     if (is_reshaped && !j->ground)
         j->ground = RD_GROUND_DIMENSIONS_OF_1;
+    allow_for_narrowing(d, a, b, j);
     return 0;
 }

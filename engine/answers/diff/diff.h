@@ -123,6 +123,7 @@ struct rd_tensors {
 struct rd_expectation rd_expect(struct rd_diff *diff, const struct rd_whole *a, const struct rd_whole *b);
 int rd_judge_values(struct rd_diff *diff, const struct rd_tensors *tensors, const struct rd_whole *noise,
                     struct rd_comparison *comparison, struct rd_error *err);
+double rd_narrowing_of_wholes(const struct rd_whole *a, const struct rd_whole *b);
 /* Let a pair's error count for those that follow. Returns 0 or -ENOMEM. */
 int rd_drift_add(struct rd_diff *diff, const struct rd_whole *a, const struct rd_comparison *comparison);
 

@@ -204,4 +204,10 @@ static inline bool rd_findings_inexact(const struct rd_findings *f)
     return f->close || f->ledger.counts[RD_GROUND_UNJUDGED_OPERATOR] || f->ledger.counts[RD_GROUND_SCALAR_OF_PART];
 }
 
+/* Of runs that agree. */
+static inline bool rd_findings_show_identity(const struct rd_findings *f)
+{
+    return !rd_findings_inexact(f) && !f->ledger.counts[RD_GROUND_NARROWED];
+}
+
 #endif

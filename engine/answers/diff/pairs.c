@@ -261,6 +261,12 @@ static bool is_shard(struct rd_batch *batch, const struct rd_kept *k)
     return rd_kept_facts(batch, k)->place;
 }
 
+/* This spares parsing the attributes. */
+static bool may_be_narrowed(const struct rd_kept *k)
+{
+    return k->attributes && strstr(k->attributes, "\"stored\"");
+}
+
 /* This is the fast path: nearly every pair of two healthy runs is one record on each side, with the same hash. */
 static bool are_plainly_identical(struct rd_diff *d, const struct rd_partners *s)
 {
@@ -278,6 +284,8 @@ static bool are_plainly_identical(struct rd_diff *d, const struct rd_partners *s
     if (rd_kept_tap(a, x)->kind == RD_KIND_PARAM && !rd_diff_is_exact(d) &&
         x->step == a->reading.run->status.first_step)
         return false; /* Its layout must be noted. */
+    if (may_be_narrowed(x) || may_be_narrowed(y))
+        return false;
     bool is_labelled_alike = x->attributes && y->attributes && !strcmp(x->attributes, y->attributes);
     if (!is_labelled_alike && (is_shard(a, x) || is_shard(b, y)))
         return false;

@@ -65,7 +65,7 @@ static void compare_sums(const struct rd_diff *d, const struct rd_whole *a, cons
     double norm = is_single ? fabs(s->mean) : isnan(s->l2) ? t->l2 : s->l2;
     double l2_error = fmax(relative_to(fabs(s->l2 - t->l2), norm), 0); /* A sum of terms has no known norm. */
     double mean_error = relative_to(fabs(s->mean - t->mean) * sqrt((double)s->finite), norm);
-    double allowed = j->allowed ? j->allowed : SUM_ROUNDING;
+    double allowed = (j->allowed ? j->allowed : SUM_ROUNDING) + rd_narrowing_of_wholes(a, b);
     if (l2_error <= allowed && mean_error <= allowed) {
         if (is_single) /* The mean is its value. */
             *j = (struct rd_comparison){.outcome = RD_CLOSE, .error = mean_error, .allowed = j->allowed};

@@ -1,5 +1,6 @@
 /* Whether the values of a pair are as close as the precision that they were computed from explains. */
 #include "answers/diff/diff.h"
+#include "answers/values/narrowing.h"
 
 #define SHOWN_ELEMENTS 4096
 #define CLOSE_GROWTH 8 /* The most by which a few ops multiply the error of a whole tensor. */
@@ -87,16 +88,11 @@ static bool follows_closely(struct rd_diff *d, const struct rd_whole *a)
     return d->has_most_modules && a->record->step == a->batch->reading.run->status.first_step && !a->record->place;
 }
 
-static double narrowing_error(const struct rd_whole *w, double norm)
+double rd_narrowing_of_wholes(const struct rd_whole *a, const struct rd_whole *b)
 {
-    bool is_narrowed = rd_kept_facts(w->batch, w->record)->narrowed_from;
-    return is_narrowed ? rd_narrowing_error(w->record->dtype, rd_elements_of(w->shape, w->ndim), norm) : 0;
-}
-
-static double narrowing_of_pair(const struct rd_whole *a, const struct rd_whole *b)
-{
-    double norm = fmax(a->stats.l2, b->stats.l2);
-    return fmax(narrowing_error(a, norm), narrowing_error(b, norm));
+    double rms = fmax(a->stats.l2, b->stats.l2) / sqrt((double)rd_elements_of(a->shape, a->ndim));
+    return rd_narrowing_error((struct rd_batch *[]){a->batch, b->batch},
+                              (const struct rd_kept *[]){a->record, b->record}, rms);
 }
 
 /* If few tensors are recorded, the floor is all of the tolerance. */
@@ -120,7 +116,6 @@ struct rd_expectation rd_expect(struct rd_diff *d, const struct rd_whole *a, con
     set_precision(&e, rd_coarser(recorded_precision(d, RD_SIDE_A, a), recorded_precision(d, RD_SIDE_B, b)));
     if (kind == RD_KIND_OUTPUT && e.precision > RD_PRECISION_F32 && trend->count && follows_closely(d, a))
         e.floor = fmin(e.floor, CLOSE_GROWTH * fmax(e.reference, e.rounding / 2));
-    e.floor += narrowing_of_pair(a, b);
     return e;
 }
 
@@ -226,17 +221,20 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     if (rc < 0)
         return rc;
     j->is_measured = true;
-    j->narrowing_error = narrowing_of_pair(t->a, t->b);
+    j->narrowing_error = rd_narrowing_of_wholes(t->a, t->b);
+    e.floor += j->narrowing_error;
     j->distance = d->measure.result;
     j->error = j->distance.nonfinite ? INFINITY : j->distance.relative_l2;
     j->has_factor = true;
     j->factor = j->distance.factor;
     j->after_factor = j->distance.nonfinite ? INFINITY : j->distance.after_factor;
-    bool is_calibrated = c.is_known && rd_noise_can_judge(c.error, c.allowed, j->error);
+    bool is_calibrated = c.is_known && rd_noise_can_judge(c.error, c.allowed + j->narrowing_error, j->error);
     if (is_calibrated) {
         j->allowed = c.allowed;
         channel_floor = fmax(channel_floor, c.channel_floor);
     }
+    j->allowed += j->narrowing_error;
+    channel_floor += j->narrowing_error;
     /* The median is wanted for a pair that may differ, and for one that will be listed. */
     bool is_listed = j->error > d->findings.worst[RD_WORST - 1].comparison.error || j->error > j->allowed;
     j->channels = rd_measure_channels(&d->measure, is_listed ? 0 : channel_floor);
@@ -259,8 +257,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
         channel_floor =
             fmax(channel_floor,
                  e.precision > RD_PRECISION_F32 ? channel_limits.of_coarse * rd_precisions[e.precision].tolerance : 0);
-    if (!j->reason && !has_flips && !j->narrowing_error && j->channels.are_known &&
-        j->channels.worst_error > channel_floor &&
+    if (!j->reason && !has_flips && j->channels.are_known && j->channels.worst_error > channel_floor &&
         j->channels.worst_error > channel_limits.over_median * j->channels.median_error)
         j->reason = RD_REASON_CHANNEL;
 

@@ -4,6 +4,7 @@
 
 #include "answers/port/stage.h"
 #include "answers/values/cancelled.h"
+#include "answers/values/narrowing.h"
 
 static const struct {
     uint32_t spoiled;     /* So many wrong pairs close together show a mistake. Queries and keys can both resemble. */
@@ -43,6 +44,7 @@ struct entry {
     size_t good_before; /* 1 + the good pair before it. */
     size_t like_before; /* 1 + the good pair of its family before it. */
     double level;       /* Of the good pairs before it. */
+    double narrowing;   /* So much of its error may come from how it was stored. No later op has read that. */
     double after;       /* For a suspect: the largest error of the good pairs since. */
     bool leaves_no_trace;
     uint32_t goods_after; /* The number of those pairs. */
@@ -89,16 +91,12 @@ static enum rd_precision computed_in(const struct rd_port_run *run, uint32_t ten
     return rd_computed_precision(record->dtype, rd_kept_facts(run->batch, record));
 }
 
-/* So much of a pair's error may come from how it was stored. No later op has read that. */
 static double narrowing_of(const struct rd_port *port, const struct rd_port_pair *pair)
 {
-    double error = 0;
-    for (int side = 0; side < 2; side++) {
-        const struct rd_kept *record = rd_pair_tensor(port, pair, side)->record;
-        if (rd_kept_facts(port->runs[side].batch, record)->narrowed_from)
-            error = fmax(error, rd_narrowing_error(record->dtype, rd_kept_elements(record), record->stats.l2));
-    }
-    return error;
+    const struct rd_kept *a = rd_pair_tensor(port, pair, 0)->record, *b = rd_pair_tensor(port, pair, 1)->record;
+    double rms = fmax(a->stats.l2 / sqrt((double)rd_kept_elements(a)), b->stats.l2 / sqrt((double)rd_kept_elements(b)));
+    return rd_narrowing_error((struct rd_batch *[]){port->runs[0].batch, port->runs[1].batch},
+                              (const struct rd_kept *[]){a, b}, rms);
 }
 
 /* Of the pair itself, and of the tensors with no twin since the last pair. */
@@ -174,8 +172,8 @@ static struct rd_expectation expect(struct judge *j, size_t number, enum rd_prec
         e.level = fmax(e.level, limits.unseen * rd_precisions[e.precision].tolerance);
         e.reference = fmax(e.reference, e.level);
     }
-    e.rounding += narrowing_of(port, pair);
-    e.floor += narrowing_of(port, pair);
+    e.rounding += j->entries[number].narrowing;
+    e.floor += j->entries[number].narrowing;
     return e;
 }
 
@@ -233,17 +231,18 @@ static int weigh(struct judge *j, size_t number, enum rd_weight *weight)
     struct rd_port_pair *pair = &j->pairs[number];
     const struct rd_port_common *common = j->port->common;
     enum rd_precision fresh = fresh_precision(j, pair);
-    j->entries[number] =
-        (struct entry){.good_before = j->last_good, .level = rd_trend_level(&j->trend), .precision = fresh};
+    double narrowing = narrowing_of(j->port, pair);
+    j->entries[number] = (struct entry){
+        .good_before = j->last_good, .level = rd_trend_level(&j->trend), .narrowing = narrowing, .precision = fresh};
     double noise = rd_noise_of(common->noise, j->port, pair);
     /* A mean over few tokens strays, and all of a token's gradients stray together. */
     double margin = (1 + 2 / (double)pair->now.rows) * (rd_port_is_backward(j->port) ? 2 : 1);
-    pair->allowed =
-        fmax(margin * rd_allowed_by_noise(noise, pair->now.elements), rd_precisions[RD_PRECISION_F32].rounding);
+    pair->allowed = narrowing + fmax(margin * rd_allowed_by_noise(noise, pair->now.elements),
+                                     rd_precisions[RD_PRECISION_F32].rounding);
     if (!rd_noise_can_judge(noise, pair->allowed, pair->error)) {
-        pair->allowed = common->question.options.tolerance;
-        if (!pair->allowed)
+        if (!common->question.options.tolerance)
             return weigh_by_rules(j, number, fresh, weight);
+        pair->allowed = narrowing + common->question.options.tolerance;
     }
     *weight = pair->error <= pair->allowed ? RD_EXPLAINED : RD_JUMP;
     return 0;
@@ -389,7 +388,10 @@ static void accept(struct judge *j, size_t number)
     struct rd_port_pair *pair = &j->pairs[number];
     struct rd_port_common *common = j->port->common;
     double error = j->is_rerouted && pair->worst_token ? pair->now.usual_row_error : pair->error;
-    if (error <= narrowing_of(j->port, pair))
+    double narrowing = j->entries[number].narrowing;
+    if (narrowing)
+        set_aside(j, number, rd_narrowing_ground(&common->question.options, narrowing));
+    if (error <= narrowing)
         error = fmin(error, rd_precisions[j->entries[number].precision].rounding);
     pair->has_agreed = true;
     pair->agreed_error = error;
