@@ -110,6 +110,20 @@ def test_padding_is_left_out_and_a_position_counts_once():
     assert dict(zip(x.ravel(), tokens[:, 2], strict=True)) == {1: 10, 3: 20, 4: 21, 6: 22, 7: 11, 8: 12}
 
 
+def test_a_listed_step_or_rank_must_have_rows():
+    run = write_numbered([3, 2, 1], 4)
+    assert len(run.rows("x", step=[0, range(2, 9)], rank=iter([0]))) == 4
+    with pytest.raises(ringdump.MissingRecordError, match="at step 7"):
+        run.rows("x", step=[0, 7])
+    with pytest.raises(ringdump.MissingRecordError, match="at rank 1"):
+        run.rows("x", rank=[0, 1])
+
+
+def test_a_name_is_no_pattern():
+    write_run("run", [{"x[0]": np.ones((2, 4)), "x0": np.ones((3, 4))}])
+    assert len(ringdump.open("run").rows("x[0]")) == 2
+
+
 def test_a_replaced_attempt_is_left_out():
     for first, value in ((0, 0), (2, 10)):
         with ringdump.Dumper("run", **SMALL) as d:
