@@ -48,25 +48,34 @@ static void copy_plainly(void *to, const void *from, size_t nbytes)
     memcpy(to, from, nbytes);
 }
 
-static void scatter(const struct rd_epoch *e, const struct rd_fetch *fetch)
+/* `piece` is those of the task's rows that lie in one part, and `place` is that of the first. */
+static void scatter_part(const struct rd_epoch *e, const struct rd_fetch *fetch, const struct rd_piece *piece,
+                         uint64_t place)
 {
     const struct rd_row_table *t = e->shuffle.table;
-    const struct rd_task *task = &fetch->task;
-    const struct rd_row_part *part = task->piece.part;
+    const struct rd_row_part *part = piece->parts[0];
+    const struct rd_stored *stored = &t->fields[fetch->field].records[part->number];
     uint64_t row_bytes = t->fields[fetch->field].row_bytes, stored_row = 0, in_line = 0;
     void (*copy)(void *, const void *, size_t) = row_bytes < LEAST_STREAMED_BYTES ? copy_plainly : rd_kernels()->stream;
-    for (uint64_t i = 0; i < task->piece.count; i++, stored_row++, in_line--) {
+    for (uint64_t i = 0; i < piece->count; i++, stored_row++, in_line--) {
         if (!in_line)
-            in_line = rd_find_stored_row(t, part, task->piece.row + i, &stored_row);
+            in_line = rd_find_stored_row(t, part, piece->row + i, &stored_row);
         struct rd_destination to;
-        if (!rd_destination_of(&e->shuffle, task->visit, task->place + i, &to))
+        if (!rd_destination_of(&e->shuffle, fetch->task.visit, place + i, &to))
             continue;
         void *const *arrays = arrays_of(e, to.block);
-        copy((char *)arrays[fetch->field] + to.slot * row_bytes,
-             fetch->bytes + (stored_row * row_bytes - fetch->cover.offset), row_bytes);
+        copy((char *)arrays[fetch->field] + to.slot * row_bytes, rd_fetched(fetch, stored, stored_row * row_bytes),
+             row_bytes);
         if (fetch->field == 0)
-            ((uint64_t *)arrays[t->field_count])[to.slot] = part->first_row + task->piece.row + i;
+            ((uint64_t *)arrays[t->field_count])[to.slot] = part->first_row + piece->row + i;
     }
+}
+
+static void scatter(const struct rd_epoch *e, const struct rd_fetch *fetch)
+{
+    uint64_t place = fetch->task.place;
+    for (struct rd_piece rest = fetch->task.piece, front; rd_split_piece(&rest, &front); place += front.count)
+        scatter_part(e, fetch, &front, place);
 }
 
 /* Under the lock */

@@ -18,18 +18,35 @@ static bool is_cached(int fd, uint64_t offset, uint64_t nbytes)
            counts.cached_pages > (offset + nbytes - 1) / page - offset / page;
 }
 
-static const struct rd_stored *record_of(const struct rd_fetcher *f, const struct rd_fetch *fetch)
+/* The extents that hold some rows of one part. */
+struct need {
+    const struct rd_stored *stored;
+    struct rd_cover cover;
+};
+
+static struct need need_of(const struct rd_row_table *t, size_t field, const struct rd_piece *piece)
 {
-    return &f->table->fields[fetch->field].records[fetch->task.piece.part->number];
+    const struct rd_stored *stored = &t->fields[field].records[piece->parts[0]->number];
+    uint64_t first, last, row_bytes = t->fields[field].row_bytes;
+    rd_find_stored_row(t, piece->parts[0], piece->row, &first);
+    rd_find_stored_row(t, piece->parts[0], piece->row + piece->count - 1, &last);
+    return (struct need){.stored = stored,
+                         .cover = rd_cover_of(t, stored, first * row_bytes, (last + 1 - first) * row_bytes)};
 }
 
-static struct rd_cover cover_of_task(const struct rd_fetcher *f, const struct rd_fetch *fetch)
+/* Where in its segment a task's first extent begins, and its last ends. Returns the last record. */
+static const struct rd_stored *locate(const struct rd_row_table *t, const struct rd_fetch *fetch, uint64_t *start,
+                                      uint64_t *end)
 {
-    const struct rd_piece *piece = &fetch->task.piece;
-    uint64_t first, last, row_bytes = f->table->fields[fetch->field].row_bytes;
-    rd_find_stored_row(f->table, piece->part, piece->row, &first);
-    rd_find_stored_row(f->table, piece->part, piece->row + piece->count - 1, &last);
-    return rd_cover_of(f->table, record_of(f, fetch), first * row_bytes, (last + 1 - first) * row_bytes);
+    struct rd_piece rest = fetch->task.piece, front = rest;
+    rd_split_piece(&rest, &front);
+    struct need first = need_of(t, fetch->field, &front);
+    while (rd_split_piece(&rest, &front))
+        ;
+    struct need last = need_of(t, fetch->field, &front);
+    *start = first.stored->file_offset + first.cover.offset;
+    *end = last.stored->file_offset + last.cover.offset + last.cover.nbytes;
+    return last.stored;
 }
 
 static bool make_room(struct rd_fetch *fetch, uint64_t nbytes)
@@ -67,20 +84,18 @@ int rd_fetcher_start(struct rd_fetcher *f, const struct rd_task *task, size_t fi
     struct rd_fetch *fetch = f->idle[f->idle_count - 1];
     fetch->task = *task;
     fetch->field = field;
-    fetch->cover = cover_of_task(f, fetch);
-    const struct rd_stored *stored = record_of(f, fetch);
-    uint64_t offset = stored->file_offset + fetch->cover.offset, lead = offset % RD_IO_ALIGN;
-    uint64_t nbytes = rd_round_up(lead + fetch->cover.nbytes, RD_IO_ALIGN);
+    uint64_t offset, end;
+    const struct rd_stored *stored = locate(f->table, fetch, &offset, &end);
+    uint64_t lead = offset % RD_IO_ALIGN, nbytes = rd_round_up(lead + (end - offset), RD_IO_ALIGN);
     if (!make_room(fetch, nbytes))
         return rd_fail_memory(err);
     f->idle_count--;
-    fetch->bytes = fetch->pool + lead;
     fetch->io = (struct rd_io){
         .fd = -1, .data = fetch->pool, .nbytes = (uint32_t)nbytes, .offset = offset - lead, .reads = true};
     int fd = rd_segment_of(f->table, stored, &f->segments)->fd;
     bool sealed;
-    if (fd >= 0 && is_cached(fd, offset, fetch->cover.nbytes))
-        rd_read_all(fd, fetch->bytes, fetch->cover.nbytes, offset); /* The checksums show whether it worked. */
+    if (fd >= 0 && is_cached(fd, offset, end - offset))
+        rd_read_all(fd, fetch->pool + lead, end - offset, offset); /* The checksums show whether it worked. */
     else if (nbytes <= MOST_DIRECT_BYTES)
         fetch->io.fd = rd_segment_find(f->table->run->fd, stored->rank, stored->segment, &sealed);
     if (fetch->io.fd < 0) {
@@ -100,8 +115,13 @@ int rd_fetcher_finish(struct rd_fetcher *f, const struct rd_fetch **finished, st
     *finished = fetch;
     if (fetch->io.fd >= 0)
         close(fetch->io.fd);
-    if (rd_cover_is_sound(f->table, &fetch->cover, fetch->bytes))
-        return 0;
-    const char *name = f->table->fields[fetch->field].name;
-    return rd_cover_read(f->table, name, record_of(f, fetch), &fetch->cover, &f->segments, fetch->bytes, err);
+    const struct rd_row_table *t = f->table;
+    int rc = 0;
+    for (struct rd_piece rest = fetch->task.piece, front; rc == 0 && rd_split_piece(&rest, &front);) {
+        struct need need = need_of(t, fetch->field, &front);
+        unsigned char *bytes = rd_fetched(fetch, need.stored, need.cover.offset);
+        if (!rd_cover_is_sound(t, &need.cover, bytes))
+            rc = rd_cover_read(t, t->fields[fetch->field].name, need.stored, &need.cover, &f->segments, bytes, err);
+    }
+    return rc;
 }

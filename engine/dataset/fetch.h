@@ -11,9 +11,7 @@ struct rd_fetch {
     struct rd_io io;
     struct rd_task task;
     size_t field;
-    struct rd_cover cover;
-    unsigned char *bytes; /* Those of the cover. */
-    unsigned char *pool;
+    unsigned char *pool; /* It has the segment's bytes from io.offset on. */
     uint64_t pool_bytes;
 };
 
@@ -45,5 +43,11 @@ static inline bool rd_fetcher_is_idle(const struct rd_fetcher *fetcher)
 int rd_fetcher_start(struct rd_fetcher *fetcher, const struct rd_task *task, size_t field, struct rd_error *err);
 /* Wait for any fetch, and check it. It lasts until the next start. The fetcher must not be idle. */
 int rd_fetcher_finish(struct rd_fetcher *fetcher, const struct rd_fetch **fetch, struct rd_error *err);
+
+/* Where a record's bytes from `offset` on are, if the fetch has them. */
+static inline unsigned char *rd_fetched(const struct rd_fetch *fetch, const struct rd_stored *stored, uint64_t offset)
+{
+    return fetch->pool + (stored->file_offset + offset - fetch->io.offset);
+}
 
 #endif

@@ -6,6 +6,11 @@
 #define MOST_PIECE_BYTES RD_MIB /* Where rows straddle its last extent's end, one more extent is read. */
 #define FEISTEL_ROUNDS 4
 
+/* For records that share a piece. */
+#define MOST_SHARED_BYTES (256 * RD_KIB)
+#define MOST_GAP_BYTES (32 * RD_KIB) /* To read more in vain takes longer than a further read. */
+#define FEWEST_PIECES 2048           /* With fewer, the ranks and workers would each get few parts of the run. */
+
 /* SplitMix64's output for a counter. */
 static uint64_t random_at(uint64_t seed, uint64_t counter)
 {
@@ -57,15 +62,17 @@ static uint64_t end_of_piece(const struct rd_row_table *t, const struct rd_field
     return e->end / f->row_bytes;
 }
 
-static int cut_part(struct rd_shuffle *s, size_t *capacity, const struct rd_field *f, const struct rd_row_part *part)
+static int cut_part(struct rd_shuffle *s, size_t *capacity, const struct rd_field *f,
+                    const struct rd_row_part *const *parts)
 {
+    const struct rd_row_part *part = *parts;
     uint64_t end = 0, stored_row;
     for (uint64_t row = 0; row < part->rows;) {
         uint64_t in_line = rd_find_stored_row(s->table, part, row, &stored_row);
         if (stored_row >= end) {
             if (!rd_grow(&s->pieces, capacity, s->piece_count + 1, sizeof(*s->pieces)))
                 return -ENOMEM;
-            s->pieces[s->piece_count++] = (struct rd_piece){.part = part, .row = row};
+            s->pieces[s->piece_count++] = (struct rd_piece){.parts = parts, .row = row};
             end = end_of_piece(s->table, f, &f->records[part->number], stored_row);
         }
         uint64_t taken = rd_min(in_line, end - stored_row);
@@ -75,15 +82,55 @@ static int cut_part(struct rd_shuffle *s, size_t *capacity, const struct rd_fiel
     return 0;
 }
 
+/* Whether one read for each column could bring all the parts from `first` to `next`. */
+static bool lie_close(const struct rd_row_table *t, const struct rd_row_part *const *first,
+                      const struct rd_row_part *const *next)
+{
+    for (const struct rd_field *f = t->fields; f < t->fields + t->field_count; f++) {
+        const struct rd_stored *before = &f->records[next[-1]->number], *record = &f->records[next[0]->number];
+        uint64_t gap = record->file_offset - before->file_offset - before->nbytes;
+        uint64_t nbytes =
+            before->file_offset - f->records[first[0]->number].file_offset + before->nbytes + gap + record->nbytes;
+        if (record->rank != before->rank || record->segment != before->segment || gap > MOST_GAP_BYTES ||
+            nbytes > MOST_SHARED_BYTES)
+            return false;
+    }
+    return true;
+}
+
+static int by_number(const void *left, const void *right)
+{
+    const struct rd_row_part *const *a = (const struct rd_row_part *const *)left,
+                                    *const *b = (const struct rd_row_part *const *)right;
+    return (a[0]->number > b[0]->number) - (a[0]->number < b[0]->number);
+}
+
+static int cut_table(struct rd_shuffle *s)
+{
+    const struct rd_row_table *t = s->table;
+    if (!(s->parts = (const struct rd_row_part **)calloc(t->part_count, sizeof(*s->parts))))
+        return -ENOMEM;
+    for (size_t i = 0; i < t->part_count; i++)
+        s->parts[i] = &t->parts[i];
+    qsort((void *)s->parts, t->part_count, sizeof(*s->parts), by_number);
+    const struct rd_field *widest = widest_field(t);
+    size_t capacity = 0;
+    for (const struct rd_row_part *const *next = s->parts; next < s->parts + t->part_count; next++) {
+        struct rd_piece *last = s->piece_count ? &s->pieces[s->piece_count - 1] : NULL;
+        if (last && last->count + next[0]->rows <= t->rows / FEWEST_PIECES && lie_close(t, last->parts, next))
+            last->count += next[0]->rows;
+        else if (cut_part(s, &capacity, widest, next) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
 /* Make the stream, and keep the reader's rows of it, which begin with `first`. */
 static int take_stretch(struct rd_shuffle *s, uint64_t seed, uint64_t first)
 {
-    const struct rd_row_table *t = s->table;
-    const struct rd_field *widest = widest_field(t);
-    size_t capacity = 0, kept = 0;
-    for (size_t i = 0; i < t->part_count; i++)
-        if (cut_part(s, &capacity, widest, &t->parts[i]) < 0)
-            return -ENOMEM;
+    if (cut_table(s) < 0)
+        return -ENOMEM;
+    size_t kept = 0;
     uint64_t end = first + s->rows, at = 0;
     for (size_t i = 0; i < s->piece_count && at < end; i++) {
         size_t other = i + random_at(seed, i) % (s->piece_count - i);
@@ -91,7 +138,8 @@ static int take_stretch(struct rd_shuffle *s, uint64_t seed, uint64_t first)
         s->pieces[other] = s->pieces[i];
         uint64_t from = rd_max(at, first), to = rd_min(at + piece.count, end);
         if (from < to)
-            s->pieces[kept++] = (struct rd_piece){.part = piece.part, .row = piece.row + from - at, .count = to - from};
+            s->pieces[kept++] =
+                (struct rd_piece){.parts = piece.parts, .row = piece.row + from - at, .count = to - from};
         at += piece.count;
     }
     s->piece_count = kept;
@@ -195,10 +243,24 @@ int rd_shuffle_init(struct rd_shuffle *s, const struct rd_row_table *t, const st
 
 void rd_shuffle_free(struct rd_shuffle *s)
 {
+    free((void *)s->parts);
     free(s->pieces);
 }
 
 /* Tasks */
+
+bool rd_split_piece(struct rd_piece *rest, struct rd_piece *front)
+{
+    if (!rest->count)
+        return false;
+    for (; rest->row >= rest->parts[0]->rows; rest->parts++)
+        rest->row -= rest->parts[0]->rows;
+    *front = *rest;
+    front->count = rd_min(rest->count, rest->parts[0]->rows - rest->row);
+    rest->row += front->count;
+    rest->count -= front->count;
+    return true;
+}
 
 struct rd_task_walk rd_first_task(const struct rd_shuffle *s)
 {
@@ -217,7 +279,7 @@ bool rd_next_task(const struct rd_shuffle *s, struct rd_task_walk *walk, struct 
     const struct rd_piece *piece = &s->pieces[walk->piece];
     uint64_t round_rows = rd_block_rows(s, walk->visit % s->blocks);
     uint64_t count = rd_min(piece->count - walk->used, round_rows - walk->place);
-    *task = (struct rd_task){.piece = {.part = piece->part, .row = piece->row + walk->used, .count = count},
+    *task = (struct rd_task){.piece = {.parts = piece->parts, .row = piece->row + walk->used, .count = count},
                              .visit = walk->visit,
                              .place = walk->place};
     walk->used += count;

@@ -2,6 +2,7 @@
  *
  * A checksum covers an extent, so the table is cut into *pieces* of whole extents, which are put in a random order.
  * That is the *stream*. Each rank and worker takes one stretch of it, and cuts that into *rounds* of equal length.
+ * Small records that lie close together in their file share a piece, so that one read brings them all.
  *
  * The reader's batches lie end to end in *blocks*, which are as long as a round. A random permutation gives each row of
  * round r a slot s, and the row goes to slot s of block r - s % lanes. So a block draws evenly on `lanes` rounds, each
@@ -25,9 +26,9 @@ struct rd_epoch_options {
     uint32_t worker, worker_count; /* The workers of a rank take turns, and worker 0 has `first_batch`. */
 };
 
-/* Rows of one part. */
+/* Rows of one part, or of several in a row. `row` counts from the start of the first. */
 struct rd_piece {
-    const struct rd_row_part *part;
+    const struct rd_row_part *const *parts;
     uint64_t row, count;
 };
 
@@ -37,7 +38,8 @@ struct rd_shuffle {
     uint64_t rows, batches, first_batch; /* This reader's own. */
     uint64_t last_rows[2];               /* Of its last batch but one, and of its last. */
     uint64_t block_rows, blocks, lanes, first_block;
-    struct rd_piece *pieces; /* Its stretch of the stream. */
+    const struct rd_row_part **parts; /* The table's, in the order of their writing. */
+    struct rd_piece *pieces;          /* Its stretch of the stream. */
     size_t piece_count;
 };
 
@@ -68,6 +70,9 @@ void rd_shuffle_free(struct rd_shuffle *shuffle);
 /* One of the reader's batches, as rows of its blocks. It lies within one block. */
 void rd_shuffle_batch(const struct rd_shuffle *shuffle, uint64_t batch, uint64_t *first_row, uint64_t *count);
 uint64_t rd_block_rows(const struct rd_shuffle *shuffle, uint64_t block);
+
+/* Move the rows that lie in one part from the front of `rest` to `front`. Returns false if none are left. */
+bool rd_split_piece(struct rd_piece *rest, struct rd_piece *front);
 
 struct rd_task_walk rd_first_task(const struct rd_shuffle *shuffle);
 /* Returns false at the end. */

@@ -241,6 +241,32 @@ def test_an_epoch_has_each_row_once_over_the_ranks_and_resumes(seed):
         assert [x[:, 0].tolist() for x in resumed] == [numbers.tolist() for numbers, _ in epochs[0][start:]]
 
 
+def test_small_records_that_are_read_together_keep_their_rows():
+    rng, total = np.random.default_rng(0), 0
+    for rank in range(2):
+        with ringdump.Dumper("run", rank=rank, world_size=2, segment_size="1MiB", **SMALL) as d:
+            for step, length in enumerate(rng.integers(1, 5, 6000)):
+                d.step(step)
+                real = rng.random(length) < 0.8
+                numbers = total + np.cumsum(real) - 1
+                d.rows(np.full(length, step), np.where(real, numbers, -1), numbers)
+                d.dump("x", np.where(real[:, None], numbers[:, None] + np.arange(16) / 2**20, -1))
+                if step % 100 == 0:
+                    d.dump("gap", np.zeros(5000))
+                total += int(real.sum())
+    rows = ringdump.open("run").rows(["rows", "x"])
+    options = {"buffer_bytes": 100_000, "world_size": 3, "indices": True}
+    epoch = [batch for rank in range(3) for batch in rows.batches(50, rank=rank, **options)]
+    numbers, tokens, x = (np.concatenate(column) for column in zip(*((n, *pair) for n, pair in epoch), strict=True))
+    assert sorted(numbers) == sorted(tokens[:, 2]) == list(range(total))
+    assert np.array_equal(x, numbered(0, (total, 16))[tokens[:, 2]])
+    assert np.array_equal(x, rows[numbers][1])
+    assert np.array_equal(next(iter(rows.batches(50, rank=0, start=40, **options)))[0], epoch[40][0])
+    flip_payload_byte("run")
+    with pytest.raises(OSError, match="is damaged"):
+        list(rows.batches(50))
+
+
 def test_a_rank_without_a_row_for_its_last_batch_splits_the_one_before():
     rows = write_numbered([9], 1).rows("x")
     assert [[len(x) for x in rows.batches(4, rank=rank, world_size=2)] for rank in (0, 1)] == [[4, 1], [2, 2]]
