@@ -167,9 +167,11 @@ def test_a_pipeline(done, folder):
 
 def test_a_trainer_and_an_engine_in_one_process(done, folder):
     run = folder / "both"
-    launcher = ("ringdump", "run", "-o", run, "--set", "kinds=input,output,rows,tensor", "--")
+    settings = ("--set", "kinds=input,output,rows,tensor", "--set", "padding=false", "--set", "dtype=f16")
+    launcher = ("ringdump", "run", "-o", run, *settings, "--")
     done("jobs.py", ("colocated",), launcher)("colocated")
     assert len(sequences_in(run)) == 4
+    assert {record["dtype"] for record in ringdump.open(run).records(name="model.norm")} == {"F16"}
     assert ringdump.open(run / "process-2").steps == [0, 1]
     assert_close(run / "process-2", run)
 

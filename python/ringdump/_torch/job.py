@@ -22,7 +22,7 @@ from ringdump._torch.attachment import Attachment, ThreadState
 from ringdump._torch.clock import Clock
 from ringdump._torch.compat import pipelines
 from ringdump._torch.engines import Engines
-from ringdump._torch.model import Backward, Call, Model, Observer, Update, Way, Wishes
+from ringdump._torch.model import Backward, Call, Model, Observer, Storing, Update, Way, Wishes
 from ringdump._torch.operators.recorder import Operators
 from ringdump._torch.optimizers import Optimizers
 from ringdump._torch.parameters import Strays
@@ -54,6 +54,8 @@ class Job:
         given: list[Optimizer],
         all_optimizers: "WeakSet[Optimizer] | None",
     ) -> None:
+        if wishes.storing != Storing() and tracker.core.armed() & (_core.ARMED_REPLAY | _core.ARMED_WATCHER):
+            raise ValueError("replay and the watcher compare whole tensors, so leave out padding, dtype and transform")
         self.tracker, self.wishes = tracker, wishes
         self.guard: Callable[..., Any] = partial(compat.guard, tracker.failed)
         self.thread = ThreadState()

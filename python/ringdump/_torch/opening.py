@@ -36,7 +36,7 @@ def kinds_in(capture: str | Iterable[str]) -> set[str]:
     return kinds
 
 
-def _storing(padding: object, dtype: object, transform: object, modules: list[Any]) -> Storing:
+def storing_of(padding: object, dtype: object, transform: object, modules: list[Any]) -> Storing:
     if not isinstance(padding, bool):
         raise TypeError(f"padding is True or False, not {padding!r}")
     dtypes = [
@@ -88,13 +88,11 @@ def open_attached(
         asked_for_updates=bool(given) or "update" in kinds,
         # A config may be edited, or select by position. Keywords alone are settled, so other modules need no hooks.
         everything=config is not None or bool(os.environ.get("RINGDUMP_CONFIG")),
-        storing=_storing(padding, dtype, transform, modules),
+        storing=storing_of(padding, dtype, transform, modules),
     )
     dumper = Dumper(path, config=config, **{"producer": "attach"} | options)
     tracker, folder = dumper._tracker, dumper._path  # noqa: SLF001
     try:
-        if wishes.storing != Storing() and tracker.core.armed() & (_core.ARMED_REPLAY | _core.ARMED_WATCHER):
-            raise ValueError("replay and the watcher compare whole tensors, so leave out padding, dtype and transform")
         job = Job(tracker, folder, wishes, given, all_optimizers)
         attached: list[Model] = []
         for module in modules:

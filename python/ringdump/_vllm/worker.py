@@ -23,7 +23,7 @@ from ringdump._options import process_group_options
 from ringdump._torch import compat, graphed, places, tree
 from ringdump._torch.job import Job
 from ringdump._torch.model import Stage, Way, Wishes
-from ringdump._torch.opening import kinds_in
+from ringdump._torch.opening import kinds_in, storing_of
 from ringdump._vllm import layers, patches, runners
 from ringdump._vllm.requests import Requests
 from ringdump._vllm.steps import SamplerTaps, Step
@@ -75,6 +75,7 @@ class Follower:
             counts_updates=False,
             asked_for_updates=False,
             everything=False,
+            storing=storing_of(options.pop("padding", True), options.pop("dtype", None), None, []),
         )
         if "ranks" in options:
             del place["world_size"]
