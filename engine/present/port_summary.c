@@ -112,7 +112,8 @@ static void say_hints(const struct rd_port_diff *d, json_t *hints)
         rd_say(hints, "Only the positions up to %u are wrong. Suspect a mask, or the positions of padded sequences.",
                h->good_from_position - 1);
     if (d->choices[0].has_adapters || d->choices[1].has_adapters)
-        rd_say(hints, "The trainer has adapters on. Check that the engine gets their latest values, merged or loaded.");
+        rd_say(hints,
+               "The trainer has adapters on. If that layer has one, check that the engine gets its latest values.");
     if (h->cached_tokens)
         rd_say(hints,
                "That sequence had its first %u tokens from a prefix cache, which earlier weights may have filled.",
@@ -128,6 +129,8 @@ static void say_what_came_before(const struct rd_port_diff *d, json_t *summary)
     if (f->last_good != SIZE_MAX)
         rd_say(summary, "The last good tensor is %s, with an error of %.2g.", name_in(port, f->last_good, 0).text,
                error_of(port, f->last_good));
+    if (f->last_good != SIZE_MAX && error_of(port, f->last_good) > NOISY_ERROR)
+        rd_say(summary, "So much noise can hide an earlier mistake. If you can, also compare the runs in f32.");
     if (port->stage == RD_STAGE_GRADIENTS)
         rd_say(summary, "The forward pass agrees, so suspect the backward of what uses that tensor.");
     else if (port->stage == RD_STAGE_SUMS)

@@ -161,6 +161,25 @@ def test_a_mistake_is_named_with_its_hint(name, naming):
     assert (answer["last_good"] or {"name": None})["name"] == [None, *names][names.index(first)]
 
 
+@pytest.mark.parametrize("error_of_first", [0.001, 0.1])
+def test_huge_values_at_the_first_token_make_no_hint(error_of_first):
+    is_first = (np.arange(10) == 0)[:, None]
+    errors = np.random.default_rng(0).normal(0, np.where(is_first, error_of_first, 0.1), (10, 64))
+    sizes = np.where(is_first, 1000, 1)
+    reference = forward(WEIGHTS, **at("2.down", lambda x: x * sizes))
+    answer = diff(forward(WEIGHTS, **at("2.down", lambda x: x * sizes * (1 + errors))), reference)
+    assert (answer["first"]["name"], answer["hints"]) == ("layers.2.down", [])
+
+
+@pytest.mark.parametrize("tolerance", [0.01, 0.2])
+def test_a_noisy_last_good_tensor_may_hide_the_mistake(tolerance):
+    noise = np.random.default_rng(0).normal(1, tolerance / 2, (10, 64))
+    factors = {"layers.2.norm_b": noise, "layers.2.gate": -1}
+    answer = diff(forward(WEIGHTS, edit=lambda name, x: x * factors.get(name, 1)), tolerance=tolerance)
+    assert answer["first"]["name"] == "layers.2.gate"
+    assert ("hide an earlier mistake" in " ".join(answer["summary"])) == (tolerance > 0.1)
+
+
 def test_one_wrong_token_among_many_is_found_in_noise():
     tokens = np.random.default_rng(0).integers(0, 120, (1, 200))
     spoil = at("2.down", lambda x: np.where(np.arange(200)[:, None] == 150, -x, x))

@@ -12,11 +12,32 @@ static bool has_same_weights(const struct rd_port_diff *d, const struct rd_align
     return passes[token->pass[!engine]].step == passes[other->pass[!engine]].step;
 }
 
+/* The squared norm of an ordinary row. Many models have huge values at the first token, so the mean is geometric. */
+static double usual_a2(const struct rd_measure *measure)
+{
+    double logarithms = 0, count = 0;
+    for (const struct rd_row *row = measure->rows; row < measure->rows + measure->result.rows; row++) {
+        logarithms += row->a2 > 0 ? log(row->a2) : 0;
+        count += row->a2 > 0;
+    }
+    return count ? exp(logarithms / count) : 0;
+}
+
+/* Then the sums of the columns are those of a few rows, and show forms that the other rows lack. */
+static bool is_mostly_in_huge_rows(const struct rd_measure *measure)
+{
+    double huge_a2 = RD_SPARED * usual_a2(measure), error2 = 0;
+    for (const struct rd_row *row = measure->rows; row < measure->rows + measure->result.rows; row++)
+        error2 += row->a2 > huge_a2 ? row->error2 : 0;
+    return error2 > measure->gap.error2 / 2;
+}
+
 static void find_positions(const struct rd_port_diff *d, const struct rd_port_pair *pair, struct rd_port_hints *hints)
 {
     const struct rd_measure *measure = &d->common.measure;
     double error = pair->now.row_error;
     double limit = fmin(fmax(3 * d->found->finding.level, error / RD_SPARED), error / 3);
+    double most_error2 = error * error * usual_a2(measure); /* A huge row may be as far off as the others. */
     uint32_t first_wrong = RD_NONE, last_wrong = 0, last = 0;
     for (uint64_t row = 0; row < measure->result.rows; row++) {
         const struct rd_aligned_token *token = d->common.row_tokens[row];
@@ -25,12 +46,12 @@ static void find_positions(const struct rd_port_diff *d, const struct rd_port_pa
         if (!has_same_weights(d, token, pair->worst_token))
             continue;
         last = rd_max(last, token->position);
-        if (measure->rows[row].error > limit) {
+        if (measure->rows[row].error > limit || measure->rows[row].error2 > most_error2) {
             first_wrong = rd_min(first_wrong, token->position);
             last_wrong = rd_max(last_wrong, token->position);
         }
     }
-    /* Huge values make any error small at the first token of many models. */
+    /* One token may have little error by chance. */
     bool spares_first = first_wrong > 1 || hints->form.least_token_error < error / RD_SPARED;
     if (first_wrong != RD_NONE && first_wrong > 0 && spares_first)
         hints->first_wrong_position = first_wrong;
@@ -86,6 +107,10 @@ int rd_port_find_hints(struct rd_port_diff *d)
     const struct rd_kept *a = rd_pair_tensor(port, pair, 0)->record, *b = rd_pair_tensor(port, pair, 1)->record;
     bool has_stats = a->has_stats && b->has_stats && rd_kept_elements(a) == rd_kept_elements(b);
     hints->form = rd_form_of(&d->common.measure, finding->level);
+    if (is_mostly_in_huge_rows(&d->common.measure)) {
+        hints->form.column_factor_share = hints->form.offset_share = hints->form.spared_column_share = 0;
+        hints->form.has_wrong_columns = false;
+    }
     hints->hint = rd_hint_for(&pair->now, &hints->form, finding->level, has_stats ? &a->stats : NULL,
                               has_stats ? &b->stats : NULL);
     if (!pair->now.nonfinite && port->stage == RD_STAGE_FORWARD)
