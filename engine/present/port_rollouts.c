@@ -173,6 +173,11 @@ static void say_cause(const struct rd_port_diff *d, const struct rd_logprob_find
                f->temperature, worst->reported_temperature);
     else if (f->cause == RD_CAUSE_FEWER_CHOICES)
         rd_say(hints, "The engine's are never lower, as when it reports them after top-k or top-p.");
+    else if (d->common.ledger.counts[RD_GROUND_NOISE] && !f->logits_agree)
+        rd_say(hints,
+               "The error before them jumps nowhere, but grows to %.2g. Many weights may differ, as when the engine "
+               "lacks an update or an adapter. Compare the runs in f32 to find the first.",
+               d->common.noisiest);
     else if (f->cause == RD_CAUSE_IN_MODEL && d->common.ledger.passed)
         rd_say(hints,
                "The logits differ, so suspect what follows the last tensor that agrees, such as the output layer.");
@@ -180,9 +185,11 @@ static void say_cause(const struct rd_port_diff *d, const struct rd_logprob_find
         rd_say(hints, "The logits differ. Store the layers' outputs in both runs to find where that begins.");
     else if (f->logits_agree)
         rd_say(hints, "The trainer's logits give the engine's, so suspect what it does with them.");
-    else if (worst->temperature != 1 && !f->may_be_tempered)
-        rd_say(hints, "The engine sampled at a temperature of %.3g. Check that the trainer divides its logits by it.",
-               worst->temperature);
+    else if (!f->is_doubtful)
+        rd_say(hints,
+               "Suspect what follows the last tensor that agrees, such as the output layer's weights, a shift by one "
+               "token, top-k or top-p, or a trainer that lacks the engine's temperature of %.3g.",
+               worst->reported_temperature);
     if (f->may_be_tempered ||
         (f->cause == RD_CAUSE_TRAINERS_TEMPERATURE && worst->temperature != worst->reported_temperature))
         rd_say(hints, "The engine sampled at %.3g, but reports raw log-probabilities.", worst->temperature);
@@ -202,8 +209,9 @@ void rd_port_say_logprob_finding(const struct rd_port_diff *d, json_t *summary, 
     const char *name = rd_kept_tap(run_of(d, trainer)->batch, f->trainer_record)->name;
     struct rd_error label = {0};
     rd_format(&label, path ? "%s (%s)" : "%s", name, path);
+    const char *differ = d->common.ledger.counts[RD_GROUND_NOISE] ? "differ" : "first differ";
     rd_say(summary, "The runs %s in the log-probabilities of the sampled tokens, which %s has %s %s.",
-           f->is_doubtful ? "may differ" : "first differ", rd_side_name(trainer),
+           f->is_doubtful ? "may differ" : differ, rd_side_name(trainer),
            f->gap.source == RD_SCORE_LOGITS ? "from" : "as", label.message);
     if (f->gap.mean > f->allowed)
         rd_say(summary, "Their mean gap is %.2g, where at most %.2g was expected.", f->gap.mean, f->allowed);

@@ -6,7 +6,20 @@ from unittest import mock
 import numpy as np
 import pytest
 from conftest import cli
-from toy_engine import WEIGHTS, Engine, Rollout, Trainer, dump_rows, dumper, lay_out, make_rollouts, to_bf16, trained
+from toy_engine import (
+    WEIGHTS,
+    Engine,
+    Rollout,
+    Trainer,
+    cells_of,
+    dump_rows,
+    dumper,
+    lay_out,
+    make_rollouts,
+    run_model,
+    to_bf16,
+    trained,
+)
 
 import ringdump
 
@@ -224,6 +237,37 @@ def test_a_fault_in_the_log_probabilities_is_named_with_its_cause(name, layout):
     assert answer["logprobs"]["temperature"] == (temperature and pytest.approx(temperature, rel=1e-3))
 
 
+@pytest.mark.parametrize("scoring", [{"weights": trained(1, "head")}, {"spoil": lambda x: x - 1}])
+def test_with_no_logits_no_cause_is_guessed(scoring):
+    trainer = {"keeps": lambda name: name != "logits", "role": "logprobs"}
+    answer = compare(engine=PROCESSED, trainer=trainer, scoring=scoring | {"temperature": 0.7})
+    assert (answer["first"]["name"], answer["logprobs"]["cause"]) == ("scores", None)
+    [hint] = answer["hints"]
+    assert "such as the output layer's weights, a shift by one token" in hint
+
+
+def test_an_error_that_grows_by_degrees_is_not_blamed_on_the_output_layer():
+    random = np.random.default_rng(0)
+    sizes = {name: 0.003 * 1.15**i for i, name in enumerate(run_model(ROLLOUTS[0].tokens))}
+    drifting = {"edit": lambda name, x: x * random.normal(1, sizes[name], x.shape)}
+    answer = compare(engine=BF16, trainer=BF16, generating=drifting)
+    assert answer["summary"][0].startswith("The runs differ in the log-probabilities"), answer["summary"]
+    [hint] = answer["hints"]
+    assert "Many weights may differ" in hint
+
+
+def test_an_engine_that_samples_from_fewer_tokens_is_named():
+    class Truncating(Engine):
+        def sample(self, logits, tokens):
+            is_kept = (np.arange(logits.shape[1]) % 2 == 0) == (np.array(tokens)[:, None] % 2 == 0)
+            super().sample(np.where(is_kept, logits, -np.inf), tokens)
+
+    with dumper("engine") as e, dumper("trainer") as t:
+        Truncating(e, mode="processed").generate(ROLLOUTS)
+        Trainer(t).score(ROLLOUTS)
+    assert diff()["logprobs"]["cause"] == "truncation"
+
+
 def test_the_gap_is_that_of_the_sampled_tokens():
     gap = compare(scoring={"spoil": lambda x: x - 0.25 * (np.arange(len(x)) == len(x) - 2)})["logprobs"]
     assert (gap["mean"], gap["largest"]) == pytest.approx((0.25 * 6 / SAMPLED, 0.25), abs=1e-5)
@@ -248,6 +292,18 @@ def test_the_log_probabilities_of_several_calls_may_be_dumped_as_one():
         t.dump("scores", lay_out("completions", ROLLOUTS, [], values), attributes={"role": "logprobs"})
     answer = diff()
     assert (answer["verdict"], answer["logprobs"]["count"]) == ("close", SAMPLED), answer["summary"]
+
+
+@pytest.mark.parametrize(("layout", "count"), [("grid", 0), ("completions", SAMPLED)])
+def test_a_grid_of_log_probabilities_is_not_read_once_its_padding_is_gone(layout, count):
+    with dumper("engine") as e, dumper("trainer") as t:
+        Engine(e).generate(ROLLOUTS)
+        stored = {"stored": {"rows": True}}
+        trainer = Trainer(t, lambda name: name != "logits", padding="packed", layout="", attributes=stored)
+        values = lay_out(layout, ROLLOUTS, cells_of(ROLLOUTS, "both"), trainer.score(ROLLOUTS))
+        t.dump("scores", values, attributes={"role": "logprobs"})
+    answer = diff()
+    assert (answer["verdict"], (answer["logprobs"] or {"count": 0})["count"]) == ("close", count), answer["summary"]
 
 
 def test_a_tensor_that_may_be_something_else_accuses_nobody():

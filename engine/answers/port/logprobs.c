@@ -221,7 +221,7 @@ static int judge_pass(const struct rd_logprobs *l, const struct rd_scores *score
         rc = fit_temperature(scores, RD_SCORE_ENGINE, &f->temperature);
     if (f->cause == RD_CAUSE_IN_MODEL && !isnan(f->temperature))
         f->cause = RD_CAUSE_ENGINES_TEMPERATURE;
-    else if (f->cause <= RD_CAUSE_IN_MODEL && has_fewer_choices(l, scores, f->gap.source))
+    else if (f->cause == RD_CAUSE_IN_MODEL && has_fewer_choices(l, scores, f->gap.source))
         f->cause = RD_CAUSE_FEWER_CHOICES;
     /* What the trainer does with its logits is not known, and it may do the same. */
     f->is_doubtful |= f->gap.source == RD_SCORE_LOGITS && f->cause != RD_CAUSE_IN_MODEL;

@@ -224,6 +224,7 @@ enum layout {
 /* The tokens of the trainer's passes. */
 struct pass_size {
     uint32_t tokens, sequences;
+    uint32_t longest; /* Of the sequences. */
 };
 
 struct candidate {
@@ -335,11 +336,30 @@ static void try_candidate(struct rd_scores *scores, const struct candidate *c, d
     }
 }
 
+static bool lacks_padding(const struct rd_port_run *run, uint32_t pass)
+{
+    for (uint32_t i = run->passes[pass].first; i < run->passes[pass].end; i++)
+        if (facts_of(run, i)->lacks_rows)
+            return true;
+    return false;
+}
+
+/* Whether it may have a column for each of the batch's, some of which are padding. */
+static bool may_be_padded_grid(const struct candidate *c)
+{
+    if (c->rows == c->count)
+        return false;
+    int64_t width = c->count / c->rows;
+    bool has_one_length = c->size.tokens == (uint64_t)c->size.sequences * c->size.longest;
+    return width + 1 >= c->size.longest && !(has_one_length && width <= c->size.longest);
+}
+
 static int read_dumped(struct rd_scores *scores, const struct pass_size *sizes)
 {
     struct rd_port_run *run = &scores->port->runs[scores->trainer];
     double least[RD_SCORE_END] = {NAN, NAN, NAN, NAN};
     struct candidate c = {.size = sizes[scores->pass]};
+    bool is_grid_lost = lacks_padding(run, scores->pass);
     size_t end = rd_min(run->pass_count, (size_t)scores->pass + MOST_JOINED_PASSES);
     for (uint32_t pass = scores->pass; pass < end && scores->dumped == RD_NONE; pass++) {
         c.later_rows += pass == scores->pass ? 0 : sizes[pass].sequences;
@@ -349,6 +369,8 @@ static int read_dumped(struct rd_scores *scores, const struct pass_size *sizes)
                 continue;
             c.count = (int64_t)rd_kept_elements(record);
             c.rows = record->ndim ? rd_kept_shape(run->batch, record)[0] : 1;
+            if (is_grid_lost && c.count && may_be_padded_grid(&c))
+                continue;
             int rc =
                 c.later_rows && c.rows == c.count ? 0 : rd_port_values(run, c.tensor, &c.values, scores->port->err);
             if (rc < 0)
@@ -416,11 +438,14 @@ static int number_scores(struct rd_scores *all, struct pass_size *sizes)
     qsort(places, count, sizeof(*places), by_cell);
     qsort_r(all->items, all->count, sizeof(*all->items), by_trainers_cell, &all->trainer);
     struct rd_score *score = all->items, *end = all->items + all->count;
-    uint32_t sampled = 0;
+    uint32_t sampled = 0, length = 0;
     for (const struct place *place = places; place < places + count; place++) {
         struct pass_size *size = &sizes[place->pass];
         sampled = size->tokens ? sampled : 0;
-        size->sequences += !size->tokens || place->sequence != place[-1].sequence;
+        bool begins = !size->tokens || place->sequence != place[-1].sequence;
+        size->sequences += begins;
+        length = begins ? 1 : length + 1;
+        size->longest = rd_max(size->longest, length);
         const struct rd_score *first = score;
         for (; score < end && score->token->pass[all->trainer] == place->pass && score->cell == place->cell; score++) {
             score->real_number = size->tokens;
