@@ -221,7 +221,10 @@ void rd_summary_add(struct rd_summary *s, struct rd_entry entries)
         } else if (e.type == RD_ENTRY_EVENT && rd_get_event(e, &event)) {
             add_event(s, &event);
         } else if (e.type == RD_ENTRY_END && (size_t)(e.end - e.at) >= sizeof(*s)) {
-            memcpy(s, e.at, sizeof(*s));
+            struct rd_summary stated;
+            memcpy(&stated, e.at, sizeof(stated));
+            if (stated.first_step >= 0 && stated.last_step >= -1) /* Readers subtract steps. */
+                *s = stated;
         }
     }
 }
