@@ -48,6 +48,7 @@ struct collector {
 
     /* The latest grid of each model, step and phase, within this rank and attempt. */
     uint32_t rank, attempt;
+    uint64_t cached_tokens; /* Those that were listed for the next grid. */
     struct rd_table keys;
     struct latest_grid *latest;
     int64_t *sizes;
@@ -118,7 +119,9 @@ static int add_grid(struct collector *c, const struct rd_cursor *cursor)
     memcpy(c->sizes + c->size_count, r->shape, r->ndim * sizeof(*r->shape));
     c->size_count += r->ndim;
     struct rd_grid *grid = &t->grids[t->grid_count++];
-    *grid = (struct rd_grid){.tokens = r->nbytes / sizeof(struct rd_token_row), .index = r->index};
+    *grid = (struct rd_grid){
+        .tokens = r->nbytes / sizeof(struct rd_token_row), .cached_tokens = c->cached_tokens, .index = r->index};
+    c->cached_tokens = 0;
     return store_record(c, cursor, &grid->stored);
 }
 
@@ -237,12 +240,14 @@ static int take_record(struct collector *c, const struct rd_cursor *cursor)
     const struct rd_record *r = &cursor->record;
     if (r->rank != c->rank || r->attempt != c->attempt) {
         rd_table_free(&c->keys);
-        c->size_count = 0;
+        c->size_count = c->cached_tokens = 0;
         c->rank = r->rank;
         c->attempt = r->attempt;
     }
     if (r->flags & RD_TENSOR_RECOMPUTED)
         return 0;
+    if (r->kind == RD_KIND_ROWS && r->index == RD_ROWS_CACHED)
+        c->cached_tokens = r->nbytes / sizeof(struct rd_token_row);
     if (is_grid_tap(r->kind, r->index))
         return add_grid(c, cursor);
     if (c->filter->flags & RD_FILTER_CALL && r->call != c->filter->call)

@@ -155,6 +155,15 @@ uint64_t rd_unknown_rows(const struct rd_row_table *t)
     return rows < t->rows ? rows : 0;
 }
 
+uint64_t rd_cached_tokens(const struct rd_row_table *t)
+{
+    uint64_t tokens = 0;
+    for (const struct rd_row_part *part = t->parts; part < t->parts + t->part_count; part++)
+        if (part->grid != RD_NO_GRID && (part == t->parts || part->grid != part[-1].grid))
+            tokens += t->grids[part->grid].cached_tokens;
+    return tokens;
+}
+
 uint64_t rd_row_table_hash(const struct rd_row_table *t)
 {
     uint64_t hash = t->rows;

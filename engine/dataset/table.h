@@ -30,7 +30,8 @@ struct rd_stored {
 struct rd_grid {
     struct rd_stored stored;
     uint64_t tokens;
-    uint32_t index; /* enum rd_rows_index */
+    uint64_t cached_tokens; /* Earlier ones of its sequences, which no tensor has. */
+    uint32_t index;         /* enum rd_rows_index */
 };
 
 /* It ends where the next one's rows begin, or with its part. */
@@ -127,6 +128,8 @@ int rd_stored_require(const char *name, const struct rd_stored *stored, struct r
 uint64_t rd_stored_hash(const struct rd_row_table *table, const struct rd_stored *stored);
 /* How many rows have no grid, in a table where others have one. */
 uint64_t rd_unknown_rows(const struct rd_row_table *table);
+/* How many tokens of the table's sequences came from a prefix cache, and so have no rows. */
+uint64_t rd_cached_tokens(const struct rd_row_table *table);
 /* It differs between tables that have other rows. */
 uint64_t rd_row_table_hash(const struct rd_row_table *table);
 void rd_row_table_free(struct rd_row_table *table);

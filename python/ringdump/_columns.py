@@ -76,4 +76,8 @@ def open_rows(finder: Finder, names: Any, shared: dict[str, Any], filters: dict[
             f"the run does not say which tokens {count} of the {len(rows)} rows of {first['name']!r} are: "
             "they may be padding, and sample() does not find them"
         )
+    if count := rows._cached_count:
+        warn(
+            f"{first['name']!r} has no rows for {count} tokens that came from a prefix cache: turn that off to get all"
+        )
     return rows

@@ -100,7 +100,7 @@ class Rows:
         )
         with naming_missing_records():
             self._table = _core.RowTable(query, tuple(choices))
-        self._count, self._unknown_count, self._hash, forms = self._table.describe()
+        self._count, self._unknown_count, self._cached_count, self._hash, forms = self._table.describe()
         self._forms = [_Form(numpy_dtype(DTYPE_NAMES[dtype]), shape) for dtype, shape in forms]
 
     def __reduce__(self) -> tuple[Any, ...]:

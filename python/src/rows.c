@@ -62,7 +62,7 @@ static PyObject *table_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     return raise_error(&err);
 }
 
-/* (rows, rows of unknown tokens, hash, a list of (dtype, the shape of a row)) */
+/* (rows, rows of unknown tokens, cached tokens, hash, a list of (dtype, the shape of a row)) */
 static PyObject *table_describe(struct row_table *self, PyObject *unused)
 {
     const struct rd_row_table *t = self->table;
@@ -73,7 +73,8 @@ static PyObject *table_describe(struct row_table *self, PyObject *unused)
         if (!form || PyList_SetItem(list, (Py_ssize_t)i, form) < 0)
             Py_CLEAR(list);
     }
-    return list ? Py_BuildValue("KKKN", t->rows, rd_unknown_rows(t), rd_row_table_hash(t), list) : NULL;
+    return list ? Py_BuildValue("KKKKN", t->rows, rd_unknown_rows(t), rd_cached_tokens(t), rd_row_table_hash(t), list)
+                : NULL;
 }
 
 /* gather(column, numbers, count, to) reads rows, or their origins if the column is -1. */

@@ -150,6 +150,18 @@ def test_rows_of_unknown_tokens_among_known_ones_warn():
         ringdump.open("run").rows("x")
 
 
+def test_tokens_from_a_prefix_cache_warn(recwarn):
+    with ringdump.Dumper("run", **SMALL) as d:
+        dump_call(d, [[0, 0, 5], [0, 1, 6], [0, 2, 7]], [[1.0]] * 3)
+        d.step(1)
+        d.dump("rows", np.array([[1, 0, 5], [1, 1, 6]]), kind="rows", index=1)
+        dump_call(d, [[1, 2, 8]], [[2.0]])
+    run = ringdump.open("run")
+    assert (len(run.rows("x", step=0)), len(recwarn)) == (3, 0)
+    with pytest.warns(ringdump.DumpWarning, match="no rows for 2 tokens"):
+        assert len(run.rows("x")) == 4
+
+
 def test_a_run_that_may_lack_rows_is_read_only_by_choice():
     for rank in (0, 1):
         write_run("run", [{"x": np.array([rank])}] * 2, rank=rank, world_size=2)
