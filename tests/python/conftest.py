@@ -51,6 +51,17 @@ def in_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def one_thread():
+    """Sums then come in one order on any machine, and no step of a tiny model waits for a second core."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def distilgpt2():
     from huggingface_hub import snapshot_download

@@ -14,6 +14,7 @@ from torch import nn
 STEPS = 100_000 if IS_LONG else 1000
 PARTS = 4
 PAGE_BYTES = 4096
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def make_job():

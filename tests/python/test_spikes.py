@@ -10,15 +10,7 @@ from torch import nn
 import ringdump
 
 AT = 40
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Sums then come in one order on any machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def make_model():
