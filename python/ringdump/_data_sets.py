@@ -206,11 +206,18 @@ class Rows:
         return arrays[0] if self._is_single else tuple(arrays)
 
 
+class _Claim(weakref.ref["_Loan"]):
+    """It keeps a loan's memory past the loan's end."""
+
+    memory: Any
+
+
 class _Loan:
     """The base of an array, whose end tells that no view of the array is left."""
 
-    def __init__(self, memory: Any) -> None:
-        self.memory = memory
+    def __init__(self, memory: Any, ended: deque[_Claim]) -> None:
+        self.claim = _Claim(self, ended.append)  # _weak.py says why the callback is no Python code.
+        self.claim.memory = memory
         self.__array_interface__ = memory.__array_interface__
 
 
@@ -220,7 +227,7 @@ class _Supply:
     def __init__(self, rows: int, form: _Form) -> None:
         self._dtype, self._shape = np.dtype(form.dtype), (rows, *form.shape)
         self._nbytes = math.prod(self._shape) * self._dtype.itemsize
-        self._spare: deque[Any] = deque(maxlen=2)
+        self._ended: deque[_Claim] = deque(maxlen=2)
 
     def _new_memory(self) -> Any:
         padding = -self._nbytes % _HUGE_PAGE_BYTES if self._nbytes > 4 * _HUGE_PAGE_BYTES else 0
@@ -230,8 +237,7 @@ class _Supply:
         return np.frombuffer(pages, np.uint8, self._nbytes)
 
     def take(self) -> Any:
-        loan = _Loan(self._spare.pop() if self._spare else self._new_memory())
-        weakref.finalize(loan, self._spare.append, loan.memory).atexit = False
+        loan = _Loan(self._ended.pop().memory if self._ended else self._new_memory(), self._ended)
         return np.asarray(loan).view(self._dtype).reshape(self._shape)
 
 

@@ -34,6 +34,7 @@ from ringdump._torch.lookouts import Lookouts
 from ringdump._torch.tracing import is_symbolic, why_unseen
 from ringdump._torch.tree import all_parameters, children, class_name, descendants, own_parameters, unwrap
 from ringdump._warnings import warn
+from ringdump._weak import entry_reference
 
 if TYPE_CHECKING:
     from ringdump._torch.opening import Opened
@@ -54,7 +55,7 @@ class _Finder(Listener):
 
     def __init__(self) -> None:
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self.settled: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()  # By id.
+        self.settled: dict[int, weakref.ref[nn.Module]] = {}  # By id.
         self.stopped = False
         self.has_failed = False
         self.was_traced_unseen = False  # A module that is in no model so far has been compiled.
@@ -124,8 +125,12 @@ class _Finder(Listener):
         finally:
             thread.in_model, thread.attaching = before
 
+    def settle(self, module: nn.Module) -> None:
+        self.settled[id(module)] = entry_reference(self.settled, id(module), module)
+
     def leave_alone(self, model: nn.Module) -> None:
-        self.settled.update({id(part): part for part in descendants(model)})
+        for part in descendants(model):
+            self.settle(part)
 
     def may_be_model(self, module: nn.Module) -> bool:
         return not (self.stopped or self.thread.in_model or id(module) in self.settled)
@@ -160,7 +165,7 @@ class _Finder(Listener):
             return False
         with self.lock:
             if id(module) not in self.settled:
-                self.settled[id(module)] = module
+                self.settle(module)
                 self.lookouts.recall(part for part in descendants(module) if part is not module or not is_direct)
                 if _is_model(module):
                     self.found(module)

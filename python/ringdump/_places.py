@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from ringdump._weak import entry_reference
+
 T = TypeVar("T")
 Offset = Sequence[int | Sequence[Sequence[int]]]
 
@@ -25,8 +27,7 @@ marks: dict[int, tuple["weakref.ref[Any]", Any]] = {}
 
 
 def mark(tensor: object, what: object) -> None:
-    key, forget = id(tensor), marks.pop
-    marks[key] = (weakref.ref(tensor, lambda _: forget(key, None)), what)
+    marks[id(tensor)] = (entry_reference(marks, id(tensor), tensor), what)
 
 
 def declared(tensor: Any) -> Declared | None:

@@ -346,12 +346,27 @@ def test_a_signal_ends_an_epoch_and_its_threads():
     rows = write_numbered([64] * 50, 64).rows("x")
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.05)
-    try:
-        while True:
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(10_000):
             list(rows.batches(64, buffer_bytes=0))
-    except KeyboardInterrupt:
-        signal.signal(signal.SIGALRM, previous)
+    signal.signal(signal.SIGALRM, previous)
     assert "ringdump-rows\n" not in [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+
+
+def test_a_batch_ends_without_python_code_and_its_memory_is_used_again():
+    """A Ctrl-C that came during such code would be lost."""
+    batches = write_numbered([4096] * 12, 256).rows("x").batches(4096, buffer_bytes=0)
+    called, owners = [], []
+    for batch in batches:
+        base = batch
+        while isinstance(base, np.ndarray):
+            base = base.base
+        owners.append(base.claim.memory)
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+        del batch, base
+        sys.setprofile(None)
+    assert not called
+    assert len(set(map(id, owners))) < len(owners) == 12
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")

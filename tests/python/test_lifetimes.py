@@ -419,3 +419,14 @@ def test_training_goes_on_while_another_thread_closes(seed, frequent_thread_swit
     assert summary.written == names_in("run").total()
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
     assert not any(parameter._post_accumulate_grad_hooks for parameter in model.parameters())
+
+
+def test_a_placed_tensor_ends_without_python_code():
+    """A Ctrl-C that came during such code would be lost."""
+    tensor, called = ringdump.place(torch.zeros(2), [4], offset=[2]), []
+    key = id(tensor)
+    assert key in ringdump._places.marks
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    del tensor
+    sys.setprofile(None)
+    assert not called and key not in ringdump._places.marks

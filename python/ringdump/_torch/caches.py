@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ringdump._patch import Patch
 from ringdump._rows import SampleId
+from ringdump._weak import entry_reference
 
 _REORDERINGS = ("reorder_cache", "batch_select_indices")
 
@@ -87,8 +88,7 @@ class Caches:
             for owner in type(cache).__mro__:
                 for name in vars(owner).keys() & _REORDERINGS:
                     self.patches.enter_context(_patch(owner, name))
-        held, key = self.held, id(cache)
-        held[key] = weakref.ref(cache, lambda _: held.pop(key, None)), sequences
+        self.held[id(cache)] = entry_reference(self.held, id(cache), cache), sequences
 
     def remove(self) -> None:
         self.held.clear()

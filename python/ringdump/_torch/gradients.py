@@ -7,10 +7,10 @@ The gradient of a parameter that a module returns inside a reentrant checkpoint 
 """
 
 import sys
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -20,11 +20,12 @@ from ringdump import _core
 from ringdump._torch import compat, view_gradients
 from ringdump._torch.view_gradients import Take
 from ringdump._tracker import Attributes
+from ringdump._weak import entry_reference
 
 Guard = Callable[..., Any]
 
 # The hooks on arguments of reentrant checkpoints, by tap, step and call. An entry lasts as long as its hook.
-_arguments: WeakValueDictionary[tuple[_core.Tap, int, int], Take] = WeakValueDictionary()
+_arguments: dict[tuple[_core.Tap, int, int], weakref.ref[Take]] = {}
 
 
 def _record(hook: Callable[..., Any], step: int, call: int, attributes: Attributes, gradient: Tensor | None) -> None:
@@ -145,7 +146,7 @@ class Gradients:
             if torch.is_grad_enabled():
                 self.hook(tap, take, tensor, used)
             elif _is_checkpoint_argument(tensor):
-                _arguments[tap, step, call] = take
+                _arguments[tap, step, call] = entry_reference(_arguments, (tap, step, call), take)
                 self.hook(tap, take, tensor, used)
         except RuntimeError as error:
             tap.skip(f"torch refuses a hook on it: {str(error)[:200]}")
