@@ -7,6 +7,7 @@ BINDIR ?= $(PREFIX)/bin
 CFLAGS ?= -O2 -g
 NM ?= nm
 BENCH_DIR ?= $(BUILD)
+CLANG ?= clang-22
 
 VERSION := $(shell sed -n 's/.*define RD_VERSION "\(.*\)"/\1/p' include/ringdump/ringdump.h)
 SONAME := libringdump.so.0
@@ -15,9 +16,11 @@ ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2> /dev/null || uname
 
 # Callbacks often ignore a parameter, and structs are filled from their first few members on purpose.
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
-	-Wno-missing-field-initializers -Wno-missing-braces $(if $(WERROR),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -Iring -Iengine -Ibench -isystem $(BUILD)/generated -fopenmp-simd
-COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(SANITIZE)
+	-Wno-missing-field-initializers $(if $(WERROR),-Werror)
+LANGUAGE := -std=c23 -D_GNU_SOURCE -Iinclude -Iring -Iengine -Ibench -isystem $(BUILD)/generated -fopenmp-simd
+# Without this, GCC may leave a struct's padding and the rest of a union unset. Clang clears them anyway.
+CLEAR_PADDING := $(if $(findstring clang,$(CC)),,-fzero-init-padding-bits=all)
+COMPILE = $(CC) $(LANGUAGE) $(CLEAR_PADDING) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(SANITIZE)
 LIBS := -luring -ljansson -lprotobuf-c -lz -lm -ldl -pthread
 # Programs get jemalloc. The library never does: no packaged build of it survives dlopen.
 ALLOCATOR := $(if $(SANITIZE),,-Wl,--push-state,--no-as-needed -ljemalloc -Wl,--pop-state)
@@ -41,14 +44,14 @@ all: library adapters $(BUILD)/ringdump $(BUILD)/ringdump-bench
 library: $(BUILD)/libringdump.a $(BUILD)/libringdump.so
 adapters: $(ADAPTERS) $(BUILD)/libringdump-ggml.a
 
-$(BUILD)/obj/%.o: %.c
+$(BUILD)/compiler-checked:
+	@printf '#if __GNUC__ < 16 && __clang_major__ < 22\n#error\n#endif\n' | $(CC) -E - > /dev/null 2>&1 || { \
+		echo "ringdump needs GCC 16 or later, which $(firstword $(CC)) is not. Set CC, or see docs/install.md." >&2; false; }
+	@mkdir -p $(@D) && touch $@
+$(BUILD)/obj/%.o: %.c | $(BUILD)/compiler-checked
 	@mkdir -p $(@D)
 	$(BRIEF)$(COMPILE) $(TUNING) -MMD -MP -c $< -o $@
 $(BUILD)/obj/engine/stats/%.o: TUNING = -O3 -ffp-contract=fast $(FLAGS_$(basename $(notdir $@)))
-$(BUILD)/obj/engine/device/plan.o: $(DEVICE_KERNELS) engine/kernels/kernels.ptx
-$(BUILD)/obj/engine/exchange/repro.o: engine/exchange/repro.py python/ringdump/_torch/replay/allowed.py
-$(BUILD)/obj/cli/environment.o: cli/sitecustomize.py
-$(BUILD)/obj/engine/present/report/page.o: $(wildcard engine/present/report/*.html engine/present/report/*.css engine/present/report/*.js)
 
 # Debian's protobuf-c comes with protoc-c alone, and conda-forge's with protoc alone.
 PROTOC ?= $(if $(shell command -v protoc),protoc,protoc-c)
@@ -56,7 +59,7 @@ PROTO := $(BUILD)/generated/ascend.pb-c
 $(PROTO).c: engine/exchange/ascend.proto
 	@mkdir -p $(@D)
 	$(PROTOC) -Iengine/exchange --c_out=$(@D) $<
-$(PROTO).o: $(PROTO).c
+$(PROTO).o: $(PROTO).c | $(BUILD)/compiler-checked
 	$(COMPILE) -w -c $< -o $@
 $(call objects,$(wildcard engine/exchange/*.c tests/fuzz/*.c)): $(PROTO).c
 
@@ -101,7 +104,7 @@ wheel:
 # With 64 registers, four groups fit a multiprocessor, and so a whole launch runs at once on a large GPU.
 ptx:
 	{ echo "// Made by \`make ptx\`. Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)"; \
-	  cat $(DEVICE_KERNELS) | clang -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 \
+	  cat $(DEVICE_KERNELS) | $(CLANG) -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 \
 		-fno-verbose-asm -S -o - - | sed 's/^)$$/) .maxnreg 64/'; } > $(BUILD)/kernels.ptx
 	mv $(BUILD)/kernels.ptx engine/kernels/kernels.ptx
 

@@ -25,8 +25,8 @@ class BuildWithMake(build_ext):
             ["pkg-config", "--exists", "liburing", "jansson", "libxxhash", "libprotobuf-c", "zlib"]
         ):
             raise SystemExit(
-                "Building ringdump needs a C compiler and five libraries. On Debian or Ubuntu:\n"
-                "    sudo apt-get install gcc make pkg-config python3-dev liburing-dev libjansson-dev libxxhash-dev"
+                "Building ringdump needs GCC 16 and five libraries. On Debian or Ubuntu:\n"
+                "    sudo apt-get install make pkg-config python3-dev liburing-dev libjansson-dev libxxhash-dev"
                 " libprotobuf-c-dev protobuf-c-compiler zlib1g-dev\n"
                 "Without root, take them from conda-forge, as docs/install.md shows."
             )

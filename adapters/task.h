@@ -5,8 +5,6 @@
 #ifndef RD_TASK_H
 #define RD_TASK_H
 
-#include <stdbool.h>
-
 #include "ringdump/ringdump.h"
 
 /* Whether there is a task, and it has not stopped. */

@@ -51,7 +51,7 @@ double run_fio(const struct bench *b, const char *path, struct fio job);
 struct fio best_fio(const struct bench *b);
 
 extern struct rd_error bench_error;
-__attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
+[[noreturn, gnu::format(printf, 1, 2)]] void die(const char *format, ...);
 /* For calls that were given &bench_error. */
 int must(int rc);
 
@@ -80,6 +80,6 @@ double median_ratio(const double *a, const double *b, size_t count);
 void print_result(const char *measure, const char *ours, const char *peer, const char *ratio, const char *target,
                   bool met);
 /* Static, and good for eight calls. */
-__attribute__((format(printf, 1, 2))) const char *fmt(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] const char *fmt(const char *format, ...);
 
 #endif

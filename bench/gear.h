@@ -3,8 +3,6 @@
 #ifndef RD_GEAR_H
 #define RD_GEAR_H
 
-#include <stdbool.h>
-
 #include "device/ascend_api.h"
 #include "device/cuda_api.h"
 #include "device/opencl_api.h"

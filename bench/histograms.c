@@ -58,8 +58,8 @@ static uint64_t narrow(double value, int exponent_bits, int mantissa_bits)
 
 static void fill(unsigned char *source, const struct row *row)
 {
-    static const int exponent_bits[RD_DTYPE_END] = {
-        [RD_F64] = 11, [RD_F32] = 8, [RD_BF16] = 8, [RD_F16] = 5, [RD_F8_E5M2] = 5, [RD_F8_E4M3] = 4};
+    static const int exponent_bits[RD_DTYPE_END] = {[RD_F64] = 11, [RD_F32] = 8,     [RD_BF16] = 8,
+                                                    [RD_F16] = 5,  [RD_F8_E5M2] = 5, [RD_F8_E4M3] = 4};
     int mantissa_bits = rd_dtypes[row->dtype].bits - 1 - exponent_bits[row->dtype];
     uint64_t state = 1, distinct_bytes = rd_min(row->source_bytes, DISTINCT_BYTES);
     for (uint64_t at = 0; at < distinct_bytes; at += rd_dtype_bytes(row->dtype)) {

@@ -43,7 +43,7 @@ void bench_snapshot(const struct bench *b)
     uint64_t allocated = 0;
     size_t rounds = (size_t)b->rounds;
     for (uint64_t nbytes = 256; nbytes <= 16 * RD_MIB; nbytes *= 16) {
-        double times[2][MAX_ROUNDS] = {0}, allowed[MAX_ROUNDS];
+        double times[2][MAX_ROUNDS] = {}, allowed[MAX_ROUNDS];
         for (size_t run = 0; run < 2 * rounds; run++) {
             bool peer = (run + run / 2) % 2;
             must(rd_flush(d, -1, &bench_error));
@@ -68,7 +68,7 @@ void bench_snapshot(const struct bench *b)
 void bench_memory(const struct bench *b)
 {
     const float *source = random_floats(RD_MIB);
-    double before = status_mib("VmRSS:"), extra[2] = {0};
+    double before = status_mib("VmRSS:"), extra[2] = {};
     struct rd_dumper *d = open_dumper(scratch_path(b, "data"), NULL, NULL);
     struct rd_tap *tap = named_tap(d, "model.layers.0.mlp");
     int64_t elements, steps = (int64_t)(b->run_bytes / RD_MIB / 8);

@@ -139,7 +139,7 @@ void bench_soak(const struct bench *b)
     for (int i = 0; i < PRODUCERS; i++)
         pthread_create(&producers[i], NULL, produce, &soak.reached[i]);
     pthread_create(&reader, NULL, follow, NULL);
-    double peaks[3][2] = {0}; /* In the first half, and in the second. */
+    double peaks[3][2] = {}; /* In the first half, and in the second. */
     for (int64_t step = 0; step < b->steps; step++) {
         while (soak.reached[step % PRODUCERS] < step - 200)
             rd_sleep_ns(RD_MS / 10);

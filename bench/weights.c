@@ -36,7 +36,7 @@ static int parse_weight(struct weight *w, json_t *entry, const unsigned char *da
 
 int weights_parse(struct weights *weights, const unsigned char *file, size_t nbytes, struct rd_error *err)
 {
-    *weights = (struct weights){0};
+    *weights = (struct weights){};
     uint64_t header_bytes = UINT64_MAX;
     if (nbytes >= 8)
         memcpy(&header_bytes, file, 8);

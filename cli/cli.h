@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <jansson.h>
-#include <stdbool.h>
 #include <stdio.h>
 
 #include "ringdump/reader.h"
@@ -127,7 +126,7 @@ void filter_end(struct arguments *args);
 struct text {
     char text[SHORT_TEXT];
 };
-__attribute__((format(printf, 1, 2))) struct text textf(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] struct text textf(const char *format, ...);
 struct text size_text(uint64_t nbytes);
 const char *kind_text(const struct rd_record *record);
 /* The attribute `path`, such as "input_ids". It is empty if the record has none. */
@@ -139,7 +138,7 @@ struct text number_text(uint32_t dtype, union rd_number number, int digits);
 
 /* Print text with whatever could steer a terminal escaped. `out` may be NULL. Returns its width. */
 size_t print_text(FILE *out, const char *text);
-__attribute__((format(printf, 2, 3))) void print_line(FILE *out, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] void print_line(FILE *out, const char *format, ...);
 /* Print an error, and return EXIT_TROUBLE. */
 int print_error(const char *message);
 /* Print what could not be done, with errno as the cause, and return false. */

@@ -286,7 +286,7 @@ static bool take_flag(struct arguments *args, int letter, const char *value)
         args->format = value;
         return true;
     case 'Q':
-        return read_whole(value, INT64_MAX, &(int64_t){0}) && filter_take(args, 's', value);
+        return read_whole(value, INT64_MAX, &(int64_t){}) && filter_take(args, 's', value);
     case 'R':
         return filter_take(args, 'r', value);
     case 'D':
@@ -346,7 +346,7 @@ static struct text did_you_mean(const char *typed, const char *prefix, const cha
 
 static int refuse_command(const char *typed)
 {
-    const char *names[sizeof(commands) / sizeof(commands[0])] = {0};
+    const char *names[sizeof(commands) / sizeof(commands[0])] = {};
     for (size_t i = 0; commands[i].name; i++)
         names[i] = commands[i].name;
     return print_error(
@@ -356,7 +356,7 @@ static int refuse_command(const char *typed)
 
 static int refuse_flag(const struct command *command, const char *typed)
 {
-    const char *names[FLAG_COUNT + 1] = {0};
+    const char *names[FLAG_COUNT + 1] = {};
     size_t count = 0;
     for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
         if (has_flag(command, flag->letter))

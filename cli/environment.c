@@ -15,8 +15,9 @@
 #define PRELOAD_NAME "ggml-preload.so"
 #define PRELOAD_SEPARATORS " :" /* LD_PRELOAD has no way to quote them. */
 
-RD_EMBED(rd_sitecustomize, "cli/sitecustomize.py");
-extern const char rd_sitecustomize[];
+static const char sitecustomize[] = {
+#embed "sitecustomize.py" suffix(, )
+    0};
 
 bool join(char path[PATH_MAX], const char *folder, const char *name)
 {
@@ -66,7 +67,7 @@ bool prepare_python(const char *scratch)
     FILE *file = mkdir(folder, 0700) == 0 ? fopen(path, "we") : NULL;
     if (!file)
         return print_failure("create", path);
-    bool written = fputs(rd_sitecustomize, file) >= 0;
+    bool written = fputs(sitecustomize, file) >= 0;
     if (fclose(file) != 0 || !written)
         return print_failure("write", path);
     return set_list("PYTHONPATH", folder, getenv("PYTHONPATH"));
@@ -79,7 +80,7 @@ static bool find_preload(char path[PATH_MAX])
     char folder[PATH_MAX], candidate[PATH_MAX];
     Dl_info info;
     struct link_map *code;
-    if (!dladdr1(rd_sitecustomize, &info, (void **)&code, RTLD_DL_LINKMAP) ||
+    if (!dladdr1(sitecustomize, &info, (void **)&code, RTLD_DL_LINKMAP) ||
         !realpath(*code->l_name ? code->l_name : "/proc/self/exe", folder))
         return false;
     *strrchr(folder, '/') = '\0';

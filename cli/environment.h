@@ -17,7 +17,6 @@
 
 #include <jansson.h>
 #include <limits.h>
-#include <stdbool.h>
 
 #define OPENED_FOLDER "opened"
 

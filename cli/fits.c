@@ -52,7 +52,7 @@ static size_t fill_cells(struct text *cells, const struct rd_fit *fit, bool csv)
 
 void table_add_with_fits(struct table *table, const char *const *cells, const struct fits *fits)
 {
-    const char *row[MAX_COLUMNS] = {0};
+    const char *row[MAX_COLUMNS] = {};
     struct text texts[MOST_FIT_CELLS];
     size_t first = 0, count = 0;
     for (; cells[first]; first++)

@@ -105,7 +105,7 @@ static bool make_folder(struct keeper *keeper, const char *parent)
 }
 
 /* This writes its errno to `failures` if it cannot become the command. */
-static _Noreturn void become_command(const struct keeper *keeper, pid_t keeper_id, char **command, int failures)
+[[noreturn]] static void become_command(const struct keeper *keeper, pid_t keeper_id, char **command, int failures)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* The launcher and the keeper may be killed together. */
     if (getppid() != keeper_id)
@@ -137,7 +137,7 @@ static int start_command(struct keeper *keeper, char **command)
     return failure;
 }
 
-static _Noreturn void outlive_launcher(const struct keeper *keeper)
+[[noreturn]] static void outlive_launcher(const struct keeper *keeper)
 {
     if (keeper->command)
         kill(keeper->command, SIGKILL); /* This needs no /proc. */
@@ -239,7 +239,7 @@ static void run_command(struct keeper *keeper, const struct job *job)
         end_orphans(keeper, WTERMSIG(status));
 }
 
-_Noreturn void keep(const struct job *job, int launcher)
+[[noreturn]] void keep(const struct job *job, int launcher)
 {
     struct keeper keeper = {.launcher = launcher, .state.wait_status = W_EXITCODE(EXIT_TROUBLE, 0)};
     sigset_t all;

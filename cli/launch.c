@@ -38,7 +38,7 @@ static void catch_signals(struct sigaction earlier[NSIG])
 /* Pass signals on until the job has ended, or the keeper has died. */
 static void follow_job(int from_keeper, struct job_state *state)
 {
-    struct sigaction earlier[NSIG] = {0};
+    struct sigaction earlier[NSIG] = {};
     catch_signals(earlier);
     while (!state->ended) {
         struct job_state message;
@@ -78,7 +78,7 @@ int end_like(int wait_status)
         return WEXITSTATUS(wait_status);
     int number = WTERMSIG(wait_status);
     fflush(stdout);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* A core file of ours could replace the command's. */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){}); /* A core file of ours could replace the command's. */
     signal(number, SIG_DFL);
     raise(number);
     return EXIT_SIGNAL_BASE + number;
@@ -111,7 +111,7 @@ int launch(const struct job *job)
         print_failure("start", job->command[0]);
         return W_EXITCODE(EXIT_TROUBLE, 0);
     }
-    struct job_state state = {0};
+    struct job_state state = {};
     follow_job(from_keeper, &state);
     if (!state.ended) {
         state.wait_status = end_keeper();

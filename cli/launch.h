@@ -12,7 +12,6 @@
 
 #include <limits.h>
 #include <signal.h>
-#include <stdbool.h>
 
 struct job {
     char **command;
@@ -42,7 +41,7 @@ struct job_state {
 };
 
 /* Be the keeper. `launcher` is a socket whose other end only the launcher holds. */
-_Noreturn void keep(const struct job *job, int launcher);
+[[noreturn]] void keep(const struct job *job, int launcher);
 /* Whether the launcher passes this signal on to the command. */
 bool is_passed_on(int number);
 /* Kill every descendant of this process, which must be a subreaper. */

@@ -89,7 +89,7 @@ size_t print_text(FILE *out, const char *text)
     text += width;
     for (const char *end = text + strlen(text); text < end;) {
         wchar_t c = 0;
-        int length = (int)mbrtowc(&c, text, (size_t)(end - text), &(mbstate_t){0});
+        int length = (int)mbrtowc(&c, text, (size_t)(end - text), &(mbstate_t){});
         /* These are Unicode's controls for the direction of text. */
         bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
         if (length > 0 && iswprint((wint_t)c) && !reorders) {

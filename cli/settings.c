@@ -232,7 +232,7 @@ static int check_together(json_t *settings, bool *writes, struct rd_error *err)
 
 json_t *read_settings(json_t *given, bool *writes)
 {
-    struct rd_error err = {0};
+    struct rd_error err = {};
     json_t *settings = json_object(), *texts;
     const char *name;
     int rc = settings ? 0 : rd_fail_memory(&err);

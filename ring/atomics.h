@@ -3,12 +3,10 @@
 #ifndef RD_ATOMICS_H
 #define RD_ATOMICS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #ifndef RD_MODEL_CHECK
-#include <stdalign.h>
 #include <stdatomic.h>
 
 typedef _Atomic uint64_t rd_atomic_u64;

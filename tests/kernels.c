@@ -175,7 +175,7 @@ static int reference_bin(long double x)
 
 static void compare_histogram(uint32_t dtype, const unsigned char *data, size_t nbytes, size_t split)
 {
-    uint64_t expected[RD_HISTOGRAM_BINS] = {0};
+    uint64_t expected[RD_HISTOGRAM_BINS] = {};
     for (size_t at = 0; at < nbytes; at += rd_dtype_bytes(dtype)) {
         long double x = decode(dtype, data + at);
         if (isfinite(x) && x != 0)

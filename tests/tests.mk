@@ -1,6 +1,9 @@
 # Tests and lint. `make test` runs the tests that are quick enough, and sums their results on its last line.
 CUDA_HOME ?= /usr/local/cuda
-ARM_CC ?= aarch64-linux-gnu-gcc
+# Debian's cross GCC is too old for C23. Clang takes only its libraries and its linker.
+ARM_CC ?= $(CLANG) --target=aarch64-linux-gnu
+CLANG_FORMAT ?= clang-format-22
+export CLANG_TIDY ?= clang-tidy-22
 VENV ?= $(BUILD)/venv
 C_FILES = $(wildcard include/*/*.h ring/*.h engine/*/*.[ch] engine/*/*/*.[ch] engine/*/*.cl cli/*.[ch] bench/*.[ch] examples/*.c \
 	adapters/*.[ch] adapters/*/*.[ch] python/src/*.[ch] tests/*.c tests/*.cpp tests/*/*.[ch])
@@ -42,30 +45,27 @@ test-cuda-double test-ascend-double: test-%-double: $(BUILD)/test-c $(DOUBLES)
 
 test-asan: FLAGS = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-tsan: FLAGS = -fsanitize=thread
-# Up to GCC 13, the leak check misreads a thread's dynamic storage at some addresses, and crashes. It is told to pass
-# over that storage, which can only make it report more leaks.
 test-asan test-tsan: test-%:
 	$(MAKE) BUILD=$(BUILD)/$* CFLAGS="-O1 -g" SANITIZE="$(FLAGS)" $(BUILD)/$*/test-c
-	ASAN_OPTIONS=intercept_tls_get_addr=0 LSAN_OPTIONS=print_suppressions=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
-		setarch -R $(BUILD)/$*/test-c
+	LSAN_OPTIONS=print_suppressions=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" setarch -R $(BUILD)/$*/test-c
 
 $(BUILD)/test-kernels: $(call objects,tests/kernels.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
 	$(CC) $(LDFLAGS) -o $@ $^ -lm
 test-kernels: $(BUILD)/test-kernels
 	$<
 test-neon:
-	if command -v $(ARM_CC) > /dev/null && command -v qemu-aarch64 > /dev/null; then \
-		$(MAKE) BUILD=$(BUILD)/arm CC=$(ARM_CC) LDFLAGS=-static $(BUILD)/arm/test-kernels && \
+	if command -v $(firstword $(ARM_CC)) > /dev/null && command -v qemu-aarch64 > /dev/null; then \
+		$(MAKE) BUILD=$(BUILD)/arm CC="$(ARM_CC)" LDFLAGS=-static $(BUILD)/arm/test-kernels && \
 		qemu-aarch64 $(BUILD)/arm/test-kernels quick; \
-	else echo "SKIP neon: no $(ARM_CC) or qemu-aarch64"; echo "0 passed, 0 failed, 1 skipped"; fi
+	else echo "SKIP neon: no $(firstword $(ARM_CC)) or qemu-aarch64"; echo "0 passed, 0 failed, 1 skipped"; fi
 
 $(BUILD)/test-model: tests/model.cpp $(wildcard ring/*.h)
-	$(CXX) -std=c++11 -O1 -w -U_FORTIFY_SOURCE -Iring -o $@ $<
+	$(CXX) -std=c++23 -O1 -w -U_FORTIFY_SOURCE -Iring -o $@ $<
 test-model: $(BUILD)/test-model
 	$<
 
 test-declarations:
-	$(CXX) -std=c++17 -Iengine -isystem $(CUDA_HOME)/include -o $(BUILD)/$@ tests/declarations.cpp && $(BUILD)/$@
+	$(CXX) -std=c++23 -Iengine -isystem $(CUDA_HOME)/include -o $(BUILD)/$@ tests/declarations.cpp && $(BUILD)/$@
 	if [ -x $(CUDA_HOME)/bin/ptxas ]; then \
 		$(CUDA_HOME)/bin/ptxas -arch=sm_90 engine/kernels/kernels.ptx -o /dev/null && echo "1 passed, 0 failed"; \
 	else echo "SKIP ptx: no ptxas"; echo "0 passed, 0 failed, 1 skipped"; fi
@@ -175,7 +175,7 @@ bench-python: install-wheel
 
 LAYERED := $(call objects,$(filter engine/format/% engine/model/% engine/answers/% engine/present/% engine/dataset/%,$(ENGINE)))
 lint: $(VENV)/ready $(PROTO).c $(LAYERED)
-	clang-format --dry-run -Werror $(C_FILES)
+	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	scripts/check-includes
 	scripts/check-calls $(LAYERED)
 	scripts/check-imports
@@ -187,7 +187,7 @@ lint: $(VENV)/ready $(PROTO).c $(LAYERED)
 	$(VENV)/bin/mypy
 
 format: $(VENV)/ready
-	clang-format -i $(C_FILES)
+	$(CLANG_FORMAT) -i $(C_FILES)
 	$(VENV)/bin/ruff format .
 
 # The kit runs on a machine that has a GPU driver and PyTorch, and nothing else: build it here, and copy it there.
@@ -208,12 +208,9 @@ FUZZERS := $(patsubst %,fuzz-%,index questions config literal ascend npy safeten
 fuzz: $(FUZZERS)
 $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) cli/literal.c bench/weights.c) $(BUILD)/libringdump.a
 	$(LINK) -fsanitize=fuzzer
-# Clang takes a null pointer plus 0 for an overflow, and that is how a loop over an empty array ends here. GCC and C2y
-# define it. So that check only prints, and test-asan keeps GCC's fatal.
 fuzzer:
-	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="-O1 -g -w" \
-		SANITIZE="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all \
-		-fsanitize-recover=pointer-overflow" $(BUILD)/fuzz/fuzzer
+	$(MAKE) BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS="-O1 -g -w" \
+		SANITIZE="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all" $(BUILD)/fuzz/fuzzer
 $(FUZZERS): fuzz-%: fuzzer
 	mkdir -p $(BUILD)/fuzz/$* && cp tests/fuzz/inputs/$*-* $(BUILD)/fuzz/$*
 	cd $$(mktemp -d -p /dev/shm) && trap 'rm -r "$$PWD"' EXIT && FUZZ_TARGET=$* setarch -R $(abspath $(BUILD))/fuzz/fuzzer \

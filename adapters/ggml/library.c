@@ -47,7 +47,7 @@ const char *rd_ggml_check_layout(const struct rd_ggml_library *ggml)
         return difference;
     if (ggml->tensor_overhead() != OBJECT_HEADER_BYTES + sizeof(struct ggml_tensor))
         return "its tensors have another size";
-    _Alignas(64) char memory[4096];
+    alignas(64) char memory[4096];
     void *context = ggml->init((struct rd_ggml_context_options){.nbytes = sizeof(memory), .memory = memory});
     if (!context)
         return "it gives no context to check its layout in";

@@ -3,7 +3,6 @@
 #ifndef RD_GGML_LIBRARY_H
 #define RD_GGML_LIBRARY_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

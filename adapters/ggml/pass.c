@@ -300,7 +300,7 @@ static const struct ggml_tensor *input_behind(const struct recording *r, const s
 /* The nodes up to the first attention show the batch. */
 static struct rd_ggml_batch find_batch(const struct recording *r, int node_count)
 {
-    struct rd_ggml_batch batch = {0};
+    struct rd_ggml_batch batch = {};
     for (int i = 0; i < node_count && !batch.mask; i++) {
         const struct ggml_tensor *node = r->ggml->graph_node(r->pass->graph, i);
         if (!is_computed(r, node))
@@ -362,7 +362,7 @@ int rd_ggml_dump_pass(const struct rd_ggml_pass *pass)
     if (rd_task_is_active())
         refuse_unknown_layout(pass->ggml);
     /* The step also ends if a back end or the program's callback throws a C++ exception. */
-    __attribute__((cleanup(end_step))) const bool began = rd_task_begin_step();
+    [[gnu::cleanup(end_step)]] const bool began = rd_task_begin_step();
     if (began)
         return compute_and_dump(pass);
     return pass->ggml->backend_sched_graph_compute_async(pass->scheduler, pass->graph);

@@ -22,7 +22,7 @@ RD_API void llama_set_warmup(void *context, bool warmup);
 
 /* Within one of those functions, the one that it stands in front of. It is NULL if the program has none, and has found
  * ours by looking for the name. */
-#define REAL(function) ((__typeof__(function) *)rd_find_function(#function, __builtin_return_address(0)))
+#define REAL(function) ((typeof(function) *)rd_find_function(#function, __builtin_return_address(0)))
 
 /* ggml cannot be asked for a scheduler's callback, so each one that the program sets is noted. */
 struct own_callback {
@@ -37,7 +37,7 @@ static struct own_callback *callbacks;
 static atomic_bool callback_is_lost; /* It guards no other memory, so every access is relaxed. */
 
 static pthread_once_t adapter_once = PTHREAD_ONCE_INIT;
-static __typeof__(rd_ggml_dump_pass) *dump_pass;
+static typeof(rd_ggml_dump_pass) *dump_pass;
 
 /* The link to the scheduler's entry, or the list's last link. Hold the lock. */
 static struct own_callback **find_callback(const struct ggml_backend_sched *scheduler)
@@ -72,14 +72,14 @@ static struct own_callback noted_callback(const struct ggml_backend_sched *sched
 {
     pthread_mutex_lock(&callbacks_lock);
     const struct own_callback *entry = *find_callback(scheduler);
-    struct own_callback callback = entry ? *entry : (struct own_callback){0};
+    struct own_callback callback = entry ? *entry : (struct own_callback){};
     pthread_mutex_unlock(&callbacks_lock);
     return callback;
 }
 
 static void load_adapter(void)
 {
-    dump_pass = (__typeof__(dump_pass))rd_load_function("rd_ggml_dump_pass", "ggml-adapter.so");
+    dump_pass = (typeof(dump_pass))rd_load_function("rd_ggml_dump_pass", "ggml-adapter.so");
     if (!dump_pass) {
         const char *reason = dlerror();
         fprintf(stderr, "ringdump: %s goes on without a dump: %s\n", program_invocation_short_name,
@@ -87,8 +87,8 @@ static void load_adapter(void)
     }
 }
 
-static int compute_async(__typeof__(ggml_backend_sched_graph_compute_async) *compute,
-                         struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph)
+static int compute_async(typeof(ggml_backend_sched_graph_compute_async) *compute, struct ggml_backend_sched *scheduler,
+                         struct ggml_cgraph *graph)
 {
     if (!compute) {
         fprintf(stderr, "ringdump: %s computes a graph, but has loaded no ggml\n", program_invocation_short_name);
@@ -100,7 +100,7 @@ static int compute_async(__typeof__(ggml_backend_sched_graph_compute_async) *com
     if (!dump_pass)
         return compute(scheduler, graph);
 #define FIND(result, name, parameters) \
-    .name = (__typeof__(ggml.name))rd_find_function_beside("ggml_" #name, (const void *)compute),
+    .name = (typeof(ggml.name))rd_find_function_beside("ggml_" #name, (const void *)compute),
     struct rd_ggml_library ggml = {RD_GGML_FUNCTIONS(FIND)};
     ggml.backend_sched_graph_compute_async = compute; /* The graph is computed even if every search has failed. */
     struct own_callback own = noted_callback(scheduler);
@@ -123,7 +123,7 @@ int ggml_backend_sched_graph_compute_async(struct ggml_backend_sched *scheduler,
 int ggml_backend_sched_graph_compute(struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph)
 {
     void (*synchronize)(struct ggml_backend_sched *) =
-        (__typeof__(synchronize))rd_find_function("ggml_backend_sched_synchronize", __builtin_return_address(0));
+        (typeof(synchronize))rd_find_function("ggml_backend_sched_synchronize", __builtin_return_address(0));
     int status = compute_async(REAL(ggml_backend_sched_graph_compute_async), scheduler, graph);
     if (synchronize)
         synchronize(scheduler);
@@ -133,7 +133,7 @@ int ggml_backend_sched_graph_compute(struct ggml_backend_sched *scheduler, struc
 void ggml_backend_sched_set_eval_callback(struct ggml_backend_sched *scheduler, rd_ggml_callback callback, void *arg)
 {
     note_callback(scheduler, callback, arg);
-    __typeof__(ggml_backend_sched_set_eval_callback) *set_callback = REAL(ggml_backend_sched_set_eval_callback);
+    typeof(ggml_backend_sched_set_eval_callback) *set_callback = REAL(ggml_backend_sched_set_eval_callback);
     if (set_callback)
         set_callback(scheduler, callback, arg);
 }
@@ -141,7 +141,7 @@ void ggml_backend_sched_set_eval_callback(struct ggml_backend_sched *scheduler, 
 void ggml_backend_sched_free(struct ggml_backend_sched *scheduler)
 {
     note_callback(scheduler, NULL, NULL); /* The next scheduler may get the same address. */
-    __typeof__(ggml_backend_sched_free) *free_scheduler = REAL(ggml_backend_sched_free);
+    typeof(ggml_backend_sched_free) *free_scheduler = REAL(ggml_backend_sched_free);
     if (free_scheduler)
         free_scheduler(scheduler);
 }
@@ -149,7 +149,7 @@ void ggml_backend_sched_free(struct ggml_backend_sched *scheduler)
 void llama_set_warmup(void *context, bool warmup)
 {
     rd_warmup_announce(warmup);
-    __typeof__(llama_set_warmup) *set_warmup = REAL(llama_set_warmup);
+    typeof(llama_set_warmup) *set_warmup = REAL(llama_set_warmup);
     if (set_warmup)
         set_warmup(context, warmup);
 }

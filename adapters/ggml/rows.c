@@ -35,8 +35,8 @@ static bool attends(const struct view *view, int64_t cell)
     if (column < 0 || column >= view->mask->sizes[0])
         return false;
     if (view->mask->stride_bytes[0] == sizeof(uint16_t))
-        return ((const uint16_t *)(const void *)view->row)[column] != F16_MINUS_INFINITY;
-    return ((const float *)(const void *)view->row)[column] != -INFINITY;
+        return ((const uint16_t *)view->row)[column] != F16_MINUS_INFINITY;
+    return ((const float *)view->row)[column] != -INFINITY;
 }
 
 static int64_t count_attended(const struct view *view)

@@ -19,7 +19,7 @@ static const char *const dummy_callers[] = {
 };
 
 /* Any thread may end an announcement, so one that is ended on another thread does not last for ever. */
-static _Thread_local bool has_told_user;
+static thread_local bool has_told_user;
 static const bool *_Atomic announcer; /* That thread's has_told_user, or NULL. It is only compared, so relaxed. */
 
 static bool is_dummy_caller(const char *symbol)

@@ -2,8 +2,6 @@
 #ifndef RD_GGML_WARMUP_H
 #define RD_GGML_WARMUP_H
 
-#include <stdbool.h>
-
 /* The program has called llama_set_warmup. */
 void rd_warmup_announce(bool begins);
 

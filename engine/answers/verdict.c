@@ -129,5 +129,5 @@ void rd_ledger_free(struct rd_ledger *ledger)
 {
     for (int ground = 0; ground < RD_GROUND_END; ground++)
         free(ledger->firsts[ground]);
-    *ledger = (struct rd_ledger){0};
+    *ledger = (struct rd_ledger){};
 }

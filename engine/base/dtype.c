@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8, "ringdump is 64-bit little-endian");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8, "ringdump is 64-bit little-endian");
 
 #define DTYPE(name, bits, family) [RD_##name] = {#name, bits, RD_FAMILY_##family}
 const struct rd_dtype_info rd_dtypes[RD_DTYPE_END] = {

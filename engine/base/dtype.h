@@ -3,7 +3,9 @@
 #define RD_DTYPE_H
 
 #include "base/error.h"
+
 #include "ringdump/reader.h"
+#include <stdckdint.h>
 
 enum rd_family { RD_FAMILY_OPAQUE, RD_FAMILY_UNSIGNED, RD_FAMILY_SIGNED, RD_FAMILY_FLOAT, RD_FAMILY_COMPLEX };
 
@@ -96,7 +98,7 @@ static inline int rd_shape_bytes(uint32_t dtype, const int64_t *shape, uint32_t 
             return -EINVAL;
         if (!shape[i])
             empty = true;
-        else if (__builtin_mul_overflow(bits, shape[i], &bits))
+        else if (ckd_mul(&bits, bits, shape[i]))
             return -EOVERFLOW;
     }
     *nbytes = empty ? 0 : (uint64_t)bits / 8;

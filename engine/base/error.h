@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdbool.h>
 
 #include "ringdump/ringdump.h"
 
@@ -16,13 +15,8 @@
 #define rd_max(a, b) ((a) > (b) ? (a) : (b))
 #define rd_countof(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Define `const char symbol[]` as the text of a file. */
-#define RD_EMBED(symbol, path)                                                                              \
-    __asm__(".pushsection .rodata\n.global " #symbol "\n.hidden " #symbol "\n" #symbol ":\n.incbin \"" path \
-            "\"\n.byte 0\n.popsection")
-
-__attribute__((cold, format(printf, 4, 5))) void rd_error_set(struct rd_error *err, int code, bool explain,
-                                                              const char *format, ...);
+[[gnu::cold, gnu::format(printf, 4, 5)]] void rd_error_set(struct rd_error *err, int code, bool explain,
+                                                           const char *format, ...);
 
 static inline int rd_negative(int code)
 {

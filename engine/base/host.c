@@ -103,7 +103,7 @@ void rd_write_signals_restore(const struct rd_write_signals *saved)
         sigset_t raised;
         sigemptyset(&raised);
         sigaddset(&raised, write_signals[i]);
-        sigtimedwait(&raised, NULL, &(struct timespec){0});
+        sigtimedwait(&raised, NULL, &(struct timespec){});
     }
     pthread_sigmask(SIG_SETMASK, &saved->mask_before, NULL);
     errno = saved_errno;

@@ -3,6 +3,7 @@
 #define RD_JSON_H
 
 #include <jansson.h>
+#include <math.h>
 
 #include "base/error.h"
 
@@ -14,11 +15,11 @@
 /* Null for what JSON has no number for. */
 static inline json_t *rd_json_real(double value)
 {
-    return value - value == 0 ? json_real(value) : json_null();
+    return isfinite(value) ? json_real(value) : json_null();
 }
 
 /* Add a sentence to an array. Bytes that are not UTF-8, as a path may have, become question marks. */
-__attribute__((format(printf, 2, 3))) void rd_say(json_t *sentences, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] void rd_say(json_t *sentences, const char *format, ...);
 
 /* The step that an event says is saved for a replay, or -1. It is the attachment replay/STEP that is written last. */
 int64_t rd_saved_step_of(json_t *event);

@@ -154,5 +154,5 @@ void rd_table_free(struct rd_table *table)
     free((void *)table->blocks);
     free(table->offsets);
     free(table->slots);
-    *table = (struct rd_table){0};
+    *table = (struct rd_table){};
 }

@@ -23,7 +23,7 @@ struct rd_table {
 /* The number of a text, which is added if it is new. Returns -ENOMEM if there is no room for it. */
 int rd_table_add(struct rd_table *table, const char *text);
 /* The same for a text that is given as printf takes it. It has room for three names and a few numbers. */
-__attribute__((format(printf, 2, 3))) int rd_table_addf(struct rd_table *table, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] int rd_table_addf(struct rd_table *table, const char *format, ...);
 /* Add a text, and return the table's copy of it; or NULL if there is no room. */
 const char *rd_table_keep(struct rd_table *table, const char *text);
 /* The number of a text, or -ENOENT. */

@@ -92,8 +92,8 @@ int rd_tap_selected(struct rd_tap *tap)
 
 /* For a dump while a graph is being captured. Returns 1 if it has joined the graph or is not selected after all, and 0
  * if it goes on as an ordinary dump. */
-__attribute__((cold)) static int offer_to_graph(struct rd_tap *tap, const struct rd_tensor *tensor,
-                                                const struct rd_view *view, uint32_t verdict, struct rd_error *err)
+[[gnu::cold]] static int offer_to_graph(struct rd_tap *tap, const struct rd_tensor *tensor, const struct rd_view *view,
+                                        uint32_t verdict, struct rd_error *err)
 {
     struct rd_selection *selection = tap->selection;
     int64_t step = tensor->flags & RD_TENSOR_AT ? tensor->step : rd_relaxed_load(&selection->channel->step);
@@ -219,8 +219,8 @@ static int dump_if_selected(struct rd_submission *submission, struct rd_tap *tap
                                               : submit_result(submission, options->content, err);
 }
 
-__attribute__((noinline)) static int dump(struct rd_tap *tap, const struct rd_tensor *tensor,
-                                          const struct dump_options *options, struct rd_error *err)
+[[gnu::noinline]] static int dump(struct rd_tap *tap, const struct rd_tensor *tensor,
+                                  const struct dump_options *options, struct rd_error *err)
 {
     if (!tap)
         return rd_fail_null(err, "tap");

@@ -150,7 +150,7 @@ int rd_graph_replayed(struct rd_graph *graph, void *stream, struct rd_error *err
     if (first_error < 0)
         return first_error;
     report_config_change(graph);
-    struct rd_open_batch batch = {0};
+    struct rd_open_batch batch = {};
     for (size_t i = 0; i < graph->slot_count; i++) {
         int rc = dump_slot(graph, &graph->slots[i], stream, &batch, first_error ? NULL : err);
         if (!first_error)

@@ -21,7 +21,7 @@ static int add_memory(struct rd_graph *graph, uint64_t nbytes, struct rd_memory 
 static int take_cell(struct rd_graph *graph, uint64_t nbytes, uint64_t *cell, struct rd_error *err)
 {
     if (graph->next_cell + nbytes > graph->cells_end) {
-        struct rd_memory slab = {0};
+        struct rd_memory slab = {};
         int rc = add_memory(graph, SLAB_CELLS * nbytes, &slab, err);
         if (rc == 0)
             rc = graph->device->ops->clear(graph->device, &slab, slab.nbytes, err);
@@ -227,7 +227,7 @@ static bool is_wanted(const struct rd_graph_slot *slot, bool step_on)
 /* Change the switches of some slots from *next on, in one launch. They count as off until that is queued. */
 static int switch_some(struct rd_graph *graph, size_t *next, bool step_on, void *stream, struct rd_error *err)
 {
-    struct rd_words words = {0};
+    struct rd_words words = {};
     struct rd_graph_slot *changed[RD_STORED_WORDS];
     for (; *next < graph->slot_count && words.count < RD_STORED_WORDS; ++*next) {
         struct rd_graph_slot *slot = &graph->slots[*next];

@@ -39,7 +39,7 @@ static int dump_tensors(struct rd_op *op, const struct rd_op_call *call, struct 
     return first_error;
 }
 
-__attribute__((noinline)) static int dump_op(struct rd_op *op, const struct rd_op_call *given, struct rd_error *err)
+[[gnu::noinline]] static int dump_op(struct rd_op *op, const struct rd_op_call *given, struct rd_error *err)
 {
     if (!op)
         return rd_fail_null(err, "op");

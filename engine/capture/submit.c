@@ -8,8 +8,8 @@
 
 /* What a dump on this thread holds while it waits. A signal handler that runs then, and dumps, must not wait for the
  * same thing, since only its own thread could give it up. */
-static _Thread_local struct rd_device_queue *waiting_with_lease_of;
-static _Thread_local struct rd_large_turn *holding_turn;
+static thread_local struct rd_device_queue *waiting_with_lease_of;
+static thread_local struct rd_large_turn *holding_turn;
 
 static const char held_arena[] = "it interrupted another dump on its thread, which held the arena";
 
@@ -101,8 +101,8 @@ static uint64_t turn_progress(void *arg)
     return rd_relaxed_load(&s->channel->large.ended);
 }
 
-__attribute__((noinline)) static int wait_for(struct rd_submission *s, bool (*try_take)(void *),
-                                              uint64_t (*progress)(void *), _Atomic uint64_t *stalled_at)
+[[gnu::noinline]] static int wait_for(struct rd_submission *s, bool (*try_take)(void *), uint64_t (*progress)(void *),
+                                      _Atomic uint64_t *stalled_at)
 {
     struct rd_room_wait wait = {
         .try_take = try_take,
@@ -118,8 +118,8 @@ __attribute__((noinline)) static int wait_for(struct rd_submission *s, bool (*tr
 }
 
 /* Wait while holding a lease of the request's queue, if it has one. */
-__attribute__((noinline)) static int wait_with_lease(struct rd_submission *s, bool (*try_take)(void *),
-                                                     uint64_t (*progress)(void *), _Atomic uint64_t *stalled_at)
+[[gnu::noinline]] static int wait_with_lease(struct rd_submission *s, bool (*try_take)(void *),
+                                             uint64_t (*progress)(void *), _Atomic uint64_t *stalled_at)
 {
     struct rd_device_queue *outer = waiting_with_lease_of;
     if (s->request.queue)
@@ -185,7 +185,7 @@ static void unmap_copy(void *copy)
 }
 
 /* For a dump that has interrupted another on its thread. Host memory gets a copy of its own, outside the arena. */
-__attribute__((cold)) static int submit_around_arena(struct rd_submission *s, struct rd_error *err)
+[[gnu::cold]] static int submit_around_arena(struct rd_submission *s, struct rd_error *err)
 {
     bool on_host = s->tensor->device == RD_DEVICE_HOST;
     uint64_t *copy = on_host ? rd_pool_map(COPY_HEADER_BYTES + s->view.nbytes, false) : NULL;
@@ -212,7 +212,7 @@ __attribute__((cold)) static int submit_around_arena(struct rd_submission *s, st
 
 /* Snapshots */
 
-__attribute__((noinline)) static bool grow_and_reserve(struct rd_submission *s)
+[[gnu::noinline]] static bool grow_and_reserve(struct rd_submission *s)
 {
     while (rd_device_queue_grow(s->request.queue)) {
         rd_wakeup_signal(&s->channel->wakeup);
@@ -244,8 +244,7 @@ static int copy_on_host(struct rd_submission *s, uint64_t first_byte, struct rd_
 }
 
 /* Every capture takes a ticket and room for its results, and one that copies takes bytes of the arena too. */
-__attribute__((noinline)) static int capture_on_device(struct rd_submission *s, uint64_t first_byte,
-                                                       struct rd_error *err)
+[[gnu::noinline]] static int capture_on_device(struct rd_submission *s, uint64_t first_byte, struct rd_error *err)
 {
     struct rd_device_queue *queue = s->request.queue;
     if (waiting_with_lease_of == queue)
@@ -303,7 +302,7 @@ static bool has_room_for_pieces(struct rd_submission *s)
     return used_bytes + s->view.nbytes + s->channel->wake_bytes <= s->channel->devices.arena_bytes;
 }
 
-__attribute__((noinline)) static int submit_large(struct rd_submission *s, struct rd_error *err)
+[[gnu::noinline]] static int submit_large(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_channel *channel = s->channel;
     if (rd_relaxed_load(&channel->drops_when_full) && !has_room_for_pieces(s)) {
@@ -328,7 +327,7 @@ __attribute__((noinline)) static int submit_large(struct rd_submission *s, struc
 /* Devices */
 
 /* Find the tensor's device, opening it at its first use, and have it check the memory. Then choose its work. */
-__attribute__((noinline)) static int find_device(struct rd_submission *s, struct rd_error *err)
+[[gnu::noinline]] static int find_device(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
     struct rd_error problem;
@@ -388,14 +387,14 @@ static inline void compute_stats(struct rd_submission *s, struct rd_histogram *h
     s->request.nbytes = 0;
 }
 
-__attribute__((noinline)) static int submit_stats(struct rd_submission *s, struct rd_error *err)
+[[gnu::noinline]] static int submit_stats(struct rd_submission *s, struct rd_error *err)
 {
     compute_stats(s, NULL);
     return publish(s, err);
 }
 
 /* A slot of the ring has no room for a histogram, so that goes through the host's arena. */
-__attribute__((noinline)) static int submit_stats_and_histogram(struct rd_submission *s, struct rd_error *err)
+[[gnu::noinline]] static int submit_stats_and_histogram(struct rd_submission *s, struct rd_error *err)
 {
     struct rd_request *request = &s->request;
     int rc = find_host_queue(s, err);
@@ -486,7 +485,7 @@ int rd_submit(struct rd_submission *s, struct rd_error *err)
     struct rd_channel *channel = s->channel;
     s->timeout_ns = rd_relaxed_load(&channel->drops_when_full) ? 0 : rd_relaxed_load(&channel->block_timeout_ns);
     s->request.queue = NULL;
-    s->request.lease = (struct rd_lease){0};
+    s->request.lease = (struct rd_lease){};
     s->shares_ticket = false;
     s->request.nbytes = s->view.nbytes;
     return s->tensor->device == RD_DEVICE_HOST ? submit_host_tensor(s, err) : submit_device_tensor(s, err);

@@ -64,7 +64,7 @@ static inline struct rd_attribute_slot *rd_attribute_table_slot(const struct rd_
 /* The set of an id that came in a request which is not finished. For id 0, its text is NULL. */
 static inline struct rd_attribute_set rd_attribute_table_set(const struct rd_attribute_table *table, uint32_t id)
 {
-    return id ? rd_attribute_table_slot(table, rd_attribute_slot_number(id))->set : (struct rd_attribute_set){0};
+    return id ? rd_attribute_table_slot(table, rd_attribute_slot_number(id))->set : (struct rd_attribute_set){};
 }
 
 /* Refuse an id that is neither 0 nor in use. */

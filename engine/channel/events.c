@@ -103,7 +103,7 @@ static uint64_t time_of(const struct rd_message *message)
 
 static struct rd_queued_event *merge_by_time(struct rd_message *a, struct rd_message *b)
 {
-    struct rd_message head = {0};
+    struct rd_message head = {};
     struct rd_message *last = &head;
     while (a && b) {
         struct rd_message **earlier = time_of(a) <= time_of(b) ? &a : &b;

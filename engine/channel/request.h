@@ -87,9 +87,9 @@ struct rd_request_slot {
     struct rd_request request;
 };
 
-_Static_assert(sizeof(struct rd_request_slot) == 320, "docs/config.md gives this size");
-_Static_assert(offsetof(struct rd_request_slot, request.shape[4]) <= 128,
-               "a snapshot of up to four dimensions touches only two cache lines of its slot");
+static_assert(sizeof(struct rd_request_slot) == 320, "docs/config.md gives this size");
+static_assert(offsetof(struct rd_request_slot, request.shape[4]) <= 128,
+              "a snapshot of up to four dimensions touches only two cache lines of its slot");
 
 /* Copy only the members that the route uses. The shape comes separately, so that a producer need not copy it twice. */
 static inline void rd_request_copy(struct rd_request *to, const struct rd_request *from, const int64_t *shape)

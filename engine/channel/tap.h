@@ -2,8 +2,6 @@
 #ifndef RD_CHANNEL_TAP_H
 #define RD_CHANNEL_TAP_H
 
-#include <stdalign.h>
-
 #include "policy/select.h"
 
 struct rd_selection;

@@ -12,7 +12,7 @@ static bool is_cached(int fd, uint64_t offset, uint64_t nbytes)
     } range = {.offset = offset, .nbytes = nbytes};
     struct {
         uint64_t cached_pages, others[4];
-    } counts = {0};
+    } counts = {};
     uint64_t page = (uint64_t)getpagesize();
     return syscall(SYS_CACHESTAT, fd, &range, &counts, 0) == 0 &&
            counts.cached_pages > (offset + nbytes - 1) / page - offset / page;

@@ -19,7 +19,7 @@ struct likeness {
 static int compare_bytes(const struct rd_row_table *t, const char *name, const struct rd_stored *a,
                          const struct rd_stored *b, struct rd_error *err)
 {
-    struct rd_scratch left = {0}, right = {0};
+    struct rd_scratch left = {}, right = {};
     int rc = 1;
     for (uint64_t offset = 0; offset < a->nbytes && rc == 1;) {
         struct rd_cover x = rd_cover_of(t, a, offset, 1), y = rd_cover_of(t, b, offset, x.nbytes);
@@ -76,7 +76,7 @@ static int knows_tokens(const struct rd_row_table *t, const struct writer *w, st
     const struct rd_row_part *part = w->parts;
     while (part->grid == RD_NO_GRID)
         part++;
-    struct rd_scratch scratch = {0};
+    struct rd_scratch scratch = {};
     const struct rd_token_row *rows;
     int rc = rd_grid_load(t, &t->grids[part->grid], &scratch, &rows, err);
     for (uint64_t i = 0; rc == 0 && i < t->grids[part->grid].tokens; i++)
@@ -89,7 +89,7 @@ static int knows_tokens(const struct rd_row_table *t, const struct writer *w, st
 static int compare_writers(const struct rd_row_table *t, const struct writer *a, const struct writer *b,
                            bool are_chosen, struct rd_error *err)
 {
-    struct likeness likeness = {0};
+    struct likeness likeness = {};
     int rc = a->parts->rank != b->parts->rank;
     for (size_t i = 0; i < a->count && i < b->count && rc > 0; i++)
         rc = compare_parts(t, &a->parts[i], &b->parts[i], &likeness, err);

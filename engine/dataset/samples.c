@@ -75,7 +75,7 @@ static int read_ids(struct rd_samples *s, const struct rd_progress *progress, st
                                .index = RD_ROWS_IDS};
     struct rd_run *run;
     struct rd_cursor *cursor = NULL;
-    struct rd_scratch scratch = {0};
+    struct rd_scratch scratch = {};
     int rc = rd_run_open(&run, s->table->run->path, err);
     if (rc == 0)
         rc = rd_cursor_open(&cursor, run, &filter, err);
@@ -100,7 +100,7 @@ static int find_sequence(const struct rd_samples *s, const struct rd_row_part *p
 static int find_parts(struct rd_samples *s, const struct rd_progress *progress, struct rd_error *err)
 {
     const struct rd_row_table *t = s->table;
-    struct rd_scratch scratch = {0};
+    struct rd_scratch scratch = {};
     int rc = 0;
     for (size_t at = 0; at < t->part_count && rc == 0; at++) {
         const struct rd_row_part *part = &t->parts[at];
@@ -206,7 +206,7 @@ static int add_sequence(const struct rd_samples *s, uint32_t number, struct foun
 
 int rd_sample_rows(const struct rd_samples *s, const char *key, uint64_t **numbers, size_t *count, struct rd_error *err)
 {
-    struct found_rows found = {0};
+    struct found_rows found = {};
     int id = rd_table_find(&s->ids, key), rc = 0;
     for (uint32_t link = id < 0 ? 0 : s->latest[id]; link && rc == 0; link = s->sequences[link - 1].earlier)
         rc = add_sequence(s, link - 1, &found, err);

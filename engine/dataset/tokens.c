@@ -93,7 +93,7 @@ static void forget_sequences(struct sieve *s)
 
 int rd_keep_real_tokens(struct rd_row_table *t, const struct rd_progress *progress, struct rd_error *err)
 {
-    struct sieve s = {0};
+    struct sieve s = {};
     const struct rd_row_part *later = NULL;
     int rc = 0;
     for (size_t i = t->part_count; i-- > 0 && rc == 0;) {

@@ -84,8 +84,9 @@ static void load(void)
         return;
     }
 #define WANT(name, ...) SEEK(name, __VA_ARGS__);
-#define GETTER(name) \
-    whole = whole && (acl.name = (uint32_t(*)(const void *))dlsym(acl.library, "aclrtGet" #name "FromExceptionInfo"));
+#define GETTER(name)                                                                                                \
+    whole = whole && (acl.name = (uint32_t (*)(const void *))dlsym(acl.library, "aclrtGet" #name "FromExceptionInf" \
+                                                                                "o"));
     RD_ACL_NEWER_FUNCTIONS(WANT)
     RD_ACL_EXCEPTION_FIELDS(GETTER)
     if (!whole)

@@ -106,10 +106,10 @@ static struct thread_state enter_context(struct rd_device *device, bool relaxed)
     struct thread_state saved = {.mode = RD_CU_STREAM_CAPTURE_MODE_RELAXED, .relaxed = relaxed};
     if (rd_thread_is_ours) {
         /* Our own thread stays in the last context that it entered, and in the relaxed mode. */
-        static _Thread_local void *current;
+        static thread_local void *current;
         if (current != c->context && !cu.CtxSetCurrent(c->context) && !cu.ThreadExchangeStreamCaptureMode(&saved.mode))
             current = c->context;
-        return (struct thread_state){0};
+        return (struct thread_state){};
     }
     cu.CtxGetCurrent(&saved.context);
     saved.moved = saved.context != c->context;
@@ -391,7 +391,7 @@ struct launch {
 static int launch(struct rd_device *device, struct launch l, struct rd_error *err)
 {
     void *kernel = ((struct cuda *)device)->gpu->kernels[l.kernel];
-    struct thread_state saved = l.in_context ? (struct thread_state){0} : enter_context(device, false);
+    struct thread_state saved = l.in_context ? (struct thread_state){} : enter_context(device, false);
     int status = cu.LaunchKernel(kernel, l.groups, 1, 1, RD_GROUP_THREADS, 1, 1, 0, l.stream, l.arguments, NULL);
     leave_context(saved);
     return check(status, "launching a kernel", err);

@@ -3,7 +3,7 @@
 
 #include "base/host.h"
 
-_Thread_local bool rd_thread_is_ours;
+thread_local bool rd_thread_is_ours;
 
 const struct rd_device_ops *rd_device_ops(uint32_t type)
 {
@@ -28,7 +28,7 @@ int rd_device_identify(const struct rd_place *place, const struct rd_device_ops 
     *ops = rd_device_ops(place->type);
     if (!*ops)
         return rd_fail(err, -EINVAL, "device %u is none of enum rd_device_type", place->type);
-    *id = (struct rd_device_id){0};
+    *id = (struct rd_device_id){};
     return (*ops)->identify(place, id, err);
 }
 

@@ -146,7 +146,7 @@ struct rd_device_ops {
 };
 
 /* Set on the writer, where a back end need not put a runtime's state back as it was. */
-extern _Thread_local bool rd_thread_is_ours;
+extern thread_local bool rd_thread_is_ours;
 extern const struct rd_device_ops rd_host_ops, rd_cuda_ops, rd_opencl_ops, rd_ascend_ops;
 
 #define RD_DEVICE_END (RD_DEVICE_ASCEND + 1)

@@ -34,7 +34,7 @@ static void load(void)
 {
     void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
     bool whole = library;
-#define FIND(result, name, ...) whole = whole && (cl.name = (result(*)(__VA_ARGS__))dlsym(library, "cl" #name));
+#define FIND(result, name, ...) whole = whole && (cl.name = (result (*)(__VA_ARGS__))dlsym(library, "cl" #name));
     RD_CL_FUNCTIONS(FIND)
     if (!whole)
         rd_error_set(&load_error, -ENODEV, false, "no OpenCL 1.2 runtime: %s", dlerror());
@@ -222,8 +222,8 @@ static int32_t build(struct opencl *o)
 {
     int32_t status;
     void *device = (void *)o->device.id.device;
-    void *program = cl.CreateProgramWithSource((void *)o->device.id.context, RD_KERNEL_SOURCE_COUNT,
-                                               (const char **)rd_kernel_sources, NULL, &status);
+    void *program =
+        cl.CreateProgramWithSource((void *)o->device.id.context, 1, (const char *[]){rd_kernels_opencl}, NULL, &status);
     char options[64];
     snprintf(options, sizeof(options), "-DGROUP_THREADS=%zu", o->group_threads);
     if (!status)

@@ -6,18 +6,17 @@
 #define MIN_GROUP_BYTES (64 * RD_KIB)
 #define MIN_BATCH_GROUP_BYTES (512 * RD_KIB)
 
-RD_EMBED(rd_common_cl, "engine/kernels/common.cl");
-RD_EMBED(rd_reading_cl, "engine/kernels/reading.cl");
-RD_EMBED(rd_checksum_cl, "engine/kernels/checksum.cl");
-RD_EMBED(rd_statistics_cl, "engine/kernels/statistics.cl");
-RD_EMBED(rd_histogram_cl, "engine/kernels/histogram.cl");
-RD_EMBED(rd_entries_cl, "engine/kernels/entries.cl");
-RD_EMBED(rd_kernels_ptx, "engine/kernels/kernels.ptx");
-extern const char rd_common_cl[], rd_reading_cl[], rd_checksum_cl[], rd_statistics_cl[], rd_histogram_cl[],
-    rd_entries_cl[];
-
-const char *const rd_kernel_sources[RD_KERNEL_SOURCE_COUNT] = {rd_common_cl,     rd_reading_cl,   rd_checksum_cl,
-                                                               rd_statistics_cl, rd_histogram_cl, rd_entries_cl};
+const char rd_kernels_opencl[] = {
+#embed "../kernels/common.cl" suffix(, )
+#embed "../kernels/reading.cl" suffix(, )
+#embed "../kernels/checksum.cl" suffix(, )
+#embed "../kernels/statistics.cl" suffix(, )
+#embed "../kernels/histogram.cl" suffix(, )
+#embed "../kernels/entries.cl" suffix(, )
+    0};
+const char rd_kernels_ptx[] = {
+#embed "../kernels/kernels.ptx" suffix(, )
+    0};
 
 enum family { BYTES, BOOLS, INT8S, INT16S, INT32S, INT64S, F8S, F16S, BF16S, F32S, F64S };
 

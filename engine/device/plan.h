@@ -31,7 +31,7 @@ struct rd_result {
 #define RD_RESULT_BYTES 128
 /* The room for a histogram's counts, which are 64 bits each. They follow the result: see rd_counts_offset. */
 #define RD_COUNTS_BYTES ((uint64_t)18 * RD_RESULT_BYTES)
-_Static_assert(RD_COUNTS_BYTES >= RD_HISTOGRAM_BINS * sizeof(uint64_t), "every bin has room");
+static_assert(RD_COUNTS_BYTES >= RD_HISTOGRAM_BINS * sizeof(uint64_t), "every bin has room");
 
 /* What one group of threads gives. It stays on the device. */
 struct rd_part {
@@ -39,7 +39,7 @@ struct rd_part {
     uint64_t checksum;
 };
 
-_Static_assert(sizeof(struct rd_result) == 104, "engine/kernels/common.cl has the same layout");
+static_assert(sizeof(struct rd_result) == 104, "engine/kernels/common.cl has the same layout");
 
 /* So many groups fill a large GPU. No work but a digest has more. */
 #define RD_MAX_SHARING_GROUPS 512
@@ -96,10 +96,8 @@ enum {
 };
 extern const char *const rd_kernel_names[RD_KERNEL_COUNT];
 
-/* The kernels as OpenCL sources, and as PTX. */
-#define RD_KERNEL_SOURCE_COUNT 6
-extern const char *const rd_kernel_sources[RD_KERNEL_SOURCE_COUNT];
-extern const char rd_kernels_ptx[];
+/* The kernels as OpenCL source, and as PTX. */
+extern const char rd_kernels_opencl[], rd_kernels_ptx[];
 
 /* The kernel for some work on one tensor. A dtype of 0 gives the hash and no statistics. */
 uint32_t rd_kernel_for(enum rd_work work, uint32_t dtype);

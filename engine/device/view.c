@@ -1,5 +1,6 @@
 #include "device/view.h"
 
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,13 +9,13 @@ static bool extend_span(struct rd_view *v, int64_t size, int64_t stride_elements
 {
     int64_t reach;
     int64_t *edge = stride_elements < 0 ? &v->low_bytes : &v->end_bytes;
-    if (__builtin_mul_overflow(stride_elements, (int64_t)v->element_bytes, stride))
+    if (ckd_mul(stride, stride_elements, (int64_t)v->element_bytes))
         return false;
-    if (__builtin_mul_overflow(*stride, size, whole))
+    if (ckd_mul(whole, *stride, size))
         return false;
-    if (__builtin_sub_overflow(*whole, *stride, &reach))
+    if (ckd_sub(&reach, *whole, *stride))
         return false;
-    if (__builtin_add_overflow(*edge, reach, edge))
+    if (ckd_add(edge, *edge, reach))
         return false;
     return *edge >= -INT64_MAX / 2 && *edge <= INT64_MAX / 2;
 }
@@ -76,8 +77,8 @@ int rd_view_init(struct rd_view *v, const struct rd_tensor *t, struct rd_error *
 
 #define BAND 16 /* Rows that are gathered together, so that a transposed tensor uses each cache line it loads. */
 
-static inline __attribute__((always_inline)) void
-gather_sized(char *to, const char *from, int64_t rows, int64_t row_stride, int64_t count, int64_t stride, size_t size)
+[[gnu::always_inline]] static inline void gather_sized(char *to, const char *from, int64_t rows, int64_t row_stride,
+                                                       int64_t count, int64_t stride, size_t size)
 {
     for (int64_t left = 0; left < count; left += 4 * BAND)
         for (int64_t row = 0; row < rows; row++)
@@ -124,7 +125,7 @@ void rd_view_pack(const struct rd_view *v, uint64_t first_byte, uint64_t nbytes,
         memcpy(to, from + first_byte, nbytes);
         return;
     }
-    int64_t index[RD_MAX_DIMS] = {0};
+    int64_t index[RD_MAX_DIMS] = {};
     int64_t rest = (int64_t)(first_byte / v->element_bytes);
     int last = (int)v->ndim - 1;
     for (int d = last; d >= 0; d--) {

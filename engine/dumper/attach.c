@@ -221,7 +221,7 @@ int rd_attach(struct rd_dumper *dumper, const char *name, const char *media_type
         rc = check_part(&part, err);
     if (rc < 0 || !rd_rank_folder_exists(&dumper->folder))
         return rc;
-    struct group group = {0};
+    struct group group = {};
     struct rd_error failure;
     rc = store_part(dumper, &group, &part, &failure);
     return finish(dumper, name, &group, rc, &failure, err);
@@ -236,13 +236,13 @@ int rd_attach_all(struct rd_dumper *dumper, const char *name, uint64_t least_byt
         rc = next ? rd_check_text(name, RD_MAX_NAME_BYTES, "the name", err) : rd_fail_null(err, "next");
     if (rc < 0 || !rd_rank_folder_exists(&dumper->folder))
         return rc;
-    struct group group = {0};
+    struct group group = {};
     struct rd_error failure = {.code = -ECANCELED, .message = "stopped"};
     pthread_mutex_lock(&dumper->attachment_lock);
     rc = check_space(dumper, name, rd_min(least_bytes, INT64_MAX), &failure);
     pthread_mutex_unlock(&dumper->attachment_lock);
     while (rc == 0) {
-        struct rd_attachment part = {0};
+        struct rd_attachment part = {};
         rc = next(&part, arg, &failure);
         if (rc <= 0)
             break;

@@ -132,7 +132,7 @@ static void look(struct rd_config_source *source, struct rd_config **followed)
 
     /* The watches come first, so that no edit falls between them and the look. */
     rd_relaxed_store(&source->inotify_sees_all, !*followed || watch_files(source->inotify_fd, *followed));
-    struct rd_config_news news = {0};
+    struct rd_config_news news = {};
     if (*followed)
         read_edits(followed, &news);
     if (news.config || news.problem.code)

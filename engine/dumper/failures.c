@@ -67,7 +67,7 @@ int rd_global_exception_get(uint64_t number, struct rd_device_exception *excepti
     struct rd_listed_exception listed;
     int found = rd_exceptions_get(number, &listed);
     if (found <= 0)
-        listed.exception = (struct rd_device_exception){0};
+        listed.exception = (struct rd_device_exception){};
     int rc = rd_sized_write(exception, &listed.exception, "exception", err);
     if (rc < 0)
         return rc;

@@ -72,7 +72,7 @@ static void flush_at_exit(void)
 }
 
 /* Of all the destructors that a program can have, this priority runs last. */
-__attribute__((destructor(101))) static void stop_at_exit(void)
+[[gnu::destructor(101)]] static void stop_at_exit(void)
 {
     if (!owns_dumpers())
         return;
@@ -368,7 +368,7 @@ static struct module *clear_place_for(uint32_t id)
     for (int i = 0; i < MAX_MODULES; i++) {
         struct module *module = &state.modules[i];
         if (module->id == id)
-            *module = (struct module){0};
+            *module = (struct module){};
         if (!place && !module->enable && !module->disable)
             place = module;
     }

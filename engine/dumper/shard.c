@@ -1,5 +1,6 @@
 /* From a struct rd_shard to the attribute `shard` of docs/format.md. Any thread. */
 #include <inttypes.h>
+#include <stdckdint.h>
 #include <stdlib.h>
 
 #include "base/json.h"
@@ -34,7 +35,7 @@ static int check_position(const struct rd_shard *shard, struct rd_error *err)
 {
     int64_t elements = 1;
     for (uint32_t d = 0; d < shard->ndim; d++) {
-        if (shard->shape[d] < 0 || __builtin_mul_overflow(elements, shard->shape[d], &elements))
+        if (shard->shape[d] < 0 || ckd_mul(&elements, elements, shard->shape[d]))
             return rd_fail(err, -EINVAL, "shard.shape[%u] is negative or too large", d);
         if (shard->offset && (shard->offset[d] < 0 || shard->offset[d] > shard->shape[d]))
             return rd_fail(err, -EINVAL, "shard.offset[%u] is %" PRId64 ", outside a dimension of %" PRId64, d,

@@ -43,7 +43,7 @@ enum column_number {
     HISTOGRAM,
     COLUMN_END
 };
-_Static_assert(COLUMN_END == RD_COLUMN_COUNT, "each column has a number");
+static_assert(COLUMN_END == RD_COLUMN_COUNT, "each column has a number");
 
 const struct rd_column_heading rd_column_headings[RD_COLUMN_COUNT] = {
     [RANK] = {.name = "rank", .type = RD_COLUMN_INTEGER},
@@ -151,7 +151,7 @@ static inline void append_hex(struct rd_columns *c, enum column_number number, u
     uint64_t digits = 0;
 #pragma GCC unroll 8
     for (int i = 0; i < 8; i++)
-        digits |= (uint64_t) "0123456789abcdef"[value >> (28 - 4 * i) & 15] << 8 * i;
+        digits |= (uint64_t)"0123456789abcdef"[value >> (28 - 4 * i) & 15] << 8 * i;
     append(c, number, &digits, sizeof(digits));
 }
 
@@ -275,7 +275,7 @@ int rd_columns_fill(struct rd_columns *c, struct rd_cursor *cursor, struct rd_st
     }
     c->rows = 0;
     rd_fact_table_trim(&c->facts);
-    struct last_file file = {0};
+    struct last_file file = {};
     const struct rd_record *record;
     int rc = 0;
     while (c->rows < RD_COLUMN_ROWS && (rc = rd_cursor_next(cursor, &record, err)) > 0)
@@ -290,7 +290,7 @@ struct rd_buffer rd_columns_buffer(const struct rd_columns *c, size_t number, en
 {
     const struct rd_column *column = &c->columns[number];
     const struct rd_column_heading *heading = &rd_column_headings[number];
-    const struct rd_buffer none = {0}, bits = {.bytes = column->bits, .nbytes = (c->rows + 7) / 8};
+    const struct rd_buffer none = {}, bits = {.bytes = column->bits, .nbytes = (c->rows + 7) / 8};
     bool has_offsets = heading->type == RD_COLUMN_TEXT || heading->type == RD_COLUMN_INTEGERS;
     if (role == RD_BUFFER_VALIDITY)
         return heading->may_be_null ? bits : none;
@@ -311,5 +311,5 @@ void rd_columns_free(struct rd_columns *c)
         free(c->columns[i].values);
     free(c->columns);
     rd_fact_table_free(&c->facts);
-    *c = (struct rd_columns){0};
+    *c = (struct rd_columns){};
 }

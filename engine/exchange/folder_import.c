@@ -79,7 +79,7 @@ static bool narrow_to_bf16(uint16_t *halves, uint64_t count)
 /* Where a format lacks a dtype, an export stores its bytes, or widens it to f32. */
 static void restore_dtype(struct rd_file_tensor *t, json_t *record, void *data)
 {
-    struct rd_file_tensor original = {0};
+    struct rd_file_tensor original = {};
     if (rd_file_tensor_describe(&original, record, NULL) < 0 || t->fortran_order)
         return;
     if (t->dtype == RD_U8 && t->nbytes == original.nbytes)
@@ -182,7 +182,7 @@ static int take_files(struct import *im, const struct rd_progress *progress, str
     for (size_t first = 0, end = 0; first < l->count && rc == 0; first = end) {
         while (end < l->count && rd_import_place_order(&l->files[first].place, &l->files[end].place) == 0)
             end++;
-        struct rd_import_items step = {0};
+        struct rd_import_items step = {};
         rc = rd_import_items_read(&step, l, &l->files[first], end - first, err);
         for (size_t i = 0; i < step.count && rc == 0; i++) {
             uint64_t done = first * PROGRESS_PER_FILE + (end - first) * PROGRESS_PER_FILE * i / step.count;

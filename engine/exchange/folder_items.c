@@ -214,7 +214,7 @@ static void read_tensors(struct reader *r)
         return;
     }
     struct rd_error problem;
-    struct rd_file_tensor tensor = {0};
+    struct rd_file_tensor tensor = {};
     struct stat status;
     int rc;
     int fd = rd_open_at(AT_FDCWD, r->file->path, O_RDONLY | O_NONBLOCK, 0);

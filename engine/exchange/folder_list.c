@@ -123,7 +123,7 @@ static bool is_from_export(const char *path)
     char folder[PATH_MAX], start[4096];
     snprintf(folder, sizeof(folder), "%.*s", (int)(basename(path) - path - 1), path);
     rd_read_start(path, start, sizeof(start));
-    return read_place(basename(folder), &(struct rd_import_place){0}) || strstr(start, "\"seq\"");
+    return read_place(basename(folder), &(struct rd_import_place){}) || strstr(start, "\"seq\"");
 }
 
 static unsigned choose_format(const struct rd_listing *l, const struct rd_found_file *found)

@@ -18,7 +18,7 @@ int rd_import_check(const char *folder, const char *path, char **json, struct rd
     *json = NULL;
     if (!folder || !path)
         return rd_fail_null(err, folder ? "path" : "folder");
-    struct rd_numbers ranks = {0};
+    struct rd_numbers ranks = {};
     rd_folder_list(AT_FDCWD, path, RD_FILE_RANK, &ranks);
     free(ranks.items);
     return ranks.count ? rd_fail(err, -EEXIST, "%s holds a run already: import into a new folder", path) : 0;

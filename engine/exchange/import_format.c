@@ -43,7 +43,7 @@ static int survey_file(const struct rd_found_file *file, void *arg, struct rd_er
 static int import_unaided(const char *folder, const char *path, const struct rd_progress *progress, char **json,
                           struct rd_error *err)
 {
-    struct survey survey = {0};
+    struct survey survey = {};
     int rc = rd_import_walk(folder, &(struct rd_visitor){.visit = survey_file, .arg = &survey}, progress, err);
     if (rc < 0)
         return rc;

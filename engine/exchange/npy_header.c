@@ -107,7 +107,7 @@ static int parse_header(const char *at, struct rd_file_tensor *t, struct rd_erro
 
 int rd_npy_parse_header(const unsigned char *start, uint64_t file_bytes, struct rd_file_tensor *t, struct rd_error *err)
 {
-    *t = (struct rd_file_tensor){0};
+    *t = (struct rd_file_tensor){};
     if (file_bytes < RD_NPY_PREFIX_BYTES || memcmp(start, RD_NPY_MAGIC, strlen(RD_NPY_MAGIC)) != 0)
         return rd_fail(err, -EINVAL, "it is not a .npy file");
     unsigned version = start[6];

@@ -16,12 +16,14 @@
 #define TENSORS "tensors.safetensors"
 #define HOW_TO_STORE                                                                                                   \
     "Replay the step with `ringdump replay`, or set the options operators=true and data=tensor. With keep_last, only " \
-    "a "                                                                                                               \
-    "trigger's steps are stored"
+    "a trigger's steps are stored"
 
-RD_EMBED(rd_repro_script, "engine/exchange/repro.py");
-RD_EMBED(rd_repro_allowed, "python/ringdump/_torch/replay/allowed.py");
-extern const char rd_repro_script[], rd_repro_allowed[];
+static const char script_text[] = {
+#embed "repro.py" suffix(, )
+    0};
+static const char allowed_text[] = {
+#embed "../../python/ringdump/_torch/replay/allowed.py" suffix(, )
+    0};
 /* The script is to stand alone, so the text of that module takes the place of the statement that imports it. */
 #define IMPORT_OF_ALLOWED "from ringdump._torch.replay.allowed import ("
 
@@ -136,10 +138,10 @@ static int export_tensors(const char *path, json_t *record, const char *folder, 
 
 static int write_script(const char *file, mode_t mode, struct rd_error *err)
 {
-    const char *import = strstr(rd_repro_script, IMPORT_OF_ALLOWED);
+    const char *import = strstr(script_text, IMPORT_OF_ALLOWED);
     char *text;
-    int length = asprintf(&text, "%.*s%s%s", (int)(import - rd_repro_script), rd_repro_script, rd_repro_allowed,
-                          strchr(import, ')') + 1);
+    int length =
+        asprintf(&text, "%.*s%s%s", (int)(import - script_text), script_text, allowed_text, strchr(import, ')') + 1);
     if (length < 0)
         return rd_fail_memory(err);
     int fd = rd_open_output(file, O_EXCL, mode);

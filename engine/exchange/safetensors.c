@@ -72,7 +72,7 @@ static bool put_records(FILE *out, struct rd_export *e, struct part *part)
 
 static bool put_tensors(FILE *out, struct rd_export *e, const struct part *part)
 {
-    uint64_t offsets[WIDEST_BYTES + 1] = {0}; /* By width: where the next tensor goes. */
+    uint64_t offsets[WIDEST_BYTES + 1] = {}; /* By width: where the next tensor goes. */
     for (size_t i = part->first; i < part->end; i++)
         for (uint32_t width = 1; width < rd_dtype_bytes(e->step[i]->dtype); width *= 2)
             offsets[width] += e->step[i]->payload == RD_PAYLOAD_PRESENT ? e->step[i]->nbytes : 0;
@@ -120,7 +120,7 @@ static int fill(struct rd_export *e, FILE *out, void *arg, struct rd_error *err)
 static int write_step(struct rd_export *e, struct rd_error *err)
 {
     int rc = 0;
-    for (struct part part = {0}; rc == 0 && part.end < e->count; part.first = part.end) {
+    for (struct part part = {}; rc == 0 && part.end < e->count; part.first = part.end) {
         char name[2 * sizeof(struct rd_name)];
         if (part.first)
             e->part++;

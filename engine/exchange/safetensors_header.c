@@ -9,7 +9,7 @@
 
 int rd_safetensors_read_header(int fd, uint64_t file_bytes, struct rd_safetensors *file, struct rd_error *err)
 {
-    *file = (struct rd_safetensors){0};
+    *file = (struct rd_safetensors){};
     uint64_t header_bytes = 0;
     int rc = rd_read_all(fd, &header_bytes, sizeof(header_bytes), 0);
     if (rc < 0 && rc != -ENODATA)
@@ -58,7 +58,7 @@ int rd_file_tensor_describe(struct rd_file_tensor *t, json_t *entry, struct rd_e
 int rd_safetensors_find(const struct rd_safetensors *file, json_t *entry, struct rd_file_tensor *t,
                         struct rd_error *err)
 {
-    *t = (struct rd_file_tensor){0};
+    *t = (struct rd_file_tensor){};
     int rc = rd_file_tensor_describe(t, entry, err);
     if (rc < 0)
         return rc;

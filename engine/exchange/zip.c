@@ -7,7 +7,6 @@
 
 #include "base/os.h"
 
-#define PACKED __attribute__((packed))
 #define CHUNK_BYTES (64 * RD_KIB)
 #define MOST_DEFLATE_RATIO 1032 /* Two bits can stand for 258 bytes. */
 
@@ -15,7 +14,7 @@ enum { METHOD_STORED = 0, METHOD_DEFLATED = 8 };
 enum { FLAG_ENCRYPTED = 1 };
 enum { EXTRA_ZIP64 = 1 };
 
-struct PACKED end_record {
+struct [[gnu::packed]] end_record {
     char magic[4];
     uint16_t disk, directory_disk, entries_on_disk, entries;
     uint32_t directory_bytes, directory_at;
@@ -23,7 +22,7 @@ struct PACKED end_record {
 };
 
 /* In a zip64 archive, these come just before the end record. */
-struct PACKED zip64_end_records {
+struct [[gnu::packed]] zip64_end_records {
     char magic[4];
     uint64_t record_bytes;
     uint16_t made_by, needed_version;
@@ -33,7 +32,7 @@ struct PACKED zip64_end_records {
     char locator[16];
 };
 
-struct PACKED directory_entry {
+struct [[gnu::packed]] directory_entry {
     char magic[4];
     uint16_t made_by, needed_version, flags, method, time, date;
     uint32_t crc, packed_bytes, nbytes;
@@ -41,7 +40,7 @@ struct PACKED directory_entry {
     uint32_t external_attributes, header_at;
 };
 
-struct PACKED local_header {
+struct [[gnu::packed]] local_header {
     char magic[4];
     uint16_t needed_version, flags, method, time, date;
     uint32_t crc, packed_bytes, nbytes;
@@ -89,7 +88,7 @@ int rd_zip_open(struct rd_zip *zip, int fd, uint64_t file_bytes, struct rd_error
         .fd = fd, .directory_at = end.directory_at, .directory_end = end_at, .entries_left = end.entries};
     uint64_t directory_bytes = end.directory_bytes;
 
-    struct zip64_end_records end64 = {0};
+    struct zip64_end_records end64 = {};
     if (end_at >= sizeof(end64) && (rc = read_at(fd, &end64, sizeof(end64), end_at - sizeof(end64), err)) < 0)
         return rc;
     if (memcmp(end64.magic, "PK\6\6", 4) == 0 && memcmp(end64.locator_magic, "PK\6\7", 4) == 0) {

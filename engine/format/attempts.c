@@ -280,7 +280,7 @@ static int add_replaced_losses(struct rd_replaced_gaps *gaps, struct rd_run *run
 int rd_attempts_find_replaced_gaps(struct rd_run *run, struct rd_rank *rank, struct rd_attempt *attempt,
                                    struct rd_replaced_gaps *gaps, struct rd_error *err)
 {
-    *gaps = (struct rd_replaced_gaps){0};
+    *gaps = (struct rd_replaced_gaps){};
     int64_t from_step;
     int rc = 0;
     if (attempt->is_cut) {
@@ -412,5 +412,5 @@ void rd_replaced_free(struct rd_replaced *r)
     free(r->latest_spans);
     free(r->spans);
     rd_table_free(&r->keys);
-    *r = (struct rd_replaced){0};
+    *r = (struct rd_replaced){};
 }

@@ -61,12 +61,12 @@ int rd_claim_write(int fd, const struct rd_claim *claim)
 
 int rd_claim_read(int folder, const char *name, struct rd_claim *claim)
 {
-    char text[CLAIM_BYTES + 1] = {0};
+    char text[CLAIM_BYTES + 1] = {};
     ssize_t nbytes = read_start(folder, name, text, CLAIM_BYTES);
     if (nbytes < CLAIM_BYTES)
         return (int)rd_min(nbytes, 0);
 
-    *claim = (struct rd_claim){0};
+    *claim = (struct rd_claim){};
     memcpy(claim->boot_id, text, BOOT_ID_BYTES);
     uint64_t *const numbers[] = {
         &claim->pid_namespace, &claim->pid, &claim->tid, &claim->device, &claim->inode, &claim->locked, &claim->time_ns,

@@ -65,8 +65,8 @@ unsigned char *rd_put_attributes(unsigned char *out, uint32_t id, const char *js
 
 static uint32_t phase_bits(uint32_t phase)
 {
-    static const uint32_t bits[RD_PHASE_END] = {
-        [RD_PHASE_EVALUATION] = RD_IS_EVALUATION, [RD_PHASE_PROBE] = RD_IS_PROBE};
+    static const uint32_t bits[RD_PHASE_END] = {[RD_PHASE_EVALUATION] = RD_IS_EVALUATION,
+                                                [RD_PHASE_PROBE] = RD_IS_PROBE};
     return bits[phase];
 }
 

@@ -38,7 +38,7 @@ static int search_names(struct rd_run *run, const char *name, struct name_search
 {
     struct rd_cursor *cursor;
     const struct rd_record *r;
-    struct rd_table seen = {0};
+    struct rd_table seen = {};
     int rc = rd_cursor_open(&cursor, run, NULL, err);
     while (rc >= 0 && (rc = rd_cursor_next(cursor, &r, err)) > 0) {
         if (!strcmp(r->name, name)) {
@@ -130,7 +130,7 @@ static int explain_pattern(struct rd_run *run, const char *pattern, struct rd_er
     struct pattern_search s = {.pattern = pattern, .typos = SIZE_MAX};
     struct rd_cursor *cursor;
     const struct rd_record *r;
-    struct rd_table seen = {0};
+    struct rd_table seen = {};
     int rc = rd_cursor_open(&cursor, run, NULL, err);
     while (rc >= 0 && !s.matched && (rc = rd_cursor_next(cursor, &r, err)) > 0)
         if (is_new(&seen, r->name))

@@ -69,7 +69,7 @@ static int read_numbers(DIR *folder, enum rd_file_type type, struct rd_numbers *
 
 int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct rd_numbers *numbers)
 {
-    *numbers = (struct rd_numbers){0};
+    *numbers = (struct rd_numbers){};
     DIR *folder;
     int rc = open_listing(parent, name, &folder);
     if (rc < 0)
@@ -78,7 +78,7 @@ int rd_folder_list(int parent, const char *name, enum rd_file_type type, struct 
     closedir(folder);
     if (rc < 0) {
         free(numbers->items);
-        *numbers = (struct rd_numbers){0};
+        *numbers = (struct rd_numbers){};
     } else if (numbers->count) {
         qsort(numbers->items, numbers->count, sizeof(uint32_t), by_value);
     }

@@ -209,7 +209,7 @@ struct rd_entry {
 };
 
 /* It is all inline, so that a caller's entry can stay in registers. */
-static inline __attribute__((always_inline)) uint64_t rd_get_number(struct rd_entry *e, uint64_t limit)
+[[gnu::always_inline]] static inline uint64_t rd_get_number(struct rd_entry *e, uint64_t limit)
 {
     if (__builtin_expect(e->at < e->end && *e->at < 0x80 && *e->at <= limit, 1))
         return *e->at++;

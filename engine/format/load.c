@@ -94,7 +94,7 @@ static void cut_tail(struct rd_index *index)
 int rd_index_load(struct rd_run *run, uint32_t rank, uint32_t number, uint64_t limit_bytes, struct rd_index *index,
                   struct rd_error *err)
 {
-    *index = (struct rd_index){0};
+    *index = (struct rd_index){};
     struct rd_name path = rd_file_path(rank, RD_FILE_INDEX, number);
     char *bytes;
     size_t nbytes;
@@ -193,7 +193,7 @@ int rd_index_define(struct rd_index *index, struct rd_entry entry, struct rd_err
 
 struct rd_writer_entry rd_rank_writer(struct rd_run *run, const struct rd_rank *rank)
 {
-    struct rd_writer_entry writer = {0};
+    struct rd_writer_entry writer = {};
     size_t count = rank->file_count;
     while (count && !rank->files[count - 1].header.version)
         count--;
@@ -219,5 +219,5 @@ void rd_index_free(struct rd_index *index)
         free(index->tap_places);
         free((void *)index->attributes);
     }
-    *index = (struct rd_index){0};
+    *index = (struct rd_index){};
 }

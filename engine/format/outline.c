@@ -38,7 +38,7 @@ static void free_outline(struct rd_outline *o)
 {
     rd_index_free(&o->definitions);
     free(o->frames);
-    *o = (struct rd_outline){0};
+    *o = (struct rd_outline){};
 }
 
 static bool note_frame(struct rd_outline *o, const struct rd_index *whole, struct rd_entry entries)

@@ -133,11 +133,11 @@ static int build_header(struct recovery *v, uint32_t number, struct rd_header *h
 static int seal_partial(struct recovery *v, uint32_t number, struct rd_error *err)
 {
     struct rd_name name = rd_file_name(RD_FILE_PARTIAL, number);
-    struct rd_header header = {0};
+    struct rd_header header = {};
     int fd = rd_fd_keep(rd_open_at(v->folder, name.text, O_WRONLY | O_NOFOLLOW | O_NONBLOCK, 0));
     int rc = fd < 0 ? fd : build_header(v, number, &header);
     /* Sealing cuts off what no record names. Where the index is damaged, that could be someone's only copy. */
-    bool leave = rc == -EBADMSG || (rc == 0 && v->run->status.damaged_files);
+    bool leave = fd >= 0 && (rc == -EBADMSG || (rc == 0 && v->run->status.damaged_files));
     if (leave)
         rc = fdatasync(fd) < 0 ? -errno : 0;
     else if (rc == 0)

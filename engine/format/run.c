@@ -34,7 +34,7 @@ static int scan_rank(struct rd_run *run, struct rd_rank *rank, bool locked_by_ca
         return rc;
     /* Segments are listed first, so that a writer that comes and goes during the scan has indexed all of them. */
     struct rd_name name = rd_file_name(RD_FILE_RANK, rank->number);
-    struct rd_numbers partials = {0};
+    struct rd_numbers partials = {};
     rank->folder_stamp = stamp_of(run->fd, name.text);
     rc = rd_folder_list(run->fd, name.text, RD_FILE_SEALED, &rank->segments);
     if (rc == 0)
@@ -153,7 +153,7 @@ static int count_attempt_gaps(struct rd_run *run, struct rd_rank *rank, struct r
 {
     if (!rd_filter_wants_attempt(filter, attempt->number))
         return 0;
-    struct rd_replaced_gaps replaced = {0};
+    struct rd_replaced_gaps replaced = {};
     int rc = rd_filter_names_attempts(filter) ? 0 : rd_attempts_find_replaced_gaps(run, rank, attempt, &replaced, err);
     struct rd_status *s = &run->status;
     s->dropped += attempt->dropped - rd_min(replaced.dropped, attempt->dropped);
@@ -205,7 +205,7 @@ static void keep_seen(struct rd_rank *now, const struct rd_run *before)
 
 static int scan(struct rd_run *run, const uint32_t *only, struct rd_error *err)
 {
-    struct rd_numbers numbers = {0};
+    struct rd_numbers numbers = {};
     run->folder_stamp = stamp_of(run->fd, ".");
     int rc = only ? 0 : rd_folder_list(run->fd, ".", RD_FILE_RANK, &numbers);
     if (rc < 0)

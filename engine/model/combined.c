@@ -245,7 +245,7 @@ static bool is_worse(const struct rd_piece *a, const struct rd_piece *b)
 /* The worst replica stands for them all, with the extremes of them all, so that a fault on one rank shows. */
 static void take_replica(struct rd_piece *kept, const struct rd_piece *replica)
 {
-    struct rd_stats both = {0};
+    struct rd_stats both = {};
     rd_stats_add(&both, &kept->stats, RD_F64);
     rd_stats_add(&both, &replica->stats, RD_F64);
     if (is_worse(replica, kept))
@@ -355,7 +355,7 @@ static size_t combine_states(struct rd_combined *combined, uint32_t kind, struct
 void rd_combine(struct rd_combined *combined, uint32_t kind, struct rd_piece *pieces, size_t count,
                 const uint64_t *bins)
 {
-    *combined = (struct rd_combined){0};
+    *combined = (struct rd_combined){};
     count = drop_placeholders(pieces, count);
     count = drop_earlier_attempts(pieces, count);
     if (kind == RD_KIND_LOSS)

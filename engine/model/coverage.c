@@ -38,5 +38,5 @@ void rd_coverage_free(struct rd_coverage *c)
 {
     free(c->taps);
     free(c->ranks);
-    *c = (struct rd_coverage){0};
+    *c = (struct rd_coverage){};
 }

@@ -189,7 +189,7 @@ static int add_input(struct rd_divisions *v, enum rd_side side, const struct out
 static int add_rounds(struct rd_divisions *v, enum rd_side side)
 {
     struct rd_batch *b = &v->inputs.batches[side];
-    struct outputs outputs = {0};
+    struct outputs outputs = {};
     int rc = b->reading.run->rank_count > 1 ? list_outputs(&outputs, b) : 0;
     for (uint32_t i = 0; i < b->count && rc == 0; i++) {
         const struct rd_kept *k = &b->records[i];
@@ -249,7 +249,7 @@ static int find_portion(struct rd_divisions *v, struct meetings *met, struct rd_
 
 static int find_portions(struct rd_divisions *v)
 {
-    struct meetings met = {0};
+    struct meetings met = {};
     struct rd_round *end = v->round_list + v->rounds.count;
     int rc = 0;
     for (struct rd_round *round = v->round_list; round < end && rc == 0; round++)
@@ -276,7 +276,7 @@ static void clear(struct rd_divisions *v)
             free(v->divisions[i].shares[side].portions);
             free(v->divisions[i].shares[side].rows);
         }
-        v->divisions[i] = (struct rd_division){0};
+        v->divisions[i] = (struct rd_division){};
     }
     struct rd_table *tables[] = {&v->models, &v->numbers, &v->rounds, &v->boundaries, &v->stacked_steps};
     for (size_t i = 0; i < rd_countof(tables); i++)
@@ -354,5 +354,5 @@ void rd_divisions_free(struct rd_divisions *v)
     }
     free(v->divisions);
     free(v->round_list);
-    *v = (struct rd_divisions){0};
+    *v = (struct rd_divisions){};
 }

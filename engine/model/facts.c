@@ -134,7 +134,7 @@ static struct rd_pipeline_stage read_stage(json_t *stage)
     json_t *ranks = json_object_get(stage, "ranks");
     int64_t index = count_of(json_object_get(stage, "index"), (int64_t)json_array_size(ranks) - 1);
     if (index < 0)
-        return (struct rd_pipeline_stage){0};
+        return (struct rd_pipeline_stage){};
     return (struct rd_pipeline_stage){
         .index = (uint32_t)index,
         .count = (uint32_t)json_array_size(ranks),
@@ -149,7 +149,7 @@ static struct rd_expert_range read_experts(json_t *experts)
     int64_t first = count_of(json_object_get(experts, "first"), INT32_MAX);
     int64_t count = count_of(json_object_get(experts, "count"), RD_MOST_EXPERTS_IN_RECORD);
     if (first < 0 || count < 0)
-        return (struct rd_expert_range){0};
+        return (struct rd_expert_range){};
     return (struct rd_expert_range){
         .bank = hash_of(rd_json_text(experts, "bank")),
         .first = (uint32_t)first,
@@ -177,7 +177,7 @@ static void read_switches(struct rd_facts *facts, json_t *attributes)
                                             [RD_SAMPLING_LOGPROBS] = "logprobs",
                                             [RD_SAMPLING_TEMPERATURE] = "temperature"};
     const char *mode = rd_json_text(attributes, "mode"), *adapters = rd_json_text(attributes, "adapters");
-    json_t *flow = json_object_get(attributes, "flow"), *operator= json_object_get(attributes, "operator");
+    json_t *flow = json_object_get(attributes, "flow"), *operator = json_object_get(attributes, "operator");
     json_t *stored = json_object_get(attributes, "stored");
     const char *why_partial = rd_json_text(attributes, "partial");
     *facts = (struct rd_facts){
@@ -238,7 +238,7 @@ static struct rd_link read_link(json_t *array, bool is_of_flow, char **texts)
     const char *name, *kind;
     json_int_t index, call;
     if (json_unpack(array, "[s s I I *]", &name, &kind, &index, &call) < 0)
-        return (struct rd_link){0};
+        return (struct rd_link){};
     return (struct rd_link){
         .name = keep(texts, name),
         .kind = rd_kind_named(kind),

@@ -137,5 +137,5 @@ void rd_frontier_free(struct rd_frontier *f)
 {
     rd_table_free(&f->rank_numbers);
     free(f->ranks);
-    *f = (struct rd_frontier){0};
+    *f = (struct rd_frontier){};
 }

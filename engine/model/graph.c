@@ -68,5 +68,5 @@ void rd_graph_free(struct rd_graph *graph)
     free(graph->nodes_by_key);
     free(graph->edge_ends);
     free(graph->edges);
-    *graph = (struct rd_graph){0};
+    *graph = (struct rd_graph){};
 }

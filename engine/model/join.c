@@ -1,5 +1,6 @@
 #include "model/join.h"
 
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -170,7 +171,7 @@ static int add_unplaced(struct rd_whole *w, struct group *g, struct rd_arrangeme
             original++;
         if (axis >= 0) {
             part.box.offset[axis] = original < w->count ? w->parts[original].box.offset[axis] : length;
-            if (original == w->count && __builtin_add_overflow(length, part.box.shape[axis], &length))
+            if (original == w->count && ckd_add(&length, length, part.box.shape[axis]))
                 return RD_JOIN_MISFIT;
         }
         rc = add_part(w, &part);
@@ -211,11 +212,11 @@ static int stack_rows(struct rd_whole *w, const struct group *g, int axis, const
     if (!share) {
         for (size_t i = g->first_part; i < w->count; i++)
             w->parts[i].box.offset[axis] += w->shape[axis];
-        return __builtin_add_overflow(w->shape[axis], g->shape[axis], &w->shape[axis]) ? RD_JOIN_MISFIT : RD_JOINED;
+        return ckd_add(&w->shape[axis], w->shape[axis], g->shape[axis]) ? RD_JOIN_MISFIT : RD_JOINED;
     }
     const struct rd_portion *portion = &share->portions[g->members->portion];
     int64_t unit = g->shape[axis] / portion->row_count, length;
-    if (!unit || g->shape[axis] % portion->row_count || __builtin_mul_overflow(unit, share->row_count, &length) ||
+    if (!unit || g->shape[axis] % portion->row_count || ckd_mul(&length, unit, share->row_count) ||
         (w->shape[axis] && w->shape[axis] != length))
         return RD_JOIN_MISFIT;
     w->shape[axis] = length;
@@ -242,7 +243,7 @@ static int add_group(struct rd_whole *w, struct group *g, uint32_t number, struc
     if (axis == RD_AS_TERMS) {
         for (size_t i = g->first_part; i < w->count; i++)
             w->parts[i].term += w->term_count;
-        return __builtin_add_overflow(w->term_count, g->term_count, &w->term_count) ? RD_JOIN_MISFIT : RD_JOINED;
+        return ckd_add(&w->term_count, w->term_count, g->term_count) ? RD_JOIN_MISFIT : RD_JOINED;
     }
     if (axis >= 0 && number == 0)
         w->shape[axis] = 0;

@@ -323,7 +323,7 @@ static uint32_t likest_scorer(struct grams *g, const struct rd_sequence *rollout
 /* Two samples of one prompt part for good. Two encodings of one text meet again. Returns 1 if these do, or an error. */
 static int meet_again(const struct rd_sequence *rollout, const struct rd_sequence *scorer)
 {
-    struct rd_table pairs = {0};
+    struct rd_table pairs = {};
     uint32_t common = rd_common_length(rollout, scorer), shared = 0;
     int rc = 0;
     for (uint32_t i = common; i + 2 <= scorer->length && rc >= 0; i++)

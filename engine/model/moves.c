@@ -387,5 +387,5 @@ double rd_moves_growth(const struct rd_moves *m, uint32_t number, uint32_t kind)
 void rd_moves_free(struct rd_moves *m)
 {
     free(m->tracks);
-    *m = (struct rd_moves){0};
+    *m = (struct rd_moves){};
 }

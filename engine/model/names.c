@@ -111,7 +111,7 @@ static size_t expand(const char *pattern, const struct span *spans, char *out)
 struct rd_name_entry *rd_names_apply(const struct rd_names *names, const char *name,
                                      char renamed[RD_MAX_NAME_BYTES + 1])
 {
-    struct span spans[MAX_STARS] = {0};
+    struct span spans[MAX_STARS] = {};
     char owner[RD_MAX_NAME_BYTES + 1];
     snprintf(owner, sizeof(owner), "%s", name);
     while (names && names->patterns.count) {

@@ -214,7 +214,7 @@ static int load_pile(struct large_step *l, const struct pile *pile, struct rd_ba
     }
     memcpy(l->bytes + pile->block_count * BLOCK_BYTES, pile->tail, pile->tail_bytes);
     /* The size of each part is a multiple of 8, so all are aligned. */
-    _Static_assert(sizeof(struct rd_kept) % 8 == 0 && sizeof(struct rd_extent) % 8 == 0, "a pile must stay aligned");
+    static_assert(sizeof(struct rd_kept) % 8 == 0 && sizeof(struct rd_extent) % 8 == 0, "a pile must stay aligned");
     for (const void *at = l->bytes; at != l->bytes + nbytes;) {
         const struct rd_kept *k = at;
         const int64_t *shape = (const void *)(k + 1);

@@ -238,7 +238,7 @@ int rd_order_rows(struct rd_division *division, struct rd_sweep *inputs, bool ra
     for (int side = 0; side < inputs->count; side++)
         if (!count_rows(&o, side))
             return 0;
-    struct match matches[RD_SIDE_COUNT] = {0};
+    struct match matches[RD_SIDE_COUNT] = {};
     struct row *of_a = hash_rows(&o, RD_SIDE_A);
     int rc = of_a ? place_rows(&o, RD_SIDE_A, NULL, &matches[RD_SIDE_A]) : -ENOMEM;
     for (size_t i = 0; i < a->row_count && rc == 0; i++)

@@ -2,8 +2,6 @@
 #ifndef RD_MODEL_ROWS_H
 #define RD_MODEL_ROWS_H
 
-#include <stdbool.h>
-
 #include "ringdump/reader.h"
 
 #define RD_ROW_COLUMNS 3

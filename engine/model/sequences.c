@@ -118,7 +118,7 @@ static uint64_t hash_ids(const struct rd_sequence *sequence, uint32_t length)
  */
 static int find_descendants(struct rd_sequences *s)
 {
-    struct rd_table ends = {0};
+    struct rd_table ends = {};
     uint32_t *prompt_lengths = calloc(s->count + 1, sizeof(*prompt_lengths)); /* By end. */
     int end = prompt_lengths ? 0 : -ENOMEM;
     for (struct rd_sequence *sequence = s->items; sequence < s->items + s->count && end >= 0; sequence++) {
@@ -175,5 +175,5 @@ void rd_sequences_free(struct rd_sequences *s)
     free(s->ids);
     free(s->row_numbers);
     rd_table_free(&s->numbers);
-    *s = (struct rd_sequences){0};
+    *s = (struct rd_sequences){};
 }

@@ -35,7 +35,7 @@ void rd_timeline_close(struct rd_timeline *t)
     free(t->pieces);
     free(t->bins);
     free(t->steps);
-    *t = (struct rd_timeline){0};
+    *t = (struct rd_timeline){};
 }
 
 /* Reading a window */
@@ -110,7 +110,7 @@ static int take_record(void *arg, struct rd_cursor *cursor, uint32_t tap)
         return -ENOMEM;
     const struct rd_facts *facts = rd_record_facts(reading, r);
     bool is_norm = r->kind == RD_KIND_GRAD_NORM;
-    struct rd_unclipped norm = {0};
+    struct rd_unclipped norm = {};
     if (is_norm) /* In every slice, since one optimizer's norm bears on the next. */
         norm = rd_unclipper_add_norm(&w->unclipper, r, facts, (size_t)tensor);
     if ((uint32_t)tensor % w->slice_count != w->slice)
@@ -144,12 +144,12 @@ static int load(struct window *w)
 {
     struct rd_timeline *t = w->timeline;
     for (size_t i = 0; i < t->step_numbers.count; i++)
-        t->steps[i] = (struct rd_step_facts){0};
+        t->steps[i] = (struct rd_step_facts){};
     rd_table_free(&t->step_numbers);
     t->piece_count = t->bin_count = 0;
     w->wanted_bytes = w->without_numbers = 0;
     w->is_over_budget = false;
-    w->unclipper = (struct rd_unclipper){0};
+    w->unclipper = (struct rd_unclipper){};
     struct rd_filter filter = rd_timeline_reading(t)->filter;
     if (filter.kinds & (1U << RD_KIND_GRAD_NORM))
         filter.kinds |= 1U << RD_KIND_CLIP;

@@ -29,7 +29,7 @@ static struct latest find_rows(struct rd_run *run, const struct rd_record *recor
     struct rd_filter filter = rd_filter_around(rd_address_of(record));
     filter.model = record->model;
     filter.phases = UINT64_C(1) << record->phase;
-    struct latest latest = {0};
+    struct latest latest = {};
     struct rd_cursor *cursor = NULL;
     const struct rd_record *r;
     uint32_t tables = 0;
@@ -91,7 +91,7 @@ void rd_token_read_id(struct rd_token_of *token, struct rd_reading *reading, str
 
 struct rd_token_of rd_token_of(struct rd_reading *reading, const struct rd_record *record, uint64_t element)
 {
-    struct rd_token_of token = {0};
+    struct rd_token_of token = {};
     if (!rd_kind_of_batch(record->kind) || record->tap_flags & RD_TAP_OPERATOR)
         return token;
     struct latest latest = find_rows(reading->run, record);

@@ -317,7 +317,7 @@ static uint32_t squeeze(const struct rd_whole *w, const int64_t *sizes, int64_t 
 /* Move sizes to the dimensions that they have in `like`. Its dimensions of 1 get the filler. */
 static void respread(const struct rd_whole *w, const struct rd_whole *like, int64_t *sizes, int64_t filler)
 {
-    int64_t squeezed[RD_MAX_DIMS] = {0};
+    int64_t squeezed[RD_MAX_DIMS] = {};
     squeeze(w, sizes, squeezed);
     for (uint32_t d = 0, next = 0; d < like->ndim; d++)
         sizes[d] = like->shape[d] == 1 ? filler : squeezed[next++];

@@ -283,8 +283,8 @@ static int record_option(struct rd_config *config, const char *name, json_t *val
 /* No option's validity depends on another's. So only this one is parsed, however large the rest of the config is. */
 static int set_option(struct rd_config *config, const struct rd_option *option, json_t *value, struct rd_error *err)
 {
-    struct rd_settings spare = {0};
-    struct rd_patterns index = {0};
+    struct rd_settings spare = {};
+    struct rd_patterns index = {};
     struct rd_patterns *old_index = patterns_of(config, option);
     int rc = rd_option_parse(option, value, &spare, err);
     if (rc == 0 && old_index) {

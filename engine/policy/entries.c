@@ -61,7 +61,7 @@ static void add_entry(struct rd_keys *tables, json_t *entry, size_t number)
 
 int rd_entries_build(struct rd_entries *entries, json_t *list)
 {
-    *entries = (struct rd_entries){0};
+    *entries = (struct rd_entries){};
     for (size_t i = 0; i < json_array_size(list); i++)
         add_entry(entries->tables, json_array_get(list, i), i);
     for (size_t table = 0; table < RD_ENTRY_TABLE_COUNT; table++)

@@ -103,7 +103,7 @@ int rd_keys_sort(struct rd_keys *keys)
 void rd_keys_free(struct rd_keys *keys)
 {
     free(keys->items);
-    *keys = (struct rd_keys){0};
+    *keys = (struct rd_keys){};
 }
 
 typedef int comparison(const struct rd_key *key, const struct rd_key *wanted);

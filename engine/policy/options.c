@@ -344,7 +344,7 @@ static int set_default(const struct rd_option *option, struct rd_settings *setti
 
 int rd_settings_parse(struct rd_settings *settings, json_t *object, json_t *warnings, struct rd_error *err)
 {
-    *settings = (struct rd_settings){0};
+    *settings = (struct rd_settings){};
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value) {
@@ -372,5 +372,5 @@ void rd_settings_free(struct rd_settings *settings)
     json_decref(settings->trigger_names);
     free(settings->steps.items);
     free(settings->ranks.items);
-    *settings = (struct rd_settings){0};
+    *settings = (struct rd_settings){};
 }

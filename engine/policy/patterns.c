@@ -79,12 +79,12 @@ static int file_globs(struct rd_patterns *patterns, const struct rd_keys *litera
 
 int rd_patterns_build(struct rd_patterns *patterns, json_t *list)
 {
-    *patterns = (struct rd_patterns){0};
+    *patterns = (struct rd_patterns){};
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *pattern = json_string_value(json_array_get(list, i));
         rd_keys_add(&patterns->all, (struct rd_key){.name = rd_slice_of(pattern), .value = pattern});
     }
-    struct rd_keys literals = {0};
+    struct rd_keys literals = {};
     int rc = rd_keys_sort(&patterns->all);
     if (rc == 0)
         rc = list_literals(&patterns->all, &literals);
@@ -123,7 +123,7 @@ static struct rd_key_span try_globs(struct search *search, struct rd_key_span gl
         if (!known && fnmatch(glob->value, search->name, 0) == 0)
             record_match(search, glob->number);
         if (search->done)
-            return (struct rd_key_span){0};
+            return (struct rd_key_span){};
         globs.items++;
         globs.count--;
     }

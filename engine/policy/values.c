@@ -271,7 +271,7 @@ static int add_ranges(json_t *value, const char *place, struct rd_ranges *ranges
         return rd_fail(err, -EINVAL, "%s: must be a whole number, or a string such as \"0|5-10\"", place);
     const char *item = text;
     for (;;) {
-        struct rd_range range = {0};
+        struct rd_range range = {};
         const char *end = read_bound(item, &range.first);
         range.last = range.first;
         if (end && *end == '-')

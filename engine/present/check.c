@@ -150,7 +150,7 @@ static void say_underflow(json_t *sentences, const struct rd_symptom *s)
         side = "the output of ";
     else if (s->tap.kind == RD_KIND_GRAD_INPUT)
         side = "the input of ";
-    struct rd_error later = {0};
+    struct rd_error later = {};
     if (s->counts[2] > s->counts[1])
         rd_format(&later, " Later it was up to %" PRIu64 "%% zeros.", s->counts[2]);
     rd_say(sentences,
@@ -362,11 +362,11 @@ static const char *obstacle_text(enum rd_obstacle obstacle, enum rd_producer pro
 /* Checks with one reason share a sentence. */
 static void say_unchecked(json_t *summary, const char *const reasons[RD_CHECK_END], const bool *is_checked)
 {
-    bool is_said[RD_CHECK_END] = {0};
+    bool is_said[RD_CHECK_END] = {};
     for (int check = 0; check < RD_CHECK_END; check++) {
         if (!reasons[check] || is_said[check])
             continue;
-        struct rd_error names = {0};
+        struct rd_error names = {};
         for (int other = check; other < RD_CHECK_END; other++) {
             if (!reasons[other] || strcmp(reasons[other], reasons[check]) != 0 ||
                 is_checked[other] != is_checked[check])
@@ -461,7 +461,7 @@ static int present(const struct rd_check_answer *found, struct rd_reading *readi
 int rd_check_answer(const char *path, const struct rd_query *query, json_t **answer, struct rd_error *err)
 {
     struct rd_reading reading;
-    struct rd_check_answer found = {0};
+    struct rd_check_answer found = {};
     *answer = NULL;
     int rc = rd_reading_open(&reading, path, query->filter, query->progress, err);
     if (rc == 0)

@@ -21,7 +21,7 @@ static bool is_same_folder(const char *a, const char *b)
 
 int rd_diff_read_options(struct rd_diff_options *options, const struct rd_diff_options *given, struct rd_error *err)
 {
-    *options = (struct rd_diff_options){0};
+    *options = (struct rd_diff_options){};
     int rc = given ? rd_sized_read(options, given, "options", err) : 0;
     options->size = sizeof(*options);
     if (rc < 0)

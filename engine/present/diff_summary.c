@@ -15,7 +15,7 @@ static void say_error(json_t *summary, const struct rd_comparison *j, json_t *di
 {
     const struct rd_distance *d = &j->distance;
     char *position = json_dumps(json_object_get(difference, "position"), 0);
-    struct rd_error largest = {0};
+    struct rd_error largest = {};
     if (position && !j->is_rearranged)
         rd_format(&largest, " The largest error is %.3g, at %s.", d->max_abs, position);
     if (j->reason == RD_REASON_NONFINITE)
@@ -49,7 +49,7 @@ static void say_culprits(struct rd_diff *d, json_t *summary)
         end += sprintf(end, "%s%u", !i ? "" : i + 1 == count ? " and " : ", ", c->where.ranks[i]);
     if (count > listed)
         sprintf(end, " and %zu more", count - listed);
-    struct rd_error call = {0};
+    struct rd_error call = {};
     if (c->has_call)
         rd_format(&call, ", in call %u", c->call);
     if (count > 1 && count == all)
@@ -77,7 +77,7 @@ static void say_first(struct rd_diff *d, json_t *summary, json_t *record)
     json_t *other = json_object_get(record, "other");
     char *shapes[2] = {json_dumps(json_object_get(record, "shape"), 0), json_dumps(json_object_get(other, "shape"), 0)};
     const struct rd_culprits *culprits = &d->findings.first.culprits;
-    struct rd_error rank = {0};
+    struct rd_error rank = {};
     if (!culprits->is_joined)
         rd_format(&rank, " on rank %u", first->records[0]->record.rank);
     rd_say(summary, "The runs first differ in %s, at step %" PRId64 "%s.",
@@ -283,7 +283,7 @@ static bool share_rank(const struct rd_coverage *a, const struct rd_coverage *b)
 static void say_no_overlap(struct rd_diff *d, json_t *summary)
 {
     const struct rd_coverage *a = &d->findings.unpaired[RD_SIDE_A], *b = &d->findings.unpaired[RD_SIDE_B];
-    struct rd_table names[2] = {0};
+    struct rd_table names[2] = {};
     uint64_t kinds = survey_unpaired(d, RD_SIDE_A, &names[0]) & survey_unpaired(d, RD_SIDE_B, &names[1]);
     const char *cause = "no two records have the same step, name, kind, index, call and rank";
     const char *advice = "`ringdump ls` shows what each run has.";

@@ -23,7 +23,7 @@ static json_t *tensor_object(const struct rd_catalog *catalog, const struct rd_m
 
 static struct rd_merged sum_of(const struct rd_merging *merging)
 {
-    struct rd_merged all = {0};
+    struct rd_merged all = {};
     for (size_t i = 0; i < merging->count; i++) {
         const struct rd_merged *t = &merging->tensors[i];
         all.records += t->records;
@@ -78,7 +78,7 @@ int rd_histograms(const char *path, const struct rd_filter *filter, const struct
     if (!json)
         return rd_fail_null(err, "json");
     struct rd_reading reading;
-    struct rd_merging merging = {0};
+    struct rd_merging merging = {};
     json_t *answer = NULL;
     int rc = rd_reading_open(&reading, path, filter, progress, err);
     if (rc == 0)

@@ -99,7 +99,7 @@ static json_t *step_ranges(const struct steps *s)
 /* The taps' names or models, each once, in the order of first sight. */
 static json_t *distinct_texts(const struct rd_catalog *catalog, bool models)
 {
-    struct rd_table seen = {0};
+    struct rd_table seen = {};
     int rc = 0;
     for (size_t i = 0; i < catalog->count && rc >= 0; i++) {
         const char *text = models ? catalog->taps[i].model : catalog->taps[i].name;

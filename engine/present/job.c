@@ -130,7 +130,7 @@ struct part {
 int rd_job_ask_part(const struct rd_job_question *q, const char *part, json_t **answer, struct rd_error *err)
 {
     struct path paths[RD_JOB_MOST_RUNS];
-    const char *texts[RD_JOB_MOST_RUNS] = {0};
+    const char *texts[RD_JOB_MOST_RUNS] = {};
     for (size_t i = 0; i < RD_JOB_MOST_RUNS; i++) {
         if (!q->runs[i])
             continue;

@@ -15,7 +15,7 @@ static json_t *list_others(const struct rd_nan_answer *found, enum rd_nan_role r
 
 static struct rd_error ranks_in_words(json_t *ranks)
 {
-    struct rd_error words = {0};
+    struct rd_error words = {};
     rd_format(&words, "%s %s", json_array_size(ranks) == 1 ? "rank" : "ranks",
               rd_list_in_words(ranks, RANKS_IN_WORDS, "and").message);
     return words;

@@ -19,7 +19,7 @@ static struct rd_token_of token_at(const struct rd_port_diff *d, int side, const
 {
     const struct rd_port_run *run = run_of(d, side);
     if (!sequence || !d->common.alignment.streams[side].is_stated)
-        return (struct rd_token_of){0};
+        return (struct rd_token_of){};
     struct rd_token_of token = {
         .is_known = true,
         .row = {.sequence = sequence->number,
@@ -55,7 +55,7 @@ static struct both_tokens first_tokens(const struct rd_port_diff *d)
 {
     const struct rd_token_mismatch *mismatch = &d->common.alignment.mismatch;
     const struct rd_logprob_finding *finding = rd_port_logprob_finding(d);
-    struct both_tokens both = {0};
+    struct both_tokens both = {};
     if (d->found) {
         const struct rd_aligned_token *token = d->found->pairs.items[d->found->finding.first].worst_token;
         return token ? both_of(d, token, NULL) : both;
@@ -130,7 +130,7 @@ static void say_scoring(const struct rd_port_diff *d, const struct both_tokens *
         return;
     const struct rd_port_pass *pass = &run_of(d, !engine)->passes[both->passes[!engine]];
     int64_t reloads = reloads_at(d, both);
-    struct rd_error count = {0};
+    struct rd_error count = {};
     if (reloads >= 0)
         rd_format(&count, " after %" PRId64 " reload%s of its weights", reloads, reloads == 1 ? "" : "s");
     rd_say(summary, "%s generated it%s, and %s scored it at step %" PRId64 ".", rd_side_name(engine), count.message,
@@ -207,7 +207,7 @@ void rd_port_say_logprob_finding(const struct rd_port_diff *d, json_t *summary, 
     int trainer = !d->common.alignment.engine;
     const char *path = rd_kept_facts(run_of(d, trainer)->batch, f->trainer_record)->path;
     const char *name = rd_kept_tap(run_of(d, trainer)->batch, f->trainer_record)->name;
-    struct rd_error label = {0};
+    struct rd_error label = {};
     rd_format(&label, path ? "%s (%s)" : "%s", name, path);
     const char *differ = d->common.ledger.counts[RD_GROUND_NOISE] ? "differ" : "first differ";
     rd_say(summary, "The runs %s in the log-probabilities of the sampled tokens, which %s has %s %s.",

@@ -156,7 +156,7 @@ static void say_finding(const struct rd_port_diff *d, json_t *summary, json_t *h
     const struct rd_port_pair *first = &port->pairs.items[f->first];
     const struct rd_port_run *run = &port->runs[0];
     const struct rd_tap_entry *tap = rd_port_tap(run, first->tensors[0]);
-    struct rd_error when = {0};
+    struct rd_error when = {};
     if (run->passes->step != run->passes[run->pass_count - 1].step && d->common.alignment.engine != 0)
         rd_format(&when, " at step %" PRId64 ",", run->tensors[rd_pair_judged_tensor(port, first, 0)].record->step);
     rd_say(summary, "The %s first differ%s in %s, whose twin in B is %s%s.",

@@ -40,7 +40,7 @@ static struct rd_error subject_of(const struct rd_tap_entry *tap)
 static json_t *evidence_of(const struct rd_spike *spike, bool names_call)
 {
     const struct rd_mover *first = &spike->first, *jump = &spike->jump;
-    struct rd_error when = {0}, then = {0}, rate = {0};
+    struct rd_error when = {}, then = {}, rate = {};
     if (spike->reason == RD_SPIKE_OF_GROWTH)
         rd_format(&when, ", in a growth that began at step %" PRId64, spike->since);
     else if (names_call && spike->has_micro_batches)

@@ -35,7 +35,7 @@ struct rd_error rd_sequence_text(const struct rd_token_of *token)
 
 struct rd_error rd_token_text(const struct rd_token_of *token)
 {
-    struct rd_error text, id = {0};
+    struct rd_error text, id = {};
     if (token->row.token >= 0)
         rd_format(&id, " (id %" PRId64 ")", token->row.token);
     rd_format(&text, "position %" PRId64 "%s of %s", token->row.position, id.message, rd_sequence_text(token).message);

@@ -68,7 +68,7 @@ struct rd_label rd_label_of(const struct rd_catalog *catalog, const struct rd_co
 
 struct rd_error rd_list_in_words(json_t *items, size_t most, const char *conjunction)
 {
-    struct rd_error text = {0}, joint = {0};
+    struct rd_error text = {}, joint = {};
     size_t count = json_array_size(items);
     for (size_t i = 0; i < count && i <= most; i++) {
         struct rd_error before = text;
@@ -127,7 +127,7 @@ static const char *const kind_words[RD_KIND_END + 1] = {
 json_t *rd_coverage_object(const struct rd_coverage *c, const struct rd_catalog *catalog)
 {
     bool has_kind[RD_KIND_END + 1] = {false};
-    struct rd_table names = {0};
+    struct rd_table names = {};
     int rc = 0;
     for (size_t i = 0; i < c->tap_capacity && rc >= 0; i++) {
         if (!c->taps[i])

@@ -10,7 +10,7 @@
 #define interleave_low(a, b) ((vi16)_mm512_unpacklo_epi8((VECTOR)(a), (VECTOR)(b)))
 #define interleave_high(a, b) ((vi16)_mm512_unpackhi_epi8((VECTOR)(a), (VECTOR)(b)))
 #define count_places(x) \
-    ((vu8)_mm512_popcnt_epi8(_mm512_gf2p8affine_epi64_epi8((VECTOR)((vu64){0} + 0x8040201008040201u), (VECTOR)(x), 0)))
+    ((vu8)_mm512_popcnt_epi8(_mm512_gf2p8affine_epi64_epi8((VECTOR)((vu64){} + 0x8040201008040201u), (VECTOR)(x), 0)))
 
 #define KERNELS rd_kernels_avx512_bf16
 #define KERNELS_NAME "AVX-512 BF16"

@@ -17,10 +17,10 @@ INLINE void e8m0_extremes_add(struct rd_tally *t, vi8 low, vi8 high)
 static bool scan_e8m0_in_tiles(struct rd_tally *t, const unsigned char *data, size_t nbytes)
 {
     struct hasher h = hasher_begin(t);
-    struct sums sums = {0};
-    vi8 high = {0}, low = ~high;
+    struct sums sums = {};
+    vi8 high = {}, low = ~high;
     for (size_t at = 0; at < nbytes;) {
-        struct tile tile = {0};
+        struct tile tile = {};
         for (size_t end = rd_min(nbytes, at + TILE_BYTES / 2); at < end; at += VECTOR_BYTES) {
             vi8 x = (vi8)hasher_read(&h, data + at);
             high = max_u8(high, x);
@@ -43,9 +43,9 @@ static bool scan_e8m0_in_tiles(struct rd_tally *t, const unsigned char *data, si
 static void scan_e8m0_in_f64(struct rd_tally *t, const unsigned char *data, size_t nbytes)
 {
     struct hasher h = hasher_begin(t);
-    struct sums sums = {0};
-    vi8 high = {0}, low = ~high;
-    counter nans = {0};
+    struct sums sums = {};
+    vi8 high = {}, low = ~high;
+    counter nans = {};
     for (size_t at = 0; at < nbytes; at += VECTOR_BYTES) {
         vi8 x = (vi8)hasher_read(&h, data + at);
         vi8 is_nan = x == -1;

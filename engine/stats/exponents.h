@@ -30,8 +30,8 @@ INLINE void make_keys_as(struct block *b, uint32_t dtype, size_t element_bytes)
 {
     const unsigned char *data = b->data;
     size_t vectors = b->vectors;
-    vi8 top = {0};
-    counter none = {0};
+    vi8 top = {};
+    counter none = {};
     for (size_t i = 0; i < vectors; i++) {
         vi8 keys = (vi8)keys_of(data + i * VECTOR_BYTES * element_bytes, dtype);
         top = max_u8(top, keys);
@@ -100,7 +100,7 @@ static void count_one_by_one(struct rd_histogram *histogram, const struct block 
 /* The result means nothing if no key is below. Those that are wrap around, and become the highest. */
 static uint8_t highest_key_below(const struct block *b, uint8_t limit)
 {
-    vi8 highest = {0};
+    vi8 highest = {};
     for (size_t i = 0; i < b->vectors; i++)
         highest = max_u8(highest, (vi8)(b->keys[i] - limit));
     return (uint8_t)(highest_u8(highest) + limit);
@@ -108,7 +108,7 @@ static uint8_t highest_key_below(const struct block *b, uint8_t limit)
 
 static size_t count_infinities(const struct block *b)
 {
-    counter count = {0};
+    counter count = {};
     if (b->dtype == RD_BF16) {
         for (size_t i = 0; i < 2 * b->vectors; i++)
             count = count_equal(16, count, (vi16)load(b->data + i * VECTOR_BYTES) & INT16_MAX, 0x7f80);
@@ -122,7 +122,7 @@ static size_t count_infinities(const struct block *b)
 /* A mask has many of these, as -inf or as the lowest finite number. In f16 they are all infinities. */
 static void count_huge(struct rd_histogram *histogram, struct block *b)
 {
-    counter huge = {0};
+    counter huge = {};
     for (size_t i = 0; i < b->vectors; i++)
         huge = count_equal(8, huge, (vi8)b->keys[i], (int8_t)KEY_HUGE);
     size_t count = count_total(8, huge);

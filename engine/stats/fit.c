@@ -26,7 +26,7 @@ static struct counts count_underflows(const struct rd_histogram *histogram, int 
 static struct counts count_overflows(const struct rd_histogram *histogram, double overflow)
 {
     if (histogram->largest < overflow)
-        return (struct counts){0};
+        return (struct counts){};
     int edge_bin = (int)rd_histogram_bin(RD_F64, &overflow);
     uint64_t above = rd_histogram_sum(histogram, edge_bin + 1, RD_HISTOGRAM_BINS);
     return (struct counts){
@@ -53,7 +53,7 @@ struct rd_fit rd_histogram_fit(const struct rd_histogram *histogram, enum rd_nar
     const struct rd_narrow_format *format = &rd_narrow_formats[narrow];
     uint64_t total = rd_histogram_total(histogram);
     if (!total)
-        return (struct rd_fit){0};
+        return (struct rd_fit){};
     int scale_log2 = best_scale_log2(histogram->largest, format->largest);
     return (struct rd_fit){
         .underflow = share_of(count_underflows(histogram, format->zero_exponent), total),

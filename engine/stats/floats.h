@@ -22,9 +22,9 @@ INLINE bool scan_16_in_tiles(struct rd_tally *t, const unsigned char *data, size
     const int16_t too_large = dtype == RD_BF16 ? TILE_END_EXPONENT << 7 : 0x7c00;
     struct hasher h = hasher_begin(t);
     struct patterns16 patterns = patterns16_begin();
-    struct sums sums = {0};
+    struct sums sums = {};
     for (size_t at = 0; at < nbytes;) {
-        struct tile tile = {0};
+        struct tile tile = {};
         for (size_t end = rd_min(nbytes, at + TILE_BYTES); at < end; at += VECTOR_BYTES) {
             vi16 x = (vi16)hasher_read(&h, data + at);
             if (sift)
@@ -50,7 +50,7 @@ static void scan_bf16_in_f64(struct rd_tally *t, const unsigned char *data, size
 {
     struct hasher h = hasher_begin(t);
     struct patterns16 patterns = patterns16_begin();
-    struct sums sums = {0};
+    struct sums sums = {};
     for (size_t at = 0; at < nbytes; at += VECTOR_BYTES) {
         vi16 x = (vi16)hasher_read(&h, data + at);
         vf32 wide[2];
@@ -80,10 +80,10 @@ static void scan_f16(struct rd_tally *t, const unsigned char *data, size_t nbyte
 static bool scan_f32_quickly(struct rd_tally *t, const unsigned char *data, size_t nbytes)
 {
     struct hasher h = hasher_begin(t);
-    struct sums sums = {0};
+    struct sums sums = {};
     vf32 min = (vf32)load(data);
     vf32 max = min;
-    counter zeros = {0};
+    counter zeros = {};
     for (size_t at = 0; at < nbytes;) {
         for (size_t end = rd_min(nbytes, at + CHECK_BYTES); at < end; at += VECTOR_BYTES) {
             vf32 x = (vf32)hasher_read(&h, data + at);
@@ -110,7 +110,7 @@ static void scan_f32_carefully(struct rd_tally *t, const unsigned char *data, si
 {
     struct hasher h = hasher_begin(t);
     struct patterns32 patterns = patterns32_begin();
-    struct sums sums = {0};
+    struct sums sums = {};
     for (size_t at = 0; at < nbytes; at += VECTOR_BYTES) {
         vi32 x = (vi32)hasher_read(&h, data + at);
         sums_add_f32(&sums, (vf32)patterns32_sift_ieee(&patterns, x, 0x7f800000));

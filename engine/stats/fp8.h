@@ -35,7 +35,7 @@ INLINE vi16 f8_as_f16(vi16 x, uint32_t dtype)
         return x;
     /* E5M2FNUZ has finite values where f16 has infinities, so halve it. That takes 1 from the exponent, or shifts the
      * pattern if the result is subnormal. */
-    vi16 exponent_one = (vi16){0} + 0x400;
+    vi16 exponent_one = (vi16){} + 0x400;
     return x - min_i16((x & INT16_MAX) >> 1, exponent_one);
 }
 
@@ -87,7 +87,7 @@ struct f8_decoder {
 
 INLINE struct f8_decoder f8_decoder_begin(uint32_t dtype)
 {
-    return (struct f8_decoder){0};
+    return (struct f8_decoder){};
 }
 
 INLINE void tile_add_f8(struct tile *tile, const struct f8_decoder *decoder, vi8 x, uint32_t dtype)
@@ -124,10 +124,10 @@ INLINE bool scan_f8_in_tiles(struct rd_tally *t, const unsigned char *data, size
     const struct f8_decoder decoder = f8_decoder_begin(dtype);
     struct hasher h = hasher_begin(t);
     struct patterns8 patterns = patterns8_begin();
-    struct sums sums = {0};
+    struct sums sums = {};
     for (size_t at = 0; at < nbytes;) {
         for (size_t check = rd_min(nbytes, at + CHECK_BYTES); at < check;) {
-            struct tile tile = {0};
+            struct tile tile = {};
             for (size_t end = rd_min(nbytes, at + f8_tile_bytes(dtype)); at < end; at += VECTOR_BYTES) {
                 vi8 x = (vi8)hasher_read(&h, data + at);
                 if (sift)

@@ -22,7 +22,7 @@ INLINE int64_t total_i32(vi32 x)
 static void scan_bool(struct rd_tally *t, const unsigned char *data, size_t nbytes)
 {
     struct hasher h = hasher_begin(t);
-    counter zeros = {0};
+    counter zeros = {};
     for (size_t at = 0; at < nbytes; at += VECTOR_BYTES)
         zeros = count_equal(8, zeros, (vi8)hasher_read(&h, data + at), 0);
     hasher_end(&h, t);
@@ -36,11 +36,11 @@ static void scan_bool(struct rd_tally *t, const unsigned char *data, size_t nbyt
 INLINE void scan_int8(struct rd_tally *t, const unsigned char *data, size_t nbytes, bool is_signed)
 {
     const int8_t flip = is_signed ? 0 : INT8_MIN;
-    const vi16 ones = (vi16){0} + 1;
+    const vi16 ones = (vi16){} + 1;
     struct hasher h = hasher_begin(t);
     vi8 min = (vi8)load(data) ^ flip, max = min;
-    counter zeros = {0};
-    vi32 values = {0}, squares = {0};
+    counter zeros = {};
+    vi32 values = {}, squares = {};
     for (size_t at = 0; at < nbytes; at += VECTOR_BYTES) {
         vi8 x = (vi8)hasher_read(&h, data + at);
         min = min_i8(min, x ^ flip);
@@ -61,12 +61,12 @@ INLINE void scan_int8(struct rd_tally *t, const unsigned char *data, size_t nbyt
 INLINE void scan_int16(struct rd_tally *t, const unsigned char *data, size_t nbytes, bool is_signed)
 {
     const int16_t flip = is_signed ? 0 : INT16_MIN;
-    const vi16 ones = (vi16){0} + 1;
+    const vi16 ones = (vi16){} + 1;
     struct hasher h = hasher_begin(t);
     vi16 min = (vi16)load(data) ^ flip, max = min;
-    counter zeros = {0};
-    vi32 values = {0};
-    vu64 squares = {0};
+    counter zeros = {};
+    vi32 values = {};
+    vu64 squares = {};
     for (size_t at = 0; at < nbytes; at += VECTOR_BYTES) {
         vi16 x = (vi16)hasher_read(&h, data + at) ^ flip;
         min = min_i16(min, x);

@@ -38,10 +38,10 @@ INLINE vu8 keys_of_bf16(vu16 a, vu16 b)
 /* Every other vector of eight gives a key to each lane of 16 bits. */
 INLINE vu16 wide_keys_of_f64(const unsigned char *data)
 {
-    vu64 tops = {0};
+    vu64 tops = {};
     for (size_t i = 0; i < 4; i++)
         tops = tops >> 16 | ((load(data + 2 * i * VECTOR_BYTES) + 0xfffffffffffffu) & 0x7ff0000000000000u);
-    vi16 fields = (vi16)((vu16)tops >> 4), none = {0};
+    vi16 fields = (vi16)((vu16)tops >> 4), none = {};
     vi16 keys = min_i16(max_i16(fields - (1023 - KEY_BIAS), none + KEY_TINY), none + KEY_HUGE);
     return (vu16)(keys & (fields != 0));
 }
@@ -90,7 +90,7 @@ INLINE vu8 keys_of(const unsigned char *data, uint32_t dtype)
         return keys_of_f32((vu32)load_f16_as_f32(data), (vu32)load_f16_as_f32(data + half),
                            (vu32)load_f16_as_f32(data + 2 * half), (vu32)load_f16_as_f32(data + 3 * half));
     case RD_F8_E8M0:
-        return (vu8)(max_u8((vi8)load(data), (vi8){0} + KEY_TINY) & ((vi8)load(data) != -1));
+        return (vu8)(max_u8((vi8)load(data), (vi8){} + KEY_TINY) & ((vi8)load(data) != -1));
     default:
         return keys_of_f8_quickly((vu8)load(data), dtype);
     }

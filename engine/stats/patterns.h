@@ -34,7 +34,7 @@ INLINE double value_of(uint32_t dtype, uint32_t bits)
     };                                                                                                          \
     INLINE struct patterns##N patterns##N##_begin(void)                                                         \
     {                                                                                                           \
-        vi##N none = {0};                                                                                       \
+        vi##N none = {};                                                                                        \
         return (struct patterns##N){.high = none + INT##N##_MIN, .low = none + INT##N##_MAX};                   \
     }                                                                                                           \
     /* Add values as if all were finite. */                                                                     \

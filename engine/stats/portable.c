@@ -18,12 +18,12 @@
 #define max_f32(a, b) ((vf32)CHOOSE(vi32, (a) > (b), a, b))
 #define min_f32(a, b) ((vf32)CHOOSE(vi32, (a) < (b), a, b))
 #define swap_halves(a) ((a) << 32 | (a) >> 32)
-#define multiply_low_halves(a, b) (((a)&0xffffffff) * ((b)&0xffffffff))
+#define multiply_low_halves(a, b) (((a) & 0xffffffff) * ((b) & 0xffffffff))
 #define any(a) ((((vu64)(a))[0] | ((vu64)(a))[1]) != 0)
 
 static vf32 load_f16_as_f32(const unsigned char *data)
 {
-    vf32 wide = {0};
+    vf32 wide = {};
     for (size_t i = 0; i < LANES(float); i++)
         wide[i] = (float)rd_dtype_widen(RD_F16, data + 2 * i).f;
     return wide;
@@ -38,7 +38,7 @@ INLINE vf64 load_f32_as_f64(const unsigned char *data)
 
 INLINE vu8 look_up_16(const uint8_t table[16], vu8 x)
 {
-    vu8 found = {0};
+    vu8 found = {};
     for (uint8_t i = 0; i < 16; i++)
         found |= (vu8)(x == i) & table[i];
     return found;
@@ -47,7 +47,7 @@ INLINE vu8 look_up_16(const uint8_t table[16], vu8 x)
 /* The sum wraps, as it does in the processors' own instructions. */
 INLINE vi32 multiply_add_pairs(vi16 a, vi16 b)
 {
-    vu32 sums = {0};
+    vu32 sums = {};
     for (int i = 0; i < LANES(int16_t); i++)
         sums[i / 2] += (uint32_t)(a[i] * b[i]);
     return (vi32)sums;

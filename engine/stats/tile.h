@@ -33,7 +33,7 @@ INLINE void tile_add(struct tile *tile, vi16 x, uint32_t dtype)
 {
 #ifdef HAS_BF16_DOT
     if (dtype == RD_BF16) { /* This adds two terms to a lane, so the two halves of the tile take turns. */
-        *tile = (struct tile){.values = {tile->values[1], dot_bf16(tile->values[0], x, (vi16){0} + 0x3f80)},
+        *tile = (struct tile){.values = {tile->values[1], dot_bf16(tile->values[0], x, (vi16){} + 0x3f80)},
                               .squares = {tile->squares[1], dot_bf16(tile->squares[0], x, x)}};
         return;
     }

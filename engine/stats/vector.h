@@ -3,11 +3,10 @@
 #ifndef RD_VECTOR_H
 #define RD_VECTOR_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE [[gnu::always_inline]] static inline
 #define LANES(type) ((int)(VECTOR_BYTES / sizeof(type)))
 
 typedef int8_t vi8 __attribute__((vector_size(VECTOR_BYTES)));

@@ -97,7 +97,7 @@ INLINE struct bits add_16(struct window *w, const vu8 *keys)
 /* The totals are summed in fields of 16 bits. */
 INLINE void adder_end(const struct adder *adder, uint32_t counts[8])
 {
-    vu8 ones = {0};
+    vu8 ones = {};
     for (int place = 3; place >= 0; place--)
         ones = ones + ones + count_places(adder->digits[place]);
     ones += adder->ones;
@@ -112,7 +112,7 @@ INLINE void adder_end(const struct adder *adder, uint32_t counts[8])
 /* Count each key from `first` on. */
 static void count_window(const vu8 *keys, size_t vectors, uint8_t first, uint32_t counts[WINDOW_KEYS])
 {
-    const vu8 none = {0};
+    const vu8 none = {};
     const struct adder empty = {{none, none, none, none}, none, none}; /* For {0}, GCC uses a string instruction. */
     struct window w = {.adders = {empty, empty}, .first = none + first};
     size_t at = 0;

@@ -182,7 +182,7 @@ static void define_tap(struct rd_index_writer *index, struct rd_frame *frame, co
 static uint32_t define_attributes(struct rd_index_writer *index, struct rd_frame *frame,
                                   const struct rd_attribute_set *set)
 {
-    struct rd_attributes_definition unkept = {0}; /* Without memory to keep it, the set is only defined again. */
+    struct rd_attributes_definition unkept = {}; /* Without memory to keep it, the set is only defined again. */
     bool has_place = set->slot < index->attributes_capacity ||
                      rd_grow(&index->attributes, &index->attributes_capacity, (size_t)set->slot + 1, sizeof(unkept));
     struct rd_attributes_definition *definition = has_place ? &index->attributes[set->slot] : &unkept;

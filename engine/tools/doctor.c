@@ -50,7 +50,7 @@ static int measure(struct rd_sink *sink, int fd, unsigned char *staging, uint64_
 
 static void check_path(json_t *checks, const struct rd_sink *sink)
 {
-    struct rlimit limit = {0};
+    struct rlimit limit = {};
     getrlimit(RLIMIT_MEMLOCK, &limit);
     bool registered = rd_relaxed_load(&sink->path) & RD_IO_REGISTERED;
     add(checks, "io_uring", !sink->uring_refusal, verdict(sink->uring_refusal),

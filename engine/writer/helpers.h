@@ -12,7 +12,7 @@
 #define RD_MAX_DIGEST_JOBS 256
 
 struct rd_digest_job {
-    _Alignas(64) struct rd_chunk_bytes bytes;
+    alignas(64) struct rd_chunk_bytes bytes;
     struct rd_digest digest;
     _Atomic bool done;
     struct rd_histogram *histogram; /* Of the bytes, if they want one. */
@@ -20,10 +20,10 @@ struct rd_digest_job {
 
 struct rd_helpers {
     struct rd_digest_job jobs[RD_MAX_DIGEST_JOBS];
-    _Alignas(64) _Atomic uint64_t posted;
+    alignas(64) _Atomic uint64_t posted;
     uint64_t taken_back;
-    _Alignas(64) _Atomic uint64_t claimed;
-    _Alignas(64) _Atomic uint32_t news; /* A futex that grows when there are new jobs, or when it is time to stop. */
+    alignas(64) _Atomic uint64_t claimed;
+    alignas(64) _Atomic uint32_t news; /* A futex that grows when there are new jobs, or when it is time to stop. */
     _Atomic uint32_t sleepers;
     _Atomic bool stopping;
     pthread_t threads[RD_MAX_DIGEST_THREADS];

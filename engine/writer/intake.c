@@ -61,7 +61,7 @@ static struct rd_pending_queue *queue_for(struct rd_intake *intake, const struct
     return &added->waiting;
 }
 
-__attribute__((cold)) static void warn_of_repeat(struct rd_intake *intake, const struct rd_pending *pending)
+[[gnu::cold]] static void warn_of_repeat(struct rd_intake *intake, const struct rd_pending *pending)
 {
     const struct rd_request *request = &pending->request;
     struct rd_error warning;

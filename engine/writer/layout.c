@@ -22,7 +22,7 @@ static struct rd_offer offer_of(const struct rd_layout *layout, const struct rd_
     const struct rd_device_queues *devices = &layout->channel->devices;
     if (request->route.source != RD_SOURCE_HOST_ARENA || rd_request_is_from_device(request) ||
         devices->arena_bytes < devices->setup.staging_bytes)
-        return (struct rd_offer){0};
+        return (struct rd_offer){};
     return (struct rd_offer){
         .arena = &request->queue->arena,
         .bytes = rd_request_host_bytes(request) + request_offset,

@@ -12,7 +12,7 @@ struct batch {
     size_t count;
 };
 
-static _Thread_local struct batch *innermost;
+static thread_local struct batch *innermost;
 
 struct batch *batch_of(const struct dumper *owner)
 {
@@ -22,7 +22,7 @@ struct batch *batch_of(const struct dumper *owner)
 /* Dump from *next on, up to the first that fails. Returns that one's error. */
 static int dump_until_error(struct batch *self, size_t *next, struct rd_error *err)
 {
-    struct rd_open_batch open = {0};
+    struct rd_open_batch open = {};
     int rc = 0;
     while (*next < self->count && (rc == 0 || rc == -EAGAIN)) { /* The run records a drop. */
         struct dump *dump = &self->dumps[(*next)++];

@@ -8,7 +8,6 @@
 #include <Python.h>
 #include <errno.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <structmember.h>
 
@@ -199,10 +198,8 @@ PyObject *answer(PyObject *module, PyObject *args);
 PyObject *run_command(PyObject *module, PyObject *args);
 
 /* An entry of a PyMethodDef table, whatever the type of the function's `self`. */
-#define METHOD(name, function, flags)                                                              \
-    {                                                                                              \
-        .ml_name = (name), .ml_meth = (PyCFunction)(void (*)(void))(function), .ml_flags = (flags) \
-    }
+#define METHOD(name, function, flags) \
+    {.ml_name = (name), .ml_meth = (PyCFunction)(void (*)(void))(function), .ml_flags = (flags)}
 
 /* For a type that is only a table of members. See members.c. */
 int members_init(PyObject *self, PyObject *args, PyObject *keywords);

@@ -242,7 +242,7 @@ static PyObject *dumper_attach_all(struct dumper *self, PyObject *args)
 {
     const char *name;
     unsigned long long least_bytes;
-    struct parts parts = {0};
+    struct parts parts = {};
     if (!PyArg_ParseTuple(args, "sKO", &name, &least_bytes, &parts.iterator))
         return NULL;
     if (!PyIter_Check(parts.iterator))

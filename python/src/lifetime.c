@@ -21,9 +21,9 @@ struct interruption {
     const struct interruption *outer;
 };
 
-static _Thread_local PyThreadState *saved_thread; /* Not NULL while this thread's call runs without the GIL. */
-static _Thread_local int64_t signals_checked_ms;
-static _Thread_local const struct interruption *interruptions;
+static thread_local PyThreadState *saved_thread; /* Not NULL while this thread's call runs without the GIL. */
+static thread_local int64_t signals_checked_ms;
+static thread_local const struct interruption *interruptions;
 
 /* This list owns a reference to each. So what the engine has borrowed outlives even the modules' globals. */
 static struct dumper *unclosed;

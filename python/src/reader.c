@@ -240,7 +240,7 @@ static PyObject *read_whole(const struct rd_whole *whole)
     if (!bytes)
         return NULL;
     char *buffer = PyByteArray_AsString(bytes);
-    struct rd_box all = {0};
+    struct rd_box all = {};
     struct rd_error err;
     int rc;
     memcpy(all.shape, whole->shape, sizeof(all.shape));
@@ -259,7 +259,7 @@ static PyObject *cursor_join(struct cursor *self, PyObject *call)
     uint32_t wanted = (uint32_t)PyLong_AsLongLong(call);
     if (PyErr_Occurred())
         return NULL;
-    struct rd_assembly assembly = {0};
+    struct rd_assembly assembly = {};
     struct rd_error err;
     int rc;
     WITHOUT_GIL(rc = rd_assemble(&assembly, self->run, &self->query.filter, wanted, &err));

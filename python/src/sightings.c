@@ -68,7 +68,7 @@ static void remember(struct dumper *owner, struct sighting *now)
 int dump_sighted(struct dumper *owner, struct rd_tap *tap, PyObject *object, const struct rd_tensor *tensor,
                  struct rd_error *err)
 {
-    struct sighting now = {0};
+    struct sighting now = {};
     /* A tensor from inference mode has no count of writes. */
     if (has_type(object, torch.tensor_type) && ask(torch.is_inference, object) == 0) {
         now.version = take_integer(PyObject_GetAttr(object, torch.version));

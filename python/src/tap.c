@@ -292,7 +292,7 @@ static PyObject *tap_hook_eager(PyObject *self, PyObject *const *args, Py_ssize_
 static PyObject *tap_put(struct tap *self, PyObject *args)
 {
     PyObject *source, *given, *stream, *how;
-    struct request request = {0};
+    struct request request = {};
     uint32_t attributes;
     if (!PyArg_ParseTuple(args, "OLLOOO", &source, &request.step, &request.call, &given, &stream, &how) ||
         !attributes_id(given, &attributes))

@@ -201,7 +201,7 @@ PyObject *trail_describe(struct trail *self, PyObject *place, PyObject *call, Py
 static PyObject *describe_for_python(struct trail *self, PyObject *args)
 {
     PyObject *place, *call, *tensor;
-    struct arguments_of_module arguments = {0};
+    struct arguments_of_module arguments = {};
     struct lineage lineage;
     if (!PyArg_ParseTuple(args, "OOOO", &place, &call, &tensor, &arguments.tuple) || !lineage_get(tensor, &lineage))
         return NULL;

@@ -231,7 +231,7 @@ START_TEST(the_manual_has_every_option_as_the_table_does)
 {
     char *manual, row[1024], choices[256];
     const char *source = getenv("RINGDUMP_SOURCE");
-    ok(rd_read_file(open(source ? source : ".", O_PATH), "docs/config.md", RD_MIB, &manual, &(size_t){0}));
+    ok(rd_read_file(open(source ? source : ".", O_PATH), "docs/config.md", RD_MIB, &manual, &(size_t){}));
     for (const struct rd_option *o = rd_options; o->name; o++) {
         *choices = 0;
         for (const char *const *choice = o->choices; choice && *choice; choice++)

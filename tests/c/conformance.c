@@ -250,7 +250,7 @@ static void *produce(void *arg)
 static void run_producers(const char *on_full, bool may_drop)
 {
     struct rd_dumper *d = open_run("on_full", on_full, "arena_size", "256KiB", "ring_slots", "8");
-    struct producer producers[4] = {0};
+    struct producer producers[4] = {};
     for (int i = 0; i < 4; i++) {
         char name[16];
         snprintf(name, sizeof(name), "%d", i);
@@ -298,7 +298,7 @@ START_TEST(a_buffer_goes_to_a_named_file_after_the_work_that_makes_it)
         .size = sizeof(buffer), .data = memory, .offset_bytes = 1, .nbytes = 6, .device = g.type, .stream = g.stream};
     ok(rd_file_write("raw", &buffer, &err));
     char *text;
-    ok(rd_read_file(AT_FDCWD, "raw", 100, &text, &(size_t){0}));
+    ok(rd_read_file(AT_FDCWD, "raw", 100, &text, &(size_t){}));
     expect_text(text, "bcdabc");
     free(text);
     gear_free(&g, memory);

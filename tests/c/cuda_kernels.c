@@ -9,7 +9,7 @@
 
 static struct gear g;
 static unsigned char data[DATA_BYTES];
-static _Alignas(16) unsigned char results_on_host[RESULTS_BYTES];
+static alignas(16) unsigned char results_on_host[RESULTS_BYTES];
 static void *program, *from, *results, *parts, *arrivals;
 
 static void *zeroed_buffer(size_t nbytes)
@@ -23,8 +23,7 @@ static void set_up(void)
 {
     expect(gear_open(&g, RD_DEVICE_OPENCL, &err));
     int32_t status;
-    program = g.cl->CreateProgramWithSource(g.context, RD_KERNEL_SOURCE_COUNT, (const char **)rd_kernel_sources, NULL,
-                                            &status);
+    program = g.cl->CreateProgramWithSource(g.context, 1, (const char *[]){rd_kernels_opencl}, NULL, &status);
     expect_int(status, ==, 0);
     expect_int(g.cl->BuildProgram(program, 1, &g.device, "-DGROUP_THREADS=256", NULL, NULL), ==, 0);
     fill_pattern(data, sizeof(data), 9);

@@ -47,7 +47,7 @@ static int read_epoch(const struct rd_row_table *table, const struct rd_epoch_op
     struct rd_epoch *epoch;
     ok(rd_epoch_open(&epoch, table, options, &err));
     const struct rd_shuffle *s = rd_epoch_shuffle(epoch);
-    int64_t(*values)[WIDTH] = calloc(s->blocks * s->block_rows, sizeof(*values));
+    int64_t (*values)[WIDTH] = calloc(s->blocks * s->block_rows, sizeof(*values));
     uint64_t *numbers = calloc(s->blocks * s->block_rows, sizeof(*numbers));
     int rc = 0;
     for (uint64_t block = s->first_block, lent = block; block < rd_min(s->blocks, most_blocks) && rc == 0; block++) {
@@ -87,7 +87,7 @@ START_TEST(an_epoch_gives_each_row_once)
                                        .buffer_bytes = ROW(epochs)->buffer_rows * ROW_COST_BYTES,
                                        .world_size = ROW(epochs)->ranks,
                                        .worker_count = ROW(epochs)->workers};
-    int counts[ROWS] = {0};
+    int counts[ROWS] = {};
     for (options.rank = 0; options.rank < options.world_size; options.rank++)
         for (options.worker = 0; options.worker < options.worker_count; options.worker++)
             ok(read_epoch(table, &options, UINT64_MAX, counts));
@@ -102,7 +102,7 @@ START_TEST(an_epoch_can_end_early_or_at_damage)
     struct rd_row_table *table = write_table();
     struct rd_epoch_options options = {
         .batch_rows = 8, .buffer_bytes = 100 * ROW_COST_BYTES, .world_size = 1, .worker_count = 1};
-    int counts[ROWS] = {0};
+    int counts[ROWS] = {};
     ok(read_epoch(table, &options, 2, counts));
     const struct rd_stored *stored = &table->fields->records[3];
     flip_byte("run/rank-00000/000001.safetensors", (off_t)(stored->file_offset + stored->nbytes - 1));

@@ -22,7 +22,7 @@ static size_t blob_count, saved_blobs;
 
 static int file_of(int fd, const char *name)
 {
-    struct stat status = {0};
+    struct stat status = {};
     if (fd >= 0)
         expect_int(fstat(fd, &status), ==, 0);
     int file = S_ISDIR(status.st_mode) ? 0 : now.files;
@@ -148,7 +148,7 @@ uint64_t disk_cut(size_t position, bool power, uint64_t *random)
                     .odds = power ? next_random(random) % 5 : 4,
                     .tears = next_random(random) % 2};
     uint64_t mark = 0;
-    uint64_t rooms[MOST_FILES] = {0};
+    uint64_t rooms[MOST_FILES] = {};
     for (const struct disk_op *op = now.ops; op < now.ops + position; op++) {
         if (op->act == DISK_MARK)
             mark = op->offset;

@@ -205,7 +205,7 @@ static void ignore_release(void *arg)
 START_TEST(any_opencl_buffer_can_be_dumped)
 {
     const struct buffer_case *row = ROW(buffer_cases);
-    static _Alignas(16) uint32_t words[1 + 8 * WORDS];
+    static alignas(16) uint32_t words[1 + 8 * WORDS];
     for (size_t i = 0; i < rd_countof(words); i++)
         words[i] = 7;
     if (row->most_threads)

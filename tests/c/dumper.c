@@ -245,7 +245,7 @@ START_TEST(bad_input_is_named_and_harms_nothing)
     fails(rd_dump(tap, FLOATS(.device = RD_DEVICE_OPENCL), &err), EINVAL, "command queue");
     fails(rd_dump(tap, FLOATS(.attributes = 1), &err), EINVAL, "attributes");
     fails(rd_dump(tap, FLOATS(.flags = 0x80), &err), EINVAL, "unknown bit");
-    fails(rd_dump(tap, &(struct rd_tensor){0}, &err), EINVAL, "tensor.size is 0");
+    fails(rd_dump(tap, &(struct rd_tensor){}, &err), EINVAL, "tensor.size is 0");
     fails(rd_dump_borrowed(tap, FLOATS(), NULL, NULL, &err), EINVAL, "release is NULL");
     struct {
         struct rd_tensor known;
@@ -257,7 +257,7 @@ START_TEST(bad_input_is_named_and_harms_nothing)
     fails(rd_tap_get(d, INFO(.name = name), &no_tap, &err), EINVAL, "empty");
     fails(rd_tap_get(d, INFO(.name = memset(name, 'a', 4097)), &no_tap, &err), ENAMETOOLONG, "4096 bytes");
     fails(rd_tap_get(d, INFO(.name = "\xff"), &no_tap, &err), EILSEQ, "UTF-8");
-    fails(rd_attributes_get(d, "[1]", &(uint32_t){0}, &err), EINVAL, "JSON object");
+    fails(rd_attributes_get(d, "[1]", &(uint32_t){}, &err), EINVAL, "JSON object");
     fails(rd_step(d, -1, &err), EINVAL, "negative");
     fails(rd_flush(NULL, 0, &err), EINVAL, "dumper is NULL");
     fails(rd_open(&none, NULL, NULL, &err), EINVAL, "no path");

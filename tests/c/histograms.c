@@ -155,7 +155,7 @@ START_TEST(a_batch_counts_each_tensor)
 {
     set_up(RD_DEVICE_CUDA);
     struct rd_dumper *d = open_run("data", "stats", "histogram", "true");
-    struct rd_open_batch batch = {0};
+    struct rd_open_batch batch = {};
     for (uint32_t i = 0; i < 200; i++) {
         int64_t count = i % 37 ? 1 + i * 7 : 150000;
         struct rd_tensor t = tensor_of(dtypes[i % 4], &count, &(int64_t){1}, 8 * i);
@@ -171,7 +171,7 @@ START_TEST(a_reading_without_a_histogram_is_not_shared_with_a_tap_that_wants_one
     set_up(RD_DEVICE_CUDA);
     struct rd_dumper *d = open_run("data", "stats");
     struct rd_tensor t = tensor_of(RD_F32, &(int64_t){1000}, &(int64_t){1}, 0);
-    struct rd_reading reading = {0};
+    struct rd_reading reading = {};
     for (int64_t i = 0; i < 6; i++) {
         if (i == 3)
             switch_histogram(d, 1, "true");

@@ -68,7 +68,7 @@ static void work_with_closed_streams(void *arg)
     ok(rd_flush(d, -1, &err));
     struct reading r = read_run(NULL);
     expect(read_next(&r));
-    ok(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err));
+    ok(rd_cursor_read(r.cursor, 0, &(char){}, 1, &err));
     expect_standard_descriptors_free();
     read_close(&r);
     ok(rd_file_close(&file, &err));
@@ -184,7 +184,7 @@ static int report_to_a_closed_pipe(void)
     snprintf(path, sizeof(path), "/proc/self/fd/%d", ends[1]);
     fcntl(ends[1], F_SETPIPE_SZ, 4096);
     if (fork() == 0) /* The reader goes away after the first byte. */
-        _exit(read(ends[0], &(char){0}, 1) != 1);
+        _exit(read(ends[0], &(char){}, 1) != 1);
     close(ends[0]);
     return rd_report("run", NULL, path, NULL, NULL, NULL, &json, &err);
 }

@@ -11,7 +11,7 @@ START_TEST(claims_agree_with_a_plain_table)
         name_case("seed %" PRIu64, seed);
         static bool used[STEPS][CALLS];
         memset(used, 0, sizeof(used));
-        struct rd_identities identities = {0};
+        struct rd_identities identities = {};
         uint64_t random = seed;
         int64_t step = 0, stride = 1 + (int64_t)(seed % 3);
         for (int i = 0; i < 300; i++) {
@@ -32,7 +32,7 @@ START_TEST(claims_agree_with_a_plain_table)
 
 START_TEST(a_regular_job_takes_no_more_memory_as_it_runs)
 {
-    struct rd_identities identities = {0};
+    struct rd_identities identities = {};
     for (int64_t step = 0; step < 1000000; step += 10) {
         for (uint32_t expected = 3; expected-- > 0;) { /* Gradients come in reverse. */
             uint32_t call = expected;
@@ -46,7 +46,7 @@ START_TEST(a_regular_job_takes_no_more_memory_as_it_runs)
 
 START_TEST(an_irregular_job_stays_within_the_budget_and_never_repeats)
 {
-    struct rd_identities identities = {0};
+    struct rd_identities identities = {};
     uint64_t random = 1;
     int64_t step = 0;
     for (int i = 0; i < 30000; i++) {

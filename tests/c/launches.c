@@ -50,7 +50,7 @@ START_TEST(a_batch_gives_each_tensor_its_own_statistics)
     void *memory = gear_alloc(&g, sizeof(data));
     gear_upload(&g, memory, 0, data, sizeof(data));
     struct rd_dumper *d = open_run("data", "stats", "ring_slots", ROW(batch_cases)->ring_slots);
-    struct rd_open_batch batch = {0};
+    struct rd_open_batch batch = {};
     for (uint32_t i = 0; i < 300; i++) {
         int64_t count = i % 37 ? 1 + i * 7 : 400000;
         struct rd_tensor t = gear_tensor(&g, memory, dtypes[i % rd_countof(dtypes)], &count, 1);
@@ -186,7 +186,7 @@ START_TEST(a_tap_shares_a_reading_only_after_a_trial)
     uint32_t expected[3];
     for (uint32_t i = 0; i < rd_countof(expected); i++) {
         uint64_t launches = double_count("launches");
-        struct rd_reading reading = {0};
+        struct rd_reading reading = {};
         fill(&g, g.stream, (void *)t.data, i, WORDS);
         ok(rd_dump_shared(tap_of(d, "first"), &t, &reading, &err));
         ok(rd_flush(d, -1, &err));

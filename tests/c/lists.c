@@ -173,7 +173,7 @@ static struct rd_config *random_list_config(bool watcher)
 
 static struct rd_tap_entry random_tap(void)
 {
-    struct rd_tap_entry tap = {0};
+    struct rd_tap_entry tap = {};
     tap.kind = below(3) ? RD_KIND_OUTPUT : RD_KIND_PARAM;
     tap.index = (uint32_t)below(2);
     tap.flags = below(4) ? 0 : RD_TAP_BY_NAME;

@@ -34,7 +34,7 @@ TCase *add_case(Suite *suite, const char *name, const char *lack)
 }
 
 /* PoCL and its LLVM keep what they allocate, and synchronise in ways that TSan cannot see. */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+[[gnu::visibility("default")]] const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {
     return "leak:libpocl\nleak:libLLVM\nleak:libclang\nleak:libOpenCL\nleak:libhwloc\n";

@@ -68,7 +68,7 @@ START_TEST(the_oldest_payloads_go_and_their_statistics_stay)
         if (r.record->payload == RD_PAYLOAD_PRESENT)
             present += r.record->nbytes;
         if (!step)
-            fails(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err), ENODATA, "evicted");
+            fails(rd_cursor_read(r.cursor, 0, &(char){}, 1, &err), ENODATA, "evicted");
     }
     row_name = "";
     expect(!read_next(&r));
@@ -93,7 +93,7 @@ START_TEST(index_files_go_last_and_attachments_stay)
     dump_under_watch(d, 0, 120000, 8, 8);
     struct reading r = read_run(NULL);
     void *data;
-    ok(rd_run_attachment(r.run, NULL, "graph", &data, &(size_t){0}, &err));
+    ok(rd_run_attachment(r.run, NULL, "graph", &data, &(size_t){}, &err));
     free(data);
     expect(read_next(&r));
     expect_int(run_status().evicted_files, >, 0);

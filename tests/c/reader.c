@@ -54,7 +54,7 @@ START_TEST(an_unsynced_payload_that_never_arrived_is_lost_and_a_synced_one_is_da
         expect(read_next(&r));
         expect_int(r.record->payload, ==, RD_PAYLOAD_LOST);
         expect_pointer(r.record->stats, !=, NULL);
-        fails(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err), ENODATA, "lost in a crash");
+        fails(rd_cursor_read(r.cursor, 0, &(char){}, 1, &err), ENODATA, "lost in a crash");
         expect(!read_next(&r));
         expect_int(check_patterns(), ==, 3);
         expect_verdict(RD_INCOMPLETE);
@@ -101,8 +101,8 @@ START_TEST(no_flipped_segment_byte_passes_as_clean)
     flip_byte(SEALED, size - 1);
     struct reading r = read_run(FILTER(.flags = RD_FILTER_SEQ, .seq = 2));
     expect(read_next(&r));
-    fails(rd_cursor_read(r.cursor, 0, &(char){0}, 1, &err), EBADMSG, "fail their checksum");
-    fails(rd_cursor_read(r.cursor, 1000, &(char){0}, 1, &err), ERANGE, "past the 1000 bytes");
+    fails(rd_cursor_read(r.cursor, 0, &(char){}, 1, &err), EBADMSG, "fail their checksum");
+    fails(rd_cursor_read(r.cursor, 1000, &(char){}, 1, &err), ERANGE, "past the 1000 bytes");
     read_close(&r);
     expect_int(truncate(SEALED, size - 1), ==, 0);
     expect_verdict(RD_FOUND);
@@ -155,7 +155,7 @@ START_TEST(a_reader_outlives_the_seal_and_follows_the_writer)
 START_TEST(a_table_keeps_its_numbers_and_texts_as_it_grows)
 {
     const int count = 30000; /* Their texts fill several blocks. */
-    struct rd_table table = {0};
+    struct rd_table table = {};
     expect_int(rd_table_find(&table, ""), ==, -ENOENT);
     expect_int(rd_table_add(&table, "first"), ==, 0);
     const char *first = rd_table_text(&table, 0);

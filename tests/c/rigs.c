@@ -258,7 +258,7 @@ START_TEST(a_frozen_disk_costs_one_timeout_and_then_only_drops)
     if (!fork()) { /* It thaws the disk when the pipe closes, even if the test dies. */
         setsid();
         close(alive[1]);
-        _exit(read(alive[0], &(char){0}, 1) < 0 || ioctl(disk, FITHAW, 0) < 0);
+        _exit(read(alive[0], &(char){}, 1) < 0 || ioctl(disk, FITHAW, 0) < 0);
     }
     expect_int(ioctl(disk, FIFREEZE, 0), ==, 0);
     uint64_t dropped = 0;
@@ -418,7 +418,7 @@ static const char *lack_of_fast_path(void)
     char path[4200];
     snprintf(path, sizeof(path), "%s", getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp");
     int fd = open(path, O_TMPFILE | O_WRONLY | O_DIRECT, 0600);
-    long ring = syscall(SYS_io_uring_setup, 1, (char[256]){0});
+    long ring = syscall(SYS_io_uring_setup, 1, (char[256]){});
     close(fd);
     close((int)ring);
     if (fd < 0)

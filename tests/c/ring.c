@@ -56,7 +56,7 @@ START_TEST(every_message_arrives_once_in_order_and_whole)
     pthread_t threads[PRODUCERS];
     for (uintptr_t i = 0; i < PRODUCERS; i++)
         pthread_create(&threads[i], NULL, produce, (void *)i);
-    uint32_t next[PRODUCERS] = {0};
+    uint32_t next[PRODUCERS] = {};
     for (int taken = 0; taken < PRODUCERS * EACH;) {
         struct message *m = (struct message *)rd_ring_peek(&ring);
         if (!m) {
@@ -110,7 +110,7 @@ START_TEST(a_burst_can_fill_the_whole_arena_and_a_hold_keeps_its_unit)
 START_TEST(the_place_within_a_page_does_not_depend_on_when_leases_are_freed)
 {
     static struct rd_arena late;
-    struct rd_lease waiting[4] = {0};
+    struct rd_lease waiting[4] = {};
     uint64_t random = 2;
     rd_arena_init(&arena, RD_ARENA_UNITS * RD_MIB);
     rd_arena_init(&late, RD_ARENA_UNITS * RD_MIB);

@@ -205,8 +205,8 @@ START_TEST(another_thread_never_changes_the_config_within_a_step)
     struct rd_dumper *d = open_json(OURS("'kinds': 'input'"), NULL);
     pthread_t thread;
     pthread_create(&thread, NULL, flip_configs, d);
-    int inputs[400] = {0};
-    int others[400] = {0};
+    int inputs[400] = {};
+    int others[400] = {};
     for (int step = 0; step < 400; step++)
         run_step(d, step);
     pthread_join(thread, NULL);

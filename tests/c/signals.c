@@ -7,7 +7,7 @@
 
 static struct rd_dumper *dump_three_steps(const char *option, const char *value)
 {
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    setrlimit(RLIMIT_CORE, &(struct rlimit){});
     struct rd_dumper *d = open_run("keep_last", "1", option, value);
     for (uint32_t step = 0; step < 3; step++) {
         ok(rd_step(d, step, &err));

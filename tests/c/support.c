@@ -7,7 +7,7 @@
 
 #include "stats/histogram.h"
 
-_Thread_local struct rd_error err;
+thread_local struct rd_error err;
 const char *row_name = "";
 
 void name_case(const char *format, ...)
@@ -70,7 +70,7 @@ long resident_kib(void)
 
 const char *requote(const char *json)
 {
-    static _Thread_local char text[2048];
+    static thread_local char text[2048];
     snprintf(text, sizeof(text), "%s", json);
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
@@ -169,7 +169,7 @@ int dump_pattern(struct rd_tap *tap, size_t nbytes, uint32_t seed)
 
 struct reading read_run(const struct rd_filter *filter)
 {
-    struct reading r = {0};
+    struct reading r = {};
     ok(rd_run_open(&r.run, "run", &err));
     ok(rd_cursor_open(&r.cursor, r.run, filter, &err));
     return r;
@@ -179,7 +179,7 @@ void read_close(struct reading *r)
 {
     rd_cursor_close(r->cursor);
     rd_run_close(r->run);
-    *r = (struct reading){0};
+    *r = (struct reading){};
 }
 
 bool read_next(struct reading *r)
@@ -226,7 +226,7 @@ void expect_stats(const struct rd_record *r, const void *data)
 
 void expect_histogram(const struct rd_record *r, const void *data, size_t stride)
 {
-    uint64_t counts[RD_HISTOGRAM_BINS + 1] = {0};
+    uint64_t counts[RD_HISTOGRAM_BINS + 1] = {};
     for (uint64_t at = 0; at < r->nbytes; at += rd_dtype_bytes(r->dtype))
         counts[rd_histogram_bin(r->dtype, (const char *)data + at * stride)]++;
     for (int bin = 0; bin < RD_HISTOGRAM_BINS; bin++)

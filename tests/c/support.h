@@ -23,14 +23,14 @@
 #define SANITIZED false
 #endif
 
-extern _Thread_local struct rd_error err;
+extern thread_local struct rd_error err;
 
 /* Cases are the rows of a table, each with a `name`. A test gets its row with ROW(table), and a failure names it. */
 extern const char *row_name;
 #define add_table(tc, test, table) tcase_add_loop_test(tc, test, 0, rd_countof(table))
 #define ROW(table) (row_name = (table)[_i].name, &(table)[_i])
 /* Name a case that is no row of a table, such as a seed. Call it while the test has no other thread that asserts. */
-__attribute__((format(printf, 1, 2))) void name_case(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] void name_case(const char *format, ...);
 
 /* Unlike ck_assert, these cost nothing when they pass, and are safe on any thread. A failure prints the values. */
 #define fail_test(format, ...) ck_abort_msg("%s%s" format, row_name, *row_name ? ": " : "", __VA_ARGS__)

@@ -61,7 +61,7 @@ START_TEST(each_tensor_comes_once_a_step_whatever_the_budget)
         ok(rd_close(d, -1, &err));
     }
     struct rd_timeline timeline;
-    struct seen seen = {0};
+    struct seen seen = {};
     struct rd_timeline_visitor visitor = {.tensor = see_tensor, .step_ends = see_step, .arg = &seen};
     ok(rd_timeline_open(&timeline, "run", NULL, &err));
     timeline.budget_bytes = pieces * sizeof(struct rd_piece);
@@ -99,7 +99,7 @@ START_TEST(a_rank_is_waited_for_only_while_it_moves)
     struct rd_dumper *slow = open_run("rank", "1", "world_size", "3");
     dump_steps(fast, 0, 9);
     dump_steps(slow, 0, 2);
-    struct rd_frontier frontier = {0};
+    struct rd_frontier frontier = {};
     struct rd_run *run;
     ok(rd_run_open(&run, "run", &err));
     expect_int(end_step_at(&frontier, run, 100), ==, 0); /* The third rank may yet come. */

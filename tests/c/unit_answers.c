@@ -9,7 +9,7 @@
 
 START_TEST(only_an_observed_ground_lets_a_run_be_cleared)
 {
-    expect_int(rd_verdict_of(&(struct rd_ledger){0}), ==, RD_INCOMPLETE);
+    expect_int(rd_verdict_of(&(struct rd_ledger){}), ==, RD_INCOMPLETE);
     expect_int(rd_verdict_of(&(struct rd_ledger){.passed = 1}), ==, RD_CLEAN);
     expect_int(rd_verdict_of(&(struct rd_ledger){.passed = 1, .lacks_records = true}), ==, RD_INCOMPLETE);
     for (int ground = RD_NO_GROUND + 1; ground < RD_GROUND_END; ground++) {
@@ -131,7 +131,7 @@ START_TEST(an_error_is_weighed_by_its_size_and_its_form)
 
 START_TEST(one_pair_that_was_let_through_does_not_raise_the_allowance_for_long)
 {
-    struct rd_trend trend = {0};
+    struct rd_trend trend = {};
     for (int i = 0; i < 20; i++)
         rd_trend_add(&trend, i == 18 ? 0.1 : 0.01);
     expect_real(rd_trend_level(&trend), ==, 0.01);
@@ -140,7 +140,7 @@ START_TEST(one_pair_that_was_let_through_does_not_raise_the_allowance_for_long)
 
 START_TEST(a_common_factor_needs_several_tensors_that_all_have_it)
 {
-    struct rd_common_factor common = {0};
+    struct rd_common_factor common = {};
     rd_common_factor_add(&common, 0.5, 1e-6);
     expect(isnan(rd_common_factor_of(&common)));
     rd_common_factor_add(&common, 0.500001, 1e-6);
@@ -175,7 +175,7 @@ static const struct history_case {
 START_TEST(a_history_gives_its_diagnosis)
 {
     const struct history_case *row = ROW(history_cases);
-    struct rd_history history = {0};
+    struct rd_history history = {};
     struct rd_stats stats = {.numeric = true, .finite = 100};
     struct rd_record record = {.dtype = row->dtype, .stats = &stats};
     rd_history_add_value(&history, &record, &(struct rd_facts){.update = RD_UPDATE_INITIAL}, row->occasion);

@@ -102,7 +102,7 @@ START_TEST(values_show_only_the_rounding_that_they_had)
 
 START_TEST(facts_are_typed_and_an_attribute_of_the_wrong_type_says_nothing)
 {
-    struct rd_fact_table table = {0};
+    struct rd_fact_table table = {};
     const char *text =
         "{\"precision\": \"bfloat16\", \"weights\": \"Q4_K\", \"masked\": false, \"update\": \"waiting\"}";
     const struct rd_facts *facts = rd_facts_of(&table, text);
@@ -151,8 +151,8 @@ START_TEST(a_good_step_undoes_at_most_one_halving)
 
 START_TEST(one_graph_has_the_links_of_modules_and_of_operators)
 {
-    struct rd_fact_table table = {0};
-    struct rd_graph graph = {0};
+    struct rd_fact_table table = {};
+    struct rd_graph graph = {};
     struct rd_tap_entry first = {.name = "a", .model = "", .kind = RD_KIND_OUTPUT}, second = first;
     second.name = "b";
     expect_int(rd_graph_add(&graph, &first, 0, &rd_no_facts), ==, 0);

@@ -45,7 +45,7 @@ START_TEST(a_value_is_held_against_its_own_past_in_any_unit)
     const struct motion_case *row = ROW(motion_cases);
     static const double units[] = {1e-12, 1, 1e12};
     for (size_t i = 0; i < rd_countof(units); i++) {
-        struct rd_moves moves = {0};
+        struct rd_moves moves = {};
         for (int step = 0; step < STEPS; step++) {
             double value = row->usual * (step % 2 ? row->swing : 1);
             expect_int(add(&moves, row->kind, step, units[i] * value, 64), ==, RD_STEADY);
@@ -57,7 +57,7 @@ START_TEST(a_value_is_held_against_its_own_past_in_any_unit)
 
 START_TEST(a_weight_may_grow_from_zero_as_its_updates_add_up)
 {
-    struct rd_moves moves = {0};
+    struct rd_moves moves = {};
     double weight = 0;
     for (int step = 1; step < 5000; step++) {
         double rate = fmin(step / 2000.0, 1);
@@ -70,7 +70,7 @@ START_TEST(a_weight_may_grow_from_zero_as_its_updates_add_up)
 
 START_TEST(a_weight_runs_away_once)
 {
-    struct rd_moves moves = {0};
+    struct rd_moves moves = {};
     int count = 0;
     for (int step = 0; step < 3 * STEPS; step++)
         count += add(&moves, RD_KIND_PARAM, step, pow(1.02, rd_max(step - STEPS, 0)), 64) == RD_RAN_AWAY;

@@ -86,7 +86,7 @@ START_TEST(the_quota_decides)
 START_TEST(a_victim_counts_until_it_is_gone_and_only_one_goes_at_a_time)
 {
     struct rd_quota quota = {.limit_bytes = LIMIT};
-    struct rd_unsealed_use nothing = {0};
+    struct rd_unsealed_use nothing = {};
     add_file(&quota, RD_FILE_SEALED, 1, 3 * RD_MIB);
     add_file(&quota, RD_FILE_SEALED, 2, 3 * RD_MIB);
     expect_int(rd_quota_make_room(&quota, &nothing, 2 * RD_MIB).action, ==, RD_QUOTA_EVICT);

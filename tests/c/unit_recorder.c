@@ -61,7 +61,7 @@ START_TEST(a_request_saves_held_and_later_records_once)
     expect_text(saved_seqs(), "2 3 4");
     rd_recorder_save_steps(&recorder, (struct rd_step_request){.first_step = 3, .last_step = 4});
     expect_text(saved_seqs(), "5");
-    expect(!rd_recorder_take_missed_steps(&recorder, &(struct rd_missed_steps){0}));
+    expect(!rd_recorder_take_missed_steps(&recorder, &(struct rd_missed_steps){}));
 }
 
 START_TEST(a_request_expires_with_its_lap)
@@ -92,11 +92,11 @@ START_TEST(a_launch_is_saved_without_its_neighbours)
 START_TEST(any_number_of_ops_can_wait_for_their_late_records)
 {
     for (uint32_t op = 1; op <= 100; op++) {
-        keep(op, (struct rd_launch){0}, 8);
-        rd_recorder_save_launch(&recorder, op, (struct rd_launch){0});
+        keep(op, (struct rd_launch){}, 8);
+        rd_recorder_save_launch(&recorder, op, (struct rd_launch){});
     }
     for (uint32_t op = 1; op <= 100; op++)
-        keep(op, (struct rd_launch){0}, 8);
+        keep(op, (struct rd_launch){}, 8);
     expect_int(recorder.saves_queued, ==, 200);
 }
 
@@ -139,7 +139,7 @@ START_TEST(a_full_pool_decides)
     const struct full_case *row = ROW(full_pools);
     keep_steps(0, 5, 0);
     if (row->oldest_is_being_saved)
-        rd_recorder_save_steps(&recorder, (struct rd_step_request){0});
+        rd_recorder_save_steps(&recorder, (struct rd_step_request){});
     struct rd_admission admission = admission_of(1, (struct rd_launch){.step = 6}, row->nbytes);
     admission.keep_last = row->keep_last;
     admission.unjudged_records = row->unjudged_records;

@@ -43,9 +43,9 @@ START_TEST(a_job_that_is_held_up_is_warned_once)
     const struct slowdown_case *row = ROW(cases);
     struct rd_config *config;
     ok(parse_config(&config, row->config));
-    struct rd_slowdown slowdown = {0};
+    struct rd_slowdown slowdown = {};
     struct rd_totals totals = {.time_ns = 1};
-    struct rd_error warning = {0};
+    struct rd_error warning = {};
     int warnings = 0;
     for (int step = 0; step < 200; step++) {
         warnings += rd_slowdown_check(&slowdown, totals, config, 256 * RD_MIB, &warning);

@@ -106,10 +106,10 @@ static enum rd_begin_result put(uint32_t step, int64_t nbytes)
     if (result != RD_BEGIN_DONE)
         return result;
     fill_pattern(data, (size_t)nbytes, step);
-    struct rd_room room = {0};
+    struct rd_room room = {};
     uint64_t file_offset = fill_rooms(&record, data, &room);
     rd_store_add_tensor(room.segment, key_stem, &record, file_offset, (uint64_t)nbytes);
-    rd_index_writer_add_record(&store.index, &tap, &(struct rd_attribute_set){0}, &record, (uint64_t)nbytes);
+    rd_index_writer_add_record(&store.index, &tap, &(struct rd_attribute_set){}, &record, (uint64_t)nbytes);
     return result;
 }
 

@@ -184,7 +184,7 @@ static const struct change_case {
 START_TEST(watched_memory_changes_at_most_once)
 {
     const struct change_case *row = ROW(change_cases);
-    struct rd_changes changes = {0};
+    struct rd_changes changes = {};
     expect(!rd_changes_seen_again(&changes, 1, row->again));
     expect(rd_changes_written(&changes, 1, (struct rd_sighting){.step = 1, .seq = 10, .hash = 7}));
     expect_int(rd_changes_seen_again(&changes, 1, row->again), ==, row->changed);

@@ -24,7 +24,7 @@ static const char slow_ptx[] = ".version 6.0\n.target sm_70\n.address_size 64\n"
 static void probe(void *arg)
 {
     uint32_t type = *(uint32_t *)arg;
-    struct gear g = {0};
+    struct gear g = {};
     bool usable = gear_open(&g, type, &err);
     if (usable && type == RD_DEVICE_ASCEND)
         usable = is_double(type);
@@ -44,7 +44,7 @@ const char *lack_of_device(uint32_t type)
 
 static void probe_second(void *type)
 {
-    _exit(!gear_open_at(&(struct gear){0}, *(uint32_t *)type, 1, &err));
+    _exit(!gear_open_at(&(struct gear){}, *(uint32_t *)type, 1, &err));
 }
 
 bool has_second_device(uint32_t type)

@@ -12,7 +12,7 @@
 
 static _Atomic uint64_t calls, launches, modules, pointer_queries;
 static _Atomic int captures;
-static _Thread_local int capture_mode;
+static thread_local int capture_mode;
 
 /* A call that, in the default mode, ruins a capture that is under way on any thread. */
 static int unsafe_in_capture(void)
@@ -26,7 +26,7 @@ static struct stream *stream_of(void *handle)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct stream *legacy[DEVICES];
-    static _Thread_local struct stream *per_thread[DEVICES];
+    static thread_local struct stream *per_thread[DEVICES];
     if (handle && handle != LEGACY_STREAM && handle != PER_THREAD_STREAM)
         return handle;
     enter();
@@ -114,7 +114,7 @@ static int PointerGetAttributes(unsigned count, int *attributes, void **values, 
 {
     calls++;
     pointer_queries++;
-    struct range range = {0};
+    struct range range = {};
     bool found = address & DEVICE_BIT && find_range((char *)(address ^ DEVICE_BIT), &range);
     for (unsigned i = 0; i < count; i++) {
         if (attributes[i] == RD_CU_POINTER_ATTRIBUTE_MEMORY_TYPE)

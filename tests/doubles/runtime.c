@@ -1,7 +1,7 @@
 #include "runtime.h"
 
 struct context contexts[DEVICES];
-_Thread_local struct context *current;
+thread_local struct context *current;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct stream *streams;

@@ -23,7 +23,7 @@ struct context {
     _Atomic int error; /* It sticks: later work is not run, and later calls return it. */
 };
 extern struct context contexts[DEVICES];
-extern _Thread_local struct context *current;
+extern thread_local struct context *current;
 
 struct task {
     void (*run)(struct task *task);

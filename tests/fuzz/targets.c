@@ -58,7 +58,7 @@ static bool list_run(void)
     if (rd_run_open(&run, "work/run", NULL) == 0 && rd_cursor_open(&cursor, run, NULL, NULL) == 0) {
         for (; rd_cursor_next(cursor, &record, NULL) > 0; free(json)) {
             listed = rd_cursor_json(cursor, &json, NULL) == 0;
-            rd_cursor_values(cursor, 0, (union rd_number[2]){0}, 1, NULL);
+            rd_cursor_values(cursor, 0, (union rd_number[2]){}, 1, NULL);
         }
         rd_run_explain(run, &(struct rd_filter){sizeof(struct rd_filter), .name = "loss"}, NULL);
     }
@@ -77,7 +77,7 @@ static bool fuzz_index(const uint8_t *data, size_t nbytes)
     put(nbytes % 2 ? "work/run/rank-00000/000001.partial" : "work/run/rank-00000/000001.safetensors", data, nbytes);
     free(bytes);
     bool listed = list_run();
-    char *json[5] = {0};
+    char *json[5] = {};
     rd_verify("work/run", NULL, &json[0], NULL);
     rd_report("work/run", "work/run", "/dev/null", NULL, NULL, NULL, &json[1], NULL);
     rd_export("work/run", (const char *[]){"npy", "safetensors", "ascend"}[nbytes % 3], "work/out", NULL, NULL,
@@ -123,7 +123,7 @@ static void read_rows(const struct rd_record *record)
         rd_gather_origins(table, (uint64_t[]){table->rows - 1}, 1, &origin, NULL, NULL) == 0 &&
         rd_sample_key(samples, &origin)) {
         uint64_t *numbers;
-        rd_sample_rows(samples, rd_sample_key(samples, &origin), &numbers, &(size_t){0}, NULL);
+        rd_sample_rows(samples, rd_sample_key(samples, &origin), &numbers, &(size_t){}, NULL);
         free(numbers);
     }
     rd_samples_free(samples);
@@ -156,7 +156,7 @@ static bool fuzz_questions(const uint8_t *data, size_t nbytes)
     put("work/run/rank-00000/000001.index", bytes + segment_bytes, nbytes - segment_bytes);
     free(bytes);
     struct rd_diff_options by_values = {.size = sizeof(by_values), .flags = RD_DIFF_BY_VALUES};
-    char *json[5] = {0};
+    char *json[5] = {};
     bool is_taken = rd_info("work/run", NULL, NULL, &json[0], NULL) >= 0;
     rd_check("work/run", NULL, NULL, &json[1], NULL);
     read_data_sets();
@@ -204,7 +204,7 @@ static int touch_tensor(const struct rd_ascend_tensor *t, void *arg)
 /* The input is both a dump file and its folder's mapping.csv. */
 static bool fuzz_ascend(const uint8_t *data, size_t nbytes)
 {
-    struct rd_ascend_tree tree = {0};
+    struct rd_ascend_tree tree = {};
     struct rd_ascend_file file;
     rd_make_folders("work", 0700);
     put("work/1", data, nbytes);

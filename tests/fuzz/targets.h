@@ -3,7 +3,6 @@
 #ifndef RD_FUZZ_TARGETS_H
 #define RD_FUZZ_TARGETS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -11,7 +11,7 @@ void llama_set_warmup(void)
 #else
 enum ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t scheduler, struct ggml_cgraph *graph)
 {
-    __typeof__(ggml_backend_sched_graph_compute_async) *compute = dlsym(RTLD_NEXT, __func__);
+    typeof(ggml_backend_sched_graph_compute_async) *compute = dlsym(RTLD_NEXT, __func__);
     return compute(scheduler, graph);
 }
 

@@ -41,7 +41,7 @@ def completed(model_file, tmp_path_factory):
 def build(llama_cpp, tmp_path):
     def compile_and_link(source, output, *flags):
         ggml = [f"-L{llama_cpp}/lib", f"-Wl,-rpath,{llama_cpp}/lib", "-lggml-cpu", "-lggml-base"]
-        language = ["-std=c11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-idirafter", llama_cpp / "include"]
+        language = ["-std=c23", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-idirafter", llama_cpp / "include"]
         llama.execute(["cc", *language, HERE / source, "-o", tmp_path / output, *flags, *ggml])
         return tmp_path / output
 

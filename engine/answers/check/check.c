@@ -262,7 +262,7 @@ static void forget_untrained_models(struct checker *c)
         if (c->models[i].is_trained || !*rd_table_text(&c->model_names, i))
             continue;
         rd_replicas_free(&c->models[i].replicas);
-        c->models[i].replicas = (struct rd_replicas){0};
+        c->models[i].replicas = (struct rd_replicas){};
     }
 }
 
@@ -306,7 +306,7 @@ static void conclude(struct checker *c)
 
 int rd_check_run(struct rd_check_answer *answer, struct rd_reading *reading)
 {
-    *answer = (struct rd_check_answer){0};
+    *answer = (struct rd_check_answer){};
     int phase = rd_run_main_phase(reading->run, &reading->filter, reading->err);
     if (phase < 0)
         return phase;

@@ -62,7 +62,7 @@ struct vote {
 /* Boyer and Moore's majority vote. */
 static struct vote vote_on(const struct row *row, size_t rank_count)
 {
-    struct vote vote = {0};
+    struct vote vote = {};
     for (size_t i = 0, lead = 0; i < rank_count; i++) {
         if (!row->hashes[i])
             continue;
@@ -131,7 +131,7 @@ int rd_drift_examine(const struct rd_drift_search *search, int64_t step)
     int rc = 0;
     for (; table.place < search->rank_count && rc == 0; table.place++)
         rc = read_rank(&table, step);
-    struct outline outline = rc == 0 ? outline_of(&table, search) : (struct outline){0};
+    struct outline outline = rc == 0 ? outline_of(&table, search) : (struct outline){};
     if (outline.differing)
         report(&table, search, outline, step);
     for (size_t i = 0; i < table.keys.count; i++)

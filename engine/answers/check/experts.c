@@ -108,7 +108,7 @@ int rd_experts_end_rank(struct rd_experts *e, uint32_t rank)
         for (struct expert *x = block->experts; x < block->experts + block->range.count; x++) {
             if (!x->busiest.updates || x->on_rank.idle.count < x->busiest.idle.count)
                 x->busiest = x->on_rank;
-            x->on_rank = (struct usage){0};
+            x->on_rank = (struct usage){};
         }
     }
     return 0;
@@ -228,7 +228,7 @@ void rd_experts_conclude(struct rd_experts *e, const struct rd_catalog *catalog,
     if (!e->keys.count)
         return;
     answer->is_checked[RD_CHECK_IDLE_EXPERTS] = true;
-    struct rd_table keys = {0};
+    struct rd_table keys = {};
     struct bank *banks = calloc(e->keys.count, sizeof(*banks));
     int number = banks ? 0 : -ENOMEM;
     for (size_t i = 0; i < e->keys.count && number >= 0; i++) {

@@ -238,15 +238,15 @@ int rd_parameters_end_rank(struct rd_parameters *p, const struct rd_run *run, si
         /* Under ZeRO, a rank may have only a copy of a weight that other ranks update. */
         bool is_only_copy = item->history.has_copy_hash && !item->history.has_hash;
         rc = (item->is_on_rank && !is_only_copy) || is_plain ? end_history(item, run, rank_place) : 0;
-        item->plain = (struct rd_plain_history){0};
-        item->history = (struct rd_history){0};
+        item->plain = (struct rd_plain_history){};
+        item->history = (struct rd_history){};
         item->is_on_rank = false;
     }
     p->optimizer_got_zeros = p->is_compensated = false;
     p->flow_step = 0;
     p->pass++;
     free(p->rates.groups);
-    p->rates = (struct rd_rates){0};
+    p->rates = (struct rd_rates){};
     return rc;
 }
 

@@ -10,7 +10,7 @@ struct rd_rates {
     struct rd_group_rate {
         double value, peak;
         bool is_rising;
-    } * groups;
+    } *groups;
     size_t capacity, count;
     enum rd_update_state state; /* UNSTATED without a record, and then UPDATED, RAMP or ZERO_RATE. */
 };

@@ -89,7 +89,7 @@ void rd_repeats_end_rank(struct rd_repeats *r, const struct rd_catalog *catalog,
         }
     }
     rd_repeats_free(r);
-    *r = (struct rd_repeats){0};
+    *r = (struct rd_repeats){};
 }
 
 void rd_repeats_free(struct rd_repeats *r)

@@ -268,7 +268,7 @@ static void free_groups(struct rd_replicas *r)
         free(group->ranks);
         free(group->weights);
         free(group->steps);
-        *group = (struct rd_replica_group){0};
+        *group = (struct rd_replica_group){};
     }
     rd_table_free(&r->signatures);
     r->group_count = r->kept_bytes = 0;

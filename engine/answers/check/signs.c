@@ -41,7 +41,7 @@ void rd_signs_end_rank(struct rd_signs *signs, const struct rd_catalog *catalog,
 {
     for (size_t tap = 0; tap < signs->capacity; tap++) {
         struct rd_sign sign = signs->by_tap[tap];
-        signs->by_tap[tap] = (struct rd_sign){0};
+        signs->by_tap[tap] = (struct rd_sign){};
         if (sign.updates < rd_check_limits.updates)
             continue;
         struct rd_symptom symptom = {

@@ -9,7 +9,7 @@ struct rd_signs {
     struct rd_sign {
         uint64_t updates; /* Those that show it, on this rank. */
         int64_t first_step;
-    } * by_tap;
+    } *by_tap;
     size_t capacity;
     bool are_watched;      /* So the lack of a sign counts. */
     bool could_be_watched; /* The capture hooks PyTorch. */

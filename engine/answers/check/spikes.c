@@ -81,7 +81,7 @@ static void blame_growth(const struct rd_spikes *s, uint32_t tap, struct rd_spik
 static bool find_growth(const struct rd_spikes *s, struct rd_spike *spike)
 {
     const struct rd_catalog *catalog = s->catalog;
-    double most[2] = {0}; /* Of the weights, and of the outputs. */
+    double most[2] = {}; /* Of the weights, and of the outputs. */
     for (uint32_t tap = 0; tap < catalog->count; tap++) {
         bool is_output = catalog->taps[tap].kind == RD_KIND_OUTPUT;
         most[is_output] = fmax(most[is_output], rd_moves_growth(&s->moves, tap, catalog->taps[tap].kind));
@@ -161,7 +161,7 @@ static void forget_past(struct rd_spikes *s)
     for (size_t i = 0; i < s->moving_count; i++)
         s->places[s->moving[i].first.number] = 0;
     s->moving_count = 0;
-    s->rank.rate = (struct rd_mover){0};
+    s->rank.rate = (struct rd_mover){};
     s->rank.jump_at = 0;
     s->rank.loss_before = 0;
 }
@@ -301,7 +301,7 @@ static int begin_step(struct rd_spikes *s, const struct rd_record *record)
     rank->step = record->step;
     rank->position = rank->forward_call = rank->loss_call = 0;
     rank->part = RD_IN_FORWARD;
-    rank->jump = rank->relapse = (struct rd_mover){0};
+    rank->jump = rank->relapse = (struct rd_mover){};
     rank->has_runaway = rank->has_micro_batches = false;
     rank->has_new_weights = rank->has_old_weights = false;
     rank->has_updated = rank->has_several_updates = false;

@@ -85,7 +85,7 @@ struct rd_spikes {
     struct rd_moving {
         struct rd_mover first;
         uint64_t first_at, last_at;
-    } * moving;
+    } *moving;
     size_t moving_count, moving_capacity;
     uint32_t *places; /* By tap: 1 + its place in `moving`, or 0. */
     size_t place_capacity;

@@ -1,7 +1,6 @@
 #include "answers/check/sums.h"
 
 #include <math.h>
-#include <stdbool.h>
 
 #include "answers/check/thresholds.h"
 

@@ -82,7 +82,7 @@ void rd_underflow_end_rank(struct rd_underflow *underflow, const struct rd_catal
             };
             rd_check_add(answer, &symptom, rank);
         }
-        *g = (struct rd_small_gradient){0};
+        *g = (struct rd_small_gradient){};
     }
 }
 

@@ -123,10 +123,10 @@ static int try_layout(struct rd_diff *d, const struct rd_tensors *t, struct rd_o
 {
     const struct rd_stats *x = &t->a->stats, *y = &t->b->stats;
     struct rd_layout_match layout;
-    rd_layout_find(&layout, operands, (struct rd_layout_choice){0});
+    rd_layout_find(&layout, operands, (struct rd_layout_choice){});
     for (int sign = 1; sign >= -1 && layout.score >= RD_ALIKE && x->l2 > 0 && y->l2 > 0; sign -= 2) {
         operands->scale = (float)(sign * y->l2 / x->l2);
-        rd_layout_find(&layout, operands, (struct rd_layout_choice){0});
+        rd_layout_find(&layout, operands, (struct rd_layout_choice){});
     }
     if (!is_whole_layout(t->a, &layout) || (rd_same_shape(t->a, t->b) && !rd_layout_bits(&layout)))
         return 0;

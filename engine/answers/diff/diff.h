@@ -159,7 +159,7 @@ void rd_forget_unpaired_calls(struct rd_diff *diff);
 /* shift.c. Find whether B has the tensors of A at other steps. */
 int rd_shift_find(struct rd_diff *diff, struct rd_error *err);
 
-_Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold every 64-bit integer");
+static_assert(LDBL_MANT_DIG >= 64, "a long double must hold every 64-bit integer");
 
 /* A widened value of any real dtype, with no rounding. */
 static inline long double rd_number_exact(uint32_t dtype, union rd_number number)

@@ -6,7 +6,7 @@ void rd_culprits_free(struct rd_culprits *culprits)
 {
     rd_coverage_free(&culprits->where);
     free(culprits->before.record);
-    *culprits = (struct rd_culprits){0};
+    *culprits = (struct rd_culprits){};
 }
 
 static void clear_difference(struct rd_difference *difference)
@@ -14,7 +14,7 @@ static void clear_difference(struct rd_difference *difference)
     free(difference->records[0]);
     free(difference->records[1]);
     rd_culprits_free(&difference->culprits);
-    *difference = (struct rd_difference){0};
+    *difference = (struct rd_difference){};
 }
 
 static int keep(const struct rd_findings *f, struct rd_difference *kept, const struct rd_whole *a,
@@ -84,7 +84,7 @@ static int keep_difference(struct rd_findings *f, const struct rd_whole *a, cons
     int rc = keep(f, kept, a, b, j);
     kept->culprits = given ? *given : own;
     if (given)
-        *given = (struct rd_culprits){0};
+        *given = (struct rd_culprits){};
     return rc < 0 || given ? rc : rd_coverage_add(&kept->culprits.where, 0, k->rank, k->step);
 }
 
@@ -110,7 +110,7 @@ static int rank_pair(struct rd_findings *f, const struct rd_whole *a, const stru
         return 0;
     clear_difference(&f->worst[RD_WORST - 1]);
     memmove(f->worst + place + 1, f->worst + place, (RD_WORST - 1 - place) * sizeof(*f->worst));
-    f->worst[place] = (struct rd_difference){0};
+    f->worst[place] = (struct rd_difference){};
     return keep(f, &f->worst[place], a, b, j);
 }
 
@@ -134,7 +134,7 @@ static int add_factor(struct rd_findings *f, const struct rd_kept *k, double fac
     if (number < 0)
         return number;
     if ((size_t)number == known)
-        factors->list[number] = (struct rd_common_factor){0};
+        factors->list[number] = (struct rd_common_factor){};
     rd_common_factor_add(&factors->list[number], factor, noise);
     return 0;
 }
@@ -171,7 +171,7 @@ static void settle_unplaced(struct rd_findings *f, enum rd_ground ground)
     else
         free(f->unplaced.first);
     f->ledger.counts[ground] += f->unplaced.count;
-    f->unplaced = (struct rd_unplaced){0};
+    f->unplaced = (struct rd_unplaced){};
 }
 
 /* A pair whose parts lie in an unknown order waits for a later one of its step, whose values depend on it. */
@@ -251,7 +251,7 @@ static void put_rate_before_its_update(struct rd_findings *f)
         clear_difference(&f->first_inexact);
     clear_difference(&f->first);
     f->first = f->first_rate;
-    f->first_rate = (struct rd_difference){0};
+    f->first_rate = (struct rd_difference){};
 }
 
 static void put_odd_gradient_first(struct rd_findings *f)
@@ -262,7 +262,7 @@ static void put_odd_gradient_first(struct rd_findings *f)
     spread->factor = f->first.comparison.factor;
     clear_difference(&f->first);
     f->first = spread->odd;
-    spread->odd = (struct rd_difference){0};
+    spread->odd = (struct rd_difference){};
 }
 
 /* Any wrong gradient changes the clipping. That is the first sign only where it has made the gradients agree. */
@@ -274,7 +274,7 @@ static void put_clip_first_if_alone(struct rd_findings *f)
     clear_difference(&f->first);
     f->spread.factor = 0;
     f->first = f->first_clip;
-    f->first_clip = (struct rd_difference){0};
+    f->first_clip = (struct rd_difference){};
 }
 
 void rd_findings_end(struct rd_findings *f)

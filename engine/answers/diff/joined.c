@@ -289,7 +289,7 @@ int rd_compare_joined(struct rd_diff *d, struct rd_comparison *j, const struct r
     g.kind = rd_kind_when_joined(a, g.division);
     for (int side = 0; side < RD_SIDE_COUNT; side++)
         survey(&g, side);
-    struct trial best = {0};
+    struct trial best = {};
     *division = NULL;
     *j = rd_uncompared(RD_GROUND_MISSING_SHARD);
     int rc = search(&g, &best);

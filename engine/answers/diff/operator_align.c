@@ -102,7 +102,7 @@ static int find_anchors(const struct rd_operator_stream *s, struct stretch at, e
 
     int found = 0;
     for (size_t first = 0, end = 0; first < count; first = end) {
-        size_t counts[2] = {0};
+        size_t counts[2] = {};
         for (; end < count && entries[end].digest == entries[first].digest; end++)
             counts[entries[end].side]++;
         if (only_even && counts[0] != counts[1])

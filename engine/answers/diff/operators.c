@@ -308,7 +308,7 @@ int rd_operators_visit(struct rd_sweep *sweep, struct rd_error *err)
         if (batches[side].count)
             qsort(batches[side].records, batches[side].count, sizeof(struct rd_kept), by_step_and_order);
     int rc = 0;
-    for (size_t at[2] = {0}; (at[0] < batches[0].count || at[1] < batches[1].count) && rc == 0;) {
+    for (size_t at[2] = {}; (at[0] < batches[0].count || at[1] < batches[1].count) && rc == 0;) {
         struct rd_operator_step step = {.diff = (struct rd_diff *)sweep, .number = INT64_MAX, .err = err};
         for (int side = 0; side < 2; side++)
             if (at[side] < batches[side].count)

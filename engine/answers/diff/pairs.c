@@ -100,7 +100,7 @@ static int add_pair(struct rd_diff *d, const struct rd_whole *a, const struct rd
             d->findings.splits_differ = true;
         }
     }
-    struct rd_culprits culprits = {0};
+    struct rd_culprits culprits = {};
     if (a->members && rd_findings_want_culprits(&d->findings, a, j))
         rc = rd_find_culprits(d, j, &culprits, err);
     bool is_weight_as_is = kind == RD_KIND_PARAM && j->outcome <= RD_CLOSE && !j->layout && a->ndim > 1;
@@ -240,7 +240,7 @@ static int compare_partners(struct rd_diff *d, const struct rd_partners *s, stru
                 several = true;
     if (!several)
         return compare_model(d, s, NULL, err);
-    struct rd_table seen = {0};
+    struct rd_table seen = {};
     int rc = 0;
     for (int side = 0; side < 2; side++) {
         for (uint32_t i = s->first[side]; i != RD_NONE && rc == 0; i = rd_diff_batch(d, side)->records[i].next) {

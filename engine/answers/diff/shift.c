@@ -2,6 +2,7 @@
  *
  * Each step of one rank becomes a digest of the hashes that both runs can have. Steps with one digest vote for a shift.
  */
+#include <stdckdint.h>
 #include <stdlib.h>
 
 #include "answers/diff/diff.h"
@@ -122,7 +123,7 @@ static bool find_shift(struct steps *a, struct steps *b, struct rd_shift *shift)
     size_t overlap = 0;
     for (size_t i = 0; shift->by && i < a->count; i++) {
         struct step wanted;
-        if (__builtin_add_overflow(a->items[i].number, shift->by, &wanted.number))
+        if (ckd_add(&wanted.number, a->items[i].number, shift->by))
             break;
         const struct step *partner = bsearch(&wanted, b->items, b->count, sizeof(wanted), by_number);
         if (partner && partner->digest == a->items[i].digest && shift->votes++ == 0)
@@ -145,7 +146,7 @@ static const struct rd_rank *first_common_rank(struct rd_diff *d)
 int rd_shift_find(struct rd_diff *d, struct rd_error *err)
 {
     const struct rd_rank *rank = first_common_rank(d);
-    struct steps steps[2][EVIDENCE_END] = {0};
+    struct steps steps[2][EVIDENCE_END] = {};
     int rc = 0;
     for (int side = 0; rank && side < 2 && rc == 0; side++)
         rc = read_side(d, side, rank->number, steps[side], err);

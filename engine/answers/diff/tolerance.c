@@ -214,7 +214,7 @@ int rd_judge_values(struct rd_diff *d, const struct rd_tensors *t, const struct 
     struct rd_expectation e = rd_expect(d, t->a, t->b);
     bool is_fine = j->allowed < 1e-3, bytes_differ = true;
     double channel_floor = j->allowed * (options->tolerance || is_fine ? 1 : channel_limits.of_coarse);
-    struct calibration c = {0};
+    struct calibration c = {};
     int rc = noise ? measure_noise(d, t->a, noise, j->allowed, &c, err) : 0;
     if (rc == 0)
         rc = rd_measure_tensors(d, t, false, &bytes_differ, err);

@@ -25,7 +25,7 @@ static bool has_result(const struct rd_table *models, const char *model)
 /* Returns how many masks have no result after them, or -ENOMEM. */
 static int weigh_results(struct rd_masks *masks, const struct rd_catalog *catalog)
 {
-    struct rd_table models = {0}; /* Those with a later result. */
+    struct rd_table models = {}; /* Those with a later result. */
     int left = 0;
     for (size_t i = masks->count; i-- > 0 && left >= 0;) {
         struct rd_mask_note *note = &masks->notes[i];
@@ -42,7 +42,7 @@ static int weigh_results(struct rd_masks *masks, const struct rd_catalog *catalo
 /* The last record goes first, so a harmless mask speaks for the masks that it came from. */
 static int weigh_flow(struct rd_masks *masks, struct rd_reading *reading)
 {
-    struct rd_graph graph = {0};
+    struct rd_graph graph = {};
     int rc = 0;
     for (const struct rd_mask_note *note = masks->notes; note < masks->notes + masks->count && rc >= 0; note++)
         rc = rd_graph_add(&graph, &reading->catalog.taps[note->tap], note->call,

@@ -359,7 +359,7 @@ static int conclude(struct search *s)
 int rd_find_nan(struct rd_nan_answer *answer, struct rd_reading *reading, bool strict,
                 const struct rd_onlooker *onlooker)
 {
-    *answer = (struct rd_nan_answer){0};
+    *answer = (struct rd_nan_answer){};
     struct search s = {.answer = answer, .reading = reading, .onlooker = onlooker, .strict = strict};
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < reading->run->rank_count; i++)
@@ -397,7 +397,7 @@ static bool is_replaced_fault(struct rd_reading *reading, const struct rd_record
 struct rd_copy *rd_find_replaced_nan(struct rd_reading *reading, uint32_t rank)
 {
     struct rd_filter filter = rd_filter_on_rank(&reading->filter, rank);
-    struct rd_skips skips = {0};
+    struct rd_skips skips = {};
     struct rd_cursor *cursor = NULL;
     const struct rd_record *r;
     struct rd_copy *fault = NULL;

@@ -55,7 +55,7 @@ static void clear_step(struct rd_bad_step *bad)
 {
     rd_graph_free(&bad->graph);
     free(bad->operands);
-    *bad = (struct rd_bad_step){0};
+    *bad = (struct rd_bad_step){};
 }
 
 static void settle_waiting_loss(struct rd_origins *origins)
@@ -157,7 +157,7 @@ static const struct rd_bad_operand *own_inputs(const struct rd_origins *origins,
 
 static struct rd_bad_operand likeliest_input(const struct rd_origins *origins, struct subject s)
 {
-    struct rd_bad_operand best = {0};
+    struct rd_bad_operand best = {};
     if (s.record->kind == RD_KIND_OUTPUT)
         weigh(&best, own_inputs(origins, s));
     for (uint32_t i = 0; i < s.facts->link_count; i++)
@@ -282,7 +282,7 @@ static void blame_for_exception(struct rd_origins *origins)
 static void hear_mark(struct rd_origins *origins, enum rd_role mark)
 {
     if (mark == RD_ROLE_LOSS) {
-        origins->waiting_loss = (struct rd_cause){0};
+        origins->waiting_loss = (struct rd_cause){};
         origins->had_backward_pass = true;
     } else if (mark == RD_ROLE_OUTPUT) {
         settle_waiting_loss(origins);
@@ -347,5 +347,5 @@ void rd_origins_free(struct rd_origins *origins)
 {
     clear_step(&origins->steps[0]);
     clear_step(&origins->steps[1]);
-    *origins = (struct rd_origins){0};
+    *origins = (struct rd_origins){};
 }

@@ -124,7 +124,7 @@ static int carry_gradient(struct carrier *c, const struct rd_port_pair *source)
 {
     uint32_t heirs[2][MOST_COPIES];
     size_t counts[] = {list_heirs(c, 0, source->tensors[0], heirs[0]), list_heirs(c, 1, source->tensors[1], heirs[1])};
-    struct rd_port_pair best = {0}, pair;
+    struct rd_port_pair best = {}, pair;
     struct rd_columns columns = columns_to_carry(c, source);
     for (size_t i = 0; i < counts[0] * counts[1]; i++) {
         int rc = rd_port_make_pair(c->port, heirs[0][i / counts[1]], heirs[1][i % counts[1]], &columns, &pair);

@@ -184,7 +184,7 @@ static void keep_what_engine_has(struct rd_port_choice *choice, struct rd_batch 
 
 int rd_port_choose_model(struct rd_port_choice *choice, struct rd_batch *batch, const char *model, struct rd_error *err)
 {
-    struct rd_table models = {0};
+    struct rd_table models = {};
     int rc = list_models(&models, batch);
     int chosen = rc == 0 && models.count ? (int)choose_among(choice, batch, &models, model) : -ENOENT;
     size_t kept = 0;

@@ -90,7 +90,7 @@ static struct rd_stretch find_stretch(struct gaps *gaps, size_t pair_count)
     qsort(gaps->items, gaps->count, sizeof(*gaps->items), by_length);
     size_t rank = rd_max(gaps->layers ? gaps->layers / 2 : pair_count / 16, 2);
     uint32_t recurring = rank <= gaps->count ? gaps->items[rank - 1].stretch.count : 0;
-    struct rd_stretch first = {0};
+    struct rd_stretch first = {};
     for (size_t i = 0; i < gaps->count; i++) {
         const struct gap *gap = &gaps->items[i];
         bool is_long = gap->stretch.count >= 2 * recurring + SHORTEST_STRETCH || gap->expected >= 3;

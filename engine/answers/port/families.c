@@ -46,7 +46,7 @@ static uint32_t likest(const struct sequence *s, uint32_t place, const uint32_t 
 
 static int list_floats(struct sequence *s, const struct rd_port_run *run, const struct rd_port_pass *pass)
 {
-    struct rd_table sorts = {0};
+    struct rd_table sorts = {};
     uint32_t *latest = calloc(pass->end - pass->first + 1, sizeof(*latest)); /* By sort: 1 + its last place. */
     int sort = latest ? 0 : -ENOMEM;
     for (uint32_t i = pass->first; i < pass->end && sort >= 0; i++) {

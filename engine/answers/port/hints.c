@@ -82,7 +82,7 @@ static bool has_same_shape(const struct rd_port *port, const struct rd_port_pair
 static double common_factor(const struct rd_port_diff *d)
 {
     const struct rd_port *port = &d->stages[d->stages[RD_STAGE_SUMS].pairs.count ? RD_STAGE_SUMS : RD_STAGE_GRADIENTS];
-    struct rd_common_factor common = {0};
+    struct rd_common_factor common = {};
     for (size_t i = 0; i < port->pairs.count; i++) {
         const struct rd_port_pair *pair = &port->pairs.items[i];
         if (pair->now.rows && !pair->is_dropped && !(pair->now.rows == 1 && pair->apart > RD_TWIN_ERROR / 2))

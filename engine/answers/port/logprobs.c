@@ -96,7 +96,7 @@ static int try_fit(const struct rd_scores *scores, enum rd_score_source source, 
     fit->gap = fit->plain_gap = 0;
     for (size_t i = 0; i < scores->count; i += scores->count / limits.most_fitted + 1) {
         const struct rd_score *score = &scores->items[i];
-        struct rd_logprob logprob = {0};
+        struct rd_logprob logprob = {};
         double factor = shift ? 1 / score->reported_temperature : fit->factor;
         int rc = score->has[source] && score->has[RD_SCORE_LOGITS]
                      ? rd_score_again(scores, score, shift, factor, &logprob)
@@ -156,7 +156,7 @@ static int explain_dumped(const struct rd_scores *scores, struct rd_logprob_find
         return 0;
     }
     for (int shift = -1; shift <= 1; shift += 2) {
-        struct fit fit = {0};
+        struct fit fit = {};
         int rc = try_fit(scores, RD_SCORE_DUMPED, shift, &fit);
         if (rc < 0 || explains(&fit)) {
             f->cause = RD_CAUSE_NEIGHBOURS_LOGITS;

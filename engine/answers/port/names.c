@@ -71,7 +71,7 @@ static int prefer_sum(struct rd_port *port, uint32_t tensors[2])
         sums[side] += 2;
         if (sums[side] >= run->tensor_count || run->tensors[sums[side]].addend != tensors[side] + 1)
             continue;
-        struct rd_port_pair term = {0}, sum = {0};
+        struct rd_port_pair term = {}, sum = {};
         int rc = rd_port_make_pair(port, tensors[0], tensors[1], NULL, &term);
         if (rc == 0)
             rc = rd_port_make_pair(port, sums[0], sums[1], NULL, &sum);
@@ -111,7 +111,7 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
     uint32_t start = rd_searched_pass(port, 1)->first, same = namesake_in_place(port, directory, a, first);
     if (same == RD_NONE && is_term(port, a))
         return 0;
-    struct rd_port_pair best = {0}, pair;
+    struct rd_port_pair best = {}, pair;
     uint32_t tensors[] = {a, same};
     int rc = prefer_sum(port, tensors);
     if (rc == 0 && same != RD_NONE)
@@ -138,7 +138,7 @@ static int pair_with_namesake(struct rd_port *port, const struct directory *dire
 int rd_port_pair_by_names(struct rd_port *port)
 {
     const struct rd_port_pass *pass = rd_searched_pass(port, 0);
-    struct directory directory = {0};
+    struct directory directory = {};
     int rc = list_names(&directory, port) < 0 ? rd_fail_memory(port->err) : 0;
     for (uint32_t a = pass->first; a < pass->end && rc == 0; a++) {
         char name[RD_MAX_NAME_BYTES + 1];
@@ -213,7 +213,7 @@ static int pair_rest(struct rd_port *port, uint32_t *namesakes, const bool *is_t
 int rd_port_pair_namesakes(struct rd_port *port)
 {
     const struct rd_port_pass *pass = rd_searched_pass(port, 0);
-    struct directory directory = {0};
+    struct directory directory = {};
     uint32_t *namesakes = calloc(pass->end + 1, sizeof(*namesakes));
     bool *is_taken = rd_port_list_paired(port, 1);
     int rc = namesakes && is_taken && list_names(&directory, port) == 0 ? 0 : rd_fail_memory(port->err);

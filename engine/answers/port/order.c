@@ -148,10 +148,10 @@ static int pair_last(struct rd_port *port, uint64_t fewest_elements)
     if (last[0] == RD_NONE || last[1] == RD_NONE)
         return 0;
     int free_count = is_free(port, 0, last[0]) + is_free(port, 1, last[1]);
-    struct rd_port_pair best = {0};
+    struct rd_port_pair best = {};
     int rc = free_count ? consider(port, last, &best) : 0;
     for (int side = 0; side < 2 && rc == 0 && free_count == 2 && fewest_elements > 1; side++) {
-        struct rd_port_pair other = {0};
+        struct rd_port_pair other = {};
         rc = try_last(port, side, last, &other);
         if (other.now.rows && (!best.now.rows || other.error < fmin(best.error / 2, BROKEN_ERROR)))
             best = other;
@@ -190,7 +190,7 @@ static bool never_has_twin(const struct rd_port *port, uint32_t a, uint32_t star
 static int find_partner(struct rd_port *port, uint32_t a, uint32_t first, uint32_t end, struct rd_port_pair *best)
 {
     int rc = 0;
-    *best = (struct rd_port_pair){0};
+    *best = (struct rd_port_pair){};
     for (uint32_t b = first, tried = 0; b < end && tried < MOST_TRIED && rc == 0; b++) {
         if (!rd_port_is_candidate(&port->runs[1], b) || is_paired(port, 1, b))
             continue;
@@ -221,7 +221,7 @@ static bool is_plausible(const struct rd_port *port, const struct rd_port_pair *
     bool has_like_size = fabs(log(pair->now.size_ratio)) < log(3);
     if (pair->now.nonfinite || (has_like_size && fabs(pair->now.row_cosine) > 0.5))
         return true;
-    uint32_t counts[2] = {0};
+    uint32_t counts[2] = {};
     for (int side = 0; side < 2; side++)
         for (uint32_t i = rd_searched_pass(port, side)->first; i < rd_searched_pass(port, side)->end; i++)
             counts[side] += rd_port_is_candidate(&port->runs[side], i);

@@ -180,7 +180,7 @@ int rd_port_make_pair(struct rd_port *port, uint32_t a, uint32_t b, const struct
     if (rc < 0 || pair->now.rows)
         return rc;
     struct rd_layout_match layout;
-    rc = rd_port_try(port, a, b, (struct rd_layout_choice){0}, &layout);
+    rc = rd_port_try(port, a, b, (struct rd_layout_choice){}, &layout);
     if (rc < 0 || isinf(layout.score))
         return rc;
     pair->columns = layout.columns;

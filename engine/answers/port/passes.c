@@ -167,7 +167,7 @@ static int split_step(struct splitter *s, const struct rd_kept *first, const str
 /* A record with no payload may be the copy of one that has it, as a model's large output is. */
 static int find_originals(struct rd_port_run *run, const struct rd_port_pass *pass)
 {
-    struct rd_table contents = {0};
+    struct rd_table contents = {};
     uint32_t *firsts = calloc(pass->end - pass->first + 1, sizeof(*firsts)); /* By content: 1 + its first tensor. */
     int rc = firsts ? 0 : -ENOMEM;
     for (uint32_t i = pass->first; i < pass->end && rc >= 0; i++) {

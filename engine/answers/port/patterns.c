@@ -69,7 +69,7 @@ static int make_pair_by(struct rd_port *port, const struct rd_port_pattern *patt
 {
     uint32_t b =
         rd_port_member(&port->runs[1], pattern->family_of_b, port->runs[0].tensors[a].layer + pattern->layer_shift);
-    *pair = (struct rd_port_pair){0};
+    *pair = (struct rd_port_pair){};
     return b == RD_NONE ? 0 : rd_port_make_pair(port, a, b, &pattern->columns, pair);
 }
 
@@ -83,7 +83,7 @@ int rd_port_patterns_predict(struct rd_port *port, const struct rd_family_patter
         const struct rd_port_pattern *pattern = &family->items[i];
         if (!leads(family, pattern))
             continue;
-        struct rd_port_pair pair = {0};
+        struct rd_port_pair pair = {};
         int rc = pattern->votes < 2 * SURE_VOTES ? 0 : make_pair_by(port, pattern, a, &pair);
         if (rc == 0 && pair.now.rows && pair.error <= fmin(2 * pattern->last_error + 1e-6, RD_TWIN_ERROR)) {
             rc = rd_port_add_pair(port, &pair);

@@ -362,7 +362,7 @@ static int conclude(struct rd_port_diff *d)
     }
     if (d->found && alignment->other_input.is_set && !alignment->mismatch.is_set) {
         alignment->mismatch = alignment->other_input;
-        d->found->finding = (struct rd_port_finding){0};
+        d->found->finding = (struct rd_port_finding){};
         d->found = NULL;
     }
     /* The trainer's rank may have scored the rollouts of another rank of the engine. */

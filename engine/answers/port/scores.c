@@ -89,7 +89,7 @@ static int compute(struct rd_port *port, int side, uint32_t tensor, const struct
 {
     struct rd_port_run *run = &port->runs[side];
     struct rd_grid grid;
-    *logprob = (struct rd_logprob){0};
+    *logprob = (struct rd_logprob){};
     uint32_t cell = rd_cell_in(&port->common->alignment, run, side, tensor, token, &grid);
     const struct rd_kept *record = run->tensors[run->tensors[tensor].original].record;
     uint64_t width = (uint64_t)rd_port_width(run, tensor);
@@ -123,7 +123,7 @@ int rd_score_again(const struct rd_scores *scores, const struct rd_score *score,
     const struct rd_sequence_row *row =
         rd_row_taken_at(&alignment->streams[side].sequences, rd_aligned_sequence(alignment, score->token, side),
                         rd_aligned_row(alignment, score->token, side)->position + (uint32_t)shift);
-    *logprob = (struct rd_logprob){0};
+    *logprob = (struct rd_logprob){};
     if (!row || row->pass != scores->pass || scores->logits == RD_NONE)
         return 0;
     struct rd_aligned_token token = *score->token;
@@ -491,7 +491,7 @@ static int read_trainer(struct rd_scores *scores, const struct pass_size *sizes)
     int rc = read_dumped(scores, sizes);
     for (size_t i = 0; i < scores->count && rc == 0; i++) {
         struct rd_score *score = &scores->items[i];
-        struct rd_logprob logprob = {0};
+        struct rd_logprob logprob = {};
         if (score->has[RD_SCORE_ENGINE])
             rc = rd_score_again(scores, score, 0, 1 / score->reported_temperature, &logprob);
         score->has[RD_SCORE_LOGITS] = logprob.is_known;

@@ -267,11 +267,11 @@ static int add_derived_table(struct rd_token_stream *stream, const struct grid *
 
 static int derive_tables(struct rd_token_stream *stream, struct rd_port_run *run, struct rd_error *err)
 {
-    struct grid before = {0};
-    struct batch_rows batch = {0};
+    struct grid before = {};
+    struct batch_rows batch = {};
     int rc = 0;
     for (uint32_t pass = 0; pass < run->pass_count && rc == 0; pass++) {
-        struct grid grid = {0};
+        struct grid grid = {};
         rc = read_grid(&grid, stream, run, pass, err);
         bool is_repeat = repeats(&grid, &before);
         bool uses_cache = grid.batch_size == before.batch_size && (grid.length == 1 || grid.mask_length > grid.length);

@@ -300,7 +300,7 @@ static int pair_tokens(struct aligning *a, size_t agreeing)
     if (rc < 0 || (are_stated && !is_same) || result->token_count >= agreeing + !has_samples)
         return rc;
     result->token_count = 0;
-    result->mismatch = (struct rd_token_mismatch){0};
+    result->mismatch = (struct rd_token_mismatch){};
     result->leaves_some_out = false;
     return align_in_order(a, agreeing);
 }

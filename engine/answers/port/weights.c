@@ -71,10 +71,10 @@ static int search_for(struct search *s, uint32_t a)
     double spread = sqrt(fmax(0, 1 - record->stats.mean * record->stats.mean * (double)elements /
                                          (record->stats.l2 * record->stats.l2)));
     size_t count = list_candidates(s, a), tried = 0;
-    struct rd_port_pair best = {0}, pair = {0};
+    struct rd_port_pair best = {}, pair = {};
     for (size_t i = 0; i < count && tried < MOST_TRIED && !is_full(found, elements); i++) {
         struct rd_layout_match layout;
-        int rc = rd_port_try(s->port, a, s->candidates[i].tensor, (struct rd_layout_choice){0}, &layout);
+        int rc = rd_port_try(s->port, a, s->candidates[i].tensor, (struct rd_layout_choice){}, &layout);
         tried += !isinf(layout.score);
         if (rc == 0 && layout.score >= RD_ALIKE)
             continue;

@@ -95,7 +95,7 @@ static bool is_zeroed_in_part(const struct rd_measure *m, struct ruin ruin, uint
 static void add_rows(const struct rd_measure *m, struct rd_form *form)
 {
     bool are_wide = m->plan.row_length >= RD_NARROW_ROW;
-    struct ruin ruin = {0};
+    struct ruin ruin = {};
     for (const struct rd_row *row = m->rows; row < m->rows + m->result.rows; row++) {
         double a2 = fmax(row->a2, m->least_a2), factor = row->a2 > 0 ? 1 + row->error_a / row->a2 : NAN;
         /* The rounding of a constant row is a factor, or is exact. */
@@ -117,7 +117,7 @@ static void add_rows(const struct rd_measure *m, struct rd_form *form)
 static void add_columns(const struct rd_measure *m, struct rd_form *form)
 {
     double error2 = m->result.row_error * m->result.row_error, scaled2 = 0, spared = 0;
-    struct ruin ruin = {0};
+    struct ruin ruin = {};
     form->first_column = UINT64_MAX;
     for (uint64_t i = 0; i < m->plan.channels; i++) {
         const struct rd_sums *column = &m->columns[i];

@@ -50,7 +50,7 @@ static double sample(const struct search *s)
 {
     if (!s->operands->values[0])
         return 1;
-    struct distance distance = {0};
+    struct distance distance = {};
     for (uint32_t i = 0; i < SAMPLES; i++) {
         add_element(&distance, s, spread(i, 0x6a09e667, s->tried.rows), spread(i, 0x9e3779b9, s->tried.columns.count));
         bool is_hopeless =
@@ -64,7 +64,7 @@ static double sample(const struct search *s)
 /* Interleaving and repeating heads leave the first and the last column in their places. */
 static bool outer_columns_agree(const struct search *s)
 {
-    struct distance distance = {0};
+    struct distance distance = {};
     for (uint32_t i = 0; s->operands->values[0] && i < rd_min(s->tried.rows, 16); i++) {
         uint32_t row = s->tried.rows <= 16 ? i : spread(i, 0x6a09e667, s->tried.rows);
         add_element(&distance, s, row, 0);
@@ -154,7 +154,7 @@ static void try_repeats(struct search *s, int wide_side, uint32_t narrow, uint32
 {
     struct rd_columns *columns = &s->tried.columns;
     columns->count = narrow * repeats;
-    columns->maps[wide_side] = (struct rd_column_map){0};
+    columns->maps[wide_side] = (struct rd_column_map){};
     for (uint32_t size = SMALLEST_HEAD; size <= rd_min(narrow, LARGEST_HEAD); size += 2) {
         if (!may_be_head(size, narrow))
             continue;
@@ -218,7 +218,7 @@ static bool pick_row(struct search *s, uint32_t row)
     double least = RD_ALIKE;
     uint32_t nearest = RD_NONE;
     for (uint32_t candidate = 0; candidate < layout->views[layout->longer_side].rows; candidate++) {
-        struct distance distance = {0};
+        struct distance distance = {};
         layout->picked_rows[row] = candidate;
         for (uint32_t i = 0; i < ROW_SAMPLES; i++)
             add_element(&distance, s, row, spread(i, 0x9e3779b9, layout->columns.count));

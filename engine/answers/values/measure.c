@@ -11,8 +11,8 @@ int rd_measure_begin(struct rd_measure *m, struct rd_measure_plan plan)
     if (m->result.rows)
         memset(m->rows, 0, m->result.rows * sizeof(*m->rows));
     m->plan = plan;
-    m->result = (struct rd_distance){0};
-    m->gap = (struct rd_gap){0};
+    m->result = (struct rd_distance){};
+    m->gap = (struct rd_gap){};
     m->flips = 0;
     m->flip_error2 = 0;
     free(m->columns);
@@ -201,7 +201,7 @@ struct rd_channels rd_measure_channels(struct rd_measure *m, double from)
 {
     uint64_t count = m->plan.channels, live = 0;
     double *error2 = m->channel_sums, *a2 = m->channel_sums + count, average = m->gap.a2 / (double)count;
-    struct rd_channels found = {0};
+    struct rd_channels found = {};
     for (uint64_t i = 0; i < count; i++) {
         if (error2[i] > found.worst_error * rd_max(a2[i], average)) {
             found.worst = i;

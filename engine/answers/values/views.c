@@ -6,7 +6,7 @@ bool rd_axes_of(struct rd_axes *axes, const struct rd_batch *batch, const struct
 {
     const int64_t *shape = rd_kept_shape(batch, record);
     uint32_t stride = (uint32_t)rd_kept_elements(record);
-    *axes = (struct rd_axes){0};
+    *axes = (struct rd_axes){};
     for (uint32_t i = 0; i < record->ndim; i++) {
         if (shape[i] <= 1)
             continue;

@@ -133,7 +133,7 @@ struct unchecked {
 
 static struct unchecked list_unchecked(json_t *check, bool in_part)
 {
-    struct unchecked list = {0};
+    struct unchecked list = {};
     size_t i;
     json_t *entry;
     json_array_foreach (json_object_get(check, "unchecked"), i, entry) {

@@ -18,7 +18,7 @@ struct cell {
 };
 
 /* As data.js reads it. */
-struct __attribute__((packed)) packed_cell {
+struct [[gnu::packed]] packed_cell {
     float absmax, l2, rms, least_rms, mean, error;
     uint32_t peak, bad; /* In strides from the column's first step. */
     uint16_t bits;

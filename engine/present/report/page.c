@@ -11,28 +11,25 @@
 
 #define DATA_FLAGS (RD_JSON_FLAGS | JSON_COMPACT | JSON_REAL_PRECISION(7))
 
-#define PART(name, file)                                     \
-    RD_EMBED(rd_page_##name, "engine/present/report/" file); \
-    extern const char rd_page_##name[]
-
-PART(html, "page.html");
-PART(style, "page.css");
-PART(data, "data.js");
-PART(drawing, "drawing.js");
-PART(causes, "causes.js");
-PART(scale, "scale.js");
-PART(curves, "curves.js");
-PART(map, "map.js");
-PART(tap, "tap.js");
-PART(histogram, "histogram.js");
-PART(port, "port.js");
-PART(main, "main.js");
-
+static const char html[] = {
+#embed "page.html" suffix(, )
+    0};
+static const char style[] = {
+#embed "page.css" suffix(, )
+    0};
 /* They share one scope, in this order. */
-static const char *const scripts[] = {
-    rd_page_data, rd_page_drawing, rd_page_causes,    rd_page_scale, rd_page_curves,
-    rd_page_map,  rd_page_tap,     rd_page_histogram, rd_page_port,  rd_page_main,
-};
+static const unsigned char scripts[] = {
+#embed "data.js" suffix(, )
+#embed "drawing.js" suffix(, )
+#embed "causes.js" suffix(, )
+#embed "scale.js" suffix(, )
+#embed "curves.js" suffix(, )
+#embed "map.js" suffix(, )
+#embed "tap.js" suffix(, )
+#embed "histogram.js" suffix(, )
+#embed "port.js" suffix(, )
+#embed "main.js" suffix(, )
+    0};
 
 int rd_page_check_path(const char *path, struct rd_error *err)
 {
@@ -41,7 +38,7 @@ int rd_page_check_path(const char *path, struct rd_error *err)
     int fd = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? rd_open_at(AT_FDCWD, path, O_RDONLY, 0) : -1;
     ssize_t got = fd < 0 ? 0 : pread(fd, start, sizeof(start), 0);
     rd_fd_close(fd);
-    if (got > 0 && strncasecmp(start, rd_page_html, (size_t)got) != 0)
+    if (got > 0 && strncasecmp(start, html, (size_t)got) != 0)
         return rd_fail(err, -EEXIST, "%s exists, and is no HTML page: it was left as it is", path);
     return 0;
 }
@@ -66,14 +63,13 @@ static const char *put_up_to(const char *text, const char *mark, FILE *out)
 
 static bool put_page(json_t *data, FILE *out)
 {
-    const char *rest = put_up_to(rd_page_html, "@STYLE@", out);
-    fputs(rd_page_style, out);
+    const char *rest = put_up_to(html, "@STYLE@", out);
+    fputs(style, out);
     rest = put_up_to(rest, "@DATA@", out);
     if (json_dump_callback(data, put_json, out, DATA_FLAGS) != 0)
         return false;
     rest = put_up_to(rest, "@SCRIPTS@", out);
-    for (size_t i = 0; i < rd_countof(scripts); i++)
-        fputs(scripts[i], out);
+    fputs((const char *)scripts, out);
     return fputs(rest, out) >= 0 && !ferror(out);
 }
 
