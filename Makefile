@@ -7,7 +7,6 @@ BINDIR ?= $(PREFIX)/bin
 CFLAGS ?= -O2 -g
 NM ?= nm
 BENCH_DIR ?= $(BUILD)
-CLANG ?= clang-22
 
 VERSION := $(shell sed -n 's/.*define RD_VERSION "\(.*\)"/\1/p' include/ringdump/ringdump.h)
 SONAME := libringdump.so.0
@@ -102,9 +101,10 @@ wheel:
 
 # The PTX is kept in the repository, so that building needs no clang. `make lint` checks that it is current.
 # With 64 registers, four groups fit a multiprocessor, and so a whole launch runs at once on a large GPU.
+# Clang 22 makes each kernel call a function that holds its body, which puts up to 3.5 KiB of arguments on the stack.
 ptx:
 	{ echo "// Made by \`make ptx\`. Source: $$(cat $(DEVICE_KERNELS) | sha256sum | cut -c1-16)"; \
-	  cat $(DEVICE_KERNELS) | $(CLANG) -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 \
+	  cat $(DEVICE_KERNELS) | clang-14 -x cl -cl-std=CL1.2 -cl-no-stdinc --target=nvptx64-nvidia-cuda -march=sm_70 -O3 \
 		-fno-verbose-asm -S -o - - | sed 's/^)$$/) .maxnreg 64/'; } > $(BUILD)/kernels.ptx
 	mv $(BUILD)/kernels.ptx engine/kernels/kernels.ptx
 

@@ -1,7 +1,8 @@
 # Tests and lint. `make test` runs the tests that are quick enough, and sums their results on its last line.
 CUDA_HOME ?= /usr/local/cuda
+CLANG ?= clang-22
 # Debian's cross GCC is too old for C23. Clang takes only its libraries and its linker.
-ARM_CC ?= $(CLANG) --target=aarch64-linux-gnu
+ARM_CC ?= $(CLANG) --target=aarch64-linux-gnu -Wno-pass-failed
 CLANG_FORMAT ?= clang-format-22
 export CLANG_TIDY ?= clang-tidy-22
 VENV ?= $(BUILD)/venv

@@ -113,7 +113,7 @@ static _Atomic uint64_t dumps_in_handler;
 
 static void dump_nothing(void)
 {
-    struct rd_tensor empty = {.size = sizeof(empty), .shape = (int64_t[]){}, .ndim = 1, .dtype = RD_F32};
+    struct rd_tensor empty = {.size = sizeof(empty), .shape = (int64_t[]){0}, .ndim = 1, .dtype = RD_F32};
     rd_dump(tap, &empty, NULL); /* NOLINT(bugprone-signal-handler): that it is safe is what the test shows. */
 }
 
