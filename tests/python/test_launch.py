@@ -334,3 +334,55 @@ def test_a_call_of_forward_gives_the_run_that_a_call_of_the_model_gives(model, o
     assert ringdump.info("direct")["models"] == ["Net"]
     assert ringdump.open("direct").stack("Net", kind="input")[:, 0, 0].tolist() == [1, 2, 3]
     cli("diff", "called", "direct", "--exact")
+
+
+CHECKS_TYPES = """
+import contextlib, sys, types
+import torch
+from torch import nn
+
+class Checker(torch.overrides.TorchFunctionMode):
+    # It stands in for that of spmd_types. A result has a type if the arguments have one.
+    is_on = True
+
+    def __torch_function__(self, func, classes, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        if self.is_on and tensors and func.__name__ != "__get__" and isinstance(result, torch.Tensor):
+            if not all(hasattr(tensor, "has_type") for tensor in tensors):
+                raise TypeError(f"an argument of {func.__name__} has no type")
+            result.has_type = True
+        return result
+
+    @contextlib.contextmanager
+    def no_typecheck(self):
+        before, self.is_on = self.is_on, False
+        try:
+            yield
+        finally:
+            self.is_on = before
+
+torch.manual_seed(0)
+net, x = nn.Sequential(nn.Linear(3, 2), nn.Tanh()), torch.ones(2, 3)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for tensor in (x, *net.parameters()):
+    tensor.has_type = True
+checker = Checker()
+sys.modules["spmd_types"] = types.SimpleNamespace(no_typecheck=checker.no_typecheck)
+for step in range(3):
+    optimizer.zero_grad()
+    with checker if sys.argv[1] == "checked" else contextlib.nullcontext():
+        loss = net(x).sum()
+    assert hasattr(loss, "has_type") == (sys.argv[1] == "checked")
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_the_type_checker_of_spmd_types_checks_the_job_and_leaves_the_run_as_it_is(own_site):
+    Path("train.py").write_text(CHECKS_TYPES)
+    for way in ("plain", "checked"):
+        done = cli("run", "-o", way, *SMALL, "--", sys.executable, "train.py", way, env=own_site)
+        assert "Warning" not in done.stderr
+    assert ringdump.open("checked").status()["complete"]
+    cli("diff", "plain", "checked", "--exact")

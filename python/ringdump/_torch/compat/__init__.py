@@ -13,7 +13,7 @@ import re
 import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter, methodcaller
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
@@ -423,11 +423,21 @@ def entry(function: T) -> T:
     return function
 
 
+def _without_type_checks(work: Callable[..., T], /, *arguments: Any) -> T:
+    with getattr(sys.modules["spmd_types"], "no_typecheck", nullcontext)():
+        return work(*arguments)
+
+
 @entry
 def guard(failed: Callable[[Exception], object], work: Callable[..., T], /, *arguments: Any) -> T | None:
-    """The guard, with Dynamo turned off behind it. An eager part of a compiled function may be the caller."""
+    """The guard, with Dynamo turned off behind it. An eager part of a compiled function may be the caller.
+
+    The type checker of spmd_types is off too. It raises at any operation on a tensor without a type, such as our own.
+    """
     callback = _set_frame_callback(None)
     try:
+        if "spmd_types" in sys.modules:
+            return _guard.guard(failed, _without_type_checks, work, *arguments)
         return _guard.guard(failed, work, *arguments)
     finally:
         _set_frame_callback(callback)
