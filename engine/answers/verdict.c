@@ -37,7 +37,7 @@ static const enum rd_basis bases[RD_GROUND_END] = {
     [RD_GROUND_ONE_LAYOUTS] = OBSERVED,        /* The records of the model's layers are compared. */
     [RD_GROUND_SCALED_GRADIENT] =
         OBSERVED,                    /* The factor divides the number of portions, or else it is a scalar of a part. */
-    [RD_GROUND_UNPLACED] = OBSERVED, /* Its statistics agree, and so do the values of a later pair. */
+    [RD_GROUND_UNPLACED] = OBSERVED, /* A later pair that depends on it agrees. */
     [RD_GROUND_NO_TWINS] = OBSERVED, /* The two differ, and all that follows them agrees far better. */
     [RD_GROUND_REROUTED] = OBSERVED, /* The router's choices for that token differ. */
     [RD_GROUND_NARROWED] = OBSERVED, /* The values agree, as far as they were stored. */

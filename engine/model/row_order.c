@@ -1,5 +1,6 @@
 /* A's rows are numbered as they come. A row of another run takes the place of A's row with the same bytes in the *key*
- * input. Any that are left go to the free places, in order. */
+ * input. Where rows repeat, as the tokens of a flat batch do, it takes the one that goes on alike for longest. Any that
+ * are left go to the free places, in order. */
 #include "model/row_order.h"
 
 #include <assert.h>
@@ -9,6 +10,7 @@
 #include "stats/stats.h"
 
 #define MOST_ROWS (1u << 24)
+#define EFFORT_FOR_A_ROW 64
 #define MOST_INPUT_BYTES (256 * RD_MIB) /* A larger input is known only by its hash. */
 
 struct ordering {
@@ -22,7 +24,7 @@ struct ordering {
 struct row {
     uint64_t hash;
     uint32_t place;
-    uint32_t taken; /* In the first of those with one hash: how many of them are. */
+    uint32_t taken; /* In the first of those with one hash: how many from there on are known to be. */
 };
 
 /* It is NULL if the portion has no such input with rows. */
@@ -132,22 +134,72 @@ static int by_hash_and_place(const void *left, const void *right)
     return (a->place > b->place) - (a->place < b->place);
 }
 
-/* Take the first row with this hash that is still free. Returns its place, or RD_NONE. */
-static uint32_t take_row(struct row *sorted, size_t count, uint64_t hash, bool *is_ambiguous)
+/* A's rows, as those of another run look for their places. */
+struct search {
+    struct row *sorted; /* By hash and place. */
+    uint64_t *hashes;   /* By place. */
+    size_t count;
+    bool *is_taken; /* By place. */
+    int64_t effort; /* The comparisons that are left for choosing among equal rows. */
+};
+
+struct match {
+    size_t found;
+    bool is_ambiguous;
+};
+
+static size_t first_with_hash(const struct search *s, uint64_t hash)
 {
     size_t low = 0;
-    for (size_t high = count; low < high;) {
+    for (size_t high = s->count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (sorted[middle].hash < hash)
+        if (s->sorted[middle].hash < hash)
             low = middle + 1;
         else
             high = middle;
     }
-    size_t next = low < count ? low + sorted[low].taken : count;
-    if (next >= count || sorted[next].hash != hash)
-        return RD_NONE;
-    *is_ambiguous |= sorted[low].taken++ > 0;
-    return sorted[next].place;
+    return low;
+}
+
+static bool has_hash(const struct search *s, size_t i, uint64_t hash)
+{
+    return i < s->count && s->sorted[i].hash == hash;
+}
+
+/* The longest stretch of free places that these rows begin with. Returns its length, and puts its start in `place`. */
+static size_t find_stretch(struct search *s, const struct row *rows, size_t count, uint32_t *place, struct match *match)
+{
+    size_t first = first_with_hash(s, rows->hash), longest = 0;
+    if (!has_hash(s, first, rows->hash))
+        return 0;
+    match->is_ambiguous |= has_hash(s, first + 1, rows->hash);
+    uint32_t *taken = &s->sorted[first].taken;
+    while (has_hash(s, first + *taken, rows->hash) && s->is_taken[s->sorted[first + *taken].place])
+        ++*taken;
+    for (size_t i = first + *taken; has_hash(s, i, rows->hash) && longest < count && (!longest || s->effort > 0); i++) {
+        size_t start = s->sorted[i].place, length = 0, most = rd_min(count, s->count - start);
+        while (length < most && !s->is_taken[start + length] && s->hashes[start + length] == rows[length].hash)
+            length++;
+        s->effort -= (int64_t)length + 1;
+        if (length > longest) {
+            longest = length;
+            *place = (uint32_t)start;
+        }
+    }
+    return longest;
+}
+
+static void match_portion(struct search *s, const struct row *rows, size_t count, uint32_t *places, struct match *match)
+{
+    for (size_t i = 0, length; i < count; i += rd_max(length, (size_t)1)) {
+        uint32_t place = 0;
+        length = find_stretch(s, rows + i, count - i, &place, match);
+        for (uint32_t n = 0; n < length; n++) {
+            places[i + n] = place + n;
+            s->is_taken[place + n] = true;
+        }
+        match->found += length;
+    }
 }
 
 /* Give the rows that have no place yet the free ones. Runs with as many rounds have the same work in each round. */
@@ -166,27 +218,23 @@ static void fill_places(struct rd_share *share, const bool *is_taken, bool goes_
     }
 }
 
-struct match {
-    size_t found;
-    bool is_ambiguous;
-};
-
-/* `of_a` has A's rows in the order of their hashes. It is NULL for A itself, and where the numbers of rows differ. */
-static int place_rows(const struct ordering *o, int side, struct row *of_a, struct match *match)
+/* `of_a` is NULL for A itself, and where the numbers of rows differ. */
+static int place_rows(const struct ordering *o, int side, struct search *of_a, struct match *match)
 {
     struct rd_share *shares = o->division->shares, *share = &shares[side];
     struct row *rows = of_a ? hash_rows(o, side) : NULL;
     bool *is_taken = calloc(share->row_count + 1, sizeof(*is_taken));
     share->rows = calloc(share->row_count + 1, sizeof(*share->rows));
     int rc = share->rows && is_taken && (rows || !of_a) ? 0 : -ENOMEM;
-    for (size_t i = 0; of_a && i < share->row_count; i++)
-        of_a[i].taken = 0;
-    for (size_t i = 0; i < share->row_count && rc == 0; i++) {
-        share->rows[i] = of_a ? take_row(of_a, share->row_count, rows[i].hash, &match->is_ambiguous) : RD_NONE;
-        if (share->rows[i] != RD_NONE) {
-            is_taken[share->rows[i]] = true;
-            match->found++;
-        }
+    for (size_t i = 0; i < share->row_count && rc == 0; i++)
+        share->rows[i] = RD_NONE;
+    if (of_a && rc == 0) {
+        of_a->is_taken = is_taken;
+        of_a->effort = EFFORT_FOR_A_ROW * (int64_t)of_a->count;
+        for (size_t i = 0; i < of_a->count; i++)
+            of_a->sorted[i].taken = 0;
+        for (const struct rd_portion *p = share->portions; p < share->portions + share->count; p++)
+            match_portion(of_a, rows + p->first_row, p->row_count, share->rows + p->first_row, match);
     }
     if (rc == 0)
         fill_places(share, is_taken, shares[RD_SIDE_A].rounds == shares[RD_SIDE_B].rounds);
@@ -239,15 +287,20 @@ int rd_order_rows(struct rd_division *division, struct rd_sweep *inputs, bool ra
         if (!count_rows(&o, side))
             return 0;
     struct match matches[RD_SIDE_COUNT] = {};
-    struct row *of_a = hash_rows(&o, RD_SIDE_A);
-    int rc = of_a ? place_rows(&o, RD_SIDE_A, NULL, &matches[RD_SIDE_A]) : -ENOMEM;
-    for (size_t i = 0; i < a->row_count && rc == 0; i++)
-        of_a[i].place = a->rows[i];
+    struct search of_a = {.sorted = hash_rows(&o, RD_SIDE_A),
+                          .hashes = calloc(a->row_count + 1, sizeof(uint64_t)),
+                          .count = a->row_count};
+    int rc = of_a.sorted && of_a.hashes ? place_rows(&o, RD_SIDE_A, NULL, &matches[RD_SIDE_A]) : -ENOMEM;
+    for (size_t i = 0; i < a->row_count && rc == 0; i++) {
+        of_a.sorted[i].place = a->rows[i];
+        of_a.hashes[a->rows[i]] = of_a.sorted[i].hash;
+    }
     if (rc == 0)
-        qsort(of_a, a->row_count, sizeof(*of_a), by_hash_and_place);
+        qsort(of_a.sorted, a->row_count, sizeof(*of_a.sorted), by_hash_and_place);
     for (int side = RD_SIDE_B; side < inputs->count && rc == 0; side++)
-        rc = place_rows(&o, side, division->shares[side].row_count == a->row_count ? of_a : NULL, &matches[side]);
-    free(of_a);
+        rc = place_rows(&o, side, division->shares[side].row_count == a->row_count ? &of_a : NULL, &matches[side]);
+    free(of_a.sorted);
+    free(of_a.hashes);
     if (rc < 0)
         return rc;
     division->is_stacked = must_stack(&o, ranks_differ, matches[RD_SIDE_B]);

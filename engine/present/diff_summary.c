@@ -63,6 +63,9 @@ static void say_culprits(struct rd_diff *d, json_t *summary)
     if (c->before.is_sum)
         rd_say(summary, "Just before it, each rank has only a term of %s. Check that those are summed once.",
                before.text);
+    else if (c->before.may_be_chunks)
+        rd_say(summary, "Just before it, %s could not be compared, as it may run on chunks of the batch. Check it too.",
+               before.text);
     else
         rd_say(summary,
                "Just before it, %s has A's values in another order than that of the ranks. Check which slice each rank "

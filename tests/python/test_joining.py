@@ -335,3 +335,65 @@ def test_clipping_does_not_hide_which_gradient_is_wrong(wrong, how):
     write("two", [(rank, name, "param_grad", value * 0.9) for rank in (0, 1) for name, value in gradients.items()])
     first = ringdump.diff("one", "two")["first"]
     assert (first["name"], first["ranks"]) == (wrong, [0, 1])
+
+
+def chunked_job(dp, micro, flat, scale=1, is_trained=True):
+    """`head` runs on each half of a micro-batch. `other` comes later, and does not depend on it."""
+    for rank, own in enumerate(np.split(np.arange(ROWS), dp)):
+        for rows in np.split(own, micro):
+            yield rank, "Net", "input", IDS[rows]
+            for chunk in np.split(DOWN[rows].reshape(-1, WIDTH) if flat else DOWN[rows], 2):
+                yield rank, "head", "output", chunk * scale
+            yield rank, "other", "output", UP[rows]
+            if is_trained:
+                yield rank, "up", "grad_output", GRADIENT[rows] + (scale - 1)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize(("dp", "micro"), [(2, 1), (1, 2), (2, 2)])
+def test_a_module_that_runs_on_chunks_of_rows_is_judged_by_the_gradients(dp, micro, flat):
+    write("one", chunked_job(1, 1, flat))
+    write("good", chunked_job(dp, micro, flat))
+    for answer in ringdump.diff("one", "good"), ringdump.diff("good", "one"):
+        assert answer["verdict"] in ("close", "identical"), answer["summary"]
+    assert ringdump.diff("one", write("bad", chunked_job(dp, micro, flat, 2)))["verdict"] == "different"
+    write("one forward", chunked_job(1, 1, flat, is_trained=False))
+    write("bad forward", chunked_job(dp, micro, flat, 2, is_trained=False))
+    assert ringdump.diff("one forward", "bad forward")["verdict"] == "incomplete"
+
+
+def test_a_module_that_runs_twice_on_all_rows_is_named_itself():
+    def twice(dp, scale):
+        for rank, rows in enumerate(np.split(np.arange(ROWS), dp)):
+            yield rank, "Net", "input", IDS[rows]
+            yield rank, "act", "output", UP[rows]
+            yield rank, "act", "output", DOWN[rows] * (scale if rank else 1)
+
+    answer = ringdump.diff(write("one", twice(1, 1)), write("two", twice(2, 2)))
+    assert (answer["first"]["name"], answer["first"]["call"]) == ("act", 1)
+
+
+@pytest.mark.parametrize("shape", [(-1,), (1, -1)])
+def test_sequences_are_found_in_a_flat_row_of_tokens(shape):
+    tokens = IDS % 20  # Many repeat.
+
+    def flat_job(dp, wrong_rank=None):
+        for rank in range(dp):
+            yield rank, "Net", "input", tokens[rank::dp].reshape(shape)
+            yield rank, "up", "output", UP[rank::dp].reshape(*shape, WIDTH) * (1.5 if rank == wrong_rank else 1)
+
+    write("one", flat_job(1))
+    answer = ringdump.diff("one", write("good", flat_job(2)))
+    assert (answer["verdict"], answer["counts"]["identical"]) == ("identical", 2), answer["summary"]
+    assert "The wrong part is on rank 1 of B." in ringdump.diff("one", write("bad", flat_job(2, 1)))["summary"]
+
+
+def test_a_norm_that_a_pipeline_lacks_is_passed_over():
+    final = ("grad_norm=Container", "grad_norm", np.float32(1), {"final": True})
+    gradient = (0, "w", "param_grad", WEIGHT_GRADIENT)
+    norms = [gradient, (0, "grad_norm=AdamW", "grad_norm", np.float32(3)), (0, *final)]
+    write("one", [(0, "Net", "input", IDS), (0, "up", "output", UP), (0, "Net", "output", DOWN), *norms])
+    first = [(0, "Net", "input", IDS), (0, "up", "output", UP), (0, "Net", "output", UP), gradient, (0, *final)]
+    write("two", [*first, (1, "Net", "input", UP), (1, "Net", "output", DOWN), (1, *final)])
+    for answer in ringdump.diff("one", "two"), ringdump.diff("two", "one"):
+        assert answer["verdict"] in ("close", "identical"), answer["summary"]

@@ -174,16 +174,19 @@ static void settle_unplaced(struct rd_findings *f, enum rd_ground ground)
     f->unplaced = (struct rd_unplaced){};
 }
 
-/* A pair whose parts lie in an unknown order waits for a later one of its step, whose values depend on it. */
+/* A pair whose parts lie in an unknown order waits for a later one of its step, whose values depend on it. Chunks
+ * were not even seen to have the same values, so they wait for the model's output or a gradient. */
 static void follow_unplaced(struct rd_findings *f, const struct rd_whole *a, const struct rd_comparison *j)
 {
-    uint32_t kind = rd_kept_tap(a->batch, a->record)->kind;
-    bool is_computed = (rd_kind_of_batch(kind) && kind != RD_KIND_INPUT) || kind == RD_KIND_PARAM_GRAD;
+    const struct rd_tap_entry *tap = rd_kept_tap(a->batch, a->record);
+    bool is_computed = (rd_kind_of_batch(tap->kind) && tap->kind != RD_KIND_INPUT) || tap->kind == RD_KIND_PARAM_GRAD;
+    bool is_result = tap->flags & RD_TAP_MODEL || rd_kind_gradient(tap->kind);
     if (f->unplaced.first && f->unplaced.first->record.step != a->record->step)
         settle_unplaced(f, RD_GROUND_UNKNOWN_PLACE);
+    f->unplaced.has_chunks |= j->may_be_chunks;
     if (j->ground == RD_GROUND_UNPLACED && f->unplaced.count++ == 0)
         f->unplaced.first = rd_copy_of_kept(a->batch, a->record);
-    else if (f->unplaced.count && is_computed && j->outcome != RD_UNCOMPARED)
+    else if (f->unplaced.count && is_computed && j->outcome != RD_UNCOMPARED && (is_result || !f->unplaced.has_chunks))
         settle_unplaced(f, RD_GROUND_UNPLACED);
 }
 

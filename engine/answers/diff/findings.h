@@ -37,6 +37,7 @@ struct rd_comparison {
     double narrowing_error; /* So much of the error may come from storing either tensor in a narrower dtype. */
     bool is_rearranged;
     bool is_sum_of_ranks; /* It was taken as that, though its records have no places. */
+    bool may_be_chunks;   /* It is unplaced, as each of its module's calls may have had other rows. */
     uint32_t layout;      /* Bits of enum rd_layout_bit. */
     bool has_factor;      /* B is about A times `factor`, and `after_factor` is the error that this leaves. */
     double factor, after_factor;
@@ -79,7 +80,7 @@ static inline bool rd_precedes(const struct rd_kept *k, const struct rd_moment *
  */
 struct rd_hindsight {
     struct rd_copy *record; /* Or NULL. */
-    bool is_sum;
+    bool is_sum, may_be_chunks;
 };
 
 /* Who has the wrong parts of a tensor. */
@@ -169,6 +170,7 @@ struct rd_findings {
     struct rd_unplaced {
         uint64_t count;
         struct rd_copy *first;
+        bool has_chunks;
     } unplaced;         /* The pairs of the step at hand that no later one has vouched for. */
     bool splits_differ; /* The runs were seen to divide a step differently. */
 

@@ -240,6 +240,19 @@ static bool may_be_out_of_order(struct joining *g, struct rd_arrangement arrange
            rd_are_shuffled(&j->distance, rd_expect(g->diff, g->a, g->b).level, &a, &b);
 }
 
+/* Whether a module that runs several times in a round may have had other rows each time, as the head of a chunked loss
+ * does. The same call of each round then has other rows in each run. */
+static bool may_be_chunks(const struct joining *g, struct rd_arrangement arrangement)
+{
+    const struct rd_call_tally *t = rd_calls_tally(&g->diff->pairing.calls, g->a->record);
+    if (!t || !g->a->record->is_stacked || g->a->record->round == RD_NONE)
+        return false;
+    const struct rd_share *share = &g->division->shares[RD_SIDE_A];
+    int axis = arrangement.portions == RD_AS_ONE ? arrangement.members : arrangement.portions;
+    return t->calls[RD_SIDE_A] > share->rounds && axis >= 0 && axis < (int)g->a->ndim &&
+           (size_t)g->a->shape[axis] != share->row_count;
+}
+
 /* Whether this is a model's input, and the two jobs had different numbers of rows. */
 static bool has_other_rows(const struct joining *g)
 {
@@ -302,8 +315,11 @@ int rd_compare_joined(struct rd_diff *d, struct rd_comparison *j, const struct r
         if (rc > 0)
             rc = compare_versions(&g, best.scale, j);
     }
-    if (rc == 0 && may_be_out_of_order(&g, best.arrangement, j))
+    bool is_chunked = j->outcome == RD_DIFFERENT && may_be_chunks(&g, best.arrangement);
+    if (rc == 0 && (is_chunked || may_be_out_of_order(&g, best.arrangement, j))) {
         *j = rd_uncompared(RD_GROUND_UNPLACED);
+        j->may_be_chunks = is_chunked;
+    }
     keep_scale(&g, best.scale, j);
     j->is_sum_of_ranks = best.arrangement.members == RD_AS_TERMS;
     return rc;

@@ -27,8 +27,9 @@ static enum rd_ground excuse_for(struct rd_diff *d, enum rd_side side, const str
         return RD_GROUND_ONE_RUNS_KIND;
     if (kind == RD_KIND_CLIP || (kind == RD_KIND_LOSS && rd_calls_split_loss(&d->pairing.calls, k)))
         return RD_GROUND_SCALAR_OF_PART;
-    if (rd_kind_scalar(kind) && d->together && d->pairing.calls.divisions.has_stages[side])
-        return RD_GROUND_SCALAR_OF_PART; /* Each stage may have its own optimizer. */
+    const bool *has_stages = d->pairing.calls.divisions.has_stages;
+    if (rd_kind_scalar(kind) && d->together && (has_stages[side] || (has_stages[other] && kind == RD_KIND_GRAD_NORM)))
+        return RD_GROUND_SCALAR_OF_PART; /* Each stage may have its own optimizer, and clip in its own way. */
     const struct rd_call_tally *calls = rd_calls_tally(&d->pairing.calls, k);
     bool is_only_here = calls && !calls->calls[other] && rd_division_of(&d->pairing.calls.divisions, tap, k->step);
     /* A layout may pass positions as an input. A wrapper may hand out the outputs anew, so that no gradient reaches
@@ -153,6 +154,7 @@ static int compare_joined(struct rd_diff *d, struct rd_error *err)
         d->findings.last = (struct rd_hindsight){
             .record = is_sum || j.ground == RD_GROUND_UNPLACED ? rd_copy_of_kept(a->batch, a->record) : NULL,
             .is_sum = is_sum,
+            .may_be_chunks = j.may_be_chunks,
         };
     }
     return rc;
