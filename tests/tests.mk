@@ -13,14 +13,16 @@ TIDY_FILES = $(filter-out tests/ports/%,$(filter %.c,$(C_FILES)))
 export RINGDUMP_SOURCE := $(CURDIR)
 # Many container images set this. Every process of the tests would then compile torch again, which takes seconds.
 unexport PYTHONDONTWRITEBYTECODE
+# Inductor would else try the compiler on each instruction set, which takes 20 seconds for each new cache.
+export TORCHINDUCTOR_VEC_ISA_OK := 1
 SUITES := asan c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program
 
 .PHONY: abi-baseline test test-tsan test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
-# The Python tests take longest. What they need is made first, so that they start at once and keep one core throughout.
-# The C tests wait for the disk half of the time, so two of their suites share the other core.
+# The Python tests take longest, so they start at once, on two workers. The other suites go one by one beside them, and
+# often wait for the disk.
 test:
 	@$(MAKE) -s --no-print-directory -j2 install-wheel all $(DOUBLES) $(BUILD)/test-c
-	@tests/tally $(MAKE) -s --no-print-directory -k -j3 --output-sync=target -o install-wheel test-python $(SUITES:%=test-%)
+	@tests/tally $(MAKE) -s --no-print-directory -k -j2 --output-sync=target -o install-wheel test-python $(SUITES:%=test-%)
 
 $(BUILD)/test-c: $(call objects,$(wildcard tests/c/*.c) tests/fuzz/targets.c cli/literal.c bench/gear.c bench/weights.c) \
 		$(BUILD)/libringdump.a
@@ -105,7 +107,8 @@ local-wheel: $(VENV)/ready
 install-wheel: local-wheel
 	$(VENV)/bin/pip install -q --force-reinstall --no-deps $(LOCAL_WHEEL)/ringdump-*.whl
 test-python: all install-wheel $(DOUBLES)
-	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs tests/python $(RANK_TESTS:%=--ignore=%)
+	RINGDUMP_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -rs -n 2 --dist loadfile tests/python \
+		$(RANK_TESTS:%=--ignore=%)
 # These start many gloo ranks each, which would take `make test` past its 12 minutes.
 .PHONY: test-ranks
 RANK_TESTS := $(patsubst %,tests/python/test_%.py,stages flat_shards places replay_sharded)
