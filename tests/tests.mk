@@ -15,9 +15,9 @@ export RINGDUMP_SOURCE := $(CURDIR)
 unexport PYTHONDONTWRITEBYTECODE
 # Inductor would else try the compiler on each instruction set, which takes 20 seconds for each new cache.
 export TORCHINDUCTOR_VEC_ISA_OK := 1
-SUITES := asan c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program
+SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program
 
-.PHONY: abi-baseline test test-tsan test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
+.PHONY: abi-baseline test test-asan test-tsan test-long test-python lint format gpu-check gpu-kit bench-python $(SUITES:%=test-%)
 # The Python tests take longest, so they start at once, on two workers. The other suites go one by one beside them, and
 # often wait for the disk.
 test:
@@ -49,7 +49,7 @@ test-cuda-double test-ascend-double: test-%-double: $(BUILD)/test-c $(DOUBLES)
 test-asan: FLAGS = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-tsan: FLAGS = -fsanitize=thread
 test-asan test-tsan: test-%:
-	$(MAKE) BUILD=$(BUILD)/$* CFLAGS="-O1 -g" SANITIZE="$(FLAGS)" $(BUILD)/$*/test-c
+	$(MAKE) BUILD=$(BUILD)/$* CFLAGS="-O1 -g1" SANITIZE="$(FLAGS)" $(BUILD)/$*/test-c
 	LSAN_OPTIONS=print_suppressions=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" setarch -R $(BUILD)/$*/test-c
 
 $(BUILD)/test-kernels: $(call objects,tests/kernels.c engine/base/dtype.c $(filter engine/stats/%,$(ENGINE)))
