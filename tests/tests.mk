@@ -13,7 +13,7 @@ TIDY_FILES = $(filter-out tests/ports/%,$(filter %.c,$(C_FILES)))
 export RINGDUMP_SOURCE := $(CURDIR)
 # Many container images set this. Every process of the tests would then compile torch again, which takes seconds.
 unexport PYTHONDONTWRITEBYTECODE
-# Inductor would else try the compiler on each instruction set, which takes 20 seconds for each new cache.
+# Without this, Inductor tries the compiler on each instruction set, which takes 20 seconds for each new cache.
 export TORCHINDUCTOR_VEC_ISA_OK := 1
 SUITES := c cuda-double ascend-double kernels neon model declarations install build-guards abi old-program
 

@@ -84,9 +84,8 @@ static void load(void)
         return;
     }
 #define WANT(name, ...) SEEK(name, __VA_ARGS__);
-#define GETTER(name)                                                                                                \
-    whole = whole && (acl.name = (uint32_t (*)(const void *))dlsym(acl.library, "aclrtGet" #name "FromExceptionInf" \
-                                                                                "o"));
+#define GETTER(name) \
+    whole = whole && (acl.name = (typeof(acl.name))dlsym(acl.library, "aclrtGet" #name "FromExceptionInfo"));
     RD_ACL_NEWER_FUNCTIONS(WANT)
     RD_ACL_EXCEPTION_FIELDS(GETTER)
     if (!whole)
